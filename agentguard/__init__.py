@@ -1,0 +1,1 @@
+"""Narrow tools for LLM agents."""

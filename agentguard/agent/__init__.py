@@ -1,0 +1,1 @@
+"""A small model loop over a Guard."""

@@ -1,0 +1,1 @@
+"""The hash-chained log, its redaction, and queries over it."""

@@ -1,0 +1,1 @@
+"""The operator's commands and the agent's shell wrappers."""

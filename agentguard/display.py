@@ -1,0 +1,39 @@
+"""Make an agent's text safe to show: nothing in it can move the cursor, reorder a line or hide."""
+
+import re
+import unicodedata
+
+_UNUSUAL = re.compile(r"[^\t\n -~]")
+# Letters, marks and symbols by category, yet they draw nothing.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+
+
+def _escape(match: re.Match[str]) -> str:
+    char = match[0]
+    if unicodedata.category(char)[0] not in "CZ" and not _BLANK.match(char):
+        return char
+    if "\udc80" <= char <= "\udcff":  # a byte that is not UTF-8
+        return f"\\x{ord(char) - 0xDC00:02x}"
+    return char.encode("unicode_escape").decode()
+
+
+def visible(text: str) -> str:
+    """Escape control, bidirectional and invisible characters. Tabs and line feeds stay."""
+    return _UNUSUAL.sub(_escape, text)
+
+
+def visible_line(text: str) -> str:
+    """The same for a name or anything else that must stay on one line."""
+    return visible(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: list[str], most: int = 5) -> str:
+    """`a, b and 7 more`."""
+    shown = ", ".join(visible_line(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -1,0 +1,67 @@
+"""Refusals and failures. Each says what happened, why, and what works instead."""
+
+from typing import ClassVar, Literal
+
+Status = Literal["ok", "pending", "denied", "invalid", "conflict", "failed"]
+
+_EXIT_STATUS = {"ok": 0, "pending": 0, "failed": 1, "denied": 2, "invalid": 2, "conflict": 4}
+
+
+def exit_status(status: Status, code: str | None = None) -> int:
+    return 3 if code == "outside_workspace" else _EXIT_STATUS[status]
+
+
+class GuardError(Exception):
+    """Raised inside; `Guard.call` turns it into a result.
+
+    `content` is text from a file or a command that goes with the message. It is kept apart so that it
+    can be framed as untrusted.
+    """
+
+    status: ClassVar[Status] = "failed"
+
+    def __init__(self, code: str, message: str, hint: str = "", *, content: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.hint = hint
+        self.content = content
+
+    def __str__(self) -> str:
+        return f"{self.status}: {self.message}" + (f"\nhint: {self.hint}" if self.hint else "")
+
+
+class Denied(GuardError):
+    """The policy, a limit or a person said no."""
+
+    status = "denied"
+
+
+class Invalid(GuardError):
+    """The request, or the policy, is malformed."""
+
+    status = "invalid"
+
+
+class Conflict(GuardError):
+    """Something changed since it was read or reviewed."""
+
+    status = "conflict"
+
+
+class Failed(GuardError):
+    """An allowed, well-formed request could not be carried out."""
+
+
+class ToolConfigurationError(ValueError):
+    """A custom tool is defined wrongly."""
+
+
+def from_os_error(error: OSError, path: str = "") -> Failed:
+    name = path or error.filename
+    cause = error.strerror or str(error)
+    return Failed(
+        "io_error",
+        f"{name}: {cause}" if name else cause,
+        "check permissions and free space in the workspace and the state folder, then try again.",
+    )

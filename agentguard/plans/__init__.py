@@ -1,0 +1,1 @@
+"""Staged changes: keep, show, apply and undo them."""

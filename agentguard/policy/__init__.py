@@ -1,0 +1,1 @@
+"""Decisions from TOML: values in, decision out."""

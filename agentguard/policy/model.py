@@ -1,0 +1,98 @@
+"""The merged policy. Field names are the TOML keys."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Verdict = Literal["allow", "ask", "deny"]
+Positive = Annotated[int, Meta(gt=0)]
+Seconds = Annotated[float, Meta(gt=0, le=7 * 24 * 3600)]
+Count = Annotated[int, Meta(ge=0)]
+
+
+class Table(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Approvals(Table, frozen=True):
+    read: Verdict = "allow"
+    command: Verdict = "allow"
+    write: Literal["allow", "plan", "ask", "deny"] = "plan"
+    network: Verdict = "ask"
+    unsandboxed: Verdict = "deny"
+
+
+class Paths(Table, frozen=True):
+    hidden: tuple[str, ...] = ()
+    protected: tuple[str, ...] = ()
+    scratch: tuple[str, ...] = ()
+    untrusted: tuple[str, ...] = ()
+
+
+class Effects(Table, frozen=True):
+    """Judges what a command did as well as what an edit asks for. The caps count over a whole plan."""
+
+    auto_apply: tuple[str, ...] = ()
+    always_review: tuple[str, ...] = ()
+    max_files_deleted: Count = 100_000
+    max_bytes_written: Count = 4 << 30
+
+
+class Limits(Table, frozen=True):
+    """For one command."""
+
+    timeout_seconds: Seconds = 120.0
+    max_timeout_seconds: Seconds = 3600.0
+    memory_mb: Positive = 8192
+    processes: Positive = 1024
+    output_bytes: Positive = 64 << 20  # a command that prints more is stopped
+    shown_bytes: Positive = 64 << 10  # of each stream, the start and the end that the result keeps
+    disk_mb: Positive = 8192
+
+
+class Undo(Table, frozen=True):
+    keep: Positive = 100
+
+
+class Network(Table, frozen=True):
+    allow: tuple[str, ...] = ()
+
+
+class Ssh(Table, frozen=True):
+    host: str = ""  # [user@]host, or an alias from the ssh configuration
+    port: Positive | None = None
+    identity_file: str = ""
+    known_hosts: str = ""
+    folder: str = ""  # on the remote host
+
+
+class Sandbox(Table, frozen=True):
+    backend: str = "auto"
+    read: tuple[str, ...] = ()  # more host paths that commands may read
+    env: tuple[str, ...] = ()  # more host variables that commands get
+    host_loopback: bool = False  # landlock has no private loopback; this opens the host's network stack
+    image: str = ""
+    engine_args: tuple[str, ...] = ()
+    run_args: tuple[str, ...] = ()
+    ssh: Ssh = Ssh()
+
+
+class Tools(Table, frozen=True):
+    toolsets: tuple[str, ...] = ("files", "commands", "plan", "custom")  # categories that are exposed
+    modules: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()
+    approvals: dict[str, Verdict] = {}  # by a custom tool's name
+
+
+class Policy(Table, frozen=True):
+    approvals: Approvals = Approvals()
+    paths: Paths = Paths()
+    effects: Effects = Effects()
+    limits: Limits = Limits()
+    undo: Undo = Undo()
+    network: Network = Network()
+    sandbox: Sandbox = Sandbox()
+    tools: Tools = Tools()
+    # Filled in by the loader; no file may set these.
+    hash: str = ""
+    files: tuple[str, ...] = ()  # absolute paths of the files it was merged from, presets apart

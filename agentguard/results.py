@@ -1,0 +1,60 @@
+"""What a call returns, and what an approver is shown."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from agentguard.errors import Status
+
+Kind = Literal["add", "modify", "delete", "mode"]
+
+
+class PlanChange(msgspec.Struct, frozen=True):
+    path: str
+    kind: Kind
+
+
+class PlanAction(msgspec.Struct, frozen=True):
+    """A command that waits for approval. `reason` says why it could not simply be rehearsed."""
+
+    command: str
+    cwd: str
+    reason: str
+
+
+class Plan(msgspec.Struct, frozen=True):
+    name: str
+    digest: str
+    total: int
+    changes: list[PlanChange]
+    actions: list[PlanAction]
+    conflicts: list[str]
+
+
+class Error(msgspec.Struct, frozen=True):
+    code: str
+    message: str
+    hint: str
+
+
+class Result(msgspec.Struct, frozen=True):
+    status: Status
+    output: str
+    data: dict[str, Any] = {}
+    plan: Plan | None = None
+    notices: list[str] = []
+    error: Error | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        plain: dict[str, Any] = msgspec.to_builtins(self)
+        return plain
+
+
+class ApprovalRequest(msgspec.Struct, frozen=True):
+    """A yes covers `digest` and nothing else: the plan's, or for a single call, that call's."""
+
+    tool: str
+    arguments: dict[str, Any]
+    summary: str
+    diff: str
+    digest: str

@@ -1,0 +1,1 @@
+"""Confined file access: the only code that opens a path in the user's project."""

@@ -1,0 +1,66 @@
+"""What a path holds, and a change from one holding to another."""
+
+from typing import Literal, NamedTuple
+
+from agentguard.results import Kind
+
+Type = Literal["file", "dir", "link", "other"]
+
+
+class Node(NamedTuple):
+    """What `lstat` tells."""
+
+    type: Type
+    mode: int
+    size: int
+    mtime_ns: int
+    ctime_ns: int = 0
+    links: int = 1
+
+
+class Entry(NamedTuple):
+    """`hash` is the SHA-256 of a file's bytes or of a link's target. A link's mode is always 0o777."""
+
+    type: Type
+    mode: int
+    hash: str = ""
+    size: int = 0
+
+
+class Change(NamedTuple):
+    """`old` is what the workspace held when the path was first staged."""
+
+    path: str
+    old: Entry | None
+    new: Entry | None
+    mtime_ns: int = 0
+    stale: bool = False  # a person changed the file while the command that wrote it ran
+
+    @property
+    def kind(self) -> Kind:
+        if self.old is None:
+            return "add"
+        if self.new is None:
+            return "delete"
+        return "mode" if self.old._replace(mode=self.new.mode) == self.new else "modify"
+
+
+def is_dir(entry: Entry | Node | None) -> bool:
+    return entry is not None and entry.type == "dir"
+
+
+def join(folder: str, name: str) -> str:
+    """Paths are relative to the workspace, which itself is the empty string."""
+    return f"{folder}/{name}" if folder else name
+
+
+def parent(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def parents(path: str) -> list[str]:
+    """Nearest first, without the workspace itself."""
+    found = []
+    while path := parent(path):
+        found.append(path)
+    return found

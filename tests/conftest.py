@@ -1,0 +1,50 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def state_dir(tmp_path_factory, monkeypatch):
+    """No test sees the real state folder or the developer's own settings."""
+    for name in [name for name in os.environ if name.startswith("AGENTGUARD_")]:
+        monkeypatch.delenv(name)
+    folder = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("AGENTGUARD_STATE_DIR", str(folder))
+    return folder
+
+
+@pytest.fixture
+def ws(tmp_path):
+    """An empty workspace. Decoys and policies go beside it, in `tmp_path`."""
+    folder = tmp_path / "ws"
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture
+def make_guard(ws, tmp_path):
+    """Guards on `ws` under `default` plus the given TOML, closed when the test ends."""
+    from agentguard import Guard
+
+    made = []
+
+    def make(toml=None, **options):
+        if toml is not None:
+            policy = tmp_path / f"policy-{len(made)}.toml"
+            policy.write_text('extends = ["default"]\n' + toml)
+            options["policy"] = str(policy)
+        made.append(Guard(ws, **options))
+        return made[-1]
+
+    yield make
+    for guard in made:
+        guard.close()
+
+
+@pytest.fixture
+def guard(make_guard):
+    return make_guard()

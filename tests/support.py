@@ -1,0 +1,54 @@
+"""Building and comparing trees, and real git."""
+
+import os
+import shutil
+import stat
+import subprocess
+from pathlib import Path
+
+import pytest
+
+
+def populate(root, files):
+    for name, content in files.items():
+        path = Path(root, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def snapshot(root):
+    """Every path's mode and bytes (a link's target, None for a folder)."""
+    found = {}
+    for folder, folders, files in os.walk(root):
+        for name in folders + files:
+            path = Path(folder, name)
+            mode = path.lstat().st_mode
+            if stat.S_ISLNK(mode):
+                content = os.readlink(path)
+            else:
+                content = path.read_bytes() if stat.S_ISREG(mode) else None
+            found[str(path.relative_to(root))] = (mode, content)
+    return found
+
+
+def git(root, *argv):
+    done = subprocess.run(["git", *argv], cwd=root, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def repository(root, files):
+    """A repository on `main` with `files` in one commit."""
+    populate(root, files)
+    git(root, "init", "-q", "-b", "main")
+    git(root, "config", "user.name", "Test")
+    git(root, "config", "user.email", "test@example.org")
+    git(root, "add", "-A")
+    git(root, "commit", "-q", "-m", "start")
+
+
+def need(*programs):
+    """Skip where a program is not installed. CI installs them all, so there it is a failure."""
+    missing = [program for program in programs if not shutil.which(program)]
+    if missing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {', '.join(missing)}")
