@@ -1,0 +1,146 @@
+"""The entry points. A command's module is imported only when that command is asked for."""
+
+import importlib
+import io
+import os
+import sys
+from typing import Any
+
+import click
+
+from agentguard.cli.options import Options
+from agentguard.display import visible
+from agentguard.errors import GuardError, exit_status, from_os_error
+
+# Heading in --help -> module -> its commands.
+_SECTIONS = {
+    "The agent's tools": {
+        "calls": "list read search write edit move delete run discard submit call",
+        "plan_file": "plan",
+    },
+    "Review and decide": {"decide": "status diff review approve reject restore refresh export undo"},
+    "Policy and log": {"policy": "init check policy", "audit": "audit", "doctor": "doctor"},
+    "Connect an agent": {"serve": "mcp tools", "agent": "agent", "demo": "demo"},
+}
+_MODULES = {
+    name: module
+    for modules in _SECTIONS.values()
+    for module, names in modules.items()
+    for name in names.split()
+}
+_HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
+
+
+def _load(module: str, name: str) -> click.Command:
+    members = vars(importlib.import_module(f"agentguard.cli.{module}")).values()
+    return next(each for each in members if isinstance(each, click.Command) and each.name == name)
+
+
+class _Reporting(click.Command):
+    """Ends with a message and an exit status, not a traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")  # for a locale that lacks a character
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except BrokenPipeError:
+            _drop_output()
+            ctx.exit(141)
+        except (KeyboardInterrupt, click.Abort):
+            click.echo("\ninterrupted", err=True)
+            ctx.exit(130)
+        except OSError as error:
+            _drop_output()  # the fault may be a full disk behind standard output
+            failure: GuardError = from_os_error(error)
+        except GuardError as error:
+            failure = error
+        click.echo(visible(str(failure)), err=True)
+        ctx.exit(exit_status(failure.status, failure.code))
+
+
+def _drop_output() -> None:
+    """Python flushes once more as it exits, and would report the same fault again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+class _Commands(_Reporting, click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _MODULES:
+            return _load(_MODULES[cmd_name], cmd_name)
+        if ctx.resilient_parsing or cmd_name.startswith("-"):
+            return None
+        import difflib
+
+        near = difflib.get_close_matches(cmd_name, _MODULES, 1)
+        ctx.fail(f"No such command {cmd_name!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, modules in _SECTIONS.items():
+            rows = [
+                (name.ljust(7), _load(module, name).get_short_help_str(formatter.width - 11))
+                for module, names in modules.items()
+                for name in names.split()
+            ]
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+
+@click.group("agentguard", cls=_Commands, context_settings=_HELP_OPTIONS)
+@click.option(
+    "-C",
+    "workspace",
+    metavar="WORKSPACE",
+    type=click.Path(readable=False),
+    envvar="AGENTGUARD_WORKSPACE",
+    help="The project's folder. Default: AGENTGUARD_WORKSPACE, else the current one.",
+)
+@click.option(
+    "--policy",
+    metavar="FILE_OR_PRESET",
+    type=click.Path(readable=False),
+    envvar="AGENTGUARD_POLICY",
+    help="Default: AGENTGUARD_POLICY, else the workspace's agentguard.toml, else `default`.",
+)
+@click.option(
+    "--plan", metavar="NAME", envvar="AGENTGUARD_PLAN", help="Default: AGENTGUARD_PLAN, else `default`."
+)
+@click.version_option(package_name="agentguard", message="agentguard %(version)s")
+@click.pass_context
+def cli(ctx: click.Context, workspace: str | None, policy: str | None, plan: str | None) -> None:
+    """An agent's edits, and the effects of its commands, collect in a plan. You approve one diff.
+
+    \b
+    Example:
+      agentguard edit calc.py 'a - b' 'a + b'
+      agentguard run -- pytest -q
+      agentguard approve
+    """
+    ctx.obj = Options(workspace, policy, plan)
+
+
+def main() -> None:
+    cli.main(prog_name="agentguard")
+
+
+def wrapper(name: str) -> None:
+    """Run `ag-NAME`: a tool's command, with no way to choose workspace, policy or plan, or to approve."""
+    command = _load("calls", name)
+    settings = (os.environ.get(f"AGENTGUARD_{key}") for key in ("WORKSPACE", "POLICY", "PLAN"))
+    _Reporting(
+        name,
+        params=command.params,
+        callback=command.callback,
+        help=(command.help or "").replace("agentguard ", "ag-"),
+        context_settings=command.context_settings | _HELP_OPTIONS,
+    ).main(prog_name=f"ag-{name}", obj=Options(*settings, prompts=False))

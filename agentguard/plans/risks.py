@@ -1,0 +1,102 @@
+"""What in a plan deserves a second look. These are hints for the reviewer; they refuse nothing."""
+
+from collections.abc import Callable
+from functools import cache
+
+from agentguard.audit.redact import looks_secret
+from agentguard.errors import GuardError
+from agentguard.policy.paths import PathRules
+from agentguard.workspace.entries import Change, Entry, is_dir
+from agentguard.workspace.view import View
+
+_SCANNED_BYTES = 4 << 20
+
+# Files that run, or choose what runs, later and outside the sandbox.
+_BUILD_FILES = """
+    .github/ .gitlab-ci.yml .gitlab/ .circleci/ .buildkite/ .ci/ .travis.yml .drone.yml .woodpecker*
+    Jenkinsfile azure-pipelines.yml bitbucket-pipelines.yml
+    Makefile GNUmakefile *.mk CMakeLists.txt *.cmake meson.build configure configure.ac justfile Taskfile.yml
+    BUILD.bazel MODULE.bazel *.bzl flake.nix Dockerfile* Containerfile docker-compose*.y*ml compose.y*ml
+    pyproject.toml setup.py setup.cfg tox.ini noxfile.py conftest.py requirements*.txt *.pth sitecustomize.py
+    package.json package-lock.json pnpm-lock.yaml .npmrc .yarnrc* *.lock
+    Cargo.toml build.rs .cargo/ go.mod go.sum pom.xml *.gradle *.gradle.kts Gemfile Rakefile
+    .pre-commit-config.yaml .husky/ .githooks/ .gitattributes .gitmodules
+    .envrc .vscode/ .devcontainer/ .mcp.json agentguard.toml
+"""
+
+
+def risks(view: View, changes: list[Change], git_diff: str) -> dict[str, list[str]]:
+    """Each kind of risk, with the paths that carry it."""
+    found = {
+        label: [change.path for change in changes if applies(view, change)]
+        for label, applies in _RISKS.items()
+    }
+    if looks_secret("\n".join(line[1:] for line in git_diff.split("\n") if line.startswith("+"))):
+        found["looks like a secret"].append("git's data")
+    return found
+
+
+def _deleted(view: View, change: Change) -> bool:
+    """Also a file that gives way to a folder or a link: its content is gone just the same."""
+    return change.old is not None and (change.new is None or change.new.type != change.old.type)
+
+
+def _executable(entry: Entry | None) -> bool:
+    return entry is not None and entry.type == "file" and bool(entry.mode & 0o111)
+
+
+def _newly_executable(view: View, change: Change) -> bool:
+    return _executable(change.new) and not _executable(change.old)
+
+
+def _link_refusal(view: View, change: Change) -> str | None:
+    """The whole chain is followed, through the plan's other links too."""
+    if change.new is not None and change.new.type == "link":
+        try:
+            view.resolve(f"./{change.path}")  # a bare name could start with ~/
+        except GuardError as error:
+            return error.code
+    return None
+
+
+@cache
+def _build_files() -> PathRules:
+    return PathRules(tuple(_BUILD_FILES.split()), fold=True)
+
+
+def _builds(view: View, change: Change) -> bool:
+    return _build_files().matches(change.path, is_dir(change.new or change.old))
+
+
+def _lines(view: View, entry: Entry | None) -> list[str]:
+    if entry is None or entry.type != "file":
+        return []
+    with open(view.blobs.path(entry.hash), "rb") as file:
+        data = file.read(_SCANNED_BYTES)
+    # Without its NULs, the ASCII in UTF-16 text reads as ASCII.
+    return data.replace(b"\0", b"").decode(errors="ignore").splitlines()
+
+
+def _adds_secret(view: View, change: Change) -> bool:
+    if change.kind not in ("add", "modify"):
+        return False
+    before = set(_lines(view, change.old))
+    return looks_secret("\n".join(line for line in _lines(view, change.new) if line not in before))
+
+
+def _splits_hard_link(view: View, change: Change) -> bool:
+    if change.old is None or change.new is None or change.old.type != "file":
+        return False
+    node = view.workspace.root.stat(change.path)
+    return node is not None and node.type == "file" and node.links > 1
+
+
+_RISKS: dict[str, Callable[[View, Change], bool]] = {
+    "deleted": _deleted,
+    "newly executable": _newly_executable,
+    "link that leads outside": lambda view, change: _link_refusal(view, change) == "outside_workspace",
+    "link to a hidden path": lambda view, change: _link_refusal(view, change) == "hidden_path",
+    "CI or build file": _builds,
+    "looks like a secret": _adds_secret,
+    "hard link is split (its other names keep the old content)": _splits_hard_link,
+}
