@@ -35,6 +35,7 @@ class Change(NamedTuple):
     new: Entry | None
     mtime_ns: int = 0
     stale: bool = False  # a person changed the file while the command that wrote it ran
+    old_ctime_ns: int = 0  # lets a quick look for conflicts skip hashing; apply never relies on it
 
     @property
     def kind(self) -> Kind:

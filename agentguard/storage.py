@@ -1,0 +1,226 @@
+"""The state folder, and the few ways in which files there are written."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import re
+import stat
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from agentguard.errors import Failed, Invalid
+
+VERSION = 1
+
+
+def state_home() -> str:
+    named = os.environ.get("AGENTGUARD_STATE_DIR")
+    xdg = os.environ.get("XDG_STATE_HOME", "")
+    default = os.path.join(xdg if os.path.isabs(xdg) else "~/.local/state", "agentguard")
+    return os.path.realpath(os.path.expanduser(named or default))
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def state_folder(workspace: str) -> str:
+    home = state_home()
+    hint = "set AGENTGUARD_STATE_DIR to a writable folder outside the workspace."
+    if is_within(home, workspace) or is_within(workspace, home):
+        raise Invalid("invalid_state", f"the state folder {home} overlaps the workspace {workspace}", hint)
+    label = re.sub(r"[^A-Za-z0-9_-]", "_", os.path.basename(workspace))[:40]
+    folder = f"{home}/{label}-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]}"
+    try:
+        os.makedirs(home, 0o700, exist_ok=True)
+        os.makedirs(folder, 0o700, exist_ok=True)
+    except OSError as error:
+        raise Failed(
+            "invalid_state", f"cannot make the state folder {folder}: {error.strerror}", hint
+        ) from None
+    return folder
+
+
+def check_version(record: Any, path: str) -> None:
+    version = record.get("v") if isinstance(record, dict) else None
+    if not isinstance(version, int):
+        raise damaged(path)
+    if version != VERSION:
+        raise Failed(
+            "invalid_state",
+            f"{path} has format {version}; this agentguard reads format {VERSION}",
+            "upgrade agentguard.",
+        )
+
+
+def damaged(path: str) -> Failed:
+    return Failed("invalid_state", f"{path} is damaged", "move it away to go on without what it held.")
+
+
+@contextlib.contextmanager
+def locked(path: str, operation: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """Each entry opens the file anew, so the lock holds between threads as well as processes."""
+    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(fd, operation)
+        yield
+    finally:
+        os.close(fd)
+
+
+def write_all(fd: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(fd, rest) :]
+
+
+def sync_path(path: str) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def write_atomic(path: str, data: bytes, *, sync: bool = False) -> None:
+    temporary = f"{path}.{os.urandom(6).hex()}.tmp"
+    fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        write_all(fd, data)
+        if sync:
+            os.fsync(fd)
+        os.replace(temporary, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+    finally:
+        os.close(fd)
+    if sync:
+        sync_path(os.path.dirname(path))
+
+
+def remove_tree(path: str) -> None:
+    """Remove what a command may have left: any modes, any depth, links not followed."""
+    try:
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            return os.unlink(path)
+    except FileNotFoundError:
+        return None
+    os.chmod(path, 0o700)
+    top = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        # Subfolders are moved up to the top before they are emptied, so nothing nests.
+        folders = _empty(top, top)
+        while folders:
+            name = folders.pop()
+            fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=top)
+            try:
+                folders += _empty(fd, top)
+            finally:
+                os.close(fd)
+            os.rmdir(name, dir_fd=top)
+    finally:
+        os.close(top)
+    return os.rmdir(path)
+
+
+def _empty(folder: int, top: int) -> list[str]:
+    moved = []
+    for item in list(os.scandir(folder)):
+        if item.is_dir(follow_symlinks=False):
+            os.chmod(item.name, 0o700, dir_fd=folder)
+            moved.append(os.urandom(8).hex())
+            os.rename(item.name, moved[-1], src_dir_fd=folder, dst_dir_fd=top)
+        else:
+            os.unlink(item.name, dir_fd=folder)
+    return moved
+
+
+def encode_line(record: object) -> bytes:
+    # The standard encoder, because it can carry a file name that is not UTF-8.
+    return json.dumps(record, separators=(",", ":")).encode() + b"\n"
+
+
+class Ledger:
+    """A dict that several processes share, kept as JSON lines: a version, then one line an update.
+
+    An update is whole or absent: a line counts only with its line feed. `observe(updates, reset)` sees each.
+    """
+
+    def __init__(self, path: str, observe: Callable[[dict[str, Any], bool], None] | None = None) -> None:
+        self.path = path
+        self._observe = observe or (lambda updates, reset: None)
+        self._lock = threading.RLock()
+        self._values: dict[str, Any] = {}
+        self._fd = -1  # kept open, so that its inode number cannot be given to a replacement
+        self._inode = self._offset = self._written = 0
+
+    def load(self) -> dict[str, Any]:
+        with self._lock:
+            try:
+                now = os.stat(self.path)
+            except FileNotFoundError:
+                self.close()
+                return self._values
+            if now.st_ino != self._inode:
+                self.close()
+                self._fd = os.open(self.path, os.O_RDWR | os.O_APPEND)
+                now = os.fstat(self._fd)
+                self._inode = now.st_ino
+            if now.st_size > self._offset:
+                self._take(os.pread(self._fd, now.st_size - self._offset, self._offset))
+            return self._values
+
+    def _take(self, data: bytes) -> None:
+        whole = data[: data.rfind(b"\n") + 1]
+        updates: dict[str, Any] = {}
+        try:
+            records = [json.loads(line) for line in whole.splitlines()]
+            if not self._offset:
+                check_version(records.pop(0), self.path)
+            for record in records:
+                updates.update(record)
+            self._observe(updates, False)
+        except (ValueError, TypeError, IndexError, KeyError):
+            self.close()
+            raise damaged(self.path) from None
+        self._offset += len(whole)
+        self._written += sum(map(len, records))
+        for key, value in updates.items():
+            if value is None:
+                self._values.pop(key, None)
+            else:
+                self._values[key] = value
+
+    def update(self, updates: Mapping[str, Any], *, sync: bool = False) -> None:
+        """None removes a key."""
+        if not updates:
+            return
+        with self._lock, locked(self.path + ".lock"):
+            self.load()
+            if self._fd < 0 or self._written > 4 * len(self._values) + 256:
+                write_atomic(self.path, encode_line({"v": VERSION}) + encode_line(self._values), sync=True)
+                self.load()
+            if os.fstat(self._fd).st_size > self._offset:  # a writer died in mid-line
+                os.ftruncate(self._fd, self._offset)
+            write_all(self._fd, encode_line(updates))
+            if sync:
+                os.fsync(self._fd)
+            self.load()
+
+    def close(self) -> None:
+        """Forget what was read. The next `load` reads it again."""
+        with self._lock:
+            if self._fd >= 0:
+                os.close(self._fd)
+                self._observe({}, True)
+            self._fd, self._values = -1, {}
+            self._inode = self._offset = self._written = 0
+
+    def __del__(self) -> None:
+        if self._fd >= 0:
+            os.close(self._fd)
