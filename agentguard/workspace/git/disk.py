@@ -1,0 +1,94 @@
+"""Git's pointers and configuration, read from the host by absolute path.
+
+No plan can change these, so the disk is the truth about them. Nothing read here reaches the agent.
+"""
+
+import os
+import re
+import stat
+
+_MOST_BYTES = 1 << 22
+_TOKEN = re.compile(
+    r"""[#;].*
+      | \[ (?P<section>[\w-]+) (?P<sub>(?:"(?:\\.|[^"\\])*"|[^\]"])*) \]
+      | (?P<key>[A-Za-z][\w-]*) [ \t]* (?:= (?P<value>(?:\\[\s\S]|"(?:\\[\s\S]|[^"\\\n])*"|[^\n"#;\\])*))?""",
+    re.VERBOSE,
+)
+_ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\n": ""}
+
+
+def text_of(path: str) -> str:
+    """A small regular file without its last line end; empty when there is none to read."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    except (OSError, ValueError):
+        return ""
+    try:
+        found = os.fstat(fd)
+        data = os.read(fd, min(found.st_size, _MOST_BYTES)) if stat.S_ISREG(found.st_mode) else b""
+    finally:
+        os.close(fd)
+    return "" if b"\0" in data else os.fsdecode(data).rstrip("\r\n")
+
+
+def settings(path: str) -> list[tuple[str, str]]:
+    """One configuration file as (`section.key`, value). Any subsection is written `section.*.key`."""
+    found, section = [], ""
+    for token in _TOKEN.finditer(text_of(path).replace("\r\n", "\n")):
+        if token["section"]:
+            section = token["section"].lower() + (".*" if token["sub"] else "")
+        elif token["key"]:
+            value = re.sub(r'(?s)\\(.)|"', _unquote, (token["value"] or "").strip())
+            found.append((f"{section}.{token['key'].lower()}", value))
+    return found
+
+
+def _unquote(match: re.Match[str]) -> str:
+    return _ESCAPES.get(match[1], match[1] or "")
+
+
+def git_folder(tree: str) -> str | None:
+    """The git folder of the work tree whose top is `tree`."""
+    dot_git = os.path.join(tree, ".git")
+    try:
+        mode = os.lstat(dot_git).st_mode
+    except OSError:
+        return None
+    if stat.S_ISDIR(mode):
+        return dot_git
+    if os.path.isdir(dot_git):
+        return os.path.realpath(dot_git)
+    pointer = text_of(dot_git)
+    return _follow(tree, pointer.removeprefix("gitdir: ")) if pointer.startswith("gitdir: ") else None
+
+
+def common_folder(folder: str) -> str:
+    """Where a git folder's objects and branches are: elsewhere for a linked worktree."""
+    pointer = text_of(f"{folder}/commondir")
+    return _follow(folder, pointer) if pointer else folder
+
+
+def work_tree(folder: str) -> str | None:
+    """The work tree that a git folder says is its own."""
+    if pointer := text_of(f"{folder}/gitdir"):
+        return os.path.dirname(_follow(folder, pointer))
+    config = dict(settings(f"{folder}/config") + settings(f"{folder}/config.worktree"))
+    if "core.worktree" in config:
+        return _follow(folder, config["core.worktree"])
+    return os.path.dirname(folder) if os.path.basename(folder) == ".git" else None
+
+
+def upward(folder: str) -> list[str]:
+    """`folder` and all above it, nearest first."""
+    found = [folder]
+    while folder != "/":
+        found.append(folder := os.path.dirname(folder))
+    return found
+
+
+def beneath(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def _follow(folder: str, pointer: str) -> str:
+    return os.path.realpath(os.path.join(folder, pointer))
