@@ -1,0 +1,67 @@
+"""The tools that exist, and which of them a policy exposes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+from agentguard.display import visible_line
+from agentguard.errors import Invalid, ToolConfigurationError
+from agentguard.policy.model import Policy
+from agentguard.tools.arguments import suggestion
+from agentguard.tools.tool import Tool
+
+Tools = list[Tool]  # inside the class, `list` is the method
+
+
+class ToolRegistry:
+    def __init__(self, tools: Iterable[Tool] = ()) -> None:
+        self._tools: dict[str, Tool] = {}
+        for tool in tools:
+            self.register(tool)
+
+    def __iter__(self) -> Iterator[Tool]:
+        return iter(self.list())
+
+    def register(self, tool: Tool) -> Tool:
+        """Returns the tool, so it can be stacked on `@tool`."""
+        if not isinstance(tool, Tool):
+            raise ToolConfigurationError(f"{tool!r} is not a Tool; put @tool on a function to make one")
+        if tool.name in self._tools:
+            raise ToolConfigurationError(f"there is already a tool named {tool.name}")
+        self._tools[tool.name] = tool
+        return tool
+
+    def get(self, name: str) -> Tool | None:
+        return self._tools.get(name)
+
+    def list(self) -> Tools:
+        return [*self._tools.values()]
+
+    def exposed(self, policy: Policy) -> Tools:
+        return [tool for tool in self if self.why_not(tool, policy) is None]
+
+    def find(self, name: object, policy: Policy) -> Tool:
+        """The exposed tool of that name."""
+        tool = self._tools.get(name) if isinstance(name, str) else None
+        why = tool and self.why_not(tool, policy)
+        if tool and not why:
+            return tool
+        names: Sequence[str] = [tool.name for tool in self.exposed(policy)]
+        shown = visible_line(str(name)[:100])
+        raise Invalid(
+            "unknown_tool",
+            f"{shown} is not available: {why}" if why else f"there is no tool named {shown}",
+            ("" if why else suggestion(shown, names)) + f"the tools are: {', '.join(names) or 'none'}.",
+        )
+
+    def why_not(self, tool: Tool, policy: Policy) -> str | None:
+        """Why the tool is left out, or None when it is exposed."""
+        if tool.category not in policy.tools.toolsets:
+            return f'its category "{tool.category}" is not in the policy\'s [tools] toolsets'
+        if missing := [name for name in tool.requires_env if not os.environ.get(name)]:
+            return f"it needs the environment variable {', '.join(missing)}"
+        try:
+            return None if tool.check_fn is None or tool.check_fn() else "its check_fn returned false"
+        except Exception as error:
+            return f"its check_fn raised {type(error).__name__}"
