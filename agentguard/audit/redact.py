@@ -1,0 +1,145 @@
+"""The log's copy of a text loses whatever might be a secret.
+
+Every pattern starts at a fixed word, stays on one line and never rescans: time is linear in the text.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from agentguard.audit.mask import TEMPLATE, URL_PASSWORD, Masker, is_distinctive, is_secret_name
+from agentguard.audit.tokens import Span, replace_spans
+
+REDACTED = "[REDACTED]"
+
+_FORMATS_ONLY = Masker()
+_NAME = (
+    r"(?:pass(?:word|wd|phrase)?(?<![a-z]pass)|pwd(?<=[_-]pwd)|secret|token|credentials?|auth(?:orization)?"
+    r"|key(?:(?<=[_-]key)|(?<=apikey)|(?<=accesskey)|(?<=secretkey)|(?<=privatekey)|(?<=accountkey)))"
+    r"(?:[_-]?(?:base|value|data|[0-9]{1,3}))?"
+)
+_VALUE = r"""(?:\\?"(?P<double>(?:[^"\\\n]|\\[^"\n]|\\"(?=\w))*+)|'(?P<single>[^'\n]*+)
+               |(?P<bare>[^\s"'&\\{\[][^\s"'&\\]*+))"""
+_SCHEME = r"(?:(?:bearer|basic|token)[ ]++)?+"
+# Each is tried only on a text that holds one of its words.
+_ASSIGNED = rf"""{_NAME}\\?["']?\]?(?::[ ]?str)?(?P<sign>[ \t]*+(?:=>|:=|=(?!=)|:(?!:))[ \t]*+)
+                 {_SCHEME}(?:[bfr](?=["']))?{_VALUE}"""
+_NAME_WORDS = ("pass", "pwd", "secret", "token", "credential", "auth", "key")
+_PATTERNS = (
+    (_NAME_WORDS, _ASSIGNED),
+    (_NAME_WORDS, rf"--[a-z-]{{0,30}}?{_NAME}[ ]++(?!-){_VALUE}"),
+    (("bearer ",), r"bearer[ ]++(?P<bare>[\w.~+/-]{16,}+=*+)"),
+    (("cookie:",), r"""cookie:[ ]*+(?P<single>[\w-]++=[^\n"']*+)"""),
+    (("-u ", "--user "), r"""(?:-u|--user)[ ]["']?[\w.@-]++:(?![0-9]++\s|/)(?P<bare>[^\s"']++)"""),
+    (("eyj",), r"(?P<bare>eyj(?<![\w-]eyj)[\w-]{8,}+\.eyj[\w-]{8,}+\.[\w-]*+)"),
+    (("hooks.slack",), r"hooks\.slack\.com/services/(?P<bare>[\w/]++)"),
+)
+_ANY_WORD = re.compile("|".join({re.escape(word): 0 for words, _ in _PATTERNS for word in words}) + "|://")
+_ASCII_LOWER = bytes(range(256)).lower()
+_CODE = re.compile(r"[\w.]++(?:[(\[]|\(.*\)|\[.*\])|(?i:none|null|true|false|str|bytes|int|bool)[:)]*")
+_PROSE = re.compile(r"[a-z]+ [a-z]")
+_PATH_KEYS = frozenset({"path", "source", "destination", "cwd", "glob"})
+_DEEPEST = 40
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """On demand: most processes need none of them."""
+    return re.compile(pattern, re.VERBOSE)
+
+
+def _is_harmless(match: re.Match[str], value: str) -> bool:
+    """Templates, code, and a sentence after a file's name (`credentials: no such file`)."""
+    if not value or TEMPLATE.fullmatch(value) or value.startswith("[REDACTED"):
+        return True
+    if match.lastgroup != "bare":
+        return False
+    if match.groupdict().get("sign") == ": " and not match[0].startswith(("pass", "auth")):
+        start = match.start("bare")
+        if _PROSE.match(match.string, start, start + 20):
+            return True
+    return _CODE.fullmatch(value) is not None
+
+
+def _suspects(text: str) -> Iterator[tuple[Span, bool]]:
+    """Each possible secret's place, and whether it is a literal rather than perhaps a variable's name."""
+    # Unlike str.lower, this keeps every offset.
+    lower = text.encode("ascii", "replace").translate(_ASCII_LOWER).decode()
+    if len(text) < 200 and not _ANY_WORD.search(lower):
+        return
+    for words, pattern in _PATTERNS:
+        if not any(word in lower for word in words):
+            continue
+        for match in _compiled(pattern).finditer(lower):
+            start, end = match.span(match.lastgroup or 0)
+            bare = match.lastgroup == "bare"
+            value = text[start:end].rstrip(",;") if bare else text[start:end]
+            if not _is_harmless(match, value):
+                yield (start, start + len(value)), not bare
+    for match in URL_PASSWORD.finditer(text):
+        if not TEMPLATE.fullmatch(match[1]):
+            yield match.span(1), True
+
+
+def _redact(text: str, masker: Masker) -> str:
+    spans = masker.spans(text)
+    spans += (span for span, _ in _suspects(text))
+    return replace_spans(text, spans, REDACTED)
+
+
+def redact_sensitive_text(text: str) -> str:
+    """Replace passwords, tokens and keys: `api_key=demo-secret` becomes `api_key=[REDACTED]`."""
+    return _redact(text, _FORMATS_ONLY)
+
+
+def looks_secret(text: str) -> bool:
+    """Whether to warn a reviewer. Narrower than redaction: a warning that is often wrong gets ignored."""
+    if _FORMATS_ONLY.spans(text):
+        return True
+    for (start, end), literal in _suspects(text):
+        value = text[start:end]
+        has_digit = any(char.isdigit() for char in value)
+        if is_distinctive(value) and " " not in value and (has_digit or (literal and "_" not in value)):
+            return True
+    return False
+
+
+def redact_value(value: object, masker: Masker, depth: int = 0) -> Any:
+    """A redacted copy that is plain JSON, whatever a caller passed as a tool's arguments."""
+    if isinstance(value, str):
+        return _redact(value if type(value) is str else "".join(value), masker)
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return int(value) if value.bit_length() <= 64 else hex(value)
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    if depth > _DEEPEST:
+        return "[nested too deeply]"
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    if isinstance(value, Mapping):
+        return dict(_redact_item(str(key), item, masker, depth + 1) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        # In an argv, a secret follows its flag.
+        return [
+            REDACTED if _is_secret_flag(before) else redact_value(item, masker, depth + 1)
+            for before, item in zip((None, *value), value, strict=False)
+        ]
+    return f"[{type(value).__name__}]"
+
+
+def _is_secret_flag(item: object) -> bool:
+    return isinstance(item, str) and item.startswith("--") and "=" not in item and is_secret_name(item)
+
+
+def _redact_item(key: str, value: object, masker: Masker, depth: int) -> tuple[str, Any]:
+    if key in _PATH_KEYS and type(value) is str and "://" not in value:
+        return key, masker.mask(value, REDACTED)
+    if is_secret_name(key) and value is not None and not isinstance(value, bool):
+        return _redact(key, masker), REDACTED
+    return _redact(key, masker), redact_value(value, masker, depth)

@@ -1,0 +1,70 @@
+"""Find what is surely a credential: tokens with a vendor's prefix, and the body of a private key."""
+
+import re
+import string
+from collections.abc import Iterator
+
+Span = tuple[int, int]
+
+# Every format is one run of `_TOKEN_CHARS`, no shorter than `_LONG_RUN`.
+_TOKEN = re.compile(
+    r"""
+      gh[pousr]_[A-Za-z0-9]{30,} | github_pat_\w{40,} | glpat-[\w-]{20,}
+    | (?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Za-z0-9])
+    | AIza[\w-]{35} | GOCSPX-[\w-]{28}
+    | xox[abeprs]-[0-9]{6}[A-Za-z0-9-]{10,}
+    | [sr]k_(?:live|test)_[A-Za-z0-9]{20,}
+    | (?<![A-Za-z])sk-(?:(?:ant|proj|svcacct|admin|or)-[\w-]{20,} | [A-Za-z0-9]{32,})
+    | npm_[A-Za-z0-9]{36} | pypi-AgE[\w-]{40,} | hf_[A-Za-z0-9]{34,}
+    | dckr_pat_[\w-]{27} | do[opr]_v1_[a-f0-9]{64} | AGE-SECRET-KEY-1[A-Z0-9]{58}
+    """,
+    re.VERBOSE | re.ASCII,
+)
+_TOKEN_CHARS = string.ascii_letters + string.digits + "_-"
+_RUNS = bytes(ord("x" if chr(byte) in _TOKEN_CHARS else " ") for byte in range(256))
+_LONG_RUN = b"x" * 20
+
+_KEY_START = re.compile(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+# Neither the n of an escaped line feed nor a diff's leading plus is part of the key.
+_KEY_LINE = re.compile(r"(?<!\\)(?!^\+)[A-Za-z0-9+/]{40,}=*", re.MULTILINE)
+_KEY_END = re.compile(r"[^A-Za-z]{0,40}?(?:\\[rn])*+([A-Za-z0-9+/]++=*+)[^A-Z]{0,40}?-----END ")
+_HEADERS, _GAP = 160, 40  # room for an encrypted key's headers; for quotes, indents and line numbers
+
+
+def token_spans(text: str) -> Iterator[Span]:
+    # The pattern costs a hundred times what these byte searches do, so it sees long runs only.
+    runs = text.encode("ascii", "replace").translate(_RUNS) + b" "
+    end = 0
+    while (start := runs.find(_LONG_RUN, end)) >= 0:
+        end = runs.find(b" ", start)
+        for match in _TOKEN.finditer(text, start, end):
+            yield match.span()
+    if "PRIVATE KEY" in text:
+        for match in _KEY_START.finditer(text):
+            yield from _key_lines(text, match.end())
+
+
+def _key_lines(text: str, start: int) -> Iterator[Span]:
+    """One span a line, so that masking keeps line numbers."""
+    stop = text.find("-----", start)
+    end, gap = start, _HEADERS
+    for line in _KEY_LINE.finditer(text, start, len(text) if stop < 0 else stop):
+        if line.start() - end > gap:
+            break
+        yield line.span()
+        end, gap = line.end(), _GAP
+    if end > start and (last := _KEY_END.match(text, end)):
+        yield last.span(1)
+
+
+def replace_spans(text: str, spans: list[Span], mask: str) -> str:
+    """Spans that overlap become one mask."""
+    if not spans:
+        return text
+    parts: list[str] = []
+    done = 0
+    for start, end in sorted(spans):
+        if start >= done:
+            parts += text[done:start], mask
+        done = max(done, end)
+    return "".join(parts) + text[done:]
