@@ -1,0 +1,140 @@
+"""One file's change as a person reviews it. Nothing is redacted or cut, and nothing in it is invisible."""
+
+import hashlib
+import mmap
+import re
+from typing import NamedTuple
+
+from agentguard.display import count, visible, visible_line
+from agentguard.plans.hunks import unified
+from agentguard.workspace import text
+from agentguard.workspace.blobs import Blobs
+from agentguard.workspace.entries import Change, Entry
+
+_CHUNK = 4 << 20
+_PLAIN = bytes(range(32, 127)) + b"\t\n\r"
+_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
+_FIRST_LINE = re.compile(rb"[\x80-\xff]{0,3}([\t -~]{8,})")
+_LATER_LINE = re.compile(rb"\n([\t -~]{8,})")
+_NOUNS = {"file": "file", "dir": "folder", "link": "link", "other": "special file"}
+_ENDS = {"\n": "LF", "\r\n": "CRLF", "\r": "CR", None: "mixed"}
+
+
+class _Side(NamedTuple):
+    """A file's bytes, split into what can be shown as lines and what must be said about the rest."""
+
+    lines: bytes = b""
+    encoding: str = "8-bit"
+    binary: str = ""  # its description
+    # Lines of ASCII inside a binary or UTF-16 file. A shell runs them whatever surrounds them.
+    embedded: tuple[bytes, ...] = ()
+
+
+def diff_change(change: Change, blobs: Blobs) -> str:
+    label, old, new = visible_line(change.path), change.old, change.new
+    notes = []
+    if old and new and old.type == new.type:
+        if old.mode != new.mode:
+            notes += [f"old mode {old.mode:04o}", f"new mode {new.mode:04o}"]
+    else:
+        notes += [_describe(word, entry) for word, entry in (("deleted", old), ("new", new)) if entry]
+    for word, entry in (("old", old), ("new", new)):
+        if entry and entry.type == "link":
+            notes.append(f"{word} link target: {visible_line(_str(blobs.read(entry.hash)))}")
+    sides = (None, None) if change.kind == "mode" else (_load(old, blobs), _load(new, blobs))
+    return _render(label, notes, *sides)
+
+
+def diff_bytes(label: str, old: bytes | None, new: bytes | None) -> str:
+    """The same for bare contents. None is a file that does not exist."""
+    if old == new:
+        return ""
+    notes = ["new file"] if old is None else ["deleted file"] if new is None else []
+    return _render(
+        visible_line(label), notes, *(None if data is None else _side(data) for data in (old, new))
+    )
+
+
+def line_counts(change: Change, blobs: Blobs) -> tuple[int, int]:
+    """Lines added and removed."""
+    if change.kind == "mode":
+        return 0, 0
+    old, new = (_load(entry, blobs) or _Side() for entry in (change.old, change.new))
+    sections = unified(old.lines, new.lines)
+    return sections.count(b"\n+"), sections.count(b"\n-")
+
+
+def _describe(word: str, entry: Entry) -> str:
+    return f"{word} {_NOUNS[entry.type]}" + ("" if entry.type == "link" else f" mode {entry.mode:04o}")
+
+
+def _str(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def _load(entry: Entry | None, blobs: Blobs) -> _Side | None:
+    if entry is None or entry.type != "file":
+        return None
+    if entry.size <= _CHUNK:
+        return _side(blobs.read(entry.hash))
+    with open(blobs.path(entry.hash), "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+        return _side(data)
+
+
+def _side(data: bytes | mmap.mmap) -> _Side:
+    """A file is binary only if it holds a NUL and is largely not text: a few odd bytes hide nothing."""
+    encoding = text.detect(data[:1024]) if data.find(b"\0") >= 0 else text.UTF8
+    wide = encoding is not None and encoding.wide
+    if data.find(b"\0") < 0 or _odd_bytes(data, wide) <= len(data) * (0.1 if wide else 0.3):
+        return _Side(data[:])
+    first = _FIRST_LINE.match(data)
+    embedded = tuple(dict.fromkeys(([first[1]] if first else []) + _LATER_LINE.findall(data)))
+    if wide and (decoded := text.decode(data[:])):
+        content, encoding = decoded
+        name = encoding.name.upper() + (" with BOM" if encoding.bom else "")
+        return _Side(content.encode("utf-8", "surrogatepass"), name, embedded=embedded)
+    return _Side(
+        binary=f"{count(len(data), 'byte')}, SHA-256 {hashlib.sha256(data).hexdigest()}", embedded=embedded
+    )
+
+
+def _odd_bytes(data: bytes | mmap.mmap, wide: bool) -> int:
+    """Control characters, and bytes that are not UTF-8. Beside UTF-16, whatever is not ASCII."""
+    odd = 0
+    for start in range(0, len(data), _CHUNK):
+        chunk = data[start : start + _CHUNK]
+        if wide:
+            odd += len(chunk.translate(None, _PLAIN))
+        else:
+            odd += len(chunk) - len(chunk.decode("utf-8", "ignore").encode().translate(None, _CONTROLS))
+    return odd
+
+
+def _render(label: str, notes: list[str], old: _Side | None, new: _Side | None) -> str:
+    head = [f"diff a/{label} b/{label}", *notes]
+    present = [(word, side) for word, side in (("old", old), ("new", new)) if side]
+    head += [f"{word} content: binary, {side.binary}" for word, side in present if side.binary]
+    texts = [side for _, side in present if side.lines]
+    head += _note("encoding", [side.encoding for side in texts], "8-bit")
+    before, after = old or _Side(), new or _Side()
+    a, b = before.lines, after.lines
+    if b"\r" in a or b"\r" in b:
+        ends = [_ENDS[text.line_end(_str(side.lines))] for side in texts if b"\n" in side.lines]
+        head += _note("line ends", ends, "LF")
+        if set(ends) == {"CRLF"}:  # said once above, not on every line
+            a, b = a.replace(b"\r\n", b"\n"), b.replace(b"\r\n", b"\n")
+    body = unified(a, b)
+    if embedded := _embedded(b"-", before, after) + _embedded(b"+", after, before):
+        body += b"@@ lines of ASCII among the raw bytes @@\n" + embedded
+    if body:
+        head += [f"--- a/{label}" if old else "--- /dev/null", f"+++ b/{label}" if new else "+++ /dev/null"]
+    return "\n".join(head) + "\n" + visible(_str(body))
+
+
+def _note(subject: str, values: list[str], usual: str) -> list[str]:
+    return [] if set(values) <= {usual} else [f"{subject}: {' -> '.join(dict.fromkeys(values))}"]
+
+
+def _embedded(mark: bytes, side: _Side, other: _Side) -> bytes:
+    shared = set(other.embedded)
+    return b"".join(mark + line + b"\n" for line in side.embedded if line not in shared)

@@ -1,0 +1,152 @@
+"""The line diff that the review, patches and merges share."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_CONTEXT = 3
+# Pairs of lines. The shortest diff needs a bit of memory for each; past that, a near-shortest one will do.
+_EXACT_WORK = 10**8
+_MOST_WORK = 4 * 10**9
+
+
+class Hunk(NamedTuple):
+    """`old[start:end]` becomes `new[new_start:new_end]`."""
+
+    start: int
+    end: int
+    new_start: int
+    new_end: int
+
+
+def split(data: bytes) -> list[bytes]:
+    """Lines with their endings. Only LF ends one, as in git."""
+    if b"\r" not in data:
+        return data.splitlines(keepends=True)
+    *lines, last = data.split(b"\n")
+    return [line + b"\n" for line in lines] + ([last] if last else [])
+
+
+def hunks(old: list[bytes], new: list[bytes]) -> list[Hunk]:
+    found = []
+    start = new_start = 0
+    for i, j in _common(old, new):
+        if i != start or j != new_start:
+            found.append(Hunk(start, i, new_start, j))
+        start, new_start = i + 1, j + 1
+    if start != len(old) or new_start != len(new):
+        found.append(Hunk(start, len(old), new_start, len(new)))
+    return _slide(found, old, new)
+
+
+def _common(old: list[bytes], new: list[bytes]) -> Iterator[tuple[int, int]]:
+    """The positions of the lines that stay."""
+    # A line that only one side has cannot stay. Leaving those out makes most edits and rewrites trivial.
+    changed = set(old).symmetric_difference(new)
+    at_old = [i for i, line in enumerate(old) if line not in changed]
+    at_new = [j for j, line in enumerate(new) if line not in changed]
+    for i, j, size in _blocks([old[i] for i in at_old], [new[j] for j in at_new]):
+        yield from zip(at_old[i : i + size], at_new[j : j + size], strict=True)
+
+
+def _blocks(old: list[bytes], new: list[bytes]) -> list[tuple[int, int, int]]:
+    if old == new:
+        return [(0, 0, len(old))]
+    from rapidfuzz.distance import Indel, Levenshtein
+
+    # Given lines, rapidfuzz would compare their hashes, and a collision would hide a change.
+    numbers = {line: number for number, line in enumerate(dict.fromkeys(old))}
+    a, b = [numbers[line] for line in old], [numbers[line] for line in new]
+    most = _MOST_WORK // max(len(a), len(b))
+    if len(a) * len(b) <= _EXACT_WORK:
+        steps = Indel.opcodes(a, b)
+    elif (distance := Levenshtein.distance(a, b, score_cutoff=most, score_hint=64)) <= most:
+        steps = Levenshtein.opcodes(a, b, score_hint=distance)
+    else:
+        return []  # a huge file, shuffled: show it as rewritten
+    return [(s.src_start, s.dest_start, s.src_end - s.src_start) for s in steps if s.tag == "equal"]
+
+
+def _slide(found: list[Hunk], old: list[bytes], new: list[bytes]) -> list[Hunk]:
+    """Move each insertion or deletion as far down as equal lines let it, joining any hunk that it meets.
+
+    One change then always has one place, which a merge needs to see that both sides made it.
+    """
+    slid: list[Hunk] = []
+    for index, (start, end, new_start, new_end) in enumerate(found):
+        if slid and slid[-1].end == start:
+            start, _, new_start, _ = slid.pop()
+        limit = found[index + 1].start if index + 1 < len(found) else len(old)
+        while end < limit and (
+            new[new_start] == new[new_end]
+            if start == end
+            else new_start == new_end and old[start] == old[end]
+        ):
+            start, end, new_start, new_end = start + 1, end + 1, new_start + 1, new_end + 1
+        slid.append(Hunk(start, end, new_start, new_end))
+    return slid
+
+
+def _shared_length(old: bytes, new: bytes, most: int, *, at_end: bool) -> int:
+    length, step = 0, 1 << 16
+    while step:
+        span = slice(-length - step, -length or None) if at_end else slice(length, length + step)
+        if length + step <= most and old[span] == new[span]:
+            length += step
+        else:
+            step //= 2
+    return length
+
+
+def middles(old: bytes, new: bytes) -> tuple[int, list[bytes], list[bytes]]:
+    """How many equal lines were skipped, and each side's lines from there to just past the last change."""
+    head = _shared_length(old, new, min(len(old), len(new)), at_end=False)
+    tail = _shared_length(old, new, min(len(old), len(new)) - head, at_end=True)
+    end = len(old) - tail
+    for _ in range(_CONTEXT + 1):
+        head = old.rfind(b"\n", 0, max(head, 0))
+        end = old.find(b"\n", end) + 1 or len(old)
+    head += 1
+    return old.count(b"\n", 0, head), split(old[head:end]), split(new[head : end + len(new) - len(old)])
+
+
+def unified(old: bytes, new: bytes) -> bytes:
+    """The `@@` sections of a unified diff."""
+    skipped, a, b = middles(old, new)
+    # The last equal lines are set aside, so that no change slides into them and loses its context.
+    kept = 0
+    while kept < min(_CONTEXT, len(a), len(b)) and a[-1 - kept] == b[-1 - kept]:
+        kept += 1
+    groups: list[list[Hunk]] = []
+    for hunk in hunks(a[: len(a) - kept], b[: len(b) - kept]):
+        if groups and hunk.start - groups[-1][-1].end <= 2 * _CONTEXT:
+            groups[-1].append(hunk)
+        else:
+            groups.append([hunk])
+    out: list[bytes] = []
+    for group in groups:
+        first, last = group[0], group[-1]
+        before, after = min(_CONTEXT, first.start), min(_CONTEXT, len(a) - last.end)
+        old_span = _span(skipped + first.start - before, skipped + last.end + after)
+        new_span = _span(skipped + first.new_start - before, skipped + last.new_end + after)
+        out.append(b"@@ -%s +%s @@\n" % (old_span, new_span))
+        at = first.start - before
+        for hunk in group:
+            out.append(_marked(b" ", a[at : hunk.start]))
+            out.append(_marked(b"-", a[hunk.start : hunk.end]))
+            out.append(_marked(b"+", b[hunk.new_start : hunk.new_end]))
+            at = hunk.end
+        out.append(_marked(b" ", a[at : at + after]))
+    return b"".join(out)
+
+
+def _span(start: int, end: int) -> bytes:
+    size = end - start
+    return b"%d" % end if size == 1 else b"%d,%d" % (start + 1 if size else start, size)
+
+
+def _marked(mark: bytes, lines: list[bytes]) -> bytes:
+    if not lines:
+        return b""
+    return (
+        mark + mark.join(lines) + (b"" if lines[-1].endswith(b"\n") else b"\n\\ No newline at end of file\n")
+    )

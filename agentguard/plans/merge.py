@@ -1,0 +1,67 @@
+"""Three-way merge by lines."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from agentguard.plans.hunks import hunks, split
+from agentguard.workspace import text
+
+
+class _Edit(NamedTuple):
+    start: int
+    end: int
+    lines: tuple[bytes, ...]
+
+
+def merge3(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    """Both sides' changes to `base`. None where they overlap, or the file is binary."""
+    if ours in (base, theirs):
+        return theirs
+    if theirs == base:
+        return ours
+    decoded = [found for data in (base, ours, theirs) if (found := text.decode(data))]
+    # Narrow encodings are merged as bytes, so that a wrong guess at one cannot change them.
+    wide = {encoding if encoding.wide else None for _, encoding in decoded}
+    if len(decoded) < 3 or len(wide) > 1:
+        return None
+    encoding = wide.pop()
+    if encoding is None:
+        return _merge_any_ends(base, ours, theirs)
+    merged = _merge_any_ends(*(content.encode("utf-8", "surrogatepass") for content, _ in decoded))
+    return None if merged is None else encoding.encode(merged.decode("utf-8", "surrogatepass"))
+
+
+def _merge_any_ends(*versions: bytes) -> bytes | None:
+    """An editor that converts every line end has made one change, not one on each line."""
+    ends = [end.encode() for data in versions if (end := text.line_end(data.decode("latin-1")))]
+    if len(ends) < 3:
+        return _merge(*versions)
+    merged = _merge(*(data.replace(end, b"\n") for data, end in zip(versions, ends, strict=True)))
+    base, ours, theirs = ends
+    return None if merged is None else merged.replace(b"\n", ours if theirs == base else theirs)
+
+
+def _merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    lines = split(base)
+    edits = sorted(_edits(lines, split(ours)) | _edits(lines, split(theirs)))
+    if any(_collide(first, second) for first, second in pairwise(edits)):
+        return None
+    merged: list[bytes] = []
+    at = 0
+    for edit in edits:
+        merged += [*lines[at : edit.start], *edit.lines]
+        at = edit.end
+    merged += lines[at:]
+    # One side ended the file without a newline, and the other wrote on after it.
+    return b"".join(merged) if all(line.endswith(b"\n") for line in merged[:-1]) else None
+
+
+def _edits(base: list[bytes], side: list[bytes]) -> set[_Edit]:
+    return {_Edit(h.start, h.end, tuple(side[h.new_start : h.new_end])) for h in hunks(base, side)}
+
+
+def _collide(first: _Edit, second: _Edit) -> bool:
+    if first.end != second.start:
+        return first.end > second.start
+    # Neighbours merge, unless both insert at one place, or both bring a line that would then be there twice.
+    return first.start == second.end or not set(first.lines).isdisjoint(second.lines)
