@@ -60,7 +60,7 @@ class _Reporting(click.Command):
         except GuardError as error:
             failure = error
         click.echo(visible(str(failure)), err=True)
-        ctx.exit(exit_status(failure.status, failure.code))
+        raise click.exceptions.Exit(exit_status(failure.status, failure.code))
 
 
 def _drop_output() -> None:
@@ -83,7 +83,8 @@ class _Commands(_Reporting, click.Group):
         import difflib
 
         near = difflib.get_close_matches(cmd_name, _MODULES, 1)
-        ctx.fail(f"No such command {cmd_name!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
+        guess = f" Did you mean {near[0]!r}?" if near else ""
+        raise click.UsageError(f"No such command {cmd_name!r}.{guess}", ctx)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, modules in _SECTIONS.items():

@@ -12,7 +12,7 @@ from agentguard.display import count, some, visible, visible_line
 from agentguard.plans.diff import diff_change, line_counts
 from agentguard.plans.risks import risks
 from agentguard.results import PlanAction
-from agentguard.workspace.entries import Change, is_dir, join
+from agentguard.workspace.entries import Change, is_dir, join, parent
 from agentguard.workspace.view import View
 
 _MOST_ROWS = 40
@@ -131,7 +131,7 @@ def _fold(changes: list[Change], room: int, top: bool = False) -> list[tuple[str
     """About `room` labelled groups. Small folders get room first: one edit beside a big build stays named."""
     if len(changes) <= room:
         return [(change.path, [change]) for change in changes]
-    folder = os.path.commonprefix([change.path for change in changes]).rpartition("/")[0]
+    folder = os.path.commonpath({parent(change.path) for change in changes})
     start = len(folder) + 1 if folder else 0
     groups: dict[str, list[Change]] = {}
     for change in changes:

@@ -1,0 +1,147 @@
+"""Questions for the person at the terminal. A yes covers the digest of the text that was shown."""
+
+import sys
+from collections.abc import Callable
+
+import click
+import msgspec
+
+from agentguard import host
+from agentguard.cli.terminal import at_terminal, progress, show, without_progress
+from agentguard.display import visible, visible_line
+from agentguard.guard import Guard, session_of
+from agentguard.plans.diff import diff_change
+from agentguard.plans.review import Review, action_lines, extent, git_section, render, summary
+from agentguard.policy.paths import PathRules
+from agentguard.results import ApprovalRequest, Result
+from agentguard.workspace.entries import Change, is_dir
+
+_KEYS = {
+    "y": "accept this",
+    "n": "skip this; it stays in the plan",
+    "r": "reject this; `agentguard restore` brings it back",
+    "a": "accept this and all later files",
+    "q": "stop here, and carry out what was decided so far (Ctrl-C carries out nothing)",
+}
+_WORDS = {"yes": "y", "accept": "y", "no": "n", "skip": "n", "s": "n", "reject": "r", "all": "a", "quit": "q"}
+
+
+def ask(question: str) -> str:
+    """The end of input counts as an interruption, never as an answer."""
+    click.echo(f"{question} ", err=True, nl=False)
+    line = sys.stdin.buffer.readline()
+    if not line:
+        raise click.Abort
+    return line.decode(errors="replace").strip()
+
+
+def _confirm(question: str) -> bool:
+    return ask(f"{question} [y/N]").lower() in ("y", "yes")
+
+
+def terminal_approver(request: ApprovalRequest) -> bool | None:
+    if not at_terminal():
+        return None
+    with without_progress():
+        if request.diff:
+            show(visible(request.diff))
+        if request.summary:
+            click.echo(f"{visible_line(request.tool)}: {visible_line(request.summary)}", err=True)
+        return _confirm(f"Approve {request.digest[:12]}?")
+
+
+def confirm_plan(guard: Guard, only: tuple[str, ...] = ()) -> Result | None:
+    """Show the diff and ask. None when there is nothing to ask, nobody to ask, or the answer is no."""
+    session = session_of(guard)
+    with progress("preparing the review"):
+        review = host.review(session)
+        select = None
+        if only:
+            rules = PathRules(only)
+            review = _part(
+                review, lambda change: rules.matches(change.path, is_dir(change.new or change.old))
+            )
+            select = {change.path for change in review.changes}.__contains__
+        if review.empty or not at_terminal():
+            return None
+        text = render(review)
+    if show(text):
+        show(summary(review), page=False)  # the pager may have taken it off the screen
+    if not _confirm(f"Apply {extent(review)}{' and leave the rest pending' if only else ''}?"):
+        return None
+    with progress("applying"):
+        return host.approve(session, review.digest, select)
+
+
+def _part(review: Review, wanted: Callable[[Change], bool]) -> Review:
+    changes = list(filter(wanted, review.changes))
+    conflicts = sorted(set(review.conflicts) & {change.path for change in changes})
+    return msgspec.structs.replace(
+        review, changes=changes, conflicts=conflicts, actions=[], git_lines=[], git_diff=""
+    )
+
+
+def review_by_file(guard: Guard, review: Review) -> list[Result]:
+    """Nothing is carried out until the last question is answered."""
+    session = session_of(guard)
+    show(summary(review), page=False)
+    answers, finished = _ask_each(review)
+    accepted = {path for path, answer in answers.items() if answer == "y"}
+    rejected = {path for path, answer in answers.items() if answer == "r"}
+    whole = finished and len(accepted) == len(review.changes) and _ask_rest(review)
+    message = ask("Why reject? The agent is told. (Enter for no reason)") if rejected else ""
+    results = []
+    with progress("applying"):
+        if whole or accepted:
+            results.append(host.approve(session, review.digest, None if whole else accepted.__contains__))
+        if rejected and not any(result.error for result in results):
+            results.append(host.reject(session, message, rejected.__contains__))
+    return results
+
+
+def _ask_each(review: Review) -> tuple[dict[str, str], bool]:
+    """The answer for each path, and whether the person went on to the end."""
+    answers: dict[str, str] = {}
+    for index, change in enumerate(review.changes):
+        click.echo()
+        show(diff_change(change, review.view.blobs))
+        answer = _ask_key(f"({index + 1}/{len(review.changes)}) {change.kind} {visible_line(change.path)}")
+        if answer == "q":
+            return answers, False
+        if answer == "a":
+            return answers | {later.path: "y" for later in review.changes[index:]}, True
+        answers[change.path] = answer
+    return answers, True
+
+
+def _ask_key(subject: str) -> str:
+    while True:
+        answer = ask(f"{subject}: accept? [y,n,r,a,q,?]").lower()
+        if (key := _WORDS.get(answer, answer)) in _KEYS:
+            return key
+        click.echo("\n".join(f"{key} - {meaning}" for key, meaning in _KEYS.items()), err=True)
+
+
+def _ask_rest(review: Review) -> bool:
+    """Git's data and the actions rest on the files, so they are offered only with every file accepted."""
+    rest = msgspec.structs.replace(review, changes=[])
+    if rest.empty:
+        return True
+    lines = [f"  * {visible_line(line)}" for line in review.git_lines]
+    lines += [f"  {line}" for line in action_lines(review.actions)]
+    if review.git_diff:
+        lines.append(git_section(review))
+    click.echo()
+    show("\n".join(lines))
+    return _confirm(f"Apply {extent(rest)}{' too' if review.changes else ''}?")
+
+
+def choose_plan(names: list[str]) -> str:
+    choices = {str(number): name for number, name in enumerate(names, 1)}
+    click.echo("Several plans are waiting:", err=True)
+    for number, name in choices.items():
+        click.echo(f"  {number}  {visible_line(name)}", err=True)
+    while True:
+        answer = ask(f"Which? [1-{len(names)}]")
+        if answer in choices or answer in names:
+            return choices.get(answer, answer)

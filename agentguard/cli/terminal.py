@@ -1,0 +1,130 @@
+"""Colour, the pager, progress, and results as a shell user sees them."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+import click
+
+from agentguard.display import visible
+from agentguard.errors import exit_status
+from agentguard.results import Result
+
+# By how a line starts. Content always follows one of "+", "-" and " " in a hunk, so it picks no style.
+_IN_HUNK = {"+": "32", "-": "31", " ": "", "\\": "2"}
+_ELSEWHERE = {"@@": "36", "  ! ": "1;33", "  $ ": "1;35", "  > ": "2", " ": "", "": "1"}
+_CLEAR_LINE = "\r\x1b[K"
+
+_screen = threading.Lock()
+
+
+def at_terminal() -> bool:
+    """Whether a person both sees what is printed and can answer."""
+    return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
+
+
+def use_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def coloured(text: str) -> str:
+    lines = []
+    in_hunk = False
+    for line in text.split("\n"):
+        in_hunk = in_hunk and line[:1] in _IN_HUNK
+        if in_hunk:
+            style = _IN_HUNK[line[0]]
+        else:
+            style = next(style for start, style in _ELSEWHERE.items() if line.startswith(start))
+            in_hunk = line.startswith("@@")
+        lines.append(f"\x1b[{style}m{line}\x1b[0m" if style and line else line)
+    return "\n".join(lines)
+
+
+def show(text: str, page: bool = True) -> bool:
+    """Print a review or a diff that is already escaped. True if it was long enough for the pager."""
+    text = text.removesuffix("\n")
+    paged = page and at_terminal() and not _fits_screen(text)
+    (click.echo_via_pager if paged else click.echo)(coloured(text) if use_colour() else text)
+    return paged
+
+
+def _fits_screen(text: str) -> bool:
+    """Counts wrapped rows: one very long line can scroll everything before it away."""
+    columns, rows = os.get_terminal_size(sys.stderr.fileno())
+    columns, rows = columns or 80, rows or 24
+    lines = text.expandtabs().split("\n", rows)
+    widths = (len(line) if line.isascii() else 2 * len(line) for line in lines)
+    return sum(width // columns + 1 for width in widths) < rows - 1
+
+
+def say(text: str, err: bool = False) -> None:
+    """Text that an agent or a command had a hand in: escaped for a terminal, exact for a pipe."""
+    if not text:
+        return
+    text = text.removesuffix("\n")
+    if (sys.stderr if err else sys.stdout).isatty():
+        click.echo(visible(text), err=err)
+        return
+    try:
+        data = text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:  # half of a surrogate pair, which JSON can spell
+        data = text.encode(errors="backslashreplace")
+    click.echo(data, err=err)
+
+
+def tell_notices(result: Result) -> None:
+    for notice in result.notices:
+        say(f"notice: {notice}", err=True)
+
+
+def status_of(result: Result) -> int:
+    return exit_status(result.status, result.error.code if result.error else None)
+
+
+def finish(result: Result, status: int | None = None) -> NoReturn:
+    tell_notices(result)
+    say(result.output, err=result.error is not None)
+    raise click.exceptions.Exit(status_of(result) if status is None else status)
+
+
+@contextmanager
+def progress(label: str) -> Iterator[None]:
+    """At a terminal, a line that counts the seconds once the work has taken more than one."""
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        yield
+        return
+    done = threading.Event()
+
+    def tick() -> None:
+        start, shown = time.monotonic(), False
+        while not done.wait(1):
+            with _screen:
+                if not done.is_set():
+                    click.echo(
+                        f"{_CLEAR_LINE}{label}... {time.monotonic() - start:.0f} s", err=True, nl=False
+                    )
+                    shown = True
+        if shown:
+            click.echo(_CLEAR_LINE, err=True, nl=False)
+
+    ticker = threading.Thread(target=tick, daemon=True)
+    ticker.start()
+    try:
+        yield
+    finally:
+        done.set()
+        ticker.join()
+
+
+@contextmanager
+def without_progress() -> Iterator[None]:
+    """For a question that comes in the middle of long work."""
+    with _screen:
+        if os.environ.get("TERM") != "dumb":
+            click.echo(_CLEAR_LINE, err=True, nl=False)
+        yield
