@@ -84,6 +84,40 @@ class Tools(Table, frozen=True):
     approvals: dict[str, Verdict] = {}  # by a custom tool's name
 
 
+class Examples(Table, frozen=True):
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+
+
+class Rule(Table, frozen=True):
+    """A program or one of its subcommands."""
+
+    decision: Verdict = "allow"
+    reason: str = ""
+    any_args: bool = False
+    flags: tuple[str, ...] = ()
+    args: tuple[str, ...] | None = None
+    subcommands: dict[str, "Rule"] = {}
+    env: tuple[str, ...] = ()
+    local: bool = False
+    read_only: bool = False
+    network: bool = False
+    unsandboxed: bool = False
+    mirror: bool = False
+    secrets: tuple[str, ...] = ()
+    examples: Examples = Examples()
+    # Filled in by the merge; no file may set these.
+    source: str = ""  # the last file that spoke of it
+    lifts: str = ""  # the preset whose denial that overrode
+
+
+class Source(Table, frozen=True):
+    """One policy file. Rules stay text until their program is used, which keeps a cold start short."""
+
+    name: str  # an absolute path, or policies/NAME.toml for a preset
+    text: str
+
+
 class Policy(Table, frozen=True):
     approvals: Approvals = Approvals()
     paths: Paths = Paths()
@@ -93,6 +127,7 @@ class Policy(Table, frozen=True):
     network: Network = Network()
     sandbox: Sandbox = Sandbox()
     tools: Tools = Tools()
+    commands: dict[str, tuple[Source, ...]] = {}  # by program; `rules.rule_for` merges them
     # Filled in by the loader; no file may set these.
     hash: str = ""
     files: tuple[str, ...] = ()  # absolute paths of the files it was merged from, presets apart

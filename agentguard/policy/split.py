@@ -1,0 +1,152 @@
+"""Split a command string as `sh` would. Whatever would need a real shell is refused."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, cast
+
+from agentguard.errors import Denied, Invalid
+
+Joiner = Literal[";", "&&", "||", "|"]
+
+
+class Word(NamedTuple):
+    text: str
+    pattern: str = ""  # the same, with each quoted character that a shell would act on escaped
+
+
+@dataclass
+class Simple:
+    """One command as written. `after` joins it to the one before."""
+
+    after: Joiner = ";"
+    env: list[tuple[str, str]] = field(default_factory=list)
+    words: list[Word] = field(default_factory=list)
+    redirects: list[tuple[int, str, Word]] = field(default_factory=list)  # descriptor, operator, target
+
+
+_TOKEN = re.compile(
+    r"""(?P<blank>[ \t]+|\\\n|\#[^\n]*)
+      | (?P<redirect>[0-9]*(?:<<|<>|<&|<\(|>\(|>\||>>|>&|<|>))
+      | (?P<operator>&&|\|\||&>|\|&|;;|[;|&()\n])
+      | (?P<word>(?:[^ \t\n;|&()<>'"\\]++|\\.|'[^']*+'|"(?:[^"\\]++|\\.)*+")++)""",
+    re.VERBOSE | re.DOTALL,
+)
+_PART = re.compile(r"""\\(.)|'([^']*)'|"((?:[^"\\]++|\\.)*+)"|([^'"\\]+)""", re.DOTALL)
+_SUBSTITUTION = "run the inner command first, then pass its output as an argument."
+_FULL_REDIRECT = "write `> FILE 2>&1`, or `2>&1 |`."
+_REFUSED = {
+    "&": ("a background job", "run it in the foreground; raise timeout_seconds if it is slow."),
+    "<<": ("a here-document", "make the file with write_file, or pass the text as a quoted argument."),
+    "<(": ("process substitution", _SUBSTITUTION),
+    ">(": ("process substitution", _SUBSTITUTION),
+    "(": ("a subshell", "leave out the parentheses, or quote them if they are part of an argument."),
+    ")": ("a subshell", "leave out the parentheses, or quote them if they are part of an argument."),
+    "&>": ("this redirection", _FULL_REDIRECT),
+    "|&": ("this redirection", _FULL_REDIRECT),
+    "<>": ("this redirection", "use <, > or >>."),
+    "<&": ("this redirection", "use <, > or >>."),
+    ">|": ("this redirection", "use <, > or >>."),
+    ";;": ("a case clause", "join commands with a single `;`."),
+}
+_KEYWORDS = r"!|\{|\}|\[\[|if|then|else|elif|fi|for|while|until|do|done|case|esac|in|function"
+
+
+def unsupported(what: str, hint: str) -> Denied:
+    return Denied("unsupported_syntax", f"{what} is not supported: commands run without a shell", hint)
+
+
+def _malformed(problem: str) -> Invalid:
+    return Invalid("unsupported_syntax", problem, "correct the command, or send it as a list of arguments.")
+
+
+def split(command: str) -> list[Simple]:
+    done: list[Simple] = []
+    current = Simple()
+    redirect = ""
+    position = 0
+    while position < len(command):
+        token = _TOKEN.match(command, position)
+        if not token:
+            raise _malformed("the command has a quote that is not closed, or ends in a backslash")
+        position, text = token.end(), token[0]
+        if token.lastgroup == "blank":
+            continue
+        if token.lastgroup == "word":
+            if command.startswith(("<", ">"), position) and text.replace("\\\n", "").isdigit():
+                raise _malformed("a line break splits a redirection")
+            _add_word(current, text, redirect)
+            redirect = ""
+        elif (operator := text.lstrip("0123456789")) in _REFUSED:
+            raise unsupported(f"{_REFUSED[operator][0]} ({operator})", _REFUSED[operator][1])
+        elif redirect:
+            break
+        elif token.lastgroup == "redirect":
+            redirect = text
+        elif text != "\n" or current != Simple(current.after):  # a line may be empty, or end in && or |
+            done.append(_finished(current))
+            current = Simple(cast(Joiner, text.replace("\n", ";")))
+    if redirect:
+        raise _malformed(f"{redirect} has no file after it")
+    if current != Simple() or not done:
+        done.append(_finished(current))
+    return done
+
+
+def _finished(simple: Simple) -> Simple:
+    if not simple.words and simple.env:
+        raise unsupported("setting a variable on its own", "put it before the command: `CI=1 pytest`.")
+    if not simple.words:
+        raise _malformed("the command is empty, or an operator has no command beside it")
+    return simple
+
+
+def _add_word(simple: Simple, raw: str, redirect: str) -> None:
+    word = _unquote(raw)
+    if redirect:
+        operator = redirect.lstrip("0123456789")
+        descriptor = redirect.removesuffix(operator) or ("0" if operator == "<" else "1")
+        if descriptor not in (("0",) if operator == "<" else ("1", "2")) or (
+            operator == ">&" and word.text not in ("1", "2")
+        ):
+            raise unsupported("this redirection", "use <, >, >>, 2>, 2>>, 2>&1 or >&2.")
+        simple.redirects.append((int(descriptor), operator, word))
+    elif not simple.words and re.match(r"[A-Za-z_][A-Za-z0-9_]*=", word.pattern):
+        if re.search("[=:]~", word.pattern):
+            raise unsupported("~ in a variable's value", "use a path relative to the workspace.")
+        name, _, value = word.text.partition("=")
+        simple.env.append((name, value))
+    elif not simple.words and re.fullmatch(_KEYWORDS, word.pattern):
+        raise unsupported(f'the shell keyword "{word.text}"', "send each command, joined by && or ;.")
+    else:
+        simple.words.append(word)
+
+
+def _unquote(raw: str) -> Word:
+    text = pattern = bare = ""
+    for part in _PART.finditer(raw):
+        escaped, single, double, plain = part.groups()
+        if escaped == "\n":
+            continue
+        if plain:
+            text, pattern, bare = text + plain, pattern + plain, bare + plain
+            continue
+        literal = escaped or single or ""
+        if double:
+            _refuse_expansion(re.sub(r"\\(.)", lambda m: " " * (m[1] != "\n"), double, flags=re.DOTALL))
+            literal = re.sub(r'\\([$`"\\])|\\\n', r"\1", double)
+        text += literal
+        bare += '"'
+        # NUL, which no command holds, marks where a quote began: `""~` and `"A"=1` are plain words.
+        pattern += "\0" + re.sub(r"([][*?\\!^~-])", r"\\\1", literal)
+    _refuse_expansion(bare)
+    if re.search(r"\{[^{}]*?(,|\.\.)[^{}]*+\}", bare[:4096]):
+        raise unsupported("brace expansion", "write each name out, or quote the braces.")
+    return Word(text, pattern)
+
+
+def _refuse_expansion(text: str) -> None:
+    if "`" in text or "$(" in text:
+        raise unsupported("command substitution", _SUBSTITUTION)
+    if found := re.search(r'\$[\w{["@*#?$!-]', text, re.ASCII):
+        hint = "write the value itself, or single-quote a literal $. The exit code is in the result."
+        raise unsupported(f"variable expansion ({found[0]}...)", hint)

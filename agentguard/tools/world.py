@@ -1,0 +1,23 @@
+"""What the policy's decisions may know of the plan's view and of this host."""
+
+import os
+from functools import partial
+
+from agentguard.policy.model import Policy
+from agentguard.policy.programs import installed, on_path
+from agentguard.policy.world import World
+from agentguard.workspace.view import View
+
+
+def world_of(view: View, policy: Policy) -> World:
+    workspace = view.workspace.path
+    return World(
+        workspace=workspace,
+        home=os.path.expanduser("~"),
+        virtual_env=os.environ.get("VIRTUAL_ENV", ""),
+        resolve=view.resolve,
+        type_of=lambda path: node.type if (node := view.stat(path)) else None,
+        names=view.names,
+        installed=partial(installed, workspace=workspace),
+        on_path=partial(on_path, workspace=workspace),
+    )
