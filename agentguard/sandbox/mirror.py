@@ -1,0 +1,280 @@
+"""A private copy of the plan's view, for backends that cannot mount an overlay.
+
+`sync` makes the copy equal the view, a command runs in it, and `finish` reads what the command changed.
+A file counts as untouched by its inode and ctime, which a command cannot set.
+"""
+
+import dataclasses
+import json
+import os
+import stat
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import BinaryIO, NamedTuple
+
+from agentguard import storage
+from agentguard.display import some
+from agentguard.errors import Denied
+from agentguard.sandbox.protocol import Effect, Job, Outcome
+from agentguard.sandbox.tree import Tree, digest, place
+from agentguard.workspace.entries import Entry, Node, join, parent
+
+_VERSION = 1
+_SECOND = 10**9
+_COARSEST_CLOCK = 2 * _SECOND
+_ENTRY_COST = 512  # so that empty files count against the disk limit too
+
+
+class Record(NamedTuple):
+    """A path that `sync` took from the view. Each text differs once the file it describes has changed."""
+
+    source: str
+    copy: str
+    settled: bool = True  # false: the source was so new that it could change again and keep its timestamps
+
+
+class Mirror:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._base = os.path.join(job.folder, "mirror")
+        workspace = job.view.workspace
+        # Some tools take a project's name from its folder.
+        self.places = {"": "work/" + (os.path.basename(workspace.path) or "root")}
+        if workspace.git_root:
+            self.places[workspace.git_root.path] = "git"
+        self.path = self.locate("")
+        self.git_path = self.locate(workspace.git_root.path) if workspace.git_root else None
+        self.records: dict[str, Record] = {}
+        self._rewrites: Mapping[str, bytes] = {}
+        self._left_out: list[str] = []
+        self._newest = 0
+
+    def locate(self, path: str) -> str:
+        """Where a path of the view lies on disk."""
+        return os.path.join(self._base, place(self.places, path))
+
+    def tree(self) -> Tree:
+        return Tree(self._base, self.places)
+
+    def sync(self, rewrites: Mapping[str, bytes] | None = None) -> None:
+        """Make the copy equal the view, keeping what commands left in scratch.
+
+        `rewrites` gives files other content, or links another target, without that being an effect.
+        """
+        self._rewrites = rewrites or {}
+        index, ended = f"{self._base}/index", f"{self._base}/ended"
+        old = _load(index)
+        built = 0  # no build in scratch is newer than this
+        # The index is away while the copy changes, so what a crash leaves half done is thrown out whole.
+        if old is not None:
+            os.replace(index, f"{index}.old")
+            built = time.time_ns()
+            with suppress(FileNotFoundError):
+                built = os.stat(ended).st_mtime_ns
+                os.unlink(ended)
+        elif os.path.lexists(self._base):
+            storage.remove_tree(self._base)
+        os.makedirs(f"{self._base}/work", 0o700, exist_ok=True)
+        self.records = {}
+        with self.tree() as tree:
+            self._sync(tree, old or {}, built)
+        # In the same tick of the file system's clock, a write would leave a ctime as it is.
+        while _touch(f"{self._base}/clock") == self._newest:
+            time.sleep(0.001)
+        if self.records == old:
+            os.replace(f"{index}.old", index)
+        else:
+            storage.write_atomic(index, json.dumps({"v": _VERSION, "paths": self.records}).encode())
+
+    def effects(self) -> dict[str, Effect]:
+        """What changed since `sync`. Raises `Denied` when that is more than `limits.disk_mb`."""
+        _touch(f"{self._base}/ended")
+        with self.tree() as tree:
+            found = dict(self._scan(tree))
+            changed = {path: now for path, now in found.items() if not self._intact(path, now)}
+            limit = self._job.policy.limits.disk_mb
+            # By size, not by blocks: a sparse file grows to its size when it is stored.
+            if sum(now.st_size + _ENTRY_COST for now in changed.values()) > limit << 20:
+                raise Denied("limit_exceeded", f"the command wrote over {limit} MB", "raise limits.disk_mb.")
+            folders = {*self.places, *(path for path, now in found.items() if stat.S_ISDIR(now.st_mode))}
+            effects = {
+                path: Effect(None)
+                for path, record in self.records.items()
+                if path not in found
+                and parent(path) in folders
+                and not self._job.is_scratch(path, record.source == "dir")
+            }
+            for path, now in changed.items():
+                if effect := self._effect(tree, path, now):
+                    effects[path] = effect
+        return effects
+
+    def finish(self, outcome: Outcome) -> Outcome:
+        """`outcome` with the command's effects. One that was stopped has none."""
+        if outcome.stopped:
+            return outcome
+        try:
+            outcome = dataclasses.replace(outcome, effects=self.effects())
+        except Denied:
+            return dataclasses.replace(outcome, stopped="disk_mb")
+        if self._left_out:
+            hint = f"left out, since a plan holds only files, folders and links: {some(self._left_out)}"
+            return dataclasses.replace(outcome, hints=(*outcome.hints, hint))
+        return outcome
+
+    def _sync(self, tree: Tree, old: Mapping[str, Record], built: int) -> None:
+        view, is_scratch = self._job.view, self._job.is_scratch
+        settled_before = time.time_ns() - _COARSEST_CLOCK
+        imported = 0  # the newest of the person's own build products that this sync brings in
+        pending = list(self.places)
+        for top in pending:
+            tree.make_folder(top, 0o755, tree.lstat(top))
+        while pending:
+            folder = pending.pop()
+            present = tree.list(folder)
+            for name in _names(self._job, folder):
+                path = join(folder, name)
+                node, now, was = view.stat(path), present.get(name), old.get(path)
+                if node is None or node.type == "other":
+                    continue
+                if node.type == "dir":
+                    tree.make_folder(path, node.mode, now)
+                    self.records[path] = Record("dir", f"dir {node.mode & 0o777}")
+                    pending.append(path)
+                    continue
+                source = self._source(path, node)
+                if now and was and was.source == source:
+                    intact = was.settled and was.copy == _signature(now)
+                    if intact or is_scratch(path, False):
+                        self.records[path] = was
+                        continue
+                scratch = is_scratch(path, False)
+                # The person may remove a file meanwhile, and what we may not read a command may not either.
+                with suppress(FileNotFoundError, PermissionError):
+                    if self._update(tree, path, node, now, None if scratch else built) and scratch:
+                        imported = max(imported, node.mtime_ns)
+                    self._record(tree, path, source, path in view.staged or node.ctime_ns < settled_before)
+            for name in present:
+                path = join(folder, name)
+                if path in self.records or not (now := tree.lstat(path)):
+                    continue
+                if path in old or not is_scratch(path, stat.S_ISDIR(now.st_mode)):
+                    tree.remove(path, now)
+        if imported:
+            self._outdate(tree, imported)
+
+    def _source(self, path: str, node: Node) -> str:
+        if path in self._rewrites:
+            return f"{node.type} {node.mode} {digest(self._rewrites[path])}"
+        change = self._job.view.staged.get(path)
+        return " ".join(map(str, change.new if change and change.new else node))
+
+    def _content(self, path: str, kind: str) -> AbstractContextManager[BinaryIO | bytes]:
+        if path in self._rewrites:
+            return nullcontext(self._rewrites[path])
+        view = self._job.view
+        return nullcontext(os.fsencode(view.readlink(path))) if kind == "link" else view.open(path)
+
+    def _update(
+        self, tree: Tree, path: str, node: Node, now: os.stat_result | None, built: int | None
+    ) -> bool:
+        """Whether it had to write. A file that the plan took from a command stays, and builds stay valid."""
+        if now and now.st_mode == stat.S_IFREG | node.mode and node.mode & stat.S_IRUSR and now.st_nlink == 1:
+            with self._content(path, node.type) as wanted, tree.open(path) as held:
+                if node.type == "file" and digest(wanted) == digest(held):
+                    return False
+        if now:
+            tree.remove(path, now)
+        with self._content(path, node.type) as content:
+            if isinstance(content, bytes) and node.type == "link":
+                tree.make_link(path, content)
+            else:
+                tree.make_file(path, node.mode, content)
+        tree.set_mtime(path, node.mtime_ns if built is None else self._mtime(path, node.mtime_ns, now, built))
+        return True
+
+    def _mtime(self, path: str, mtime: int, before: os.stat_result | None, built: int) -> int:
+        """The view's own, unless what was built from another version would then look up to date."""
+        if mtime <= built:
+            mtime = max(time.time_ns(), built + 1)
+        if not path.endswith(".py"):
+            return mtime
+        # Python believes a .pyc whose source has the same size and the same whole second.
+        used = [built, before.st_mtime_ns if before else 0]
+        if path in self._job.view.staged:
+            with suppress(OSError):
+                used.append(os.lstat(os.path.join(self._job.view.workspace.path, path)).st_mtime_ns)
+        return max(mtime, (max(used) // _SECOND + 1) * _SECOND)
+
+    def _outdate(self, tree: Tree, imported: int) -> None:
+        """The person's builds never saw the staged files, so those must look newer."""
+        for path in self._job.view.staged:
+            record = self.records.get(path)
+            if (
+                record
+                and record.source != "dir"
+                and (now := tree.lstat(path))
+                and now.st_mtime_ns <= imported
+            ):
+                tree.set_mtime(path, self._mtime(path, now.st_mtime_ns, now, imported))
+                self._record(tree, path, record.source, record.settled)
+
+    def _record(self, tree: Tree, path: str, source: str, settled: bool) -> None:
+        if now := tree.lstat(path):
+            self.records[path] = Record(source, _signature(now), settled)
+            self._newest = max(self._newest, now.st_ctime_ns)
+
+    def _scan(self, tree: Tree) -> Iterator[tuple[str, os.stat_result]]:
+        pending = [(top, now) for top in self.places if (now := tree.lstat(top))]
+        while pending:
+            folder, held = pending.pop()
+            tree.unlock(folder, held.st_mode)
+            for name, now in tree.list(folder).items():
+                path, is_dir = join(folder, name), stat.S_ISDIR(now.st_mode)
+                if (self._intact(path, now) and not is_dir) or not self._job.is_scratch(path, is_dir):
+                    yield path, now
+                    if is_dir:
+                        pending.append((path, now))
+
+    def _intact(self, path: str, now: os.stat_result) -> bool:
+        return path in self.records and self.records[path].copy == _signature(now)
+
+    def _effect(self, tree: Tree, path: str, now: os.stat_result) -> Effect | None:
+        if stat.S_ISDIR(now.st_mode):
+            return Effect(Entry("dir", now.st_mode & 0o777))
+        if not (stat.S_ISREG(now.st_mode) or stat.S_ISLNK(now.st_mode)):
+            self._left_out.append(path)
+            return Effect(None) if path in self.records else None
+        entry = tree.entry(path, now, self._job.view.blobs)
+        if entry and path in self._rewrites and entry.hash == digest(self._rewrites[path]):
+            return None
+        return Effect(entry, now.st_mtime_ns)
+
+
+def _names(job: Job, folder: str) -> list[str]:
+    try:
+        return list(job.view.names(folder))
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+
+
+def _signature(now: os.stat_result) -> str:
+    if stat.S_ISDIR(now.st_mode):
+        return f"dir {now.st_mode & 0o777}"
+    return f"{now.st_mode} {now.st_ino} {now.st_size} {now.st_mtime_ns} {now.st_ctime_ns}"
+
+
+def _touch(path: str) -> int:
+    """The time by the clock of that file system."""
+    with open(path, "wb") as file:
+        os.utime(file.fileno())
+        return os.fstat(file.fileno()).st_ctime_ns
+
+
+def _load(index: str) -> dict[str, Record] | None:
+    with suppress(OSError, ValueError, KeyError, TypeError), open(index, "rb") as file:
+        saved = json.load(file)
+        if saved["v"] == _VERSION:
+            return {path: Record(*fields) for path, fields in saved["paths"].items()}
+    return None
