@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from agentguard.cli.options import Options
 from agentguard.cli.inputs import parse_json, read_input
+from agentguard.cli.options import Options
 from agentguard.cli.terminal import at_terminal, finish, progress, status_of
 from agentguard.errors import GuardError, from_os_error
 from agentguard.results import Error, Result
