@@ -1,7 +1,7 @@
 """Git's index, versions 2 to 4 (gitformat-index), read as hostile input."""
 
 import hashlib
-import os
+import mmap
 import struct
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,8 +12,8 @@ ASSUME_VALID, SKIP_WORKTREE, INTENT_TO_ADD = 0x8000_0000, 0x4000, 0x2000
 _EXTENDED, _LONG_NAME, _LONGEST_PATH = 0x4000, 0xFFF, 1 << 14
 
 
-class Unreadable(Exception):
-    """Git data is damaged, missing, or in a format that is not supported. The text says which."""
+class BadData(Exception):
+    """Git data is damaged, missing, not supported or not acceptable. The text says which."""
 
 
 class Item(NamedTuple):
@@ -39,13 +39,13 @@ class Index(NamedTuple):
 def parse(data: bytes, algorithm: str) -> Index:
     end = len(data) - ID_BYTES[algorithm]
     if end < 12 or data[:4] != b"DIRC":
-        raise Unreadable("the index is not an index")
+        raise BadData("the index is not an index")
     # index.skipHash leaves the checksum zero.
     if any(data[end:]) and hashlib.new(algorithm, data[:end]).digest() != data[end:]:
-        raise Unreadable("the index fails its checksum")
+        raise BadData("the index fails its checksum")
     version, count = struct.unpack_from(">II", data, 4)
     if version not in (2, 3, 4):
-        raise Unreadable(f"index version {version} is not supported")
+        raise BadData(f"index version {version} is not supported")
     try:
         items, at = _items(data[:end], version, count, ID_BYTES[algorithm])
         required = set()
@@ -55,13 +55,13 @@ def parse(data: bytes, algorithm: str) -> Index:
             if not name[:1].isupper():
                 required.add(name)
     except (struct.error, ValueError, IndexError):
-        raise Unreadable("the index is damaged") from None
+        raise BadData("the index is damaged") from None
     if b"link" in required:
-        raise Unreadable("a split index is not supported (`git update-index --no-split-index` joins it)")
+        raise BadData("a split index is not supported (`git update-index --no-split-index` joins it)")
     if at != end or required - {b"sdir"}:
-        raise Unreadable("the index has an extension that is not understood")
+        raise BadData("the index has an extension that is not understood")
     if any(a[:2] >= b[:2] for a, b in pairwise(items)):
-        raise Unreadable("the index is out of order")
+        raise BadData("the index is out of order")
     return Index(version, algorithm, items, bool(required))
 
 
@@ -102,7 +102,8 @@ def serialise(index: Index) -> bytes:
         words = struct.pack(">HH", word | _EXTENDED, flags & 0xFFFF) if flags & 0xFFFF else word.to_bytes(2)
         fixed = stat + oid + words
         if version == 4:
-            shared = len(os.path.commonprefix([previous, path]))
+            folder = previous[: previous.rfind(b"/") + 1]
+            shared = len(folder) if path.startswith(folder) else 0
             out += fixed, _offset(len(previous) - shared), path[shared:], b"\0"
             previous = path
         else:
@@ -118,12 +119,12 @@ def same_index(a: bytes, b: bytes) -> bool:
     for algorithm in ID_BYTES:
         try:
             return parse(a, algorithm).meaning() == parse(b, algorithm).meaning()
-        except Unreadable:
+        except BadData:
             continue
     return a == b
 
 
-def read_offset(data: bytes, at: int) -> tuple[int, int]:
+def read_offset(data: bytes | mmap.mmap, at: int) -> tuple[int, int]:
     """Git's variable-length offset, which packs use too, and where it ends."""
     value = -1
     for end in range(at, at + 10):

@@ -1,4 +1,4 @@
-"""Which paths in a git folder are data. Git runs what the others say, so whatever is not listed is protected."""
+"""Which paths in a git folder are data. Git runs what the rest says, so all that is unlisted is protected."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ _FOLDERS = re.compile(
     f"|(?P<ref>refs|{_SPACES}{_NAME}*)"
     f"|(?P<data>logs(?:/refs|/{_SPACES}{_NAME}*)?|rebase-merge|sequencer)"
 )
+_SHARED = re.compile("objects|packed-refs|(?:logs/)?refs/(?!worktree|rewritten)")
 _ROLES: dict[str | None, Role] = {"object": "object", "index": "index", "ref": "ref", "data": "data"}
 
 # Every spelling that some file system takes for ".git": any case, HFS+'s ignored characters, NTFS's aliases.
@@ -54,6 +55,10 @@ class Place(NamedTuple):
     folder: str
     name: str
     role: Role
+
+    @property
+    def path(self) -> str:
+        return f"{self.folder}/{self.name}" if self.name else self.folder
 
 
 def place(path: str, is_dir: bool) -> Place | None:
@@ -85,6 +90,11 @@ def role(path: str, is_dir: bool) -> Role | None:
 def is_ref(name: str) -> bool:
     """Whether a command may move the ref of this full name."""
     return re.fullmatch(_REF, name) is not None
+
+
+def is_shared(name: str) -> bool:
+    """Whether all of a repository's work trees have this in common. Each has its own HEAD and index."""
+    return _SHARED.match(name) is not None
 
 
 def lock_for(path: str) -> str | None:

@@ -1,0 +1,301 @@
+"""A plan's git data as what it means, with the diff of whatever it holds that the file diff does not show.
+
+Every changed path and every new object is accounted for, and what cannot be read is listed as such.
+"""
+
+import heapq
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from agentguard.display import count, some, visible, visible_line
+from agentguard.plans.diff import diff_bytes
+from agentguard.workspace.entries import Change, is_dir, join
+from agentguard.workspace.git.checks import LISTS, changed_items
+from agentguard.workspace.git.index import BadData, Item
+from agentguard.workspace.git.layout import Place, place
+from agentguard.workspace.git.objects import SUBMODULE, TREE, Commit, Leaf, Objects, file_leaf
+from agentguard.workspace.git.repository import Refs, Repository, by_repository, content, read_index
+from agentguard.workspace.view import Staged, View
+
+_NOUNS = {"refs/heads/": "", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
+# Git overwrites these before it reads them, or reads them only on request.
+_RECORDS = ("COMMIT_EDITMSG", "TAG_EDITMSG", "NOTES_EDITMSG", "ORIG_HEAD", "AUTO_MERGE", "REBASE_HEAD")
+_UNFINISHED = {
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "rebase-merge/head-name": "rebase",
+}
+_STASHES = "logs/refs/stash"
+_MOST_WALKED = 100_000
+
+
+class GitReview(NamedTuple):
+    lines: list[str]
+    diff: str
+
+
+def describe(view: View, changes: Iterable[Change]) -> GitReview:
+    """`changes` are all of the plan's, files too."""
+    everything = {change.path: change for change in changes}
+    places = [found for c in everything.values() if (found := place(c.path, is_dir(c.new or c.old)))]
+    if not places:
+        return GitReview([], "")
+    undone = {path: c._replace(old=c.new, new=c.old) for path, c in everything.items()}
+    before = View(view.workspace, Staged(undone))
+    lines, diffs = [], []
+    for repository, own in by_repository(view.workspace, sorted(places)).items():
+        try:
+            if repository is None:
+                raise BadData("the repository is gone")
+            story = _Story(before, view, repository)
+            story.tell(own)
+            where = f"in {repository.tree or repository.folder}: " if repository.tree != "" else ""
+            lines += [where + line for line in story.lines]
+            diffs += story.diffs
+        except (BadData, OSError) as error:
+            lines.append(f"git data that cannot be read ({error}), so its content is NOT shown:")
+            lines += [f"{everything[found.path].kind} {found.path}" for found in own]
+    return GitReview([visible_line(line) for line in lines], "".join(diffs))
+
+
+def _short(oid: str | None) -> str:
+    return oid[:10] if oid else "nothing"
+
+
+def _label(ref: str) -> str:
+    return next((noun + ref[len(space) :] for space, noun in _NOUNS.items() if ref.startswith(space)), ref)
+
+
+def _leaf(item: Item) -> Leaf:
+    return Leaf(item.mode, item.oid.hex())
+
+
+def _apart(objects: Objects, old: str, new: str) -> tuple[int, int]:
+    """How many commits only `old` has, and how many only `new`. Newest first, until the two have met."""
+    sides, queue = {old: 1}, [(-objects.commit(oid).time, oid) for oid in {old, new}]
+    sides[new] = sides.get(new, 0) | 2
+    heapq.heapify(queue)
+    while any(sides[oid] != 3 for _, oid in queue) and len(sides) < _MOST_WALKED:
+        oid = heapq.heappop(queue)[1]
+        for parent in objects.commit(oid).parents:
+            if sides[oid] & ~sides.get(parent, 0) and objects.has(parent):  # a shallow clone lacks some
+                sides[parent] = sides.get(parent, 0) | sides[oid]
+                heapq.heappush(queue, (-objects.commit(parent).time, parent))
+    marks = list(sides.values())
+    return marks.count(1), marks.count(2)
+
+
+class _Story:
+    """Of one repository."""
+
+    def __init__(self, before: View, after: View, repository: Repository) -> None:
+        self.lines: list[str] = []
+        self.diffs: list[str] = []
+        self._before, self._after, self._repository = before, after, repository
+        self._old_refs, self._refs = Refs(before, repository), Refs(after, repository)
+        self._objects = Objects(after, repository)
+        self._new: set[str] = set()  # the objects that the plan adds
+        self._told: set[str] = set()
+        self._shown: set[tuple[str, Leaf | None, Leaf | None]] = set()
+
+    def tell(self, places: list[Place]) -> None:
+        staged, had = self._after.staged, Objects(self._before, self._repository)
+        changes = [(found, staged[found.path]) for found in places]
+        files = {f.name: f for f, c in changes if any(side and not is_dir(side) for side in (c.old, c.new))}
+        stored = [found.path for found in files.values() if found.role == "object"]
+        self._new = {oid for path in stored for oid in self._objects.ids_in(path) if not had.has(oid)}
+        names = {name for name, found in files.items() if found.role == "ref"} - {*LISTS, *_RECORDS}
+        names |= {name for name, _ in self._old_refs.packed.items() ^ self._refs.packed.items()}
+        for name in sorted(names - {"HEAD", "refs/stash", *_UNFINISHED}):
+            self._ref(name)
+        self._head()
+        if {"refs/stash", _STASHES} & {*names, *files}:
+            self._stashes()
+        if "index" in files:
+            self._index()
+        self._unreferenced()
+        rest = [f for name, f in files.items() if f.role not in ("object", "index") and name not in names]
+        self._others(rest + [files[name] for name in sorted(names & _UNFINISHED.keys())])
+        if not self.lines:
+            self.lines.append(f"no change of meaning in {some([found.name for found in places])}")
+
+    def _ref(self, name: str) -> None:
+        old, new, label = self._old_refs.value(name), self._refs.value(name), _label(name)
+        noun = f"branch {label}" if name.startswith("refs/heads/") else label
+        if old == new:
+            return
+        if new is None:
+            self.lines.append(f"deletes {noun} (it was at {_short(self._old_refs.resolve(name))})")
+        elif new.startswith("ref: "):
+            self.lines.append(f"points {noun} at {_label(new.removeprefix('ref: '))}")
+        else:
+            if old is None:
+                self.lines.append(f"new {noun} at {_short(new)}")
+            self._move(label, self._old_refs.resolve(name), new)
+
+    def _head(self) -> None:
+        old, new = self._old_refs.value("HEAD") or "", self._refs.value("HEAD") or ""
+        if old == new:
+            return
+        a, b = (_label(v[5:]) if v.startswith("ref: ") else f"detached {_short(v)}" for v in (old, new))
+        self.lines.append(f"switches from {a} to {b}")
+        if not new.startswith("ref: "):
+            self._move("HEAD", None, new)
+        self._trees(f"the switch to {b}", self._old_refs.resolve("HEAD"), self._refs.resolve("HEAD"))
+
+    def _move(self, label: str, old: str | None, new: str) -> None:
+        objects = self._objects
+        (kind, tip), (old_kind, was) = objects.peel(new), objects.peel(old) if old else (None, None)
+        if tip != new:
+            self._plain(new)
+        commits = self._new_commits(tip) if kind == "commit" else []
+        lost, gained = _apart(objects, was, tip) if was and kind == old_kind == "commit" else (0, 0)
+        if untold := [commit for commit in commits if commit.oid not in self._told]:
+            subjects = some([f"{_short(commit.oid)} {commit.subject[:100]}" for commit in untold])
+            self.lines.append(f"{count(len(untold), 'new commit')} on {label}: {subjects}")
+        if old and (lost or gained != len(untold) or not untold):
+            counts = f"gaining {count(gained, 'commit')} and losing {lost:,}"
+            self.lines.append(f"moves {label} from {_short(old)} to {_short(new)}, {counts}")
+        for commit in reversed(untold):
+            self._commit(commit)
+        # Old commits that a ref gains or loses change what it holds as much as new ones do.
+        if was and kind == old_kind == "commit" and (lost or gained != len(commits)):
+            self._trees(f"the move of {label}", was, tip)
+
+    def _new_commits(self, tip: str) -> list[Commit]:
+        found, todo = {}, [tip]
+        while todo:
+            oid = todo.pop()
+            if oid in self._new and oid not in found:
+                found[oid] = self._objects.commit(oid)
+                todo += reversed(found[oid].parents)
+        return list(found.values())
+
+    def _commit(self, commit: Commit) -> None:
+        if commit.oid in self._told:
+            return
+        self._told.add(commit.oid)
+        parents = "".join(f"parent {parent}\n" for parent in commit.parents)
+        self._quote(f"commit {commit.oid}", parents + commit.text)
+        self._trees(f"commit {_short(commit.oid)}", next(iter(commit.parents), None), commit.oid)
+
+    def _quote(self, title: str, text: str) -> None:
+        """Indented, so that no line of a message can pass for a line of the review."""
+        body = "".join(f"    {line}\n" for line in visible(text).rstrip("\n").split("\n"))
+        self.diffs.append(f"{visible_line(title)}\n{body}")
+
+    def _trees(self, holder: str, old: str | None, new: str | None) -> None:
+        trees = self._objects.tree_of(old), self._objects.tree_of(new)
+        for path, sides in self._objects.differences(*trees, self._told).items():
+            self._file(holder, path, *sides)
+
+    def _file(self, holder: str, name: str, old: Leaf | None, new: Leaf | None) -> None:
+        if old == new or (name, old, new) in self._shown:
+            return
+        self._shown.add((name, old, new))
+        if new and new.mode not in (SUBMODULE, TREE):
+            self._told.add(new.oid)
+        path, algorithm = join(self._repository.tree or "", name), self._repository.algorithm
+        if (
+            self._repository.tree is not None
+            and path in self._after.staged
+            and (old, new) == tuple(file_leaf(view, path, algorithm) for view in (self._before, self._after))
+        ):
+            return
+        modes = [f"{side.mode:06o}" if side else "none" for side in (old, new)]
+        if modes[0] != modes[1] and not set(modes) <= {"none", "100644"}:
+            self.diffs.append(visible_line(f"{path} (in {holder}): mode {modes[0]} -> {modes[1]}") + "\n")
+        self.diffs.append(diff_bytes(f"{path} (in {holder})", self._bytes(old), self._bytes(new)))
+
+    def _bytes(self, leaf: Leaf | None) -> bytes | None:
+        if leaf is None:
+            return None
+        if leaf.mode in (SUBMODULE, TREE):
+            return f"{'Subproject commit' if leaf.mode == SUBMODULE else 'tree'} {leaf.oid}\n".encode()
+        if not self._objects.has(leaf.oid):  # a partial clone
+            return f"(the object {leaf.oid} is not in this repository)\n".encode()
+        return self._objects.data(leaf.oid, "blob")
+
+    def _stashes(self) -> None:
+        old, new = self._stash_list(self._before, self._old_refs), self._stash_list(self._after, self._refs)
+        for oid in new:
+            if oid not in old:
+                stash = self._objects.commit(oid)
+                self.lines.append(f"new stash {_short(oid)}: {stash.subject[:100]}")
+                # Its first parent is the commit that it was made on; the others are its own.
+                for part in (oid, *stash.parents[1:]):
+                    self._commit(self._objects.commit(part))
+        self.lines += [f"drops the stash {_short(oid)}" for oid in old if oid not in new]
+
+    def _stash_list(self, view: View, refs: Refs) -> list[str]:
+        log = os.fsdecode(content(view, f"{self._repository.common}/{_STASHES}") or b"")
+        ids = [line.split(" ")[1] for line in log.split("\n") if " " in line]
+        return list(dict.fromkeys(filter(None, [*ids, refs.resolve("refs/stash")])))
+
+    def _index(self) -> None:
+        objects = self._objects
+        indexes = [read_index(view, self._repository) for view in (self._before, self._after)]
+        was, now = (objects.tree_of(refs.resolve("HEAD")) for refs in (self._old_refs, self._refs))
+        groups: dict[str, list[str]] = {}
+        for path, (gone, come) in changed_items(*indexes).items():
+            old, new = (_leaf(items[-1]) if items else None for items in (gone, come))
+            head = objects.leaf(now, path)
+            notes = []
+            if any(item.stage for item in come):
+                notes.append("leaves unmerged")
+            elif new != head and new != old:
+                notes.append("stages")
+            if old not in (objects.leaf(was, path), head, new):
+                notes.append("replaces what was staged for")
+            if {item.flags for item in come} - {item.flags for item in gone} - {0}:
+                notes.append("marks as skip-worktree, assume-unchanged or intent-to-add")
+            elif come and {item.flags for item in gone} - {item.flags for item in come} - {0}:
+                notes.append("clears skip-worktree, assume-unchanged or intent-to-add from")
+            for note in notes:
+                groups.setdefault(note, []).append(path)
+            for item in come[:-1]:
+                self._file("the index", path, head, _leaf(item))
+            self._file("the index", path, head, new)
+        for note, paths in groups.items():
+            self.lines.append(f"{note} {some(paths)}")
+            if len(paths) > 5 and note != "stages":
+                self._quote(f"the index {note}", "\n".join(map(visible_line, paths)))
+
+    def _unreferenced(self) -> None:
+        kinds = {oid: self._objects.read(oid)[0] for oid in sorted(self._new - self._told)}
+        commits = [self._objects.commit(oid) for oid, kind in kinds.items() if kind == "commit"]
+        for commit in commits:
+            self._commit(commit)
+        if commits:
+            subjects = some([f"{_short(commit.oid)} {commit.subject[:100]}" for commit in commits])
+            self.lines.append(f"{count(len(commits), 'new commit')} on no branch: {subjects}")
+        if rest := [oid for oid in kinds if oid not in self._told]:
+            self.lines.append(f"{count(len(rest), 'new object')} in no commit and not in the index")
+        for oid in rest:
+            self._plain(oid)
+
+    def _plain(self, oid: str) -> None:
+        self._told.add(oid)
+        kind, data = self._objects.read(oid)
+        if kind == "tree":
+            leaves = self._objects.tree(oid).items()
+            data = os.fsencode("".join(f"{a.mode:06o} {a.oid} {visible_line(name)}\n" for name, a in leaves))
+        self.diffs.append(diff_bytes(f"{kind} {oid}", None, data))
+
+    def _others(self, places: list[Place]) -> None:
+        records = []
+        for found in places:
+            old, new = content(self._before, found.path), content(self._after, found.path)
+            if found.name in _UNFINISHED:
+                verb = "ends the" if new is None else "leaves an unfinished"
+                self.lines.append(f"{verb} {_UNFINISHED[found.name]}")
+            is_log = found.name.startswith("logs/")
+            if is_log and not (new or b"").startswith(old or b"") and found.name != _STASHES:
+                self.lines.append(f"{'rewrites' if new else 'removes'} the reflog {found.name[5:]}")
+            if not (is_log or found.name in (*_RECORDS, "packed-refs")):
+                self.diffs.append(diff_bytes(found.path, old, new))
+            records.append(found.name)
+        if records:
+            self.lines.append(f"git's own records: {some(records, 8)}")

@@ -1,0 +1,166 @@
+"""What a command's changes to one repository must satisfy. Each check raises `BadData` with the reason."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import cached_property
+
+from agentguard.workspace.entries import join
+from agentguard.workspace.git.index import INTENT_TO_ADD, BadData, Index, Item
+from agentguard.workspace.git.layout import OID, Place, is_ref, is_shared, role
+from agentguard.workspace.git.objects import SUBMODULE, TREE, Objects, file_leaf
+from agentguard.workspace.git.repository import Refs, Repository, content, read_index
+from agentguard.workspace.view import View
+
+# Of the steps that a stopped rebase or cherry-pick has left, `exec` is the one that runs a command.
+_STEPS = (
+    "p|pick|revert|r|reword|e|edit|s|squash|f|fixup|d|drop|b|break|l|label|t|reset|m|merge|u|update-ref|noop"
+)
+_TODO = rf"(?:[ \t]*(?:#[^\n]*|(?:{_STEPS})(?: [^\n]*)?)?\n)*+"
+_CONTENT = {
+    "logs/.*": (rf"(?:{OID} {OID} [^\n]*\n)*+", "is not a reflog"),
+    r"rebase-merge/(?:git-rebase-todo.*|done)|sequencer/todo": (_TODO, "holds a step that runs a command"),
+    "MERGE_HEAD": (rf"(?:{OID}\n)++", "is not a list of commits"),
+    "FETCH_HEAD": (rf"(?:{OID}\t[^\n]*\n)*+", "is not a list of commits"),
+}
+LISTS = ("MERGE_HEAD", "FETCH_HEAD", "packed-refs")  # the refs that do not hold one value
+_NEEDED = ("HEAD", "index", "refs")
+_MODES = (0o100644, 0o100755, 0o120000, SUBMODULE, TREE)
+
+
+def changed_items(old: Index, new: Index) -> dict[str, tuple[list[Item], list[Item]]]:
+    """For each path whose entries differ, those that only one side has."""
+    found: dict[bytes, tuple[list[Item], list[Item]]] = {}
+    for side, (own, other) in enumerate(((old, new), (new, old))):
+        shared = set(other.meaning())
+        for item in own.items:
+            if item[:5] not in shared:
+                found.setdefault(item.path, ([], []))[side].append(item)
+    return {os.fsdecode(path): sides for path, sides in sorted(found.items())}
+
+
+class Checks:
+    def __init__(
+        self, before: View, after: View, repository: Repository, is_protected: Callable[[str], bool]
+    ) -> None:
+        self._before, self._after, self._repository = before, after, repository
+        self._is_protected = is_protected
+        self._old, self._new = Objects(before, repository), Objects(after, repository)
+        self._old_refs, self._new_refs = Refs(before, repository), Refs(after, repository)
+        self._walked: set[str] = set()
+
+    def run(self, places: list[Place]) -> None:
+        objects = []
+        for folder, name, kind in places:
+            path = f"{folder}/{name}"
+            node = self._after.stat(path)
+            if is_shared(name) and folder != self._repository.common:
+                raise BadData(f"{path} is not where git keeps it")
+            if not is_shared(name) and self._repository.tree is None:
+                raise BadData(f"{path} belongs to a work tree outside the workspace")
+            if node is None and name in _NEEDED:
+                raise BadData(f"{path} cannot be removed")
+            if name == "packed-refs":
+                self._packed_refs()
+            elif node is None or node.type == "dir":
+                continue
+            elif kind == "object":
+                objects.append(path)
+            elif kind == "index":
+                self._index()
+            elif kind == "ref" and name not in LISTS:
+                if oid := self._new_refs.resolve(name):
+                    self._target(name, oid)
+            else:
+                self._text(path, name)
+        self._new.verify(objects)
+
+    def _text(self, path: str, name: str) -> None:
+        for names, (pattern, fault) in _CONTENT.items():
+            if re.fullmatch(names, name):
+                text = os.fsdecode(content(self._after, path) or b"")
+                if not re.fullmatch(pattern, text):
+                    raise BadData(f"{path} {fault}")
+
+    def _packed_refs(self) -> None:
+        old, new = self._old_refs.packed, self._new_refs.packed
+        for name in {name for name, _ in old.items() ^ new.items()}:
+            # Any ref may be packed with the value that it has.
+            if not is_ref(name) and (name not in new or new[name][0] != self._old_refs.value(name)):
+                raise BadData(f"{name} is not a ref that a command may change")
+            if name in new:
+                oid, peeled = new[name]
+                if peeled and peeled != self._new.peel(oid)[1]:
+                    raise BadData(f"packed-refs misstates what {name} leads to")
+                self._target(name, oid)
+
+    def _target(self, name: str, oid: str) -> None:
+        if name == "AUTO_MERGE":  # a tree
+            return
+        kind, oid = self._new.peel(oid)
+        if kind != "commit" and not name.startswith("refs/tags/"):
+            raise BadData(f"{name} does not lead to a commit")
+        # What was fetched is other people's history, and may change any path.
+        if name in ("HEAD", "refs/stash") or name.startswith("refs/heads/"):
+            self._commits(oid)
+
+    def _commits(self, tip: str) -> None:
+        todo = [tip]
+        while todo:
+            oid = todo.pop()
+            if oid in self._walked or self._old.has(oid):
+                continue
+            self._walked.add(oid)
+            commit = self._new.commit(oid)
+            todo += commit.parents
+            first, *others = [self._new.tree_of(parent) for parent in commit.parents] or [None]
+            for path, (_, leaf) in self._new.differences(first, commit.tree).items():
+                if leaf:
+                    self._present(path, leaf.mode, leaf.oid)
+                if self._guarded(path) and all(self._new.leaf(tree, path) != leaf for tree in others):
+                    self._unchanged("commit", path, leaf.oid if leaf else None)
+
+    def _index(self) -> None:
+        new = read_index(self._after, self._repository)
+        for path, (_, items) in changed_items(self._old_index, new).items():
+            for item in items:
+                parts = path.removesuffix("/" if item.mode == TREE else "").split("/")
+                if {"", ".", ".."} & set(parts) or role(path, False) or item.mode not in _MODES:
+                    raise BadData(f"the index holds {path}, which git itself would not add")
+                if not item.flags & INTENT_TO_ADD:
+                    self._present(path, item.mode, item.oid.hex())
+            if self._guarded(path):
+                for item in items:
+                    self._unchanged("index", path, item.oid.hex())
+                if not items:
+                    self._unchanged("index", path, None)
+
+    def _present(self, path: str, mode: int, oid: str) -> None:
+        if mode != SUBMODULE and not self._new.has(oid):
+            raise BadData(f"the content of {path} is missing from the repository")
+
+    @cached_property
+    def _old_index(self) -> Index:
+        return read_index(self._before, self._repository)
+
+    @cached_property
+    def _staged(self) -> dict[str, str]:
+        return {os.fsdecode(item.path): item.oid.hex() for item in self._old_index.items}
+
+    def _guarded(self, name: str) -> bool:
+        path = join(self._repository.tree or "", name)
+        return self._before.workspace.is_hidden(path) or self._is_protected(path)
+
+    def _unchanged(self, holder: str, name: str, oid: str | None) -> None:
+        """A hidden or protected path is recorded only as the person has it: committed, staged or saved."""
+        workspace = self._before.workspace
+        path = join(self._repository.tree or "", name)
+        committed = self._old.leaf(self._old.tree_of(self._old_refs.resolve("HEAD")), name)
+        allowed = [committed.oid if committed else None, self._staged.get(name)]
+        if saved := file_leaf(self._before, path, self._repository.algorithm):  # None when it is hidden
+            allowed.append(saved.oid)
+        elif workspace.stat(path) is None:
+            allowed.append(None)
+        if oid not in allowed:
+            kind = "hidden" if workspace.is_hidden(path) else "protected"
+            raise BadData(f"the {holder} would change {path}, which is {kind}")
