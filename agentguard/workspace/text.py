@@ -129,7 +129,7 @@ def decode(data: bytes) -> tuple[str, Encoding] | None:
 def check_encodable(text: str, encoding: Encoding, path: str) -> None:
     """Refuse new text that the file cannot hold."""
     try:
-        text.encode(encoding.codec, encoding.errors)
+        text.encode(encoding.codec, "strict" if encoding.wide else encoding.errors)
     except UnicodeEncodeError as error:
         raise Invalid(
             "not_encodable",
@@ -148,6 +148,11 @@ def readable(text: str) -> str:
 def separator(text: str) -> str:
     """What ends a line. A lone CR does so only in a file with no LF at all."""
     return "\r" if "\n" not in text and "\r" in text else "\n"
+
+
+def count_lines(text: str) -> int:
+    end = separator(text)
+    return text.count(end) + (text[-1:] not in ("", end))
 
 
 def line_end(text: str) -> str | None:

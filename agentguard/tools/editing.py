@@ -1,0 +1,149 @@
+"""write_file and edit_file."""
+
+import hashlib
+from typing import Annotated
+
+from agentguard.display import count
+from agentguard.errors import Failed, Invalid
+from agentguard.tools import seen, splice
+from agentguard.tools.context import Context, Reply
+from agentguard.tools.lookup import existing_file, label, not_a_file
+from agentguard.tools.misses import no_match
+from agentguard.tools.tool import SideEffectLevel, ToolPermission, tool
+from agentguard.workspace import text
+
+MOST_EDITED_BYTES = 128 << 20
+MOST_REPLACEMENTS = 1_000_000
+_MOST_LINES_NAMED = 20
+
+writer = tool(category="files", permission=ToolPermission.WRITE_LOCAL, side_effect=SideEffectLevel.REVERSIBLE)
+
+
+def _stage(context: Context, path: str, data: bytes) -> str:
+    context.view.write(path, data)
+    entry = context.view.edits[path].new
+    assert entry
+    return entry.hash
+
+
+@writer
+def write_file(context: Context, path: str, content: str) -> Reply:
+    """Create a file, with its folders, or replace all of one. To change a part, use edit_file."""
+    view, request = context.view, path
+    path = view.resolve(request)
+    node = view.stat(path)
+    if node and node.type != "file":
+        raise not_a_file(path, node)
+    if request.endswith("/"):
+        raise Invalid("invalid_arguments", f"{label(request)} names a folder", "name a file in it.")
+    version, old = seen.ABSENT, b""
+    if node and node.size > MOST_EDITED_BYTES:
+        raise Invalid(
+            "limit_exceeded",
+            f"{label(path)} is larger than {MOST_EDITED_BYTES >> 20} MB, so it is not replaced in passing",
+            "delete it first.",
+        )
+    if node:
+        old = view.read(path)
+        version = hashlib.sha256(old).hexdigest()
+    seen.check_replaceable(context, path, version)
+    data = _in_the_form_of(old, content, path)
+    staged = _stage(context, path, data)
+    seen.note_written(context, path, version, staged)
+    verb = "New file" if node is None else "No change to" if staged == version else "New content for"
+    return Reply(
+        f"{verb} {label(path)}: {count(len(data), 'byte')}.", None, {"path": path, "size": len(data)}
+    )
+
+
+def _in_the_form_of(old: bytes, content: str, path: str) -> bytes:
+    """`content` with the encoding, BOM and line ends of the file that it replaces."""
+    decoded = text.decode(old)
+    # Raw bytes, as a shell can pipe in, are not text to be converted.
+    if decoded is None or "\0" in content or text.readable(content) != content:
+        return text.UTF8.encode(content)
+    was, encoding = decoded
+    # CRLF in the content is deliberate, unless the file has nothing else anyway.
+    if "\r" not in content or text.line_end(was) == "\r\n":
+        content = splice.replace(was, [(0, len(was))], content)
+    if encoding.bom:
+        content = content.removeprefix("\ufeff")
+    text.check_encodable(content, encoding, path)
+    return encoding.encode(content)
+
+
+@writer
+def edit_file(
+    context: Context,
+    path: str,
+    old: Annotated[str, "Exact text, without line numbers. It must occur once, unless replace_all."],
+    new: str,
+    replace_all: bool = False,
+) -> Reply:
+    """Replace text in a file. Encoding and line ends are kept."""
+    path, node = existing_file(context.view, path)
+    name = label(path)
+    if not old or old == new:
+        fault = "`old` and `new` are the same" if old else "`old` is empty"
+        raise Invalid("invalid_arguments", f"{name}: {fault}", "give the text to replace, or use write_file.")
+    if node.size > MOST_EDITED_BYTES:
+        raise _too_much(f"{name} is larger than {MOST_EDITED_BYTES >> 20} MB")
+    data = context.view.read(path)
+    decoded = text.decode(data)
+    if decoded is None:
+        raise Failed("binary_file", f"{name} is a binary file", "change it with a command, or replace it.")
+    (content, encoding), version = decoded, hashlib.sha256(data).hexdigest()
+    text.check_encodable(new, encoding, path)
+    most = splice.plain_ends(content).count(splice.plain_ends(old))
+    if (
+        most > MOST_REPLACEMENTS
+        or len(data) + most * replace_all * (len(new) - len(old)) > 2 * MOST_EDITED_BYTES
+    ):
+        raise _too_much(f"{name}: `old` occurs {most:,} times")
+
+    # When only line ends differ, they are the point of the edit.
+    converting = text.with_line_end(old, "\n") == text.with_line_end(new, "\n")
+    if converting:
+        spans = [(at, at + len(old)) for at in splice.starts(content, old, overlapping=not replace_all)]
+    else:
+        spans = splice.find(content, old, overlapping=not replace_all)
+    if not spans:
+        context.saw(path, version)
+        raise no_match(context, path, content, old, new)
+    lines = _line_numbers(content, spans[:_MOST_LINES_NAMED])
+    where = f"line{'s' * (len(spans) > 1)} {', '.join(map(str, lines))}{', ...' * (len(spans) > len(lines))}"
+    if len(spans) > 1 and not replace_all:
+        raise Invalid(
+            "ambiguous_match",
+            f"{name}: `old` occurs {len(spans):,} times, at {where}, so nothing was written",
+            "add lines from around it until it is unique, or set replace_all.",
+        )
+    if encoding == text.UNKNOWN:
+        _check_whole_characters(content, spans, name)
+    edited = content.replace(old, new) if converting else splice.replace(content, spans, new)
+    staged = _stage(context, path, encoding.encode(edited))
+    seen.note_edited(context, path, version, staged, text.count_lines(edited))
+    summary = f"{count(len(spans), 'replacement')} in {name}, at {where}."
+    return Reply(summary, None, {"path": path, "replacements": len(spans)})
+
+
+def _too_much(message: str) -> Invalid:
+    return Invalid("limit_exceeded", f"{message}, which is too much to edit", "change it with a command.")
+
+
+def _line_numbers(content: str, spans: list[splice.Span]) -> list[int]:
+    separator, numbers, number, counted = text.separator(content), [], 1, 0
+    for start, _ in spans:
+        number, counted = number + content.count(separator, counted, start), start
+        numbers.append(number)
+    return numbers
+
+
+def _check_whole_characters(content: str, spans: list[splice.Span], name: str) -> None:
+    """In Shift JIS, GBK and Big5, a character's second byte can look like an ASCII letter."""
+    if any(start and not content[start - 1].isascii() and content[start] >= "@" for start, _ in spans):
+        raise Failed(
+            "not_encodable",
+            f"{name}: its encoding is unknown, and `old` may start in the middle of a character",
+            "start `old` at a space or at the start of a line.",
+        )

@@ -1,0 +1,228 @@
+"""list_files and search_files."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from agentguard.display import count, visible_line
+from agentguard.errors import Invalid
+from agentguard.tools.context import Context, Reply
+from agentguard.tools.lookup import existing, label, not_a_file
+from agentguard.tools.reading import MARGIN_CHARS, PAGE_CHARS
+from agentguard.tools.tool import ToolPermission, tool
+from agentguard.workspace import text
+from agentguard.workspace.entries import Type, is_dir, join
+from agentguard.workspace.globs import parse_glob
+from agentguard.workspace.scan import HEAD_BYTES, Scan
+from agentguard.workspace.source import Source, source_of
+
+OVERVIEW_ENTRIES = 200
+MOST_ENTRIES = 1000
+MOST_MATCHES = 200
+MATCH_BYTES = 300
+_MOST_PATTERN_CHARS = 4000
+_BATCH_FILES = 64
+_LONGEST_HELD = 1 << 20
+_MARKS = {"file": "", "dir": "/", "link": " (link)", "other": " (special file)"}
+
+Glob = Annotated[str, "Such as *.py or src/**/*.{ts,tsx}."]
+Search = Callable[..., Any]  # a compiled pattern's `search`, over UTF-8
+
+
+def _scan(context: Context, path: str, glob: str) -> Scan:
+    _check_length("glob", glob)
+    return Scan(context.view, path, parse_glob(glob, join(path, "")) if glob else None)
+
+
+def _check_length(name: str, pattern: str) -> None:
+    if len(pattern) > _MOST_PATTERN_CHARS:
+        message = f"the {name} is longer than {_MOST_PATTERN_CHARS:,} characters"
+        raise Invalid("limit_exceeded", message, "use a shorter one.")
+
+
+def _passed_over(scan: Scan) -> list[str]:
+    notes = []
+    if scan.ignored:
+        notes.append(f"Left out {count(scan.ignored, 'git-ignored path')}; give one as `path` to look in it.")
+    if scan.unreadable:
+        notes.append(f"Could not read {count(scan.unreadable, 'path')}.")
+    return notes
+
+
+@tool(category="files", permission=ToolPermission.READ_LOCAL)
+def list_files(
+    context: Context,
+    path: str = ".",
+    glob: Glob = "",
+    depth: Annotated[int, Meta(ge=1), "Levels to list; 1 is the folder itself."] | None = None,
+) -> Reply:
+    """List a folder, or find files by name. Git-ignored paths are left out."""
+    path, node = existing(context.view, path)
+    scan = _scan(context, path, glob)
+    entries, advice = _entries(scan, depth) if is_dir(node) else ([(path, node.type)], "")
+    entries.sort(key=lambda entry: entry[0].split("/"))
+    notes = [f"{count(len(entries), 'path')} in {label(path)}.", advice, *_passed_over(scan)]
+    return Reply(
+        " ".join(filter(None, notes)),
+        "\n".join(visible_line(name) + _MARKS[kind] for name, kind in entries) or None,
+        {"entries": [{"path": name, "type": kind} for name, kind in entries], "truncated": bool(advice)},
+    )
+
+
+def _entries(scan: Scan, depth: int | None) -> tuple[list[tuple[str, Type]], str]:
+    """Also what to do about a cut. With no depth or glob: as many whole levels as make an overview."""
+    entries: list[tuple[str, Type]] = []
+    level, above, room = 1, 0, PAGE_CHARS
+    for folder in scan:
+        if depth and folder.depth > depth:
+            break
+        if folder.depth > level:
+            level, above = folder.depth, len(entries)
+        for name, kind in folder.names.items():
+            if not (depth or scan.glob) and level > 1 and len(entries) >= OVERVIEW_ENTRIES:
+                return entries[
+                    :above
+                ], f"Truncated at depth {level - 1}: give a path, depth or glob for more."
+            path = join(folder.path, name.rstrip("/"))
+            if len(entries) == MOST_ENTRIES or (room := room - len(path)) < 0:
+                return entries, "Truncated: there are more. Narrow it with path or glob."
+            entries.append((path, kind))
+    return entries, ""
+
+
+@tool(category="files", permission=ToolPermission.READ_LOCAL)
+def search_files(
+    context: Context,
+    pattern: Annotated[str, "RE2 regular expression, matched within a line. (?i) ignores case."],
+    path: str = ".",
+    glob: Glob = "",
+) -> Reply:
+    """Search the text of files. Git-ignored and binary files are left out."""
+    search = _compile(pattern)
+    path, node = existing(context.view, path)
+    if node.type == "other":
+        raise not_a_file(path, node)
+    scan = _scan(context, path, glob)
+    matches: list[dict[str, Any]] = []
+    room, cut = PAGE_CHARS, False
+    for match in _matches(context, scan, _candidates(scan, search) if is_dir(node) else [path], search):
+        room -= len(match["path"]) + len(match["text"])
+        if cut := room < 0 or len(matches) == MOST_MATCHES:
+            break
+        matches.append(match)
+    matches.sort(key=lambda match: match["path"].split("/"))
+    files = len({match["path"] for match in matches})
+    notes = [f"{count(len(matches), 'matching line')} in {count(files, 'file')}." if files else "No matches."]
+    if cut:
+        notes.append("Truncated: there are more. Narrow it with pattern, path or glob.")
+    rows = [
+        f"{visible_line(m['path'])}:{m['line']}:{m['text']}{' [line clipped]' * m['clipped']}"
+        for m in matches
+    ]
+    data = {"matches": matches, "truncated": cut}
+    return Reply(" ".join(notes + _passed_over(scan)), "\n".join(rows) or None, data)
+
+
+def _compile(pattern: str) -> Search:
+    import re2
+
+    _check_length("pattern", pattern)
+    if not pattern or "\n" in pattern:
+        raise Invalid(
+            "invalid_pattern", "the pattern must be one line, not empty", "search for one line's text."
+        )
+    options = re2.Options()
+    options.never_nl = options.never_capture = True
+    options.log_errors = False
+    # Many lines are searched at once, so the ends of the text are to mean the ends of a line.
+    anchors = {r"\A": "^", r"\z": "$", r"\Z": "$"}
+    by_line = "(?m)" + re.sub(r"\\Q.*?(?:\\E|$)|\\.", lambda match: anchors.get(match[0], match[0]), pattern)
+    try:
+        search: Search = re2.compile(by_line.encode("utf-8", "surrogateescape"), options).search
+    except re2.error as error:
+        cause = error.args[0].decode("utf-8", "replace").replace("(?m)", "", 1)
+        raise Invalid(
+            "invalid_pattern",
+            f"the pattern is not valid RE2: {visible_line(cause[:200])}",
+            r"put \ before ( [ { . * + ? to match them as they are. RE2 has no lookaround or backreferences.",
+        ) from None
+    return search
+
+
+def _searchable(content: str, separator: str) -> bytes:
+    content = text.readable(content)
+    return (content.replace("\r\n", "\n") if separator == "\n" else content.replace("\r", "\n")).encode()
+
+
+def _candidates(scan: Scan, search: Search) -> Iterator[str]:
+    """The files that may match. Small ones are tried in batches: a call into RE2 costs more than a read."""
+    for folder in scan:
+        heads = scan.heads(folder)
+        while batch := dict(islice(heads, _BATCH_FILES)):
+            large = set()
+            for name, head in batch.items():
+                if len(head) == HEAD_BYTES:
+                    batch[name] = b""
+                    if text.detect(head):
+                        large.add(name)
+                elif not head.isascii() or 0 in head or 13 in head:
+                    decoded = text.decode(head)
+                    batch[name] = _searchable(decoded[0], text.separator(decoded[0])) if decoded else b""
+            if (found := search(b"\n".join(batch.values()))) or large:
+                for name, head in batch.items():
+                    if name in large or (found and head and search(head)):
+                        yield join(folder.path, name)
+
+
+def _matches(context: Context, scan: Scan, paths: Iterable[str], search: Search) -> Iterator[dict[str, Any]]:
+    for path in paths:
+        node = context.view.stat(path)
+        try:
+            with context.view.open(path) as file:
+                source = source_of(file, node.size if node else 0)
+                last = 0
+                for number, shown, clipped in _hits(context, source, search):
+                    if not last:
+                        context.saw(path, source.hash)
+                    if number != last:  # a very long line is searched in pieces
+                        yield {"path": path, "line": number, "text": shown, "clipped": clipped}
+                    last = number
+        except OSError:
+            scan.unreadable += 1
+
+
+def _blocks(source: Source) -> Iterator[tuple[str, int]]:
+    """Runs of whole lines, each with the number of characters at its start that the one before also held."""
+    held, repeated = "", 0
+    for chunk in source.chunks:
+        held += chunk
+        if end := held.rfind(source.separator) + 1:
+            yield held[:end], repeated
+            held, repeated = held[end:], 0
+        elif len(held) > _LONGEST_HELD and source.hash is None:
+            yield held, repeated
+            held, repeated = held[-2 * MARGIN_CHARS :], 2 * MARGIN_CHARS
+    if held:
+        yield held, repeated
+
+
+def _hits(context: Context, source: Source, search: Search) -> Iterator[tuple[int, str, bool]]:
+    """Each matching line's number, its text around the match, and whether that is less than the line."""
+    first = 1
+    for block, repeated in _blocks(source):
+        data = _searchable(block, source.separator)
+        if search(data):
+            # Matching on masked text keeps a pattern from spelling out a secret one guess at a time.
+            data = _searchable(context.masker.mask(block), source.separator).removesuffix(b"\n")
+            number, counted, at = first, 0, min(repeated, 1)  # a piece's start is not its line's start
+            while at <= len(data) and (match := search(data, at)):
+                start = data.rfind(b"\n", 0, match.start()) + 1
+                end = found if (found := data.find(b"\n", match.start())) >= 0 else len(data)
+                number, counted, at = number + data.count(b"\n", counted, start), start, end + 1
+                left = max(start, min(match.start() - MATCH_BYTES // 3, end - MATCH_BYTES))
+                shown = data[left : min(end, left + MATCH_BYTES)].decode("utf-8", "ignore")
+                yield number, shown, end - start > MATCH_BYTES
+        first += block.count(source.separator)
