@@ -176,7 +176,7 @@ def _flag(
         if f"-{letter}" not in flags:
             raise _no_flag(names, rule, flags, f"-{letter}", "-NUM" if word[1:].isdigit() else f"-{letter}")
         if kind := flags[f"-{letter}"]:
-            # Some programs drop the = of `-f=FILE` and some keep it; the path is outside only if they drop it.
+            # Of `-f=FILE` some programs drop the =, and only then can the path lead outside.
             return _kinds(kind, [word[index:].removeprefix("=")] if word[index:] else [])
     return [], []
 
