@@ -85,19 +85,21 @@ def with_evidence(folder: str, event: Event, without: tuple[str, ...] = ()) -> E
     return event
 
 
-def events(
-    folder: str | os.PathLike[str], *, without: tuple[str, ...] = (), progress: Progress | None = None
-) -> Iterator[Event]:
-    """Every event, with its evidence except for the fields in `without`. Damaged lines are passed over."""
-    folder = os.fspath(folder)
+def stored_events(folder: str, progress: Progress | None = None) -> Iterator[Event]:
+    """Every event as its line holds it. Damaged lines are passed over."""
     for file in files(folder):
         for lines in batches(file, progress):
-            for event in _parse(lines, file):
-                yield with_evidence(folder, event, without) if "evidence" in event else event
+            yield from _parse(lines, file)
 
 
-def follow(folder: str, *, without: tuple[str, ...] = (), idle: Callable[[], object]) -> Iterator[Event]:
-    """The same, without end. `idle` is called before each wait."""
+def events(folder: str | os.PathLike[str]) -> Iterator[Event]:
+    """Every event, whole."""
+    folder = os.fspath(folder)
+    return (with_evidence(folder, event) for event in stored_events(folder))
+
+
+def follow(folder: str, idle: Callable[[], object]) -> Iterator[Event]:
+    """`stored_events` without end. `idle` is called before each wait."""
     read_to: dict[int, int] = {}  # by inode, which rotation keeps
     while True:
         for file in files(folder):
@@ -107,7 +109,6 @@ def follow(folder: str, *, without: tuple[str, ...] = (), idle: Callable[[], obj
             file.seek(read_to[found.st_ino])
             for lines in batches(file):
                 read_to[found.st_ino] = file.tell() - (0 if lines[-1].endswith(b"\n") else len(lines[-1]))
-                for event in _parse(lines, file):
-                    yield with_evidence(folder, event, without)
+                yield from _parse(lines, file)
         idle()
         time.sleep(0.2)

@@ -1,0 +1,31 @@
+"""The log's last word on each file on disk."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from agentguard.audit.chain import Event
+from agentguard.audit.timeline import files_of
+
+
+class Word(NamedTuple):
+    """`content` is a SHA-256, "dir", or None for a path that was removed."""
+
+    content: str | None
+    seq: int
+    verb: str
+
+
+_WRITES = {"plan_applied": "applied", "plan_undone": "undone"}
+
+
+def last_words(events: Iterable[Event]) -> dict[str, Word]:
+    """A change that was only staged says nothing of the disk, and nor does a read of it."""
+    words = {}
+    for event in events:
+        for item in files_of(event, "reads"):
+            if item.get("hash") and not item.get("staged"):
+                words[item["path"]] = Word(item["hash"], event["seq"], "read")
+        if verb := _WRITES.get(event["event"]):
+            for item in files_of(event, "changes"):
+                words[item["path"]] = Word(item.get("after"), event["seq"], verb)
+    return words
