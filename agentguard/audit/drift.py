@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from agentguard.audit.chain import Event
-from agentguard.audit.timeline import files_of
+from agentguard.audit.timeline import files_of, text_of
 
 
 class Word(NamedTuple):
@@ -24,8 +24,8 @@ def last_words(events: Iterable[Event]) -> dict[str, Word]:
     for event in events:
         for item in files_of(event, "reads"):
             if item.get("hash") and not item.get("staged"):
-                words[item["path"]] = Word(item["hash"], event["seq"], "read")
+                words[item["path"]] = Word(text_of(item, "hash"), event["seq"], "read")
         if verb := _WRITES.get(event["event"]):
             for item in files_of(event, "changes"):
-                words[item["path"]] = Word(item.get("after"), event["seq"], verb)
+                words[item["path"]] = Word(text_of(item, "after") or None, event["seq"], verb)
     return words

@@ -108,7 +108,7 @@ def looks_secret(text: str) -> bool:
     return False
 
 
-def redact_value(value: object, masker: Masker, depth: int = 0) -> Any:
+def redact_value(value: object, masker: Masker, within: tuple[int, ...] = ()) -> Any:
     """A redacted copy that is plain JSON, whatever a caller passed as a tool's arguments."""
     if isinstance(value, str):
         return _redact(value if type(value) is str else "".join(value), masker)
@@ -118,16 +118,17 @@ def redact_value(value: object, masker: Masker, depth: int = 0) -> Any:
         return int(value) if value.bit_length() <= 64 else hex(value)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(value)
-    if depth > _DEEPEST:
+    if len(within) > _DEEPEST or id(value) in within:
         return "[nested too deeply]"
+    within = (*within, id(value))
     if isinstance(value, msgspec.Struct):
         value = msgspec.structs.asdict(value)
     if isinstance(value, Mapping):
-        return dict(_redact_item(str(key), item, masker, depth + 1) for key, item in value.items())
+        return dict(_redact_item(str(key), item, masker, within) for key, item in value.items())
     if isinstance(value, list | tuple):
         # In an argv, a secret follows its flag.
         return [
-            REDACTED if _is_secret_flag(before) else redact_value(item, masker, depth + 1)
+            REDACTED if _is_secret_flag(before) else redact_value(item, masker, within)
             for before, item in zip((None, *value), value, strict=False)
         ]
     return f"[{type(value).__name__}]"
@@ -137,9 +138,9 @@ def _is_secret_flag(item: object) -> bool:
     return isinstance(item, str) and item.startswith("--") and "=" not in item and is_secret_name(item)
 
 
-def _redact_item(key: str, value: object, masker: Masker, depth: int) -> tuple[str, Any]:
+def _redact_item(key: str, value: object, masker: Masker, within: tuple[int, ...]) -> tuple[str, Any]:
     if key in _PATH_KEYS and type(value) is str and "://" not in value:
         return key, masker.mask(value, REDACTED)
     if is_secret_name(key) and value is not None and not isinstance(value, bool):
         return _redact(key, masker), REDACTED
-    return _redact(key, masker), redact_value(value, masker, depth)
+    return _redact(key, masker), redact_value(value, masker, within)

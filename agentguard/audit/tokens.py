@@ -27,7 +27,7 @@ _LONG_RUN = b"x" * 20
 _KEY_START = re.compile(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 # Neither the n of an escaped line feed nor a diff's leading plus is part of the key.
 _KEY_LINE = re.compile(r"(?<!\\)(?!^\+)[A-Za-z0-9+/]{40,}=*", re.MULTILINE)
-_KEY_END = re.compile(r"[^A-Za-z]{0,40}?(?:\\[rn])*+([A-Za-z0-9+/]++=*+)[^A-Z]{0,40}?-----END ")
+_KEY_END = re.compile(r"(?m)[^A-Za-z]{0,40}?(?:\\[rn])*+(?!^\+)([A-Za-z0-9+/]++=*+)[^A-Z]{0,40}?-----END ")
 _HEADERS, _GAP = 160, 40  # room for an encrypted key's headers; for quotes, indents and line numbers
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from hashlib import sha256
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
 import msgspec
 
@@ -116,7 +116,8 @@ class _Walk:
 
     def _accounts_for(self, line: bytes, digest: bytes) -> bool:
         """A line that does not follow on. True if it may begin the chain, False if it is torn."""
-        if _is_torn(line):
+        # With no event before it, only its start tells a torn line from a file that is no log.
+        if _is_torn(line) and (self.events or self.torn or line[:1] in b"{\0"):
             self.torn.append(line)
             if len(self.torn) > 100:
                 raise _Broken("too many torn lines in a row to come from crashes")
@@ -143,18 +144,23 @@ class _Walk:
             self.notes.append(f"the log starts at event {seq}: the files before {self.file} were not checked")
             self.seq = seq - 1
             return True
+        if self.torn:
+            self._blame_torn()
         if seq != self.seq + 1:
             cause = "lines were removed or reordered" if seq > self.seq else "it was inserted or moved"
             raise _Broken(f"it holds event {seq} where event {self.seq + 1} belongs: {cause}")
         raise _Broken("its `prev` is not the hash of the event before: one of the two was replaced")
+
+    def _blame_torn(self) -> NoReturn:
+        self.line -= len(self.torn)
+        raise _Broken("it looks torn, but no event records these bytes: it was edited or inserted")
 
     def _references(self, event: Event) -> None:
         """What a line vouches for besides itself: torn bytes before it, and evidence."""
         recorded = event.get("sha256") if event.get("event") == "log_torn" else None
         if self.torn:
             if recorded != sha256(b"".join(self.torn)).hexdigest():
-                self.line -= len(self.torn)
-                raise _Broken("it looks torn, but no event records these bytes: it was edited or inserted")
+                self._blame_torn()
             self.notes.append(
                 f"{self.file}, line {self.line - len(self.torn)}: torn by a crash, "
                 f"as event {self.seq + 1} records"

@@ -219,7 +219,7 @@ def drift(options: Options) -> None:
             now, state = getattr(error, "strerror", None) or str(error), "unreadable"
         if now != word.content:
             drifted += 1
-            was = f"event {word.seq} {word.verb} {str(word.content)[:12] if word.content else 'its removal'}"
+            was = f"event {word.seq} {word.verb} {word.content[:12] if word.content else 'its removal'}"
             then = f", now {now if state == 'unreadable' else now[:12]}" if now else ""
             _print([visible_line(f"{state:<10} {path}  ({was}{then})")])
     click.echo(f"{'drift' if drifted else 'ok'}: {drifted or 'none'} of {count(len(paths), 'path')} changed")
