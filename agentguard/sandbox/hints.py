@@ -1,0 +1,83 @@
+"""From a failed command's output to the setting that lifts the denial behind it.
+
+The kernel does not say why it refused, so these are guesses. They quote nothing: the output is untrusted.
+"""
+
+import re
+
+from agentguard.sandbox.protocol import Job
+
+_NETWORK = (
+    r"Network is unreachable|ENETUNREACH|EAI_AGAIN|ENOTCACHED|name resolution|resolve host|dns error"
+    r"|Name or service not known|[Nn]etwork (?:connectivity is|was) disabled|offline mode|GOPROXY=off"
+)
+_DENIED = r"Permission denied|EACCES|Operation not permitted"
+_HOME = r"/(?:home|root|opt|srv|var|mnt|Users)/"
+
+# The backends it is for (all, if none), what the output says, and the hint.
+_HINTS = (
+    (
+        ("namespaces", "landlock"),
+        _NETWORK,
+        "the sandbox has no network. An operator can set `network = true` in the command's rule and list"
+        " the host in `allow` under [network].",
+    ),
+    (
+        ("namespaces",),
+        r"Connection refused|ECONNREFUSED",
+        "the sandbox has its own loopback: start the server in the same command. For one outside, an"
+        " operator can set `network = true` in the command's rule and list it in `allow` under [network].",
+    ),
+    (
+        ("landlock",),
+        rf"(?is)(?:socket|listen|connect).{{0,300}}(?:{_DENIED})",
+        "the landlock backend has no private loopback. An operator can set `host_loopback = true` under"
+        " [sandbox], which opens the host's whole network to commands.",
+    ),
+    (
+        ("landlock",),
+        rf"(?s)(?:SemLock|/dev/shm|/tmp/).{{0,300}}(?:{_DENIED})",
+        "the landlock backend has no /tmp or /dev/shm of its own: use $TMPDIR. `agentguard doctor` says how"
+        " to get the namespaces backend, which has both.",
+    ),
+    (
+        ("namespaces", "landlock"),
+        rf"Read-only file system|EROFS|{_DENIED}|bad interpreter|{_HOME}\S*: No such file or directory",
+        "a command can write only to the workspace, $TMPDIR and $HOME, and a reader not to the workspace."
+        " Besides those it sees only system folders and toolchains; an operator can add to `read` under"
+        " [sandbox].",
+    ),
+    (
+        ("namespaces",),
+        r"Invalid cross-device link|EXDEV",
+        "an overlay cannot rename a folder that existed before the command. Use move_file or `mv`, or have"
+        " an operator set `mirror = true` in the command's rule.",
+    ),
+    (
+        ("namespaces",),
+        r"Value too large for defined data type|EOVERFLOW",
+        "an overlay cannot change a file of another owner or group. An operator can chown it, or set"
+        " `mirror = true` in the command's rule.",
+    ),
+    (
+        (),
+        r"Resource temporarily unavailable|[Cc]annot fork|can't start new thread",
+        "the command may have run into `processes` under [limits], which counts threads too.",
+    ),
+    (
+        (),
+        r"No space left on device|File (?:too large|size limit exceeded)",
+        "the command may have run into `disk_mb` under [limits].",
+    ),
+)
+
+
+def hints_for(job: Job, backend: str, output: bytes) -> tuple[str, ...]:
+    text = output.decode("latin-1").replace(job.view.workspace.path, "")
+    return tuple(
+        hint
+        for backends, pattern, hint in _HINTS
+        if (not backends or backend in backends)
+        and not (pattern is _NETWORK and job.proxy)
+        and re.search(pattern, text)
+    )

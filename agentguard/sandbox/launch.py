@@ -1,0 +1,204 @@
+"""The host's side of the launcher: keep the next sandbox ready, and run one command in it."""
+
+import _socket
+import contextlib
+import os
+import select
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from agentguard.errors import Failed
+from agentguard.sandbox.hints import hints_for
+from agentguard.sandbox.launcher.children import AT_ONCE, GENTLY
+from agentguard.sandbox.launcher.wire import Socket, receive, send
+from agentguard.sandbox.limits import MB, Meter
+from agentguard.sandbox.output import collect
+from agentguard.sandbox.protocol import Job, Outcome
+from agentguard.storage import write_all
+
+Message = dict[str, Any]
+
+# As a package of its own, the launcher imports nothing else of agentguard.
+_START = "import sys; sys.path.append(sys.argv[1]); from launcher.main import main; main()"
+_START_SECONDS = 30.0
+# The interpreter may need these to start, and to encode file names as the host does.
+_STARTUP_VARIABLES = ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")
+_DOCTOR = "`agentguard doctor` shows what this machine enforces, and how to get what is missing."
+
+
+class NotStarted(Failed):
+    """Nothing ran."""
+
+    def __init__(self, cause: str, *, overlay: bool = False) -> None:
+        super().__init__("sandbox_unavailable", f"the sandbox did not start: {cause}", _DOCTOR)
+        self.cause = cause
+        self.overlay = overlay
+
+
+class Launcher:
+    def __init__(self) -> None:
+        self._pid = 0
+        self._control: Socket | None = None
+        self._spare: tuple[Message, Socket] | None = None
+
+    def start(self) -> Socket:
+        """Returns at once: the caller can do other work while the launcher's interpreter starts."""
+        if self._control is None:
+            self._control, theirs = _socket.socketpair()
+            argv = [
+                sys.executable,
+                "-I",
+                "-S",
+                "-X",
+                f"utf8={sys.flags.utf8_mode}",
+                "-c",
+                _START,
+                os.path.dirname(__file__),
+            ]
+            # None of the host's variables, which may be secret: every sandbox's PID 1 is a fork of this.
+            kept = {name: os.environ[name] for name in _STARTUP_VARIABLES if name in os.environ}
+            actions: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
+            actions += [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (1, 2)]
+            with contextlib.closing(theirs):
+                self._pid = os.posix_spawn(
+                    argv[0], argv, kept, file_actions=actions, setsid=True, setsigmask=()
+                )
+        return self._control
+
+    def _request(self, spec: Message) -> Socket:
+        ours, theirs = _socket.socketpair()
+        with contextlib.closing(theirs):
+            try:
+                send(self.start(), spec, theirs.fileno())
+            except OSError:
+                ours.close()
+                raise
+        ours.settimeout(_START_SECONDS)
+        return ours
+
+    def _take(self, spec: Message) -> tuple[Socket, int]:
+        """A prepared sandbox, and the ID of its first process."""
+        spare, self._spare = self._spare, None
+        if spare:
+            with contextlib.suppress(OSError, EOFError, NotStarted):
+                if spare[0] == spec and (pid := _answer(spare[1])[0]["pid"]) and _is_open(spare[1]):
+                    return spare[1], pid
+            spare[1].close()
+        if self._control and not _is_open(self._control):
+            self.close()  # someone killed it since the last command
+        try:
+            with contextlib.ExitStack() as stack:
+                channel = stack.enter_context(contextlib.closing(self._request(spec)))
+                pid = _answer(channel)[0]["pid"]
+                stack.pop_all()
+                return channel, pid
+        except (OSError, EOFError) as error:
+            self.close()
+            raise NotStarted(f"the launcher ({sys.executable}) did not answer: {error!r}") from None
+
+    def probe(self, spec: Message, work: Message) -> str | None:
+        """Set up a whole sandbox, with no command in it. Returns why that failed."""
+        try:
+            channel, _ = self._take(spec)
+            with contextlib.closing(channel), _streams(channel, work, b""):
+                _answer(channel)
+        except NotStarted as error:
+            return error.cause
+        except (OSError, EOFError) as error:
+            return f"the sandbox was killed while it started: {error!r}"
+        return None
+
+    def run(self, job: Job, spec: Message, work: Message, folders: list[str]) -> Outcome:
+        """`folders` are the host's paths to which the command can write. On return, none of it still runs."""
+        began = time.monotonic()
+        channel, pid = self._take(spec)
+        meter = Meter(job.policy.limits, pid, folders)
+
+        def stop(reason: str) -> None:
+            with contextlib.suppress(OSError):
+                channel.send(GENTLY if reason in ("timeout_seconds", "cancelled") else AT_ONCE)
+
+        with contextlib.ExitStack() as stack:
+            stack.callback(channel.close)  # which, if an exception comes through here, ends the command
+            try:
+                pipes = stack.enter_context(_streams(channel, work, job.stdin))
+                if job.proxy:
+                    import socket
+
+                    listener = stack.enter_context(socket.socket(fileno=_answer(channel)[1][0]))
+                    stack.enter_context(job.proxy(listener))
+                output = collect(job, pipes, stop, done=channel.fileno(), check=meter.check)
+                if not output.ended:
+                    raise EOFError
+                report = _answer(channel)[0]
+            except (EOFError, ConnectionError, TimeoutError):
+                self.close()
+                raise Failed(
+                    "backend_error", "the sandbox was lost while the command ran", "run it again."
+                ) from None
+        with contextlib.suppress(OSError):
+            self._spare = spec, self._request(spec)
+
+        cpu_seconds, largest = report["usage"]
+        stopped = output.stopped or ("disk_mb" if report["full"] or meter.over_disk() else None)
+        code = 124 if stopped == "timeout_seconds" else (report["code"] or 137) if stopped else report["code"]
+        usage = {
+            "seconds": round(time.monotonic() - began, 3),
+            "cpu_seconds": round(cpu_seconds, 3),
+            "memory_mb": round(max(meter.memory, largest) / MB, 1),
+            "processes": meter.processes,
+        }
+        said = output.stdout[-4096:] + output.stderr[-8192:]
+        hints = hints_for(job, spec["backend"], said) if code and not stopped else ()
+        return Outcome(code, output.stdout, output.stderr, {}, stopped, output.truncated, usage, hints)
+
+    def close(self) -> None:
+        if self._spare:
+            self._spare[1].close()
+        if self._control:
+            self._control.close()
+        if self._pid:
+            # Our own child, not yet reaped, so the ID is still its own. The sandboxes die with it.
+            with contextlib.suppress(OSError):
+                if not os.waitpid(self._pid, os.WNOHANG)[0]:
+                    os.kill(self._pid, 9)
+                    os.waitpid(self._pid, 0)
+        self._pid, self._control, self._spare = 0, None, None
+
+    __del__ = close
+
+
+def _answer(channel: Socket) -> tuple[Message, list[int]]:
+    message, fds = receive(channel)
+    if "error" in message:
+        raise NotStarted(message["error"], overlay="overlay" in message)
+    return message, fds
+
+
+def _is_open(channel: Socket) -> bool:
+    """A waiting process says nothing, so anything to read is its end."""
+    poll = select.poll()
+    poll.register(channel.fileno(), select.POLLIN)
+    return not poll.poll(0)
+
+
+@contextlib.contextmanager
+def _streams(channel: Socket, work: Message, stdin: bytes) -> Iterator[tuple[int, int]]:
+    """Send the command with its streams, and yield the ends from which its output is read."""
+    with contextlib.ExitStack() as ours:
+        with contextlib.ExitStack() as theirs:
+            (out, out_sink), (err, err_sink) = os.pipe(), os.pipe()
+            for source, sink in ((out, out_sink), (err, err_sink)):
+                ours.callback(os.close, source)
+                theirs.callback(os.close, sink)
+            fds = [out_sink, err_sink]
+            if stdin:
+                import tempfile
+
+                fds.insert(0, theirs.enter_context(tempfile.TemporaryFile()).fileno())
+                write_all(fds[0], stdin)
+                os.lseek(fds[0], 0, os.SEEK_SET)
+            send(channel, work, *fds)
+        yield out, err

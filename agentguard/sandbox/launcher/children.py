@@ -1,0 +1,102 @@
+"""Wait for a command's processes, and end every one of them."""
+
+import _socket
+import contextlib
+import os
+import resource
+import select
+import signal
+import time
+
+from .stages import exit_code
+from .wire import Socket
+
+GENTLY, AT_ONCE = b"t", b"k"  # what the host sends to stop a command
+_GRACE_SECONDS = 1.0
+
+
+class Stopped(Exception):
+    pass
+
+
+class Children:
+    """For a process that inherits its orphaned descendants: PID 1, or a subreaper."""
+
+    def __init__(self, host: Socket) -> None:
+        self.group = 0  # outside a PID namespace, the command's process group
+        self._host = host
+        self._codes: dict[int, int] = {}
+        self._signals, self._wakeup = _socket.socketpair()
+        self._wakeup.setblocking(False)
+        signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def _reap(self) -> bool:
+        """Whether any child is left."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                self._codes[ended[0]] = exit_code(ended[1])
+        except ChildProcessError:
+            return False
+        return True
+
+    def wait(self, pid: int) -> int:
+        """Raises Stopped when the host says so, or is gone."""
+        while pid not in self._codes:
+            ready = select.select([self._host, self._signals], [], [])[0]
+            if self._host in ready:
+                if self._host.recv(1) == GENTLY:
+                    self._terminate()
+                raise Stopped
+            if signal.SIGTERM in self._signals.recv(4096):
+                raise Stopped
+            self._reap()
+        return self._codes.pop(pid)
+
+    def _terminate(self) -> None:
+        self._signal(signal.SIGTERM)
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while self._reap() and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def end_all(self) -> None:
+        """On return nothing is left that could write."""
+        self._signal_group(signal.SIGKILL)
+        while self._reap():
+            self._signal(signal.SIGKILL)
+            if select.select([self._signals], [], [], 0.01)[0]:
+                self._signals.recv(4096)
+
+    def _signal_group(self, number: int) -> None:
+        if self.group:
+            with contextlib.suppress(OSError):
+                os.killpg(self.group, number)
+
+    def _signal(self, number: int) -> None:
+        self._signal_group(number)
+        # For PID 1, -1 is everything in its namespace and nothing else.
+        for pid in [-1] if os.getpid() == 1 else _own_children():
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+
+
+def _own_children() -> list[int]:
+    """Their IDs cannot pass to other processes before they are reaped. Theirs become ours as they die."""
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
+            if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.append(int(name))
+    return found
+
+
+def usage() -> tuple[float, int]:
+    """Of all that were reaped: seconds of CPU, and the bytes of memory that the largest held."""
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime, used.ru_maxrss * (1 if os.uname().sysname == "Darwin" else 1024)
+
+
+def lower_limit(which: int, value: int) -> None:
+    hard = resource.getrlimit(which)[1]
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.setrlimit(which, (value, value))

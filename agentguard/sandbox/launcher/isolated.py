@@ -1,0 +1,119 @@
+"""PID 1 of a sandbox made of namespaces. It prepares all it can before the command is known."""
+
+import _socket
+import fcntl
+import os
+import resource
+import struct
+
+from . import landlock, linux, mounts, seccomp, stages
+from .children import Children, Stopped, lower_limit, usage
+from .wire import Socket, receive, send
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+_RESERVED_PIDS = 300  # once its IDs have wrapped, the kernel gives out none below this
+# Other families, such as vsock, are not bounded by a network namespace.
+FAMILIES = (seccomp.AF_UNIX, seccomp.AF_INET, seccomp.AF_INET6, seccomp.AF_NETLINK)
+
+
+def serve(host: Socket, spec: "dict[str, Any]", calls: bytes) -> None:
+    pid = int(os.readlink("/proc/self"))  # as the host numbers it
+    _become(spec["uid"], spec["gid"])
+    _limit_processes(spec["processes"])
+    _raise_loopback()
+    _build_root(spec)
+    rules = _rules(spec)
+    seccomp.enforce(calls)
+    children = Children(host)
+    send(host, {"pid": pid})
+
+    job, streams = receive(host)
+    try:
+        for target, lower, upper, work in job["overlays"]:
+            mounts.overlay(target, lower, upper, work)
+    except OSError as error:
+        return send(host, {"error": error.strerror, "overlay": True})
+    for source, target, writable in job["binds"]:
+        (mounts.bind_writable if writable else mounts.bind)(source, target)
+    mounts.enter()
+    if job["proxy_port"]:
+        _hand_over_listener(host, job["proxy_port"])
+    # Without this, a command could reach this process's descriptors through /proc/1.
+    linux.prctl(linux.PR_SET_DUMPABLE, 0)
+    linux.drop_privileges()
+    if rules:
+        # Mount first: Landlock rules attach to the merged tree, not to its layers.
+        for path in job["write"]:
+            rules.grant(path, landlock.ALL)
+        rules.enforce()
+    try:
+        code = stages.run(job["pipelines"], streams, children.wait)
+    except Stopped:
+        code = 137
+    children.end_all()
+    return send(host, {"code": code, "usage": usage(), "full": not os.statvfs("/").f_bavail})
+
+
+def _become(uid: int, gid: int) -> None:
+    linux.write_setting("/proc/self/setgroups", "deny")  # or the kernel refuses gid_map
+    linux.write_setting("/proc/self/uid_map", f"{uid} {uid} 1")
+    linux.write_setting("/proc/self/gid_map", f"{gid} {gid} 1")
+
+
+def _limit_processes(count: int) -> None:
+    if os.getuid() != 0:
+        if linux.kernel_is_at_least(5, 14):  # before, it counted the user's processes outside as well
+            lower_limit(resource.RLIMIT_NPROC, count)
+    elif linux.kernel_is_at_least(6, 14):  # before, this setting was the whole machine's
+        try:  # noqa: SIM105
+            linux.write_setting("/proc/sys/kernel/pid_max", str(_RESERVED_PIDS + count))
+        except OSError:
+            pass  # /proc/sys is read-only in a container. The host still counts.
+
+
+def _raise_loopback() -> None:
+    probe = Socket(_socket.AF_INET, _socket.SOCK_DGRAM)
+    fcntl.ioctl(probe.fileno(), _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+    probe.close()
+
+
+def _build_root(spec: "dict[str, Any]") -> None:
+    mounts.new_root(spec["tmp_bytes"])
+    for path in spec["read"]:
+        mounts.bind(path, path)
+    mounts.add_links(spec["links"])
+    for path in spec["folders"]:
+        mounts.make_folder(path)
+    for path in spec["secret"]:
+        mounts.cover(path)
+    for source, target in spec["write"]:
+        mounts.bind_writable(source, target)
+    for path, content in spec["files"].items():
+        mounts.make_folder(os.path.dirname(path))
+        with open("." + path, "wb", buffering=0) as file:
+            file.write(content)
+
+
+def _rules(spec: "dict[str, Any]") -> landlock.Ruleset | None:
+    """The mounts already confine. This is a second wall, so a kernel that lacks it can do without."""
+    version = landlock.abi()
+    if version < landlock.REFER_ABI:
+        return None
+    rules = landlock.Ruleset(version)
+    rules.grant(".", landlock.READ)
+    rules.grant("dev", landlock.DEVICE)
+    for path in ("/tmp", "/dev/shm", *spec["private"]):
+        rules.grant("." + path, landlock.ALL)
+    return rules
+
+
+def _hand_over_listener(host: Socket, port: int) -> None:
+    listener = Socket(_socket.AF_INET, _socket.SOCK_STREAM)
+    listener.bind(("127.0.0.1", port))
+    listener.listen(128)
+    send(host, {}, listener.fileno())
+    listener.close()

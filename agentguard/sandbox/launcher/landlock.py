@@ -1,0 +1,54 @@
+"""Landlock: a process gives up every file access but those granted."""
+
+import os
+import stat
+import struct
+
+from .linux import call
+
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
+_REFER, _TRUNCATE, _IOCTL_DEV, _RESOLVE_UNIX = 1 << 13, 1 << 14, 1 << 15, 1 << 16
+
+READ = _EXECUTE | _READ_FILE | _READ_DIR
+DEVICE = _READ_FILE | _WRITE_FILE | _TRUNCATE | _IOCTL_DEV
+ALL = -1
+_OF_A_FILE = _EXECUTE | DEVICE | _RESOLVE_UNIX
+
+# The first ABI that has each feature.
+REFER_ABI = 2  # before it, every rename across folders fails
+TRUNCATE_ABI = 3
+SCOPE_ABI = 6  # signals and abstract sockets
+UNIX_ABI = 9  # connecting to a socket that has a path
+_RIGHTS = {1: _REFER - 1, REFER_ABI: _REFER, TRUNCATE_ABI: _TRUNCATE, 5: _IOCTL_DEV, UNIX_ABI: _RESOLVE_UNIX}
+
+
+def abi() -> int:
+    """0 when the kernel has no Landlock, or has it switched off."""
+    try:
+        return call("landlock_create_ruleset", None, 0, 1)
+    except OSError:
+        return 0
+
+
+class Ruleset:
+    def __init__(self, version: int) -> None:
+        self._handled = sum(rights for since, rights in _RIGHTS.items() if version >= since)
+        attributes = struct.pack("QQQ", self._handled, 0, 3 if version >= SCOPE_ABI else 0)
+        self._fd = call("landlock_create_ruleset", attributes, len(attributes), 0)
+
+    def grant(self, path: str, rights: int) -> None:
+        try:
+            fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        except (FileNotFoundError, PermissionError):
+            return
+        try:
+            mode = os.fstat(fd).st_mode
+            rights &= self._handled if stat.S_ISDIR(mode) else self._handled & _OF_A_FILE
+            if not stat.S_ISLNK(mode):
+                call("landlock_add_rule", self._fd, 1, struct.pack("=Qi", rights, fd), 0, about=path)
+        finally:
+            os.close(fd)
+
+    def enforce(self) -> None:
+        call("landlock_restrict_self", self._fd, 0)
+        os.close(self._fd)

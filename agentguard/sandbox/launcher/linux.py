@@ -1,0 +1,77 @@
+"""System calls that Python's `os` lacks."""
+
+import ctypes
+import os
+import signal
+import struct
+
+# PyDLL keeps the interpreter lock over a call, so a cloned child owns it too.
+_libc = ctypes.PyDLL(None, use_errno=True)
+
+MACHINE = os.uname().machine
+# Calls added since Linux 5.1 have one number everywhere.
+_NUMBERS = {
+    "clone": 56 if MACHINE == "x86_64" else 220,
+    "open_tree": 428,
+    "move_mount": 429,
+    "fsopen": 430,
+    "fsconfig": 431,
+    "fsmount": 432,
+    "mount_setattr": 442,
+    "landlock_create_ruleset": 444,
+    "landlock_add_rule": 445,
+    "landlock_restrict_self": 446,
+}
+# User, mount, PID, network, IPC, UTS and cgroup.
+NEW_NAMESPACES = 0x10000000 | 0x20000 | 0x20000000 | 0x40000000 | 0x8000000 | 0x4000000 | 0x2000000
+
+PR_SET_PDEATHSIG = 1
+PR_SET_DUMPABLE = 4
+PR_SET_SECCOMP = 22
+PR_SET_CHILD_SUBREAPER = 36
+PR_SET_NO_NEW_PRIVS = 38
+
+
+def call(name: str, *arguments: int | str | bytes | None, about: str = "") -> int:
+    values = [
+        ctypes.c_long(value) if isinstance(value, int) else os.fsencode(value) if value is not None else None
+        for value in arguments
+    ]
+    if name in _NUMBERS:
+        result: int = _libc.syscall(ctypes.c_long(_NUMBERS[name]), *values)
+    else:
+        result = getattr(_libc, name)(*values)
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, f"{name} {about}".strip() + f": {os.strerror(code)}")
+    return result
+
+
+def prctl(option: int, first: int, second: int | bytes = 0) -> None:
+    call("prctl", option, first, second, 0, 0)
+
+
+def fork_into_namespaces() -> int:
+    """Unlike `unshare`, this makes the child PID 1 with no second fork."""
+    return call("clone", NEW_NAMESPACES | signal.SIGCHLD, 0, 0, 0, 0, about="with new namespaces")
+
+
+def drop_privileges() -> None:
+    """With no_new_privs, `exec` gives none back, not even to root or through a setuid file."""
+    prctl(PR_SET_NO_NEW_PRIVS, 1)
+    call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
+
+
+def kernel_is_at_least(major: int, minor: int) -> bool:
+    found = os.uname().release.replace("-", ".").split(".")
+    return (int(found[0]), int(found[1].rstrip("+"))) >= (major, minor)
+
+
+def write_setting(path: str, text: str) -> None:
+    fd = os.open(path, os.O_WRONLY)
+    try:
+        os.write(fd, text.encode())
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    finally:
+        os.close(fd)

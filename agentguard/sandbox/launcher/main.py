@@ -1,0 +1,86 @@
+"""For each request from the host, fork a process that prepares one sandbox and runs one command in it."""
+
+import contextlib
+import functools
+import gc
+import os
+import resource
+import select
+import signal
+import sys
+
+from . import isolated, linux, seccomp, supervised
+from .children import lower_limit
+from .wire import Socket, receive, send
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def main() -> None:
+    """The host's socket is standard input."""
+    gc.disable()  # a collection in a child would copy every page
+    # The host may have ignored or blocked signals, and left descriptors open. Commands inherit none of it.
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE, signal.SIGXFSZ}:
+        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps
+    os.closerange(3, 1 + max(map(int, os.listdir("/dev/fd"))))
+    os.chdir("/")
+    control = Socket(fileno=os.dup(0))
+    os.dup2(1, 0)
+    # The socket alone would stay open in a fork of the host. The parent-death signal would follow a thread.
+    watched = [control.fileno()]
+    with contextlib.suppress(AttributeError, OSError):
+        watched.append(os.pidfd_open(os.getppid()))
+    with contextlib.suppress(EOFError, ConnectionError):
+        while select.select(watched, [], [])[0] == watched[:1]:
+            spec, (fd,) = receive(control)
+            host = Socket(fileno=fd)
+            try:
+                calls = _filter(spec["backend"], spec["host_loopback"])
+                if not (linux.fork_into_namespaces() if spec["backend"] == "namespaces" else os.fork()):
+                    _child(host, spec, calls, watched)
+            except OSError as error:
+                _report(host, error)
+            host.close()
+    os._exit(0)
+
+
+@functools.cache
+def _filter(backend: str, host_loopback: bool) -> bytes:
+    if backend == "none":
+        return b""
+    if not seccomp.supported():
+        raise OSError(0, f"there is no system call filter for {linux.MACHINE}")
+    if backend == "namespaces":
+        return seccomp.build(isolated.FAMILIES, shares_host=False)
+    return seccomp.build(supervised.families(host_loopback), shares_host=True)
+
+
+def _child(host: Socket, spec: "dict[str, Any]", calls: bytes, inherited: list[int]) -> None:
+    try:
+        for fd in inherited:
+            os.close(fd)
+        os.setsid()
+        isolate = spec["backend"] == "namespaces"
+        if sys.platform == "linux":
+            # PID 1 takes its namespace with it. A supervisor has to end the command itself.
+            linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL if isolate else signal.SIGTERM)
+            with contextlib.suppress(OSError):
+                linux.write_setting("/proc/self/oom_score_adj", "1000")
+        lower_limit(resource.RLIMIT_CORE, 0)
+        lower_limit(resource.RLIMIT_FSIZE, spec["file_bytes"])
+        (isolated if isolate else supervised).serve(host, spec, calls)
+    except Exception as error:
+        _report(host, error)
+    finally:
+        os._exit(0)
+
+
+def _report(host: Socket, error: Exception) -> None:
+    text = repr(error)
+    if isinstance(error, OSError):
+        text = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
+    with contextlib.suppress(OSError):
+        send(host, {"error": text})

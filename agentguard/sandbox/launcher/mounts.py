@@ -1,0 +1,112 @@
+"""Build the sandbox's file system, from inside its new namespaces.
+
+The new root is mounted over the old one and made the working folder. Until `enter`, an absolute path is
+therefore the host's, and a relative one the sandbox's. All paths are real: they hold no link.
+"""
+
+import os
+import struct
+
+from .linux import call
+
+_MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOEXEC = 1, 2, 4, 8  # mount_setattr numbers its flags the same
+_MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
+_AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
+_FSCONFIG_SET_STRING, _FSCONFIG_CREATE, _MOVE_FROM_FD = 1, 6, 4
+
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
+_DEVICE_LINKS = {
+    "/dev/fd": "/proc/self/fd",
+    "/dev/stdin": "/proc/self/fd/0",
+    "/dev/stdout": "/proc/self/fd/1",
+    "/dev/stderr": "/proc/self/fd/2",
+    "/dev/ptmx": "pts/ptmx",
+}
+
+
+def _mount(kind: str, target: str, flags: int, options: str | None = None) -> None:
+    call("mount", kind, "." + target, kind, flags | _MS_NOSUID, options, about=f"{kind} on {target}")
+
+
+def make_folder(path: str) -> None:
+    try:
+        os.mkdir("." + path)
+    except FileNotFoundError:
+        os.makedirs("." + path)
+    except FileExistsError:
+        pass
+
+
+def new_root(size: int) -> None:
+    """One tmpfs holds the mount points, /tmp, /dev/shm and HOME, so one size bounds them all."""
+    call("mount", None, "/", None, _MS_REC | _MS_PRIVATE, None, about="--make-rprivate /")
+    context = call("fsopen", "tmpfs", 0)
+    call("fsconfig", context, _FSCONFIG_SET_STRING, "size", str(size), 0)
+    call("fsconfig", context, _FSCONFIG_SET_STRING, "mode", "755", 0)
+    call("fsconfig", context, _FSCONFIG_CREATE, None, None, 0)
+    root = call("fsmount", context, 0, _MS_NOSUID | _MS_NODEV)
+    call("move_mount", root, "", _AT_FDCWD, "/", _MOVE_FROM_FD)
+    os.fchdir(root)
+    os.close(root)
+    os.close(context)
+    for folder in ("/proc", "/dev/pts", "/dev/shm"):
+        make_folder(folder)
+    os.mkdir("tmp", 0o700)
+    # Read-only, because /proc/sys asks only for the user ID of root, not for a capability.
+    _mount("proc", "/proc", _MS_RDONLY | _MS_NODEV | _MS_NOEXEC)
+    _mount("devpts", "/dev/pts", _MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620")
+    for device in DEVICES:
+        if os.path.exists(device):
+            bind(device, device, attributes=_MS_RDONLY)
+    add_links(_DEVICE_LINKS)
+
+
+def add_links(links: dict[str, str]) -> None:
+    for path, target in links.items():
+        make_folder(os.path.dirname(path))
+        if not os.path.lexists("." + path):
+            os.symlink(target, "." + path)
+
+
+def bind(source: str, target: str, *, attributes: int = _MS_RDONLY | _MS_NODEV) -> None:
+    if os.path.isdir(source):
+        make_folder(target)
+    elif not os.path.lexists("." + target):
+        make_folder(os.path.dirname(target))
+        os.mknod("." + target)
+    call("mount", source, "." + target, None, _MS_BIND | _MS_REC, None, about=f"--rbind {source}")
+    # This only adds flags, and to the mounts beneath as well. A remount would have to repeat the locked ones.
+    wanted = struct.pack("QQQQ", attributes | _MS_NOSUID, 0, 0, 0)
+    call("mount_setattr", _AT_FDCWD, "." + target, _AT_RECURSIVE, wanted, len(wanted), about=target)
+
+
+def bind_writable(source: str, target: str) -> None:
+    bind(source, target, attributes=_MS_NODEV)
+
+
+def cover(path: str) -> None:
+    """Make a folder look empty, or a file impossible to open."""
+    if os.path.isdir("." + path):
+        _mount("tmpfs", path, _MS_RDONLY | _MS_NODEV, "mode=755")
+    elif os.path.exists("." + path):
+        bind("/dev/null", path)
+
+
+def overlay(target: str, lower: list[str], upper: str | None, work: str | None) -> None:
+    """`lower` is topmost first. With no `upper`, the result is read-only."""
+
+    def escaped(path: str) -> str:
+        return path.replace("\\", "\\\\").replace(",", "\\,").replace(":", "\\:")
+
+    options = "userxattr,lowerdir=" + ":".join(map(escaped, lower))
+    if upper and work:
+        options += f",upperdir={escaped(upper)},workdir={escaped(work)},volatile"
+    _mount("overlay", target, _MS_NODEV | (0 if upper else _MS_RDONLY), options)
+
+
+def enter() -> None:
+    """The old root stays mounted underneath, where no path leads, not even `..` from the new root.
+
+    Unmounting it, as `pivot_root` asks, would make every call wait for the kernel's readers to drain.
+    """
+    os.chroot(".")

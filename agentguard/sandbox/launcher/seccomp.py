@@ -1,0 +1,136 @@
+"""A seccomp filter for what namespaces and Landlock leave open."""
+
+import ctypes
+import errno
+import struct
+
+from . import linux
+
+# Machine: (its audit architecture, its column below).
+_MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
+
+# Each call's number on x86_64 and on aarch64.
+Calls = dict[str, tuple[int, int | None]]
+
+_NEVER: Calls = {
+    "ptrace": (101, 117),
+    "process_vm_readv": (310, 270),
+    "process_vm_writev": (311, 271),
+    "pidfd_getfd": (438, 438),
+    "add_key": (248, 217),
+    "request_key": (249, 218),
+    "keyctl": (250, 219),
+    "bpf": (321, 280),
+    "perf_event_open": (298, 241),
+    "userfaultfd": (323, 282),
+    "syslog": (103, 116),
+    "open_by_handle_at": (304, 265),
+    "setns": (308, 268),
+}
+# Refused as if the kernel lacked them, so that libraries fall back. Their arguments cannot be inspected.
+_ABSENT: Calls = {"clone3": (435, 435), "io_uring_setup": (425, 425)}
+# Without an IPC namespace these reach the host's objects.
+_SHARED_IPC: Calls = {
+    "shmget": (29, 194),
+    "shmat": (30, 196),
+    "shmctl": (31, 195),
+    "semget": (64, 190),
+    "semop": (65, 193),
+    "semctl": (66, 191),
+    "semtimedop": (220, 192),
+    "msgget": (68, 186),
+    "msgsnd": (69, 189),
+    "msgrcv": (70, 188),
+    "msgctl": (71, 187),
+    "mq_open": (240, 180),
+    "mq_unlink": (241, 181),
+}
+# Landlock does not govern these, and without a mount namespace they reach any file of the user's.
+_ATTRIBUTES: Calls = {
+    "setxattr": (188, 5),
+    "lsetxattr": (189, 6),
+    "fsetxattr": (190, 7),
+    "removexattr": (197, 14),
+    "lremovexattr": (198, 15),
+    "fremovexattr": (199, 16),
+    "setxattrat": (463, 463),
+    "removexattrat": (466, 466),
+    "file_setattr": (469, 469),
+}
+_BY_ARGUMENT: Calls = {
+    "ioctl": (16, 29),
+    "socket": (41, 198),
+    "socketpair": (53, 199),
+    "clone": (56, 220),
+    "unshare": (272, 97),
+    "prlimit64": (302, 261),
+}
+
+_TIOCSTI, _TIOCLINUX, _FS_IOC_SETFLAGS, _FS_IOC_FSSETXATTR = 0x5412, 0x541C, 0x40086602, 0x401C5820
+AF_UNIX, AF_INET, AF_INET6, AF_NETLINK = 1, 2, 10, 16
+_SOCK_STREAM, _SOCK_SEQPACKET = 1, 5
+
+_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
+_ALLOW, _ERRNO, _KILL = 0x7FFF0000, 0x50000, 0x80000000
+_X32 = 0x40000000
+
+Program = list[tuple[int, int, int, int]]  # operation, jump if true, jump if false, operand
+
+
+def supported() -> bool:
+    return linux.MACHINE in _MACHINES
+
+
+def _answer(action: int) -> Program:
+    return [(_RETURN, 0, 0, action)]
+
+
+def _when(test: int, operand: int, then: Program) -> Program:
+    return [(test, 0, len(then), operand), *then]
+
+
+def _argument(index: int) -> Program:
+    """Its low half, which is all that the kernel reads of the arguments tested here."""
+    return [(_LOAD, 0, 0, 16 + 8 * index)]
+
+
+def _one_of(values: tuple[int, ...], then: int, otherwise: int) -> Program:
+    return [step for value in values for step in _when(_IF_EQUAL, value, _answer(then))] + _answer(otherwise)
+
+
+def build(families: tuple[int, ...], *, shares_host: bool) -> bytes:
+    """`families` may have sockets. `shares_host`: there are no namespaces around the process."""
+    architecture, column = _MACHINES[linux.MACHINE]
+    refuse = _ERRNO | errno.EPERM
+    no_namespaces = _argument(0) + _when(_IF_ANY_BIT, linux.NEW_NAMESPACES, _answer(refuse)) + _answer(_ALLOW)
+    requests = (_TIOCSTI, _TIOCLINUX, _FS_IOC_SETFLAGS, _FS_IOC_FSSETXATTR)
+    rules = {
+        **dict.fromkeys(_NEVER, _answer(refuse)),
+        **dict.fromkeys(_ABSENT, _answer(_ERRNO | errno.ENOSYS)),
+        "clone": no_namespaces,
+        "unshare": no_namespaces,
+        "ioctl": _argument(1) + _one_of(requests, refuse, _ALLOW),
+        "socket": _argument(0) + _one_of(families, _ALLOW, _ERRNO | errno.EACCES),
+    }
+    if shares_host:
+        rules |= dict.fromkeys(_SHARED_IPC, _answer(refuse))
+        rules |= dict.fromkeys(_ATTRIBUTES, _answer(_ERRNO | errno.ENOTSUP))
+        rules["prlimit64"] = _argument(0) + _one_of((0,), _ALLOW, refuse)
+    if AF_UNIX not in families:
+        # One end of a datagram pair can still send to any path.
+        connected = _one_of((_SOCK_STREAM, _SOCK_SEQPACKET), _ALLOW, refuse)
+        rules["socketpair"] = [*_argument(1), (_AND, 0, 0, 0xF), *connected]
+    numbers = _NEVER | _ABSENT | _SHARED_IPC | _ATTRIBUTES | _BY_ARGUMENT
+    # A foreign architecture numbers its calls differently, and would pass every rule.
+    program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, architecture), *_answer(_KILL), (_LOAD, 0, 0, 0)]
+    program += _when(_IF_AT_LEAST, _X32, _answer(_ERRNO | errno.ENOSYS))
+    for name, rule in rules.items():
+        if (number := numbers[name][column]) is not None:
+            program += _when(_IF_EQUAL, number, rule)
+    return b"".join(struct.pack("HBBI", *step) for step in program + _answer(_ALLOW))
+
+
+def enforce(program: bytes) -> None:
+    buffer = ctypes.create_string_buffer(program)
+    linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
+    linux.prctl(linux.PR_SET_SECCOMP, 2, struct.pack("HP", len(program) // 8, ctypes.addressof(buffer)))

@@ -1,0 +1,203 @@
+"""The plan as an overlay's lower layer, kept from one command to the next and changed only by difference.
+
+overlay/plan/work, plan/git   staged files; whiteouts for deleted and hidden ones
+overlay/scratch               see scratch.py
+overlay/manifest              what the plan's layers hold
+overlay/stamp                 new after each change, and absent during one: then all is built again
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from agentguard.errors import GuardError
+from agentguard.sandbox import overlay
+from agentguard.sandbox.protocol import Job
+from agentguard.sandbox.scratch import Scratch
+from agentguard.storage import Ledger, remove_tree, write_all
+from agentguard.workspace.entries import is_dir, parent, parents
+
+Record = list[Any]  # type, mode, hash, mtime
+_GONE: Record = ["gone", 0, "", 0]
+
+
+class Unsupported(Exception):
+    """The state folder's file system cannot hold a layer."""
+
+
+class Layers:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.base = f"{folder}/overlay"
+        self.scratch = f"{self.base}/scratch"
+        self._manifest = Ledger(f"{self.base}/manifest")
+        self._stamp = b""
+        self._plan: object = None  # what the layers were last made equal to
+        self._disk: int | None = None
+        self._held: dict[str, Record] = {}
+        self._used: set[str] = set()
+        self._has_scratch = False
+
+    def lower(self, name: str) -> list[str]:
+        """The layers of the root "work" or "git" that hold anything, topmost first."""
+        plan = [f"{self.base}/plan/{name}"] if name in self._used else []
+        return [*plan, self.scratch] if name == "work" and self._has_scratch else plan
+
+    def folder_mode(self, path: str) -> int | None:
+        record = self._held.get(path)
+        return record[1] if record and record[0] == "dir" else None
+
+    def sync(self, job: Job) -> None:
+        workspace = job.view.workspace
+        plan, disk = (job.view.staged.revision, workspace.hidden()), workspace.generation()
+        stamp = self._read_stamp()
+        if not stamp:
+            self._start_over()
+        current = bool(stamp) and stamp == self._stamp and plan == self._plan
+        if current and (not self._has_scratch or (disk is not None and disk == self._disk)):
+            return
+        scratch = Scratch(job, self.scratch)
+        with self._changing():
+            scratch.prune()
+            if not current:
+                self._update(job, scratch, _wanted(job, plan[1]))
+            scratch.prune()
+        self._plan, self._disk = plan, disk
+
+    @contextmanager
+    def changing_scratch(self, job: Job) -> Iterator[Scratch]:
+        scratch = Scratch(job, self.scratch)
+        with self._changing():
+            try:
+                yield scratch
+            except OSError:  # too deep, or locked: none of it is precious
+                scratch.clear()
+        self._disk = None
+
+    def _read_stamp(self) -> bytes:
+        try:
+            with open(f"{self.base}/stamp", "rb", buffering=0) as file:
+                stamp = file.read(256)
+        except FileNotFoundError:
+            return b""
+        # Nothing here is synced, so after a power cut any of it may be missing.
+        return stamp if stamp.startswith(_BOOT) else b""
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self.base}/stamp")
+        yield
+        self._has_scratch = bool(os.listdir(self.scratch))
+        self._stamp = _BOOT + os.urandom(16)
+        with open(f"{self.base}/stamp", "wb", buffering=0) as file:
+            file.write(self._stamp)
+
+    def _start_over(self) -> None:
+        self._manifest.close()
+        remove_tree(self.base)
+        for name in ("plan/work", "plan/git", "scratch", "empty", "runs"):
+            os.makedirs(f"{self.base}/{name}", 0o700)
+        try:
+            overlay.make_opaque(f"{self.base}/runs")
+            overlay.make_whiteout(f"{self.base}/whiteout")
+        except OSError:
+            raise Unsupported from None
+
+    def _place(self, job: Job, path: str) -> str:
+        inner = job.view.workspace.split(path)[1]
+        return f"{self.base}/plan/{'git' if path.startswith('/') else 'work'}/{inner}"
+
+    def _update(self, job: Job, scratch: Scratch, wanted: dict[str, Record]) -> None:
+        try:
+            held = self._manifest.load()
+        except GuardError:
+            self._start_over()
+            held = {}
+        changed = sorted(path for path in held.keys() | wanted.keys() if held.get(path) != wanted.get(path))
+        if any(_goes_back(job, path, held[path], wanted.get(path)) for path in changed if path in held):
+            scratch.clear()
+        # Children first: a folder is emptied while it still is one, so no path here leads through a link.
+        for path in reversed(changed):
+            if path in held and not held[path][0] == wanted.get(path, _GONE)[0] == "dir":
+                remove_tree(self._place(job, path))
+        for path in filter(wanted.__contains__, changed):
+            _make(job, self._place(job, path), wanted[path])
+            if path.endswith(".py") and not path.startswith("/"):
+                scratch.forget_bytecode(path)
+        self._manifest.update({path: wanted.get(path) for path in changed})
+        self._held = wanted
+        self._used = {name for name in ("work", "git") if os.listdir(f"{self.base}/plan/{name}")}
+
+
+def _boot() -> bytes:
+    with suppress(OSError), open("/proc/sys/kernel/random/boot_id", "rb") as file:
+        return b"v1 " + file.read()
+    return b"v1 "
+
+
+_BOOT = _boot()
+
+
+def _wanted(job: Job, hidden: frozenset[str]) -> dict[str, Record]:
+    view = job.view
+    records: dict[str, Record] = {}
+    for path, change in view.staged.items():
+        if (new := change.new) is None:
+            records[path] = _GONE
+        elif new.type == "dir":
+            records[path] = ["dir", overlay.open_mode(new.mode), "", 0]
+        else:
+            records[path] = [new.type, new.mode, new.hash, change.mtime_ns]
+    records |= dict.fromkeys(hidden, _GONE)
+    second = view.workspace.git_root.path if view.workspace.git_root else ""
+    records.pop(second, None)
+    covered = set()
+    for folder in set(map(parent, records)):
+        chain = [up for up in (folder, *parents(folder)) if len(up) > (len(second) if up[:1] == "/" else 0)]
+        if any(up in records and records[up][0] != "dir" for up in chain):
+            covered.add(folder)
+            continue
+        for up in chain:
+            if up not in records:
+                node = view.stat(up)
+                records[up] = ["dir", overlay.open_mode(node.mode if node and is_dir(node) else 0o755), "", 0]
+    return (
+        {path: each for path, each in records.items() if parent(path) not in covered} if covered else records
+    )
+
+
+def _goes_back(job: Job, path: str, old: Record, new: Record | None) -> bool:
+    """Whether a file gives way to an older one, so that what was built from it would look up to date."""
+    if old[0] == "dir" or "/.git/" in f"/{path}" or path.startswith("/"):
+        return False
+    if new:
+        return bool(new[0] == "file" and old[2] != new[2] and new[3] < old[3])
+    node = job.view.stat(path)
+    if node is None or old[0] == "gone":
+        return (node is None) != bool(old[0] == "gone")
+    now = job.view.workspace.entry(path)
+    return now is None or bool(now.hash != old[2])
+
+
+def _make(job: Job, place: str, record: Record) -> None:
+    kind, mode, hash, mtime_ns = record
+    if kind == "gone":
+        overlay.make_whiteout(place)
+    elif kind == "dir":
+        with suppress(FileExistsError):
+            os.mkdir(place)
+        os.chmod(place, mode)
+    elif kind == "link":
+        os.symlink(job.view.blobs.read(hash), os.fsencode(place))
+    else:
+        fd = os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            for chunk in job.view.blobs.stream(hash):
+                write_all(fd, chunk)
+            os.fchmod(fd, mode)
+        finally:
+            os.close(fd)
+    if mtime_ns:
+        os.utime(place, ns=(mtime_ns, mtime_ns), follow_symlinks=False)

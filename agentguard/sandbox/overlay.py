@@ -1,0 +1,40 @@
+"""How an overlay's layers say that something is gone."""
+
+import os
+import stat
+
+_OPAQUE = "user.overlay.opaque"
+
+
+def make_whiteout(path: str) -> None:
+    os.mknod(path, stat.S_IFCHR, 0)
+
+
+def is_whiteout(status: os.stat_result) -> bool:
+    return stat.S_ISCHR(status.st_mode) and not status.st_rdev
+
+
+def make_opaque(folder: str) -> None:
+    """The folder no longer shows what the layers beneath have in it."""
+    os.setxattr(folder, _OPAQUE, b"y", follow_symlinks=False)
+
+
+def is_opaque(folder: str) -> bool:
+    return _OPAQUE in os.listxattr(folder, follow_symlinks=False) and os.getxattr(folder, _OPAQUE) == b"y"
+
+
+def open_mode(mode: int) -> int:
+    """A folder's mode in a layer. The host has to work in it, also as an ordinary user."""
+    return stat.S_IMODE(mode) | stat.S_IRWXU
+
+
+def unlock(folder: str, status: os.stat_result) -> None:
+    if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+        os.chmod(folder, open_mode(status.st_mode))
+
+
+def lstat(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
