@@ -1,16 +1,14 @@
 """The person's side: look at a plan, then approve, reject or undo it."""
 
 import json
-import os
 import sys
-from typing import NoReturn
 
 import click
 import msgspec
 
 from agentguard import host
 from agentguard.cli.options import Options
-from agentguard.cli.prompts import choose_plan, confirm_plan, review_by_file
+from agentguard.cli.prompts import choose_plan, confirm, prepare_review, review_by_file
 from agentguard.cli.terminal import at_terminal, finish, progress, say, show, status_of
 from agentguard.display import some
 from agentguard.errors import Denied, Invalid
@@ -98,8 +96,7 @@ def review(options: Options) -> None:
             "read `agentguard diff`, then run `agentguard approve --digest DIGEST [--only GLOB]`.",
         )
     guard = _waiting(options, ask=True)
-    with progress("preparing the review"):
-        shown = host.review(session_of(guard))
+    shown = prepare_review(guard)
     if shown.empty:
         show(summary(shown))
         return
@@ -131,7 +128,7 @@ def approve(options: Options, digest: str | None, only: tuple[str, ...]) -> None
     guard = _waiting(options, ask=True, digest=digest)
     if digest is not None:
         with progress("applying"):
-            result = guard.approve(digest, only)
+            result = guard.approve(digest, only=only)
         finish(result)
     if not at_terminal():
         raise Invalid(
@@ -139,11 +136,13 @@ def approve(options: Options, digest: str | None, only: tuple[str, ...]) -> None
             "approve needs --digest when it is not at a terminal",
             "read `agentguard diff`, which gives the digest, then run `agentguard approve --digest DIGEST`.",
         )
-    finish(confirm_plan(guard, only) or _declined())
-
-
-def _declined() -> NoReturn:
-    raise Denied("declined", "nothing was applied, and the plan is kept", "`agentguard reject` drops it.")
+    shown = prepare_review(guard)
+    if shown.empty:
+        show(summary(shown))
+    elif outcome := confirm(guard, shown, only):
+        finish(outcome)
+    else:
+        raise Denied("declined", "nothing was applied, and the plan is kept", "`agentguard reject` drops it.")
 
 
 @click.command()
@@ -159,7 +158,7 @@ def reject(options: Options, only: tuple[str, ...], message: str) -> None:
     """
     guard = _waiting(options, ask=True)
     with progress("rejecting"):
-        result = guard.reject(message, only)
+        result = guard.reject(message, only=only)
     finish(result)
 
 
@@ -206,7 +205,7 @@ def export(options: Options, folder: str) -> None:
     """
     guard = _waiting(options, ask=True)
     with progress("exporting"):
-        result = guard.export(os.path.abspath(os.path.expanduser(folder)))
+        result = guard.export(folder)
     finish(result)
 
 
@@ -222,5 +221,5 @@ def undo(options: Options, redo: bool) -> None:
       agentguard undo --redo
     """
     with progress("redoing" if redo else "undoing"):
-        result = options.guard().undo(redo)
+        result = options.guard().undo(redo=redo)
     finish(result)

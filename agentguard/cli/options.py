@@ -1,11 +1,8 @@
 """Which workspace, policy and plan a command works on. This is click's `ctx.obj`."""
 
-import os
 from typing import TYPE_CHECKING, Any
 
 import click
-
-from agentguard.errors import Invalid
 
 if TYPE_CHECKING:
     from agentguard.guard import Guard
@@ -24,14 +21,9 @@ class Options:
     @property
     def workspace(self) -> str:
         """Checked on use, so that `--help` works anywhere and `call` can report the fault as JSON."""
-        path = os.path.expanduser(self._workspace)
-        if not os.path.isdir(path):
-            raise Invalid(
-                "invalid_arguments",
-                f"the workspace {self._workspace} is not a folder",
-                "name an existing one in AGENTGUARD_WORKSPACE, or with agentguard -C.",
-            )
-        return os.path.realpath(path)
+        from agentguard.workspace.workspace import real_workspace
+
+        return real_workspace(self._workspace)
 
     def state(self) -> str:
         from agentguard.storage import state_folder

@@ -41,7 +41,7 @@ def plan(options: Options, file: str) -> None:
                 result = guard.call(step.tool, step.arguments)
             tell_notices(result)
             click.echo(f"step {step.number}: {_subject(step)}: {_verdict(result)}")
-            if result.error or result.data.get("timed_out"):
+            if result.error or result.data.get("stopped"):
                 where = f"{visible_line(name)}, step {step.number} (line {step.line})"
                 say(f"{where}: {visible(result.output)}", err=True)
                 say("Nothing was written. The plan is as it was before.", err=True)
@@ -67,7 +67,7 @@ def _subject(step: Step) -> str:
 
 
 def _verdict(result: Result) -> str:
-    if result.data.get("timed_out"):
-        return "timed out"
+    if limit := result.data.get("stopped"):
+        return f"stopped by {limit}"
     code = result.data.get("exit_code")
     return f"{result.status}, exit status {code}" if code else result.status

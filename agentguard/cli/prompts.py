@@ -1,20 +1,18 @@
 """Questions for the person at the terminal. A yes covers the digest of the text that was shown."""
 
+import json
 import sys
-from collections.abc import Callable
 
 import click
-import msgspec
+from msgspec.structs import replace
 
 from agentguard import host
 from agentguard.cli.terminal import at_terminal, progress, show, without_progress
 from agentguard.display import visible, visible_line
-from agentguard.guard import Guard, session_of
+from agentguard.guard import Guard, _matcher, session_of
 from agentguard.plans.diff import diff_change
 from agentguard.plans.review import Review, action_lines, extent, git_section, render, summary
-from agentguard.policy.paths import PathRules
 from agentguard.results import ApprovalRequest, Result
-from agentguard.workspace.entries import Change, is_dir
 
 _KEYS = {
     "y": "accept this",
@@ -35,7 +33,7 @@ def ask(question: str) -> str:
     return line.decode(errors="replace").strip()
 
 
-def _confirm(question: str) -> bool:
+def _agrees(question: str) -> bool:
     return ask(f"{question} [y/N]").lower() in ("y", "yes")
 
 
@@ -43,42 +41,42 @@ def terminal_approver(request: ApprovalRequest) -> bool | None:
     if not at_terminal():
         return None
     with without_progress():
-        if request.diff:
+        if request.diff:  # the whole review, which holds the agent's summary
             show(visible(request.diff))
-        if request.summary:
-            click.echo(f"{visible_line(request.tool)}: {visible_line(request.summary)}", err=True)
-        return _confirm(f"Approve {request.digest[:12]}?")
+            return _agrees(f"Apply the plan {request.digest[:12]}?")
+        arguments = json.dumps(request.arguments, ensure_ascii=False, default=str)
+        show(f"{visible_line(request.tool)} {visible_line(arguments)}")
+        return _agrees(f"May the agent {visible_line(request.summary)}?")
 
 
-def confirm_plan(guard: Guard, only: tuple[str, ...] = ()) -> Result | None:
+def confirm_plan(guard: Guard) -> Result | None:
     """Show the diff and ask. None when there is nothing to ask, nobody to ask, or the answer is no."""
-    session = session_of(guard)
+    review = prepare_review(guard)
+    return None if review.empty or not at_terminal() else confirm(guard, review)
+
+
+def prepare_review(guard: Guard) -> Review:
     with progress("preparing the review"):
-        review = host.review(session)
-        select = None
-        if only:
-            rules = PathRules(only)
-            review = _part(
-                review, lambda change: rules.matches(change.path, is_dir(change.new or change.old))
-            )
-            select = {change.path for change in review.changes}.__contains__
-        if review.empty or not at_terminal():
+        return host.review(session_of(guard))
+
+
+def confirm(guard: Guard, review: Review, only: tuple[str, ...] = ()) -> Result | None:
+    """With `only`, just the matching changes are shown, and just those shown are applied."""
+    select = _matcher(only)
+    if select:
+        changes = [change for change in review.changes if select(change.path)]
+        conflicts = [path for path in review.conflicts if select(path)]
+        review = replace(review, changes=changes, conflicts=conflicts, actions=[], git_lines=[], git_diff="")
+        select = {change.path for change in changes}.__contains__
+    if not review.empty:  # a selection of nothing goes straight to its refusal
+        with progress("preparing the diff"):
+            text = render(review)
+        if show(text):
+            show(summary(review), page=False)  # the pager may have taken it off the screen
+        if not _agrees(f"Apply {extent(review)}{' and leave the rest pending' if only else ''}?"):
             return None
-        text = render(review)
-    if show(text):
-        show(summary(review), page=False)  # the pager may have taken it off the screen
-    if not _confirm(f"Apply {extent(review)}{' and leave the rest pending' if only else ''}?"):
-        return None
     with progress("applying"):
-        return host.approve(session, review.digest, select)
-
-
-def _part(review: Review, wanted: Callable[[Change], bool]) -> Review:
-    changes = list(filter(wanted, review.changes))
-    conflicts = sorted(set(review.conflicts) & {change.path for change in changes})
-    return msgspec.structs.replace(
-        review, changes=changes, conflicts=conflicts, actions=[], git_lines=[], git_diff=""
-    )
+        return host.approve(session_of(guard), review.digest, select)
 
 
 def review_by_file(guard: Guard, review: Review) -> list[Result]:
@@ -124,7 +122,7 @@ def _ask_key(subject: str) -> str:
 
 def _ask_rest(review: Review) -> bool:
     """Git's data and the actions rest on the files, so they are offered only with every file accepted."""
-    rest = msgspec.structs.replace(review, changes=[])
+    rest = replace(review, changes=[])
     if rest.empty:
         return True
     lines = [f"  * {visible_line(line)}" for line in review.git_lines]
@@ -133,7 +131,7 @@ def _ask_rest(review: Review) -> bool:
         lines.append(git_section(review))
     click.echo()
     show("\n".join(lines))
-    return _confirm(f"Apply {extent(rest)}{' too' if review.changes else ''}?")
+    return _agrees(f"Apply {extent(rest)}{' too' if review.changes else ''}?")
 
 
 def choose_plan(names: list[str]) -> str:

@@ -87,7 +87,7 @@ def _adds_secret(view: View, change: Change) -> bool:
 def _splits_hard_link(view: View, change: Change) -> bool:
     if change.old is None or change.new is None or change.old.type != "file":
         return False
-    node = view.workspace.root.stat(change.path)
+    node = view.workspace.stat(change.path)
     return node is not None and node.type == "file" and node.links > 1
 
 
