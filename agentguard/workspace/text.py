@@ -54,7 +54,7 @@ _DECLARATION = re.compile(
 _DECLARABLE = re.compile(
     r"utf-8$|iso8859-|koi8-|mac-|shift_jis$|euc_|gb|big5|cp(125.|437|85.|866|874|9[345].)$"
 )
-_HIGH_RUN = re.compile(rb"[\x80-\xff]+")
+_SHAPE = b"." * 128 + b"#" * 128
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f\ud800-\udfff]")
 _UNDECODED = re.compile("[\ud800-\udfff]")
 _SAMPLE = 1 << 16
@@ -80,14 +80,8 @@ def detect(data: bytes) -> Encoding | None:
     if len(text) - len(text.encode("ascii", "ignore")) >= strays:
         return UTF8  # with a few bytes pasted in from elsewhere
     # Western text has an accent here and there. Cyrillic, Greek and Asian text has long runs of high bytes.
-    runs = _HIGH_RUN.findall(data, *_first_stretch(data))
-    return Encoding("cp1252") if sum(map(len, runs)) <= 1.5 * len(runs) else UNKNOWN
-
-
-def _first_stretch(data: bytes) -> tuple[int, int]:
-    first = _HIGH_RUN.search(data)
-    start = first.start() if first else 0
-    return start, start + _SAMPLE
+    shape = data.translate(_SHAPE)
+    return Encoding("cp1252") if 10 * shape.count(b"###") < shape.count(b"#") else UNKNOWN
 
 
 def _declared(data: bytes) -> Encoding | None:
