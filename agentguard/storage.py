@@ -154,13 +154,13 @@ class Ledger:
     def __init__(self, path: str, observe: Callable[[dict[str, Any], bool], None] | None = None) -> None:
         self.path = path
         self._observe = observe or (lambda updates, reset: None)
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._values: dict[str, Any] = {}
         self._fd = -1  # kept open, so that its inode number cannot be given to a replacement
         self._inode = self._offset = self._written = 0
 
     def load(self) -> dict[str, Any]:
-        with self._lock:
+        with self.lock:
             try:
                 now = os.stat(self.path)
             except FileNotFoundError:
@@ -200,7 +200,7 @@ class Ledger:
         """None removes a key."""
         if not updates:
             return
-        with self._lock, locked(self.path + ".lock"):
+        with self.lock, locked(self.path + ".lock"):
             self.load()
             if self._fd < 0 or self._written > 4 * len(self._values) + 256:
                 write_atomic(self.path, encode_line({"v": VERSION}) + encode_line(self._values), sync=True)
@@ -214,7 +214,7 @@ class Ledger:
 
     def close(self) -> None:
         """Forget what was read. The next `load` reads it again."""
-        with self._lock:
+        with self.lock:
             if self._fd >= 0:
                 os.close(self._fd)
                 self._observe({}, True)

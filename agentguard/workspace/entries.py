@@ -16,6 +16,7 @@ class Node(NamedTuple):
     mtime_ns: int
     ctime_ns: int = 0
     links: int = 1
+    inode: int = 0
 
 
 class Entry(NamedTuple):

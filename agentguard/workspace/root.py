@@ -26,7 +26,9 @@ _READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
 def node_of(status: os.stat_result) -> Node:
     kind = _TYPES.get(stat.S_IFMT(status.st_mode), "other")
     mode = 0o777 if kind == "link" else stat.S_IMODE(status.st_mode)
-    return Node(kind, mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_nlink)
+    return Node(
+        kind, mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_nlink, status.st_ino
+    )
 
 
 def _type_of(item: os.DirEntry[str]) -> Type:

@@ -42,7 +42,7 @@ class Workspace:
 
     @cached_property
     def git_root(self) -> Root | None:
-        """The git folder of a linked worktree or a submodule, when it lies outside. Its paths are absolute."""
+        """A linked worktree's or a submodule's git folder, when outside. Its paths are absolute."""
         path = outside_git_folder(self.root)
         return Root(path) if path else None
 

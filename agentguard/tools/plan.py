@@ -1,0 +1,94 @@
+"""The tools that act on the plan itself."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from agentguard.display import count, visible_line
+from agentguard.errors import Failed, Invalid
+from agentguard.plans.conflicts import find_conflicts
+from agentguard.plans.parts import git_role, part_to_drop
+from agentguard.plans.plan import listed
+from agentguard.storage import is_within
+from agentguard.tools.context import Context, Reply
+from agentguard.tools.session import Session
+from agentguard.tools.staging import for_log
+from agentguard.tools.tool import SideEffectLevel, ToolPermission, tool
+from agentguard.workspace.entries import Change
+from agentguard.workspace.view import View
+
+if TYPE_CHECKING:
+    from agentguard.plans.review import Review
+
+_MOST_SHOWN = 100_000  # characters of diff for the model; a person is always shown all
+
+
+def review(session: Session) -> "Review":
+    from agentguard.plans.git_review import describe
+    from agentguard.plans.review import Review
+
+    state = session.plan.state()
+    view = View(session.workspace, state.staged)
+    files = [change for change in state.staged.values() if not git_role(change)]
+    git = describe(view, sorted(state.staged.values())) if len(files) < len(state.staged) else None
+    return Review(
+        session.plan.name,
+        state.digest,
+        view,
+        listed(files),
+        state.actions,
+        sorted(find_conflicts(session.workspace, state, state.staged)),
+        state.notes.get("summary", ""),
+        state.taints,
+        git.lines if git else [],
+        git.diff if git else "",
+    )
+
+
+@tool(category="plan", permission=ToolPermission.READ_LOCAL)
+def show_plan(context: Context) -> Reply:
+    """Show the diff of everything that you have proposed and that has not been applied."""
+    from agentguard.plans.review import render
+
+    shown = review(context.session)
+    if shown.empty:
+        return Reply("The plan is empty.")
+    diff = context.masker.mask(render(shown))
+    cut = f" The diff is cut after {_MOST_SHOWN:,} characters." if len(diff) > _MOST_SHOWN else ""
+    return Reply(f"This plan has not been applied.{cut}", diff[:_MOST_SHOWN])
+
+
+@tool(category="plan", permission=ToolPermission.WRITE_LOCAL, side_effect=SideEffectLevel.REVERSIBLE)
+def discard_changes(
+    context: Context, path: Annotated[str, "A file or folder; `.` for every change."]
+) -> Reply:
+    """Drop the plan's changes at a path, so that the person's version shows again."""
+    view = context.view
+    real = path if path in view.staged else view.resolve(path, follow=False)
+    if real not in view.staged and view.resolve(path) in view.staged:
+        real = view.resolve(path)
+
+    def select(change: Change) -> bool:
+        outside = change.path.startswith("/") and is_within(real, ".git")
+        return not real or outside or is_within(change.path, real)
+
+    dropped = part_to_drop(view.staged, select)
+    if not dropped:
+        raise Failed("not_found", f"the plan changes nothing at {visible_line(path)}", "show_plan lists it.")
+    state = context.session.plan.update(dict.fromkeys(change.path for change in dropped))
+    context.facts.update(
+        changes=for_log([Change(it.path, it.new, it.old) for it in dropped]), digest=state.digest
+    )
+    paths = [change.path for change in listed(dropped)]
+    return Reply(f"Discarded {count(len(paths), 'change')}.", data={"paths": paths})
+
+
+@tool(category="plan", permission=ToolPermission.WRITE_LOCAL, side_effect=SideEffectLevel.REVERSIBLE)
+def submit_plan(context: Context, summary: Annotated[str, "What changes, and why."]) -> Reply:
+    """Ask the person to approve the plan. Nothing changes in the workspace until they do."""
+    if not summary.strip():
+        raise Invalid("invalid_arguments", "the summary is empty", "say what changes, and why.")
+    state = context.session.plan.state()
+    if state.empty:
+        return Reply("The plan is empty, so there is nothing to submit.")
+    context.session.record("plan_submitted", call=context.call, summary=summary, digest=state.digest)
+    context.notes["summary"] = summary
+    return Reply("Submitted for review.")
