@@ -9,7 +9,7 @@ import json
 import os
 import stat
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import BinaryIO, NamedTuple
 
@@ -93,10 +93,7 @@ class Mirror:
         with self.tree() as tree:
             found = dict(self._scan(tree))
             changed = {path: now for path, now in found.items() if not self._intact(path, now)}
-            limit = self._job.policy.limits.disk_mb
-            # By size, not by blocks: a sparse file grows to its size when it is stored.
-            if sum(now.st_size + _ENTRY_COST for now in changed.values()) > limit << 20:
-                raise Denied("limit_exceeded", f"the command wrote over {limit} MB", "raise limits.disk_mb.")
+            check_size(self._job, (now.st_size for now in changed.values()))
             folders = {*self.places, *(path for path, now in found.items() if stat.S_ISDIR(now.st_mode))}
             effects = {
                 path: Effect(None)
@@ -118,10 +115,7 @@ class Mirror:
             outcome = dataclasses.replace(outcome, effects=self.effects())
         except Denied:
             return dataclasses.replace(outcome, stopped="disk_mb")
-        if self._left_out:
-            hint = f"left out, since a plan holds only files, folders and links: {some(self._left_out)}"
-            return dataclasses.replace(outcome, hints=(*outcome.hints, hint))
-        return outcome
+        return dataclasses.replace(outcome, hints=outcome.hints + left_out(self._left_out))
 
     def _sync(self, tree: Tree, old: Mapping[str, Record], built: int) -> None:
         view, is_scratch = self._job.view, self._job.is_scratch
@@ -195,17 +189,10 @@ class Mirror:
         return True
 
     def _mtime(self, path: str, mtime: int, before: os.stat_result | None, built: int) -> int:
-        """The view's own, unless what was built from another version would then look up to date."""
-        if mtime <= built:
-            mtime = max(time.time_ns(), built + 1)
-        if not path.endswith(".py"):
-            return mtime
-        # Python believes a .pyc whose source has the same size and the same whole second.
-        used = [built, before.st_mtime_ns if before else 0]
-        if path in self._job.view.staged:
-            with suppress(OSError):
-                used.append(os.lstat(os.path.join(self._job.view.workspace.path, path)).st_mtime_ns)
-        return max(mtime, (max(used) // _SECOND + 1) * _SECOND)
+        earlier = before.st_mtime_ns if before else 0
+        if path in self._job.view.staged and (on_disk := self._job.view.workspace.stat(path)):
+            earlier = max(earlier, on_disk.mtime_ns)
+        return fresh_mtime(path, mtime, built, earlier)
 
     def _outdate(self, tree: Tree, imported: int) -> None:
         """The person's builds never saw the staged files, so those must look newer."""
@@ -250,6 +237,26 @@ class Mirror:
         if entry and path in self._rewrites and entry.hash == digest(self._rewrites[path]):
             return None
         return Effect(entry, now.st_mtime_ns)
+
+
+def fresh_mtime(path: str, mtime: int, built: int, earlier: int) -> int:
+    """`mtime`, unless what was built by the time `built` from an `earlier` version would look up to date."""
+    if mtime <= built:
+        mtime = max(time.time_ns(), built + 1)
+    if path.endswith(".py"):  # Python believes a .pyc whose source has the same size and whole second
+        return max(mtime, (max(built, earlier) // _SECOND + 1) * _SECOND)
+    return mtime
+
+
+def check_size(job: Job, sizes: Iterable[int]) -> None:
+    """By size, not by blocks: a sparse file grows to its size when it is stored."""
+    limit = job.policy.limits.disk_mb
+    if sum(size + _ENTRY_COST for size in sizes) > limit << 20:
+        raise Denied("limit_exceeded", f"the command wrote over {limit} MB", "raise limits.disk_mb.")
+
+
+def left_out(paths: list[str]) -> tuple[str, ...]:
+    return (f"left out, since a plan holds only files, folders and links: {some(paths)}",) if paths else ()
 
 
 def _names(job: Job, folder: str) -> list[str]:
