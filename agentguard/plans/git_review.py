@@ -5,7 +5,9 @@ Every changed path and every new object is accounted for, and what cannot be rea
 
 import heapq
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import NamedTuple
 
 from agentguard.display import count, some, visible, visible_line
@@ -46,18 +48,28 @@ def describe(view: View, changes: Iterable[Change]) -> GitReview:
     before = View(view.workspace, Staged(undone))
     lines, diffs = [], []
     for repository, own in by_repository(view.workspace, sorted(places)).items():
-        try:
+        faults: list[str] = []
+        with _noting(faults):
             if repository is None:
                 raise BadData("the repository is gone")
-            story = _Story(before, view, repository)
+            story = _Story(before, view, repository, faults)
             story.tell(own)
             where = f"in {repository.tree or repository.folder}: " if repository.tree != "" else ""
             lines += [where + line for line in story.lines]
             diffs += story.diffs
-        except (BadData, OSError) as error:
-            lines.append(f"git data that cannot be read ({error}), so its content is NOT shown:")
+        if faults:
+            lines.append(f"some of this git data cannot be read and is NOT shown: {some(faults)}")
             lines += [f"{everything[found.path].kind} {found.path}" for found in own]
     return GitReview([visible_line(line) for line in lines], "".join(diffs))
+
+
+@contextmanager
+def _noting(faults: list[str]) -> Iterator[None]:
+    """One thing that cannot be read must not hide the others."""
+    try:
+        yield
+    except (BadData, OSError) as error:
+        faults.append(str(error))
 
 
 def _short(oid: str | None) -> str:
@@ -90,7 +102,8 @@ def _apart(objects: Objects, old: str, new: str) -> tuple[int, int]:
 class _Story:
     """Of one repository."""
 
-    def __init__(self, before: View, after: View, repository: Repository) -> None:
+    def __init__(self, before: View, after: View, repository: Repository, faults: list[str]) -> None:
+        self._faults = faults
         self.lines: list[str] = []
         self.diffs: list[str] = []
         self._before, self._after, self._repository = before, after, repository
@@ -108,14 +121,15 @@ class _Story:
         self._new = {oid for path in stored for oid in self._objects.ids_in(path) if not had.has(oid)}
         names = {name for name, found in files.items() if found.role == "ref"} - {*LISTS, *_RECORDS}
         names |= {name for name, _ in self._old_refs.packed.items() ^ self._refs.packed.items()}
-        for name in sorted(names - {"HEAD", "refs/stash", *_UNFINISHED}):
-            self._ref(name)
-        self._head()
+        branches = sorted(names - {"HEAD", "refs/stash", *_UNFINISHED})
+        steps: list[Callable[[], None]] = [*(partial(self._ref, name) for name in branches), self._head]
         if {"refs/stash", _STASHES} & {*names, *files}:
-            self._stashes()
+            steps.append(self._stashes)
         if "index" in files:
-            self._index()
-        self._unreferenced()
+            steps.append(self._index)
+        for step in (*steps, self._unreferenced):
+            with _noting(self._faults):
+                step()
         rest = [f for name, f in files.items() if f.role not in ("object", "index") and name not in names]
         self._others(rest + [files[name] for name in sorted(names & _UNFINISHED.keys())])
         if not self.lines:
@@ -130,6 +144,8 @@ class _Story:
             self.lines.append(f"deletes {noun} (it was at {_short(self._old_refs.resolve(name))})")
         elif new.startswith("ref: "):
             self.lines.append(f"points {noun} at {_label(new.removeprefix('ref: '))}")
+            if was := self._old_refs.resolve(name):
+                self._trees(f"the move of {label}", was, self._refs.resolve(name))
         else:
             if old is None:
                 self.lines.append(f"new {noun} at {_short(new)}")
@@ -160,8 +176,9 @@ class _Story:
             self.lines.append(f"moves {label} from {_short(old)} to {_short(new)}, {counts}")
         for commit in reversed(untold):
             self._commit(commit)
-        # Old commits that a ref gains or loses change what it holds as much as new ones do.
-        if was and kind == old_kind == "commit" and (lost or gained != len(commits)):
+        # The new commits' diffs add up to the whole change only when they form one line from the old tip.
+        in_line = not lost and gained == len(commits) and all(len(c.parents) == 1 for c in commits)
+        if was and kind == old_kind == "commit" and not in_line:
             self._trees(f"the move of {label}", was, tip)
 
     def _new_commits(self, tip: str) -> list[Commit]:
@@ -188,15 +205,21 @@ class _Story:
 
     def _trees(self, holder: str, old: str | None, new: str | None) -> None:
         trees = self._objects.tree_of(old), self._objects.tree_of(new)
-        for path, sides in self._objects.differences(*trees, self._told).items():
+        met: set[str] = set()
+        for path, sides in self._objects.differences(*trees, met).items():
             self._file(holder, path, *sides)
+        self._told |= met
 
     def _file(self, holder: str, name: str, old: Leaf | None, new: Leaf | None) -> None:
         if old == new or (name, old, new) in self._shown:
             return
         self._shown.add((name, old, new))
-        if new and new.mode not in (SUBMODULE, TREE):
-            self._told.add(new.oid)
+        with _noting(self._faults):
+            self._diff(holder, name, old, new)
+            if new and new.mode not in (SUBMODULE, TREE):
+                self._told.add(new.oid)
+
+    def _diff(self, holder: str, name: str, old: Leaf | None, new: Leaf | None) -> None:
         path, algorithm = join(self._repository.tree or "", name), self._repository.algorithm
         if (
             self._repository.tree is not None
@@ -265,9 +288,11 @@ class _Story:
 
     def _unreferenced(self) -> None:
         kinds = {oid: self._objects.read(oid)[0] for oid in sorted(self._new - self._told)}
-        commits = [self._objects.commit(oid) for oid, kind in kinds.items() if kind == "commit"]
-        for commit in commits:
-            self._commit(commit)
+        commits = []
+        for oid in [oid for oid, kind in kinds.items() if kind == "commit"]:
+            with _noting(self._faults):
+                commits.append(self._objects.commit(oid))
+                self._commit(commits[-1])
         if commits:
             subjects = some([f"{_short(commit.oid)} {commit.subject[:100]}" for commit in commits])
             self.lines.append(f"{count(len(commits), 'new commit')} on no branch: {subjects}")
@@ -279,9 +304,10 @@ class _Story:
     def _plain(self, oid: str) -> None:
         self._told.add(oid)
         kind, data = self._objects.read(oid)
-        if kind == "tree":
-            leaves = self._objects.tree(oid).items()
-            data = os.fsencode("".join(f"{a.mode:06o} {a.oid} {visible_line(name)}\n" for name, a in leaves))
+        with suppress(BadData):  # a malformed tree is shown as it is
+            if kind == "tree":
+                leaves = self._objects.tree(oid).items()
+                data = os.fsencode("".join(f"{a.mode:06o} {a.oid} {visible_line(n)}\n" for n, a in leaves))
         self.diffs.append(diff_bytes(f"{kind} {oid}", None, data))
 
     def _others(self, places: list[Place]) -> None:

@@ -47,7 +47,8 @@ class Checks:
         self._is_protected = is_protected
         self._old, self._new = Objects(before, repository), Objects(after, repository)
         self._old_refs, self._new_refs = Refs(before, repository), Refs(after, repository)
-        self._walked: set[str] = set()
+        self._on_disk = Objects(View(before.workspace), repository)
+        self._walked: set[str | None] = set()
 
     def run(self, places: list[Place]) -> None:
         objects = []
@@ -102,13 +103,14 @@ class Checks:
             raise BadData(f"{name} does not lead to a commit")
         # What was fetched is other people's history, and may change any path.
         if name in ("HEAD", "refs/stash") or name.startswith("refs/heads/"):
+            self._walked |= {self._old_refs.resolve("HEAD"), self._old_refs.resolve(name)}
             self._commits(oid)
 
     def _commits(self, tip: str) -> None:
         todo = [tip]
         while todo:
             oid = todo.pop()
-            if oid in self._walked or self._old.has(oid):
+            if oid in self._walked or self._on_disk.has(oid):
                 continue
             self._walked.add(oid)
             commit = self._new.commit(oid)

@@ -78,10 +78,6 @@ def _masked(listing: Listing, names: list[str]) -> bytes | None:
     return index.serialise(listing.index._replace(items=items))
 
 
-def forms_git_folder(view: View, path: str) -> bool:
-    return Triggers(view).holds(path)
-
-
 class _After(View):
     """`view` with effects on top, to be read and never staged."""
 
@@ -103,7 +99,7 @@ class _After(View):
 
 
 def judge(
-    view: View, effects: Mapping[str, Entry | None], is_protected: Callable[[str], bool] = lambda _: False
+    view: View, effects: Mapping[str, Entry | None], is_protected: Callable[[str], bool]
 ) -> tuple[Effects, dict[str, str]]:
     """The effects to keep, and why others are refused. Those in neither made no difference.
 
@@ -149,7 +145,7 @@ def _judge(
                 refused[path] = _SETTINGS
             else:
                 kept[path] = new
-        elif not is_dir(view.stat(found.folder)) and "/.git/" not in f"/{found.folder}":
+        elif path[0] != "/" and "/.git/" not in f"/{found.folder}" and not is_dir(view.stat(found.folder)):
             refused[path] = _NEW_REPOSITORY if found.name or is_dir(new) else _SETTINGS
         elif found.role == "protected" or (old and role(path, is_dir(old)) == "protected"):
             if _INSEPARABLE.search(found.name) and not found.name.endswith(".lock"):

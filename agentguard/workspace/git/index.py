@@ -3,6 +3,7 @@
 import hashlib
 import mmap
 import struct
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ class Index(NamedTuple):
         return [item[:5] for item in self.items]
 
 
+@lru_cache(maxsize=3)  # judging, reviewing and preparing a command each ask for the same few
 def parse(data: bytes, algorithm: str) -> Index:
     end = len(data) - ID_BYTES[algorithm]
     if end < 12 or data[:4] != b"DIRC":

@@ -12,6 +12,7 @@ from agentguard.workspace.git import disk
 from agentguard.workspace.view import View
 
 _SHAPES = ({"head", "objects", "refs"}, {"head", "commondir"})
+_PARTS = _SHAPES[0] | _SHAPES[1]
 _PROGRAMS = re.compile(
     r"core\.(fsmonitor|editor|pager|sshcommand|askpass)|diff\.external|sequence\.editor"
     r"|\w+\.\*\.(clean|smudge|process|textconv|command|driver|cmd)"
@@ -25,7 +26,7 @@ class Triggers:
     def __init__(self, view: View) -> None:
         self._view = view
         self._top = view.workspace.path
-        self._shaped: dict[str, bool] = {}
+        self._shaped: dict[tuple[str, ...], bool] = {}
         self._trees: set[str] = set()
         self._targets: set[str] = set()  # absolute; these and all beneath them
         self._ways: set[str] = set()  # the folders that lead to them
@@ -53,14 +54,17 @@ class Triggers:
         return path.casefold() if self._view.workspace.fold else path
 
     def _is_repository(self, folder: str, name: str) -> bool:
-        """Only a name of the shape can complete it; for the others, one lookup of HEAD usually settles it."""
-        completes = any(name.casefold() in shape for shape in _SHAPES)
-        if completes or folder not in self._shaped:
-            names = set()
-            if (completes or self._view.stat(join(folder, "HEAD"))) and is_dir(self._view.stat(folder)):
-                names = {found.casefold() for found in [name, *self._view.names(folder)]}
-            self._shaped[folder] = any(shape <= names for shape in _SHAPES)
-        return self._shaped[folder]
+        """What is on disk counts even if the plan removes it: that part of the plan may be left out."""
+        # Only a name of the shape can complete it. For the others, one lookup of HEAD usually settles it.
+        adds = {name.casefold()} & _PARTS
+        key = folder, *adds
+        if key not in self._shaped:
+            names = set(adds)
+            for source in (self._view, self._view.workspace.root):
+                if (adds or source.stat(join(folder, "HEAD"))) and is_dir(source.stat(folder)):
+                    names |= {found.casefold() for found in source.names(folder)}
+            self._shaped[key] = any(shape <= names for shape in _SHAPES)
+        return self._shaped[key]
 
     def _read_repository(self, tree: str) -> None:
         folder = disk.git_folder(tree)
