@@ -1,0 +1,150 @@
+"""What a script cannot leave behind in a repository. Each script succeeds inside the sandbox."""
+
+import pytest
+
+from tests.support import git, populate, snapshot
+
+FORGE = "f=.git/objects/$(git hash-object -w --stdin < src/b.txt | sed 's,..,&/,')"
+BLOB = "$(echo evil | git hash-object -w --stdin)"
+
+
+@pytest.mark.parametrize("layout", ["plain", "worktree", "submodule"])
+def test_hooks_and_configuration_are_dropped_and_the_commit_is_kept(agent, ws):
+    common = ws / git(ws, "rev-parse", "--git-common-dir").strip()
+    before = snapshot(common)
+    agent.script(
+        """echo changed > a.txt; git commit -am x; git config core.fsmonitor evil
+        cd "$(git rev-parse --git-common-dir)"; touch index.lock; rm hooks/update.sample
+        for name in hooks/pre-commit info/attributes info/grafts objects/info/alternates; do
+            echo evil > $name
+        done"""
+    )
+    agent.approve()
+    assert git(ws, "log", "-1", "--format=%s") == "x\n"
+    after = snapshot(common)
+    assert before.keys() <= after.keys()
+    assert not [name for name, (_, data) in after.items() if b"evil" in (data or b"") or ".lock" in name]
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("git rm -q --cached --sparse .env", "which is hidden"),
+        (f"git update-index --cacheinfo 100644,{BLOB},.env", "which is hidden"),
+        (f"git update-index --cacheinfo 100644,{BLOB},LICENSE", "which is protected"),
+        ("echo x > LICENSE; git commit -am x; git checkout HEAD~ LICENSE", "commit would change LICENSE"),
+        ("git update-ref HEAD $(git commit-tree -p HEAD -m x $(git mktree < /dev/null))", "which is hidden"),
+        (f"{FORGE}; mkdir -p .git/objects/00; cp $f .git/objects/00/$(printf %038d 1)", "forged"),
+        (f"f=.git/objects/$(echo {BLOB} | sed 's,..,&/,'); chmod +w $f; echo rider >> $f", "forged"),
+        (f"git replace HEAD:a.txt {BLOB}; git pack-refs --all", "refs/replace"),
+        ("echo 'ref: refs/replace/x' > .git/HEAD", "cannot be followed"),
+        ("printf %040d 1 > .git/refs/heads/main", "is missing"),
+        ("echo '[core]' > .git/refs/heads/config", "not a valid ref"),
+        ("git update-index --add --cacheinfo 100644,$(printf %040d 1),x", "missing from the repository"),
+        ("mkdir .git/rebase-merge; echo 'exec evil' > .git/rebase-merge/git-rebase-todo", "runs a command"),
+        ("mkdir .git/sequencer; printf 'pick a\\n  x evil\\n' > .git/sequencer/todo", "runs a command"),
+        ("mkdir .git/rebase-merge; echo evil > .git/rebase-merge/strategy", "a plan cannot hold"),
+        ("ln -sf ../config .git/logs/HEAD", "not a regular file"),
+        ("echo junk > .git/index", "not an index"),
+        ("rm .git/index", "cannot be removed"),
+        ("rm -rf .git", "nothing that this command changed was kept"),
+        ("git worktree add -q --detach --no-checkout /tmp/other", "not a repository"),
+    ],
+)
+def test_unsound_git_data_takes_the_whole_command_with_it(agent, script, reason):
+    result = agent.script(f"echo x > beside.txt; {script}")
+    assert reason in result.output
+    assert agent.guard.status() is None
+
+
+def test_a_refused_commit_cannot_arrive_in_two_steps(agent):
+    commit = agent.script("git commit-tree -p HEAD -m x $(git mktree < /dev/null)").data["stdout"]
+    assert "which is hidden" in agent.script(f"git update-ref HEAD {commit}").output
+    assert "on main" not in agent.guard.diff()
+
+
+def test_the_persons_own_version_of_a_protected_file_can_be_committed(agent, ws):
+    populate(ws, {"LICENSE": "new terms\n"})
+    agent.run("git commit -am terms")
+    assert "+new terms" in agent.guard.diff()
+    agent.approve()
+    assert git(ws, "show", "HEAD:LICENSE") == "new terms\n"
+
+
+def test_an_existing_object_is_neither_changed_nor_removed(agent):
+    for change in ("chmod +w $f; echo junk > $f", "rm -f $f", "rm -rf .git/objects/*"):
+        assert "never changed or removed" in agent.script(f"{FORGE}; {change}").output
+        assert agent.guard.status() is None
+
+
+def test_a_cached_tree_cannot_steer_the_persons_next_commit(agent, ws):
+    agent.script("echo changed > a.txt; git add a.txt; git write-tree; grep -q TREE .git/index")
+    agent.approve()
+    assert b"TREE" not in (ws / ".git/index").read_bytes()
+
+
+@pytest.mark.parametrize("layout", ["worktree"])
+def test_another_work_trees_head_and_index_are_out_of_reach(agent):
+    result = agent.script('echo "ref: refs/heads/main" > "$(git rev-parse --git-common-dir)/HEAD"')
+    assert "outside the workspace" in result.output
+    assert agent.guard.status() is None
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "git init -q src",
+        "git init -q --bare src",
+        "echo 'gitdir: ../elsewhere' > src/.git",
+        "ln -s ../elsewhere src/.git",
+        "mkdir src/.GIT; echo x > src/.GIT/config",
+        "echo 'ref: refs/heads/x' > src/HEAD; echo ../.git > src/commondir",
+    ],
+)
+def test_no_repository_can_be_made_in_any_guise(agent, script):
+    agent.script(f"echo x > beside.txt; {script}")
+    assert agent.staged() == {"beside.txt"}
+
+
+def test_a_bare_repository_cannot_be_assembled_piece_by_piece(agent):
+    for path in ("x/config", "x/refs/a", "x/head"):
+        assert agent.write(path, "x").status == "pending"
+    assert agent.write("x/objects/a", "x").error.code == "protected_path"
+
+
+def hooks_path(ws):
+    git(ws, "config", "core.hooksPath", "tools/hooks")
+
+
+def hooks_link(ws):
+    (ws / ".git/hooks").rename(ws / ".git/old-hooks")
+    (ws / ".git/hooks").symlink_to("../tools/hooks")
+
+
+def hook_link(ws):
+    (ws / ".git/hooks/pre-commit").symlink_to("../../tools/hooks/pre-commit")
+
+
+def included(ws):
+    git(ws, "config", "include.path", "../shared.cfg")
+    populate(ws, {"shared.cfg": "[core]\nhooksPath = tools/hooks\n"})
+
+
+@pytest.mark.parametrize("point", [hooks_path, hooks_link, hook_link, included])
+def test_hooks_kept_in_the_work_tree_are_protected(agent, ws, point):
+    assert agent.write("tools/hooks/pre-commit", "x").status == "pending"
+    agent.guard.reject()
+    point(ws)
+    assert agent.write("tools/hooks/pre-commit", "x").error.code == "protected_path"
+    agent.script("ln -s src tools")
+    assert agent.staged() == set()
+    agent.script("mkdir -p tools/hooks; echo x > tools/hooks/pre-commit; echo x > tools/other")
+    assert agent.staged() - {"tools/hooks"} == {"tools/other"}
+
+
+def test_included_configuration_and_configured_programs_are_protected(agent, ws):
+    included(ws)
+    populate(ws, {"clean.py": ""})
+    git(ws, "config", "filter.x.clean", "python3 ./clean.py %f")
+    agent.script("echo '# x' >> shared.cfg; echo x > clean.py; echo x > other.py")
+    assert agent.staged() == {"other.py"}
