@@ -26,7 +26,9 @@ def _call(tool: str, arguments: Any, ask: bool) -> Result:
     options: Options = click.get_current_context().obj
     approver = None
     if ask:
-        from agentguard.cli.prompts import terminal_approver as approver
+        from agentguard.cli.prompts import terminal_approver
+
+        approver = terminal_approver
     with progress("working"):
         return options.guard(approver=approver).call(tool, arguments)
 

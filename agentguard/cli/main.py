@@ -143,5 +143,5 @@ def wrapper(name: str) -> None:
         params=command.params,
         callback=command.callback,
         help=(command.help or "").replace("agentguard ", "ag-"),
-        context_settings=command.context_settings | _HELP_OPTIONS,
+        context_settings={**command.context_settings, **_HELP_OPTIONS},
     ).main(prog_name=f"ag-{name}", obj=Options(*settings, prompts=False))

@@ -29,7 +29,7 @@ def ask(question: str) -> str:
     click.echo(f"{question} ", err=True, nl=False)
     line = sys.stdin.buffer.readline()
     if not line:
-        raise click.Abort
+        raise KeyboardInterrupt
     return line.decode(errors="replace").strip()
 
 
@@ -37,12 +37,17 @@ def _agrees(question: str) -> bool:
     return ask(f"{question} [y/N]").lower() in ("y", "yes")
 
 
+def _show_review(text: str) -> None:
+    if show(text):  # the pager may have taken it off the screen, so repeat the summary beside the question
+        show(text.partition("\n\n")[0], page=False)
+
+
 def terminal_approver(request: ApprovalRequest) -> bool | None:
     if not at_terminal():
         return None
     with without_progress():
         if request.diff:  # the whole review, which holds the agent's summary
-            show(visible(request.diff))
+            _show_review(visible(request.diff))
             return _agrees(f"Apply the plan {request.digest[:12]}?")
         arguments = json.dumps(request.arguments, ensure_ascii=False, default=str)
         show(f"{visible_line(request.tool)} {visible_line(arguments)}")
@@ -71,9 +76,8 @@ def confirm(guard: Guard, review: Review, only: tuple[str, ...] = ()) -> Result 
     if not review.empty:  # a selection of nothing goes straight to its refusal
         with progress("preparing the diff"):
             text = render(review)
-        if show(text):
-            show(summary(review), page=False)  # the pager may have taken it off the screen
-        if not _agrees(f"Apply {extent(review)}{' and leave the rest pending' if only else ''}?"):
+        _show_review(text)
+        if not _agrees(f"Apply {extent(review)}{', leaving the rest pending' if only else ''}?"):
             return None
     with progress("applying"):
         return host.approve(session_of(guard), review.digest, select)

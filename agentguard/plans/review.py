@@ -41,13 +41,11 @@ class Review(Struct, frozen=True):
 
 
 def extent(review: Review) -> str:
-    """`2 changes, git data, 1 action`."""
-    parts = [
-        review.changes and count(len(review.changes), "change"),
-        (review.git_lines or review.git_diff) and "git data",
-        review.actions and count(len(review.actions), "action"),
-    ]
-    return ", ".join(part for part in parts if isinstance(part, str) and part)
+    """`2 changes, git data and 1 action`."""
+    parts = [count(len(review.changes), "change")] if review.changes else []
+    parts += ["git data"] if review.git_lines or review.git_diff else []
+    parts += [count(len(review.actions), "action")] if review.actions else []
+    return " and ".join(", ".join(parts).rsplit(", ", 1))
 
 
 def summary(review: Review, all: bool = False) -> str:

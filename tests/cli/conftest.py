@@ -13,6 +13,12 @@ def project(ws, monkeypatch):
 
 
 @pytest.fixture
+def slow_command(project):
+    populate(project, {"slow.py": "import time\ntime.sleep(300)\n"})
+    return "python3 -m unittest slow"
+
+
+@pytest.fixture
 def terminal():
     started = []
 

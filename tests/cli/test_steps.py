@@ -59,7 +59,10 @@ def test_a_header_inside_a_toml_string_is_not_a_step(quote):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ('{"tool": "a"}\n{"tool": "a", "args": {}}', 'step 2 (line 2): unknown key "args"\nhint: did you mean'),
+        (
+            '{"tool": "a"}\n{"tool": "a", "args": {}}',
+            'step 2 (line 2): unknown key "args"\nhint: did you mean',
+        ),
         ('{"Tool": "a"}', 'did you mean "tool"?'),
         ('[[step]]\ntool = "a"', 'did you mean "steps"?'),
         ('[steps]\ntool = "a"', "write [[steps]]"),
@@ -86,7 +89,12 @@ def test_a_faulty_file_is_refused_with_the_place_and_the_cause(text, said):
     assert said in str(refusal.value)
 
 
-@given(st.sampled_from(sorted(FORMS)), st.integers(0, 200), st.integers(0, 9), st.text("[]{}\"',\n\\=#a", max_size=4))
+@given(
+    st.sampled_from(sorted(FORMS)),
+    st.integers(0, 200),
+    st.integers(0, 9),
+    st.text("[]{}\"',\n\\=#a", max_size=4),
+)
 def test_damage_gives_steps_or_a_refusal_and_never_a_crash(form, at, cut, junk):
     text = FORMS[form][0]
     with suppress(Invalid):

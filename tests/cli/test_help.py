@@ -1,0 +1,71 @@
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+import click
+import pytest
+
+from agentguard.cli.main import cli
+from tests.cli.sessions import AGENTGUARD, agentguard, transcript
+
+
+def every_command(command=cli, path=()):
+    yield path
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for name in command.list_commands(context):
+            yield from every_command(command.get_command(context, name), (*path, name))
+
+
+@pytest.mark.parametrize("path", list(every_command()), ids=" ".join)
+def test_help_has_an_example_whose_options_exist(path):
+    done = agentguard("-C", "no-such-folder", *path, "--help")
+    assert done.exit_code == 0
+    examples = re.search(r"Examples?:(.*?)(\nOptions:|\Z)", done.output, re.DOTALL)[1]
+    uses = re.findall(rf"agentguard .*?{' '.join(path)}(.*)", examples)
+    assert uses
+    if path not in {other[:-1] for other in every_command()}:
+        options = done.output.partition("\nOptions:")[2]
+        for use in uses:
+            own = re.split(r" -- | [|&>#]+ ", re.sub(r"'[^']*'|\"[^\"]*\"", "x", use))[0]
+            for word in shlex.split(own.rstrip("\\")):
+                assert not word.startswith("--") or word.partition("=")[0] in options
+
+
+def test_a_misspelt_command_gets_a_suggestion():
+    transcript("""
+        $ agentguard aprove
+        ...No such command 'aprove'. Did you mean 'approve'?
+        [2]
+    """)
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("agentguard re", {"plain,read", "plain,review", "plain,reject", "plain,restore", "plain,refresh"}),
+        ("agentguard approve --d", {"plain,--digest"}),
+        ("agentguard read sr", {"file,sr"}),
+    ],
+)
+def test_the_shell_completes_commands_options_and_paths(typed, offered):
+    request = {
+        "_AGENTGUARD_COMPLETE": "bash_complete",
+        "COMP_WORDS": typed,
+        "COMP_CWORD": str(typed.count(" ")),
+    }
+    done = subprocess.run(AGENTGUARD, env=os.environ | request, capture_output=True, text=True, check=True)
+    assert set(done.stdout.split()) == offered
+
+
+def test_a_tool_command_loads_no_other_commands_and_no_heavy_library(project):
+    program = (
+        "import sys; from agentguard.cli.main import cli;"
+        "cli(['run', 'true'], standalone_mode=False); print(*sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    loaded = set(done.stdout.split())
+    assert "agentguard.cli.calls" in loaded
+    assert not loaded & {"agentguard.cli.decide", "agentguard.cli.audit", "mcp", "jsonschema", "rapidfuzz"}

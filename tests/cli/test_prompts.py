@@ -1,0 +1,149 @@
+"""The questions, answered through a real pty."""
+
+import json
+
+import pytest
+
+from agentguard.cli.terminal import coloured
+from tests.cli.sessions import AGENTGUARD, agentguard, wrapper
+from tests.support import git, repository, snapshot
+
+KEYS = "[y,n,r,a,q,?]"
+
+
+@pytest.fixture
+def staged(project):
+    for path, old in (("a.txt", "one"), ("b.txt", "bee"), ("docs/c.md", "sea")):
+        assert agentguard("edit", path, old, "changed").exit_code == 0
+
+
+def applied(project):
+    return [path for path in ("a.txt", "b.txt", "docs/c.md") if "changed" in (project / path).read_text()]
+
+
+def pending():
+    plan = json.loads(agentguard("status", "--json").stdout)
+    return [change["path"] for change in plan["changes"]] if plan else []
+
+
+@pytest.mark.parametrize("command", [["approve"], ["submit", "Change all"]])
+@pytest.mark.parametrize(("reply", "status", "count"), [("y", 0, 3), ("", 2, 0), ("\x04", 130, 0)])
+def test_the_diff_is_shown_and_only_a_yes_applies_it(
+    project, staged, terminal, command, reply, status, count
+):
+    shell = terminal([*AGENTGUARD, *command])
+    shell.wait_for("\x1b[32m+changed")
+    shell.answer("[y/N]", reply)
+    assert shell.finish() == status
+    assert (len(applied(project)), len(pending())) == (count, 3 - count)
+
+
+@pytest.mark.parametrize(("command", "question", "reply"), [("approve", "[y/N]", "y"), ("review", KEYS, "a")])
+def test_a_yes_does_not_cover_what_was_staged_after_the_diff_was_shown(
+    project, staged, terminal, command, question, reply
+):
+    before = snapshot(project)
+    shell = terminal([*AGENTGUARD, command])
+    shell.wait_for(question)
+    agentguard("edit", "a.txt", "changed", "smuggled")
+    shell.type(f"{reply}\n")
+    assert shell.finish() == 4
+    assert snapshot(project) == before
+
+
+def test_approve_only_shows_just_what_it_applies(project, staged, terminal):
+    shell = terminal([*AGENTGUARD, "approve", "--only", "docs/"])
+    shell.answer("Apply 1 change, leaving the rest pending? [y/N]", "y")
+    assert shell.finish() == 0
+    assert "-sea" in shell.screen and "-bee" not in shell.screen
+    assert (applied(project), pending()) == (["docs/c.md"], ["a.txt", "b.txt"])
+
+
+def test_a_wrapper_never_asks(project, staged, terminal):
+    shell = terminal([*wrapper("submit"), "Change all"])
+    shell.type("y\n")
+    assert shell.finish() == 0
+    assert "[y/N]" not in shell.screen
+    assert applied(project) == []
+
+
+def test_review_accepts_skips_and_rejects(project, staged, terminal):
+    shell = terminal([*AGENTGUARD, "review"])
+    for reply in "?ynr":
+        shell.answer(KEYS, reply)
+    shell.answer("Why reject?", "leave the docs")
+    assert shell.finish() == 0
+    assert "n - skip this" in shell.screen
+    assert (applied(project), pending()) == (["a.txt"], ["b.txt"])
+    assert "leave the docs" in agentguard("list").stderr
+
+
+@pytest.mark.parametrize(
+    ("replies", "status", "expected"),
+    [("na", 0, ["b.txt", "docs/c.md"]), ("yq", 0, ["a.txt"]), ("q", 0, []), ("y\x03", 130, [])],
+)
+def test_review_all_quit_and_ctrl_c(project, staged, terminal, replies, status, expected):
+    shell = terminal([*AGENTGUARD, "review"])
+    for reply in replies:
+        shell.answer(KEYS, reply)
+    assert shell.finish() == status
+    assert applied(project) == expected
+    assert len(pending()) == 3 - len(expected)
+
+
+@pytest.mark.parametrize(("replies", "subject"), [("yyy", "work"), ("yyn", "start"), ("yn", "start")])
+def test_review_offers_a_commit_only_with_every_file(project, terminal, replies, subject):
+    repository(project, {".gitignore": ".env\n"})
+    agentguard("edit", "a.txt", "one", "changed")
+    agentguard("edit", "b.txt", "bee", "changed")
+    assert agentguard("run", "git commit -a -m work").exit_code == 0
+    shell = terminal([*AGENTGUARD, "review"])
+    for question, reply in zip([KEYS, KEYS, "Apply git data too?"], replies, strict=False):
+        shell.answer(question, reply)
+    assert shell.finish() == 0
+    assert git(project, "log", "-1", "--format=%s") == f"{subject}\n"
+    assert len(applied(project)) == replies[:2].count("y")
+
+
+def test_a_bare_approve_asks_which_of_several_plans(project, terminal):
+    agentguard("edit", "a.txt", "one", "changed")
+    agentguard("--plan", "default-2", "edit", "b.txt", "bee", "changed")
+    shell = terminal([*AGENTGUARD, "approve"])
+    shell.answer("Which? [1-2]", "3")
+    shell.answer("Which? [1-2]", "2")
+    shell.answer("[y/N]", "y")
+    assert shell.finish() == 0
+    assert applied(project) == ["b.txt"]
+
+
+def test_a_long_diff_is_paged_and_no_color_is_honoured(staged, terminal):
+    def shown(rows):
+        shell = terminal([*AGENTGUARD, "diff"], rows=rows, PAGER="sed s/^/paged:/", NO_COLOR="1")
+        assert shell.finish() == 0
+        return shell.screen
+
+    assert "paged:+changed" in shown(10)
+    plain = shown(200)
+    assert "\n+changed" in plain
+    assert "\x1b[32m" not in plain and "\x1b[1m" not in plain
+
+
+def test_content_that_looks_like_a_header_keeps_the_colour_of_content():
+    assert coloured("--- a/x\n@@ -1 +1 @@\n--- a/y\n+++ b/y\n  ! deleted: z\ndiff a/z b/z").split("\n") == [
+        "\x1b[1m--- a/x\x1b[0m",
+        "\x1b[36m@@ -1 +1 @@\x1b[0m",
+        "\x1b[31m--- a/y\x1b[0m",
+        "\x1b[32m+++ b/y\x1b[0m",
+        "  ! deleted: z",
+        "\x1b[1mdiff a/z b/z\x1b[0m",
+    ]
+
+
+@pytest.mark.parametrize(("reply", "status"), [("y", 0), ("n", 2)])
+def test_a_question_about_one_call_shows_its_arguments(project, terminal, tmp_path, reply, status):
+    (tmp_path / "ask.toml").write_text('extends = ["default"]\n[approvals]\nread = "ask"\n')
+    shell = terminal([*AGENTGUARD, "--policy", tmp_path / "ask.toml", "read", "b.txt"])
+    shell.wait_for('read_file {"path": "b.txt"')
+    shell.answer("[y/N]", reply)
+    assert shell.finish() == status
+    assert ("bee" in shell.screen) == (reply == "y")
