@@ -90,11 +90,11 @@ class Guard:
 
     def approve(self, digest: str, *, only: str | Iterable[str] = ()) -> Result:
         """Apply the plan that has this digest, and run its actions; or apply only the matching paths."""
-        return host.approve(self._session, digest, _matcher(only))
+        return host.approve(self._session, digest, matcher(only))
 
     def reject(self, message: str = "", *, only: str | Iterable[str] = ()) -> Result:
         """Drop the plan, or the matching paths. The agent is told, with `message`."""
-        return host.reject(self._session, message, _matcher(only))
+        return host.reject(self._session, message, matcher(only))
 
     def restore(self) -> Result:
         """Bring back what was last rejected."""
@@ -135,7 +135,7 @@ def session_of(guard: Guard) -> Session:
     return session
 
 
-def _matcher(only: str | Iterable[str]) -> Callable[[str], bool] | None:
+def matcher(only: str | Iterable[str]) -> Callable[[str], bool] | None:
     if only == ():
         return None
     globs = [only] if isinstance(only, str) else list(only)

@@ -121,8 +121,8 @@ def _runner(session: Session, action: dict[str, Any]) -> Session:
     if runner.policy_hash != action["policy"]:
         raise Conflict(
             "policy_changed",
-            f"the policy has changed since `{visible_line(action['command'])}` was proposed; nothing was applied",
-            "have the agent send the command again, or apply the files alone with `approve --only '*'`.",
+            f"the policy changed after `{visible_line(action['command'])}` was proposed; nothing was applied",
+            "have the agent send the command again, or apply the files alone: `approve --only '*'`.",
         )
     return runner
 
@@ -158,8 +158,9 @@ def reject(session: Session, message: str = "", select: Select = None) -> Reply:
     paths = [change.path for change in listed(changes)]
     notes = {key: it for key, it in state.notes.items() if not key.startswith(("notice:", "told"))}
     leaving = {} if select else notes
-    facts = {"by": session.approver_name, "digest": state.digest, "message": message, "paths": paths}
-    session.record("plan_rejected", **facts)
+    session.record(
+        "plan_rejected", by=session.approver_name, digest=state.digest, message=message, paths=paths
+    )
     stack = Stack(f"{session.plan.folder}/rejected")
     kept = {key: it for key, it in notes.items() if not (select and key.startswith("action:"))}
     record = Record(session.plan.name, state.digest, changes, kept)
@@ -260,7 +261,7 @@ def undo(session: Session, redo: bool = False) -> Reply:
                 "nothing_to_undo", f"there is nothing to {source}", "`agentguard audit show` has the past."
             )
         record = stack.read(name)
-        hint = f"put that back as it was, or move it away and {source} by hand."
+        hint = f"{source} never overwrites newer work. Put that back as it was, and try again."
         changes = check(session.workspace, _reversed(session, record.changes), hint)
         facts = {"plan": record.plan, "by": session.approver_name, "digest": record.digest, "redo": redo}
         session.record("undo_requested", sync=True, **facts)

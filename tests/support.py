@@ -52,3 +52,26 @@ def need(*programs):
     missing = [program for program in programs if not shutil.which(program)]
     if missing:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {', '.join(missing)}")
+
+
+PYTHON = '[commands.python3]\ndecision = "allow"\nany_args = true\n'
+
+
+def write(guard, path, content):
+    return guard.call("write_file", {"path": path, "content": content})
+
+
+def script(guard, code, **arguments):
+    """Run Python code as a command. The guard's policy needs `PYTHON`."""
+    return guard.call("run_command", {"command": ["python3", "-S", "-c", code], **arguments})
+
+
+def approve(guard, **options):
+    return guard.approve(guard.status().digest, **options)
+
+
+def logged(guard, event=None):
+    from agentguard.audit.read import events
+
+    found = events(f"{guard._session.state}/audit")
+    return [record for record in found if event in (None, record["event"])]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from agentguard import host
 from agentguard.cli.terminal import at_terminal, progress, show, without_progress
 from agentguard.display import visible, visible_line
-from agentguard.guard import Guard, _matcher, session_of
+from agentguard.guard import Guard, matcher, session_of
 from agentguard.plans.diff import diff_change
 from agentguard.plans.review import Review, action_lines, extent, git_section, render, summary
 from agentguard.results import ApprovalRequest, Result
@@ -67,7 +67,7 @@ def prepare_review(guard: Guard) -> Review:
 
 def confirm(guard: Guard, review: Review, only: tuple[str, ...] = ()) -> Result | None:
     """With `only`, just the matching changes are shown, and just those shown are applied."""
-    select = _matcher(only)
+    select = matcher(only)
     if select:
         changes = [change for change in review.changes if select(change.path)]
         conflicts = [path for path in review.conflicts if select(path)]

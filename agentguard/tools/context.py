@@ -57,8 +57,9 @@ class Context:
         return self.session.plan.seen
 
     def log_start(self, **facts: Any) -> None:
-        repairs = {"repairs": self.repairs} if self.repairs else {}
-        self.session.record("tool_started", call=self.call, tool=self.tool, **facts, **repairs)
+        if self.repairs:
+            facts["repairs"] = self.repairs
+        self.session.record("tool_started", call=self.call, tool=self.tool, **facts)
 
     def saw(self, path: str, hash: str | None) -> None:
         staged = {"staged": True} if path in self.view.staged else {}

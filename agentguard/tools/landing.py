@@ -9,12 +9,15 @@ from agentguard.display import some
 from agentguard.plans import apply as journal
 from agentguard.plans.conflicts import BRANCH, check, conflict_error, switched
 from agentguard.plans.history import Record, Stack
+from agentguard.plans.parts import git_role
 from agentguard.plans.plan import Plan
-from agentguard.plans.protections import Protections
+from agentguard.plans.protections import Protections, protected_error
 from agentguard.storage import locked
 from agentguard.tools.session import Session
 from agentguard.tools.staging import for_log
 from agentguard.workspace.entries import Change
+from agentguard.workspace.git.triggers import Triggers
+from agentguard.workspace.view import View
 
 _REFRESH = "`agentguard refresh` merges both sides; `reject --only PATH` or discard_changes drops the plan's."
 
@@ -41,6 +44,10 @@ def land(session: Session, changes: list[Change], by: str, notes: list[str], not
         for change in changes:
             if refusal := protections.refusal(change):
                 raise refusal
+    # Two plans could each hold half of a repository, and git's settings may have changed since staging.
+    triggers = Triggers(View(workspace, state.staged))
+    if path := next((it.path for it in changes if not git_role(it) and triggers.holds(it.path)), None):
+        raise protected_error(path, "git reads or runs it", "drop it with `agentguard reject --only`.")
     with exclusive(session):
         if switched(workspace, state):
             raise conflict_error([f"the branch ({BRANCH})"], _REFRESH)

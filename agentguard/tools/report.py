@@ -74,5 +74,5 @@ def conclude(
     conflicts = _conflicts(context, state, changed) if state.staged else set()
     plan = plan_result(session.plan.name, state, changed, conflicts)
     notices = _notices(session, state, conflicts) if state.notes or conflicts else []
-    problem = error and Error(error.code, *context.masked([error.message, error.hint]))
+    problem = Error(error.code, *context.masked([error.message, error.hint])) if error else None
     return Result(status, context.frame(reply), context.masked(reply.data), plan, notices, problem)

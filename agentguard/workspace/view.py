@@ -129,7 +129,7 @@ class View:
                 real = real.rpartition("/")[0]
                 continue
             if name == "..":
-                target = f"{self.workspace.path}/.."
+                target = os.path.dirname(self.workspace.path)
             else:
                 here = join(real, name)
                 node = self._node(here)
