@@ -171,6 +171,8 @@ class _Walk:
     def wrong_type(self, where: str, kind: str, options: list[Schema]) -> Invalid:
         wanted = list(dict.fromkeys(option["type"] for option in options if option["type"] != "null"))
         advice = ""
+        if not where and kind == "string":
+            return self.refusal("the arguments are not a valid JSON object")
         if kind in ("object", "array") and wanted == ["string"]:
             example = self.example() | {where: '{"key": 1}\n'} if where in self.example() else '{"key": 1}\n'
             advice = f"send the text itself, as one string: {json.dumps(example)}. "

@@ -69,9 +69,7 @@ def _anthropic(tool: Tool) -> dict[str, Any]:
 def _mcp(tool: Tool) -> dict[str, Any]:
     reads = (ToolPermission.PURE, ToolPermission.READ_LOCAL, ToolPermission.READ_NETWORK)
     local = (ToolPermission.PURE, ToolPermission.READ_LOCAL, ToolPermission.WRITE_LOCAL)
-    # Built-ins of these two categories can change the plan or apply it whatever permission gates them.
-    acts = tool.builtin and tool.category != "files" and tool.name != "show_plan"
-    if tool.permission in reads and tool.side_effect is SideEffectLevel.NONE and not acts:
+    if tool.permission in reads and tool.side_effect is SideEffectLevel.NONE:
         hints = {"readOnlyHint": True}
     else:
         hints = {"destructiveHint": tool.side_effect is SideEffectLevel.IRREVERSIBLE}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -12,6 +14,10 @@ from agentguard.tools.arguments import suggestion
 from agentguard.tools.tool import Tool
 
 Tools = list[Tool]  # inside the class, `list` is the method
+
+_lent: contextvars.ContextVar[tuple[ToolRegistry, ToolRegistry] | None] = contextvars.ContextVar(
+    "lent", default=None
+)
 
 
 class ToolRegistry:
@@ -33,17 +39,31 @@ class ToolRegistry:
         return tool
 
     def get(self, name: str) -> Tool | None:
-        return self._tools.get(name)
+        return self._current().get(name)
 
     def list(self) -> Tools:
-        return [*self._tools.values()]
+        return [*self._current().values()]
+
+    @contextlib.contextmanager
+    def lending(self, tools: Iterable[Tool]) -> Iterator[None]:
+        """Add tools for the calling thread alone, so that agents sharing a guard each keep their own."""
+        own = self._tools.values()
+        token = _lent.set((self, ToolRegistry([*own, *(tool for tool in tools if tool not in own)])))
+        try:
+            yield
+        finally:
+            _lent.reset(token)
+
+    def _current(self) -> dict[str, Tool]:
+        lent = _lent.get()
+        return lent[1]._tools if lent and lent[0] is self else self._tools
 
     def exposed(self, policy: Policy) -> Tools:
         return [tool for tool in self if self.why_not(tool, policy) is None]
 
     def find(self, name: object, policy: Policy) -> Tool:
         """The exposed tool of that name."""
-        tool = self._tools.get(name) if isinstance(name, str) else None
+        tool = self.get(name) if isinstance(name, str) else None
         why = tool and self.why_not(tool, policy)
         if tool and not why:
             return tool

@@ -128,7 +128,7 @@ def inline(root: Schema, close: bool = False) -> Schema:
                 return {"type": "object"}
             beside = {key: value for key, value in node.items() if key != "$ref"}
             return expand(_target(root, ref) | beside, (*open_refs, ref))
-        expanded = {}
+        expanded: Schema = {}
         for key, value in node.items():
             if key in ("properties", "patternProperties"):  # here the keys are names, not keywords
                 expanded[key] = {name: expand(field, open_refs) for name, field in value.items()}
