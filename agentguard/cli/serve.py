@@ -1,0 +1,83 @@
+"""`mcp` and `tools`: offering the tools to a client."""
+
+import contextlib
+import json
+import os
+import shlex
+import sys
+
+import click
+
+from agentguard.cli.options import Options
+from agentguard.display import visible_line
+
+
+def reaching(options: Options, plan: str) -> str:
+    """The start of a command that finds this plan from any terminal, whatever our own environment was."""
+    words = ["agentguard", "-C", options.workspace, "--plan", plan]
+    if policy := options.policy:
+        words += ["--policy", os.path.abspath(policy) if os.path.isfile(policy) else policy]
+    for name in ("AGENTGUARD_STATE_DIR", "XDG_STATE_HOME"):
+        if folder := os.environ.get(name):
+            return f"{name}={shlex.quote(os.path.abspath(os.path.expanduser(folder)))} {shlex.join(words)}"
+    return shlex.join(words)
+
+
+@click.command()
+@click.pass_obj
+def mcp(options: Options) -> None:
+    """Serve the tools over MCP, on standard input and output.
+
+    \b
+    Example:
+      agentguard -C ~/project mcp
+    """
+    import asyncio
+
+    from agentguard.guard import session_of
+
+    # Standard output is the protocol's, and a custom tool's module may print as it loads.
+    with contextlib.redirect_stdout(sys.stderr):
+        guard = options.guard()
+        guard.tools()  # a broken policy ends the server now, where the client shows why
+    session = session_of(guard)
+    session.hold_name()
+
+    from agentguard.integrations.mcp import GuardServer
+
+    asyncio.run(GuardServer(guard, reaching(options, session.plan.name)).serve())
+
+
+@click.command()
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["openai", "anthropic", "mcp"]),
+    help="Print the exposed tools' definitions as JSON.",
+)
+@click.pass_obj
+def tools(options: Options, form: str | None) -> None:
+    """List the tools, and why any is left out.
+
+    \b
+    Example:
+      agentguard tools --format openai
+    """
+    from agentguard.guard import session_of
+    from agentguard.tools.formats import FORMATS
+
+    with contextlib.redirect_stdout(sys.stderr):
+        guard = options.guard()
+        exposed = guard.tools()
+    if form:
+        click.echo(json.dumps([FORMATS[form](tool) for tool in exposed], indent=2))
+        return
+    session = session_of(guard)
+    rows = [("TOOL", "CATEGORY", "PERMISSION", "")]
+    for tool in session.registry.list():
+        why = session.registry.why_not(tool, session.policy)
+        about = f"left out: {why}" if why else tool.description.splitlines()[0].partition(". ")[0].rstrip(".")
+        rows.append((tool.name, tool.category, tool.permission.value, about))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo(visible_line("  ".join(map(str.ljust, row, widths)).rstrip()))

@@ -1,0 +1,261 @@
+"""The SDK's own client against the real server, in the handshake and the stateless revision."""
+
+import asyncio
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import uuid
+
+import mcp_types as types
+import psutil
+import pytest
+from agentguard.guard import session_of
+from mcp import Client, StdioServerParameters
+
+from agentguard.audit.read import events
+from agentguard.integrations import mcp as server_module
+from tests.integrations.round import BROKEN, EDIT, FIXED, SUBMIT, TEST, project
+from tests.support import need, populate, snapshot
+
+pytestmark = pytest.mark.anyio
+STATELESS = "2026-07-28"
+revisions = pytest.mark.parametrize("mode", ["legacy", STATELESS])
+YES = types.ElicitResult(action="accept", content={"approve": True})
+PYTHON = '[commands.python3]\ndecision = "allow"\nany_args = true\n'
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+class Person:
+    def __init__(self, *answers):
+        self.answers, self.shown = list(answers), []
+
+    async def __call__(self, context, params):
+        self.shown.append(params.message)
+        answer = self.answers.pop(0)
+        return await answer() if callable(answer) else answer
+
+
+@pytest.fixture
+def connect(ws, tmp_path):
+    def connect(mode, person=None, toml=""):
+        policy = tmp_path / "the policy.toml"
+        policy.write_text('extends = ["default"]\n' + toml)
+        words = ["-m", "agentguard", "-C", str(ws), "--policy", str(policy), "mcp"]
+        server = StdioServerParameters(command=sys.executable, args=words, env=dict(os.environ))
+        return Client(server, mode=mode, elicitation_callback=person, read_timeout_seconds=90)
+
+    return connect
+
+
+async def call(client, name, arguments=None, **options):
+    result = await client.call_tool(name, arguments, **options)
+    assert result.structured_content["output"] in result.content[0].text
+    assert result.is_error == (result.structured_content["error"] is not None)
+    return result.structured_content
+
+
+def write(path, content="x\n"):
+    return "write_file", {"path": path, "content": content}
+
+
+def run_the_suggested_command(output):
+    path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+    done = subprocess.run(
+        output.splitlines()[-1], shell=True, cwd="/", env={"PATH": path}, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@revisions
+async def test_edit_test_submit_and_only_a_yes_applies(connect, ws, monkeypatch, guard, mode):
+    file = project(ws, monkeypatch)
+    before = snapshot(ws)
+    others = [
+        (types.ElicitResult(action="decline", content={"approve": True}), "denied"),
+        (types.ElicitResult(action="accept", content={"approve": False}), "denied"),
+        (types.ElicitResult(action="accept"), "pending"),
+        (types.ElicitResult(action="accept", content={"approve": "no"}), "pending"),
+        (types.ElicitResult(action="cancel"), "pending"),
+    ]
+    person = Person(*(answer for answer, _ in others), YES)
+    async with connect(mode, person) as client:
+        assert (client.protocol_version == STATELESS) == (mode == STATELESS)
+        assert len((await client.list_tools()).tools) == 11
+        assert (await call(client, *TEST))["data"]["exit_code"] == 1
+        assert (await call(client, *EDIT))["status"] == "pending"
+        assert (await call(client, *TEST))["data"]["exit_code"] == 0
+        for _, status in others:
+            assert (await call(client, *SUBMIT))["status"] == status
+            assert snapshot(ws) == before
+        assert (await call(client, *SUBMIT))["status"] == "ok"
+    assert file.read_text() == FIXED
+    assert "+    return a + b" in person.shown[-1] and "add must add" in person.shown[-1]
+    [approved] = [e for e in events(session_of(guard).log.folder) if e["event"] == "plan_approved"]
+    assert approved["by"].startswith("mcp:") and approved["digest"][:12] in person.shown[-1]
+
+
+@revisions
+async def test_ask_runs_the_call_once_and_a_yes_covers_only_what_was_shown(connect, ws, guard, mode):
+    populate(ws, {"count.txt": "x\n"})
+
+    async def change_the_plan_then_agree():
+        guard.call(*write("unseen.txt"))
+        return YES
+
+    person = Person(YES, change_the_plan_then_agree)
+    async with connect(mode, person, '[approvals]\nwrite = "ask"') as client:
+        assert (await call(client, "edit_file", {"path": "count.txt", "old": "x", "new": "xx"}))[
+            "status"
+        ] == "ok"
+        assert (ws / "count.txt").read_text() == "xx\n"
+        assert (await call(client, *write("seen.txt")))["error"]["code"] == "stale_digest"
+    assert os.listdir(ws) == ["count.txt"]
+
+
+@revisions
+async def test_a_question_about_one_call_shows_its_arguments(connect, ws, mode):
+    populate(ws, {"a.txt": "alpha\n"})
+    person = Person(types.ElicitResult(action="decline"), YES)
+    async with connect(mode, person, '[approvals]\nread = "ask"') as client:
+        assert (await call(client, "read_file", {"path": "a.txt"}))["error"]["code"] == "declined"
+        assert (await call(client, "read_file", {"path": "a.txt"}))["data"]["text"] == "alpha\n"
+    assert '"path": "a.txt"' in person.shown[0]
+
+
+async def test_an_answer_works_once_and_only_for_its_own_call(connect, ws, guard):
+    async with connect(STATELESS, Person()) as client:
+
+        async def answer(token, what=SUBMIT):
+            result = await client.session.call_tool(
+                *what, input_responses={"approval": YES}, request_state=token
+            )
+            return (result.structured_content["error"] or {"code": None})["code"]
+
+        await call(client, *write("a.txt"))
+        token = (await client.session.call_tool(*SUBMIT, allow_input_required=True)).request_state
+        assert await answer(None) == await answer("made up") == "stale_approval"
+        assert await answer(token, ("submit_plan", {"summary": "another"})) == "stale_approval"
+        assert snapshot(ws) == {}
+        assert await answer(token) is None
+        assert guard.undo().status == "ok"
+        await call(client, *write("a.txt"))  # the same plan again, so the digest alone would not stop it
+        assert await answer(token) == "stale_approval"
+        await client.session.call_tool(*SUBMIT, allow_input_required=True)  # leaving it open must not hang
+    assert snapshot(ws) == {}
+
+
+@revisions
+async def test_a_client_that_cannot_elicit_gets_the_command_that_approves(connect, ws, mode):
+    async with connect(mode) as first, connect(mode) as second:
+        await call(first, *write("first.txt"))
+        await call(second, *write("second.txt"))
+        result = await call(second, *SUBMIT)
+        assert (result["status"], result["plan"]["name"], snapshot(ws)) == ("pending", "default-2", {})
+        run_the_suggested_command(result["output"])
+        assert os.listdir(ws) == ["second.txt"]
+        later = await second.call_tool("list_files")
+        assert later.structured_content["notices"][0] in later.content[0].text
+
+
+@revisions
+async def test_a_question_that_nobody_answers_in_time_leaves_the_plan_pending(guard, ws, monkeypatch, mode):
+    monkeypatch.setattr(server_module, "ANSWER_SECONDS", 0.05)
+    server = server_module.GuardServer(guard, "agentguard").server
+    guard.call(*write("a.txt"))
+    async with Client(
+        server, mode=mode, elicitation_callback=Person(lambda: asyncio.sleep(1, YES))
+    ) as client:
+        result = await call(client, *SUBMIT)
+    assert (result["status"], "approve --digest" in result["output"], snapshot(ws)) == ("pending", True, {})
+
+
+async def test_odd_bytes_and_long_diffs_reach_the_client_safely(connect, ws):
+    populate(ws, {"caf\udce9.txt": b"\xff\xfe\xfd"})
+    person = Person(types.ElicitResult(action="decline"))
+    async with connect("legacy", person) as client:
+        assert "caf\\xe9.txt" in (await call(client, "list_files"))["output"]
+        assert (await call(client, "run_command", {"command": "ls"}))["status"] == "ok"
+        await call(client, *write("long.txt", "\x1b[2J\u202eline\n" * 5000))
+        await call(client, "submit_plan", {"summary": "\x1b[2J"})
+    [message] = person.shown
+    assert len(message) < 13_000 and "\x1b" not in message and "\u202e" not in message
+    assert "Too long" in message[:200] and "--plan default" in message and " review\n" in message
+
+
+async def test_a_command_cannot_read_the_protocols_input(connect):
+    async with connect("legacy") as client:
+        result = await call(client, "run_command", {"command": "cat"})
+        assert (result["data"]["stdout"], result["data"]["timed_out"]) == ("", False)
+        assert (await call(client, "list_files"))["status"] == "ok"
+
+
+def running(mark):
+    return [p for p in psutil.Process().children(recursive=True) if has_argument(p, mark)]
+
+
+def has_argument(process, mark):
+    with contextlib.suppress(psutil.Error):
+        return mark in process.cmdline()
+    return False
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.05)
+
+
+@revisions
+async def test_a_slow_command_reports_progress_blocks_no_read_and_ends_when_cancelled(connect, ws, mode):
+    populate(ws, {"slow.py": "import time\ntime.sleep(100)\n"})
+    mark, ticks = uuid.uuid4().hex, []
+
+    async def progress(done, total, message):
+        ticks.append(done)
+
+    async with connect(mode, toml=PYTHON) as client:
+        command = {"command": ["python3", "slow.py", mark]}
+        slow = asyncio.create_task(call(client, "run_command", command, progress_callback=progress))
+        await until(lambda: ticks and running(mark))
+        assert "sleep" in (await call(client, "read_file", {"path": "slow.py"}))["data"]["text"]
+        assert not slow.done()
+        slow.cancel()
+        await until(lambda: not running(mark))
+        assert (await call(client, "run_command", {"command": "ls"}))["data"]["stdout"] == "slow.py\n"
+
+
+def test_the_inspector_finds_the_schemas_portable_and_does_the_round(ws, tmp_path, monkeypatch):
+    need("mcp-inspector")
+    file = project(ws, monkeypatch)
+    env = {name: value for name, value in os.environ.items() if "PATH" in name or "AGENTGUARD" in name}
+    server = {"command": sys.executable, "args": ["-m", "agentguard", "-C", str(ws), "mcp"], "env": env}
+    config = tmp_path / "servers.json"
+    config.write_text(json.dumps({"mcpServers": {"guard": server}}))
+
+    private = {"HOME": str(tmp_path), "MCP_INSPECTOR_SECRET_STORE": "memory"}  # not the user's keychain
+
+    def inspect(*words):
+        argv = ["mcp-inspector", "--cli", "--config", config, "--server", "guard", "--method", *words]
+        done = subprocess.run(argv, capture_output=True, text=True, env=os.environ | private)
+        assert done.returncode == 0, done.stderr
+        # --strict reports even its warnings here. The Inspector's remarks about itself are tagged.
+        assert [line for line in done.stderr.splitlines() if line and "[mcp-inspector]" not in line] == []
+        return json.loads(done.stdout)
+
+    def use(name, arguments):
+        pairs = [f"{key}={value}" for key, value in arguments.items()]
+        return inspect("tools/call", "--tool-name", name, "--tool-arg", *pairs)["structuredContent"]
+
+    assert len(inspect("tools/list", "--strict")["tools"]) == 11
+    assert use(*EDIT)["status"] == "pending"
+    assert use(*TEST)["data"]["exit_code"] == 0
+    submitted = use(*SUBMIT)
+    assert (submitted["status"], file.read_text()) == ("pending", BROKEN)
+    run_the_suggested_command(submitted["output"])
+    assert file.read_text() == FIXED
