@@ -20,6 +20,24 @@ from tests.support import need
 IMAGE = "localhost/agentguard-test"
 # Below the hard limits of most machines; an engine's defaults can be above them.
 ULIMITS = ["--ulimit=nofile=1024:1024", "--ulimit=nproc=4096:4096"]
+RULES = """
+[commands.sh]
+decision = "allow"
+any_args = true
+
+[commands.awk]
+decision = "allow"
+any_args = true
+secrets = ["DEPLOY_WORD"]
+
+[commands.touch]
+decision = "allow"
+any_args = true
+read_only = true
+
+[commands.no-such-program]
+any_args = true
+"""
 
 
 class Engine(NamedTuple):
@@ -40,6 +58,18 @@ def run(*argv):
     done = subprocess.run(argv, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=60)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def sh(guard, script, *arguments, cancel=None, **options):
+    return guard.call(
+        "run_command", {"command": ["sh", "-c", script, "sh", *arguments], **options}, cancel=cancel
+    )
+
+
+def printed(guard, script, *arguments):
+    result = sh(guard, script, *arguments)
+    assert result.data.get("exit_code") == 0, result.output
+    return result.data["stdout"]
 
 
 def eventually(condition, seconds=20):

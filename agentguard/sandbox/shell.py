@@ -1,0 +1,191 @@
+"""Run a checked command where there may be nothing but a POSIX sh: in a container, or on another host.
+
+Every word is quoted, so the shell interprets only the operators that were checked. The text goes to the
+shell's standard input, never into an argument, since it holds secrets. That input then stays open as a
+lifeline: when it closes, because we stop the command or because we died, the far side kills the command.
+"""
+
+import dataclasses
+import os
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from agentguard.display import visible
+from agentguard.errors import Failed
+from agentguard.policy.script import Redirect, Stage
+from agentguard.sandbox.environment import QUIET, git_config
+from agentguard.sandbox.output import collect
+from agentguard.sandbox.protocol import Job, Outcome
+
+_OPERATORS = {"read": "<", "write": ">", "append": ">>"}
+_JOINS = {";": "\n", "&&": " &&\n", "||": " ||\n"}
+_GRACE_SECONDS = 30  # after the timeout, for a far side that never hears that we have gone
+_FILE_TOO_LARGE = 128 + 25  # SIGXFSZ
+
+
+def quote(word: str) -> str:
+    """Always, so that no word is taken for an assignment or a keyword."""
+    return "'" + word.replace("'", "'\\''") + "'"
+
+
+def render(job: Job, environment: Mapping[str, str]) -> str:
+    """The command, for a shell whose current folder is the workspace's root."""
+    passed = {name: os.environ[name] for name in job.policy.sandbox.env if name in os.environ}
+    text = " && ".join(_exports({**QUIET, **environment, **passed}))
+    for index, pipeline in enumerate(job.script.pipelines):
+        text += _JOINS[pipeline.after] if index else "\n"
+        text += " | ".join(_stage(job, stage) for stage in pipeline.stages)
+    return text
+
+
+def _exports(variables: Mapping[str, str]) -> list[str]:
+    return [f"export {quote(f'{name}={value}')}" for name, value in variables.items()]
+
+
+def _stage(job: Job, stage: Stage) -> str:
+    secrets = {name: job.secrets[name] for name in stage.secrets if name in job.secrets}
+    steps = _exports({**dict(stage.env), **secrets})
+    argv = list(stage.argv)
+    inside = job.view.workspace.path + "/"
+    if stage.program and stage.program.startswith(inside):
+        local = stage.program.removeprefix(inside)
+        if "/" in argv[0]:
+            argv[0] = "./" + os.path.relpath(f"/{local}", f"/{stage.cwd}")
+        else:  # last, since the workspace's venv was made for this host and the far side's was made for it
+            steps.append(f'PATH="$PATH:$PWD"/{quote(os.path.dirname(local))}')
+    if argv:
+        # With `exec`, a name means a program, never one of the shell's builtins.
+        steps += [f"cd {quote('./' + stage.cwd)}", "exec " + " ".join(map(quote, argv))]
+    return f"( {' && '.join(steps) or ':'} )" + "".join(map(_redirect, stage.redirects))
+
+
+def _redirect(redirect: Redirect) -> str:
+    if redirect.mode == "dup":
+        return f" {redirect.fd}>&{int(redirect.target)}"
+    return f" {redirect.fd}{_OPERATORS[redirect.mode]}{quote(redirect.target)}"
+
+
+def supervised(job: Job, command: str, status: str) -> str:
+    """A script that runs `command` and writes its exit status to the file `status`.
+
+    The engine's or ssh's own status cannot tell their failures from the command's. The shell must lead a
+    process group of its own. One compound, so nothing runs until all has been read.
+    """
+    seconds = int(job.timeout_seconds) + _GRACE_SECONDS
+    return f"""{{
+exec 3<&0 </dev/null
+( read -r line <&3; kill -s KILL 0 ) >/dev/null 2>&1 &
+( sleep {seconds} && kill -s KILL 0 ) >/dev/null 2>&1 3<&- &
+( ulimit -f {job.policy.limits.disk_mb * 2048} 2>/dev/null
+{command}
+) 3<&-
+echo $? >{quote(status)}
+exit
+}}
+"""
+
+
+def git_identity(job: Job, folder: str) -> str:
+    """A line that gives git the user's name and email, by a file in `folder`, which is a shell word."""
+    config = quote(os.fsdecode(git_config(job.view.workspace.path)))
+    path = f"{folder}/.gitconfig"
+    return f'printf %s {config} >{path}; export "GIT_CONFIG_GLOBAL="{path}\n'
+
+
+def refuse_network(job: Job, backend: str) -> None:
+    if job.proxy or job.script.network:
+        raise Failed(
+            "sandbox_unavailable",
+            f"this command needs the network, and the {backend} backend cannot hold it to network.allow",
+            'an operator can set sandbox.backend to "namespaces".',
+        )
+
+
+def converse(job: Job, argv: Sequence[str], script: str, env: Mapping[str, str] | None = None) -> Outcome:
+    """Give `script` to the shell that `argv` starts. The exit code is that program's until `conclude`."""
+    ours, theirs = socket.socketpair()
+    began = time.monotonic()
+    with ours:
+        with theirs:
+            process = start(argv, stdin=theirs.fileno(), env=env, cwd=job.folder)
+        assert process.stdout and process.stderr
+
+        def send() -> None:
+            with suppress(OSError):
+                ours.sendall(os.fsencode(script), getattr(socket, "MSG_NOSIGNAL", 0))
+
+        def cut(reason: str = "") -> None:
+            with suppress(OSError):
+                ours.shutdown(socket.SHUT_RDWR)
+
+        sender = threading.Thread(target=send, daemon=True)
+        sender.start()
+        try:
+            output = collect(job, (process.stdout.fileno(), process.stderr.fileno()), cut)
+        finally:
+            cut()
+            sender.join()
+            end(process)
+    code = process.returncode if not output.stopped else 124 if output.stopped == "timeout_seconds" else 137
+    usage = {"seconds": round(time.monotonic() - began, 3)}
+    return Outcome(code, output.stdout, output.stderr, {}, output.stopped, output.truncated, usage)
+
+
+def conclude(outcome: Outcome, status: bytes) -> Outcome | None:
+    """With the status that the script wrote. None: it wrote none, so the command never ended properly."""
+    if not status.strip().isdigit() or (code := int(status[:8])) > 255:
+        return None
+    return dataclasses.replace(
+        outcome, exit_code=code, stopped="disk_mb" if code == _FILE_TOO_LARGE else None
+    )
+
+
+def start(
+    argv: Sequence[str], *, stdin: int, env: Mapping[str, str] | None = None, cwd: str = "/"
+) -> "subprocess.Popen[bytes]":
+    """In a session of its own: it gets no terminal to prompt on, and `kill 0` cannot reach us."""
+    pipe = subprocess.PIPE
+    try:
+        return subprocess.Popen(
+            argv, stdin=stdin, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True
+        )
+    except OSError as error:
+        raise Failed(
+            "sandbox_unavailable",
+            f"cannot start {argv[0]}: {error.strerror}",
+            "install it, or choose another backend.",
+        ) from None
+
+
+def end(process: "subprocess.Popen[bytes]", patience: float = 3) -> None:
+    for pipe in (process.stdin, process.stdout, process.stderr):
+        if pipe:
+            with suppress(OSError):
+                pipe.close()
+    try:
+        process.wait(patience)
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, 9)
+        process.wait()
+
+
+def last_words(stderr: bytes) -> str:
+    """The end of what a program said, fit for an error message."""
+    lines = stderr[-600:].decode(errors="replace").strip().splitlines()
+    return visible(" ".join(lines[-3:])) or "it gave no reason"
+
+
+def attempt(argv: Sequence[str], env: Mapping[str, str] | None = None) -> str | None:
+    """Run a short command with no input. Why it failed, or None."""
+    process = start(argv, stdin=subprocess.DEVNULL, env=env)
+    try:
+        _, stderr = process.communicate(timeout=60)
+    except subprocess.TimeoutExpired:
+        return f"{argv[0]} did not answer for a minute"
+    finally:
+        end(process)
+    return f"{argv[0]} failed: {last_words(stderr)}" if process.returncode else None

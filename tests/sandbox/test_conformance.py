@@ -1,0 +1,241 @@
+"""What every backend must do, through the one path that calls take."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from agentguard.audit.read import events
+from tests.sandbox.engines import RULES, eventually, kill_own, printed, running, sh, sleeper, started
+from tests.support import git, need, populate, repository, snapshot
+
+BACKENDS = ["namespaces", "landlock", "podman", "docker", "apptainer", "ssh"]
+
+
+@pytest.fixture(scope="module", params=BACKENDS)
+def engine(request):
+    with started(request.param) as engine:
+        yield engine
+
+
+@pytest.fixture
+def guard(make_guard, engine):
+    return make_guard(RULES + engine.toml())
+
+
+def test_effects_join_the_plan_and_apply_as_they_would_have_happened(guard, ws, tmp_path):
+    script = """
+        umask 022; echo new > new; echo more >> kept; rm gone; rm -r tree; chmod 755 tool; ln -s kept link
+        mkdir -p empty deep/er; echo x > "deep/er/$(printf 'odd \\377\\nname')"
+        rm swap; mkdir swap; : > swap/in
+    """
+    files = dict.fromkeys(["kept", "gone", "tree/a/b", "tool", "swap", "untouched"], "old\n")
+    populate(ws, files)
+    populate(tmp_path / "plain", files)
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path / "plain", check=True)
+    before = snapshot(ws)
+    result = sh(guard, script)
+    assert result.status == "pending", result.output
+    assert snapshot(ws) == before
+    assert "untouched" not in [change.path for change in result.plan.changes]
+    assert printed(guard, "cat new; test ! -e tree") == "new\n"
+    assert guard.approve(result.plan.digest).status == "ok"
+    assert snapshot(ws) == snapshot(tmp_path / "plain")
+
+
+def test_a_command_sees_staged_edits_discards_and_the_persons_changes(guard, ws):
+    populate(ws, {"a": "disk", "b": "disk", "c": "disk"})
+    assert printed(guard, "cat a") == "disk"
+    guard.call("edit_file", {"path": "a", "old": "disk", "new": "plan"})
+    guard.call("delete_file", {"path": "b"})
+    assert printed(guard, "cat a; test ! -e b") == "plan"
+    guard.call("discard_changes", {"path": "a"})
+    (ws / "c").write_text("hand")
+    assert printed(guard, "cat a c") == "diskhand"
+
+
+def test_hidden_files_are_absent(guard, ws):
+    populate(ws, {"seen": "marker", ".env": "marker", "sub/.env": "marker", "sub/seen": "marker"})
+    assert sorted(printed(guard, "grep -rl marker .; test ! -e .env").split()) == ["./seen", "./sub/seen"]
+    result = sh(guard, "echo planted > .env")
+    assert result.plan is None
+    assert (ws / ".env").read_text() == "marker"
+
+
+def test_scratch_lasts_and_is_never_in_the_plan(guard):
+    assert sh(guard, "mkdir __pycache__; echo kept > __pycache__/x").plan is None
+    assert printed(guard, "cat __pycache__/x") == "kept\n"
+
+
+def test_a_change_that_keeps_size_and_mtime_is_captured(guard, ws):
+    populate(ws, {"a": "1"})
+    result = sh(guard, "cp -p a was; printf 2 > a; touch -r was a; rm was")
+    assert [change.path for change in result.plan.changes] == ["a"]
+
+
+@pytest.mark.parametrize("code", [3, 125, 255])
+def test_the_exit_status_and_both_streams_are_the_commands(guard, code):
+    result = sh(guard, f"echo out; echo err >&2; exit {code}")
+    assert result.status == "ok", result.output
+    assert [result.data[key] for key in ("exit_code", "stdout", "stderr")] == [code, "out\n", "err\n"]
+
+
+def test_a_missing_program_is_status_127(guard):
+    assert guard.call("run_command", {"command": "no-such-program"}).data["exit_code"] == 127
+
+
+def test_odd_arguments_arrive_exactly(guard):
+    words = [
+        "",
+        " a  b ",
+        "it's",
+        '"',
+        "\\",
+        "$HOME",
+        "`id`",
+        "$(id)",
+        "*",
+        "~",
+        "a\nb",
+        "-n",
+        ";",
+        "é日本",
+        "!",
+        "#",
+    ]
+    assert printed(guard, 'printf "[%s]" "$@"', *words) == "".join(f"[{word}]" for word in words)
+
+
+def test_pipes_joins_redirections_and_folders_work(guard, ws):
+    populate(ws, {"sub/in": "b\na\n"})
+    command = "cd sub && sort < in | head -n 1 > out; grep -q z in && cat in || cat out; cat"
+    result = guard.call("run_command", {"command": command})
+    assert result.data["stdout"] == "a\n", result.output
+    assert [change.path for change in result.plan.changes] == ["sub/out"]
+
+
+def test_a_reader_changes_nothing(guard):
+    assert guard.call("run_command", {"command": "touch made"}).plan is None
+    assert sh(guard, "touch made").plan.total == 1
+
+
+def test_a_secret_reaches_only_the_program_whose_rule_names_it(make_guard, engine, monkeypatch, state_dir):
+    secret = os.urandom(12).hex()
+    monkeypatch.setenv("DEPLOY_WORD", secret)
+    guard = make_guard(RULES + engine.toml())
+    assert printed(guard, 'echo "${DEPLOY_WORD-unset}"') == "unset\n"
+    program = 'BEGIN { word = ENVIRON["DEPLOY_WORD"]; print word, length(word) }'
+    result = guard.call("run_command", {"command": ["awk", program]})
+    assert result.data["stdout"].endswith(" 24\n")
+    assert secret not in json.dumps(result.to_dict())
+    assert not any(secret.encode() in path.read_bytes() for path in state_dir.rglob("*") if path.is_file())
+
+
+def test_a_timeout_keeps_nothing_and_leaves_nothing(guard, engine):
+    nap = sleeper()
+    result = sh(guard, f"echo x > half; echo begun; setsid {nap} & {nap}", timeout_seconds=2)
+    assert (result.data["timed_out"], result.data["exit_code"], result.plan) == (True, 124, None)
+    eventually(lambda: not running(nap))
+    assert engine.leftovers() == []
+    assert printed(guard, "ls") == ""
+
+
+def test_a_cancel_keeps_nothing_and_leaves_nothing(guard, engine):
+    nap, cancel = sleeper(), threading.Event()
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(sh, guard, f"echo x > half; {nap}", cancel=cancel)
+        eventually(lambda: running(nap))
+        cancel.set()
+        assert call.result(20).plan is None
+    eventually(lambda: not running(nap))
+    assert engine.leftovers() == []
+
+
+def test_background_processes_end_with_the_command(guard):
+    nap = sleeper()
+    assert printed(guard, f"{nap} & setsid {nap} & sleep 0.2; echo done") == "done\n"
+    eventually(lambda: not running(nap))
+
+
+def test_killing_agentguard_leaves_no_process_and_no_change(guard, engine, ws, tmp_path):
+    nap = sleeper()
+    argv = ["-m", "agentguard", "-C", ws, "--policy", tmp_path / "policy-0.toml", "run", "--"]
+    process = subprocess.Popen([sys.executable, *argv, "sh", "-c", f"echo x > half; {nap}"])
+    try:
+        found = eventually(lambda: running(nap))
+    finally:
+        process.kill()
+        process.wait()
+    try:
+        eventually(lambda: not running(nap) and not engine.leftovers())
+    finally:
+        kill_own(found)
+    assert printed(guard, "ls") == ""
+    assert guard.status() is None
+
+
+@pytest.mark.parametrize(
+    ("limit", "script"),
+    [
+        ("output_bytes = 100000", "yes | head -c 50000000"),
+        ("disk_mb = 1", "for n in 1 2 3 4; do dd if=/dev/zero of=$n bs=1 count=1 seek=900000; done"),
+    ],
+)
+def test_a_limit_that_is_hit_is_named_and_nothing_is_kept(make_guard, engine, limit, script):
+    result = sh(make_guard(f"[limits]\n{limit}\n{RULES}{engine.toml()}"), f"echo x > half; {script}")
+    assert limit.split()[0] in result.output
+    assert result.plan is None
+
+
+def test_the_result_and_the_log_name_the_backend(guard, engine, state_dir):
+    assert sh(guard, "true").data["backend"] == engine.name
+    (folder,) = state_dir.glob("*/audit")
+    assert [event["backend"] for event in events(str(folder)) if event["event"] == "tool_completed"] == [
+        engine.name
+    ]
+
+
+def test_files_and_servers_outside_are_out_of_reach(guard, engine, tmp_path):
+    if engine.name == "ssh":
+        pytest.skip("there the remote account is the boundary")
+    need("busybox")
+    populate(tmp_path, {"decoy": "decoy"})
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        script = f"cat {tmp_path}/decoy; busybox timeout 1 busybox nc 127.0.0.1 {server.getsockname()[1]}"
+        assert subprocess.run(["sh", "-c", script], capture_output=True, input=b"").stdout == b"decoy"
+        server.accept()[0].close()
+        result = sh(guard, script)
+        assert result.data["stdout"] == ""
+        assert "nc:" in result.data["stderr"]
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+def test_a_linked_worktrees_git_folder_is_part_of_the_plan(make_guard, engine, ws, tmp_path):
+    if engine.name in ("podman", "docker", "apptainer"):  # the image has no git, so do as it would
+        script = 'cd "$(cut -c9- .git)" && cat ../../refs/heads/main > ../../refs/heads/made'
+    else:
+        script = "git commit -q --allow-empty -m second && git branch made"
+    repository(tmp_path / "main", {"a": "1"})
+    git(tmp_path / "main", "worktree", "add", "-q", str(ws))
+    guard = make_guard(RULES + engine.toml())
+    result = sh(guard, script)
+    assert result.status == "pending", result.output
+    assert "made" not in git(ws, "branch")
+    assert guard.approve(result.plan.digest).status == "ok"
+    assert git(ws, "rev-parse", "made") == git(ws, "rev-parse", "HEAD")
+
+
+def test_a_backend_that_cannot_enforce_the_host_list_refuses_the_command(make_guard, engine):
+    if engine.name == "namespaces":
+        pytest.skip("it enforces the list")
+    rules = RULES.replace("[commands.sh]", "[commands.sh]\nnetwork = true")
+    result = sh(make_guard(f'[approvals]\nnetwork = "allow"\n{rules}{engine.toml()}'), "touch ran")
+    assert result.status in ("failed", "denied")
+    assert ("network" in result.error.message, result.plan) == (True, None)

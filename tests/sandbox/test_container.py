@@ -1,0 +1,74 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from agentguard import Guard
+from tests.sandbox.engines import IMAGE, RULES, eventually, printed, run, running, sh, sleeper, started
+from tests.support import populate, snapshot
+
+
+@pytest.fixture(scope="module")
+def engine():
+    with started("podman") as engine:
+        yield engine
+
+
+def test_the_container_has_no_capabilities_and_none_of_the_hosts_variables(make_guard, engine, monkeypatch):
+    for name in ("https_proxy", "UNLISTED", "LISTED"):
+        monkeypatch.setenv(name, f"value-of-{name}")
+    guard = make_guard(RULES + engine.toml() + 'env = ["LISTED"]')
+    lines = printed(guard, "grep -E 'CapBnd|NoNewPrivs' /proc/self/status; env | grep value-of; ! touch /x")
+    assert lines.split() == ["CapBnd:", "0" * 16, "NoNewPrivs:", "1", "LISTED=value-of-LISTED"]
+
+
+def test_the_mirror_lies_on_the_workspaces_path_however_that_is_spelt(engine, tmp_path):
+    ws = tmp_path / "a,b:c \"d\" 'e'"
+    populate(tmp_path, {"policy.toml": 'extends = ["default"]\n' + RULES + engine.toml()})
+    populate(ws, {"a": "1"})
+    before = snapshot(ws)
+    with Guard(ws, str(tmp_path / "policy.toml")) as guard:
+        assert printed(guard, "pwd; echo 2 > a") == f"{ws}\n"
+    assert snapshot(ws) == before
+
+
+def test_memory_and_processes_are_limited(make_guard, engine):
+    hog, forks = "dd if=/dev/zero of=/dev/null bs=100M count=1", "for n in $(seq 40); do sleep 9 & done"
+    printed(make_guard(RULES + engine.toml()), f"{hog} && {forks}")
+    guard = make_guard(f"[limits]\nmemory_mb = 32\nprocesses = 20\n{RULES}{engine.toml()}")
+    assert "limits.memory_mb" in sh(guard, hog).output
+    assert "fork" in sh(guard, forks).data["stderr"]
+
+
+def test_a_secret_is_in_no_argument_and_not_in_the_containers_record(make_guard, engine, monkeypatch):
+    secret, nap = os.urandom(12).hex(), sleeper()
+    monkeypatch.setenv("DEPLOY_WORD", secret)
+    guard = make_guard(RULES + engine.toml())
+    program = f'BEGIN {{ if (ENVIRON["DEPLOY_WORD"]) system("{nap}") }}'
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(guard.call, "run_command", {"command": ["awk", program]})
+        (process,) = eventually(lambda: running(nap))
+        started_by_us = [*psutil.Process().children(recursive=True), *process.parents()[:3]]
+        arguments = str([each.cmdline() for each in started_by_us])
+        record = run(*engine.containers[:-2], "inspect", *engine.leftovers())
+        run(*engine.containers[:-2], "kill", *engine.leftovers())
+        result = call.result(20)
+    assert IMAGE in arguments and IMAGE in record
+    assert secret not in arguments + record
+    assert (result.error.code, result.plan, engine.leftovers()) == ("backend_error", None, [])
+
+
+def test_a_missing_image_is_named_and_never_pulled(make_guard, engine):
+    result = sh(make_guard(RULES + engine.toml().replace(IMAGE, "localhost/absent")), "true")
+    assert result.error.code == "sandbox_unavailable"
+    assert "localhost/absent: image not known" in result.output
+
+
+@pytest.mark.parametrize("name", ["podman", "docker", "apptainer", "ssh"])
+def test_a_missing_engine_or_setting_is_named(make_guard, name, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    backend = f'{RULES}[sandbox]\nbackend = "{name}"\n'
+    assert "is not set" in sh(make_guard(backend), "true").output
+    result = sh(make_guard(backend + 'image = "x"\nssh.host = "127.0.0.1"'), "true")
+    assert (result.error.code, f"cannot start {name}" in result.output) == ("sandbox_unavailable", True)
