@@ -5,7 +5,7 @@ import shlex
 from typing import Literal
 
 from agentguard.display import visible_line
-from agentguard.errors import Invalid
+from agentguard.errors import Denied, Invalid
 from agentguard.policy.grammar import Names, Reading, Refusal, check_path, read_program, refuse
 from agentguard.policy.model import Policy, Rule
 from agentguard.policy.programs import locate
@@ -55,6 +55,9 @@ def decide(policy: Policy, command: str | list[str], cwd: str, world: World) -> 
     rules = [rule for chain in chains for _, rule in chain]
     redirects = [redirect for stage, _ in checked for redirect in stage.redirects]
     writes = any(r.mode in ("write", "append") and r.target != "/dev/null" for r in redirects)
+    if writes and policy.approvals.write == "deny":
+        hint = "leave out the redirection. An operator can change `write` under [approvals]."
+        raise Denied("command_denied", 'the command redirects into a file, and write = "deny"', hint)
     return Script(
         tuple(pipelines),
         _text(simples, [stage for stage, _ in checked]),
@@ -141,7 +144,7 @@ def _stage(policy: Policy, simple: Simple, cwd: str, world: World) -> tuple[Stag
 
 
 def _reads_only(chain: Chain) -> bool:
-    return chain[-1][1].read_only
+    return any(rule.read_only for _, rule in chain)
 
 
 def _keep_privileges_apart(chains: list[Chain]) -> None:

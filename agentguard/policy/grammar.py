@@ -3,9 +3,12 @@
 import re
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from agentguard.display import some, visible_line
 from agentguard.errors import Denied
 from agentguard.policy.model import Policy, Rule
+from agentguard.policy.render import table_name
 from agentguard.policy.rules import rule_for
 from agentguard.policy.schema import MAX_DEPTH, nearest
 from agentguard.policy.world import World
@@ -31,15 +34,6 @@ class Reading:
     cwd: str
     argv: list[str]
     rules: list[tuple[Names, Rule]] = field(default_factory=list)
-
-
-def table_name(names: Names) -> str:
-    keys = (name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else toml_string(name) for name in names)
-    return f"[commands.{'.subcommands.'.join(keys)}]"
-
-
-def toml_string(text: str) -> str:
-    return '"' + re.sub(r'[^ -~]|["\\]', lambda m: f"\\U{ord(m[0]):08x}", text) + '"'
 
 
 def refuse(names: Names, rule: Rule, problem: str, hint: str, remedy: tuple[str, object] | None) -> Refusal:
@@ -106,14 +100,19 @@ def _read(reading: Reading, names: Names, rule: Rule, position: int) -> None:
             operands.append(word)
         position += 1
     if (rule.subcommands and rule.args is None) or rule.args == ("tool",):
-        raise refuse(names, rule, "it is not allowed on its own", _choices(rule), None)
+        raise refuse(
+            names, rule, "it is not allowed on its own", _choices(rule), None if rule.args else ("args", None)
+        )
     return _check_values(reading, names, rule, values, operands)
 
 
 def _read_any(reading: Reading, names: Names, rule: Rule, position: int) -> None:
     words = reading.argv[position:]
     if words and words[0] in rule.subcommands:
-        _read(reading, (*names, words[0]), rule.subcommands[words[0]], position + 1)
+        inner = rule.subcommands[words[0]]
+        if not inner.flags and inner.args is None:  # it is there for its decision, not to narrow the grammar
+            inner = replace(inner, any_args=True)
+        _read(reading, (*names, words[0]), inner, position + 1)
     elif words and words[0].startswith(("-", "+")):
         # Unlisted flags may take values, so any word could be the subcommand, and dodge its rule.
         for word in words:
@@ -206,7 +205,7 @@ def _check_values(
             if kind == "revision" and (found := re.fullmatch(r"[^:]*:([^/(!^].*)", value, re.DOTALL)):
                 check_path(found[1], reading.cwd, reading.world)
         elif kind != "text" and not (kind[0] == "/" and re.fullmatch(kind[1:-1], value)):
-            remedy = None if rule.args else ("args", "path")
+            remedy = None if rule.args else ("args", value)
             raise refuse(names, rule, f'the argument "{value[:200]}" is not allowed', "", remedy)
 
 

@@ -65,7 +65,7 @@ def _path_regex(names: list[str]) -> str:
         if name == "**":
             runs.append("")
         else:
-            runs[-1] += name_regex(name) + "/"
+            runs[-1] += f"(?=[^/]){name_regex(name)}/"
     return _join_gaps(runs, "(?:[^/]+/)")
 
 

@@ -9,12 +9,9 @@ from agentguard.errors import Denied, GuardError
 from agentguard.policy.model import Policy
 from agentguard.policy.rules import rule_for
 from agentguard.policy.world import World
+from agentguard.storage import is_within
 
 _VENVS = (".venv", "venv", ".env", "env", ".virtualenv", "virtualenv")
-
-
-def _inside(path: str, workspace: str) -> bool:
-    return (path + "/").startswith(workspace.rstrip("/") + "/")
 
 
 def trusted_path(workspace: str) -> list[str]:
@@ -26,7 +23,7 @@ def trusted_path(workspace: str) -> list[str]:
 def _trusted(path: str, workspace: str) -> tuple[str, ...]:
     folders = dict.fromkeys(os.path.normpath(entry) for entry in path.split(":") if entry.startswith("/"))
     return tuple(
-        f for f in folders if not _inside(f, workspace) and not _inside(os.path.realpath(f), workspace)
+        f for f in folders if not is_within(f, workspace) and not is_within(os.path.realpath(f), workspace)
     )
 
 
@@ -35,7 +32,7 @@ def installed(name: str, workspace: str) -> str | None:
         if (
             os.access(path, os.X_OK)
             and os.path.isfile(path)
-            and not _inside(os.path.realpath(path), workspace)
+            and not is_within(os.path.realpath(path), workspace)
         ):
             return path
     return None
@@ -79,7 +76,7 @@ def locate(policy: Policy, word: str, cwd: str, world: World) -> tuple[str, str 
             return name, None
         found = (_in_project(f"{bin}/{name}", world) for bin in local_bins(cwd, world)) if rule.local else ()
         return name, next(filter(None, found), None) or world.installed(name)
-    if word.startswith("/") and word in policy.commands and not _inside(word, world.workspace):
+    if word.startswith("/") and word in policy.commands and not is_within(word, world.workspace):
         return word, world.installed(word)
     if word.startswith("/") and world.on_path(folder or "/"):
         return name, world.installed(word)

@@ -74,10 +74,12 @@ def split(command: str) -> list[Simple]:
         if token.lastgroup == "word":
             if command.startswith(("<", ">"), position) and text.replace("\\\n", "").isdigit():
                 raise _malformed("a line break splits a redirection")
+            if command.startswith("$(", position - 1):
+                raise unsupported("command substitution", _SUBSTITUTION)
             _add_word(current, text, redirect)
             redirect = ""
         elif (operator := text.lstrip("0123456789")) in _REFUSED:
-            raise unsupported(f"{_REFUSED[operator][0]} ({operator})", _REFUSED[operator][1])
+            raise unsupported(f"{_REFUSED[operator][0]}, `{operator}`,", _REFUSED[operator][1])
         elif redirect:
             break
         elif token.lastgroup == "redirect":

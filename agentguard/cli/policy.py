@@ -1,0 +1,211 @@
+"""`init`, `check` and `policy`: write a policy, and ask it questions. None of them runs a command."""
+
+import getpass
+import os
+from contextlib import closing
+
+import click
+
+from agentguard.audit.log import AuditLog
+from agentguard.audit.read import events
+from agentguard.cli.options import Options
+from agentguard.display import count, visible_line
+from agentguard.errors import Denied, Invalid
+from agentguard.guard import session_of
+from agentguard.policy.commands import decide
+from agentguard.policy.examples import examples, failure
+from agentguard.policy.load import WORKSPACE_POLICY, load_policy, merge, read_sources, trust_hash
+from agentguard.policy.model import Policy, Source
+from agentguard.policy.render import render, render_programs
+from agentguard.policy.schema import is_preset, nearest
+from agentguard.policy.starter import starter
+from agentguard.policy.suggest import Command, suggest
+from agentguard.policy.trust import record_trust
+from agentguard.policy.world import World
+from agentguard.tools.command import verdict
+from agentguard.tools.world import world_of
+
+_MOST_REFUSALS = 100
+
+
+def _policy_and_world(options: Options) -> tuple[Policy, World]:
+    session = session_of(options.guard())
+    return session.policy, world_of(session.view(), session.policy)
+
+
+def _trust(options: Options, sources: list[Source]) -> None:
+    state = options.state()
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = str(os.getuid())
+    with closing(AuditLog(os.path.join(state, "audit"))) as log:
+        log.append("policy_trusted", sync=True, by=user, policy=merge(sources).hash)
+    record_trust(state, trust_hash(sources))
+    for source in sources:
+        if not is_preset(source.name):
+            click.echo(f"trusted {visible_line(source.name)}")
+    if options.policy:
+        click.echo(f"note: {visible_line(options.policy)} is named, and applies in its place.", err=True)
+
+
+@click.command()
+@click.pass_obj
+def init(options: Options) -> None:
+    """Write a short agentguard.toml for this project, and trust it.
+
+    \b
+    Example:
+      agentguard init
+    """
+    path = os.path.join(options.workspace, WORKSPACE_POLICY)
+    text = starter(os.listdir(options.workspace))
+    options.state()  # if there can be no record of trust, leave no file that would refuse every call
+    try:
+        with open(path, "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        hint = "read it and run `agentguard policy trust`, or remove it first."
+        raise Invalid("already_exists", f"{WORKSPACE_POLICY} exists, and was left as it is", hint) from None
+    click.echo(f"wrote {WORKSPACE_POLICY}")
+    _trust(options, read_sources(path))
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--cwd", default="", metavar="FOLDER", help="Where it would run, from the workspace's root.")
+@click.argument("argv", nargs=-1, required=True)
+@click.pass_obj
+def check(options: Options, cwd: str, argv: tuple[str, ...]) -> None:
+    """Explain whether a command may run, without running it.
+
+    Exits 0 if it may, at once or after approval; 2 if not; 3 if it names a path outside the workspace.
+
+    \b
+    Examples:
+      agentguard check -- git push origin main
+      agentguard check 'pytest -q 2>&1 | tail -5'
+    """
+    policy, world = _policy_and_world(options)
+    script = decide(policy, argv[0] if len(argv) == 1 else list(argv), cwd, world)
+    answer, reason = verdict(script, policy)
+    if answer == "deny":
+        raise Denied("command_denied", reason, "an operator can change this under [approvals].")
+    traits = {
+        "the workspace read-only": script.read_only,
+        "network access": script.network,
+        "no sandbox": script.unsandboxed,
+    }
+    lines = [f"allowed{' after approval' * (answer == 'ask')}: {script.text}"]
+    lines += [f"why: {reason}"] * (answer == "ask")
+    lines += [f"rule: {rule}" for rule in script.rules]
+    programs = {
+        stage.program or f"{stage.argv[0]} is not installed": 0 for stage in script.stages if stage.argv
+    }
+    lines += [f"program: {program}" for program in programs]
+    lines += [f"runs with: {trait}" for trait, holds in traits.items() if holds]
+    click.echo("\n".join(map(visible_line, lines)))
+
+
+@click.group("policy")
+def policy_group() -> None:
+    """Show, trust, test and extend the policy.
+
+    \b
+    Example:
+      agentguard policy show git
+    """
+
+
+@policy_group.command()
+@click.argument("programs", nargs=-1, metavar="[PROGRAM]...")
+@click.pass_obj
+def show(options: Options, programs: tuple[str, ...]) -> None:
+    """Print the merged policy as TOML, or only some programs' rules.
+
+    \b
+    Examples:
+      agentguard policy show
+      agentguard --policy readonly policy show git
+    """
+    policy = load_policy(options.workspace, options.policy, options.state())
+    for name in programs:
+        if name not in policy.commands:
+            hint = nearest(name, policy.commands) + "A program with no rule is denied."
+            raise Invalid("not_found", f'no rule lists "{visible_line(name)}"', hint)
+    click.echo(render_programs(policy, programs) if programs else render(policy), nl=False)
+
+
+@policy_group.command()
+@click.pass_obj
+def trust(options: Options) -> None:
+    """Accept the workspace's agentguard.toml as it is now.
+
+    The trust covers the files that it extends, and ends when any of them changes. Read them first: a policy
+    can let commands out of the sandbox, and load Python code.
+
+    \b
+    Example:
+      agentguard policy trust
+    """
+    path = os.path.join(options.workspace, WORKSPACE_POLICY)
+    if not os.path.lexists(path):
+        hint = "`agentguard init` writes one. A policy named with --policy needs no trust."
+        raise Invalid("not_found", f"the workspace has no {WORKSPACE_POLICY}", hint)
+    _trust(options, read_sources(path))
+
+
+@policy_group.command("test")
+@click.pass_obj
+def run_examples(options: Options) -> None:
+    """Check each rule's allow and deny examples. Exits 1 if one fails.
+
+    \b
+    Example:
+      agentguard --policy team.toml policy test
+    """
+    policy, world = _policy_and_world(options)
+    totals = {"passed": 0, "failed": 0, "overridden": 0}
+    for example in examples(policy):
+        outcome = "passed"
+        if problem := failure(example, policy, world):
+            # Changing a preset's answer is what a policy file is for.
+            outcome = "overridden" if policy.files and is_preset(example.source) else "failed"
+            click.echo(visible_line(f"{outcome}: {example.source}: `{example.command}` {problem}"))
+        totals[outcome] += 1
+    summary = ", ".join(f"{number} {outcome}" for outcome, number in totals.items() if number)
+    click.echo(count(sum(totals.values()), "example") + f": {summary}" * bool(summary))
+    click.get_current_context().exit(1 if totals["failed"] else 0)
+
+
+@policy_group.command("suggest")
+@click.pass_obj
+def suggest_rules(options: Options) -> None:
+    """Print the narrowest rules for the log's refused commands. Changes nothing.
+
+    \b
+    Example:
+      agentguard policy suggest
+    """
+    policy, world = _policy_and_world(options)
+    suggestion = suggest(policy, *_refusals(os.path.join(options.state(), "audit")), world)
+    click.echo(suggestion or "# The log has no refused command that the policy still refuses.\n", nl=False)
+
+
+def _refusals(folder: str) -> tuple[list[Command], list[str]]:
+    """The latest refused commands, and the refused hosts."""
+    asked: dict[object, Command] = {}
+    refused: dict[str, Command] = {}
+    hosts: dict[str, None] = {}
+    for event in events(folder):
+        arguments = event.get("arguments")
+        if event["event"] == "tool_requested" and event.get("tool") == "run_command":
+            if isinstance(arguments, dict) and isinstance(command := arguments.get("command"), str | list):
+                words = command if isinstance(command, str) else [str(word) for word in command]
+                asked[event.get("call")] = (words, str(arguments.get("cwd") or ""))
+        elif event["event"] == "tool_completed" and (found := asked.pop(event.get("call"), None)):
+            if (event.get("error") or {}).get("code") == "command_denied":
+                refused.pop(repr(found), None)
+                refused[repr(found)] = found
+        elif event["event"] == "network_connection" and not event.get("allowed"):
+            hosts[f"{event.get('host')}:{event.get('port')}"] = None
+    return list(refused.values())[-_MOST_REFUSALS:], list(hosts)[-_MOST_REFUSALS:]
