@@ -3,6 +3,7 @@
 import hashlib
 import mmap
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from agentguard.display import count, visible, visible_line
@@ -11,11 +12,12 @@ from agentguard.workspace import text
 from agentguard.workspace.blobs import Blobs
 from agentguard.workspace.entries import Change, Entry
 
-_CHUNK = 4 << 20
+_CHUNK = 8 << 20
 _PLAIN = bytes(range(32, 127)) + b"\t\n\r"
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 _FIRST_LINE = re.compile(rb"[\x80-\xff]{0,3}([\t -~]{8,})")
 _LATER_LINE = re.compile(rb"\n([\t -~]{8,})")
+_ADDED = re.compile(rb"\n\+(.*)")
 _NOUNS = {"file": "file", "dir": "folder", "link": "link", "other": "special file"}
 _ENDS = {"\n": "LF", "\r\n": "CRLF", "\r": "CR", None: "mixed"}
 
@@ -30,6 +32,14 @@ class _Side(NamedTuple):
     embedded: tuple[bytes, ...] = ()
 
 
+class _Comparison(NamedTuple):
+    has_old: bool
+    has_new: bool
+    notes: list[str]
+    sections: bytes
+    embedded: bytes
+
+
 def diff_change(change: Change, blobs: Blobs) -> str:
     label, old, new = visible_line(change.path), change.old, change.new
     notes = []
@@ -41,8 +51,7 @@ def diff_change(change: Change, blobs: Blobs) -> str:
     for word, entry in (("old", old), ("new", new)):
         if entry and entry.type == "link":
             notes.append(f"{word} link target: {visible_line(_str(blobs.read(entry.hash)))}")
-    sides = (None, None) if change.kind == "mode" else (_load(old, blobs), _load(new, blobs))
-    return _render(label, notes, *sides)
+    return _render(label, notes, _comparison(change, blobs))
 
 
 def diff_bytes(label: str, old: bytes | None, new: bytes | None) -> str:
@@ -50,18 +59,33 @@ def diff_bytes(label: str, old: bytes | None, new: bytes | None) -> str:
     if old == new:
         return ""
     notes = ["new file"] if old is None else ["deleted file"] if new is None else []
-    return _render(
-        visible_line(label), notes, *(None if data is None else _side(data) for data in (old, new))
-    )
+    comparison = _compare(*(None if data is None else _side(data) for data in (old, new)))
+    return _render(visible_line(label), notes, comparison)
 
 
 def line_counts(change: Change, blobs: Blobs) -> tuple[int, int]:
     """Lines added and removed."""
-    if change.kind == "mode":
-        return 0, 0
-    old, new = (_load(entry, blobs) or _Side() for entry in (change.old, change.new))
-    sections = unified(old.lines, new.lines)
+    sections = _comparison(change, blobs).sections
     return sections.count(b"\n+"), sections.count(b"\n-")
+
+
+def added_text(change: Change, blobs: Blobs) -> str:
+    """The lines that the diff marks as added, not escaped."""
+    comparison = _comparison(change, blobs)
+    return _str(b"\n".join(_ADDED.findall(comparison.sections + comparison.embedded)))
+
+
+def _comparison(change: Change, blobs: Blobs) -> _Comparison:
+    old, new = (
+        e if e and e.type == "file" and change.kind != "mode" else None for e in (change.old, change.new)
+    )
+    small = all(entry.size <= _CHUNK for entry in (old, new) if entry)
+    return (_compare_stored if small else _compare_stored.__wrapped__)(old, new, blobs)
+
+
+@lru_cache(maxsize=4)  # the log, the summary and the review each ask about a new change
+def _compare_stored(old: Entry | None, new: Entry | None, blobs: Blobs) -> _Comparison:
+    return _compare(old and _load(old, blobs), new and _load(new, blobs))
 
 
 def _describe(word: str, entry: Entry) -> str:
@@ -72,9 +96,7 @@ def _str(data: bytes) -> str:
     return data.decode("utf-8", "surrogateescape")
 
 
-def _load(entry: Entry | None, blobs: Blobs) -> _Side | None:
-    if entry is None or entry.type != "file":
-        return None
+def _load(entry: Entry, blobs: Blobs) -> _Side:
     if entry.size <= _CHUNK:
         return _side(blobs.read(entry.hash))
     with open(blobs.path(entry.hash), "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
@@ -83,9 +105,11 @@ def _load(entry: Entry | None, blobs: Blobs) -> _Side | None:
 
 def _side(data: bytes | mmap.mmap) -> _Side:
     """A file is binary only if it holds a NUL and is largely not text: a few odd bytes hide nothing."""
-    encoding = text.detect(data[:1024]) if data.find(b"\0") >= 0 else text.UTF8
+    if data.find(b"\0") < 0:
+        return _Side(data[:])
+    encoding = text.detect(data[:1024])
     wide = encoding is not None and encoding.wide
-    if data.find(b"\0") < 0 or _odd_bytes(data, wide) <= len(data) * (0.1 if wide else 0.3):
+    if _odd_bytes(data, wide) <= len(data) * (0.1 if wide else 0.3):
         return _Side(data[:])
     first = _FIRST_LINE.match(data)
     embedded = tuple(dict.fromkeys(([first[1]] if first else []) + _LATER_LINE.findall(data)))
@@ -110,24 +134,28 @@ def _odd_bytes(data: bytes | mmap.mmap, wide: bool) -> int:
     return odd
 
 
-def _render(label: str, notes: list[str], old: _Side | None, new: _Side | None) -> str:
-    head = [f"diff a/{label} b/{label}", *notes]
+def _compare(old: _Side | None, new: _Side | None) -> _Comparison:
     present = [(word, side) for word, side in (("old", old), ("new", new)) if side]
-    head += [f"{word} content: binary, {side.binary}" for word, side in present if side.binary]
+    notes = [f"{word} content: binary, {side.binary}" for word, side in present if side.binary]
     texts = [side for _, side in present if side.lines]
-    head += _note("encoding", [side.encoding for side in texts], "8-bit")
+    notes += _note("encoding", [side.encoding for side in texts], "8-bit")
     before, after = old or _Side(), new or _Side()
     a, b = before.lines, after.lines
     if b"\r" in a or b"\r" in b:
         ends = [_ENDS[text.line_end(_str(side.lines))] for side in texts if b"\n" in side.lines]
-        head += _note("line ends", ends, "LF")
+        notes += _note("line ends", ends, "LF")
         if set(ends) == {"CRLF"}:  # said once above, not on every line
             a, b = a.replace(b"\r\n", b"\n"), b.replace(b"\r\n", b"\n")
-    body = unified(a, b)
-    if embedded := _embedded(b"-", before, after) + _embedded(b"+", after, before):
-        body += b"@@ lines of ASCII among the raw bytes @@\n" + embedded
-    if body:
-        head += [f"--- a/{label}" if old else "--- /dev/null", f"+++ b/{label}" if new else "+++ /dev/null"]
+    embedded = _embedded(b"-", before, after) + _embedded(b"+", after, before)
+    heading = b"@@ lines of ASCII among the raw bytes @@\n" if embedded else b""
+    return _Comparison(old is not None, new is not None, notes, unified(a, b), heading + embedded)
+
+
+def _render(label: str, notes: list[str], comparison: _Comparison) -> str:
+    head = [f"diff a/{label} b/{label}", *notes, *comparison.notes]
+    if body := comparison.sections + comparison.embedded:
+        head.append(f"--- a/{label}" if comparison.has_old else "--- /dev/null")
+        head.append(f"+++ b/{label}" if comparison.has_new else "+++ /dev/null")
     return "\n".join(head) + "\n" + visible(_str(body))
 
 

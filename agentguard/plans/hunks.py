@@ -1,9 +1,11 @@
 """The line diff that the review, patches and merges share."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 _CONTEXT = 3
+_LONG, _NEAR, _RUN = 10_000, 100, 12  # lines
 # Pairs of lines. The shortest diff needs a bit of memory for each; past that, a near-shortest one will do.
 _EXACT_WORK = 10**8
 _MOST_WORK = 4 * 10**9
@@ -28,23 +30,47 @@ def split(data: bytes) -> list[bytes]:
 
 def hunks(old: list[bytes], new: list[bytes]) -> list[Hunk]:
     found = []
-    start = new_start = 0
-    for i, j in _common(old, new):
-        if i != start or j != new_start:
-            found.append(Hunk(start, i, new_start, j))
-        start, new_start = i + 1, j + 1
-    if start != len(old) or new_start != len(new):
-        found.append(Hunk(start, len(old), new_start, len(new)))
+    for start, end, new_start, new_end in _stretches(old, new):
+        stay = _common(old[start:end], new[new_start:new_end], start, new_start)
+        for i, j in chain(stay, [(end, new_end)]):
+            if i != start or j != new_start:
+                found.append(Hunk(start, i, new_start, j))
+            start, new_start = i + 1, j + 1
     return _slide(found, old, new)
 
 
-def _common(old: list[bytes], new: list[bytes]) -> Iterator[tuple[int, int]]:
-    """The positions of the lines that stay."""
+def _stretches(old: list[bytes], new: list[bytes]) -> Iterator[Hunk]:
+    """Parts that hold all differences. A long file is cut wherever its sides soon run together again."""
+    i = j = 0
+    while len(old) > _LONG:
+        for step in (256, 16, 1):
+            while i + step <= len(old) and old[i : i + step] == new[j : j + step]:
+                i, j = i + step, j + step
+        if (meeting := _meeting(old, new, i, j)) is None:
+            break
+        yield Hunk(i, meeting[0], j, meeting[1])
+        i, j = meeting
+    yield Hunk(i, len(old), j, len(new))
+
+
+def _meeting(old: list[bytes], new: list[bytes], i: int, j: int) -> tuple[int, int] | None:
+    """The next run of lines that both have, and that is too varied to be there by chance."""
+    near = new[j : j + _NEAR]
+    for at, line in enumerate(old[i : i + _NEAR], i):
+        if line in near:
+            run, other = old[at : at + _RUN], j + near.index(line)
+            if run == new[other : other + _RUN] and len(set(run)) > _RUN // 2:
+                return at, other
+    return None
+
+
+def _common(old: list[bytes], new: list[bytes], start: int, new_start: int) -> Iterator[tuple[int, int]]:
+    """The positions of the lines that stay, counted from the two starts."""
     # A line that only one side has cannot stay. Leaving those out makes most edits and rewrites trivial.
     changed = set(old).symmetric_difference(new)
-    at_old = [i for i, line in enumerate(old) if line not in changed]
-    at_new = [j for j, line in enumerate(new) if line not in changed]
-    for i, j, size in _blocks([old[i] for i in at_old], [new[j] for j in at_new]):
+    at_old = [i for i, line in enumerate(old, start) if line not in changed]
+    at_new = [j for j, line in enumerate(new, new_start) if line not in changed]
+    for i, j, size in _blocks([old[i - start] for i in at_old], [new[j - new_start] for j in at_new]):
         yield from zip(at_old[i : i + size], at_new[j : j + size], strict=True)
 
 

@@ -13,7 +13,6 @@ from agentguard.tools.tool import SideEffectLevel, ToolPermission, tool
 from agentguard.workspace import text
 
 MOST_EDITED_BYTES = 128 << 20
-MOST_REPLACEMENTS = 1_000_000
 _MOST_LINES_NAMED = 20
 
 writer = tool(category="files", permission=ToolPermission.WRITE_LOCAL, side_effect=SideEffectLevel.REVERSIBLE)
@@ -94,22 +93,19 @@ def edit_file(
         raise Failed("binary_file", f"{name} is a binary file", "change it with a command, or replace it.")
     (content, encoding), version = decoded, hashlib.sha256(data).hexdigest()
     text.check_encodable(new, encoding, path)
-    most = splice.plain_ends(content).count(splice.plain_ends(old))
-    if (
-        most > MOST_REPLACEMENTS
-        or len(data) + most * replace_all * (len(new) - len(old)) > 2 * MOST_EDITED_BYTES
-    ):
-        raise _too_much(f"{name}: `old` occurs {most:,} times")
 
     # When only line ends differ, they are the point of the edit.
     converting = text.with_line_end(old, "\n") == text.with_line_end(new, "\n")
     if converting:
-        spans = [(at, at + len(old)) for at in splice.starts(content, old, overlapping=not replace_all)]
+        spans = splice.find_exactly(content, old, overlapping=not replace_all)
     else:
         spans = splice.find(content, old, overlapping=not replace_all)
     if not spans:
         context.saw(path, version)
         raise no_match(context, path, content, old, new)
+    growth = len(spans) * (len(new) - len(old)) if replace_all else 0
+    if len(spans) > splice.MOST_MATCHES or len(content) + growth > 2 * MOST_EDITED_BYTES:
+        raise _too_much(f"{name}: `old` occurs {len(spans):,} times or more")
     lines = _line_numbers(content, spans[:_MOST_LINES_NAMED])
     where = f"line{'s' * (len(spans) > 1)} {', '.join(map(str, lines))}{', ...' * (len(spans) > len(lines))}"
     if len(spans) > 1 and not replace_all:
@@ -122,7 +118,7 @@ def edit_file(
         _check_whole_characters(content, spans, name)
     edited = content.replace(old, new) if converting else splice.replace(content, spans, new)
     staged = _stage(context, path, encoding.encode(edited))
-    seen.note_edited(context, path, version, staged, text.count_lines(edited))
+    seen.note_edited(context, path, version, staged, edited)
     summary = f"{count(len(spans), 'replacement')} in {name}, at {where}."
     return Reply(summary, None, {"path": path, "replacements": len(spans)})
 
@@ -142,7 +138,7 @@ def _line_numbers(content: str, spans: list[splice.Span]) -> list[int]:
 def _check_whole_characters(content: str, spans: list[splice.Span], name: str) -> None:
     """In Shift JIS, GBK and Big5, a character's second byte can look like an ASCII letter."""
     if any(start and not content[start - 1].isascii() and content[start] >= "@" for start, _ in spans):
-        raise Failed(
+        raise Invalid(
             "not_encodable",
             f"{name}: its encoding is unknown, and `old` may start in the middle of a character",
             "start `old` at a space or at the start of a line.",

@@ -53,7 +53,7 @@ def _near(view: View, path: str) -> str | None:
             names = view.names(found)
             if name not in names:
                 known = {plain(other): other for other in sorted(names)[:_MOST_COMPARED]}
-                close = difflib.get_close_matches(plain(name), known, 1, 0.7)
+                close = difflib.get_close_matches(plain(name), known, 1, 0.65)
                 if not close:
                     return None
                 name = known[close[0]]

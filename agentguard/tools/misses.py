@@ -34,7 +34,7 @@ def no_match(context: Context, path: str, content: str, old: str, new: str) -> F
         hint = "the file already holds `new`, so the edit may have been made before. Read it again."
     else:
         hint = "read the file again and copy the text exactly."
-    if start is None:
+    if start is None or context.policy.approvals.read != "allow":  # a miss is no way round that setting
         return Failed("no_match", message, hint)
     first = max(1, start + 1 - _AROUND)
     source = Source(text.UTF8, None, None, "\n", (content,))

@@ -1,5 +1,6 @@
 """read_file: one numbered page of a file."""
 
+from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta
@@ -22,29 +23,29 @@ MARGIN_CHARS = 4000
 
 
 class Page(NamedTuple):
-    first: int
-    lines: list[str]  # masked, with their endings
+    lines: range  # their numbers
+    content: str  # masked, with the file's line ends
+    separator: str
     clipped: list[int]
     more: bool
 
-    @property
-    def last(self) -> int:
-        return self.first + len(self.lines) - 1
+    def rows(self) -> Iterator[tuple[int, str]]:
+        return zip(self.lines, self.content.replace("\r\n", "\n").split(self.separator), strict=False)
 
     def numbered(self) -> str:
-        rows = [f"{number}|{line}" for number, line in enumerate(map(_bare, self.lines), self.first)]
+        rows = [f"{number}|{row}" for number, row in self.rows()]
         for number in self.clipped:
-            rows[number - self.first] += " [line clipped]"
+            rows[number - self.lines.start] += " [line clipped]"
         return text.readable("\n".join(rows))
 
 
-def _bare(line: str) -> str:
-    return line.removesuffix("\n").removesuffix("\r")
-
-
 def page_of(context: Context, source: Source, first: int, limit: int) -> Page:
-    width, end = LINE_CHARS + MARGIN_CHARS, source.separator
-    before = min(first - 1, _MARGIN_LINES)
+    end = source.separator
+    if first == 1 and source.lines and source.lines <= limit:
+        whole = "".join(source.chunks)
+        if len(whole) <= LINE_CHARS:
+            return Page(range(1, source.lines + 1), context.masker.mask(whole), end, [], False)
+    width, before = LINE_CHARS + MARGIN_CHARS, min(first - 1, _MARGIN_LINES)
     raw: list[str] = []
     room, size = PAGE_CHARS, 0
     for line in lines_of(source, first - 1 - before, before + limit + _MARGIN_LINES, width):
@@ -53,19 +54,16 @@ def page_of(context: Context, source: Source, first: int, limit: int) -> Page:
             break
         if len(raw) > before and size < limit and (room := room - min(len(line), LINE_CHARS)) >= 0:
             size += 1
-    joined = "".join(raw)
-    masked = context.masker.mask(joined)
-    lines = (
-        raw if masked == joined else list(lines_of(source._replace(chunks=(masked,)), 0, len(raw), 2 * width))
-    )
-    lines, clipped = lines[before : before + size], []
-    for index, line in enumerate(lines if len(joined) > LINE_CHARS else ()):
-        if len(raw[before + index]) > LINE_CHARS + 1:
-            cut_already = len(raw[before + index]) >= width
-            kept = min(LINE_CHARS, max(0, len(line) - MARGIN_CHARS * cut_already))
-            lines[index] = line.removesuffix(end)[:kept] + end * line.endswith(end)
-            clipped.append(first + index)
-    return Page(first, lines, clipped, len(raw) > before + size)
+    masked = context.masker.mask("".join(raw)).split(end)
+    shown, clipped = "", []
+    for index in range(before, before + size):
+        line, length = masked[index], len(raw[index].rstrip("\r\n"))
+        if length > LINE_CHARS:
+            # Where `lines_of` cut the line, its last part may hold the start of a secret.
+            line = line[: min(LINE_CHARS, max(0, len(line) - MARGIN_CHARS * (length >= width)))]
+            clipped.append(first + index - before)
+        shown += line + end * raw[index].endswith(end)
+    return Page(range(first, first + size), shown, end, clipped, len(raw) > before + size)
 
 
 @tool(category="files", permission=ToolPermission.READ_LOCAL)
@@ -87,10 +85,10 @@ def read_file(
             f"{name} ends before line {offset}" + (f": it has {count(total, 'line')}" if total else ""),
             "use a smaller offset.",
         )
-    content = "".join(page.lines)
-    shown = text.readable(content)
+    shown = text.readable(page.content)
+    lossy = shown != page.content
     context.saw(path, source.hash)
-    in_full = _in_full(page, lossy=shown != content) if source.hash else []
+    in_full = _in_full(page, lossy=lossy) if source.hash else []
     seen.note_read(context, path, source.hash or seen.UNHASHED, total or 0, in_full)
     data = {
         "path": path,
@@ -98,7 +96,7 @@ def read_file(
         "size": node.size,
         "encoding": source.encoding and source.encoding.name,
         "total_lines": total,
-        "next_offset": page.last + 1 if page.more else None,
+        "next_offset": page.lines.stop if page.more else None,
         "truncated": page.more or bool(page.clipped),
     }
     if source.encoding is None:
@@ -106,15 +104,15 @@ def read_file(
     if not page.lines:
         return Reply(f"{name} is empty.", None, data)
     extent = f"of {total}" if total else f"({count(node.size, 'byte')} in all)"
-    notes = [f"{name}, lines {page.first}-{page.last} {extent}."]
+    notes = [f"{name}, lines {offset}-{page.lines[-1]} {extent}."]
     if source.encoding.codec != "utf-8":
         notes.append(f"Encoding: {source.encoding.name}.")
-    if shown != content:
+    if lossy:
         notes.append("U+FFFD stands for a byte that could not be decoded.")
     if page.clipped:
         notes.append(f"{count(len(page.clipped), 'long line')} clipped; search_files finds text further in.")
     if page.more:
-        notes.append(f"Truncated: there is more from offset {page.last + 1}.")
+        notes.append(f"Truncated: there is more from offset {page.lines.stop}.")
     return Reply(" ".join(notes), page.numbered(), data)
 
 
@@ -122,6 +120,8 @@ def _in_full(page: Page, *, lossy: bool) -> list[range]:
     """The lines that the agent could write back as they are."""
     spoilt = set(page.clipped)
     if lossy:
-        spoilt.update(n for n, line in enumerate(page.lines, page.first) if text.readable(line) != line)
-    stops = [*sorted(spoilt), page.last + 1]
-    return [range(start + 1, stop) for start, stop in zip([page.first - 1, *stops], stops, strict=False)]
+        spoilt.update(n for n, line in page.rows() if text.readable(line) != line)
+    stops = [*sorted(spoilt), page.lines.stop]
+    return [
+        range(start + 1, stop) for start, stop in zip([page.lines.start - 1, *stops], stops, strict=False)
+    ]

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from agentguard.display import count, visible_line
 from agentguard.errors import Conflict
 from agentguard.tools.context import Context
+from agentguard.workspace.text import count_lines
 
 Unread = list[list[int]] | None  # first and last line of each range
 Record = dict[str, Unread]
@@ -53,11 +54,14 @@ def note_written(context: Context, path: str, old: str, new: str) -> None:
     _store(context, {path: _changed(context, path, old, {new: []})})
 
 
-def note_edited(context: Context, path: str, old: str, new: str, total: int) -> None:
+def note_edited(context: Context, path: str, old: str, new: str, content: str) -> None:
     """An edit teaches nothing about the rest of the file, and it renumbers what was read."""
     record = _record(context, path)
     if old in record:
-        _store(context, {path: _changed(context, path, old, {new: record[old] and [[1, total]]})})
+        _store(
+            context,
+            {path: _changed(context, path, old, {new: record[old] and [[1, max(1, count_lines(content))]]})},
+        )
 
 
 def note_removed(context: Context, moves: Mapping[str, tuple[str, str | None]]) -> None:

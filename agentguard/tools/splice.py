@@ -2,19 +2,20 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
 
 from agentguard.plans.hunks import hunks, split
 from agentguard.workspace import text
 
 Span = tuple[int, int]
 
+MOST_MATCHES = 1_000_000
+
 
 def find(content: str, old: str, *, overlapping: bool) -> list[Span]:
     plain, old = plain_ends(content), text.with_line_end(old, "\n")
     if text.separator(content) == "\r":
         old = old.replace("\r", "\n")
-    spans = [(start, start + len(old)) for start in starts(plain, old, overlapping=overlapping)]
+    spans = find_exactly(plain, old, overlapping=overlapping)
     if len(plain) == len(content) or not spans:
         return spans
     # Where, in the plain text, each line feed that lost its CR stands.
@@ -28,17 +29,19 @@ def plain_ends(content: str) -> str:
     return content.replace("\r\n" if "\n" in content else "\r", "\n")
 
 
-def starts(content: str, old: str, *, overlapping: bool) -> Iterator[int]:
-    """One overlapping match is enough to show that `old` is ambiguous; all of them could take very long."""
+def find_exactly(content: str, old: str, *, overlapping: bool) -> list[Span]:
+    """Stops once past `MOST_MATCHES`."""
+    spans: list[Span] = []
     at = content.find(old)
-    while at >= 0:
-        yield at
-        at = content.find(old, at + (1 if overlapping else len(old)))
-        overlapping = False
+    while at >= 0 and len(spans) <= MOST_MATCHES:
+        spans.append((at, at + len(old)))
+        # One overlapping match shows that `old` is ambiguous. Finding them all could take very long.
+        at = content.find(old, at + (1 if overlapping and len(spans) == 1 else len(old)))
+    return spans
 
 
 def replace(content: str, spans: list[Span], new: str) -> str:
-    shared_end = text.line_end(content)
+    shared_end = text.line_end(content) if "\n" in new else None
     if shared_end:
         new = text.with_line_end(new, shared_end)
     mixed = shared_end is None and "\n" in content and "\n" in new
