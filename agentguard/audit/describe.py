@@ -36,6 +36,15 @@ def _request(arguments: Event) -> str:
     return " in ".join(named) or _pairs(arguments)
 
 
+def changed_files(fields: Event) -> list[str]:
+    """As a person counts them: without the folders that files imply, and git's data as one."""
+    changes = files_of(fields, "changes")
+    files = [item for item in changes if "dir" not in (item.get("before"), item.get("after"))]
+    paths = [item["path"] for item in files or changes]
+    own = [path for path in paths if not path.startswith("/") and "/.git/" not in f"/{path}"]
+    return own + ["git data"] * (len(own) < len(paths))
+
+
 def _outcome(fields: Event) -> Iterator[str]:
     if error := dict_of(fields, "error"):
         yield text_of(error, "code")
@@ -43,8 +52,8 @@ def _outcome(fields: Event) -> Iterator[str]:
         yield f"exit {fields['exit_code']}"
     if fields.get("stopped"):
         yield f"stopped by {fields['stopped']}"
-    if changes := files_of(fields, "changes"):
-        yield count(len(changes), "change")
+    if changed := changed_files(fields):
+        yield "git data" if changed == ["git data"] else count(len(changed), "change")
 
 
 def _happening(fields: Event) -> Iterator[str]:
@@ -55,8 +64,8 @@ def _happening(fields: Event) -> Iterator[str]:
     yield text_of(fields, "digest")[:12]
     yield f"by {fields['by']}" if fields.get("by") else ""
     yield from (f"({flag})" for flag in ("partial", "redo") if fields.get(flag))
-    if changes := files_of(fields, "changes"):
-        yield f"({some([change['path'] for change in changes], 3)})"
+    if changed := changed_files(fields):
+        yield f"({some(changed, 3)})"
     error = text_of(dict_of(fields, "error"), "code")
     yield f"({error})" if error else ""
     yield from (f'"{_clip(text_of(fields, name))}"' for name in ("summary", "message") if fields.get(name))
@@ -87,7 +96,7 @@ def _local_time(ts: str) -> str:
 def row(entry: Entry) -> str:
     fields = entry.fields
     plan = text_of(fields, "plan")
-    start = f"{fields['seq']:<6} {_local_time(fields['ts'])}  {entry.status:<8} {_clip(entry.name, 40):<15} "
+    start = f"{fields['seq']:<6} {_local_time(fields['ts'])}  {entry.status:<8} {_clip(entry.name, 40):<17} "
     return (visible_line(start + ("" if plan in ("", "default") else f"[{plan}] ")) + gist(entry)).rstrip()
 
 

@@ -65,8 +65,10 @@ def is_secret_name(name: str) -> bool:
 
 def is_distinctive(value: str) -> bool:
     """Whether a secret's value is unlikely to turn up in ordinary source by chance."""
-    if len(value) < 6 or TEMPLATE.fullmatch(value) or _NOT_SECRET.fullmatch(value):
+    if len(value) < 6 or TEMPLATE.fullmatch(value):
         return False
+    if _NOT_SECRET.fullmatch(value):
+        return _looks_random(value)  # base64 can look like a path
     if _WORDS.fullmatch(value):
         return len(value) >= 12 or any(word in value.lower() for word in ("secret", "passw"))
     return True

@@ -42,6 +42,7 @@ _ANY_WORD = re.compile("|".join({re.escape(word): 0 for words, _ in _PATTERNS fo
 _ASCII_LOWER = bytes(range(256)).lower()
 _CODE = re.compile(r"[\w.]++(?:[(\[]|\(.*\)|\[.*\])|(?i:none|null|true|false|str|bytes|int|bool)[:)]*")
 _PROSE = re.compile(r"[a-z]+ [a-z]")
+_NAME_LIKE = re.compile(r"[a-z0-9]*+(?:[_.][A-Za-z0-9]{1,19}+)++|#[0-9a-f]{6}|.*[ {].*")
 _PATH_KEYS = frozenset({"path", "source", "destination", "cwd", "glob"})
 _DEEPEST = 40
 
@@ -102,8 +103,7 @@ def looks_secret(text: str) -> bool:
         return True
     for (start, end), literal in _suspects(text):
         value = text[start:end]
-        has_digit = any(char.isdigit() for char in value)
-        if is_distinctive(value) and " " not in value and (has_digit or (literal and "_" not in value)):
+        if is_distinctive(value) and not _NAME_LIKE.fullmatch(value) and (literal or re.search(r"\d", value)):
             return True
     return False
 

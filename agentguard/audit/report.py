@@ -10,8 +10,9 @@ from hashlib import sha256
 from importlib.resources import files
 
 from agentguard.audit.chain import encode
-from agentguard.audit.describe import details, gist
-from agentguard.audit.timeline import Entry, dict_of, files_of, text_of
+from agentguard.audit.describe import changed_files, details, gist
+from agentguard.audit.rounds import Rounds
+from agentguard.audit.timeline import Entry, dict_of, text_of
 from agentguard.audit.verify import Verdict
 from agentguard.display import visible, visible_line
 
@@ -36,14 +37,13 @@ def _row(entry: Entry) -> dict[str, object]:
         "name": entry.name[:60],
         "status": entry.status,
         "why": text_of(dict_of(fields, "error"), "message")[:300],
-        **{name: text_of(fields, name) for name in ("plan", "digest")},
+        "plan": text_of(fields, "plan"),
     }
     row = {
         "seq": fields["seq"],
         **{name: visible_line(text) for name, text in words.items()},
         "call": entry.is_call,
-        "redo": bool(fields.get("redo")),
-        "changes": len(files_of(fields, "changes")),
+        "changes": len(changed_files(fields)),
         "gist": gist(entry),
         "details": _cut("\n".join(details(entry, without=("diff",))), fields["seq"]),
         "diff": visible(_cut(text_of(fields, "diff"), fields["seq"])),
@@ -68,6 +68,8 @@ def page(entries: Iterable[Entry], verdict: Verdict, workspace: str) -> Iterator
         "head": str(verdict.head),
     }
     yield before + b'{"about":%b,"rows":[' % _json(about)
+    rounds = Rounds()
     for number, entry in enumerate(entries):
+        rounds.add(entry)
         yield (b",\n" if number else b"") + _json(_row(entry))
-    yield b"]}" + after
+    yield b'],"rounds":%b}' % _json(rounds.all()) + after

@@ -211,6 +211,8 @@ def test_a_hidden_file_gives_up_its_secret(form, encoding):
 
 def test_generated_values_count_whatever_their_name():
     assert values_in(f"THING={ALNUM[:32]}\n{HASH}\n".encode()) == {ALNUM[:32], HASH}
+    like_a_path = f"/{ALNUM[:12]}/{ALNUM[12:38]}"
+    assert values_in(f"SECRET={like_a_path}".encode()) == {like_a_path}
     assert values_in(KEY.encode()) >= set(KEY_LINES[:-1])
 
 

@@ -84,7 +84,7 @@ def test_a_plan_opens_to_its_diff_and_approval(story, open_report):
 def test_markup_in_a_name_stays_text(call, open_report):
     changes = [{"path": MARKUP, "kind": "add", "before": None, "after": "b" * 64}]
     error = {"code": MARKUP, "message": MARKUP}
-    call(MARKUP, {"path": MARKUP}, "denied", plan=MARKUP, changes=changes, diff=MARKUP, error=error)
+    call(MARKUP, {"path": MARKUP}, "failed", plan=MARKUP, changes=changes, diff=MARKUP, error=error)
     page = open_report()
     for section in ("refusals", "plans", "timeline"):
         page.click(f"#{section} summary")

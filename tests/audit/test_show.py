@@ -76,7 +76,7 @@ def test_any_event_of_a_call_shows_it_whole(story, audit):
 def test_a_call_that_never_completed_is_shown(log, call, audit):
     log.append("tool_requested", call="lost", tool="run_command", arguments={"command": "make"})
     call("list_files", {})
-    assert "unfinished run_command     make" in audit("show").stdout
+    assert "unfinished run_command       make" in audit("show").stdout
     assert "make" in audit("show", 1).stdout
 
 
@@ -124,7 +124,7 @@ def test_unknown_events_and_odd_fields_are_tolerated(log, audit):
     for odd in (None, 7, "text", [7, {"path": 7}, {"path": "a", "hash": 7, "after": []}], {"command": 7}):
         for event in ("tool_requested", "tool_completed", "plan_applied"):
             log.append(event, **dict.fromkeys(names, odd))
-    assert 'from_the_future novelty={"a": 1}' in audit("show").stdout
+    assert 'from_the_future   novelty={"a": 1}' in audit("show").stdout
     for argv in (["why", "."], ["export"], ["report", "-o", "-"], *(["show", seq] for seq in range(1, 17))):
         assert audit(*argv).exit_code == 0
     assert audit("drift").exit_code == 1

@@ -1,9 +1,8 @@
 "use strict";
 // The log's text enters the page as text nodes only, through `make` and `append`.
 const $ = (selector) => document.querySelector(selector);
-const { about, rows } = JSON.parse($("#data").textContent);
+const { about, rows, rounds } = JSON.parse($("#data").textContent);
 const TROUBLE = new Set(["denied", "invalid", "conflict", "failed", "unfinished"]);
-const CLOSING = { plan_applied: "applied", plan_rejected: "rejected", plan_reverted: "reverted" };
 const clock = new Intl.DateTimeFormat(undefined, {
   month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23",
 });
@@ -63,42 +62,11 @@ function fill(list, items, view, size, from = 0) {
   return list;
 }
 
-// A plan runs from its first change to its verdict. Then the same name begins another.
-function findPlans() {
-  const plans = [], open = new Map(), verdicts = new Map();
-  for (const row of rows) {
-    const name = row.plan ?? "default";
-    if (row.event === "plan_undone" && verdicts.has(row.digest)) {
-      verdicts.get(row.digest).steps.push(row);
-      verdicts.get(row.digest).state = row.redo ? "applied" : "undone";
-      continue;
-    }
-    // A call that was applied at once completes after its own verdict.
-    const last = plans.at(-1);
-    if (row.changes && row.call && row.status === "ok" && last?.name === name && !open.has(name)) {
-      last.steps.push(row);
-      continue;
-    }
-    const belongs = row.call ? row.changes : /^(plan_(?!undone|exported)|apply_)/.test(row.event);
-    if (!belongs) continue;
-    if (!open.has(name)) open.set(name, plans[plans.push({ name, state: "open", steps: [] }) - 1]);
-    const plan = open.get(name);
-    plan.steps.push(row);
-    if (Object.hasOwn(CLOSING, row.event)) {
-      Object.assign(plan, { state: CLOSING[row.event], verdict: row });
-      verdicts.set(row.digest, plan);
-      open.delete(name);
-    }
-  }
-  return plans.reverse();
-}
-
-function planView(plan) {
-  const calls = plan.steps.filter((row) => row.call).length;
-  const gist = plan.verdict?.gist ?? `${count(calls, "call")} with changes, no verdict yet`;
+function planView({ state, steps, verdict }) {
+  const last = verdict ?? steps.at(-1);
+  const gist = verdict?.gist ?? `${count(steps.filter((row) => row.call).length, "call")} with changes, no verdict yet`;
   const stepView = (row) => make("div", "", rowView({ ...row, diff: "" }), row.diff ? diffView(row.diff) : "");
-  return fold(plan.verdict ?? plan.steps.at(-1), plan.state, plan.name, gist,
-    () => [fill(make("div", "steps"), plan.steps, stepView, 50)]);
+  return fold(last, state, last.plan, gist, () => [fill(make("div", "steps"), steps, stepView, 50)]);
 }
 
 function matcher() {
@@ -162,7 +130,9 @@ function drawSummary() {
   }
 }
 
-const plans = findPlans();
+const bySeq = new Map(rows.map((row) => [row.seq, row]));
+const plans = rounds.reverse().map(({ state, steps, verdict }) => (
+  { state, steps: steps.map((seq) => bySeq.get(seq)), verdict: bySeq.get(verdict) }));
 drawSummary();
 drawActivity();
 for (const key of ["status", "name", "plan"]) {
