@@ -9,13 +9,14 @@ import re
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
+from agentguard.errors import GuardError
 from agentguard.plans.plan import change_from
-from agentguard.storage import VERSION, check_version, damaged, encode_line, locked, write_atomic
+from agentguard.storage import VERSION, Ledger, check_version, damaged, encode_line, locked, write_atomic
 from agentguard.workspace.entries import Change
 
 _NUMBERED = re.compile(r"\d{9}\.json")
 _HASH = re.compile(rb'"([0-9a-f]{64})"')
-_HOLDERS = ("undo/*.json", "redo/*.json", "journal/*", "plans/*/plan.jsonl", "plans/*/rejected/*.json")
+_HOLDERS = ("undo/*.json", "redo/*.json", "journal/*", "plans/*/rejected/*.json")
 
 
 class Record(NamedTuple):
@@ -72,12 +73,17 @@ def using_blobs(state: str) -> AbstractContextManager[None]:
 
 def collect_garbage(state: str) -> None:
     """Does nothing while any plan is being written; a later call catches up."""
-    with contextlib.suppress(OSError), locked(f"{state}/blobs.lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
+    with (
+        contextlib.suppress(OSError, GuardError),
+        locked(f"{state}/blobs.lock", fcntl.LOCK_EX | fcntl.LOCK_NB),
+    ):
         named: set[bytes] = set()
         for pattern in _HOLDERS:
             for path in glob.glob(f"{glob.escape(state)}/{pattern}"):
                 with open(path, "rb") as file:
                     named.update(_HASH.findall(file.read()))
+        for path in glob.glob(f"{glob.escape(state)}/plans/*/plan.jsonl"):
+            named.update(_HASH.findall(encode_line(Ledger(path).load())))
         for name in os.listdir(f"{state}/blobs"):
             if name.encode() not in named:
                 os.unlink(f"{state}/blobs/{name}")
