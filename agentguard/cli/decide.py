@@ -159,6 +159,8 @@ def reject(options: Options, only: tuple[str, ...], message: str) -> None:
     guard = _waiting(options, ask=True)
     with progress("rejecting"):
         result = guard.reject(message, only=only)
+    if not result.error and (name := session_of(guard).plan.name) != options.plan:
+        say(f"This is the plan {name}, so restoring it takes --plan {name}.")
     finish(result)
 
 

@@ -1,5 +1,7 @@
 """The entry points. A command's module is imported only when that command is asked for."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -136,6 +138,10 @@ def main() -> None:
 
 def wrapper(name: str) -> None:
     """Run `ag-NAME`: a tool's command, with no way to choose workspace, policy or plan, or to approve."""
+    # Most of so short a run is imports, whose objects never become garbage. Spare the collector's searches
+    # through them, the one at exit too.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     command = _load("calls", name)
     settings = (os.environ.get(f"AGENTGUARD_{key}") for key in ("WORKSPACE", "POLICY", "PLAN"))
     _Reporting(
