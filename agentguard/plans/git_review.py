@@ -3,7 +3,6 @@
 Every changed path and every new object is accounted for, and what cannot be read is listed as such.
 """
 
-import heapq
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -30,7 +29,6 @@ _UNFINISHED = {
     "rebase-merge/head-name": "rebase",
 }
 _STASHES = "logs/refs/stash"
-_MOST_WALKED = 100_000
 
 
 class GitReview(NamedTuple):
@@ -82,21 +80,6 @@ def _label(ref: str) -> str:
 
 def _leaf(item: Item) -> Leaf:
     return Leaf(item.mode, item.oid.hex())
-
-
-def _apart(objects: Objects, old: str, new: str) -> tuple[int, int]:
-    """How many commits only `old` has, and how many only `new`. Newest first, until the two have met."""
-    sides, queue = {old: 1}, [(-objects.commit(oid).time, oid) for oid in {old, new}]
-    sides[new] = sides.get(new, 0) | 2
-    heapq.heapify(queue)
-    while any(sides[oid] != 3 for _, oid in queue) and len(sides) < _MOST_WALKED:
-        oid = heapq.heappop(queue)[1]
-        for parent in objects.commit(oid).parents:
-            if sides[oid] & ~sides.get(parent, 0) and objects.has(parent):  # a shallow clone lacks some
-                sides[parent] = sides.get(parent, 0) | sides[oid]
-                heapq.heappush(queue, (-objects.commit(parent).time, parent))
-    marks = list(sides.values())
-    return marks.count(1), marks.count(2)
 
 
 class _Story:
@@ -167,7 +150,7 @@ class _Story:
         if tip != new:
             self._plain(new)
         commits = self._new_commits(tip) if kind == "commit" else []
-        lost, gained = _apart(objects, was, tip) if was and kind == old_kind == "commit" else (0, 0)
+        lost, gained = objects.apart(was, tip) if was and kind == old_kind == "commit" else (0, 0)
         if untold := [commit for commit in commits if commit.oid not in self._told]:
             subjects = some([f"{_short(commit.oid)} {commit.subject[:100]}" for commit in untold])
             self.lines.append(f"{count(len(untold), 'new commit')} on {label}: {subjects}")
@@ -206,31 +189,32 @@ class _Story:
     def _trees(self, holder: str, old: str | None, new: str | None) -> None:
         trees = self._objects.tree_of(old), self._objects.tree_of(new)
         met: set[str] = set()
-        for path, sides in self._objects.differences(*trees, met).items():
-            self._file(holder, path, *sides)
+        changed = self._objects.differences(*trees, met)
+        if above := [path for path, sides in changed.items() if not self._file(holder, path, *sides)]:
+            self.diffs.append(f"{visible_line(holder)} changes, as shown above: {some(above, 20)}\n")
         self._told |= met
 
-    def _file(self, holder: str, name: str, old: Leaf | None, new: Leaf | None) -> None:
+    def _file(self, holder: str, name: str, old: Leaf | None, new: Leaf | None) -> bool:
+        """Shows the change, unless that has been done: then False."""
         if old == new or (name, old, new) in self._shown:
-            return
+            return False
         self._shown.add((name, old, new))
+        path, needed = join(self._repository.tree or "", name), True
         with _noting(self._faults):
-            self._diff(holder, name, old, new)
+            if self._repository.tree is not None and path in self._after.staged:
+                views = self._before, self._after
+                needed = [old, new] != [file_leaf(view, path, self._repository.algorithm) for view in views]
+            if needed:
+                self._diff(f"{path} (in {holder})", old, new)
             if new and new.mode not in (SUBMODULE, TREE):
                 self._told.add(new.oid)
+        return needed
 
-    def _diff(self, holder: str, name: str, old: Leaf | None, new: Leaf | None) -> None:
-        path, algorithm = join(self._repository.tree or "", name), self._repository.algorithm
-        if (
-            self._repository.tree is not None
-            and path in self._after.staged
-            and (old, new) == tuple(file_leaf(view, path, algorithm) for view in (self._before, self._after))
-        ):
-            return
+    def _diff(self, label: str, old: Leaf | None, new: Leaf | None) -> None:
         modes = [f"{side.mode:06o}" if side else "none" for side in (old, new)]
         if modes[0] != modes[1] and not set(modes) <= {"none", "100644"}:
-            self.diffs.append(visible_line(f"{path} (in {holder}): mode {modes[0]} -> {modes[1]}") + "\n")
-        self.diffs.append(diff_bytes(f"{path} (in {holder})", self._bytes(old), self._bytes(new)))
+            self.diffs.append(f"{visible_line(label)}: mode {modes[0]} -> {modes[1]}\n")
+        self.diffs.append(diff_bytes(label, self._bytes(old), self._bytes(new)))
 
     def _bytes(self, leaf: Leaf | None) -> bytes | None:
         if leaf is None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from functools import cached_property
 
-from agentguard.workspace.entries import join
+from agentguard.workspace.entries import is_dir, join
 from agentguard.workspace.git.index import INTENT_TO_ADD, BadData, Index, Item
 from agentguard.workspace.git.layout import OID, Place, is_ref, is_shared, role
 from agentguard.workspace.git.objects import SUBMODULE, TREE, Objects, file_leaf
@@ -57,13 +57,13 @@ class Checks:
             node = self._after.stat(path)
             if is_shared(name) and folder != self._repository.common:
                 raise BadData(f"{path} is not where git keeps it")
-            if not is_shared(name) and self._repository.tree is None:
+            if not is_shared(name) and not is_dir(node) and self._repository.tree is None:
                 raise BadData(f"{path} belongs to a work tree outside the workspace")
             if node is None and name in _NEEDED:
                 raise BadData(f"{path} cannot be removed")
             if name == "packed-refs":
                 self._packed_refs()
-            elif node is None or node.type == "dir":
+            elif node is None or is_dir(node):
                 continue
             elif kind == "object":
                 objects.append(path)

@@ -190,6 +190,9 @@ def _check_repositories(
             elif entry := kept[found.path]:
                 data = index.serialise(new)
                 kept[found.path] = entry._replace(hash=view.blobs.put(data), size=len(data))
+        for path in (found.path for found in own if not is_dir(kept[found.path] or view.stat(found.path))):
+            if view.workspace.is_hidden(path) or is_protected(path):
+                raise BadData(f"git needs {path}, which the policy hides or protects")
         if own:
             Checks(view, _After(view, kept), repository, is_protected).run(own)
 

@@ -4,6 +4,7 @@ Nothing but their bytes counts: no configuration, attribute, replacement or cach
 """
 
 import hashlib
+import heapq
 import mmap
 import os
 import re
@@ -24,6 +25,7 @@ _LOOSE = re.compile(rb"(commit|tree|blob|tag) (0|[1-9][0-9]{0,11})\0")
 _COMMIT = re.compile(rf"tree ({OID})\n((?:parent {OID}\n)*)".encode())
 _TIME = re.compile(rb"\ncommitter [^\n]*> ([0-9]{1,18}) ")
 _TAG = re.compile(rf"object ({OID})\n".encode())
+_MOST_WALKED = 100_000
 _MOST_PATHS = 2_000_000  # a few small trees can name each other into billions
 
 
@@ -146,6 +148,20 @@ class Objects:
             parents, text = head[2].decode().split()[1::2], os.fsdecode(data[head.end() :])
             self._commits[oid] = Commit(oid, head[1].decode(), parents, int(time[1]) if time else 0, text)
         return self._commits[oid]
+
+    def apart(self, old: str, new: str) -> tuple[int, int]:
+        """How many commits only `old` has, and how many only `new`. Newest first, until the two have met."""
+        sides, queue = {old: 1}, [(-self.commit(oid).time, oid) for oid in {old, new}]
+        sides[new] = sides.get(new, 0) | 2
+        heapq.heapify(queue)
+        while any(sides[oid] != 3 for _, oid in queue) and len(sides) < _MOST_WALKED:
+            oid = heapq.heappop(queue)[1]
+            for parent in self.commit(oid).parents:
+                if sides[oid] & ~sides.get(parent, 0) and self.has(parent):  # a shallow clone lacks some
+                    sides[parent] = sides.get(parent, 0) | sides[oid]
+                    heapq.heappush(queue, (-self.commit(parent).time, parent))
+        marks = list(sides.values())
+        return marks.count(1), marks.count(2)
 
     def peel(self, oid: str) -> tuple[str, str]:
         """The kind and the id of what any annotated tags lead to."""

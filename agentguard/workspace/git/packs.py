@@ -62,13 +62,15 @@ class Pack:
 
     def read(self, offset: int) -> tuple[str, bytes]:
         deltas: list[tuple[int, bytes]] = []
+        held = 0
         while offset not in self._cache:
             kind, base, data, _ = self._entry(offset)
             if base is None:
                 self._keep(offset, _KINDS[kind], data)
                 break
             deltas.append((offset, data))
-            if len(deltas) > _LONGEST_CHAIN or sum(len(delta) for _, delta in deltas) > LARGEST_OBJECT:
+            held += len(data)
+            if len(deltas) > _LONGEST_CHAIN or held > LARGEST_OBJECT:
                 raise ValueError
             offset = base
         name, data = self._cache[offset]

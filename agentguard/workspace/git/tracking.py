@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from agentguard.workspace.git import disk
 from agentguard.workspace.git.index import BadData, Index, parse
+from agentguard.workspace.git.layout import role
 from agentguard.workspace.git.repository import algorithm_of, plan_path
 from agentguard.workspace.view import View
 from agentguard.workspace.workspace import Workspace
@@ -84,7 +85,12 @@ class Tracked:
         self._top = workspace.path
 
     def holds(self, view: View, path: str, is_dir: bool) -> bool:
-        """Whether an index, on disk or in the plan, lists `path` or something beneath it."""
+        """Whether an index, on disk or in the plan, lists `path` or something beneath it.
+
+        Git's own data counts too: a scratch pattern such as `logs/` is not about `.git/logs`.
+        """
+        if role(path, is_dir):
+            return True
         absolute = os.path.join(self._top, path).rstrip("/")
         for checkout in checkouts(absolute if is_dir else os.path.dirname(absolute)):
             name = checkout.name_of(absolute)

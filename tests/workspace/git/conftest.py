@@ -5,7 +5,8 @@ from tests.support import git, repository
 FILES = {"a.txt": "one\n", "src/b.txt": "two\n", "LICENSE": "terms\n", ".env": "KEY=kept-at-home\n"}
 POLICY = """
 [paths]
-protected = ["LICENSE"]
+protected = ["LICENSE", "frozen"]
+scratch = ["logs/"]  # must not catch .git/logs
 [commands.sh]
 decision = "allow"
 any_args = true
@@ -52,13 +53,23 @@ def layout():
 
 
 @pytest.fixture
-def agent(ws, tmp_path, make_guard, layout):
+def backend():
+    return "auto"
+
+
+@pytest.fixture
+def agent(ws, tmp_path, make_guard, layout, backend):
     """On `main`, in the kind of checkout that `layout` names."""
     outer = tmp_path / "outer"
     if layout == "worktree":
         repository(outer, FILES)
         git(outer, "branch", "-m", "trunk")
         git(outer, "worktree", "add", "-q", "-b", "main", str(ws))
+    elif layout == "bare":
+        repository(outer, FILES)
+        identity = "-cuser.name=Test", "-cuser.email=test@example.org"
+        git(tmp_path, "clone", "-q", "--bare", *identity, "outer", "bare.git")
+        git(tmp_path / "bare.git", "worktree", "add", "-q", str(ws), "main")
     elif layout == "submodule":
         ws.rmdir()
         repository(outer, {"readme": ""})
@@ -75,4 +86,4 @@ def agent(ws, tmp_path, make_guard, layout):
         git(ws, "update-index", "--index-version=4")
     if layout == "superproject":
         add_submodule(ws, tmp_path / "source", "libs/one")
-    return Agent(make_guard(POLICY))
+    return Agent(make_guard(f'{POLICY}[sandbox]\nbackend = "{backend}"\n'))

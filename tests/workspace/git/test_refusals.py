@@ -45,6 +45,7 @@ def test_hooks_and_configuration_are_dropped_and_the_commit_is_kept(agent, ws):
         ("mkdir .git/sequencer; printf 'pick a\\n  x evil\\n' > .git/sequencer/todo", "runs a command"),
         ("mkdir .git/rebase-merge; echo evil > .git/rebase-merge/strategy", "a plan cannot hold"),
         ("ln -sf ../config .git/logs/HEAD", "not a regular file"),
+        ("git branch frozen", "the policy hides or protects"),
         ("echo junk > .git/index", "not an index"),
         ("rm .git/index", "cannot be removed"),
         ("rm -rf .git", "nothing that this command changed was kept"),
@@ -54,6 +55,16 @@ def test_hooks_and_configuration_are_dropped_and_the_commit_is_kept(agent, ws):
 def test_unsound_git_data_takes_the_whole_command_with_it(agent, script, reason):
     result = agent.script(f"echo x > beside.txt; {script}")
     assert reason in result.output
+    assert agent.guard.status() is None
+
+
+@pytest.mark.parametrize("path", [".env", "LICENSE"])
+def test_a_switch_that_would_change_a_guarded_file_is_not_half_made(agent, ws, path):
+    git(ws, "switch", "-qc", "topic")
+    populate(ws, {path: "other\n", "a.txt": "other\n"})
+    git(ws, "commit", "-qam", "x")
+    git(ws, "switch", "-q", "main")
+    assert f"would change {path}" in agent.run("git switch topic").output
     assert agent.guard.status() is None
 
 

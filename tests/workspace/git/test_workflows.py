@@ -7,6 +7,7 @@ import pytest
 from tests.support import git, populate, snapshot
 
 every_layout = pytest.mark.parametrize("layout", ["plain", "worktree", "submodule", "packed", "sha256"])
+both_sandboxes = pytest.mark.parametrize("backend", ["auto", "landlock"])
 
 
 def assert_sound(root, status=""):
@@ -17,6 +18,7 @@ def assert_sound(root, status=""):
 
 
 @every_layout
+@both_sandboxes
 def test_a_commit_waits_in_the_plan_applies_and_is_undone(agent, ws, tmp_path):
     start, before = git(ws, "rev-parse", "HEAD"), snapshot(tmp_path)
     agent.write("new/c.txt", "three\n")
@@ -27,6 +29,7 @@ def test_a_commit_waits_in_the_plan_applies_and_is_undone(agent, ws, tmp_path):
     review = agent.guard.diff()
     assert "1 new commit on main: " in review
     assert review.count("+three") == 1
+    assert "changes, as shown above: new/c.txt" in review
     agent.approve()
     assert_sound(ws)
     assert git(ws, "show", "--name-status", "--format=%s").split() == ["Add", "three", "A", "new/c.txt"]
@@ -39,6 +42,7 @@ def test_a_commit_waits_in_the_plan_applies_and_is_undone(agent, ws, tmp_path):
 
 
 @every_layout
+@both_sandboxes
 def test_stash_switch_and_move(agent, ws):
     populate(ws, {"a.txt": "the person's draft\n"})
     agent.run("git stash && git switch -c topic/x && git mv src/b.txt src/c.txt && git commit -m move")
@@ -61,7 +65,7 @@ def test_stash_switch_and_move(agent, ws):
     assert sorted(os.listdir(ws / "src")) == ["b.txt"]
 
 
-@pytest.mark.parametrize("layout", ["plain", "worktree"])
+@pytest.mark.parametrize("layout", ["plain", "worktree", "bare"])
 def test_a_folder_is_moved(agent, ws):
     agent.run("git mv src lib")
     agent.run("git commit -m move")
@@ -71,6 +75,7 @@ def test_a_folder_is_moved(agent, ws):
 
 
 @pytest.mark.parametrize("layout", ["superproject"])
+@both_sandboxes
 def test_a_commit_in_a_submodule_and_its_pointer_apply_together(agent, ws):
     agent.write("libs/one/c.txt", "three\n")
     agent.run("cd libs/one && git add -A && git commit -m inner")
@@ -140,6 +145,20 @@ def test_a_rebase_that_stops_is_finished_by_the_person(agent, ws):
     assert git(ws, "log", "--format=%s").split() == ["y", "x", "start"]
 
 
+def test_fetched_history_arrives_as_a_pack_and_may_touch_protected_paths(agent, ws, tmp_path):
+    other = tmp_path / "other"
+    git(ws, "clone", "-q", ".", str(other))
+    populate(other, {"LICENSE": "their terms\n"})
+    git(other, "-c", "user.name=T", "-c", "user.email=t@example.org", "commit", "-qam", "theirs")
+    git(other, "bundle", "create", str(ws / "bundle"), "origin/main..main")
+    agent.script("git fetch bundle main:refs/remotes/origin/main; rm bundle")
+    assert any(path.endswith(".pack") for path in agent.staged())
+    assert "+their terms" in agent.guard.diff()
+    agent.approve()
+    assert_sound(ws)
+    assert git(ws, "show", "origin/main:LICENSE") == "their terms\n"
+
+
 def test_repacking_keeps_the_repository_whole(agent, ws):
     agent.script("echo changed > a.txt; git commit -am x; git tag -am note v1; git gc -q")
     review = agent.guard.diff()
@@ -161,13 +180,16 @@ def test_an_editors_refresh_of_the_index_is_no_conflict(agent, ws):
     assert_sound(ws)
 
 
-def test_what_the_person_stages_meanwhile_is_a_conflict(agent, ws):
+@pytest.mark.parametrize("layout", ["plain", "worktree"])
+def test_what_the_person_stages_meanwhile_conflicts_until_the_git_data_is_dropped(agent, ws):
     agent.script("echo changed > a.txt; git commit -am x")
     populate(ws, {"theirs": "x"})
     git(ws, "add", "theirs")
     before = snapshot(ws)
     assert agent.guard.approve(agent.guard.status().digest).status == "conflict"
     assert snapshot(ws) == before
+    agent.guard.call("discard_changes", {"path": ".git"})
+    assert agent.staged() == {"a.txt"}
 
 
 @pytest.mark.parametrize("layout", ["plain", "worktree"])
@@ -193,3 +215,31 @@ def test_a_tracked_file_is_never_scratch(agent, ws):
     git(ws, "add", "-f", "__pycache__")
     agent.script("echo new > __pycache__/kept.txt; echo junk > __pycache__/junk.pyc")
     assert agent.staged() == {"__pycache__/kept.txt"}
+
+
+def test_the_first_commit_of_an_empty_repository(guard, ws):
+    git(ws, "init", "-q", "-b", "main")
+    git(ws, "config", "user.name", "Test")
+    git(ws, "config", "user.email", "test@example.org")
+    populate(ws, {"a.txt": "one\n", ".env": "KEY=x\n"})
+    result = guard.call("run_command", {"command": "git add -A && git commit -m first"})
+    assert "+one" in guard.diff()
+    assert guard.approve(result.plan.digest).status == "ok"
+    git(ws, "fsck", "--strict")
+    assert git(ws, "status", "--porcelain") == "?? .env\n"
+
+
+def test_a_sparse_checkout_stays_sparse(agent, ws):
+    git(ws, "sparse-checkout", "set", "--cone", "--sparse-index")
+    agent.script("echo changed > a.txt; git commit -am x")
+    agent.approve()
+    assert git(ws, "status", "--porcelain") == ""
+    assert git(ws, "ls-files", "-v", "--sparse") == "H .env\nH LICENSE\nH a.txt\nS src/\n"
+
+
+def test_a_linked_worktree_inside_the_workspace(agent, ws):
+    git(ws, "worktree", "add", "-q", "-b", "topic", "trees/topic")
+    agent.script("cd trees/topic; echo changed > a.txt; git commit -am x")
+    assert "1 new commit on topic" in agent.guard.diff()
+    agent.approve()
+    assert_sound(ws / "trees/topic")
