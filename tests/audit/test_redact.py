@@ -129,6 +129,7 @@ def test_repetitive_text_ends(unit):
     for hostile in (text, f"password={text}", f"://a:{text}", f"{KEY[:93]}{text}"):
         assert redact_sensitive_text(hostile + "\nlast").endswith("\nlast")
         assert "last" not in values_in(hostile.encode() + b"\nlast")
+        assert looks_secret(hostile + "\ntoken=tr0ub4dor-3")
 
 
 def test_arguments_are_redacted_by_key_and_by_flag():
