@@ -62,7 +62,7 @@ def path_fault(path: str) -> str | None:
     try:
         raw = os.fsencode(path)
     except UnicodeEncodeError:
-        return "holds a lone surrogate"
+        return "cannot be encoded (a lone surrogate, or a locale that needs PYTHONUTF8=1)"
     if b"\0" in raw:
         return "holds a NUL character"
     if len(raw) > MAX_PATH_BYTES:

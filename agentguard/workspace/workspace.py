@@ -19,7 +19,7 @@ def real_workspace(path: str | os.PathLike[str]) -> str:
     real = "" if "\0" in name else os.path.realpath(os.path.expanduser(name))
     if not os.path.isdir(real):
         raise Invalid(
-            "invalid_workspace", f"the workspace {name!r} is not a folder", "name an existing folder."
+            "invalid_arguments", f"the workspace {name!r} is not a folder", "name an existing folder."
         )
     return real
 

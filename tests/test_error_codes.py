@@ -1,0 +1,18 @@
+import ast
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_every_error_code_is_in_the_docs():
+    codes = {
+        node.args[0].value
+        for file in ROOT.glob("agentguard/**/*.py")
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.Call)
+        and getattr(node.func, "id", "") in ("Denied", "Invalid", "Conflict", "Failed")
+        and isinstance(node.args[0], ast.Constant)
+    }
+    docs = "".join((ROOT / "docs" / page).read_text() for page in ("tools.md", "files.md", "agent.md"))
+    assert len(codes) > 40
+    assert {code for code in codes if f"`{code}`" not in docs} == set()
