@@ -1,6 +1,7 @@
 """Why an edit's old text was not found, and what in the file comes nearest."""
 
 import re
+import unicodedata
 from collections import Counter
 from itertools import islice
 
@@ -15,6 +16,7 @@ from agentguard.workspace.source import Source
 _AROUND = 2
 _MOST_SHOWN = 40
 _COMPARED_CHARS = 200
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---")
 _NUMBERED = re.compile(r"^ *\d+\|", re.MULTILINE)
 
 
@@ -30,6 +32,10 @@ def no_match(context: Context, path: str, content: str, old: str, new: str) -> F
         hint = "leave out the line numbers and `|` that read_file adds."
     elif near and "".join(old.split()) in "".join(near.split()):
         hint = f"only whitespace differs{_tabs_or_spaces(near, old)}. Copy the lines exactly."
+    elif near and _look(old) in _look(near):
+        hint = (
+            "only look-alike characters differ: quotes, dashes or composed accents. Copy the lines exactly."
+        )
     elif new.strip() and content.count(new) == 1:
         hint = "the file already holds `new`, so the edit may have been made before. Read it again."
     else:
@@ -42,6 +48,10 @@ def no_match(context: Context, path: str, content: str, old: str, new: str) -> F
     return Failed(
         "no_match", f"{message}; the nearest text is at line {start + 1}", hint, content=page.numbered()
     )
+
+
+def _look(content: str) -> str:
+    return unicodedata.normalize("NFKC", content).translate(_TYPOGRAPHY)
 
 
 def _tabs_or_spaces(near: str, old: str) -> str:

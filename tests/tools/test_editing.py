@@ -112,12 +112,13 @@ def test_lines_that_an_edit_only_quotes_keep_their_ends(guard, ws, ends, data):
         (b"pad\n" * 50 + b"total = a + b\n", "total = a - c", "x", "no_match", "51|total = a + b"),
         (b"one\ntwo\n", "1|one\n2|two", "x", "no_match", "line numbers"),
         (b"x = 2\n", "x = 1", "x = 2", "no_match", "already holds"),
+        ("Zoe\u0308\u2019s list".encode(), "Zoë's list", "x", "no_match", "look-alike"),
         (b"", "a", "b", "no_match", "not found"),
         (b"a", "", "b", "invalid_arguments", "empty"),
         (b"a", "a", "a", "invalid_arguments", "same"),
         (b"a\0\1\2", "a", "b", "binary_file", "binary"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_refused_edit_says_why_and_stages_nothing(guard, ws, content, old, new, code, says):
     populate(ws, {"f": content})
