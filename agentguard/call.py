@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from agentguard import host
-from agentguard.display import count, some
+from agentguard.display import some
 from agentguard.errors import Denied, GuardError, Status
-from agentguard.plans.parts import git_role, part_to_apply
+from agentguard.plans.parts import extent, git_role, part_to_apply
 from agentguard.plans.plan import State, listed
 from agentguard.policy.model import Verdict
 from agentguard.results import ApprovalRequest, Result
@@ -131,7 +131,7 @@ class Call:
                 if self.changed and self._needs_no_review(after):
                     paths = {change.path for change in self.changed}
                     land(session, part_to_apply(after.staged, lambda it: it.path in paths), "policy", [])
-                    self._say(f"Applied {count(len(listed(self.changed)), 'change')}, as the policy allows.")
+                    self._say(f"Applied {extent(self.changed)}, as the policy allows.")
                     return "ok"
         except Question as question:
             context.answers[str(question)] = self._ask_about_call(str(question))
@@ -170,13 +170,7 @@ class Call:
                         self.session.plan.put_back(before)
                         self.session.record("plan_reverted", digest=before.digest)
                 raise
-        what = (
-            count(len(listed(self.changed)), "change")
-            if self.changed
-            else "an action"
-            if action
-            else "the plan"
-        )
+        what = extent(self.changed) if self.changed else "an action" if action else "the plan"
         then = (
             "A person reviews it with `agentguard approve`."
             if "summary" in notes

@@ -12,7 +12,7 @@ from agentguard.display import count, some, visible_line
 from agentguard.errors import Conflict, Failed, GuardError, Invalid
 from agentguard.plans.conflicts import check, find_conflicts, strays
 from agentguard.plans.history import Record, Stack
-from agentguard.plans.parts import git_role, part_to_apply, part_to_drop
+from agentguard.plans.parts import extent, git_role, part_to_apply, part_to_drop
 from agentguard.plans.plan import State, listed
 from agentguard.policy.script import Script
 from agentguard.results import Plan, Result
@@ -104,7 +104,7 @@ def carry_out(session: Session, digest: str, select: Select = None, *, tell: boo
     paths = [change.path for change in listed(changes)]
     notice = f"the person approved and applied {f'your changes to {some(paths)}' if select else 'your plan'}"
     land(session, changes, session.approver_name, list(actions), notice if tell else "")
-    lines = [f"Applied {count(len(paths), 'change')}. `agentguard undo` takes them back."] if paths else []
+    lines = [f"Applied {extent(changes)}. `agentguard undo` takes them back."] if paths else []
     ran = []
     for runner, action in runners:
         report, data = _run_action(runner, action)
@@ -139,7 +139,7 @@ def _run_action(session: Session, action: dict[str, Any]) -> tuple[str, dict[str
         error = as_guard_error(caught)
         reply = Reply(str(error), error.content)
     log_completion(context, error.status if error else "pending" if changed else "ok", reply, error)
-    rest = f"\nIts {count(len(listed(changed)), 'file change')} start the next plan." if changed else ""
+    rest = f"\nIts effects ({extent(changed)}) start the next plan." if changed else ""
     report = f"The action `{visible_line(action['command'])}`: {context.frame(reply)}{rest}"
     return report, context.masked(reply.data)
 
@@ -172,8 +172,8 @@ def reject(session: Session, message: str = "", select: Select = None) -> Reply:
         remove_tree(f"{session.plan.folder}/sandbox")
     what = f"your changes to {some(paths)}" if select else "your plan"
     session.plan.tell(f"the person rejected {what}{f': {message}' if message else ''}")
-    extent = count(len(paths), "change") if select or not state.actions else "the plan"
-    return Reply(f"Rejected {extent}. `agentguard restore` brings that back.", data={"paths": paths})
+    dropped = extent(changes) if select or not state.actions else "the plan"
+    return Reply(f"Rejected {dropped}. `agentguard restore` brings that back.", data={"paths": paths})
 
 
 def _name(change: Change) -> str:
@@ -210,7 +210,7 @@ def restore(session: Session) -> Reply:
     stack.remove(name)
     session.plan.tell("the person restored the changes that they had rejected")
     shown = [change.path for change in listed(record.changes)]
-    return Reply(f"Restored {count(len(shown), 'change')}.", data={"paths": shown})
+    return Reply(f"Restored {extent(record.changes)}.", data={"paths": shown})
 
 
 @_operation
@@ -269,9 +269,7 @@ def undo(session: Session, redo: bool = False) -> Reply:
         notice = f"the person {'redid' if redo else 'undid'} the changes to {some(paths)}"
         transact(session, changes, "plan_undone", facts, push=target, pop=[source, name], notice=notice)
     again = "`agentguard undo` takes them back" if redo else "`agentguard undo --redo` makes them again"
-    return Reply(
-        f"{'Redid' if redo else 'Undid'} {count(len(paths), 'change')}. {again}.", data={"paths": paths}
-    )
+    return Reply(f"{'Redid' if redo else 'Undid'} {extent(changes)}. {again}.", data={"paths": paths})
 
 
 def _reversed(session: Session, changes: list[Change]) -> list[Change]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from agentguard.display import visible_line
+from agentguard.display import count, visible_line
 from agentguard.errors import Invalid
 from agentguard.plans.plan import listed
 from agentguard.workspace.entries import Change, is_dir, join, parents
@@ -12,6 +12,14 @@ from agentguard.workspace.view import Staged
 
 def git_role(change: Change) -> str | None:
     return role(change.path, is_dir(change.new or change.old))
+
+
+def extent(changes: list[Change]) -> str:
+    """`2 changes and git data`: git's own files are many, and their number tells a person nothing."""
+    files = listed(change for change in changes if not git_role(change))
+    if not any(map(git_role, changes)):
+        return count(len(files), "change")
+    return f"{count(len(files), 'change')} and git data" if files else "git data"
 
 
 def _makes_folder(change: Change) -> bool:
