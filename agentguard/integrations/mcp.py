@@ -25,6 +25,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from agentguard.guard import Guard, session_of
 from agentguard.integrations import mcp_text
+from agentguard.integrations.mcp_pipes import pipes
 from agentguard.results import ApprovalRequest, Result
 from agentguard.tools.formats import FORMATS
 
@@ -92,7 +93,7 @@ class GuardServer:
 
     async def serve(self) -> None:
         try:
-            async with stdio_server() as (incoming, outgoing):
+            async with pipes() as ends, stdio_server(*ends) as (incoming, outgoing):
                 await self.server.run(incoming, outgoing, self.server.create_initialization_options())
         finally:
             for call in self.asking.values():

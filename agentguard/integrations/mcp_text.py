@@ -50,7 +50,7 @@ def with_command(result: Result, command: str) -> Result:
 
 def question(request: ApprovalRequest, command: str) -> types.ElicitRequestFormParams:
     head = f"Approve {request.tool}? (digest {request.digest[:12]})"
-    # A plan's review quotes the agent's summary itself. A single call has no diff: its arguments stand for it.
+    # A plan's review quotes the agent's summary. A single call has no diff, so its arguments are shown.
     arguments = json.dumps(request.arguments, ensure_ascii=False, indent=2)
     body = visible(request.diff or f"{visible_line(request.summary)}\n\n{arguments}")
     if len(body) > MAX_PROMPT_CHARACTERS:

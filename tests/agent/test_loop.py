@@ -2,11 +2,11 @@ import itertools
 import json
 
 import pytest
-from agentguard.guard import session_of
 
 from agentguard import Agent, AgentRunner, ScriptedAdapter, ToolCall, ToolPermission, tool
 from agentguard.agent.receipt import receipt
 from agentguard.audit.read import events
+from agentguard.guard import session_of
 from tests.support import populate, repository, snapshot
 
 LIST = ToolCall("list_files")

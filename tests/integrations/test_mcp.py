@@ -11,10 +11,10 @@ import uuid
 import mcp_types as types
 import psutil
 import pytest
-from agentguard.guard import session_of
 from mcp import Client, StdioServerParameters
 
 from agentguard.audit.read import events
+from agentguard.guard import session_of
 from agentguard.integrations import mcp as server_module
 from tests.integrations.round import BROKEN, EDIT, FIXED, SUBMIT, TEST, project
 from tests.support import need, populate, snapshot

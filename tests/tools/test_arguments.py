@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import pytest
-from agentguard.guard import session_of
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import Meta
@@ -12,6 +11,7 @@ from msgspec import Meta
 from agentguard import Tool, tool
 from agentguard.audit.read import events
 from agentguard.errors import Invalid
+from agentguard.guard import session_of
 from agentguard.tools.arguments import MAX_BYTES, MAX_VALUES
 
 
