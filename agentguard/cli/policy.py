@@ -38,7 +38,7 @@ def _trust(options: Options, sources: list[Source]) -> None:
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
-        user = str(os.getuid())
+        user = f"uid {os.getuid()}"
     with closing(AuditLog(os.path.join(state, "audit"))) as log:
         log.append("policy_trusted", sync=True, by=user, policy=merge(sources).hash)
     record_trust(state, trust_hash(sources))

@@ -13,7 +13,7 @@ from agentguard.policy.rules import rule_for, walk
 from agentguard.policy.schema import is_preset
 from agentguard.policy.script import Pipeline, Redirect, Script, Stage
 from agentguard.policy.split import Simple, Word, split, unsupported
-from agentguard.policy.world import MAX_WORDS, World, expand, too_many, with_home
+from agentguard.policy.world import MAX_WORDS, World, expand, metered, too_many, with_home
 
 MAX_CHARACTERS = 1 << 20
 MAX_STAGES = 100
@@ -36,6 +36,7 @@ Chain = list[tuple[Names, Rule]]
 
 def decide(policy: Policy, command: str | list[str], cwd: str, world: World) -> Script:
     simples = _simples(command)
+    world = metered(world)
     cwd = world.resolve(cwd or ".", "")
     checked: list[tuple[Stage, Chain]] = []
     pipelines: list[Pipeline] = []

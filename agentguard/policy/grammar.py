@@ -14,12 +14,13 @@ from agentguard.policy.schema import MAX_DEPTH, nearest
 from agentguard.policy.world import World
 
 Names = tuple[str, ...]  # a program and its subcommands
+Remedy = tuple[str, object] | None  # a rule's key, and what it lacks
 
 
 class Refusal(Denied):
     """`remedy` is the narrowest setting, under the table `names`, that would lift it."""
 
-    def __init__(self, message: str, hint: str, names: Names, remedy: tuple[str, object] | None) -> None:
+    def __init__(self, message: str, hint: str, names: Names, remedy: Remedy) -> None:
         super().__init__("command_denied", visible_line(message), visible_line(hint))
         self.names = names
         self.remedy = remedy
@@ -36,10 +37,11 @@ class Reading:
     rules: list[tuple[Names, Rule]] = field(default_factory=list)
 
 
-def refuse(names: Names, rule: Rule, problem: str, hint: str, remedy: tuple[str, object] | None) -> Refusal:
+def refuse(names: Names, rule: Rule, problem: str, hint: str, remedy: Remedy, table: Names = ()) -> Refusal:
+    """`table` is where the remedy goes, if not in the refusing rule's own."""
     message = f"{' '.join(names)}: {problem} ({rule.source})"
-    advice = f"An operator can change this under {table_name(names)}."
-    return Refusal(message, " ".join(filter(None, (hint, rule.reason, advice))), names, remedy)
+    advice = f"An operator can change this under {table_name(table or names)}."
+    return Refusal(message, " ".join(filter(None, (hint, rule.reason, advice))), table or names, remedy)
 
 
 def read_program(reading: Reading, name: str, position: int) -> None:
@@ -51,7 +53,7 @@ def read_program(reading: Reading, name: str, position: int) -> None:
             s.name.startswith("policies/") for found in reading.policy.commands.values() for s in found
         ):
             hint = 'this policy extends no preset; extends = ["default"] brings the usual programs. '
-        hint += f"An operator can add it under {table_name((name,))}."
+        hint += f"An operator can add it under {table_name((name[:200],))}."
         message = f'"{name[:200]}" is not an allowed program: no rule lists it'
         raise Refusal(message, hint, (name,), ("decision", "allow"))
     _read(reading, (name,), rule, position)
@@ -93,6 +95,8 @@ def _read(reading: Reading, names: Names, rule: Rule, position: int) -> None:
             position += wanted
         elif rule.subcommands and not rule.args:
             raise _no_subcommand(names, rule, word)
+        elif not rule.args:
+            raise refuse(names, rule, f'the argument "{word[:200]}" is not allowed', "", ("args", word))
         elif rule.args == ("tool",):
             _check_values(reading, names, rule, values, [])
             return _read_tool(reading, names, rule, position)
@@ -127,9 +131,7 @@ def _read_tool(reading: Reading, names: Names, rule: Rule, position: int) -> Non
     if tool is None or not tool.local:
         problem = f'"{name[:200]}" is not one of the project tools that it may start'
         hint = f"run `{name}` directly." if tool and tool.decision != "deny" else ""
-        error = refuse(names, rule, problem, hint, ("local", True) if tool is None else None)
-        error.names = (name,)
-        raise error
+        raise refuse(names, rule, problem, hint, ("local", True) if tool is None else None, (name[:200],))
     _read(reading, (name,), tool, position + 1)
 
 
@@ -140,9 +142,7 @@ def _choices(rule: Rule) -> str:
 
 def _no_subcommand(names: Names, rule: Rule, word: str) -> Refusal:
     problem = f'"{word[:200]}" is not an allowed subcommand of {" ".join(names)}'
-    error = refuse(names, rule, problem, _choices(rule), ("decision", "allow"))
-    error.names = (*names, word)
-    return error
+    return refuse(names, rule, problem, _choices(rule), ("decision", "allow"), (*names, word[:200]))
 
 
 def _flag(
@@ -152,7 +152,7 @@ def _flag(
     word = reading.argv[position]
     if "-NUM" in flags and re.fullmatch("-[0-9]+", word):
         return [], []
-    if word.startswith("--") or not getopt:
+    if word.startswith("--") or not getopt or (not flags and word[1:3].isalpha()):
         name, equals, value = word.partition("=")
         longer = [flag for flag in flags if flag.startswith(name)]
         # A whole word, as --force is of --force-with-lease, is more likely a flag in its own right.
@@ -205,8 +205,7 @@ def _check_values(
             if kind == "revision" and (found := re.fullmatch(r"[^:]*:([^/(!^].*)", value, re.DOTALL)):
                 check_path(found[1], reading.cwd, reading.world)
         elif kind != "text" and not (kind[0] == "/" and re.fullmatch(kind[1:-1], value)):
-            remedy = None if rule.args else ("args", value)
-            raise refuse(names, rule, f'the argument "{value[:200]}" is not allowed', "", remedy)
+            raise refuse(names, rule, f'the argument "{value[:200]}" is not allowed', "", None)
 
 
 def check_path(path: str, cwd: str, world: World) -> None:

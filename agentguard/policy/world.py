@@ -1,15 +1,16 @@
 """All that a decision may know about files, and the expansion of `~` and globs against it."""
 
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 
 from agentguard.errors import Denied, GuardError
 from agentguard.policy.paths import name_regex
 from agentguard.policy.split import Word, unsupported
 
 MAX_WORDS = 20_000
-MAX_GLOB_NAMES = 200_000
+MAX_NAMES = 1_000_000
+_LISTING_COST = 20  # in names, so that `*/../*/../*` over small folders ends soon too
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class World:
     virtual_env: str  # $VIRTUAL_ENV
     resolve: Callable[[str, str], str]  # (path, cwd) -> real path; raises if it is outside or hidden
     type_of: Callable[[str], str | None]  # of a real path, following no link
-    names: Callable[[str], Iterable[str]]  # in a real folder
+    names: Callable[[str], Collection[str]]  # in a real folder
     installed: Callable[[str], str | None]  # a name on the trusted PATH, or an absolute path
     on_path: Callable[[str], bool]  # is this host folder on the trusted PATH?
 
@@ -37,6 +38,20 @@ class World:
 def too_many(what: str, limit: int) -> Denied:
     hint = "split it into smaller commands, or name a folder in place of its files."
     return Denied("limit_exceeded", f"the command has more than {limit:,} {what}", hint)
+
+
+def metered(world: World) -> World:
+    """For one decision: its globs together may look at only so many names."""
+    seen = 0
+
+    def names(folder: str) -> Collection[str]:
+        nonlocal seen
+        found = world.names(folder)
+        if (seen := seen + len(found) + _LISTING_COST) > MAX_NAMES:
+            raise too_many("names for its globs to look at", MAX_NAMES)
+        return found
+
+    return replace(world, names=names)
 
 
 def with_home(word: Word, world: World) -> Word:
@@ -62,17 +77,15 @@ def expand(word: Word, cwd: str, world: World) -> list[str]:
     parts = pattern.split("/")
     first = next(index for index, part in enumerate(parts) if _is_glob(part))
     found = ["".join(name + "/" for name in word.text.split("/")[:first])]
-    seen = 0
     for index, part in enumerate(parts[first:], first + 1):
         slash = "/" * (index < len(parts))
         matches = re.compile(name_regex(part)).fullmatch
         prefixes, found = found, []
         for prefix in prefixes:
-            if (folder := world.folder(prefix, cwd)) is None:
+            # A ~ that is still here was quoted, and `resolve` would take it for the home folder.
+            if (folder := world.folder("./" * prefix.startswith("~") + prefix, cwd)) is None:
                 continue
-            names = [part] if part in ("", ".", "..") else list(world.names(folder))
-            if (seen := seen + len(names)) > MAX_GLOB_NAMES:
-                raise too_many("names for one glob to look at", MAX_GLOB_NAMES)
+            names = [part] if part in ("", ".", "..") else world.names(folder)
             shown = (name for name in names if part.startswith(".") or not name.startswith("."))
             found += [prefix + name + slash for name in shown if matches(name)]
     return sorted(found) or [word.text]

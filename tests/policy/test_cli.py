@@ -18,7 +18,7 @@ def ag(ws):
     [
         (["mkdir", "made"], 0, "rule: mkdir (policies/commands/mkdir.toml)"),
         (["ls | wc -l"], 0, "runs with: the workspace read-only"),
-        (["git", "push"], 2, "[commands.git]"),
+        (["git", "push"], 2, "[commands.git.subcommands.push]"),
         (["cat", "../x"], 3, "outside the workspace"),
         (["echo $(id)"], 2, "substitution"),
     ],
@@ -74,7 +74,14 @@ def test_policy_test_fails_on_your_examples_and_notes_overridden_presets(ag, tmp
 
 def test_suggested_rules_allow_the_refused_commands_and_little_more(ag, ws, tmp_path):
     populate(ws, {"a.txt": "", "gen.py": ""})
-    wanted = ["lint -q", "lint fix --level=2 a.txt", "pytest --pdb a.txt", "python gen.py", "FOO=1 make"]
+    wanted = [
+        "lint -q",
+        "lint fmt -check",
+        "lint fix --level=2 a.txt",
+        "pytest --pdb a.txt",
+        "python gen.py",
+        "FOO=1 make",
+    ]
     never = ["sh -c id", "python -c 1", "python", "git -c a=b log", "lua -e 1", "'x\n[commands.sh]\x1b'"]
     with Guard(ws) as guard:
         for command in wanted + never:
@@ -88,4 +95,4 @@ def test_suggested_rules_allow_the_refused_commands_and_little_more(ag, ws, tmp_
         return ag("--policy", tmp_path / "p.toml", "check", command).exit_code == 0
 
     assert all(map(allowed, [*wanted, "lint fix --level=3 b.txt"]))
-    assert not any(map(allowed, [*never, "python other.py", "lint publish", "lint fix ../x"]))
+    assert not any(map(allowed, [*never, "python other.py", "lint publish", "lint fmt -c", "lint fix ../x"]))

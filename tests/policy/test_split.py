@@ -2,7 +2,7 @@ import contextlib
 import subprocess
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from agentguard.errors import GuardError
@@ -63,6 +63,7 @@ def test_what_is_accepted_means_what_it_means_to_sh(decider, ws, monkeypatch):
     accepted = []
 
     @settings(max_examples=1500)
+    @example(["\\~/*"])
     @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=7))
     def agree(pieces):
         command = "p " + "".join(pieces)
@@ -152,3 +153,10 @@ def test_limits(default, command):
     with pytest.raises(GuardError) as caught:
         default(command)
     assert caught.value.code == "limit_exceeded"
+
+
+def test_globs_share_one_budget(default, ws):
+    populate(ws, dict.fromkeys(map(str, range(2000)), ""))
+    assert default("ls" + " x*" * 10).stages
+    with pytest.raises(GuardError, match="names for its globs"):
+        default("ls" + " x*" * 1000)
