@@ -42,6 +42,9 @@ class _Reporting(click.Command):
     """Ends with a message and an exit status, not a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Python sets a stream that was closed at the start to None.
+        sys.stdout = sys.stdout or io.TextIOWrapper(io.FileIO(os.devnull, "w"))
+        sys.stderr = sys.stderr or io.TextIOWrapper(io.FileIO(os.devnull, "w"))
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")  # for a locale that lacks a character

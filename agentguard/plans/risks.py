@@ -5,11 +5,12 @@ from functools import cache
 
 from agentguard.audit.redact import looks_secret
 from agentguard.errors import GuardError
+from agentguard.plans.diff import added_text
 from agentguard.policy.paths import PathRules
 from agentguard.workspace.entries import Change, Entry, is_dir
 from agentguard.workspace.view import View
 
-_SCANNED_BYTES = 4 << 20
+_MOST_SCANNED = 4_000_000  # characters of what one file gains
 
 # Files that run, or choose what runs, later and outside the sandbox.
 _BUILD_FILES = """
@@ -68,20 +69,8 @@ def _builds(view: View, change: Change) -> bool:
     return _build_files().matches(change.path, is_dir(change.new or change.old))
 
 
-def _lines(view: View, entry: Entry | None) -> list[str]:
-    if entry is None or entry.type != "file":
-        return []
-    with open(view.blobs.path(entry.hash), "rb") as file:
-        data = file.read(_SCANNED_BYTES)
-    # Without its NULs, the ASCII in UTF-16 text reads as ASCII.
-    return data.replace(b"\0", b"").decode(errors="ignore").splitlines()
-
-
 def _adds_secret(view: View, change: Change) -> bool:
-    if change.kind not in ("add", "modify"):
-        return False
-    before = set(_lines(view, change.old))
-    return looks_secret("\n".join(line for line in _lines(view, change.new) if line not in before))
+    return change.kind in ("add", "modify") and looks_secret(added_text(change, view.blobs)[:_MOST_SCANNED])
 
 
 def _splits_hard_link(view: View, change: Change) -> bool:

@@ -162,6 +162,12 @@ def test_a_closed_pipe_ends_quietly():
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+@pytest.mark.parametrize(("closed", "status"), [(">&-", 0), ("2>&-", 0), ("<&-", 2)])
+def test_a_stream_that_is_closed_from_the_start_is_no_crash(closed, status):
+    argv = ["sh", "-c", f'"$@" {closed}', "sh", *AGENTGUARD, "write", "new.txt"]
+    assert subprocess.run(argv, input=b"x", capture_output=True).returncode == status
+
+
 def test_a_full_disk_behind_standard_output_is_named():
     with open("/dev/full", "w") as full:
         done = subprocess.run([*AGENTGUARD, "list"], stdout=full, stderr=subprocess.PIPE, text=True)
