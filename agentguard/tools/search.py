@@ -10,7 +10,7 @@ from msgspec import Meta
 from agentguard.display import count, visible_line
 from agentguard.errors import Invalid
 from agentguard.tools.context import Context, Reply
-from agentguard.tools.lookup import existing, label, not_a_file
+from agentguard.tools.lookup import existing, not_a_file
 from agentguard.tools.reading import MARGIN_CHARS, PAGE_CHARS
 from agentguard.tools.tool import ToolPermission, tool
 from agentguard.workspace import text
@@ -64,7 +64,11 @@ def list_files(
     scan = _scan(context, path, glob)
     entries, advice = _entries(scan, depth) if is_dir(node) else ([(path, node.type)], "")
     entries.sort(key=lambda entry: entry[0].split("/"))
-    notes = [f"{count(len(entries), 'path')} in {label(path)}.", advice, *_passed_over(scan)]
+    notes = [
+        f"{count(len(entries), 'path')} in {visible_line(path) or 'the workspace'}.",
+        advice,
+        *_passed_over(scan),
+    ]
     return Reply(
         " ".join(filter(None, notes)),
         "\n".join(visible_line(name) + _MARKS[kind] for name, kind in entries) or None,
