@@ -122,7 +122,7 @@ def test_run_takes_argv_or_one_string_and_exits_as_the_command_did(slow_command)
         (["call", "read_file", '{"path": "../\\udcff"}'], "outside_workspace", 3),
         (["call", "approve"], "unknown_tool", 2),
         (["--policy", "a.txt", "call", "list_files"], "invalid_policy", 2),
-        (["-C", "nowhere", "call", "list_files"], "invalid_workspace", 2),
+        (["-C", "nowhere", "call", "list_files"], "invalid_arguments", 2),
         (["--plan", "../x", "call", "list_files"], "invalid_arguments", 2),
     ],
 )
