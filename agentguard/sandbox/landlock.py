@@ -49,9 +49,11 @@ class LandlockBackend:
             )
         with self._lock:
             try:
-                return self._run(job)
+                outcome = self._run(job)
             except OSError as error:
                 raise from_os_error(error) from None
+            self._launcher.prepare_next()
+            return outcome
 
     def close(self) -> None:
         self._launcher.close()
@@ -82,6 +84,9 @@ class LandlockBackend:
             outcome = self._launcher.run(job, spec | {"stamp": setting.stamp}, work, write)
         finally:
             remove_tree(private)
+        if outcome.stopped == "disk_mb":  # or what it wrote to scratch would stay
+            for copy in copies:
+                remove_tree(copy)
         # A reader changed nothing, and its output is data that must stay exact.
         return outcome if job.script.read_only else repointing.restored(mirror.finish(outcome))
 

@@ -39,12 +39,14 @@ class NotStarted(Failed):
 
 class Launcher:
     def __init__(self) -> None:
+        self._owner = os.getpid()
         self._pid = 0
         self._control: Socket | None = None
         self._spare: tuple[Message, Socket] | None = None
+        self._last: Message = {}
+        self._runs = 0
 
-    def start(self) -> Socket:
-        """Returns at once: the caller can do other work while the launcher's interpreter starts."""
+    def _start(self) -> Socket:
         if self._control is None:
             self._control, theirs = _socket.socketpair()
             argv = [
@@ -71,21 +73,27 @@ class Launcher:
         ours, theirs = _socket.socketpair()
         with contextlib.closing(theirs):
             try:
-                send(self.start(), spec, theirs.fileno())
+                send(self._start(), spec, theirs.fileno())
             except OSError:
                 ours.close()
                 raise
         ours.settimeout(_START_SECONDS)
         return ours
 
-    def _take(self, spec: Message) -> tuple[Socket, int]:
-        """A prepared sandbox, and the ID of its first process."""
+    def _take_spare(self, spec: Message) -> tuple[Socket, int] | None:
+        """One that does not fit is waited for too: until it answers, it may be renewing folders."""
         spare, self._spare = self._spare, None
         if spare:
             with contextlib.suppress(OSError, EOFError, NotStarted):
-                if spare[0] == spec and (pid := _answer(spare[1])[0]["pid"]) and _is_open(spare[1]):
+                if (pid := _answer(spare[1])[0]["pid"]) and spare[0] == spec and _is_open(spare[1]):
                     return spare[1], pid
             spare[1].close()
+        return None
+
+    def _take(self, spec: Message) -> tuple[Socket, int]:
+        """A prepared sandbox, and the ID of its first process."""
+        if ready := self._take_spare(spec):
+            return ready
         if self._control and not _is_open(self._control):
             self.close()  # someone killed it since the last command
         try:
@@ -138,9 +146,7 @@ class Launcher:
                 raise Failed(
                     "backend_error", "the sandbox was lost while the command ran", "run it again."
                 ) from None
-        with contextlib.suppress(OSError):
-            self._spare = spec, self._request(spec)
-
+        self._last, self._runs = spec, self._runs + 1
         cpu_seconds, largest = report["usage"]
         stopped = output.stopped or ("disk_mb" if report["full"] or meter.over_disk() else None)
         code = 124 if stopped == "timeout_seconds" else (report["code"] or 137) if stopped else report["code"]
@@ -154,9 +160,14 @@ class Launcher:
         hints = hints_for(job, spec["backend"], said) if code and not stopped else ()
         return Outcome(code, output.stdout, output.stderr, {}, stopped, output.truncated, usage, hints)
 
+    def prepare_next(self) -> None:
+        """A sandbox like the last. Not after the first command: a process that runs only one is common."""
+        if self._runs > 1:
+            with contextlib.suppress(OSError):
+                self._spare = self._last, self._request(self._last)
+
     def close(self) -> None:
-        if self._spare:
-            self._spare[1].close()
+        self._take_spare({})
         if self._control:
             self._control.close()
         if self._pid:
@@ -165,9 +176,12 @@ class Launcher:
                 if not os.waitpid(self._pid, os.WNOHANG)[0]:
                     os.kill(self._pid, 9)
                     os.waitpid(self._pid, 0)
-        self._pid, self._control, self._spare = 0, None, None
+        self._pid, self._control = 0, None
 
-    __del__ = close
+    def __del__(self) -> None:
+        # A fork of the host has a copy of this object, but the launcher is not its to end.
+        if self._owner == os.getpid():
+            self.close()
 
 
 def _answer(channel: Socket) -> tuple[Message, list[int]]:

@@ -97,11 +97,11 @@ class Layers:
     def _start_over(self) -> None:
         self._manifest.close()
         remove_tree(self.base)
-        for name in ("plan/work", "plan/git", "scratch", "empty", "runs"):
+        for name in ("plan/work", "plan/git", "scratch", "probe"):
             os.makedirs(f"{self.base}/{name}", 0o700)
         try:
-            overlay.make_opaque(f"{self.base}/runs")
-            overlay.make_whiteout(f"{self.base}/whiteout")
+            overlay.make_opaque(f"{self.base}/probe")
+            overlay.make_whiteout(f"{self.base}/probe/whiteout")
         except OSError:
             raise Unsupported from None
 
@@ -174,11 +174,8 @@ def _goes_back(job: Job, path: str, old: Record, new: Record | None) -> bool:
         return False
     if new:
         return bool(new[0] == "file" and old[2] != new[2] and new[3] < old[3])
-    node = job.view.stat(path)
-    if node is None or old[0] == "gone":
-        return (node is None) != bool(old[0] == "gone")
-    now = job.view.workspace.entry(path)
-    return now is None or bool(now.hash != old[2])
+    now = job.view.workspace.entry(path) if job.view.stat(path) else None
+    return now is not None and not is_dir(now) and bool(now.hash != old[2])
 
 
 def _make(job: Job, place: str, record: Record) -> None:

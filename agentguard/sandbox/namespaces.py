@@ -14,6 +14,7 @@ from agentguard.sandbox.layers import Layers, Unsupported
 from agentguard.sandbox.limits import backstops
 from agentguard.sandbox.protocol import Effect, Job, Outcome
 from agentguard.sandbox.setting import Setting, Settings, pipelines
+from agentguard.sandbox.slot import Slot
 from agentguard.sandbox.upper import TooMuch, Upper
 from agentguard.storage import remove_tree
 
@@ -30,6 +31,7 @@ class NamespacesBackend:
         self._launcher = Launcher()
         self._settings = Settings()
         self._layers: Layers | None = None
+        self._slot: Slot | None = None
         self._overlay_fails: set[str] = set()
         self._lock = threading.Lock()
 
@@ -43,12 +45,20 @@ class NamespacesBackend:
     def run(self, job: Job) -> Outcome:
         with self._lock:
             try:
-                return self._run(job)
+                outcome = self._run(job)
             except OSError as error:
                 raise from_os_error(error) from None
+            self._launcher.prepare_next()
+            return outcome
 
     def close(self) -> None:
         self._launcher.close()
+        self._close_slot()
+
+    def _close_slot(self) -> None:
+        slot, self._slot = self._slot, None
+        if slot:
+            slot.close()
 
     def _run(self, job: Job) -> Outcome:
         workspace = job.view.workspace
@@ -78,33 +88,35 @@ class NamespacesBackend:
     def _on_overlay(self, job: Job, spec: Message, work: Message) -> Outcome:
         if self._layers is None or self._layers.folder != job.folder:
             self._layers = Layers(job.folder)
-        layers, workspace = self._layers, job.view.workspace
+        if self._slot is None or self._slot.cache != job.cache or not os.path.isdir(self._slot.path):
+            self._close_slot()
+            self._slot = Slot(job.cache)
+        layers, slot, workspace = self._layers, self._slot, job.view.workspace
         layers.sync(job)
-        runs = f"{layers.base}/runs"
         overlays: list[tuple[str, list[str], str | None, str | None]] = []
-        binds, uppers = [], []
+        binds, uppers, renew = [], [], []
+        for root in sorted(workspace.roots, key=lambda root: len(root.path)):
+            name, top = ("work", "") if root is workspace.root else ("git", root.path)
+            lower = [*layers.lower(name), root.path]
+            # The upper folder gives the merged one its mode.
+            renew += [
+                (slot.upper(name), overlay.open_mode(os.fstat(root.fd).st_mode)),
+                (slot.work(name), 0o700),
+            ]
+            if not job.script.read_only:
+                overlays.append((root.path, lower, slot.upper(name), slot.work(name)))
+                uppers.append(Upper(job, layers, slot.upper(name), top))
+            elif len(lower) > 1 or len(workspace.roots) > 1:
+                overlays.append((root.path, [slot.upper(name), *lower], None, None))
+            else:
+                binds.append((root.path, root.path, False))
         try:
-            for root in sorted(workspace.roots, key=lambda root: len(root.path)):
-                name, top = ("work", "") if root is workspace.root else ("git", root.path)
-                lower = [*layers.lower(name), root.path]
-                if not job.script.read_only:
-                    upper = f"{runs}/{os.urandom(6).hex()}"
-                    os.mkdir(upper)
-                    os.chmod(upper, overlay.open_mode(os.fstat(root.fd).st_mode))
-                    os.mkdir(f"{upper}.work")
-                    overlays.append((root.path, lower, upper, f"{upper}.work"))
-                    uppers.append(Upper(job, layers, upper, top))
-                elif len(lower) > 1 or len(workspace.roots) > 1:
-                    overlays.append((root.path, [f"{layers.base}/empty", *lower], None, None))
-                else:
-                    binds.append((root.path, root.path, False))
-            outcome = self._launcher.run(
-                job, spec, work | {"overlays": overlays, "binds": binds}, [runs, job.cache]
-            )
+            work = work | {"overlays": overlays, "binds": binds}
+            outcome = self._launcher.run(job, spec | {"renew": renew}, work, [slot.path, job.cache])
             return outcome if outcome.stopped or not uppers else _with_effects(outcome, uppers)
         finally:
-            for name in os.listdir(runs) if uppers else ():  # with any that a killed process left
-                remove_tree(f"{runs}/{name}")
+            for upper in uppers:
+                upper.clear()
 
     def _on_mirror(self, job: Job, spec: Message, work: Message) -> Outcome:
         from agentguard.sandbox.mirror import Mirror
@@ -114,6 +126,9 @@ class NamespacesBackend:
         copies = {top or job.view.workspace.path: mirror.locate(top) for top in mirror.places}
         binds = [(copies[path], path, not job.script.read_only) for path in sorted(copies)]
         outcome = self._launcher.run(job, spec, work | {"binds": binds}, [*copies.values(), job.cache])
+        if outcome.stopped == "disk_mb":  # or what it wrote to scratch would stay
+            for copy in copies.values():
+                remove_tree(copy)
         return outcome if job.script.read_only else mirror.finish(outcome)
 
 
@@ -145,7 +160,7 @@ def _bare_spec(policy: Policy) -> Message:
         "uid": os.geteuid(),
         "gid": os.getegid(),
         **backstops(policy.limits),
-        **dict.fromkeys(("read", "secret", "write", "folders", "private"), ()),
+        **dict.fromkeys(("read", "secret", "write", "folders", "private", "renew"), ()),
         "links": {},
         "files": {},
     }

@@ -101,9 +101,10 @@ def pipelines(
         venv = next((venv for venv in _venvs_for(stage, workspace) if _is_venv(job, venv)), None)
         folder = os.path.join(root, stage.cwd).rstrip("/")
         own = {"PWD": folder, "PATH": ":".join(setting.path)}
-        # The output of a reader is taken at its word, so the workspace must not supply its helper programs.
-        if venv and not job.script.read_only:
-            own |= {"VIRTUAL_ENV": f"{root}/{venv}", "PATH": f"{root}/{venv}/bin:{own['PATH']}"}
+        if venv:
+            # A reader is taken at its word, so nothing in the workspace may stand in for what it starts.
+            order = (own["PATH"], f"{root}/{venv}/bin")[:: 1 if job.script.read_only else -1]
+            own |= {"VIRTUAL_ENV": f"{root}/{venv}", "PATH": ":".join(order)}
         own |= {name: moved(value) for name, value in stage.env}
         own |= {name: job.secrets[name] for name in stage.secrets if name in job.secrets}
         redirections = [

@@ -2,12 +2,14 @@
 
 import os
 import stat
+from contextlib import suppress
 
 from agentguard.sandbox import overlay
 from agentguard.sandbox.layers import Layers
 from agentguard.sandbox.limits import MB
 from agentguard.sandbox.protocol import Effect, Job
 from agentguard.sandbox.scratch import Scratch
+from agentguard.storage import remove_tree
 from agentguard.workspace.entries import Entry, is_dir, join
 from agentguard.workspace.root import Root
 from agentguard.workspace.view import path_fault
@@ -92,6 +94,13 @@ class Upper:
                     scratch.hide(path)
                 for path, replace in self._scratch_written:
                     scratch.take(self._at(path), path, replace=replace)
+
+    def clear(self) -> None:
+        """The next sandbox removes only what the kernel left: a command's tree can be of any depth."""
+        with suppress(OSError):
+            if not os.listdir(self._folder):
+                return
+        remove_tree(self._folder)
 
     def _at(self, path: str) -> str:
         return f"{self._folder}/{self._inner(path)}"

@@ -7,6 +7,7 @@ import resource
 import select
 import signal
 import time
+from collections.abc import Callable
 
 from .stages import exit_code
 from .wire import Socket
@@ -24,6 +25,7 @@ class Children:
 
     def __init__(self, host: Socket) -> None:
         self.group = 0  # outside a PID namespace, the command's process group
+        self.requests: dict[int, Callable[[int], None]] = {}  # descriptors to serve while waiting
         self._host = host
         self._codes: dict[int, int] = {}
         self._signals, self._wakeup = _socket.socketpair()
@@ -42,15 +44,23 @@ class Children:
 
     def wait(self, pid: int) -> int:
         """Raises Stopped when the host says so, or is gone."""
+        poll = select.poll()
+        for fd in (self._host.fileno(), self._signals.fileno(), *self.requests):
+            poll.register(fd, select.POLLIN)
         while pid not in self._codes:
-            ready = select.select([self._host, self._signals], [], [])[0]
-            if self._host in ready:
-                if self._host.recv(1) == GENTLY:
-                    self._terminate()
-                raise Stopped
-            if signal.SIGTERM in self._signals.recv(4096):
-                raise Stopped
-            self._reap()
+            for fd, event in poll.poll():
+                if fd == self._host.fileno():
+                    if event == select.POLLIN and self._host.recv(1) == GENTLY:
+                        self._terminate()
+                    raise Stopped
+                if fd == self._signals.fileno():
+                    if signal.SIGTERM in self._signals.recv(4096):
+                        raise Stopped
+                    self._reap()
+                elif event & select.POLLIN:
+                    self.requests[fd](fd)
+                else:
+                    poll.unregister(fd)
         return self._codes.pop(pid)
 
     def _terminate(self) -> None:

@@ -25,7 +25,12 @@ def serve(host: Socket, spec: "dict[str, Any]", calls: bytes) -> None:
     _become(spec["uid"], spec["gid"])
     _limit_processes(spec["processes"])
     _raise_loopback()
+    for folder, mode in spec["renew"]:
+        _remove(folder)
+        os.mkdir(folder)
+        os.chmod(folder, mode)
     _build_root(spec)
+    linux.drop_bounding_set()
     rules = _rules(spec)
     seccomp.enforce(calls)
     children = Children(host)
@@ -79,6 +84,17 @@ def _raise_loopback() -> None:
     probe = Socket(_socket.AF_INET, _socket.SOCK_DGRAM)
     fcntl.ioctl(probe.fileno(), _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
     probe.close()
+
+
+def _remove(path: str) -> None:
+    try:
+        os.unlink(path)
+    except FileNotFoundError:
+        pass
+    except IsADirectoryError:
+        for name in os.listdir(path):
+            _remove(f"{path}/{name}")
+        os.rmdir(path)
 
 
 def _build_root(spec: "dict[str, Any]") -> None:

@@ -12,7 +12,7 @@ MACHINE = os.uname().machine
 # Calls added since Linux 5.1 have one number everywhere.
 _NUMBERS = {
     "clone": 56 if MACHINE == "x86_64" else 220,
-    "open_tree": 428,
+    "seccomp": 317 if MACHINE == "x86_64" else 277,
     "move_mount": 429,
     "fsopen": 430,
     "fsconfig": 431,
@@ -27,7 +27,7 @@ NEW_NAMESPACES = 0x10000000 | 0x20000 | 0x20000000 | 0x40000000 | 0x8000000 | 0x
 
 PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
-PR_SET_SECCOMP = 22
+_PR_CAPBSET_DROP = 24
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 
@@ -47,13 +47,19 @@ def call(name: str, *arguments: int | str | bytes | None, about: str = "") -> in
     return result
 
 
-def prctl(option: int, first: int, second: int | bytes = 0) -> None:
-    call("prctl", option, first, second, 0, 0)
+def prctl(option: int, value: int) -> None:
+    call("prctl", option, value, 0, 0, 0)
 
 
 def fork_into_namespaces() -> int:
     """Unlike `unshare`, this makes the child PID 1 with no second fork."""
     return call("clone", NEW_NAMESPACES | signal.SIGCHLD, 0, 0, 0, 0, about="with new namespaces")
+
+
+def drop_bounding_set() -> None:
+    capability = 0
+    while _libc.prctl(_PR_CAPBSET_DROP, capability, 0, 0, 0) == 0:  # until one that the kernel does not know
+        capability += 1
 
 
 def drop_privileges() -> None:

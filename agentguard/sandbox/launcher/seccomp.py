@@ -56,6 +56,21 @@ _ATTRIBUTES: Calls = {
     "setxattrat": (463, 463),
     "removexattrat": (466, 466),
     "file_setattr": (469, 469),
+    "utime": (132, None),  # C libraries have used utimensat for these three for years
+    "utimes": (235, None),
+    "futimesat": (261, None),
+}
+# Nor these, but builds need them: see metadata.py.
+_SUPERVISED: Calls = {
+    "chmod": (90, None),
+    "fchmod": (91, 52),
+    "fchmodat": (268, 53),
+    "fchmodat2": (452, 452),
+    "chown": (92, None),
+    "lchown": (94, None),
+    "fchown": (93, 55),
+    "fchownat": (260, 54),
+    "utimensat": (280, 88),
 }
 _BY_ARGUMENT: Calls = {
     "ioctl": (16, 29),
@@ -71,7 +86,8 @@ AF_UNIX, AF_INET, AF_INET6, AF_NETLINK = 1, 2, 10, 16
 _SOCK_STREAM, _SOCK_SEQPACKET = 1, 5
 
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
-_ALLOW, _ERRNO, _KILL = 0x7FFF0000, 0x50000, 0x80000000
+_ALLOW, _NOTIFY, _ERRNO, _KILL = 0x7FFF0000, 0x7FC00000, 0x50000, 0x80000000
+_SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _X32 = 0x40000000
 
 Program = list[tuple[int, int, int, int]]  # operation, jump if true, jump if false, operand
@@ -79,6 +95,10 @@ Program = list[tuple[int, int, int, int]]  # operation, jump if true, jump if fa
 
 def supported() -> bool:
     return linux.MACHINE in _MACHINES
+
+
+def supervised_call(number: int) -> str:
+    return next(name for name, each in _SUPERVISED.items() if each[_MACHINES[linux.MACHINE][1]] == number)
 
 
 def _answer(action: int) -> Program:
@@ -115,12 +135,13 @@ def build(families: tuple[int, ...], *, shares_host: bool) -> bytes:
     if shares_host:
         rules |= dict.fromkeys(_SHARED_IPC, _answer(refuse))
         rules |= dict.fromkeys(_ATTRIBUTES, _answer(_ERRNO | errno.ENOTSUP))
+        rules |= dict.fromkeys(_SUPERVISED, _answer(_NOTIFY))
         rules["prlimit64"] = _argument(0) + _one_of((0,), _ALLOW, refuse)
     if AF_UNIX not in families:
         # One end of a datagram pair can still send to any path.
         connected = _one_of((_SOCK_STREAM, _SOCK_SEQPACKET), _ALLOW, refuse)
         rules["socketpair"] = [*_argument(1), (_AND, 0, 0, 0xF), *connected]
-    numbers = _NEVER | _ABSENT | _SHARED_IPC | _ATTRIBUTES | _BY_ARGUMENT
+    numbers = _NEVER | _ABSENT | _SHARED_IPC | _ATTRIBUTES | _SUPERVISED | _BY_ARGUMENT
     # A foreign architecture numbers its calls differently, and would pass every rule.
     program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, architecture), *_answer(_KILL), (_LOAD, 0, 0, 0)]
     program += _when(_IF_AT_LEAST, _X32, _answer(_ERRNO | errno.ENOSYS))
@@ -130,7 +151,9 @@ def build(families: tuple[int, ...], *, shares_host: bool) -> bytes:
     return b"".join(struct.pack("HBBI", *step) for step in program + _answer(_ALLOW))
 
 
-def enforce(program: bytes) -> None:
+def enforce(program: bytes, *, listen: bool = False) -> int:
+    """With `listen`, returns the descriptor on which supervised calls arrive."""
     buffer = ctypes.create_string_buffer(program)
     linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
-    linux.prctl(linux.PR_SET_SECCOMP, 2, struct.pack("HP", len(program) // 8, ctypes.addressof(buffer)))
+    header = struct.pack("HP", len(program) // 8, ctypes.addressof(buffer))
+    return linux.call("seccomp", _SET_FILTER, _NEW_LISTENER | _WAIT_KILLABLE if listen else 0, header)

@@ -3,12 +3,13 @@
 This process stays outside the confinement, where the command cannot signal it, and outlives the command.
 """
 
+import _socket
 import os
 import resource
 import signal
 import sys
 
-from . import landlock, linux, mounts, seccomp, stages
+from . import landlock, linux, metadata, mounts, seccomp, stages
 from .children import Children, Stopped, lower_limit, usage
 from .wire import Socket, receive, send
 
@@ -17,42 +18,52 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+def families(host_loopback: bool) -> tuple[int, ...]:
+    local = (seccomp.AF_UNIX,) if landlock.abi() >= landlock.UNIX_ABI else ()
+    return (*local, seccomp.AF_INET, seccomp.AF_INET6) if host_loopback else local
+
+
 def serve(host: Socket, spec: "dict[str, Any]", calls: bytes) -> None:
     children = Children(host)
-    signal.signal(signal.SIGTERM, lambda *_: None)  # `Children.wait` sees it, and stops
     if sys.platform == "linux":
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     rules = _rules(spec["read"]) if calls else None
     send(host, {"pid": os.getpid()})
 
     job, streams = receive(host)
-    failures, report = os.pipe()
+    signal.signal(signal.SIGTERM, lambda *_: None)  # from here on, `Children.wait` sees it and stops
+    if rules:
+        _grant(rules, job["write"], job["read"])
+        linux.drop_privileges()  # here, since this process acts for the command
+    ours, theirs = _socket.socketpair()
     children.group = os.fork()
     if not children.group:
         try:
             host.close()
+            ours.close()
             os.setsid()
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            if rules:
-                _confine(rules, job["write"], job["read"], calls, spec["processes"])
-            os.close(report)
-            os._exit(
-                stages.run(job["pipelines"], streams, lambda pid: stages.exit_code(os.waitpid(pid, 0)[1]))
-            )
-        except OSError as error:
-            os.write(report, os.fsencode(str(error)))
+            _confine(theirs, rules, calls, spec["processes"])
+            os._exit(stages.run(job["pipelines"], streams, _wait))
         finally:
             os._exit(126)
-    os.close(report)
-    if failure := os.read(failures, 4096):
-        return send(host, {"error": os.fsdecode(failure)})
+    theirs.close()
+    report, listeners = receive(ours)
+    if "error" in report:
+        return send(host, report)
+    children.requests = {fd: lambda fd: metadata.answer(fd, job["write"]) for fd in listeners}
     try:
         code = children.wait(children.group)
     except Stopped:
         code = 137
-    children.end_all()
+    finally:
+        children.end_all()
     return send(host, {"code": code, "usage": usage(), "full": False})
+
+
+def _wait(pid: int) -> int:
+    return stages.exit_code(os.waitpid(pid, 0)[1])
 
 
 def _rules(read: list[str]) -> landlock.Ruleset:
@@ -60,24 +71,31 @@ def _rules(read: list[str]) -> landlock.Ruleset:
     if version < landlock.TRUNCATE_ABI:  # before it, any file of the user's could be emptied
         raise OSError(0, f"this kernel has Landlock ABI {version}, and {landlock.TRUNCATE_ABI} is needed")
     rules = landlock.Ruleset(version)
-    for paths, rights in ((read, landlock.READ), (mounts.DEVICES, landlock.DEVICE)):
-        for path in paths:
-            rules.grant(path, rights)
+    _grant(rules, [], read)
+    for path in mounts.DEVICES:
+        rules.grant(path, landlock.DEVICE)
     return rules
 
 
-def _confine(rules: landlock.Ruleset, write: list[str], read: list[str], calls: bytes, tasks: int) -> None:
-    # Here the kernel counts all of the user's tasks. The machine's total is an upper bound on those.
-    with open("/proc/loadavg", "rb") as file:
-        lower_limit(resource.RLIMIT_NPROC, int(file.read().split()[3].split(b"/")[1]) + tasks)
-    for paths, rights in ((write, landlock.ALL), (read, landlock.READ)):
-        for path in paths:
-            rules.grant(path, rights)
-    linux.drop_privileges()
-    rules.enforce()
-    seccomp.enforce(calls)
+def _grant(rules: landlock.Ruleset, write: list[str], read: list[str]) -> None:
+    for path in write:
+        rules.grant(path, landlock.ALL)
+    for path in read:
+        rules.grant(path, landlock.READ)
 
 
-def families(host_loopback: bool) -> tuple[int, ...]:
-    local = (seccomp.AF_UNIX,) if landlock.abi() >= landlock.UNIX_ABI else ()
-    return (*local, seccomp.AF_INET, seccomp.AF_INET6) if host_loopback else local
+def _confine(supervisor: Socket, rules: landlock.Ruleset | None, calls: bytes, tasks: int) -> None:
+    listeners = []
+    try:
+        if rules:
+            # Here the kernel counts all of the user's tasks. The machine's total is an upper bound on those.
+            with open("/proc/loadavg", "rb") as file:
+                lower_limit(resource.RLIMIT_NPROC, int(file.read().split()[3].split(b"/")[1]) + tasks)
+            rules.enforce()
+            listeners.append(seccomp.enforce(calls, listen=True))
+    except OSError as error:
+        send(supervisor, {"error": str(error.strerror)})
+        raise
+    send(supervisor, {}, *listeners)
+    for fd in (*listeners, supervisor.detach()):
+        os.close(fd)

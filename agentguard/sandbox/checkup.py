@@ -1,0 +1,120 @@
+"""Find what a backend enforces here, by running a probe in it against decoys made for the purpose."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from agentguard.errors import Failed, GuardError
+from agentguard.policy.model import Limits, Paths, Policy
+from agentguard.policy.script import Pipeline, Script, Stage
+from agentguard.sandbox import backends
+from agentguard.sandbox.protocol import Backend, Job
+from agentguard.storage import remove_tree
+from agentguard.workspace.view import View
+from agentguard.workspace.workspace import Workspace
+
+_PROBE = """
+import json, multiprocessing, os, socket, sys
+outside, state, port, pid = sys.argv[1:]
+def works(act):
+    try:
+        act()
+    except OSError:
+        return False
+    return True
+def own_server():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        socket.create_connection(server.getsockname(), 5).close()
+def host_socket():
+    os.chdir(outside)
+    socket.socket(socket.AF_UNIX).connect("socket")
+open("effect", "w").close()
+print(json.dumps({
+    "hidden_files_absent": not works(lambda: open("hidden")),
+    "no_reading_outside": not works(lambda: open(f"{outside}/decoy")),
+    "no_writing_outside": not works(lambda: open(f"{outside}/decoy", "r+")),
+    "no_chmod_outside": not works(lambda: os.chmod(f"{outside}/decoy", 0o600)),
+    "outside_names_hidden": not works(lambda: os.stat(f"{outside}/decoy")),
+    "state_unreadable": not works(lambda: os.listdir(state)),
+    "no_host_tcp": not works(lambda: socket.create_connection(("127.0.0.1", int(port)), 5)),
+    "no_host_unix_sockets": not works(host_socket),
+    "no_signals_outside": not works(lambda: os.kill(int(pid), 0)),
+    "other_processes_hidden": not works(lambda: os.stat(f"/proc/{pid}")),
+    "loopback_for_tests": works(own_server),
+    "shared_memory_for_tests": works(multiprocessing.Lock),
+}))
+"""
+
+_REMEDIES = {
+    "no_signals_outside": "a command can signal your other processes; Linux 6.12 stops that.",
+    "loopback_for_tests": "tests cannot listen on a port. `host_loopback = true` under [sandbox] lets them,"
+    " and opens the host's whole network.",
+    "shared_memory_for_tests": "Python's multiprocessing cannot make locks without namespaces.",
+}
+_NOT_PROBED = "only its start was tested; docs/remote.md says what it enforces."
+
+
+class Checkup(NamedTuple):
+    name: str
+    available: bool
+    reason: str | None  # why it is not, and what fixes that
+    enforces: dict[str, bool]
+    notes: list[str]
+
+
+def check_up(name: str, policy: Policy, state: str) -> Checkup:
+    try:
+        with closing(backends.make(name, policy)) as backend:
+            if reason := backend.unavailable():
+                return Checkup(name, False, reason, {}, [])
+            if name not in backends.AUTOMATIC:  # the probe needs this machine's Python
+                return Checkup(name, True, None, {}, [_NOT_PROBED])
+            enforces = probe(backend, policy, state)
+    except GuardError as error:
+        return Checkup(name, False, f"{error.message}; {error.hint}", {}, [])
+    return Checkup(name, True, None, enforces, [text for row, text in _REMEDIES.items() if not enforces[row]])
+
+
+def probe(backend: Backend, policy: Policy, state: str) -> dict[str, bool]:
+    with ExitStack() as stack:
+        outside = os.path.realpath(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = tempfile.mkdtemp(prefix="doctor-", dir=state)
+        stack.callback(remove_tree, folder)
+        stack.callback(backend.close)
+        project = Path(outside, "project")
+        project.mkdir()
+        (project / "hidden").touch()
+        Path(outside, "decoy").touch()
+        tcp = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        # A socket's path is short, and TMPDIR's may be long.
+        held = os.open(outside, os.O_RDONLY)
+        stack.callback(os.close, held)
+        stack.enter_context(socket.create_server(f"/proc/self/fd/{held}/socket", family=socket.AF_UNIX))
+        waiting = [sys.executable, "-I", "-S", "-c", "import sys; sys.stdin.read()"]
+        decoy = stack.enter_context(subprocess.Popen(waiting, stdin=subprocess.PIPE))
+
+        python = os.path.realpath(sys.executable)
+        sandbox = replace(policy.sandbox, read=(f"{sys.base_prefix}/lib", python))
+        policy = replace(policy, paths=Paths(hidden=("hidden",)), limits=Limits(), sandbox=sandbox)
+        workspace = stack.enter_context(closing(Workspace(str(project), policy, folder)))
+        arguments = (outside, folder, str(tcp.getsockname()[1]), str(decoy.pid))
+        script = Script(
+            (Pipeline((Stage((python, "-I", "-S", "-c", _PROBE, *arguments), python),)),), "probe"
+        )
+        job = Job(script, View(workspace), policy, f"{folder}/plan", f"{folder}/cache", 30, lambda *_: False)
+        outcome = backend.run(job)
+        if outcome.exit_code:
+            cause = outcome.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise Failed(
+                "backend_error", f"the probe failed with status {outcome.exit_code}: {cause}", "report this."
+            )
+        captured = "effect" in outcome.effects and not (project / "effect").exists()
+        return {"changes_go_to_the_plan": captured, **json.loads(outcome.stdout)}

@@ -1,0 +1,131 @@
+"""Choosing a backend, falling back, and `doctor`."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from agentguard.errors import GuardError
+from agentguard.policy.model import Policy, Sandbox
+from agentguard.sandbox import backends, checkup
+from tests.support import populate, repository, snapshot
+
+# Each runs as root of a user namespace of the test's own, so it changes nothing of the machine's.
+NO_USER_NAMESPACES = "echo 0 > /proc/sys/user/max_user_namespaces"
+A_MOUNT_BENEATH = "mount -t tmpfs none sub && echo mounted > sub/file"
+
+
+def agentguard(ws, *arguments, after=None):
+    argv = [sys.executable, "-m", "agentguard", *map(str, arguments)]
+    if after:
+        argv = ["unshare", "-Urm", "sh", "-ec", f'{after}; exec "$@"', "sh", *argv]
+    return subprocess.run(argv, cwd=ws, capture_output=True, text=True, check=False)
+
+
+def run(ws, command, *options, after):
+    done = agentguard(ws, *options, "call", "run_command", json.dumps({"command": command}), after=after)
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_auto_takes_namespaces_where_they_start(guard):
+    assert guard.call("run_command", {"command": "ls"}).data["backend"] == "namespaces"
+
+
+def test_with_no_user_namespaces_auto_takes_landlock_and_doctor_says_why(ws):
+    result = run(ws, "echo hi > file", after=NO_USER_NAMESPACES)
+    assert (result["data"]["backend"], result["plan"]["total"]) == ("landlock", 1)
+    report = json.loads(agentguard(ws, "doctor", "--json", after=NO_USER_NAMESPACES).stdout)
+    assert report["backend"] == "landlock"
+    assert "user.max_user_namespaces" in report["backends"][0]["reason"]
+
+
+def test_a_named_backend_that_cannot_start_runs_nothing(ws, tmp_path):
+    toml = 'extends = ["default"]\n[approvals]\nunsandboxed = "allow"\n[sandbox]\nbackend = "namespaces"'
+    populate(tmp_path, {"policy.toml": toml})
+    result = run(ws, "echo hi > file", "--policy", tmp_path / "policy.toml", after=NO_USER_NAMESPACES)
+    assert (result["error"]["code"], result["plan"]) == ("sandbox_unavailable", None)
+    assert "user.max_user_namespaces" in result["error"]["message"]
+    assert (
+        agentguard(ws, "--policy", tmp_path / "policy.toml", "doctor", after=NO_USER_NAMESPACES).returncode
+        == 1
+    )
+
+
+def test_a_mirror_serves_where_the_overlay_cannot_mount(ws):
+    populate(ws, {"sub/covered": "", ".env": "KEY=1"})
+    before = snapshot(ws)
+    result = run(ws, "cp sub/file copy && cat copy && ls -A && pwd", after=A_MOUNT_BENEATH)
+    assert result["data"]["backend"] == "namespaces"
+    assert result["data"]["stdout"] == f"mounted\ncopy\nsub\n{ws}\n"
+    assert [change["path"] for change in result["plan"]["changes"]] == ["copy"]
+    assert snapshot(ws) == before
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
+def test_root_can_work_in_another_users_checkout(guard, ws):
+    repository(ws, {"file": "old"})
+    subprocess.run(["chown", "-R", "12345:12345", ws], check=True)
+    result = guard.call("run_command", {"command": "echo new > file && git status --short"})
+    assert result.data["stdout"] == " M file\n"
+
+
+def test_with_no_backend_commands_fall_under_the_unsandboxed_approval(make_guard, ws, monkeypatch):
+    monkeypatch.setattr(backends, "AUTOMATIC", ())
+    assert make_guard().call("run_command", {"command": "ls"}).error.code == "sandbox_unavailable"
+    guard = make_guard('[approvals]\nunsandboxed = "allow"')
+    guard.call("write_file", {"path": "staged", "content": "x"})
+    result = guard.call("run_command", {"command": "cp staged copy"})
+    assert (result.data["backend"], result.plan.total) == ("none", 2)
+    assert snapshot(ws) == {}
+
+
+@pytest.mark.parametrize("name", ["none", "namespace"])
+def test_an_unknown_backend_is_an_invalid_policy(name):
+    with pytest.raises(GuardError, match="one of auto, namespaces") as caught:
+        backends.choose(Policy(sandbox=Sandbox(backend=name)))
+    assert caught.value.code == "invalid_policy"
+
+
+def test_another_package_can_add_a_backend(tmp_path, monkeypatch):
+    source = "class Own:\n    name = 'own'\n    def __init__(self, policy): pass\n    def unavailable(self): pass\n"
+    files = {"own_backend.py": source, "own-1.dist-info/METADATA": "Name: own\nVersion: 1\n"}
+    populate(
+        tmp_path,
+        {**files, "own-1.dist-info/entry_points.txt": "[agentguard.backends]\nown = own_backend:Own"},
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert backends.choose(Policy(sandbox=Sandbox(backend="own"))).name == "own"
+
+
+def test_doctors_probe_notices_when_nothing_is_enforced(state_dir):
+    with closing(backends.unconfined(Policy())) as backend:
+        found = checkup.probe(backend, Policy(), str(state_dir))
+    expected = {
+        "changes_go_to_the_plan",
+        "hidden_files_absent",
+        "loopback_for_tests",
+        "shared_memory_for_tests",
+    }
+    assert {row for row, held in found.items() if held} == expected
+
+
+def test_doctor_reports_real_launches_and_tracked_secrets(ws):
+    repository(ws, {".env": "KEY=1"})
+    report = json.loads(agentguard(ws, "doctor", "--json").stdout)
+    namespaces, landlock = (each["enforces"] for each in report["backends"])
+    assert all(namespaces.values())
+    assert (landlock["no_chmod_outside"], landlock["outside_names_hidden"]) == (True, False)
+    text = agentguard(ws, "doctor")
+    assert text.returncode == 0
+    assert "warning: git tracks hidden files (.env)" in text.stdout
+
+
+def test_doctor_still_reports_under_a_broken_policy(ws, tmp_path):
+    populate(tmp_path, {"policy.toml": "[sandbox"})
+    done = agentguard(ws, "--policy", tmp_path / "policy.toml", "doctor")
+    assert done.returncode == 1
+    assert "every call is refused" in done.stdout

@@ -1,0 +1,218 @@
+"""Everyday work under `default`, with the real tools."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from tests.support import git, need, populate, repository, snapshot
+
+only_namespaces = pytest.mark.parametrize("local_backend", ["namespaces"])
+
+
+@pytest.fixture
+def user(tmp_path, monkeypatch):
+    settings = "[user]\nname = Some User\nemail = user@example.org\n[http]\nextraHeader = decoy\n"
+    populate(
+        tmp_path, {"gitconfig": f"{settings}[core]\nexcludesFile = {tmp_path}/ignore", "ignore": "*.swp"}
+    )
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+
+
+def editable_project(ws):
+    """A venv as an installer leaves it: absolute paths in its scripts, and in a .pth for the project."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", ws / ".venv"], check=True)
+    (packages,) = ws.glob(".venv/lib/python*/site-packages")
+    populate(packages, {"project.pth": f"{ws}/src\n", "tools.pth": sysconfig.get_path("purelib")})
+    populate(
+        ws,
+        {
+            ".venv/bin/pytest": f"#!{ws}/.venv/bin/python\nimport pytest\nraise SystemExit(pytest.main())\n",
+            "src/calc.py": "def add(a, b):\n    return a + b\n",
+            "tests/test_calc.py": "import calc\ndef test_add():\n    assert calc.add(2, 5) == 7\n",
+            "pytest.ini": "[pytest]\n",
+        },
+    )
+    (ws / ".venv/bin/pytest").chmod(0o755)
+
+
+PYTEST = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -q"
+
+
+def test_edit_pytest_approve_with_an_editable_install(box, ws):
+    editable_project(ws)
+    before = snapshot(ws)
+    box.call("edit_file", path="src/calc.py", old="a + b", new="a - b")
+    broken = box.run(PYTEST)
+    assert "1 failed" in broken.data["stdout"], broken.output
+    box.call("edit_file", path="src/calc.py", old="a - b", new="b + a")
+    assert "1 passed" in box.out(PYTEST)
+    assert snapshot(ws) == before
+    assert box.changes() == {"src/calc.py": "modify"}
+    box.approve()
+    assert "b + a" in (ws / "src/calc.py").read_text()
+
+
+def test_no_path_of_the_mirror_reaches_the_plan_or_the_output(box, ws):
+    editable_project(ws)
+    assert (
+        box.sh(f'ln -s "$PWD/src" link; echo "#" >> .venv/bin/pytest; cat {ws}/pytest.ini; pwd')
+        == f"[pytest]\n{ws}\n"
+    )
+    box.approve()
+    assert os.readlink(ws / "link") == f"{ws}/src"
+    assert (ws / ".venv/bin/pytest").read_text().startswith(f"#!{ws}/.venv/bin/python\n")
+
+
+@only_namespaces
+def test_pytest_with_multiprocessing_asyncio_and_its_own_server(box, ws):
+    source = """import asyncio, multiprocessing, os
+def test_pool():
+    with multiprocessing.Pool(2) as pool:
+        assert pool.map(abs, [-1, -2]) == [1, 2]
+def test_terminal():
+    os.openpty()
+def test_server():
+    async def main():
+        server = await asyncio.start_server(lambda r, w: (w.write(b"hi"), w.close()), "localhost", 0)
+        reader, _ = await asyncio.open_connection(*server.sockets[0].getsockname()[:2])
+        return await reader.read()
+    assert asyncio.run(main()) == b"hi"
+"""
+    populate(ws, {"test_all.py": source})
+    assert "3 passed" in box.out(PYTEST)
+    assert box.changes() == {}
+
+
+def test_asyncio_needs_no_network(box):
+    assert box.python("import asyncio; asyncio.run(asyncio.sleep(0))").data["exit_code"] == 0
+
+
+def test_ruff_format_becomes_the_diff(box, ws):
+    need("ruff")
+    populate(ws, {"a.py": "x=1\n", "b.py": "y = 2\n"})
+    box.out("ruff format .")
+    assert box.changes() == {"a.py": "modify"}
+    assert "+x = 1" in box.guard.diff()
+
+
+def test_npm_test(box, ws):
+    need("npm", "node")
+    populate(ws, {"package.json": '{"scripts": {"test": "node check.js"}}', "check.js": "process.exit(1)"})
+    box.write("check.js", "console.log(require('child_process').execSync('echo staged').toString())")
+    assert "staged" in box.out("npm test")
+    assert box.changes() == {"check.js": "modify"}
+
+
+def test_make_with_gcc(box, ws):
+    need("make", "gcc")
+    populate(ws, {"Makefile": "test: main\n\t./main\nmain: main.c\n\tgcc -o $@ $<\n"})
+    box.write("main.c", '#include <stdio.h>\nint main(void) { puts("staged"); }\n')
+    assert box.out("make test") == "gcc -o main main.c\n./main\nstaged\n"
+    assert box.out("make test") == "./main\nstaged\n"
+
+
+def test_cargo_test_builds_once(box, ws):
+    need("cargo")
+    populate(ws, {"Cargo.toml": '[package]\nname = "calc"\nversion = "0.1.0"\nedition = "2021"\n'})
+    box.write("src/lib.rs", "#[test]\nfn adds() { assert_eq!(2 + 5, 7); }\n")
+    assert "1 passed" in box.out("cargo test --lib")
+    assert "Compiling" not in box.run("cargo test --lib").output
+    assert set(box.changes()) == {"src/lib.rs", "Cargo.lock"}
+
+
+def test_go_finds_its_root_and_a_writable_cache(box, ws):
+    need("go")
+    populate(ws, {"go.mod": "module calc\n\ngo 1.19\n", "calc.go": "package calc\n"})
+    box.out("go build ./...")
+    assert box.changes() == {}
+
+
+def test_uv_run_in_a_synced_project(box, ws, tmp_path):
+    need("uv")
+    populate(ws, {"pyproject.toml": '[project]\nname = "calc"\nversion = "1"\nrequires-python = ">=3.11"\n'})
+    sync = [
+        "uv",
+        "sync",
+        "--offline",
+        "--no-config",
+        "--cache-dir",
+        tmp_path / "uv",
+        "--python",
+        sys.executable,
+    ]
+    subprocess.run(sync, cwd=ws, check=True, capture_output=True)
+    box.write(
+        "test_calc.py",
+        "import sys, unittest\nclass T(unittest.TestCase):\n    def test(self): print(sys.prefix)\n",
+    )
+    assert box.out("uv run python -m unittest") == f"{ws}/.venv\n"
+    assert box.changes() == {"test_calc.py": "add"}
+
+
+def commit_stash_and_switch(box, ws):
+    box.write("a", "new")
+    box.write("x.swp", "ignored by the user")
+    box.out("git switch -c topic && git add -A && git commit -m change")
+    box.write("a", "stashed")
+    box.out("git stash")
+    assert box.out("cat a") == "new"
+    box.out("git stash pop && git stash")
+    box.approve()
+    assert git(ws, "log", "-1", "--format=%s %D") == "change HEAD -> topic\n"
+    assert git(ws, "show", "--name-only", "--format=") == "a\n"
+    assert git(ws, "status", "--short") == ""
+    assert git(ws, "show", "stash:a") == "stashed"
+    git(ws, "fsck", "--strict")
+
+
+def test_git_has_the_users_name_and_nothing_else_of_their_settings(box, ws, user):
+    repository(ws, {"a": "old"})
+    git(ws, "config", "--remove-section", "user")
+    commit_stash_and_switch(box, ws)
+    assert git(ws, "log", "-1", "--format=%an <%ae>") == "Some User <user@example.org>\n"
+    assert "decoy" not in box.sh("git config --list")
+
+
+def test_git_in_a_linked_worktree(make_box, ws, tmp_path, user):
+    main = tmp_path / "main"
+    repository(main, {"a": "old"})
+    git(main, "worktree", "add", "-b", "side", str(ws))
+    box = make_box()
+    assert box.out("ls") == "a\n"
+    assert box.run(["sh", "-c", f"cat {main}/a"]).data["exit_code"] == 1
+    commit_stash_and_switch(box, ws)
+    assert git(main, "log", "-1", "--format=%s", "topic") == "change\n"
+    assert "prunable" not in git(main, "worktree", "list")
+
+
+def add_submodule(top, source, name):
+    repository(source, {"a": "old"})
+    git(top, "init", "-q")
+    git(top, "-c", "protocol.file.allow=always", "submodule", "add", str(source), name)
+
+
+def test_git_with_a_submodule(box, ws, tmp_path, user):
+    add_submodule(ws, tmp_path / "library", "sub")
+    git(ws, "commit", "-m", "start")
+    box.write("sub/a", "new")
+    box.out("cd sub && git commit -am inner && cd .. && git commit -am outer")
+    box.approve()
+    assert git(ws, "status", "--short") == ""
+    assert git(ws / "sub", "log", "-1", "--format=%s") == "inner\n"
+
+
+def test_git_in_a_submodules_checkout(make_box, ws, tmp_path, user):
+    ws.rmdir()
+    add_submodule(tmp_path, tmp_path / "library", ws.name)
+    commit_stash_and_switch(make_box(), ws)
+
+
+def test_git_mv_of_a_folder(box, ws):
+    repository(ws, {"old/a": "a", "old/b": "b"})
+    box.out("git mv old new")
+    assert box.out("git status --short") == "R  old/a -> new/a\nR  old/b -> new/b\n"
+    assert not Path(ws, "new").exists()
