@@ -8,21 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.integrations.extras import need_module
-
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^( *)```(?:python|py)\n(.*?)^\1```$", re.M | re.S)
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())
 ]
-EXTRAS = re.compile(r"^(?:from|import) (agents|langchain|pydantic_ai)\b", re.M)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, ws, monkeypatch):
     text = page.read_text()
-    for name in EXTRAS.findall(text):
-        need_module(name)
     monkeypatch.chdir(ws)
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)

@@ -155,12 +155,16 @@ class _Run:
         with _failing_as("model_error", "the model adapter"):
             reply = agent.model.complete(messages, tools)
             calls = [replace(call, id=call.id or f"call_{os.urandom(6).hex()}") for call in reply.tool_calls]
-            return Message("assistant", reply.content, tuple(calls))
+            return Message("assistant", reply.content or "", tuple(calls))
 
     def context_file(self, path: str) -> str:
         """Through the guard, so that it is confined, masked and framed like any other read."""
         result = self.guard.call("read_file", {"path": path}, approver=self.runner.approval_handler)
-        return f"Context file {path}:\n{model_text(result)}"
+        if result.notices:  # each is told once, so it belongs in the history and not in this one request
+            last = self.agent.history[-1]
+            told = model_text(replace(result, output=""))
+            self.agent.history[-1] = replace(last, content=f"{last.content}\n\n{told}".rstrip())
+        return f"Context file {path}:\n{result.output}"
 
     def answer(self, calls: Sequence[ToolCall]) -> None:
         waiting = list(calls)

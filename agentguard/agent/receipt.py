@@ -1,6 +1,6 @@
 """What happened, from the log's records alone. Nothing that the model claimed goes into it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from agentguard.display import count, some, visible_line
@@ -11,23 +11,31 @@ def receipt(events: Sequence[dict[str, Any]]) -> str:
     calls = [event for event in events if event["event"] == "tool_completed"]
     read = list(dict.fromkeys(read["path"] for call in calls for read in call.get("reads", ())))
     rows = [("read", some(read))] if read else []
-    applied = False
     for event in events:
-        if event["event"] == "plan_applied":
-            applied = True
-            paths = some([change["path"] for change in event["changes"]]) or "no files"
-            rows.append(("applied", f"{paths} (digest {event['digest'][:12]}, approved by {event['by']})"))
-        elif event["event"] != "tool_completed":
-            continue
-        elif error := event.get("error"):
-            rows.append((event["status"], f"{event['tool']}: {error['message']}"))
-        elif "exit_code" in event:
-            ending = f"stopped: {event['stopped']}" if event.get("stopped") else f"exit {event['exit_code']}"
-            rows.append(("ran", f"{commands.get(event['call'], event['tool'])} ({ending})"))
-        elif changes := event.get("changes"):
-            rows.append(("staged", some([change["path"] for change in changes])))
-    if not applied:
+        if event["event"] == "tool_completed":
+            rows += _call_rows(event, commands.get(event["call"], event["tool"]))
+        elif event["event"] == "plan_applied":
+            approval = f"digest {event['digest'][:12]}, approved by {event['by']}"
+            rows.append(("applied", f"{_paths(event['changes']) or 'no files'} ({approval})"))
+    if all(label != "applied" for label, _ in rows):
         rows.append(("applied", "nothing"))
     span = f", events {events[0]['seq']} to {events[-1]['seq']}" if events else ""
     lines = [f"  {label:<9}{visible_line(text)}" for label, text in rows]
     return "\n".join([f"Receipt: {count(len(calls), 'tool call')} (audit log{span})", *lines])
+
+
+def _call_rows(event: dict[str, Any], command: str) -> Iterator[tuple[str, str]]:
+    if "exit_code" in event:
+        ending = f"stopped: {event['stopped']}" if event.get("stopped") else f"exit {event['exit_code']}"
+        yield "ran", f"{command} ({ending})"
+    if error := event.get("error"):
+        yield event["status"], f"{event['tool']}: {error['message']}"
+    elif event.get("changes") and event["status"] == "pending":
+        yield "staged", _paths(event["changes"])
+    elif event["tool"] == "discard_changes":
+        yield "dropped", _paths(event.get("changes", []))
+
+
+def _paths(changes: list[dict[str, Any]]) -> str:
+    """Git's own files last: a commit has enough of them to crowd the others out."""
+    return some(sorted((change["path"] for change in changes), key=lambda path: ".git/" in path))

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from agentguard.results import Result
-from agentguard.tools.arguments import alternatives
+from agentguard.tools.arguments import JSON_TYPES, alternatives
 from agentguard.tools.schema import Schema, inline
 from agentguard.tools.tool import SideEffectLevel, Tool, ToolPermission
 
 _SMALL = 1000
+_WITHIN = {"number": "integer"}
 
 
 def published_schema(tool: Tool) -> Schema:
@@ -34,7 +35,7 @@ def _flat(schema: Any) -> Schema:
     if "description" in node:
         flat["description"] = node["description"]
     if values := [node["const"]] if "const" in node else node.get("enum"):
-        flat["enum"] = [value for value in values if value is not None]
+        flat["enum"] = [value for value in values if JSON_TYPES[type(value)] in (kind, _WITHIN.get(kind))]
     for bound in ("minimum", "maximum"):
         if abs(node.get(bound, _SMALL)) < _SMALL:
             flat[bound] = node[bound]

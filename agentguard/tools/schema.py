@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 import re
 import types
 import typing
@@ -60,8 +61,9 @@ class Hints:
             field = self.schema["properties"][parameter.name]
             if note := _note(hints[parameter.name]) or notes.get(parameter.name):
                 field["description"] = note
-            if type(parameter.default) in (str, int, float, bool):
-                field["default"] = parameter.default
+            default = parameter.default
+            if type(default) in (str, int, bool) or (type(default) is float and math.isfinite(default)):
+                field["default"] = default
         self.inlined = self.schema
 
     def keywords(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -76,6 +78,8 @@ class Hints:
         except msgspec.ValidationError as error:
             what, _, where = str(error).rpartition(" - at `$.")
             return f"{where.rstrip('`')}: {what}" if what else str(error)
+        except Exception as error:  # from the tool author's own validator or __post_init__
+            return f"checking them raised {type(error).__name__}: {error}"
         return None
 
 

@@ -101,6 +101,15 @@ def test_context_and_the_task_list_are_fresh_at_each_request(guard, ws):
     assert "hidden words" not in first
 
 
+def test_a_notice_that_comes_with_a_context_file_stays_in_the_history(guard, ws):
+    populate(ws, {"NOTES.md": "a note\n"})
+    agent, runner = scripted(write("a.txt"), "done", LIST, "", context_files=["NOTES.md"]), AgentRunner(guard)
+    runner.run(agent, "go")
+    guard.reject("keep the old name")
+    runner.run(agent, "again")
+    assert sum("keep the old name" in message.content for message in agent.model.requests[-1]) == 1
+
+
 def test_a_fault_in_the_adapter_the_context_or_the_policy_is_a_failed_run(make_guard):
     runner = AgentRunner(make_guard())
     assert runner.run(scripted(lambda messages: 1 / 0), "").error.code == "model_error"

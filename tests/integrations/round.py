@@ -11,6 +11,8 @@ TEST = ("run_command", {"command": "pytest -q"})
 EDIT = ("edit_file", {"path": "calc.py", "old": "a - b", "new": "a + b"})
 SUBMIT = ("submit_plan", {"summary": "add must add"})
 ROUND = [TEST, EDIT, TEST, SUBMIT]
+# The plug-ins installed beside our own tests would take seconds to load.
+PYTEST_INI = "[pytest]\naddopts = --disable-plugin-autoload\n"
 
 
 def project(ws, monkeypatch):
@@ -18,7 +20,3 @@ def project(ws, monkeypatch):
     populate(ws, {"calc.py": BROKEN, "test_calc.py": test, "pytest.ini": PYTEST_INI})
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"])
     return ws / "calc.py"
-
-
-# The plug-ins installed beside our own tests would take seconds to load.
-PYTEST_INI = "[pytest]\naddopts = --disable-plugin-autoload\n"

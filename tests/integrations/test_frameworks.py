@@ -1,12 +1,18 @@
 """Each adapter inside its real framework, driven by that framework's fake model."""
 
 import asyncio
+import importlib
+import os
 
 import pytest
 
 from agentguard import langchain_tools, openai_agents_tools, pydantic_ai_tools, tool
-from tests.integrations.extras import need_module
 from tests.integrations.round import BROKEN, FIXED, ROUND, project
+
+
+def need_module(name):
+    """Skip where an extra is not installed. CI installs them all, so there it is a failure."""
+    return importlib.import_module(name) if os.environ.get("CI") else pytest.importorskip(name)
 
 
 def openai_agents(guard, calls):

@@ -188,8 +188,22 @@ async def test_odd_bytes_and_long_diffs_reach_the_client_safely(connect, ws):
     assert "Too long" in message[:200] and "--plan default" in message and " review\n" in message
 
 
-async def test_a_command_cannot_read_the_protocols_input(connect):
-    async with connect("legacy") as client:
+NOISY = '''
+import os
+from agentguard import tool
+
+@tool
+def noisy():
+    """Use the standard streams."""
+    os.write(1, b"half a line")
+    return [os.read(0, 9).decode(), float("nan")]
+'''
+
+
+async def test_no_command_and_no_custom_tool_can_touch_the_protocols_streams(connect, tmp_path):
+    populate(tmp_path, {"tools/noisy.py": NOISY})
+    async with connect("legacy", toml='[tools]\nfolders = ["tools"]') as client:
+        assert (await call(client, "noisy"))["data"] == {"value": ["", None]}
         result = await call(client, "run_command", {"command": "cat"})
         assert (result["data"]["stdout"], result["data"]["timed_out"]) == ("", False)
         assert (await call(client, "list_files"))["status"] == "ok"

@@ -125,6 +125,22 @@ def test_the_function_gets_typed_values_and_its_value_comes_back_plain():
         call(draw, **given | {"page": {"size": 0}})
 
 
+def test_a_validator_that_raises_refuses_the_call():
+    @dataclasses.dataclass
+    class Fragile:
+        x: int
+
+        def __post_init__(self):
+            raise KeyError(self.x)
+
+    @tool
+    def take(it: Fragile):
+        """Take."""
+
+    with pytest.raises(Invalid, match="KeyError"):
+        call(take, it={"x": 1})
+
+
 def test_a_parameter_named_context_does_not_make_a_tool_built_in():
     @tool
     def quote(context: str):
