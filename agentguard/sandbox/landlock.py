@@ -15,7 +15,7 @@ from agentguard.sandbox.limits import backstops
 from agentguard.sandbox.mirror import Mirror
 from agentguard.sandbox.protocol import Job, Outcome
 from agentguard.sandbox.repoint import Repointing
-from agentguard.sandbox.setting import Setting, Settings, pipelines
+from agentguard.sandbox.setting import Setting, Settings, open_cache, pipelines
 from agentguard.sandbox.toolchains import without
 from agentguard.storage import remove_tree
 
@@ -73,7 +73,7 @@ class LandlockBackend:
         copies = [mirror.locate(top) for top in mirror.places]
         private = f"{job.folder}/private"
         _make_private(private, setting)
-        os.makedirs(job.cache, 0o700, exist_ok=True)
+        open_cache(job)
         # The workspace itself may lie in a granted folder, with its hidden files.
         closed = [*setting.grants.secret, *(root.path for root in job.view.workspace.roots)]
         spec = self._spec(job.policy, ["/proc", *without(setting.grants.read, closed)])

@@ -23,6 +23,7 @@ Message = dict[str, Any]
 # As a package of its own, the launcher imports nothing else of agentguard.
 _START = "import sys; sys.path.append(sys.argv[1]); from launcher.main import main; main()"
 _START_SECONDS = 30.0
+_END_SECONDS = 5.0
 # The interpreter may need these to start, and to encode file names as the host does.
 _STARTUP_VARIABLES = ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")
 _DOCTOR = "`agentguard doctor` shows what this machine enforces, and how to get what is missing."
@@ -129,7 +130,7 @@ class Launcher:
                 channel.send(GENTLY if reason in ("timeout_seconds", "cancelled") else AT_ONCE)
 
         with contextlib.ExitStack() as stack:
-            stack.callback(channel.close)  # which, if an exception comes through here, ends the command
+            stack.callback(channel.close)
             try:
                 pipes = stack.enter_context(_streams(channel, work, job.stdin))
                 if job.proxy:
@@ -141,7 +142,10 @@ class Launcher:
                 if not output.ended:
                     raise EOFError
                 report = _answer(channel)[0]
-            except (EOFError, ConnectionError, TimeoutError):
+            except BaseException as error:
+                _end(channel)
+                if not isinstance(error, EOFError | ConnectionError | TimeoutError):
+                    raise
                 self.close()
                 raise Failed(
                     "backend_error", "the sandbox was lost while the command ran", "run it again."
@@ -189,6 +193,15 @@ def _answer(channel: Socket) -> tuple[Message, list[int]]:
     if "error" in message:
         raise NotStarted(message["error"], overlay="overlay" in message)
     return message, fds
+
+
+def _end(channel: Socket) -> None:
+    """End a command that is still running, and wait: the caller is about to remove what it wrote."""
+    with contextlib.suppress(OSError):
+        channel.shutdown(_socket.SHUT_WR)
+        channel.settimeout(_END_SECONDS)
+        while channel.recv(4096):
+            pass
 
 
 def _is_open(channel: Socket) -> bool:

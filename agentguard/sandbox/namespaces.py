@@ -13,7 +13,7 @@ from agentguard.sandbox.launch import Launcher, Message, NotStarted
 from agentguard.sandbox.layers import Layers, Unsupported
 from agentguard.sandbox.limits import backstops
 from agentguard.sandbox.protocol import Effect, Job, Outcome
-from agentguard.sandbox.setting import Setting, Settings, pipelines
+from agentguard.sandbox.setting import Setting, Settings, open_cache, pipelines
 from agentguard.sandbox.slot import Slot
 from agentguard.sandbox.upper import TooMuch, Upper
 from agentguard.storage import remove_tree
@@ -168,9 +168,6 @@ def _bare_spec(policy: Policy) -> Message:
 
 def _spec(job: Job, setting: Setting) -> Message:
     """All that is set up ahead of the call. A prepared sandbox is used only while this is the same."""
-    if (cache := overlay.lstat(job.cache)) is None:
-        os.makedirs(job.cache, 0o700, exist_ok=True)
-        cache = os.lstat(job.cache)
     return _bare_spec(job.policy) | {
         "read": setting.grants.read,
         "secret": setting.grants.secret,
@@ -179,7 +176,7 @@ def _spec(job: Job, setting: Setting) -> Message:
         "folders": [_HOME, *(root.path for root in job.view.workspace.roots)],
         "write": [(job.cache, _CACHE)],
         "private": [_HOME, _CACHE],
-        "stamp": [setting.stamp, cache.st_ino],
+        "stamp": [setting.stamp, open_cache(job)],
     }
 
 

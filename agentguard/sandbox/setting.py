@@ -14,7 +14,7 @@ from agentguard.sandbox.toolchains import Grants, find_grants
 from agentguard.storage import is_within
 from agentguard.workspace.entries import join, parents
 
-VENVS = (".venv", "venv", ".env", "env")
+_VENVS = (".venv", "venv", ".env", "env")
 _FRESH_SECONDS = 5.0  # the stamp covers the likely changes; a new search covers the rest
 
 
@@ -37,7 +37,8 @@ class Settings:
 
     def for_job(self, job: Job) -> Setting:
         workspace, options = job.view.workspace.path, job.policy.sandbox
-        pythons = {f"{workspace}/{venv}/bin/python" for venv in venv_candidates(job)}
+        venvs = {venv for stage in job.script.stages for venv in _venvs_for(stage, workspace)}
+        pythons = [f"{workspace}/{venv}/bin/python" for venv in venvs]
         found = sorted((python, stamp) for python in pythons if (stamp := _stamp(python)))
         named = [os.environ.get(name) for name in ("PATH", "HOME", *options.env)]
         key = (workspace, found, options, named)
@@ -69,18 +70,22 @@ def _stamp(path: str) -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
+def open_cache(job: Job) -> int:
+    """Make the cache usable, whatever mode the last command gave it. Returns its inode number."""
+    if not os.access(job.cache, os.R_OK | os.W_OK | os.X_OK):
+        os.makedirs(job.cache, 0o700, exist_ok=True)
+        os.chmod(job.cache, 0o700)
+    return os.stat(job.cache).st_ino
+
+
 def _venvs_for(stage: Stage, workspace: str) -> list[str]:
     """Nearest first."""
     folders = dict.fromkeys([stage.cwd, *parents(stage.cwd), ""])
-    found = [join(folder, name) for folder in folders for name in VENVS]
+    found = [join(folder, name) for folder in folders for name in _VENVS]
     prefix, last = os.path.split(os.path.dirname(stage.program or ""))
     if last == "bin" and prefix != workspace and is_within(prefix, workspace):
         found.insert(0, os.path.relpath(prefix, workspace))
     return found
-
-
-def venv_candidates(job: Job) -> set[str]:
-    return {venv for stage in job.script.stages for venv in _venvs_for(stage, job.view.workspace.path)}
 
 
 def _is_venv(job: Job, folder: str) -> bool:

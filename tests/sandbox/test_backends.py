@@ -91,7 +91,7 @@ def test_an_unknown_backend_is_an_invalid_policy(name):
 
 
 def test_another_package_can_add_a_backend(tmp_path, monkeypatch):
-    source = "class Own:\n    name = 'own'\n    def __init__(self, policy): pass\n    def unavailable(self): pass\n"
+    source = "class Own:\n    name = 'own'\n    __init__ = unavailable = lambda *_: None\n"
     files = {"own_backend.py": source, "own-1.dist-info/METADATA": "Name: own\nVersion: 1\n"}
     populate(
         tmp_path,

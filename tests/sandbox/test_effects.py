@@ -83,10 +83,9 @@ def test_fifos_and_sockets_are_left_out_with_a_hint(box):
 
 
 def test_files_and_folders_with_no_permissions_are_captured(box):
-    box.sh(
-        "mkdir -p shut/in __pycache__/x; echo secret > shut/in/f; ln shut/in/f twin; chmod 0 twin __pycache__/x __pycache__"
-    )
-    box.sh("chmod 0 shut/in shut")
+    box.sh("mkdir -p shut/in __pycache__/x; echo secret > shut/in/f; ln shut/in/f twin; chmod 0 twin")
+    box.sh('chmod 0 shut/in shut __pycache__/x __pycache__ "$XDG_CACHE_HOME" .')
+    box.sh('touch "$XDG_CACHE_HOME/usable"; ls')
     assert box.changes()["twin"] == "add"
     assert box.call("read_file", path="shut/in/f").data["text"] == "secret\n"
 

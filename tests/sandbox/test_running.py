@@ -89,7 +89,9 @@ def test_temporary_and_home_folders_are_private_and_the_cache_lasts(box, monkeyp
 @pytest.mark.parametrize("read_only", ["true", "false"])
 def test_the_standard_devices_work(make_box, read_only):
     box = make_box(f'[commands.dash]\ndecision = "allow"\nany_args = true\nread_only = {read_only}')
-    script = "echo x > /dev/null; head -c 3 /dev/zero | wc -c; head -c 2 /dev/urandom | wc -c; echo y > /dev/stdout"
+    script = (
+        "echo x >/dev/null; head -c3 /dev/zero | wc -c; head -c2 /dev/urandom | wc -c; echo y >/dev/stdout"
+    )
     assert box.out(["dash", "-ec", script]) == "3\n2\ny\n"
 
 
@@ -130,6 +132,18 @@ def test_cancelling_ends_the_command(box, mark):
     watcher.join()
     assert result.data["stopped"] == "cancelled"
     assert not sleepers(mark)
+
+
+def test_an_interrupt_ends_the_command_before_the_call_returns(box, mark, monkeypatch):
+    def interrupt(meter):
+        if sleepers(mark):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("agentguard.sandbox.limits.Meter.check", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        box.sh(f"echo > file; sleep {mark}")
+    assert not sleepers(mark)
+    assert box.out("ls") == ""
 
 
 def test_a_redirection_from_a_fifo_does_not_hang(box):
@@ -250,7 +264,7 @@ def test_too_much_memory_is_stopped_but_pages_that_forks_share_count_once(make_b
         "head -c 40000000 /dev/zero > big",
         "for n in 1 2 3 4 5 6 7 8 9; do truncate -s 3M sparse$n; done",
         'cd "$TMPDIR"; head -c 40000000 /dev/zero > big',
-        "mkdir __pycache__; for n in $(seq 30); do head -c 3000000 /dev/zero > __pycache__/$n; done; sleep 30",
+        "mkdir __pycache__; for n in $(seq 30); do head -c 3M /dev/zero > __pycache__/$n; done; sleep 30",
         'for n in $(seq 30); do head -c 3000000 /dev/zero > "$XDG_CACHE_HOME/$n"; done; sleep 30',
     ],
     ids=["one file", "sparse", "temporary", "scratch", "cache"],
@@ -273,6 +287,8 @@ def test_a_tree_deeper_than_a_plan_can_hold_is_dropped(box):
 def test_a_denial_comes_with_the_setting_that_lifts_it(box, ws):
     populate(ws, {"folder/file": ""})
     assert "`mirror = true`" in box.python("import os; os.rename('folder', 'other')").output
-    own_loopback = "import socket; s = socket.socket(); s.bind(('127.0.0.1', 0)); socket.create_connection(s.getsockname())"
-    assert "`network = true`" in box.python(own_loopback).output
+    source = (
+        "from socket import *; s = socket(); s.bind(('127.0.0.1', 0)); create_connection(s.getsockname())"
+    )
+    assert "`network = true`" in box.python(source).output
     assert "hint:" not in box.run(["sh", "-c", "echo failed; exit 1"]).output

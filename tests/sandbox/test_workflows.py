@@ -39,17 +39,14 @@ def editable_project(ws):
     (ws / ".venv/bin/pytest").chmod(0o755)
 
 
-PYTEST = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -q"
-
-
 def test_edit_pytest_approve_with_an_editable_install(box, ws):
     editable_project(ws)
     before = snapshot(ws)
     box.call("edit_file", path="src/calc.py", old="a + b", new="a - b")
-    broken = box.run(PYTEST)
+    broken = box.run("pytest -q")
     assert "1 failed" in broken.data["stdout"], broken.output
     box.call("edit_file", path="src/calc.py", old="a - b", new="b + a")
-    assert "1 passed" in box.out(PYTEST)
+    assert "1 passed" in box.out("pytest -q")
     assert snapshot(ws) == before
     assert box.changes() == {"src/calc.py": "modify"}
     box.approve()
@@ -83,7 +80,7 @@ def test_server():
     assert asyncio.run(main()) == b"hi"
 """
     populate(ws, {"test_all.py": source})
-    assert "3 passed" in box.out(PYTEST)
+    assert "3 passed" in box.out("pytest -q")
     assert box.changes() == {}
 
 
