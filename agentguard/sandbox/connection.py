@@ -61,16 +61,17 @@ class Connection:
         # Relative to the job's folder, since a socket's path must be short.
         self._socket = f"ssh-{os.urandom(6).hex()}"
 
-    def argv(self, command: str, master: bool = False) -> list[str]:
+    def argv(self, command: str) -> list[str]:
         # Should the master have gone, a session must fail and not connect afresh.
-        sharing = ["-oControlMaster=yes"] if master else ["-oControlMaster=no", "-oProxyCommand=false"]
-        sandbox = self._job.policy.sandbox
-        return ssh_argv(sandbox.ssh, [f"-S{self._socket}", *sharing, *sandbox.engine_args], command)
+        shared = [f"-S{self._socket}", "-Fnone", "-oProxyCommand=false"]
+        return ssh_argv(self._job.policy.sandbox.ssh, shared, command)
 
     @contextmanager
     def opened(self) -> Iterator[None]:
         """The master lasts while its input is open, so it cannot outlive us."""
-        master = shell.start(self.argv("echo; cat", True), stdin=subprocess.PIPE, cwd=self._job.folder)
+        sandbox = self._job.policy.sandbox
+        argv = ssh_argv(sandbox.ssh, [f"-S{self._socket}", "-M", *sandbox.engine_args], "echo; cat")
+        master = shell.start(argv, stdin=subprocess.PIPE, cwd=self._job.folder)
         try:
             next(self._exchange(master, None, iter(()), "connect"), None)
             yield

@@ -2,13 +2,15 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from agentguard.errors import Failed, GuardError
 from agentguard.policy.model import Policy
 from agentguard.sandbox import shell
+from agentguard.sandbox.limits import Meter
 from agentguard.sandbox.mirror import Mirror
 from agentguard.sandbox.protocol import Job, Outcome
 
@@ -47,7 +49,7 @@ class ContainerBackend:
             return _NO_IMAGE
         container = _new_name()
         try:
-            failure = shell.attempt(self._argv(container, []), self._environment())
+            failure = shell.attempt(self._argv(container, []))
         except GuardError as error:
             return error.message
         if failure:
@@ -67,10 +69,9 @@ class ContainerBackend:
         container, outcome = _new_name(), None
         with open(status, "xb+") as written:
             mounts = [_Mount(status, _STATUS), _Mount(cache, _CACHE), *_roots(job, mirror)]
+            watch = partial(self._watch, [job.folder, cache])
             try:
-                outcome = shell.converse(
-                    job, self._argv(container, mounts), _script(job), self._environment()
-                )
+                outcome = shell.converse(job, self._argv(container, mounts), self._script(job), watch)
             finally:
                 # Nothing may still be running when the mirror is read, or next synced.
                 if outcome is None or outcome.exit_code:
@@ -122,17 +123,27 @@ class ContainerBackend:
             sandbox.image,
         ]
 
-    def _environment(self) -> dict[str, str]:
-        """Apptainer takes more mounts and variables from these, behind the policy's back."""
-        unwanted = ("APPTAINER_BIND", "APPTAINER_MOUNT", "APPTAINERENV_", "SINGULARITY")
-        return {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
+    def _script(self, job: Job) -> str:
+        start = f"mkdir -p {_HOME} && cd {shell.quote(job.view.workspace.path)} || exit 126\n"
+        command = start + shell.git_identity(job, _HOME) + shell.render(job, _ENVIRONMENT)
+        # Apptainer shares the shell's process group, and must live to unmount the image. Under the others
+        # the shell is process 1, which cannot be killed from inside.
+        return shell.supervised(job, command, _STATUS, "$$" if self.name == "apptainer" else "0")
+
+    def _watch(self, folders: list[str], pid: int) -> Callable[[], str | None]:
+        meter = Meter(self._policy.limits, pid, folders)
+        if (
+            self.name == "apptainer"
+        ):  # it sets no limits, but the command is our descendant and can be measured
+            return meter.check
+        return lambda: "disk_mb" if meter.over_disk() else None
 
     def _remove(self, container: str) -> None:
         if self.name == "apptainer":  # it has no daemon: the container ends with the process that we started
             return
         at_once = ["--time=0"] if self.name == "podman" else []
         with suppress(GuardError):
-            shell.attempt([*self._engine, "rm", "--force", *at_once, container], self._environment())
+            shell.attempt([*self._engine, "rm", "--force", *at_once, container])
 
 
 def _new_name() -> str:
@@ -142,12 +153,6 @@ def _new_name() -> str:
 def _roots(job: Job, mirror: Mirror) -> Iterator[_Mount]:
     for top in mirror.places:
         yield _Mount(mirror.locate(top), top or job.view.workspace.path, job.script.read_only)
-
-
-def _script(job: Job) -> str:
-    start = f"mkdir -p {_HOME} && cd {shell.quote(job.view.workspace.path)} || exit 126\n"
-    command = start + shell.git_identity(job, _HOME) + shell.render(job, _ENVIRONMENT)
-    return shell.supervised(job, command, _STATUS)
 
 
 def podman(policy: Policy) -> ContainerBackend:

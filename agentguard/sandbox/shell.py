@@ -11,11 +11,11 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from agentguard.display import visible
-from agentguard.errors import Failed
+from agentguard.errors import Denied, Failed
 from agentguard.policy.script import Redirect, Stage
 from agentguard.sandbox.environment import QUIET, git_config
 from agentguard.sandbox.output import collect
@@ -25,6 +25,11 @@ _OPERATORS = {"read": "<", "write": ">", "append": ">>"}
 _JOINS = {";": "\n", "&&": " &&\n", "||": " ||\n"}
 _GRACE_SECONDS = 30  # after the timeout, for a far side that never hears that we have gone
 _FILE_TOO_LARGE = 128 + 25  # SIGXFSZ
+# Apptainer would take more mounts and variables from these, behind the policy's back.
+_WITHHELD = ("APPTAINER_BIND", "APPTAINER_MOUNT", "APPTAINERENV_", "SINGULARITY")
+
+# Given the id of the process that was started, makes the check that names a limit which is exceeded.
+Watch = Callable[[int], Callable[[], str | None]]
 
 
 def quote(word: str) -> str:
@@ -69,17 +74,17 @@ def _redirect(redirect: Redirect) -> str:
     return f" {redirect.fd}{_OPERATORS[redirect.mode]}{quote(redirect.target)}"
 
 
-def supervised(job: Job, command: str, status: str) -> str:
+def supervised(job: Job, command: str, status: str, victim: str = "0") -> str:
     """A script that runs `command` and writes its exit status to the file `status`.
 
-    The engine's or ssh's own status cannot tell their failures from the command's. The shell must lead a
-    process group of its own. One compound, so nothing runs until all has been read.
+    The engine's or ssh's own status cannot tell their failures from the command's. `victim` is what to kill
+    to stop it, by default the shell's process group. One compound, so nothing runs until all has been read.
     """
     seconds = int(job.timeout_seconds) + _GRACE_SECONDS
     return f"""{{
 exec 3<&0 </dev/null
-( read -r line <&3; kill -s KILL 0 ) >/dev/null 2>&1 &
-( sleep {seconds} && kill -s KILL 0 ) >/dev/null 2>&1 3<&- &
+( read -r line <&3; kill -s KILL {victim} ) >/dev/null 2>&1 &
+( sleep {seconds} && kill -s KILL {victim} ) >/dev/null 2>&1 3<&- &
 ( ulimit -f {job.policy.limits.disk_mb * 2048} 2>/dev/null
 {command}
 ) 3<&-
@@ -98,20 +103,20 @@ def git_identity(job: Job, folder: str) -> str:
 
 def refuse_network(job: Job, backend: str) -> None:
     if job.proxy or job.script.network:
-        raise Failed(
-            "sandbox_unavailable",
+        raise Denied(
+            "command_denied",
             f"this command needs the network, and the {backend} backend cannot hold it to network.allow",
             'an operator can set sandbox.backend to "namespaces".',
         )
 
 
-def converse(job: Job, argv: Sequence[str], script: str, env: Mapping[str, str] | None = None) -> Outcome:
+def converse(job: Job, argv: Sequence[str], script: str, watch: Watch | None = None) -> Outcome:
     """Give `script` to the shell that `argv` starts. The exit code is that program's until `conclude`."""
     ours, theirs = socket.socketpair()
     began = time.monotonic()
     with ours:
         with theirs:
-            process = start(argv, stdin=theirs.fileno(), env=env, cwd=job.folder)
+            process = start(argv, stdin=theirs.fileno(), cwd=job.folder)
         assert process.stdout and process.stderr
 
         def send() -> None:
@@ -125,7 +130,8 @@ def converse(job: Job, argv: Sequence[str], script: str, env: Mapping[str, str] 
         sender = threading.Thread(target=send, daemon=True)
         sender.start()
         try:
-            output = collect(job, (process.stdout.fileno(), process.stderr.fileno()), cut)
+            pipes = process.stdout.fileno(), process.stderr.fileno()
+            output = collect(job, pipes, cut, check=watch(process.pid) if watch else lambda: None)
         finally:
             cut()
             sender.join()
@@ -144,14 +150,12 @@ def conclude(outcome: Outcome, status: bytes) -> Outcome | None:
     )
 
 
-def start(
-    argv: Sequence[str], *, stdin: int, env: Mapping[str, str] | None = None, cwd: str = "/"
-) -> "subprocess.Popen[bytes]":
+def start(argv: Sequence[str], *, stdin: int, cwd: str = "/") -> "subprocess.Popen[bytes]":
     """In a session of its own: it gets no terminal to prompt on, and `kill 0` cannot reach us."""
     pipe = subprocess.PIPE
     try:
         return subprocess.Popen(
-            argv, stdin=stdin, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True
+            argv, stdin=stdin, stdout=pipe, stderr=pipe, env=_environment(), cwd=cwd, start_new_session=True
         )
     except OSError as error:
         raise Failed(
@@ -159,6 +163,19 @@ def start(
             f"cannot start {argv[0]}: {error.strerror}",
             "install it, or choose another backend.",
         ) from None
+
+
+def _environment() -> dict[str, str]:
+    """The engine runs unconfined, so it is never taken from a project's folders, which an agent can write."""
+    folders = [
+        folder
+        for folder in os.get_exec_path()
+        if os.path.isabs(folder)
+        and "/node_modules/" not in folder
+        and not os.path.exists(f"{folder}/../pyvenv.cfg")
+    ]
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
+    return {**kept, "PATH": ":".join(folders) or os.defpath}
 
 
 def end(process: "subprocess.Popen[bytes]", patience: float = 3) -> None:
@@ -179,9 +196,9 @@ def last_words(stderr: bytes) -> str:
     return visible(" ".join(lines[-3:])) or "it gave no reason"
 
 
-def attempt(argv: Sequence[str], env: Mapping[str, str] | None = None) -> str | None:
+def attempt(argv: Sequence[str]) -> str | None:
     """Run a short command with no input. Why it failed, or None."""
-    process = start(argv, stdin=subprocess.DEVNULL, env=env)
+    process = start(argv, stdin=subprocess.DEVNULL)
     try:
         _, stderr = process.communicate(timeout=60)
     except subprocess.TimeoutExpired:

@@ -40,9 +40,10 @@ class Tree(ExitStack):
             os.close(fd)
 
     def unlock(self, path: str, mode: int) -> None:
-        """Give the owner full access to a file or folder until exit, and `mode` after that."""
-        if mode & 0o700 != 0o700:
-            self._chmod(path, mode | 0o700)
+        """Let the owner read a file, or use a folder, until exit. `mode` is its whole `st_mode`."""
+        needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
+        if mode & needed != needed:
+            self._chmod(path, mode | needed)
             self.callback(self._chmod, path, mode)
 
     def remove(self, path: str, now: os.stat_result) -> None:
@@ -58,7 +59,7 @@ class Tree(ExitStack):
                 os.mkdir(name, 0o700, dir_fd=folder)
         if now is None or stat.S_IMODE(now.st_mode) != mode:
             self._chmod(path, mode)
-        self.unlock(path, mode)
+        self.unlock(path, stat.S_IFDIR | mode)
 
     def make_link(self, path: str, target: bytes) -> None:
         with self._root.parent(place(self._places, path)) as (folder, name):
@@ -82,14 +83,13 @@ class Tree(ExitStack):
     def open(self, path: str) -> BinaryIO:
         return self._root.file(place(self._places, path))
 
-    def entry(self, path: str, now: os.stat_result, blobs: Blobs | None = None) -> Entry | None:
+    def entry(self, path: str, now: os.stat_result, blobs: Blobs) -> Entry | None:
         """Of a file or a link. Content goes into `blobs`."""
-        mode = stat.S_IMODE(now.st_mode)
-        locked = stat.S_ISREG(now.st_mode) and not mode & stat.S_IRUSR
-        if locked:
-            self.unlock(path, mode)
+        if stat.S_ISLNK(now.st_mode):
+            return self._root.entry(place(self._places, path), blobs)
+        self.unlock(path, now.st_mode)
         entry = self._root.entry(place(self._places, path), blobs)
-        return entry._replace(mode=mode & 0o777) if entry and locked else entry
+        return entry and entry._replace(mode=stat.S_IMODE(now.st_mode))
 
     def _chmod(self, path: str, mode: int) -> None:
         with self._root.parent(place(self._places, path)) as (folder, name):

@@ -1,8 +1,8 @@
 """Real engines and a real sshd, each with a store, keys and sockets of the test's own."""
 
-import getpass
 import json
 import os
+import pwd
 import shutil
 import socket
 import subprocess
@@ -185,15 +185,16 @@ def ssh(folder):
         f"SetEnv HOME={folder}\nPidFile none\nStrictModes no\nUsePAM no\nPasswordAuthentication no\n"
         "PermitUserRC no\nKexAlgorithms curve25519-sha256\n"
     )
+    argv = [sshd, "-D", "-e", "-f", folder / "config"]
     if os.geteuid() == 0:
         os.makedirs("/run/sshd", exist_ok=True)  # an empty folder that sshd insists on
+        # So that modes stop the remote account, as they stop an ordinary one.
+        argv = ["setpriv", "--bounding-set=-dac_override,-dac_read_search", *argv]
     log = folder / "log"
-    with serving(
-        [sshd, "-D", "-e", "-f", folder / "config"], lambda: "listening" in log.read_text(), log
-    ) as server:
+    with serving(argv, lambda: "listening" in log.read_text(), log) as server:
         settings = table(engine_args=["-F", "none", "-oIdentityAgent=none"]) + "[sandbox.ssh]\n"
         settings += table(
-            host=f"{getpass.getuser()}@127.0.0.1",
+            host=f"{pwd.getpwuid(os.getuid()).pw_name}@127.0.0.1",
             port=port,
             identity_file=folder / "user",
             known_hosts=folder / "known hosts",

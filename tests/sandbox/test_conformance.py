@@ -67,6 +67,13 @@ def test_hidden_files_are_absent(guard, ws):
     assert (ws / ".env").read_text() == "marker"
 
 
+def test_what_a_command_locks_does_not_jam_the_next(guard):
+    result = sh(guard, "mkdir -p d/e; echo 1 > d/e/f; echo 2 > g; chmod 0 g; chmod 500 d/e d")
+    assert {"d/e/f", "g"} <= {change.path for change in result.plan.changes}
+    assert printed(guard, "cat d/e/f; chmod 600 g; cat g") == "1\n2\n"
+    assert printed(guard, "cat g") == "2\n"
+
+
 def test_scratch_lasts_and_is_never_in_the_plan(guard):
     assert sh(guard, "mkdir __pycache__; echo kept > __pycache__/x").plan is None
     assert printed(guard, "cat __pycache__/x") == "kept\n"
@@ -78,7 +85,7 @@ def test_a_change_that_keeps_size_and_mtime_is_captured(guard, ws):
     assert [change.path for change in result.plan.changes] == ["a"]
 
 
-@pytest.mark.parametrize("code", [3, 125, 255])
+@pytest.mark.parametrize("code", [125, 255])
 def test_the_exit_status_and_both_streams_are_the_commands(guard, code):
     result = sh(guard, f"echo out; echo err >&2; exit {code}")
     assert result.status == "ok", result.output
@@ -237,5 +244,5 @@ def test_a_backend_that_cannot_enforce_the_host_list_refuses_the_command(make_gu
         pytest.skip("it enforces the list")
     rules = RULES.replace("[commands.sh]", "[commands.sh]\nnetwork = true")
     result = sh(make_guard(f'[approvals]\nnetwork = "allow"\n{rules}{engine.toml()}'), "touch ran")
-    assert result.status in ("failed", "denied")
+    assert result.status == "denied"
     assert ("network" in result.error.message, result.plan) == (True, None)

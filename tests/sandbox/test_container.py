@@ -1,11 +1,24 @@
 import os
+import threading
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from agentguard import Guard
-from tests.sandbox.engines import IMAGE, RULES, eventually, printed, run, running, sh, sleeper, started
+from tests.sandbox.engines import (
+    IMAGE,
+    RULES,
+    eventually,
+    kill_own,
+    printed,
+    run,
+    running,
+    sh,
+    sleeper,
+    started,
+)
 from tests.support import populate, snapshot
 
 
@@ -72,3 +85,52 @@ def test_a_missing_engine_or_setting_is_named(make_guard, name, monkeypatch, tmp
     assert "is not set" in sh(make_guard(backend), "true").output
     result = sh(make_guard(backend + 'image = "x"\nssh.host = "127.0.0.1"'), "true")
     assert (result.error.code, f"cannot start {name}" in result.output) == ("sandbox_unavailable", True)
+
+
+def test_a_command_that_keeps_filling_scratch_is_stopped(make_guard, engine):
+    guard = make_guard(f"[limits]\ndisk_mb = 2\n{RULES}{engine.toml()}")
+    fill = "for n in $(seq 60); do head -c 1000000 /dev/zero > __pycache__/$n; done"
+    assert sh(guard, f"mkdir __pycache__; {fill}; sleep 20").data["stopped"] == "disk_mb"
+
+
+def test_an_engine_in_a_projects_venv_is_never_started(make_guard, ws, monkeypatch):
+    populate(ws, {".venv/bin/podman": f"#!/bin/sh\n: > {ws}/started"})
+    (ws / ".venv/bin/podman").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{ws}/.venv/bin:{ws}/absent")
+    policy = f'{RULES}[sandbox]\nbackend = "podman"\nimage = "x"\n'
+    sh(make_guard(policy), "true")
+    (ws / "started").unlink()
+    populate(ws, {".venv/pyvenv.cfg": ""})
+    assert sh(make_guard(policy), "true").error.code == "sandbox_unavailable"
+    assert not (ws / "started").exists()
+
+
+def test_apptainer_is_held_to_the_limits_and_takes_no_mount_from_the_environment(
+    make_guard, tmp_path, monkeypatch
+):
+    populate(tmp_path, {"decoy/file": "decoy"})
+    monkeypatch.setenv("APPTAINER_BIND", f"{tmp_path}/decoy:/mnt")
+    with started("apptainer") as engine:
+        assert (
+            run("apptainer", "exec", tomllib.loads(engine.settings)["image"], "cat", "/mnt/file") == "decoy"
+        )
+        guard = make_guard(f"[limits]\nprocesses = 60\n{RULES}{engine.toml()}")
+        printed(guard, "test ! -e /mnt/file")
+        assert sh(guard, "for n in $(seq 80); do sleep 20 & done; wait").data["stopped"] == "processes"
+
+
+def test_a_stopped_apptainer_leaves_none_of_its_own_processes(make_guard, tmp_path):
+    nap, cancel = sleeper(), threading.Event()
+    with started("apptainer") as engine, ThreadPoolExecutor() as pool:
+        folder = tomllib.loads(engine.settings)["image"]
+        run("apptainer", "build", tmp_path / "image.sif", folder)
+        guard = make_guard(RULES + engine.toml().replace(folder, str(tmp_path / "image.sif")))
+        before = psutil.Process().children(recursive=True)
+        call = pool.submit(sh, guard, nap, cancel=cancel)
+        eventually(lambda: running(nap))
+        family = [each for each in psutil.Process().children(recursive=True) if each not in before]
+        cancel.set()
+        assert call.result(20).data["stopped"] == "cancelled"
+    _, alive = psutil.wait_procs(family, 10)
+    kill_own(alive)
+    assert family and not alive

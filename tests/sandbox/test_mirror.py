@@ -10,7 +10,7 @@ from agentguard.sandbox.mirror import Mirror
 from agentguard.sandbox.protocol import Effect, Outcome
 from agentguard.sandbox.tree import Tree
 from tests.sandbox.jobs import make_job
-from tests.support import git, populate, repository, snapshot
+from tests.support import git, need, populate, repository, snapshot
 
 DONE = Outcome(0, b"", b"")
 
@@ -89,7 +89,11 @@ def test_links_and_fifos_that_a_command_left_are_never_entered(ws, tmp_path):
     assert snapshot(tmp_path / "decoy") == before
 
 
-def test_mode_000_is_captured_and_then_undone(ws):
+def test_mode_000_is_captured_and_then_undone(ws, request, tmp_path):
+    if os.geteuid() == 0:  # modes do not stop root, so run it again as someone they do stop
+        need("unshare")
+        again = [sys.executable, "-m", "pytest", "-pno:cacheprovider", f"--basetemp={tmp_path}/again"]
+        subprocess.run(["unshare", "--map-user=1000", *again, f"{__file__}::{request.node.name}"], check=True)
     populate(ws, {"d/f": "1"})
     mirror, copy = synced(ws)
     (copy / "d/f").write_text("2")
