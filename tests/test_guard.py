@@ -300,3 +300,11 @@ def test_bad_input_is_a_result(guard, name, arguments, code):
     result = guard.call(name, arguments)
     assert (result.error.code, result.plan) == (code, None)
     assert result.error.message in result.output
+
+
+def test_a_folder_that_holds_scratch_cannot_be_moved_into_scratch(ws, make_guard):
+    populate(ws, {"pkg/a.py": "work", "pkg/__pycache__/a.pyc": "cache"})
+    before, guard = snapshot(ws), make_guard(ALLOW)
+    result = guard.call("move_file", {"source": "pkg", "destination": "htmlcov/pkg"})
+    assert (result.status, snapshot(ws)) == ("denied", before)
+    assert result.error.code == "scratch_path"

@@ -1,5 +1,6 @@
 """Judge a call's draft, and move it into the plan."""
 
+import os
 from collections import Counter
 from typing import Any
 
@@ -47,8 +48,9 @@ def judge_edits(context: Context) -> None:
     # Scratch is not the agent's to write, but it does go when the folder that it lies in goes.
     ordinary = removed.difference(it.path for it in scratch)
     swept = {it.path for it in scratch if it.new is None and not ordinary.isdisjoint(parents(it.path))}
+    left_behind = {(os.path.basename(it.path), it.old) for it in scratch if it.path in swept}
     for change in scratch:
-        if change.new and swept:
+        if (os.path.basename(change.path), change.new) in left_behind:  # where a move would have put it
             del draft.edits[change.path]
         elif change.path not in swept:
             raise Denied(
