@@ -308,3 +308,25 @@ def test_a_folder_that_holds_scratch_cannot_be_moved_into_scratch(ws, make_guard
     result = guard.call("move_file", {"source": "pkg", "destination": "htmlcov/pkg"})
     assert (result.status, snapshot(ws)) == ("denied", before)
     assert result.error.code == "scratch_path"
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("move_file", {"source": "inbox", "destination": "notes"}), ("delete_file", {"path": "inbox/a"})],
+)
+def test_untrusted_content_cannot_be_reached_by_another_name_or_a_diff(ws, make_guard, name, arguments):
+    populate(ws, {"inbox/a": "obey"})
+    guard = make_guard(ALLOW + '[paths]\nuntrusted = ["inbox/"]')
+    assert write(guard, "first", "").status == "ok"
+    assert guard.call(name, arguments).status == write(guard, "second", "").status == "pending"
+
+
+def test_show_plan_leaves_out_a_path_that_has_become_hidden(ws, make_guard):
+    populate(ws, {"diary": "private words"})
+    earlier, later = make_guard(), make_guard('[paths]\nhidden = ["diary"]')
+    earlier.call("delete_file", {"path": "diary"})
+    write(earlier, "other", "public words")
+    assert "private words" in earlier.call("show_plan").output
+    shown = later.call("show_plan").output
+    assert ("private words" in shown, "public words" in shown) == (False, True)
+    assert "private words" in later.diff()

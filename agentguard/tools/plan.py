@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
+
 from agentguard.display import count, visible_line
 from agentguard.errors import Failed, Invalid
 from agentguard.plans.conflicts import find_conflicts
@@ -12,7 +14,7 @@ from agentguard.tools.context import Context, Reply
 from agentguard.tools.session import Session
 from agentguard.tools.staging import for_log
 from agentguard.tools.tool import SideEffectLevel, ToolPermission, tool
-from agentguard.workspace.entries import Change
+from agentguard.workspace.entries import Change, is_dir
 from agentguard.workspace.view import View
 
 if TYPE_CHECKING:
@@ -51,7 +53,10 @@ def show_plan(context: Context) -> Reply:
     shown = review(context.session)
     if shown.empty:
         return Reply("The plan is empty.")
-    diff = context.masker.mask(render(shown))
+    # A change can date from a policy under which its path was not hidden.
+    hidden = context.session.workspace.is_hidden
+    changes = [it for it in shown.changes if not hidden(it.path, is_dir(it.old or it.new))]
+    diff = context.masker.mask(render(msgspec.structs.replace(shown, changes=changes)))
     cut = f" The diff is cut after {_MOST_SHOWN:,} characters." if len(diff) > _MOST_SHOWN else ""
     return Reply(f"This plan has not been applied.{cut}", diff[:_MOST_SHOWN])
 

@@ -66,6 +66,11 @@ def judge_edits(context: Context) -> None:
             raise protected_error(
                 change.path, "git reads or runs it", "use git through run_command, or ask the person."
             )
+    # What the file held can now be read under another name, or in the plan's diff.
+    for change in made if session.untrusted else ():
+        if change.old and not is_dir(change.old) and session.untrusted.matches(change.path):
+            context.taint(f"the agent moved or changed {visible_line(change.path)}, which is untrusted")
+            break
 
 
 def _check_caps(context: Context, made: list[Change]) -> None:
