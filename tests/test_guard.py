@@ -330,3 +330,23 @@ def test_show_plan_leaves_out_a_path_that_has_become_hidden(ws, make_guard):
     shown = later.call("show_plan").output
     assert ("private words" in shown, "public words" in shown) == (False, True)
     assert "private words" in later.diff()
+
+
+def test_every_reader_of_a_plan_has_its_actions_in_the_order_proposed(make_guard):
+    guard = make_guard(NETWORK)
+    script(guard, "1")
+    guard.reject()
+    script(guard, "2")
+    guard.restore()
+    assert guard.status() == make_guard(NETWORK).status()
+    assert [action.command[-1] for action in guard.status().actions] == ["1", "2"]
+
+
+def test_a_summary_goes_with_its_plan_of_actions(make_guard):
+    guard = make_guard(NETWORK)
+    script(guard, "1")
+    guard.call("submit_plan", {"summary": "harmless"})
+    assert "harmless" in guard.diff()
+    approve(guard)
+    write(guard, "a", "")
+    assert "harmless" not in guard.diff()

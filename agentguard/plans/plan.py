@@ -26,7 +26,7 @@ from agentguard.workspace.entries import Change, Entry, is_dir, parent
 from agentguard.workspace.view import Staged
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
-_ABOUT_CHANGES = ("policy:", "head", "summary", "told")
+_ABOUT_CHANGES = ("policy:", "head", "told")
 
 
 def change_from(fields: list[Any]) -> Change:
@@ -63,6 +63,11 @@ def weight(change: Change | None) -> Counter[str]:
     )
 
 
+def _under(notes: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """By key, and so by age for ids. The order in `notes` depends on when this process read the ledger."""
+    return {key: notes[key] for key in sorted(key for key in notes if key.startswith(prefix))}
+
+
 class State(NamedTuple):
     """A plan at one moment."""
 
@@ -73,7 +78,7 @@ class State(NamedTuple):
     weight: Counter[str]
 
     def under(self, prefix: str) -> dict[str, Any]:
-        return {key: value for key, value in self.notes.items() if key.startswith(prefix)}
+        return _under(self.notes, prefix)
 
     @property
     def actions(self) -> list[PlanAction]:
@@ -118,7 +123,7 @@ class _Tally:
             revision = hashlib.sha256(b"".join(self._hashes)).hexdigest() if changes else ""
             staged = Staged(changes, revision)
             total = len(changes) - len(self._folders & self._occupants.keys())
-        actions = [item for item in notes.items() if item[0].startswith("action:")]
+        actions = list(_under(notes, "action:").items())
         digest = hashlib.sha256(encode_line(["agentguard plan 1", staged.revision, actions])).hexdigest()
         self.state = State(staged, notes, digest, total, load)
 
@@ -190,8 +195,11 @@ class Plan:
         gone = {path for path, it in files.items() if it is None and path in state.staged}
         updates = {f"file:{path}": it for path, it in files.items() if it or path in gone}
         updates.update(notes or {})
-        if gone and len(gone) == len(state.staged) and not any(files.values()):
-            updates.update({key: None for key in state.notes | updates if key.startswith(_ABOUT_CHANGES)})
+        if len(gone) == len(state.staged) and not any(files.values()):
+            after = state.notes | dict(notes or {})
+            waiting = any(_under(after, "action:").values())
+            spent = _ABOUT_CHANGES if waiting else (*_ABOUT_CHANGES, "summary")
+            updates.update({key: None for key in after if key.startswith(spent)})
         self._ledger.update(updates, sync=sync)
         return self.state()
 
