@@ -206,7 +206,8 @@ def restore(session: Session) -> Reply:
         message = f"the plan has since changed {some(sorted(overlap))} too; nothing was restored"
         raise Conflict("plan_overlaps", message, "approve the plan first, or have those changes discarded.")
     session.record("plan_restored", by=session.approver_name, digest=record.digest)
-    session.plan.update({change.path: change for change in record.changes}, record.notes, sync=True)
+    notes = record.notes | state.under("policy:")
+    session.plan.update({change.path: change for change in record.changes}, notes, sync=True)
     stack.remove(name)
     session.plan.tell("the person restored the changes that they had rejected")
     shown = [change.path for change in listed(record.changes)]

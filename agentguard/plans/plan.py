@@ -4,7 +4,7 @@ All of it is one ledger, whose keys start with what they hold:
 
     file:PATH    a change              notice:ID    something to tell the agent, once
     action:ID    a waiting command     taint:WHY    untrusted input that the agent took in
-    policy:HASH  protections in force when a change was staged
+    policy:NAME  its protections when a change was last staged under it
     head, summary, told                the branch, the agent's words, the conflicts already reported
 """
 

@@ -121,8 +121,10 @@ def commit(context: Context) -> list[Change]:
     if made:
         _check_caps(context, made)
         _check_masks(context, made)
-        if f"policy:{session.policy_hash}" not in session.plan.state().notes:
-            context.notes[f"policy:{session.policy_hash}"] = session.protections.saved
+        # By name: a person who edits a policy to lift a protection is not held to the earlier text.
+        policy = f"policy:{session.policy_name or ''}"
+        if session.plan.state().notes.get(policy) != session.protections.saved:
+            context.notes[policy] = session.protections.saved
         if not draft.staged:
             context.notes["head"] = head(session.workspace) or ""
         diff = _diff(draft, made)

@@ -258,3 +258,18 @@ def test_many_files_apply_and_undo(ws, make_guard):
     assert all(path.read_text() == str(path.relative_to(ws)) for path in ws.glob("*/*"))
     assert guard.undo().status == "ok"
     assert snapshot(ws) == before
+
+
+def test_a_protection_that_the_person_lifts_does_not_block_the_plan(ws, tmp_path, make_guard):
+    policy = tmp_path / "policy.toml"
+    policy.write_text('[paths]\nprotected = ["LICENSE"]')
+    guard = make_guard(policy=policy)
+    write(guard, "rejected", "")
+    guard.reject()
+    write(guard, "other", "")
+    assert write(guard, "LICENSE", "new").error.code == "protected_path"
+    policy.write_text("")
+    write(guard, "LICENSE", "new")
+    guard.restore()
+    assert approve(guard).status == "ok"
+    assert (ws / "LICENSE").read_text() == "new"
