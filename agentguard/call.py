@@ -18,7 +18,7 @@ from agentguard.tools.landing import land, recover
 from agentguard.tools.report import as_guard_error, conclude
 from agentguard.tools.staging import commit, judge_edits, write_denied
 from agentguard.tools.tool import Tool, ToolPermission
-from agentguard.workspace.entries import Change, is_dir
+from agentguard.workspace.entries import Change, is_dir, parents
 
 Approver = Callable[[ApprovalRequest], bool | None]
 
@@ -143,13 +143,18 @@ class Call:
         if session.rehearsing or not (everything or session.auto_apply) or state.taints:
             return False
 
+        waiting = self.context.view.staged
+        for path in (change.path for change in self.changed):
+            if path in waiting.by_folder or any(it in waiting for it in (path, *parents(path))):
+                return False  # it, its folder or its contents wait for review already, and so does this
+
         def exempt(change: Change) -> bool:
-            if change.path in self.context.view.staged:  # it waits for review already, and so does this
-                return False
             if git_role(change):  # a commit can hold any path
                 return everything and not session.always_review and len(self.changed) == len(state.staged)
             allowed = everything or session.auto_apply.matches(change.path, is_dir(change.new or change.old))
-            return allowed and not session.always_review.matches(change.path, True)
+            # A link in place of a folder would give the paths beneath it any content.
+            relinks = change.relinks and session.always_review.leads_to(change.path)
+            return allowed and not (relinks or session.always_review.matches(change.path, True))
 
         return all(map(exempt, listed(self.changed)))
 

@@ -350,3 +350,21 @@ def test_a_summary_goes_with_its_plan_of_actions(make_guard):
     approve(guard)
     write(guard, "a", "")
     assert "harmless" not in guard.diff()
+
+
+def test_a_link_on_the_way_to_a_path_that_always_needs_review_needs_it_too(ws, make_guard):
+    guard = make_guard(PYTHON + ALLOW + '[effects]\nalways_review = ["ci/jobs/**"]')
+    assert script(guard, "import os; os.symlink('mine', 'elsewhere')").status == "ok"
+    assert script(guard, "import os; os.symlink('mine', 'ci')").status == "pending"
+    assert not (ws / "ci").is_symlink()
+
+
+def test_an_exempt_change_waits_with_the_folder_or_contents_that_it_depends_on(ws, make_guard):
+    populate(ws, {"was-a-file": "", "old/a.py": ""})
+    before, guard = snapshot(ws), make_guard(ALLOW + '[effects]\nalways_review = ["*.py", "was-a-file"]')
+    guard.call("delete_file", {"path": "old/a.py"})
+    assert guard.call("delete_file", {"path": "old"}).status == "pending"
+    guard.call("delete_file", {"path": "was-a-file"})
+    write(guard, "new/a.py", "")
+    assert write(guard, "new/b.md", "").status == write(guard, "was-a-file/b.md", "").status == "pending"
+    assert snapshot(ws) == before

@@ -43,7 +43,7 @@ class Protections:
             return hidden_error(path)
         name = path.casefold() if self._fold else path
         # A link in place of a folder would give the protected paths beneath it any content.
-        relinks = any(entry and entry.type == "link" for entry in (change.old, change.new))
+        relinks = change.relinks
         if any(is_within(name, own) or (relinks and is_within(own, name)) for own in self._own):
             return protected_error(path, "it is part of the guard's policy", "ask the person to change it.")
         if any(self._protected.matches(path, kind) for kind in kinds) or (

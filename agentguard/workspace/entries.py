@@ -46,6 +46,10 @@ class Change(NamedTuple):
             return "delete"
         return "mode" if self.old._replace(mode=self.new.mode) == self.new else "modify"
 
+    @property
+    def relinks(self) -> bool:
+        return any(entry and entry.type == "link" for entry in (self.old, self.new))
+
 
 def is_dir(entry: Entry | Node | None) -> bool:
     return entry is not None and entry.type == "dir"
