@@ -1,0 +1,25 @@
+"""The load checks by name, and running one."""
+
+from pathlib import Path
+
+from bench import limits, steady
+from bench.stage import Stage
+from bench.steady import Finding
+from bench.timing import NotDone
+
+CHECKS = {
+    "load-calls": steady.many_calls,
+    "load-plan": steady.large_plan,
+    "load-limits": limits.runaways,
+    "load-kill": limits.killed,
+}
+
+
+def check(name: str, shared: Path, quick: bool) -> list[Finding]:
+    findings: list[Finding] = []
+    with Stage(shared) as stage:
+        try:
+            findings.extend(CHECKS[name](stage, quick))
+        except (NotDone, OSError) as error:
+            findings.append(Finding(name, f"could not finish: {error}", False))
+    return findings

@@ -1,0 +1,1 @@
+"""What agentguard is measured against."""
