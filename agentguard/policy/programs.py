@@ -38,8 +38,13 @@ def installed(name: str, workspace: str) -> str | None:
     return None
 
 
-def on_path(folder: str, workspace: str) -> bool:
-    return os.path.realpath(folder) in map(os.path.realpath, trusted_path(workspace))
+def on_path(folder: str, workspace: str) -> str | None:
+    """The PATH's own name for the folder. Another may lead elsewhere in the sandbox, or under the plan."""
+    trusted = trusted_path(workspace)
+    if folder in trusted:
+        return folder
+    real = os.path.realpath(folder)
+    return next((entry for entry in trusted if os.path.realpath(entry) == real), None)
 
 
 def local_bins(cwd: str, world: World) -> Iterator[str]:
@@ -78,8 +83,8 @@ def locate(policy: Policy, word: str, cwd: str, world: World) -> tuple[str, str 
         return name, next(filter(None, found), None) or world.installed(name)
     if word.startswith("/") and word in policy.commands and not is_within(word, world.workspace):
         return word, world.installed(word)
-    if word.startswith("/") and world.on_path(folder or "/"):
-        return name, world.installed(word)
+    if word.startswith("/") and (trusted := world.on_path(folder or "/")):
+        return name, world.installed(os.path.join(trusted, name))
     try:
         real = world.resolve(folder or "/", cwd)
     except GuardError:

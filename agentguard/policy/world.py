@@ -24,7 +24,7 @@ class World:
     type_of: Callable[[str], str | None]  # of a real path, following no link
     names: Callable[[str], Collection[str]]  # in a real folder
     installed: Callable[[str], str | None]  # a name on the trusted PATH, or an absolute path
-    on_path: Callable[[str], bool]  # is this host folder on the trusted PATH?
+    on_path: Callable[[str], str | None]  # the entry of the trusted PATH that is this host folder
 
     def folder(self, path: str, cwd: str = "") -> str | None:
         """Its real path, if it is a folder that the agent may see."""

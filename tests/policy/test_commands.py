@@ -199,3 +199,11 @@ def test_no_stage_rides_on_anothers_grant(decider, grant):
 def test_secrets_go_to_the_subcommand_that_names_them(decider):
     decide = decider("[commands.npm.subcommands.ci]\nsecrets = ['NPM_TOKEN']", extends=["install"])
     assert (decide("npm ci").stages[0].secrets, decide("npm test").stages[0].secrets) == (("NPM_TOKEN",), ())
+
+
+def test_another_spelling_of_a_trusted_folder_is_not_what_runs(default, ws, monkeypatch):
+    real = shutil.which("git")
+    (ws / "tools").symlink_to(real.rpartition("/")[0])  # the plan may put a folder of its own here
+    monkeypatch.chdir("/")
+    for spelling in (f"{ws}/tools/git", f"/proc/self/cwd{real}"):
+        assert default([spelling, "status"]).stages[0].program == real
