@@ -154,7 +154,9 @@ def _keep_privileges_apart(chains: list[Chain]) -> None:
     everything = set().union(*grants)
     for chain, own in zip(chains, grants, strict=True):
         missing = everything - own
-        if missing and ("no sandbox" in missing or not _reads_only(chain)):
+        # A read-only workspace does not tame a local program: the agent can replace it.
+        inert = _reads_only(chain) and not any(rule.local for _, rule in chain)
+        if missing and ("no sandbox" in missing or not inert):
             names = chain[-1][0]
             message = f"{' '.join(names)} cannot share a command with one that runs with {min(missing)}"
             raise Refusal(message, "send them as separate commands.", names, None)

@@ -207,3 +207,10 @@ def test_another_spelling_of_a_trusted_folder_is_not_what_runs(default, ws, monk
     monkeypatch.chdir("/")
     for spelling in (f"{ws}/tools/git", f"/proc/self/cwd{real}"):
         assert default([spelling, "status"]).stages[0].program == real
+
+
+@pytest.mark.parametrize("reader", ["pip list", "python -m json.tool", "yarn --version", "rustc -V"])
+def test_a_reader_that_can_run_the_projects_code_shares_no_grant(decider, reader):
+    decide = decider(f"[commands.x]\n{ANY}network = true")
+    assert decide(reader).stages and decide("x && git status").network
+    assert "separate commands" in refusal(decide, f"x | {reader}").hint
