@@ -100,6 +100,8 @@ def _read(reading: Reading, names: Names, rule: Rule, position: int) -> None:
         elif rule.args == ("tool",):
             _check_values(reading, names, rule, values, [])
             return _read_tool(reading, names, rule, position)
+        elif word in rule.subcommands and rule.subcommands[word].decision != "allow":
+            raise _out_of_place(names, rule, word)  # as in `make all deploy`
         else:
             operands.append(word)
         position += 1
@@ -121,7 +123,11 @@ def _read_any(reading: Reading, names: Names, rule: Rule, position: int) -> None
         # Unlisted flags may take values, so any word could be the subcommand, and dodge its rule.
         for word in words:
             if word in rule.subcommands:
-                raise refuse(names, rule, f'"{word}" has a rule of its own', f'put "{word}" first.', None)
+                raise _out_of_place(names, rule, word)
+
+
+def _out_of_place(names: Names, rule: Rule, word: str) -> Refusal:
+    return refuse(names, rule, f'"{word}" has a rule of its own', f'put "{word}" first.', None)
 
 
 def _read_tool(reading: Reading, names: Names, rule: Rule, position: int) -> None:
@@ -161,7 +167,7 @@ def _flag(
             and getopt
             and len(longer) == 1
             and len(name) > 2
-            and longer[0][len(name)] != "-"
+            and longer[0][len(name)].islower()
         ):
             name = longer[0]
             # Spelt out, because the program may know another flag by the short form.
@@ -200,9 +206,14 @@ def _check_values(
     for kind, value in sorted(values, key=lambda pair: pair[0] != "folder"):
         if kind == "folder":
             reading.cwd = reading.world.resolve(value or ".", reading.cwd)
+        elif kind == "revision" and value.startswith("--"):
+            # `git stash list` drops the `--`, and hands what follows it to `git log` as flags.
+            raise refuse(names, rule, f'"{value[:200]}" looks like a flag', "put ./ before a path.", None)
         elif kind in ("path", "revision"):
             check_path(value, reading.cwd, reading.world)
-            if kind == "revision" and (found := re.fullmatch(r"[^:]*:([^/(!^].*)", value, re.DOTALL)):
+            if kind == "revision" and (
+                found := re.fullmatch(r"(?::[0-3]|[^:]*):([^/(!^].*)", value, re.DOTALL)
+            ):
                 check_path(found[1], reading.cwd, reading.world)
         elif kind != "text" and not (kind[0] == "/" and re.fullmatch(kind[1:-1], value)):
             raise refuse(names, rule, f'the argument "{value[:200]}" is not allowed', "", None)

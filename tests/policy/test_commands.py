@@ -41,6 +41,8 @@ def test_only_harmless_variables_may_lead(default, name):
         ("env touch marker", "env"),
         ("git push", '"push" is not an allowed subcommand of git (policies/commands/git.toml)'),
         ("git commit -m", "needs a value"),
+        ("git stash list -- --output=x", "looks like a flag"),
+        ("jest --watch", '"--watch"'),
     ],
 )
 def test_a_refusal_names_the_word(default, command, named):
@@ -67,6 +69,7 @@ def test_values_and_words_after_two_dashes_are_not_flags(default):
             "cat <{}",
             "echo >{}",
             "git show HEAD:{}",
+            "git show :0:{}",
             "PYTHONPATH=a:{} pytest",
             "git -C {} log",
         ],
@@ -214,3 +217,11 @@ def test_a_reader_that_can_run_the_projects_code_shares_no_grant(decider, reader
     decide = decider(f"[commands.x]\n{ANY}network = true")
     assert decide(reader).stages and decide("x && git status").network
     assert "separate commands" in refusal(decide, f"x | {reader}").hint
+
+
+@pytest.mark.parametrize("decision", ["ask", "deny"])
+def test_a_subcommand_cannot_pass_as_an_operand(decider, decision):
+    decide = decider(f"[commands.make.subcommands.deploy]\ndecision = '{decision}'")
+    assert decide("make all -- test").verdict == "allow"
+    for command in ("make all deploy", "make -- deploy"):
+        assert "has a rule of its own" in refusal(decide, command).message
