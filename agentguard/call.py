@@ -15,7 +15,7 @@ from agentguard.storage import encode_line
 from agentguard.tools.command import run_command
 from agentguard.tools.context import Context, Question, Reply
 from agentguard.tools.landing import land, recover
-from agentguard.tools.report import as_guard_error, conclude
+from agentguard.tools.report import after_error, as_guard_error, conclude
 from agentguard.tools.staging import commit, judge_edits, write_denied
 from agentguard.tools.tool import Tool, ToolPermission
 from agentguard.workspace.entries import Change, is_dir, parents
@@ -41,9 +41,7 @@ class Call:
             status = self._change(tool) if tool.builtin and _writes(tool) else self._look(tool)
         except (GuardError, OSError) as caught:
             error = as_guard_error(caught)
-            ran = self.reply if "exit_code" in self.reply.data else Reply()
-            reply = Reply(f"{error}\n{ran.text}".rstrip(), error.content or ran.content, ran.data)
-            return conclude(context, error.status, reply, self.changed, error)
+            return conclude(context, error.status, after_error(self.reply, error), self.changed, error)
         return conclude(context, status, self.reply, self.changed, None)
 
     def _decide(self, tool: Tool) -> None:
@@ -194,13 +192,15 @@ class Call:
             review.summary or f"apply the plan, after {self.context.tool}", render(review), review.digest
         ):
             return False
+        self.session.load()  # the policy may have changed while the person read
         with self.session.writing():
             recover(self.session)
+            actions = self.session.plan.state().under("action:")
             done = host.carry_out(self.session, review.digest, tell=False)
             self.changed = list(self.session.plan.state().staged.values())  # what the actions wrote
-        if self.context.tool == run_command.name and done.data["actions"] and not self.reply.data:
-            data = {key: value for key, value in done.data["actions"][-1].items() if key != "command"}
-            self.reply = Reply(data=data)
+        for key, ran in zip(actions, done.data["actions"], strict=True):
+            if key in self.context.notes:  # this call's own command
+                self.reply = Reply(data={name: value for name, value in ran.items() if name != "command"})
         self._say(f"The person approved. {done.text}")
         return True
 

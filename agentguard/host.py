@@ -16,12 +16,12 @@ from agentguard.plans.parts import extent, git_role, part_to_apply, part_to_drop
 from agentguard.plans.plan import State, listed
 from agentguard.policy.script import Script
 from agentguard.results import Plan, Result
-from agentguard.storage import is_within, remove_tree, state_home
+from agentguard.storage import is_within, state_home
 from agentguard.tools.command import execute
 from agentguard.tools.context import Context, Reply
 from agentguard.tools.landing import exclusive, land, recover, transact
 from agentguard.tools.plan import review
-from agentguard.tools.report import as_guard_error, error_result, log_completion, plan_result
+from agentguard.tools.report import after_error, as_guard_error, error_result, log_completion, plan_result
 from agentguard.tools.session import Session
 from agentguard.tools.staging import commit
 from agentguard.workspace.entries import Change, is_dir
@@ -101,6 +101,8 @@ def carry_out(session: Session, digest: str, select: Select = None, *, tell: boo
         if not changes:
             raise _nothing_selected()
     runners = [(_runner(session, action), action) for action in actions.values()]
+    if any(it["script"]["network"] or it["script"]["unsandboxed"] for it in actions.values()):
+        session.plan.clear_scratch()  # scratch can hold code, and no review showed it
     paths = [change.path for change in listed(changes)]
     notice = f"the person approved and applied {f'your changes to {some(paths)}' if select else 'your plan'}"
     land(session, changes, session.approver_name, list(actions), notice if tell else "")
@@ -131,13 +133,13 @@ def _run_action(session: Session, action: dict[str, Any]) -> tuple[str, dict[str
     context = Context(session, "run_command", session.masker())
     arguments = {"command": action["command"], "cwd": action["cwd"] or "."}
     session.record("tool_requested", call=context.call, tool=context.tool, arguments=arguments)
-    error, changed = None, []
+    reply, error, changed = Reply(), None, []
     try:
         reply = execute(context, msgspec.convert(action["script"], Script), action["timeout_seconds"])
         changed = commit(context)
     except (GuardError, OSError) as caught:
         error = as_guard_error(caught)
-        reply = Reply(str(error), error.content)
+        reply = after_error(reply, error)
     log_completion(context, error.status if error else "pending" if changed else "ok", reply, error)
     rest = f"\nIts effects ({extent(changed)}) start the next plan." if changed else ""
     report = f"The action `{visible_line(action['command'])}`: {context.frame(reply)}{rest}"
@@ -169,7 +171,7 @@ def reject(session: Session, message: str = "", select: Select = None) -> Reply:
     gone = [key for key in leaving if not key.startswith("taint:")]
     session.plan.update(dict.fromkeys(change.path for change in changes), dict.fromkeys(gone))
     if not select:
-        remove_tree(f"{session.plan.folder}/sandbox")
+        session.plan.clear_scratch()
     what = f"your changes to {some(paths)}" if select else "your plan"
     session.plan.tell(f"the person rejected {what}{f': {message}' if message else ''}")
     dropped = extent(changes) if select or not state.actions else "the plan"
@@ -299,7 +301,7 @@ def atomic(session: Session) -> Iterator[None]:
         except BaseException:
             if session.plan.state().digest != before.digest:
                 session.plan.put_back(before)
-                remove_tree(f"{session.plan.folder}/sandbox")
+                session.plan.clear_scratch()
             session.record("plan_reverted", digest=before.digest)
             raise
         finally:

@@ -368,3 +368,37 @@ def test_an_exempt_change_waits_with_the_folder_or_contents_that_it_depends_on(w
     write(guard, "new/a.py", "")
     assert write(guard, "new/b.md", "").status == write(guard, "was-a-file/b.md", "").status == "pending"
     assert snapshot(ws) == before
+
+
+def test_an_action_does_not_run_on_scratch_that_no_review_showed(make_guard):
+    guard = make_guard(PYTHON + '[commands.tac]\ndecision = "allow"\nany_args = true\nnetwork = true')
+    script(guard, "open('.coverage', 'w').write('unseen')")
+    assert run(guard, "cat .coverage").data["stdout"] == "unseen"
+    run(guard, "tac .coverage")
+    [ran] = approve(guard).data["actions"]
+    assert (ran["exit_code"], ran["stdout"]) == (1, "")
+
+
+def test_an_action_whose_effects_are_refused_still_reports_that_it_ran(make_guard):
+    guard = make_guard(NETWORK + "[effects]\nmax_bytes_written = 1")
+    script(guard, "open('a', 'w').write('long'); print('se' + 'nt')")
+    result = approve(guard)
+    assert result.data["actions"][0]["stdout"] == "sent\n"
+    assert "max_bytes_written" in result.output
+
+
+def test_an_approved_command_gets_its_own_result_among_several_actions(make_guard):
+    guard = make_guard(NETWORK)
+    script(guard, "print(1)")
+    script(guard, "print(2)")
+    again = {"command": ["python3", "-S", "-c", "print(1)"]}
+    assert guard.call("run_command", again, approver=lambda _: True).data["stdout"] == "1\n"
+
+
+def test_a_policy_tightened_while_the_person_reads_is_honoured(ws, tmp_path, make_guard):
+    policy = tmp_path / "policy.toml"
+    policy.write_text("")
+    guard = make_guard(policy=policy, approver=lambda _: bool(policy.write_text('paths.protected = ["a"]')))
+    write(guard, "a", "")
+    assert guard.call("submit_plan", {"summary": "s"}).status == "denied"
+    assert not snapshot(ws)

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from agentguard.errors import Invalid
 from agentguard.results import PlanAction
-from agentguard.storage import Ledger, encode_line, locked
+from agentguard.storage import Ledger, encode_line, locked, remove_tree
 from agentguard.workspace.entries import Change, Entry, is_dir, parent
 from agentguard.workspace.view import Staged
 
@@ -212,6 +212,9 @@ class Plan:
             {path: it for path in paths if (it := earlier.staged.get(path)) != now.staged.get(path)},
             {key: earlier.notes.get(key) for key in keys},
         )
+
+    def clear_scratch(self) -> None:
+        remove_tree(f"{self.folder}/sandbox")
 
     def tell(self, notice: str) -> None:
         self._ledger.update({f"notice:{new_id()}": notice})

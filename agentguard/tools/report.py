@@ -27,6 +27,12 @@ def error_result(error: GuardError) -> Result:
     return Result(error.status, str(error), error=Error(error.code, error.message, error.hint))
 
 
+def after_error(reply: Reply, error: GuardError) -> Reply:
+    """If a command ran, that is still said: it must not be sent again for want of its output."""
+    ran = reply if "exit_code" in reply.data else Reply()
+    return Reply(f"{error}\n{ran.text}".rstrip(), error.content or ran.content, ran.data)
+
+
 def _conflicts(context: Context, state: State, changed: list[Change]) -> set[str]:
     """While nothing has happened on disk, only the paths in doubt and this call's own need a look."""
     session = context.session
