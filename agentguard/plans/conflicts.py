@@ -7,8 +7,10 @@ from agentguard.errors import Conflict
 from agentguard.plans.parts import git_role
 from agentguard.plans.plan import State
 from agentguard.workspace.entries import Change, is_dir, join, parent
+from agentguard.workspace.git.checks import pruned
 from agentguard.workspace.git.index import same_index
 from agentguard.workspace.git.layout import head
+from agentguard.workspace.view import Staged, View
 from agentguard.workspace.workspace import Workspace
 
 BRANCH = ".git/HEAD"  # how a switch of branch is named among the conflicts
@@ -54,6 +56,12 @@ def check(workspace: Workspace, changes: Iterable[Change], hint: str) -> list[Ch
     found = {path: against_disk(workspace, change, by_path) for path, change in by_path.items()}
     if paths := sorted(path for path, change in found.items() if change is None):
         raise conflict_error(paths, hint)
+    if paths := pruned(View(workspace, Staged(by_path))):
+        raise Conflict(
+            "changed_on_disk",
+            f"{some(paths)} would name objects that git has since pruned; nothing was written",
+            "make the change again with git. `agentguard discard .git` drops a plan's git data.",
+        )
     return [change for change in found.values() if change and change.old != change.new]
 
 

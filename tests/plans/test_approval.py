@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from agentguard.guard import session_of
-from tests.support import PYTHON, approve, logged, populate, script, snapshot, write
+from tests.support import PYTHON, approve, git, logged, populate, repository, script, snapshot, write
 
 LINES = "".join(f"line {number}\n" for number in range(20))
 
@@ -273,3 +273,15 @@ def test_a_protection_that_the_person_lifts_does_not_block_the_plan(ws, tmp_path
     guard.restore()
     assert approve(guard).status == "ok"
     assert (ws / "LICENSE").read_text() == "new"
+
+
+@pytest.mark.parametrize("command", ["git commit -am next", "git add a"])
+def test_redo_never_points_git_at_objects_that_were_pruned(ws, guard, command):
+    repository(ws, {"a": "old"})
+    write(guard, "a", "new")
+    guard.call("run_command", {"command": command})
+    assert [approve(guard).status, guard.undo().status, guard.undo(redo=True).status] == ["ok"] * 3
+    guard.undo()
+    git(ws, "prune")
+    assert guard.undo(redo=True).status == "conflict"
+    git(ws, "fsck")

@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 
 from agentguard.workspace.entries import is_dir, join
-from agentguard.workspace.git.index import INTENT_TO_ADD, BadData, Index, Item
-from agentguard.workspace.git.layout import OID, Place, is_ref, is_shared, role
+from agentguard.workspace.git.index import INTENT_TO_ADD, SKIP_WORKTREE, BadData, Index, Item
+from agentguard.workspace.git.layout import OID, Place, is_ref, is_shared, place, role
 from agentguard.workspace.git.objects import SUBMODULE, TREE, Objects, file_leaf
-from agentguard.workspace.git.repository import Refs, Repository, content, read_index
+from agentguard.workspace.git.repository import Refs, Repository, by_repository, content, read_index
 from agentguard.workspace.view import View
 
 # Of the steps that a stopped rebase or cherry-pick has left, `exec` is the one that runs a command.
@@ -24,6 +25,7 @@ _CONTENT = {
     "FETCH_HEAD": (rf"(?:{OID}\t[^\n]*\n)*+", "is not a list of commits"),
 }
 LISTS = ("MERGE_HEAD", "FETCH_HEAD", "packed-refs")  # the refs that do not hold one value
+_NO_CONTENT = INTENT_TO_ADD | SKIP_WORKTREE  # a sparse, partial clone lacks what it skips
 _NEEDED = ("HEAD", "index", "refs")
 _MODES = (0o100644, 0o100755, 0o120000, SUBMODULE, TREE)
 
@@ -37,6 +39,27 @@ def changed_items(old: Index, new: Index) -> dict[str, tuple[list[Item], list[It
             if item[:5] not in shared:
                 found.setdefault(item.path, ([], []))[side].append(item)
     return {os.fsdecode(path): sides for path, sides in sorted(found.items())}
+
+
+def pruned(after: View) -> list[str]:
+    """The staged refs and indexes that name an object which `git gc` has removed since they were made."""
+    places = [place(it.path, False) for it in after.staged.values() if it.new and it.new.type == "file"]
+    naming = [it for it in places if it and (it.name in ("HEAD", "index") or is_ref(it.name))]
+    found = []
+    for repository, own in by_repository(after.workspace, naming).items() if naming else ():
+        if repository:
+            with suppress(BadData):  # undo puts back what was there, readable or not
+                has = Objects(after, repository).has
+                found += [it.path for it in own if not all(map(has, _named(after, repository, it)))]
+    return sorted(found)
+
+
+def _named(after: View, repository: Repository, found: Place) -> list[str]:
+    if found.role == "ref":
+        return list(filter(None, [Refs(after, repository).resolve(found.name)]))
+    indexes = [read_index(view, repository) for view in (View(after.workspace), after)]
+    items = [item for _, come in changed_items(*indexes).values() for item in come]
+    return [item.oid.hex() for item in items if item.mode != SUBMODULE and not item.flags & _NO_CONTENT]
 
 
 class Checks:
