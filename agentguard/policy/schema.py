@@ -21,7 +21,7 @@ PATTERN_LISTS = (
 )
 _FILLED_IN = {"hash", "files", "source", "lifts"}
 _KIND = "(text|path|revision|folder|first)"
-_FLAG = rf"!?[-+][^\s=]+(=(\?|{_KIND}(,{_KIND})*))?"
+_FLAG = rf"!?-[^\s=]+(=(\?|{_KIND}(,{_KIND})*))?"
 _VARIABLE = r"!?[A-Za-z_][A-Za-z0-9_]*"
 
 
@@ -151,9 +151,11 @@ def _check_rules(rules: object, where: str, depth: int, source: str) -> None:
         form = "text, path, revision, tool, none or a /pattern/"
         _check_each(rule.args or (), "text|path|revision|tool|none|/.+/", here + "args", form, source)
         _check_each(rule.env + rule.secrets, _VARIABLE, here[:-1], "a variable's name", source)
+        if "tool" in (rule.args or ()) and rule.args != ("tool",):
+            raise invalid(source, f'{here}args: "tool" takes all the words', 'write args = ["tool"].')
         for kind in rule.args or ():
             try:
-                re.compile(kind)
+                re.compile(kind.removeprefix("/").removesuffix("/"))
             except (re.error, RecursionError, OverflowError) as error:
                 raise invalid(source, f"{here}args: {kind} is no regular expression: {error}") from None
         if "subcommands" in table:

@@ -225,3 +225,11 @@ def test_a_subcommand_cannot_pass_as_an_operand(decider, decision):
     assert decide("make all -- test").verdict == "allow"
     for command in ("make all deploy", "make -- deploy"):
         assert "has a rule of its own" in refusal(decide, command).message
+
+
+@pytest.mark.parametrize(
+    "line", ["args = ['/*/']", r"args = ['/a\/']", "args = ['text', 'tool']", "flags = ['+x']"]
+)
+def test_a_rule_that_could_not_work_does_not_load(decider, line):
+    assert decider("[commands.x]\nargs = ['/(?i)a/']")("x A").stages
+    assert refusal(decider, f"[commands.x]\n{line}").code == "invalid_policy"
