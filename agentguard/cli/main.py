@@ -30,6 +30,7 @@ _MODULES = {
     for module, names in modules.items()
     for name in names.split()
 }
+_WRAPPED = {"diff", *(name for name, module in _MODULES.items() if module == "calls")}
 _HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
 
 
@@ -136,7 +137,13 @@ def cli(ctx: click.Context, workspace: str | None, policy: str | None, plan: str
 
 
 def main() -> None:
-    cli.main(prog_name="agentguard")
+    # The wrappers start this program, not Python: pip quotes a path with a space only for entry points.
+    if sys.argv[1:2] == ["--wrapper"] and sys.argv[2:] and sys.argv[2] in _WRAPPED:
+        name = sys.argv[2]
+        del sys.argv[1:3]
+        wrapper(name)
+    else:
+        cli.main(prog_name="agentguard")
 
 
 def wrapper(name: str) -> None:

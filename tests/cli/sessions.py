@@ -21,7 +21,7 @@ AGENTGUARD = [sys.executable, "-m", "agentguard"]
 
 
 def wrapper(name):
-    return [sys.executable, str(CHECKOUT / "wrappers" / f"ag-{name}")]
+    return [*AGENTGUARD, "--wrapper", name]
 
 
 def agentguard(*argv, stdin=None):

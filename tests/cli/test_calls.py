@@ -1,5 +1,7 @@
 import json
 import os
+import shlex
+import shutil
 import subprocess
 
 import psutil
@@ -139,11 +141,20 @@ def test_call_reads_standard_input_and_keeps_a_commands_status_out_of_its_own():
 
 
 @pytest.mark.parametrize("name", sorted(path.name[3:] for path in (CHECKOUT / "wrappers").iterdir()))
-def test_a_wrapper_has_an_example_and_no_option_of_the_operators(name):
-    shown = subprocess.run([*wrapper(name), "--help"], capture_output=True, text=True, check=True).stdout
+def test_a_wrapper_has_an_example_and_no_option_of_the_operators(name, tmp_path):
+    script = shutil.copy(CHECKOUT / "wrappers" / f"ag-{name}", tmp_path)
+    (tmp_path / "agentguard").write_text(f'#!/bin/sh\nexec {shlex.join(AGENTGUARD)} "$@"\n')
+    (tmp_path / "agentguard").chmod(0o755)
+    shown = subprocess.run([script, "--help"], capture_output=True, text=True, check=True).stdout
     assert f"Usage: ag-{name}" in shown
     assert f"ag-{name}" in shown.partition("Example")[2]
     assert not any(option in shown for option in (" -C", "--policy", "--plan", "--digest"))
+
+
+def test_no_command_of_the_operators_can_be_wrapped():
+    done = subprocess.run(wrapper("approve"), capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "No such option" in done.stderr
 
 
 def test_wrappers_take_their_settings_from_the_environment(project, tmp_path):

@@ -25,7 +25,7 @@ def run(*argv, **options):
 @pytest.fixture(params=["wheel", "git URL"])
 def installed(request, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    source, venv = tmp_path / "source", tmp_path / "venv"
+    source, venv = tmp_path / "source", tmp_path / "my venv"
     source.mkdir()
     for name in SHIPPED:
         (shutil.copytree if (CHECKOUT / name).is_dir() else shutil.copy)(CHECKOUT / name, source / name)
@@ -48,7 +48,7 @@ def installed(request, tmp_path, monkeypatch):
     return venv / "bin"
 
 
-def test_demo_wrappers_and_presets_work_once_installed(installed, project):
+def test_demo_wrappers_and_presets_work_once_installed(installed, project, tmp_path):
     # The agent writes here, so nothing may be imported from here.
     populate(project, dict.fromkeys(("agentguard.py", "click.py"), "raise SystemExit('imported')"))
     assert sorted(path.name for path in installed.glob("ag-*")) == sorted(os.listdir(CHECKOUT / "wrappers"))
@@ -59,6 +59,11 @@ def test_demo_wrappers_and_presets_work_once_installed(installed, project):
     digest = json.loads(run(installed / "agentguard", "status", "--json"))["digest"]
     run(installed / "agentguard", "approve", "--digest", digest)
     assert (project / "a.txt").read_text() == "uno\ntwo\n"
+
+    links = tmp_path / "only wrappers"
+    links.mkdir()
+    (links / "ag-read").symlink_to(os.path.relpath(installed / "ag-read", links))
+    assert "uno" in run("ag-read", "a.txt", env=os.environ | {"PATH": str(links)})
 
     readonly = os.environ | {"AGENTGUARD_POLICY": "readonly"}
     assert "bee" in run(installed / "ag-read", "b.txt", env=readonly)
