@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable
+from functools import cache
 from types import TracebackType
 from typing import Any, Self
 
@@ -10,7 +11,6 @@ from agentguard import host
 from agentguard.call import Approver, Call
 from agentguard.errors import GuardError
 from agentguard.plans.parts import git_role
-from agentguard.policy.paths import PathRules
 from agentguard.results import Plan, Result
 from agentguard.tools.command import run_command
 from agentguard.tools.context import Context
@@ -90,11 +90,11 @@ class Guard:
 
     def approve(self, digest: str, *, only: str | Iterable[str] = ()) -> Result:
         """Apply the plan that has this digest, and run its actions; or apply only the matching paths."""
-        return host.approve(self._session, digest, matcher(only))
+        return host.approve(self._session, digest, matcher(self._session, only))
 
     def reject(self, message: str = "", *, only: str | Iterable[str] = ()) -> Result:
         """Drop the plan, or the matching paths. The agent is told, with `message`."""
-        return host.reject(self._session, message, matcher(only))
+        return host.reject(self._session, message, matcher(self._session, only))
 
     def restore(self) -> Result:
         """Bring back what was last rejected."""
@@ -135,16 +135,14 @@ def session_of(guard: Guard) -> Session:
     return session
 
 
-def matcher(only: str | Iterable[str]) -> Callable[[str], bool] | None:
+def matcher(session: Session, only: str | Iterable[str]) -> Callable[[str], bool] | None:
     if only == ():
         return None
-    globs = [only] if isinstance(only, str) else list(only)
-    # Compiled on first use, so that a bad pattern comes back as a result.
-    rules: list[PathRules] = []
 
-    def matches(path: str) -> bool:
-        if not rules:
-            rules.append(PathRules([f"/{it[2:]}" if it.startswith("./") else it for it in globs]))
-        return path in globs or rules[0].matches(path) or rules[0].matches(path, True)
+    @cache  # made on first use: the plan is locked by then, and a bad pattern comes back as a result
+    def selects() -> Callable[[str], bool]:
+        from agentguard.plans.selection import selection
 
-    return matches
+        return selection([only] if isinstance(only, str) else list(only), session.plan.state().staged)
+
+    return lambda path: selects()(path)

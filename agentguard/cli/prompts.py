@@ -67,7 +67,7 @@ def prepare_review(guard: Guard) -> Review:
 
 def confirm(guard: Guard, review: Review, only: tuple[str, ...] = ()) -> Result | None:
     """With `only`, just the matching changes are shown, and just those shown are applied."""
-    select = matcher(only)
+    select = matcher(session_of(guard), only)
     if select:
         changes = [change for change in review.changes if select(change.path)]
         conflicts = [path for path in review.conflicts if select(path)]

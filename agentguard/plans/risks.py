@@ -6,7 +6,6 @@ from functools import cache
 from agentguard.audit.redact import looks_secret
 from agentguard.errors import GuardError
 from agentguard.plans.diff import added_text
-from agentguard.policy.paths import PathRules
 from agentguard.workspace.entries import Change, Entry, is_dir
 from agentguard.workspace.view import View
 
@@ -61,12 +60,16 @@ def _link_refusal(view: View, change: Change) -> str | None:
 
 
 @cache
-def _build_files() -> PathRules:
-    return PathRules(tuple(_BUILD_FILES.split()), fold=True)
+def _build_files() -> Callable[[str], bool]:
+    from pathspec import GitIgnoreSpec
+
+    return GitIgnoreSpec.from_lines(_BUILD_FILES.lower().split(), backend="re2").match_file
 
 
 def _builds(view: View, change: Change) -> bool:
-    return _build_files().matches(change.path, is_dir(change.new or change.old))
+    # pathspec stops at a line feed, and RE2 takes only UTF-8.
+    path = change.path.casefold().encode("ascii", "replace").decode().replace("\n", "?")
+    return _build_files()(path + "/" * is_dir(change.new or change.old))
 
 
 def _adds_secret(view: View, change: Change) -> bool:

@@ -1,7 +1,8 @@
 """Path rules in gitignore syntax.
 
-pathspec is not used: its expressions also match everything beneath a path, which makes `!folder/` take
-the folder's files out of a list, they stop at a line feed in a name, and importing it takes 25 ms.
+Rules that refuse must match as git does, in linear time, on every call. pathspec serves the patterns that
+only select or flag (`--only`, the review's well-known names), but not these: with it `!folder/` takes the
+folder's files out of a list, a line feed in a name ends a match, and each start costs 25 ms more.
 """
 
 import re

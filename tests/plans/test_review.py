@@ -164,3 +164,9 @@ def test_the_agents_words_cannot_scroll_the_risks_away(draft):
         assert len(summary(review)) < 2000 and summary(review).count("\n") < 24
         assert "cut short" in summary(review)
         assert summary(review, all=True).endswith("end\n")
+
+
+@pytest.mark.parametrize("path", ["a\nb/Makefile", "\udce9/MAKEFILE", ".github/workflows/a.yml"])
+def test_no_folder_or_case_hides_a_build_file(draft, path):
+    draft.write(path, b"x\n")
+    assert [flag.partition(":")[0] for flag in flags(draft)] == ["CI or build file"]

@@ -1,0 +1,51 @@
+"""Which of a plan's changes a person's `--only` patterns choose."""
+
+import re
+from collections.abc import Callable
+
+from pathspec import GitIgnoreSpec
+
+from agentguard.display import visible_line
+from agentguard.errors import Invalid
+from agentguard.plans.plan import listed
+from agentguard.workspace.entries import is_dir
+from agentguard.workspace.view import Staged
+
+
+def selection(globs: list[str], staged: Staged) -> Callable[[str], bool]:
+    """A pattern also stands for the path that it spells, since names such as `app/[id].tsx` are common."""
+    lines = []
+    for glob in globs:
+        sign = "!" if glob.startswith("!") else ""
+        body = re.sub(r"^\./", "/", glob.removeprefix(sign))
+        lines.append(sign + "/" + re.sub(r"[^\w/]", r"\\\g<0>", _one_line(body.lstrip("/"))))
+        if _is_pattern(pattern := sign + _one_line(body)):
+            lines.append(pattern)
+        elif not any(f"{path}/".startswith(body.strip("/") + "/") for path in staged):
+            hint = "use gitignore syntax, with no [:classes:]; put \\ before a [ that is part of a name."
+            raise Invalid("invalid_arguments", f"{visible_line(glob)} is not a valid pattern", hint)
+    spec = _compile(lines)
+    # A folder that comes or goes with its files follows them. Chosen itself, it would take excluded ones too.
+    implied = set(staged).difference(change.path for change in listed(staged.values()))
+
+    def selects(path: str) -> bool:
+        folder = (change := staged.get(path)) and is_dir(change.new or change.old)
+        return path not in implied and spec.match_file(_one_line(path) + ("/" if folder else ""))
+
+    return selects
+
+
+def _one_line(text: str) -> str:
+    """pathspec's expressions stop at a line feed."""
+    return text.replace("\n", "\0")
+
+
+def _compile(lines: list[str]) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(lines, backend="simple")  # re2 refuses names that are not UTF-8
+
+
+def _is_pattern(text: str) -> bool:
+    try:
+        return "[:" not in text and _compile([text]) is not None  # pathspec misreads a class
+    except (ValueError, re.error):
+        return False

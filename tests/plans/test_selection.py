@@ -1,0 +1,43 @@
+import pytest
+
+from tests.support import approve, write
+
+PATHS = [
+    "a\nb/c.md",
+    "app/[user-id]/p.ts",
+    "app/[x].ts",
+    "build",
+    "docs/a.md",
+    "docs/s.txt",
+    "s.txt",
+    "\udce9 ",
+]
+
+
+@pytest.fixture(params=["approve", "reject"])
+def choose(request, guard):
+    for path in PATHS:
+        write(guard, path, "x")
+    return lambda only: approve(guard, only=only) if request.param == "approve" else guard.reject(only=only)
+
+
+@pytest.mark.parametrize(
+    ("only", "chosen"),
+    [
+        (["*.md"], ["a\nb/c.md", "docs/a.md"]),
+        (["./s.txt"], ["s.txt"]),
+        (["docs/", "build/"], ["docs/a.md", "docs/s.txt"]),
+        (["docs", "!s.txt"], ["docs/a.md"]),
+        (["app/[user-id]"], ["app/[user-id]/p.ts"]),
+        (["app", "!app/[x].ts"], ["app/[user-id]/p.ts"]),
+        (["a\nb/c.md", "\udce9 "], ["a\nb/c.md", "\udce9 "]),
+    ],
+)
+def test_only_takes_what_it_names_and_no_more(choose, only, chosen):
+    assert choose(only).data["paths"] == chosen
+
+
+@pytest.mark.parametrize("pattern", ["!", "![z-a]", "!a\\", "![[:digit:]]"])
+def test_a_bad_pattern_is_refused_and_not_passed_over(choose, pattern):
+    result = choose(["docs", pattern])
+    assert (result.status, result.plan.total) == ("invalid", len(PATHS))
