@@ -26,6 +26,7 @@ from agentguard.tools.session import Session
 from agentguard.tools.staging import commit
 from agentguard.workspace.entries import Change, is_dir
 from agentguard.workspace.git.layout import head
+from agentguard.workspace.workspace import real_path
 
 __all__ = ["approve", "atomic", "export", "refresh", "reject", "restore", "review", "status", "undo"]
 
@@ -220,13 +221,17 @@ def restore(session: Session) -> Reply:
 def refresh(session: Session) -> Reply:
     from agentguard.plans.refresh import refreshed
 
-    state = _occupied(session)
-    updates = refreshed(session.workspace, state.staged)
-    state = session.plan.update(updates, {"head": head(session.workspace) or ""} if state.staged else {})
+    before = _occupied(session)
+    updates = refreshed(session.workspace, before.staged)
+    state = session.plan.update(updates, {"head": head(session.workspace) or ""} if before.staged else {})
     merged, left = sorted(updates), sorted(find_conflicts(session.workspace, state, state.staged))
-    session.record(
-        "plan_refreshed", by=session.approver_name, digest=state.digest, merged=merged, conflicts=left
-    )
+    try:
+        session.record(
+            "plan_refreshed", by=session.approver_name, digest=state.digest, merged=merged, conflicts=left
+        )
+    except GuardError:
+        session.plan.put_back(before)
+        raise
     lines = [f"Merged your changes to {some(merged)}." if merged else "There was nothing to merge."]
     if merged:
         session.plan.tell(
@@ -241,7 +246,7 @@ def refresh(session: Session) -> Reply:
 def export(session: Session, folder: str | os.PathLike[str]) -> Reply:
     from agentguard.workspace.export import export_view
 
-    target = os.path.realpath(os.path.expanduser(folder))
+    target = real_path(folder)
     if is_within(target, session.path) or is_within(target, state_home()):
         message = f"{visible_line(target)} is inside the workspace or the state folder"
         raise Invalid("invalid_arguments", message, "name a folder outside them.")

@@ -18,7 +18,10 @@ def refreshed(workspace: Workspace, staged: Staged) -> dict[str, Change]:
     changes = dict(staged.items())
     for path in sorted(staged, reverse=True):  # contents before their folder
         change = changes[path]
-        if change.stale or git_role(change) or against_disk(workspace, change, changes):
+        try:
+            if change.stale or git_role(change) or against_disk(workspace, change, changes):
+                continue
+        except PermissionError:
             continue
         now = workspace.entry(path, keep=True)
         if now is None and change.old is None:

@@ -67,6 +67,11 @@ class Session:
     def load(self) -> None:
         """Read the policy if it is new or has changed: a workspace's own counts only while it is trusted."""
         with self._lock:
+            # After `mv project old; git clone ... project`, the descriptor still holds the old folder.
+            if self.policy_hash and not os.path.samestat(
+                os.stat(self.path), os.fstat(self.workspace.root.fd)
+            ):
+                self._stamps, self.policy_hash = None, ""
             if self._stamps is not None and all(_stamp(path) == was for path, was in self._stamps.items()):
                 return
             earlier, self._stamps = self._stamps or {}, None

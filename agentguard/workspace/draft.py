@@ -1,12 +1,13 @@
 """One call's changes, on top of its plan. Nothing is kept unless the guard commits them."""
 
 import os
+import stat
 import time
 from collections.abc import Iterable
 
 from agentguard.display import visible_line
 from agentguard.errors import Conflict, Failed
-from agentguard.workspace.entries import Change, Entry, Type, is_dir, join, parents
+from agentguard.workspace.entries import Change, Entry, Type, is_dir, join, parent, parents
 from agentguard.workspace.view import Staged, View, hidden_error
 from agentguard.workspace.workspace import Workspace
 
@@ -74,7 +75,9 @@ class Draft(View):
             missing.append(folder)
         for folder in reversed(missing):
             was = (change := self.change(folder)) and change.old
-            self._set(folder, was if was and is_dir(was) else Entry("dir", 0o777 & ~UMASK))
+            above = self._node(parent(folder))
+            shared = above.mode & stat.S_ISGID if above else 0  # inherited, as with mkdir
+            self._set(folder, was if was and is_dir(was) else Entry("dir", 0o777 & ~UMASK | shared))
 
     def remove(self, path: str) -> bool:
         """Remove `path` and all beneath it. Folders that hold hidden or special files stay; then False."""

@@ -9,8 +9,8 @@ from agentguard.workspace.view import View
 def export_view(view: View, target: str) -> int:
     """Hidden files are not in a view. `.git` is left out: an editor would run git on unreviewed data."""
     os.makedirs(target, exist_ok=True)
-    files = 0
-    for path, kind in view.walk("", lambda folder: os.path.basename(folder) != ".git"):
+    files, unlistable = 0, view.workspace.hidden()
+    for path, kind in view.walk("", lambda it: os.path.basename(it) != ".git" and it not in unlistable):
         node, copy = view.stat(path), f"{target}/{path}"
         if node is None or os.path.basename(path) == ".git":
             continue

@@ -14,9 +14,16 @@ from agentguard.workspace.hidden import HiddenIndex
 from agentguard.workspace.root import Root
 
 
+def real_path(path: str | os.PathLike[str]) -> str:
+    try:
+        return os.path.realpath(os.path.expanduser(path))
+    except ValueError:
+        message = f"{os.fspath(path)!r} holds a NUL, or a character that cannot be encoded"
+        raise Invalid("invalid_arguments", message, "use another path.") from None
+
+
 def real_workspace(path: str | os.PathLike[str]) -> str:
-    name = os.fspath(path)
-    real = "" if "\0" in name else os.path.realpath(os.path.expanduser(name))
+    name, real = os.fspath(path), real_path(path)
     if not os.path.isdir(real):
         raise Invalid(
             "invalid_arguments", f"the workspace {name!r} is not a folder", "name an existing folder."

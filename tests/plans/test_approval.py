@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from agentguard import Guard, GuardError
+from agentguard.errors import Failed
 from agentguard.guard import session_of
+from agentguard.workspace.root import Root
 from tests.support import PYTHON, approve, git, logged, populate, repository, script, snapshot, write
 
 LINES = "".join(f"line {number}\n" for number in range(20))
@@ -285,3 +288,60 @@ def test_redo_never_points_git_at_objects_that_were_pruned(ws, guard, command):
     git(ws, "prune")
     assert guard.undo(redo=True).status == "conflict"
     git(ws, "fsck")
+
+
+def test_a_running_guard_follows_a_workspace_that_was_replaced(ws, tmp_path, guard):
+    assert guard.status() is None
+    ws.rename(tmp_path / "old")
+    populate(ws, {"a": "fresh"})
+    assert guard.call("read_file", {"path": "a"}).data["text"] == "fresh"
+    write(guard, "b", "")
+    approve(guard)
+    assert (sorted(os.listdir(ws)), os.listdir(tmp_path / "old")) == (["a", "b"], [])
+
+
+def test_a_new_folder_in_a_group_s_folder_is_the_group_s_too(ws, guard):
+    ws.chmod(0o2775)
+    write(guard, "new/deeper/a", "")
+    approve(guard)
+    assert (ws / "new/deeper").stat().st_mode & 0o2000
+    assert guard.undo().status == "ok"
+
+
+def test_what_cannot_be_read_stops_neither_export_nor_refresh(ws, tmp_path, guard, monkeypatch):
+    populate(ws, {"database/rows": "", "locked": "old", "open": "1\n2\n3\n4\n"})
+    write(guard, "locked", "new")
+    write(guard, "open", "one\n2\n3\n4\n")
+    populate(ws, {"open": "1\n2\n3\n4\n5\n"})
+    (ws / "database").chmod(0o700)
+    real_open = Root.open
+
+    def refusing(root, path, *rest):  # no mode keeps root out
+        if path in ("database", "locked"):
+            raise PermissionError(13, "Permission denied", path)
+        return real_open(root, path, *rest)
+
+    monkeypatch.setattr(Root, "open", refusing)
+    assert guard.export(tmp_path / "out").status == "ok"
+    result = guard.refresh()
+    assert (result.data["paths"], result.plan.conflicts) == (["open"], ["locked"])
+
+
+def test_a_refresh_that_cannot_be_logged_does_not_happen(ws, guard, monkeypatch):
+    populate(ws, {"a": "1\n2\n3\n4\n"})
+    digest = write(guard, "a", "one\n2\n3\n4\n").plan.digest
+    populate(ws, {"a": "1\n2\n3\n4\n5\n"})
+
+    def unwritable(*_, **__):
+        raise Failed("log_unwritable", "the disk is full")
+
+    monkeypatch.setattr(guard._session.log, "append", unwritable)
+    assert guard.refresh().error.code == "log_unwritable"
+    assert guard.status().digest == digest
+
+
+@pytest.mark.parametrize("name", ["a\0b", "\ud800"])
+def test_an_impossible_folder_name_is_refused(guard, name):
+    assert guard.export(name).error.code == "invalid_arguments"
+    with pytest.raises(GuardError):
+        Guard(name)
