@@ -1,13 +1,12 @@
 """`init`, `check` and `policy`: write a policy, and ask it questions. None of them runs a command."""
 
-import getpass
 import os
 from contextlib import closing
 
 import click
 
-from agentguard.audit.log import AuditLog
 from agentguard.audit.read import events
+from agentguard.audit.timeline import dict_of
 from agentguard.cli.options import Options
 from agentguard.display import count, visible_line
 from agentguard.errors import Denied, Invalid
@@ -23,6 +22,7 @@ from agentguard.policy.suggest import Command, suggest
 from agentguard.policy.trust import record_trust
 from agentguard.policy.world import World
 from agentguard.tools.command import verdict
+from agentguard.tools.session import Session
 from agentguard.tools.world import world_of
 
 _MOST_REFUSALS = 100
@@ -30,18 +30,13 @@ _MOST_REFUSALS = 100
 
 def _policy_and_world(options: Options) -> tuple[Policy, World]:
     session = session_of(options.guard())
-    return session.policy, world_of(session.view(), session.policy)
+    return session.policy, world_of(session.view())
 
 
 def _trust(options: Options, sources: list[Source]) -> None:
-    state = options.state()
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        user = f"uid {os.getuid()}"
-    with closing(AuditLog(os.path.join(state, "audit"))) as log:
-        log.append("policy_trusted", sync=True, by=user, policy=merge(sources).hash)
-    record_trust(state, trust_hash(sources))
+    with closing(Session(options.workspace, None, "default", ())) as session:
+        session.log.append("policy_trusted", sync=True, by=session.approver_name, policy=merge(sources).hash)
+        record_trust(session.state, trust_hash(sources))
     for source in sources:
         if not is_preset(source.name):
             click.echo(f"trusted {visible_line(source.name)}")
@@ -85,9 +80,9 @@ def check(options: Options, cwd: str, argv: tuple[str, ...]) -> None:
       agentguard check -- git push origin main
       agentguard check 'pytest -q 2>&1 | tail -5'
     """
-    policy, world = _policy_and_world(options)
-    script = decide(policy, argv[0] if len(argv) == 1 else list(argv), cwd, world)
-    answer, reason = verdict(script, policy)
+    session = session_of(options.guard())
+    script = decide(session.policy, argv[0] if len(argv) == 1 else list(argv), cwd, world_of(session.view()))
+    answer, reason = verdict(script, session.policy, tainted=bool(session.plan.state().taints))
     if answer == "deny":
         raise Denied("command_denied", reason, "an operator can change this under [approvals].")
     traits = {
@@ -203,7 +198,7 @@ def _refusals(folder: str) -> tuple[list[Command], list[str]]:
                 words = command if isinstance(command, str) else [str(word) for word in command]
                 asked[event.get("call")] = (words, str(arguments.get("cwd") or ""))
         elif event["event"] == "tool_completed" and (found := asked.pop(event.get("call"), None)):
-            if (event.get("error") or {}).get("code") == "command_denied":
+            if dict_of(event, "error").get("code") == "command_denied":
                 refused.pop(repr(found), None)
                 refused[repr(found)] = found
         elif event["event"] == "network_connection" and not event.get("allowed"):

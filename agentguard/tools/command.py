@@ -59,7 +59,7 @@ def run_command(
     folder = view.resolve(cwd)
     if not is_dir(view.stat(folder)):
         raise Failed("not_found", f"cwd {visible_line(cwd)} is not a folder", "list_files shows the folders.")
-    script = decide(policy, command, folder, world_of(view, policy))
+    script = decide(policy, command, folder, world_of(view))
     context.facts["rules"] = list(script.rules)
     judge = partial(verdict, policy=policy, tainted=bool(context.session.plan.state().taints))
     if judge(script)[0] != "deny":

@@ -3,13 +3,12 @@
 import os
 from functools import partial
 
-from agentguard.policy.model import Policy
 from agentguard.policy.programs import installed, on_path
 from agentguard.policy.world import World
 from agentguard.workspace.view import View
 
 
-def world_of(view: View, policy: Policy) -> World:
+def world_of(view: View) -> World:
     workspace = view.workspace.path
     return World(
         workspace=workspace,

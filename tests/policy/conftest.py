@@ -25,7 +25,7 @@ def world_for(ws, state_dir):
 
     def make(policy):
         opened.append(Workspace(str(ws), policy, str(state_dir)))
-        return world_of(View(opened[-1]), policy)
+        return world_of(View(opened[-1]))
 
     yield make
     for workspace in opened:

@@ -96,3 +96,12 @@ def test_suggested_rules_allow_the_refused_commands_and_little_more(ag, ws, tmp_
 
     assert all(map(allowed, [*wanted, "lint fix --level=3 b.txt"]))
     assert not any(map(allowed, [*never, "python other.py", "lint publish", "lint fmt -c", "lint fix ../x"]))
+
+
+def test_check_counts_untrusted_input(ag, ws, tmp_path):
+    toml = "[approvals]\nnetwork = 'allow'\n[paths]\nuntrusted = ['mail']\n[commands.x]\nnetwork = true"
+    populate(tmp_path, {"p.toml": toml, "ws/mail": "hello"})
+    named = ("--policy", tmp_path / "p.toml")
+    assert ag(*named, "check", "x").output.startswith("allowed: x")
+    assert ag(*named, "read", "mail").exit_code == 0
+    assert ag(*named, "check", "x").output.startswith("allowed after approval: x")
