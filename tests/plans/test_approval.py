@@ -345,3 +345,23 @@ def test_an_impossible_folder_name_is_refused(guard, name):
     assert guard.export(name).error.code == "invalid_arguments"
     with pytest.raises(GuardError):
         Guard(name)
+
+
+def test_undo_does_not_bring_back_a_packed_tag_whose_object_was_pruned(ws, make_guard):
+    repository(ws, {"a": "old"})
+    git(ws, "tag", "-am", "first", "v1")
+    git(ws, "pack-refs", "--all")
+    guard = make_guard(PYTHON)
+    script(guard, "import os; os.system('git tag -d v1')")
+    assert approve(guard).status == "ok"
+    git(ws, "prune")
+    assert guard.undo().status == "conflict"
+    git(ws, "fsck")
+
+
+def test_objects_borrowed_from_another_repository_are_not_taken_for_pruned(ws, tmp_path, guard):
+    repository(tmp_path / "lender", {"a": "old"})
+    git(tmp_path, "clone", "-q", "--shared", "lender", "ws")
+    write(guard, "a", "new")
+    assert guard.call("run_command", {"command": "git add a"}).plan.total > 1
+    assert approve(guard).status == guard.undo().status == "ok"

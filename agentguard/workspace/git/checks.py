@@ -44,10 +44,10 @@ def changed_items(old: Index, new: Index) -> dict[str, tuple[list[Item], list[It
 def pruned(after: View) -> list[str]:
     """The staged refs and indexes that name an object which `git gc` has removed since they were made."""
     places = [place(it.path, False) for it in after.staged.values() if it.new and it.new.type == "file"]
-    naming = [it for it in places if it and (it.name in ("HEAD", "index") or is_ref(it.name))]
+    naming = [it for it in places if it and (it.name in ("HEAD", "index", "packed-refs") or is_ref(it.name))]
     found = []
     for repository, own in by_repository(after.workspace, naming).items() if naming else ():
-        if repository:
+        if repository and not after.stat(f"{repository.common}/objects/info/alternates"):
             with suppress(BadData):  # undo puts back what was there, readable or not
                 has = Objects(after, repository).has
                 found += [it.path for it in own if not all(map(has, _named(after, repository, it)))]
@@ -55,6 +55,9 @@ def pruned(after: View) -> list[str]:
 
 
 def _named(after: View, repository: Repository, found: Place) -> list[str]:
+    if found.name == "packed-refs":
+        old, new = (Refs(view, repository).packed for view in (View(after.workspace), after))
+        return [oid for _, (oid, _) in new.items() - old.items()]
     if found.role == "ref":
         return list(filter(None, [Refs(after, repository).resolve(found.name)]))
     indexes = [read_index(view, repository) for view in (View(after.workspace), after)]
