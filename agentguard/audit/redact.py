@@ -1,6 +1,6 @@
 """The log's copy of a text loses whatever might be a secret.
 
-Every pattern starts at a fixed word, stays on one line and never rescans: time is linear in the text.
+Every pattern starts at a fixed word, stays on one line and rescans a bounded tail: time is linear in the text.
 """
 
 import math
@@ -22,18 +22,20 @@ _NAME = (
     r"|key(?:(?<=[_-]key)|(?<=apikey)|(?<=accesskey)|(?<=secretkey)|(?<=privatekey)|(?<=accountkey)))"
     r"(?:[_-]?(?:base|value|data|[0-9]{1,3}))?"
 )
-_VALUE = r"""(?:\\?"(?P<double>(?:[^"\\\n]|\\[^"\n]|\\"(?=\w))*+)|'(?P<single>[^'\n]*+)
+_VALUE = r"""(?:(?:"{3}|(?P<escaped>\\)?")(?P<double>(?:[^"\\\n]|\\[^"\n]|\\"(?(escaped)(?=\w)))*+)
+               |(?:'{3}|')(?P<single>[^'\n]*+)
                |(?P<bare>[^\s"'&\\{\[][^\s"'&\\]*+))"""
 _SCHEME = r"(?:(?:bearer|basic|token)[ ]++)?+"
+_TYPE = r"""(?::[ ]?(?:str|[a-z.\[\]]{1,20}+(?:[ ]\|[ ]none)?(?=[ ]=[ ]["'])))?"""
 # Each is tried only on a text that holds one of its words.
-_ASSIGNED = rf"""{_NAME}\\?["']?\]?(?::[ ]?str)?(?P<sign>[ \t]*+(?:=>|:=|=(?!=)|:(?!:))[ \t]*+)
+_ASSIGNED = rf"""{_NAME}\\?["']?\]?{_TYPE}(?P<sign>[ \t]*+(?:=>|:=|=(?!=)|:(?!:))[ \t]*+)
                  {_SCHEME}(?:[bfr](?=["']))?{_VALUE}"""
 _NAME_WORDS = ("pass", "pwd", "secret", "token", "credential", "auth", "key")
 _PATTERNS = (
     (_NAME_WORDS, _ASSIGNED),
     (_NAME_WORDS, rf"--[a-z-]{{0,30}}?{_NAME}[ ]++(?!-){_VALUE}"),
     (("bearer ",), r"bearer[ ]++(?P<bare>[\w.~+/-]{16,}+=*+)"),
-    (("cookie:",), r"""cookie:[ ]*+(?P<single>[\w-]++=[^\n"']*+)"""),
+    (("cookie",), r"""cookie["']?:[ ]*+["']?(?P<single>[\w-]++=[^\n"']*+)"""),
     (("-u ", "--user "), r"""(?:-u|--user)[ ]["']?[\w.@-]++:(?![0-9]++\s|/)(?P<bare>[^\s"']++)"""),
     (("eyj",), r"(?P<bare>eyj(?<![\w-]eyj)[\w-]{8,}+\.eyj[\w-]{8,}+\.[\w-]*+)"),
     (("hooks.slack",), r"hooks\.slack\.com/services/(?P<bare>[\w/]++)"),
@@ -45,6 +47,7 @@ _PROSE = re.compile(r"[a-z]+ [a-z]")
 _NAME_LIKE = re.compile(r"[a-z0-9]*+(?:[_.][A-Za-z0-9]{1,19}+)++|#[0-9a-f]{6}|.*[ {].*")
 _PATH_KEYS = frozenset({"path", "source", "destination", "cwd", "glob"})
 _DEEPEST = 40
+_LONGEST_NAME = 40
 
 
 @cache
@@ -75,9 +78,12 @@ def _suspects(text: str) -> Iterator[tuple[Span, bool]]:
     for words, pattern in _PATTERNS:
         if not any(word in lower for word in words):
             continue
-        for match in _compiled(pattern).finditer(lower):
+        search, resume = _compiled(pattern).search, 0
+        while match := search(lower, resume):
             start, end = match.span(match.lastgroup or 0)
             bare = match.lastgroup == "bare"
+            # What looked like a value may end in the next name: `auth=login(password="...")`.
+            resume = max(start, end - _LONGEST_NAME, match.start() + 1) if bare else end
             value = text[start:end].rstrip(",;") if bare else text[start:end]
             if not _is_harmless(match, value):
                 yield (start, start + len(value)), not bare
@@ -126,21 +132,27 @@ def redact_value(value: object, masker: Masker, within: tuple[int, ...] = ()) ->
     if isinstance(value, Mapping):
         return dict(_redact_item(str(key), item, masker, within) for key, item in value.items())
     if isinstance(value, list | tuple):
-        # In an argv, a secret follows its flag.
-        return [
-            REDACTED if _is_secret_flag(before) else redact_value(item, masker, within)
-            for before, item in zip((None, *value), value, strict=False)
-        ]
+        return [_redact_word(*pair, masker, within) for pair in zip((None, *value), value, strict=False)]
     return f"[{type(value).__name__}]"
 
 
-def _is_secret_flag(item: object) -> bool:
-    return isinstance(item, str) and item.startswith("--") and "=" not in item and is_secret_name(item)
+def _redact_word(before: object, item: object, masker: Masker, within: tuple[int, ...]) -> Any:
+    """In an argv, a secret follows its flag."""
+    flag = before if isinstance(before, str) else ""
+    if flag.startswith("--") and "=" not in flag and is_secret_name(flag):
+        return REDACTED
+    if flag in ("-u", "--user") and isinstance(item, str):
+        return _redact(f"-u {item} ", masker)[3:-1]
+    return redact_value(item, masker, within)
 
 
 def _redact_item(key: str, value: object, masker: Masker, within: tuple[int, ...]) -> tuple[str, Any]:
     if key in _PATH_KEYS and type(value) is str and "://" not in value:
         return key, masker.mask(value, REDACTED)
-    if is_secret_name(key) and value is not None and not isinstance(value, bool):
+    if (
+        (is_secret_name(key) or key.lower().endswith("cookie"))
+        and value is not None
+        and not isinstance(value, bool)
+    ):
         return _redact(key, masker), REDACTED
     return _redact(key, masker), redact_value(value, masker, within)

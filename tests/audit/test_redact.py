@@ -40,6 +40,9 @@ TEMPLATE = 'URL = f"postgresql://{user}:{password}@{host}/db"\n@app.route("/")\n
         "PGPASSWORD=%s psql",
         "SECRET_KEY_BASE=%s",
         'password: str = "%s"',
+        'password: str | None = "%s"',
+        'const token: string = "%s"',
+        'password = """%s"""',
         'env["AWS_SECRET_ACCESS_KEY"] = "%s"',
         '{"client_secret": "%s", "port": 1}',
         '{\\"token\\":\\"%s\\"}',
@@ -67,6 +70,10 @@ def test_a_secret_is_replaced_and_its_surroundings_stay(form):
         ("Cookie: a=1; session=abc9", "abc9"),
         ("password: correct horse", "correct"),
         ('password="unclosed9', "unclosed9"),
+        ('password="a\\"-quoted9"', "quoted9"),
+        ('credentials = Credentials(token="inner9")', "inner9"),
+        ("auth = login(password=inner9)", "inner9"),
+        ("auth: password: inner9", "inner9"),
         (f"eyJ{ALNUM[:20]}.eyJ{ALNUM[20:50]}.{ALNUM[50:90]}", ALNUM[50:90]),
     ],
 )
@@ -104,6 +111,7 @@ def test_hashes_paths_templates_and_code_are_not_secrets(text):
         "token",
         'token="',
         "token:",
+        "token=",
         "token \t",
         "://a:",
         "--a",
@@ -255,3 +263,12 @@ def test_the_review_is_warned_of_literals_but_not_of_variables():
     assert looks_secret("API_KEY=" + ALNUM[:20])
     assert not looks_secret("token = self.current_token")
     assert not looks_secret('password = "changeme"')
+
+
+def test_arguments_lose_what_their_text_would():
+    arguments = {"command": ["curl", "-u", "me:hunter2", "-u", "1000:1000"], "Cookie": "id=hunter2"}
+    assert redact_value(arguments, Masker()) == {
+        "command": ["curl", "-u", "me:[REDACTED]", "-u", "1000:1000"],
+        "Cookie": "[REDACTED]",
+    }
+    assert "hunter2" not in redact_sensitive_text('{"Cookie": "id=hunter2"}')
