@@ -23,11 +23,12 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from agentguard.errors import GuardError
 from agentguard.guard import Guard, session_of
 from agentguard.integrations import mcp_text
 from agentguard.integrations.mcp_pipes import pipes
 from agentguard.results import ApprovalRequest, Result
-from agentguard.tools.formats import FORMATS
+from agentguard.tools.formats import FORMATS, sendable
 
 ANSWER_SECONDS = 600.0
 PROGRESS_SECONDS = 2.0
@@ -101,7 +102,10 @@ class GuardServer:
             self.threads.shutdown(cancel_futures=True)
 
     async def list_tools(self, request: Request, params: object) -> types.ListToolsResult:
-        tools = await asyncio.to_thread(self.guard.tools)  # a check_fn may be slow
+        try:
+            tools = await asyncio.to_thread(self.guard.tools)  # a check_fn may be slow
+        except GuardError as error:  # the policy broke after the start
+            raise MCPError(types.INTERNAL_ERROR, sendable(str(error))) from None
         return types.ListToolsResult(
             tools=[types.Tool.model_validate(FORMATS["mcp"](tool)) for tool in tools]
         )
@@ -138,6 +142,9 @@ class GuardServer:
             if isinstance(news, Result):
                 return mcp_text.reply(mcp_text.with_command(news, self.command) if call.unanswered else news)
             question = mcp_text.question(news, self.command)
+            if question is None:
+                call.answers.put(None)
+                continue
             if request.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 return self.park(call, question)
             response = None

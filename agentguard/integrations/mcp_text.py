@@ -12,6 +12,7 @@ from agentguard.results import ApprovalRequest, Error, Result
 from agentguard.tools.formats import model_text, sendable
 
 MAX_PROMPT_CHARACTERS = 12_000
+_OWN_WORDS = ("backend", "stopped", "usage")
 
 INSTRUCTIONS = (
     "Edits, and the files that commands write, collect in a plan. Your reads and commands see the plan, but "
@@ -33,9 +34,14 @@ _FORM = {
 
 
 def reply(result: Result) -> types.CallToolResult:
+    """Some clients show the model the structured content, not the text. So unframed data goes in `_meta`."""
+    whole = _json(result.to_dict())
+    data = whole["data"]
+    facts = {key: it for key, it in data.items() if key in _OWN_WORDS or isinstance(it, int | float | None)}
     return types.CallToolResult(
         content=[types.TextContent(type="text", text=model_text(result))],
-        structured_content=_json(result.to_dict()),
+        structured_content=whole | {"data": facts},
+        _meta={"agentguard/data": data},
         is_error=result.status not in ("ok", "pending"),
     )
 
@@ -48,15 +54,18 @@ def with_command(result: Result, command: str) -> Result:
     return replace(result, output=f"{result.output}\nTell the person to read and apply it with:\n{steps}")
 
 
-def question(request: ApprovalRequest, command: str) -> types.ElicitRequestFormParams:
+def question(request: ApprovalRequest, command: str) -> types.ElicitRequestFormParams | None:
+    """None for a single call that does not fit: unlike a plan, it can be read nowhere else."""
     head = f"Approve {request.tool}? (digest {request.digest[:12]})"
     # A plan's review quotes the agent's summary. A single call has no diff, so its arguments are shown.
     arguments = json.dumps(request.arguments, ensure_ascii=False, indent=2)
     body = visible(request.diff or f"{visible_line(request.summary)}\n\n{arguments}")
     if len(body) > MAX_PROMPT_CHARACTERS:
+        if not request.diff:
+            return None
         head += (
             f"\nToo long for this prompt: only {MAX_PROMPT_CHARACTERS:,} of {len(body):,} characters "
-            f"are shown, but a yes covers all of it. To read a plan whole, run: {command} review"
+            f"are shown, but a yes covers all of it. To read it whole, run: {command} review"
         )
         body = body[:MAX_PROMPT_CHARACTERS] + "\n[cut here]"
     return types.ElicitRequestFormParams(message=sendable(f"{head}\n\n{body}"), requested_schema=_FORM)

@@ -12,6 +12,7 @@ import mcp_types as types
 import psutil
 import pytest
 from mcp import Client, StdioServerParameters
+from mcp.shared.exceptions import MCPError
 
 from agentguard.audit.read import events
 from agentguard.guard import session_of
@@ -57,7 +58,7 @@ async def call(client, name, arguments=None, **options):
     result = await client.call_tool(name, arguments, **options)
     assert result.structured_content["output"] in result.content[0].text
     assert result.is_error == (result.structured_content["error"] is not None)
-    return result.structured_content
+    return result.structured_content | {"data": result.meta["agentguard/data"]}
 
 
 def write(path, content="x\n"):
@@ -126,6 +127,38 @@ async def test_a_question_about_one_call_shows_its_arguments(connect, ws, mode):
         assert (await call(client, "read_file", {"path": "a.txt"}))["error"]["code"] == "declined"
         assert (await call(client, "read_file", {"path": "a.txt"}))["data"]["text"] == "alpha\n"
     assert '"path": "a.txt"' in person.shown[0]
+
+
+@revisions
+async def test_nobody_is_asked_about_a_call_too_long_to_show(connect, ws, mode):
+    person = Person(YES)
+    async with connect(mode, person, '[approvals]\nread = "ask"') as client:
+        result = await call(client, "search_files", {"pattern": "x" * 12_000, "path": "unseen"})
+    assert (person.shown, result["error"]["code"]) == ([], "approval_required")
+
+
+@revisions
+async def test_a_client_that_shows_the_model_structured_content_shows_nothing_unframed(connect, ws, mode):
+    populate(ws, {"a.txt": "planted words\n"})
+    async with connect(mode) as client:
+        for name, arguments in (
+            ("read_file", {"path": "a.txt"}),
+            ("search_files", {"pattern": "planted"}),
+            ("run_command", {"command": "cat a.txt"}),
+        ):
+            result = await client.call_tool(name, arguments)
+            shown = dict(result.structured_content)
+            assert "planted words" in shown.pop("output").partition("<untrusted-")[2]
+            assert "planted words" not in json.dumps(shown)
+    assert shown["data"]["exit_code"] == 0 and shown["data"]["backend"]
+    assert result.meta["agentguard/data"]["stdout"] == "planted words\n"
+
+
+async def test_a_policy_that_breaks_later_is_named_when_tools_are_listed(connect, tmp_path):
+    async with connect("legacy") as client:
+        (tmp_path / "the policy.toml").write_text("[aprovals]")
+        with pytest.raises(MCPError, match="aprovals"):
+            await client.list_tools()
 
 
 async def test_an_answer_works_once_and_only_for_its_own_call(connect, ws, guard):
