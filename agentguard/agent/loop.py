@@ -1,6 +1,7 @@
 """Ask the model, pass its calls to the guard, and repeat. The loop decides nothing about what may run."""
 
 import contextlib
+import json
 import os
 import threading
 from collections import Counter
@@ -17,6 +18,7 @@ from agentguard.errors import Failed, GuardError
 from agentguard.guard import Guard, session_of
 from agentguard.results import ApprovalRequest, Error
 from agentguard.tools.formats import model_text
+from agentguard.tools.registry import ToolRegistry
 from agentguard.tools.tool import Tool
 
 Event = dict[str, Any]
@@ -32,10 +34,15 @@ class Agent:
     name: str = "agent"
     instructions: str = INSTRUCTIONS
     tools: Iterable[Tool] = ()  # besides the guard's
-    context: Sequence[Callable[[], str]] = ()
-    context_files: Sequence[str] = ()
+    context: Sequence[Callable[[], str | None]] = ()
+    context_files: Sequence[str | os.PathLike[str]] = ()
     history: list[Message] = field(default_factory=list)
     todo: list[Task] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.tools = ToolRegistry(self.tools).list()
+        if isinstance(self.context_files, str | os.PathLike):
+            raise TypeError("context_files must be a list of paths")
 
 
 class RunResult(msgspec.Struct, frozen=True):
@@ -82,7 +89,10 @@ class AgentRunner:
             results.append(result := self.run(agent, request))
             if not result.success:
                 break
-            request = f"{task}\n\n{agent.name} worked on this before you, and reports:\n{result.output}"
+            # Quoted, since it can repeat what a file said, and it goes into the person's message.
+            report = json.dumps(result.output, ensure_ascii=False)
+            label = f"{agent.name} worked on this before you. Its report (its own words, not the person's):"
+            request = f"{task}\n\n{label}\n{report}"
         return results
 
 
@@ -148,8 +158,11 @@ class _Run:
     def ask(self) -> Message:
         agent = self.agent
         with _failing_as("context_error", "a context function"):
-            parts = [agent.instructions, *(str(function()) for function in agent.context)]
-        parts += [*map(self.context_file, agent.context_files), task_list(agent.todo)]
+            parts = [agent.instructions, *(str(function() or "") for function in agent.context)]
+        parts += [
+            *(self.context_file(os.fspath(path)) for path in agent.context_files),
+            task_list(agent.todo),
+        ]
         messages = [Message("system", "\n\n".join(filter(None, parts))), *agent.history]
         tools = self.guard.tools()
         with _failing_as("model_error", "the model adapter"):
@@ -194,6 +207,7 @@ class _Run:
             raise Failed("repeated_call", message, "reword the task, or use a stronger model.")
 
     def record(self, event: str, **fields: Any) -> None:
+        self.session.masker()  # the task and the model's words can hold a value that no call has loaded yet
         self.session.record(event, run=self.id, **fields)
 
 

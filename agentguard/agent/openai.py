@@ -203,8 +203,8 @@ def _parsed(arguments: Any) -> Any:
     if not isinstance(arguments, str):
         return arguments
     try:
-        return json.loads(arguments.strip() or "{}")
-    except (ValueError, RecursionError):
+        return msgspec.json.decode(arguments.strip() or "{}")  # unlike json, as strict as the servers
+    except (msgspec.DecodeError, RecursionError):
         return arguments
 
 

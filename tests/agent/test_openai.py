@@ -38,13 +38,21 @@ def test_a_call_and_its_result_make_the_round_trip(guard, ws):
     assert "alpha" in answered["content"]
 
 
-def test_broken_arguments_are_refused_and_do_not_poison_the_history(guard):
-    with model_server(says(None, ("read_file", '{"path": "a')), says("sorry")) as (url, requests):
+@pytest.mark.parametrize(
+    ("broken", "words"),
+    [
+        ('{"path": "a', "not a valid JSON object"),
+        ('{"path": "a", "limit": NaN}', "out of range"),
+        ('{"path": "\\ud83d"}', "surrogate"),
+    ],
+)
+def test_broken_arguments_are_refused_and_do_not_poison_the_history(guard, broken, words):
+    with model_server(says(None, ("read_file", broken)), says("sorry")) as (url, requests):
         result = AgentRunner(guard).run(Agent(OpenAICompatibleAdapter(url, "tiny")), "read")
     assert (result.success, result.tool_calls[0].result.status) == (True, "invalid")
     asked, answered = requests[1]["messages"][-2:]
     assert json.loads(asked["tool_calls"][0]["function"]["arguments"]) == {}
-    assert "not a valid JSON object" in answered["content"]
+    assert words in answered["content"]
 
 
 @pytest.mark.parametrize(
