@@ -36,7 +36,11 @@ def prepare_arguments(
     """With `argv`, where a string or a list is taken, a string that spells a JSON list is that list."""
     walk = _Walk(tool, shape.inlined, argv)
     prepared = walk.value({} if arguments is None else arguments, shape.inlined, "", 0)
-    if fault := shape.fault(prepared):
+    try:
+        fault = shape.fault(prepared)
+    except Exception as error:  # the tool author's own validator, or a reference that leads nowhere
+        fault = f"checking them raised {type(error).__name__}: {error}"
+    if fault:
         raise walk.refusal(fault)
     return prepared, walk.repairs
 
@@ -55,14 +59,21 @@ def alternatives(schema: Any) -> list[Schema]:
         return [{}]
     if members := schema.get("anyOf") or schema.get("oneOf"):
         shared = {key: value for key, value in schema.items() if key not in ("anyOf", "oneOf")}
-        return [
-            one for member in members for part in alternatives(member) for one in alternatives(shared | part)
-        ]
+        parts = [part for member in members for part in alternatives(member)]
+        return [one for part in parts for one in alternatives(merged(shared, part))]
     if isinstance(kinds := schema.get("type"), list):
         return [schema | {"type": kind} for kind in kinds]
     if kinds is None and (values := [schema["const"]] if "const" in schema else schema.get("enum")):
         return [schema | {"type": kind} for kind in dict.fromkeys(JSON_TYPES[type(v)] for v in values)]
     return [schema]
+
+
+def merged(base: Schema, over: Schema) -> Schema:
+    both = base | over
+    if "properties" in both:
+        both["properties"] = base.get("properties", {}) | over.get("properties", {})
+        both["required"] = list(dict.fromkeys([*base.get("required", ()), *over.get("required", ())]))
+    return both
 
 
 def _fitting(kind: str, options: list[Schema]) -> list[Schema]:
@@ -98,7 +109,7 @@ class _Walk:
                 return self.value(repaired, schema, where, depth)
             if not fitting:
                 raise self.wrong_type(where, kind, options)
-            schema = fitting[0] if len(fitting) == 1 else {}
+            schema = fitting[0] if len(fitting) == 1 else schema  # what the members share
 
         if kind == "array":
             items = None if "prefixItems" in schema else schema.get("items")

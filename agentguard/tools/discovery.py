@@ -13,38 +13,38 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 
 from agentguard.errors import Invalid
 from agentguard.policy.model import Policy
+from agentguard.tools.registry import ToolRegistry
 from agentguard.tools.tool import Tool
 
 _LOADING = threading.RLock()
 _NUMBERS = itertools.count()
 
 
-def discover(policy: Policy, workspace: str) -> tuple[list[Tool], list[str]]:
-    """The tools, and the absolute paths that they came from."""
-    tools: list[Tool] = []
+def discover(policy: Policy, workspace: str, known: Iterable[Tool] = ()) -> tuple[list[Tool], list[str]]:
+    """The `known` tools with those found, and the absolute paths that these came from."""
+    tools = ToolRegistry(known)
     sources: list[str] = []
     for key, load in (("folders", _load_folder), ("modules", _load_module)):
         for name in getattr(policy.tools, key):
             try:
                 with _fenced(workspace, sources):
                     modules = load(name, workspace, sources)
+                for value in [value for module in modules for value in vars(module).values()]:
+                    if isinstance(value, Tool) and not value.builtin and tools.get(value.name) is not value:
+                        tools.register(value)
             except (Exception, SystemExit) as error:
                 raise Invalid(
                     "invalid_policy",
                     f'[tools] {key}: "{name}" did not load: {type(error).__name__}: {error}',
                     "fix that code, or take it out of the policy.",
                 ) from None
-            for module in modules:
-                for value in vars(module).values():
-                    if isinstance(value, Tool) and not value.builtin and value not in tools:
-                        tools.append(value)
-    return tools, list(dict.fromkeys(sources))
+    return tools.list(), list(dict.fromkeys(sources))
 
 
 def _load_folder(name: str, workspace: str, sources: list[str]) -> list[ModuleType]:

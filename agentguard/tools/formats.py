@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agentguard.results import Result
-from agentguard.tools.arguments import JSON_TYPES, alternatives
+from agentguard.tools.arguments import JSON_TYPES, alternatives, merged
 from agentguard.tools.schema import Schema, inline
 from agentguard.tools.tool import SideEffectLevel, Tool, ToolPermission
 
@@ -27,7 +27,7 @@ def _flat(schema: Any) -> Schema:
     options = alternatives(schema)
     node = next((option for option in options if option.get("type") != "null"), options[0])
     for part in node.get("allOf", ()):
-        node = _merged(node, alternatives(part)[0])
+        node = merged(alternatives(part)[0], node)
     kind = node.get("type") or (
         "object" if "properties" in node else "array" if "items" in node else "string"
     )
@@ -48,14 +48,6 @@ def _flat(schema: Any) -> Schema:
     if node.get("required"):
         flat["required"] = list(node["required"])
     return flat
-
-
-def _merged(one: Schema, other: Schema) -> Schema:
-    merged = other | one
-    if "properties" in merged:
-        merged["properties"] = other.get("properties", {}) | one.get("properties", {})
-        merged["required"] = list(dict.fromkeys([*one.get("required", ()), *other.get("required", ())]))
-    return merged
 
 
 def _openai(tool: Tool) -> dict[str, Any]:

@@ -47,6 +47,8 @@ class Hints:
             written = types.SimpleNamespace(__annotations__={p.name: p.annotation for p in parameters})
             scope = getattr(inspect.unwrap(function), "__globals__", {})
             hints = typing.get_type_hints(written, scope, include_extras=True)
+            if any(map(_has_foreign_bounds, hints.values())):
+                raise TypeError("pydantic's bounds would not be enforced here; use msgspec.Meta")
             # UNSET leaves each default to the function itself.
             fields = [
                 (p.name, hints[p.name]) if p.default is p.empty else (p.name, hints[p.name], msgspec.UNSET)
@@ -67,19 +69,17 @@ class Hints:
         self.inlined = self.schema
 
     def keywords(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        typed = msgspec.convert(arguments, self._struct, dec_hook=_model_value)
+        typed = msgspec.convert(arguments, self._struct, dec_hook=_model_value, str_keys=True)
         return {name: getattr(typed, name) for name in arguments}
 
     def fault(self, arguments: dict[str, Any]) -> str | None:
         try:
-            msgspec.convert(arguments, self._struct, dec_hook=_model_value)
+            self.keywords(arguments)
         except UnicodeEncodeError:
             return "a value holds bytes that are not UTF-8"
         except msgspec.ValidationError as error:
             what, _, where = str(error).rpartition(" - at `$.")
             return f"{where.rstrip('`')}: {what}" if what else str(error)
-        except Exception as error:  # from the tool author's own validator or __post_init__
-            return f"checking them raised {type(error).__name__}: {error}"
         return None
 
 
@@ -99,11 +99,11 @@ class RawSchema:
         import jsonschema
         import referencing
 
-        kind = jsonschema.validators.validator_for(self.schema, jsonschema.Draft202012Validator)
         try:
+            kind = jsonschema.validators.validator_for(self.schema, jsonschema.Draft202012Validator)
             kind.check_schema(self.schema)
             self.inlined = inline(self.schema) | {"type": "object"}
-        except (jsonschema.SchemaError, ValueError) as error:
+        except (jsonschema.SchemaError, ValueError, TypeError, AttributeError) as error:
             cause = getattr(error, "message", error)
             raise ToolConfigurationError(f"tool {name}: input_schema is no JSON Schema: {cause}") from None
         # With no registry of its own, jsonschema would fetch references from the network.
@@ -129,7 +129,7 @@ def inline(root: Schema, close: bool = False) -> Schema:
             return node
         if isinstance(ref := node.get("$ref"), str):
             if ref in open_refs:  # a recursive type has no finite form; the validator still knows it
-                return {"type": "object"}
+                return {key: value for key, value in _target(root, ref).items() if key == "type"}
             beside = {key: value for key, value in node.items() if key != "$ref"}
             return expand(_target(root, ref) | beside, (*open_refs, ref))
         expanded: Schema = {}
@@ -152,6 +152,8 @@ def _target(root: Schema, ref: str) -> Schema:
     start, *steps = ref.split("/")
     node: Any = root if start == "#" else None
     for step in steps:
+        if isinstance(node, list):
+            node = {str(index): item for index, item in enumerate(node)}
         node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
     if not isinstance(node, dict):
         raise ValueError(f"$ref {ref} does not point into this schema")
@@ -159,12 +161,19 @@ def _target(root: Schema, ref: str) -> Schema:
 
 
 def _note(hint: Any) -> str | None:
-    """The text of `Annotated[int, "text"]`, also where that is a member of a union."""
+    """The text of `Annotated[int, "text"]` or of a pydantic `Field`, also in a member of a union."""
     for member in (hint, *typing.get_args(hint)):
         for extra in getattr(member, "__metadata__", ()):
-            if isinstance(extra, str):
-                return extra
+            if isinstance(text := getattr(extra, "description", extra), str):
+                return text
     return None
+
+
+def _has_foreign_bounds(hint: Any) -> bool:
+    """msgspec passes over what it does not know in `Annotated`."""
+    if not isinstance(hint, type) and type(hint).__module__.split(".")[0] in ("pydantic", "annotated_types"):
+        return bool(getattr(hint, "metadata", True))  # a Field keeps its bounds there
+    return any(map(_has_foreign_bounds, typing.get_args(hint)))
 
 
 # msgspec asks these two about classes that it does not know. pydantic's models are let in, unimported.

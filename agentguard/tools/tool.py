@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import enum
 import inspect
+import json
 import math
 import re
 import threading
@@ -116,7 +117,9 @@ class Tool:
                     import asyncio
 
                     value = asyncio.run(asyncio.wait_for(value, self.timeout_seconds))
-                outcome.append(msgspec.to_builtins(value, enc_hook=_plain, str_keys=True))
+                value = msgspec.to_builtins(value, enc_hook=_plain, str_keys=True)
+                json.dumps(value)  # an integer can be too long to print
+                outcome.append(value)
             except BaseException as error:  # SystemExit too: a tool must not end its host
                 outcome.append(error)
 

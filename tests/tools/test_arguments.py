@@ -13,6 +13,7 @@ from agentguard.audit.read import events
 from agentguard.errors import Invalid
 from agentguard.guard import session_of
 from agentguard.tools.arguments import MAX_BYTES, MAX_VALUES
+from agentguard.tools.formats import published_schema
 
 
 @dataclass
@@ -163,3 +164,32 @@ def test_argv_sent_as_a_json_string_is_repaired_before_the_policy_and_logged(gua
 def test_a_built_in_keeps_json_text_as_text(guard):
     guard.call("write_file", {"path": "a.json", "content": '["a"]'})
     assert guard.call("read_file", {"path": "a.json"}).data["text"] == '["a"]'
+
+
+def test_a_union_beside_properties_keeps_them():
+    numbers = {"a": {"type": "integer"}, "b": {"type": "integer"}}
+    either = [{"required": ["a"]}, {"properties": {"c": {"type": "string"}}, "required": ["b"]}]
+    subject = Tool("t", "A tool.", {"type": "object", "properties": numbers, "anyOf": either[::-1]}, dict)
+    assert subject.prepare({"a": "1"})[0] == {"a": 1}
+    assert list(published_schema(subject)["properties"]) == ["a", "b", "c"]
+
+
+def test_references_may_recur_through_a_union_and_point_into_a_list():
+    tree = {"anyOf": [{"type": "integer"}, {"type": "array", "items": {"$ref": "#/properties/a"}}]}
+    subject = Tool("t", "A tool.", {"properties": {"a": tree, "b": {"$ref": "#/properties/a/anyOf/0"}}}, dict)
+    assert subject.prepare({"a": [1, [2, [3]]], "b": "4"})[0] == {"a": [1, [2, [3]]], "b": 4}
+
+
+@pytest.mark.parametrize("field", [{"$ref": "#/properties/a"}, {"$dynamicRef": "#nowhere"}])
+def test_a_schema_that_breaks_its_validator_gives_a_refusal(field):
+    with pytest.raises(Invalid, match="checking them raised"):
+        Tool("t", "A tool.", {"properties": {"a": field}}, dict).prepare({"a": {}})
+
+
+def test_a_dict_with_integer_keys_can_be_given():
+    @tool
+    def lookup(table: dict[int, str]):
+        """Look up."""
+        return table[1]
+
+    assert lookup.run(lookup.prepare({"table": {"1": "one"}})[0], None) == "one"

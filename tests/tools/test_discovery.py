@@ -96,3 +96,12 @@ def test_discovered_tools_run_and_their_folder_is_protected(ws, make_guard):
     guard = make_guard('[tools]\nfolders = ["ws/tools"]')
     assert guard.call("one").data == {"value": 1}
     assert guard.call("write_file", {"path": "tools/new.py", "content": ""}).error.code == "protected_path"
+
+
+def test_a_name_that_is_taken_makes_the_policy_invalid(ws, make_guard):
+    populate(ws, {"tools/one.py": source("same"), "tools/two.py": source("same")})
+    error = make_guard('[tools]\nfolders = ["ws/tools"]').call("list_files").error
+    assert error.code == "invalid_policy" and "already a tool named same" in error.message
+    populate(ws, {"other/one.py": source("show_plan")})
+    with pytest.raises(Invalid, match="already a tool named show_plan"):
+        discover(Policy(tools=Tools(folders=("other",))), str(ws), make_guard().tools())

@@ -23,6 +23,7 @@ def call(tool, **arguments):
     "wrong",
     [
         {"name": ""},
+        {"input_schema": {"$schema": 3}},
         {"name": "two words"},
         {"name": None},
         {"description": "  "},
@@ -247,3 +248,20 @@ def test_lent_tools_are_seen_by_one_thread_for_a_while():
         thread.join()
         assert registry.find("t", Policy()) is lent
     assert (elsewhere, registry.list()) == ([[]], [])
+
+
+def test_a_pydantic_field_gives_its_description_and_its_bounds_are_not_silently_dropped():
+    def described(count: Annotated[int, pydantic.Field(description="how many")]):
+        """Count."""
+
+    def bounded(counts: list[Annotated[int, pydantic.Field(le=5)]]):
+        """Count."""
+
+    assert tool(described).input_schema["properties"]["count"]["description"] == "how many"
+    with pytest.raises(ToolConfigurationError, match=r"msgspec\.Meta"):
+        tool(bounded)
+
+
+def test_a_value_that_json_cannot_hold_is_a_failed_result(make_guard):
+    guard = make_guard(tools=[Tool(**GOOD | {"execute": lambda _: 10**5000})])
+    assert guard.call("t").error.code == "tool_error"
