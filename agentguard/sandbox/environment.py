@@ -34,6 +34,9 @@ QUIET = {
 # With no network, these would retry for minutes before they used what they have.
 OFFLINE = {"UV_OFFLINE": "1", "CARGO_NET_OFFLINE": "true", "GOPROXY": "off", "npm_config_offline": "true"}
 
+# uv judges a project by ctimes and inodes, which no layer or copy keeps, and would reinstall it.
+OFFLINE["UV_NO_SYNC"] = "1"
+
 _PASSED = (
     *("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME"),
     *("PYENV_VERSION", "RUSTUP_TOOLCHAIN", "GOROOT", "CONDA_PREFIX"),

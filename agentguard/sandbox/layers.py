@@ -59,7 +59,6 @@ class Layers:
             return
         scratch = Scratch(job, self.scratch)
         with self._changing():
-            scratch.prune()
             if not current:
                 self._update(job, scratch, _wanted(job, plan[1]))
             scratch.prune()

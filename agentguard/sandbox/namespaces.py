@@ -63,14 +63,7 @@ class NamespacesBackend:
     def _run(self, job: Job) -> Outcome:
         workspace = job.view.workspace
         setting = self._settings.for_job(job)
-        variables = environment.private(_HOME, "/tmp", _CACHE)
-        variables |= environment.through_proxy(_PROXY_PORT) if job.proxy else environment.OFFLINE
-        spec = _spec(job, setting)
-        work = _NO_WORK | {
-            "write": [] if job.script.read_only else [root.path for root in workspace.roots],
-            "proxy_port": _PROXY_PORT if job.proxy else 0,
-            "pipelines": pipelines(job, setting, variables),
-        }
+        spec, work = _spec(job, setting), _work(job, setting)
         # Only our own IDs are mapped, and an overlay cannot copy up what belongs to others.
         owners = {
             (status.st_uid, status.st_gid) for status in (os.fstat(root.fd) for root in workspace.roots)
@@ -151,6 +144,15 @@ def _with_effects(outcome: Outcome, uppers: list[Upper]) -> Outcome:
     if left_out := [path for upper in uppers for path in upper.left_out]:
         hints += (f"left out, since a plan holds only files, folders and links: {some(left_out)}",)
     return dataclasses.replace(outcome, effects=effects, hints=hints)
+
+
+def _work(job: Job, setting: Setting) -> Message:
+    network = environment.through_proxy(_PROXY_PORT) if job.proxy else environment.OFFLINE
+    return _NO_WORK | {
+        "write": [] if job.script.read_only else [root.path for root in job.view.workspace.roots],
+        "proxy_port": _PROXY_PORT if job.proxy else 0,
+        "pipelines": pipelines(job, setting, environment.private(_HOME, "/tmp", _CACHE) | network),
+    }
 
 
 def _bare_spec(policy: Policy) -> Message:

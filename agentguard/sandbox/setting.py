@@ -9,13 +9,14 @@ from agentguard.policy.programs import trusted_path
 from agentguard.policy.script import Stage
 from agentguard.sandbox import environment
 from agentguard.sandbox.launcher import stages
+from agentguard.sandbox.overlay import unlock
 from agentguard.sandbox.protocol import Job
 from agentguard.sandbox.toolchains import Grants, find_grants
 from agentguard.storage import is_within
 from agentguard.workspace.entries import join, parents
 
 _VENVS = (".venv", "venv", ".env", "env")
-_FRESH_SECONDS = 5.0  # the stamp covers the likely changes; a new search covers the rest
+_FRESH_SECONDS = 60.0  # the stamp covers the likely changes; a new search covers the rest
 
 
 class Setting(NamedTuple):
@@ -72,10 +73,11 @@ def _stamp(path: str) -> tuple[int, int] | None:
 
 def open_cache(job: Job) -> int:
     """Make the cache usable, whatever mode the last command gave it. Returns its inode number."""
-    if not os.access(job.cache, os.R_OK | os.W_OK | os.X_OK):
+    if not os.path.isdir(job.cache):
         os.makedirs(job.cache, 0o700, exist_ok=True)
-        os.chmod(job.cache, 0o700)
-    return os.stat(job.cache).st_ino
+    status = os.stat(job.cache)
+    unlock(job.cache, status)
+    return status.st_ino
 
 
 def _venvs_for(stage: Stage, workspace: str) -> list[str]:

@@ -292,3 +292,9 @@ def test_a_denial_comes_with_the_setting_that_lifts_it(box, ws):
     )
     assert "`network = true`" in box.python(source).output
     assert "hint:" not in box.run(["sh", "-c", "echo failed; exit 1"]).output
+
+
+def test_output_that_tells_of_a_missing_network_gets_the_hint(box):
+    failed = box.run(["sh", "-c", "echo 'Could not resolve host: example.org' >&2; exit 6"])
+    assert "`allow` under [network]" in failed.output
+    assert "hint:" not in box.run(["sh", "-c", "echo 'Could not resolve host'"]).output

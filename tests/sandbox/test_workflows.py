@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from agentguard.storage import remove_tree
 from tests.support import git, need, populate, repository, snapshot
 
 only_namespaces = pytest.mark.parametrize("local_backend", ["namespaces"])
@@ -130,24 +131,14 @@ def test_go_finds_its_root_and_a_writable_cache(box, ws):
 
 def test_uv_run_in_a_synced_project(box, ws, tmp_path):
     need("uv")
-    populate(ws, {"pyproject.toml": '[project]\nname = "calc"\nversion = "1"\nrequires-python = ">=3.11"\n'})
-    sync = [
-        "uv",
-        "sync",
-        "--offline",
-        "--no-config",
-        "--cache-dir",
-        tmp_path / "uv",
-        "--python",
-        sys.executable,
-    ]
-    subprocess.run(sync, cwd=ws, check=True, capture_output=True)
-    box.write(
-        "test_calc.py",
-        "import sys, unittest\nclass T(unittest.TestCase):\n    def test(self): print(sys.prefix)\n",
-    )
-    assert box.out("uv run python -m unittest") == f"{ws}/.venv\n"
-    assert box.changes() == {"test_calc.py": "add"}
+    build = '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"\n'  # built into uv
+    project = '[project]\nname = "calc"\nversion = "1"\nrequires-python = ">=3.11"\n'
+    populate(ws, {"pyproject.toml": project + build, "src/calc/__init__.py": "", "test_it.py": "import calc"})
+    options = ["--offline", "--no-config", "--cache-dir", tmp_path / "uv", "--python", sys.executable]
+    subprocess.run(["uv", "sync", *options], cwd=ws, check=True, capture_output=True)
+    box.write("src/calc/__init__.py", "print('staged')")
+    assert box.run("uv run python -m unittest").data["stdout"] == "staged\n"
+    assert box.changes() == {"src/calc/__init__.py": "modify"}
 
 
 def commit_stash_and_switch(box, ws):
@@ -213,3 +204,11 @@ def test_git_mv_of_a_folder(box, ws):
     box.out("git mv old new")
     assert box.out("git status --short") == "R  old/a -> new/a\nR  old/b -> new/b\n"
     assert not Path(ws, "new").exists()
+
+
+def test_a_repository_whose_hooks_folder_is_a_link(box, ws):
+    repository(ws, {"hooks/pre-commit": "#!/bin/sh\necho from the hook\n"})
+    (ws / "hooks/pre-commit").chmod(0o755)
+    remove_tree(f"{ws}/.git/hooks")
+    (ws / ".git/hooks").symlink_to("../hooks")
+    assert "from the hook" in box.run("git commit -am change").data["stderr"]
