@@ -19,6 +19,7 @@ _SECRET_NAME = re.compile(
 _SETTING = re.compile(
     r"""(?<![\w.-])([\w.-]++)["']?[ \t]*+[=:][ \t]*+(?:"((?:[^"\\\n]|\\.)*+)"|'([^'\n]*+)'|([^\s{\[]\S*+))"""
 )
+_PHRASE = re.compile(r"""(?m)^[ \t]*+([\w.-]++)[ \t]*+[=:][ \t]*+([^\s"'{\[]\S*+(?:[ ]++[^\s#]\S*+)++)""")
 _NETRC = re.compile(r"(?<!\S)(password)[ \t]++([^\s=:]\S*+)")
 _PGPASS = re.compile(r"^[^\s:]++:[0-9*]++:[^\s:]++:[^\s:]++:(\S++)", re.MULTILINE)
 _BARE = re.compile(r"^[ \t]*+([\w+/.~-]++=*+)[ \t\r]*+$", re.MULTILINE)
@@ -74,6 +75,12 @@ def is_distinctive(value: str) -> bool:
     return True
 
 
+def _is_secret(name: str, value: str) -> bool:
+    """`ACCESS_TOKEN=access_token` is a placeholder, and its value an identifier all over the source."""
+    repeats_name = name.lower().replace("-", "_").endswith(value.lower().replace("-", "_"))
+    return is_secret_name(name) and is_distinctive(value) and not repeats_name
+
+
 def _looks_random(value: str) -> bool:
     """Generated text switches between cases and digits every few characters. Names do not."""
     if len(value) < 20 or not re.fullmatch(r"[\w+/.~-]+=*", value, re.ASCII):
@@ -93,8 +100,9 @@ def values_in(data: bytes) -> set[str]:
     if "\0" in text:
         return set()
     settings = [(name, "".join(forms)) for name, *forms in _SETTING.findall(text)]
-    settings += _NETRC.findall(text) + [("password", value) for value in _PGPASS.findall(text)]
-    named = {value for name, value in settings if is_secret_name(name) and is_distinctive(value)}
+    settings += _PHRASE.findall(text) + _NETRC.findall(text)
+    settings += [("password", value) for value in _PGPASS.findall(text)]
+    named = {value for name, value in settings if _is_secret(name, value)}
     others = {value for name, value in settings if not is_secret_name(name)}
     # A password that is also the user's or the database's name is the project's name.
     found = (named | _url_passwords(text)) - {value for value in others if _WORDS.fullmatch(value)}
@@ -106,7 +114,7 @@ def values_in_environment(environ: Mapping[str, str], extra_names: Iterable[str]
     """The values of variables with a secret's name, and of `extra_names` whatever they look like."""
     found = {environ[name] for name in extra_names if name in environ}
     for name, value in environ.items():
-        if is_secret_name(name) and is_distinctive(value):
+        if _is_secret(name, value):
             found.add(value)
         found |= _url_passwords(value)
     return found

@@ -20,6 +20,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
+_WORDS = re.compile(r"[a-z]++(?:[_-][a-z]++){4,}+")  # an identifier or a CSS class with a vendor's prefix
 _TOKEN_CHARS = string.ascii_letters + string.digits + "_-"
 _RUNS = bytes(ord("x" if chr(byte) in _TOKEN_CHARS else " ") for byte in range(256))
 _LONG_RUN = b"x" * 20
@@ -38,7 +39,8 @@ def token_spans(text: str) -> Iterator[Span]:
     while (start := runs.find(_LONG_RUN, end)) >= 0:
         end = runs.find(b" ", start)
         for match in _TOKEN.finditer(text, start, end):
-            yield match.span()
+            if not _WORDS.fullmatch(match[0]):
+                yield match.span()
     if "PRIVATE KEY" in text:
         for match in _KEY_START.finditer(text):
             yield from _key_lines(text, match.end())

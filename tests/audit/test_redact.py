@@ -98,6 +98,8 @@ def test_awkward_secrets_go_too(text, secret):
         "password:\n  next line",
         "http://localhost:8080/a@b",
         "task-runner-configuration-for-the-whole-project",
+        "def test_github_pat_is_rejected_when_the_token_has_already_expired():",
+        '<div class="sk-admin-sidebar-collapsed-item-active">',
     ],
 )
 def test_hashes_paths_templates_and_code_are_not_secrets(text):
@@ -237,6 +239,8 @@ def test_commonplace_values_are_not_secrets():
         POSTGRES_PASSWORD=postgres
         ADMIN_PASSWORD=password
         API_KEY=your-api-key-here
+        ACCESS_TOKEN=access_token
+        OAUTH_CLIENT_SECRET=client-secret
         SECRET_KEY=${OTHER}
         TOKEN_URL=https://example.org/oauth2/token
         GOOGLE_APPLICATION_CREDENTIALS=/etc/app/key.json
@@ -272,3 +276,9 @@ def test_arguments_lose_what_their_text_would():
         "Cookie": "[REDACTED]",
     }
     assert "hunter2" not in redact_sensitive_text('{"Cookie": "id=hunter2"}')
+
+
+def test_an_unquoted_phrase_is_a_known_value():
+    assert values_in(b"PASSWORD=correct horse battery  # main\r\nTITLE=my own web site") == {
+        "correct horse battery"
+    }
