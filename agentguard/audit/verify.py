@@ -50,7 +50,7 @@ def parse_head(text: str) -> Head:
 
 def verify(path: str, checkpoint: Head | None = None, progress: read.Progress | None = None) -> Verdict:
     """`path` is a log's folder, or one file, which may be a copy without its evidence."""
-    if os.path.isfile(path):
+    if os.path.exists(path) and not os.path.isdir(path):
         folder = os.path.dirname(path)
         walk = _Walk(folder if os.path.isdir(os.path.join(folder, evidence.FOLDER)) else None, checkpoint)
         with open(path, "rb") as file:

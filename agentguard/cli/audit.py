@@ -47,9 +47,8 @@ def _events(folder: str, without: tuple[str, ...] = (), printing: bool = False) 
 
 
 def _verify(path: str, checkpoint: chain.Head | None = None) -> Verdict:
-    with _progress(
-        "verifying", os.path.getsize(path) if os.path.isfile(path) else read.size(path)
-    ) as progress:
+    size = os.path.getsize(path) if os.path.isfile(path) else read.size(path)
+    with _progress("verifying", size) as progress:
         return verify(path, checkpoint, progress)
 
 

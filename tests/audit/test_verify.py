@@ -1,5 +1,6 @@
 import hashlib
 import itertools
+import os
 import shutil
 from pathlib import Path
 
@@ -173,3 +174,13 @@ def test_rotation_carries_the_chain_across_files(log, folder, monkeypatch):
     first.unlink()
     pruned = verify(log.folder, whole.head)
     assert pruned.fault is None and "the log starts at event" in pruned.notes[0]
+
+
+def test_a_log_can_come_through_a_pipe(sample, audit):
+    _, data, head = sample
+    source, sink = os.pipe()
+    os.write(sink, data)
+    os.close(sink)
+    result = audit("verify", f"/dev/fd/{source}", "--head", head)
+    os.close(source)
+    assert result.stdout.startswith("ok: 5 events")
