@@ -13,6 +13,7 @@ import msgspec
 
 VERSION = 1
 CURRENT = "audit.jsonl"
+BOM = b"\xef\xbb\xbf"
 # Ends a line that a crash left unfinished. Such a line is closed, never removed.
 TORN = b"#torn\n"
 

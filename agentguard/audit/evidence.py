@@ -2,11 +2,11 @@
 
 import os
 import re
-from contextlib import suppress
 from hashlib import file_digest, sha256
 from typing import Any
 
 from agentguard.audit.chain import decode
+from agentguard.storage import write_atomic
 
 FOLDER = "evidence"
 
@@ -18,34 +18,13 @@ def _path(folder: str, name: object) -> str:
     return os.path.join(folder, FOLDER, name + ".json")
 
 
-def sync_folder(folder: str) -> None:
-    fd = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
-
-
 def store(folder: str, data: bytes) -> str:
-    """Call with the log's lock held. Synced, or a power cut could keep the line and lose its evidence."""
+    """Synced, or a power cut could keep the line and lose its evidence."""
     name = sha256(data).hexdigest()
     path = _path(folder, name)
-    if os.path.exists(path):
-        return name
-    home = os.path.dirname(path)
-    os.makedirs(home, 0o700, exist_ok=True)
-    partial = os.path.join(home, "partial")
-    try:
-        with open(partial, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    except OSError:
-        with suppress(OSError):
-            os.unlink(partial)
-        raise
-    sync_folder(home)
+    if not os.path.exists(path):
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        write_atomic(path, data, sync=True)
     return name
 
 

@@ -187,7 +187,7 @@ def _tail(fd: int, size: int) -> tuple[Head | None, bytes]:
             torn = line + torn
             continue
         at_end = False
-        line = line.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")
+        line = line.removeprefix(chain.BOM).rstrip(b"\r\n")
         start, end = chain.START.match(line), chain.END.fullmatch(line[-chain.END_LENGTH :])
         if start and int(start[1]) != chain.VERSION:
             raise OSError(chain.unknown_version(int(start[1])))

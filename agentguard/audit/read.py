@@ -10,7 +10,6 @@ from agentguard.audit import chain, evidence
 from agentguard.audit.chain import Event
 from agentguard.errors import Invalid
 
-BOM = b"\xef\xbb\xbf"
 # Far above any line that is written. It keeps memory flat on a file that is no log.
 LONGEST_LINE = 1024 * 1024
 
@@ -59,7 +58,7 @@ def batches(file: BinaryIO, progress: Progress | None = None) -> Iterator[list[b
 def _parse(lines: list[bytes], file: BinaryIO) -> Iterator[Event]:
     for line in lines:
         try:
-            event = chain.decode(line.removeprefix(BOM))
+            event = chain.decode(line.removeprefix(chain.BOM))
         except ValueError:
             continue
         if not line.endswith(b"\n") or not isinstance(event, dict) or "v" not in event:

@@ -91,9 +91,9 @@ class _Walk:
                 crlf = all(line.endswith(b"\r\n") for line in lines[:2] if line.endswith(b"\n"))
                 if crlf and lines[0].endswith(b"\n"):
                     self.notes.append(f"{self.file} gained CRLF line ends, which are ignored")
-                if lines[0].startswith(read.BOM):
+                if lines[0].startswith(chain.BOM):
                     self.notes.append(f"{self.file} gained a byte order mark (BOM), which is ignored")
-                    lines[0] = lines[0].removeprefix(read.BOM)
+                    lines[0] = lines[0].removeprefix(chain.BOM)
             self._lines([line.replace(b"\r\n", b"\n") for line in lines] if crlf else lines)
 
     def _lines(self, lines: list[bytes]) -> None:
