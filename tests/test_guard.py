@@ -402,3 +402,12 @@ def test_a_policy_tightened_while_the_person_reads_is_honoured(ws, tmp_path, mak
     write(guard, "a", "")
     assert guard.call("submit_plan", {"summary": "s"}).status == "denied"
     assert not snapshot(ws)
+
+
+@pytest.mark.parametrize("hidden", ["conf/key", "conf/"])
+def test_a_link_cannot_give_a_hidden_path_its_content(ws, make_guard, hidden):
+    guard = make_guard(f'{PYTHON}{ALLOW}[paths]\nhidden = ["{hidden}"]')
+    write(guard, "mine/key", "chosen")
+    result = script(guard, "import os; os.symlink('mine', 'other'); os.symlink('mine', 'conf')")
+    assert result.data["left_out"] == ["conf"]
+    assert ((ws / "other/key").exists(), (ws / "conf/key").exists()) == (True, False)

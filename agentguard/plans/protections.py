@@ -15,6 +15,10 @@ def protected_error(path: str, why: str, hint: str) -> Denied:
     return Denied("protected_path", f"{visible_line(path)} is protected: {why}", hint)
 
 
+def _on_the_way(rules: PathRules, folder: str) -> bool:
+    return rules.matches(folder, True) or rules.leads_to(folder)
+
+
 class Protections:
     """`own` are the guard's own files in the workspace: policies and the code of custom tools."""
 
@@ -42,12 +46,14 @@ class Protections:
         if any(self._hidden.matches(path, kind) for kind in kinds):
             return hidden_error(path)
         name = path.casefold() if self._fold else path
-        # A link in place of a folder would give the protected paths beneath it any content.
+        # A link in place of a folder would give the guarded paths beneath it any content.
         relinks = change.relinks
         if any(is_within(name, own) or (relinks and is_within(own, name)) for own in self._own):
             return protected_error(path, "it is part of the guard's policy", "ask the person to change it.")
+        if relinks and _on_the_way(self._hidden, path):
+            return hidden_error(f"a path in {path}")
         if any(self._protected.matches(path, kind) for kind in kinds) or (
-            relinks and (self._protected.matches(path, True) or self._protected.leads_to(path))
+            relinks and _on_the_way(self._protected, path)
         ):
             hint = "leave it as it is. An operator can change `protected` under [paths]."
             return protected_error(path, "the policy says so", hint)
