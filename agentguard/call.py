@@ -6,7 +6,7 @@ from typing import Any
 
 from agentguard import host
 from agentguard.display import some
-from agentguard.errors import Denied, GuardError, Status
+from agentguard.errors import Denied, Failed, GuardError, Status
 from agentguard.plans.parts import extent, git_role, part_to_apply
 from agentguard.plans.plan import State, listed
 from agentguard.policy.model import Verdict
@@ -21,6 +21,7 @@ from agentguard.tools.tool import Tool, ToolPermission
 from agentguard.workspace.entries import Change, is_dir, parents
 
 Approver = Callable[[ApprovalRequest], bool | None]
+_DEEPEST = 100
 
 
 class Call:
@@ -108,6 +109,9 @@ class Call:
         if tool.permission == ToolPermission.READ_NETWORK:
             self.context.taint(f"the agent took in network content through {tool.name}")
         value = tool.run(self.arguments, self.context)
+        if _too_deep(value):
+            message = f"{tool.name} ran, and returned a value nested more than {_DEEPEST} deep"
+            raise Failed("tool_error", message, "have the tool return text, or flatter data.")
         self.reply = Reply(
             "", value if isinstance(value, str) else encode_line(value).decode(), {"value": value}
         )
@@ -217,3 +221,13 @@ class Call:
 
 def _writes(tool: Tool) -> bool:
     return tool.permission == ToolPermission.WRITE_LOCAL
+
+
+def _too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(_DEEPEST + 1):
+        holders = [it for it in level if isinstance(it, dict | list | tuple)]
+        if not holders:
+            return False
+        level = [item for it in holders for item in (it.values() if isinstance(it, dict) else it)]
+    return True

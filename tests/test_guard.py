@@ -411,3 +411,21 @@ def test_a_link_cannot_give_a_hidden_path_its_content(ws, make_guard, hidden):
     result = script(guard, "import os; os.symlink('mine', 'other'); os.symlink('mine', 'conf')")
     assert result.data["left_out"] == ["conf"]
     assert ((ws / "other/key").exists(), (ws / "conf/key").exists()) == (True, False)
+
+
+def test_a_custom_tool_s_value_is_masked_whole_and_cannot_nest_without_end(ws, make_guard):
+    secret = os.urandom(12).hex()
+    populate(ws, {".env": f"API_KEY={secret}\n"})
+
+    @tool
+    def nest(depth: int) -> object:
+        """Wrap a table in lists."""
+        value = {secret: "owner"}
+        for _ in range(depth):
+            value = [value]
+        return value
+
+    guard = make_guard(tools=[nest])
+    assert guard.call("nest", {"depth": 1}).data["value"] == [{"[REDACTED:agentguard]": "owner"}]
+    assert guard.call("nest", {"depth": 99}).status == "ok"
+    assert guard.call("nest", {"depth": 700}).error.code == "tool_error"

@@ -77,7 +77,7 @@ class Context:
         if isinstance(value, str):
             return self.masker.mask(value)
         if isinstance(value, dict):
-            return {key: self.masked(item) for key, item in value.items()}
+            return {self.masked(key): self.masked(item) for key, item in value.items()}
         return [self.masked(item) for item in value] if isinstance(value, list | tuple) else value
 
     def frame(self, reply: Reply) -> str:
