@@ -66,7 +66,8 @@ class OpenAICompatibleAdapter:
         self.retries = retries
         self.options = dict(options or {})
         self._headers = {"Content-Type": "application/json"}
-        if key := (api_key or "").strip():
+        self._key = key = (api_key or "").strip()
+        if key:
             if not (key.isascii() and key.isprintable()):
                 raise Invalid("invalid_arguments", "the API key holds characters that no HTTP header can")
             self._headers["Authorization"] = f"Bearer {key}"
@@ -83,6 +84,8 @@ class OpenAICompatibleAdapter:
             request["tools"] = [FORMATS["openai"](tool) for tool in tools]
         status, body = self._post_patiently(json.dumps(request).encode())
         if status != 200:
+            if len(self._key) >= 8:  # servers quote a wrong key back; a shorter one is a placeholder
+                body = body.replace(self._key.encode(), b"[REDACTED]")
             raise self._refusal(status, _excerpt(body))
         return _message(body)
 

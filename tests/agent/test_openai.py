@@ -125,3 +125,9 @@ def test_neither_a_redirect_nor_a_proxy_takes_a_local_conversation_elsewhere(mon
 def test_a_base_url_must_be_a_plain_http_address(url):
     with pytest.raises(Invalid, match="base URL"):
         OpenAICompatibleAdapter(url, "tiny")
+
+
+def test_an_error_does_not_repeat_the_key_that_the_server_echoes():
+    key = "k3y" + "Zq81Lmx0Pw7"
+    with model_server((401, {"error": f"incorrect key {key}"})) as (url, _):
+        assert "incorrect key [REDACTED]" in failure(url, api_key=key).message
