@@ -214,7 +214,10 @@ def restore(session: Session) -> Reply:
     stack.remove(name)
     session.plan.tell("the person restored the changes that they had rejected")
     shown = [change.path for change in listed(record.changes)]
-    return Reply(f"Restored {extent(record.changes)}.", data={"paths": shown})
+    restored = (
+        "the plan" if any(key.startswith("action:") for key in record.notes) else extent(record.changes)
+    )
+    return Reply(f"Restored {restored}.", data={"paths": shown})
 
 
 @_operation

@@ -68,7 +68,7 @@ def discard_changes(
     """Drop the plan's changes at a path, so that the person's version shows again."""
     view = context.view
     real = path if path in view.staged else view.resolve(path, follow=False)
-    if real not in view.staged and view.resolve(path) in view.staged:
+    if not any(is_within(it, real) for it in view.staged):
         real = view.resolve(path)
 
     def select(change: Change) -> bool:

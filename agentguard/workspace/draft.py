@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from agentguard.display import visible_line
 from agentguard.errors import Conflict, Failed
-from agentguard.workspace.entries import Change, Entry, Type, is_dir, join, parent, parents
+from agentguard.workspace.entries import Change, Entry, Type, is_dir, parent, parents
 from agentguard.workspace.view import Staged, View, hidden_error
 from agentguard.workspace.workspace import Workspace
 
@@ -92,10 +92,6 @@ class Draft(View):
             else:
                 self._set(inner, None)
         return whole
-
-    def holds_hidden(self, folder: str) -> bool:
-        prefix = join(folder, "")
-        return any(path.startswith(prefix) for path in self.workspace.hidden())
 
     def _set(self, path: str, new: Entry | None, mtime_ns: int = 0) -> None:
         base = self.change(path) or self._baseline(path)

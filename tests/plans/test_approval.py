@@ -365,3 +365,11 @@ def test_objects_borrowed_from_another_repository_are_not_taken_for_pruned(ws, t
     write(guard, "a", "new")
     assert guard.call("run_command", {"command": "git add a"}).plan.total > 1
     assert approve(guard).status == guard.undo().status == "ok"
+
+
+def test_changes_can_be_discarded_in_a_folder_that_has_become_a_link(ws, tmp_path, guard):
+    (ws / "d").mkdir()
+    write(guard, "d/a", "")
+    (ws / "d").rename(tmp_path / "elsewhere")
+    (ws / "d").symlink_to(tmp_path / "elsewhere")
+    assert guard.call("discard_changes", {"path": "d"}).data["paths"] == ["d/a"]
