@@ -18,7 +18,7 @@ def selection(globs: list[str], staged: Staged) -> Callable[[str], bool]:
     for glob in globs:
         sign = "!" if glob.startswith("!") else ""
         body = re.sub(r"^\./", "/", glob.removeprefix(sign))
-        lines.append(sign + "/" + re.sub(r"[^\w/]", r"\\\g<0>", _one_line(body.lstrip("/"))))
+        lines.append(f"{sign}/{_literal(_one_line(body.lstrip('/')))}")
         if _is_pattern(pattern := sign + _one_line(body)):
             lines.append(pattern)
         elif not any(f"{path}/".startswith(body.strip("/") + "/") for path in staged):
@@ -40,12 +40,17 @@ def _one_line(text: str) -> str:
     return text.replace("\n", "\0")
 
 
+def _literal(path: str) -> str:
+    """Whitespace goes in brackets: pathspec strips it from the end, even after a backslash."""
+    return re.sub(r"\s", r"[\g<0>]", re.sub(r"[\[*?\\]", r"\\\g<0>", path))
+
+
 def _compile(lines: list[str]) -> GitIgnoreSpec:
     return GitIgnoreSpec.from_lines(lines, backend="simple")  # re2 refuses names that are not UTF-8
 
 
 def _is_pattern(text: str) -> bool:
     try:
-        return "[:" not in text and _compile([text]) is not None  # pathspec misreads a class
+        return not re.search(r"\[[\[:]", text) and _compile([text]) is not None  # it misreads [[:digit:]]
     except (ValueError, re.error):
         return False

@@ -10,7 +10,7 @@ PATHS = [
     "docs/a.md",
     "docs/s.txt",
     "s.txt",
-    "\udce9 ",
+    "\udce9\r",
 ]
 
 
@@ -30,7 +30,7 @@ def choose(request, guard):
         (["docs", "!s.txt"], ["docs/a.md"]),
         (["app/[user-id]"], ["app/[user-id]/p.ts"]),
         (["app", "!app/[x].ts"], ["app/[user-id]/p.ts"]),
-        (["a\nb/c.md", "\udce9 "], ["a\nb/c.md", "\udce9 "]),
+        (["a\nb/c.md", "\udce9\r"], ["a\nb/c.md", "\udce9\r"]),
     ],
 )
 def test_only_takes_what_it_names_and_no_more(choose, only, chosen):
