@@ -1,5 +1,6 @@
 """Three-way merge by lines."""
 
+from codecs import BOM_UTF8
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -26,9 +27,25 @@ def merge3(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
         return None
     encoding = wide.pop()
     if encoding is None:
-        return _merge_any_ends(base, ours, theirs)
+        return _merge_narrow(base, ours, theirs)
     merged = _merge_any_ends(*(content.encode("utf-8", "surrogatepass") for content, _ in decoded))
     return None if merged is None else encoding.encode(merged.decode("utf-8", "surrogatepass"))
+
+
+def _merge_narrow(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    """A BOM belongs to the file, not to its first line."""
+    merged = _merge_any_ends(*(data.removeprefix(BOM_UTF8) for data in (base, ours, theirs)))
+    if merged is None:
+        return None
+    # One side's lines in a legacy encoding would leave the other side's UTF-8 unreadable.
+    if not _is_utf8(merged) and any(_is_utf8(side) and not side.isascii() for side in (ours, theirs)):
+        return None
+    decides = ours if theirs.startswith(BOM_UTF8) == base.startswith(BOM_UTF8) else theirs
+    return BOM_UTF8 * decides.startswith(BOM_UTF8) + merged
+
+
+def _is_utf8(data: bytes) -> bool:
+    return data.decode("utf-8", "ignore").encode() == data
 
 
 def _merge_any_ends(*versions: bytes) -> bytes | None:

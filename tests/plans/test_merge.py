@@ -69,3 +69,20 @@ def test_two_lines_are_never_run_together():
 def test_a_binary_merges_only_if_one_side_left_it():
     assert merge3(b"\0\na\nb\n", b"\0\nA\nb\n", b"\0\na\nB\n") is None
     assert merge3(b"\0a", b"\0a", b"\0b") == b"\0b"
+
+
+@pytest.mark.parametrize(
+    ("base", "ours", "theirs", "merged"),
+    [
+        ("a\nb\n", "x\na\nb\n", "\ufeffa\nb\n", "\ufeffx\na\nb\n"),
+        ("\ufeffa\nb\n", "\ufeffA\nb\n", "a\nb\n", "A\nb\n"),
+        ("caf\udce9\nb\n", "caf\udce9\nB\n", "café\nb\n", "café\nB\n"),
+        ("caf\udce9\nb\n", "caf\udce9\nth\udce9\n", "café\nb\n", None),
+    ],
+    ids=range(4),
+)
+def test_a_merge_never_strands_a_bom_or_mixes_encodings(base, ours, theirs, merged):
+    base, ours, theirs, merged = (
+        it and it.encode(errors="surrogateescape") for it in (base, ours, theirs, merged)
+    )
+    assert merge3(base, ours, theirs) == merge3(base, theirs, ours) == merged
