@@ -62,6 +62,8 @@ def _in_the_form_of(old: bytes, content: str, path: str) -> bytes:
     if decoded is None or "\0" in content or text.readable(content) != content:
         return text.UTF8.encode(content)
     was, encoding = decoded
+    if not encoding.wide and text.declared(content.encode()) == text.UTF8 != text.declared(old):
+        encoding = encoding._replace(codec="utf-8")  # the content newly says so of itself
     # CRLF in the content is deliberate, unless the file has nothing else anyway.
     if "\r" not in content or text.line_end(was) == "\r\n":
         content = splice.replace(was, [(0, len(was))], content)
@@ -98,6 +100,8 @@ def edit_file(
     converting = text.with_line_end(old, "\n") == text.with_line_end(new, "\n")
     if converting:
         spans = splice.find_exactly(content, old, overlapping=not replace_all)
+        # The LF of a CRLF is no line end of its own: converting it would give CR CR LF.
+        spans = [it for it in spans if not (it[0] and content.startswith("\r\n", it[0] - 1))]
     else:
         spans = splice.find(content, old, overlapping=not replace_all)
     if not spans:
@@ -116,7 +120,7 @@ def edit_file(
         )
     if encoding == text.UNKNOWN:
         _check_whole_characters(content, spans, name)
-    edited = content.replace(old, new) if converting else splice.replace(content, spans, new)
+    edited = splice.replace(content, spans, new, exactly=converting)
     staged = _stage(context, path, encoding.encode(edited))
     seen.note_edited(context, path, version, staged, edited)
     summary = f"{count(len(spans), 'replacement')} in {name}, at {where}."

@@ -40,11 +40,12 @@ def find_exactly(content: str, old: str, *, overlapping: bool) -> list[Span]:
     return spans
 
 
-def replace(content: str, spans: list[Span], new: str) -> str:
-    shared_end = text.line_end(content) if "\n" in new else None
+def replace(content: str, spans: list[Span], new: str, *, exactly: bool = False) -> str:
+    adapting = "\n" in new and not exactly
+    shared_end = text.line_end(content) if adapting else None
     if shared_end:
         new = text.with_line_end(new, shared_end)
-    mixed = shared_end is None and "\n" in content and "\n" in new
+    mixed = adapting and shared_end is None and "\n" in content
     parts: list[str] = []
     done, feed = 0, -1
     for start, end in spans:

@@ -48,7 +48,8 @@ _MARKED = (
     Encoding("utf-8", codecs.BOM_UTF8),
 )
 _DECLARATION = re.compile(
-    rb"""(?:\A(?:.*\n)?[ \t]*\#.*?coding[:=]|\A<\?xml[^>]*encoding=|<meta[^<>]*charset=)[ \t"']*([-\w.]+)"""
+    rb"""\A(?:(?:.*\n)?[ \t]*\#.*?coding[:=]|<\?xml[^>]*encoding="""
+    rb"""|\s*+(?=<)(?s:.*?)<meta[^<>]*charset=)[ \t"']*([-\w.]+)"""  # in a page, not in a program's string
 )
 # Python also has codecs that are no superset of ASCII, or no character set at all.
 _DECLARABLE = re.compile(
@@ -70,13 +71,13 @@ def detect(data: bytes) -> Encoding | None:
     if marked:
         return marked
     if data.isascii():
-        return _declared(data) or UTF8
+        return declared(data) or UTF8
     text = data.decode("utf-8", "ignore")
     strays = len(data) - len(text.encode())
     if not strays:
         return UTF8
-    if declared := _declared(data):
-        return declared
+    if named := declared(data):
+        return named
     if len(text) - len(text.encode("ascii", "ignore")) >= strays:
         return UTF8  # with a few bytes pasted in from elsewhere
     # Western text has an accent here and there. Cyrillic, Greek and Asian text has long runs of high bytes.
@@ -84,7 +85,7 @@ def detect(data: bytes) -> Encoding | None:
     return Encoding("cp1252") if 10 * shape.count(b"###") < shape.count(b"#") else UNKNOWN
 
 
-def _declared(data: bytes) -> Encoding | None:
+def declared(data: bytes) -> Encoding | None:
     head = data[:1024]
     found = (b"coding" in head or b"charset" in head) and _DECLARATION.search(head)
     try:

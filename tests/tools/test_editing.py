@@ -324,3 +324,20 @@ def test_a_write_that_the_guard_refused_leaves_no_trace(make_guard, ws):
     for _ in range(2):
         assert write(guard, "x" * 11).status == "denied"
     assert write(guard, "short").status == "pending"
+
+
+def test_converting_a_mixed_file_to_crlf_doubles_no_cr(guard, ws):
+    populate(ws, {"f": b"\na\r\nb\n"})
+    assert applied(guard, ws, edit(guard, "\n", "\r\n", replace_all=True)) == b"\r\na\r\nb\r\n"
+
+
+def test_a_charset_in_a_programs_string_is_not_the_files(guard, ws):
+    populate(ws, {"f": "HEAD = '<meta charset=latin-1>'\nword = 'x'\n"})
+    assert "'é'".encode() in applied(guard, ws, edit(guard, "'x'", "'é'"))
+
+
+@pytest.mark.parametrize("charset", ["utf-8", "latin-1"])
+def test_a_rewritten_page_is_in_the_encoding_that_it_declares(guard, ws, charset):
+    populate(ws, {"f": "<html>\n<meta charset=latin-1>\n"})
+    page = f"<html>\n<meta charset={charset}>\ncafé\n"
+    assert applied(guard, ws, write(guard, page)) == page.encode(charset)
