@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from agentguard.display import count, visible, visible_line
+from agentguard.display import count, some, visible, visible_line
 from agentguard.plans.hunks import unified
 from agentguard.workspace import text
 from agentguard.workspace.blobs import Blobs
@@ -38,6 +38,7 @@ class _Comparison(NamedTuple):
     notes: list[str]
     sections: bytes
     embedded: bytes
+    binary: bool  # the new side
 
 
 def diff_change(change: Change, blobs: Blobs) -> str:
@@ -73,6 +74,11 @@ def added_text(change: Change, blobs: Blobs) -> str:
     """The lines that the diff marks as added, not escaped."""
     comparison = _comparison(change, blobs)
     return _str(b"\n".join(_ADDED.findall(comparison.sections + comparison.embedded)))
+
+
+def adds_binary(change: Change, blobs: Blobs) -> bool:
+    """Whether the diff describes the new content instead of showing it."""
+    return _comparison(change, blobs).binary
 
 
 def _comparison(change: Change, blobs: Blobs) -> _Comparison:
@@ -137,7 +143,7 @@ def _odd_bytes(data: bytes | mmap.mmap, wide: bool) -> int:
 def _compare(old: _Side | None, new: _Side | None) -> _Comparison:
     present = [(word, side) for word, side in (("old", old), ("new", new)) if side]
     notes = [f"{word} content: binary, {side.binary}" for word, side in present if side.binary]
-    texts = [side for _, side in present if side.lines]
+    texts = [side for _, side in present if side.lines or side.encoding != "8-bit"]
     notes += _note("encoding", [side.encoding for side in texts], "8-bit")
     before, after = old or _Side(), new or _Side()
     a, b = before.lines, after.lines
@@ -148,15 +154,21 @@ def _compare(old: _Side | None, new: _Side | None) -> _Comparison:
             a, b = a.replace(b"\r\n", b"\n"), b.replace(b"\r\n", b"\n")
     embedded = _embedded(b"-", before, after) + _embedded(b"+", after, before)
     heading = b"@@ lines of ASCII among the raw bytes @@\n" if embedded else b""
-    return _Comparison(old is not None, new is not None, notes, unified(a, b), heading + embedded)
+    return _Comparison(
+        old is not None, new is not None, notes, unified(a, b), heading + embedded, bool(after.binary)
+    )
 
 
 def _render(label: str, notes: list[str], comparison: _Comparison) -> str:
     head = [f"diff a/{label} b/{label}", *notes, *comparison.notes]
-    if body := comparison.sections + comparison.embedded:
+    body = _str(comparison.sections + comparison.embedded)
+    shown = visible(body)
+    if shown != body:  # else a real CR, which ends a comment, could pass for the two characters `\r`
+        head.append(f"escaped below: {some(sorted(it for it in set(body) if visible(it) != it), 12)}")
+    if body:
         head.append(f"--- a/{label}" if comparison.has_old else "--- /dev/null")
         head.append(f"+++ b/{label}" if comparison.has_new else "+++ /dev/null")
-    return "\n".join(head) + "\n" + visible(_str(body))
+    return "\n".join(head) + "\n" + shown
 
 
 def _note(subject: str, values: list[str], usual: str) -> list[str]:

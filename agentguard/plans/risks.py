@@ -5,7 +5,7 @@ from functools import cache
 
 from agentguard.audit.redact import looks_secret
 from agentguard.errors import GuardError
-from agentguard.plans.diff import added_text
+from agentguard.plans.diff import added_text, adds_binary
 from agentguard.workspace.entries import Change, Entry, is_dir
 from agentguard.workspace.view import View
 
@@ -27,10 +27,11 @@ _BUILD_FILES = """
 
 def risks(view: View, changes: list[Change], git_diff: str) -> dict[str, list[str]]:
     """Each kind of risk, with the paths that carry it."""
-    found = {
-        label: [change.path for change in changes if applies(view, change)]
-        for label, applies in _RISKS.items()
-    }
+    found: dict[str, list[str]] = {label: [] for label in _RISKS}
+    for change in changes:  # one at a time, since only the last few comparisons are cached
+        for label, applies in _RISKS.items():
+            if applies(view, change):
+                found[label].append(change.path)
     if looks_secret("\n".join(line[1:] for line in git_diff.split("\n") if line.startswith("+"))):
         found["looks like a secret"].append("git's data")
     return found
@@ -89,6 +90,7 @@ _RISKS: dict[str, Callable[[View, Change], bool]] = {
     "link that leads outside": lambda view, change: _link_refusal(view, change) == "outside_workspace",
     "link to a hidden path": lambda view, change: _link_refusal(view, change) == "hidden_path",
     "CI or build file": _builds,
+    "binary (the diff cannot show what it does)": lambda view, change: adds_binary(change, view.blobs),
     "looks like a secret": _adds_secret,
     "hard link is split (its other names keep the old content)": _splits_hard_link,
 }

@@ -156,3 +156,12 @@ def test_lines_are_counted(blobs):
     change = Change("a", entry(blobs, b"1\n-2\n3\n"), entry(blobs, b"1\n+x\ny\n3\n"))
     assert line_counts(change, blobs) == (2, 1)
     assert added_text(change, blobs) == "+x\ny"
+
+
+def test_an_escape_is_told_from_text_that_looks_like_one():
+    assert "escaped below: \\r\n" in diff_bytes("a.py", None, b"# drop \rrun()\n")
+    assert "escaped" not in diff_bytes("a.py", None, b"# drop \\rrun()\n")
+
+
+def test_a_file_that_gains_only_a_bom_says_so():
+    assert "UTF-32-LE with BOM" in diff_bytes("f", b"", b"\xff\xfe\0\0")

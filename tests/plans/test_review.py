@@ -170,3 +170,11 @@ def test_the_agents_words_cannot_scroll_the_risks_away(draft):
 def test_no_folder_or_case_hides_a_build_file(draft, path):
     draft.write(path, b"x\n")
     assert [flag.partition(":")[0] for flag in flags(draft)] == ["CI or build file"]
+
+
+def test_a_program_dressed_as_a_binary_is_flagged(ws, draft):
+    disguised = b"/*\0" + b"\1" * 30 + b"*/run()\n"
+    populate(ws, {"old.bin": disguised})
+    draft.remove("old.bin")
+    draft.write("a.js", disguised)
+    assert flags(draft) == ["deleted: old.bin", "binary (the diff cannot show what it does): a.js"]
