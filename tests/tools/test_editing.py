@@ -6,7 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agentguard.tools import editing
-from tests.support import populate
+from tests.plans.test_crashes import attempt_and_die
+from tests.support import populate, repository, snapshot
 
 TOKEN = "ghp_" + "a1B2c3" * 6
 
@@ -341,3 +342,19 @@ def test_a_rewritten_page_is_in_the_encoding_that_it_declares(guard, ws, charset
     populate(ws, {"f": "<html>\n<meta charset=latin-1>\n"})
     page = f"<html>\n<meta charset={charset}>\ncafé\n"
     assert applied(guard, ws, write(guard, page)) == page.encode(charset)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_an_interrupted_approval_never_touches_a_nested_repository(make_guard, ws):
+    repository(ws / "inner", {"f": "0"})
+    before, guard, number = snapshot(ws / "inner/.git"), make_guard(), 0
+    while True:
+        number += 5
+        guard.call("read_file", {"path": "inner/f"})
+        assert write(guard, str(number), "inner/f").status == "pending"
+        died, _ = attempt_and_die(ws.parent, "apply", number)
+        assert snapshot(ws / "inner/.git") == before
+        if not died:
+            break
+    assert number > 5
+    assert (ws / "inner/f").read_text() == str(number)
