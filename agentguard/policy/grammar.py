@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -67,14 +68,20 @@ def _enter(reading: Reading, names: Names, rule: Rule) -> None:
     reading.rules.append((names, rule))
 
 
+@lru_cache(maxsize=256)
+def _flag_table(listed: tuple[str, ...]) -> tuple[dict[str, str], bool]:
+    """Each flag's kinds, and whether the program reads flags as getopt does."""
+    flags = {name: kind for name, _, kind in (flag.partition("=") for flag in listed)}
+    # find and go spell long flags with one dash. They group nothing, and go on reading flags after `--`.
+    return flags, not any(re.match(r"-[a-z]{2}", name) for name in flags)
+
+
 def _read(reading: Reading, names: Names, rule: Rule, position: int) -> None:
     _enter(reading, names, rule)
     argv = reading.argv
     if rule.any_args:
         return _read_any(reading, names, rule, position)
-    flags = {name: kind for name, _, kind in (flag.partition("=") for flag in rule.flags)}
-    # find and go spell long flags with one dash. They group nothing, and go on reading flags after `--`.
-    getopt = not any(re.match(r"-[a-z]{2}", name) for name in flags)
+    flags, getopt = _flag_table(rule.flags)
     values: list[tuple[str, str]] = []
     operands: list[str] = []
     ended = False

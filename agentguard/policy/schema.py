@@ -37,7 +37,7 @@ def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests one of `known`, or nothing."""
     from difflib import get_close_matches
 
-    close = get_close_matches(word[:100].lower(), list(known), 1)
+    close = get_close_matches(word[:100].lower(), list(known), 1, cutoff=0.7)
     return f'did you mean "{close[0]}"? ' if close else ""
 
 

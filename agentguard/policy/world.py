@@ -11,6 +11,7 @@ from agentguard.policy.split import Word, unsupported
 MAX_WORDS = 20_000
 MAX_NAMES = 1_000_000
 _LISTING_COST = 20  # in names, so that `*/../*/../*` over small folders ends soon too
+_is_glob = re.compile(r"(?:[^*?[\\]++|\\.)*+[*?[]", re.DOTALL).match
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,6 @@ def with_home(word: Word, world: World) -> Word:
     if word.pattern.partition("/")[0] != "~":
         raise unsupported("~NAME", "use a path relative to the workspace, or quote the ~.")
     return Word(world.home + word.text[1:], re.sub(r"([][*?\\])", r"\\\1", world.home) + word.pattern[1:])
-
-
-def _is_glob(pattern: str) -> bool:
-    return any(char in re.sub(r"\\.", "", pattern, flags=re.DOTALL) for char in "*?[")
 
 
 def expand(word: Word, cwd: str, world: World) -> list[str]:
