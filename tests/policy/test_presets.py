@@ -44,6 +44,11 @@ def test_default_allows_everyday_commands(default):
     ]
 
 
+def test_default_allows_most_commands_that_it_was_not_tuned_on(default):
+    commands = listed("held-out.txt")
+    assert (len(commands), sum(allows(default, command) for command in commands)) == (60, 54)
+
+
 def test_default_allows_nothing_that_should_be_refused(default):
     commands = listed("refused.txt")
     assert len(commands) == 191
