@@ -1,6 +1,6 @@
 """The log's copy of a text loses whatever might be a secret.
 
-Every pattern starts at a fixed word, stays on one line and rescans a bounded tail: time is linear in the text.
+Every pattern starts at a fixed word, stays on one line and rescans a bounded tail: time is linear.
 """
 
 import math

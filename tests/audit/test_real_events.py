@@ -6,11 +6,15 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+from click.testing import CliRunner
 
 from agentguard import Agent, AgentRunner, ScriptedAdapter, ToolCall
 from agentguard.audit import log as log_module
 from agentguard.audit.mask import MASK
 from agentguard.audit.read import events, stored_events
+from agentguard.cli.main import cli
+from agentguard.plans import swap
+from tests.sandbox.servers import clear_proxies, web_server
 from tests.support import populate, snapshot
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -54,13 +58,36 @@ def session(ws, make_guard, folder, tmp_path, monkeypatch):
     return guard
 
 
-def test_real_events_hold_to_the_schema_and_the_manual(session, folder):
+@pytest.fixture
+def rare_events(session, ws, make_guard, tmp_path, monkeypatch):
+    """A failed apply, a failed plan file, trust, a connection and a refused one, and a huge tool name."""
+    digest = ok(session.call("write_file", {"path": "late", "content": "x"})).plan.digest
+    with monkeypatch.context() as patch:
+        patch.setattr(swap, "forward", lambda workspace, step: False)
+        assert session.approve(digest).status == "conflict"
+    assert session.call("x" * 5000).status == "invalid"
+    steps = [("write_file", {"path": "dropped", "content": "x"}), ("read_file", {"path": ".env"})]
+    (tmp_path / "steps.json").write_text(json.dumps([{"tool": t, "arguments": a} for t, a in steps]))
+    for argv, status in ((["--plan", "steps", "plan", f"{tmp_path}/steps.json"], 2), (["init"], 0)):
+        assert CliRunner().invoke(cli, ["-C", str(ws), *argv]).exit_code == status
+    clear_proxies(monkeypatch)
+    with web_server() as listed, web_server() as unlisted:
+        toml = f'[approvals]\nnetwork = "allow"\n[network]\nallow = ["127.0.0.1:{listed.port}"]\n'
+        guard = make_guard(toml + "[commands.python3]\nany_args = true\nnetwork = true", plan="online")
+        fetch = "import sys, urllib.request\nfor url in sys.argv[1:]: urllib.request.urlopen(url)"
+        urls = [f"http://127.0.0.1:{server.port}/" for server in (listed, unlisted)]
+        ok(guard.call("run_command", {"command": ["python3", "-c", fetch, *urls]}))
+
+
+def test_real_events_hold_to_the_schema_and_the_manual(rare_events, folder):
     validator = jsonschema.Draft202012Validator(SCHEMA)
     for event in [*stored_events(str(folder)), *events(folder)]:
         validator.validate(event)
         assert event.keys() <= SCHEMA["properties"].keys()
-        assert f"| `{event['event']}` |" in FORMAT
-    assert len({event["event"] for event in events(folder)}) >= 20
+    documented = re.findall(r"(?m)^\| `(\w+)` \|", FORMAT.partition("## Events")[2].partition("| value |")[0])
+    ruled = [rule["if"]["properties"]["event"]["const"] for rule in SCHEMA["allOf"]]
+    assert {event["event"] for event in events(folder)} == set(documented) == set(ruled)
+    assert {event["allowed"] for event in events(folder) if "host" in event} == {True, False}
     applied = next(event for event in events(folder) if event["event"] == "plan_applied")
     assert not validator.is_valid({name: value for name, value in applied.items() if name != "by"})
 
