@@ -58,7 +58,7 @@ async def call(client, name, arguments=None, **options):
     result = await client.call_tool(name, arguments, **options)
     assert result.structured_content["output"] in result.content[0].text
     assert result.is_error == (result.structured_content["error"] is not None)
-    return result.structured_content | {"data": result.meta["agentguard/data"]}
+    return result.structured_content
 
 
 def write(path, content="x\n"):
@@ -138,20 +138,13 @@ async def test_nobody_is_asked_about_a_call_too_long_to_show(connect, ws, mode):
 
 
 @revisions
-async def test_a_client_that_shows_the_model_structured_content_shows_nothing_unframed(connect, ws, mode):
+async def test_structured_content_is_the_whole_result_and_labels_its_data(connect, ws, mode):
     populate(ws, {"a.txt": "planted words\n"})
     async with connect(mode) as client:
-        for name, arguments in (
-            ("read_file", {"path": "a.txt"}),
-            ("search_files", {"pattern": "planted"}),
-            ("run_command", {"command": "cat a.txt"}),
-        ):
-            result = await client.call_tool(name, arguments)
-            shown = dict(result.structured_content)
-            assert "planted words" in shown.pop("output").partition("<untrusted-")[2]
-            assert "planted words" not in json.dumps(shown)
-    assert shown["data"]["exit_code"] == 0 and shown["data"]["backend"]
-    assert result.meta["agentguard/data"]["stdout"] == "planted words\n"
+        shown = await call(client, "run_command", {"command": "cat a.txt"})
+    assert "planted words" in shown["output"].partition("<untrusted-")[2]
+    assert shown["data"]["stdout"] == "planted words\n"
+    assert "untrusted" in shown["note"]
 
 
 async def test_a_policy_that_breaks_later_is_named_when_tools_are_listed(connect, tmp_path):
