@@ -8,7 +8,11 @@ from bench.peers import launch
 from bench.stage import Stage
 from bench.timing import OURS, Sample, expect, process, timed
 
-SUITE = ["pytest", "-q", "tests/policy/test_split.py", "tests/policy/test_paths.py"]
+SUITE = [
+    "pytest",
+    "-q",
+    *(f"tests/{name}.py" for name in ("policy/test_commands", "tools/test_arguments", "tools/test_moving")),
+]
 
 
 def guarded(guard: Guard, argv: list[str], prints: str = "") -> Sample:

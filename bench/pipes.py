@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bench.timing import NotDone, expect
+from bench.timing import NotDone, complaint, expect
 
 PATIENCE_SECONDS = 600
 
@@ -55,8 +55,8 @@ class Program:
             expect(select.select([pipe], [], [], PATIENCE_SECONDS)[0], "it does not answer")
             if not (data := os.read(pipe.fileno(), 1 << 16)):
                 self._errors.seek(0)
-                said = " ".join(self._errors.read().decode(errors="replace").split())
-                raise NotDone(f"it ended with status {self.process.wait()}: {said[-250:]}")
+                said = complaint(self._errors.read().decode(errors="replace"))
+                raise NotDone(f"it ended with status {self.process.wait()}: {said}")
             self._held += data
         line, self._held = self._held[:end], self._held[end + 1 :]
         return json.loads(line)

@@ -29,7 +29,7 @@ _edit_1, _edit_500 = partial(files.edit, changes=1), partial(files.edit, changes
 _true_large = commands.true_in_large_workspace
 
 ROWS = {
-    "true": Row("warm `true`, calls 50 ms apart", 0, commands.true, "bwrap", 1, Pace(100)),
+    "true": Row("warm `true`, calls 50 ms apart", 0, commands.true, "bwrap", 1, Pace(60)),
     "true-burst": Row("warm `true`, back to back", 0, commands.true, "bwrap", 2, Pace(5, burst=20)),
     "true-large": Row("warm `true`, {} files", 50_000, _true_large, "ours on 50 files", 2, Pace(50)),
     "git": Row("`git status`, {} files, nothing staged", 5_000, _status, "bare", 3, Pace(20)),

@@ -44,6 +44,12 @@ def expect(holds: object, otherwise: object) -> None:
         raise NotDone(" ".join(str(otherwise).split())[:300])
 
 
+def complaint(output: str) -> str:
+    """Python ends a stack trace with its cause, and Node.js starts one with it."""
+    causes = [line for line in output.splitlines() if "Error" in line]
+    return causes[-1] if causes else output[-250:]
+
+
 def timed(work: Callable[..., T], *arguments: Any) -> tuple[float, T]:
     began = time.perf_counter()
     result = work(*arguments)
@@ -53,7 +59,7 @@ def timed(work: Callable[..., T], *arguments: Any) -> tuple[float, T]:
 def run(argv: Sequence[str | Path], cwd: Path) -> str:
     # No timeout: with one, subprocess polls for the exit, which would add to a peer's time.
     done = subprocess.run(argv, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    expect(done.returncode == 0, f"exit status {done.returncode}: {(done.stderr or done.stdout)[-250:]}")
+    expect(done.returncode == 0, f"exit status {done.returncode}: {complaint(done.stderr or done.stdout)}")
     return done.stdout
 
 
