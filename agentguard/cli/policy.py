@@ -6,7 +6,7 @@ from contextlib import closing
 import click
 
 from agentguard.audit.read import events
-from agentguard.audit.timeline import dict_of
+from agentguard.audit.timeline import dict_of, text_of
 from agentguard.cli.options import Options
 from agentguard.display import count, visible_line
 from agentguard.errors import Denied, Invalid
@@ -188,7 +188,7 @@ def suggest_rules(options: Options) -> None:
 
 def _refusals(folder: str) -> tuple[list[Command], list[str]]:
     """The latest refused commands, and the refused hosts."""
-    asked: dict[object, Command] = {}
+    asked: dict[str, Command] = {}
     refused: dict[str, Command] = {}
     hosts: dict[str, None] = {}
     for event in events(folder):
@@ -196,8 +196,8 @@ def _refusals(folder: str) -> tuple[list[Command], list[str]]:
         if event["event"] == "tool_requested" and event.get("tool") == "run_command":
             if isinstance(arguments, dict) and isinstance(command := arguments.get("command"), str | list):
                 words = command if isinstance(command, str) else [str(word) for word in command]
-                asked[event.get("call")] = (words, str(arguments.get("cwd") or ""))
-        elif event["event"] == "tool_completed" and (found := asked.pop(event.get("call"), None)):
+                asked[text_of(event, "call")] = (words, str(arguments.get("cwd") or ""))
+        elif event["event"] == "tool_completed" and (found := asked.pop(text_of(event, "call"), None)):
             if dict_of(event, "error").get("code") == "command_denied":
                 refused.pop(repr(found), None)
                 refused[repr(found)] = found

@@ -90,6 +90,8 @@ def _widen(policy: Policy, tables: Tables, refusal: Refusal, cwd: str, world: Wo
         rule = rule and rule.subcommands.get(name)
     if not refusal.remedy or (rule and rule.decision == "deny") or "|" in "".join(names):
         return False
+    if "[REDACTED]" in f"{names}{refusal.remedy}":  # the log's word, which the agent never sent
+        return False
     key, value = refusal.remedy
     interpreter = len(names) == 1 and _INTERPRETER.fullmatch(names[0])
     # Flags in this place, as in `python -c` and `git -c`, tend to run anything at all.

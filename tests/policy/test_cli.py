@@ -2,6 +2,7 @@ import pytest
 from click.testing import CliRunner
 
 from agentguard import Guard
+from agentguard.audit.log import AuditLog
 from agentguard.audit.read import events
 from agentguard.cli.main import cli
 from agentguard.storage import state_folder
@@ -105,3 +106,12 @@ def test_check_counts_untrusted_input(ag, ws, tmp_path):
     assert ag(*named, "check", "x").output.startswith("allowed: x")
     assert ag(*named, "read", "mail").exit_code == 0
     assert ag(*named, "check", "x").output.startswith("allowed after approval: x")
+
+
+def test_suggest_makes_no_rule_of_a_redaction_or_an_odd_event(ag, ws, guard):
+    assert guard.call("run_command", {"command": "git ghp_" + "a1" * 18}).status == "denied"
+    log = AuditLog(state_folder(str(ws)) + "/audit")
+    log.append("tool_completed", call=[], error="odd")
+    log.close()
+    output = ag("policy", "suggest").output
+    assert "no narrow rule for: git [REDACTED]" in output and "[commands" not in output
