@@ -1,6 +1,6 @@
 """Narrow tools for LLM agents. These names are the whole public API; each is imported on first use."""
 
-from typing import TYPE_CHECKING
+TYPE_CHECKING = False  # not from `typing`: nothing is imported before __main__ has cleaned the path
 
 if TYPE_CHECKING:
     from agentguard.agent.loop import Agent, AgentRunner, RunResult

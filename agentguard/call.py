@@ -96,6 +96,8 @@ class Call:
         return yes
 
     def _start(self, tool: Tool) -> None:
+        if self.context.cancel and self.context.cancel.is_set():  # while it waited for its turn, or a person
+            raise Failed("cancelled", f"{tool.name} was cancelled before it started", "nothing was done.")
         self.context.begin()
         if tool is not run_command:  # which logs its start itself, once it knows what will run and where
             self.context.log_start()

@@ -2,6 +2,9 @@ import hashlib
 import os
 import re
 import shutil
+import subprocess
+import sys
+import threading
 
 import pytest
 
@@ -429,3 +432,25 @@ def test_a_custom_tool_s_value_is_masked_whole_and_cannot_nest_without_end(ws, m
     assert guard.call("nest", {"depth": 1}).data["value"] == [{"[REDACTED:agentguard]": "owner"}]
     assert guard.call("nest", {"depth": 99}).status == "ok"
     assert guard.call("nest", {"depth": 700}).error.code == "tool_error"
+
+
+def test_a_cancelled_call_does_nothing(ws, make_guard):
+    cancel = threading.Event()
+    cancel.set()
+    result = make_guard(ALLOW).call("write_file", {"path": "a", "content": ""}, cancel=cancel)
+    assert (result.error.code, result.plan, snapshot(ws)) == ("cancelled", None, {})
+
+
+def test_a_discovered_tool_cannot_take_a_built_in_s_name(tmp_path, make_guard):
+    code = 'from agentguard import tool\n@tool\ndef read_file() -> str:\n    "Read."\n'
+    populate(tmp_path, {"tools/own.py": code})
+    assert make_guard('[tools]\nfolders = ["tools"]').call("list_files").error.code == "invalid_policy"
+
+
+def test_running_the_module_imports_nothing_from_the_workspace(ws):
+    populate(ws, {"click.py": "raise SystemExit(7)"})
+    statuses = [
+        subprocess.run([sys.executable, "-m", *argv], cwd=ws, capture_output=True, check=False).returncode
+        for argv in (["click"], ["agentguard", "list"])
+    ]
+    assert statuses == [7, 0]

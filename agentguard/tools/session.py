@@ -86,13 +86,13 @@ class Session:
             self._stamps = {path: stamps.get(path) or _stamp(path) for path in (*own, *policy.files)}
 
     def _adopt(self, policy: Policy) -> None:
-        found: list[Tool] = []
+        tools = self._tools.list()
         sources: list[str] = []
         if policy.tools.modules or policy.tools.folders:
             from agentguard.tools.discovery import discover
 
-            found, sources = discover(policy, self.path)
-        self.registry = ToolRegistry([*self._tools, *(it for it in found if it not in self._tools.list())])
+            tools, sources = discover(policy, self.path, tools)
+        self.registry = ToolRegistry(tools)
         self.workspace = self._open.enter_context(
             contextlib.closing(Workspace(self.path, policy, self.state))
         )
