@@ -43,7 +43,8 @@ class Masker:
         # Line by line: numbering or a diff's signs would break up a value of several lines.
         lines = {line.strip() for value in values for line in value.splitlines()}
         lines = {line for line in lines if len(line) >= 4 and line not in MASK and "-----" not in line}
-        self._values = tuple(lines | {json.dumps(line)[1:-1] for line in lines})
+        quoted = {line.replace("'", """'"'"'""") for line in lines}  # as in a command's text
+        self._values = tuple(lines | quoted | {json.dumps(line)[1:-1] for line in lines})
 
     def mask(self, text: str, mask: str = MASK) -> str:
         return replace_spans(text, self.spans(text), mask)

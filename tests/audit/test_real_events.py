@@ -158,3 +158,9 @@ def test_only_the_logs_copy_of_a_write_is_redacted(ws, guard, folder):
     ok(guard.approve(ok(guard.call("write_file", {"path": "app.py", "content": source})).plan.digest))
     assert (ws / "app.py").read_text() == guard.call("read_file", {"path": "app.py"}).data["text"] == source
     assert next(events(folder))["arguments"]["content"] == source.replace("demo-secret", "[REDACTED]")
+
+
+def test_a_secret_with_an_apostrophe_stays_out_of_a_commands_text(ws, make_guard, folder):
+    populate(ws, {".env": f"DB_PASSWORD=it's-{SECRET}\n"})
+    ok(make_guard().call("run_command", {"command": ["echo", f"it's-{SECRET}"]}))
+    assert [event["command"] for event in events(folder) if "command" in event] == ["echo '[REDACTED]'"] * 2
