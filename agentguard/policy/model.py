@@ -107,7 +107,7 @@ class Rule(Table, frozen=True):
     secrets: tuple[str, ...] = ()
     examples: Examples = Examples()
     # Filled in by the merge; no file may set these.
-    source: str = ""  # the last file that spoke of it
+    source: str = ""  # the last file that spoke of it, or the one whose denial stands
     lifts: str = ""  # the preset whose denial that overrode
 
 

@@ -51,7 +51,9 @@ def _merged(program: str, sources: tuple[Source, ...]) -> Rule:
 
 
 def _merge(old: Toml, new: Toml, source: str) -> Toml:
-    rule = {**old, "source": source}
+    # A denial that stands is still its own file's: a refusal names that one, and a later file lifts it.
+    stands = old.get("decision") == "deny" and "decision" not in new
+    rule = {**old, "source": old["source"] if stands else source}
     if old.get("decision") == "deny" and new.get("decision", "deny") != "deny":
         rule["reason"] = ""
         if is_preset(old["source"]) and not is_preset(source):
@@ -60,7 +62,7 @@ def _merge(old: Toml, new: Toml, source: str) -> Toml:
         # "Any arguments" must mean that, so a preset's narrower grammar goes. The operator's own stays.
         subcommands = old.get("subcommands", {})
         rule["subcommands"] = {name: sub for name, sub in subcommands.items() if not is_preset(sub["source"])}
-        if is_preset(old["source"]) and not is_preset(source):
+        if is_preset(old["source"]) and not is_preset(rule["source"]):
             rule.update(read_only=False, reason="", flags=[], args=None, lifts=old["source"])
     for key, value in new.items():
         if key == "subcommands":

@@ -233,3 +233,10 @@ def test_a_subcommand_cannot_pass_as_an_operand(decider, decision):
 def test_a_rule_that_could_not_work_does_not_load(decider, line):
     assert decider("[commands.x]\nargs = ['/(?i)a/']")("x A").stages
     assert refusal(decider, f"[commands.x]\n{line}").code == "invalid_policy"
+
+
+def test_a_denial_stays_the_presets_until_it_is_lifted(decider, tmp_path):
+    populate(tmp_path, {"team.toml": "extends = ['default']\n[commands.rm]\nany_args = true"})
+    assert "policies/commands/rm.toml" in refusal(decider("", ["team.toml"]), "rm a").message
+    lifted = decider("[commands.rm]\ndecision = 'allow'", ["team.toml"])("rm a")
+    assert "lifts a denial in policies/commands/rm.toml" in lifted.rules[0]
