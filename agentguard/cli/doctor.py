@@ -40,7 +40,7 @@ def doctor(options: Options, as_json: bool) -> None:
         warnings.append(f"every call is refused: {error.message}; {error.hint}")
     named = policy.sandbox.backend
     checkups = [
-        check_up(name, policy, state)
+        check_up(name, policy, options.workspace, state)
         for name in dict.fromkeys(AUTOMATIC if named == "auto" else (named, *AUTOMATIC))
     ]
     chosen = next((each.name for each in checkups if each.available and named in ("auto", each.name)), None)

@@ -20,13 +20,13 @@ _GROUP = "agentguard.backends"
 _HINT = "`agentguard doctor` shows what this machine enforces; `backend` under [sandbox] chooses."
 
 
-def choose(policy: Policy) -> Backend:
+def choose(policy: Policy, workspace: str) -> Backend:
     """The backend is returned running, so the first command reuses the launch that proved it."""
     named = policy.sandbox.backend
     reasons = []
     for name in AUTOMATIC if named == "auto" else (named,):
         backend = make(name, policy)
-        reason = backend.unavailable()
+        reason = backend.unavailable(workspace)
         if reason is None:
             return backend
         backend.close()

@@ -70,10 +70,10 @@ class Checkup(NamedTuple):
     notes: list[str]
 
 
-def check_up(name: str, policy: Policy, state: str) -> Checkup:
+def check_up(name: str, policy: Policy, workspace: str, state: str) -> Checkup:
     try:
         with closing(backends.make(name, policy)) as backend:
-            if reason := backend.unavailable():
+            if reason := backend.unavailable(workspace):
                 return Checkup(name, False, reason, {}, [])
             if name not in backends.AUTOMATIC:  # the probe needs this machine's Python
                 return Checkup(name, True, None, {}, [_NOT_PROBED])

@@ -71,7 +71,7 @@ class Connection:
         """The master lasts while its input is open, so it cannot outlive us."""
         sandbox = self._job.policy.sandbox
         argv = ssh_argv(sandbox.ssh, [f"-S{self._socket}", "-M", *sandbox.engine_args], "echo; cat")
-        master = shell.start(argv, stdin=subprocess.PIPE, cwd=self._job.folder)
+        master = self._start(argv, subprocess.PIPE)
         try:
             next(self._exchange(master, None, iter(()), "connect"), None)
             yield
@@ -85,12 +85,15 @@ class Connection:
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
-                process = shell.start(self.argv(command), stdin=theirs.fileno(), cwd=self._job.folder)
+                process = self._start(self.argv(command), theirs.fileno())
             try:
                 ours.setblocking(False)
                 yield from self._exchange(process, ours, iter(content), doing)
             finally:
                 shell.end(process, 0)
+
+    def _start(self, argv: list[str], stdin: int) -> "subprocess.Popen[bytes]":
+        return shell.start(argv, self._job.view.workspace.path, stdin=stdin, cwd=self._job.folder)
 
     def _exchange(
         self,

@@ -44,16 +44,16 @@ class ContainerBackend:
         self._policy = policy
         self._engine = [name, *policy.sandbox.engine_args]
 
-    def unavailable(self) -> str | None:
+    def unavailable(self, workspace: str) -> str | None:
         if not self._policy.sandbox.image:
             return _NO_IMAGE
         container = _new_name()
         try:
-            failure = shell.attempt(self._argv(container, []))
+            failure = shell.attempt(self._argv(container, []), workspace)
         except GuardError as error:
             return error.message
         if failure:
-            self._remove(container)
+            self._remove(container, workspace)
         return failure
 
     def run(self, job: Job) -> Outcome:
@@ -75,7 +75,7 @@ class ContainerBackend:
             finally:
                 # Nothing may still be running when the mirror is read, or next synced.
                 if outcome is None or outcome.exit_code:
-                    self._remove(container)
+                    self._remove(container, job.view.workspace.path)
             if outcome.stopped:
                 return outcome
             if ended := shell.conclude(outcome, written.read(8)):
@@ -132,18 +132,16 @@ class ContainerBackend:
 
     def _watch(self, folders: list[str], pid: int) -> Callable[[], str | None]:
         meter = Meter(self._policy.limits, pid, folders)
-        if (
-            self.name == "apptainer"
-        ):  # it sets no limits, but the command is our descendant and can be measured
+        if self.name == "apptainer":  # it sets no limits, but we can measure our own descendants
             return meter.check
         return lambda: "disk_mb" if meter.over_disk() else None
 
-    def _remove(self, container: str) -> None:
+    def _remove(self, container: str, workspace: str) -> None:
         if self.name == "apptainer":  # it has no daemon: the container ends with the process that we started
             return
         at_once = ["--time=0"] if self.name == "podman" else []
         with suppress(GuardError):
-            shell.attempt([*self._engine, "rm", "--force", *at_once, container])
+            shell.attempt([*self._engine, "rm", "--force", *at_once, container], workspace)
 
 
 def _new_name() -> str:

@@ -31,7 +31,7 @@ class LandlockBackend:
         self._settings = Settings()
         self._lock = threading.Lock()
 
-    def unavailable(self) -> str | None:
+    def unavailable(self, workspace: str) -> str | None:
         if sys.platform != "linux":
             return "it needs Linux"
         with self._lock:
@@ -96,7 +96,7 @@ class UnconfinedBackend(LandlockBackend):
 
     name = "none"
 
-    def unavailable(self) -> str | None:
+    def unavailable(self, workspace: str) -> str | None:
         return None
 
     def _variables(self, job: Job, private: str) -> dict[str, str]:

@@ -35,7 +35,7 @@ class NamespacesBackend:
         self._overlay_fails: set[str] = set()
         self._lock = threading.Lock()
 
-    def unavailable(self) -> str | None:
+    def unavailable(self, workspace: str) -> str | None:
         if sys.platform != "linux":
             return "it needs Linux"
         with self._lock:

@@ -54,8 +54,11 @@ class Backend(Protocol):
 
     name: str
 
-    def unavailable(self) -> str | None:
-        """Why it cannot run here and what fixes that, or None. Found by a real launch."""
+    def unavailable(self, workspace: str) -> str | None:
+        """Why it cannot run here and what fixes that, or None. Found by a real launch.
+
+        No program may be taken from `workspace`, which an agent can write.
+        """
 
     def run(self, job: Job) -> Outcome: ...
 

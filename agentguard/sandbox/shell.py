@@ -16,6 +16,7 @@ from contextlib import suppress
 
 from agentguard.display import visible
 from agentguard.errors import Denied, Failed
+from agentguard.policy.programs import installed, trusted_path
 from agentguard.policy.script import Redirect, Stage
 from agentguard.sandbox.environment import QUIET, git_config
 from agentguard.sandbox.output import collect
@@ -116,7 +117,7 @@ def converse(job: Job, argv: Sequence[str], script: str, watch: Watch | None = N
     began = time.monotonic()
     with ours:
         with theirs:
-            process = start(argv, stdin=theirs.fileno(), cwd=job.folder)
+            process = start(argv, job.view.workspace.path, stdin=theirs.fileno(), cwd=job.folder)
         assert process.stdout and process.stderr
 
         def send() -> None:
@@ -150,32 +151,28 @@ def conclude(outcome: Outcome, status: bytes) -> Outcome | None:
     )
 
 
-def start(argv: Sequence[str], *, stdin: int, cwd: str = "/") -> "subprocess.Popen[bytes]":
-    """In a session of its own: it gets no terminal to prompt on, and `kill 0` cannot reach us."""
-    pipe = subprocess.PIPE
-    try:
-        return subprocess.Popen(
-            argv, stdin=stdin, stdout=pipe, stderr=pipe, env=_environment(), cwd=cwd, start_new_session=True
-        )
-    except OSError as error:
-        raise Failed(
-            "sandbox_unavailable",
-            f"cannot start {argv[0]}: {error.strerror}",
-            "install it, or choose another backend.",
-        ) from None
+def start(argv: Sequence[str], workspace: str, *, stdin: int, cwd: str = "/") -> "subprocess.Popen[bytes]":
+    """In a session of its own: it gets no terminal to prompt on, and `kill 0` cannot reach us.
 
-
-def _environment() -> dict[str, str]:
-    """The engine runs unconfined, so it is never taken from a project's folders, which an agent can write."""
-    folders = [
-        folder
-        for folder in os.get_exec_path()
-        if os.path.isabs(folder)
-        and "/node_modules/" not in folder
-        and not os.path.exists(f"{folder}/../pyvenv.cfg")
-    ]
+    It runs unconfined, so neither it nor what it starts is taken from the workspace.
+    """
     kept = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
-    return {**kept, "PATH": ":".join(folders) or os.defpath}
+    cause: str | None = "it is not on PATH, outside the workspace"
+    try:
+        if program := installed(argv[0], workspace):
+            return subprocess.Popen(
+                [program, *argv[1:]],
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env={**kept, "PATH": ":".join(trusted_path(workspace))},
+                cwd=cwd,
+                start_new_session=True,
+            )
+    except OSError as error:
+        cause = error.strerror
+    hint = "install it, or choose another backend."
+    raise Failed("sandbox_unavailable", f"cannot start {argv[0]}: {cause}", hint)
 
 
 def end(process: "subprocess.Popen[bytes]", patience: float = 3) -> None:
@@ -196,9 +193,9 @@ def last_words(stderr: bytes) -> str:
     return visible(" ".join(lines[-3:])) or "it gave no reason"
 
 
-def attempt(argv: Sequence[str]) -> str | None:
+def attempt(argv: Sequence[str], workspace: str) -> str | None:
     """Run a short command with no input. Why it failed, or None."""
-    process = start(argv, stdin=subprocess.DEVNULL)
+    process = start(argv, workspace, stdin=subprocess.DEVNULL)
     try:
         _, stderr = process.communicate(timeout=60)
     except subprocess.TimeoutExpired:

@@ -45,12 +45,13 @@ class SshBackend:
     def __init__(self, policy: Policy) -> None:
         self._sandbox = policy.sandbox
 
-    def unavailable(self) -> str | None:
+    def unavailable(self, workspace: str) -> str | None:
         if not self._sandbox.ssh.host:
             return _NO_HOST
         probe = "find . -maxdepth 0 -printf '' && tar --warning=none --version"
+        argv = ssh_argv(self._sandbox.ssh, ["-Snone", *self._sandbox.engine_args], probe)
         try:
-            return shell.attempt(ssh_argv(self._sandbox.ssh, ["-Snone", *self._sandbox.engine_args], probe))
+            return shell.attempt(argv, workspace)
         except GuardError as error:
             return error.message
 

@@ -135,7 +135,8 @@ class Session:
 
         with self._lock:
             if confined not in self._backends:
-                self._backends[confined] = (choose if confined else unconfined)(self.policy)
+                backend = choose(self.policy, self.workspace.path) if confined else unconfined(self.policy)
+                self._backends[confined] = backend
                 self._open.callback(self._backends[confined].close)
             return self._backends[confined]
 
@@ -150,9 +151,10 @@ class Session:
         if self.plan.held:
             yield
             return
+        compactions = self.plan.compactions
         with self.plan.writing(), history.using_blobs(self.state):
             yield
-        if self.garbage:
+        if self.garbage or compactions != self.plan.compactions:
             self.garbage = False
             history.collect_garbage(self.state)
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -86,19 +87,24 @@ def test_with_no_backend_commands_fall_under_the_unsandboxed_approval(make_guard
 @pytest.mark.parametrize("name", ["none", "namespace"])
 def test_an_unknown_backend_is_an_invalid_policy(name):
     with pytest.raises(GuardError, match="one of auto, namespaces") as caught:
-        backends.choose(Policy(sandbox=Sandbox(backend=name)))
+        backends.choose(Policy(sandbox=Sandbox(backend=name)), "/absent")
     assert caught.value.code == "invalid_policy"
 
 
-def test_another_package_can_add_a_backend(tmp_path, monkeypatch):
-    source = "class Own:\n    name = 'own'\n    __init__ = unavailable = lambda *_: None\n"
+def test_another_package_can_add_a_backend_as_the_manual_shows(make_guard, ws, tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/remote.md").read_text()
+    source = manual.partition("```python\n")[2].partition("```")[0]
     files = {"own_backend.py": source, "own-1.dist-info/METADATA": "Name: own\nVersion: 1\n"}
     populate(
         tmp_path,
         {**files, "own-1.dist-info/entry_points.txt": "[agentguard.backends]\nown = own_backend:Own"},
     )
     monkeypatch.syspath_prepend(tmp_path)
-    assert backends.choose(Policy(sandbox=Sandbox(backend="own"))).name == "own"
+    guard = make_guard('[sandbox]\nbackend = "own"')
+    guard.call("write_file", {"path": "a", "content": "staged"})
+    result = guard.call("run_command", {"command": "cp a b && cat b absent"})
+    assert [result.data[key] for key in ("backend", "stdout", "exit_code")] == ["own", "staged", 1]
+    assert ([change.path for change in result.plan.changes], list(ws.iterdir())) == (["b"], [])
 
 
 def test_doctors_probe_notices_when_nothing_is_enforced(state_dir):

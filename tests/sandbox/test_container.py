@@ -93,16 +93,23 @@ def test_a_command_that_keeps_filling_scratch_is_stopped(make_guard, engine):
     assert sh(guard, f"mkdir __pycache__; {fill}; sleep 20").data["stopped"] == "disk_mb"
 
 
-def test_an_engine_in_a_projects_venv_is_never_started(make_guard, ws, monkeypatch):
-    populate(ws, {".venv/bin/podman": f"#!/bin/sh\n: > {ws}/started"})
-    (ws / ".venv/bin/podman").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{ws}/.venv/bin:{ws}/absent")
-    policy = f'{RULES}[sandbox]\nbackend = "podman"\nimage = "x"\n'
-    sh(make_guard(policy), "true")
-    (ws / "started").unlink()
-    populate(ws, {".venv/pyvenv.cfg": ""})
-    assert sh(make_guard(policy), "true").error.code == "sandbox_unavailable"
-    assert not (ws / "started").exists()
+@pytest.mark.parametrize("name", ["podman", "ssh"])
+def test_no_engine_and_no_helper_of_one_comes_from_the_workspace(make_guard, ws, tmp_path, monkeypatch, name):
+    programs = {
+        ws / "bin" / name: f": > {tmp_path}/planted",
+        ws / "bin/helper": f": > {tmp_path}/planted",
+        tmp_path / "bin" / name: f": > {tmp_path}/installed; helper",
+    }
+    for path, text in programs.items():
+        populate(path.parent, {path.name: f"#!/bin/sh\n{text}"})
+        path.chmod(0o755)
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links" / name).symlink_to(ws / "bin" / name)
+    monkeypatch.setenv("PATH", f"{ws}/bin:{tmp_path}/links:{tmp_path}/bin")
+    run(name)
+    (tmp_path / "planted").unlink()
+    sh(make_guard(f'{RULES}[sandbox]\nbackend = "{name}"\nimage = "x"\nssh.host = "127.0.0.1"'), "true")
+    assert ((tmp_path / "planted").exists(), (tmp_path / "installed").exists()) == (False, True)
 
 
 def test_apptainer_is_held_to_the_limits_and_takes_no_mount_from_the_environment(
