@@ -158,6 +158,7 @@ class Ledger:
         self._values: dict[str, Any] = {}
         self._fd = -1  # kept open, so that its inode number cannot be given to a replacement
         self._inode = self._offset = self._written = 0
+        self.compactions = 0
 
     def load(self) -> dict[str, Any]:
         with self.lock:
@@ -203,6 +204,7 @@ class Ledger:
         with self.lock, locked(self.path + ".lock"):
             self.load()
             if self._fd < 0 or self._written > 4 * len(self._values) + 256:
+                self.compactions += self._fd >= 0
                 write_atomic(self.path, encode_line({"v": VERSION}) + encode_line(self._values), sync=True)
                 self.load()
             if os.fstat(self._fd).st_size > self._offset:  # a writer died in mid-line

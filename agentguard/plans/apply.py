@@ -12,7 +12,9 @@ The caller holds the lock that lets one process at a time do this.
 import contextlib
 import json
 import os
+import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from agentguard.display import visible_line
@@ -38,6 +40,7 @@ from agentguard.workspace.workspace import Workspace
 
 _PHASES = ("done", "swapping", "preparing")
 _RANKS = {"object": 0, "ref": 2}  # a ref must never name an object that is not there yet
+_COARSEST_CLOCK_NS = 2_000_000_000  # FAT's
 _FEW = 16  # up to here each file is synced; past it, one sync of the file system is quicker
 
 
@@ -80,7 +83,7 @@ def _make_journal(changes: list[Change], purpose: dict[str, Any]) -> Journal:
 def apply(
     workspace: Workspace, state: str, changes: list[Change], purpose: dict[str, Any], settle: Settle
 ) -> None:
-    journal = _make_journal(changes, purpose)
+    journal, started_ns = _make_journal(changes, purpose), time.time_ns()
     try:
         os.mkdir(f"{state}/journal", 0o700)
         sync_path(state)
@@ -105,7 +108,20 @@ def apply(
         with contextlib.suppress(Exception):  # the journal stays, and the next call tries again
             recover(workspace, state, settle)
         raise
-    _finish(workspace, state, journal, "done", settle)
+    left = journal.steps if len(changes) <= _FEW else _sweep(workspace, journal.steps, started_ns)
+    _conclude(workspace, state, journal, [swap.clean(workspace, step) for step in left], True, settle)
+
+
+def _sweep(workspace: Workspace, steps: list[Step], started_ns: int) -> list[Step]:
+    """In threads, because freeing a file's blocks can wait on the disk."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    folders: dict[tuple[str, int], list[Step]] = {}
+    for number, step in enumerate(steps):
+        folders.setdefault((parent(step.temp), number // 256), []).append(step)
+    with ThreadPoolExecutor(16) as threads:
+        sweep = partial(swap.sweep, workspace, quiet_since_ns=started_ns - _COARSEST_CLOCK_NS)
+        return [step for rest in threads.map(sweep, folders.values()) for step in rest]
 
 
 def recover(workspace: Workspace, state: str, settle: Settle) -> None:
@@ -138,9 +154,15 @@ def _finish(workspace: Workspace, state: str, journal: Journal, phase: str, sett
         _sync(workspace, journal)
         _enter(state, "swapping", "preparing")
     kept += [swap.clean(workspace, step, unfinished=phase == "preparing") for step in journal.steps]
+    _conclude(workspace, state, journal, kept, phase == "done", settle)
+
+
+def _conclude(
+    workspace: Workspace, state: str, journal: Journal, kept: list[str | None], done: bool, settle: Settle
+) -> None:
     for path in journal.locks:
         _unlock(workspace, path, journal.id)
-    made = [step.change for step in journal.steps] if phase == "done" else None
+    made = [step.change for step in journal.steps] if done else None
     settle(journal.purpose, made, list(filter(None, kept)))
     remove_tree(f"{state}/journal")
 

@@ -53,14 +53,14 @@ def listed(changes: Iterable[Change]) -> list[Change]:
     return [change for change in changes if not (change.path in occupied and _is_plain_folder(change))]
 
 
-def weight(change: Change | None) -> Counter[str]:
-    """What a change counts for against the policy's caps."""
-    if change is None or change.old == change.new:
-        return Counter()
-    deleted = change.old and not is_dir(change.old) and (change.new is None or is_dir(change.new))
-    return Counter(
-        max_files_deleted=int(bool(deleted)), max_bytes_written=change.new.size if change.new else 0
-    )
+def weight(changes: Iterable[Change | None]) -> Counter[str]:
+    """What changes count for against the policy's caps."""
+    deleted = written = 0
+    for _, old, new, *_ in filter(None, changes):
+        if old != new:
+            deleted += old is not None and old.type != "dir" and (new is None or new.type == "dir")
+            written += new.size if new else 0
+    return Counter(max_files_deleted=deleted, max_bytes_written=written)
 
 
 def _under(notes: dict[str, Any], prefix: str) -> dict[str, Any]:
@@ -110,16 +110,23 @@ class _Tally:
         files = {key[5:]: value for key, value in updates.items() if key.startswith("file:")}
         others = {key: value for key, value in updates.items() if not key.startswith("file:")}
         notes = {key: value for key, value in (notes | others).items() if value is not None}
-        if files:
+        if (
+            len(files) >= len(staged) > 0
+            and not any(files.values())
+            and files.keys() >= staged.changes.keys()
+        ):
+            self._hashes, self._occupants, self._folders = [], Counter(), set()
+            staged, total, load = Staged(), 0, Counter()
+        elif files:
             changes, load = staged.changes.copy(), load.copy()
             for path, fields in files.items():
                 if before := changes.pop(path, None):
                     self._remove(before)
-                    load.subtract(weight(before))
                 if fields:
                     changes[path] = change_from(fields)
                     self._add(changes[path])
-                    load.update(weight(changes[path]))
+            load.subtract(weight(map(staged.get, files)))
+            load.update(weight(map(changes.get, files)))
             revision = hashlib.sha256(b"".join(self._hashes)).hexdigest() if changes else ""
             staged = Staged(changes, revision)
             total = len(changes) - len(self._folders & self._occupants.keys())
@@ -164,6 +171,11 @@ class Plan:
         with self._ledger.lock:
             self._ledger.load()
             return self._tally.state
+
+    @property
+    def compactions(self) -> int:
+        """Rises after every few hundred updates: a fair time to look for superseded content."""
+        return self._ledger.compactions
 
     @property
     def held(self) -> bool:

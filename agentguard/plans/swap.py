@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from agentguard.storage import write_all
 from agentguard.workspace import syscalls
-from agentguard.workspace.entries import Change, Entry, is_dir
+from agentguard.workspace.entries import Change, Entry, is_dir, parent
 from agentguard.workspace.workspace import Workspace
 
 
@@ -89,7 +89,11 @@ def _chmod_folder(workspace: Workspace, path: str, mode: int) -> None:
 def _move(workspace: Workspace, source: str, target: str, *, exchange: bool = False) -> bool:
     """Never replaces. False when asked for an exchange that the system cannot make."""
     root, inner = workspace.split(source)
-    with root.parent(inner) as here, root.parent(workspace.split(target)[1]) as there:
+    with contextlib.ExitStack() as stack:
+        here = stack.enter_context(root.parent(inner))
+        there = here[0], os.path.basename(target)
+        if parent(source) != parent(target):
+            there = stack.enter_context(root.parent(workspace.split(target)[1]))
         if exchange:
             return syscalls.exchange(*here, *there)
         syscalls.rename_to_new(*here, *there)
@@ -170,3 +174,25 @@ def clean(workspace: Workspace, step: Step, *, unfinished: bool = False) -> str 
         with root.parent(inner) as (fd, name):
             (os.rmdir if is_dir(now or root.stat(inner)) else os.unlink)(name, dir_fd=fd)
     return kept
+
+
+def sweep(workspace: Workspace, steps: list[Step], quiet_since_ns: int) -> list[Step]:
+    """A quick `clean` after a run in which every swap was checked, for steps whose names share a folder.
+
+    A displaced file that nobody has written since need not be hashed again. Returns the other steps.
+    """
+    root, inner = workspace.split(steps[0].temp)
+    rest = []
+    with root.parent(inner) as (fd, _):
+        for step in steps:
+            name, old = os.path.basename(step.temp), step.change.old
+            if old is None:
+                continue
+            if (
+                old.type == "file"
+                and os.stat(name, dir_fd=fd, follow_symlinks=False).st_mtime_ns < quiet_since_ns
+            ):
+                os.unlink(name, dir_fd=fd)
+            else:
+                rest.append(step)
+    return rest

@@ -79,6 +79,7 @@ def discard_changes(
     if not dropped:
         raise Failed("not_found", f"the plan changes nothing at {visible_line(path)}", "show_plan lists it.")
     state = context.session.plan.update(dict.fromkeys(change.path for change in dropped))
+    context.session.garbage |= state.empty
     context.facts.update(
         changes=for_log([Change(it.path, it.new, it.old) for it in dropped]), digest=state.digest
     )

@@ -77,9 +77,8 @@ def _check_caps(context: Context, made: list[Change]) -> None:
     draft = context.view
     before = context.session.plan.state().weight
     after = before.copy()
-    for change in made:
-        after.subtract(weight(draft.staged.get(change.path)))
-        after.update(weight(draft.edits[change.path]))
+    after.subtract(weight(draft.staged.get(change.path) for change in made))
+    after.update(weight(draft.edits[change.path] for change in made))
     for key, total in after.items():
         if total > max(before[key], cap := getattr(context.policy.effects, key)):
             raise Denied(

@@ -373,3 +373,13 @@ def test_changes_can_be_discarded_in_a_folder_that_has_become_a_link(ws, tmp_pat
     (ws / "d").rename(tmp_path / "elsewhere")
     (ws / "d").symlink_to(tmp_path / "elsewhere")
     assert guard.call("discard_changes", {"path": "d"}).data["paths"] == ["d/a"]
+
+
+def test_superseded_and_discarded_content_does_not_pile_up(guard):
+    for number in range(600):
+        write(guard, "a", str(number))
+    folder = session_of(guard).workspace.blobs.folder
+    assert len(os.listdir(folder)) < 300
+    assert guard.call("read_file", {"path": "a"}).data["text"] == "599"
+    guard.call("discard_changes", {"path": "a"})
+    assert os.listdir(folder) == []

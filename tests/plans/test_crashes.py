@@ -185,15 +185,23 @@ def test_recovery_keeps_a_save_made_after_the_crash(ws, make_guard):
     assert {name: it[1] for name, it in snapshot(ws).items()} == {"a": b"person", "b": b"old", "c": b"old"}
 
 
-def test_a_write_through_a_descriptor_opened_earlier_is_kept(ws, guard, monkeypatch):
-    populate(ws, {"a": "old"})
-    write(guard, "a", "agent")
+@pytest.mark.parametrize("others", [0, 40])
+def test_a_write_through_a_descriptor_opened_earlier_is_kept(ws, guard, monkeypatch, others):
+    for name in ["a", *map(str, range(others))]:
+        populate(ws, {name: "old"})
+        os.utime(ws / name, (1e9, 1e9))
+        write(guard, name, "agent")
     forward = swap.forward
     with open(ws / "a", "ab", buffering=0) as editor:
-        monkeypatch.setattr(swap, "forward", lambda *step: forward(*step) and editor.write(b" and more"))
+
+        def then_write(workspace, step):
+            return forward(workspace, step) and (step.change.path != "a" or editor.write(b" and more"))
+
+        monkeypatch.setattr(swap, "forward", then_write)
         assert approve(guard).status == "ok"
     (kept,) = ws.glob("a.saved-*")
     assert kept.read_text() == "old and more"
+    assert len(snapshot(ws)) == others + 2
     assert kept.name in guard.call("list_files").notices[0]
 
 

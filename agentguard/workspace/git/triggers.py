@@ -27,27 +27,34 @@ class Triggers:
         self._view = view
         self._top = view.workspace.path
         self._shaped: dict[tuple[str, ...], bool] = {}
+        self._folders: dict[str, bool] = {}
         self._trees: set[str] = set()
         self._targets: set[str] = set()  # absolute; these and all beneath them
         self._ways: set[str] = set()  # the folders that lead to them
         self._links: set[str] = set()  # and the links
 
     def holds(self, path: str) -> bool:
-        names = path.split("/")
-        folders = [*reversed(parents(path))]
-        if any(map(self._is_repository, ["", *folders], names)):
-            return True
-        absolute = os.path.join(self._top, path)
-        above = disk.upward(absolute)
-        for tree in above[1:]:
+        folder, _, name = path.rpartition("/")
+        if folder not in self._folders:
+            self._folders[folder] = self._holds_all_in(folder)
+        here = self._fold(os.path.join(self._top, path))
+        return (
+            self._folders[folder]
+            or self._is_repository(folder, name)
+            or here in self._links
+            or here in self._targets
+            or (here in self._ways and not is_dir(self._view.stat(path)))
+        )
+
+    def _holds_all_in(self, folder: str) -> bool:
+        above = disk.upward(os.path.join(self._top, folder).rstrip("/") or "/")
+        for tree in above:
             if tree not in self._trees:
                 self._trees.add(tree)
                 self._read_repository(tree)
-        here = self._fold(absolute)
-        return (
-            here in self._links
-            or not self._targets.isdisjoint(map(self._fold, above))
-            or (here in self._ways and not is_dir(self._view.stat(path)))
+        steps = zip(["", *reversed(parents(folder))], folder.split("/"), strict=True) if folder else ()
+        return any(self._is_repository(*step) for step in steps) or not self._targets.isdisjoint(
+            map(self._fold, above)
         )
 
     def _fold(self, path: str) -> str:
