@@ -62,7 +62,8 @@ class ContainerBackend:
             raise Failed("sandbox_unavailable", _NO_IMAGE, f"name an image that {self.name} already has.")
         mirror = Mirror(job)
         mirror.sync()
-        status, cache = os.path.join(job.folder, "status"), os.path.join(job.cache, self.name)
+        # Not inside the local sandbox's cache, where a command could leave a link for the engine to mount.
+        status, cache = os.path.join(job.folder, "status"), f"{job.cache}.{self.name}"
         os.makedirs(cache, 0o700, exist_ok=True)
         with suppress(FileNotFoundError):
             os.unlink(status)

@@ -72,6 +72,14 @@ def test_a_secret_is_in_no_argument_and_not_in_the_containers_record(make_guard,
     assert (result.error.code, result.plan, engine.leftovers()) == ("backend_error", None, [])
 
 
+def test_a_link_that_a_local_command_left_in_its_cache_is_not_mounted(make_guard, engine, tmp_path):
+    populate(tmp_path, {"decoy/file": "decoy"})
+    printed(make_guard(RULES), f"ln -s {tmp_path}/decoy $XDG_CACHE_HOME/podman")
+    guard = make_guard(RULES + engine.toml())
+    assert printed(guard, "ls $XDG_CACHE_HOME; echo kept > $XDG_CACHE_HOME/own") == ""
+    assert printed(guard, "cat $XDG_CACHE_HOME/own") == "kept\n"
+
+
 def test_a_missing_image_is_named_and_never_pulled(make_guard, engine):
     result = sh(make_guard(RULES + engine.toml().replace(IMAGE, "localhost/absent")), "true")
     assert result.error.code == "sandbox_unavailable"
