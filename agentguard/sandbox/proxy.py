@@ -200,6 +200,8 @@ async def _read_request(exchange: _Exchange, reader: asyncio.StreamReader) -> in
     if not request or not all(headers):
         raise _Refusal(400, "this is neither CONNECT nor a request for an http:// address")
     tunnel, exchange.method, authority, exchange.target, exchange.version = request.groups("")
+    if exchange.method == "TRACE":  # an upstream proxy answers it with the request, its login included
+        raise _Refusal(400, "TRACE is not carried")
     place = hosts.parse(tunnel or authority)
     if place is None or (tunnel and place[1] is None):
         raise _Refusal(400, f"{(tunnel or authority)[:80]!a} is not a plain host and port")
@@ -285,6 +287,7 @@ def _upstream(name: str) -> _Upstream | None:
             tls = url.scheme == "https"
             login = base64.b64encode(unquote(f"{url.username}:{url.password or ''}").encode()).decode()
             header = f"Proxy-Authorization: Basic {login}\r\n" if url.username else ""
-            return _Upstream(url.hostname, url.port or (443 if tls else 80), tls, header)
+            host = url.hostname.encode("idna").decode()  # raises here what a look-up would raise later
+            return _Upstream(host, url.port or (443 if tls else 80), tls, header)
     # The value may hold a password, so it is not shown.
     raise Failed("backend_error", f"{name.upper()} is not an http or https proxy", "correct it or unset it.")

@@ -169,8 +169,16 @@ def test_no_proxy_goes_round_the_upstream(site, monkeypatch):
     assert upstream.connections == 0
 
 
-def test_an_upstream_of_another_kind_is_an_error_that_shows_no_password(monkeypatch):
-    monkeypatch.setenv("https_proxy", "socks5://me:word@127.0.0.1:1")
+def test_the_upstream_is_never_asked_to_repeat_its_login(site, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://me:word@127.0.0.1:{site.port}")
+    with serving("far.test") as (address, _):
+        answer = raw(address, b"TRACE http://far.test/ HTTP/1.1\r\nMax-Forwards: 0\r\n\r\n")
+    assert (answer.split()[1], site.connections) == (b"400", 0)
+
+
+@pytest.mark.parametrize("value", ["socks5://me:word@127.0.0.1:1", "http://me:word@two..dots.test"])
+def test_an_upstream_that_cannot_be_used_is_an_error_that_shows_no_password(monkeypatch, value):
+    monkeypatch.setenv("https_proxy", value)
     with pytest.raises(Failed, match="HTTPS_PROXY") as caught, serving():
         pass
     assert "word" not in str(caught.value)
