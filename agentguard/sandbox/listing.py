@@ -7,6 +7,7 @@ from typing import NamedTuple
 from agentguard.workspace.entries import Type
 
 MAX_PATHS = 2_000_000
+_PATH_MAX = 4096
 _MAX_FIELD = 8192
 _MAX_BYTES = 512 << 20
 _TYPES: dict[bytes, Type] = {b"f": "file", b"d": "dir", b"l": "link"}
@@ -39,6 +40,8 @@ def parse(output: Iterable[bytes], tops: Iterable[str]) -> dict[str, Listed]:
         within = folder in found and found[folder].type == "dir" and last not in ("", ".", "..")
         if path in found or not (kind == "dir" if path in tops else within):
             raise ValueError(f"it listed {path[:200]!r}, which has no place in the workspace")
+        if kind == "link" and not 0 < len(target) < _PATH_MAX:
+            raise ValueError(f"it listed {path[:200]!r} as a link that cannot exist")
         if len(found) == MAX_PATHS:
             raise ValueError(f"it listed over {MAX_PATHS:,} files")
         mtime, ctime = int(match[5] + match[6]), int(match[7] + match[8])

@@ -3,8 +3,8 @@ import pytest
 from agentguard.sandbox import listing
 
 
-def line(path, kind="f", size="1"):
-    return f"{kind} 644 {size} 7 1.0000000000 2.0000000000\0{path}\0\0".encode()
+def line(path, kind="f", size="1", target="t"):
+    return f"{kind} 644 {size} 7 1.0000000000 2.0000000000\0{path}\0{target}\0".encode()
 
 
 TOP = line("work/p", "d")
@@ -24,6 +24,7 @@ def test_a_list_is_read_however_it_is_cut_into_chunks():
             for path in ("/etc/x", "work/p/..", "work/p/../x", "work/p/.", "work/p/", "work/q")
         ),
         TOP + line("work/p//x"),
+        *(TOP + line("work/p/link", "l", target=target) for target in ("", "x" * 4096)),
         TOP + line("work/p/link", "l") + line("work/p/link/x"),
         TOP + line("work/p/d", "d") + line("work/p/d/x") + line("work/p/d", "l"),
         TOP + line("work/p/x", size="-1"),
