@@ -26,6 +26,8 @@ _OPERATORS = {"read": "<", "write": ">", "append": ">>"}
 _JOINS = {";": "\n", "&&": " &&\n", "||": " ||\n"}
 _GRACE_SECONDS = 30  # after the timeout, for a far side that never hears that we have gone
 _FILE_TOO_LARGE = 128 + 25  # SIGXFSZ
+# A script's `kill 0` also reaches the shells around it. They catch these: ignoring would be inherited.
+SIGNALS = "HUP INT QUIT TERM"
 # Apptainer would take more mounts and variables from these, behind the policy's back.
 _WITHHELD = ("APPTAINER_BIND", "APPTAINER_MOUNT", "APPTAINERENV_", "SINGULARITY")
 
@@ -84,9 +86,11 @@ def supervised(job: Job, command: str, status: str, victim: str = "0") -> str:
     seconds = int(job.timeout_seconds) + _GRACE_SECONDS
     return f"""{{
 exec 3<&0 </dev/null
+trap '' {SIGNALS}
 ( read -r line <&3; kill -s KILL {victim} ) >/dev/null 2>&1 &
 ( sleep {seconds} && kill -s KILL {victim} ) >/dev/null 2>&1 3<&- &
-( ulimit -f {job.policy.limits.disk_mb * 2048} 2>/dev/null
+trap : {SIGNALS}
+( trap : {SIGNALS}; ulimit -f {job.policy.limits.disk_mb * 2048} 2>/dev/null
 {command}
 ) 3<&-
 echo $? >{quote(status)}
@@ -146,9 +150,9 @@ def conclude(outcome: Outcome, status: bytes) -> Outcome | None:
     """With the status that the script wrote. None: it wrote none, so the command never ended properly."""
     if not status.strip().isdigit() or (code := int(status[:8])) > 255:
         return None
-    return dataclasses.replace(
-        outcome, exit_code=code, stopped="disk_mb" if code == _FILE_TOO_LARGE else None
-    )
+    # Only a hint, since a program may also choose this status.
+    hint = f"status {code} is what a file over limits.disk_mb gives"
+    return dataclasses.replace(outcome, exit_code=code, hints=(hint,) * (code == _FILE_TOO_LARGE))
 
 
 def start(argv: Sequence[str], workspace: str, *, stdin: int, cwd: str = "/") -> "subprocess.Popen[bytes]":

@@ -101,7 +101,7 @@ class _Remote:
                 "see the command to its end: the connection dropped", outcome.stderr
             )
         try:
-            return ended if ended.stopped or self._job.script.read_only else self._pull(ended, before)
+            return ended if self._job.script.read_only else self._pull(ended, before)
         except Denied:
             return dataclasses.replace(ended, stopped="disk_mb")
 
@@ -110,7 +110,7 @@ class _Remote:
 
     def _launch(self) -> str:
         start = f"if {_UNSHARE} true 2>/dev/null; then {_UNSHARE} sh; else sh; fi"
-        return f"cd {self._folder} && {start}; kill -s KILL 0"
+        return f"trap : {shell.SIGNALS}; cd {self._folder} && {start}; kill -s KILL 0"
 
     def _script(self) -> str:
         start = shell.git_identity(self._job, '"$PWD"') + f"cd {shell.quote(self._tops[0])} || exit 126\n"
@@ -206,6 +206,7 @@ class _Remote:
         yield bytes(2 * tarfile.BLOCKSIZE)
 
     def _pull(self, outcome: Outcome, before: Listing) -> Outcome:
+        os.unlink(self._index)  # so that a copy that cannot be read back is thrown out, not met again
         after = listing.parse(
             self._ask("list its files", f"{self._find} {listing.PRINT} {_UNLOCK}"), self._tops
         )
@@ -233,7 +234,7 @@ class _Remote:
             self._sent[path] = [version, changed[path].signature]
         self._save_index()
         odd = [self._in_view(path) for path, now in changed.items() if now.type == "other"]
-        return dataclasses.replace(outcome, effects=effects, hints=left_out(odd))
+        return dataclasses.replace(outcome, effects=effects, hints=outcome.hints + left_out(odd))
 
     def _fetch(self, changed: Listing) -> Iterator[tuple[str, Entry]]:
         blobs = self._job.view.blobs

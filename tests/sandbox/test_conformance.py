@@ -85,10 +85,10 @@ def test_a_change_that_keeps_size_and_mtime_is_captured(guard, ws):
     assert [change.path for change in result.plan.changes] == ["a"]
 
 
-@pytest.mark.parametrize("code", [125, 255])
+@pytest.mark.parametrize("code", [125, 153, 255])
 def test_the_exit_status_and_both_streams_are_the_commands(guard, code):
-    result = sh(guard, f"echo out; echo err >&2; exit {code}")
-    assert result.status == "ok", result.output
+    result = sh(guard, f"echo out; echo err >&2; : > made; exit {code}")
+    assert result.status == "pending", result.output
     assert [result.data[key] for key in ("exit_code", "stdout", "stderr")] == [code, "out\n", "err\n"]
 
 
@@ -152,6 +152,20 @@ def test_a_timeout_keeps_nothing_and_leaves_nothing(guard, engine):
     assert printed(guard, "ls") == ""
 
 
+def test_a_command_that_signals_its_process_group_is_still_supervised(guard, engine):
+    if engine.name == "landlock":
+        pytest.skip("there the signal ends the whole command, with status 143")
+    nap, signal = sleeper(), 'trap "" TERM; kill 0'
+    result = guard.call("run_command", {"command": f"sh -c '{signal}' && sh -c ': > made'"})
+    assert (result.status, result.data.get("exit_code")) == ("pending", 0), result.output
+    assert sh(guard, "kill -s TERM $$").data["exit_code"] == 143
+    try:
+        assert sh(guard, f"{signal}; {nap}", timeout_seconds=2).data["timed_out"]
+        eventually(lambda: not running(nap), 5)
+    finally:
+        kill_own(running(nap))
+
+
 def test_a_cancel_keeps_nothing_and_leaves_nothing(guard, engine):
     nap, cancel = sleeper(), threading.Event()
     with ThreadPoolExecutor() as pool:
@@ -190,6 +204,7 @@ def test_killing_agentguard_leaves_no_process_and_no_change(guard, engine, ws, t
     ("limit", "script"),
     [
         ("output_bytes = 100000", "yes | head -c 50000000"),
+        ("disk_mb = 1", "head -c 3000000 /dev/zero > big"),
         ("disk_mb = 1", "for n in 1 2 3 4; do dd if=/dev/zero of=$n bs=1 count=1 seek=900000; done"),
     ],
 )

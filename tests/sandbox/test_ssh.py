@@ -85,6 +85,12 @@ def test_a_host_that_sends_more_than_it_listed_is_cut_off(make_guard, engine, tm
     assert (result.error.code, guard.status().total) == ("backend_error", 1)
 
 
+def test_what_cannot_be_brought_back_does_not_fail_the_next_command(guard):
+    deep = "d=$(printf %0200d 0); for n in $(seq 30); do mkdir $d; cd -P $d; done; echo x > f"
+    assert sh(guard, deep).error.code == "backend_error"
+    assert printed(guard, "ls") == ""
+
+
 def test_a_host_with_another_key_is_sent_nothing(make_guard, engine, ws, tmp_path):
     marker = os.urandom(8).hex().encode()
     host = (engine.folder / "known hosts").read_text().split()[0]
