@@ -5,7 +5,8 @@ import os
 import re
 from contextlib import suppress
 
-from agentguard.sandbox.toolchains import HOMES, tool_home
+from agentguard.policy.programs import installed
+from agentguard.sandbox.toolchains import HOMES, is_beyond, tool_home
 
 _GIT_SETTINGS = {
     "gc.auto": "0",  # a repack would make every object part of the plan
@@ -85,11 +86,13 @@ def home_links() -> dict[str, str]:
 def home_files(workspace: str) -> dict[str, bytes]:
     settings = _global_git_settings(workspace)
     ignore = os.path.expanduser(settings.get("core.excludesfile", _git_folder() + "/ignore"))
-    files = {".gitconfig": _git_config(settings), ".config/git/ignore": _read(ignore)}
+    files = {".gitconfig": _git_config(settings)}
+    if is_beyond(ignore, workspace):
+        files[".config/git/ignore"] = _read(ignore)
     # It says which mirror the registry's crates came from, but it can also hold a token.
-    cargo = _read(tool_home("CARGO_HOME") + "/config.toml")
-    if not _CREDENTIAL.search(cargo):
-        files[".cargo/config.toml"] = cargo
+    cargo = tool_home("CARGO_HOME") + "/config.toml"
+    if is_beyond(cargo, workspace) and not _CREDENTIAL.search(content := _read(cargo)):
+        files[".cargo/config.toml"] = content
     return {name: content for name, content in files.items() if content}
 
 
@@ -119,11 +122,12 @@ def _git_config(settings: dict[str, str]) -> bytes:
 def _global_git_settings(workspace: str) -> dict[str, str]:
     settings: dict[str, str] = {}
     for file in git_config_files():
-        for key, value in _git_settings(file):
+        for key, value in _git_settings(file, workspace):
             # Git would judge this by the repository, and it never runs on the workspace outside the sandbox.
             if condition := re.fullmatch(r"includeif\.gitdir(?:/i)?:(.+)\.path", key):
                 if _applies(condition[1], f"{workspace}/.git"):
-                    settings |= _git_settings(os.path.join(os.path.dirname(file), os.path.expanduser(value)))
+                    included = os.path.join(os.path.dirname(file), os.path.expanduser(value))
+                    settings |= _git_settings(included, workspace)
             else:
                 settings[key] = value
     return settings
@@ -134,16 +138,13 @@ def _applies(pattern: str, git_folder: str) -> bool:
     return fnmatch.fnmatchcase(git_folder, pattern if pattern.startswith("/") else "*/" + pattern)
 
 
-def _git_settings(file: str) -> list[tuple[str, str]]:
+def _git_settings(file: str, workspace: str) -> list[tuple[str, str]]:
     if not re.search(rb"(?i)user|core|init|include", _read(file)):
         return []
-    import shutil
+    if not (git := installed("git", workspace)):
+        return []
     import subprocess
 
-    # An empty or relative PATH entry means the working folder, which may be the workspace.
-    git = shutil.which("git", path="/usr/bin:/bin:/usr/local/bin") or shutil.which("git")
-    if git is None or not os.path.isabs(git):
-        return []
     argv = [git, "config", "--file", file, "--includes", "--null", "--list"]
     home = {"HOME": os.path.expanduser("~")}
     done = subprocess.run(argv, cwd="/", env=home, stdin=subprocess.DEVNULL, capture_output=True, check=False)

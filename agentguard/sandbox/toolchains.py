@@ -50,6 +50,12 @@ def tool_home(variable: str) -> str:
     return os.path.abspath(os.environ.get(variable) or os.path.expanduser(HOMES[variable][0]))
 
 
+def is_beyond(path: str, workspace: str) -> bool:
+    """Whether it exists, and the workspace has no say in where it leads."""
+    real, links = _follow(path) if os.path.isabs(path) else (None, {})
+    return real is not None and not any(is_within(step, workspace) for step in (real, *links))
+
+
 def find_grants(workspace: str, path: Iterable[str], pythons: Iterable[str], extra: Iterable[str]) -> Grants:
     """`path` is the trusted PATH, `pythons` the workspace's venv interpreters, `extra` is `sandbox.read`."""
     found = _Found(workspace)
@@ -142,10 +148,16 @@ class _Found:
         real, links = _follow(python)
         if real is None or is_within(real, self._workspace):  # `venv --copies`
             real, links = _follow(_base_of(python))
-        if real and _is_python(real) and not _inside(real, self._closed):
-            self.links |= links
-            prefix = os.path.dirname(os.path.dirname(real))
-            for part in ("bin", "lib", "lib64", "include"):
+        if not real or not _is_python(real) or _inside(real, self._closed):
+            return
+        # The links are made again in the sandbox, so none may be a command's, or a process's own.
+        if any(_inside(link, (state_home(), "/proc")) for link in links):
+            return
+        self.links |= links
+        prefix = os.path.dirname(os.path.dirname(real))
+        for part in ("bin", "lib", "lib64", "include"):
+            # A cloned repository can look like an installation, with a link to anywhere for a part.
+            if is_within(os.path.realpath(f"{prefix}/{part}"), prefix):
                 self.add_toolchain(f"{prefix}/{part}")
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -96,3 +97,42 @@ def test_cargos_settings_are_passed_on_only_when_they_hold_no_credential(home):
     for text, passed in (("[build]\njobs = 1", True), ("[registry]\ntoken = 'x'", False)):
         populate(home, {".cargo/config.toml": text})
         assert (".cargo/config.toml" in environment.home_files(os.fspath(home / "ws"))) == passed
+
+
+def test_a_venv_cannot_borrow_the_links_of_a_make_believe_python(home, ws):
+    """Such as the same repository can hold, in its main checkout or above the workspace."""
+    own = ["clone/bin/python3", "clone/lib/python3/os.py"]
+    populate(home, dict.fromkeys(own, ""))
+    link(home / "clone/include", home / ".ssh")
+    link(ws / ".venv/bin/python", home / own[0])
+    assert readable(home, ws) == set(own)
+
+
+@pytest.mark.parametrize("local_backend", ["namespaces"])
+def test_a_venv_cannot_have_links_made_in_the_state_folder_or_proc(make_box, ws, state_dir):
+    link(state_dir / "left", os.path.realpath(sys.executable))
+    for target in (state_dir / "left", f"/proc/self/root{os.path.realpath(sys.executable)}"):
+        link(ws / ".venv/bin/python", target)
+        assert make_box().sh(f"readlink {state_dir}/left || true") == ""
+        (ws / ".venv/bin/python").unlink()
+
+
+def test_the_workspace_cannot_choose_the_file_passed_on_as_gits_ignore_list(home, ws, monkeypatch):
+    monkeypatch.chdir(ws)
+    link(ws / ".gitignore", home / ".ssh/key")
+    link(home / "ignore", ws / ".gitignore")
+    for name, passed in (("~/.ssh/key", True), (".gitignore", False), ("~/ignore", False)):
+        populate(home, {".gitconfig": f"[core]\nexcludesfile = {name}\n"})
+        assert (b"decoy" in environment.home_files(str(ws)).values()) == passed
+
+
+def test_a_git_in_the_workspace_is_not_run_to_read_the_users_settings(home, ws, monkeypatch):
+    populate(home, {".gitconfig": "[user]\nname = A\n"})
+    populate(ws, {"bin/git": f"#!/bin/sh\n: > {ws}/ran"})
+    (ws / "bin/git").chmod(0o755)
+    which = shutil.which  # as on a system that keeps git in no standard folder
+    monkeypatch.setattr(shutil, "which", lambda name, path=None: None if path else which(name))
+    monkeypatch.setenv("PATH", f"{ws}/bin:{os.environ['PATH']}")
+    settings = environment.git_config(str(ws))
+    assert not (ws / "ran").exists()
+    assert b'"A"' in settings
