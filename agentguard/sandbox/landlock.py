@@ -78,7 +78,8 @@ class LandlockBackend:
         closed = [*setting.grants.secret, *(root.path for root in job.view.workspace.roots)]
         spec = self._spec(job.policy, ["/proc", *without(setting.grants.read, closed)])
         write = [private, job.cache, *([] if job.script.read_only else copies)]
-        script = pipelines(job, setting, self._variables(job, private), repointing.moved)
+        variables = self._variables(job, private)
+        script = pipelines(job, setting, variables, repointing.moved, repointing.moved_argument)
         try:
             work = {"write": write, "read": copies, "pipelines": script}
             outcome = self._launcher.run(job, spec | {"stamp": setting.stamp}, work, write)

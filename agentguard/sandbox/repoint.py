@@ -8,9 +8,11 @@ from contextlib import suppress
 
 from agentguard.sandbox.mirror import Mirror
 from agentguard.sandbox.protocol import Job, Outcome
+from agentguard.storage import is_within
 from agentguard.workspace.entries import Type, parent
 
 _MAX_BYTES = 1 << 20
+_OPTION = re.compile(r"^(?:[\w.-]+=)?(?:-\w)?")
 # Within a venv: its scripts, and the ways in which installers record an editable install.
 _IN_VENV = re.compile(
     r"(?:^|/)(?:bin/[^/]+|site-packages/(?:[^/]+\.(?:pth|egg-link)|_[^/]*editable[^/]*\.py|[^/]+/direct_url\.json))$"
@@ -26,6 +28,16 @@ class Repointing:
 
     def moved(self, text: str) -> str:
         return _replace(text, self._there)
+
+    def moved_argument(self, text: str) -> str:
+        """Only a path, or an option's. With a workspace like /app, a message or a pattern can mention it."""
+        path = _OPTION.sub("", text)
+        if not any(is_within(path, root) for root in self._there):
+            return text
+        # A reader makes nothing, so what does not exist is no path of its.
+        return (
+            text if self._job.script.read_only and not os.path.lexists(self.moved(path)) else self.moved(text)
+        )
 
     def rewrites(self) -> dict[str, bytes]:
         found = {}

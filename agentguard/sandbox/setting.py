@@ -97,7 +97,11 @@ def _is_venv(job: Job, folder: str) -> bool:
 
 
 def pipelines(
-    job: Job, setting: Setting, private: Mapping[str, str], moved: Callable[[str], str] = str
+    job: Job,
+    setting: Setting,
+    private: Mapping[str, str],
+    moved: Callable[[str], str] = str,
+    moved_argument: Callable[[str], str] = str,
 ) -> stages.Pipelines:
     """The script as the launcher takes it. `moved` gives a text with the workspace's path in the sandbox."""
     workspace = job.view.workspace.path
@@ -119,6 +123,6 @@ def pipelines(
             for each in stage.redirects
         ]
         program = stage.program and moved(stage.program)
-        return tuple(map(moved, stage.argv)), program, folder or "/", variables | own, redirections
+        return tuple(map(moved_argument, stage.argv)), program, folder or "/", variables | own, redirections
 
     return [(pipeline.after, list(map(convert, pipeline.stages))) for pipeline in job.script.pipelines]

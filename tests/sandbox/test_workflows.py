@@ -56,10 +56,8 @@ def test_edit_pytest_approve_with_an_editable_install(box, ws):
 
 def test_no_path_of_the_mirror_reaches_the_plan_or_the_output(box, ws):
     editable_project(ws)
-    assert (
-        box.sh(f'ln -s "$PWD/src" link; echo "#" >> .venv/bin/pytest; cat {ws}/pytest.ini; pwd')
-        == f"[pytest]\n{ws}\n"
-    )
+    script = 'ln -s "$PWD/src" link; echo "#" >> .venv/bin/pytest; cat "$0"; pwd'
+    assert box.out(["sh", "-ec", script, f"{ws}/pytest.ini"]) == f"[pytest]\n{ws}\n"
     box.approve()
     assert os.readlink(ws / "link") == f"{ws}/src"
     assert (ws / ".venv/bin/pytest").read_text().startswith(f"#!{ws}/.venv/bin/python\n")
@@ -212,3 +210,13 @@ def test_a_repository_whose_hooks_folder_is_a_link(box, ws):
     remove_tree(f"{ws}/.git/hooks")
     (ws / ".git/hooks").symlink_to("../hooks")
     assert "from the hook" in box.run("git commit -am change").data["stderr"]
+
+
+def test_text_that_mentions_the_workspaces_path_stays_as_it_is(box, ws):
+    """In a container the path can be as plain as /app."""
+    repository(ws, {"file": f"see {ws}/p\n"})
+    box.out(["git", "commit", "--allow-empty", "-m", f"Serve {ws} too"])
+    assert box.out("git log -1 --format=%s") == f"Serve {ws} too\n"
+    assert box.out(["grep", "-c", f"{ws}/p", f"{ws}/file"]) == "1\n"
+    box.out(["cp", f"{ws}/file", f"{ws}/copy"])
+    assert "copy" in box.changes()
