@@ -14,7 +14,7 @@ from typing import Any
 from agentguard.errors import GuardError
 from agentguard.sandbox import overlay
 from agentguard.sandbox.protocol import Job
-from agentguard.sandbox.scratch import Scratch
+from agentguard.sandbox.scratch import Scratch, last_build
 from agentguard.storage import Ledger, remove_tree, write_all
 from agentguard.workspace.entries import is_dir, parent, parents
 
@@ -35,6 +35,8 @@ class Layers:
         self._stamp = b""
         self._plan: object = None  # what the layers were last made equal to
         self._disk: int | None = None
+        self._built = 0  # when the person last built into scratch
+        self._built_at: object = None  # what that was found for
         self._held: dict[str, Record] = {}
         self._used: set[str] = set()
         self._has_scratch = False
@@ -55,12 +57,16 @@ class Layers:
         if not stamp:
             self._start_over()
         current = bool(stamp) and stamp == self._stamp and plan == self._plan
+        if disk is None or (disk, bool(job.view.staged)) != self._built_at:
+            before, self._built = self._built, last_build(job)
+            self._built_at = disk, bool(job.view.staged)
+            current = current and before == self._built
         if current and (not self._has_scratch or (disk is not None and disk == self._disk)):
             return
         scratch = Scratch(job, self.scratch)
         with self._changing():
             if not current:
-                self._update(job, scratch, _wanted(job, plan[1]))
+                self._update(job, scratch, _wanted(job, plan[1], self._built))
             scratch.prune()
         self._plan, self._disk = plan, disk
 
@@ -139,7 +145,7 @@ def _boot() -> bytes:
 _BOOT = _boot()
 
 
-def _wanted(job: Job, hidden: frozenset[str]) -> dict[str, Record]:
+def _wanted(job: Job, hidden: frozenset[str], built: int) -> dict[str, Record]:
     view = job.view
     records: dict[str, Record] = {}
     for path, change in view.staged.items():
@@ -149,6 +155,12 @@ def _wanted(job: Job, hidden: frozenset[str]) -> dict[str, Record]:
             records[path] = ["dir", overlay.open_mode(new.mode), "", 0]
         else:
             records[path] = [new.type, new.mode, new.hash, change.mtime_ns]
+    # The person's build never saw the staged files, so those must look newer, in the order that they had.
+    older = sorted(
+        (each[3], path) for path, each in records.items() if each[0] == "file" and each[3] <= built
+    )
+    for rank, (_, path) in enumerate(older if built else (), 1):
+        records[path][3] = built + rank
     records |= dict.fromkeys(hidden, _GONE)
     second = view.workspace.git_root.path if view.workspace.git_root else ""
     records.pop(second, None)

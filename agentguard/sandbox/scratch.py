@@ -6,14 +6,37 @@ that were seen to be folders.
 
 import os
 import stat
+from contextlib import suppress
 
 from agentguard.sandbox import overlay
 from agentguard.sandbox.protocol import Job
 from agentguard.storage import remove_tree
-from agentguard.workspace.entries import is_dir, join, parents
+from agentguard.workspace.entries import is_dir, join, parent, parents
 
 # On a folder whose whiteouts refer to the workspace's folder. Without that one, they would show as names.
 _MERGED = "user.agentguard.merged"
+
+
+def last_build(job: Job) -> int:
+    """The newest mtime in the person's own scratch folders, beside or above the staged files.
+
+    Two levels are read, where `target/debug/deps` has its own mtime: the whole can be huge.
+    """
+    workspace, newest = job.view.workspace, 0
+    above = {up for folder in set(map(parent, job.view.staged)) for up in ("", folder, *parents(folder))}
+    pending = [
+        (folder, 0) for folder in above if not folder.startswith("/") and "/.git/" not in f"/{folder}/"
+    ]
+    while pending:
+        folder, depth = pending.pop()
+        with suppress(OSError):
+            for name, kind in workspace.root.names(folder).items():
+                path = join(folder, name)
+                if depth or (kind == "dir" and job.is_scratch(path, True)):
+                    newest = max(newest, workspace.root.lstat(path).st_mtime_ns)
+                    if kind == "dir" and depth < 2:
+                        pending.append((path, depth + 1))
+    return newest
 
 
 class Scratch:

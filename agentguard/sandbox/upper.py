@@ -123,7 +123,8 @@ class Upper:
         node = self._job.view.stat(path)
         if node is None or not is_dir(node):
             return False
-        return mode in (node.mode, self._layers.folder_mode(path) or overlay.open_mode(node.mode))
+        in_scratch = self._scratch.holds_folder(path) and overlay.open_mode(node.mode)
+        return mode in (node.mode, self._layers.folder_mode(path) or in_scratch or node.mode)
 
     def _entry(self, root: Root, path: str, status: os.stat_result) -> Entry | None:
         if not status.st_mode & stat.S_IRUSR:

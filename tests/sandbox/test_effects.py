@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
@@ -198,3 +199,24 @@ def test_two_guards_on_one_plan_see_each_others_edits(make_box):
             text = f"{number} {id(writer)}\n"
             writer.sh(f"printf '{text}' > file")
             assert reader.out("cat file") == writer.out("cat file") == text
+
+
+def test_what_the_person_builds_meanwhile_does_not_pass_for_a_build_of_the_plan(make_box, ws):
+    need("make")
+    rule = "build/out: src/in\n\t@mkdir -p build; cp $< $@; echo built\n"
+    populate(ws, {"Makefile": rule, "src/in": "old\n"})
+    box = make_box(BUILD)
+    box.write("src/in", "new\n")
+    for _ in range(6):  # until it is warm
+        box.sh("true")
+    time.sleep(0.02)
+    subprocess.run(["make", "-s"], cwd=ws, check=True)
+    make = "make -s && cat build/out"
+    assert box.out(make) == "built\nnew\n"
+    assert box.out(make) == make_box(BUILD).out(make) == "new\n"
+
+
+def test_making_a_read_only_folder_writable_is_an_effect(box, ws):
+    (ws / "folder").mkdir(0o555)
+    box.sh("chmod u+w folder")
+    assert list(box.changes().values()) == ["mode"]
