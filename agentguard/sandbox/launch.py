@@ -16,7 +16,6 @@ from agentguard.sandbox.launcher.wire import Socket, receive, send
 from agentguard.sandbox.limits import MB, Meter
 from agentguard.sandbox.output import collect
 from agentguard.sandbox.protocol import Job, Outcome
-from agentguard.storage import write_all
 
 Message = dict[str, Any]
 
@@ -43,12 +42,15 @@ class Launcher:
         self._owner = os.getpid()
         self._pid = 0
         self._control: Socket | None = None
+        self._mounts: int | None = None
         self._spare: tuple[Message, Socket] | None = None
         self._last: Message = {}
         self._runs = 0
 
     def _start(self) -> Socket:
         if self._control is None:
+            with contextlib.suppress(OSError):
+                self._mounts = os.open("/proc/self/mounts", os.O_RDONLY)
             self._control, theirs = _socket.socketpair()
             argv = [
                 sys.executable,
@@ -86,7 +88,10 @@ class Launcher:
         spare, self._spare = self._spare, None
         if spare:
             with contextlib.suppress(OSError, EOFError, NotStarted):
-                if (pid := _answer(spare[1])[0]["pid"]) and spare[0] == spec and _is_open(spare[1]):
+                pid = _answer(spare[1])[0]["pid"]
+                # It has a copy of the mounts as they were. The kernel marks our list when one comes or goes.
+                remounted = self._mounts is not None and _has_event(self._mounts, select.POLLPRI)
+                if spare[0] == spec and not remounted and _is_open(spare[1]):
                     return spare[1], pid
             spare[1].close()
         return None
@@ -111,7 +116,7 @@ class Launcher:
         """Set up a whole sandbox, with no command in it. Returns why that failed."""
         try:
             channel, _ = self._take(spec)
-            with contextlib.closing(channel), _streams(channel, work, b""):
+            with contextlib.closing(channel), _streams(channel, work):
                 _answer(channel)
         except NotStarted as error:
             return error.cause
@@ -132,7 +137,7 @@ class Launcher:
         with contextlib.ExitStack() as stack:
             stack.callback(channel.close)
             try:
-                pipes = stack.enter_context(_streams(channel, work, job.stdin))
+                pipes = stack.enter_context(_streams(channel, work))
                 if job.proxy:
                     import socket
 
@@ -180,7 +185,9 @@ class Launcher:
                 if not os.waitpid(self._pid, os.WNOHANG)[0]:
                     os.kill(self._pid, 9)
                     os.waitpid(self._pid, 0)
-        self._pid, self._control = 0, None
+        if self._mounts is not None:
+            os.close(self._mounts)
+        self._pid, self._control, self._mounts = 0, None, None
 
     def __del__(self) -> None:
         # A fork of the host has a copy of this object, but the launcher is not its to end.
@@ -206,13 +213,17 @@ def _end(channel: Socket) -> None:
 
 def _is_open(channel: Socket) -> bool:
     """A waiting process says nothing, so anything to read is its end."""
+    return not _has_event(channel.fileno(), select.POLLIN)
+
+
+def _has_event(fd: int, event: int) -> bool:
     poll = select.poll()
-    poll.register(channel.fileno(), select.POLLIN)
-    return not poll.poll(0)
+    poll.register(fd, event)
+    return bool(poll.poll(0))
 
 
 @contextlib.contextmanager
-def _streams(channel: Socket, work: Message, stdin: bytes) -> Iterator[tuple[int, int]]:
+def _streams(channel: Socket, work: Message) -> Iterator[tuple[int, int]]:
     """Send the command with its streams, and yield the ends from which its output is read."""
     with contextlib.ExitStack() as ours:
         with contextlib.ExitStack() as theirs:
@@ -220,12 +231,5 @@ def _streams(channel: Socket, work: Message, stdin: bytes) -> Iterator[tuple[int
             for source, sink in ((out, out_sink), (err, err_sink)):
                 ours.callback(os.close, source)
                 theirs.callback(os.close, sink)
-            fds = [out_sink, err_sink]
-            if stdin:
-                import tempfile
-
-                fds.insert(0, theirs.enter_context(tempfile.TemporaryFile()).fileno())
-                write_all(fds[0], stdin)
-                os.lseek(fds[0], 0, os.SEEK_SET)
-            send(channel, work, *fds)
+            send(channel, work, out_sink, err_sink)
         yield out, err

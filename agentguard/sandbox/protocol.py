@@ -27,7 +27,6 @@ class Job:
     is_scratch: Callable[[str, bool], bool]  # (path, is a folder); true of a folder means all beneath it
     secrets: Mapping[str, str] = field(default_factory=dict)  # values for `Stage.secrets`
     proxy: Proxy | None = None  # the one way out; a backend that cannot enforce that refuses the job
-    stdin: bytes = b""  # only the guard's own git queries have any
     cancel: threading.Event | None = None
 
 

@@ -135,3 +135,16 @@ def test_doctor_still_reports_under_a_broken_policy(ws, tmp_path):
     done = agentguard(ws, "--policy", tmp_path / "policy.toml", "doctor")
     assert done.returncode == 1
     assert "every call is refused" in done.stdout
+
+
+def test_a_sandbox_prepared_before_a_mount_was_made_is_not_used(ws):
+    populate(ws, {"sub/file": "covered\n"})
+    source = f"""import agentguard, os, time
+guard = agentguard.Guard(".")
+for step in 3 * ["true"] + [{A_MOUNT_BENEATH!r}]:
+    time.sleep(0.1)
+    os.system(step)
+    print(guard.call("run_command", {{"command": "cat sub/file"}}).data["stdout"], end="")"""
+    argv = ["unshare", "-Urm", sys.executable, "-c", source]
+    done = subprocess.run(argv, cwd=ws, capture_output=True, text=True, check=False)
+    assert done.stdout.split() == 3 * ["covered"] + ["mounted"], done.stderr

@@ -189,11 +189,13 @@ def test_many_commands_leave_nothing_behind(box, state_dir):
 
     for _ in range(3):
         box.sh("true")
-    before, files = held(), len(list(state_dir.rglob("*")))
+    before, files = held(), sum(len(found[1] + found[2]) for found in os.walk(state_dir))
     for _ in range(50):
         box.sh('touch "$TMPDIR/x"')
     assert held() == before
-    assert len(list(state_dir.rglob("*"))) <= files + 8  # the next sandbox may be renewing its folders
+    assert (
+        sum(len(found[1] + found[2]) for found in os.walk(state_dir)) <= files + 8
+    )  # the next sandbox may be renewing its folders
     box.guard.close()
     assert held()[1] == before[1] - 1
 
