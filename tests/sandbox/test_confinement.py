@@ -1,6 +1,7 @@
 """Each probe first runs with no sandbox, to show that it works. All it aims at is made here."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -9,7 +10,7 @@ import tempfile
 
 import pytest
 
-from agentguard.sandbox import toolchains
+from agentguard.sandbox import launch, toolchains
 from agentguard.sandbox.launcher import landlock
 from tests.support import populate, repository, snapshot
 
@@ -230,3 +231,22 @@ def test_host_loopback_is_the_named_way_to_a_port(make_box):
     assert refused.data["exit_code"] == 1
     assert "`host_loopback = true`" in refused.output
     assert make_box(sandbox="host_loopback = true").python(source).data["exit_code"] == 0
+
+
+@only_namespaces
+@pytest.mark.parametrize("way", [".venv/bin/pytest -c {code}", "{python} -c {code} < .venv/bin/pytest"])
+def test_the_launchers_own_program_is_out_of_reach_without_landlock(make_box, tmp_path, monkeypatch, way):
+    """/proc/self/exe leads to it by the host's mount, which is not read-only."""
+    real, decoy = os.path.realpath(sys.executable), tmp_path / "launcher/bin/python"
+    populate(tmp_path, {"launcher/pyvenv.cfg": f"home = {os.path.dirname(real)}", "launcher/bin/python": ""})
+    (tmp_path / "launcher/lib").symlink_to(f"{sys.base_prefix}/lib")
+    shutil.copy(real, decoy)
+    mode = decoy.stat().st_mode
+    start = launch._START.replace("main()", "from launcher import landlock; landlock.abi = int; main()")
+    monkeypatch.setattr(launch, "_START", start)
+    python, box = sys.executable, make_box("[commands.pytest]\nany_args = true")
+    monkeypatch.setattr(sys, "executable", str(decoy))
+    code = "'import os; os.chmod(0 if os.fstat(0).st_size else \"/proc/self/exe\", 0o700)'"
+    box.sh("mkdir -p .venv/bin; touch .venv/pyvenv.cfg; cp /bin/true .venv/bin/pytest")
+    box.run("sh -c 'ln -sf /proc/self/exe .venv/bin/pytest' && " + way.format(code=code, python=python))
+    assert decoy.stat().st_mode == mode

@@ -18,6 +18,9 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _RESERVED_PIDS = 300  # once its IDs have wrapped, the kernel gives out none below this
 # Other families, such as vsock, are not bounded by a network namespace.
 FAMILIES = (seccomp.AF_UNIX, seccomp.AF_INET, seccomp.AF_INET6, seccomp.AF_NETLINK)
+# This process's /proc/self/exe lies on a mount of the host's. A program that is a link to it could change
+# that file's mode, unless Landlock forbids running it, or the link is followed by a process from inside.
+_INSIDE = ("/bin/sh", "-c", 'exec "$@"', "sh")
 
 
 def serve(host: Socket, spec: "dict[str, Any]", calls: bytes) -> None:
@@ -56,7 +59,7 @@ def serve(host: Socket, spec: "dict[str, Any]", calls: bytes) -> None:
             rules.grant(path, landlock.ALL)
         rules.enforce()
     try:
-        code = stages.run(job["pipelines"], streams, children.wait)
+        code = stages.run(job["pipelines"], streams, children.wait, () if rules else _INSIDE)
     except Stopped:
         code = 137
     children.end_all()

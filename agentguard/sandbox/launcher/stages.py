@@ -5,8 +5,9 @@ import os
 import signal
 from collections.abc import Callable
 
+Argv = tuple[str, ...]
 # argv, program, folder, environment, redirections (descriptor, mode, absolute target)
-Stage = tuple[tuple[str, ...], str | None, str, dict[str, str], list[tuple[int, str, str]]]
+Stage = tuple[Argv, str | None, str, dict[str, str], list[tuple[int, str, str]]]
 Pipelines = list[tuple[str, list[Stage]]]
 
 _FLAGS = {
@@ -14,6 +15,8 @@ _FLAGS = {
     "write": os.O_WRONLY | os.O_CREAT | os.O_TRUNC,
     "append": os.O_WRONLY | os.O_CREAT | os.O_APPEND,
 }
+# An earlier stage may have left a FIFO, or a link to what /proc/self shows of this process.
+_WARY = os.O_NONBLOCK | os.O_NOCTTY | os.O_NOFOLLOW
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
@@ -22,11 +25,10 @@ def exit_code(wait_status: int) -> int:
     return code if code >= 0 else 128 - code
 
 
-def run(pipelines: Pipelines, streams: list[int], wait: Callable[[int], int]) -> int:
-    """`streams` may lack standard input. `wait(pid)` gives a child's exit code."""
-    if len(streams) == 2:
-        # Opened here, inside: through a descriptor of the host's, root could change the device's mode.
-        streams = [os.open(os.devnull, os.O_RDONLY), *streams]
+def run(pipelines: Pipelines, outputs: list[int], wait: Callable[[int], int], via: Argv = ()) -> int:
+    """`wait(pid)` gives a child's exit code. `via` is a command that starts each program."""
+    # Opened here, inside: through a descriptor of the host's, root could change the device's mode.
+    streams = [os.open(os.devnull, os.O_RDONLY), *outputs]
     code = 0
     for after, stages in pipelines:
         if (after == "&&" and code) or (after == "||" and not code):
@@ -35,7 +37,7 @@ def run(pipelines: Pipelines, streams: list[int], wait: Callable[[int], int]) ->
         source = streams[0]
         for index, stage in enumerate(stages, 1):
             following, sink = os.pipe() if index < len(stages) else (-1, streams[1])
-            started.append(_start(stage, [source, sink, streams[2]]))
+            started.append(_start(stage, [source, sink, streams[2]], via))
             for fd in {source, sink}.difference(streams):
                 os.close(fd)
             source = following
@@ -44,7 +46,7 @@ def run(pipelines: Pipelines, streams: list[int], wait: Callable[[int], int]) ->
     return code
 
 
-def _start(stage: Stage, streams: list[int]) -> tuple[int, int]:
+def _start(stage: Stage, streams: list[int], via: Argv) -> tuple[int, int]:
     """The process ID; or 0, and the exit code of a stage that started none."""
     argv, program, folder, environment, redirections = stage
     opened = []
@@ -55,8 +57,7 @@ def _start(stage: Stage, streams: list[int]) -> tuple[int, int]:
             if mode == "dup":
                 streams[fd] = streams[int(subject)]
                 continue
-            # An earlier stage may have left a FIFO there, and this process must never be stuck.
-            opened.append(os.open(subject, _FLAGS[mode] | os.O_NONBLOCK | os.O_NOCTTY, 0o666))
+            opened.append(os.open(subject, _FLAGS[mode] | _WARY, 0o666))
             os.set_blocking(opened[-1], True)
             streams[fd] = opened[-1]
         if not argv:
@@ -66,9 +67,9 @@ def _start(stage: Stage, streams: list[int]) -> tuple[int, int]:
             raise FileNotFoundError(errno.ENOENT, "command not found")
         actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(streams)]
         # Given its bare name, an interpreter would search PATH for itself and might find another.
-        argv = (program, *argv[1:]) if _locates_itself(program) else argv
+        argv = (*via, program, *argv[1:]) if via or _locates_itself(program) else argv
         return os.posix_spawn(
-            program, argv, environment, file_actions=actions, setsigdef=_IGNORED_BY_PYTHON
+            via[0] if via else program, argv, environment, file_actions=actions, setsigdef=_IGNORED_BY_PYTHON
         ), 0
     except OSError as error:
         os.write(streams[2], os.fsencode(f"{subject}: {error.strerror}\n"))
