@@ -152,9 +152,7 @@ def test_a_timeout_keeps_nothing_and_leaves_nothing(guard, engine):
     assert printed(guard, "ls") == ""
 
 
-def test_a_command_that_signals_its_process_group_is_still_supervised(guard, engine):
-    if engine.name == "landlock":
-        pytest.skip("there the signal ends the whole command, with status 143")
+def test_a_command_that_signals_its_process_group_is_still_supervised(guard):
     nap, signal = sleeper(), 'trap "" TERM; kill 0'
     result = guard.call("run_command", {"command": f"sh -c '{signal}' && sh -c ': > made'"})
     assert (result.status, result.data.get("exit_code")) == ("pending", 0), result.output

@@ -300,3 +300,8 @@ def test_output_that_tells_of_a_missing_network_gets_the_hint(box):
     failed = box.run(["sh", "-c", "echo 'Could not resolve host: example.org' >&2; exit 6"])
     assert "`allow` under [network]" in failed.output
     assert "hint:" not in box.run(["sh", "-c", "echo 'Could not resolve host'"]).output
+
+
+def test_a_script_may_signal_its_own_group_and_a_timeout_starts_no_further_stage(box):
+    assert box.out("""sh -c 'trap "" TERM; kill 0' && echo next""") == "next\n"
+    assert box.run("sh -c 'exec sleep 30'; echo next", timeout_seconds=0.3).data["stdout"] == ""

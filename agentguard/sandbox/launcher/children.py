@@ -64,6 +64,8 @@ class Children:
         return self._codes.pop(pid)
 
     def _terminate(self) -> None:
+        if self.group:  # its leader blocks SIGTERM, and would start the next stage
+            os.kill(self.group, signal.SIGKILL)
         self._signal(signal.SIGTERM)
         deadline = time.monotonic() + _GRACE_SECONDS
         while self._reap() and time.monotonic() < deadline:

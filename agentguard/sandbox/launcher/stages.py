@@ -69,7 +69,12 @@ def _start(stage: Stage, streams: list[int], via: Argv) -> tuple[int, int]:
         # Given its bare name, an interpreter would search PATH for itself and might find another.
         argv = (*via, program, *argv[1:]) if via or _locates_itself(program) else argv
         return os.posix_spawn(
-            via[0] if via else program, argv, environment, file_actions=actions, setsigdef=_IGNORED_BY_PYTHON
+            via[0] if via else program,
+            argv,
+            environment,
+            file_actions=actions,
+            setsigdef=_IGNORED_BY_PYTHON,
+            setsigmask=(),
         ), 0
     except OSError as error:
         os.write(streams[2], os.fsencode(f"{subject}: {error.strerror}\n"))

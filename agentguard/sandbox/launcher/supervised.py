@@ -43,7 +43,8 @@ def serve(host: Socket, spec: "dict[str, Any]", calls: bytes) -> None:
             ours.close()
             os.setsid()
             signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            # It is in the command's process group, which a script's `kill 0` signals.
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             _confine(theirs, rules, calls, spec["processes"])
             os._exit(stages.run(job["pipelines"], streams, _wait))
         finally:
