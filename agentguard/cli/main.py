@@ -152,6 +152,10 @@ def wrapper(name: str) -> None:
     # through them, the one at exit too.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if name == "run":
+        from agentguard.sandbox.spawn import start_early
+
+        start_early()
     command = _load("calls", name)
     settings = (os.environ.get(f"AGENTGUARD_{key}") for key in ("WORKSPACE", "POLICY", "PLAN"))
     _Reporting(

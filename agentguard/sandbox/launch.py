@@ -16,15 +16,12 @@ from agentguard.sandbox.launcher.wire import Socket, receive, send
 from agentguard.sandbox.limits import MB, Meter
 from agentguard.sandbox.output import collect
 from agentguard.sandbox.protocol import Job, Outcome
+from agentguard.sandbox.spawn import take_launcher
 
 Message = dict[str, Any]
 
-# As a package of its own, the launcher imports nothing else of agentguard.
-_START = "import sys; sys.path.append(sys.argv[1]); from launcher.main import main; main()"
 _START_SECONDS = 30.0
 _END_SECONDS = 5.0
-# The interpreter may need these to start, and to encode file names as the host does.
-_STARTUP_VARIABLES = ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")
 _DOCTOR = "`agentguard doctor` shows what this machine enforces, and how to get what is missing."
 
 
@@ -51,25 +48,7 @@ class Launcher:
         if self._control is None:
             with contextlib.suppress(OSError):
                 self._mounts = os.open("/proc/self/mounts", os.O_RDONLY)
-            self._control, theirs = _socket.socketpair()
-            argv = [
-                sys.executable,
-                "-I",
-                "-S",
-                "-X",
-                f"utf8={sys.flags.utf8_mode}",
-                "-c",
-                _START,
-                os.path.dirname(__file__),
-            ]
-            # None of the host's variables, which may be secret: every sandbox's PID 1 is a fork of this.
-            kept = {name: os.environ[name] for name in _STARTUP_VARIABLES if name in os.environ}
-            actions: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
-            actions += [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (1, 2)]
-            with contextlib.closing(theirs):
-                self._pid = os.posix_spawn(
-                    argv[0], argv, kept, file_actions=actions, setsid=True, setsigmask=()
-                )
+            self._pid, self._control = take_launcher()
         return self._control
 
     def _request(self, spec: Message) -> Socket:

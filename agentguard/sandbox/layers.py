@@ -7,7 +7,7 @@ overlay/stamp                 new after each change, and absent during one: then
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -17,6 +17,7 @@ from agentguard.sandbox.protocol import Job
 from agentguard.sandbox.scratch import Scratch, last_build
 from agentguard.storage import Ledger, remove_tree, write_all
 from agentguard.workspace.entries import is_dir, parent, parents
+from agentguard.workspace.view import Staged
 
 Record = list[Any]  # type, mode, hash, mtime
 _GONE: Record = ["gone", 0, "", 0]
@@ -33,7 +34,8 @@ class Layers:
         self.scratch = f"{self.base}/scratch"
         self._manifest = Ledger(f"{self.base}/manifest")
         self._stamp = b""
-        self._plan: object = None  # what the layers were last made equal to
+        self._staged = Staged()  # with `_hidden`, what the layers were last made equal to
+        self._hidden: frozenset[str] | None = None
         self._disk: int | None = None
         self._built = 0  # when the person last built into scratch
         self._built_at: object = None  # what that was found for
@@ -52,23 +54,41 @@ class Layers:
 
     def sync(self, job: Job) -> None:
         workspace = job.view.workspace
-        plan, disk = (job.view.staged.revision, workspace.hidden()), workspace.generation()
+        staged, hidden, disk = job.view.staged, workspace.hidden(), workspace.generation()
         stamp = self._read_stamp()
         if not stamp:
             self._start_over()
-        current = bool(stamp) and stamp == self._stamp and plan == self._plan
+        intact = bool(stamp) and stamp == self._stamp and hidden == self._hidden
         if disk is None or (disk, bool(job.view.staged)) != self._built_at:
             before, self._built = self._built, last_build(job)
             self._built_at = disk, bool(job.view.staged)
-            current = current and before == self._built
+            intact = intact and before == self._built
+        current = intact and staged.revision == self._staged.revision
         if current and (not self._has_scratch or (disk is not None and disk == self._disk)):
             return
         scratch = Scratch(job, self.scratch)
         with self._changing():
             if not current:
-                self._update(job, scratch, _wanted(job, plan[1], self._built))
+                edits = self._plain_edits(staged) if intact else None
+                wanted = self._held | edits if edits else _wanted(job, hidden, self._built)
+                self._update(job, scratch, wanted, edits)
             scratch.prune()
-        self._plan, self._disk = plan, disk
+        self._staged, self._hidden, self._disk = staged, hidden, disk
+
+    def _plain_edits(self, staged: Staged) -> dict[str, Record] | None:
+        """The usual difference, files written in folders that the layer has, without building all anew."""
+        before = self._staged.changes
+        fresh = [change for path, change in staged.items() if before.get(path) is not change]
+        if len(staged) != len(before) + sum(change.path not in before for change in fresh):
+            return None
+        edits: dict[str, Record] = {}
+        for path, _, new, mtime_ns, *_ in fresh:
+            placed = not parent(path) or self.folder_mode(parent(path)) is not None
+            was_file = self._held.get(path, ["file"])[0] == "file"
+            if not (new and new.type == "file" and mtime_ns > self._built and placed and was_file):
+                return None
+            edits[path] = [new.type, new.mode, new.hash, mtime_ns]
+        return edits
 
     @contextmanager
     def changing_scratch(self, job: Job) -> Iterator[Scratch]:
@@ -114,13 +134,17 @@ class Layers:
         inner = job.view.workspace.split(path)[1]
         return f"{self.base}/plan/{'git' if path.startswith('/') else 'work'}/{inner}"
 
-    def _update(self, job: Job, scratch: Scratch, wanted: dict[str, Record]) -> None:
+    def _update(
+        self, job: Job, scratch: Scratch, wanted: dict[str, Record], only: Iterable[str] | None
+    ) -> None:
         try:
             held = self._manifest.load()
         except GuardError:
             self._start_over()
-            held = {}
-        changed = sorted(path for path in held.keys() | wanted.keys() if held.get(path) != wanted.get(path))
+            held, only = {}, None
+        changed = sorted(
+            path for path in only or held.keys() | wanted.keys() if held.get(path) != wanted.get(path)
+        )
         if any(_goes_back(job, path, held[path], wanted.get(path)) for path in changed if path in held):
             scratch.clear()
         # Children first: a folder is emptied while it still is one, so no path here leads through a link.

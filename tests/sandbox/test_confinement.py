@@ -10,7 +10,7 @@ import tempfile
 
 import pytest
 
-from agentguard.sandbox import launch, toolchains
+from agentguard.sandbox import spawn, toolchains
 from agentguard.sandbox.launcher import landlock
 from tests.support import populate, repository, snapshot
 
@@ -242,8 +242,8 @@ def test_the_launchers_own_program_is_out_of_reach_without_landlock(make_box, tm
     (tmp_path / "launcher/lib").symlink_to(f"{sys.base_prefix}/lib")
     shutil.copy(real, decoy)
     mode = decoy.stat().st_mode
-    start = launch._START.replace("main()", "from launcher import landlock; landlock.abi = int; main()")
-    monkeypatch.setattr(launch, "_START", start)
+    start = spawn._START.replace("main()", "from launcher import landlock; landlock.abi = int; main()")
+    monkeypatch.setattr(spawn, "_START", start)
     python, box = sys.executable, make_box("[commands.pytest]\nany_args = true")
     monkeypatch.setattr(sys, "executable", str(decoy))
     code = "'import os; os.chmod(0 if os.fstat(0).st_size else \"/proc/self/exe\", 0o700)'"
