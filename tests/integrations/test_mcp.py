@@ -178,8 +178,10 @@ async def test_an_answer_works_once_and_only_for_its_own_call(connect, ws, guard
 
 @revisions
 async def test_a_client_that_cannot_elicit_gets_the_command_that_approves(connect, ws, mode):
-    async with connect(mode) as first, connect(mode) as second:
-        await call(first, *write("first.txt"))
+    async with contextlib.AsyncExitStack() as servers:
+        # A stateless client connects without waiting for its server, so only an answer fixes their order.
+        await call(await servers.enter_async_context(connect(mode)), *write("first.txt"))
+        second = await servers.enter_async_context(connect(mode))
         await call(second, *write("second.txt"))
         result = await call(second, *SUBMIT)
         assert (result["status"], result["plan"]["name"], snapshot(ws)) == ("pending", "default-2", {})
