@@ -12,6 +12,7 @@ MASK = "[REDACTED:agentguard]"
 
 _SECRET_NAME = re.compile(
     r"(?:pass(?:word|wd|phrase)|(?<![a-z])(?:pass|pw|auth)|[_-]pwd|secret|token|credentials?|authorization"
+    r"|(?-i:[a-z]P(?:ass|wd))"
     r"|(?:api|access|secret|private|signing|encryption|master|license|auth|app|account|client)[_-]?key)"
     r"(?:[_-]?(?:base|value|data|[0-9]{1,3}))?\Z",
     re.IGNORECASE,

@@ -18,7 +18,7 @@ REDACTED = "[REDACTED]"
 
 _FORMATS_ONLY = Masker()
 _NAME = (
-    r"(?:pass(?:word|wd|phrase)?(?<![a-z]pass)|pwd(?<=[_-]pwd)|secret|token|credentials?|auth(?:orization)?"
+    r"(?:pass(?:word|wd|phrase)?(?<![a-z]pass)|pwd(?<=[_-]pwd)|secrets?|token|credentials?|auth(?:orization)?"
     r"|key(?:(?<=[_-]key)|(?<=apikey)|(?<=accesskey)|(?<=secretkey)|(?<=privatekey)|(?<=accountkey)))"
     r"(?:[_-]?(?:base|value|data|[0-9]{1,3}))?"
 )
@@ -26,22 +26,26 @@ _VALUE = r"""(?:(?:"{3}|(?P<escaped>\\)?")(?P<double>(?:[^"\\\n]|\\[^"\n]|\\"(?(
                |(?:'{3}|')(?P<single>[^'\n]*+)
                |(?P<bare>[^\s"'&\\{\[][^\s"'&\\]*+))"""
 _SCHEME = r"(?:(?:bearer|basic|token)[ ]++)?+"
-_TYPE = r"""(?::[ ]?(?:str|[a-z.\[\]]{1,20}+(?:[ ]\|[ ]none)?(?=[ ]=[ ]["'])))?"""
+_TYPE = r"""(?::[ ]?(?:str|[a-z_.\[\]]{1,20}+(?:[ ]\|[ ]none)?(?=[ ]=[ ]["'])))?"""
 # Each is tried only on a text that holds one of its words.
 _ASSIGNED = rf"""{_NAME}\\?["']?\]?{_TYPE}(?P<sign>[ \t]*+(?:=>|:=|=(?!=)|:(?!:))[ \t]*+)
                  {_SCHEME}(?:[bfr](?=["']))?{_VALUE}"""
 _NAME_WORDS = ("pass", "pwd", "secret", "token", "credential", "auth", "key")
 _PATTERNS = (
     (_NAME_WORDS, _ASSIGNED),
-    (_NAME_WORDS, rf"--[a-z-]{{0,30}}?{_NAME}[ ]++(?!-){_VALUE}"),
+    (_NAME_WORDS, rf"--[a-z_-]{{0,30}}?{_NAME}[ ]++(?!-){_VALUE}"),
+    (("env ",), rf"(?<![^\n+:|-])env[ ]++\w{{0,60}}?{_NAME}[ \t]++(?!=){_VALUE}"),  # a Dockerfile's
+    # Kept apart from URL_PASSWORD, which also decides what the model loses: this can be a port and a path.
+    (("://",), r"""://[^\s:/@"'\[]*+:(?![0-9]++/|[${])(?P<single>[^\s/@"']{1,99}+/[^\s@"']{0,99}+)@"""),
     (("bearer ",), r"bearer[ ]++(?P<bare>[\w.~+/-]{16,}+=*+)"),
     (("cookie",), r"""cookie["']?:[ ]*+["']?(?P<single>[\w-]++=[^\n"']*+)"""),
     (("-u ", "--user "), r"""(?:-u|--user)[ ]["']?[\w.@-]++:(?![0-9]++\s|/)(?P<bare>[^\s"']++)"""),
     (("eyj",), r"(?P<bare>eyj(?<![\w-]eyj)[\w-]{8,}+\.eyj[\w-]{8,}+\.[\w-]*+)"),
     (("hooks.slack",), r"hooks\.slack\.com/services/(?P<bare>[\w/]++)"),
 )
-_ANY_WORD = re.compile("|".join({re.escape(word): 0 for words, _ in _PATTERNS for word in words}) + "|://")
+_ANY_WORD = re.compile("|".join({re.escape(word): 0 for words, _ in _PATTERNS for word in words}))
 _ASCII_LOWER = bytes(range(256)).lower()
+_BEFORE_HUMP = re.compile(r"[a-z](?=P(?:ass|wd)(?![a-z]))")
 _CODE = re.compile(r"[\w.]++(?:[(\[]|\(.*\)|\[.*\])|(?i:none|null|true|false|str|bytes|int|bool)[:)]*")
 _PROSE = re.compile(r"[a-z]+ [a-z]")
 _NAME_LIKE = re.compile(r"[a-z0-9]*+(?:[_.][A-Za-z0-9]{1,19}+)++|#[0-9a-f]{6}|.*[ {].*")
@@ -71,8 +75,10 @@ def _is_harmless(match: re.Match[str], value: str) -> bool:
 
 def _suspects(text: str) -> Iterator[tuple[Span, bool]]:
     """Each possible secret's place, and whether it is a literal rather than perhaps a variable's name."""
+    # Only its capital tells `dbPass` from `bypass`, so it is read as `d_pass`.
+    plain = _BEFORE_HUMP.sub("_", text) if "Pass" in text or "Pwd" in text else text
     # Unlike str.lower, this keeps every offset.
-    lower = text.encode("ascii", "replace").translate(_ASCII_LOWER).decode()
+    lower = plain.encode("ascii", "replace").translate(_ASCII_LOWER).decode()
     if len(text) < 200 and not _ANY_WORD.search(lower):
         return
     for words, pattern in _PATTERNS:
