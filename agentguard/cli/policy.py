@@ -21,7 +21,7 @@ from agentguard.policy.starter import starter
 from agentguard.policy.suggest import Command, suggest
 from agentguard.policy.trust import record_trust
 from agentguard.policy.world import World
-from agentguard.tools.command import verdict
+from agentguard.tools.command import start_folder, verdict
 from agentguard.tools.session import Session
 from agentguard.tools.world import world_of
 
@@ -67,7 +67,7 @@ def init(options: Options) -> None:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--cwd", default="", metavar="FOLDER", help="Where it would run, from the workspace's root.")
+@click.option("--cwd", default=".", metavar="FOLDER", help="Where it would run, from the workspace's root.")
 @click.argument("argv", nargs=-1, required=True)
 @click.pass_obj
 def check(options: Options, cwd: str, argv: tuple[str, ...]) -> None:
@@ -81,7 +81,9 @@ def check(options: Options, cwd: str, argv: tuple[str, ...]) -> None:
       agentguard check 'pytest -q 2>&1 | tail -5'
     """
     session = session_of(options.guard())
-    script = decide(session.policy, argv[0] if len(argv) == 1 else list(argv), cwd, world_of(session.view()))
+    view = session.view()
+    command = argv[0] if len(argv) == 1 else list(argv)
+    script = decide(session.policy, command, start_folder(view, cwd), world_of(view))
     answer, reason = verdict(script, session.policy, tainted=bool(session.plan.state().taints))
     if answer == "deny":
         raise Denied("command_denied", reason, "an operator can change this under [approvals].")

@@ -44,6 +44,13 @@ def verdict(script: Script, policy: Policy, *, tainted: bool = False) -> tuple[V
     return strictest, "; ".join(why for said, why in found if said == strictest)
 
 
+def start_folder(view: View, cwd: str) -> str:
+    folder = view.resolve(cwd)
+    if not is_dir(view.stat(folder)):
+        raise Failed("not_found", f"cwd {visible_line(cwd)} is not a folder", "list_files shows the folders.")
+    return folder
+
+
 @tool(category="commands", permission=ToolPermission.WRITE_LOCAL, side_effect=SideEffectLevel.REVERSIBLE)
 def run_command(
     context: Context,
@@ -56,9 +63,7 @@ def run_command(
     """Run an allowlisted command in a sandbox. It sees your plan, and the files it changes join the plan."""
     view, policy = context.view, context.policy
     timeout = _timeout(timeout_seconds, policy)
-    folder = view.resolve(cwd)
-    if not is_dir(view.stat(folder)):
-        raise Failed("not_found", f"cwd {visible_line(cwd)} is not a folder", "list_files shows the folders.")
+    folder = start_folder(view, cwd)
     script = decide(policy, command, folder, world_of(view))
     context.facts["rules"] = list(script.rules)
     judge = partial(verdict, policy=policy, tainted=bool(context.session.plan.state().taints))

@@ -30,6 +30,13 @@ def test_check_explains_and_runs_nothing(ag, ws, guard, argv, status, says):
     assert snapshot(ws) == {} and guard.status() is None
 
 
+def test_check_and_run_agree_on_the_folder(ag, guard):
+    checked, ran = (ag(command, "--cwd", "new", "--", "ls") for command in ("check", "run"))
+    assert (checked.exit_code, checked.output) == (1, ran.output) and "not a folder" in ran.output
+    guard.call("write_file", {"path": "new/a", "content": ""})
+    assert ag("check", "--cwd", "new", "--", "cat", "../new/a").exit_code == 0
+
+
 def test_check_counts_the_approvals(ag, tmp_path):
     assert "allowed after approval" in ag("--policy", "install", "check", "git fetch").output
     populate(tmp_path, {"p.toml": "[commands.x]\nunsandboxed = true"})
