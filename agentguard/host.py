@@ -107,7 +107,7 @@ def carry_out(session: Session, digest: str, select: Select = None, *, tell: boo
     paths = [change.path for change in listed(changes)]
     notice = f"the person approved and applied {f'your changes to {some(paths)}' if select else 'your plan'}"
     land(session, changes, session.approver_name, list(actions), notice if tell else "")
-    lines = [f"Applied {extent(changes)}. `agentguard undo` takes them back."] if paths else []
+    lines = [f"Applied {extent(changes)}. `agentguard undo` takes that back."] if paths else []
     ran = []
     for runner, action in runners:
         report, data = _run_action(runner, action)
@@ -279,7 +279,7 @@ def undo(session: Session, redo: bool = False) -> Reply:
         paths = [change.path for change in listed(changes)]
         notice = f"the person {'redid' if redo else 'undid'} the changes to {some(paths)}"
         transact(session, changes, "plan_undone", facts, push=target, pop=[source, name], notice=notice)
-    again = "`agentguard undo` takes them back" if redo else "`agentguard undo --redo` makes them again"
+    again = "`agentguard undo` takes that back" if redo else "`agentguard undo --redo` brings that back"
     return Reply(f"{'Redid' if redo else 'Undid'} {extent(changes)}. {again}.", data={"paths": paths})
 
 

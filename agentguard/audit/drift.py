@@ -26,6 +26,7 @@ def last_words(events: Iterable[Event]) -> dict[str, Word]:
             if item.get("hash") and not item.get("staged"):
                 words[item["path"]] = Word(text_of(item, "hash"), event["seq"], "read")
         if verb := _WRITES.get(event["event"]):
+            verb = "redone" if event.get("redo") else verb
             for item in files_of(event, "changes"):
                 words[item["path"]] = Word(text_of(item, "after") or None, event["seq"], verb)
     return words

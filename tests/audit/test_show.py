@@ -158,6 +158,12 @@ def test_drift_compares_the_disk_with_what_was_read_applied_or_undone(log, call,
     ]
 
 
+@pytest.mark.parametrize(("redo", "verb"), [(False, "undone"), (True, "redone")])
+def test_drift_tells_a_redo_from_an_undo(log, audit, redo, verb):
+    log.append("plan_undone", redo=redo, changes=[change("a", "1", "2")])
+    assert f"event 1 {verb}" in audit("drift").stdout
+
+
 def test_drift_follows_no_link_out_of_the_workspace(log, audit, ws, tmp_path):
     populate(tmp_path, {"outside/a": "1"})
     (ws / "src").symlink_to(tmp_path / "outside")
