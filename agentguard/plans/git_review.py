@@ -16,7 +16,7 @@ from agentguard.workspace.git.checks import LISTS, changed_items
 from agentguard.workspace.git.index import BadData, Item
 from agentguard.workspace.git.layout import Place, place
 from agentguard.workspace.git.objects import SUBMODULE, TREE, Commit, Leaf, Objects, file_leaf
-from agentguard.workspace.git.repository import Refs, Repository, by_repository, content, read_index
+from agentguard.workspace.git.repository import STASHES, Refs, Repository, by_repository, content, read_index
 from agentguard.workspace.view import Staged, View
 
 _NOUNS = {"refs/heads/": "", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
@@ -28,7 +28,8 @@ _UNFINISHED = {
     "REVERT_HEAD": "revert",
     "rebase-merge/head-name": "rebase",
 }
-_STASHES = "logs/refs/stash"
+_MOST_SHOWN = 64 << 20  # characters of diffs, for a repository
+_LEAST_SHOWN = 100
 
 
 class GitReview(NamedTuple):
@@ -94,6 +95,7 @@ class _Story:
         self._objects = Objects(after, repository)
         self._new: set[str] = set()  # the objects that the plan adds
         self._told: set[str] = set()
+        self._room = _MOST_SHOWN
         self._shown: set[tuple[str, Leaf | None, Leaf | None]] = set()
 
     def tell(self, places: list[Place]) -> None:
@@ -106,7 +108,7 @@ class _Story:
         names |= {name for name, _ in self._old_refs.packed.items() ^ self._refs.packed.items()}
         branches = sorted(names - {"HEAD", "refs/stash", *_UNFINISHED})
         steps: list[Callable[[], None]] = [*(partial(self._ref, name) for name in branches), self._head]
-        if {"refs/stash", _STASHES} & {*names, *files}:
+        if {"refs/stash", STASHES} & {*names, *files}:
             steps.append(self._stashes)
         if "index" in files:
             steps.append(self._index)
@@ -184,20 +186,35 @@ class _Story:
     def _quote(self, title: str, text: str) -> None:
         """Indented, so that no line of a message can pass for a line of the review."""
         body = "".join(f"    {line}\n" for line in visible(text).rstrip("\n").split("\n"))
-        self.diffs.append(f"{visible_line(title)}\n{body}")
+        self._show(title, f"{visible_line(title)}\n{body}")
+
+    def _show(self, label: str, text: str) -> None:
+        """A few small objects can name each other into more text than memory holds."""
+        self._room -= len(text) + _LEAST_SHOWN
+        if self._room < 0:
+            raise BadData(f"{label} and all after it, past {_MOST_SHOWN >> 20} MB of diffs")
+        self.diffs.append(text)
+
+    def _compare(self, label: str, old: bytes | None, new: bytes | None) -> None:
+        if max(len(old or b""), len(new or b"")) > _MOST_SHOWN // 4:
+            self._faults.append(f"{label} is over {_MOST_SHOWN >> 22} MB")
+        else:
+            self._show(label, diff_bytes(label, old, new))
 
     def _trees(self, holder: str, old: str | None, new: str | None) -> None:
         trees = self._objects.tree_of(old), self._objects.tree_of(new)
         met: set[str] = set()
         changed = self._objects.differences(*trees, met)
         if above := [path for path, sides in changed.items() if not self._file(holder, path, *sides)]:
-            self.diffs.append(f"{visible_line(holder)} changes, as shown above: {some(above, 20)}\n")
+            self._show(holder, f"{visible_line(holder)} changes, as shown above: {some(above, 20)}\n")
         self._told |= met
 
     def _file(self, holder: str, name: str, old: Leaf | None, new: Leaf | None) -> bool:
         """Shows the change, unless that has been done: then False."""
         if old == new or (name, old, new) in self._shown:
             return False
+        if self._room < 0:
+            raise BadData(f"the rest of {holder}")
         self._shown.add((name, old, new))
         path, needed = join(self._repository.tree or "", name), True
         with _noting(self._faults):
@@ -213,8 +230,8 @@ class _Story:
     def _diff(self, label: str, old: Leaf | None, new: Leaf | None) -> None:
         modes = [f"{side.mode:06o}" if side else "none" for side in (old, new)]
         if modes[0] != modes[1] and not set(modes) <= {"none", "100644"}:
-            self.diffs.append(f"{visible_line(label)}: mode {modes[0]} -> {modes[1]}\n")
-        self.diffs.append(diff_bytes(label, self._bytes(old), self._bytes(new)))
+            self._show(label, f"{visible_line(label)}: mode {modes[0]} -> {modes[1]}\n")
+        self._compare(label, self._bytes(old), self._bytes(new))
 
     def _bytes(self, leaf: Leaf | None) -> bytes | None:
         if leaf is None:
@@ -226,27 +243,23 @@ class _Story:
         return self._objects.data(leaf.oid, "blob")
 
     def _stashes(self) -> None:
-        old, new = self._stash_list(self._before, self._old_refs), self._stash_list(self._after, self._refs)
+        old, new = self._old_refs.stashes(), self._refs.stashes()
+        shared = set(old) & set(new)
         for oid in new:
-            if oid not in old:
+            if oid not in shared:
                 stash = self._objects.commit(oid)
                 self.lines.append(f"new stash {_short(oid)}: {stash.subject[:100]}")
                 # Its first parent is the commit that it was made on; the others are its own.
                 for part in (oid, *stash.parents[1:]):
                     self._commit(self._objects.commit(part))
-        self.lines += [f"drops the stash {_short(oid)}" for oid in old if oid not in new]
-
-    def _stash_list(self, view: View, refs: Refs) -> list[str]:
-        log = os.fsdecode(content(view, f"{self._repository.common}/{_STASHES}") or b"")
-        ids = [line.split(" ")[1] for line in log.split("\n") if " " in line]
-        return list(dict.fromkeys(filter(None, [*ids, refs.resolve("refs/stash")])))
+        self.lines += [f"drops the stash {_short(oid)}" for oid in old if oid not in shared]
 
     def _index(self) -> None:
         objects = self._objects
-        indexes = [read_index(view, self._repository) for view in (self._before, self._after)]
+        before, after = (read_index(view, self._repository) for view in (self._before, self._after))
         was, now = (objects.tree_of(refs.resolve("HEAD")) for refs in (self._old_refs, self._refs))
         groups: dict[str, list[str]] = {}
-        for path, (gone, come) in changed_items(*indexes).items():
+        for path, (gone, come) in changed_items(before, after, objects).items():
             old, new = (_leaf(items[-1]) if items else None for items in (gone, come))
             head = objects.leaf(now, path)
             notes = []
@@ -292,20 +305,22 @@ class _Story:
             if kind == "tree":
                 leaves = self._objects.tree(oid).items()
                 data = os.fsencode("".join(f"{a.mode:06o} {a.oid} {visible_line(n)}\n" for n, a in leaves))
-        self.diffs.append(diff_bytes(f"{kind} {oid}", None, data))
+        self._compare(f"{kind} {oid}", None, data)
 
     def _others(self, places: list[Place]) -> None:
-        records = []
         for found in places:
-            old, new = content(self._before, found.path), content(self._after, found.path)
-            if found.name in _UNFINISHED:
-                verb = "ends the" if new is None else "leaves an unfinished"
-                self.lines.append(f"{verb} {_UNFINISHED[found.name]}")
-            is_log = found.name.startswith("logs/")
-            if is_log and not (new or b"").startswith(old or b"") and found.name != _STASHES:
-                self.lines.append(f"{'rewrites' if new else 'removes'} the reflog {found.name[5:]}")
-            if not (is_log or found.name in (*_RECORDS, "packed-refs")):
-                self.diffs.append(diff_bytes(found.path, old, new))
-            records.append(found.name)
-        if records:
-            self.lines.append(f"git's own records: {some(records, 8)}")
+            with _noting(self._faults):
+                self._record(found)
+        if places:
+            self.lines.append(f"git's own records: {some([found.name for found in places], 8)}")
+
+    def _record(self, found: Place) -> None:
+        old, new = content(self._before, found.path), content(self._after, found.path)
+        if found.name in _UNFINISHED:
+            verb = "ends the" if new is None else "leaves an unfinished"
+            self.lines.append(f"{verb} {_UNFINISHED[found.name]}")
+        is_log = found.name.startswith("logs/")
+        if is_log and not (new or b"").startswith(old or b"") and found.name != STASHES:
+            self.lines.append(f"{'rewrites' if new else 'removes'} the reflog {found.name[5:]}")
+        if not (is_log or found.name in (*_RECORDS, "packed-refs")):
+            self._compare(found.path, old, new)

@@ -10,7 +10,7 @@ from agentguard.workspace.entries import is_dir, join
 from agentguard.workspace.git.index import INTENT_TO_ADD, SKIP_WORKTREE, BadData, Index, Item
 from agentguard.workspace.git.layout import OID, Place, is_ref, is_shared, place, role
 from agentguard.workspace.git.objects import SUBMODULE, TREE, Objects, file_leaf
-from agentguard.workspace.git.repository import Refs, Repository, by_repository, content, read_index
+from agentguard.workspace.git.repository import STASHES, Refs, Repository, by_repository, content, read_index
 from agentguard.workspace.view import View
 
 # Of the steps that a stopped rebase or cherry-pick has left, `exec` is the one that runs a command.
@@ -30,15 +30,45 @@ _NEEDED = ("HEAD", "index", "refs")
 _MODES = (0o100644, 0o100755, 0o120000, SUBMODULE, TREE)
 
 
-def changed_items(old: Index, new: Index) -> dict[str, tuple[list[Item], list[Item]]]:
-    """For each path whose entries differ, those that only one side has."""
+def changed_items(old: Index, new: Index, objects: Objects) -> dict[str, tuple[list[Item], list[Item]]]:
+    """For each path whose entries differ, those that only one side has. A sparse folder is its files."""
+    gone, come = (_expanded(items, objects) for items in _apart(old.items, new.items))
     found: dict[bytes, tuple[list[Item], list[Item]]] = {}
-    for side, (own, other) in enumerate(((old, new), (new, old))):
-        shared = set(other.meaning())
-        for item in own.items:
-            if item[:5] not in shared:
-                found.setdefault(item.path, ([], []))[side].append(item)
+    for side, items in enumerate(_apart(gone, come)):
+        for item in items:
+            found.setdefault(item.path, ([], []))[side].append(item)
     return {os.fsdecode(path): sides for path, sides in sorted(found.items())}
+
+
+def _apart(old: list[Item], new: list[Item]) -> list[list[Item]]:
+    shared = {item[:5] for item in old}.intersection(item[:5] for item in new)
+    return [[item for item in items if item[:5] not in shared] for items in (old, new)]
+
+
+def _expanded(items: list[Item], objects: Objects) -> list[Item]:
+    found = []
+    for item in items:
+        inside = objects.differences(None, item.oid.hex()) if item.mode == TREE else {}
+        found += [
+            item._replace(
+                path=item.path.removesuffix(b"/") + b"/" + os.fsencode(name),
+                mode=leaf.mode,
+                oid=bytes.fromhex(leaf.oid),
+            )
+            for name, (_, leaf) in inside.items()
+            if leaf
+        ] or [item]
+    return found
+
+
+def _is_own(ref: str) -> bool:
+    """What was fetched is other people's history, and may change any path."""
+    return ref in ("HEAD", "refs/stash") or ref.startswith("refs/heads/")
+
+
+def _check_path(holder: str, path: str) -> None:
+    if {"", ".", ".."} & set(path.split("/")) or role(path, False):
+        raise BadData(f"the {holder} holds {path}, which git itself would not add")
 
 
 def pruned(after: View) -> list[str]:
@@ -61,7 +91,7 @@ def _named(after: View, repository: Repository, found: Place) -> list[str]:
     if found.role == "ref":
         return list(filter(None, [Refs(after, repository).resolve(found.name)]))
     indexes = [read_index(view, repository) for view in (View(after.workspace), after)]
-    items = [item for _, come in changed_items(*indexes).values() for item in come]
+    items = _apart(indexes[0].items, indexes[1].items)[1]
     return [item.oid.hex() for item in items if item.mode != SUBMODULE and not item.flags & _NO_CONTENT]
 
 
@@ -96,11 +126,24 @@ class Checks:
             elif kind == "index":
                 self._index()
             elif kind == "ref" and name not in LISTS:
-                if oid := self._new_refs.resolve(name):
-                    self._target(name, oid)
+                self._ref(name)
             else:
                 self._text(path, name)
+            if name == STASHES:
+                self._stashes()
         self._new.verify(objects)
+
+    def _ref(self, name: str) -> None:
+        oid, value = self._new_refs.resolve(name), self._new_refs.value(name) or ""
+        # Or moving the other ref would later move this one, unchecked.
+        if _is_own(name) and value.startswith("ref: ") and not value.startswith("ref: refs/heads/"):
+            raise BadData(f"{name} would stand for {value[5:]}, which is not a branch")
+        if oid:
+            self._target(name, oid)
+
+    def _stashes(self) -> None:
+        for oid in set(self._new_refs.stashes()) - set(self._old_refs.stashes()):
+            self._target("refs/stash", oid)
 
     def _text(self, path: str, name: str) -> None:
         for names, (pattern, fault) in _CONTENT.items():
@@ -127,8 +170,7 @@ class Checks:
         kind, oid = self._new.peel(oid)
         if kind != "commit" and not name.startswith("refs/tags/"):
             raise BadData(f"{name} does not lead to a commit")
-        # What was fetched is other people's history, and may change any path.
-        if name in ("HEAD", "refs/stash") or name.startswith("refs/heads/"):
+        if _is_own(name):
             self._walked |= {self._old_refs.resolve("HEAD"), self._old_refs.resolve(name)}
             self._commits(oid)
 
@@ -144,18 +186,19 @@ class Checks:
             first, *others = [self._new.tree_of(parent) for parent in commit.parents] or [None]
             for path, (_, leaf) in self._new.differences(first, commit.tree).items():
                 if leaf:
+                    _check_path("commit", path)
                     self._present(path, leaf.mode, leaf.oid)
                 if self._guarded(path) and all(self._new.leaf(tree, path) != leaf for tree in others):
                     self._unchanged("commit", path, leaf.oid if leaf else None)
 
     def _index(self) -> None:
         new = read_index(self._after, self._repository)
-        for path, (_, items) in changed_items(self._old_index, new).items():
+        for path, (_, items) in changed_items(self._old_index, new, self._new).items():
             for item in items:
-                parts = path.removesuffix("/" if item.mode == TREE else "").split("/")
-                if {"", ".", ".."} & set(parts) or role(path, False) or item.mode not in _MODES:
+                _check_path("index", path.removesuffix("/" if item.mode == TREE else ""))
+                if item.mode not in _MODES:
                     raise BadData(f"the index holds {path}, which git itself would not add")
-                if not item.flags & INTENT_TO_ADD:
+                if not item.flags & (_NO_CONTENT if new.sparse else INTENT_TO_ADD):
                     self._present(path, item.mode, item.oid.hex())
             if self._guarded(path):
                 for item in items:

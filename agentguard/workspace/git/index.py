@@ -11,6 +11,8 @@ ID_BYTES = {"sha1": 20, "sha256": 32}
 # `flags` holds the first flag word's upper bits above the extended word.
 ASSUME_VALID, SKIP_WORKTREE, INTENT_TO_ADD = 0x8000_0000, 0x4000, 0x2000
 _EXTENDED, _LONG_NAME, _LONGEST_PATH = 0x4000, 0xFFF, 1 << 14
+_MOST_BYTES = 1 << 30  # in memory; version 4 can spell a long path in two bytes
+_ITEM_BYTES = 300
 
 
 class BadData(Exception):
@@ -69,7 +71,7 @@ def parse(data: bytes, algorithm: str) -> Index:
 
 def _items(data: bytes, version: int, count: int, id_bytes: int) -> tuple[list[Item], int]:
     fixed = struct.Struct(f">24xI12x{id_bytes}sH")
-    items, at, path = [], 12, b""
+    items, at, path, held = [], 12, b"", 0
     for _ in range(count):
         start = at
         mode, oid, word = fixed.unpack_from(data, at)
@@ -89,6 +91,8 @@ def _items(data: bytes, version: int, count: int, id_bytes: int) -> tuple[list[I
             path, at = data[at:stop], start + ((stop - start + 8) & ~7)
         if word & _LONG_NAME != min(len(path), _LONG_NAME) or len(path) > _LONGEST_PATH:
             raise ValueError
+        if (held := held + _ITEM_BYTES + len(path)) > _MOST_BYTES:
+            raise BadData("the index holds too many paths")
         items.append(Item(path, word >> 12 & 3, mode, oid, flags, data[start : start + 40]))
     return items, at
 

@@ -16,7 +16,16 @@ from typing import NamedTuple
 from agentguard.workspace.entries import is_dir, join
 from agentguard.workspace.git.index import ID_BYTES, BadData
 from agentguard.workspace.git.layout import OID
-from agentguard.workspace.git.packs import DAMAGE, LARGEST_OBJECT, Pack, inflate, object_id
+from agentguard.workspace.git.packs import (
+    DAMAGE,
+    LARGEST_OBJECT,
+    STEP,
+    Pack,
+    PackIndex,
+    Work,
+    inflate,
+    object_id,
+)
 from agentguard.workspace.git.repository import Repository, content
 from agentguard.workspace.view import MAX_DEPTH, View
 
@@ -27,6 +36,10 @@ _TIME = re.compile(rb"\ncommitter [^\n]*> ([0-9]{1,18}) ")
 _TAG = re.compile(rf"object ({OID})\n".encode())
 _MOST_WALKED = 100_000
 _MOST_PATHS = 2_000_000  # a few small trees can name each other into billions
+_LARGEST_PARSED = 16 << 20
+_LARGEST_UNMAPPED = 1 << 20
+_CACHED_LEAVES = 500_000
+_KEPT = 16  # the work of a byte that stays in memory
 
 
 class Leaf(NamedTuple):
@@ -76,24 +89,33 @@ class Objects:
         self._folder = f"{repository.common}/objects"
         self._entry = re.compile(rb"([0-7]{5,6}) ([^\0/]+)\0(.{%d})" % ID_BYTES[self._algorithm], re.DOTALL)
         self._commits: dict[str, Commit] = {}
-        self.tree = lru_cache(maxsize=1024)(self._tree)
+        self._trees: dict[str | None, dict[str, Leaf]] = {}
+        self._leaves = 0
+        self._work = Work()
+        self._pack = lru_cache(maxsize=8)(self._open_pack)
 
     @cached_property
-    def _packs(self) -> list[Pack]:
+    def _indexes(self) -> dict[str, PackIndex]:
         folder = f"{self._folder}/pack"
         names = self._view.names(folder) if is_dir(self._view.stat(folder)) else {}
         stems = [name.removesuffix(".idx") for name in names if name.endswith(".idx")]
-        return [self._pack(f"{folder}/{stem}") for stem in stems if f"{stem}.pack" in names]
+        return {stem: self._index(stem) for stem in (f"{folder}/{s}" for s in stems if f"{s}.pack" in names)}
 
-    def _pack(self, stem: str) -> Pack:
-        maps = []
+    def _index(self, stem: str) -> PackIndex:
         with _reading(stem):
-            for path in (f"{stem}.idx", f"{stem}.pack"):
-                if (node := self._view.stat(path)) is None or node.type != "file":
-                    raise BadData(f"{path} is missing")
-                with self._view.open(path) as file:
-                    maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            return Pack(maps[0], maps[1], self._algorithm)
+            return PackIndex(self._map(f"{stem}.idx"), self._algorithm)
+
+    def _open_pack(self, stem: str) -> Pack:
+        return Pack(self._map(f"{stem}.idx"), self._map(f"{stem}.pack"), self._algorithm, self._work)
+
+    def _map(self, path: str) -> bytes | mmap.mmap:
+        """A map holds a descriptor, and a repository can have more packs than a process has descriptors."""
+        if (node := self._view.stat(path)) is None or node.type != "file":
+            raise BadData(f"{path} is missing")
+        self._work.spend(min(node.size, _LARGEST_UNMAPPED))
+        with self._view.open(path) as file:
+            small = node.size <= _LARGEST_UNMAPPED
+            return file.read() if small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def _loose(self, oid: str) -> str:
         return f"{self._folder}/{oid[:2]}/{oid[2:]}"
@@ -101,7 +123,7 @@ class Objects:
     def ids_in(self, path: str) -> list[str]:
         """The objects that this file of the store adds. A pack's are listed by its index."""
         if path.endswith(".idx"):
-            return self._pack(path.removesuffix(".idx")).ids()
+            return self._index(path.removesuffix(".idx")).ids()
         return [] if path.endswith(".pack") else ["".join(path.split("/")[-2:])]
 
     def verify(self, paths: list[str]) -> None:
@@ -113,25 +135,37 @@ class Objects:
             if not path.endswith((".idx", ".pack")):
                 self.read(*self.ids_in(path))
 
+    def _packed(self, oid: str) -> tuple[str, int] | None:
+        """Its pack, and its offset there."""
+        for stem, index in self._indexes.items():
+            self._work.spend(STEP)
+            if (offset := index.find(oid)) is not None:
+                return stem, offset
+        return None
+
     def has(self, oid: str) -> bool:
-        packed = any(pack.find(oid) is not None for pack in self._packs)
-        return packed or self._view.stat(self._loose(oid)) is not None
+        self._work.spend(16 * STEP)
+        return self._view.stat(self._loose(oid)) is not None or self._packed(oid) is not None
 
     def read(self, oid: str) -> tuple[str, bytes]:
-        """Its kind and its bytes."""
+        """Its kind and its bytes. They are what the id says, so no object can lead back to itself."""
         with _reading(f"the object {oid}"):
             if (stored := content(self._view, self._loose(oid))) is not None:
-                raw, end = inflate(stored, 0, LARGEST_OBJECT)
+                raw, end = inflate(stored, 0, LARGEST_OBJECT, self._work)
                 head = _LOOSE.match(raw)
                 if head is None or end != len(stored) or int(head[2]) != len(raw) - head.end():
                     raise ValueError
-                if hashlib.new(self._algorithm, raw).hexdigest() != oid:
-                    raise ValueError
-                return head[1].decode(), raw[head.end() :]
-            for pack in self._packs:
-                if (offset := pack.find(oid)) is not None:
-                    return pack.read(offset)
-        raise BadData(f"the object {oid} is missing")
+                kind, data = head[1].decode(), raw[head.end() :]
+            elif packed := self._packed(oid):
+                kind, data = self._pack(packed[0]).read(packed[1])
+            else:
+                raise BadData(f"the object {oid} is missing")
+            self._work.spend(16 * STEP + len(data))
+            if object_id(self._algorithm, kind, data) != oid:
+                raise ValueError
+        if kind != "blob" and len(data) > _LARGEST_PARSED:
+            raise BadData(f"the {kind} {oid} is too large")
+        return kind, data
 
     def data(self, oid: str, kind: str) -> bytes:
         found, data = self.read(oid)
@@ -142,11 +176,13 @@ class Objects:
     def commit(self, oid: str) -> Commit:
         if oid not in self._commits:
             data = self.data(oid, "commit")
+            self._work.spend(_KEPT * len(data))
             if (head := _COMMIT.match(data)) is None:
                 raise BadData(f"the commit {oid} is malformed")
             time = _TIME.search(data)
             parents, text = head[2].decode().split()[1::2], os.fsdecode(data[head.end() :])
             self._commits[oid] = Commit(oid, head[1].decode(), parents, int(time[1]) if time else 0, text)
+        self._work.spend(STEP * (1 + len(self._commits[oid].parents)))
         return self._commits[oid]
 
     def apart(self, old: str, new: str) -> tuple[int, int]:
@@ -173,10 +209,20 @@ class Objects:
                 raise BadData(f"the tag {oid} is malformed")
             oid = head[1].decode()
 
+    def tree(self, oid: str | None) -> dict[str, Leaf]:
+        self._work.spend(STEP)
+        if oid not in self._trees:
+            if self._leaves > _CACHED_LEAVES:
+                self._trees, self._leaves = {}, 0
+            self._trees[oid] = self._tree(oid)
+            self._leaves += len(self._trees[oid])
+        return self._trees[oid]
+
     def _tree(self, oid: str | None) -> dict[str, Leaf]:
         if oid is None or oid == object_id(self._algorithm, "tree", b""):  # git need not store the empty one
             return {}
         data, at, found = self.data(oid, "tree"), 0, {}
+        self._work.spend(_KEPT * len(data))
         while at < len(data):
             entry = self._entry.match(data, at)
             if entry is None or (name := os.fsdecode(entry[2])) in found:
@@ -206,9 +252,11 @@ class Objects:
             opened += len(before) + len(after)
             if opened > _MOST_PATHS or folder.count("/") > MAX_DEPTH:
                 raise BadData("a commit holds too many paths, or too deep a one")
+            self._work.spend(STEP * (len(before) + len(after)))
             if met is not None and new:
                 met.add(new)
             for name in {name for name, _ in before.items() ^ after.items()}:
+                self._work.spend(_KEPT * (STEP + len(folder) + len(name)))
                 sides = before.get(name), after.get(name)
                 a, b = (side.oid if side and side.mode == TREE else None for side in sides)
                 if a or b:

@@ -16,6 +16,21 @@ _BY_OFFSET, _BY_ID = 6, 7
 _IDS = 8 + 256 * 4
 _LONGEST_CHAIN = 4096  # git's own limit
 _CACHE_BYTES = 64 << 20
+_MOST_WORK = 8 << 30
+_UNSUPPORTED = "a pack is damaged, or of a version that is not supported"
+STEP = 256  # one turn of a loop, as work
+
+
+class Work:
+    """Small data can unfold without end, by compression, deltas and shared trees. The unit is a byte made."""
+
+    def __init__(self) -> None:
+        self._left = _MOST_WORK
+
+    def spend(self, amount: int) -> None:
+        self._left -= amount
+        if self._left < 0:
+            raise BadData("the git data unfolds into too much to read")
 
 
 def object_id(algorithm: str, kind: str, data: bytes) -> str:
@@ -24,32 +39,31 @@ def object_id(algorithm: str, kind: str, data: bytes) -> str:
     return digest.hexdigest()
 
 
-def inflate(data: bytes | mmap.mmap, at: int, most: int) -> tuple[bytes, int]:
+def inflate(data: bytes | mmap.mmap, at: int, most: int, work: Work) -> tuple[bytes, int]:
     """The stream that starts at `at`, and where it ends."""
     stream, parts, size, step = zlib.decompressobj(), [], 0, 4096
     while not stream.eof:
         chunk = data[at : at + step]
         parts.append(stream.decompress(chunk, most - size + 1))
         at, size, step = at + len(chunk), size + len(parts[-1]), min(step * 2, 1 << 20)
+        work.spend(16 * STEP + len(chunk) + len(parts[-1]))
         if not chunk or size > most:
             raise ValueError
     return b"".join(parts), at - len(stream.unused_data)
 
 
-class Pack:
-    """Its methods raise one of `DAMAGE` on malformed data."""
+class PackIndex:
+    """A pack's index. Its methods raise one of `DAMAGE` on malformed data."""
 
-    def __init__(self, index: mmap.mmap, data: mmap.mmap, algorithm: str) -> None:
-        if index[:8] != b"\xfftOc\0\0\0\2" or data[:8] != b"PACK\0\0\0\2":
-            raise BadData("a pack is damaged, or of a version that is not supported")
-        self._index, self._data, self._algorithm = index, data, algorithm
+    def __init__(self, index: bytes | mmap.mmap, algorithm: str) -> None:
+        if index[:8] != b"\xfftOc\0\0\0\2":
+            raise BadData(_UNSUPPORTED)
+        self._index, self._algorithm = index, algorithm
         self._width = ID_BYTES[algorithm]
         self._count = self._word(_IDS - 4)
         self._sums = _IDS + self._count * self._width
         if self._sums + 8 * self._count > len(index):
             raise ValueError
-        self._cache: dict[int, tuple[str, bytes]] = {}
-        self._cached = 0
 
     def ids(self) -> list[str]:
         return [self._id(number).hex() for number in range(self._count)]
@@ -59,6 +73,30 @@ class Pack:
         raw = bytes.fromhex(oid)
         number = bisect_left(range(self._count), raw, key=self._id)
         return self._offset(number) if number < self._count and self._id(number) == raw else None
+
+    def _word(self, at: int) -> int:
+        return int.from_bytes(self._index[at : at + 4])
+
+    def _id(self, number: int) -> bytes:
+        at = _IDS + number * self._width
+        return self._index[at : at + self._width]
+
+    def _offset(self, number: int) -> int:
+        offset = self._word(self._sums + 4 * (self._count + number))
+        if offset < 1 << 31:
+            return offset
+        at = self._sums + 8 * (self._count + offset - (1 << 31))
+        return int.from_bytes(self._index[at : at + 8])
+
+
+class Pack(PackIndex):
+    def __init__(self, index: bytes | mmap.mmap, data: bytes | mmap.mmap, algorithm: str, work: Work) -> None:
+        super().__init__(index, algorithm)
+        if data[:8] != b"PACK\0\0\0\2":
+            raise BadData(_UNSUPPORTED)
+        self._data, self._work = data, work
+        self._cache: dict[int, tuple[str, bytes]] = {}
+        self._cached = 0
 
     def read(self, offset: int) -> tuple[str, bytes]:
         deltas: list[tuple[int, bytes]] = []
@@ -75,7 +113,7 @@ class Pack:
             offset = base
         name, data = self._cache[offset]
         for offset, delta in reversed(deltas):
-            data = _patch(data, delta)
+            data = _patch(data, delta, self._work)
             self._keep(offset, name, data)
         return name, data
 
@@ -85,6 +123,7 @@ class Pack:
             with memoryview(file) as whole, whole[: -self._width] as body:
                 if hashlib.new(self._algorithm, body).digest() != file[-self._width :]:
                     raise ValueError
+        self._work.spend(STEP * self._count)
         ids = [self._id(number) for number in range(self._count)]
         firsts = [oid[0] for oid in ids]
         if (
@@ -107,20 +146,6 @@ class Pack:
         if at != len(self._data) - self._width:
             raise ValueError
 
-    def _word(self, at: int) -> int:
-        return int.from_bytes(self._index[at : at + 4])
-
-    def _id(self, number: int) -> bytes:
-        at = _IDS + number * self._width
-        return self._index[at : at + self._width]
-
-    def _offset(self, number: int) -> int:
-        offset = self._word(self._sums + 4 * (self._count + number))
-        if offset < 1 << 31:
-            return offset
-        at = self._sums + 8 * (self._count + offset - (1 << 31))
-        return int.from_bytes(self._index[at : at + 8])
-
     def _entry(self, offset: int) -> tuple[int, int | None, bytes, int]:
         """Its kind, the offset of its base if it is a delta, its bytes, and where it ends."""
         first, base = self._data[offset], None
@@ -135,13 +160,13 @@ class Pack:
             base, at = self.find(self._data[at : at + self._width].hex()) or 0, at + self._width
         if size > LARGEST_OBJECT or (base is not None and base < 12):
             raise ValueError
-        data, end = inflate(self._data, at, size)
+        data, end = inflate(self._data, at, size, self._work)
         if len(data) != size:
             raise ValueError
         return kind, base, data, end
 
     def _keep(self, offset: int, kind: str, data: bytes) -> None:
-        self._cached += len(data)
+        self._cached += STEP + len(data)
         if self._cached > _CACHE_BYTES:
             self._cache, self._cached = {}, len(data)
         self._cache[offset] = kind, data
@@ -156,7 +181,7 @@ def _size(data: bytes | mmap.mmap, at: int) -> tuple[int, int]:
     raise ValueError
 
 
-def _patch(base: bytes, delta: bytes) -> bytes:
+def _patch(base: bytes, delta: bytes, work: Work) -> bytes:
     base_size, at = _size(delta, 0)
     size, at = _size(delta, at)
     if base_size != len(base) or size > LARGEST_OBJECT:
@@ -175,6 +200,7 @@ def _patch(base: bytes, delta: bytes) -> bytes:
             piece, length, at = delta[at : at + code], code, at + code
         if not piece or len(piece) != length:
             raise ValueError
+        work.spend(2 * STEP + length)
         out += piece
     if len(out) != size:
         raise ValueError

@@ -15,7 +15,9 @@ from agentguard.workspace.workspace import Workspace
 _LARGEST_FILE = 512 << 20
 _VALUE = re.compile(rf"(ref: refs/[^\x00-\x20\x7f]+|{OID})\n?")
 _PACKED = re.compile(rf"({OID}) (refs/[^\x00-\x20\x7f]+)\n(?:\^({OID})\n)?")
+_LOGGED = re.compile(rf"^{OID} ({OID}) ", re.MULTILINE)
 _MOST_HOPS = 5
+STASHES = "logs/refs/stash"
 
 
 class Repository(NamedTuple):
@@ -87,11 +89,14 @@ def ref_value(data: bytes, name: str) -> str:
 def packed_refs(view: View, repository: Repository) -> dict[str, tuple[str, str]]:
     """By name: the object and, for an annotated tag, the one that it is said to lead to."""
     text = os.fsdecode(content(view, f"{repository.common}/packed-refs") or b"")
+    traits = ""
     if text.startswith("# pack-refs with:"):
-        text = text.partition("\n")[2]
+        traits, _, text = text.partition("\n")
     lines = _PACKED.findall(text)
     found = {name: (oid, peeled) for oid, name, peeled in lines}
-    if _PACKED.sub("", text) or len(found) != len(lines):
+    # Git bisects a list that says it is sorted, and would miss what is out of place.
+    misplaced = "sorted" in traits and list(found) != sorted(found, key=os.fsencode)
+    if _PACKED.sub("", text) or len(found) != len(lines) or misplaced:
         raise BadData("packed-refs is damaged")
     return found
 
@@ -118,3 +123,8 @@ class Refs:
             if not is_ref(name):
                 break
         raise BadData(f"a symbolic ref leads to {name}, which cannot be followed")
+
+    def stashes(self) -> list[str]:
+        log = os.fsdecode(content(self._view, f"{self._repository.common}/{STASHES}") or b"")
+        ids = [line[1] for line in _LOGGED.finditer(log)]
+        return list(dict.fromkeys(filter(None, [*ids, self.resolve("refs/stash")])))
