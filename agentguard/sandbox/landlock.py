@@ -69,7 +69,7 @@ class LandlockBackend:
         setting = self._settings.for_job(job)
         mirror = Mirror(job)
         repointing = Repointing(job, mirror)
-        mirror.sync(repointing.rewrites())
+        mirror.sync(rewriter=repointing.rewrites)
         copies = [mirror.locate(top) for top in mirror.places]
         private = f"{job.folder}/private"
         _make_private(private, setting)

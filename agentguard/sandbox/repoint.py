@@ -3,13 +3,13 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 from contextlib import suppress
 
 from agentguard.sandbox.mirror import Mirror
 from agentguard.sandbox.protocol import Job, Outcome
 from agentguard.storage import is_within
-from agentguard.workspace.entries import Type, parent
+from agentguard.workspace.entries import Type, join, parent
 
 _MAX_BYTES = 1 << 20
 _OPTION = re.compile(r"^(?:[\w.-]+=)?(?:-\w)?")
@@ -17,6 +17,7 @@ _OPTION = re.compile(r"^(?:[\w.-]+=)?(?:-\w)?")
 _IN_VENV = re.compile(
     r"(?:^|/)(?:bin/[^/]+|site-packages/(?:[^/]+\.(?:pth|egg-link)|_[^/]*editable[^/]*\.py|[^/]+/direct_url\.json))$"
 )
+_VENV_FOLDER = re.compile(r"(?:^|/)(?:bin|site-packages(?:/[^/]+)?)$")  # where those are
 
 
 class Repointing:
@@ -39,15 +40,19 @@ class Repointing:
             text if self._job.script.read_only and not os.path.lexists(self.moved(path)) else self.moved(text)
         )
 
-    def rewrites(self) -> dict[str, bytes]:
-        found = {}
-        for path, kind in self._walk():
-            if kind == "link" or (kind == "file" and self._names_workspace(path)):
+    def rewrites(self, folder: str, kinds: Mapping[str, Type]) -> dict[str, bytes]:
+        if folder.startswith("/"):
+            return self._git_rewrites() if folder in self._mirror.places else {}
+        found, in_venv = {}, _VENV_FOLDER.search(folder)
+        for name, kind in kinds.items():
+            if kind == "link" or (kind == "file" and (in_venv or name == ".git")):
+                path = join(folder, name)
                 with suppress(OSError):
-                    old = self._content(path, kind)
-                    if (new := self._rewritten(path, kind, old)) != old:
-                        found[path] = os.fsencode(new)
-        return found | self._git_rewrites()
+                    if (kind == "link" or self._names_workspace(path)) and self._job.view.stat(path):
+                        old = self._content(path, kind)
+                        if (new := self._rewritten(path, kind, old)) != old:
+                            found[path] = os.fsencode(new)
+        return found
 
     def restored(self, outcome: Outcome) -> Outcome:
         """Nothing that reaches the plan may point into the state folder."""
@@ -66,15 +71,6 @@ class Repointing:
 
     def _restore(self, data: bytes) -> bytes:
         return os.fsencode(_replace(os.fsdecode(data), self._back))
-
-    def _walk(self) -> Iterator[tuple[str, Type]]:
-        view, root = self._job.view, self._job.view.workspace.path
-
-        def enter(path: str) -> bool:
-            readable = path in view.staged or os.access(f"{root}/{path}", os.R_OK | os.X_OK)
-            return readable and not path.endswith((".git/objects", "__pycache__"))
-
-        return view.walk("", enter)
 
     def _names_workspace(self, path: str) -> bool:
         if path == ".git" or path.endswith("/.git"):

@@ -4,6 +4,7 @@ A command has owned these folders, so no link in them is followed and only regul
 """
 
 import hashlib
+import marshal
 import os
 import stat
 from contextlib import ExitStack, suppress
@@ -15,6 +16,7 @@ from agentguard.workspace.entries import Entry
 from agentguard.workspace.root import Root
 
 _CHUNK = 1 << 20
+Listing = dict[str, os.stat_result]
 
 
 class Tree(ExitStack):
@@ -31,13 +33,8 @@ class Tree(ExitStack):
             return os.stat(name, dir_fd=folder, follow_symlinks=False)
         return None
 
-    def list(self, folder: str) -> dict[str, os.stat_result]:
-        fd = self._root.open(place(self._places, folder), os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            with os.scandir(fd) as entries:
-                return {entry.name: entry.stat(follow_symlinks=False) for entry in entries}
-        finally:
-            os.close(fd)
+    def list(self, folder: str) -> Listing:
+        return listing(self._root, place(self._places, folder))
 
     def unlock(self, path: str, mode: int) -> None:
         """Let the owner read a file, or use a folder, until exit. `mode` is its whole `st_mode`."""
@@ -94,6 +91,29 @@ class Tree(ExitStack):
     def _chmod(self, path: str, mode: int) -> None:
         with self._root.parent(place(self._places, path)) as (folder, name):
             os.chmod(name, stat.S_IMODE(mode), dir_fd=folder)
+
+
+def listing(root: Root, folder: str) -> Listing:
+    fd, found = root.open(folder, os.O_RDONLY | os.O_DIRECTORY), {}
+    try:
+        for name in os.listdir(fd):
+            try:
+                found[name] = os.lstat(name, dir_fd=fd)
+            except FileNotFoundError:
+                continue
+        return found
+    finally:
+        os.close(fd)
+
+
+def stamp(listed: Listing) -> str:
+    """Differs once anything in a folder has changed, other than its subfolders."""
+    facts = [
+        (name, it.st_mode, it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns)
+        for name, it in listed.items()
+        if not stat.S_ISDIR(it.st_mode)
+    ]
+    return digest(marshal.dumps(facts, 2))  # later versions depend on which objects are shared
 
 
 def place(places: dict[str, str], path: str) -> str:

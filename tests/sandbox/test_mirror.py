@@ -1,3 +1,5 @@
+import dataclasses
+import mmap
 import os
 import shutil
 import subprocess
@@ -13,6 +15,13 @@ from tests.sandbox.jobs import make_job
 from tests.support import git, need, populate, repository, snapshot
 
 DONE = Outcome(0, b"", b"")
+
+
+@pytest.fixture(autouse=True, params=["new files", "old files"])
+def age(request, monkeypatch):
+    """Only files that have been still for a while are compared by the folder."""
+    if request.param == "old files":
+        monkeypatch.setattr("agentguard.sandbox.mirror._COARSEST_CLOCK", 0)
 
 
 def synced(ws, staged=None, rewrites=None, **options):
@@ -51,6 +60,38 @@ def test_a_file_that_becomes_hidden_leaves(ws, path):
     populate(ws, {path: "secret"})
     assert (synced(ws)[1] / path).exists()
     assert not (synced(ws, hidden=("key",))[1] / path).exists()
+
+
+def test_an_unchanged_folder_is_not_compared_file_by_file(ws, monkeypatch):
+    monkeypatch.setattr("agentguard.sandbox.mirror._COARSEST_CLOCK", 0)
+    populate(ws, {"still/a": "1", "still/b": "1", "busy/c": "1"})
+    populate(synced(ws)[1], {"still/__pycache__/a.pyc": "scratch"})
+    compared, real = [], Mirror._source
+    monkeypatch.setattr(Mirror, "_source", lambda *given: compared.append(given[1]) or real(*given))
+    mirror, copy = synced(ws, {"busy/c": "2"})
+    assert compared == ["busy/c"]
+    (copy / "still/a").unlink()
+    assert mirror.effects() == {"still/a": Effect(None)}
+    assert set(mirror.records) == {"still", "still/a", "still/b", "busy", "busy/c"}
+
+
+def test_a_write_that_no_watch_would_see_arrives(ws, tmp_path):
+    populate(ws, {"d/mapped": "1", "e/linked": "1"})
+    os.link(ws / "e/linked", tmp_path / "other")
+    synced(ws)
+    with open(ws / "d/mapped", "r+b") as file, mmap.mmap(file.fileno(), 0) as data:
+        data[:] = b"2"
+    (tmp_path / "other").write_text("2")
+    assert snapshot(synced(ws)[1]) == snapshot(ws)
+
+
+def test_what_stops_being_scratch_is_put_right(ws):
+    populate(ws, {"build/mine": "person"})
+    populate(synced(ws)[1], {"build/mine": "command", "build/new": "command"})
+    synced(ws)
+    mirror = Mirror(dataclasses.replace(make_job(ws), is_scratch=lambda path, is_dir: False))
+    mirror.sync()
+    assert snapshot(Path(mirror.path)) == snapshot(ws)
 
 
 def test_a_change_that_keeps_size_and_mtime_is_an_effect(ws):
