@@ -3,7 +3,6 @@
 import hashlib
 import mmap
 import re
-from functools import lru_cache
 from typing import NamedTuple
 
 from agentguard.display import count, some, visible, visible_line
@@ -39,6 +38,10 @@ class _Comparison(NamedTuple):
     sections: bytes
     embedded: bytes
     binary: bool  # the new side
+
+
+# The log, the summary and the review each ask about a new change.
+_recent: dict[tuple[Entry | None, Entry | None, Blobs], _Comparison] = {}
 
 
 def diff_change(change: Change, blobs: Blobs) -> str:
@@ -85,13 +88,14 @@ def _comparison(change: Change, blobs: Blobs) -> _Comparison:
     old, new = (
         e if e and e.type == "file" and change.kind != "mode" else None for e in (change.old, change.new)
     )
-    small = all(entry.size <= _CHUNK for entry in (old, new) if entry)
-    return (_compare_stored if small else _compare_stored.__wrapped__)(old, new, blobs)
-
-
-@lru_cache(maxsize=4)  # the log, the summary and the review each ask about a new change
-def _compare_stored(old: Entry | None, new: Entry | None, blobs: Blobs) -> _Comparison:
-    return _compare(old and _load(old, blobs), new and _load(new, blobs))
+    if found := _recent.get((old, new, blobs)):
+        return found
+    found = _compare(old and _load(old, blobs), new and _load(new, blobs))
+    if len(found.sections) + len(found.embedded) <= 2 * _CHUNK:
+        if len(_recent) >= 4:
+            _recent.clear()
+        _recent[old, new, blobs] = found
+    return found
 
 
 def _describe(word: str, entry: Entry) -> str:
