@@ -22,10 +22,10 @@ _NAME = (
     r"|key(?:(?<=[_-]key)|(?<=apikey)|(?<=accesskey)|(?<=secretkey)|(?<=privatekey)|(?<=accountkey)))"
     r"(?:[_-]?(?:base|value|data|[0-9]{1,3}))?"
 )
-_VALUE = r"""(?:(?:"{3}|(?P<escaped>\\)?")(?P<double>(?:[^"\\\n]|\\[^"\n]|\\"(?(escaped)(?=\w)))*+)
+_VALUE = r"""(?:(?:"{3}|(?P<escaped>\\)?")(?P<double>(?>(?:[^"\\\n]++|\\[^"\n]|\\"(?(escaped)(?=\w)))*))
                |(?:'{3}|')(?P<single>[^'\n]*+)
                |(?P<bare>[^\s"'&\\{\[][^\s"'&\\]*+))"""
-_SCHEME = r"(?:(?:bearer|basic|token)[ ]++)?+"
+_SCHEME = r"(?>(?:(?:bearer|basic|token)[ ]++)?)"
 _TYPE = r"""(?::[ ]?(?:str|[a-z_.\[\]]{1,20}+(?:[ ]\|[ ]none)?(?=[ ]=[ ]["'])))?"""
 # Each is tried only on a text that holds one of its words.
 _ASSIGNED = rf"""{_NAME}\\?["']?\]?{_TYPE}(?P<sign>[ \t]*+(?:=>|:=|=(?!=)|:(?!:))[ \t]*+)
@@ -48,7 +48,7 @@ _ASCII_LOWER = bytes(range(256)).lower()
 _BEFORE_HUMP = re.compile(r"[a-z](?=P(?:ass|wd)(?![a-z]))")
 _CODE = re.compile(r"[\w.]++(?:[(\[]|\(.*\)|\[.*\])|(?i:none|null|true|false|str|bytes|int|bool)[:)]*")
 _PROSE = re.compile(r"[a-z]+ [a-z]")
-_NAME_LIKE = re.compile(r"[a-z0-9]*+(?:[_.][A-Za-z0-9]{1,19}+)++|#[0-9a-f]{6}|.*[ {].*")
+_NAME_LIKE = re.compile(r"[a-z0-9]*+(?>(?:[_.][A-Za-z0-9]{1,19}+)+)|#[0-9a-f]{6}|.*[ {].*")
 _PATH_KEYS = frozenset({"path", "source", "destination", "cwd", "glob"})
 _DEEPEST = 40
 _LONGEST_NAME = 40

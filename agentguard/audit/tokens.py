@@ -20,7 +20,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
-_WORDS = re.compile(r"[a-z]++(?:[_-][a-z]++){4,}+")  # an identifier or a CSS class with a vendor's prefix
+_WORDS = re.compile(r"[a-z]++(?>(?:[_-][a-z]++){4,})")  # an identifier, or a CSS class with a prefix
 _TOKEN_CHARS = string.ascii_letters + string.digits + "_-"
 _RUNS = bytes(ord("x" if chr(byte) in _TOKEN_CHARS else " ") for byte in range(256))
 _LONG_RUN = b"x" * 20
@@ -28,7 +28,7 @@ _LONG_RUN = b"x" * 20
 _KEY_START = re.compile(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 # Neither the n of an escaped line feed nor a diff's leading plus is part of the key.
 _KEY_LINE = re.compile(r"(?<!\\)(?!^\+)[A-Za-z0-9+/]{40,}=*", re.MULTILINE)
-_KEY_END = re.compile(r"(?m)[^A-Za-z]{0,40}?(?:\\[rn])*+(?!^\+)([A-Za-z0-9+/]++=*+)[^A-Z]{0,40}?-----END ")
+_KEY_END = re.compile(r"(?m)[^A-Za-z]{0,40}?(?>(?:\\[rn])*)(?!^\+)([A-Za-z0-9+/]++=*+)[^A-Z]{0,40}?-----END ")
 _HEADERS, _GAP = 160, 40  # room for an encrypted key's headers; for quotes, indents and line numbers
 
 

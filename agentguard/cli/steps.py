@@ -17,7 +17,7 @@ _SPACE = re.compile(r"\s*")
 _JSON_START = re.compile(r"\s*(\{|\[\s*[{\]])")
 # Strings and comments are matched only to be passed over: a step may write a file that holds steps.
 _TOML_TOKEN = re.compile(
-    r'''"""(?:[^"\\]++|\\.|"(?!""))*+"{3,5}|"(?:[^"\\]++|\\.)*+"'''
+    r'''"""(?>(?:[^"\\]++|\\.|"(?!""))*)"{3,5}|"(?>(?:[^"\\]++|\\.)*)"'''
     r"""|'''.*?'{3,5}|'[^']*'|#[^\n]*"""
     r"""|(?P<header>^[ \t]*\[\[[ \t]*["']?steps["']?[ \t]*\]\])|(?P<open>\{)|(?P<close>\})""",
     re.DOTALL | re.MULTILINE,

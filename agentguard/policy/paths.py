@@ -22,7 +22,7 @@ _CLASSES = {
     "upper": "A-Z",
     "xdigit": "0-9a-fA-F",
 }
-_PIECE = re.compile(r"\\.|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\.|[^]\\])*+\]|.", re.DOTALL)
+_PIECE = re.compile(r"\\.|\[[!^]?+\]?+(?>(?:\[:[a-z]+:\]|\\.|[^]\\])*)\]|.", re.DOTALL)
 _MEMBER = re.compile(r"\[:([a-z]+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
 
 

@@ -28,10 +28,10 @@ _TOKEN = re.compile(
     r"""(?P<blank>[ \t]+|\\\n|\#[^\n]*)
       | (?P<redirect>[0-9]*(?:<<|<>|<&|<\(|>\(|>\||>>|>&|<|>))
       | (?P<operator>&&|\|\||&>|\|&|;;|[;|&()\n])
-      | (?P<word>(?:[^ \t\n;|&()<>'"\\]++|\\.|'[^']*+'|"(?:[^"\\]++|\\.)*+")++)""",
+      | (?P<word>(?>(?:[^ \t\n;|&()<>'"\\]++|\\.|'[^']*+'|"(?>(?:[^"\\]++|\\.)*)")+))""",
     re.VERBOSE | re.DOTALL,
 )
-_PART = re.compile(r"""\\(.)|'([^']*)'|"((?:[^"\\]++|\\.)*+)"|([^'"\\]+)""", re.DOTALL)
+_PART = re.compile(r"""\\(.)|'([^']*)'|"((?>(?:[^"\\]++|\\.)*))"|([^'"\\]+)""", re.DOTALL)
 _SUBSTITUTION = "run the inner command first, then pass its output as an argument."
 _FULL_REDIRECT = "write `> FILE 2>&1`, or `2>&1 |`."
 _REFUSED = {

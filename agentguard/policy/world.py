@@ -11,7 +11,7 @@ from agentguard.policy.split import Word, unsupported
 MAX_WORDS = 20_000
 MAX_NAMES = 1_000_000
 _LISTING_COST = 20  # in names, so that `*/../*/../*` over small folders ends soon too
-_is_glob = re.compile(r"(?:[^*?[\\]++|\\.)*+[*?[]", re.DOTALL).match
+_is_glob = re.compile(r"(?>(?:[^*?[\\]++|\\.)*)[*?[]", re.DOTALL).match
 
 
 @dataclass(frozen=True)

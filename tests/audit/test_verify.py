@@ -109,7 +109,7 @@ def test_only_a_checkpoint_finds_a_cut_tail_or_a_rewritten_chain(log, audit):
 
 def test_a_broken_log_exits_1_with_its_line_and_gives_no_checkpoint(sample, audit):
     path, data, _ = sample
-    path.write_bytes(data.replace(b"caf", b"tea"))
+    path.write_bytes(data.replace(b'"caf', b'"tea'))
     result = audit("verify")
     assert result.exit_code == 1 and "audit.jsonl, line 5: it does not match its hash" in result.stdout
     assert (audit("head").exit_code, audit("head").stdout) == (1, "")
@@ -137,7 +137,7 @@ def test_evidence_is_covered(sample, folder, audit):
 )
 def test_a_converted_copy_gets_the_same_verdict(sample, log, convert, cause):
     path, data, head = sample
-    assert judge(path, convert(data.replace(b"caf", b"tea"))).line == 5
+    assert judge(path, convert(data.replace(b'"caf', b'"tea'))).line == 5
     verdict = judge(path, convert(data), head)
     assert verdict.fault is None and cause in " ".join(verdict.notes)
     log.append("later")

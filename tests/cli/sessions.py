@@ -5,6 +5,7 @@ import os
 import re
 import select
 import shlex
+import signal
 import struct
 import subprocess
 import sys
@@ -53,6 +54,11 @@ def transcript(text):
         digest = [digest, *re.findall(r"(?<=^Digest )\w+", output, re.MULTILINE)][-1]
 
 
+def take_terminal():
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a test run in the background inherits it ignored
+
+
 class Terminal:
     """A process whose controlling terminal is a pty that the test types into."""
 
@@ -66,7 +72,7 @@ class Terminal:
             stderr=slave,
             env=os.environ | {"TERM": "xterm", "NO_COLOR": "", "PAGER": "cat"} | environment,
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=take_terminal,
         )
         os.close(slave)
         self.received = b""

@@ -120,7 +120,7 @@ def busybox_folder(folder):
 
 @contextmanager
 def podman_store(folder):
-    need("podman", "runc")
+    need("podman", "runc", *(["newuidmap"] if os.geteuid() else []))
     run("tar", "-C", busybox_folder(folder / "image"), "-cf", folder / "image.tar", ".")
     arguments = [f"--{name}={folder}/{name}" for name in ("root", "runroot", "tmpdir")]
     arguments += [

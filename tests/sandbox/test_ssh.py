@@ -109,7 +109,9 @@ def test_a_dropped_connection_keeps_nothing_and_leaves_nothing(guard, engine):
     with ThreadPoolExecutor() as pool:
         call = pool.submit(sh, guard, f"echo x > half; {nap}")
         eventually(lambda: running(nap))
-        kill_own(psutil.Process(engine.server.pid).children())
+        # For an ordinary user, sshd serves a connection with two processes.
+        below = psutil.Process(engine.server.pid).children(recursive=True)
+        kill_own([process for process in below if process.name().startswith("sshd")])
         result = call.result(20)
     assert (result.error.code, result.plan) == ("backend_error", None)
     assert "connection dropped" in result.output

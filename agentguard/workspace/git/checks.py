@@ -17,12 +17,12 @@ from agentguard.workspace.view import View
 _STEPS = (
     "p|pick|revert|r|reword|e|edit|s|squash|f|fixup|d|drop|b|break|l|label|t|reset|m|merge|u|update-ref|noop"
 )
-_TODO = rf"(?:[ \t]*(?:#[^\n]*|(?:{_STEPS})(?: [^\n]*)?)?\n)*+"
+_TODO = rf"(?>(?:[ \t]*(?:#[^\n]*|(?:{_STEPS})(?: [^\n]*)?)?\n)*)"
 _CONTENT = {
-    "logs/.*": (rf"(?:{OID} {OID} [^\n]*\n)*+", "is not a reflog"),
+    "logs/.*": (rf"(?>(?:{OID} {OID} [^\n]*\n)*)", "is not a reflog"),
     r"rebase-merge/(?:git-rebase-todo.*|done)|sequencer/todo": (_TODO, "holds a step that runs a command"),
-    "MERGE_HEAD": (rf"(?:{OID}\n)++", "is not a list of commits"),
-    "FETCH_HEAD": (rf"(?:{OID}\t[^\n]*\n)*+", "is not a list of commits"),
+    "MERGE_HEAD": (rf"(?>(?:{OID}\n)+)", "is not a list of commits"),
+    "FETCH_HEAD": (rf"(?>(?:{OID}\t[^\n]*\n)*)", "is not a list of commits"),
 }
 LISTS = ("MERGE_HEAD", "FETCH_HEAD", "packed-refs")  # the refs that do not hold one value
 _NO_CONTENT = INTENT_TO_ADD | SKIP_WORKTREE  # a sparse, partial clone lacks what it skips
