@@ -19,6 +19,7 @@ from types import CodeType, ModuleType
 
 from agentguard.errors import Invalid
 from agentguard.policy.model import Policy
+from agentguard.storage import is_within
 from agentguard.tools.registry import ToolRegistry
 from agentguard.tools.tool import Tool
 
@@ -87,11 +88,7 @@ def _load_module(name: str, workspace: str, sources: list[str]) -> list[ModuleTy
 def _note(sources: list[str], path: str) -> None:
     """A link and what it leads to both decide what runs."""
     paths = dict.fromkeys((os.path.abspath(path), os.path.realpath(path)))
-    sources += [path for path in paths if not any(_within(path, source) for source in sources)]
-
-
-def _within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
+    sources += [path for path in paths if not any(is_within(path, source) for source in sources)]
 
 
 class _SourceOnly(importlib.machinery.SourceFileLoader):
@@ -108,11 +105,13 @@ class _Fence:
         self.thread = threading.get_ident()
         # The running interpreter may live in the workspace's venv. Its libraries already run as the host.
         own = (sys.prefix, sys.base_prefix, os.path.dirname(os.path.dirname(__file__)))
-        self.own = [path for path in map(os.path.realpath, own) if not _within(self.workspace, path)]
+        self.own = [path for path in map(os.path.realpath, own) if not is_within(self.workspace, path)]
 
     def bars(self, path: str) -> bool:
         real = os.path.realpath(path)
-        return _within(real, self.workspace) and not any(_within(real, p) for p in self.own + self.sources)
+        return is_within(real, self.workspace) and not any(
+            is_within(real, p) for p in self.own + self.sources
+        )
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

@@ -86,9 +86,5 @@ def upward(folder: str) -> list[str]:
     return found
 
 
-def beneath(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
 def _follow(folder: str, pointer: str) -> str:
     return os.path.realpath(os.path.join(folder, pointer))

@@ -6,6 +6,7 @@ import os
 import re
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from agentguard.storage import is_within
 from agentguard.workspace.git import disk
 
 if TYPE_CHECKING:
@@ -108,13 +109,13 @@ def outside_git_folder(root: Root) -> str | None:
     A `.git` file can name any folder, so it counts only when that folder names the workspace in return.
     """
     folder = disk.git_folder(root.path)
-    if folder is None or disk.beneath(folder, root.path) or disk.work_tree(folder) != root.path:
+    if folder is None or is_within(folder, root.path) or disk.work_tree(folder) != root.path:
         return None
     common = disk.common_folder(folder)
     if common != folder and os.path.dirname(folder) != f"{common}/worktrees":
         return None
     # Through a folder that holds the workspace, hidden files could be read by another name.
-    if disk.beneath(root.path, common) or not os.path.isdir(f"{common}/objects"):
+    if is_within(root.path, common) or not os.path.isdir(f"{common}/objects"):
         return None
     return common
 

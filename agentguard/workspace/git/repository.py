@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cache, partial
 from typing import NamedTuple
 
+from agentguard.storage import is_within
 from agentguard.workspace.git import disk, index
 from agentguard.workspace.git.index import BadData, Index
 from agentguard.workspace.git.layout import OID, Place, is_ref, is_shared
@@ -30,10 +31,10 @@ class Repository(NamedTuple):
 
 
 def plan_path(workspace: Workspace, absolute: str) -> str | None:
-    if disk.beneath(absolute, workspace.path):
+    if is_within(absolute, workspace.path):
         return absolute[len(workspace.path) :].lstrip("/")
     outside = workspace.git_root
-    return absolute if outside and disk.beneath(absolute, outside.path) else None
+    return absolute if outside and is_within(absolute, outside.path) else None
 
 
 def algorithm_of(folder: str) -> str:
@@ -47,7 +48,7 @@ def _repository_at(workspace: Workspace, folder: str) -> Repository | None:
     if common is None or not workspace.stat(f"{folder}/HEAD") or not workspace.stat(f"{common}/objects"):
         return None
     tree = disk.work_tree(absolute)
-    inside = plan_path(workspace, tree) if tree and disk.beneath(tree, workspace.path) else None
+    inside = plan_path(workspace, tree) if tree and is_within(tree, workspace.path) else None
     return Repository(folder, common, inside, algorithm_of(absolute))
 
 
