@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from agentguard.agent.loop import Agent, AgentRunner, RunResult
     from agentguard.agent.model import Message, ModelAdapter, ScriptedAdapter, ToolCall
     from agentguard.agent.openai import OpenAICompatibleAdapter
-    from agentguard.audit.redact import redact_sensitive_text
+    from agentguard.core.log.redact import redact_sensitive_text
     from agentguard.errors import GuardError, ToolConfigurationError
     from agentguard.guard import Guard
     from agentguard.integrations.frameworks import langchain_tools, openai_agents_tools, pydantic_ai_tools
@@ -18,7 +18,7 @@ _HOMES = {
     "agent.loop": ("Agent", "AgentRunner", "RunResult"),
     "agent.model": ("Message", "ModelAdapter", "ScriptedAdapter", "ToolCall"),
     "agent.openai": ("OpenAICompatibleAdapter",),
-    "audit.redact": ("redact_sensitive_text",),
+    "core.log.redact": ("redact_sensitive_text",),
     "errors": ("GuardError", "ToolConfigurationError"),
     "guard": ("Guard",),
     "integrations.frameworks": ("langchain_tools", "openai_agents_tools", "pydantic_ai_tools"),

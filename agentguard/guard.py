@@ -7,18 +7,18 @@ from functools import cache
 from types import TracebackType
 from typing import Any, Self
 
-from agentguard import host
-from agentguard.call import Approver, Call
+from agentguard.core import decisions as host
+from agentguard.core.apply import recover
+from agentguard.core.call import Approver, Call
+from agentguard.core.context import Context
+from agentguard.core.plan.parts import git_role
+from agentguard.core.record import as_guard_error, error_result
+from agentguard.core.session import Session
 from agentguard.errors import GuardError
-from agentguard.plans.parts import git_role
 from agentguard.results import Plan, Result
 from agentguard.tools.command import run_command
-from agentguard.tools.context import Context
 from agentguard.tools.files import FILE_TOOLS
-from agentguard.tools.landing import recover
 from agentguard.tools.plan import discard_changes, show_plan, submit_plan
-from agentguard.tools.report import as_guard_error, error_result
-from agentguard.tools.session import Session
 from agentguard.tools.tool import Tool
 
 _BUILT_IN = (*FILE_TOOLS, run_command, show_plan, discard_changes, submit_plan)
@@ -79,11 +79,11 @@ class Guard:
         """The review: a summary with the digest, then every change. With `patch`, text for `git apply`."""
         session = session_of(self)
         if patch:
-            from agentguard.plans.patch import patch as make_patch
+            from agentguard.core.review.patch import patch as make_patch
 
             files = [it for it in sorted(session.plan.state().staged.values()) if not git_role(it)]
             return make_patch(files, session.workspace.blobs).decode(errors="surrogateescape")
-        from agentguard.plans.review import render
+        from agentguard.core.review.summary import render
 
         review = host.review(session)
         return "" if review.empty else render(review)
@@ -141,7 +141,7 @@ def matcher(session: Session, only: str | Iterable[str]) -> Callable[[str], bool
 
     @cache  # made on first use: the plan is locked by then, and a bad pattern comes back as a result
     def selects() -> Callable[[str], bool]:
-        from agentguard.plans.selection import selection
+        from agentguard.core.plan.selection import selection
 
         return selection([only] if isinstance(only, str) else list(only), session.plan.state().staged)
 

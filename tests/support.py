@@ -71,7 +71,7 @@ def approve(guard, **options):
 
 
 def logged(guard, event=None):
-    from agentguard.audit.read import events
+    from agentguard.core.log.read import events
 
     found = events(f"{guard._session.state}/audit")
     return [record for record in found if event in (None, record["event"])]

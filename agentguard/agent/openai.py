@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from agentguard.agent.model import Message, ToolCall
-from agentguard.display import visible_line
+from agentguard.core.display import visible_line
 from agentguard.errors import Failed, Invalid
 from agentguard.tools.formats import FORMATS, sendable
 from agentguard.tools.tool import Tool

@@ -9,7 +9,7 @@ import click
 
 from agentguard.cli.options import Options
 from agentguard.cli.serve import reaching
-from agentguard.display import visible, visible_line
+from agentguard.core.display import visible, visible_line
 from agentguard.errors import Failed
 
 if TYPE_CHECKING:

@@ -9,16 +9,17 @@ from typing import BinaryIO
 
 import click
 
-from agentguard.audit import chain, describe, otlp, read, timeline
-from agentguard.audit.chain import Event
-from agentguard.audit.drift import last_words
-from agentguard.audit.report import page
-from agentguard.audit.timeline import Entry, Filter
-from agentguard.audit.verify import Verdict, parse_head, verify
 from agentguard.cli.options import Options
 from agentguard.cli.terminal import use_colour
-from agentguard.display import count, visible_line
+from agentguard.core.display import count, visible_line
+from agentguard.core.log import chain, read
+from agentguard.core.log.chain import Event
+from agentguard.core.log.verify import Verdict, parse_head, verify
 from agentguard.errors import Failed, Invalid
+from agentguard.reports import describe, otlp, timeline
+from agentguard.reports.drift import last_words
+from agentguard.reports.html import page
+from agentguard.reports.timeline import Entry, Filter
 
 _COLOURS = {"pending": "cyan", "denied": "red", "failed": "red"}
 _COLOURS |= dict.fromkeys(("invalid", "conflict", "unfinished"), "yellow")
@@ -199,8 +200,8 @@ def drift(options: Options) -> None:
     Example:
       agentguard audit drift
     """
-    from agentguard.workspace.git.layout import role
-    from agentguard.workspace.root import Root
+    from agentguard.core.files.root import Root
+    from agentguard.core.git.layout import role
 
     words = last_words(_events(_folder(options), (*_BULKY, "arguments")))
     # Git rewrites its own folder in ordinary use: a mere `git status` changes the index.

@@ -10,9 +10,9 @@ import click
 from agentguard.cli.inputs import parse_json, read_input
 from agentguard.cli.options import Options
 from agentguard.cli.terminal import at_terminal, finish, progress, status_of
+from agentguard.core.documents import decode_saved
 from agentguard.errors import GuardError, from_os_error
 from agentguard.results import Error, Result
-from agentguard.saved import decode_saved
 
 _PATH = click.Path(readable=False)  # for completion only: the guard judges paths
 

@@ -6,14 +6,14 @@ import sys
 import click
 import msgspec
 
-from agentguard import host
 from agentguard.cli.options import Options
 from agentguard.cli.prompts import choose_plan, confirm, prepare_review, review_by_file
 from agentguard.cli.terminal import at_terminal, finish, progress, say, show, status_of
-from agentguard.display import some
+from agentguard.core import decisions as host
+from agentguard.core.display import some
+from agentguard.core.review.summary import render, summary
 from agentguard.errors import Denied, Invalid
 from agentguard.guard import Guard, session_of
-from agentguard.plans.review import render, summary
 
 _all = click.option("--all", "everything", is_flag=True, help="List every path; fold nothing in the summary.")
 _only = click.option(

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import click
 
-from agentguard.audit.verify import verify
 from agentguard.cli.terminal import show, use_colour
-from agentguard.display import visible
+from agentguard.core.display import visible
+from agentguard.core.log.verify import verify
+from agentguard.core.storage import remove_tree
 from agentguard.errors import Failed
 from agentguard.guard import Guard, session_of
 from agentguard.results import Result
-from agentguard.storage import remove_tree
 
 _PROJECT = {
     "calc.py": "def add(a, b):\n    return a - b\n",

@@ -8,15 +8,15 @@ from typing import Any
 import click
 
 from agentguard.cli.options import Options
-from agentguard.display import some, visible_line
+from agentguard.core.display import some, visible_line
+from agentguard.core.files.view import View
+from agentguard.core.files.workspace import Workspace
+from agentguard.core.git.tracking import Tracked
+from agentguard.core.policy.load import load_policy
+from agentguard.core.policy.model import Policy
 from agentguard.errors import GuardError
-from agentguard.policy.load import load_policy
-from agentguard.policy.model import Policy
 from agentguard.sandbox.backends import AUTOMATIC
 from agentguard.sandbox.checkup import Checkup, check_up
-from agentguard.workspace.git.tracking import Tracked
-from agentguard.workspace.view import View
-from agentguard.workspace.workspace import Workspace
 
 
 @click.command()

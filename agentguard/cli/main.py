@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from agentguard.cli.options import Options
-from agentguard.display import visible
+from agentguard.core.display import visible
 from agentguard.errors import GuardError, exit_status, from_os_error
 
 # Heading in --help -> module -> its commands.

@@ -21,12 +21,12 @@ class Options:
     @property
     def workspace(self) -> str:
         """Checked on use, so that `--help` works anywhere and `call` can report the fault as JSON."""
-        from agentguard.workspace.workspace import real_workspace
+        from agentguard.core.files.workspace import real_workspace
 
         return real_workspace(self._workspace)
 
     def state(self) -> str:
-        from agentguard.storage import state_folder
+        from agentguard.core.storage import state_folder
 
         return state_folder(self.workspace)
 

@@ -4,14 +4,14 @@ import json
 
 import click
 
-from agentguard import host
 from agentguard.cli.inputs import read_input
 from agentguard.cli.options import Options
 from agentguard.cli.steps import Step, parse_steps
 from agentguard.cli.terminal import progress, say, show, status_of, tell_notices
-from agentguard.display import visible, visible_line
+from agentguard.core import decisions as host
+from agentguard.core.display import visible, visible_line
+from agentguard.core.review.summary import render
 from agentguard.guard import session_of
-from agentguard.plans.review import render
 from agentguard.results import Result
 
 _SUBJECTS = ("command", "pattern", "path", "source", "destination")

@@ -5,25 +5,25 @@ from contextlib import closing
 
 import click
 
-from agentguard.audit.read import events
-from agentguard.audit.timeline import dict_of, text_of
 from agentguard.cli.options import Options
-from agentguard.display import count, visible_line
+from agentguard.cli.starter import starter
+from agentguard.core.display import count, visible_line
+from agentguard.core.log.read import events
+from agentguard.core.lookups import world_of
+from agentguard.core.policy.commands import decide
+from agentguard.core.policy.load import WORKSPACE_POLICY, load_policy, merge, read_sources, trust_hash
+from agentguard.core.policy.lookups import World
+from agentguard.core.policy.model import Policy, Source
+from agentguard.core.policy.schema import is_preset, nearest
+from agentguard.core.policy.trust import record_trust
+from agentguard.core.session import Session
 from agentguard.errors import Denied, Invalid
 from agentguard.guard import session_of
-from agentguard.policy.commands import decide
-from agentguard.policy.examples import examples, failure
-from agentguard.policy.load import WORKSPACE_POLICY, load_policy, merge, read_sources, trust_hash
-from agentguard.policy.model import Policy, Source
-from agentguard.policy.render import render, render_programs
-from agentguard.policy.schema import is_preset, nearest
-from agentguard.policy.starter import starter
-from agentguard.policy.suggest import Command, suggest
-from agentguard.policy.trust import record_trust
-from agentguard.policy.world import World
+from agentguard.reports.policy.examples import examples, failure
+from agentguard.reports.policy.render import render, render_programs
+from agentguard.reports.policy.suggest import Command, suggest
+from agentguard.reports.timeline import dict_of, text_of
 from agentguard.tools.command import start_folder, verdict
-from agentguard.tools.session import Session
-from agentguard.tools.world import world_of
 
 _MOST_REFUSALS = 100
 

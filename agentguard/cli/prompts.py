@@ -6,12 +6,12 @@ import sys
 import click
 from msgspec.structs import replace
 
-from agentguard import host
 from agentguard.cli.terminal import at_terminal, progress, show, without_progress
-from agentguard.display import visible, visible_line
+from agentguard.core import decisions as host
+from agentguard.core.display import visible, visible_line
+from agentguard.core.review.diff import diff_change
+from agentguard.core.review.summary import Review, action_lines, extent, git_section, render, summary
 from agentguard.guard import Guard, matcher, session_of
-from agentguard.plans.diff import diff_change
-from agentguard.plans.review import Review, action_lines, extent, git_section, render, summary
 from agentguard.results import ApprovalRequest, Result
 
 _KEYS = {

@@ -9,7 +9,7 @@ import sys
 import click
 
 from agentguard.cli.options import Options
-from agentguard.display import visible_line
+from agentguard.core.display import visible_line
 
 
 def reaching(options: Options, plan: str) -> str:

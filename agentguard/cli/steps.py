@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from agentguard.cli.inputs import DECODER, reading_json
+from agentguard.core.documents import decode_saved
 from agentguard.errors import Invalid
-from agentguard.saved import decode_saved
 
 _MOST_STEPS = 100_000
 _SHAPE = 'a step is {"tool": "read_file", "arguments": {"path": "a.py"}}; in TOML, a [[steps]] table.'

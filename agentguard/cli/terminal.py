@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import click
 
-from agentguard.display import visible
+from agentguard.core.display import visible
 from agentguard.errors import exit_status
 from agentguard.results import Result
 

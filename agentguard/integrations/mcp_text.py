@@ -7,7 +7,7 @@ from typing import Any
 import mcp_types as types
 from msgspec.structs import replace
 
-from agentguard.display import visible, visible_line
+from agentguard.core.display import visible, visible_line
 from agentguard.results import ApprovalRequest, Error, Result
 from agentguard.tools.formats import model_text, sendable
 

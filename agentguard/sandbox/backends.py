@@ -3,17 +3,17 @@
 import importlib
 from typing import Any
 
+from agentguard.core.policy.model import Policy
 from agentguard.errors import Failed, GuardError, Invalid
-from agentguard.policy.model import Policy
 from agentguard.sandbox.protocol import Backend
 
 BUILT_IN = {
-    "namespaces": "namespaces:NamespacesBackend",
-    "landlock": "landlock:LandlockBackend",
-    "podman": "container:podman",
-    "docker": "container:docker",
-    "apptainer": "container:apptainer",
-    "ssh": "ssh:SshBackend",
+    "namespaces": "overlay.backend:NamespacesBackend",
+    "landlock": "mirror.backend:LandlockBackend",
+    "podman": "remote.container:podman",
+    "docker": "remote.container:docker",
+    "apptainer": "remote.container:apptainer",
+    "ssh": "remote.ssh:SshBackend",
 }
 AUTOMATIC = ("namespaces", "landlock")  # strongest first
 _GROUP = "agentguard.backends"
@@ -36,7 +36,7 @@ def choose(policy: Policy, workspace: str) -> Backend:
 
 def unconfined(policy: Policy) -> Backend:
     """For `approvals.unsandboxed` only: no policy can name it."""
-    from agentguard.sandbox.landlock import UnconfinedBackend
+    from agentguard.sandbox.mirror.backend import UnconfinedBackend
 
     return UnconfinedBackend(policy)
 

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from agentguard.core.files.view import View
+from agentguard.core.files.workspace import Workspace
+from agentguard.core.policy.model import Limits, Paths, Policy
+from agentguard.core.policy.script import Pipeline, Script, Stage
+from agentguard.core.storage import remove_tree
 from agentguard.errors import Failed, GuardError
-from agentguard.policy.model import Limits, Paths, Policy
-from agentguard.policy.script import Pipeline, Script, Stage
 from agentguard.sandbox import backends
 from agentguard.sandbox.protocol import Backend, Job
-from agentguard.storage import remove_tree
-from agentguard.workspace.view import View
-from agentguard.workspace.workspace import Workspace
 
 _PROBE = """
 import json, multiprocessing, os, socket, sys

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from agentguard.policy.model import Limits
+from agentguard.core.policy.model import Limits
 
 if TYPE_CHECKING:
     import psutil

@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from agentguard.policy.model import Policy
-from agentguard.policy.script import Script
-from agentguard.workspace.entries import Entry
-from agentguard.workspace.view import View
+from agentguard.core.files.entries import Entry
+from agentguard.core.files.view import View
+from agentguard.core.policy.model import Policy
+from agentguard.core.policy.script import Script
 
 # Given a socket that listens inside the sandbox, serves it from the host for as long as it is entered.
 Proxy = Callable[[socket.socket], AbstractContextManager[object]]

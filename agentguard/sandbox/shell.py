@@ -14,11 +14,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from agentguard.display import visible
+from agentguard.core.display import visible
+from agentguard.core.policy.programs import installed, trusted_path
+from agentguard.core.policy.script import Redirect, Stage
 from agentguard.errors import Denied, Failed
-from agentguard.policy.programs import installed, trusted_path
-from agentguard.policy.script import Redirect, Stage
-from agentguard.sandbox.environment import QUIET, git_config
+from agentguard.sandbox.hostenv.environment import QUIET, git_config
 from agentguard.sandbox.output import collect
 from agentguard.sandbox.protocol import Job, Outcome
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from agentguard.display import visible_line
+from agentguard.core.display import visible_line
 from agentguard.errors import Invalid
 from agentguard.tools.schema import Hints, RawSchema, Schema
 

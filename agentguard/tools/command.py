@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 
-from agentguard.display import some, visible_line
+from agentguard.core.context import Context, Question, Reply
+from agentguard.core.display import some, visible_line
+from agentguard.core.effects import starting, take_effects
+from agentguard.core.files.entries import is_dir
+from agentguard.core.files.view import View
+from agentguard.core.git.commands import prepare
+from agentguard.core.lookups import world_of
+from agentguard.core.plan.store import new_id
+from agentguard.core.policy.commands import decide
+from agentguard.core.policy.model import Policy, Verdict
+from agentguard.core.policy.script import Script
 from agentguard.errors import Denied, Failed, Invalid
-from agentguard.plans.plan import new_id
-from agentguard.policy.commands import decide
-from agentguard.policy.model import Policy, Verdict
-from agentguard.policy.script import Script
-from agentguard.tools.context import Context, Question, Reply
-from agentguard.tools.effects import starting, take_effects
 from agentguard.tools.tool import SideEffectLevel, ToolPermission, tool
-from agentguard.tools.world import world_of
-from agentguard.workspace.entries import is_dir
-from agentguard.workspace.git.commands import prepare
-from agentguard.workspace.view import View
 
 if TYPE_CHECKING:
     from agentguard.sandbox.protocol import Outcome, Proxy
@@ -170,7 +170,7 @@ def execute(context: Context, script: Script, timeout: float) -> Reply:
 
 
 def _proxy(context: Context) -> "Proxy":
-    from agentguard.sandbox.proxy import make_proxy
+    from agentguard.sandbox.network.proxy import make_proxy
 
     record = partial(context.session.record, "network_connection", call=context.call)
     return make_proxy(context.policy.network.allow, record)

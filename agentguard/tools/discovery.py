@@ -17,9 +17,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 
+from agentguard.core.policy.model import Policy
+from agentguard.core.storage import is_within
 from agentguard.errors import Invalid
-from agentguard.policy.model import Policy
-from agentguard.storage import is_within
 from agentguard.tools.registry import ToolRegistry
 from agentguard.tools.tool import Tool
 

@@ -3,14 +3,14 @@
 import hashlib
 from typing import Annotated
 
-from agentguard.display import count
+from agentguard.core import text
+from agentguard.core.context import Context, Reply
+from agentguard.core.display import count
 from agentguard.errors import Failed, Invalid
 from agentguard.tools import seen, splice
-from agentguard.tools.context import Context, Reply
-from agentguard.tools.lookup import existing_file, label, not_a_file
-from agentguard.tools.misses import no_match
+from agentguard.tools.near_match import no_match
+from agentguard.tools.paths import existing_file, label, not_a_file
 from agentguard.tools.tool import SideEffectLevel, ToolPermission, tool
-from agentguard.workspace import text
 
 MOST_EDITED_BYTES = 128 << 20
 _MOST_LINES_NAMED = 20

@@ -1,13 +1,13 @@
 """move_file and delete_file. Both act on a link itself, never on what it points to."""
 
-from agentguard.display import count
+from agentguard.core.context import Context, Reply
+from agentguard.core.display import count
+from agentguard.core.files.entries import Entry, Node, is_dir, join
+from agentguard.core.files.view import View, path_fault
 from agentguard.errors import Denied, Failed, Invalid
 from agentguard.tools import seen
-from agentguard.tools.context import Context, Reply
 from agentguard.tools.editing import writer
-from agentguard.tools.lookup import existing, label, not_a_file
-from agentguard.workspace.entries import Entry, Node, is_dir, join
-from agentguard.workspace.view import View, path_fault
+from agentguard.tools.paths import existing, label, not_a_file
 
 
 def _target(view: View, request: str, verb: str) -> tuple[str, Node]:

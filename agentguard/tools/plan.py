@@ -4,28 +4,28 @@ from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 
-from agentguard.display import count, visible_line
+from agentguard.core.context import Context, Reply
+from agentguard.core.display import count, visible_line
+from agentguard.core.files.entries import Change, is_dir
+from agentguard.core.files.view import View
+from agentguard.core.plan.conflicts import find_conflicts
+from agentguard.core.plan.parts import git_role, part_to_drop
+from agentguard.core.plan.store import listed
+from agentguard.core.session import Session
+from agentguard.core.stage import for_log
+from agentguard.core.storage import is_within
 from agentguard.errors import Failed, Invalid
-from agentguard.plans.conflicts import find_conflicts
-from agentguard.plans.parts import git_role, part_to_drop
-from agentguard.plans.plan import listed
-from agentguard.storage import is_within
-from agentguard.tools.context import Context, Reply
-from agentguard.tools.session import Session
-from agentguard.tools.staging import for_log
 from agentguard.tools.tool import SideEffectLevel, ToolPermission, tool
-from agentguard.workspace.entries import Change, is_dir
-from agentguard.workspace.view import View
 
 if TYPE_CHECKING:
-    from agentguard.plans.review import Review
+    from agentguard.core.review.summary import Review
 
 _MOST_SHOWN = 100_000  # characters of diff for the model; a person is always shown all
 
 
 def review(session: Session) -> "Review":
-    from agentguard.plans.git_review import describe
-    from agentguard.plans.review import Review
+    from agentguard.core.git.meaning import describe
+    from agentguard.core.review.summary import Review
 
     state = session.plan.state()
     view = View(session.workspace, state.staged)
@@ -48,7 +48,7 @@ def review(session: Session) -> "Review":
 @tool(category="plan", permission=ToolPermission.READ_LOCAL)
 def show_plan(context: Context) -> Reply:
     """Show the diff of everything that you have proposed and that has not been applied."""
-    from agentguard.plans.review import render
+    from agentguard.core.review.summary import render
 
     shown = review(context.session)
     if shown.empty:

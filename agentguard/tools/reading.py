@@ -5,14 +5,14 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
-from agentguard.display import count
+from agentguard.core import text
+from agentguard.core.context import Context, Reply
+from agentguard.core.display import count
 from agentguard.errors import Invalid
 from agentguard.tools import seen
-from agentguard.tools.context import Context, Reply
-from agentguard.tools.lookup import existing_file, label
+from agentguard.tools.paths import existing_file, label
+from agentguard.tools.source import Source, lines_of, source_of
 from agentguard.tools.tool import ToolPermission, tool
-from agentguard.workspace import text
-from agentguard.workspace.source import Source, lines_of, source_of
 
 PAGE_LINES = 2000
 PAGE_CHARS = 64_000

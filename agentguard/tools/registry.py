@@ -7,9 +7,9 @@ import contextvars
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from agentguard.display import visible_line
+from agentguard.core.display import visible_line
+from agentguard.core.policy.model import Policy
 from agentguard.errors import Invalid, ToolConfigurationError
-from agentguard.policy.model import Policy
 from agentguard.tools.arguments import suggestion
 from agentguard.tools.tool import Tool
 

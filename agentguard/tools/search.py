@@ -7,17 +7,17 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from agentguard.display import count, visible_line
+from agentguard.core import text
+from agentguard.core.context import Context, Reply
+from agentguard.core.display import count, visible_line
+from agentguard.core.files.entries import Type, is_dir, join
 from agentguard.errors import Invalid
-from agentguard.tools.context import Context, Reply
-from agentguard.tools.lookup import existing, not_a_file
+from agentguard.tools.globs import parse_glob
+from agentguard.tools.paths import existing, not_a_file
 from agentguard.tools.reading import MARGIN_CHARS, PAGE_CHARS
+from agentguard.tools.scan import HEAD_BYTES, Scan
+from agentguard.tools.source import Source, source_of
 from agentguard.tools.tool import ToolPermission, tool
-from agentguard.workspace import text
-from agentguard.workspace.entries import Type, is_dir, join
-from agentguard.workspace.globs import parse_glob
-from agentguard.workspace.scan import HEAD_BYTES, Scan
-from agentguard.workspace.source import Source, source_of
 
 OVERVIEW_ENTRIES = 200
 MOST_ENTRIES = 1000

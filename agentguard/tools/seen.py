@@ -8,10 +8,10 @@ version and keeps the one before it and the one on disk.
 
 from collections.abc import Mapping
 
-from agentguard.display import count, visible_line
+from agentguard.core.context import Context
+from agentguard.core.display import count, visible_line
+from agentguard.core.text import count_lines
 from agentguard.errors import Conflict
-from agentguard.tools.context import Context
-from agentguard.workspace.text import count_lines
 
 Unread = list[list[int]] | None  # first and last line of each range
 Record = dict[str, Unread]

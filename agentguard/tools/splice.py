@@ -3,8 +3,8 @@
 import re
 from bisect import bisect_left
 
-from agentguard.plans.hunks import hunks, split
-from agentguard.workspace import text
+from agentguard.core import text
+from agentguard.core.hunks import hunks, split
 
 Span = tuple[int, int]
 

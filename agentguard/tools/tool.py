@@ -20,7 +20,7 @@ from agentguard.tools.arguments import prepare_arguments
 from agentguard.tools.schema import Hints, RawSchema, split_docstring
 
 if TYPE_CHECKING:
-    from agentguard.tools.context import Context
+    from agentguard.core.context import Context
 
 # What the model APIs and MCP all accept.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -209,7 +209,7 @@ def _takes_context(function: Callable[..., Any]) -> bool:
     hint = getattr(function, "__annotations__", {}).get("context")
     if hint == "Context":
         return function.__module__.startswith("agentguard.")
-    return getattr(hint, "__module__", "") == "agentguard.tools.context"
+    return getattr(hint, "__module__", "") == "agentguard.core.context"
 
 
 def _is_positive(number: object) -> bool:

@@ -14,7 +14,7 @@ from agentguard import (
     tool,
 )
 from agentguard.agent.receipt import receipt
-from agentguard.audit.read import events
+from agentguard.core.log.read import events
 from agentguard.guard import session_of
 from tests.support import populate, repository, snapshot
 

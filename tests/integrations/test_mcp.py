@@ -14,7 +14,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.shared.exceptions import MCPError
 
-from agentguard.audit.read import events
+from agentguard.core.log.read import events
 from agentguard.guard import session_of
 from agentguard.integrations import mcp as server_module
 from tests.integrations.round import BROKEN, EDIT, FIXED, SUBMIT, TEST, project

@@ -2,12 +2,12 @@
 
 import time
 
-from agentguard.policy.model import Limits, Paths, Policy
-from agentguard.policy.script import Pipeline, Script, Stage
+from agentguard.core.files.entries import Change, Entry
+from agentguard.core.files.view import Staged, View
+from agentguard.core.files.workspace import Workspace
+from agentguard.core.policy.model import Limits, Paths, Policy
+from agentguard.core.policy.script import Pipeline, Script, Stage
 from agentguard.sandbox.protocol import Job
-from agentguard.workspace.entries import Change, Entry
-from agentguard.workspace.view import Staged, View
-from agentguard.workspace.workspace import Workspace
 
 
 def make_job(ws, staged=None, *, hidden=(".env",), argv=("true",), disk_mb=64):

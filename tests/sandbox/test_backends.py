@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from agentguard.core.policy.model import Policy, Sandbox
 from agentguard.errors import GuardError
-from agentguard.policy.model import Policy, Sandbox
 from agentguard.sandbox import backends, checkup
 from tests.support import populate, repository, snapshot
 

@@ -10,7 +10,8 @@ import tempfile
 
 import pytest
 
-from agentguard.sandbox import spawn, toolchains
+from agentguard.sandbox import spawn
+from agentguard.sandbox.hostenv import toolchains
 from agentguard.sandbox.launcher import landlock
 from tests.support import populate, repository, snapshot
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agentguard.audit.read import events
+from agentguard.core.log.read import events
 from tests.sandbox.engines import RULES, eventually, kill_own, printed, running, sh, sleeper, started
 from tests.support import git, need, populate, repository, snapshot
 

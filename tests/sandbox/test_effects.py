@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from agentguard.storage import remove_tree
+from agentguard.core.storage import remove_tree
 from tests.support import git, need, populate, repository, snapshot
 
 only_namespaces = pytest.mark.parametrize("local_backend", ["namespaces"])
@@ -187,7 +187,7 @@ def test_a_layer_left_half_made_is_built_again(make_box, monkeypatch):
     for name in ("one", "two"):
         box.write(name, "2")
     with monkeypatch.context() as patch:
-        patch.setattr("agentguard.sandbox.layers.write_all", lambda fd, data: os.write(-1, data))
+        patch.setattr("agentguard.sandbox.overlay.layers.write_all", lambda fd, data: os.write(-1, data))
         assert box.guard.call("run_command", {"command": "cat one"}).error.code == "io_error"
     assert box.out("cat one two") == make_box().out("cat one two") == "22"
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from agentguard.policy.script import Pipeline, Script, Stage
+from agentguard.core.policy.script import Pipeline, Script, Stage
 from agentguard.sandbox import shell
 from tests.sandbox.jobs import make_job
 from tests.support import need, populate

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec import Meta
 
 from agentguard import Tool, tool
-from agentguard.audit.read import events
+from agentguard.core.log.read import events
 from agentguard.errors import Invalid
 from agentguard.guard import session_of
 from agentguard.tools.arguments import MAX_BYTES, MAX_VALUES

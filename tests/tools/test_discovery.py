@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from agentguard.core.policy.model import Policy, Tools
 from agentguard.errors import Invalid
-from agentguard.policy.model import Policy, Tools
 from agentguard.tools.discovery import discover
 from tests.support import populate, snapshot
 

@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agentguard import Guard
+from agentguard.tools import source
 from agentguard.tools.reading import LINE_CHARS, PAGE_CHARS
-from agentguard.workspace import source
 from tests.support import populate
 
 TOKEN = "ghp_" + "a1B2c3" * 6

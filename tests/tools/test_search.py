@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agentguard.tools import search as searching
-from agentguard.workspace import source
+from agentguard.tools import source
 from tests.support import git, populate
 
 TOKEN = "ghp_" + "a1B2c3" * 6

@@ -9,8 +9,8 @@ import pydantic
 import pytest
 
 from agentguard import Tool, ToolConfigurationError, ToolPermission, ToolRegistry, tool
+from agentguard.core.policy.model import Policy, Tools
 from agentguard.errors import Failed, Invalid
-from agentguard.policy.model import Policy, Tools
 
 GOOD = {"name": "t", "description": "A tool.", "input_schema": {"type": "object"}, "execute": dict}
 

@@ -1,1 +1,0 @@
-"""The hash-chained log, its redaction, and queries over it."""

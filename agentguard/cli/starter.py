@@ -1,0 +1,47 @@
+"""The short policy that `init` writes for the project that it finds."""
+
+import re
+from collections.abc import Collection
+
+from agentguard.reports.policy.render import table
+
+# Name, the files that show it, and what `default` allows for it.
+_PROJECTS = (
+    ("Python", "pyproject.toml setup.py setup.cfg requirements.txt", "pytest, ruff, mypy, uv run"),
+    ("Node", "package.json", "npm test, npm run, npx tsc"),
+    ("Rust", "Cargo.toml", "cargo build, test, clippy, fmt"),
+    ("Go", "go.mod", "go build, test, vet, fmt"),
+    ("make", "Makefile GNUmakefile makefile", "make TARGET"),
+    ("git", ".git", "status, diff, log, add, commit; not push"),
+)
+_CI = {".github": "/.github/", ".gitlab-ci.yml": "/.gitlab-ci.yml", ".circleci": "/.circleci/"}
+
+
+def starter(names: Collection[str]) -> str:
+    """`names` are those in the workspace's root."""
+    found = [
+        f"#   {name}: {allowed}\n" for name, marks, allowed in _PROJECTS if set(marks.split()) & {*names}
+    ]
+    licences = [f"/{name}" for name in sorted(names) if re.fullmatch(r"(LICEN[CS]E|COPYING)[\w.-]*", name)]
+    always = [pattern for name, pattern in _CI.items() if name in names]
+    review = "\n" + table(
+        "[effects]  # these need review even if writes are allowed", {"always_review": always}
+    )
+    return f"""\
+# agentguard's policy for this project. After a change, run `agentguard policy trust`.
+# `agentguard check -- COMMAND` explains a decision; `agentguard policy show` prints all that applies.
+
+# default allows readers (ls, cat, grep, ...) and the usual tools{", here:" if found else "."}
+{"".join(found)}extends = ["default"]
+
+[approvals]
+write = "plan"  # plan: one review at the end | ask: at each change | allow: at once, with undo | deny
+
+# gitignore syntax. No tool sees a hidden path (.env files already are); none changes a protected one.
+{table("[paths]", {"hidden": [], "protected": licences})}\
+{review if always else ""}
+# To allow another program:
+# [commands."./scripts/test"]
+# decision = "allow"
+# any_args = true
+"""

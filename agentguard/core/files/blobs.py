@@ -1,0 +1,80 @@
+"""File contents, old and new, kept in the state folder under their SHA-256."""
+
+import contextlib
+import hashlib
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+
+from agentguard.core.storage import write_all, write_atomic
+from agentguard.errors import Failed
+
+CHUNK = 1 << 20
+
+
+def chunks(fd: int, size: int = CHUNK) -> Iterator[bytes]:
+    while chunk := os.read(fd, size):
+        yield chunk
+
+
+class Blobs:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        os.makedirs(folder, 0o700, exist_ok=True)
+
+    def path(self, hash: str) -> str:
+        return f"{self.folder}/{hash}"
+
+    def _has(self, hash: str, size: int) -> bool:
+        try:
+            return os.stat(self.path(hash)).st_size == size  # a power cut can leave one short
+        except FileNotFoundError:
+            return False
+
+    def put(self, data: bytes) -> str:
+        hash = hashlib.sha256(data).hexdigest()
+        if not self._has(hash, len(data)):
+            write_atomic(self.path(hash), data)
+        return hash
+
+    def put_stream(self, content: Iterable[bytes]) -> tuple[str, int]:
+        rest = iter(content)
+        first, second = next(rest, b""), next(rest, None)
+        if second is None:
+            return self.put(first), len(first)
+        digest, size = hashlib.sha256(), 0
+        temporary = self.path(f"{os.urandom(6).hex()}.tmp")
+        fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            for chunk in itertools.chain((first, second), rest):
+                digest.update(chunk)
+                size += len(chunk)
+                write_all(fd, chunk)
+            if not self._has(digest.hexdigest(), size):
+                os.replace(temporary, self.path(digest.hexdigest()))
+        finally:
+            os.close(fd)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(temporary)
+        return digest.hexdigest(), size
+
+    def stream(self, hash: str) -> Iterator[bytes]:
+        """Raises at the end if the bytes are not those that the hash names."""
+        digest = hashlib.sha256()
+        with contextlib.suppress(FileNotFoundError):
+            fd = os.open(self.path(hash), os.O_RDONLY)
+            try:
+                for chunk in chunks(fd, min(CHUNK, os.fstat(fd).st_size + 1)):
+                    digest.update(chunk)
+                    yield chunk
+            finally:
+                os.close(fd)
+        if digest.hexdigest() != hash:
+            raise Failed(
+                "invalid_state",
+                f"the stored content {self.path(hash)} is missing or damaged",
+                "reject the plan, delete that file, and make the change again.",
+            )
+
+    def read(self, hash: str) -> bytes:
+        return b"".join(self.stream(hash))

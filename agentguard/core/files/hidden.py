@@ -1,0 +1,126 @@
+"""Which hidden paths exist, without reading every folder on every call.
+
+A folder's names change only with its ctime, so a new process checks one stamp a folder against a saved index.
+A process that keeps asking starts a watch, and then checks nothing until an event arrives.
+"""
+
+import contextlib
+import json
+import threading
+import time
+from collections.abc import Sequence
+
+from agentguard.core.files.entries import join
+from agentguard.core.files.root import ABSENT, Root
+from agentguard.core.files.watch import Watch
+from agentguard.core.policy.paths import PathRules
+from agentguard.core.storage import VERSION, encode_line, write_atomic
+
+# Timestamps are coarse. A folder that changed this recently could change again and keep its stamp.
+_SETTLED_NS = 2_000_000_000
+_SCANS_BEFORE_WATCHING = 4  # more than one shell command needs: starting and ending a watch takes time
+
+Folder = tuple[str, list[str], list[str]]  # stamp, subfolders, hidden paths
+
+
+class HiddenIndex:
+    def __init__(self, root: Root, rules: PathRules, patterns: Sequence[str], saved: str) -> None:
+        self._root, self._rules, self._saved = root, rules, saved
+        self._header = {"v": VERSION, "patterns": list(patterns)}
+        self._lock = threading.Lock()
+        self._folders: dict[str, Folder] = {}
+        self._hidden: frozenset[str] = frozenset()
+        self._watch: Watch | None = None
+        self._changed: set[str] | None = None  # the folders to read again; None: check them all
+        self._scans = self._generation = 0
+
+    def generation(self) -> int | None:
+        with self._lock:
+            self._drain()
+            return self._generation if self._watch and self._changed == set() else None
+
+    def current(self) -> frozenset[str]:
+        with self._lock:
+            self._drain()
+            if self._changed != set():
+                self._scan()
+            return self._hidden
+
+    def _drain(self) -> None:
+        happened, changed = self._watch.drain() if self._watch else (True, None)
+        self._generation += happened
+        self._changed = None if changed is None or self._changed is None else self._changed | changed
+
+    def _scan(self) -> None:
+        self._scans += 1
+        first = self._scans == 1
+        known, changed = self._load() if first else self._folders, self._changed
+        if self._scans == _SCANS_BEFORE_WATCHING:
+            with contextlib.suppress(OSError):
+                self._watch = Watch(self._root)
+        if self._watch and changed is None:
+            self._watch.forget()
+        self._changed = None  # stays so if the scan fails
+        folders: dict[str, Folder] = {}
+        waiting = [""]
+        while waiting:
+            path = waiting.pop()
+            folder = known.get(path)
+            if changed is None or path in changed or folder is None:
+                folder = self._look(path, folder)
+            folders[path] = folder
+            waiting += folder[1]
+        hidden = frozenset(path for folder in folders.values() for path in folder[2])
+        if hidden != self._hidden:
+            self._hidden = hidden
+        if first and folders != known:
+            with contextlib.suppress(OSError):  # only a cache
+                write_atomic(self._saved, encode_line({**self._header, "folders": folders}))
+        self._folders, self._changed = folders, set()
+
+    def _look(self, path: str, known: Folder | None) -> Folder:
+        try:
+            self._start_watching(path)  # before reading, so that no change falls between the two
+            status = self._root.lstat(path)
+            stamp = f"{status.st_ino}:{status.st_ctime_ns}"
+            if known and known[0] == stamp:
+                return known
+            settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
+            names = self._root.names(path)
+        except OSError as error:
+            if not path:
+                raise
+            # A folder that cannot be listed could hold anything.
+            return "", [], [] if error.errno in ABSENT else [path]
+        subfolders, hidden = [], []
+        for name, kind in names.items():
+            inner = join(path, name)
+            if self._rules.matches_name(inner, kind == "dir"):
+                hidden.append(inner)
+            elif kind == "dir":
+                subfolders.append(inner)
+        return stamp if settled else "", subfolders, hidden
+
+    def _start_watching(self, path: str) -> None:
+        if self._watch:
+            try:
+                self._watch.add(path)
+            except OSError as error:
+                if error.errno is not None:  # the folder's fault, not the watch's
+                    raise
+                self._watch = None
+
+    def _load(self) -> dict[str, Folder]:
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            with open(self._saved, "rb") as file:
+                saved = json.load(file)
+            folders = saved.pop("folders")
+            if saved == self._header:
+                return {path: (stamp, inner, hidden) for path, (stamp, inner, hidden) in folders.items()}
+        return {}
+
+    def close(self) -> None:
+        with self._lock:
+            if self._watch:
+                self._watch.close()
+            self._watch = None

@@ -1,0 +1,101 @@
+"""The user's project on disk, and which of its paths are hidden."""
+
+import os
+from functools import cached_property
+
+from agentguard.core.files.blobs import Blobs
+from agentguard.core.files.entries import Entry, Node, Type
+from agentguard.core.files.hidden import HiddenIndex
+from agentguard.core.files.root import Root
+from agentguard.core.git.layout import outside_git_folder
+from agentguard.core.policy.model import Policy
+from agentguard.core.policy.paths import PathRules
+from agentguard.core.storage import is_within
+from agentguard.errors import Failed, Invalid
+
+
+def real_path(path: str | os.PathLike[str]) -> str:
+    try:
+        return os.path.realpath(os.path.expanduser(path))
+    except ValueError:
+        message = f"{os.fspath(path)!r} holds a NUL, or a character that cannot be encoded"
+        raise Invalid("invalid_arguments", message, "use another path.") from None
+
+
+def real_workspace(path: str | os.PathLike[str]) -> str:
+    name, real = os.fspath(path), real_path(path)
+    if not os.path.isdir(real):
+        raise Invalid(
+            "invalid_arguments", f"the workspace {name!r} is not a folder", "name an existing folder."
+        )
+    return real
+
+
+def _ignores_case(root: Root) -> bool:
+    """Where `.ENV` opens `.env`, rules must ignore case too."""
+    names = os.listdir(root.fd)
+    name = next((name for name in names if name.isascii() and name.swapcase() not in names), None)
+    return root.stat(name.swapcase()) is not None if name else not os.path.exists("/proc")
+
+
+class Workspace:
+    def __init__(self, path: str, policy: Policy, state: str) -> None:
+        self.path = path
+        self.root = Root(path)
+        self.blobs = Blobs(f"{state}/blobs")
+        self.fold = _ignores_case(self.root)
+        self._rules = PathRules(policy.paths.hidden, self.fold)
+        self._index = HiddenIndex(self.root, self._rules, policy.paths.hidden, f"{state}/hidden.json")
+
+    @cached_property
+    def git_root(self) -> Root | None:
+        """A linked worktree's or a submodule's git folder, when outside. Its paths are absolute."""
+        path = outside_git_folder(self.root)
+        return Root(path) if path else None
+
+    @property
+    def roots(self) -> list[Root]:
+        return [self.root, self.git_root] if self.git_root else [self.root]
+
+    def split(self, path: str) -> tuple[Root, str]:
+        if not path.startswith("/"):
+            return self.root, path
+        if self.git_root and is_within(path, self.git_root.path):
+            return self.git_root, path[len(self.git_root.path) + 1 :]
+        raise Failed(
+            "invalid_state",
+            f"{path} is no longer in this workspace's git folder",
+            "reject the plan's git data.",
+        )
+
+    def stat(self, path: str) -> Node | None:
+        root, inner = self.split(path)
+        return root.stat(inner)
+
+    def entry(self, path: str, *, keep: bool = False) -> Entry | None:
+        root, inner = self.split(path)
+        return root.entry(inner, self.blobs if keep else None)
+
+    def is_hidden(self, path: str, is_dir: bool = False) -> bool:
+        return path[:1] not in ("", "/") and self._rules.matches(path, is_dir)
+
+    def without_hidden(self, folder: str, names: dict[str, Type]) -> dict[str, Type]:
+        if folder.startswith("/"):
+            return names
+        if self.is_hidden(folder, True):
+            return {}
+        prefix, hidden = folder + "/" if folder else "", self._rules.matches_name
+        return {name: kind for name, kind in names.items() if not hidden(prefix + name, kind == "dir")}
+
+    def hidden(self) -> frozenset[str]:
+        """The topmost hidden paths on disk now. The same object is returned while they are the same."""
+        return self._index.current()
+
+    def generation(self) -> int | None:
+        """A number that stays the same only while nothing on disk changes; None when that is not known."""
+        return self._index.generation()
+
+    def close(self) -> None:
+        self._index.close()
+        for root in filter(None, (self.root, self.__dict__.get("git_root"))):
+            root.close()

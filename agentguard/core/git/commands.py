@@ -1,0 +1,213 @@
+"""Git on both sides of a command: what the sandbox is shown, and what is kept of what it did."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from weakref import WeakKeyDictionary
+
+from agentguard.core.display import visible_line
+from agentguard.core.files.entries import Change, Entry, is_dir, join, parents
+from agentguard.core.files.view import Staged, View
+from agentguard.core.git import index
+from agentguard.core.git.checks import Checks
+from agentguard.core.git.index import SKIP_WORKTREE, BadData, Index
+from agentguard.core.git.layout import Place, place, role
+from agentguard.core.git.objects import SUBMODULE
+from agentguard.core.git.repository import Repository, by_repository, plan_path, read_index
+from agentguard.core.git.tracking import Listing, checkouts, listing_in_plan, listing_on_disk
+from agentguard.core.git.triggers import Triggers
+
+Effects = dict[str, Entry | None]
+
+# Locks, temporary files and caches. Git does without them, and believes a cache that it finds.
+_LEFTOVERS = re.compile(
+    r"(?:^|/)(?:[^/]+\.lock|gc\.(?:pid|log)|info/refs|lfs(?:/tmp.*)?"
+    r"|objects/(?:info(?:/(?:packs|commit-graph.*))?|pack/[^/]+|(?:[0-9a-f]{2}/)?tmp_.*))\Z"
+)
+# Without these, the rest of what git wrote would be half of a state.
+_INSEPARABLE = re.compile(
+    r"(?:^|/)(?:(?:rebase-merge|rebase-apply|sequencer|reftable|lfs/objects)/|shallow\Z|BISECT_|refs/bisect/)"
+)
+_SETTINGS = "git's configuration, hooks and pointers are protected: git would act on them outside the sandbox"
+_NEW_REPOSITORY = "a plan cannot create a git repository"
+_KEPT_OBJECT = "git's objects are never changed or removed"
+
+# By the index that it stands in for: the hidden paths, and the stand-in's content if one is needed.
+_masks: WeakKeyDictionary[Listing, tuple[frozenset[str], tuple[str, int] | None]] = WeakKeyDictionary()
+# By workspace: the last staged changes that `prepare` derived.
+_derived: WeakKeyDictionary[object, Staged] = WeakKeyDictionary()
+
+
+def prepare(view: View) -> View:
+    """The view for a sandbox. Hidden files are absent there, so each index tells git not to look for them."""
+    workspace, hidden = view.workspace, view.workspace.hidden()
+    stand_ins = {}
+    folders = {os.path.dirname(os.path.join(workspace.path, path)) for path in hidden}
+    for checkout in {checkout for folder in folders for checkout in checkouts(folder)}:
+        path = plan_path(workspace, f"{checkout.folder}/index")
+        listing = listing_in_plan(view, checkout) or listing_on_disk(checkout)
+        if path is None or listing is None:
+            continue
+        known = _masks.get(listing)
+        if not known or known[0] != hidden or (known[1] and not os.path.exists(view.blobs.path(known[1][0]))):
+            absolute = [os.path.join(workspace.path, name) for name in hidden]
+            names = [checkout.name_of(name) for name in absolute if name.startswith(f"{checkout.tree}/")]
+            masked = _masked(listing, names)
+            known = _masks[listing] = hidden, (view.blobs.put(masked), len(masked)) if masked else None
+        if known[1] and (node := view.stat(path)) and node.type == "file":
+            # Git compares the index's mtime with its entries' to tell which of them it can believe.
+            stand_ins[path] = Change(path, None, Entry("file", node.mode, *known[1]), node.mtime_ns)
+    if not stand_ins:
+        return view
+    revision = f"{view.staged.revision}+{sorted((c.path, c.new, c.mtime_ns) for c in stand_ins.values())}"
+    staged = _derived.get(workspace)
+    if staged is None or staged.revision != revision:
+        for path, change in stand_ins.items():
+            stand_ins[path] = change._replace(old=workspace.entry(path))
+        staged = _derived[workspace] = Staged(view.staged.changes | stand_ins, revision)
+    return View(workspace, staged)
+
+
+def _masked(listing: Listing, names: list[str]) -> bytes | None:
+    positions = [at for name in names for at in (*listing.at(name), *listing.beneath(name))]
+    if not positions:
+        return None
+    items = list(listing.index.items)
+    for at in positions:
+        items[at] = items[at]._replace(flags=items[at].flags | SKIP_WORKTREE)
+    return index.serialise(listing.index._replace(items=items))
+
+
+class _After(View):
+    """`view` with effects on top, to be read and never staged."""
+
+    def __init__(self, view: View, effects: Mapping[str, Entry | None]) -> None:
+        super().__init__(view.workspace, Staged({p: Change(p, None, new) for p, new in effects.items()}))
+        self._below = view
+
+    def change(self, path: str) -> Change | None:
+        if own := super().change(path):
+            return own
+        below = self._below.change(path)
+        removed = below and any(
+            (above := self.staged.get(f)) and not is_dir(above.new) for f in parents(path)
+        )
+        return None if removed else below
+
+    def _staged_names(self, folder: str) -> list[str]:
+        return super()._staged_names(folder) + self._below._staged_names(folder)
+
+
+def judge(
+    view: View, effects: Mapping[str, Entry | None], is_protected: Callable[[str], bool]
+) -> tuple[Effects, dict[str, str]]:
+    """The effects to keep, and why others are refused. Those in neither made no difference.
+
+    `view` is the plan's, not `prepare`'s. Where git data is refused, so is all else that the command did:
+    the files that a refused `git stash` put back would otherwise be lost work.
+    """
+    if not effects:
+        return {}, {}
+    changed = {path: new for path, new in effects.items() if _differs(view, path, new)}
+    try:
+        return _judge(view, changed, is_protected)
+    except BadData as error:
+        why = f"nothing that this command changed was kept: {visible_line(str(error))}"
+        return {}, dict.fromkeys(changed, why)
+
+
+def _differs(view: View, path: str, new: Entry | None) -> bool:
+    node = view.stat(path)
+    if node is None or new is None:
+        return not (node is None and new is None) or view.workspace.is_hidden(path)
+    if (node.type, node.mode) != (new.type, new.mode):
+        return True
+    # Outside git's folders, comparing content is left to the caller.
+    return node.type != "dir" and (
+        role(path, False) is None or node.size != new.size or view.entry(path) != new
+    )
+
+
+def _judge(
+    view: View, effects: Effects, is_protected: Callable[[str], bool]
+) -> tuple[Effects, dict[str, str]]:
+    kept: Effects = {}
+    refused: dict[str, str] = {}
+    places = []
+    triggers = Triggers(_After(view, effects))
+    for path, new in effects.items():
+        old = view.stat(path)
+        found = place(path, is_dir(new or old))
+        if is_dir(old) and not is_dir(new) and (found is None or found.role in ("ref", "data")):
+            _check_removal(view, path)
+        if found is None:
+            if triggers.holds(path):
+                refused[path] = _SETTINGS
+            else:
+                kept[path] = new
+        elif path[0] != "/" and "/.git/" not in f"/{found.folder}" and not is_dir(view.stat(found.folder)):
+            refused[path] = _NEW_REPOSITORY if found.name or is_dir(new) else _SETTINGS
+        elif found.role == "protected" or (old and role(path, is_dir(old)) == "protected"):
+            if _INSEPARABLE.search(found.name) and not found.name.endswith(".lock"):
+                raise BadData(f"git needs {path}, which a plan cannot hold")
+            if not _LEFTOVERS.search(found.name):
+                refused[path] = _SETTINGS
+        elif any(side and side.type not in ("file", "dir") for side in (old, new)):
+            raise BadData(f"{path} is not a regular file")
+        elif old and found.role == "object":
+            refused[path] = _KEPT_OBJECT
+        elif not (is_dir(old) and is_dir(new)):
+            same_type = old.mode if old and new and old.type == new.type else None
+            kept[path] = new and new._replace(mode=same_type or _usable_mode(new))
+            places.append(found)
+    _check_repositories(view, kept, places, is_protected)
+    return kept, refused
+
+
+def _usable_mode(entry: Entry) -> int:
+    return entry.mode & 0o775 | 0o700 if entry.type == "dir" else entry.mode & 0o664 | 0o400
+
+
+def _check_removal(view: View, folder: str) -> None:
+    for path, kind in view.walk(folder):
+        if role(path, kind == "dir") == "protected":
+            raise BadData(f"removing {folder} would remove {path}, which is protected")
+
+
+def _check_repositories(
+    view: View, kept: Effects, places: list[Place], is_protected: Callable[[str], bool]
+) -> None:
+    """Also leaves each index in `kept` as it should be stored."""
+    for repository, own in by_repository(view.workspace, places).items() if places else ():
+        if repository is None:
+            raise BadData(f"{own[0].folder} is not a repository, and a plan cannot create one")
+        for found in [found for found in own if found.role == "index" and kept[found.path]]:
+            old = read_index(view, repository)
+            new = _unmasked(view, repository, old, read_index(_After(view, kept), repository))
+            if new.meaning() == old.meaning():
+                del kept[found.path]
+                own.remove(found)
+            elif entry := kept[found.path]:
+                data = index.serialise(new)
+                kept[found.path] = entry._replace(hash=view.blobs.put(data), size=len(data))
+        for path in (found.path for found in own if not is_dir(kept[found.path] or view.stat(found.path))):
+            if view.workspace.is_hidden(path) or is_protected(path):
+                raise BadData(f"git needs {path}, which the policy hides or protects")
+        if own:
+            Checks(view, _After(view, kept), repository, is_protected).run(own)
+
+
+def _unmasked(view: View, repository: Repository, old: Index, new: Index) -> Index:
+    """Undo `prepare`. A hidden path keeps the very entry that it had, for the sandbox never saw the file."""
+    had = {item[:4]: item for item in old.items if item.flags & SKIP_WORKTREE}
+    items, originals = [], None
+    for item in new.items:
+        if item.flags & SKIP_WORKTREE and item[:4] not in had:
+            path = join(repository.tree or "", os.fsdecode(item.path))
+            if view.workspace.is_hidden(path, item.mode == SUBMODULE):
+                originals = originals or {item[:4]: item for item in old.items}
+                item = originals.get(item[:4], item)
+                # With no size, git reads the file again: the old index's mtime no longer vouches for it.
+                item = item._replace(flags=item.flags & ~SKIP_WORKTREE, stat=item.stat[:36] + bytes(4))
+        items.append(item)
+    return new._replace(items=items)

@@ -1,0 +1,129 @@
+"""Which paths in a git folder are data. Git runs what the rest says, so all that is unlisted is protected."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from agentguard.core.git import disk
+from agentguard.core.storage import is_within
+
+if TYPE_CHECKING:
+    from agentguard.core.files.root import Root
+    from agentguard.core.files.workspace import Workspace
+
+Role = Literal["object", "index", "ref", "data", "protected"]
+
+OID = r"(?:[0-9a-f]{40}|[0-9a-f]{64})"
+_NAME = r"(?:/(?!\.)[^\x00-\x20\x7f~^:?*\[\\/]+(?<!\.lock))"
+# Not refs/replace, which makes git show one object in place of another.
+_SPACES = "refs/(?:heads|tags|remotes|notes|rewritten|worktree)"
+_REF = f"{_SPACES}{_NAME}+|refs/stash"
+# Not strategy, strategy_opts or gpg_sign_opt, which choose a program or its arguments.
+_REBASE = (
+    r"head-name|onto|orig-head|git-rebase-todo(?:\.backup)?|done|msgnum|end|message(?:-squash|-fixup)?"
+    "|current-fixups|author-script|stopped-sha|patch|interactive|amend|rewritten-(?:list|pending)"
+    "|(?:drop|keep)_redundant_commits|no-reschedule-failed-exec|quiet|verbose|signoff|autostash"
+)
+_FILES = re.compile(
+    rf"(?P<object>objects/(?:[0-9a-f]{{2}}/[0-9a-f]{{38}}(?:[0-9a-f]{{24}})?|pack/pack-{OID}\.(?:pack|idx)))"
+    "|(?P<index>index)"
+    f"|(?P<ref>{_REF}|packed-refs|(?:(?:ORIG|FETCH|MERGE|CHERRY_PICK|REVERT|REBASE)_)?HEAD|AUTO_MERGE)"
+    f"|(?P<data>logs/(?:HEAD|{_REF})|(?:COMMIT|TAG|NOTES)_EDITMSG|MERGE_(?:MSG|MODE|RR)|SQUASH_MSG"
+    f"|rebase-merge/(?:{_REBASE})|sequencer/(?:head|todo|abort-safety))"
+)
+_FOLDERS = re.compile(
+    "(?P<object>objects(?:/[0-9a-f]{2}|/pack)?)"
+    f"|(?P<ref>refs|{_SPACES}{_NAME}*)"
+    f"|(?P<data>logs(?:/refs|/{_SPACES}{_NAME}*)?|rebase-merge|sequencer)"
+)
+_SHARED = re.compile("objects|packed-refs|(?:logs/)?refs/(?!worktree|rewritten)")
+_ROLES: dict[str | None, Role] = {"object": "object", "index": "index", "ref": "ref", "data": "data"}
+
+# Every spelling that some file system takes for ".git": any case, HFS+'s ignored characters, NTFS's aliases.
+_IGNORED = "[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]*"
+_DOT_GIT = re.compile(
+    rf"(?:^|/)({_IGNORED.join(['', '[.]', 'g', 'i', 't', ''])}[. ]*|git~1)(?=/|\Z)", re.IGNORECASE
+)
+_BARE = re.compile(r"/([^/]+\.git|\.bare)(?=/|\Z)")
+_HEAD = re.compile(f"ref: (refs/.+)|({OID})")
+
+
+class Place(NamedTuple):
+    """`name` within the git folder `folder`. Protected paths are placed in the outermost git folder."""
+
+    folder: str
+    name: str
+    role: Role
+
+    @property
+    def path(self) -> str:
+        return f"{self.folder}/{self.name}" if self.name else self.folder
+
+
+def place(path: str, is_dir: bool) -> Place | None:
+    """None for a path in no git folder. Absolute paths are in the second root."""
+    outside = path.startswith("/")
+    found = _DOT_GIT.search(path) or (_BARE.search(path) if outside else None)
+    if found is None:
+        return Place(path, "", "protected") if outside else None
+    folder, name = path[: found.end()], path[found.end() + 1 :]
+    if found[1] != ".git" and found.re is _DOT_GIT:
+        return Place(folder, name, "protected")
+    if not name:
+        return Place(folder, name, "data" if is_dir else "protected")
+    parts = name.split("/")
+    # A submodule's name may hold slashes, so its folder ends where data first starts. That a repository
+    # really is there is checked before anything is kept.
+    nested = parts[0] in ("modules", "worktrees") and not _DOT_GIT.search(name)
+    for start in range(2, len(parts)) if nested else (0,):
+        if match := (_FOLDERS if is_dir else _FILES).fullmatch("/".join(parts[start:])):
+            return Place("/".join([folder, *parts[:start]]), match[0], _ROLES[match.lastgroup])
+    return Place(folder, name, "protected")
+
+
+def role(path: str, is_dir: bool) -> Role | None:
+    found = place(path, is_dir)
+    return found.role if found else None
+
+
+def is_ref(name: str) -> bool:
+    """Whether a command may move the ref of this full name."""
+    return re.fullmatch(_REF, name) is not None
+
+
+def is_shared(name: str) -> bool:
+    """Whether all of a repository's work trees have this in common. Each has its own HEAD and index."""
+    return _SHARED.match(name) is not None
+
+
+def lock_for(path: str) -> str | None:
+    """The file that git creates while it changes `path`."""
+    return f"{path}.lock" if role(path, False) in ("index", "ref") else None
+
+
+def outside_git_folder(root: Root) -> str | None:
+    """The folder outside that holds the repository of a linked worktree or a submodule's checkout.
+
+    A `.git` file can name any folder, so it counts only when that folder names the workspace in return.
+    """
+    folder = disk.git_folder(root.path)
+    if folder is None or is_within(folder, root.path) or disk.work_tree(folder) != root.path:
+        return None
+    common = disk.common_folder(folder)
+    if common != folder and os.path.dirname(folder) != f"{common}/worktrees":
+        return None
+    # Through a folder that holds the workspace, hidden files could be read by another name.
+    if is_within(root.path, common) or not os.path.isdir(f"{common}/objects"):
+        return None
+    return common
+
+
+def head(workspace: Workspace) -> str | None:
+    """The branch that is checked out on disk, or the commit when there is no branch."""
+    for tree in disk.upward(workspace.path):
+        if folder := disk.git_folder(tree):
+            found = _HEAD.fullmatch(disk.text_of(f"{folder}/HEAD"))
+            return (found[1] or found[2]).removeprefix("refs/heads/") if found else None
+    return None

@@ -1,0 +1,326 @@
+"""A plan's git data as what it means, with the diff of whatever it holds that the file diff does not show.
+
+Every changed path and every new object is accounted for, and what cannot be read is listed as such.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import NamedTuple
+
+from agentguard.core.display import count, some, visible, visible_line
+from agentguard.core.files.entries import Change, is_dir, join
+from agentguard.core.files.view import Staged, View
+from agentguard.core.git.checks import LISTS, changed_items
+from agentguard.core.git.index import BadData, Item
+from agentguard.core.git.layout import Place, place
+from agentguard.core.git.objects import SUBMODULE, TREE, Commit, Leaf, Objects, file_leaf
+from agentguard.core.git.repository import STASHES, Refs, Repository, by_repository, content, read_index
+from agentguard.core.review.diff import diff_bytes
+
+_NOUNS = {"refs/heads/": "", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
+# Git overwrites these before it reads them, or reads them only on request.
+_RECORDS = ("COMMIT_EDITMSG", "TAG_EDITMSG", "NOTES_EDITMSG", "ORIG_HEAD", "AUTO_MERGE", "REBASE_HEAD")
+_UNFINISHED = {
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "rebase-merge/head-name": "rebase",
+}
+_MOST_SHOWN = 64 << 20  # characters of diffs, for a repository
+_LEAST_SHOWN = 100
+
+
+class GitReview(NamedTuple):
+    lines: list[str]
+    diff: str
+
+
+def describe(view: View, changes: Iterable[Change]) -> GitReview:
+    """`changes` are all of the plan's, files too."""
+    everything = {change.path: change for change in changes}
+    places = [found for c in everything.values() if (found := place(c.path, is_dir(c.new or c.old)))]
+    if not places:
+        return GitReview([], "")
+    undone = {path: c._replace(old=c.new, new=c.old) for path, c in everything.items()}
+    before = View(view.workspace, Staged(undone))
+    lines, diffs = [], []
+    for repository, own in by_repository(view.workspace, sorted(places)).items():
+        faults: list[str] = []
+        with _noting(faults):
+            if repository is None:
+                raise BadData("the repository is gone")
+            story = _Story(before, view, repository, faults)
+            story.tell(own)
+            where = f"in {repository.tree or repository.folder}: " if repository.tree != "" else ""
+            lines += [where + line for line in story.lines]
+            diffs += story.diffs
+        if faults:
+            lines.append(f"some of this git data cannot be read and is NOT shown: {some(faults)}")
+            lines += [f"{everything[found.path].kind} {found.path}" for found in own]
+    return GitReview([visible_line(line) for line in lines], "".join(diffs))
+
+
+@contextmanager
+def _noting(faults: list[str]) -> Iterator[None]:
+    """One thing that cannot be read must not hide the others."""
+    try:
+        yield
+    except (BadData, OSError) as error:
+        faults.append(str(error))
+
+
+def _short(oid: str | None) -> str:
+    return oid[:10] if oid else "nothing"
+
+
+def _label(ref: str) -> str:
+    return next((noun + ref[len(space) :] for space, noun in _NOUNS.items() if ref.startswith(space)), ref)
+
+
+def _leaf(item: Item) -> Leaf:
+    return Leaf(item.mode, item.oid.hex())
+
+
+class _Story:
+    """Of one repository."""
+
+    def __init__(self, before: View, after: View, repository: Repository, faults: list[str]) -> None:
+        self._faults = faults
+        self.lines: list[str] = []
+        self.diffs: list[str] = []
+        self._before, self._after, self._repository = before, after, repository
+        self._old_refs, self._refs = Refs(before, repository), Refs(after, repository)
+        self._objects = Objects(after, repository)
+        self._new: set[str] = set()  # the objects that the plan adds
+        self._told: set[str] = set()
+        self._room = _MOST_SHOWN
+        self._shown: set[tuple[str, Leaf | None, Leaf | None]] = set()
+
+    def tell(self, places: list[Place]) -> None:
+        staged, had = self._after.staged, Objects(self._before, self._repository)
+        changes = [(found, staged[found.path]) for found in places]
+        files = {f.name: f for f, c in changes if any(side and not is_dir(side) for side in (c.old, c.new))}
+        stored = [found.path for found in files.values() if found.role == "object"]
+        self._new = {oid for path in stored for oid in self._objects.ids_in(path) if not had.has(oid)}
+        names = {name for name, found in files.items() if found.role == "ref"} - {*LISTS, *_RECORDS}
+        names |= {name for name, _ in self._old_refs.packed.items() ^ self._refs.packed.items()}
+        branches = sorted(names - {"HEAD", "refs/stash", *_UNFINISHED})
+        steps: list[Callable[[], None]] = [*(partial(self._ref, name) for name in branches), self._head]
+        if {"refs/stash", STASHES} & {*names, *files}:
+            steps.append(self._stashes)
+        if "index" in files:
+            steps.append(self._index)
+        for step in (*steps, self._unreferenced):
+            with _noting(self._faults):
+                step()
+        rest = [f for name, f in files.items() if f.role not in ("object", "index") and name not in names]
+        self._others(rest + [files[name] for name in sorted(names & _UNFINISHED.keys())])
+        if not self.lines:
+            self.lines.append(f"no change of meaning in {some([found.name for found in places])}")
+
+    def _ref(self, name: str) -> None:
+        old, new, label = self._old_refs.value(name), self._refs.value(name), _label(name)
+        noun = f"branch {label}" if name.startswith("refs/heads/") else label
+        if old == new:
+            return
+        if new is None:
+            self.lines.append(f"deletes {noun} (it was at {_short(self._old_refs.resolve(name))})")
+        elif new.startswith("ref: "):
+            self.lines.append(f"points {noun} at {_label(new.removeprefix('ref: '))}")
+            if was := self._old_refs.resolve(name):
+                self._trees(f"the move of {label}", was, self._refs.resolve(name))
+        else:
+            if old is None:
+                self.lines.append(f"new {noun} at {_short(new)}")
+            self._move(label, self._old_refs.resolve(name), new)
+
+    def _head(self) -> None:
+        old, new = self._old_refs.value("HEAD") or "", self._refs.value("HEAD") or ""
+        if old == new:
+            return
+        a, b = (_label(v[5:]) if v.startswith("ref: ") else f"detached {_short(v)}" for v in (old, new))
+        self.lines.append(f"switches from {a} to {b}")
+        if not new.startswith("ref: "):
+            self._move("HEAD", None, new)
+        self._trees(f"the switch to {b}", self._old_refs.resolve("HEAD"), self._refs.resolve("HEAD"))
+
+    def _move(self, label: str, old: str | None, new: str) -> None:
+        objects = self._objects
+        (kind, tip), (old_kind, was) = objects.peel(new), objects.peel(old) if old else (None, None)
+        if tip != new:
+            self._plain(new)
+        commits = self._new_commits(tip) if kind == "commit" else []
+        lost, gained = objects.apart(was, tip) if was and kind == old_kind == "commit" else (0, 0)
+        if untold := [commit for commit in commits if commit.oid not in self._told]:
+            subjects = some([f"{_short(commit.oid)} {commit.subject[:100]}" for commit in untold])
+            self.lines.append(f"{count(len(untold), 'new commit')} on {label}: {subjects}")
+        if old and (lost or gained != len(untold) or not untold):
+            counts = f"gaining {count(gained, 'commit')} and losing {lost:,}"
+            self.lines.append(f"moves {label} from {_short(old)} to {_short(new)}, {counts}")
+        for commit in reversed(untold):
+            self._commit(commit)
+        # The new commits' diffs add up to the whole change only when they form one line from the old tip.
+        in_line = not lost and gained == len(commits) and all(len(c.parents) == 1 for c in commits)
+        if was and kind == old_kind == "commit" and not in_line:
+            self._trees(f"the move of {label}", was, tip)
+
+    def _new_commits(self, tip: str) -> list[Commit]:
+        found, todo = {}, [tip]
+        while todo:
+            oid = todo.pop()
+            if oid in self._new and oid not in found:
+                found[oid] = self._objects.commit(oid)
+                todo += reversed(found[oid].parents)
+        return list(found.values())
+
+    def _commit(self, commit: Commit) -> None:
+        if commit.oid in self._told:
+            return
+        self._told.add(commit.oid)
+        parents = "".join(f"parent {parent}\n" for parent in commit.parents)
+        self._quote(f"commit {commit.oid}", parents + commit.text)
+        self._trees(f"commit {_short(commit.oid)}", next(iter(commit.parents), None), commit.oid)
+
+    def _quote(self, title: str, text: str) -> None:
+        """Indented, so that no line of a message can pass for a line of the review."""
+        body = "".join(f"    {line}\n" for line in visible(text).rstrip("\n").split("\n"))
+        self._show(title, f"{visible_line(title)}\n{body}")
+
+    def _show(self, label: str, text: str) -> None:
+        """A few small objects can name each other into more text than memory holds."""
+        self._room -= len(text) + _LEAST_SHOWN
+        if self._room < 0:
+            raise BadData(f"{label} and all after it, past {_MOST_SHOWN >> 20} MB of diffs")
+        self.diffs.append(text)
+
+    def _compare(self, label: str, old: bytes | None, new: bytes | None) -> None:
+        if max(len(old or b""), len(new or b"")) > _MOST_SHOWN // 4:
+            self._faults.append(f"{label} is over {_MOST_SHOWN >> 22} MB")
+        else:
+            self._show(label, diff_bytes(label, old, new))
+
+    def _trees(self, holder: str, old: str | None, new: str | None) -> None:
+        trees = self._objects.tree_of(old), self._objects.tree_of(new)
+        met: set[str] = set()
+        changed = self._objects.differences(*trees, met)
+        if above := [path for path, sides in changed.items() if not self._file(holder, path, *sides)]:
+            self._show(holder, f"{visible_line(holder)} changes, as shown above: {some(above, 20)}\n")
+        self._told |= met
+
+    def _file(self, holder: str, name: str, old: Leaf | None, new: Leaf | None) -> bool:
+        """Shows the change, unless that has been done: then False."""
+        if old == new or (name, old, new) in self._shown:
+            return False
+        if self._room < 0:
+            raise BadData(f"the rest of {holder}")
+        self._shown.add((name, old, new))
+        path, needed = join(self._repository.tree or "", name), True
+        with _noting(self._faults):
+            if self._repository.tree is not None and path in self._after.staged:
+                views = self._before, self._after
+                needed = [old, new] != [file_leaf(view, path, self._repository.algorithm) for view in views]
+            if needed:
+                self._diff(f"{path} (in {holder})", old, new)
+            if new and new.mode not in (SUBMODULE, TREE):
+                self._told.add(new.oid)
+        return needed
+
+    def _diff(self, label: str, old: Leaf | None, new: Leaf | None) -> None:
+        modes = [f"{side.mode:06o}" if side else "none" for side in (old, new)]
+        if modes[0] != modes[1] and not set(modes) <= {"none", "100644"}:
+            self._show(label, f"{visible_line(label)}: mode {modes[0]} -> {modes[1]}\n")
+        self._compare(label, self._bytes(old), self._bytes(new))
+
+    def _bytes(self, leaf: Leaf | None) -> bytes | None:
+        if leaf is None:
+            return None
+        if leaf.mode in (SUBMODULE, TREE):
+            return f"{'Subproject commit' if leaf.mode == SUBMODULE else 'tree'} {leaf.oid}\n".encode()
+        if not self._objects.has(leaf.oid):  # a partial clone
+            return f"(the object {leaf.oid} is not in this repository)\n".encode()
+        return self._objects.data(leaf.oid, "blob")
+
+    def _stashes(self) -> None:
+        old, new = self._old_refs.stashes(), self._refs.stashes()
+        shared = set(old) & set(new)
+        for oid in new:
+            if oid not in shared:
+                stash = self._objects.commit(oid)
+                self.lines.append(f"new stash {_short(oid)}: {stash.subject[:100]}")
+                # Its first parent is the commit that it was made on; the others are its own.
+                for part in (oid, *stash.parents[1:]):
+                    self._commit(self._objects.commit(part))
+        self.lines += [f"drops the stash {_short(oid)}" for oid in old if oid not in shared]
+
+    def _index(self) -> None:
+        objects = self._objects
+        before, after = (read_index(view, self._repository) for view in (self._before, self._after))
+        was, now = (objects.tree_of(refs.resolve("HEAD")) for refs in (self._old_refs, self._refs))
+        groups: dict[str, list[str]] = {}
+        for path, (gone, come) in changed_items(before, after, objects).items():
+            old, new = (_leaf(items[-1]) if items else None for items in (gone, come))
+            head = objects.leaf(now, path)
+            notes = []
+            if any(item.stage for item in come):
+                notes.append("leaves unmerged")
+            elif new != head and new != old:
+                notes.append("stages")
+            if old not in (objects.leaf(was, path), head, new):
+                notes.append("replaces what was staged for")
+            if {item.flags for item in come} - {item.flags for item in gone} - {0}:
+                notes.append("marks as skip-worktree, assume-unchanged or intent-to-add")
+            elif come and {item.flags for item in gone} - {item.flags for item in come} - {0}:
+                notes.append("clears skip-worktree, assume-unchanged or intent-to-add from")
+            for note in notes:
+                groups.setdefault(note, []).append(path)
+            for item in come[:-1]:
+                self._file("the index", path, head, _leaf(item))
+            self._file("the index", path, head, new)
+        for note, paths in groups.items():
+            self.lines.append(f"{note} {some(paths)}")
+            if len(paths) > 5 and note != "stages":
+                self._quote(f"the index {note}", "\n".join(map(visible_line, paths)))
+
+    def _unreferenced(self) -> None:
+        kinds = {oid: self._objects.read(oid)[0] for oid in sorted(self._new - self._told)}
+        commits = []
+        for oid in [oid for oid, kind in kinds.items() if kind == "commit"]:
+            with _noting(self._faults):
+                commits.append(self._objects.commit(oid))
+                self._commit(commits[-1])
+        if commits:
+            subjects = some([f"{_short(commit.oid)} {commit.subject[:100]}" for commit in commits])
+            self.lines.append(f"{count(len(commits), 'new commit')} on no branch: {subjects}")
+        if rest := [oid for oid in kinds if oid not in self._told]:
+            self.lines.append(f"{count(len(rest), 'new object')} in no commit and not in the index")
+        for oid in rest:
+            self._plain(oid)
+
+    def _plain(self, oid: str) -> None:
+        self._told.add(oid)
+        kind, data = self._objects.read(oid)
+        with suppress(BadData):  # a malformed tree is shown as it is
+            if kind == "tree":
+                leaves = self._objects.tree(oid).items()
+                data = os.fsencode("".join(f"{a.mode:06o} {a.oid} {visible_line(n)}\n" for n, a in leaves))
+        self._compare(f"{kind} {oid}", None, data)
+
+    def _others(self, places: list[Place]) -> None:
+        for found in places:
+            with _noting(self._faults):
+                self._record(found)
+        if places:
+            self.lines.append(f"git's own records: {some([found.name for found in places], 8)}")
+
+    def _record(self, found: Place) -> None:
+        old, new = content(self._before, found.path), content(self._after, found.path)
+        if found.name in _UNFINISHED:
+            verb = "ends the" if new is None else "leaves an unfinished"
+            self.lines.append(f"{verb} {_UNFINISHED[found.name]}")
+        is_log = found.name.startswith("logs/")
+        if is_log and not (new or b"").startswith(old or b"") and found.name != STASHES:
+            self.lines.append(f"{'rewrites' if new else 'removes'} the reflog {found.name[5:]}")
+        if not (is_log or found.name in (*_RECORDS, "packed-refs")):
+            self._compare(found.path, old, new)

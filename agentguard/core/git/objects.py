@@ -1,0 +1,267 @@
+"""A repository's objects, read from a view.
+
+Nothing but their bytes counts: no configuration, attribute, replacement or cache can colour what is read.
+"""
+
+import hashlib
+import heapq
+import mmap
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from agentguard.core.files.entries import is_dir, join
+from agentguard.core.files.view import MAX_DEPTH, View
+from agentguard.core.git.index import ID_BYTES, BadData
+from agentguard.core.git.layout import OID
+from agentguard.core.git.packs import (
+    DAMAGE,
+    LARGEST_OBJECT,
+    STEP,
+    Pack,
+    PackIndex,
+    Work,
+    inflate,
+    object_id,
+)
+from agentguard.core.git.repository import Repository, content
+
+TREE, LINK, SUBMODULE = 0o040000, 0o120000, 0o160000
+_LOOSE = re.compile(rb"(commit|tree|blob|tag) (0|[1-9][0-9]{0,11})\0")
+_COMMIT = re.compile(rf"tree ({OID})\n((?:parent {OID}\n)*)".encode())
+_TIME = re.compile(rb"\ncommitter [^\n]*> ([0-9]{1,18}) ")
+_TAG = re.compile(rf"object ({OID})\n".encode())
+_MOST_WALKED = 100_000
+_MOST_PATHS = 2_000_000  # a few small trees can name each other into billions
+_LARGEST_PARSED = 16 << 20
+_LARGEST_UNMAPPED = 1 << 20
+_CACHED_LEAVES = 500_000
+_KEPT = 16  # the work of a byte that stays in memory
+
+
+class Leaf(NamedTuple):
+    mode: int
+    oid: str
+
+
+class Commit(NamedTuple):
+    oid: str
+    tree: str
+    parents: list[str]
+    time: int
+    text: str  # the other headers, an empty line, the message
+
+    @property
+    def subject(self) -> str:
+        return self.text.partition("\n\n")[2].strip().partition("\n")[0]
+
+
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except DAMAGE:
+        raise BadData(f"{what} is damaged, forged or larger than {LARGEST_OBJECT >> 20} MB") from None
+
+
+def file_leaf(view: View, path: str, algorithm: str) -> Leaf | None:
+    """What git would record for a file, with no filter."""
+    node = view.stat(path)
+    if node is None or node.type not in ("file", "link"):
+        return None
+    if node.type == "link":
+        return Leaf(LINK, object_id(algorithm, "blob", os.fsencode(view.readlink(path))))
+    with view.open(path) as file:
+        digest = hashlib.new(algorithm, b"blob %d\0" % node.size)
+        while chunk := file.read(min(node.size + 1, 1 << 20)):
+            digest.update(chunk)
+    return Leaf(0o100755 if node.mode & 0o100 else 0o100644, digest.hexdigest())
+
+
+class Objects:
+    """Methods raise `BadData`."""
+
+    def __init__(self, view: View, repository: Repository) -> None:
+        self._view, self._algorithm = view, repository.algorithm
+        self._folder = f"{repository.common}/objects"
+        self._entry = re.compile(rb"([0-7]{5,6}) ([^\0/]+)\0(.{%d})" % ID_BYTES[self._algorithm], re.DOTALL)
+        self._commits: dict[str, Commit] = {}
+        self._trees: dict[str | None, dict[str, Leaf]] = {}
+        self._leaves = 0
+        self._work = Work()
+        self._pack = lru_cache(maxsize=8)(self._open_pack)
+
+    @cached_property
+    def _indexes(self) -> dict[str, PackIndex]:
+        folder = f"{self._folder}/pack"
+        names = self._view.names(folder) if is_dir(self._view.stat(folder)) else {}
+        stems = [name.removesuffix(".idx") for name in names if name.endswith(".idx")]
+        return {stem: self._index(stem) for stem in (f"{folder}/{s}" for s in stems if f"{s}.pack" in names)}
+
+    def _index(self, stem: str) -> PackIndex:
+        with _reading(stem):
+            return PackIndex(self._map(f"{stem}.idx"), self._algorithm)
+
+    def _open_pack(self, stem: str) -> Pack:
+        return Pack(self._map(f"{stem}.idx"), self._map(f"{stem}.pack"), self._algorithm, self._work)
+
+    def _map(self, path: str) -> bytes | mmap.mmap:
+        """A map holds a descriptor, and a repository can have more packs than a process has descriptors."""
+        if (node := self._view.stat(path)) is None or node.type != "file":
+            raise BadData(f"{path} is missing")
+        self._work.spend(min(node.size, _LARGEST_UNMAPPED))
+        with self._view.open(path) as file:
+            small = node.size <= _LARGEST_UNMAPPED
+            return file.read() if small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def _loose(self, oid: str) -> str:
+        return f"{self._folder}/{oid[:2]}/{oid[2:]}"
+
+    def ids_in(self, path: str) -> list[str]:
+        """The objects that this file of the store adds. A pack's are listed by its index."""
+        if path.endswith(".idx"):
+            return self._index(path.removesuffix(".idx")).ids()
+        return [] if path.endswith(".pack") else ["".join(path.split("/")[-2:])]
+
+    def verify(self, paths: list[str]) -> None:
+        """That these files of the store hold the objects that they claim to, and nothing else."""
+        for stem in {path.rpartition(".")[0] for path in paths if path.endswith((".idx", ".pack"))}:
+            with _reading(stem):
+                self._pack(stem).verify()
+        for path in paths:
+            if not path.endswith((".idx", ".pack")):
+                self.read(*self.ids_in(path))
+
+    def _packed(self, oid: str) -> tuple[str, int] | None:
+        """Its pack, and its offset there."""
+        for stem, index in self._indexes.items():
+            self._work.spend(STEP)
+            if (offset := index.find(oid)) is not None:
+                return stem, offset
+        return None
+
+    def has(self, oid: str) -> bool:
+        self._work.spend(16 * STEP)
+        return self._view.stat(self._loose(oid)) is not None or self._packed(oid) is not None
+
+    def read(self, oid: str) -> tuple[str, bytes]:
+        """Its kind and its bytes. They are what the id says, so no object can lead back to itself."""
+        with _reading(f"the object {oid}"):
+            if (stored := content(self._view, self._loose(oid))) is not None:
+                raw, end = inflate(stored, 0, LARGEST_OBJECT, self._work)
+                head = _LOOSE.match(raw)
+                if head is None or end != len(stored) or int(head[2]) != len(raw) - head.end():
+                    raise ValueError
+                kind, data = head[1].decode(), raw[head.end() :]
+            elif packed := self._packed(oid):
+                kind, data = self._pack(packed[0]).read(packed[1])
+            else:
+                raise BadData(f"the object {oid} is missing")
+            self._work.spend(16 * STEP + len(data))
+            if object_id(self._algorithm, kind, data) != oid:
+                raise ValueError
+        if kind != "blob" and len(data) > _LARGEST_PARSED:
+            raise BadData(f"the {kind} {oid} is too large")
+        return kind, data
+
+    def data(self, oid: str, kind: str) -> bytes:
+        found, data = self.read(oid)
+        if found != kind:
+            raise BadData(f"the object {oid} is a {found}, not a {kind}")
+        return data
+
+    def commit(self, oid: str) -> Commit:
+        if oid not in self._commits:
+            data = self.data(oid, "commit")
+            self._work.spend(_KEPT * len(data))
+            if (head := _COMMIT.match(data)) is None:
+                raise BadData(f"the commit {oid} is malformed")
+            time = _TIME.search(data)
+            parents, text = head[2].decode().split()[1::2], os.fsdecode(data[head.end() :])
+            self._commits[oid] = Commit(oid, head[1].decode(), parents, int(time[1]) if time else 0, text)
+        self._work.spend(STEP * (1 + len(self._commits[oid].parents)))
+        return self._commits[oid]
+
+    def apart(self, old: str, new: str) -> tuple[int, int]:
+        """How many commits only `old` has, and how many only `new`. Newest first, until the two have met."""
+        sides, queue = {old: 1}, [(-self.commit(oid).time, oid) for oid in {old, new}]
+        sides[new] = sides.get(new, 0) | 2
+        heapq.heapify(queue)
+        while any(sides[oid] != 3 for _, oid in queue) and len(sides) < _MOST_WALKED:
+            oid = heapq.heappop(queue)[1]
+            for parent in self.commit(oid).parents:
+                if sides[oid] & ~sides.get(parent, 0) and self.has(parent):  # a shallow clone lacks some
+                    sides[parent] = sides.get(parent, 0) | sides[oid]
+                    heapq.heappush(queue, (-self.commit(parent).time, parent))
+        marks = list(sides.values())
+        return marks.count(1), marks.count(2)
+
+    def peel(self, oid: str) -> tuple[str, str]:
+        """The kind and the id of what any annotated tags lead to."""
+        while True:
+            kind, data = self.read(oid)
+            if kind != "tag":
+                return kind, oid
+            if (head := _TAG.match(data)) is None:
+                raise BadData(f"the tag {oid} is malformed")
+            oid = head[1].decode()
+
+    def tree(self, oid: str | None) -> dict[str, Leaf]:
+        self._work.spend(STEP)
+        if oid not in self._trees:
+            if self._leaves > _CACHED_LEAVES:
+                self._trees, self._leaves = {}, 0
+            self._trees[oid] = self._tree(oid)
+            self._leaves += len(self._trees[oid])
+        return self._trees[oid]
+
+    def _tree(self, oid: str | None) -> dict[str, Leaf]:
+        if oid is None or oid == object_id(self._algorithm, "tree", b""):  # git need not store the empty one
+            return {}
+        data, at, found = self.data(oid, "tree"), 0, {}
+        self._work.spend(_KEPT * len(data))
+        while at < len(data):
+            entry = self._entry.match(data, at)
+            if entry is None or (name := os.fsdecode(entry[2])) in found:
+                raise BadData(f"the tree {oid} is malformed")
+            mode = int(entry[1], 8)
+            found[name], at = Leaf(TREE if mode & 0o170000 == TREE else mode, entry[3].hex()), entry.end()
+        return found
+
+    def tree_of(self, commit: str | None) -> str | None:
+        return self.commit(commit).tree if commit else None
+
+    def leaf(self, tree: str | None, path: str) -> Leaf | None:
+        *folders, name = path.rstrip("/").split("/")
+        for folder in folders:
+            found = self.tree(tree).get(folder)
+            tree = found.oid if found and found.mode == TREE else None
+        return self.tree(tree).get(name)
+
+    def differences(
+        self, old: str | None, new: str | None, met: set[str] | None = None
+    ) -> dict[str, tuple[Leaf | None, Leaf | None]]:
+        """Between two trees, by path. `met` gains the new side's trees that were opened."""
+        found, todo, opened = {}, [("", old, new)], 0
+        while todo:
+            folder, old, new = todo.pop()
+            before, after = self.tree(old), self.tree(new)
+            opened += len(before) + len(after)
+            if opened > _MOST_PATHS or folder.count("/") > MAX_DEPTH:
+                raise BadData("a commit holds too many paths, or too deep a one")
+            self._work.spend(STEP * (len(before) + len(after)))
+            if met is not None and new:
+                met.add(new)
+            for name in {name for name, _ in before.items() ^ after.items()}:
+                self._work.spend(_KEPT * (STEP + len(folder) + len(name)))
+                sides = before.get(name), after.get(name)
+                a, b = (side.oid if side and side.mode == TREE else None for side in sides)
+                if a or b:
+                    todo.append((join(folder, name), a, b))
+                leaves = None if a else sides[0], None if b else sides[1]
+                if any(leaves):
+                    found[join(folder, name)] = leaves
+        return dict(sorted(found.items()))

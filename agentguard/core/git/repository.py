@@ -1,0 +1,131 @@
+"""One repository as a view shows it: where its parts are, its refs and its index."""
+
+import os
+import re
+from collections.abc import Iterable
+from functools import cache, partial
+from typing import NamedTuple
+
+from agentguard.core.files.view import View
+from agentguard.core.files.workspace import Workspace
+from agentguard.core.git import disk, index
+from agentguard.core.git.index import BadData, Index
+from agentguard.core.git.layout import OID, Place, is_ref, is_shared
+from agentguard.core.storage import is_within
+
+_LARGEST_FILE = 512 << 20
+_VALUE = re.compile(rf"(ref: refs/[^\x00-\x20\x7f]+|{OID})\n?")
+_PACKED = re.compile(rf"({OID}) (refs/[^\x00-\x20\x7f]+)\n(?:\^({OID})\n)?")
+_LOGGED = re.compile(rf"^{OID} ({OID}) ", re.MULTILINE)
+_MOST_HOPS = 5
+STASHES = "logs/refs/stash"
+
+
+class Repository(NamedTuple):
+    """Paths are as a plan has them."""
+
+    folder: str  # HEAD and the index are here
+    common: str  # objects and branches are here
+    tree: str | None  # the top of its work tree; None when that is not in the workspace
+    algorithm: str
+
+
+def plan_path(workspace: Workspace, absolute: str) -> str | None:
+    if is_within(absolute, workspace.path):
+        return absolute[len(workspace.path) :].lstrip("/")
+    outside = workspace.git_root
+    return absolute if outside and is_within(absolute, outside.path) else None
+
+
+def algorithm_of(folder: str) -> str:
+    config = dict(disk.settings(f"{disk.common_folder(folder)}/config"))
+    return "sha256" if config.get("extensions.objectformat") == "sha256" else "sha1"
+
+
+def _repository_at(workspace: Workspace, folder: str) -> Repository | None:
+    absolute = os.path.join(workspace.path, folder)
+    common = plan_path(workspace, disk.common_folder(absolute))
+    if common is None or not workspace.stat(f"{folder}/HEAD") or not workspace.stat(f"{common}/objects"):
+        return None
+    tree = disk.work_tree(absolute)
+    inside = plan_path(workspace, tree) if tree and is_within(tree, workspace.path) else None
+    return Repository(folder, common, inside, algorithm_of(absolute))
+
+
+def by_repository(workspace: Workspace, places: Iterable[Place]) -> dict[Repository | None, list[Place]]:
+    """Under None are those with no repository on disk: no plan can make one."""
+    at = cache(partial(_repository_at, workspace))
+    top = disk.git_folder(workspace.path)
+    own = at(folder) if top and (folder := plan_path(workspace, top)) else None
+    found: dict[Repository | None, list[Place]] = {}
+    for place in places:
+        # A linked worktree's branches are stored with the main work tree's, but their paths are ours.
+        ours = own and own.common == place.folder and is_shared(place.name)
+        found.setdefault(own if ours else at(place.folder), []).append(place)
+    return found
+
+
+def content(view: View, path: str) -> bytes | None:
+    node = view.stat(path)
+    if node is None or node.type == "dir":
+        return None
+    if node.type != "file" or node.size > _LARGEST_FILE:
+        raise BadData(f"{path} is too large, or not a regular file")
+    return view.read(path)
+
+
+def read_index(view: View, repository: Repository) -> Index:
+    data = content(view, f"{repository.folder}/index")
+    return Index(2, repository.algorithm, []) if data is None else index.parse(data, repository.algorithm)
+
+
+def ref_value(data: bytes, name: str) -> str:
+    """An object's id, or `ref: ` and another ref's name."""
+    found = _VALUE.fullmatch(os.fsdecode(data))
+    if found is None:
+        raise BadData(f"{name} is not a valid ref")
+    return found[1]
+
+
+def packed_refs(view: View, repository: Repository) -> dict[str, tuple[str, str]]:
+    """By name: the object and, for an annotated tag, the one that it is said to lead to."""
+    text = os.fsdecode(content(view, f"{repository.common}/packed-refs") or b"")
+    traits = ""
+    if text.startswith("# pack-refs with:"):
+        traits, _, text = text.partition("\n")
+    lines = _PACKED.findall(text)
+    found = {name: (oid, peeled) for oid, name, peeled in lines}
+    # Git bisects a list that says it is sorted, and would miss what is out of place.
+    misplaced = "sorted" in traits and list(found) != sorted(found, key=os.fsencode)
+    if _PACKED.sub("", text) or len(found) != len(lines) or misplaced:
+        raise BadData("packed-refs is damaged")
+    return found
+
+
+class Refs:
+    def __init__(self, view: View, repository: Repository) -> None:
+        self._view, self._repository = view, repository
+        self.packed = packed_refs(view, repository)
+
+    def value(self, name: str) -> str | None:
+        folder = self._repository.common if is_shared(name) else self._repository.folder
+        data = content(self._view, f"{folder}/{name}")
+        if data is not None:
+            return ref_value(data, name)
+        return self.packed[name][0] if name in self.packed else None
+
+    def resolve(self, name: str) -> str | None:
+        """None for a branch that has no commit yet."""
+        for _ in range(_MOST_HOPS):
+            value = self.value(name)
+            if value is None or not value.startswith("ref: "):
+                return value
+            name = value.removeprefix("ref: ")
+            if not is_ref(name):
+                break
+        raise BadData(f"a symbolic ref leads to {name}, which cannot be followed")
+
+    def stashes(self) -> list[str]:
+        log = os.fsdecode(content(self._view, f"{self._repository.common}/{STASHES}") or b"")
+        ids = [line[1] for line in _LOGGED.finditer(log)]
+        return list(dict.fromkeys(filter(None, [*ids, self.resolve("refs/stash")])))

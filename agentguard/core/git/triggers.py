@@ -1,0 +1,127 @@
+"""Paths outside `.git` that would make git run something on the host.
+
+Git takes any folder with HEAD, objects and refs for a repository and obeys the configuration there. A real
+repository's configuration and hooks can also point into the work tree.
+"""
+
+import os
+import re
+
+from agentguard.core.files.entries import is_dir, join, parents
+from agentguard.core.files.view import View
+from agentguard.core.git import disk
+
+_SHAPES = ({"head", "objects", "refs"}, {"head", "commondir"})
+_PARTS = _SHAPES[0] | _SHAPES[1]
+_PROGRAMS = re.compile(
+    r"core\.(fsmonitor|editor|pager|sshcommand|askpass)|diff\.external|sequence\.editor"
+    r"|\w+\.\*\.(clean|smudge|process|textconv|command|driver|cmd)"
+)
+_MOST_LINKS = 40
+
+
+class Triggers:
+    """Remembers what it finds, so make one for each batch of paths. `view` holds the changes already."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._top = view.workspace.path
+        self._shaped: dict[tuple[str, ...], bool] = {}
+        self._folders: dict[str, bool] = {}
+        self._trees: set[str] = set()
+        self._targets: set[str] = set()  # absolute; these and all beneath them
+        self._ways: set[str] = set()  # the folders that lead to them
+        self._links: set[str] = set()  # and the links
+
+    def holds(self, path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        if folder not in self._folders:
+            self._folders[folder] = self._holds_all_in(folder)
+        here = self._fold(os.path.join(self._top, path))
+        return (
+            self._folders[folder]
+            or self._is_repository(folder, name)
+            or here in self._links
+            or here in self._targets
+            or (here in self._ways and not is_dir(self._view.stat(path)))
+        )
+
+    def _holds_all_in(self, folder: str) -> bool:
+        above = disk.upward(os.path.join(self._top, folder).rstrip("/") or "/")
+        for tree in above:
+            if tree not in self._trees:
+                self._trees.add(tree)
+                self._read_repository(tree)
+        steps = zip(["", *reversed(parents(folder))], folder.split("/"), strict=True) if folder else ()
+        return any(self._is_repository(*step) for step in steps) or not self._targets.isdisjoint(
+            map(self._fold, above)
+        )
+
+    def _fold(self, path: str) -> str:
+        return path.casefold() if self._view.workspace.fold else path
+
+    def _is_repository(self, folder: str, name: str) -> bool:
+        """What is on disk counts even if the plan removes it: that part of the plan may be left out."""
+        # Only a name of the shape can complete it. For the others, one lookup of HEAD usually settles it.
+        adds = {name.casefold()} & _PARTS
+        key = folder, *adds
+        if key not in self._shaped:
+            names = set(adds)
+            for source in (self._view, self._view.workspace.root):
+                if (adds or source.stat(join(folder, "HEAD"))) and is_dir(source.stat(folder)):
+                    names |= {found.casefold() for found in source.names(folder)}
+            self._shaped[key] = any(shape <= names for shape in _SHAPES)
+        return self._shaped[key]
+
+    def _read_repository(self, tree: str) -> None:
+        folder = disk.git_folder(tree)
+        if folder is None:
+            return
+        common, home = disk.common_folder(folder), os.path.expanduser("~")
+        files = [
+            "/etc/gitconfig",
+            f"{os.environ.get('XDG_CONFIG_HOME') or home + '/.config'}/git/config",
+            os.environ.get("GIT_CONFIG_GLOBAL") or f"{home}/.gitconfig",
+            f"{common}/config",
+            f"{folder}/config.worktree",
+        ]
+        hooks, read = [f"{common}/hooks"], set()
+        for file in files:  # grows with each include, whatever its condition
+            if (real := self._protect(file)) in read:
+                continue
+            read.add(real)
+            for key, value in disk.settings(real):
+                if key in ("include.path", "includeif.*.path") and value:
+                    files.append(os.path.join(os.path.dirname(file), os.path.expanduser(value)))
+                elif key == "core.hookspath" and value:
+                    hooks.append(os.path.join(tree, os.path.expanduser(value)))
+                elif _PROGRAMS.fullmatch(key):
+                    for word in re.findall(r"""[^\s'"]+""", value):
+                        if os.path.isfile(program := os.path.join(tree, word)):
+                            self._protect(program)
+        for path in hooks:
+            try:
+                with os.scandir(self._protect(path)) as items:
+                    links = [item.path for item in items if item.is_symlink()]
+            except OSError:
+                continue
+            for link in links:
+                self._protect(link)
+
+    def _protect(self, path: str) -> str:
+        """Protect what `path` leads to, and every step there. Returns the real path."""
+        real, rest, links = "/", path.split("/")[::-1], 0
+        while rest and links <= _MOST_LINKS:
+            self._ways.add(self._fold(real))
+            step = os.path.normpath(os.path.join(real, rest.pop()))
+            try:
+                target = os.readlink(step)
+            except OSError:
+                real = step
+                continue
+            self._links.add(self._fold(step))
+            real, links = "/" if target.startswith("/") else real, links + 1
+            rest += reversed(target.split("/"))
+        if not rest:
+            self._targets.add(self._fold(real))
+        return real

@@ -1,0 +1,1 @@
+"""The hash-chained log: append, redact, read and verify."""

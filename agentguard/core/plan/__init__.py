@@ -1,0 +1,1 @@
+"""Staged changes: keep, apply and undo them."""

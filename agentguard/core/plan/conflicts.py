@@ -1,0 +1,94 @@
+"""Where the workspace no longer holds what a change was made against."""
+
+from collections.abc import Iterable, Mapping
+
+from agentguard.core.display import some
+from agentguard.core.files.entries import Change, is_dir, join, parent
+from agentguard.core.files.view import Staged, View
+from agentguard.core.files.workspace import Workspace
+from agentguard.core.git.checks import pruned
+from agentguard.core.git.index import same_index
+from agentguard.core.git.layout import head
+from agentguard.core.plan.parts import git_role
+from agentguard.core.plan.store import State
+from agentguard.errors import Conflict
+
+BRANCH = ".git/HEAD"  # how a switch of branch is named among the conflicts
+
+
+def strays(workspace: Workspace, folder: str, changes: Mapping[str, Change]) -> bool:
+    """Whether the folder holds something that `changes` does not remove."""
+    root, inner = workspace.split(folder)
+    return any(join(folder, name) not in changes for name in root.names(inner))
+
+
+def against_disk(workspace: Workspace, change: Change, changes: Mapping[str, Change]) -> Change | None:
+    """The change as it can be made now, or None for a conflict. Keeps the content that it would displace."""
+    path = change.path
+    now = workspace.entry(path, keep=True)
+    if change.stale:
+        return None
+    if now == change.old:
+        if is_dir(now) and not is_dir(change.new) and strays(workspace, path, changes):
+            return None
+        if now is None and parent(path) not in changes and not is_dir(workspace.stat(parent(path))):
+            return None
+        return change
+    if now is None:
+        return None
+    role = git_role(change)
+    if (
+        change.old is None
+        and change.new
+        and now.type == change.new.type
+        and (is_dir(now) or role == "object")
+    ):
+        return change._replace(old=now, new=now)  # an object's name is its content's hash
+    if role == "index" and change.old and now.type == change.old.type == "file":
+        same = same_index(workspace.blobs.read(change.old.hash), workspace.blobs.read(now.hash))
+        return change._replace(old=now) if same else None
+    return None
+
+
+def check(workspace: Workspace, changes: Iterable[Change], hint: str) -> list[Change]:
+    """Every old hash, compared. Returns what is left to do."""
+    by_path = {change.path: change for change in changes}
+    found = {path: against_disk(workspace, change, by_path) for path, change in by_path.items()}
+    if paths := sorted(path for path, change in found.items() if change is None):
+        raise conflict_error(paths, hint)
+    if paths := pruned(View(workspace, Staged(by_path))):
+        raise Conflict(
+            "changed_on_disk",
+            f"{some(paths)} would name objects that git has since pruned; nothing was written",
+            "make the change again with git. `agentguard discard .git` drops a plan's git data.",
+        )
+    return [change for change in found.values() if change and change.old != change.new]
+
+
+def conflict_error(paths: list[str], hint: str) -> Conflict:
+    return Conflict("changed_on_disk", f"{some(paths)} changed in the workspace; nothing was written", hint)
+
+
+def switched(workspace: Workspace, state: State) -> bool:
+    return bool(state.staged) and state.notes.get("head", "") != (head(workspace) or "")
+
+
+def _untouched(workspace: Workspace, change: Change) -> bool:
+    node = workspace.stat(change.path) if change.old and not is_dir(change.old) else None
+    return node is not None and node.ctime_ns == change.old_ctime_ns and not change.stale
+
+
+def find_conflicts(
+    workspace: Workspace, state: State, paths: Iterable[str], *, quick: bool = False
+) -> set[str]:
+    """`quick` takes a file whose ctime has not moved to be unchanged: enough for a notice, not for apply."""
+    found = set()
+    for change in filter(None, map(state.staged.get, paths)):
+        try:
+            if not (quick and _untouched(workspace, change)) and not against_disk(
+                workspace, change, state.staged
+            ):
+                found.add(change.path)
+        except OSError:
+            found.add(change.path)
+    return found | {BRANCH} if switched(workspace, state) else found

@@ -1,0 +1,226 @@
+"""Change many paths, all or none, whatever fails and whenever.
+
+A journal in the state folder lists the steps. Its name is the phase, since a rename needs no free space:
+
+    preparing   temporary files are being written; recovery deletes them
+    swapping    paths are being swapped; recovery swaps them back
+    done        every path is new and on disk; recovery finishes the bookkeeping
+
+The caller holds the lock that lets one process at a time do this.
+"""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from agentguard.core.display import visible_line
+from agentguard.core.files import syscalls
+from agentguard.core.files.entries import Change, is_dir, join, parent, parents
+from agentguard.core.files.workspace import Workspace
+from agentguard.core.git.layout import lock_for
+from agentguard.core.plan import swap
+from agentguard.core.plan.conflicts import conflict_error
+from agentguard.core.plan.parts import git_role
+from agentguard.core.plan.store import change_from
+from agentguard.core.plan.swap import Step
+from agentguard.core.storage import (
+    VERSION,
+    check_version,
+    damaged,
+    encode_line,
+    remove_tree,
+    sync_path,
+    write_atomic,
+)
+from agentguard.errors import Conflict
+
+_PHASES = ("done", "swapping", "preparing")
+_RANKS = {"object": 0, "ref": 2}  # a ref must never name an object that is not there yet
+_COARSEST_CLOCK_NS = 2_000_000_000  # FAT's
+_FEW = 16  # up to here each file is synced; past it, one sync of the file system is quicker
+
+
+class Journal(NamedTuple):
+    id: str
+    steps: list[Step]
+    locks: list[str]
+    purpose: dict[str, Any]  # the caller's, handed back when the outcome is known
+
+
+# Told the purpose, the changes if they were made (else None), and people's saves that were set aside.
+# It may be told twice.
+Settle = Callable[[dict[str, Any], list[Change] | None, list[str]], None]
+
+
+def interrupted(state: str) -> bool:
+    """Also true while another process is applying."""
+    return os.access(f"{state}/journal", os.F_OK)
+
+
+def _order(change: Change) -> tuple[int, int]:
+    """Folders come before their contents and go after them."""
+    depth = change.path.count("/")
+    if is_dir(change.new):
+        return -1, depth
+    return (3, -depth) if is_dir(change.old) else (_RANKS.get(git_role(change) or "", 1), 0)
+
+
+def _make_journal(changes: list[Change], purpose: dict[str, Any]) -> Journal:
+    name = os.urandom(4).hex()
+    passing = {change.path for change in changes if is_dir(change.old) != is_dir(change.new)}
+    steps = []
+    for number, change in enumerate(sorted(changes, key=_order)):
+        anchor = next((folder for folder in parents(change.path) if folder not in passing), "")
+        steps.append(Step(change, join(anchor, f".agentguard-{name}-{number}")))
+    locks = {lock_for(change.path) for change in changes if not is_dir(change.new or change.old)}
+    return Journal(name, steps, sorted(it for it in locks if it and parent(it) not in passing), purpose)
+
+
+def apply(
+    workspace: Workspace, state: str, changes: list[Change], purpose: dict[str, Any], settle: Settle
+) -> None:
+    journal, started_ns = _make_journal(changes, purpose), time.time_ns()
+    try:
+        os.mkdir(f"{state}/journal", 0o700)
+        sync_path(state)
+        write_atomic(
+            f"{state}/journal/preparing", encode_line({"v": VERSION, **journal._asdict()}), sync=True
+        )
+        for path in journal.locks:
+            _lock(workspace, path, journal.id)
+        for step in journal.steps:
+            swap.prepare(workspace, step, sync=len(changes) <= _FEW)
+        _sync_displaced(workspace, changes)
+        _sync(workspace, journal)
+        _enter(state, "preparing", "swapping")
+        for step in journal.steps:
+            if not swap.forward(workspace, step):
+                raise conflict_error(
+                    [step.change.path], "it was saved just now; look at `status` and try again."
+                )
+        _sync(workspace, journal)
+        _enter(state, "swapping", "done")
+    except BaseException:
+        with contextlib.suppress(Exception):  # the journal stays, and the next call tries again
+            recover(workspace, state, settle)
+        raise
+    left = journal.steps if len(changes) <= _FEW else _sweep(workspace, journal.steps, started_ns)
+    _conclude(workspace, state, journal, [swap.clean(workspace, step) for step in left], True, settle)
+
+
+def _sweep(workspace: Workspace, steps: list[Step], started_ns: int) -> list[Step]:
+    """In threads, because freeing a file's blocks can wait on the disk."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    folders: dict[tuple[str, int], list[Step]] = {}
+    for number, step in enumerate(steps):
+        folders.setdefault((parent(step.temp), number // 256), []).append(step)
+    with ThreadPoolExecutor(16) as threads:
+        sweep = partial(swap.sweep, workspace, quiet_since_ns=started_ns - _COARSEST_CLOCK_NS)
+        return [step for rest in threads.map(sweep, folders.values()) for step in rest]
+
+
+def recover(workspace: Workspace, state: str, settle: Settle) -> None:
+    for phase in _PHASES:
+        path = f"{state}/journal/{phase}"
+        if os.access(path, os.F_OK):
+            return _finish(workspace, state, _read(path), phase, settle)
+    return remove_tree(f"{state}/journal")
+
+
+def _read(path: str) -> Journal:
+    with open(path, "rb") as file:
+        data = file.read()
+    try:
+        saved = json.loads(data)
+        check_version(saved, path)
+        steps = [Step(change_from(change), temp) for change, temp in saved["steps"]]
+        return Journal(saved["id"], steps, saved["locks"], saved["purpose"])
+    except (ValueError, KeyError, TypeError):
+        raise damaged(path) from None
+
+
+def _finish(workspace: Workspace, state: str, journal: Journal, phase: str, settle: Settle) -> None:
+    kept = []
+    if phase == "swapping":
+        for step in reversed(journal.steps):
+            swap.backward(workspace, step)
+        # What an addition left has to outlast this phase: its absence would read as "swapped in".
+        kept += [swap.clean(workspace, step) for step in journal.steps if step.change.old]
+        _sync(workspace, journal)
+        _enter(state, "swapping", "preparing")
+    kept += [swap.clean(workspace, step, unfinished=phase == "preparing") for step in journal.steps]
+    _conclude(workspace, state, journal, kept, phase == "done", settle)
+
+
+def _conclude(
+    workspace: Workspace, state: str, journal: Journal, kept: list[str | None], done: bool, settle: Settle
+) -> None:
+    for path in journal.locks:
+        _unlock(workspace, path, journal.id)
+    made = [step.change for step in journal.steps] if done else None
+    settle(journal.purpose, made, list(filter(None, kept)))
+    remove_tree(f"{state}/journal")
+
+
+def _enter(state: str, old: str, new: str) -> None:
+    os.rename(f"{state}/journal/{old}", f"{state}/journal/{new}")
+    sync_path(f"{state}/journal")
+
+
+def _sync_displaced(workspace: Workspace, changes: list[Change]) -> None:
+    """Undo's copies must be on disk before the originals go."""
+    if len(changes) <= _FEW:
+        for hash in {change.old.hash for change in changes if change.old and change.old.hash}:
+            sync_path(workspace.blobs.path(hash))
+        sync_path(workspace.blobs.folder)
+        return
+    fd = os.open(workspace.blobs.folder, os.O_RDONLY)
+    try:
+        if os.fstat(fd).st_dev != os.fstat(workspace.root.fd).st_dev:
+            syscalls.sync_filesystem(fd)
+    finally:
+        os.close(fd)
+
+
+def _sync(workspace: Workspace, journal: Journal) -> None:
+    devices = set()
+    for folder in {parent(path) for step in journal.steps for path in (step.temp, step.change.path)} | {""}:
+        if not is_dir(workspace.stat(folder)):
+            continue
+        root, inner = workspace.split(folder)
+        fd = root.open(inner, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            if len(journal.steps) <= _FEW:
+                os.fsync(fd)
+            elif (device := os.fstat(fd).st_dev) not in devices:
+                devices.add(device)
+                syscalls.sync_filesystem(fd)
+        finally:
+            os.close(fd)
+
+
+def _lock(workspace: Workspace, path: str, owner: str) -> None:
+    """Git takes any name here for a lock. A link gets its content in the same step, so we can know ours."""
+    root, inner = workspace.split(path)
+    try:
+        with root.parent(inner) as (folder, name):
+            os.symlink(f"agentguard-{owner}", name, dir_fd=folder)
+    except FileExistsError:
+        raise Conflict(
+            "git_busy",
+            f"git holds {visible_line(path)}; nothing was written",
+            "try again when git has finished. If none is running, delete that file.",
+        ) from None
+
+
+def _unlock(workspace: Workspace, path: str, owner: str) -> None:
+    root, inner = workspace.split(path)
+    node = root.stat(inner)
+    if node and node.type == "link" and root.readlink(inner) == f"agentguard-{owner}":
+        with root.parent(inner) as (folder, name):
+            os.unlink(name, dir_fd=folder)

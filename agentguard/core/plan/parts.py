@@ -1,0 +1,75 @@
+"""Taking a part of a plan so that the part, and the rest, each still describe a possible tree."""
+
+from collections.abc import Callable, Iterable
+
+from agentguard.core.display import count, visible_line
+from agentguard.core.files.entries import Change, is_dir, join, parents
+from agentguard.core.files.view import Staged
+from agentguard.core.git.layout import role
+from agentguard.core.plan.store import listed
+from agentguard.errors import Invalid
+
+
+def git_role(change: Change) -> str | None:
+    return role(change.path, is_dir(change.new or change.old))
+
+
+def extent(changes: list[Change]) -> str:
+    """`2 changes and git data`: git's own files are many, and their number tells a person nothing."""
+    files = listed(change for change in changes if not git_role(change))
+    if not any(map(git_role, changes)):
+        return count(len(files), "change")
+    return f"{count(len(files), 'change')} and git data" if files else "git data"
+
+
+def _makes_folder(change: Change) -> bool:
+    return is_dir(change.new) and not is_dir(change.old)
+
+
+def _removes_folder(change: Change) -> bool:
+    return is_dir(change.old) and not is_dir(change.new)
+
+
+def _children(staged: Staged, folder: str) -> list[str]:
+    return [join(folder, name) for name in staged.by_folder.get(folder, [])]
+
+
+def _above(staged: Staged, paths: Iterable[str]) -> list[Change]:
+    """Deepest first."""
+    folders = {folder for path in paths for folder in parents(path) if folder in staged}
+    return [staged[folder] for folder in sorted(folders, reverse=True)]
+
+
+def part_to_apply(staged: Staged, select: Callable[[Change], bool]) -> list[Change]:
+    """The selected changes, with the folders that come and go with them."""
+    shown = {change.path for change in listed(staged.values())}
+    chosen = {path for path in shown if select(staged[path])}
+    for folder in _above(staged, chosen):
+        if folder.path not in shown and (
+            _makes_folder(folder) or chosen >= {*_children(staged, folder.path)}
+        ):
+            chosen.add(folder.path)
+    for path in chosen:
+        needed = [it.path for it in _above(staged, [path]) if _makes_folder(it)]
+        needed += _children(staged, path) if _removes_folder(staged[path]) else []
+        if missing := next((it for it in needed if it not in chosen), None):
+            raise Invalid(
+                "invalid_arguments",
+                f"{visible_line(path)} cannot be applied without the change to {visible_line(missing)}",
+                "select both, or approve the whole plan.",
+            )
+    return [staged[path] for path in sorted(chosen)]
+
+
+def part_to_drop(staged: Staged, select: Callable[[Change], bool]) -> list[Change]:
+    """The selected changes, with all that cannot stand without them. Git data goes whole."""
+    chosen = {path for path, change in staged.items() if select(change)}
+    if any(git_role(staged[path]) for path in chosen):
+        chosen |= {path for path, change in staged.items() if git_role(change)}
+    made = {path for path in chosen if _makes_folder(staged[path])}
+    chosen |= {path for path in staged if made and not made.isdisjoint(parents(path))}
+    for folder in _above(staged, chosen):
+        emptied = folder.old is None and chosen >= {*_children(staged, folder.path)}
+        if emptied or _removes_folder(folder):
+            chosen.add(folder.path)
+    return [staged[path] for path in sorted(chosen)]

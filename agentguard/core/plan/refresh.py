@@ -1,0 +1,66 @@
+"""Bring a person's changes into a plan."""
+
+import time
+
+from agentguard.core.files.draft import UMASK
+from agentguard.core.files.entries import Change, Entry, is_dir, parents
+from agentguard.core.files.view import Staged
+from agentguard.core.files.workspace import Workspace
+from agentguard.core.plan.conflicts import against_disk, strays
+from agentguard.core.plan.merge import merge3
+from agentguard.core.plan.parts import git_role
+
+_MAX_MERGE_BYTES = 256 << 20
+
+
+def refreshed(workspace: Workspace, staged: Staged) -> dict[str, Change]:
+    """The changes to replace. A true overlap is not among them: it stays as it is, a conflict."""
+    changes = dict(staged.items())
+    for path in sorted(staged, reverse=True):  # contents before their folder
+        change = changes[path]
+        try:
+            if change.stale or git_role(change) or against_disk(workspace, change, changes):
+                continue
+        except PermissionError:
+            continue
+        now = workspace.entry(path, keep=True)
+        if now is None and change.old is None:
+            changes.update(_missing_folders(workspace, path, changes))
+        elif now == change.new or (is_dir(now) and is_dir(change.old) and change.new is None):
+            if is_dir(now) and change.new is None and not strays(workspace, path, changes):
+                changes[path] = change._replace(old=now)
+            else:  # the person did the same, or has put something in a folder that was to go
+                del changes[path]
+        elif merged := _merge(workspace, change.old, change.new, now):
+            changes[path] = Change(path, now, merged, time.time_ns())
+    dropped = {path: Change(path, None, None) for path in staged if path not in changes}
+    return dropped | {path: change for path, change in changes.items() if change != staged.get(path)}
+
+
+def _missing_folders(workspace: Workspace, path: str, changes: dict[str, Change]) -> dict[str, Change]:
+    """The person removed the folder that a new file goes in."""
+    missing = {}
+    for folder in parents(path):
+        node = workspace.stat(folder)
+        if folder in changes or is_dir(node):
+            break
+        if node:
+            return {}
+        missing[folder] = Change(folder, None, Entry("dir", 0o777 & ~UMASK), time.time_ns())
+    return missing
+
+
+def _merge(
+    workspace: Workspace, base: Entry | None, ours: Entry | None, theirs: Entry | None
+) -> Entry | None:
+    if not (base and ours and theirs and base.type == ours.type == theirs.type == "file"):
+        return None
+    if base.mode not in (ours.mode, theirs.mode) and ours.mode != theirs.mode:
+        return None
+    mode = theirs.mode if ours.mode == base.mode else ours.mode
+    if base.hash == ours.hash or base.hash == theirs.hash or ours.hash == theirs.hash:
+        return (theirs if ours.hash == base.hash else ours)._replace(mode=mode)
+    if max(base.size, ours.size, theirs.size) > _MAX_MERGE_BYTES:
+        return None
+    merged = merge3(*(workspace.blobs.read(entry.hash) for entry in (base, ours, theirs)))
+    return None if merged is None else Entry("file", mode, workspace.blobs.put(merged), len(merged))

@@ -1,0 +1,198 @@
+"""The steps that change one path in the workspace, and take the change back.
+
+New content is written whole under a temporary name and then swapped with the path, so the temporary name
+holds what was displaced. That is checked again, and deleted only while it is what the change expected. Which
+side is where can be read off the disk, so every step can be repeated after a crash.
+"""
+
+import contextlib
+import os
+from typing import NamedTuple
+
+from agentguard.core.files import syscalls
+from agentguard.core.files.entries import Change, Entry, is_dir, parent
+from agentguard.core.files.workspace import Workspace
+from agentguard.core.storage import write_all
+
+
+class Step(NamedTuple):
+    change: Change
+    temp: str  # in the nearest folder above that is there both before and after
+
+    @property
+    def aside(self) -> str:
+        """The third name that a swap needs where the system has no exchange."""
+        return self.temp + "x"
+
+
+def _changes_mode_only(change: Change) -> bool:
+    return is_dir(change.old) and is_dir(change.new)
+
+
+def prepare(workspace: Workspace, step: Step, *, sync: bool) -> None:
+    new = step.change.new
+    if new is None or _changes_mode_only(step.change):
+        return
+    root, temp = workspace.split(step.temp)
+    if new.type == "file":
+        fd = root.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+        try:
+            for chunk in workspace.blobs.stream(new.hash):
+                write_all(fd, chunk)
+            if step.change.old and step.change.old.type == "file":
+                _inherit(workspace, step.change.path, fd)
+            os.fchmod(fd, new.mode)
+            if sync:
+                os.fsync(fd)
+        finally:
+            os.close(fd)
+        return
+    with root.parent(temp) as (folder, name):
+        if new.type == "link":
+            os.symlink(os.fsdecode(workspace.blobs.read(new.hash)), name, dir_fd=folder)
+        else:
+            os.mkdir(name, 0o700, dir_fd=folder)
+    if new.type == "dir":
+        _chmod_folder(workspace, step.temp, new.mode)
+
+
+def _inherit(workspace: Workspace, path: str, fd: int) -> None:
+    """Owner, group and attributes (ACLs among them) of the file being replaced, as far as we may set them."""
+    root, inner = workspace.split(path)
+    old = root.open(inner, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        was, now = os.fstat(old), os.fstat(fd)
+        if (was.st_uid, was.st_gid) != (now.st_uid, now.st_gid):
+            with contextlib.suppress(OSError):
+                os.fchown(fd, -1, was.st_gid)
+                os.fchown(fd, was.st_uid, -1)
+        with contextlib.suppress(OSError, AttributeError):
+            for name in os.listxattr(old):
+                if name.startswith(("user.", "system.posix_acl")):
+                    os.setxattr(fd, name, os.getxattr(old, name))
+        # Python trusts a .pyc whose source has the same size and the same whole second.
+        if was.st_size == now.st_size and 0 <= int(was.st_mtime) - int(now.st_mtime) < 2:
+            os.utime(fd, (int(was.st_mtime) + 1,) * 2)
+    finally:
+        os.close(old)
+
+
+def _chmod_folder(workspace: Workspace, path: str, mode: int) -> None:
+    root, inner = workspace.split(path)
+    fd = root.open(inner, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fchmod(fd, mode)
+    finally:
+        os.close(fd)
+
+
+def _move(workspace: Workspace, source: str, target: str, *, exchange: bool = False) -> bool:
+    """Never replaces. False when asked for an exchange that the system cannot make."""
+    root, inner = workspace.split(source)
+    with contextlib.ExitStack() as stack:
+        here = stack.enter_context(root.parent(inner))
+        there = here[0], os.path.basename(target)
+        if parent(source) != parent(target):
+            there = stack.enter_context(root.parent(workspace.split(target)[1]))
+        if exchange:
+            return syscalls.exchange(*here, *there)
+        syscalls.rename_to_new(*here, *there)
+    return True
+
+
+def _flip(workspace: Workspace, step: Step, incoming: Entry | None, outgoing: Entry | None) -> None:
+    path = step.change.path
+    if outgoing is None:
+        _move(workspace, step.temp, path)
+    elif incoming is None:
+        _move(workspace, path, step.temp)
+    elif not _move(workspace, step.temp, path, exchange=True):
+        _move(workspace, path, step.aside)
+        _move(workspace, step.temp, path)
+        _move(workspace, step.aside, step.temp)
+
+
+def _holds(workspace: Workspace, path: str, entry: Entry | None) -> bool:
+    if workspace.entry(path) != entry:
+        return False
+    root, inner = workspace.split(path)
+    return not is_dir(entry) or not root.names(inner)
+
+
+def _swap(workspace: Workspace, step: Step, incoming: Entry | None, outgoing: Entry | None) -> bool:
+    """Put `incoming` in place of `outgoing`. False, with nothing changed, if something else is there."""
+    if _changes_mode_only(step.change):
+        if incoming is None or workspace.entry(step.change.path) != outgoing:
+            return False
+        _chmod_folder(workspace, step.change.path, incoming.mode)
+        return True
+    try:
+        _flip(workspace, step, incoming, outgoing)
+    except (FileExistsError, FileNotFoundError, NotADirectoryError):
+        return False
+    if outgoing is None or _holds(workspace, step.temp, outgoing):
+        return True
+    _flip(workspace, step, outgoing, incoming)
+    return False
+
+
+def forward(workspace: Workspace, step: Step) -> bool:
+    return _swap(workspace, step, step.change.new, step.change.old)
+
+
+def backward(workspace: Workspace, step: Step) -> None:
+    """Take the step back if it was taken, unless a person has saved the path since."""
+    change = step.change
+    if workspace.stat(step.aside):  # stopped in the middle of a three-name swap
+        with contextlib.suppress(FileExistsError):
+            _move(workspace, step.aside, change.path if workspace.stat(step.temp) else step.temp)
+    if _changes_mode_only(change):
+        _swap(workspace, step, change.old, change.new)
+        return
+    displaced = workspace.stat(step.temp) or change.old is None
+    if (
+        displaced
+        and not _holds(workspace, step.temp, change.new)
+        and _holds(workspace, change.path, change.new)
+    ):
+        _swap(workspace, step, change.old, change.new)
+
+
+def clean(workspace: Workspace, step: Step, *, unfinished: bool = False) -> str | None:
+    """Remove the temporary name. Should it hold a person's save, keep that and return its new name."""
+    kept = None
+    for temp in (step.temp,) if unfinished else (step.temp, step.aside):
+        root, inner = workspace.split(temp)
+        now = None if unfinished else root.entry(inner)
+        if not (now or (unfinished and root.stat(inner))):
+            continue
+        if now and (now not in (step.change.old, step.change.new) or (is_dir(now) and root.names(inner))):
+            folder, _, name = temp.rpartition(".agentguard-")
+            kept = f"{folder}{os.path.basename(step.change.path)[:50]}.saved-{name}"
+            _move(workspace, temp, kept)
+            continue
+        with root.parent(inner) as (fd, name):
+            (os.rmdir if is_dir(now or root.stat(inner)) else os.unlink)(name, dir_fd=fd)
+    return kept
+
+
+def sweep(workspace: Workspace, steps: list[Step], quiet_since_ns: int) -> list[Step]:
+    """A quick `clean` after a run in which every swap was checked, for steps whose names share a folder.
+
+    A displaced file that nobody has written since need not be hashed again. Returns the other steps.
+    """
+    root, inner = workspace.split(steps[0].temp)
+    rest = []
+    with root.parent(inner) as (fd, _):
+        for step in steps:
+            name, old = os.path.basename(step.temp), step.change.old
+            if old is None:
+                continue
+            if (
+                old.type == "file"
+                and os.stat(name, dir_fd=fd, follow_symlinks=False).st_mtime_ns < quiet_since_ns
+            ):
+                os.unlink(name, dir_fd=fd)
+            else:
+                rest.append(step)
+    return rest

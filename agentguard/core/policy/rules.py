@@ -1,0 +1,82 @@
+"""Merge what each file says about one program into its rule."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+import msgspec
+
+from agentguard.core.policy.model import Policy, Rule, Source
+from agentguard.core.policy.schema import Toml, is_preset, parse
+
+
+def add_to(old: Iterable[str], new: Iterable[str]) -> list[str]:
+    """Lists add up, and `!item` takes one out."""
+    items = dict.fromkeys(old)
+    for item in new:
+        if item.startswith("!"):
+            items.pop(item[1:], None)
+        else:
+            items[item] = None
+    return list(items)
+
+
+def programs_in(source: Source) -> list[str]:
+    if source.name.startswith("policies/commands/"):  # these hold one program, named in the first header
+        keys = re.findall(r'\n\[commands\."?([^]"]+)', source.text)[:1]
+    else:
+        keys = list(parse(source).get("commands", {}))
+    return list(dict.fromkeys(name for key in keys for name in key.split("|")))
+
+
+def rule_for(policy: Policy, program: str) -> Rule | None:
+    sources = policy.commands.get(program)
+    return _merged(program, sources) if sources else None
+
+
+def walk(rule: Rule) -> Iterator[Rule]:
+    yield rule
+    for subcommand in rule.subcommands.values():
+        yield from walk(subcommand)
+
+
+@lru_cache(maxsize=256)
+def _merged(program: str, sources: tuple[Source, ...]) -> Rule:
+    merged: Toml = {}
+    for source in sources:
+        for names, table in parse(source)["commands"].items():
+            if program in names.split("|"):
+                merged = _merge(merged, table, source.name)
+    return msgspec.convert(merged, Rule)
+
+
+def _merge(old: Toml, new: Toml, source: str) -> Toml:
+    # A denial that stands is still its own file's: a refusal names that one, and a later file lifts it.
+    stands = old.get("decision") == "deny" and "decision" not in new
+    rule = {**old, "source": old["source"] if stands else source}
+    if old.get("decision") == "deny" and new.get("decision", "deny") != "deny":
+        rule["reason"] = ""
+        if is_preset(old["source"]) and not is_preset(source):
+            rule["lifts"] = old["source"]
+    if old and new.get("any_args") and not old.get("any_args"):
+        # "Any arguments" must mean that, so a preset's narrower grammar goes. The operator's own stays.
+        subcommands = old.get("subcommands", {})
+        rule["subcommands"] = {name: sub for name, sub in subcommands.items() if not is_preset(sub["source"])}
+        if is_preset(old["source"]) and not is_preset(rule["source"]):
+            rule.update(read_only=False, reason="", flags=[], args=None, lifts=old["source"])
+    for key, value in new.items():
+        if key == "subcommands":
+            rule[key] = dict(rule.get(key, {}))
+            for names, table in value.items():
+                for name in names.split("|"):
+                    rule[key][name] = _merge(rule[key].get(name, {}), table, source)
+        elif key == "flags":
+            flags = {flag.partition("=")[0]: flag for flag in rule.get(key, ())}
+            for flag in " ".join(value).split():
+                flags[flag.lstrip("!").partition("=")[0]] = flag
+            rule[key] = [flag for flag in flags.values() if not flag.startswith("!")]
+        elif key in ("env", "secrets"):
+            rule[key] = add_to(rule.get(key, ()), value)
+        elif key != "examples":  # those are run file by file
+            rule[key] = value
+    return rule

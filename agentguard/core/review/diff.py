@@ -1,0 +1,184 @@
+"""One file's change as a person reviews it. Nothing is redacted or cut, and nothing in it is invisible."""
+
+import hashlib
+import mmap
+import re
+from typing import NamedTuple
+
+from agentguard.core import text
+from agentguard.core.display import count, some, visible, visible_line
+from agentguard.core.files.blobs import Blobs
+from agentguard.core.files.entries import Change, Entry
+from agentguard.core.hunks import unified
+
+_CHUNK = 8 << 20
+_PLAIN = bytes(range(32, 127)) + b"\t\n\r"
+_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
+_FIRST_LINE = re.compile(rb"[\x80-\xff]{0,3}([\t -~]{8,})")
+_LATER_LINE = re.compile(rb"\n([\t -~]{8,})")
+_ADDED = re.compile(rb"\n\+(.*)")
+_NOUNS = {"file": "file", "dir": "folder", "link": "link", "other": "special file"}
+_ENDS = {"\n": "LF", "\r\n": "CRLF", "\r": "CR", None: "mixed"}
+
+
+class _Side(NamedTuple):
+    """A file's bytes, split into what can be shown as lines and what must be said about the rest."""
+
+    lines: bytes = b""
+    encoding: str = "8-bit"
+    binary: str = ""  # its description
+    # Lines of ASCII inside a binary or UTF-16 file. A shell runs them whatever surrounds them.
+    embedded: tuple[bytes, ...] = ()
+
+
+class _Comparison(NamedTuple):
+    has_old: bool
+    has_new: bool
+    notes: list[str]
+    sections: bytes
+    embedded: bytes
+    binary: bool  # the new side
+
+
+# The log, the summary and the review each ask about a new change.
+_recent: dict[tuple[Entry | None, Entry | None, Blobs], _Comparison] = {}
+
+
+def diff_change(change: Change, blobs: Blobs) -> str:
+    label, old, new = visible_line(change.path), change.old, change.new
+    notes = []
+    if old and new and old.type == new.type:
+        if old.mode != new.mode:
+            notes += [f"old mode {old.mode:04o}", f"new mode {new.mode:04o}"]
+    else:
+        notes += [_describe(word, entry) for word, entry in (("deleted", old), ("new", new)) if entry]
+    for word, entry in (("old", old), ("new", new)):
+        if entry and entry.type == "link":
+            notes.append(f"{word} link target: {visible_line(_str(blobs.read(entry.hash)))}")
+    return _render(label, notes, _comparison(change, blobs))
+
+
+def diff_bytes(label: str, old: bytes | None, new: bytes | None) -> str:
+    """The same for bare contents. None is a file that does not exist."""
+    if old == new:
+        return ""
+    notes = ["new file"] if old is None else ["deleted file"] if new is None else []
+    comparison = _compare(*(None if data is None else _side(data) for data in (old, new)))
+    return _render(visible_line(label), notes, comparison)
+
+
+def line_counts(change: Change, blobs: Blobs) -> tuple[int, int]:
+    """Lines added and removed."""
+    sections = _comparison(change, blobs).sections
+    return sections.count(b"\n+"), sections.count(b"\n-")
+
+
+def added_text(change: Change, blobs: Blobs) -> str:
+    """The lines that the diff marks as added, not escaped."""
+    comparison = _comparison(change, blobs)
+    return _str(b"\n".join(_ADDED.findall(comparison.sections + comparison.embedded)))
+
+
+def adds_binary(change: Change, blobs: Blobs) -> bool:
+    """Whether the diff describes the new content instead of showing it."""
+    return _comparison(change, blobs).binary
+
+
+def _comparison(change: Change, blobs: Blobs) -> _Comparison:
+    old, new = (
+        e if e and e.type == "file" and change.kind != "mode" else None for e in (change.old, change.new)
+    )
+    if found := _recent.get((old, new, blobs)):
+        return found
+    found = _compare(old and _load(old, blobs), new and _load(new, blobs))
+    if len(found.sections) + len(found.embedded) <= 2 * _CHUNK:
+        if len(_recent) >= 4:
+            _recent.clear()
+        _recent[old, new, blobs] = found
+    return found
+
+
+def _describe(word: str, entry: Entry) -> str:
+    return f"{word} {_NOUNS[entry.type]}" + ("" if entry.type == "link" else f" mode {entry.mode:04o}")
+
+
+def _str(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def _load(entry: Entry, blobs: Blobs) -> _Side:
+    if entry.size <= _CHUNK:
+        return _side(blobs.read(entry.hash))
+    with open(blobs.path(entry.hash), "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+        return _side(data)
+
+
+def _side(data: bytes | mmap.mmap) -> _Side:
+    """A file is binary only if it holds a NUL and is largely not text: a few odd bytes hide nothing."""
+    if data.find(b"\0") < 0:
+        return _Side(data[:])
+    encoding = text.detect(data[:1024])
+    wide = encoding is not None and encoding.wide
+    if _odd_bytes(data, wide) <= len(data) * (0.1 if wide else 0.3):
+        return _Side(data[:])
+    first = _FIRST_LINE.match(data)
+    embedded = tuple(dict.fromkeys(([first[1]] if first else []) + _LATER_LINE.findall(data)))
+    if wide and (decoded := text.decode(data[:])):
+        content, encoding = decoded
+        name = encoding.name.upper() + (" with BOM" if encoding.bom else "")
+        return _Side(content.encode("utf-8", "surrogatepass"), name, embedded=embedded)
+    return _Side(
+        binary=f"{count(len(data), 'byte')}, SHA-256 {hashlib.sha256(data).hexdigest()}", embedded=embedded
+    )
+
+
+def _odd_bytes(data: bytes | mmap.mmap, wide: bool) -> int:
+    """Control characters, and bytes that are not UTF-8. Beside UTF-16, whatever is not ASCII."""
+    odd = 0
+    for start in range(0, len(data), _CHUNK):
+        chunk = data[start : start + _CHUNK]
+        if wide:
+            odd += len(chunk.translate(None, _PLAIN))
+        else:
+            odd += len(chunk) - len(chunk.decode("utf-8", "ignore").encode().translate(None, _CONTROLS))
+    return odd
+
+
+def _compare(old: _Side | None, new: _Side | None) -> _Comparison:
+    present = [(word, side) for word, side in (("old", old), ("new", new)) if side]
+    notes = [f"{word} content: binary, {side.binary}" for word, side in present if side.binary]
+    texts = [side for _, side in present if side.lines or side.encoding != "8-bit"]
+    notes += _note("encoding", [side.encoding for side in texts], "8-bit")
+    before, after = old or _Side(), new or _Side()
+    a, b = before.lines, after.lines
+    if b"\r" in a or b"\r" in b:
+        ends = [_ENDS[text.line_end(_str(side.lines))] for side in texts if b"\n" in side.lines]
+        notes += _note("line ends", ends, "LF")
+        if set(ends) == {"CRLF"}:  # said once above, not on every line
+            a, b = a.replace(b"\r\n", b"\n"), b.replace(b"\r\n", b"\n")
+    embedded = _embedded(b"-", before, after) + _embedded(b"+", after, before)
+    heading = b"@@ lines of ASCII among the raw bytes @@\n" if embedded else b""
+    return _Comparison(
+        old is not None, new is not None, notes, unified(a, b), heading + embedded, bool(after.binary)
+    )
+
+
+def _render(label: str, notes: list[str], comparison: _Comparison) -> str:
+    head = [f"diff a/{label} b/{label}", *notes, *comparison.notes]
+    body = _str(comparison.sections + comparison.embedded)
+    shown = visible(body)
+    if shown != body:  # else a real CR, which ends a comment, could pass for the two characters `\r`
+        head.append(f"escaped below: {some(sorted(it for it in set(body) if visible(it) != it), 12)}")
+    if body:
+        head.append(f"--- a/{label}" if comparison.has_old else "--- /dev/null")
+        head.append(f"+++ b/{label}" if comparison.has_new else "+++ /dev/null")
+    return "\n".join(head) + "\n" + shown
+
+
+def _note(subject: str, values: list[str], usual: str) -> list[str]:
+    return [] if set(values) <= {usual} else [f"{subject}: {' -> '.join(dict.fromkeys(values))}"]
+
+
+def _embedded(mark: bytes, side: _Side, other: _Side) -> bytes:
+    shared = set(other.embedded)
+    return b"".join(mark + line + b"\n" for line in side.embedded if line not in shared)

@@ -1,0 +1,76 @@
+"""A plan as a patch for `git apply`.
+
+Git's format has no place for an empty folder, or for any part of a mode but the owner's execute bit.
+"""
+
+import base64
+import hashlib
+import os
+import re
+import string
+import zlib
+from collections.abc import Iterable
+
+from agentguard.core.files.blobs import Blobs
+from agentguard.core.files.entries import Change, Entry
+from agentguard.core.hunks import unified
+
+_NEEDS_QUOTING = re.compile(rb'[^ -~]|["\\]')
+# Such content goes as a binary patch, so that the whole is UTF-8 and safe to print.
+_NOT_PLAIN = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\udc80-\udcff]")
+_LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
+
+
+def patch(changes: Iterable[Change], blobs: Blobs) -> bytes:
+    parts = []
+    for change in sorted(changes, key=lambda change: change.path):
+        old, new = (e if e and e.type in ("file", "link") else None for e in (change.old, change.new))
+        steps = [(old, None), (None, new)] if old and new and old.type != new.type else [(old, new)]
+        parts += [_section(change.path, before, after, blobs) for before, after in steps]
+    return b"".join(parts)
+
+
+def _section(path: str, old: Entry | None, new: Entry | None, blobs: Blobs) -> bytes:
+    a, b = _quoted("a/" + path), _quoted("b/" + path)
+    if old and new:
+        out = b"" if _mode(old) == _mode(new) else b"old mode %s\nnew mode %s\n" % (_mode(old), _mode(new))
+    elif entry := old or new:
+        out = b"%s file mode %s\n" % (b"new" if new else b"deleted", _mode(entry))
+    else:
+        return b""
+    if not (old and new and old.hash == new.hash):
+        before, after = (blobs.read(entry.hash) if entry else b"" for entry in (old, new))
+        same_mode = b" " + _mode(old) if old and not out else b""
+        out += b"index %s..%s%s\n" % (_object_id(old, before), _object_id(new, after), same_mode)
+        if any(_NOT_PLAIN.search(data.decode("utf-8", "surrogateescape")) for data in (before, after)):
+            out += b"GIT binary patch\n" + _literal(after) + _literal(before)
+        elif before != after:
+            out += b"--- %s\n+++ %s\n" % (_label(a, old), _label(b, new)) + unified(before, after)
+    return b"diff --git %s %s\n%s" % (a, b, out) if out else b""
+
+
+def _mode(entry: Entry) -> bytes:
+    return b"120000" if entry.type == "link" else b"100755" if entry.mode & 0o100 else b"100644"
+
+
+def _object_id(entry: Entry | None, data: bytes) -> bytes:
+    if entry is None:
+        return b"0" * 40
+    return hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest().encode()
+
+
+def _quoted(path: str) -> bytes:
+    name = os.fsencode(path)
+    escaped = _NEEDS_QUOTING.sub(lambda match: b"\\%03o" % match[0][0], name)
+    return name if escaped == name and b" " not in name else b'"%s"' % escaped
+
+
+def _label(name: bytes, entry: Entry | None) -> bytes:
+    return name if entry else b"/dev/null"
+
+
+def _literal(data: bytes) -> bytes:
+    packed = zlib.compress(data)
+    rows = (packed[start : start + len(_LENGTHS)] for start in range(0, len(packed), len(_LENGTHS)))
+    lines = (b"%c%s\n" % (_LENGTHS[len(row) - 1], base64.b85encode(row, pad=True)) for row in rows)
+    return b"literal %d\n%s\n" % (len(data), b"".join(lines))

@@ -1,0 +1,154 @@
+"""The text that a person reads before approving: risks first, then what changes, then every diff.
+
+Whatever the agent controls is escaped and follows a prefix of ours, so none of it can start a line.
+"""
+
+import os
+from collections import Counter
+
+from msgspec import Struct
+
+from agentguard.core.display import count, some, visible, visible_line
+from agentguard.core.files.entries import Change, is_dir, join, parent
+from agentguard.core.files.view import View
+from agentguard.core.review.diff import diff_change, line_counts
+from agentguard.core.review.risks import risks
+from agentguard.results import PlanAction
+
+_MOST_ROWS = 40
+_MOST_NAMES = 8
+_MOST_QUOTED = 1500  # characters of the agent's summary; more could scroll the risks out of sight
+_MOST_QUOTED_LINES = 15
+
+
+class Review(Struct, frozen=True):
+    """One consistent snapshot of a plan. Approving `digest` applies this and nothing else."""
+
+    name: str
+    digest: str
+    view: View
+    changes: list[Change]  # without git's data, and without folders that their files imply
+    actions: list[PlanAction] = []
+    conflicts: list[str] = []
+    summary: str = ""  # the agent's words
+    reasons: list[str] = []  # why the plan needs review
+    git_lines: list[str] = []
+    git_diff: str = ""
+
+    @property
+    def empty(self) -> bool:
+        return not (self.changes or self.actions or self.git_lines or self.git_diff)
+
+
+def extent(review: Review) -> str:
+    """`2 changes, git data and 1 action`."""
+    parts = [count(len(review.changes), "change")] if review.changes else []
+    parts += ["git data"] if review.git_lines or review.git_diff else []
+    parts += [count(len(review.actions), "action")] if review.actions else []
+    return " and ".join(", ".join(parts).rsplit(", ", 1))
+
+
+def summary(review: Review, all: bool = False) -> str:
+    """Long lists are folded unless `all` is set. Actions never are."""
+    name = visible_line(review.name)
+    if review.empty:
+        return f"Plan {name} is empty.\n"
+    sections = {
+        "Look closely": _warnings(review, all),
+        "Actions (each runs once, after the files are applied)": action_lines(review.actions),
+        "Changes": _change_lines(review, all),
+        "Git": [f"* {visible_line(line)}" for line in review.git_lines],
+        "The agent says": _quoted(review.summary, all),
+    }
+    lines = [f"Plan {name}: {extent(review)}", f"Digest {review.digest}"]
+    for heading, body in sections.items():
+        if body:
+            lines += [f"{heading}:", *(f"  {line}" for line in body)]
+    return "\n".join(lines) + "\n"
+
+
+def render(review: Review, all: bool = False) -> str:
+    """The summary, then every diff. Folding never leaves a diff out."""
+    diffs = [diff_change(change, review.view.blobs) for change in review.changes]
+    if review.git_diff:
+        diffs.append(git_section(review))
+    return "\n".join(part.removesuffix("\n") + "\n" for part in [summary(review, all), *diffs])
+
+
+def git_section(review: Review) -> str:
+    return f"In git's data, and not in the files above:\n{visible(review.git_diff)}"
+
+
+def action_lines(actions: list[PlanAction]) -> list[str]:
+    lines = []
+    for action in actions:
+        place = f"in {visible_line(action.cwd)}/; " if action.cwd else ""
+        lines += [f"$ {visible_line(action.command)}", f"  ({place}{visible_line(action.reason)})"]
+    return lines
+
+
+def _warnings(review: Review, all: bool) -> list[str]:
+    found = {"in conflict (`agentguard refresh` merges)": review.conflicts}
+    found |= risks(review.view, review.changes, review.git_diff)
+    lines = [
+        f"! {label}: {some(paths, len(paths) if all else _MOST_NAMES)}"
+        for label, paths in found.items()
+        if paths
+    ]
+    if review.actions:
+        lines.append(f"! {count(len(review.actions), 'action')}: effects outside the plan cannot be undone")
+    return lines + [f"! needs review: {visible_line(reason)}" for reason in review.reasons]
+
+
+def _change_lines(review: Review, all: bool) -> list[str]:
+    changes = review.changes
+    rows = sorted(_fold(changes, len(changes) if all else _MOST_ROWS, top=True), key=lambda row: row[0])
+    lines = [
+        _change_line(group[0], review.view) if len(group) == 1 else _folded_line(label, group)
+        for label, group in rows
+    ]
+    if len(rows) < len(changes):
+        lines.append("(folded by folder; `agentguard status --all` lists every path)")
+    return lines
+
+
+def _change_line(change: Change, view: View) -> str:
+    folder = is_dir(change.new or change.old)
+    added, removed = line_counts(change, view.blobs)
+    counts = f"  +{added:,} -{removed:,}" if added or removed else ""
+    return f"{change.kind:<7}{visible_line(change.path)}{'/' if folder else ''}{counts}"
+
+
+def _folded_line(label: str, changes: list[Change]) -> str:
+    kinds = Counter(change.kind for change in changes)
+    detail = ", ".join(f"{kind} {number:,}" for kind, number in sorted(kinds.items()))
+    return f"{'folder':<7}{visible_line(label)}  ({detail})"
+
+
+def _fold(changes: list[Change], room: int, top: bool = False) -> list[tuple[str, list[Change]]]:
+    """About `room` labelled groups. Small folders get room first: one edit beside a big build stays named."""
+    if len(changes) <= room:
+        return [(change.path, [change]) for change in changes]
+    folder = os.path.commonpath({parent(change.path) for change in changes})
+    start = len(folder) + 1 if folder else 0
+    groups: dict[str, list[Change]] = {}
+    for change in changes:
+        name, slash, _ = change.path[start:].partition("/")
+        groups.setdefault(name if slash else "", []).append(change)
+    if len(groups) == 1:
+        return [(join(folder, "*"), changes)]
+    if len(groups) > room and (folder or not top):
+        return [(join(folder, "**"), changes)]
+    rows: list[tuple[str, list[Change]]] = []
+    for done, group in enumerate(sorted(groups.values(), key=len), 1):
+        rows += _fold(group, max(1, room - len(rows) - (len(groups) - done)))
+    return rows
+
+
+def _quoted(text: str, all: bool) -> list[str]:
+    whole = visible(text.strip())
+    lines = (whole if all else whole[:_MOST_QUOTED]).splitlines()[: None if all else _MOST_QUOTED_LINES]
+    quoted = [f"> {line}" for line in lines]
+    if "\n".join(lines) != whole:
+        quoted.append("(cut short; `agentguard status --all` shows the rest)")
+    return quoted

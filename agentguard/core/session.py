@@ -1,0 +1,194 @@
+"""All that one guard holds open: workspace, policy, plan, log and sandbox."""
+
+import contextlib
+import fcntl
+import getpass
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from agentguard.core.files.view import View
+from agentguard.core.files.workspace import Workspace, real_workspace
+from agentguard.core.git.tracking import Tracked
+from agentguard.core.log.append import AuditLog
+from agentguard.core.log.mask import Masker
+from agentguard.core.plan import history
+from agentguard.core.plan.protections import Protections
+from agentguard.core.plan.store import Plan, plan_names
+from agentguard.core.policy.load import WORKSPACE_POLICY, load_policy
+from agentguard.core.policy.model import Policy
+from agentguard.core.policy.paths import PathRules
+from agentguard.core.secrets import KnownSecrets
+from agentguard.core.storage import is_within, locked, state_folder
+from agentguard.tools.registry import ToolRegistry
+from agentguard.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from agentguard.sandbox.protocol import Backend
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError):
+        return f"uid {os.getuid()}"
+
+
+class Session:
+    """The attributes that depend on the policy exist once `load` has returned."""
+
+    policy: Policy
+    workspace: Workspace
+    registry: ToolRegistry
+    protections: Protections
+
+    def __init__(
+        self, workspace: str | os.PathLike[str], policy: str | None, plan: str, tools: Iterable[Tool]
+    ):
+        self.path = real_workspace(workspace)
+        self.state = state_folder(self.path)
+        self.plan = Plan(self.state, plan)
+        self.log = AuditLog(f"{self.state}/audit")
+        self.approver_name = _user()
+        self.policy_name = policy
+        self.policy_hash = ""
+        self.rehearsing = False  # calls only stage: nothing is applied and nobody is asked
+        self.garbage = False
+        self.known_conflicts: tuple[object, set[str]] = (None, set())
+        self._tools = ToolRegistry(tools)
+        self._lock = threading.RLock()
+        self._open = ExitStack()
+        self._stamps: dict[str, object] | None = None
+        self._backends: dict[bool, Backend] = {}
+
+    def load(self) -> None:
+        """Read the policy if it is new or has changed: a workspace's own counts only while it is trusted."""
+        with self._lock:
+            # After `mv project old; git clone ... project`, the descriptor still holds the old folder.
+            if self.policy_hash and not os.path.samestat(
+                os.stat(self.path), os.fstat(self.workspace.root.fd)
+            ):
+                self._stamps, self.policy_hash = None, ""
+            if self._stamps is not None and all(_stamp(path) == was for path, was in self._stamps.items()):
+                return
+            earlier, self._stamps = self._stamps or {}, None
+            own = [] if self.policy_name else [f"{self.path}/{WORKSPACE_POLICY}"]
+            stamps = {path: _stamp(path) for path in (*own, *earlier)}  # before reading, to miss no save
+            policy = load_policy(self.path, self.policy_name, self.state)
+            if policy.hash != self.policy_hash:
+                self._adopt(policy)
+            if self.policy_name and policy.files:  # a later change of folder must not name another file
+                named = os.path.abspath(os.path.expanduser(self.policy_name))
+                self.policy_name = named if named in policy.files else self.policy_name
+            self._stamps = {path: stamps.get(path) or _stamp(path) for path in (*own, *policy.files)}
+
+    def _adopt(self, policy: Policy) -> None:
+        tools = self._tools.list()
+        sources: list[str] = []
+        if policy.tools.modules or policy.tools.folders:
+            from agentguard.tools.discovery import discover
+
+            tools, sources = discover(policy, self.path, tools)
+        self.registry = ToolRegistry(tools)
+        self.workspace = self._open.enter_context(
+            contextlib.closing(Workspace(self.path, policy, self.state))
+        )
+        fold = self.workspace.fold
+        own = [WORKSPACE_POLICY, *self._inside([*policy.files, *sources])]
+        self.protections = Protections(policy.paths.hidden, policy.paths.protected, own, fold)
+        self.untrusted = PathRules(policy.paths.untrusted, fold)
+        self.auto_apply = PathRules(policy.effects.auto_apply, fold)
+        self.always_review = PathRules(policy.effects.always_review, fold)
+        self._scratch = PathRules(policy.paths.scratch, fold)
+        self._tracked = Tracked(self.workspace)
+        self._secrets = KnownSecrets(self.workspace, policy)
+        self._backends = {}
+        self.policy, self.policy_hash = policy, policy.hash
+
+    def _inside(self, paths: list[str]) -> list[str]:
+        """Each way in which these absolute paths pass through the workspace."""
+        found = set()
+        for path in paths:
+            names = path.split("/")
+            for cut in range(1, len(names) + 1):
+                spelt = os.path.join(os.path.realpath("/".join(names[:cut]) or "/"), *names[cut:])
+                if is_within(spelt, self.path):
+                    found.add(spelt[len(self.path) + 1 :])
+        return sorted(found)
+
+    def is_scratch(self, view: View, path: str, is_dir: bool) -> bool:
+        return (
+            not path.startswith("/")
+            and self._scratch.matches(path, is_dir)
+            and not self._tracked.holds(view, path, is_dir)
+        )
+
+    def masker(self) -> Masker:
+        self.log.masker = masker = self._secrets.masker()
+        return masker
+
+    def backend(self, *, confined: bool = True) -> "Backend":
+        from agentguard.sandbox.backends import choose, unconfined
+
+        with self._lock:
+            if confined not in self._backends:
+                backend = choose(self.policy, self.workspace.path) if confined else unconfined(self.policy)
+                self._backends[confined] = backend
+                self._open.callback(self._backends[confined].close)
+            return self._backends[confined]
+
+    def record(self, event: str, /, *, sync: bool = False, **fields: Any) -> None:
+        self.log.append(event, sync=sync, **{"plan": self.plan.name, "policy": self.policy_hash, **fields})
+
+    def view(self) -> View:
+        return View(self.workspace, self.plan.state().staged)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        if self.plan.held:
+            yield
+            return
+        compactions = self.plan.compactions
+        with self.plan.writing(), history.using_blobs(self.state):
+            yield
+        if self.garbage or compactions != self.plan.compactions:
+            self.garbage = False
+            history.collect_garbage(self.state)
+
+    def hold_name(self) -> None:
+        """For a long-lived server: take the plan's name, or the first of NAME-2, NAME-3... that is free."""
+        for number in itertools.count(1):
+            plan = Plan(self.state, f"{self.plan.name[:58]}-{number}") if number > 1 else self.plan
+            with contextlib.suppress(BlockingIOError):
+                self._open.enter_context(locked(f"{plan.folder}/server.lock", fcntl.LOCK_EX | fcntl.LOCK_NB))
+                self.plan = plan
+                return
+
+    def plan_names(self) -> list[str]:
+        return plan_names(self.state)
+
+    def under(self, policy: str | None) -> "Session":
+        """The same plan and log under another policy. It closes with this session."""
+        other = Session(self.path, policy, self.plan.name, self._tools)
+        other.plan, other.log = self.plan, self.log
+        self._open.callback(other._open.close)
+        other.load()
+        return other
+
+    def close(self) -> None:
+        with self._lock:
+            self._open.close()
+            self._stamps, self.policy_hash = None, ""
+            self.plan.close()
+            self.log.close()
+
+
+def _stamp(path: str) -> object:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return os.path.lexists(path)
+    return found.st_ino, found.st_size, found.st_ctime_ns

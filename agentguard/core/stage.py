@@ -1,0 +1,156 @@
+"""Judge a call's draft, and move it into the plan."""
+
+import os
+from collections import Counter
+from typing import Any
+
+from agentguard.core.context import Context
+from agentguard.core.display import some, visible_line
+from agentguard.core.files.draft import Draft
+from agentguard.core.files.entries import Change, Entry, is_dir, parents
+from agentguard.core.git.layout import head
+from agentguard.core.git.triggers import Triggers
+from agentguard.core.log.mask import MASK
+from agentguard.core.plan.parts import git_role
+from agentguard.core.plan.protections import protected_error
+from agentguard.core.plan.store import listed, weight
+from agentguard.errors import Denied
+
+MAX_PLAN_PATHS = 500_000
+_MOST_DIFFS_LOGGED = 200
+_LARGEST_SEARCHED = 16 << 20
+
+
+def write_denied() -> Denied:
+    return Denied(
+        "write_denied",
+        'the policy allows no changes (write = "deny")',
+        "describe the change instead. An operator can set `write` under [approvals].",
+    )
+
+
+def steps(draft: Draft) -> list[Change]:
+    """What the call did, against the plan's view before it and not against the disk."""
+    made = []
+    for path, edit in draft.edits.items():
+        before = draft.staged[path].new if path in draft.staged else edit.old
+        if before != edit.new:
+            made.append(Change(path, before, edit.new))
+    return made
+
+
+def judge_edits(context: Context) -> None:
+    """A file tool's draft stands or falls whole."""
+    draft, session = context.view, context.session
+    made = steps(draft)
+    removed = {it.path for it in made if it.new is None and is_dir(it.old)}
+    scratch = [it for it in made if session.is_scratch(draft, it.path, is_dir(it.new or it.old))]
+    # Scratch is not the agent's to write, but it does go when the folder that it lies in goes.
+    ordinary = removed.difference(it.path for it in scratch)
+    swept = {it.path for it in scratch if it.new is None and not ordinary.isdisjoint(parents(it.path))}
+    left_behind = {(os.path.basename(it.path), it.old) for it in scratch if it.path in swept}
+    for change in scratch:
+        if (os.path.basename(change.path), change.new) in left_behind:  # where a move would have put it
+            del draft.edits[change.path]
+        elif change.path not in swept:
+            raise Denied(
+                "scratch_path",
+                f"{visible_line(change.path)} is scratch: commands write it, and it is never applied",
+                "use another path. An operator can change `scratch` under [paths].",
+            )
+    triggers = Triggers(draft)
+    for change in sorted(made, key=lambda change: is_dir(change.new or change.old)):
+        if refusal := session.protections.refusal(change):
+            raise refusal
+        if git_role(change) or triggers.holds(change.path):
+            raise protected_error(
+                change.path, "git reads or runs it", "use git through run_command, or ask the person."
+            )
+    # What the file held can now be read under another name, or in the plan's diff.
+    for change in made if session.untrusted else ():
+        if change.old and not is_dir(change.old) and session.untrusted.matches(change.path):
+            context.taint(f"the agent moved or changed {visible_line(change.path)}, which is untrusted")
+            break
+
+
+def _check_caps(context: Context, made: list[Change]) -> None:
+    draft = context.view
+    before = context.session.plan.state().weight
+    after = before.copy()
+    after.subtract(weight(draft.staged.get(change.path) for change in made))
+    after.update(weight(draft.edits[change.path] for change in made))
+    for key, total in after.items():
+        if total > max(before[key], cap := getattr(context.policy.effects, key)):
+            raise Denied(
+                "limit_exceeded",
+                f"the plan would come to {total:,} against {key} = {cap:,}; nothing of this call was kept",
+                "submit the plan so far, or do less. An operator can raise the cap under [effects].",
+            )
+    if len(draft.staged) + sum(change.path not in draft.staged for change in made) > MAX_PLAN_PATHS:
+        raise Denied(
+            "limit_exceeded",
+            f"a plan holds at most {MAX_PLAN_PATHS:,} paths; nothing of this call was kept",
+            "submit the plan so far. An operator can list build output as `scratch` under [paths].",
+        )
+
+
+def _check_masks(context: Context, made: list[Change]) -> None:
+    """Counted over the whole call, so that a file which already holds the mask's text can be moved."""
+
+    def masks(entry: Entry | None) -> int:
+        if entry is None or entry.type != "file" or entry.size > _LARGEST_SEARCHED:
+            return 0
+        data = context.view.blobs.read(entry.hash)
+        return data.count(MASK.encode()) + data.count(MASK.encode("utf-16-le")[:-1])
+
+    files = [change for change in made if not git_role(change)]
+    added = Counter({change.path: masks(change.new) for change in files})
+    if added.total() and added.total() > sum(masks(change.old) for change in files):
+        raise Denied(
+            "masked_secret",
+            f"{some(list(+added))} would get the text {MASK}, which stands in for a secret in what you read",
+            "use edit_file on the other lines, so that the real value stays.",
+        )
+
+
+def commit(context: Context) -> list[Change]:
+    """Returns this call's changes as the plan now holds them."""
+    draft, session = context.view, context.session
+    made = steps(draft)
+    if made:
+        _check_caps(context, made)
+        _check_masks(context, made)
+        # By name: a person who edits a policy to lift a protection is not held to the earlier text.
+        policy = f"policy:{session.policy_name or ''}"
+        if session.plan.state().notes.get(policy) != session.protections.saved:
+            context.notes[policy] = session.protections.saved
+        if not draft.staged:
+            context.notes["head"] = head(session.workspace) or ""
+        diff = _diff(draft, made)
+    if not (made or context.notes):
+        return []
+    state = session.plan.update({change.path: draft.edits[change.path] for change in made}, context.notes)
+    context.facts["digest"] = state.digest
+    if made:
+        context.facts.update(changes=for_log(made), diff=diff)
+    return [state.staged[change.path] for change in made if change.path in state.staged]
+
+
+def _diff(draft: Draft, made: list[Change]) -> str:
+    from agentguard.core.review.diff import diff_change
+
+    files = [change for change in listed(made) if not git_role(change)]
+    small = [it for it in files if all(side.size <= _LARGEST_SEARCHED for side in (it.old, it.new) if side)]
+    parts = [diff_change(change, draft.blobs) for change in small[:_MOST_DIFFS_LOGGED]]
+    if len(parts) < len(files):
+        parts.append(f"({len(files) - len(parts):,} more files are logged by their hashes only)\n")
+    return "".join(parts)
+
+
+def for_log(changes: list[Change]) -> list[dict[str, Any]]:
+    def name(entry: Entry | None) -> str | None:
+        return entry and (entry.hash or entry.type)
+
+    return [
+        {"path": it.path, "kind": it.kind, "before": name(it.old), "after": name(it.new)} for it in changes
+    ]

@@ -1,1 +1,0 @@
-"""Staged changes: keep, show, apply and undo them."""

@@ -1,0 +1,1 @@
+"""Timelines, HTML and OTLP from the log."""

@@ -1,0 +1,152 @@
+"""Entries in words. All that leaves this module is escaped, and only a row starts at the margin."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from datetime import datetime
+
+from agentguard.core.display import count, some, visible, visible_line
+from agentguard.core.log.chain import Event
+from agentguard.reports.timeline import Entry, dict_of, files_of, is_within, list_of, text_of
+
+_SAID_IN_THE_ROW = {"v", "seq", "ts", "event", "prev", "hash", "evidence", "call", "tool", "status"}
+_LAST = ("error", "reads", "changes", "output", "diff")
+_GUTTER = "    | "
+
+
+def _clip(text: str, width: int = 100) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def _plain(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _pairs(fields: Event) -> str:
+    return " ".join(f"{name}={_clip(_plain(value), 40)}" for name, value in fields.items())
+
+
+def _request(arguments: Event) -> str:
+    if "command" in arguments:
+        argv = list_of(arguments, "command")
+        return shlex.join(map(str, argv)) if argv else text_of(arguments, "command")
+    if "source" in arguments:
+        return f"{arguments['source']} -> {text_of(arguments, 'destination')}"
+    named = [text_of(arguments, key) for key in ("pattern", "path", "glob", "summary") if arguments.get(key)]
+    return " in ".join(named) or _pairs(arguments)
+
+
+def changed_files(fields: Event) -> list[str]:
+    """As a person counts them: without the folders that files imply, and git's data as one."""
+    changes = files_of(fields, "changes")
+    files = [item for item in changes if "dir" not in (item.get("before"), item.get("after"))]
+    paths = [item["path"] for item in files or changes]
+    own = [path for path in paths if not path.startswith("/") and "/.git/" not in f"/{path}"]
+    return own + ["git data"] * (len(own) < len(paths))
+
+
+def _outcome(fields: Event) -> Iterator[str]:
+    if error := dict_of(fields, "error"):
+        yield text_of(error, "code")
+    if fields.get("exit_code") is not None:
+        yield f"exit {fields['exit_code']}"
+    if fields.get("stopped"):
+        yield f"stopped by {fields['stopped']}"
+    if changed := changed_files(fields):
+        yield "git data" if changed == ["git data"] else count(len(changed), "change")
+
+
+def _happening(fields: Event) -> Iterator[str]:
+    if "host" in fields:
+        yield f"{fields['host']}:{fields.get('port')}"
+        yield text_of(fields, "reason") or f"{fields.get('sent')} B out, {fields.get('received')} B in"
+    yield text_of(fields, "operation")
+    yield text_of(fields, "digest")[:12]
+    yield f"by {fields['by']}" if fields.get("by") else ""
+    yield from (f"({flag})" for flag in ("partial", "redo") if fields.get(flag))
+    if changed := changed_files(fields):
+        yield f"({some(changed, 3)})"
+    error = text_of(dict_of(fields, "error"), "code")
+    yield f"({error})" if error else ""
+    yield from (f'"{_clip(text_of(fields, name))}"' for name in ("summary", "message") if fields.get(name))
+
+
+def gist(entry: Entry) -> str:
+    """What an entry was about, in a line."""
+    fields = entry.fields
+    if entry.is_call:
+        outcome = ", ".join(_outcome(fields))
+        text = _clip(_request(dict_of(fields, "arguments"))) + (f"  ({outcome})" if outcome else "")
+    else:
+        text = " ".join(filter(None, _happening(fields)))
+        if "reason" in fields and "host" not in fields:
+            text += f" ({fields['reason']})"
+        rest = {name: value for name, value in fields.items() if name not in (*_SAID_IN_THE_ROW, "plan")}
+        text = text or _pairs(rest)
+    return visible_line(_clip(text.strip(), 200))
+
+
+def _local_time(ts: str) -> str:
+    try:
+        return datetime.fromisoformat(ts).astimezone().isoformat(" ", "seconds")[:19]
+    except (ValueError, OverflowError):
+        return ts
+
+
+def row(entry: Entry) -> str:
+    fields = entry.fields
+    plan = text_of(fields, "plan")
+    start = f"{fields['seq']:<6} {_local_time(fields['ts'])}  {entry.status:<8} {_clip(entry.name, 40):<17} "
+    return (visible_line(start + ("" if plan in ("", "default") else f"[{plan}] ")) + gist(entry)).rstrip()
+
+
+def _hash(value: object, length: int) -> str:
+    return "(none)" if value is None else str(value)[:length]
+
+
+def file_lines(entry: Entry, top: str = ".", length: int = 64) -> Iterator[str]:
+    """Its reads and changes at or beneath `top`, with the hashes."""
+    for item in files_of(entry.fields, "reads"):
+        if is_within(item["path"], top):
+            source = " (the plan's version)" if item.get("staged") else ""
+            digest = _hash(item.get("hash") or "(not hashed)", length)
+            yield visible_line(f"read   {item['path']}  {digest}{source}")
+    for item in files_of(entry.fields, "changes"):
+        if is_within(item["path"], top):
+            before, after = (_hash(item.get(side), length) for side in ("before", "after"))
+            yield visible_line(f"{text_of(item, 'kind'):<6} {item['path']}  {before} -> {after}")
+
+
+def _field(name: str, value: object) -> Iterator[str]:
+    text = _plain(value)
+    label = visible_line(f"  {name}:")
+    if "\n" in text or name in ("output", "diff"):
+        yield label
+        yield from (_GUTTER + line for line in visible(text).removesuffix("\n").split("\n"))
+    else:
+        yield f"{label:<22} {visible_line(text)}"
+
+
+def details(entry: Entry, without: tuple[str, ...] = ()) -> Iterator[str]:
+    """Every field, a line each. Text of several lines is set behind a bar."""
+    fields = entry.fields
+    yield from _field("events", ", ".join(f"{event['seq']} {event['event']}" for event in entry.events))
+    for name in sorted(fields, key=lambda name: _LAST.index(name) if name in _LAST else -1):
+        value = fields[name]
+        if name in _SAID_IN_THE_ROW or name in without or value in (None, "", [], {}):
+            continue
+        if name in ("arguments", "error") and isinstance(value, dict):
+            for key, item in value.items():
+                yield from _field(f"{name}.{key}", item)
+        elif name in ("rules", "repairs") and isinstance(value, list):
+            for item in value:
+                yield from _field(name[:-1], item)
+        elif name in ("reads", "changes"):
+            yield from ("  " + line for line in file_lines(Entry([{name: value}])))
+        else:
+            yield from _field(name, value)
+    for event in entry.events:
+        for name in dict_of(event, "evidence").keys() - event.keys():
+            yield from _field(
+                f"({name})", "its evidence is missing or altered: run `agentguard audit verify`"
+            )

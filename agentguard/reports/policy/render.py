@@ -1,0 +1,77 @@
+"""Write a policy, or a part of one, as TOML."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+
+import msgspec
+
+from agentguard.core.display import visible_line
+from agentguard.core.policy.model import Policy, Rule
+from agentguard.core.policy.rules import rule_for
+
+
+def _string(text: str) -> str:
+    escaped = (
+        "\\" + char if char in '"\\' else char if visible_line(char) == char else f"\\U{ord(char):08x}"
+        for char in text
+    )
+    return f'"{"".join(escaped)}"'
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _string(name)
+
+
+def _value(value: object) -> str:
+    if not isinstance(value, list | tuple):
+        return _string(value) if isinstance(value, str) else str(value).lower()
+    items = [_value(item) for item in value]
+    line = ", ".join(items)
+    return f"[{line}]" if len(line) < 90 else "[\n" + "".join(f"    {item},\n" for item in items) + "]"
+
+
+def table_name(names: Iterable[str]) -> str:
+    return f"[commands.{'.subcommands.'.join(map(_key, names))}]"
+
+
+def table(header: str, values: Mapping[str, object]) -> str:
+    return "".join([f"{header}\n", *(f"{_key(key)} = {_value(value)}\n" for key, value in values.items())])
+
+
+def _settings(name: str, values: dict[str, object]) -> Iterator[str]:
+    yield table(f"[{name}]", {k: v for k, v in values.items() if v is not None and not isinstance(v, dict)})
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _settings(f"{name}.{key}", value)
+
+
+def _rules(names: tuple[str, ...], rule: Rule) -> Iterator[str]:
+    plain = msgspec.structs.asdict(Rule())
+    values = {"decision": rule.decision} | {
+        key: value
+        for key, value in msgspec.structs.asdict(rule).items()
+        if value != plain[key] and key not in ("subcommands", "source", "lifts")
+    }
+    if rule.flags:
+        lines = textwrap.wrap(" ".join(rule.flags), 90, break_long_words=False, break_on_hyphens=False)
+        values["flags"] = lines
+    origin = rule.source + f"; lifts a denial in {rule.lifts}" * bool(rule.lifts)
+    yield table(f"{table_name(names)}  # {visible_line(origin)}", values)
+    for name, subcommand in rule.subcommands.items():
+        yield from _rules((*names, name), subcommand)
+
+
+def render_programs(policy: Policy, programs: Iterable[str]) -> str:
+    rules = ((name, rule_for(policy, name)) for name in programs)
+    return "\n".join(text for name, rule in rules if rule for text in _rules((name,), rule))
+
+
+def render(policy: Policy) -> str:
+    """The whole merged policy. Saved as a file, it decides the same."""
+    sections = msgspec.to_builtins(msgspec.structs.replace(policy, commands={}))
+    parts = [f"# hash {policy.hash}\n" + "".join(f"# from {visible_line(path)}\n" for path in policy.files)]
+    for name, values in sections.items():
+        if isinstance(values, dict) and name != "commands":
+            parts += _settings(name, values)
+    return "\n".join([*parts, render_programs(policy, sorted(policy.commands))])

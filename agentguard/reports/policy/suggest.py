@@ -1,0 +1,111 @@
+"""Turn refused commands into the narrowest rules that would let them run.
+
+Each refusal names the one setting that would lift it. These are applied one at a time, and the command is
+decided again, so a rule is printed only if it was seen to work.
+"""
+
+import copy
+import re
+import shlex
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from agentguard.core.display import some, visible_line
+from agentguard.core.policy.commands import decide
+from agentguard.core.policy.grammar import Names, Refusal
+from agentguard.core.policy.lookups import World
+from agentguard.core.policy.model import Policy, Rule, Source
+from agentguard.core.policy.rules import programs_in, rule_for
+from agentguard.core.policy.schema import Toml
+from agentguard.errors import GuardError
+from agentguard.reports.policy.examples import examples, failure
+from agentguard.reports.policy.render import table, table_name
+
+Tables = dict[Names, Toml]
+Command = tuple[str | list[str], str]  # with its folder
+
+_MAX_STEPS = 40
+_INTERPRETER = re.compile(
+    r"(i?python|pypy|node|deno|bun|lua|luajit|ruby|perl|php|Rscript|java|\w{0,3}sh)[\d.]*"
+)
+
+
+def suggest(policy: Policy, commands: list[Command], hosts: Iterable[str], world: World) -> str:
+    """TOML for a person to read, or nothing. `hosts` are the HOST:PORT that the proxy refused."""
+    tables: Tables = {}
+    notes: dict[str, str] = {}
+    # Twice: once a program gains a subcommand, its use without one needs saying.
+    for command, cwd in commands * 2:
+        shown = visible_line(command if isinstance(command, str) else shlex.join(command))[:200]
+        try:
+            widened = _allow(policy, tables, command, cwd, world)
+        except GuardError as error:
+            notes[shown] = f"# no narrow rule for: {shown}\n#   {visible_line(error.message)}"
+            continue
+        if widened != tables:
+            tables, notes[shown] = widened, f"# allows: {shown}"
+    lines = list(notes.values())
+    if tables:
+        after = _with(policy, tables)
+        held = (each for each in examples(policy) if not each.allow and not failure(each, policy, world))
+        if opened := [each.command for each in held if failure(each, after, world)]:
+            lines.append(f"# WARNING: this also allows what was refused on purpose: {some(opened)}")
+    parts = ["\n".join(lines) + "\n" * bool(lines), _text(tables)]
+    if new := [
+        host for host in hosts if host not in policy.network.allow and re.fullmatch(r"[\w.-]+:\d+", host)
+    ]:
+        parts.append(table("[network]", {"allow": new}))
+    return "\n".join(filter(None, parts))
+
+
+def _text(tables: Tables) -> str:
+    return "\n".join(table(table_name(names), tables[names]) for names in sorted(tables))
+
+
+def _with(policy: Policy, tables: Tables) -> Policy:
+    source = Source("/suggestion", _text(tables))
+    # Reading it back refuses a name or a flag that a policy cannot spell.
+    more = {name: (*policy.commands.get(name, ()), source) for name in programs_in(source)}
+    return replace(policy, commands=policy.commands | more)
+
+
+def _allow(policy: Policy, tables: Tables, command: str | list[str], cwd: str, world: World) -> Tables:
+    tables = copy.deepcopy(tables)
+    for _ in range(_MAX_STEPS):
+        try:
+            decide(_with(policy, tables), command, cwd, world)
+        except Refusal as refusal:
+            if not _widen(policy, tables, refusal, cwd, world):
+                raise
+        else:
+            return tables
+    raise Refusal("it would take too many settings", "", (), None)
+
+
+def _widen(policy: Policy, tables: Tables, refusal: Refusal, cwd: str, world: World) -> bool:
+    names = refusal.names
+    rule: Rule | None = rule_for(policy, names[0])
+    for name in names[1:]:
+        rule = rule and rule.subcommands.get(name)
+    if not refusal.remedy or (rule and rule.decision == "deny") or "|" in "".join(names):
+        return False
+    if "[REDACTED]" in f"{names}{refusal.remedy}":  # the log's word, which the agent never sent
+        return False
+    key, value = refusal.remedy
+    interpreter = len(names) == 1 and _INTERPRETER.fullmatch(names[0])
+    # Flags in this place, as in `python -c` and `git -c`, tend to run anything at all.
+    if key == "flags" and (interpreter or (rule and rule.subcommands and len(names) == 1)):
+        return False
+    if key == "args" and isinstance(value, str) and len(names) == 1:
+        plain_word = re.fullmatch(r"[a-z][a-z-]*", value) and not world.type_of(world.resolve(value, cwd))
+        if interpreter or plain_word:
+            names, key, value = (*names, value), "decision", "allow"
+    elif interpreter and key in ("args", "local"):
+        return False
+    values = tables.setdefault(names, {} if rule else {"decision": "allow"})
+    if key in ("flags", "env"):
+        values.setdefault(key, []).append(value)
+    else:
+        values[key] = ([] if value is None else ["path"]) if key == "args" else value
+    return True

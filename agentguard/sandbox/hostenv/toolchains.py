@@ -1,0 +1,233 @@
+"""Which of the host's paths a command may read: system folders and toolchains, and no credentials.
+
+Only the operator's word counts: the policy, the environment, the trusted PATH. The one thing taken from the
+workspace is which Python a venv uses, and that must prove to be a Python installation.
+"""
+
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from agentguard.core.storage import is_within, state_home
+
+_SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/nix/store"),
+    *("/sys/devices/system/cpu", "/sys/kernel/mm/transparent_hugepage"),
+)
+_CONFIGURATION = ("/etc", "/usr/etc", "/usr/local/etc")
+_SYSTEM_PROGRAMS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
+
+# The variable that names a tool's folder: its default, and the parts of it that hold no credentials.
+HOMES = {
+    "PYENV_ROOT": ("~/.pyenv", ("",)),
+    "RUSTUP_HOME": ("~/.rustup", ("",)),
+    "CARGO_HOME": ("~/.cargo", ("registry", "git")),
+    "NVM_DIR": ("~/.nvm", ("versions",)),
+    "GOMODCACHE": ("~/go/pkg/mod", ("",)),
+    "UV_PYTHON_INSTALL_DIR": ("~/.local/share/uv/python", ("",)),
+}
+# What belongs to the programs in PREFIX/bin. `share` and `etc` do not: ~/.local/share holds keyrings.
+_PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
+# A prefix that has one of these is a toolchain and nothing else: conda, Go, Homebrew.
+_MARKERS = ("conda-meta", "pkg/tool", "Cellar")
+_CREDENTIALS = (".condarc", "condarc", "condarc.d", "etc/npmrc", "pip.conf")
+_PYTHON = re.compile(r"(python|pypy)[0-9.]*t?")
+_MAX_LINKS = 40
+
+
+class Grants(NamedTuple):
+    """Real paths."""
+
+    read: list[str]
+    links: dict[str, str]  # the links on the way to them, which lie in none of them
+    secret: list[str]  # within `read`, and not to be seen
+
+
+def tool_home(variable: str) -> str:
+    return os.path.abspath(os.environ.get(variable) or os.path.expanduser(HOMES[variable][0]))
+
+
+def is_beyond(path: str, workspace: str) -> bool:
+    """Whether it exists, and the workspace has no say in where it leads."""
+    real, links = _follow(path) if os.path.isabs(path) else (None, {})
+    return real is not None and not any(is_within(step, workspace) for step in (real, *links))
+
+
+def find_grants(workspace: str, path: Iterable[str], pythons: Iterable[str], extra: Iterable[str]) -> Grants:
+    """`path` is the trusted PATH, `pythons` the workspace's venv interpreters, `extra` is `sandbox.read`."""
+    found = _Found(workspace)
+    for name in _SYSTEM:
+        found.add(name)
+    for name in extra:
+        found.add(os.path.join(workspace, os.path.expanduser(name)))
+    for variable, (_, parts) in HOMES.items():
+        for part in parts:
+            found.add_toolchain(os.path.join(tool_home(variable), part))
+    for folder in path:
+        found.add_programs(folder)
+    for python in pythons:
+        found.add_python(python)
+    read = _topmost(found.paths)
+    secret = [state_home(), *found.credentials]
+    if os.geteuid() == 0:
+        # The command keeps the user's ID, and root owns these: it would need no capability to read them.
+        secret += [name for folder in _CONFIGURATION for name in _not_public(folder)]
+    return Grants(
+        read,
+        {link: to for link, to in found.links.items() if not _inside(link, [*read, workspace])},
+        _topmost(name for name in secret if _inside(name, read) and os.path.exists(name)),
+    )
+
+
+def without(paths: Iterable[str], excluded: list[str]) -> Iterator[str]:
+    """The same but for `excluded`, for Landlock, which can only grant: a folder gives way to its contents."""
+    for path in paths:
+        if _inside(path, excluded):
+            continue
+        if not any(is_within(other, path) for other in excluded):
+            yield path
+            continue
+        yield from without([os.path.join(path, name) for name in _names(path)], excluded)
+
+
+class _Found:
+    def __init__(self, workspace: str) -> None:
+        self.paths: set[str] = set()
+        self.links: dict[str, str] = {}
+        self.credentials: list[str] = []
+        self._workspace = workspace
+        self._closed = [workspace, state_home()]
+        self._home = os.path.realpath(os.path.expanduser("~"))
+
+    def _trusted(self, path: str) -> str | None:
+        """Its real path, unless the workspace had a say in where that is."""
+        real, links = _follow(path)
+        if real is None or any(_inside(step, self._closed) for step in (real, *links)):
+            return None
+        self.links |= links
+        return real
+
+    def add(self, path: str) -> None:
+        if real := self._trusted(path):
+            self.paths.add(real)
+
+    def add_toolchain(self, path: str) -> None:
+        """A stray PATH entry or variable must not open the home folder, or the host's /tmp."""
+        real = self._trusted(path)
+        if real and not is_within(self._home, real) and not os.stat(real).st_mode & stat.S_ISVTX:
+            self.paths.add(real)
+
+    def add_programs(self, folder: str) -> None:
+        real = self._trusted(folder)
+        if real is None or real in _SYSTEM_PROGRAMS:
+            return
+        self.add_toolchain(real)
+        self._add_prefix(real)
+        with suppress(OSError), os.scandir(real) as items:
+            for link in [item.path for item in items if item.is_symlink()]:  # as pipx and `uv tool` make
+                program = self._trusted(link)
+                if program and os.path.isfile(program) and os.access(program, os.X_OK):
+                    self.paths.add(program)
+                    self._add_prefix(os.path.dirname(program))
+
+    def _add_prefix(self, folder: str) -> None:
+        prefix, name = os.path.split(folder)
+        if name != "bin" or is_within(self._home, prefix) or f"{prefix}/lib" in self.paths:
+            return
+        whole = any(os.path.isdir(f"{prefix}/{marker}") for marker in _MARKERS)
+        for part in ("",) if whole else _PARTS:
+            self.add_toolchain(os.path.join(prefix, part))
+        self.credentials += [f"{prefix}/{name}" for name in _CREDENTIALS]
+        if os.path.exists(f"{prefix}/pyvenv.cfg"):
+            self.add_python(f"{folder}/python")
+
+    def add_python(self, python: str) -> None:
+        real, links = _follow(python)
+        if real is None or is_within(real, self._workspace):  # `venv --copies`
+            real, links = _follow(_base_of(python))
+        if not real or not _is_python(real) or _inside(real, self._closed):
+            return
+        # The links are made again in the sandbox, so none may be a command's, or a process's own.
+        if any(_inside(link, (state_home(), "/proc")) for link in links):
+            return
+        self.links |= links
+        prefix = os.path.dirname(os.path.dirname(real))
+        for part in ("bin", "lib", "lib64", "include"):
+            # A cloned repository can look like an installation, with a link to anywhere for a part.
+            if is_within(os.path.realpath(f"{prefix}/{part}"), prefix):
+                self.add_toolchain(f"{prefix}/{part}")
+
+
+def _base_of(python: str) -> str:
+    settings = os.path.join(os.path.dirname(os.path.dirname(python)), "pyvenv.cfg")
+    with suppress(OSError):
+        if stat.S_ISREG(os.lstat(settings).st_mode):
+            with open(settings, "rb") as file:
+                if home := re.search(rb"(?m)^home *= *(/[^\0\r\n]*)", file.read(8192)):
+                    return os.fsdecode(home[1].strip()) + "/python3"
+    return python
+
+
+def _is_python(program: str) -> bool:
+    folder, name = os.path.split(program)
+    prefix, last = os.path.split(folder)
+    if last != "bin" or not _PYTHON.fullmatch(name) or not os.path.isfile(program):
+        return False
+    libraries = filter(_PYTHON.fullmatch, _names(f"{prefix}/lib"))
+    return any(os.path.isfile(f"{prefix}/lib/{library}/os.py") for library in libraries)
+
+
+def _follow(path: str) -> tuple[str | None, dict[str, str]]:
+    """The real path, or None if there is none, and each link on the way."""
+    real, rest = "/", path.split("/")[::-1]
+    links: dict[str, str] = {}
+    followed = 0
+    while rest:
+        here = os.path.normpath(os.path.join(real, rest.pop()))
+        try:
+            if not stat.S_ISLNK(os.lstat(here).st_mode):
+                real = here
+                continue
+            links[here] = target = os.readlink(here)
+        except (OSError, ValueError):
+            return None, links
+        if (followed := followed + 1) > _MAX_LINKS:
+            return None, links
+        real = "/" if target.startswith("/") else real
+        rest += reversed(target.split("/"))
+    return real, links
+
+
+def _not_public(folder: str) -> Iterator[str]:
+    with suppress(OSError), os.scandir(folder) as items:
+        for item in items:
+            if item.is_symlink():
+                continue
+            with suppress(FileNotFoundError):
+                needed = stat.S_IROTH | stat.S_IXOTH if item.is_dir() else stat.S_IROTH
+                if item.stat().st_mode & needed != needed:
+                    yield item.path
+                elif item.is_dir():
+                    yield from _not_public(item.path)
+
+
+def _names(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _inside(path: str, folders: Iterable[str]) -> bool:
+    return any(is_within(path, folder) for folder in folders)
+
+
+def _topmost(paths: Iterable[str]) -> list[str]:
+    kept: list[str] = []
+    for path in sorted(paths):
+        if not _inside(path, kept):
+            kept.append(path)
+    return kept

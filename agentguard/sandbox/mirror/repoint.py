@@ -1,0 +1,117 @@
+"""A mirror has another path than the workspace. This points at it whatever names the workspace."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from agentguard.core.files.entries import Type, join, parent
+from agentguard.core.storage import is_within
+from agentguard.sandbox.mirror.copy import Mirror
+from agentguard.sandbox.protocol import Job, Outcome
+
+_MAX_BYTES = 1 << 20
+_OPTION = re.compile(r"^(?:[\w.-]+=)?(?:-\w)?")
+# Within a venv: its scripts, and the ways in which installers record an editable install.
+_IN_VENV = re.compile(
+    r"(?:^|/)(?:bin/[^/]+|site-packages/(?:[^/]+\.(?:pth|egg-link)|_[^/]*editable[^/]*\.py|[^/]+/direct_url\.json))$"
+)
+_VENV_FOLDER = re.compile(r"(?:^|/)(?:bin|site-packages(?:/[^/]+)?)$")  # where those are
+
+
+class Repointing:
+    def __init__(self, job: Job, mirror: Mirror) -> None:
+        self._job = job
+        self._mirror = mirror
+        self._there = {top or job.view.workspace.path: mirror.locate(top) for top in mirror.places}
+        self._back = {copy: path for path, copy in self._there.items()}
+
+    def moved(self, text: str) -> str:
+        return _replace(text, self._there)
+
+    def moved_argument(self, text: str) -> str:
+        """Only a path, or an option's. With a workspace like /app, a message or a pattern can mention it."""
+        path = _OPTION.sub("", text)
+        if not any(is_within(path, root) for root in self._there):
+            return text
+        # A reader makes nothing, so what does not exist is no path of its.
+        return (
+            text if self._job.script.read_only and not os.path.lexists(self.moved(path)) else self.moved(text)
+        )
+
+    def rewrites(self, folder: str, kinds: Mapping[str, Type]) -> dict[str, bytes]:
+        if folder.startswith("/"):
+            return self._git_rewrites() if folder in self._mirror.places else {}
+        found, in_venv = {}, _VENV_FOLDER.search(folder)
+        for name, kind in kinds.items():
+            if kind == "link" or (kind == "file" and (in_venv or name == ".git")):
+                path = join(folder, name)
+                with suppress(OSError):
+                    if (kind == "link" or self._names_workspace(path)) and self._job.view.stat(path):
+                        old = self._content(path, kind)
+                        if (new := self._rewritten(path, kind, old)) != old:
+                            found[path] = os.fsencode(new)
+        return found
+
+    def restored(self, outcome: Outcome) -> Outcome:
+        """Nothing that reaches the plan may point into the state folder."""
+        blobs, effects = self._job.view.blobs, dict(outcome.effects)
+        for path, effect in outcome.effects.items():
+            entry = effect.entry
+            if entry and entry.type != "dir" and entry.size <= _MAX_BYTES:  # noqa: SIM102
+                if entry.type == "link" or _IN_VENV.search(path):
+                    old = blobs.read(entry.hash)
+                    if b"\0" not in old and (new := self._restore(old)) != old:
+                        effects[path] = effect._replace(
+                            entry=entry._replace(hash=blobs.put(new), size=len(new))
+                        )
+        out, err = self._restore(outcome.stdout), self._restore(outcome.stderr)
+        return dataclasses.replace(outcome, effects=effects, stdout=out, stderr=err)
+
+    def _restore(self, data: bytes) -> bytes:
+        return os.fsencode(_replace(os.fsdecode(data), self._back))
+
+    def _names_workspace(self, path: str) -> bool:
+        if path == ".git" or path.endswith("/.git"):
+            return True
+        if not _IN_VENV.search(path):
+            return False
+        return (
+            "site-packages/" in path
+            or self._job.view.stat(os.path.join(parent(parent(path)), "pyvenv.cfg")) is not None
+        )
+
+    def _content(self, path: str, kind: Type) -> str:
+        """Empty for what is too large, or not text."""
+        if kind == "link":
+            return self._job.view.readlink(path)
+        with self._job.view.open(path) as file:
+            data = file.read(4096)
+            data += b"" if b"\0" in data else file.read(_MAX_BYTES)
+        return "" if b"\0" in data or len(data) > _MAX_BYTES else os.fsdecode(data)
+
+    def _rewritten(self, path: str, kind: Type, text: str) -> str:
+        workspace = self._job.view.workspace.path
+        if path == ".git" and text.startswith("gitdir: "):
+            text = f"gitdir: {os.path.realpath(os.path.join(workspace, text[8:].rstrip()))}\n"
+        elif kind == "link":
+            # A relative link that leaves the workspace would lead elsewhere from the mirror.
+            inner = os.path.normpath(os.path.join(parent(path), text))
+            text = os.path.normpath(os.path.join(workspace, inner)) if inner.startswith("../") else text
+        return self.moved(text)
+
+    def _git_rewrites(self) -> dict[str, bytes]:
+        """A submodule's git folder names its checkout, by a path relative to itself."""
+        second = self._job.view.workspace.git_root
+        config = f"{second.path}/config" if second else ""
+        if not config or self._job.view.stat(config) is None:
+            return {}
+        old = self._content(config, "file")
+        new = re.sub(r"(?m)^(\s*worktree\s*=).*$", lambda line: f'{line[1]} "{self._mirror.path}"', old)
+        return {config: os.fsencode(new)} if new != old else {}
+
+
+def _replace(text: str, paths: dict[str, str]) -> str:
+    names = "|".join(map(re.escape, sorted(paths, key=len, reverse=True)))
+    return re.sub(rf"(?<![\w.])(?:{names})(?![\w.-])", lambda found: paths[found[0]], text)

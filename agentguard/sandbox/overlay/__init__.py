@@ -1,0 +1,1 @@
+"""The `namespaces` backend: the plan as an overlay on the workspace's own path."""

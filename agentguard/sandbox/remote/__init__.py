@@ -1,0 +1,1 @@
+"""Containers and ssh: backends that run the command through a shell elsewhere."""

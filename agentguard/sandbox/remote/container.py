@@ -1,0 +1,166 @@
+"""Podman, Docker and Apptainer: the mirror, mounted on the workspace's own path, in the operator's image."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from agentguard.core.policy.model import Policy
+from agentguard.errors import Failed, GuardError
+from agentguard.sandbox import shell
+from agentguard.sandbox.limits import Meter
+from agentguard.sandbox.mirror.copy import Mirror
+from agentguard.sandbox.protocol import Job, Outcome
+
+_STATUS = "/run/agentguard/status"
+_CACHE = "/run/agentguard/cache"
+_HOME = "/tmp/.home"
+_ENVIRONMENT = {"HOME": _HOME, "TMPDIR": "/tmp", "XDG_CACHE_HOME": _CACHE}
+_NO_IMAGE = "sandbox.image is not set"
+# Engines hand on the host's proxy settings, which can hold a password.
+_PROXIES = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "all", "no")]
+
+
+class _Mount(NamedTuple):
+    source: str
+    target: str
+    read_only: bool = False
+
+    def option(self) -> str:
+        fields = (
+            "type=bind",
+            f"source={self.source}",
+            f"target={self.target}",
+            *["readonly"] * self.read_only,
+        )
+        return "--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields)  # CSV
+
+
+class ContainerBackend:
+    def __init__(self, name: str, policy: Policy) -> None:
+        self.name = name
+        self._policy = policy
+        self._engine = [name, *policy.sandbox.engine_args]
+
+    def unavailable(self, workspace: str) -> str | None:
+        if not self._policy.sandbox.image:
+            return _NO_IMAGE
+        container = _new_name()
+        try:
+            failure = shell.attempt(self._argv(container, []), workspace)
+        except GuardError as error:
+            return error.message
+        if failure:
+            self._remove(container, workspace)
+        return failure
+
+    def run(self, job: Job) -> Outcome:
+        shell.refuse_network(job, self.name)
+        if not self._policy.sandbox.image:
+            raise Failed("sandbox_unavailable", _NO_IMAGE, f"name an image that {self.name} already has.")
+        mirror = Mirror(job)
+        mirror.sync()
+        # Not inside the local sandbox's cache, where a command could leave a link for the engine to mount.
+        status, cache = os.path.join(job.folder, "status"), f"{job.cache}.{self.name}"
+        os.makedirs(cache, 0o700, exist_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(status)
+        container, outcome = _new_name(), None
+        with open(status, "xb+") as written:
+            mounts = [_Mount(status, _STATUS), _Mount(cache, _CACHE), *_roots(job, mirror)]
+            watch = partial(self._watch, [job.folder, cache])
+            try:
+                outcome = shell.converse(job, self._argv(container, mounts), self._script(job), watch)
+            finally:
+                # Nothing may still be running when the mirror is read, or next synced.
+                if outcome is None or outcome.exit_code:
+                    self._remove(container, job.view.workspace.path)
+            if outcome.stopped:
+                return outcome
+            if ended := shell.conclude(outcome, written.read(8)):
+                return mirror.finish(self._explain(ended))
+        raise Failed(
+            "backend_error",
+            f"{self.name} ended with status {outcome.exit_code} before the command did; nothing was kept",
+            "`agentguard doctor` tries the engine and the image. After status 137, raise limits.memory_mb.",
+            content=shell.last_words(outcome.stderr),
+        )
+
+    def close(self) -> None:
+        """Nothing outlives `run`."""
+
+    def _explain(self, outcome: Outcome) -> Outcome:
+        if outcome.exit_code != 137 or self.name == "apptainer":
+            return outcome
+        hint = "the command was killed, as it is when it needs more than limits.memory_mb"
+        return dataclasses.replace(outcome, hints=(hint,))
+
+    def _argv(self, container: str, mounts: list[_Mount]) -> list[str]:
+        sandbox, limits = self._policy.sandbox, self._policy.limits
+        rest = [*(mount.option() for mount in mounts), *sandbox.run_args]
+        if self.name == "apptainer":
+            confined = ["--containall", "--no-home", "--no-mount=hostfs,bind-paths,cwd,sys", "--no-privs"]
+            offline = ["--net", "--network=none"]
+            return [*self._engine, "--silent", "exec", *confined, *offline, *rest, sandbox.image, "/bin/sh"]
+        # Rootless Podman maps the container's root to us. Docker's daemon maps nothing.
+        user = "0:0" if self.name == "podman" else f"{os.getuid()}:{os.getgid()}"
+        return [
+            *self._engine,
+            *("run", "--rm", "--interactive", f"--name={container}", "--pull=never", "--log-driver=none"),
+            *("--network=none", "--cap-drop=all", "--security-opt=no-new-privileges", f"--user={user}"),
+            *("--read-only", "--tmpfs=/tmp:rw,exec,mode=1777", "--entrypoint=/bin/sh"),
+            *(f"--memory={limits.memory_mb}m", f"--memory-swap={limits.memory_mb}m"),
+            f"--pids-limit={limits.processes}",
+            *["--http-proxy=false"] * (self.name == "podman"),
+            *(
+                f"--env={name}="
+                for lower in _PROXIES
+                for name in (lower, lower.upper())
+                if self.name == "docker"
+            ),
+            *rest,
+            sandbox.image,
+        ]
+
+    def _script(self, job: Job) -> str:
+        start = f"mkdir -p {_HOME} && cd {shell.quote(job.view.workspace.path)} || exit 126\n"
+        command = start + shell.git_identity(job, _HOME) + shell.render(job, _ENVIRONMENT)
+        # Apptainer shares the shell's process group, and must live to unmount the image. Under the others
+        # the shell is process 1, which cannot be killed from inside.
+        return shell.supervised(job, command, _STATUS, "$$" if self.name == "apptainer" else "0")
+
+    def _watch(self, folders: list[str], pid: int) -> Callable[[], str | None]:
+        meter = Meter(self._policy.limits, pid, folders)
+        if self.name == "apptainer":  # it sets no limits, but we can measure our own descendants
+            return meter.check
+        return lambda: "disk_mb" if meter.over_disk() else None
+
+    def _remove(self, container: str, workspace: str) -> None:
+        if self.name == "apptainer":  # it has no daemon: the container ends with the process that we started
+            return
+        at_once = ["--time=0"] if self.name == "podman" else []
+        with suppress(GuardError):
+            shell.attempt([*self._engine, "rm", "--force", *at_once, container], workspace)
+
+
+def _new_name() -> str:
+    return f"agentguard-{os.urandom(8).hex()}"
+
+
+def _roots(job: Job, mirror: Mirror) -> Iterator[_Mount]:
+    for top in mirror.places:
+        yield _Mount(mirror.locate(top), top or job.view.workspace.path, job.script.read_only)
+
+
+def podman(policy: Policy) -> ContainerBackend:
+    return ContainerBackend("podman", policy)
+
+
+def docker(policy: Policy) -> ContainerBackend:
+    return ContainerBackend("docker", policy)
+
+
+def apptainer(policy: Policy) -> ContainerBackend:
+    return ContainerBackend("apptainer", policy)

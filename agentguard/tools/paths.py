@@ -1,0 +1,62 @@
+"""Finding what a tool's path names, or saying why it will not do."""
+
+import contextlib
+
+from agentguard.core.display import visible_line
+from agentguard.core.files.entries import Node, is_dir, join
+from agentguard.core.files.view import View
+from agentguard.errors import Failed
+
+_NOUNS = {"dir": "a folder", "link": "a link", "other": "a special file"}
+_MOST_COMPARED = 5000
+
+
+def label(path: str) -> str:
+    return visible_line(path) or "."
+
+
+def existing(view: View, request: str, *, follow: bool = True) -> tuple[str, Node]:
+    path = view.resolve(request, follow=follow)
+    if node := view.stat(path):
+        return path, node
+    change = view.change(path)
+    if change and change.old:
+        raise Failed("not_found", f"{label(path)} is deleted in the plan", "discard_changes brings it back.")
+    near = _near(view, path)
+    hint = f"did you mean {label(near)}?" if near else "list_files shows what there is."
+    raise Failed("not_found", f"{label(path)} does not exist", hint)
+
+
+def existing_file(view: View, request: str) -> tuple[str, Node]:
+    path, node = existing(view, request)
+    if node.type != "file":
+        raise not_a_file(path, node)
+    return path, node
+
+
+def not_a_file(path: str, node: Node) -> Failed:
+    hint = "name a file in it; list_files shows them." if is_dir(node) else "name a regular file."
+    return Failed("not_a_file", f"{label(path)} is {_NOUNS[node.type]}", hint)
+
+
+def _near(view: View, path: str) -> str | None:
+    """An existing path whose every name is close to that of `path`."""
+    import difflib
+    import unicodedata
+
+    def plain(name: str) -> str:
+        return unicodedata.normalize("NFKC", name).casefold()
+
+    found = ""
+    with contextlib.suppress(OSError):
+        for name in path.split("/"):
+            names = view.names(found)
+            if name not in names:
+                known = {plain(other): other for other in sorted(names)[:_MOST_COMPARED]}
+                close = difflib.get_close_matches(plain(name), known, 1, 0.65)
+                if not close:
+                    return None
+                name = known[close[0]]
+            found = join(found, name)
+        return found
+    return None

@@ -1,0 +1,64 @@
+"""A file opened for its text. A large one is never held whole."""
+
+import codecs
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+from agentguard.core import text
+
+WHOLE_BYTES = 4 << 20
+_CHUNK = 1 << 18
+
+
+class Source(NamedTuple):
+    """`encoding` is None for a binary. `hash` and `lines` are None for a file over `WHOLE_BYTES`."""
+
+    encoding: text.Encoding | None
+    hash: str | None
+    lines: int | None
+    separator: str
+    chunks: Iterable[str]
+
+
+def source_of(file: BinaryIO, size: int) -> Source:
+    if size <= WHOLE_BYTES:
+        data = file.read()
+        hash = hashlib.sha256(data).hexdigest()
+        decoded = text.decode(data)
+        if decoded is None:
+            return Source(None, hash, None, "\n", ())
+        content, encoding = decoded
+        separator = text.separator(content)
+        return Source(encoding, hash, text.count_lines(content), separator, (content,))
+    head = file.read(_CHUNK)
+    guess = text.detect(head)
+    if guess is None:
+        return Source(None, None, None, "\n", ())
+    return Source(guess, None, None, "\n", _decoded(file, head, guess))
+
+
+def _decoded(file: BinaryIO, head: bytes, encoding: text.Encoding) -> Iterator[str]:
+    decoder = codecs.getincrementaldecoder(encoding.codec)("replace")
+    yield decoder.decode(head[len(encoding.bom) :])
+    while data := file.read(_CHUNK):
+        yield decoder.decode(data)
+    yield decoder.decode(b"", final=True)
+
+
+def lines_of(source: Source, skip: int, most: int, width: int) -> Iterator[str]:
+    """Up to `most` lines after the first `skip`, with their endings, each cut to `width` characters."""
+    separator, line = source.separator, ""
+    for chunk in source.chunks:
+        if skip and (ends := chunk.count(separator)) < skip:
+            skip -= ends
+            continue
+        *whole, rest = chunk.split(separator, skip + most)[skip:]
+        for part in whole:
+            yield (line + part)[:width] + separator
+            line = ""
+        skip, most, line = 0, most - len(whole), (line + rest[:width])[:width]
+        if not most:
+            return
+    if line:
+        yield line

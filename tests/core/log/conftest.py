@@ -1,0 +1,3 @@
+from tests.reports.conftest import audit, call, folder, log
+
+__all__ = ["audit", "call", "folder", "log"]
