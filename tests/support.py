@@ -75,3 +75,9 @@ def logged(guard, event=None):
 
     found = events(f"{guard._session.state}/audit")
     return [record for record in found if event in (None, record["event"])]
+
+
+def session_of(guard):
+    """The engine behind a guard, with its policy loaded."""
+    guard.tools()
+    return guard._session

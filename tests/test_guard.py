@@ -9,8 +9,7 @@ import threading
 import pytest
 
 from agentguard import ToolPermission, tool
-from agentguard.guard import session_of
-from tests.support import PYTHON, approve, logged, populate, script, snapshot, write
+from tests.support import PYTHON, approve, logged, populate, script, session_of, snapshot, write
 
 ALLOW = '[approvals]\nwrite = "allow"\n'
 NETWORK = PYTHON + "network = true\n"

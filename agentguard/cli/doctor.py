@@ -11,7 +11,7 @@ from agentguard.cli.options import Options
 from agentguard.core.display import some, visible_line
 from agentguard.core.files.view import View
 from agentguard.core.files.workspace import Workspace
-from agentguard.core.git.tracking import Tracked
+from agentguard.core.git import tracks
 from agentguard.core.policy.load import load_policy
 from agentguard.core.policy.model import Policy
 from agentguard.errors import GuardError
@@ -67,9 +67,9 @@ def doctor(options: Options, as_json: bool) -> None:
 def _hidden_but_tracked(path: str, policy: Policy, state: str) -> list[str]:
     workspace = Workspace(path, policy, state)
     try:
-        view, tracked = View(workspace), Tracked(workspace)
+        view = View(workspace)
         return sorted(
-            name for name in workspace.hidden() if tracked.holds(view, name, os.path.isdir(f"{path}/{name}"))
+            name for name in workspace.hidden() if tracks(view, name, os.path.isdir(f"{path}/{name}"))
         )
     finally:
         workspace.close()

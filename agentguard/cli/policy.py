@@ -7,12 +7,12 @@ import click
 
 from agentguard.cli.options import Options
 from agentguard.cli.starter import starter
+from agentguard.core.command import lookups_in
 from agentguard.core.display import count, visible_line
 from agentguard.core.log.read import events
-from agentguard.core.lookups import world_of
 from agentguard.core.policy.commands import decide
 from agentguard.core.policy.load import WORKSPACE_POLICY, load_policy, merge, read_sources, trust_hash
-from agentguard.core.policy.lookups import World
+from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy, Source
 from agentguard.core.policy.schema import is_preset, nearest
 from agentguard.core.policy.trust import record_trust
@@ -28,9 +28,9 @@ from agentguard.tools.command import start_folder, verdict
 _MOST_REFUSALS = 100
 
 
-def _policy_and_world(options: Options) -> tuple[Policy, World]:
+def _policy_and_lookups(options: Options) -> tuple[Policy, Lookups]:
     session = session_of(options.guard())
-    return session.policy, world_of(session.view())
+    return session.policy, lookups_in(session.view())
 
 
 def _trust(options: Options, sources: list[Source]) -> None:
@@ -83,7 +83,7 @@ def check(options: Options, cwd: str, argv: tuple[str, ...]) -> None:
     session = session_of(options.guard())
     view = session.view()
     command = argv[0] if len(argv) == 1 else list(argv)
-    script = decide(session.policy, command, start_folder(view, cwd), world_of(view))
+    script = decide(session.policy, command, start_folder(view, cwd), lookups_in(view))
     answer, reason = verdict(script, session.policy, tainted=bool(session.plan.state().taints))
     if answer == "deny":
         raise Denied("command_denied", reason, "an operator can change this under [approvals].")
@@ -160,11 +160,11 @@ def run_examples(options: Options) -> None:
     Example:
       agentguard --policy team.toml policy test
     """
-    policy, world = _policy_and_world(options)
+    policy, lookups = _policy_and_lookups(options)
     totals = {"passed": 0, "failed": 0, "overridden": 0}
     for example in examples(policy):
         outcome = "passed"
-        if problem := failure(example, policy, world):
+        if problem := failure(example, policy, lookups):
             # Changing a preset's answer is what a policy file is for.
             outcome = "overridden" if policy.files and is_preset(example.source) else "failed"
             click.echo(visible_line(f"{outcome}: {example.source}: `{example.command}` {problem}"))
@@ -183,8 +183,8 @@ def suggest_rules(options: Options) -> None:
     Example:
       agentguard policy suggest
     """
-    policy, world = _policy_and_world(options)
-    suggestion = suggest(policy, *_refusals(os.path.join(options.state(), "audit")), world)
+    policy, lookups = _policy_and_lookups(options)
+    suggestion = suggest(policy, *_refusals(os.path.join(options.state(), "audit")), lookups)
     click.echo(suggestion or "# The log has no refused command that the policy still refuses.\n", nl=False)
 
 

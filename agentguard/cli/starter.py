@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from agentguard.reports.policy.render import table
+from agentguard.core.policy.toml import table
 
 # Name, the files that show it, and what `default` allows for it.
 _PROJECTS = (

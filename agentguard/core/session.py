@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
+from agentguard.core import git
 from agentguard.core.files.view import View
 from agentguard.core.files.workspace import Workspace, real_workspace
-from agentguard.core.git.tracking import Tracked
 from agentguard.core.log.append import AuditLog
 from agentguard.core.log.mask import Masker
 from agentguard.core.plan import history
@@ -94,7 +94,7 @@ class Session:
             tools, sources = discover(policy, self.path, tools)
         self.registry = ToolRegistry(tools)
         self.workspace = self._open.enter_context(
-            contextlib.closing(Workspace(self.path, policy, self.state))
+            contextlib.closing(Workspace(self.path, policy, self.state, git.outside_folder(self.path)))
         )
         fold = self.workspace.fold
         own = [WORKSPACE_POLICY, *self._inside([*policy.files, *sources])]
@@ -103,7 +103,6 @@ class Session:
         self.auto_apply = PathRules(policy.effects.auto_apply, fold)
         self.always_review = PathRules(policy.effects.always_review, fold)
         self._scratch = PathRules(policy.paths.scratch, fold)
-        self._tracked = Tracked(self.workspace)
         self._secrets = KnownSecrets(self.workspace, policy)
         self._backends = {}
         self.policy, self.policy_hash = policy, policy.hash
@@ -123,7 +122,7 @@ class Session:
         return (
             not path.startswith("/")
             and self._scratch.matches(path, is_dir)
-            and not self._tracked.holds(view, path, is_dir)
+            and not git.tracks(view, path, is_dir)
         )
 
     def masker(self) -> Masker:

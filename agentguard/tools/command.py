@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 
+from agentguard.core.command import lookups_in
 from agentguard.core.context import Context, Question, Reply
 from agentguard.core.display import some, visible_line
 from agentguard.core.effects import starting, take_effects
 from agentguard.core.files.entries import is_dir
 from agentguard.core.files.view import View
 from agentguard.core.git.commands import prepare
-from agentguard.core.lookups import world_of
 from agentguard.core.plan.store import new_id
 from agentguard.core.policy.commands import decide
 from agentguard.core.policy.model import Policy, Verdict
@@ -64,7 +64,7 @@ def run_command(
     view, policy = context.view, context.policy
     timeout = _timeout(timeout_seconds, policy)
     folder = start_folder(view, cwd)
-    script = decide(policy, command, folder, world_of(view))
+    script = decide(policy, command, folder, lookups_in(view))
     context.facts["rules"] = list(script.rules)
     judge = partial(verdict, policy=policy, tainted=bool(context.session.plan.state().taints))
     if judge(script)[0] != "deny":

@@ -24,13 +24,16 @@ _MOST_SHOWN = 100_000  # characters of diff for the model; a person is always sh
 
 
 def review(session: Session) -> "Review":
-    from agentguard.core.git.meaning import describe
+    from agentguard.core.git import describe
+    from agentguard.core.review.diff import diff_bytes
     from agentguard.core.review.summary import Review
 
     state = session.plan.state()
     view = View(session.workspace, state.staged)
     files = [change for change in state.staged.values() if not git_role(change)]
-    git = describe(view, sorted(state.staged.values())) if len(files) < len(state.staged) else None
+    git = (
+        describe(view, sorted(state.staged.values()), diff_bytes) if len(files) < len(state.staged) else None
+    )
     return Review(
         session.plan.name,
         state.digest,

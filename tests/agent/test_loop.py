@@ -15,8 +15,7 @@ from agentguard import (
 )
 from agentguard.agent.receipt import receipt
 from agentguard.core.log.read import events
-from agentguard.guard import session_of
-from tests.support import populate, repository, snapshot
+from tests.support import populate, repository, session_of, snapshot
 
 LIST = ToolCall("list_files")
 SUBMIT = ToolCall("submit_plan", {"summary": "why"})

@@ -15,10 +15,9 @@ from mcp import Client, StdioServerParameters
 from mcp.shared.exceptions import MCPError
 
 from agentguard.core.log.read import events
-from agentguard.guard import session_of
 from agentguard.integrations import mcp as server_module
 from tests.integrations.round import BROKEN, EDIT, FIXED, SUBMIT, TEST, project
-from tests.support import need, populate, snapshot
+from tests.support import need, populate, session_of, snapshot
 
 pytestmark = pytest.mark.anyio
 STATELESS = "2026-07-28"

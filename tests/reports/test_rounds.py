@@ -4,9 +4,9 @@ import pytest
 
 from agentguard.core import decisions as host
 from agentguard.core.log.read import events
-from agentguard.guard import session_of
 from agentguard.reports.rounds import Rounds
 from agentguard.reports.timeline import entries
+from tests.support import session_of
 
 
 @pytest.fixture

@@ -35,7 +35,7 @@ class Draft(View):
         self._opened: dict[str, int] = {}
 
     def change(self, path: str) -> Change | None:
-        return self.edits.get(path) or self.staged.changes.get(path)
+        return self.edits.get(path) or self.staged.get(path)
 
     def _staged_names(self, folder: str) -> list[str]:
         return super()._staged_names(folder) + self._edited_names.get(folder, [])

@@ -1,10 +1,23 @@
 """What a path holds, and a change from one holding to another."""
 
+from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from agentguard.results import Kind
 
 Type = Literal["file", "dir", "link", "other"]
+
+
+class Area(StrEnum):
+    """The folder that a plan's path lies in. Only `of` knows how a path spells that."""
+
+    WORK = "work"  # the workspace
+    GIT = "git"  # the git folder of a linked worktree or a submodule, when that is outside the workspace
+
+    @staticmethod
+    def of(path: str) -> "Area":
+        """Paths in the workspace are relative to it, and those in its outside git folder are absolute."""
+        return Area.GIT if path[:1] == "/" else Area.WORK
 
 
 class Node(NamedTuple):
@@ -47,8 +60,16 @@ class Change(NamedTuple):
         return "mode" if self.old._replace(mode=self.new.mode) == self.new else "modify"
 
     @property
+    def is_folder(self) -> bool:
+        """Of what it leaves, or else of what it removes."""
+        return is_dir(self.new or self.old)
+
+    @property
     def relinks(self) -> bool:
         return any(entry and entry.type == "link" for entry in (self.old, self.new))
+
+    def reversed(self) -> "Change":
+        return Change(self.path, self.new, self.old)
 
 
 def is_dir(entry: Entry | Node | None) -> bool:

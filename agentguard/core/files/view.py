@@ -2,11 +2,12 @@
 
 import errno
 import os
-from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from agentguard.core.display import visible_line
+from agentguard.core.files import links
 from agentguard.core.files.entries import Change, Entry, Node, Type, is_dir, join, parents
 from agentguard.core.files.root import ABSENT
 from agentguard.core.files.workspace import Workspace
@@ -16,42 +17,22 @@ from agentguard.errors import Denied, Failed, Invalid
 MAX_PATH_BYTES = 2048
 MAX_NAME_BYTES = 255
 MAX_DEPTH = 128
-_MAX_LINKS = 40
 
 
-class Staged(Mapping[str, Change]):
-    """A plan's changes at one moment. A removed folder lists all that was in it; new folders are listed."""
+class Staged(dict[str, Change]):
+    """A plan's changes at one moment. A removed folder lists all that was in it; new folders are listed.
 
-    def __init__(self, changes: dict[str, Change] | None = None, revision: str = "") -> None:
-        self.changes = changes or {}
+    Readers share it, so it is never changed once it has been handed on.
+    """
+
+    def __init__(self, changes: Mapping[str, Change] | None = None, revision: str = "") -> None:
+        super().__init__(changes or {})
         self.revision = revision  # differs whenever the changes do
-
-    def __getitem__(self, path: str) -> Change:
-        return self.changes[path]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.changes)
-
-    def __len__(self) -> int:
-        return len(self.changes)
-
-    # The inherited forms of these go through `__getitem__`, at several times the cost.
-    def __contains__(self, path: object) -> bool:
-        return path in self.changes
-
-    def get(self, path: str, default: Any = None) -> Any:
-        return self.changes.get(path, default)
-
-    def items(self) -> ItemsView[str, Change]:
-        return self.changes.items()
-
-    def values(self) -> ValuesView[Change]:
-        return self.changes.values()
 
     @cached_property
     def by_folder(self) -> dict[str, list[str]]:
         names: dict[str, list[str]] = {}
-        for path in self.changes:
+        for path in self:
             folder, _, name = path.rpartition("/")
             names.setdefault(folder, []).append(name)
         return names
@@ -89,22 +70,21 @@ class View:
         self.staged = Staged() if staged is None else staged
 
     def change(self, path: str) -> Change | None:
-        return self.staged.changes.get(path)
+        return self.staged.get(path)
 
     def _staged_names(self, folder: str) -> list[str]:
         return self.staged.by_folder.get(folder, [])
 
     def _covered(self, path: str) -> bool:
         """A folder above is removed or replaced, so whatever is on disk there is not in the view."""
-        return any((above := self.change(folder)) and not is_dir(above.new) for folder in parents(path))
+        return any(above and not is_dir(above.new) for above in map(self.change, parents(path)))
 
     def _node(self, path: str) -> Node | None:
         """Hidden or not."""
         if change := self.change(path):
             new = change.new
             return new and Node(new.type, new.mode, new.size, change.mtime_ns)
-        root, inner = self.workspace.split(path)
-        return None if self._covered(path) else root.stat(inner)
+        return None if self._covered(path) else self.workspace.stat(path)
 
     def stat(self, path: str) -> Node | None:
         node = self._node(path)
@@ -113,77 +93,49 @@ class View:
     def resolve(self, path: str, cwd: str = "", follow: bool = True) -> str:
         """The real path that `path` names. With `follow` off, a link in last place stands for itself."""
         if fault := path_fault(path):
-            raise Invalid(
-                "invalid_arguments", f"the path {visible_line(path[:80])} {fault}", "use another path."
-            )
-        request = os.path.expanduser(path) if path.startswith("~/") or path == "~" else path
-        real, link, links = cwd, "", 0
-        rest = request.split("/")[::-1]
-        if request.startswith("/"):
-            real, rest = "", self._enter(request, path, link)
-        while rest:
-            name = rest.pop()
-            if name in ("", "."):
-                continue
-            if name == ".." and real:
-                real = real.rpartition("/")[0]
-                continue
-            if name == "..":
-                target = os.path.dirname(self.workspace.path)
-            else:
-                here = join(real, name)
-                node = self._node(here)
-                if self.workspace.is_hidden(here, node.type == "dir" if node else any(rest)):
-                    raise hidden_error(here)
-                if node is None or node.type != "link" or not (follow or any(rest)):
-                    real = here
-                    continue
-                link, target = here, self.readlink(here)
-            if (links := links + 1) > _MAX_LINKS:
-                raise Failed(
-                    "link_loop", f"{visible_line(path)}: its links form a loop", "use the real path."
-                )
-            if target.startswith("/"):
-                real, rest = "", self._enter("/".join([target, *reversed(rest)]), path, link)
-            else:
-                rest += reversed(target.split("/"))
-        return real
+            message = f"the path {visible_line(path[:80])} {fault}"
+            raise Invalid("invalid_arguments", message, "use another path.")
+        top = self.workspace.path
+        crossed: list[str] = []  # the links in the workspace
 
-    def _enter(self, absolute: str, request: str, link: str) -> list[str]:
-        """The names that follow the point where an absolute path enters the workspace, last first."""
-        root = self.workspace.path
-        names = [name for name in absolute.split("/") if name not in ("", ".")]
-        here = "/"
-        for index, name in enumerate(names):
-            here = os.path.join(here, name)
-            if name == ".." or not is_within(root, here):
-                here = os.path.realpath(here)  # the root may be spelt through a link
-            if is_within(here, root):
-                return [*here[len(root) :].split("/"), *names[index + 1 :]][::-1]
-        why = f": the link {visible_line(link)} leads out of it" if link else ""
-        raise Denied(
-            "outside_workspace",
-            f"{visible_line(request)} is outside the workspace{why}",
-            "use a path inside the workspace; relative paths start at its root.",
-        )
+        def link_at(step: str, last: bool) -> str | None:
+            if not step.startswith(f"{top}/"):  # the workspace may be spelt through a link outside it
+                return os.readlink(step) if os.path.islink(step) else None
+            here = step[len(top) + 1 :]
+            node = self._node(here)
+            if self.workspace.is_hidden(here, is_dir(node) if node else not last):
+                raise hidden_error(here)
+            if node is None or node.type != "link" or (last and not follow):
+                return None
+            crossed.append(here)
+            return self.readlink(here)
+
+        request = os.path.expanduser(path) if path.startswith("~/") or path == "~" else path
+        real, arrived = links.follow(request, f"{top}/{cwd}", link_at)
+        if not is_within(real, top):
+            why = f": the link {visible_line(crossed[-1])} leads out of it" if crossed else ""
+            hint = "use a path inside the workspace; relative paths start at its root."
+            raise Denied("outside_workspace", f"{visible_line(path)} is outside the workspace{why}", hint)
+        if not arrived:
+            raise Failed("link_loop", f"{visible_line(path)}: its links form a loop", "use the real path.")
+        return real[len(top) + 1 :]
 
     def _all_names(self, folder: str) -> dict[str, Type]:
-        root, inner = self.workspace.split(folder)
         own = self.change(folder)
         if self._covered(folder) or (own and not is_dir(own.new)):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), folder)
         try:
-            names = root.names(inner)
+            names = self.workspace.names(folder)
         except OSError as error:
             if error.errno not in ABSENT or not (own or self._staged_names(folder)):
                 raise
             names = {}
         for name in self._staged_names(folder):
-            if change := self.change(join(folder, name)):
-                if change.new:
-                    names[name] = change.new.type
-                else:
-                    names.pop(name, None)
+            change = self.change(join(folder, name))
+            if change and change.new:
+                names[name] = change.new.type
+            elif change:
+                names.pop(name, None)
         return names
 
     def names(self, folder: str) -> dict[str, Type]:
@@ -194,7 +146,7 @@ class View:
         levels = [(folder, iter(sorted(self.names(folder).items())))]
         while levels:
             folder, items = levels[-1]
-            prefix = folder + "/" if folder else ""
+            prefix = join(folder, "")
             for name, kind in items:
                 path = prefix + name
                 yield path, kind
@@ -218,8 +170,7 @@ class View:
     def open(self, path: str) -> BinaryIO:
         if entry := self._source(path, "file"):
             return open(self.blobs.path(entry.hash), "rb", buffering=8192)
-        root, inner = self.workspace.split(path)
-        return root.file(inner)
+        return self.workspace.file(path)
 
     def read(self, path: str) -> bytes:
         with self.open(path) as file:
@@ -228,8 +179,7 @@ class View:
     def readlink(self, path: str) -> str:
         if entry := self._source(path, "link"):
             return os.fsdecode(self.blobs.read(entry.hash))
-        root, inner = self.workspace.split(path)
-        return root.readlink(inner)
+        return self.workspace.readlink(path)
 
     def entry(self, path: str) -> Entry | None:
         """What the path holds, with its content kept in `blobs`."""
@@ -237,5 +187,4 @@ class View:
             return None
         if change := self.change(path):
             return change.new
-        root, inner = self.workspace.split(path)
-        return root.entry(inner, self.blobs)
+        return self.workspace.entry(path, keep=True)

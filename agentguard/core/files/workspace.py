@@ -1,13 +1,13 @@
 """The user's project on disk, and which of its paths are hidden."""
 
 import os
-from functools import cached_property
+from contextlib import AbstractContextManager
+from typing import BinaryIO
 
 from agentguard.core.files.blobs import Blobs
-from agentguard.core.files.entries import Entry, Node, Type
+from agentguard.core.files.entries import Area, Entry, Node, Type, join
 from agentguard.core.files.hidden import HiddenIndex
 from agentguard.core.files.root import Root
-from agentguard.core.git.layout import outside_git_folder
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.paths import PathRules
 from agentguard.core.storage import is_within
@@ -34,31 +34,27 @@ def real_workspace(path: str | os.PathLike[str]) -> str:
 def _ignores_case(root: Root) -> bool:
     """Where `.ENV` opens `.env`, rules must ignore case too."""
     names = os.listdir(root.fd)
-    name = next((name for name in names if name.isascii() and name.swapcase() not in names), None)
-    return root.stat(name.swapcase()) is not None if name else not os.path.exists("/proc")
+    for name in names:
+        if name.isascii() and name.swapcase() not in names:
+            return root.stat(name.swapcase()) is not None
+    return not os.path.exists("/proc")  # with no name to try: Linux tells case apart, and macOS does not
 
 
 class Workspace:
-    def __init__(self, path: str, policy: Policy, state: str) -> None:
+    """Its methods take a plan's paths, and see the disk as it is, hidden paths included."""
+
+    def __init__(self, path: str, policy: Policy, state: str, git_folder: str | None = None) -> None:
         self.path = path
         self.root = Root(path)
+        self.git_root = Root(git_folder) if git_folder else None  # of `Area.GIT`
+        self.roots = [self.root, self.git_root] if self.git_root else [self.root]
         self.blobs = Blobs(f"{state}/blobs")
         self.fold = _ignores_case(self.root)
         self._rules = PathRules(policy.paths.hidden, self.fold)
         self._index = HiddenIndex(self.root, self._rules, policy.paths.hidden, f"{state}/hidden.json")
 
-    @cached_property
-    def git_root(self) -> Root | None:
-        """A linked worktree's or a submodule's git folder, when outside. Its paths are absolute."""
-        path = outside_git_folder(self.root)
-        return Root(path) if path else None
-
-    @property
-    def roots(self) -> list[Root]:
-        return [self.root, self.git_root] if self.git_root else [self.root]
-
     def split(self, path: str) -> tuple[Root, str]:
-        if not path.startswith("/"):
+        if Area.of(path) is Area.WORK:
             return self.root, path
         if self.git_root and is_within(path, self.git_root.path):
             return self.git_root, path[len(self.git_root.path) + 1 :]
@@ -76,15 +72,35 @@ class Workspace:
         root, inner = self.split(path)
         return root.entry(inner, self.blobs if keep else None)
 
+    def names(self, folder: str) -> dict[str, Type]:
+        root, inner = self.split(folder)
+        return root.names(inner)
+
+    def readlink(self, path: str) -> str:
+        root, inner = self.split(path)
+        return root.readlink(inner)
+
+    def file(self, path: str) -> BinaryIO:
+        root, inner = self.split(path)
+        return root.file(inner)
+
+    def open(self, path: str, flags: int) -> int:
+        root, inner = self.split(path)
+        return root.open(inner, flags)
+
+    def parent(self, path: str) -> AbstractContextManager[tuple[int, str]]:
+        root, inner = self.split(path)
+        return root.parent(inner)
+
     def is_hidden(self, path: str, is_dir: bool = False) -> bool:
-        return path[:1] not in ("", "/") and self._rules.matches(path, is_dir)
+        return Area.of(path) is Area.WORK and self._rules.matches(path, is_dir)
 
     def without_hidden(self, folder: str, names: dict[str, Type]) -> dict[str, Type]:
-        if folder.startswith("/"):
+        if Area.of(folder) is Area.GIT:
             return names
         if self.is_hidden(folder, True):
             return {}
-        prefix, hidden = folder + "/" if folder else "", self._rules.matches_name
+        prefix, hidden = join(folder, ""), self._rules.matches_name
         return {name: kind for name, kind in names.items() if not hidden(prefix + name, kind == "dir")}
 
     def hidden(self) -> frozenset[str]:
@@ -97,5 +113,5 @@ class Workspace:
 
     def close(self) -> None:
         self._index.close()
-        for root in filter(None, (self.root, self.__dict__.get("git_root"))):
+        for root in self.roots:
             root.close()

@@ -1,1 +1,29 @@
-"""What the guard knows of git. It reads git's files itself, and never runs git on the host."""
+"""Which git data may change, and what it means. The rest of agentguard uses only the names here.
+
+A repository's settings and hooks run code, so this reads git's files itself, and never runs git.
+"""
+
+from agentguard.core.git.checks import pruned
+from agentguard.core.git.commands import judge, prepare
+from agentguard.core.git.index import same_index
+from agentguard.core.git.layout import head, lock_for, outside_folder, role, role_of
+from agentguard.core.git.meaning import describe
+from agentguard.core.git.repository import index_path
+from agentguard.core.git.tracking import tracks
+from agentguard.core.git.triggers import Triggers
+
+__all__ = [
+    "Triggers",
+    "describe",
+    "head",
+    "index_path",
+    "judge",
+    "lock_for",
+    "outside_folder",
+    "prepare",
+    "pruned",
+    "role",
+    "role_of",
+    "same_index",
+    "tracks",
+]

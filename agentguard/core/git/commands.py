@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from weakref import WeakKeyDictionary
 
 from agentguard.core.display import visible_line
-from agentguard.core.files.entries import Change, Entry, is_dir, join, parents
+from agentguard.core.files.entries import Area, Change, Entry, is_dir, join, parents
 from agentguard.core.files.view import Staged, View
 from agentguard.core.git import index
 from agentguard.core.git.checks import Checks
@@ -64,7 +64,7 @@ def prepare(view: View) -> View:
     if staged is None or staged.revision != revision:
         for path, change in stand_ins.items():
             stand_ins[path] = change._replace(old=workspace.entry(path))
-        staged = _derived[workspace] = Staged(view.staged.changes | stand_ins, revision)
+        staged = _derived[workspace] = Staged(view.staged | stand_ins, revision)
     return View(workspace, staged)
 
 
@@ -145,7 +145,11 @@ def _judge(
                 refused[path] = _SETTINGS
             else:
                 kept[path] = new
-        elif path[0] != "/" and "/.git/" not in f"/{found.folder}" and not is_dir(view.stat(found.folder)):
+        elif (
+            Area.of(path) is Area.WORK
+            and "/.git/" not in f"/{found.folder}"
+            and not is_dir(view.stat(found.folder))
+        ):
             refused[path] = _NEW_REPOSITORY if found.name or is_dir(new) else _SETTINGS
         elif found.role == "protected" or (old and role(path, is_dir(old)) == "protected"):
             if _INSEPARABLE.search(found.name) and not found.name.endswith(".lock"):

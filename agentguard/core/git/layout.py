@@ -1,17 +1,13 @@
 """Which paths in a git folder are data. Git runs what the rest says, so all that is unlisted is protected."""
 
-from __future__ import annotations
-
 import os
 import re
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from agentguard.core.files.entries import Area, Change
+from agentguard.core.files.workspace import Workspace
 from agentguard.core.git import disk
 from agentguard.core.storage import is_within
-
-if TYPE_CHECKING:
-    from agentguard.core.files.root import Root
-    from agentguard.core.files.workspace import Workspace
 
 Role = Literal["object", "index", "ref", "data", "protected"]
 
@@ -63,8 +59,8 @@ class Place(NamedTuple):
 
 
 def place(path: str, is_dir: bool) -> Place | None:
-    """None for a path in no git folder. Absolute paths are in the second root."""
-    outside = path.startswith("/")
+    """None for a path in no git folder."""
+    outside = Area.of(path) is Area.GIT
     found = _DOT_GIT.search(path) or (_BARE.search(path) if outside else None)
     if found is None:
         return Place(path, "", "protected") if outside else None
@@ -88,6 +84,10 @@ def role(path: str, is_dir: bool) -> Role | None:
     return found.role if found else None
 
 
+def role_of(change: Change) -> Role | None:
+    return role(change.path, change.is_folder)
+
+
 def is_ref(name: str) -> bool:
     """Whether a command may move the ref of this full name."""
     return re.fullmatch(_REF, name) is not None
@@ -103,19 +103,19 @@ def lock_for(path: str) -> str | None:
     return f"{path}.lock" if role(path, False) in ("index", "ref") else None
 
 
-def outside_git_folder(root: Root) -> str | None:
+def outside_folder(workspace: str) -> str | None:
     """The folder outside that holds the repository of a linked worktree or a submodule's checkout.
 
     A `.git` file can name any folder, so it counts only when that folder names the workspace in return.
     """
-    folder = disk.git_folder(root.path)
-    if folder is None or is_within(folder, root.path) or disk.work_tree(folder) != root.path:
+    folder = disk.git_folder(workspace)
+    if folder is None or is_within(folder, workspace) or disk.work_tree(folder) != workspace:
         return None
     common = disk.common_folder(folder)
     if common != folder and os.path.dirname(folder) != f"{common}/worktrees":
         return None
     # Through a folder that holds the workspace, hidden files could be read by another name.
-    if is_within(root.path, common) or not os.path.isdir(f"{common}/objects"):
+    if is_within(workspace, common) or not os.path.isdir(f"{common}/objects"):
         return None
     return common
 

@@ -17,7 +17,6 @@ from agentguard.core.git.index import BadData, Item
 from agentguard.core.git.layout import Place, place
 from agentguard.core.git.objects import SUBMODULE, TREE, Commit, Leaf, Objects, file_leaf
 from agentguard.core.git.repository import STASHES, Refs, Repository, by_repository, content, read_index
-from agentguard.core.review.diff import diff_bytes
 
 _NOUNS = {"refs/heads/": "", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
 # Git overwrites these before it reads them, or reads them only on request.
@@ -32,12 +31,15 @@ _MOST_SHOWN = 64 << 20  # characters of diffs, for a repository
 _LEAST_SHOWN = 100
 
 
+Differ = Callable[[str, bytes | None, bytes | None], str]  # a label, the old content and the new
+
+
 class GitReview(NamedTuple):
     lines: list[str]
     diff: str
 
 
-def describe(view: View, changes: Iterable[Change]) -> GitReview:
+def describe(view: View, changes: Iterable[Change], diff: Differ) -> GitReview:
     """`changes` are all of the plan's, files too."""
     everything = {change.path: change for change in changes}
     places = [found for c in everything.values() if (found := place(c.path, is_dir(c.new or c.old)))]
@@ -51,7 +53,7 @@ def describe(view: View, changes: Iterable[Change]) -> GitReview:
         with _noting(faults):
             if repository is None:
                 raise BadData("the repository is gone")
-            story = _Story(before, view, repository, faults)
+            story = _Story(before, view, repository, faults, diff)
             story.tell(own)
             where = f"in {repository.tree or repository.folder}: " if repository.tree != "" else ""
             lines += [where + line for line in story.lines]
@@ -86,8 +88,10 @@ def _leaf(item: Item) -> Leaf:
 class _Story:
     """Of one repository."""
 
-    def __init__(self, before: View, after: View, repository: Repository, faults: list[str]) -> None:
-        self._faults = faults
+    def __init__(
+        self, before: View, after: View, repository: Repository, faults: list[str], diff: Differ
+    ) -> None:
+        self._faults, self._differ = faults, diff
         self.lines: list[str] = []
         self.diffs: list[str] = []
         self._before, self._after, self._repository = before, after, repository
@@ -199,7 +203,7 @@ class _Story:
         if max(len(old or b""), len(new or b"")) > _MOST_SHOWN // 4:
             self._faults.append(f"{label} is over {_MOST_SHOWN >> 22} MB")
         else:
-            self._show(label, diff_bytes(label, old, new))
+            self._show(label, self._differ(label, old, new))
 
     def _trees(self, holder: str, old: str | None, new: str | None) -> None:
         trees = self._objects.tree_of(old), self._objects.tree_of(new)

@@ -37,6 +37,12 @@ def plan_path(workspace: Workspace, absolute: str) -> str | None:
     return absolute if outside and is_within(absolute, outside.path) else None
 
 
+def index_path(workspace: Workspace) -> str | None:
+    """Of the repository whose work tree is the workspace."""
+    folder = disk.git_folder(workspace.path)
+    return plan_path(workspace, f"{folder}/index") if folder else None
+
+
 def algorithm_of(folder: str) -> str:
     config = dict(disk.settings(f"{disk.common_folder(folder)}/config"))
     return "sha256" if config.get("extensions.objectformat") == "sha256" else "sha1"

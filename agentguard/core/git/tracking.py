@@ -8,7 +8,6 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from agentguard.core.files.view import View
-from agentguard.core.files.workspace import Workspace
 from agentguard.core.git import disk
 from agentguard.core.git.index import BadData, Index, parse
 from agentguard.core.git.layout import role
@@ -80,21 +79,17 @@ def _load(path: str, folder: str, identity: tuple[int, ...]) -> Listing | None:
         return None
 
 
-class Tracked:
-    def __init__(self, workspace: Workspace) -> None:
-        self._top = workspace.path
+def tracks(view: View, path: str, is_dir: bool) -> bool:
+    """Whether an index, on disk or in the plan, lists `path` or something beneath it.
 
-    def holds(self, view: View, path: str, is_dir: bool) -> bool:
-        """Whether an index, on disk or in the plan, lists `path` or something beneath it.
-
-        Git's own data counts too: a scratch pattern such as `logs/` is not about `.git/logs`.
-        """
-        if role(path, is_dir):
-            return True
-        absolute = os.path.join(self._top, path).rstrip("/")
-        for checkout in checkouts(absolute if is_dir else os.path.dirname(absolute)):
-            name = checkout.name_of(absolute)
-            for listing in (listing_on_disk(checkout), listing_in_plan(view, checkout)):
-                if listing and (listing.at(name) or (is_dir and listing.beneath(name))):
-                    return True
-        return False
+    Git's own data counts too: a scratch pattern such as `logs/` is not about `.git/logs`.
+    """
+    if role(path, is_dir):
+        return True
+    absolute = os.path.join(view.workspace.path, path).rstrip("/")
+    for checkout in checkouts(absolute if is_dir else os.path.dirname(absolute)):
+        name = checkout.name_of(absolute)
+        for listing in (listing_on_disk(checkout), listing_in_plan(view, checkout)):
+            if listing and (listing.at(name) or (is_dir and listing.beneath(name))):
+                return True
+    return False

@@ -8,6 +8,7 @@ import os
 import re
 
 from agentguard.core.files.entries import is_dir, join, parents
+from agentguard.core.files.links import trace
 from agentguard.core.files.view import View
 from agentguard.core.git import disk
 
@@ -17,7 +18,6 @@ _PROGRAMS = re.compile(
     r"core\.(fsmonitor|editor|pager|sshcommand|askpass)|diff\.external|sequence\.editor"
     r"|\w+\.\*\.(clean|smudge|process|textconv|command|driver|cmd)"
 )
-_MOST_LINKS = 40
 
 
 class Triggers:
@@ -110,18 +110,9 @@ class Triggers:
 
     def _protect(self, path: str) -> str:
         """Protect what `path` leads to, and every step there. Returns the real path."""
-        real, rest, links = "/", path.split("/")[::-1], 0
-        while rest and links <= _MOST_LINKS:
-            self._ways.add(self._fold(real))
-            step = os.path.normpath(os.path.join(real, rest.pop()))
-            try:
-                target = os.readlink(step)
-            except OSError:
-                real = step
-                continue
-            self._links.add(self._fold(step))
-            real, links = "/" if target.startswith("/") else real, links + 1
-            rest += reversed(target.split("/"))
-        if not rest:
-            self._targets.add(self._fold(real))
-        return real
+        trail = trace(path)
+        self._ways.update(map(self._fold, trail.steps))
+        self._links.update(map(self._fold, trail.links))
+        if trail.real:
+            self._targets.add(self._fold(trail.real))
+        return trail.real or path

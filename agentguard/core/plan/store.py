@@ -110,15 +110,11 @@ class _Tally:
         files = {key[5:]: value for key, value in updates.items() if key.startswith("file:")}
         others = {key: value for key, value in updates.items() if not key.startswith("file:")}
         notes = {key: value for key, value in (notes | others).items() if value is not None}
-        if (
-            len(files) >= len(staged) > 0
-            and not any(files.values())
-            and files.keys() >= staged.changes.keys()
-        ):
+        if len(files) >= len(staged) > 0 and not any(files.values()) and files.keys() >= staged.keys():
             self._hashes, self._occupants, self._folders = [], Counter(), set()
             staged, total, load = Staged(), 0, Counter()
         elif files:
-            changes, load = staged.changes.copy(), load.copy()
+            changes, load = staged.copy(), load.copy()
             for path, fields in files.items():
                 if before := changes.pop(path, None):
                     self._remove(before)

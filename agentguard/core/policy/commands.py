@@ -6,7 +6,7 @@ from typing import Literal
 
 from agentguard.core.display import visible_line
 from agentguard.core.policy.grammar import Names, Reading, Refusal, check_path, read_program, refuse
-from agentguard.core.policy.lookups import MAX_WORDS, World, expand, metered, too_many, with_home
+from agentguard.core.policy.lookups import MAX_WORDS, Lookups, expand, metered, too_many, with_home
 from agentguard.core.policy.model import Policy, Rule
 from agentguard.core.policy.programs import locate
 from agentguard.core.policy.rules import rule_for, walk
@@ -34,18 +34,18 @@ _MODES: dict[str, Literal["read", "write", "append", "dup"]] = {
 Chain = list[tuple[Names, Rule]]
 
 
-def decide(policy: Policy, command: str | list[str], cwd: str, world: World) -> Script:
+def decide(policy: Policy, command: str | list[str], cwd: str, lookups: Lookups) -> Script:
     simples = _simples(command)
-    world = metered(world)
-    cwd = world.resolve(cwd or ".", "")
+    lookups = metered(lookups)
+    cwd = lookups.resolve(cwd or ".", "")
     checked: list[tuple[Stage, Chain]] = []
     pipelines: list[Pipeline] = []
     for index, simple in enumerate(simples):
         if simple.words[0].text == "cd":
-            cwd = _change_folder(simples, index, cwd, world)
+            cwd = _change_folder(simples, index, cwd, lookups)
             checked.append((Stage((), cwd=cwd), []))
         else:
-            checked.append(_stage(policy, simple, cwd, world))
+            checked.append(_stage(policy, simple, cwd, lookups))
         stage = checked[-1][0]
         if simple.after == "|":
             pipelines[-1] = Pipeline((*pipelines[-1].stages, stage), pipelines[-1].after)
@@ -96,32 +96,32 @@ def _simples(command: str | list[str]) -> list[Simple]:
     return simples
 
 
-def _change_folder(simples: list[Simple], index: int, cwd: str, world: World) -> str:
+def _change_folder(simples: list[Simple], index: int, cwd: str, lookups: Lookups) -> str:
     """Each stage's folder is fixed before any runs, so it must not depend on an exit status."""
     simple = simples[index]
     later = [other.after for other in simples[index + 1 :]]
     certain = simple.after == ";" or (simple.after == "&&" and set(later) <= {"&&", "|"})
     if not certain or later[:1] == ["|"]:
         raise unsupported("a cd that later commands may or may not follow", "put it first: `cd DIR && ...`.")
-    targets = [path for word in simple.words[1:] for path in expand(word, cwd, world)]
+    targets = [path for word in simple.words[1:] for path in expand(word, cwd, lookups)]
     if len(targets) != 1 or targets[0].startswith("-") or simple.env or simple.redirects:
         raise unsupported("this form of cd", "write `cd DIR`, with one folder of the workspace.")
-    folder = world.resolve(targets[0] or ".", cwd)
+    folder = lookups.resolve(targets[0] or ".", cwd)
     may_be_made = any(other.words[0].text != "cd" for other in simples[:index])
-    if world.folder(targets[0], cwd) is None and not may_be_made:
+    if lookups.folder(targets[0], cwd) is None and not may_be_made:
         message = f"cd: {visible_line(targets[0])} is not a folder"
         raise Invalid("not_found", message, "list_files shows what is there.")
     return folder
 
 
-def _stage(policy: Policy, simple: Simple, cwd: str, world: World) -> tuple[Stage, Chain]:
+def _stage(policy: Policy, simple: Simple, cwd: str, lookups: Lookups) -> tuple[Stage, Chain]:
     argv: list[str] = []
     for word in simple.words:
-        argv += expand(word, cwd, world)
+        argv += expand(word, cwd, lookups)
         if len(argv) > MAX_WORDS:
             raise too_many("arguments", MAX_WORDS)
-    name, program = locate(policy, argv[0], cwd, world)
-    reading = Reading(policy, world, cwd, argv)
+    name, program = locate(policy, argv[0], cwd, lookups)
+    reading = Reading(policy, lookups, cwd, argv)
     read_program(reading, name, 1)
     chain = reading.rules
     for variable, value in simple.env:
@@ -130,13 +130,13 @@ def _stage(policy: Policy, simple: Simple, cwd: str, world: World) -> tuple[Stag
             raise refuse(*chain[-1], problem, "run it without.", ("env", variable))
         if variable.endswith("PATH"):
             for path in value.split(":"):
-                check_path(path, cwd, world)
+                check_path(path, cwd, lookups)
     redirects = []
     for descriptor, operator, word in simple.redirects:
-        target = with_home(word, world).text
+        target = with_home(word, lookups).text
         if operator != ">&" and target != "/dev/null":
-            target = world.resolve(target or ".", cwd)
-            if not target or world.type_of(target) in ("dir", "other"):
+            target = lookups.resolve(target or ".", cwd)
+            if not target or lookups.type_of(target) in ("dir", "other"):
                 message = f'cannot redirect with "{visible_line(word.text)}": it is not a regular file'
                 raise Invalid("invalid_arguments", message, "name a file in the workspace, or /dev/null.")
         redirects.append(Redirect(descriptor, _MODES[operator], target))

@@ -7,12 +7,12 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from agentguard.core.display import some, visible_line
-from agentguard.core.policy.lookups import World
+from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy, Rule
 from agentguard.core.policy.rules import rule_for
 from agentguard.core.policy.schema import MAX_DEPTH, nearest
+from agentguard.core.policy.toml import table_name
 from agentguard.errors import Denied
-from agentguard.reports.policy.render import table_name
 
 Names = tuple[str, ...]  # a program and its subcommands
 Remedy = tuple[str, object] | None  # a rule's key, and what it lacks
@@ -32,7 +32,7 @@ class Reading:
     """One stage so far: its words as they will run, and the rules that they passed through."""
 
     policy: Policy
-    world: World
+    lookups: Lookups
     cwd: str
     argv: list[str]
     rules: list[tuple[Names, Rule]] = field(default_factory=list)
@@ -212,22 +212,22 @@ def _check_values(
     values += [(kinds[min(index, len(kinds) - 1)], word) for index, word in enumerate(operands, skipped)]
     for kind, value in sorted(values, key=lambda pair: pair[0] != "folder"):
         if kind == "folder":
-            reading.cwd = reading.world.resolve(value or ".", reading.cwd)
+            reading.cwd = reading.lookups.resolve(value or ".", reading.cwd)
         elif kind == "revision" and value.startswith("--"):
             # `git stash list` drops the `--`, and hands what follows it to `git log` as flags.
             raise refuse(names, rule, f'"{value[:200]}" looks like a flag', "put ./ before a path.", None)
         elif kind in ("path", "revision"):
-            check_path(value, reading.cwd, reading.world)
+            check_path(value, reading.cwd, reading.lookups)
             if kind == "revision" and (
                 found := re.fullmatch(r"(?::[0-3]|[^:]*):([^/(!^].*)", value, re.DOTALL)
             ):
-                check_path(found[1], reading.cwd, reading.world)
+                check_path(found[1], reading.cwd, reading.lookups)
         elif kind != "text" and not (kind[0] == "/" and re.fullmatch(kind[1:-1], value)):
             raise refuse(names, rule, f'the argument "{value[:200]}" is not allowed', "", None)
 
 
-def check_path(path: str, cwd: str, world: World) -> None:
+def check_path(path: str, cwd: str, lookups: Lookups) -> None:
     if path not in ("", "-", "/dev/null", "/dev/zero", "/dev/stdin", "/dev/urandom"):
-        world.resolve(path, cwd)
+        lookups.resolve(path, cwd)
         if "::" in path:  # a test's id, as in tests/test_a.py::test_b
-            check_path(path.partition("::")[0], cwd, world)
+            check_path(path.partition("::")[0], cwd, lookups)

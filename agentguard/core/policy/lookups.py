@@ -15,7 +15,7 @@ _is_glob = re.compile(r"(?>(?:[^*?[\\]++|\\.)*)[*?[]", re.DOTALL).match
 
 
 @dataclass(frozen=True)
-class World:
+class Lookups:
     """The workspace as the plan would leave it, without its hidden files."""
 
     workspace: str
@@ -41,31 +41,31 @@ def too_many(what: str, limit: int) -> Denied:
     return Denied("limit_exceeded", f"the command has more than {limit:,} {what}", hint)
 
 
-def metered(world: World) -> World:
+def metered(lookups: Lookups) -> Lookups:
     """For one decision: its globs together may look at only so many names."""
     seen = 0
 
     def names(folder: str) -> Collection[str]:
         nonlocal seen
-        found = world.names(folder)
+        found = lookups.names(folder)
         if (seen := seen + len(found) + _LISTING_COST) > MAX_NAMES:
             raise too_many("names for its globs to look at", MAX_NAMES)
         return found
 
-    return replace(world, names=names)
+    return replace(lookups, names=names)
 
 
-def with_home(word: Word, world: World) -> Word:
+def with_home(word: Word, lookups: Lookups) -> Word:
     if not word.pattern.startswith("~"):
         return word
     if word.pattern.partition("/")[0] != "~":
         raise unsupported("~NAME", "use a path relative to the workspace, or quote the ~.")
-    return Word(world.home + word.text[1:], re.sub(r"([][*?\\])", r"\\\1", world.home) + word.pattern[1:])
+    return Word(lookups.home + word.text[1:], re.sub(r"([][*?\\])", r"\\\1", lookups.home) + word.pattern[1:])
 
 
-def expand(word: Word, cwd: str, world: World) -> list[str]:
+def expand(word: Word, cwd: str, lookups: Lookups) -> list[str]:
     """As in `sh`, a glob with no match stays as it is. Nothing outside the workspace matches."""
-    word = with_home(word, world)
+    word = with_home(word, lookups)
     pattern = word.pattern.replace("\0", "")
     if not _is_glob(pattern):
         return [word.text]
@@ -80,9 +80,9 @@ def expand(word: Word, cwd: str, world: World) -> list[str]:
         prefixes, found = found, []
         for prefix in prefixes:
             # A ~ that is still here was quoted, and `resolve` would take it for the home folder.
-            if (folder := world.folder("./" * prefix.startswith("~") + prefix, cwd)) is None:
+            if (folder := lookups.folder("./" * prefix.startswith("~") + prefix, cwd)) is None:
                 continue
-            names = [part] if part in ("", ".", "..") else world.names(folder)
+            names = [part] if part in ("", ".", "..") else lookups.names(folder)
             shown = (name for name in names if part.startswith(".") or not name.startswith("."))
             found += [prefix + name + slash for name in shown if matches(name)]
     return sorted(found) or [word.text]

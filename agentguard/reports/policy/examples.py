@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from agentguard.core.policy.commands import decide
-from agentguard.core.policy.lookups import World
+from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.schema import Toml, parse
 from agentguard.errors import GuardError
@@ -28,10 +28,10 @@ def _examples(rules: Toml, source: str) -> Iterator[Example]:
         yield from _examples(rule.get("subcommands", {}), source)
 
 
-def failure(example: Example, policy: Policy, world: World) -> str | None:
+def failure(example: Example, policy: Policy, lookups: Lookups) -> str | None:
     """How the rules' answer differs from the example's, if it does."""
     try:
-        decide(policy, example.command, "", world)
+        decide(policy, example.command, "", lookups)
     except GuardError as error:
         return f"is refused: {error.message}" if example.allow else None
     return None if example.allow else "is allowed"

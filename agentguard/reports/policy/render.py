@@ -1,42 +1,14 @@
 """Write a policy, or a part of one, as TOML."""
 
-import re
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from agentguard.core.display import visible_line
 from agentguard.core.policy.model import Policy, Rule
 from agentguard.core.policy.rules import rule_for
-
-
-def _string(text: str) -> str:
-    escaped = (
-        "\\" + char if char in '"\\' else char if visible_line(char) == char else f"\\U{ord(char):08x}"
-        for char in text
-    )
-    return f'"{"".join(escaped)}"'
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _string(name)
-
-
-def _value(value: object) -> str:
-    if not isinstance(value, list | tuple):
-        return _string(value) if isinstance(value, str) else str(value).lower()
-    items = [_value(item) for item in value]
-    line = ", ".join(items)
-    return f"[{line}]" if len(line) < 90 else "[\n" + "".join(f"    {item},\n" for item in items) + "]"
-
-
-def table_name(names: Iterable[str]) -> str:
-    return f"[commands.{'.subcommands.'.join(map(_key, names))}]"
-
-
-def table(header: str, values: Mapping[str, object]) -> str:
-    return "".join([f"{header}\n", *(f"{_key(key)} = {_value(value)}\n" for key, value in values.items())])
+from agentguard.core.policy.toml import table, table_name
 
 
 def _settings(name: str, values: dict[str, object]) -> Iterator[str]:

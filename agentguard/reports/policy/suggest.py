@@ -14,13 +14,13 @@ from msgspec.structs import replace
 from agentguard.core.display import some, visible_line
 from agentguard.core.policy.commands import decide
 from agentguard.core.policy.grammar import Names, Refusal
-from agentguard.core.policy.lookups import World
+from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy, Rule, Source
 from agentguard.core.policy.rules import programs_in, rule_for
 from agentguard.core.policy.schema import Toml
+from agentguard.core.policy.toml import table, table_name
 from agentguard.errors import GuardError
 from agentguard.reports.policy.examples import examples, failure
-from agentguard.reports.policy.render import table, table_name
 
 Tables = dict[Names, Toml]
 Command = tuple[str | list[str], str]  # with its folder
@@ -31,7 +31,7 @@ _INTERPRETER = re.compile(
 )
 
 
-def suggest(policy: Policy, commands: list[Command], hosts: Iterable[str], world: World) -> str:
+def suggest(policy: Policy, commands: list[Command], hosts: Iterable[str], lookups: Lookups) -> str:
     """TOML for a person to read, or nothing. `hosts` are the HOST:PORT that the proxy refused."""
     tables: Tables = {}
     notes: dict[str, str] = {}
@@ -39,7 +39,7 @@ def suggest(policy: Policy, commands: list[Command], hosts: Iterable[str], world
     for command, cwd in commands * 2:
         shown = visible_line(command if isinstance(command, str) else shlex.join(command))[:200]
         try:
-            widened = _allow(policy, tables, command, cwd, world)
+            widened = _allow(policy, tables, command, cwd, lookups)
         except GuardError as error:
             notes[shown] = f"# no narrow rule for: {shown}\n#   {visible_line(error.message)}"
             continue
@@ -48,8 +48,8 @@ def suggest(policy: Policy, commands: list[Command], hosts: Iterable[str], world
     lines = list(notes.values())
     if tables:
         after = _with(policy, tables)
-        held = (each for each in examples(policy) if not each.allow and not failure(each, policy, world))
-        if opened := [each.command for each in held if failure(each, after, world)]:
+        held = (each for each in examples(policy) if not each.allow and not failure(each, policy, lookups))
+        if opened := [each.command for each in held if failure(each, after, lookups)]:
             lines.append(f"# WARNING: this also allows what was refused on purpose: {some(opened)}")
     parts = ["\n".join(lines) + "\n" * bool(lines), _text(tables)]
     if new := [
@@ -70,20 +70,20 @@ def _with(policy: Policy, tables: Tables) -> Policy:
     return replace(policy, commands=policy.commands | more)
 
 
-def _allow(policy: Policy, tables: Tables, command: str | list[str], cwd: str, world: World) -> Tables:
+def _allow(policy: Policy, tables: Tables, command: str | list[str], cwd: str, lookups: Lookups) -> Tables:
     tables = copy.deepcopy(tables)
     for _ in range(_MAX_STEPS):
         try:
-            decide(_with(policy, tables), command, cwd, world)
+            decide(_with(policy, tables), command, cwd, lookups)
         except Refusal as refusal:
-            if not _widen(policy, tables, refusal, cwd, world):
+            if not _widen(policy, tables, refusal, cwd, lookups):
                 raise
         else:
             return tables
     raise Refusal("it would take too many settings", "", (), None)
 
 
-def _widen(policy: Policy, tables: Tables, refusal: Refusal, cwd: str, world: World) -> bool:
+def _widen(policy: Policy, tables: Tables, refusal: Refusal, cwd: str, lookups: Lookups) -> bool:
     names = refusal.names
     rule: Rule | None = rule_for(policy, names[0])
     for name in names[1:]:
@@ -98,7 +98,7 @@ def _widen(policy: Policy, tables: Tables, refusal: Refusal, cwd: str, world: Wo
     if key == "flags" and (interpreter or (rule and rule.subcommands and len(names) == 1)):
         return False
     if key == "args" and isinstance(value, str) and len(names) == 1:
-        plain_word = re.fullmatch(r"[a-z][a-z-]*", value) and not world.type_of(world.resolve(value, cwd))
+        plain_word = re.fullmatch(r"[a-z][a-z-]*", value) and not lookups.type_of(lookups.resolve(value, cwd))
         if interpreter or plain_word:
             names, key, value = (*names, value), "decision", "allow"
     elif interpreter and key in ("args", "local"):

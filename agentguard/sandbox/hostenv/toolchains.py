@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from agentguard.core.files.links import trace
 from agentguard.core.storage import is_within, state_home
 
 _SYSTEM = (
@@ -35,7 +36,6 @@ _PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
 _MARKERS = ("conda-meta", "pkg/tool", "Cellar")
 _CREDENTIALS = (".condarc", "condarc", "condarc.d", "etc/npmrc", "pip.conf")
 _PYTHON = re.compile(r"(python|pypy)[0-9.]*t?")
-_MAX_LINKS = 40
 
 
 class Grants(NamedTuple):
@@ -182,23 +182,8 @@ def _is_python(program: str) -> bool:
 
 def _follow(path: str) -> tuple[str | None, dict[str, str]]:
     """The real path, or None if there is none, and each link on the way."""
-    real, rest = "/", path.split("/")[::-1]
-    links: dict[str, str] = {}
-    followed = 0
-    while rest:
-        here = os.path.normpath(os.path.join(real, rest.pop()))
-        try:
-            if not stat.S_ISLNK(os.lstat(here).st_mode):
-                real = here
-                continue
-            links[here] = target = os.readlink(here)
-        except (OSError, ValueError):
-            return None, links
-        if (followed := followed + 1) > _MAX_LINKS:
-            return None, links
-        real = "/" if target.startswith("/") else real
-        rest += reversed(target.split("/"))
-    return real, links
+    trail = trace(path)
+    return trail.real if trail.exists else None, trail.links
 
 
 def _not_public(folder: str) -> Iterator[str]:

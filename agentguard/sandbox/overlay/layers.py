@@ -77,7 +77,7 @@ class Layers:
 
     def _plain_edits(self, staged: Staged) -> dict[str, Record] | None:
         """The usual difference, files written in folders that the layer has, without building all anew."""
-        before = self._staged.changes
+        before = self._staged
         fresh = [change for path, change in staged.items() if before.get(path) is not change]
         if len(staged) != len(before) + sum(change.path not in before for change in fresh):
             return None

@@ -95,7 +95,7 @@ for _ in range(50_000_000):
 @pytest.mark.usefixtures("lookup")
 def test_lookups_raced_against_a_swapped_folder_never_reach_the_decoy(ws, tmp_path, guard):
     from agentguard.errors import GuardError
-    from agentguard.guard import session_of
+    from tests.support import session_of
 
     populate(tmp_path, {"ws/folder/a.txt": "inside", "decoy/a.txt": "decoy"})
     (ws / "link").symlink_to(tmp_path / "decoy")

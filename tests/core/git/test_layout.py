@@ -2,9 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from agentguard.core.files.root import Root
 from agentguard.core.git import disk
-from agentguard.core.git.layout import head, lock_for, outside_git_folder, role
+from agentguard.core.git.layout import head, lock_for, outside_folder, role
 from tests.support import git, repository
 
 FOLDERS = [
@@ -69,11 +68,11 @@ def test_the_second_root_needs_a_pointer_back(tmp_path, ws):
     main = tmp_path / "main"
     repository(main, {"a": "a"})
     git(main, "worktree", "add", "-q", str(tmp_path / "linked"))
-    assert outside_git_folder(Root(str(tmp_path / "linked"))) == f"{main}/.git"
-    assert outside_git_folder(Root(str(main))) is None
+    assert outside_folder(str(tmp_path / "linked")) == f"{main}/.git"
+    assert outside_folder(str(main)) is None
     for target in (".git", ".git/worktrees/linked"):
         (ws / ".git").write_text(f"gitdir: {main}/{target}\n")
-        assert outside_git_folder(Root(str(ws))) is None
+        assert outside_folder(str(ws)) is None
 
 
 def test_a_forged_worktree_folder_cannot_name_another_repository(tmp_path, ws):
@@ -83,7 +82,7 @@ def test_a_forged_worktree_folder_cannot_name_another_repository(tmp_path, ws):
     (forged / "gitdir").write_text(f"{ws}/.git\n")
     (forged / "commondir").write_text(f"{tmp_path}/main/.git\n")
     (ws / ".git").write_text(f"gitdir: {forged}\n")
-    assert outside_git_folder(Root(str(ws))) is None
+    assert outside_folder(str(ws)) is None
 
 
 def test_head_names_the_branch_also_from_a_subfolder(ws):

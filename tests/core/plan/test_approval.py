@@ -8,8 +8,18 @@ import pytest
 from agentguard import Guard, GuardError
 from agentguard.core.files.root import Root
 from agentguard.errors import Failed
-from agentguard.guard import session_of
-from tests.support import PYTHON, approve, git, logged, populate, repository, script, snapshot, write
+from tests.support import (
+    PYTHON,
+    approve,
+    git,
+    logged,
+    populate,
+    repository,
+    script,
+    session_of,
+    snapshot,
+    write,
+)
 
 LINES = "".join(f"line {number}\n" for number in range(20))
 

@@ -13,8 +13,7 @@ from agentguard import Guard
 from agentguard.core.files import syscalls
 from agentguard.core.log.verify import verify
 from agentguard.core.plan import swap
-from agentguard.guard import session_of
-from tests.support import PYTHON, approve, logged, populate, script, snapshot, write
+from tests.support import PYTHON, approve, logged, populate, script, session_of, snapshot, write
 
 EVERY_KIND = """
 import os, shutil

@@ -1,8 +1,8 @@
 import pytest
 
+from agentguard.core.command import lookups_in
 from agentguard.core.files.view import View
 from agentguard.core.files.workspace import Workspace
-from agentguard.core.lookups import world_of
 from agentguard.core.policy.commands import decide
 from agentguard.core.policy.load import load_policy
 
@@ -20,12 +20,12 @@ def load(ws, tmp_path, state_dir):
 
 
 @pytest.fixture
-def world_for(ws, state_dir):
+def lookups_for(ws, state_dir):
     opened = []
 
     def make(policy):
         opened.append(Workspace(str(ws), policy, str(state_dir)))
-        return world_of(View(opened[-1]))
+        return lookups_in(View(opened[-1]))
 
     yield make
     for workspace in opened:
@@ -33,11 +33,11 @@ def world_for(ws, state_dir):
 
 
 @pytest.fixture
-def decider(load, world_for):
+def decider(load, lookups_for):
     def make(toml="", extends=("default",)):
         policy = load(toml, extends)
-        world = world_for(policy)
-        return lambda command, cwd="": decide(policy, command, cwd, world)
+        lookups = lookups_for(policy)
+        return lambda command, cwd="": decide(policy, command, cwd, lookups)
 
     return make
 

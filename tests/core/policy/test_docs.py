@@ -9,11 +9,11 @@ from agentguard.reports.policy.examples import examples, failure
 PAGE = (Path(__file__).parents[3] / "docs/policy.md").read_text()
 
 
-def test_the_pages_policies_load_and_their_examples_hold(load, world_for):
+def test_the_pages_policies_load_and_their_examples_hold(load, lookups_for):
     blocks = re.findall(r"```toml\n(?:extends.*?\n)?(.*?)```", PAGE, re.DOTALL)
     policy = load("".join(blocks), extends=())
-    world = world_for(policy)
-    assert [failure(example, policy, world) for example in examples(policy)] == [None, None]
+    lookups = lookups_for(policy)
+    assert [failure(example, policy, lookups) for example in examples(policy)] == [None, None]
 
 
 def test_the_page_names_every_key():

@@ -57,7 +57,7 @@ def test_default_allows_nothing_that_should_be_refused(default):
 
 def test_every_preset_file_is_used_and_valid():
     sources = {*read_sources("install"), *read_sources("readonly")}
-    root = HERE.parent.parent
+    root = HERE.parents[2]
     assert {s.name for s in sources} == {str(p.relative_to(root)) for p in root.glob("policies/**/*.toml")}
     for source in sources:
         check(parse(source), source.name)
@@ -68,11 +68,11 @@ def test_every_preset_file_is_used_and_valid():
 
 
 @pytest.mark.parametrize("preset", ["default", "readonly", "install"])
-def test_examples_hold_and_no_preset_grants_much(load, world_for, preset):
+def test_examples_hold_and_no_preset_grants_much(load, lookups_for, preset):
     policy = load(extends=[preset])
-    world = world_for(policy)
+    lookups = lookups_for(policy)
     found = list(examples(policy))
-    assert len(found) > 50 and [each for each in found if failure(each, policy, world)] == []
+    assert len(found) > 50 and [each for each in found if failure(each, policy, lookups)] == []
     rules = [rule for name in policy.commands for rule in walk(rule_for(policy, name))]
     assert not any(rule.secrets or rule.unsandboxed for rule in rules) and not secret_names(policy)
     assert any(rule.network for rule in rules) == (preset == "install")

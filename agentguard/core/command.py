@@ -4,13 +4,13 @@ import os
 from functools import partial
 
 from agentguard.core.files.view import View
-from agentguard.core.policy.lookups import World
+from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.programs import installed, on_path
 
 
-def world_of(view: View) -> World:
+def lookups_in(view: View) -> Lookups:
     workspace = view.workspace.path
-    return World(
+    return Lookups(
         workspace=workspace,
         home=os.path.expanduser("~"),
         virtual_env=os.environ.get("VIRTUAL_ENV", ""),

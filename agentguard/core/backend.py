@@ -1,0 +1,66 @@
+"""What every backend is given, and what it returns."""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from agentguard.core.files.entries import Entry
+from agentguard.core.files.view import View
+from agentguard.core.policy.model import Policy
+from agentguard.core.policy.script import Script
+
+if TYPE_CHECKING:
+    import socket
+
+# Given a socket that listens inside the sandbox, serves it from the host for as long as it is entered.
+Proxy = Callable[["socket.socket"], AbstractContextManager[object]]
+
+
+@dataclass(frozen=True)
+class Job:
+    script: Script
+    view: View  # the files that the command must see; hidden paths are not part of it
+    policy: Policy
+    folder: str  # this plan's, for layers, mirrors and scratch; one job at a time; may vanish between jobs
+    cache: str  # the workspace's, for the private caches of toolchains
+    timeout_seconds: float
+    is_scratch: Callable[[str, bool], bool]  # (path, is a folder); true of a folder means all beneath it
+    secrets: Mapping[str, str] = field(default_factory=dict)  # values for `Stage.secrets`
+    proxy: Proxy | None = None  # the one way out; a backend that cannot enforce that refuses the job
+    cancel: threading.Event | None = None
+
+
+class Effect(NamedTuple):
+    entry: Entry | None  # None: gone, with everything beneath it. Content is already in `view.blobs`.
+    mtime_ns: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    exit_code: int  # 128 + N after signal N; 124 after a timeout; 127 when the program is missing
+    stdout: bytes
+    stderr: bytes
+    # Paths that may differ from the view, scratch apart. Empty when the command was stopped.
+    effects: Mapping[str, Effect] = field(default_factory=dict)
+    stopped: str | None = None  # "cancelled", or the key under [limits] that was hit
+    truncated: bool = False
+    usage: Mapping[str, float] = field(default_factory=dict)  # seconds, cpu_seconds, memory_mb, processes
+    hints: tuple[str, ...] = ()  # for a kernel denial, the setting that lifts it; files that were left out
+
+
+class Backend(Protocol):
+    """Made by calling its entry point with the policy. Errors are `GuardError`s; then nothing is left."""
+
+    name: str
+
+    def unavailable(self, workspace: str) -> str | None:
+        """Why it cannot run here and what fixes that, or None. Found by a real launch.
+
+        No program may be taken from `workspace`, which an agent can write.
+        """
+
+    def run(self, job: Job) -> Outcome: ...
+
+    def close(self) -> None: ...

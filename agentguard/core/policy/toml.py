@@ -1,0 +1,34 @@
+"""Write TOML: for a refusal that names the table to change, and for a policy that is shown."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from agentguard.core.display import visible_line
+
+
+def _string(text: str) -> str:
+    escaped = (
+        "\\" + char if char in '"\\' else char if visible_line(char) == char else f"\\U{ord(char):08x}"
+        for char in text
+    )
+    return f'"{"".join(escaped)}"'
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _string(name)
+
+
+def _value(value: object) -> str:
+    if not isinstance(value, list | tuple):
+        return _string(value) if isinstance(value, str) else str(value).lower()
+    items = [_value(item) for item in value]
+    line = ", ".join(items)
+    return f"[{line}]" if len(line) < 90 else "[\n" + "".join(f"    {item},\n" for item in items) + "]"
+
+
+def table_name(names: Iterable[str]) -> str:
+    return f"[commands.{'.subcommands.'.join(map(_key, names))}]"
+
+
+def table(header: str, values: Mapping[str, object]) -> str:
+    return "".join([f"{header}\n", *(f"{_key(key)} = {_value(value)}\n" for key, value in values.items())])
