@@ -7,24 +7,26 @@ if TYPE_CHECKING:
     from agentguard.agent.model import Message, ModelAdapter, ScriptedAdapter, ToolCall
     from agentguard.agent.openai import OpenAICompatibleAdapter
     from agentguard.core.log.redact import redact_sensitive_text
+    from agentguard.core.tool import SideEffectLevel, ToolPermission
     from agentguard.errors import GuardError, ToolConfigurationError
     from agentguard.guard import Guard
     from agentguard.integrations.frameworks import langchain_tools, openai_agents_tools, pydantic_ai_tools
     from agentguard.results import ApprovalRequest, Result
     from agentguard.tools.registry import ToolRegistry
-    from agentguard.tools.tool import SideEffectLevel, Tool, ToolPermission, tool
+    from agentguard.tools.tool import Tool, tool
 
 _HOMES = {
     "agent.loop": ("Agent", "AgentRunner", "RunResult"),
     "agent.model": ("Message", "ModelAdapter", "ScriptedAdapter", "ToolCall"),
     "agent.openai": ("OpenAICompatibleAdapter",),
     "core.log.redact": ("redact_sensitive_text",),
+    "core.tool": ("SideEffectLevel", "ToolPermission"),
     "errors": ("GuardError", "ToolConfigurationError"),
     "guard": ("Guard",),
     "integrations.frameworks": ("langchain_tools", "openai_agents_tools", "pydantic_ai_tools"),
     "results": ("ApprovalRequest", "Result"),
     "tools.registry": ("ToolRegistry",),
-    "tools.tool": ("SideEffectLevel", "Tool", "ToolPermission", "tool"),
+    "tools.tool": ("Tool", "tool"),
 }
 
 __all__ = [

@@ -2,26 +2,31 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
-from agentguard.core import decisions as host
-from agentguard.core.apply import recover
-from agentguard.core.call import Approver, Call
-from agentguard.core.context import Context
-from agentguard.core.plan.parts import git_role
-from agentguard.core.record import as_guard_error, error_result
-from agentguard.core.session import Session
+from agentguard.core import decisions, git
+from agentguard.core.apply import ready
+from agentguard.core.backend import Backend, Proxy
+from agentguard.core.call import call
+from agentguard.core.command import check, lookups_in
+from agentguard.core.context import Approver
+from agentguard.core.plan.selection import Only, selection
+from agentguard.core.plan.store import plan_names
+from agentguard.core.policy.lookups import Lookups
+from agentguard.core.policy.model import Policy
+from agentguard.core.session import Equipment, Session
 from agentguard.errors import GuardError
-from agentguard.results import Plan, Result
-from agentguard.tools.command import run_command
-from agentguard.tools.files import FILE_TOOLS
-from agentguard.tools.plan import discard_changes, show_plan, submit_plan
+from agentguard.results import Plan, Result, error_result
+from agentguard.tools.builtin import BUILT_IN
+from agentguard.tools.registry import ToolRegistry
 from agentguard.tools.tool import Tool
 
-_BUILT_IN = (*FILE_TOOLS, run_command, show_plan, discard_changes, submit_plan)
+if TYPE_CHECKING:
+    from agentguard.core.review.snapshot import Review
 
 
 class Guard:
@@ -39,7 +44,8 @@ class Guard:
         *,
         tools: Iterable[Tool] = (),
     ) -> None:
-        self._session = Session(workspace, os.fspath(policy) if policy else None, plan, [*_BUILT_IN, *tools])
+        equipment = Equipment(partial(_tools, ToolRegistry([*BUILT_IN, *tools]).list()), _backend, _proxy)
+        self._session = Session(workspace, os.fspath(policy) if policy else None, plan, equipment)
         self._approver = approver
 
     def call(
@@ -51,66 +57,61 @@ class Guard:
         cancel: threading.Event | None = None,
     ) -> Result:
         """Run one tool. A refusal is a result, never an exception. Setting `cancel` ends a command."""
-        session = self._session
         try:
-            try:
-                context = Context(session_of(self), tool, session.masker(), cancel)
-            except GuardError as error:
-                facts = {"status": error.status, "error": error_result(error).to_dict()["error"]}
-                call = os.urandom(6).hex()
-                session.record("tool_requested", call=call, tool=tool, arguments=arguments)
-                session.record("tool_completed", call=call, tool=tool, **facts)
-                raise
-            session.record("tool_requested", call=context.call, tool=tool, arguments=arguments)
-            return Call(context, None if session.rehearsing else approver or self._approver).run(arguments)
+            return call(self._session, tool, arguments, approver or self._approver, cancel)
         except (GuardError, OSError) as error:
-            return error_result(as_guard_error(error))
+            return error_result(error)
+
+    def check(self, command: str | list[str], cwd: str | None = None) -> Result:
+        """Runs nothing: `ok` if the command would start now, `pending` if it would wait for a person."""
+        try:
+            return check(ready(self._session), command, cwd or ".")
+        except (GuardError, OSError) as error:
+            return error_result(error)
 
     def tools(self) -> list[Tool]:
         """The tools that the policy exposes."""
-        session = session_of(self)
-        return session.registry.exposed(session.policy)
+        return self.registry().exposed(self._session.policy)
 
     def status(self) -> Plan | None:
         """The whole plan, or None when it is empty."""
-        return host.status(session_of(self))
+        return decisions.status(ready(self._session))
 
     def diff(self, *, patch: bool = False) -> str:
         """The review: a summary with the digest, then every change. With `patch`, text for `git apply`."""
-        session = session_of(self)
-        if patch:
-            from agentguard.core.review.patch import patch as make_patch
-
-            files = [it for it in sorted(session.plan.state().staged.values()) if not git_role(it)]
-            return make_patch(files, session.workspace.blobs).decode(errors="surrogateescape")
+        from agentguard.core.review.patch import patch as make_patch
         from agentguard.core.review.summary import render
 
-        review = host.review(session)
+        if patch:
+            view = ready(self._session).view()
+            files = [change for change in view.staged.values() if not git.role_of(change)]
+            return make_patch(files, view.blobs).decode(errors="surrogateescape")
+        review = self.review()
         return "" if review.empty else render(review)
 
-    def approve(self, digest: str, *, only: str | Iterable[str] = ()) -> Result:
+    def approve(self, digest: str, *, only: Only = ()) -> Result:
         """Apply the plan that has this digest, and run its actions; or apply only the matching paths."""
-        return host.approve(self._session, digest, matcher(self._session, only))
+        return decisions.approve(self._session, digest, only)
 
-    def reject(self, message: str = "", *, only: str | Iterable[str] = ()) -> Result:
+    def reject(self, message: str = "", *, only: Only = ()) -> Result:
         """Drop the plan, or the matching paths. The agent is told, with `message`."""
-        return host.reject(self._session, message, matcher(self._session, only))
+        return decisions.reject(self._session, message, only)
 
     def restore(self) -> Result:
         """Bring back what was last rejected."""
-        return host.restore(self._session)
+        return decisions.restore(self._session)
 
     def refresh(self) -> Result:
         """Merge the person's changes into the plan."""
-        return host.refresh(self._session)
+        return decisions.refresh(self._session)
 
     def export(self, folder: str | os.PathLike[str]) -> Result:
         """Write the workspace as the plan would leave it into a new folder."""
-        return host.export(self._session, folder)
+        return decisions.export(self._session, folder)
 
     def undo(self, *, redo: bool = False) -> Result:
         """Take back the last apply; with `redo`, the last undo."""
-        return host.undo(self._session, redo)
+        return decisions.undo(self._session, redo)
 
     def close(self) -> None:
         self._session.close()
@@ -123,26 +124,93 @@ class Guard:
     ) -> None:
         self.close()
 
+    # The rest serves agentguard's own front ends. It is not in the manual, and may change.
 
-def session_of(guard: Guard) -> Session:
-    """For agentguard's own front ends. Raises a GuardError while the policy is broken or not trusted."""
-    session = guard._session
-    try:
-        session.load()
-        recover(session)
-    except OSError as error:
-        raise as_guard_error(error) from None
-    return session
+    @property
+    def plan_name(self) -> str:
+        return self._session.plan.name
+
+    def plans(self) -> list[str]:
+        """The names of the workspace's plans that hold something."""
+        return plan_names(ready(self._session).state)
+
+    def hold_plan(self) -> None:
+        """For a long-lived server, which must not share its plan with another."""
+        self._session.hold_name()
+
+    def review(self, only: Only = ()) -> "Review":
+        from agentguard.core.review.snapshot import review_of
+
+        review = review_of(ready(self._session).workspace, self._session.plan)
+        select = selection(only, review.view.staged)
+        return review.narrowed(select) if select else review
+
+    def atomic(self) -> AbstractContextManager[None]:
+        return decisions.atomic(ready(self._session))
+
+    def name_approver(self, name: str) -> None:
+        """Who the log says that approvals come from."""
+        self._session.approver_name = name
+
+    def policy(self) -> Policy:
+        return ready(self._session).policy
+
+    def lookups(self) -> Lookups:
+        """For putting commands to a policy that is not in force."""
+        return lookups_in(ready(self._session).view())
+
+    def registry(self) -> ToolRegistry:
+        """Every tool, exposed or not. A changed policy brings a new one."""
+        return cast(ToolRegistry, ready(self._session).tools)
+
+    def trust(self) -> list[str]:
+        return decisions.trust(self._session)
+
+    def doctor(self) -> tuple[dict[str, Any], bool]:
+        from agentguard.sandbox.doctor import examine
+
+        return examine(self._session.path, self._session.policy_name, self._session.state)
+
+    def record(self, event: str, /, **fields: Any) -> None:
+        """Add an event to the log."""
+        self._session.masker()  # its text can hold a value that no call has loaded yet
+        self._session.record(event, **fields)
+
+    @contextmanager
+    def listening(self, listener: Callable[[dict[str, Any]], object]) -> Iterator[None]:
+        """Hand `listener` each event that this thread writes to the log."""
+        thread, listeners = threading.get_ident(), ready(self._session).log.listeners
+
+        def own(event: dict[str, Any]) -> None:
+            if threading.get_ident() == thread:
+                listener(event)
+
+        listeners.append(own)
+        try:
+            yield
+        finally:
+            listeners.remove(own)
 
 
-def matcher(session: Session, only: str | Iterable[str]) -> Callable[[str], bool] | None:
-    if only == ():
-        return None
+# What the core is handed. Each is imported on first use: a shell call is mostly start-up.
 
-    @cache  # made on first use: the plan is locked by then, and a bad pattern comes back as a result
-    def selects() -> Callable[[str], bool]:
-        from agentguard.core.plan.selection import selection
 
-        return selection([only] if isinstance(only, str) else list(only), session.plan.state().staged)
+def _tools(given: list[Tool], policy: Policy, workspace: str) -> tuple[ToolRegistry, list[str]]:
+    if not (policy.tools.modules or policy.tools.folders):
+        return ToolRegistry(given), []
+    from agentguard.tools.discovery import discover
 
-    return lambda path: selects()(path)
+    tools, sources = discover(policy, workspace, given)
+    return ToolRegistry(tools), sources
+
+
+def _backend(policy: Policy, workspace: str, confined: bool) -> Backend:
+    from agentguard.sandbox.backends import choose, unconfined
+
+    return choose(policy, workspace) if confined else unconfined(policy)
+
+
+def _proxy(allow: tuple[str, ...], record: Callable[..., object]) -> Proxy:
+    from agentguard.sandbox.network.proxy import make_proxy
+
+    return make_proxy(allow, record)

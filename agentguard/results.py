@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from agentguard.errors import Status
+from agentguard.errors import GuardError, Status, from_os_error
 
 Kind = Literal["add", "modify", "delete", "mode"]
 
@@ -36,6 +36,10 @@ class Error(msgspec.Struct, frozen=True):
     message: str
     hint: str
 
+    @staticmethod
+    def of(error: GuardError) -> "Error":
+        return Error(error.code, error.message, error.hint)
+
 
 class Result(msgspec.Struct, frozen=True):
     status: Status
@@ -58,3 +62,12 @@ class ApprovalRequest(msgspec.Struct, frozen=True):
     summary: str
     diff: str
     digest: str
+
+
+def as_guard_error(caught: GuardError | OSError) -> GuardError:
+    return caught if isinstance(caught, GuardError) else from_os_error(caught)
+
+
+def error_result(caught: GuardError | OSError) -> Result:
+    error = as_guard_error(caught)
+    return Result(error.status, str(error), error=Error.of(error))

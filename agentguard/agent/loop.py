@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -15,7 +14,7 @@ from msgspec.structs import replace
 from agentguard.agent.model import Message, ModelAdapter, ToolCall
 from agentguard.agent.prompt import INSTRUCTIONS, Task, task_list, todo_tool
 from agentguard.errors import Failed, GuardError
-from agentguard.guard import Guard, session_of
+from agentguard.guard import Guard
 from agentguard.results import ApprovalRequest, Error
 from agentguard.tools.formats import model_text
 from agentguard.tools.registry import ToolRegistry
@@ -77,9 +76,7 @@ class AgentRunner:
             try:
                 return RunResult(True, run.logged(task), None, run.calls, run.trace)
             except GuardError as error:
-                return RunResult(
-                    False, "", Error(error.code, error.message, error.hint), run.calls, run.trace
-                )
+                return RunResult(False, "", Error.of(error), run.calls, run.trace)
 
     def run_workflow(self, agents: Iterable[Agent], task: str) -> list[RunResult]:
         """Each agent gets the task and the previous answer, on one plan. A failure ends the chain."""
@@ -96,23 +93,6 @@ class AgentRunner:
         return results
 
 
-@contextlib.contextmanager
-def listening(guard: Guard, listener: Callable[[Event], object]) -> Iterator[None]:
-    """Hand `listener` each record that this thread writes to the log."""
-    thread = threading.get_ident()
-
-    def own(event: Event) -> None:
-        if threading.get_ident() == thread:
-            listener(event)
-
-    log = session_of(guard).log
-    log.listeners.append(own)
-    try:
-        yield
-    finally:
-        log.listeners.remove(own)
-
-
 class _Run:
     def __init__(self, runner: AgentRunner, guard: Guard, agent: Agent) -> None:
         self.runner, self.guard, self.agent = runner, guard, agent
@@ -124,8 +104,7 @@ class _Run:
         self.lately: Counter[str] = Counter()  # since the last call that was new
 
     def logged(self, task: str) -> str:
-        self.session = session_of(self.guard)
-        with listening(self.guard, self.trace.append):
+        with self.guard.listening(self.trace.append):
             self.record("run_started", agent=self.agent.name, task=task, max_steps=self.runner.max_steps)
             try:
                 output = self.converse(task)
@@ -138,13 +117,13 @@ class _Run:
 
     def converse(self, task: str) -> str:
         own = list(self.agent.tools)
-        if all(tool.name != "todo" for tool in (*self.session.registry, *own)):
+        if all(tool.name != "todo" for tool in (*self.guard.registry(), *own)):
             own.append(todo_tool(self.agent.todo))
         self.agent.history.append(Message("user", task))
         while self.step < self.runner.max_steps:
             self.step += 1
             # At each step, since a changed policy brings a new registry.
-            with session_of(self.guard).registry.lending(own):
+            with self.guard.registry().lending(own):
                 reply = self.ask()
                 names = [call.name for call in reply.tool_calls]
                 self.record("model_responded", step=self.step, text=reply.content, tools=names)
@@ -207,8 +186,7 @@ class _Run:
             raise Failed("repeated_call", message, "reword the task, or use a stronger model.")
 
     def record(self, event: str, **fields: Any) -> None:
-        self.session.masker()  # the task and the model's words can hold a value that no call has loaded yet
-        self.session.record(event, run=self.id, **fields)
+        self.guard.record(event, run=self.id, **fields)
 
 
 @contextlib.contextmanager

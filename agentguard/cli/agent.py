@@ -42,7 +42,7 @@ def agent(
     Example:
       agentguard agent "fix the failing test" --base-url http://localhost:11434/v1 --model qwen3
     """
-    from agentguard.agent.loop import Agent, AgentRunner, listening
+    from agentguard.agent.loop import Agent, AgentRunner
     from agentguard.agent.openai import OpenAICompatibleAdapter
     from agentguard.agent.receipt import receipt
     from agentguard.cli.prompts import terminal_approver
@@ -56,7 +56,7 @@ def agent(
     events: list[dict[str, Any]] = []
     failed = False
     try:
-        with listening(guard, events.append), listening(guard, _narrate):
+        with guard.listening(events.append), guard.listening(_narrate):
             for turn in [task] if task else _chat():
                 result = runner.run(worker, turn)
                 if error := result.error:

@@ -15,9 +15,9 @@ from agentguard.core.display import count, visible_line
 from agentguard.core.log import chain, read
 from agentguard.core.log.chain import Event
 from agentguard.core.log.verify import Verdict, parse_head, verify
+from agentguard.core.storage import is_within
 from agentguard.errors import Failed, Invalid
 from agentguard.reports import describe, otlp, timeline
-from agentguard.reports.drift import last_words
 from agentguard.reports.html import page
 from agentguard.reports.timeline import Entry, Filter
 
@@ -58,7 +58,7 @@ def _in_workspace(options: Options, path: str) -> str:
     folder, name = os.path.split(os.path.normpath(os.path.join(options.workspace, path)))
     real = os.path.join(os.path.realpath(folder), name)
     relative = os.path.relpath(real, options.workspace)
-    return os.path.normpath(path) if timeline.is_within(relative, "..") else relative
+    return os.path.normpath(path) if is_within(relative, "..") else relative
 
 
 def _print(lines: Iterable[str]) -> bool:
@@ -200,29 +200,11 @@ def drift(options: Options) -> None:
     Example:
       agentguard audit drift
     """
-    from agentguard.core.files.root import Root
-    from agentguard.core.git.layout import role
+    from agentguard.reports.drift import compare
 
-    words = last_words(_events(_folder(options), (*_BULKY, "arguments")))
-    # Git rewrites its own folder in ordinary use: a mere `git status` changes the index.
-    paths = sorted(path for path in words if not os.path.isabs(path) and role(path, False) is None)
-    root = Root(options.workspace)
-    click.get_current_context().call_on_close(root.close)
-    drifted = 0
-    for path in paths:
-        word = words[path]
-        try:
-            entry = root.entry(path)
-            now = entry and (entry.hash or entry.type)
-            state = "missing" if now is None else "present" if word.content is None else "changed"
-        except (OSError, ValueError) as error:
-            now, state = getattr(error, "strerror", None) or str(error), "unreadable"
-        if now != word.content:
-            drifted += 1
-            was = f"event {word.seq} {word.verb} {word.content[:12] if word.content else 'its removal'}"
-            then = f", now {now if state == 'unreadable' else now[:12]}" if now else ""
-            _print([visible_line(f"{state:<10} {path}  ({was}{then})")])
-    click.echo(f"{'drift' if drifted else 'ok'}: {drifted or 'none'} of {count(len(paths), 'path')} changed")
+    paths, drifted = compare(options.workspace, _events(_folder(options), (*_BULKY, "arguments")))
+    _print(map(visible_line, drifted))
+    click.echo(f"{'drift' if drifted else 'ok'}: {len(drifted) or 'none'} of {count(paths, 'path')} changed")
     click.get_current_context().exit(1 if drifted else 0)
 
 
@@ -264,7 +246,7 @@ def head_command(options: Options) -> None:
 
 @contextmanager
 def _output(options: Options, path: str) -> Iterator[BinaryIO]:
-    if path != "-" and timeline.is_within(os.path.realpath(path), os.path.realpath(options.state())):
+    if path != "-" and is_within(os.path.realpath(path), os.path.realpath(options.state())):
         raise Invalid("invalid_arguments", f"{path} is in the state folder", "name a file somewhere else.")
     with click.open_file(path, "wb") as file:
         yield file  # type: ignore[misc]

@@ -10,9 +10,9 @@ import click
 from agentguard.cli.inputs import parse_json, read_input
 from agentguard.cli.options import Options
 from agentguard.cli.terminal import at_terminal, finish, progress, status_of
-from agentguard.core.documents import decode_saved
-from agentguard.errors import GuardError, from_os_error
-from agentguard.results import Error, Result
+from agentguard.core.text import decode_document
+from agentguard.errors import GuardError
+from agentguard.results import Result, error_result
 
 _PATH = click.Path(readable=False)  # for completion only: the guard judges paths
 
@@ -217,17 +217,11 @@ def call(tool: str, arguments: str) -> None:
     ask = _may_ask()
     try:
         if arguments == "-":
-            arguments = decode_saved(read_input("-"), "standard input", "invalid_arguments")
+            arguments = decode_document(read_input("-"), "standard input", "invalid_arguments")
         # Questions, and whatever a custom tool prints, must stay out of the JSON.
         with redirect_stdout(sys.stderr):
             result = _call(tool, parse_json(arguments, "the arguments"), ask)
-    except GuardError as error:
-        result = _refusal(error)
-    except OSError as error:
-        result = _refusal(from_os_error(error))
+    except (GuardError, OSError) as error:
+        result = error_result(error)
     click.echo(json.dumps(result.to_dict()))
     raise click.exceptions.Exit(status_of(result))
-
-
-def _refusal(error: GuardError) -> Result:
-    return Result(error.status, str(error), error=Error(error.code, error.message, error.hint))

@@ -9,11 +9,10 @@ import msgspec
 from agentguard.cli.options import Options
 from agentguard.cli.prompts import choose_plan, confirm, prepare_review, review_by_file
 from agentguard.cli.terminal import at_terminal, finish, progress, say, show, status_of
-from agentguard.core import decisions as host
 from agentguard.core.display import some
 from agentguard.core.review.summary import render, summary
 from agentguard.errors import Denied, Invalid
-from agentguard.guard import Guard, session_of
+from agentguard.guard import Guard
 
 _all = click.option("--all", "everything", is_flag=True, help="List every path; fold nothing in the summary.")
 _only = click.option(
@@ -24,7 +23,7 @@ _only = click.option(
 def _waiting(options: Options, *, ask: bool = False, digest: str | None = None) -> Guard:
     """The plan that was named; else the only one waiting, the digest's, or the person's choice."""
     guard = options.guard()
-    names = [] if options.plan_was_named else session_of(guard).plan_names()
+    names = [] if options.plan_was_named else guard.plans()
     if len(names) > 1 and digest:
         for name in names:
             other = options.guard(plan=name)
@@ -52,10 +51,9 @@ def status(options: Options, as_json: bool, everything: bool) -> None:
     if as_json:
         click.echo(json.dumps(msgspec.to_builtins(guard.status())))
         return
-    session = session_of(guard)
     with progress("preparing the summary"):
-        text = summary(host.review(session), everything)
-    if others := [name for name in session.plan_names() if name != session.plan.name]:
+        text = summary(guard.review(), everything)
+    if others := [name for name in guard.plans() if name != guard.plan_name]:
         text += f"Other plans (choose with --plan NAME): {some(others, len(others))}"
     show(text, page=everything)
 
@@ -74,7 +72,7 @@ def diff(options: Options, patch: bool, everything: bool) -> None:
     """
     guard = _waiting(options)
     with progress("preparing the diff"):
-        text = guard.diff(patch=True) if patch else render(host.review(session_of(guard)), everything)
+        text = guard.diff(patch=True) if patch else render(guard.review(), everything)
     (say if patch else show)(text)
 
 
@@ -136,10 +134,10 @@ def approve(options: Options, digest: str | None, only: tuple[str, ...]) -> None
             "approve needs --digest when it is not at a terminal",
             "read `agentguard diff`, which gives the digest, then run `agentguard approve --digest DIGEST`.",
         )
-    shown = prepare_review(guard)
-    if shown.empty:
+    shown = prepare_review(guard, only)
+    if shown.empty and guard.status() is None:
         show(summary(shown))
-    elif outcome := confirm(guard, shown, only):
+    elif outcome := confirm(guard, shown, whole=not only):
         finish(outcome)
     else:
         raise Denied("declined", "nothing was applied, and the plan is kept", "`agentguard reject` drops it.")
@@ -159,7 +157,7 @@ def reject(options: Options, only: tuple[str, ...], message: str) -> None:
     guard = _waiting(options, ask=True)
     with progress("rejecting"):
         result = guard.reject(message, only=only)
-    if not result.error and (name := session_of(guard).plan.name) != options.plan:
+    if not result.error and (name := guard.plan_name) != options.plan:
         say(f"This is the plan {name}, so restoring it takes --plan {name}.")
     finish(result)
 

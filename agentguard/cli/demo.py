@@ -12,9 +12,9 @@ import click
 from agentguard.cli.terminal import show, use_colour
 from agentguard.core.display import visible
 from agentguard.core.log.verify import verify
-from agentguard.core.storage import remove_tree
+from agentguard.core.storage import remove_tree, state_folder
 from agentguard.errors import Failed
-from agentguard.guard import Guard, session_of
+from agentguard.guard import Guard
 from agentguard.results import Result
 
 _PROJECT = {
@@ -104,7 +104,7 @@ def _person_decides(guard: Guard, project: Path) -> None:
     fixed = _PROJECT | {"calc.py": _PROJECT["calc.py"].replace("a - b", "a + b")}
     _require(_files(project) == fixed, "the project does not match the diff")
     _step("you", "audit verify")
-    verdict = verify(os.path.join(session_of(guard).state, "audit"))
+    verdict = verify(os.path.join(state_folder(os.path.realpath(project)), "audit"))
     _require(verdict.fault is None and verdict.events > 0, str(verdict))
     _answer(str(verdict))
     _step("you", "undo")

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from agentguard.core.storage import real_workspace, state_folder
+
 if TYPE_CHECKING:
     from agentguard.guard import Guard
 
@@ -21,13 +23,9 @@ class Options:
     @property
     def workspace(self) -> str:
         """Checked on use, so that `--help` works anywhere and `call` can report the fault as JSON."""
-        from agentguard.core.files.workspace import real_workspace
-
         return real_workspace(self._workspace)
 
     def state(self) -> str:
-        from agentguard.core.storage import state_folder
-
         return state_folder(self.workspace)
 
     def guard(self, **keywords: Any) -> "Guard":

@@ -8,10 +8,8 @@ from agentguard.cli.inputs import read_input
 from agentguard.cli.options import Options
 from agentguard.cli.steps import Step, parse_steps
 from agentguard.cli.terminal import progress, say, show, status_of, tell_notices
-from agentguard.core import decisions as host
 from agentguard.core.display import visible, visible_line
 from agentguard.core.review.summary import render
-from agentguard.guard import session_of
 from agentguard.results import Result
 
 _SUBJECTS = ("command", "pattern", "path", "source", "destination")
@@ -34,8 +32,7 @@ def plan(options: Options, file: str) -> None:
     name = "standard input" if file == "-" else file
     steps = parse_steps(read_input(file), name)
     guard = options.guard()
-    session = session_of(guard)
-    with host.atomic(session):
+    with guard.atomic():
         for step in steps:
             with progress(f"step {step.number} of {len(steps)}"):
                 result = guard.call(step.tool, step.arguments)
@@ -50,7 +47,7 @@ def plan(options: Options, file: str) -> None:
                 printed = visible(result.data["stdout"] + result.data["stderr"])
                 say("".join(f"  | {line}\n" for line in printed.splitlines()))
     with progress("preparing the diff"):
-        review = host.review(session)
+        review = guard.review()
         text = render(review)
     click.echo()
     show(text, page=False)

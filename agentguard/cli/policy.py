@@ -1,45 +1,28 @@
 """`init`, `check` and `policy`: write a policy, and ask it questions. None of them runs a command."""
 
 import os
-from contextlib import closing
 
 import click
 
 from agentguard.cli.options import Options
 from agentguard.cli.starter import starter
-from agentguard.core.command import lookups_in
+from agentguard.cli.terminal import finish
 from agentguard.core.display import count, visible_line
 from agentguard.core.log.read import events
-from agentguard.core.policy.commands import decide
-from agentguard.core.policy.load import WORKSPACE_POLICY, load_policy, merge, read_sources, trust_hash
-from agentguard.core.policy.lookups import Lookups
-from agentguard.core.policy.model import Policy, Source
+from agentguard.core.policy.load import WORKSPACE_POLICY, load_policy
 from agentguard.core.policy.schema import is_preset, nearest
-from agentguard.core.policy.trust import record_trust
-from agentguard.core.session import Session
-from agentguard.errors import Denied, Invalid
-from agentguard.guard import session_of
+from agentguard.errors import Invalid
 from agentguard.reports.policy.examples import examples, failure
 from agentguard.reports.policy.render import render, render_programs
 from agentguard.reports.policy.suggest import Command, suggest
 from agentguard.reports.timeline import dict_of, text_of
-from agentguard.tools.command import start_folder, verdict
 
 _MOST_REFUSALS = 100
 
 
-def _policy_and_lookups(options: Options) -> tuple[Policy, Lookups]:
-    session = session_of(options.guard())
-    return session.policy, lookups_in(session.view())
-
-
-def _trust(options: Options, sources: list[Source]) -> None:
-    with closing(Session(options.workspace, None, "default", ())) as session:
-        session.log.append("policy_trusted", sync=True, by=session.approver_name, policy=merge(sources).hash)
-        record_trust(session.state, trust_hash(sources))
-    for source in sources:
-        if not is_preset(source.name):
-            click.echo(f"trusted {visible_line(source.name)}")
+def _trust(options: Options) -> None:
+    for name in options.guard(plan="default").trust():
+        click.echo(f"trusted {visible_line(name)}")
     if options.policy:
         click.echo(f"note: {visible_line(options.policy)} is named, and applies in its place.", err=True)
 
@@ -63,7 +46,7 @@ def init(options: Options) -> None:
         hint = "read it and run `agentguard policy trust`, or remove it first."
         raise Invalid("already_exists", f"{WORKSPACE_POLICY} exists, and was left as it is", hint) from None
     click.echo(f"wrote {WORKSPACE_POLICY}")
-    _trust(options, read_sources(path))
+    _trust(options)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -80,27 +63,7 @@ def check(options: Options, cwd: str, argv: tuple[str, ...]) -> None:
       agentguard check -- git push origin main
       agentguard check 'pytest -q 2>&1 | tail -5'
     """
-    session = session_of(options.guard())
-    view = session.view()
-    command = argv[0] if len(argv) == 1 else list(argv)
-    script = decide(session.policy, command, start_folder(view, cwd), lookups_in(view))
-    answer, reason = verdict(script, session.policy, tainted=bool(session.plan.state().taints))
-    if answer == "deny":
-        raise Denied("command_denied", reason, "an operator can change this under [approvals].")
-    traits = {
-        "the workspace read-only": script.read_only,
-        "network access": script.network,
-        "no sandbox": script.unsandboxed,
-    }
-    lines = [f"allowed{' after approval' * (answer == 'ask')}: {script.text}"]
-    lines += [f"why: {reason}"] * (answer == "ask")
-    lines += [f"rule: {rule}" for rule in script.rules]
-    programs = {
-        stage.program or f"{stage.argv[0]} is not installed": 0 for stage in script.stages if stage.argv
-    }
-    lines += [f"program: {program}" for program in programs]
-    lines += [f"runs with: {trait}" for trait, holds in traits.items() if holds]
-    click.echo("\n".join(map(visible_line, lines)))
+    finish(options.guard().check(argv[0] if len(argv) == 1 else list(argv), cwd))
 
 
 @click.group("policy")
@@ -144,11 +107,7 @@ def trust(options: Options) -> None:
     Example:
       agentguard policy trust
     """
-    path = os.path.join(options.workspace, WORKSPACE_POLICY)
-    if not os.path.lexists(path):
-        hint = "`agentguard init` writes one. A policy named with --policy needs no trust."
-        raise Invalid("not_found", f"the workspace has no {WORKSPACE_POLICY}", hint)
-    _trust(options, read_sources(path))
+    _trust(options)
 
 
 @policy_group.command("test")
@@ -160,7 +119,8 @@ def run_examples(options: Options) -> None:
     Example:
       agentguard --policy team.toml policy test
     """
-    policy, lookups = _policy_and_lookups(options)
+    guard = options.guard()
+    policy, lookups = guard.policy(), guard.lookups()
     totals = {"passed": 0, "failed": 0, "overridden": 0}
     for example in examples(policy):
         outcome = "passed"
@@ -183,8 +143,8 @@ def suggest_rules(options: Options) -> None:
     Example:
       agentguard policy suggest
     """
-    policy, lookups = _policy_and_lookups(options)
-    suggestion = suggest(policy, *_refusals(os.path.join(options.state(), "audit")), lookups)
+    guard = options.guard()
+    suggestion = suggest(guard.policy(), *_refusals(os.path.join(options.state(), "audit")), guard.lookups())
     click.echo(suggestion or "# The log has no refused command that the policy still refuses.\n", nl=False)
 
 

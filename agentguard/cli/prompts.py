@@ -7,11 +7,11 @@ import click
 from msgspec.structs import replace
 
 from agentguard.cli.terminal import at_terminal, progress, show, without_progress
-from agentguard.core import decisions as host
 from agentguard.core.display import visible, visible_line
 from agentguard.core.review.diff import diff_change
-from agentguard.core.review.summary import Review, action_lines, extent, git_section, render, summary
-from agentguard.guard import Guard, matcher, session_of
+from agentguard.core.review.snapshot import Review
+from agentguard.core.review.summary import action_lines, extent, git_section, render, summary
+from agentguard.guard import Guard
 from agentguard.results import ApprovalRequest, Result
 
 _KEYS = {
@@ -60,32 +60,26 @@ def confirm_plan(guard: Guard) -> Result | None:
     return None if review.empty or not at_terminal() else confirm(guard, review)
 
 
-def prepare_review(guard: Guard) -> Review:
+def prepare_review(guard: Guard, only: tuple[str, ...] = ()) -> Review:
     with progress("preparing the review"):
-        return host.review(session_of(guard))
+        return guard.review(only)
 
 
-def confirm(guard: Guard, review: Review, only: tuple[str, ...] = ()) -> Result | None:
-    """With `only`, just the matching changes are shown, and just those shown are applied."""
-    select = matcher(session_of(guard), only)
-    if select:
-        changes = [change for change in review.changes if select(change.path)]
-        conflicts = [path for path in review.conflicts if select(path)]
-        review = replace(review, changes=changes, conflicts=conflicts, actions=[], git_lines=[], git_diff="")
-        select = {change.path for change in changes}.__contains__
+def confirm(guard: Guard, review: Review, *, whole: bool = True) -> Result | None:
+    """Of a review that is not the whole plan, just the changes shown are applied."""
     if not review.empty:  # a selection of nothing goes straight to its refusal
         with progress("preparing the diff"):
             text = render(review)
         _show_review(text)
-        if not _agrees(f"Apply {extent(review)}{', leaving the rest pending' if only else ''}?"):
+        if not _agrees(f"Apply {extent(review)}{'' if whole else ', leaving the rest pending'}?"):
             return None
     with progress("applying"):
-        return host.approve(session_of(guard), review.digest, select)
+        shown = {change.path for change in review.changes}
+        return guard.approve(review.digest, only=() if whole else shown.__contains__)
 
 
 def review_by_file(guard: Guard, review: Review) -> list[Result]:
     """Nothing is carried out until the last question is answered."""
-    session = session_of(guard)
     show(summary(review), page=False)
     answers, finished = _ask_each(review)
     accepted = {path for path, answer in answers.items() if answer == "y"}
@@ -95,9 +89,9 @@ def review_by_file(guard: Guard, review: Review) -> list[Result]:
     results = []
     with progress("applying"):
         if whole or accepted:
-            results.append(host.approve(session, review.digest, None if whole else accepted.__contains__))
+            results.append(guard.approve(review.digest, only=() if whole else accepted.__contains__))
         if rejected and not any(result.error for result in results):
-            results.append(host.reject(session, message, rejected.__contains__))
+            results.append(guard.reject(message, only=rejected.__contains__))
     return results
 
 

@@ -34,18 +34,15 @@ def mcp(options: Options) -> None:
     """
     import asyncio
 
-    from agentguard.guard import session_of
-
     # Standard output is the protocol's, and a custom tool's module may print as it loads.
     with contextlib.redirect_stdout(sys.stderr):
         guard = options.guard()
         guard.tools()  # a broken policy ends the server now, where the client shows why
-    session = session_of(guard)
-    session.hold_name()
+    guard.hold_plan()
 
     from agentguard.integrations.mcp import GuardServer
 
-    asyncio.run(GuardServer(guard, reaching(options, session.plan.name)).serve())
+    asyncio.run(GuardServer(guard, reaching(options, guard.plan_name)).serve())
 
 
 @click.command()
@@ -63,7 +60,6 @@ def tools(options: Options, form: str | None) -> None:
     Example:
       agentguard tools --format openai
     """
-    from agentguard.guard import session_of
     from agentguard.tools.formats import FORMATS
 
     with contextlib.redirect_stdout(sys.stderr):
@@ -72,10 +68,10 @@ def tools(options: Options, form: str | None) -> None:
     if form:
         click.echo(json.dumps([FORMATS[form](tool) for tool in exposed], indent=2))
         return
-    session = session_of(guard)
+    registry, policy = guard.registry(), guard.policy()
     rows = [("TOOL", "CATEGORY", "PERMISSION", "")]
-    for tool in session.registry.list():
-        why = session.registry.why_not(tool, session.policy)
+    for tool in registry.list():
+        why = registry.why_not(tool, policy)
         about = f"left out: {why}" if why else tool.description.splitlines()[0].partition(". ")[0].rstrip(".")
         rows.append((tool.name, tool.category, tool.permission.value, about))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

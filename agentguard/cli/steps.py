@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from agentguard.cli.inputs import DECODER, reading_json
-from agentguard.core.documents import decode_saved
+from agentguard.core.text import decode_document
 from agentguard.errors import Invalid
 
 _MOST_STEPS = 100_000
@@ -32,7 +32,7 @@ class Step(NamedTuple):
 
 
 def parse_steps(data: bytes, name: str) -> list[Step]:
-    text = decode_saved(data, name, "invalid_arguments")
+    text = decode_document(data, name, "invalid_arguments")
     is_json = _JSON_START.match(text) or name.lower().endswith((".json", ".jsonl", ".ndjson"))
     steps = []
     for number, (line, value) in enumerate((_json_values if is_json else _toml_values)(text, name), 1):

@@ -5,21 +5,36 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import msgspec
+
+from agentguard.core import git
 from agentguard.core.display import some
 from agentguard.core.files.entries import Change
 from agentguard.core.files.view import View
-from agentguard.core.git.triggers import Triggers
 from agentguard.core.plan import journal
 from agentguard.core.plan.conflicts import BRANCH, check, conflict_error, switched
-from agentguard.core.plan.history import Record, Stack
-from agentguard.core.plan.parts import git_role
+from agentguard.core.plan.history import Changeset, Stack
+from agentguard.core.plan.notes import Action, Notes
 from agentguard.core.plan.protections import Protections, protected_error
-from agentguard.core.plan.store import Plan
+from agentguard.core.plan.store import PlanStore, State
 from agentguard.core.session import Session
-from agentguard.core.stage import for_log
 from agentguard.core.storage import locked
+from agentguard.errors import from_os_error
 
 _REFRESH = "`agentguard refresh` merges both sides; `reject --only PATH` or discard_changes drops the plan's."
+
+
+class Purpose(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Kept in the journal: all that a later process needs to finish the bookkeeping."""
+
+    event: str
+    facts: dict[str, Any]  # for the log
+    push: tuple[str, str]  # the stack that gains the changes, and their name there
+    keep: int
+    notice: str
+    pop: tuple[str, str] | None = None
+    paths: list[str] = []  # these leave the plan
+    notes: list[str] = []  # and these, by their stored keys
 
 
 @contextmanager
@@ -36,46 +51,60 @@ def recover(session: Session) -> None:
             pass
 
 
-def land(session: Session, changes: list[Change], by: str, notes: list[str], notice: str = "") -> None:
-    """Apply these changes of the plan and drop the keys `notes` from it. The caller holds `writing()`."""
-    state, workspace = session.plan.state(), session.workspace
-    recorded = [Protections(**saved, fold=workspace.fold) for saved in state.under("policy:").values()]
-    for protections in {repr(it.saved): it for it in (session.protections, *recorded)}.values():
+def ready(session: Session) -> Session:
+    """With its policy current and its workspace whole. Raises while the policy is broken or not trusted."""
+    try:
+        session.load()
+        recover(session)
+    except OSError as error:
+        raise from_os_error(error) from None
+    return session
+
+
+def apply(session: Session, changes: list[Change], by: str, actions: dict[str, Action], notice: str) -> None:
+    """Apply these changes, and take them and `actions` out of the plan. The caller holds `writing()`."""
+    state = session.plan.state()
+    _check_protections(session, state, changes)
+    with exclusive(session):
+        if switched(session.workspace, state):
+            raise conflict_error([f"the branch ({BRANCH})"], _REFRESH)
+        needed = check(session.workspace, changes, _REFRESH)
+        part = len(changes) < len(state.staged) or len(actions) < len(state.notes.actions)
+        session.record("plan_approved", sync=True, by=by, digest=state.digest, partial=part)
+        facts = {"plan": session.plan.name, "by": by, "digest": state.digest}
+        paths, notes = [change.path for change in changes], list(Notes(actions=actions).stored())
+        transact(session, needed, "plan_applied", facts, "undo", notice=notice, paths=paths, notes=notes)
+
+
+def _check_protections(session: Session, state: State, changes: list[Change]) -> None:
+    """Those of the policy now, and of each policy that a change was staged under."""
+    earlier = set(state.notes.protections.values()) - {session.protections.paths}
+    for protections in (session.protections, *(Protections(it, session.workspace.fold) for it in earlier)):
         for change in changes:
             if refusal := protections.refusal(change):
                 raise refusal
     # Two plans could each hold half of a repository, and git's settings may have changed since staging.
-    triggers = Triggers(View(workspace, state.staged))
-    if path := next((it.path for it in changes if not git_role(it) and triggers.holds(it.path)), None):
-        raise protected_error(path, "git reads or runs it", "drop it with `agentguard reject --only`.")
-    with exclusive(session):
-        if switched(workspace, state):
-            raise conflict_error([f"the branch ({BRANCH})"], _REFRESH)
-        needed = check(workspace, changes, _REFRESH)
-        part = len(changes) < len(state.staged) or not state.under("action:").keys() <= set(notes)
-        session.record("plan_approved", sync=True, by=by, digest=state.digest, partial=part)
-        facts = {"plan": session.plan.name, "by": by, "digest": state.digest}
-        paths = [change.path for change in changes]
-        transact(session, needed, "plan_applied", facts, push="undo", paths=paths, notes=notes, notice=notice)
+    triggers = git.Triggers(View(session.workspace, state.staged))
+    for change in changes:
+        if not git.role_of(change) and triggers.holds(change.path):
+            hint = "drop it with `agentguard reject --only`."
+            raise protected_error(change.path, "git reads or runs it", hint)
 
 
 def transact(
-    session: Session, changes: list[Change], event: str, facts: dict[str, Any], push: str, **rest: Any
+    session: Session, changes: list[Change], event: str, facts: dict[str, Any], stack: str, **rest: Any
 ) -> None:
-    """The caller holds `exclusive`. The purpose is all that a later process needs to finish the job."""
-    purpose = {
-        "event": event,
-        "facts": {**facts, "policy": session.policy_hash},
-        "push": [push, Stack(f"{session.state}/{push}").next_name()],
-        "keep": session.policy.undo.keep,
-        **rest,
-    }
-    journal.apply(session.workspace, session.state, changes, purpose, partial(_settle, session))
+    """The caller holds `exclusive`. `rest` are the other fields of the `Purpose`."""
+    push = stack, Stack(f"{session.state}/{stack}").next_name()
+    purpose = Purpose(event, {**facts, "policy": session.policy_hash}, push, session.policy.undo.keep, **rest)
+    settle = partial(_settle, session)
+    journal.apply(session.workspace, session.state, changes, msgspec.to_builtins(purpose), settle)
 
 
-def _settle(session: Session, purpose: dict[str, Any], made: list[Change] | None, kept: list[str]) -> None:
-    facts = purpose["facts"]
-    plan = session.plan if facts["plan"] == session.plan.name else Plan(session.state, facts["plan"])
+def _settle(session: Session, stored: dict[str, Any], made: list[Change] | None, kept: list[str]) -> None:
+    purpose = msgspec.convert(stored, Purpose)
+    facts = purpose.facts
+    plan = session.plan if facts["plan"] == session.plan.name else PlanStore(session.state, facts["plan"])
     saves = f"a save made meanwhile is kept as {some(kept)}" if kept else ""
     if saves:
         plan.tell(saves)
@@ -83,13 +112,13 @@ def _settle(session: Session, purpose: dict[str, Any], made: list[Change] | None
         session.record("apply_rolled_back", **facts, reason=saves or "it could not be completed")
         return
     if made:
-        stack, name = purpose["push"]
-        record = Record(facts["plan"], facts["digest"], made, {})
-        session.garbage |= Stack(f"{session.state}/{stack}").write(name, record, purpose["keep"])
-    if "pop" in purpose:
-        stack, name = purpose["pop"]
+        stack, name = purpose.push
+        changeset = Changeset(facts["plan"], facts["digest"], made, {})
+        session.garbage |= Stack(f"{session.state}/{stack}").write(name, changeset, purpose.keep)
+    if purpose.pop:
+        stack, name = purpose.pop
         Stack(f"{session.state}/{stack}").remove(name)
-    plan.update(dict.fromkeys(purpose.get("paths", ())), dict.fromkeys(purpose.get("notes", ())), sync=True)
-    session.record(purpose["event"], sync=True, **facts, changes=for_log(made))
-    if purpose.get("notice"):
-        plan.tell(purpose["notice"])
+    plan.write(dict.fromkeys(purpose.paths), dict.fromkeys(purpose.notes), sync=True)
+    session.record(purpose.event, sync=True, **facts, changes=[change.for_log() for change in made])
+    if purpose.notice:
+        plan.tell(purpose.notice)

@@ -1,18 +1,20 @@
-"""What a built-in tool is given, and what it returns."""
+"""One call on its way: what a built-in tool is given, and what it returns."""
 
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from agentguard.core.display import visible_line
 from agentguard.core.files.draft import Draft
 from agentguard.core.log.mask import Masker
+from agentguard.core.plan.notes import NO_NOTES, Action, Notes
 from agentguard.core.policy.model import Policy
-from agentguard.core.storage import Ledger
+from agentguard.core.session import Session
+from agentguard.results import ApprovalRequest
 
-if TYPE_CHECKING:
-    from agentguard.core.session import Session
+Approver = Callable[[ApprovalRequest], bool | None]
 
 
 @dataclass(frozen=True)
@@ -24,21 +26,26 @@ class Reply:
     data: dict[str, Any] = field(default_factory=dict)
 
 
-class Question(Exception):
-    """Raised by a tool that may go on only with a person's yes. The guard asks, and runs the tool again."""
+class Question(NamedTuple):
+    """In place of a reply, from a tool that needs a person's yes. The guard asks, and runs the tool again."""
+
+    text: str
 
 
 @dataclass
 class Context:
-    session: "Session"
+    session: Session
     tool: str
     masker: Masker
+    approver: Approver | None = None
     cancel: threading.Event | None = None
+    approved: Action | None = None  # when the call is an action whose turn has come
     call: str = field(default_factory=lambda: os.urandom(6).hex())
     view: Draft = field(init=False)
+    arguments: dict[str, Any] = field(default_factory=dict)
     repairs: list[str] = field(default_factory=list)
-    answers: dict[str, bool] = field(default_factory=dict)  # by question; False: nobody answered
-    notes: dict[str, Any] = field(default_factory=dict)  # for the plan, committed with the draft
+    answers: dict[Question, bool] = field(default_factory=dict)  # False: nobody answered
+    notes: Notes = NO_NOTES  # for the plan, staged with the draft
     facts: dict[str, Any] = field(default_factory=dict)  # for the log's closing entry
 
     def __post_init__(self) -> None:
@@ -51,10 +58,6 @@ class Context:
     @property
     def policy(self) -> Policy:
         return self.session.policy
-
-    @property
-    def seen(self) -> Ledger:
-        return self.session.plan.seen
 
     def log_start(self, **facts: Any) -> None:
         if self.repairs:
@@ -69,9 +72,9 @@ class Context:
 
     def taint(self, why: str) -> None:
         """From here on, nothing in this plan applies or goes out without review. A few reasons are enough."""
-        taints = self.session.plan.state().taints
+        taints = self.session.plan.state().notes.taints
         if why not in taints and len(taints) < 5:
-            self.session.plan.update({}, {f"taint:{why}": True})
+            self.session.plan.update({}, Notes(taints={why: True}))
 
     def masked(self, value: Any) -> Any:
         if isinstance(value, str):

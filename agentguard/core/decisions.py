@@ -1,38 +1,36 @@
-"""The person's side: approve, reject, restore, refresh, export, undo. No tool reaches it."""
+"""The person's side: approve, reject, restore, refresh, export, undo, trust. No tool reaches it."""
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Concatenate, ParamSpec
 
-import msgspec
+from msgspec.structs import replace
 
-from agentguard.core.apply import exclusive, land, recover, transact
-from agentguard.core.context import Context, Reply
+from agentguard.core import git
+from agentguard.core.apply import exclusive, recover, transact
+from agentguard.core.approval import carry_out
+from agentguard.core.call import run_action
+from agentguard.core.context import Reply
 from agentguard.core.display import count, some, visible_line
-from agentguard.core.files.entries import Change, is_dir
-from agentguard.core.files.workspace import real_path
-from agentguard.core.git.layout import head
-from agentguard.core.plan.conflicts import check, find_conflicts, strays
-from agentguard.core.plan.history import Record, Stack
-from agentguard.core.plan.parts import extent, git_role, part_to_apply, part_to_drop
+from agentguard.core.files.entries import Area, Change
+from agentguard.core.plan.conflicts import check, find_conflicts, inverse
+from agentguard.core.plan.history import Changeset, Stack
+from agentguard.core.plan.notes import NO_NOTES, Notes
+from agentguard.core.plan.parts import extent, overlap, part_to_drop
+from agentguard.core.plan.selection import Only, nothing_selected, selection
 from agentguard.core.plan.store import State, listed
-from agentguard.core.policy.script import Script
-from agentguard.core.record import after_error, as_guard_error, error_result, log_completion, plan_result
+from agentguard.core.policy.load import WORKSPACE_POLICY, merge, read_sources, trust_hash
+from agentguard.core.policy.schema import is_preset
+from agentguard.core.policy.trust import record_trust
+from agentguard.core.record import plan_result, refusal_facts
 from agentguard.core.session import Session
-from agentguard.core.stage import commit
-from agentguard.core.storage import is_within, state_home
+from agentguard.core.storage import is_within, real_path, state_home
 from agentguard.errors import Conflict, Failed, GuardError, Invalid
-from agentguard.results import Plan, Result
-from agentguard.tools.command import execute
-from agentguard.tools.plan import review
+from agentguard.results import Plan, Result, as_guard_error, error_result
 
-__all__ = ["approve", "atomic", "export", "refresh", "reject", "restore", "review", "status", "undo"]
-
-Select = Callable[[str], bool] | None
 P = ParamSpec("P")
-_SHORTEST_DIGEST = 12
 
 
 def status(session: Session) -> Plan | None:
@@ -55,12 +53,11 @@ def _operation(act: Callable[Concatenate[Session, P], Reply]) -> Callable[Concat
                     reply = act(session, *arguments, **keywords)
                 return Result("ok", reply.text, reply.data, status(session))
             except (GuardError, OSError) as caught:
-                result = error_result(as_guard_error(caught))
-                facts = {"status": result.status, "error": result.to_dict()["error"]}
+                facts = refusal_facts(as_guard_error(caught))
                 session.record("operation_refused", operation=act.__name__, by=session.approver_name, **facts)
-                return msgspec.structs.replace(result, plan=status(session))
+                return replace(error_result(caught), plan=status(session))
         except (GuardError, OSError) as caught:
-            return error_result(as_guard_error(caught))
+            return error_result(caught)
 
     return run
 
@@ -68,156 +65,63 @@ def _operation(act: Callable[Concatenate[Session, P], Reply]) -> Callable[Concat
 def _occupied(session: Session) -> State:
     state = session.plan.state()
     if state.empty:
-        raise Failed(
-            "empty_plan", f"the plan {session.plan.name} is empty", "`agentguard status` lists plans."
-        )
+        hint = "`agentguard status` lists plans."
+        raise Failed("empty_plan", f"the plan {session.plan.name} is empty", hint)
     return state
 
 
-def _nothing_selected() -> Invalid:
-    hint = (
-        "`agentguard status --all` lists the paths. Git's data and actions are approved only with the whole."
-    )
-    return Invalid("invalid_arguments", "no change in the plan matches", hint)
-
-
-def check_digest(state: State, digest: object) -> None:
-    if not isinstance(digest, str) or len(digest) < _SHORTEST_DIGEST:
-        message = f"a digest needs at least {_SHORTEST_DIGEST} characters"
-        raise Invalid("invalid_arguments", message, "`agentguard diff` shows the plan and its digest.")
-    if state.empty or not state.digest.startswith(digest.lower()):
-        message = f"the digest {visible_line(digest[:64])} is not that of the plan as it is now"
-        raise Conflict(
-            "stale_digest", f"{message}; nothing was applied", "review it again: `agentguard diff`."
-        )
-
-
-def carry_out(session: Session, digest: str, select: Select = None, *, tell: bool) -> Reply:
-    """Apply the plan and run its actions. The caller holds `writing()`, so they run on what was reviewed."""
-    state = session.plan.state()
-    check_digest(state, digest)
-    changes, actions = list(state.staged.values()), state.under("action:")
-    if select:
-        changes, actions = part_to_apply(state.staged, lambda it: not git_role(it) and select(it.path)), {}
-        if not changes:
-            raise _nothing_selected()
-    runners = [(_runner(session, action), action) for action in actions.values()]
-    if any(it["script"]["network"] or it["script"]["unsandboxed"] for it in actions.values()):
-        session.plan.clear_scratch()  # scratch can hold code, and no review showed it
-    paths = [change.path for change in listed(changes)]
-    notice = f"the person approved and applied {f'your changes to {some(paths)}' if select else 'your plan'}"
-    land(session, changes, session.approver_name, list(actions), notice if tell else "")
-    lines = [f"Applied {extent(changes)}. `agentguard undo` takes that back."] if paths else []
-    ran = []
-    for runner, action in runners:
-        report, data = _run_action(runner, action)
-        lines.append(report)
-        ran.append({"command": action["command"], **data})
-        if tell:
-            session.plan.tell(report)
-    return Reply("\n".join(lines), data={"paths": paths, "actions": ran})
-
-
-def _runner(session: Session, action: dict[str, Any]) -> Session:
-    """An action runs under the policy that allowed it, which need not be the approver's."""
-    runner = session if action["policy"] == session.policy_hash else session.under(action["policy_name"])
-    if runner.policy_hash != action["policy"]:
-        raise Conflict(
-            "policy_changed",
-            f"the policy changed after `{visible_line(action['command'])}` was proposed; nothing was applied",
-            "have the agent send the command again, or apply the files alone: `approve --only '*'`.",
-        )
-    return runner
-
-
-def _run_action(session: Session, action: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    context = Context(session, "run_command", session.masker())
-    arguments = {"command": action["command"], "cwd": action["cwd"] or "."}
-    session.record("tool_requested", call=context.call, tool=context.tool, arguments=arguments)
-    reply, error, changed = Reply(), None, []
-    try:
-        reply = execute(context, msgspec.convert(action["script"], Script), action["timeout_seconds"])
-        changed = commit(context)
-    except (GuardError, OSError) as caught:
-        error = as_guard_error(caught)
-        reply = after_error(reply, error)
-    log_completion(context, error.status if error else "pending" if changed else "ok", reply, error)
-    rest = f"\nIts effects ({extent(changed)}) start the next plan." if changed else ""
-    report = f"The action `{visible_line(action['command'])}`: {context.frame(reply)}{rest}"
-    return report, context.masked(reply.data)
+@_operation
+def approve(session: Session, digest: str, only: Only) -> Reply:
+    return carry_out(session, digest, only, run_action, tell=True)
 
 
 @_operation
-def approve(session: Session, digest: str, select: Select = None) -> Reply:
-    return carry_out(session, digest, select, tell=True)
-
-
-@_operation
-def reject(session: Session, message: str = "", select: Select = None) -> Reply:
-    state = _occupied(session)
+def reject(session: Session, message: str, only: Only) -> Reply:
+    state, plan = _occupied(session), session.plan
+    select = selection(only, state.staged)
     changes = part_to_drop(state.staged, lambda it: select is None or select(_name(it)))
     if select and not changes:
-        raise _nothing_selected()
+        raise nothing_selected()
     paths = [change.path for change in listed(changes)]
-    notes = {key: it for key, it in state.notes.items() if not key.startswith(("notice:", "told"))}
-    leaving = {} if select else notes
     session.record(
         "plan_rejected", by=session.approver_name, digest=state.digest, message=message, paths=paths
     )
-    stack = Stack(f"{session.plan.folder}/rejected")
-    kept = {key: it for key, it in notes.items() if not (select and key.startswith("action:"))}
-    record = Record(session.plan.name, state.digest, changes, kept)
-    session.garbage |= stack.write(stack.next_name(), record, session.policy.undo.keep)
+    notes = replace(state.notes, notices={}, told=None, actions={} if select else state.notes.actions)
+    stack = Stack(f"{plan.folder}/rejected")
+    rejected = Changeset(plan.name, state.digest, changes, notes.stored())
+    session.garbage |= stack.write(stack.next_name(), rejected, session.policy.undo.keep)
     # What the agent has read, it has read: a rejection does not make it trustworthy again.
-    gone = [key for key in leaving if not key.startswith("taint:")]
-    session.plan.update(dict.fromkeys(change.path for change in changes), dict.fromkeys(gone))
+    leaving = NO_NOTES if select else replace(notes, taints={})
+    plan.update(dict.fromkeys(change.path for change in changes), drop=leaving)
     if not select:
-        session.plan.clear_scratch()
+        plan.clear_scratch()
     what = f"your changes to {some(paths)}" if select else "your plan"
-    session.plan.tell(f"the person rejected {what}{f': {message}' if message else ''}")
-    dropped = extent(changes) if select or not state.actions else "the plan"
+    plan.tell(f"the person rejected {what}: {message}" if message else f"the person rejected {what}")
+    dropped = "the plan" if notes.actions else extent(changes)
     return Reply(f"Rejected {dropped}. `agentguard restore` brings that back.", data={"paths": paths})
 
 
 def _name(change: Change) -> str:
     """For selecting, a git folder outside the workspace is `.git` like any other."""
-    return ".git/" + os.path.basename(change.path) if change.path.startswith("/") else change.path
+    return f".git/{os.path.basename(change.path)}" if Area.of(change.path) is Area.GIT else change.path
 
 
 @_operation
 def restore(session: Session) -> Reply:
-    stack = Stack(f"{session.plan.folder}/rejected")
+    plan, stack = session.plan, Stack(f"{session.plan.folder}/rejected")
     if (name := stack.top()) is None:
-        raise Failed(
-            "nothing_to_restore", f"no rejected plan is kept for {session.plan.name}", "check --plan."
-        )
-    record, state = stack.read(name), session.plan.state()
-    paths = {change.path for change in record.changes}
-    replaced = [
-        it.path for it in (*record.changes, *state.staged.values()) if is_dir(it.old) != is_dir(it.new)
-    ]
-    replaced = [it for it in replaced if is_dir(session.workspace.stat(it))]
-    overlap = {
-        it.path for it in record.changes if it.path in state.staged and it[:3] != state.staged[it.path][:3]
-    }
-    for folder in replaced:  # one side removes a folder in which the other has put something
-        others = state.staged.values() if folder in paths else record.changes
-        overlap |= {it.path for it in others if it.new and is_within(it.path, folder)}
-    if any(map(git_role, record.changes)):
-        overlap |= {it.path for it in state.staged.values() if git_role(it)}
-    if overlap:
-        message = f"the plan has since changed {some(sorted(overlap))} too; nothing was restored"
+        raise Failed("nothing_to_restore", f"no rejected plan is kept for {plan.name}", "check --plan.")
+    rejected, state = stack.read(name), plan.state()
+    if clashes := overlap(session.workspace, rejected.changes, state.staged):
+        message = f"the plan has since changed {some(sorted(clashes))} too; nothing was restored"
         raise Conflict("plan_overlaps", message, "approve the plan first, or have those changes discarded.")
-    session.record("plan_restored", by=session.approver_name, digest=record.digest)
-    notes = record.notes | state.under("policy:")
-    session.plan.update({change.path: change for change in record.changes}, notes, sync=True)
+    session.record("plan_restored", by=session.approver_name, digest=rejected.digest)
+    notes = rejected.notes | Notes(protections=state.notes.protections).stored()
+    plan.write({change.path: change for change in rejected.changes}, notes, sync=True)
     stack.remove(name)
-    session.plan.tell("the person restored the changes that they had rejected")
-    shown = [change.path for change in listed(record.changes)]
-    restored = (
-        "the plan" if any(key.startswith("action:") for key in record.notes) else extent(record.changes)
-    )
-    return Reply(f"Restored {restored}.", data={"paths": shown})
+    plan.tell("the person restored the changes that they had rejected")
+    restored = "the plan" if Notes.load(rejected.notes).actions else extent(rejected.changes)
+    return Reply(f"Restored {restored}.", data={"paths": [it.path for it in listed(rejected.changes)]})
 
 
 @_operation
@@ -226,12 +130,11 @@ def refresh(session: Session) -> Reply:
 
     before = _occupied(session)
     updates = refreshed(session.workspace, before.staged)
-    state = session.plan.update(updates, {"head": head(session.workspace) or ""} if before.staged else {})
+    state = session.plan.update(updates, Notes(branch=git.head(session.workspace) or ""))
     merged, left = sorted(updates), sorted(find_conflicts(session.workspace, state, state.staged))
     try:
-        session.record(
-            "plan_refreshed", by=session.approver_name, digest=state.digest, merged=merged, conflicts=left
-        )
+        by = session.approver_name
+        session.record("plan_refreshed", by=by, digest=state.digest, merged=merged, conflicts=left)
     except GuardError:
         session.plan.put_back(before)
         raise
@@ -254,47 +157,43 @@ def export(session: Session, folder: str | os.PathLike[str]) -> Reply:
         message = f"{visible_line(target)} is inside the workspace or the state folder"
         raise Invalid("invalid_arguments", message, "name a folder outside them.")
     if os.path.lexists(target) and (not os.path.isdir(target) or os.listdir(target)):
-        raise Invalid(
-            "invalid_arguments", f"{visible_line(target)} is not empty", "name a new or empty folder."
-        )
+        hint = "name a new or empty folder."
+        raise Invalid("invalid_arguments", f"{visible_line(target)} is not empty", hint)
     session.record("plan_exported", by=session.approver_name, folder=target)
     files = export_view(session.view(), target)
     return Reply(f"Wrote {count(files, 'file')} to {visible_line(target)}.", data={"folder": target})
 
 
 @_operation
-def undo(session: Session, redo: bool = False) -> Reply:
+def undo(session: Session, redo: bool) -> Reply:
     source, target = ("redo", "undo") if redo else ("undo", "redo")
     with exclusive(session):
         stack = Stack(f"{session.state}/{source}")
         if (name := stack.top()) is None:
-            raise Failed(
-                "nothing_to_undo", f"there is nothing to {source}", "`agentguard audit show` has the past."
-            )
-        record = stack.read(name)
+            hint = "`agentguard audit show` has the past."
+            raise Failed("nothing_to_undo", f"there is nothing to {source}", hint)
+        last = stack.read(name)
         hint = f"{source} never overwrites newer work. Put that back as it was, and try again."
-        changes = check(session.workspace, _reversed(session, record.changes), hint)
-        facts = {"plan": record.plan, "by": session.approver_name, "digest": record.digest, "redo": redo}
+        changes = check(session.workspace, inverse(session.workspace, last.changes), hint)
+        facts = {"plan": last.plan, "by": session.approver_name, "digest": last.digest, "redo": redo}
         session.record("undo_requested", sync=True, **facts)
         paths = [change.path for change in listed(changes)]
         notice = f"the person {'redid' if redo else 'undid'} the changes to {some(paths)}"
-        transact(session, changes, "plan_undone", facts, push=target, pop=[source, name], notice=notice)
+        transact(session, changes, "plan_undone", facts, target, pop=(source, name), notice=notice)
     again = "`agentguard undo` takes that back" if redo else "`agentguard undo --redo` brings that back"
     return Reply(f"{'Redid' if redo else 'Undid'} {extent(changes)}. {again}.", data={"paths": paths})
 
 
-def _reversed(session: Session, changes: list[Change]) -> list[Change]:
-    """Git's objects stay, since later commits may share them. So does a folder that has other files now."""
-    inverse = {
-        it.path: Change(it.path, it.new, it.old) for it in changes if it.old or git_role(it) != "object"
-    }
-    for path in sorted(inverse, reverse=True):
-        goes = (
-            inverse[path].new is None and is_dir(inverse[path].old) and is_dir(session.workspace.stat(path))
-        )
-        if goes and strays(session.workspace, path, inverse):
-            del inverse[path]
-    return list(inverse.values())
+def trust(session: Session) -> list[str]:
+    """Accept the workspace's own policy as it is now. Returns its files."""
+    path = os.path.join(session.path, WORKSPACE_POLICY)
+    if not os.path.lexists(path):
+        hint = "`agentguard init` writes one. A policy named with --policy needs no trust."
+        raise Invalid("not_found", f"the workspace has no {WORKSPACE_POLICY}", hint)
+    sources = read_sources(path)
+    session.log.append("policy_trusted", sync=True, by=session.approver_name, policy=merge(sources).hash)
+    record_trust(session.state, trust_hash(sources))
+    return [source.name for source in sources if not is_preset(source.name)]
 
 
 @contextmanager

@@ -3,23 +3,17 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
+from agentguard.core import git
+from agentguard.core.backend import Effect
 from agentguard.core.context import Context
 from agentguard.core.files.draft import Draft
 from agentguard.core.files.entries import Change, Entry, is_dir, parents
 from agentguard.core.files.view import View, path_fault
-from agentguard.core.git.commands import judge
-from agentguard.core.git.disk import git_folder
-from agentguard.core.git.index import same_index
-from agentguard.core.git.repository import plan_path
-from agentguard.core.plan.parts import git_role
 from agentguard.core.session import Session
 from agentguard.core.stage import write_denied
 from agentguard.errors import GuardError
-
-if TYPE_CHECKING:
-    from agentguard.sandbox.protocol import Effect
 
 
 class Start(NamedTuple):
@@ -38,10 +32,9 @@ def starting(session: Session) -> Iterator[Start]:
         os.utime(folder)
     with ExitStack() as files:
         start = Start(os.stat(folder).st_ctime_ns, {})
-        if path := (git := git_folder(workspace.path)) and plan_path(workspace, f"{git}/index"):
+        if path := git.index_path(workspace):
             with suppress(OSError):
-                root, inner = workspace.split(path)
-                start.indexes[path] = files.enter_context(root.file(inner))
+                start.indexes[path] = files.enter_context(workspace.file(path))
         yield start
 
 
@@ -50,7 +43,8 @@ def _usable(view: View, path: str, entry: Entry) -> Entry:
     node = view.stat(path)
     if node and (node.type, node.mode) == entry[:2]:
         return entry
-    return entry._replace(mode=entry.mode & 0o3777 | 0o700 if is_dir(entry) else entry.mode & 0o777 | 0o400)
+    kept, needed = (0o3777, 0o700) if is_dir(entry) else (0o777, 0o400)
+    return entry._replace(mode=entry.mode & kept | needed)
 
 
 def _current(view: View, path: str) -> Entry | None:
@@ -59,7 +53,7 @@ def _current(view: View, path: str) -> Entry | None:
     return view.workspace.entry(path) if view.stat(path) else None
 
 
-def _expand(view: View, effects: Mapping[str, "Effect"], refused: dict[str, str]) -> dict[str, Entry | None]:
+def _expand(view: View, effects: Mapping[str, Effect], refused: dict[str, str]) -> dict[str, Entry | None]:
     wanted: dict[str, Entry | None] = {}
     for path, (entry, _) in effects.items():
         if fault := path_fault(path):
@@ -73,32 +67,43 @@ def _expand(view: View, effects: Mapping[str, "Effect"], refused: dict[str, str]
     return wanted
 
 
-def take_effects(context: Context, effects: Mapping[str, "Effect"], start: Start) -> dict[str, str]:
+def take_effects(context: Context, effects: Mapping[str, Effect], start: Start) -> dict[str, str]:
     """Returns the paths that were left out, each with the reason."""
-    draft, session = context.view, context.session
+    draft = context.view
     view = View(draft.workspace, draft.staged)
     refused: dict[str, str] = {}
-    wanted, by_git = judge(view, _expand(view, effects, refused), session.protections.covers)
+    wanted, by_git = git.judge(view, _expand(view, effects, refused), context.session.protections.covers)
     refused.update(by_git)
     changes = [Change(path, _current(view, path), new) for path, new in sorted(wanted.items())]
     changes = [change for change in changes if change.old != change.new]
     for change in changes:
-        on_disk = session.workspace.stat(change.path)
-        covered = on_disk and not change.old and change.path not in draft.staged
-        seen = change._replace(old=Entry(on_disk.type, on_disk.mode)) if on_disk and covered else change
-        error = (
-            write_denied() if context.policy.approvals.write == "deny" else session.protections.refusal(seen)
-        )
-        if error:
+        if error := _refusal(context, change):
             refused[change.path] = _reason(error)
-    if any(git_role(change) and change.path in refused for change in changes):
-        refused.update(
-            {it.path: "git's data is kept whole or not at all" for it in changes if git_role(it)} | refused
-        )
-    # A folder must stay while something in it does, and nothing can lie in a folder that was not made.
-    staying = {folder for path in refused if view.stat(path) for folder in parents(path)}
-    unmade = {path for path in refused if not is_dir(view.stat(path))}
-    for change in sorted(changes, key=lambda change: change.new is not None):
+    git_paths = [change.path for change in changes if git.role_of(change)]
+    if not refused.keys().isdisjoint(git_paths):
+        for path in git_paths:
+            refused.setdefault(path, "git's data is kept whole or not at all")
+    _put(draft, changes, effects, refused)
+    _drop_emptied_folders(draft, refused)
+    _mark_stale(draft, start)
+    return refused
+
+
+def _refusal(context: Context, change: Change) -> GuardError | None:
+    if context.policy.approvals.write == "deny":
+        return write_denied()
+    if change.old is None and change.path not in context.view.staged:
+        # The command saw nothing here, but the disk may hold something hidden, of another type.
+        on_disk = context.session.workspace.stat(change.path)
+        change = change._replace(old=on_disk and Entry(on_disk.type, on_disk.mode))
+    return context.session.protections.refusal(change)
+
+
+def _put(draft: Draft, changes: list[Change], effects: Mapping[str, Effect], refused: dict[str, str]) -> None:
+    """A folder must stay while something in it does, and nothing can lie in a folder that was not made."""
+    staying = {folder for path in refused if draft.stat(path) for folder in parents(path)}
+    unmade = {path for path in refused if not is_dir(draft.stat(path))}
+    for change in sorted(changes, key=lambda change: change.new is not None):  # removals first
         path = change.path
         if path in refused or not unmade.isdisjoint(parents(path)):
             continue
@@ -113,9 +118,6 @@ def take_effects(context: Context, effects: Mapping[str, "Effect"], start: Start
         except GuardError as error:
             refused[path] = _reason(error)
             unmade.add(path)
-    _drop_emptied_folders(draft, refused)
-    _mark_stale(draft, start)
-    return refused
 
 
 def _reason(error: GuardError) -> str:
@@ -137,5 +139,5 @@ def _mark_stale(draft: Draft, start: Start) -> None:
         if path in draft.staged or not edit.old or is_dir(edit.old) or edit.old_ctime_ns < start.ctime_ns:
             continue
         earlier = start.indexes.get(path)
-        if not (earlier and same_index(earlier.read(), draft.blobs.read(edit.old.hash))):
+        if not (earlier and git.same_index(earlier.read(), draft.blobs.read(edit.old.hash))):
             draft.edits[path] = edit._replace(stale=True)

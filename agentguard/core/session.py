@@ -6,28 +6,34 @@ import getpass
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from agentguard.core import git
+from agentguard.core.backend import Backend, Proxy
+from agentguard.core.files.entries import Area
 from agentguard.core.files.view import View
-from agentguard.core.files.workspace import Workspace, real_workspace
+from agentguard.core.files.workspace import Workspace
 from agentguard.core.log.append import AuditLog
 from agentguard.core.log.mask import Masker
 from agentguard.core.plan import history
-from agentguard.core.plan.protections import Protections
-from agentguard.core.plan.store import Plan, plan_names
+from agentguard.core.plan.protections import ProtectedPaths, Protections
+from agentguard.core.plan.store import PlanStore
 from agentguard.core.policy.load import WORKSPACE_POLICY, load_policy
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.paths import PathRules
 from agentguard.core.secrets import KnownSecrets
-from agentguard.core.storage import is_within, locked, state_folder
-from agentguard.tools.registry import ToolRegistry
-from agentguard.tools.tool import Tool
+from agentguard.core.storage import is_within, locked, real_workspace, state_folder
+from agentguard.core.tool import Toolbox
 
-if TYPE_CHECKING:
-    from agentguard.sandbox.protocol import Backend
+
+class Equipment(NamedTuple):
+    """What the core is handed, since it imports no tool and no backend."""
+
+    tools: Callable[[Policy, str], tuple[Toolbox, list[str]]]  # for a workspace; with the files of their code
+    backend: Callable[[Policy, str, bool], Backend]  # for a workspace; confined or not
+    proxy: Callable[[tuple[str, ...], Callable[..., object]], Proxy]  # to these hosts, logging by this
 
 
 def _user() -> str:
@@ -42,23 +48,23 @@ class Session:
 
     policy: Policy
     workspace: Workspace
-    registry: ToolRegistry
+    tools: Toolbox
     protections: Protections
 
     def __init__(
-        self, workspace: str | os.PathLike[str], policy: str | None, plan: str, tools: Iterable[Tool]
+        self, workspace: str | os.PathLike[str], policy: str | None, plan: str, equipment: Equipment
     ):
         self.path = real_workspace(workspace)
         self.state = state_folder(self.path)
-        self.plan = Plan(self.state, plan)
+        self.plan = PlanStore(self.state, plan)
         self.log = AuditLog(f"{self.state}/audit")
         self.approver_name = _user()
         self.policy_name = policy
         self.policy_hash = ""
         self.rehearsing = False  # calls only stage: nothing is applied and nobody is asked
-        self.garbage = False
+        self.garbage = False  # stored content may have lost its last use
         self.known_conflicts: tuple[object, set[str]] = (None, set())
-        self._tools = ToolRegistry(tools)
+        self.equipment = equipment
         self._lock = threading.RLock()
         self._open = ExitStack()
         self._stamps: dict[str, object] | None = None
@@ -68,9 +74,8 @@ class Session:
         """Read the policy if it is new or has changed: a workspace's own counts only while it is trusted."""
         with self._lock:
             # After `mv project old; git clone ... project`, the descriptor still holds the old folder.
-            if self.policy_hash and not os.path.samestat(
-                os.stat(self.path), os.fstat(self.workspace.root.fd)
-            ):
+            held = os.fstat(self.workspace.root.fd) if self.policy_hash else None
+            if held and not os.path.samestat(held, os.stat(self.path)):
                 self._stamps, self.policy_hash = None, ""
             if self._stamps is not None and all(_stamp(path) == was for path, was in self._stamps.items()):
                 return
@@ -86,19 +91,12 @@ class Session:
             self._stamps = {path: stamps.get(path) or _stamp(path) for path in (*own, *policy.files)}
 
     def _adopt(self, policy: Policy) -> None:
-        tools = self._tools.list()
-        sources: list[str] = []
-        if policy.tools.modules or policy.tools.folders:
-            from agentguard.tools.discovery import discover
-
-            tools, sources = discover(policy, self.path, tools)
-        self.registry = ToolRegistry(tools)
-        self.workspace = self._open.enter_context(
-            contextlib.closing(Workspace(self.path, policy, self.state, git.outside_folder(self.path)))
-        )
+        self.tools, sources = self.equipment.tools(policy, self.path)
+        self.workspace = Workspace(self.path, policy, self.state, git.outside_folder(self.path))
+        self._open.callback(self.workspace.close)
         fold = self.workspace.fold
-        own = [WORKSPACE_POLICY, *self._inside([*policy.files, *sources])]
-        self.protections = Protections(policy.paths.hidden, policy.paths.protected, own, fold)
+        own = (WORKSPACE_POLICY, *self._inside([*policy.files, *sources]))
+        self.protections = Protections(ProtectedPaths(policy.paths.hidden, policy.paths.protected, own), fold)
         self.untrusted = PathRules(policy.paths.untrusted, fold)
         self.auto_apply = PathRules(policy.effects.auto_apply, fold)
         self.always_review = PathRules(policy.effects.always_review, fold)
@@ -113,29 +111,24 @@ class Session:
         for path in paths:
             names = path.split("/")
             for cut in range(1, len(names) + 1):
-                spelt = os.path.join(os.path.realpath("/".join(names[:cut]) or "/"), *names[cut:])
+                start = os.path.realpath("/".join(names[:cut]) or "/")
+                spelt = os.path.join(start, *names[cut:])
                 if is_within(spelt, self.path):
                     found.add(spelt[len(self.path) + 1 :])
         return sorted(found)
 
     def is_scratch(self, view: View, path: str, is_dir: bool) -> bool:
-        return (
-            not path.startswith("/")
-            and self._scratch.matches(path, is_dir)
-            and not git.tracks(view, path, is_dir)
-        )
+        matches = Area.of(path) is Area.WORK and self._scratch.matches(path, is_dir)
+        return matches and not git.tracks(view, path, is_dir)
 
     def masker(self) -> Masker:
         self.log.masker = masker = self._secrets.masker()
         return masker
 
-    def backend(self, *, confined: bool = True) -> "Backend":
-        from agentguard.sandbox.backends import choose, unconfined
-
+    def backend(self, *, confined: bool = True) -> Backend:
         with self._lock:
             if confined not in self._backends:
-                backend = choose(self.policy, self.workspace.path) if confined else unconfined(self.policy)
-                self._backends[confined] = backend
+                self._backends[confined] = self.equipment.backend(self.policy, self.path, confined)
                 self._open.callback(self._backends[confined].close)
             return self._backends[confined]
 
@@ -160,18 +153,15 @@ class Session:
     def hold_name(self) -> None:
         """For a long-lived server: take the plan's name, or the first of NAME-2, NAME-3... that is free."""
         for number in itertools.count(1):
-            plan = Plan(self.state, f"{self.plan.name[:58]}-{number}") if number > 1 else self.plan
+            plan = PlanStore(self.state, f"{self.plan.name[:58]}-{number}") if number > 1 else self.plan
             with contextlib.suppress(BlockingIOError):
                 self._open.enter_context(locked(f"{plan.folder}/server.lock", fcntl.LOCK_EX | fcntl.LOCK_NB))
                 self.plan = plan
                 return
 
-    def plan_names(self) -> list[str]:
-        return plan_names(self.state)
-
     def under(self, policy: str | None) -> "Session":
         """The same plan and log under another policy. It closes with this session."""
-        other = Session(self.path, policy, self.plan.name, self._tools)
+        other = Session(self.path, policy, self.plan.name, self.equipment)
         other.plan, other.log = self.plan, self.log
         self._open.callback(other._open.close)
         other.load()

@@ -2,16 +2,18 @@
 
 import os
 from collections import Counter
-from typing import Any
+from collections.abc import Callable
 
+from msgspec.structs import replace
+
+from agentguard.core import git
 from agentguard.core.context import Context
 from agentguard.core.display import some, visible_line
 from agentguard.core.files.draft import Draft
 from agentguard.core.files.entries import Change, Entry, is_dir, parents
-from agentguard.core.git.layout import head
-from agentguard.core.git.triggers import Triggers
 from agentguard.core.log.mask import MASK
-from agentguard.core.plan.parts import git_role
+from agentguard.core.plan.notes import NO_NOTES
+from agentguard.core.plan.parts import part_to_drop
 from agentguard.core.plan.protections import protected_error
 from agentguard.core.plan.store import listed, weight
 from agentguard.errors import Denied
@@ -29,7 +31,7 @@ def write_denied() -> Denied:
     )
 
 
-def steps(draft: Draft) -> list[Change]:
+def _changes_in(draft: Draft) -> list[Change]:
     """What the call did, against the plan's view before it and not against the disk."""
     made = []
     for path, edit in draft.edits.items():
@@ -42,35 +44,35 @@ def steps(draft: Draft) -> list[Change]:
 def judge_edits(context: Context) -> None:
     """A file tool's draft stands or falls whole."""
     draft, session = context.view, context.session
-    made = steps(draft)
-    removed = {it.path for it in made if it.new is None and is_dir(it.old)}
-    scratch = [it for it in made if session.is_scratch(draft, it.path, is_dir(it.new or it.old))]
-    # Scratch is not the agent's to write, but it does go when the folder that it lies in goes.
-    ordinary = removed.difference(it.path for it in scratch)
-    swept = {it.path for it in scratch if it.new is None and not ordinary.isdisjoint(parents(it.path))}
-    left_behind = {(os.path.basename(it.path), it.old) for it in scratch if it.path in swept}
-    for change in scratch:
-        if (os.path.basename(change.path), change.new) in left_behind:  # where a move would have put it
-            del draft.edits[change.path]
-        elif change.path not in swept:
-            raise Denied(
-                "scratch_path",
-                f"{visible_line(change.path)} is scratch: commands write it, and it is never applied",
-                "use another path. An operator can change `scratch` under [paths].",
-            )
-    triggers = Triggers(draft)
-    for change in sorted(made, key=lambda change: is_dir(change.new or change.old)):
+    made = _changes_in(draft)
+    _keep_out_of_scratch(context, made)
+    triggers = git.Triggers(draft)
+    for change in sorted(made, key=lambda change: change.is_folder):
         if refusal := session.protections.refusal(change):
             raise refusal
-        if git_role(change) or triggers.holds(change.path):
-            raise protected_error(
-                change.path, "git reads or runs it", "use git through run_command, or ask the person."
-            )
+        if git.role_of(change) or triggers.holds(change.path):
+            hint = "use git through run_command, or ask the person."
+            raise protected_error(change.path, "git reads or runs it", hint)
     # What the file held can now be read under another name, or in the plan's diff.
     for change in made if session.untrusted else ():
         if change.old and not is_dir(change.old) and session.untrusted.matches(change.path):
             context.taint(f"the agent moved or changed {visible_line(change.path)}, which is untrusted")
             break
+
+
+def _keep_out_of_scratch(context: Context, made: list[Change]) -> None:
+    """Scratch is not the agent's to write, but it does go when the folder that it lies in goes."""
+    scratch = [it for it in made if context.session.is_scratch(context.view, it.path, it.is_folder)]
+    removed = {it.path for it in made if it.new is None and is_dir(it.old)} - {it.path for it in scratch}
+    swept = {it.path for it in scratch if it.new is None and not removed.isdisjoint(parents(it.path))}
+    left_behind = {(os.path.basename(it.path), it.old) for it in scratch if it.path in swept}
+    for change in scratch:
+        if (os.path.basename(change.path), change.new) in left_behind:  # where a move would have put it
+            del context.view.edits[change.path]
+        elif change.path not in swept:
+            message = f"{visible_line(change.path)} is scratch: commands write it, and it is never applied"
+            hint = "use another path. An operator can change `scratch` under [paths]."
+            raise Denied("scratch_path", message, hint)
 
 
 def _check_caps(context: Context, made: list[Change]) -> None:
@@ -80,7 +82,8 @@ def _check_caps(context: Context, made: list[Change]) -> None:
     after.subtract(weight(draft.staged.get(change.path) for change in made))
     after.update(weight(draft.edits[change.path] for change in made))
     for key, total in after.items():
-        if total > max(before[key], cap := getattr(context.policy.effects, key)):
+        cap = getattr(context.policy.effects, key)
+        if total > max(before[key], cap):
             raise Denied(
                 "limit_exceeded",
                 f"the plan would come to {total:,} against {key} = {cap:,}; nothing of this call was kept",
@@ -103,7 +106,7 @@ def _check_masks(context: Context, made: list[Change]) -> None:
         data = context.view.blobs.read(entry.hash)
         return data.count(MASK.encode()) + data.count(MASK.encode("utf-16-le")[:-1])
 
-    files = [change for change in made if not git_role(change)]
+    files = [change for change in made if not git.role_of(change)]
     added = Counter({change.path: masks(change.new) for change in files})
     if added.total() and added.total() > sum(masks(change.old) for change in files):
         raise Denied(
@@ -113,44 +116,44 @@ def _check_masks(context: Context, made: list[Change]) -> None:
         )
 
 
-def commit(context: Context) -> list[Change]:
+def stage(context: Context) -> list[Change]:
     """Returns this call's changes as the plan now holds them."""
-    draft, session = context.view, context.session
-    made = steps(draft)
-    if made:
-        _check_caps(context, made)
-        _check_masks(context, made)
-        # By name: a person who edits a policy to lift a protection is not held to the earlier text.
-        policy = f"policy:{session.policy_name or ''}"
-        if session.plan.state().notes.get(policy) != session.protections.saved:
-            context.notes[policy] = session.protections.saved
-        if not draft.staged:
-            context.notes["head"] = head(session.workspace) or ""
-        diff = _diff(draft, made)
-    if not (made or context.notes):
+    draft, plan, notes = context.view, context.session.plan, context.notes
+    made = _changes_in(draft)
+    if not made:
+        if notes != NO_NOTES:
+            context.facts["digest"] = plan.update({}, notes).digest
         return []
-    state = session.plan.update({change.path: draft.edits[change.path] for change in made}, context.notes)
-    context.facts["digest"] = state.digest
-    if made:
-        context.facts.update(changes=for_log(made), diff=diff)
+    _check_caps(context, made)
+    _check_masks(context, made)
+    # By name: a person who edits a policy to lift a protection is not held to the earlier text.
+    name, protected = context.session.policy_name or "", context.session.protections.paths
+    if plan.state().notes.protections.get(name) != protected:
+        notes = replace(notes, protections={name: protected})
+    if not draft.staged:
+        notes = replace(notes, branch=git.head(draft.workspace) or "")
+    diff = _diff(draft, made)
+    state = plan.update({change.path: draft.edits[change.path] for change in made}, notes)
+    context.facts.update(digest=state.digest, changes=[change.for_log() for change in made], diff=diff)
     return [state.staged[change.path] for change in made if change.path in state.staged]
+
+
+def discard(context: Context, select: Callable[[Change], bool]) -> list[Change]:
+    """Take the agent's own changes out of the plan again. Returns those that went."""
+    dropped = part_to_drop(context.view.staged, select)
+    if dropped:
+        state = context.session.plan.update(dict.fromkeys(change.path for change in dropped))
+        context.session.garbage |= state.empty
+        context.facts.update(changes=[it.reversed().for_log() for it in dropped], digest=state.digest)
+    return dropped
 
 
 def _diff(draft: Draft, made: list[Change]) -> str:
     from agentguard.core.review.diff import diff_change
 
-    files = [change for change in listed(made) if not git_role(change)]
+    files = [change for change in listed(made) if not git.role_of(change)]
     small = [it for it in files if all(side.size <= _LARGEST_SEARCHED for side in (it.old, it.new) if side)]
     parts = [diff_change(change, draft.blobs) for change in small[:_MOST_DIFFS_LOGGED]]
     if len(parts) < len(files):
         parts.append(f"({len(files) - len(parts):,} more files are logged by their hashes only)\n")
     return "".join(parts)
-
-
-def for_log(changes: list[Change]) -> list[dict[str, Any]]:
-    def name(entry: Entry | None) -> str | None:
-        return entry and (entry.hash or entry.type)
-
-    return [
-        {"path": it.path, "kind": it.kind, "before": name(it.old), "after": name(it.new)} for it in changes
-    ]

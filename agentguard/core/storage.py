@@ -9,11 +9,14 @@ import re
 import stat
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from agentguard.errors import Failed, Invalid
 
 VERSION = 1
+T = TypeVar("T")
 
 
 def state_home() -> str:
@@ -25,6 +28,23 @@ def state_home() -> str:
 
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def real_path(path: str | os.PathLike[str]) -> str:
+    try:
+        return os.path.realpath(os.path.expanduser(path))
+    except ValueError:
+        message = f"{os.fspath(path)!r} holds a NUL, or a character that cannot be encoded"
+        raise Invalid("invalid_arguments", message, "use another path.") from None
+
+
+def real_workspace(path: str | os.PathLike[str]) -> str:
+    name, real = os.fspath(path), real_path(path)
+    if not os.path.isdir(real):
+        raise Invalid(
+            "invalid_arguments", f"the workspace {name!r} is not a folder", "name an existing folder."
+        )
+    return real
 
 
 def state_folder(workspace: str) -> str:
@@ -44,19 +64,16 @@ def state_folder(workspace: str) -> str:
     return folder
 
 
-def check_version(record: Any, path: str) -> None:
+def _check_version(record: Any, path: str) -> None:
     version = record.get("v") if isinstance(record, dict) else None
     if not isinstance(version, int):
-        raise damaged(path)
+        raise _damaged(path)
     if version != VERSION:
-        raise Failed(
-            "invalid_state",
-            f"{path} has format {version}; this agentguard reads format {VERSION}",
-            "upgrade agentguard.",
-        )
+        message = f"{path} has format {version}; this agentguard reads format {VERSION}"
+        raise Failed("invalid_state", message, "upgrade agentguard.")
 
 
-def damaged(path: str) -> Failed:
+def _damaged(path: str) -> Failed:
     return Failed("invalid_state", f"{path} is damaged", "move it away to go on without what it held.")
 
 
@@ -145,6 +162,22 @@ def encode_line(record: object) -> bytes:
     return json.dumps(record, separators=(",", ":")).encode() + b"\n"
 
 
+def save(path: str, content: msgspec.Struct, *, sync: bool = False) -> None:
+    """As one JSON object, with the format's version."""
+    write_atomic(path, encode_line({"v": VERSION, **msgspec.to_builtins(content)}), sync=sync)
+
+
+def load(path: str, kind: type[T]) -> T:
+    with open(path, "rb") as file:
+        data = file.read()
+    try:
+        saved = json.loads(data)
+        _check_version(saved, path)
+        return msgspec.convert(saved, kind)
+    except (ValueError, msgspec.ValidationError):
+        raise _damaged(path) from None
+
+
 class Ledger:
     """A dict that several processes share, kept as JSON lines: a version, then one line an update.
 
@@ -182,13 +215,13 @@ class Ledger:
         try:
             records = [json.loads(line) for line in whole.splitlines()]
             if not self._offset:
-                check_version(records.pop(0), self.path)
+                _check_version(records.pop(0), self.path)
             for record in records:
                 updates.update(record)
             self._observe(updates, False)
-        except (ValueError, TypeError, IndexError, KeyError):
+        except (ValueError, TypeError, IndexError, msgspec.ValidationError):
             self.close()
-            raise damaged(self.path) from None
+            raise _damaged(self.path) from None
         self._offset += len(whole)
         self._written += sum(map(len, records))
         for key, value in updates.items():
@@ -203,8 +236,10 @@ class Ledger:
             return
         with self.lock, locked(self.path + ".lock"):
             self.load()
-            if self._fd < 0 or self._written > 4 * len(self._values) + 256:
-                self.compactions += self._fd >= 0
+            mostly_superseded = self._written > 4 * len(self._values) + 256
+            if mostly_superseded:
+                self.compactions += 1
+            if self._fd < 0 or mostly_superseded:
                 write_atomic(self.path, encode_line({"v": VERSION}) + encode_line(self._values), sync=True)
                 self.load()
             if os.fstat(self._fd).st_size > self._offset:  # a writer died in mid-line

@@ -5,7 +5,10 @@ in the file. A byte that the encoding does not explain is carried as a lone surr
 """
 
 import codecs
+import json
 import re
+from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 from agentguard.core.display import visible_line
@@ -30,6 +33,10 @@ class Encoding(NamedTuple):
 
     def decode(self, data: bytes) -> str:
         return data[len(self.bom) :].decode(self.codec, self.errors)
+
+    def decode_chunks(self, head: bytes, rest: Iterable[bytes]) -> Iterable[str]:
+        """For reading only: what cannot be decoded is replaced."""
+        return codecs.iterdecode(chain([head[len(self.bom) :]], rest), self.codec, "replace")
 
     def encode(self, text: str) -> bytes:
         return self.bom + text.encode(self.codec, self.errors)
@@ -87,9 +94,11 @@ def detect(data: bytes) -> Encoding | None:
 
 def declared(data: bytes) -> Encoding | None:
     head = data[:1024]
-    found = (b"coding" in head or b"charset" in head) and _DECLARATION.search(head)
+    found = _DECLARATION.search(head) if b"coding" in head or b"charset" in head else None
+    if found is None:
+        return None
     try:
-        codec = codecs.lookup(found[1].decode()).name if found else ""
+        codec = codecs.lookup(found[1].decode()).name
     except LookupError:
         return None
     return Encoding(codec) if _DECLARABLE.match(codec) else None
@@ -119,6 +128,17 @@ def decode(data: bytes) -> tuple[str, Encoding] | None:
     if encoding.codec != "utf-8" and encoding.encode(text) != data:
         return UNKNOWN.decode(data), UNKNOWN
     return text, encoding
+
+
+def decode_document(data: bytes, name: str, code: str) -> str:
+    """A policy or a plan file, with LF line ends. If it is not Unicode, the error is `code`."""
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        message = f"{name}, line {line}: the text is neither UTF-8 nor UTF-16"
+        raise Invalid(code, message, "save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def check_encodable(text: str, encoding: Encoding, path: str) -> None:
@@ -157,7 +177,9 @@ def line_end(text: str) -> str | None:
     if "\n" not in text:
         return "\r"
     pairs = text.count("\r\n")
-    return "\r\n" if pairs == text.count("\n") else None if pairs else "\n"
+    if pairs == text.count("\n"):
+        return "\r\n"
+    return None if pairs else "\n"
 
 
 def with_line_end(text: str, end: str) -> str:

@@ -24,7 +24,7 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from agentguard.errors import GuardError
-from agentguard.guard import Guard, session_of
+from agentguard.guard import Guard
 from agentguard.integrations import mcp_text
 from agentguard.integrations.mcp_pipes import pipes
 from agentguard.results import ApprovalRequest, Result
@@ -80,7 +80,6 @@ class GuardServer:
 
     def __init__(self, guard: Guard, command: str) -> None:
         self.guard, self.command = guard, command
-        self.session = session_of(guard)
         self.threads = ThreadPoolExecutor(_MOST_CALLS)
         self.asking: dict[str, _Call] = {}
         self.server = Server(
@@ -166,7 +165,7 @@ class GuardServer:
 
     def answer(self, request: Request, call: _Call, response: object) -> None:
         client = request.session.client_params
-        self.session.approver_name = f"mcp:{client.client_info.name[:80] if client else 'client'}"
+        self.guard.name_approver(f"mcp:{client.client_info.name[:80] if client else 'client'}")
         call.answers.put(mcp_text.verdict(response))
 
 

@@ -6,11 +6,12 @@ from typing import Annotated
 from agentguard.core import text
 from agentguard.core.context import Context, Reply
 from agentguard.core.display import count
+from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Failed, Invalid
 from agentguard.tools import seen, splice
 from agentguard.tools.near_match import no_match
 from agentguard.tools.paths import existing_file, label, not_a_file
-from agentguard.tools.tool import SideEffectLevel, ToolPermission, tool
+from agentguard.tools.tool import tool
 
 MOST_EDITED_BYTES = 128 << 20
 _MOST_LINES_NAMED = 20

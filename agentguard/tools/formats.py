@@ -8,10 +8,11 @@ schema is enforced when the call arrives.
 from collections.abc import Callable
 from typing import Any
 
+from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.results import Result
 from agentguard.tools.arguments import JSON_TYPES, alternatives, merged
 from agentguard.tools.schema import Schema, inline
-from agentguard.tools.tool import SideEffectLevel, Tool, ToolPermission
+from agentguard.tools.tool import Tool
 
 _SMALL = 1000
 _WITHIN = {"number": "integer"}

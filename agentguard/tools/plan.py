@@ -1,59 +1,30 @@
 """The tools that act on the plan itself."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import msgspec
 
 from agentguard.core.context import Context, Reply
 from agentguard.core.display import count, visible_line
-from agentguard.core.files.entries import Change, is_dir
-from agentguard.core.files.view import View
-from agentguard.core.plan.conflicts import find_conflicts
-from agentguard.core.plan.parts import git_role, part_to_drop
+from agentguard.core.files.entries import Area, Change, is_dir
+from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.store import listed
-from agentguard.core.session import Session
-from agentguard.core.stage import for_log
+from agentguard.core.stage import discard
 from agentguard.core.storage import is_within
+from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Failed, Invalid
-from agentguard.tools.tool import SideEffectLevel, ToolPermission, tool
-
-if TYPE_CHECKING:
-    from agentguard.core.review.summary import Review
+from agentguard.tools.tool import tool
 
 _MOST_SHOWN = 100_000  # characters of diff for the model; a person is always shown all
-
-
-def review(session: Session) -> "Review":
-    from agentguard.core.git import describe
-    from agentguard.core.review.diff import diff_bytes
-    from agentguard.core.review.summary import Review
-
-    state = session.plan.state()
-    view = View(session.workspace, state.staged)
-    files = [change for change in state.staged.values() if not git_role(change)]
-    git = (
-        describe(view, sorted(state.staged.values()), diff_bytes) if len(files) < len(state.staged) else None
-    )
-    return Review(
-        session.plan.name,
-        state.digest,
-        view,
-        listed(files),
-        state.actions,
-        sorted(find_conflicts(session.workspace, state, state.staged)),
-        state.notes.get("summary", ""),
-        state.taints,
-        git.lines if git else [],
-        git.diff if git else "",
-    )
 
 
 @tool(category="plan", permission=ToolPermission.READ_LOCAL)
 def show_plan(context: Context) -> Reply:
     """Show the diff of everything that you have proposed and that has not been applied."""
+    from agentguard.core.review.snapshot import review_of
     from agentguard.core.review.summary import render
 
-    shown = review(context.session)
+    shown = review_of(context.session.workspace, context.session.plan)
     if shown.empty:
         return Reply("The plan is empty.")
     # A change can date from a policy under which its path was not hidden.
@@ -75,17 +46,12 @@ def discard_changes(
         real = view.resolve(path)
 
     def select(change: Change) -> bool:
-        outside = change.path.startswith("/") and is_within(real, ".git")
+        outside = Area.of(change.path) is Area.GIT and is_within(real, ".git")
         return not real or outside or is_within(change.path, real)
 
-    dropped = part_to_drop(view.staged, select)
+    dropped = discard(context, select)
     if not dropped:
         raise Failed("not_found", f"the plan changes nothing at {visible_line(path)}", "show_plan lists it.")
-    state = context.session.plan.update(dict.fromkeys(change.path for change in dropped))
-    context.session.garbage |= state.empty
-    context.facts.update(
-        changes=for_log([Change(it.path, it.new, it.old) for it in dropped]), digest=state.digest
-    )
     paths = [change.path for change in listed(dropped)]
     return Reply(f"Discarded {count(len(paths), 'change')}.", data={"paths": paths})
 
@@ -99,5 +65,5 @@ def submit_plan(context: Context, summary: Annotated[str, "What changes, and why
     if state.empty:
         return Reply("The plan is empty, so there is nothing to submit.")
     context.session.record("plan_submitted", call=context.call, summary=summary, digest=state.digest)
-    context.notes["summary"] = summary
+    context.notes = Notes(summary=summary)
     return Reply("Submitted for review.")

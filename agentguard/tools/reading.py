@@ -8,11 +8,12 @@ from msgspec import Meta
 from agentguard.core import text
 from agentguard.core.context import Context, Reply
 from agentguard.core.display import count
+from agentguard.core.tool import ToolPermission
 from agentguard.errors import Invalid
 from agentguard.tools import seen
 from agentguard.tools.paths import existing_file, label
 from agentguard.tools.source import Source, lines_of, source_of
-from agentguard.tools.tool import ToolPermission, tool
+from agentguard.tools.tool import tool
 
 PAGE_LINES = 2000
 PAGE_CHARS = 64_000

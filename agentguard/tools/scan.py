@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from agentguard.core.files.entries import Type, join, parents
 from agentguard.core.files.view import View
-from agentguard.tools.globs import Patterns, parse_ignore_file
+from agentguard.core.policy.paths import PathRules
+from agentguard.tools.globs import Glob
 
 HEAD_BYTES = 1 << 16
 _MOST_RULE_BYTES = 1 << 20
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+IgnoreFile = tuple[str, PathRules]  # the prefix at which its patterns start
 
 
 class Folder(NamedTuple):
@@ -27,7 +29,7 @@ class Scan:
     `ignored` and `unreadable` count what has been passed over so far.
     """
 
-    def __init__(self, view: View, top: str, glob: Patterns | None) -> None:
+    def __init__(self, view: View, top: str, glob: Glob | None) -> None:
         self.view, self.top, self.glob = view, top, glob
         self.ignored = self.unreadable = 0
 
@@ -49,7 +51,7 @@ class Scan:
             folders = {name + "/" for name, kind in found.items() if kind == "dir"}
             chosen = folders.union(name for name, kind in found.items() if kind != "dir")
             if self.glob:
-                matched = self.glob.matching(prefix, chosen)
+                matched = set(self.glob.rules.verdicts(prefix.removeprefix(join(self.top, "")), chosen))
                 chosen = chosen - matched if self.glob.negated else matched
                 if self.glob.negated:
                     folders -= matched
@@ -60,9 +62,9 @@ class Scan:
             waiting += [(prefix + name[:-1], depth + 1, rules) for name in sorted(folders)]
             yield Folder(path, depth, {name: found[name.rstrip("/")] for name in sorted(chosen)})
 
-    def _rules_above(self) -> list[Patterns] | None:
+    def _rules_above(self) -> list[IgnoreFile] | None:
         """None if `top` is itself ignored: whoever asks for it wants what is in it."""
-        rules: list[Patterns] = []
+        rules: list[IgnoreFile] = []
         for path in reversed([self.top, *parents(self.top)] if self.top else []):
             folder, _, name = path.rpartition("/")
             rules = self._rules_in(folder, rules)
@@ -70,7 +72,7 @@ class Scan:
                 return None
         return rules
 
-    def _rules_in(self, folder: str, outer: list[Patterns]) -> list[Patterns]:
+    def _rules_in(self, folder: str, outer: list[IgnoreFile]) -> list[IgnoreFile]:
         prefix, files = join(folder, ""), [".gitignore"]
         if self.view.stat(prefix + ".git"):  # a repository of its own
             outer, files = [], [".git/info/exclude", *files]
@@ -82,7 +84,9 @@ class Scan:
             if self.view.workspace.is_hidden(path):
                 continue
             with contextlib.suppress(OSError), self.view.open(path) as file:
-                rules += parse_ignore_file(os.fsdecode(file.read(_MOST_RULE_BYTES)), prefix)
+                lines = os.fsdecode(file.read(_MOST_RULE_BYTES)).removeprefix("\ufeff").split("\n")
+                if patterns := [line.removesuffix("\r") for line in lines if line[:1] not in ("", "#")]:
+                    rules.append((prefix, PathRules(patterns)))
         return rules
 
     def heads(self, folder: Folder) -> Iterator[tuple[str, bytes]]:
@@ -117,11 +121,8 @@ class Scan:
                 os.close(parent)
 
 
-def _ignored(rules: list[Patterns], prefix: str, names: set[str]) -> set[str]:
-    ignored: set[str] = set()
-    for patterns in rules:
-        if patterns.negated:
-            ignored -= patterns.matching(prefix, ignored)
-        else:
-            ignored |= patterns.matching(prefix, names)
-    return ignored
+def _ignored(rules: list[IgnoreFile], prefix: str, names: set[str]) -> set[str]:
+    verdicts: dict[str, bool] = {}
+    for base, patterns in rules:  # a deeper file overrides
+        verdicts |= patterns.verdicts(prefix[len(base) :], names)
+    return {name for name, ignored in verdicts.items() if ignored}

@@ -11,13 +11,14 @@ from agentguard.core import text
 from agentguard.core.context import Context, Reply
 from agentguard.core.display import count, visible_line
 from agentguard.core.files.entries import Type, is_dir, join
+from agentguard.core.tool import ToolPermission
 from agentguard.errors import Invalid
 from agentguard.tools.globs import parse_glob
 from agentguard.tools.paths import existing, not_a_file
 from agentguard.tools.reading import MARGIN_CHARS, PAGE_CHARS
 from agentguard.tools.scan import HEAD_BYTES, Scan
 from agentguard.tools.source import Source, source_of
-from agentguard.tools.tool import ToolPermission, tool
+from agentguard.tools.tool import tool
 
 OVERVIEW_ENTRIES = 200
 MOST_ENTRIES = 1000

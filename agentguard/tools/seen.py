@@ -1,7 +1,7 @@
 """What the agent knows of each file, so that `write_file` never replaces text that it has not seen.
 
-A path's record maps versions (a SHA-256, or ABSENT) to the ranges of lines not read in that version: none
-if it is known whole, null if it was never read. A version that is not in the record is news to the agent.
+A path's entry maps versions (a SHA-256, or ABSENT) to the ranges of lines not read in that version: none
+if it is known whole, null if it was never read. A version that is not in the entry is news to the agent.
 The guard may still refuse a change after its tool returns, and a person may reject it, so a change adds its
 version and keeps the one before it and the one on disk.
 """
@@ -14,20 +14,22 @@ from agentguard.core.text import count_lines
 from agentguard.errors import Conflict
 
 Unread = list[list[int]] | None  # first and last line of each range
-Record = dict[str, Unread]
+Versions = dict[str, Unread]
 
 ABSENT = "absent"
 UNHASHED = "unhashed"  # any version of a file too large to be read whole
 
 
-def _record(context: Context, path: str) -> Record:
-    record: Record = context.seen.load().get(path, {})
+def _record(context: Context, path: str) -> Versions:
+    record: Versions = context.session.plan.seen.load().get(path, {})
     return record
 
 
-def _store(context: Context, records: dict[str, Record]) -> None:
-    known = context.seen.load()
-    context.seen.update({path: record for path, record in records.items() if record != known.get(path)})
+def _store(context: Context, records: dict[str, Versions]) -> None:
+    known = context.session.plan.seen.load()
+    context.session.plan.seen.update(
+        {path: record for path, record in records.items() if record != known.get(path)}
+    )
 
 
 def note_read(context: Context, path: str, version: str, total: int, shown: list[range]) -> None:
@@ -40,10 +42,10 @@ def note_read(context: Context, path: str, version: str, total: int, shown: list
         pieces = (([a, min(b, lines.start - 1)], [max(a, lines.stop), b]) for a, b in unread)
         unread = [piece for pair in pieces for piece in pair if piece[0] <= piece[1]]
     if record.get(version) != unread:
-        context.seen.update({path: (record if version in record else {}) | {version: unread}})
+        context.session.plan.seen.update({path: (record if version in record else {}) | {version: unread}})
 
 
-def _changed(context: Context, path: str, old: str, new: Record) -> Record:
+def _changed(context: Context, path: str, old: str, new: Versions) -> Versions:
     record = _record(context, path) or {old: None}
     change = context.view.change(path)
     on_disk = (change.old.hash if change.old else ABSENT) if change else old
@@ -66,7 +68,7 @@ def note_edited(context: Context, path: str, old: str, new: str, content: str) -
 
 def note_removed(context: Context, moves: Mapping[str, tuple[str, str | None]]) -> None:
     """For each file that is gone: its version, and where it went."""
-    known, records = context.seen.load(), {}
+    known, records = context.session.plan.seen.load(), {}
     for path, (version, destination) in moves.items():
         record = known.get(path, {})
         if record:

@@ -1,6 +1,5 @@
 """A file opened for its text. A large one is never held whole."""
 
-import codecs
 import hashlib
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
@@ -35,15 +34,8 @@ def source_of(file: BinaryIO, size: int) -> Source:
     guess = text.detect(head)
     if guess is None:
         return Source(None, None, None, "\n", ())
-    return Source(guess, None, None, "\n", _decoded(file, head, guess))
-
-
-def _decoded(file: BinaryIO, head: bytes, encoding: text.Encoding) -> Iterator[str]:
-    decoder = codecs.getincrementaldecoder(encoding.codec)("replace")
-    yield decoder.decode(head[len(encoding.bom) :])
-    while data := file.read(_CHUNK):
-        yield decoder.decode(data)
-    yield decoder.decode(b"", final=True)
+    rest = iter(lambda: file.read(_CHUNK), b"")
+    return Source(guess, None, None, "\n", guess.decode_chunks(head, rest))
 
 
 def lines_of(source: Source, skip: int, most: int, width: int) -> Iterator[str]:

@@ -1,9 +1,6 @@
 """A tool: a name, a schema and something to run. Built-in and custom tools are defined the same way."""
 
-from __future__ import annotations
-
 import contextvars
-import enum
 import inspect
 import json
 import math
@@ -11,38 +8,18 @@ import re
 import threading
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 import msgspec
 
+from agentguard.core.context import Context
+from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Failed, ToolConfigurationError
 from agentguard.tools.arguments import prepare_arguments
 from agentguard.tools.schema import Hints, RawSchema, split_docstring
 
-if TYPE_CHECKING:
-    from agentguard.core.context import Context
-
 # What the model APIs and MCP all accept.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-
-
-class ToolPermission(enum.StrEnum):
-    """What a tool reaches. The guard derives from this whether a call needs approval."""
-
-    PURE = "pure"
-    READ_LOCAL = "read_local"
-    WRITE_LOCAL = "write_local"
-    READ_NETWORK = "read_network"
-    EXTERNAL_ACTION = "external_action"
-    SENSITIVE = "sensitive"
-
-
-class SideEffectLevel(enum.StrEnum):
-    """Whether what a tool does can be taken back."""
-
-    NONE = "none"
-    REVERSIBLE = "reversible"
-    IRREVERSIBLE = "irreversible"
 
 
 class Tool:
@@ -157,7 +134,8 @@ class _FunctionTool(Tool):
         if not inspect.isroutine(function):
             raise ToolConfigurationError(f"@tool goes on a function, not on {function!r}")
         self._function = function
-        self.builtin = _takes_context(function)
+        # A custom tool may have a `context` of its own; only ours gives access to the plan.
+        self.builtin = getattr(function, "__annotations__", {}).get("context") is Context
         summary, self._notes = split_docstring(inspect.getdoc(function) or "")
         super().__init__(
             function.__name__ if name is None else name,
@@ -202,14 +180,6 @@ def tool(
         return _FunctionTool(function, name, description, options)
 
     return define if function is None else define(function)
-
-
-def _takes_context(function: Callable[..., Any]) -> bool:
-    """A custom tool may have a `context` of its own; only ours gives access to the plan."""
-    hint = getattr(function, "__annotations__", {}).get("context")
-    if hint == "Context":
-        return function.__module__.startswith("agentguard.")
-    return getattr(hint, "__module__", "") == "agentguard.core.context"
 
 
 def _is_positive(number: object) -> bool:

@@ -2,11 +2,9 @@
 
 import pytest
 
-from agentguard.core import decisions as host
 from agentguard.core.log.read import events
 from agentguard.reports.rounds import Rounds
 from agentguard.reports.timeline import entries
-from tests.support import session_of
 
 
 @pytest.fixture
@@ -48,7 +46,7 @@ def test_discarded_declined_and_reverted_changes_belong_to_no_round(guard, make_
     guard.call("discard_changes", {"path": "dropped"})
     asking = make_guard('[approvals]\nwrite = "ask"', approver=lambda request: False)
     assert write(asking, "declined").status == "denied"
-    with pytest.raises(KeyError), host.atomic(session_of(guard)):
+    with pytest.raises(KeyError), guard.atomic():
         write(guard, "reverted")
         raise KeyError
     assert told() == [("open", ["kept"])]

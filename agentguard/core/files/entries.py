@@ -71,6 +71,11 @@ class Change(NamedTuple):
     def reversed(self) -> "Change":
         return Change(self.path, self.new, self.old)
 
+    def for_log(self) -> dict[str, str | None]:
+        before = self.old and (self.old.hash or self.old.type)
+        after = self.new and (self.new.hash or self.new.type)
+        return {"path": self.path, "kind": self.kind, "before": before, "after": after}
+
 
 def is_dir(entry: Entry | Node | None) -> bool:
     return entry is not None and entry.type == "dir"

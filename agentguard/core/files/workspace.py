@@ -11,24 +11,7 @@ from agentguard.core.files.root import Root
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.paths import PathRules
 from agentguard.core.storage import is_within
-from agentguard.errors import Failed, Invalid
-
-
-def real_path(path: str | os.PathLike[str]) -> str:
-    try:
-        return os.path.realpath(os.path.expanduser(path))
-    except ValueError:
-        message = f"{os.fspath(path)!r} holds a NUL, or a character that cannot be encoded"
-        raise Invalid("invalid_arguments", message, "use another path.") from None
-
-
-def real_workspace(path: str | os.PathLike[str]) -> str:
-    name, real = os.fspath(path), real_path(path)
-    if not os.path.isdir(real):
-        raise Invalid(
-            "invalid_arguments", f"the workspace {name!r} is not a folder", "name an existing folder."
-        )
-    return real
+from agentguard.errors import Failed
 
 
 def _ignores_case(root: Root) -> bool:

@@ -2,14 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
+from agentguard.core import git
 from agentguard.core.display import some
 from agentguard.core.files.entries import Change, is_dir, join, parent
 from agentguard.core.files.view import Staged, View
 from agentguard.core.files.workspace import Workspace
-from agentguard.core.git.checks import pruned
-from agentguard.core.git.index import same_index
-from agentguard.core.git.layout import head
-from agentguard.core.plan.parts import git_role
 from agentguard.core.plan.store import State
 from agentguard.errors import Conflict
 
@@ -18,8 +15,7 @@ BRANCH = ".git/HEAD"  # how a switch of branch is named among the conflicts
 
 def strays(workspace: Workspace, folder: str, changes: Mapping[str, Change]) -> bool:
     """Whether the folder holds something that `changes` does not remove."""
-    root, inner = workspace.split(folder)
-    return any(join(folder, name) not in changes for name in root.names(inner))
+    return any(join(folder, name) not in changes for name in workspace.names(folder))
 
 
 def against_disk(workspace: Workspace, change: Change, changes: Mapping[str, Change]) -> Change | None:
@@ -36,16 +32,12 @@ def against_disk(workspace: Workspace, change: Change, changes: Mapping[str, Cha
         return change
     if now is None:
         return None
-    role = git_role(change)
-    if (
-        change.old is None
-        and change.new
-        and now.type == change.new.type
-        and (is_dir(now) or role == "object")
-    ):
-        return change._replace(old=now, new=now)  # an object's name is its content's hash
+    role = git.role_of(change)
+    both_made_it = change.old is None and change.new and now.type == change.new.type
+    if both_made_it and (is_dir(now) or role == "object"):  # an object's name is its content's hash
+        return change._replace(old=now, new=now)
     if role == "index" and change.old and now.type == change.old.type == "file":
-        same = same_index(workspace.blobs.read(change.old.hash), workspace.blobs.read(now.hash))
+        same = git.same_index(workspace.blobs.read(change.old.hash), workspace.blobs.read(now.hash))
         return change._replace(old=now) if same else None
     return None
 
@@ -56,7 +48,7 @@ def check(workspace: Workspace, changes: Iterable[Change], hint: str) -> list[Ch
     found = {path: against_disk(workspace, change, by_path) for path, change in by_path.items()}
     if paths := sorted(path for path, change in found.items() if change is None):
         raise conflict_error(paths, hint)
-    if paths := pruned(View(workspace, Staged(by_path))):
+    if paths := git.pruned(View(workspace, Staged(by_path))):
         raise Conflict(
             "changed_on_disk",
             f"{some(paths)} would name objects that git has since pruned; nothing was written",
@@ -70,12 +62,14 @@ def conflict_error(paths: list[str], hint: str) -> Conflict:
 
 
 def switched(workspace: Workspace, state: State) -> bool:
-    return bool(state.staged) and state.notes.get("head", "") != (head(workspace) or "")
+    return bool(state.staged) and (state.notes.branch or "") != (git.head(workspace) or "")
 
 
 def _untouched(workspace: Workspace, change: Change) -> bool:
-    node = workspace.stat(change.path) if change.old and not is_dir(change.old) else None
-    return node is not None and node.ctime_ns == change.old_ctime_ns and not change.stale
+    if change.stale or change.old is None or is_dir(change.old):
+        return False
+    node = workspace.stat(change.path)
+    return node is not None and node.ctime_ns == change.old_ctime_ns
 
 
 def find_conflicts(
@@ -85,10 +79,20 @@ def find_conflicts(
     found = set()
     for change in filter(None, map(state.staged.get, paths)):
         try:
-            if not (quick and _untouched(workspace, change)) and not against_disk(
-                workspace, change, state.staged
-            ):
+            if quick and _untouched(workspace, change):
+                continue
+            if against_disk(workspace, change, state.staged) is None:
                 found.add(change.path)
         except OSError:
             found.add(change.path)
     return found | {BRANCH} if switched(workspace, state) else found
+
+
+def inverse(workspace: Workspace, changes: list[Change]) -> list[Change]:
+    """Git's objects stay, since later commits may share them. So does a folder that has other files now."""
+    found = {it.path: it.reversed() for it in changes if it.old or git.role_of(it) != "object"}
+    for path in sorted(found, reverse=True):
+        goes = found[path].new is None and is_dir(found[path].old) and is_dir(workspace.stat(path))
+        if goes and strays(workspace, path, found):
+            del found[path]
+    return list(found.values())

@@ -1,17 +1,23 @@
-"""Stacks of records: what undo takes back, what redo makes again, and rejected plans."""
+"""Stacks of changes: what undo takes back, what redo makes again, and rejected plans."""
 
 import contextlib
 import fcntl
 import glob
-import json
 import os
 import re
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from agentguard.core.files.entries import Change
-from agentguard.core.plan.store import change_from
-from agentguard.core.storage import VERSION, Ledger, check_version, damaged, encode_line, locked, write_atomic
+from agentguard.core.storage import (
+    Ledger,
+    encode_line,
+    load,
+    locked,
+    save,
+)
 from agentguard.errors import GuardError
 
 _NUMBERED = re.compile(r"\d{9}\.json")
@@ -19,11 +25,11 @@ _HASH = re.compile(rb'"([0-9a-f]{64})"')
 _HOLDERS = ("undo/*.json", "redo/*.json", "journal/*", "plans/*/rejected/*.json")
 
 
-class Record(NamedTuple):
+class Changeset(Struct, frozen=True):
     plan: str
     digest: str
     changes: list[Change]
-    notes: dict[str, Any]  # of a rejected plan: its actions and the rest
+    notes: dict[str, Any]  # of a rejected plan, as they are stored
 
 
 class Stack:
@@ -38,24 +44,15 @@ class Stack:
         return next(reversed(self._names()), None)
 
     def next_name(self) -> str:
-        return f"{int((self.top() or '0').partition('.')[0]) + 1:09d}.json"
+        last = (self.top() or "0").removesuffix(".json")
+        return f"{int(last) + 1:09d}.json"
 
-    def read(self, name: str) -> Record:
-        path = f"{self._folder}/{name}"
-        with open(path, "rb") as file:
-            data = file.read()
-        try:
-            saved = json.loads(data)
-            check_version(saved, path)
-            return Record(
-                saved["plan"], saved["digest"], [*map(change_from, saved["changes"])], saved["notes"]
-            )
-        except (ValueError, KeyError, TypeError):
-            raise damaged(path) from None
+    def read(self, name: str) -> Changeset:
+        return load(f"{self._folder}/{name}", Changeset)
 
-    def write(self, name: str, record: Record, keep: int) -> bool:
+    def write(self, name: str, changeset: Changeset, keep: int) -> bool:
         """Returns whether it is time to look for content that nothing names any more."""
-        write_atomic(f"{self._folder}/{name}", encode_line({"v": VERSION, **record._asdict()}), sync=True)
+        save(f"{self._folder}/{name}", changeset, sync=True)
         oldest = self._names()[:-keep]
         for old in oldest:
             self.remove(old)
@@ -67,7 +64,7 @@ class Stack:
 
 
 def using_blobs(state: str) -> AbstractContextManager[None]:
-    """Held from storing content until a plan or a record names it."""
+    """Held from storing content until a plan or a changeset names it."""
     return locked(f"{state}/blobs.lock", fcntl.LOCK_SH)
 
 

@@ -10,32 +10,23 @@ The caller holds the lock that lets one process at a time do this.
 """
 
 import contextlib
-import json
 import os
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
+
+from agentguard.core import git
 from agentguard.core.display import visible_line
 from agentguard.core.files import syscalls
 from agentguard.core.files.entries import Change, is_dir, join, parent, parents
 from agentguard.core.files.workspace import Workspace
-from agentguard.core.git.layout import lock_for
 from agentguard.core.plan import swap
 from agentguard.core.plan.conflicts import conflict_error
-from agentguard.core.plan.parts import git_role
-from agentguard.core.plan.store import change_from
 from agentguard.core.plan.swap import Step
-from agentguard.core.storage import (
-    VERSION,
-    check_version,
-    damaged,
-    encode_line,
-    remove_tree,
-    sync_path,
-    write_atomic,
-)
+from agentguard.core.storage import load, remove_tree, save, sync_path
 from agentguard.errors import Conflict
 
 _PHASES = ("done", "swapping", "preparing")
@@ -44,7 +35,7 @@ _COARSEST_CLOCK_NS = 2_000_000_000  # FAT's
 _FEW = 16  # up to here each file is synced; past it, one sync of the file system is quicker
 
 
-class Journal(NamedTuple):
+class Journal(Struct, frozen=True):
     id: str
     steps: list[Step]
     locks: list[str]
@@ -66,7 +57,9 @@ def _order(change: Change) -> tuple[int, int]:
     depth = change.path.count("/")
     if is_dir(change.new):
         return -1, depth
-    return (3, -depth) if is_dir(change.old) else (_RANKS.get(git_role(change) or "", 1), 0)
+    if is_dir(change.old):
+        return 3, -depth
+    return _RANKS.get(git.role_of(change) or "", 1), 0
 
 
 def _make_journal(changes: list[Change], purpose: dict[str, Any]) -> Journal:
@@ -76,7 +69,7 @@ def _make_journal(changes: list[Change], purpose: dict[str, Any]) -> Journal:
     for number, change in enumerate(sorted(changes, key=_order)):
         anchor = next((folder for folder in parents(change.path) if folder not in passing), "")
         steps.append(Step(change, join(anchor, f".agentguard-{name}-{number}")))
-    locks = {lock_for(change.path) for change in changes if not is_dir(change.new or change.old)}
+    locks = {git.lock_for(change.path) for change in changes if not change.is_folder}
     return Journal(name, steps, sorted(it for it in locks if it and parent(it) not in passing), purpose)
 
 
@@ -87,9 +80,7 @@ def apply(
     try:
         os.mkdir(f"{state}/journal", 0o700)
         sync_path(state)
-        write_atomic(
-            f"{state}/journal/preparing", encode_line({"v": VERSION, **journal._asdict()}), sync=True
-        )
+        save(f"{state}/journal/preparing", journal, sync=True)
         for path in journal.locks:
             _lock(workspace, path, journal.id)
         for step in journal.steps:
@@ -99,9 +90,8 @@ def apply(
         _enter(state, "preparing", "swapping")
         for step in journal.steps:
             if not swap.forward(workspace, step):
-                raise conflict_error(
-                    [step.change.path], "it was saved just now; look at `status` and try again."
-                )
+                hint = "it was saved just now; look at `status` and try again."
+                raise conflict_error([step.change.path], hint)
         _sync(workspace, journal)
         _enter(state, "swapping", "done")
     except BaseException:
@@ -128,20 +118,8 @@ def recover(workspace: Workspace, state: str, settle: Settle) -> None:
     for phase in _PHASES:
         path = f"{state}/journal/{phase}"
         if os.access(path, os.F_OK):
-            return _finish(workspace, state, _read(path), phase, settle)
+            return _finish(workspace, state, load(path, Journal), phase, settle)
     return remove_tree(f"{state}/journal")
-
-
-def _read(path: str) -> Journal:
-    with open(path, "rb") as file:
-        data = file.read()
-    try:
-        saved = json.loads(data)
-        check_version(saved, path)
-        steps = [Step(change_from(change), temp) for change, temp in saved["steps"]]
-        return Journal(saved["id"], steps, saved["locks"], saved["purpose"])
-    except (ValueError, KeyError, TypeError):
-        raise damaged(path) from None
 
 
 def _finish(workspace: Workspace, state: str, journal: Journal, phase: str, settle: Settle) -> None:
@@ -153,7 +131,11 @@ def _finish(workspace: Workspace, state: str, journal: Journal, phase: str, sett
         kept += [swap.clean(workspace, step) for step in journal.steps if step.change.old]
         _sync(workspace, journal)
         _enter(state, "swapping", "preparing")
-    kept += [swap.clean(workspace, step, unfinished=phase == "preparing") for step in journal.steps]
+    for step in journal.steps:
+        if phase == "preparing":
+            swap.abandon(workspace, step)
+        else:
+            kept.append(swap.clean(workspace, step))
     _conclude(workspace, state, journal, kept, phase == "done", settle)
 
 
@@ -189,11 +171,11 @@ def _sync_displaced(workspace: Workspace, changes: list[Change]) -> None:
 
 def _sync(workspace: Workspace, journal: Journal) -> None:
     devices = set()
-    for folder in {parent(path) for step in journal.steps for path in (step.temp, step.change.path)} | {""}:
+    folders = {parent(path) for step in journal.steps for path in (step.temp, step.change.path)}
+    for folder in folders | {""}:
         if not is_dir(workspace.stat(folder)):
             continue
-        root, inner = workspace.split(folder)
-        fd = root.open(inner, os.O_RDONLY | os.O_DIRECTORY)
+        fd = workspace.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             if len(journal.steps) <= _FEW:
                 os.fsync(fd)
@@ -206,21 +188,16 @@ def _sync(workspace: Workspace, journal: Journal) -> None:
 
 def _lock(workspace: Workspace, path: str, owner: str) -> None:
     """Git takes any name here for a lock. A link gets its content in the same step, so we can know ours."""
-    root, inner = workspace.split(path)
     try:
-        with root.parent(inner) as (folder, name):
+        with workspace.parent(path) as (folder, name):
             os.symlink(f"agentguard-{owner}", name, dir_fd=folder)
     except FileExistsError:
-        raise Conflict(
-            "git_busy",
-            f"git holds {visible_line(path)}; nothing was written",
-            "try again when git has finished. If none is running, delete that file.",
-        ) from None
+        hint = "try again when git has finished. If none is running, delete that file."
+        raise Conflict("git_busy", f"git holds {visible_line(path)}; nothing was written", hint) from None
 
 
 def _unlock(workspace: Workspace, path: str, owner: str) -> None:
-    root, inner = workspace.split(path)
-    node = root.stat(inner)
-    if node and node.type == "link" and root.readlink(inner) == f"agentguard-{owner}":
-        with root.parent(inner) as (folder, name):
+    node = workspace.stat(path)
+    if node and node.type == "link" and workspace.readlink(path) == f"agentguard-{owner}":
+        with workspace.parent(path) as (folder, name):
             os.unlink(name, dir_fd=folder)

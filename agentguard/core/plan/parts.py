@@ -2,22 +2,20 @@
 
 from collections.abc import Callable, Iterable
 
+from agentguard.core import git
 from agentguard.core.display import count, visible_line
 from agentguard.core.files.entries import Change, is_dir, join, parents
 from agentguard.core.files.view import Staged
-from agentguard.core.git.layout import role
+from agentguard.core.files.workspace import Workspace
 from agentguard.core.plan.store import listed
+from agentguard.core.storage import is_within
 from agentguard.errors import Invalid
-
-
-def git_role(change: Change) -> str | None:
-    return role(change.path, is_dir(change.new or change.old))
 
 
 def extent(changes: list[Change]) -> str:
     """`2 changes and git data`: git's own files are many, and their number tells a person nothing."""
-    files = listed(change for change in changes if not git_role(change))
-    if not any(map(git_role, changes)):
+    files = listed(change for change in changes if not git.role_of(change))
+    if not any(map(git.role_of, changes)):
         return count(len(files), "change")
     return f"{count(len(files), 'change')} and git data" if files else "git data"
 
@@ -45,31 +43,48 @@ def part_to_apply(staged: Staged, select: Callable[[Change], bool]) -> list[Chan
     shown = {change.path for change in listed(staged.values())}
     chosen = {path for path in shown if select(staged[path])}
     for folder in _above(staged, chosen):
-        if folder.path not in shown and (
-            _makes_folder(folder) or chosen >= {*_children(staged, folder.path)}
-        ):
+        emptied = chosen.issuperset(_children(staged, folder.path))
+        if folder.path not in shown and (_makes_folder(folder) or emptied):
             chosen.add(folder.path)
     for path in chosen:
         needed = [it.path for it in _above(staged, [path]) if _makes_folder(it)]
-        needed += _children(staged, path) if _removes_folder(staged[path]) else []
-        if missing := next((it for it in needed if it not in chosen), None):
-            raise Invalid(
-                "invalid_arguments",
-                f"{visible_line(path)} cannot be applied without the change to {visible_line(missing)}",
-                "select both, or approve the whole plan.",
+        if _removes_folder(staged[path]):
+            needed += _children(staged, path)
+        if missing := [it for it in needed if it not in chosen]:
+            message = (
+                f"{visible_line(path)} cannot be applied without the change to {visible_line(missing[0])}"
             )
+            raise Invalid("invalid_arguments", message, "select both, or approve the whole plan.")
     return [staged[path] for path in sorted(chosen)]
 
 
 def part_to_drop(staged: Staged, select: Callable[[Change], bool]) -> list[Change]:
     """The selected changes, with all that cannot stand without them. Git data goes whole."""
     chosen = {path for path, change in staged.items() if select(change)}
-    if any(git_role(staged[path]) for path in chosen):
-        chosen |= {path for path, change in staged.items() if git_role(change)}
+    if any(git.role_of(staged[path]) for path in chosen):
+        chosen |= {path for path, change in staged.items() if git.role_of(change)}
     made = {path for path in chosen if _makes_folder(staged[path])}
     chosen |= {path for path in staged if made and not made.isdisjoint(parents(path))}
     for folder in _above(staged, chosen):
-        emptied = folder.old is None and chosen >= {*_children(staged, folder.path)}
+        emptied = folder.old is None and chosen.issuperset(_children(staged, folder.path))
         if emptied or _removes_folder(folder):
             chosen.add(folder.path)
     return [staged[path] for path in sorted(chosen)]
+
+
+def overlap(workspace: Workspace, returning: list[Change], staged: Staged) -> set[str]:
+    """The paths at which changes that were dropped clash with what the plan holds now."""
+    paths = {change.path for change in returning}
+    found = set()
+    for change in returning:
+        now = staged.get(change.path)
+        if now and (now.old, now.new) != (change.old, change.new):
+            found.add(change.path)
+    for folder in (*returning, *staged.values()):
+        # One side removes a folder in which the other has put something.
+        if is_dir(folder.old) != is_dir(folder.new) and is_dir(workspace.stat(folder.path)):
+            others = staged.values() if folder.path in paths else returning
+            found |= {it.path for it in others if it.new and is_within(it.path, folder.path)}
+    if any(map(git.role_of, returning)):
+        found |= {it.path for it in staged.values() if git.role_of(it)}
+    return found

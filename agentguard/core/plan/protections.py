@@ -1,11 +1,11 @@
 """The paths that no change may touch. Checked when a change is staged, and again when it is applied."""
 
-from collections.abc import Sequence
+from msgspec import Struct
 
+from agentguard.core import git
 from agentguard.core.display import visible_line
-from agentguard.core.files.entries import Change, Entry, is_dir
+from agentguard.core.files.entries import Area, Change, Entry, is_dir
 from agentguard.core.files.view import hidden_error
-from agentguard.core.plan.parts import git_role
 from agentguard.core.policy.paths import PathRules
 from agentguard.core.storage import is_within
 from agentguard.errors import Denied
@@ -19,16 +19,18 @@ def _on_the_way(rules: PathRules, folder: str) -> bool:
     return rules.matches(folder, True) or rules.leads_to(folder)
 
 
-class Protections:
-    """`own` are the guard's own files in the workspace: policies and the code of custom tools."""
+class ProtectedPaths(Struct, frozen=True):
+    hidden: tuple[str, ...]
+    protected: tuple[str, ...]
+    own: tuple[str, ...]  # the guard's files in the workspace: policies and the code of custom tools
 
-    def __init__(
-        self, hidden: Sequence[str], protected: Sequence[str], own: Sequence[str], fold: bool
-    ) -> None:
-        self.saved = {"hidden": list(hidden), "protected": list(protected), "own": list(own)}
-        self._hidden, self._protected = PathRules(hidden, fold), PathRules(protected, fold)
+
+class Protections:
+    def __init__(self, paths: ProtectedPaths, fold: bool) -> None:
+        self.paths = paths
+        self._hidden, self._protected = PathRules(paths.hidden, fold), PathRules(paths.protected, fold)
         self._fold = fold
-        self._own = [path.casefold() if fold else path for path in own]
+        self._own = [path.casefold() if fold else path for path in paths.own]
 
     def covers(self, path: str) -> bool:
         """Whether a file at this path is protected."""
@@ -37,10 +39,10 @@ class Protections:
 
     def refusal(self, change: Change) -> Denied | None:
         path = change.path
-        if git_role(change) == "protected":
+        if git.role_of(change) == "protected":
             why = "git would run or follow what it holds"
             return protected_error(path, why, "ask the person to change git's configuration and hooks.")
-        if path.startswith("/"):
+        if Area.of(path) is Area.GIT:
             return None
         kinds = {is_dir(entry) for entry in (change.old, change.new) if entry}
         if any(self._hidden.matches(path, kind) for kind in kinds):
@@ -52,9 +54,8 @@ class Protections:
             return protected_error(path, "it is part of the guard's policy", "ask the person to change it.")
         if relinks and _on_the_way(self._hidden, path):
             return hidden_error(f"a path in {path}")
-        if any(self._protected.matches(path, kind) for kind in kinds) or (
-            relinks and _on_the_way(self._protected, path)
-        ):
+        protected = any(self._protected.matches(path, kind) for kind in kinds)
+        if protected or (relinks and _on_the_way(self._protected, path)):
             hint = "leave it as it is. An operator can change `protected` under [paths]."
             return protected_error(path, "the policy says so", hint)
         return None

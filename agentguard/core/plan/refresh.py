@@ -2,35 +2,35 @@
 
 import time
 
+from agentguard.core import git
 from agentguard.core.files.draft import UMASK
 from agentguard.core.files.entries import Change, Entry, is_dir, parents
 from agentguard.core.files.view import Staged
 from agentguard.core.files.workspace import Workspace
 from agentguard.core.plan.conflicts import against_disk, strays
 from agentguard.core.plan.merge import merge3
-from agentguard.core.plan.parts import git_role
 
 _MAX_MERGE_BYTES = 256 << 20
 
 
 def refreshed(workspace: Workspace, staged: Staged) -> dict[str, Change]:
     """The changes to replace. A true overlap is not among them: it stays as it is, a conflict."""
-    changes = dict(staged.items())
+    changes = dict(staged)
     for path in sorted(staged, reverse=True):  # contents before their folder
         change = changes[path]
         try:
-            if change.stale or git_role(change) or against_disk(workspace, change, changes):
+            if change.stale or git.role_of(change) or against_disk(workspace, change, changes):
                 continue
         except PermissionError:
             continue
         now = workspace.entry(path, keep=True)
+        folder_was_to_go = is_dir(now) and is_dir(change.old) and change.new is None
         if now is None and change.old is None:
             changes.update(_missing_folders(workspace, path, changes))
-        elif now == change.new or (is_dir(now) and is_dir(change.old) and change.new is None):
-            if is_dir(now) and change.new is None and not strays(workspace, path, changes):
-                changes[path] = change._replace(old=now)
-            else:  # the person did the same, or has put something in a folder that was to go
-                del changes[path]
+        elif folder_was_to_go and not strays(workspace, path, changes):
+            changes[path] = change._replace(old=now)
+        elif folder_was_to_go or now == change.new:  # the person has put something in it, or did the same
+            del changes[path]
         elif merged := _merge(workspace, change.old, change.new, now):
             changes[path] = Change(path, now, merged, time.time_ns())
     dropped = {path: Change(path, None, None) for path in staged if path not in changes}
@@ -58,8 +58,10 @@ def _merge(
     if base.mode not in (ours.mode, theirs.mode) and ours.mode != theirs.mode:
         return None
     mode = theirs.mode if ours.mode == base.mode else ours.mode
-    if base.hash == ours.hash or base.hash == theirs.hash or ours.hash == theirs.hash:
-        return (theirs if ours.hash == base.hash else ours)._replace(mode=mode)
+    if ours.hash == base.hash:
+        return theirs._replace(mode=mode)
+    if theirs.hash in (base.hash, ours.hash):
+        return ours._replace(mode=mode)
     if max(base.size, ours.size, theirs.size) > _MAX_MERGE_BYTES:
         return None
     merged = merge3(*(workspace.blobs.read(entry.hash) for entry in (base, ours, theirs)))

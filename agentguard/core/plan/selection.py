@@ -1,56 +1,43 @@
 """Which of a plan's changes a person's `--only` patterns choose."""
 
 import re
-from collections.abc import Callable
-
-from pathspec import GitIgnoreSpec
+from collections.abc import Callable, Iterable
 
 from agentguard.core.display import visible_line
-from agentguard.core.files.entries import is_dir
 from agentguard.core.files.view import Staged
 from agentguard.core.plan.store import listed
+from agentguard.core.policy.paths import PathRules, escape, is_well_formed
+from agentguard.core.storage import is_within
 from agentguard.errors import Invalid
 
+Select = Callable[[str], bool]
+Only = str | Iterable[str] | Select  # patterns, or a test of a path; `()` is the whole plan
 
-def selection(globs: list[str], staged: Staged) -> Callable[[str], bool]:
+
+def selection(only: Only, staged: Staged) -> Select | None:
     """A pattern also stands for the path that it spells, since names such as `app/[id].tsx` are common."""
-    lines = []
-    for glob in globs:
+    if only == ():
+        return None
+    if callable(only):
+        return only
+    patterns = []
+    for glob in [only] if isinstance(only, str) else only:
         sign = "!" if glob.startswith("!") else ""
         body = re.sub(r"^\./", "/", glob.removeprefix(sign))
-        lines.append(f"{sign}/{_literal(_one_line(body.lstrip('/')))}")
-        if _is_pattern(pattern := sign + _one_line(body)):
-            lines.append(pattern)
-        elif not any(f"{path}/".startswith(body.strip("/") + "/") for path in staged):
+        patterns.append(f"{sign}/{escape(body.lstrip('/'))}")
+        if glob != "!" and is_well_formed(body) and not re.search(r"\[[\[:]", body):
+            patterns.append(sign + body)
+        elif not any(is_within(path, body.strip("/")) for path in staged):
             hint = "use gitignore syntax, with no [:classes:]; put \\ before a [ that is part of a name."
             raise Invalid("invalid_arguments", f"{visible_line(glob)} is not a valid pattern", hint)
-    spec = _compile(lines)
+    rules = PathRules(patterns)
     # A folder that comes or goes with its files follows them. Chosen itself, it would take excluded ones too.
     implied = set(staged).difference(change.path for change in listed(staged.values()))
-
-    def selects(path: str) -> bool:
-        folder = (change := staged.get(path)) and is_dir(change.new or change.old)
-        return path not in implied and spec.match_file(_one_line(path) + ("/" if folder else ""))
-
-    return selects
+    return lambda path: path not in implied and rules.selects(path, path in staged and staged[path].is_folder)
 
 
-def _one_line(text: str) -> str:
-    """pathspec's expressions stop at a line feed."""
-    return text.replace("\n", "\0")
-
-
-def _literal(path: str) -> str:
-    """Whitespace goes in brackets: pathspec strips it from the end, even after a backslash."""
-    return re.sub(r"\s", r"[\g<0>]", re.sub(r"[\[*?\\]", r"\\\g<0>", path))
-
-
-def _compile(lines: list[str]) -> GitIgnoreSpec:
-    return GitIgnoreSpec.from_lines(lines, backend="simple")  # re2 refuses names that are not UTF-8
-
-
-def _is_pattern(text: str) -> bool:
-    try:
-        return not re.search(r"\[[\[:]", text) and _compile([text]) is not None  # it misreads [[:digit:]]
-    except (ValueError, re.error):
-        return False
+def nothing_selected() -> Invalid:
+    hint = (
+        "`agentguard status --all` lists the paths. Git's data and actions are approved only with the whole."
+    )
+    return Invalid("invalid_arguments", "no change in the plan matches", hint)

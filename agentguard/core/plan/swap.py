@@ -10,7 +10,7 @@ import os
 from typing import NamedTuple
 
 from agentguard.core.files import syscalls
-from agentguard.core.files.entries import Change, Entry, is_dir, parent
+from agentguard.core.files.entries import Change, Entry, Node, is_dir, parent
 from agentguard.core.files.workspace import Workspace
 from agentguard.core.storage import write_all
 
@@ -33,9 +33,8 @@ def prepare(workspace: Workspace, step: Step, *, sync: bool) -> None:
     new = step.change.new
     if new is None or _changes_mode_only(step.change):
         return
-    root, temp = workspace.split(step.temp)
     if new.type == "file":
-        fd = root.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+        fd = workspace.open(step.temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
         try:
             for chunk in workspace.blobs.stream(new.hash):
                 write_all(fd, chunk)
@@ -47,7 +46,7 @@ def prepare(workspace: Workspace, step: Step, *, sync: bool) -> None:
         finally:
             os.close(fd)
         return
-    with root.parent(temp) as (folder, name):
+    with workspace.parent(step.temp) as (folder, name):
         if new.type == "link":
             os.symlink(os.fsdecode(workspace.blobs.read(new.hash)), name, dir_fd=folder)
         else:
@@ -58,8 +57,7 @@ def prepare(workspace: Workspace, step: Step, *, sync: bool) -> None:
 
 def _inherit(workspace: Workspace, path: str, fd: int) -> None:
     """Owner, group and attributes (ACLs among them) of the file being replaced, as far as we may set them."""
-    root, inner = workspace.split(path)
-    old = root.open(inner, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    old = workspace.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     try:
         was, now = os.fstat(old), os.fstat(fd)
         if (was.st_uid, was.st_gid) != (now.st_uid, now.st_gid):
@@ -78,8 +76,7 @@ def _inherit(workspace: Workspace, path: str, fd: int) -> None:
 
 
 def _chmod_folder(workspace: Workspace, path: str, mode: int) -> None:
-    root, inner = workspace.split(path)
-    fd = root.open(inner, os.O_RDONLY | os.O_DIRECTORY)
+    fd = workspace.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fchmod(fd, mode)
     finally:
@@ -88,12 +85,11 @@ def _chmod_folder(workspace: Workspace, path: str, mode: int) -> None:
 
 def _move(workspace: Workspace, source: str, target: str, *, exchange: bool = False) -> bool:
     """Never replaces. False when asked for an exchange that the system cannot make."""
-    root, inner = workspace.split(source)
     with contextlib.ExitStack() as stack:
-        here = stack.enter_context(root.parent(inner))
+        here = stack.enter_context(workspace.parent(source))
         there = here[0], os.path.basename(target)
         if parent(source) != parent(target):
-            there = stack.enter_context(root.parent(workspace.split(target)[1]))
+            there = stack.enter_context(workspace.parent(target))
         if exchange:
             return syscalls.exchange(*here, *there)
         syscalls.rename_to_new(*here, *there)
@@ -113,10 +109,8 @@ def _flip(workspace: Workspace, step: Step, incoming: Entry | None, outgoing: En
 
 
 def _holds(workspace: Workspace, path: str, entry: Entry | None) -> bool:
-    if workspace.entry(path) != entry:
-        return False
-    root, inner = workspace.split(path)
-    return not is_dir(entry) or not root.names(inner)
+    """A folder counts only while it is empty."""
+    return workspace.entry(path) == entry and not (is_dir(entry) and workspace.names(path))
 
 
 def _swap(workspace: Workspace, step: Step, incoming: Entry | None, outgoing: Entry | None) -> bool:
@@ -150,29 +144,37 @@ def backward(workspace: Workspace, step: Step) -> None:
         _swap(workspace, step, change.old, change.new)
         return
     displaced = workspace.stat(step.temp) or change.old is None
-    if (
-        displaced
-        and not _holds(workspace, step.temp, change.new)
-        and _holds(workspace, change.path, change.new)
-    ):
+    if not displaced or _holds(workspace, step.temp, change.new):
+        return  # it was never taken
+    if _holds(workspace, change.path, change.new):
         _swap(workspace, step, change.old, change.new)
 
 
-def clean(workspace: Workspace, step: Step, *, unfinished: bool = False) -> str | None:
-    """Remove the temporary name. Should it hold a person's save, keep that and return its new name."""
+def _remove(workspace: Workspace, path: str, held: Entry | Node) -> None:
+    with workspace.parent(path) as (folder, name):
+        (os.rmdir if is_dir(held) else os.unlink)(name, dir_fd=folder)
+
+
+def abandon(workspace: Workspace, step: Step) -> None:
+    """Remove what `prepare` wrote, whole or not."""
+    if held := workspace.stat(step.temp):
+        _remove(workspace, step.temp, held)
+
+
+def clean(workspace: Workspace, step: Step) -> str | None:
+    """Remove the temporary names. Should one hold a person's save, keep that and return its new name."""
     kept = None
-    for temp in (step.temp,) if unfinished else (step.temp, step.aside):
-        root, inner = workspace.split(temp)
-        now = None if unfinished else root.entry(inner)
-        if not (now or (unfinished and root.stat(inner))):
+    for temp in (step.temp, step.aside):
+        held = workspace.entry(temp)
+        if held is None:
             continue
-        if now and (now not in (step.change.old, step.change.new) or (is_dir(now) and root.names(inner))):
+        expected = held in (step.change.old, step.change.new)
+        if expected and not (is_dir(held) and workspace.names(temp)):
+            _remove(workspace, temp, held)
+        else:
             folder, _, name = temp.rpartition(".agentguard-")
             kept = f"{folder}{os.path.basename(step.change.path)[:50]}.saved-{name}"
             _move(workspace, temp, kept)
-            continue
-        with root.parent(inner) as (fd, name):
-            (os.rmdir if is_dir(now or root.stat(inner)) else os.unlink)(name, dir_fd=fd)
     return kept
 
 
@@ -181,17 +183,13 @@ def sweep(workspace: Workspace, steps: list[Step], quiet_since_ns: int) -> list[
 
     A displaced file that nobody has written since need not be hashed again. Returns the other steps.
     """
-    root, inner = workspace.split(steps[0].temp)
     rest = []
-    with root.parent(inner) as (fd, _):
+    with workspace.parent(steps[0].temp) as (fd, _):
         for step in steps:
             name, old = os.path.basename(step.temp), step.change.old
             if old is None:
                 continue
-            if (
-                old.type == "file"
-                and os.stat(name, dir_fd=fd, follow_symlinks=False).st_mtime_ns < quiet_since_ns
-            ):
+            if old.type == "file" and os.lstat(name, dir_fd=fd).st_mtime_ns < quiet_since_ns:
                 os.unlink(name, dir_fd=fd)
             else:
                 rest.append(step)

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 
 import msgspec
 
-from agentguard.core.documents import decode_saved
 from agentguard.core.policy.model import Policy, Source
 from agentguard.core.policy.rules import add_to, programs_in
 from agentguard.core.policy.schema import PATTERN_LISTS, Toml, invalid, is_preset, nearest, parse
 from agentguard.core.policy.trust import trusted_hash
+from agentguard.core.text import decode_document
 from agentguard.errors import Denied
 
 WORKSPACE_POLICY = "agentguard.toml"
@@ -92,7 +92,7 @@ def _read(name: str, referrer: str) -> Source:
         raise invalid(referrer or "policy", f'cannot read "{name}": {cause}', hint) from None
     if len(data) > MAX_BYTES:
         raise invalid(path, f"larger than the limit of {MAX_BYTES:,} bytes", "split it, with extends.")
-    return Source(path, decode_saved(data, path, "invalid_policy"))
+    return Source(path, decode_document(data, path, "invalid_policy"))
 
 
 def _hash(sources: Iterable[Source]) -> str:

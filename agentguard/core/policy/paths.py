@@ -1,12 +1,11 @@
-"""Path rules in gitignore syntax.
+"""The one dialect of path patterns, gitignore's: for the policy, .gitignore files, globs and `--only`.
 
-Rules that refuse must match as git does, in linear time, on every call. pathspec serves the patterns that
-only select or flag (`--only`, the review's well-known names), but not these: with it `!folder/` takes the
-folder's files out of a list, a line feed in a name ends a match, and each start costs 25 ms more.
+Rules that refuse must match as git does, in linear time, on every call. pathspec does not: with it `!folder/`
+takes the folder's files out of a list, a line feed in a name ends a match, and each start costs 25 ms more.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 _CLASSES = {
     "alnum": "a-zA-Z0-9",
@@ -27,14 +26,14 @@ _MEMBER = re.compile(r"\[:([a-z]+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
 
 
 def _bracket(piece: str) -> str:
-    negated = piece[1] in "!^"
+    negation = "^" if piece[1] in "!^" else ""
     members = ""
-    for name, low, high in _MEMBER.findall(piece[1 + negated : -1]):
+    for name, low, high in _MEMBER.findall(piece[1 + len(negation) : -1]):
         if name:
             members += _CLASSES.get(name, "")
         else:
             members += re.escape(low) + (f"-{re.escape(high)}" if high > low else "")
-    return f"(?!/)[{'^' * negated}{members}]" if members else "(?!)"
+    return f"(?!/)[{negation}{members}]" if members else "(?!)"
 
 
 def _join_gaps(runs: list[str], gap: str) -> str:
@@ -59,70 +58,109 @@ def name_regex(glob: str) -> str:
     return _join_gaps(runs, "[^/]")
 
 
+def escape(path: str) -> str:
+    """The pattern that matches this text and no other."""
+    return re.sub(r"[][*?\\ #!]", r"\\\g<0>", path)
+
+
+def is_well_formed(glob: str) -> bool:
+    """A backslash at the end, or a range that runs backwards, is a slip: it cannot mean what it says."""
+    pieces = _PIECE.findall(glob)
+    members = [member for piece in pieces if piece[0] == "[" for member in _MEMBER.findall(piece[1:-1])]
+    return "\\" not in pieces and not any(high and high < low for _, low, high in members)
+
+
 def _path_regex(names: list[str]) -> str:
-    """Matches the path with a slash after it."""
     runs = [""]
     for name in [*names, "*"] if names[-1] == "**" else names:
         if name == "**":
             runs.append("")
         else:
             runs[-1] += f"(?=[^/]){name_regex(name)}/"
-    return _join_gaps(runs, "(?:[^/]+/)")
+    return _join_gaps(runs, "(?:[^/]+/)").removesuffix("/")
+
+
+def _trimmed(pattern: str) -> str:
+    """Without the spaces at its end, but for one that is escaped."""
+    bare = pattern.rstrip(" ")
+    backslashes = len(bare) - len(bare.rstrip("\\"))
+    return pattern[: len(bare) + backslashes % 2]
+
+
+def _number(hit: re.Match[str] | None) -> int:
+    return int(str(hit.lastgroup)[1:]) if hit else 0
 
 
 class PathRules:
-    """The last pattern that matches decides. As in git, `!` cannot reach into a folder that matches."""
+    """The last pattern that matches decides."""
 
     def __init__(self, patterns: Iterable[str], fold: bool = False) -> None:
         self._flags = re.IGNORECASE if fold else re.NOFLAG
-        self._includes: list[bool] = []
+        self._includes = [False]  # by a pattern's number, from 1; 0 stands for no match
         self._anchored: list[list[str]] = []
         by_name: list[str] = []
         by_path: list[str] = []
-        for pattern in patterns:
-            stripped = pattern.rstrip(" ")
-            text = stripped + " " if stripped != pattern and stripped.endswith("\\") else stripped
-            include = not text.startswith("!")
-            body = text.removeprefix("!").removesuffix("/")
-            if not body or text.startswith("#"):
+        for pattern in map(_trimmed, patterns):
+            include = not pattern.startswith("!")
+            body = pattern.removeprefix("!").removesuffix("/")
+            if not body or pattern.startswith("#"):
+                continue
+            # A folder is tested with a slash at its end. The empty group tells which pattern hit.
+            ending = ("/" if pattern.endswith("/") else "/?") + rf"\Z(?P<p{len(self._includes)}>)"
+            self._includes.append(include)
+            if "/" not in (name := body.removeprefix("**/")):
+                by_name.append(_path_regex([name]) + ending)
                 continue
             names = body.removeprefix("/").split("/")
-            # A folder is tested with a second slash at its end. The empty group tells which pattern hit.
-            ending = ("/" if text.endswith("/") else "/?") + rf"\Z(?P<p{len(self._includes)}>)"
-            (by_path if "/" in body else by_name).append(_path_regex(names) + ending)
-            self._includes.append(include)
-            if include and "/" in body:
+            by_path.append(_path_regex(names) + ending)
+            if include:
                 self._anchored.append(names)
-        self._by_name, self._by_path = (
-            re.compile("|".join(reversed(found)) or "(?!)", self._flags).match for found in (by_name, by_path)
-        )
+        self._by_name = re.compile("|".join(reversed(by_name)) or "(?!)", self._flags).match
+        self._by_path = re.compile("|".join(reversed(by_path)), self._flags).match if by_path else None
 
     def __bool__(self) -> bool:
         return any(self._includes)
 
+    def _last_match(self, path: str, is_dir: bool) -> int:
+        subject = f"{path}/" if is_dir else path
+        by_name = self._by_name(subject, path.rfind("/") + 1)
+        by_path = self._by_path(subject) if self._by_path else None
+        return max(_number(by_name), _number(by_path)) if by_name or by_path else 0
+
     def matches_name(self, path: str, is_dir: bool) -> bool:
         """For a walk, which already knows that no parent matches."""
-        subject = path + ("//" if is_dir else "/")
-        by_name, by_path = self._by_name(subject, path.rfind("/") + 1), self._by_path(subject)
-        if not (path and (by_name or by_path)):
-            return False
-        return self._includes[max(int(str(hit.lastgroup)[1:]) for hit in (by_name, by_path) if hit)]
+        return self._includes[self._last_match(path, is_dir)]
 
     def matches(self, path: str, is_dir: bool = False) -> bool:
+        """As in git, `!` cannot reach into a folder that matches."""
         while path:
-            if self.matches_name(path, is_dir):
+            if self._includes[self._last_match(path, is_dir)]:
                 return True
             path, is_dir = path.rpartition("/")[0], True
         return False
 
+    def selects(self, path: str, is_dir: bool) -> bool:
+        """For choosing, where `!` can. A `!folder` does not take out what a pattern names by itself."""
+        own, above = self._last_match(path, is_dir), 0
+        while path := path.rpartition("/")[0]:
+            above = max(above, self._last_match(path, True))
+        return self._includes[own] or (above > own and self._includes[above])
+
+    def verdicts(self, prefix: str, names: Collection[str]) -> dict[str, bool]:
+        """On all of one folder's names that some pattern matches. Folders, like `prefix`, end in a slash."""
+        numbers = {hit.string: _number(hit) for hit in map(self._by_name, names) if hit}
+        if self._by_path:
+            for name in names:
+                if hit := self._by_path(prefix + name):
+                    numbers[name] = max(numbers.get(name, 0), _number(hit))
+        return {name: self._includes[number] for name, number in numbers.items()}
+
     def leads_to(self, path: str) -> bool:
         """Whether a pattern spells out this folder on its way to something beneath it."""
         folders = path.split("/") if path else []
-        return any(
-            len(names) > len(folders)
-            and all(
-                name != "**" and re.fullmatch(name_regex(name), folder, self._flags)
-                for name, folder in zip(names, folders, strict=False)
-            )
-            for names in self._anchored
-        )
+
+        def spells(name: str, folder: str) -> bool:
+            return name != "**" and re.fullmatch(name_regex(name), folder, self._flags) is not None
+
+        longer = [names for names in self._anchored if len(names) > len(folders)]
+        return any(all(map(spells, names, folders)) for names in longer)

@@ -54,7 +54,7 @@ def diff_change(change: Change, blobs: Blobs) -> str:
         notes += [_describe(word, entry) for word, entry in (("deleted", old), ("new", new)) if entry]
     for word, entry in (("old", old), ("new", new)):
         if entry and entry.type == "link":
-            notes.append(f"{word} link target: {visible_line(_str(blobs.read(entry.hash)))}")
+            notes.append(f"{word} link target: {visible_line(text.UTF8.decode(blobs.read(entry.hash)))}")
     return _render(label, notes, _comparison(change, blobs))
 
 
@@ -62,8 +62,8 @@ def diff_bytes(label: str, old: bytes | None, new: bytes | None) -> str:
     """The same for bare contents. None is a file that does not exist."""
     if old == new:
         return ""
-    notes = ["new file"] if old is None else ["deleted file"] if new is None else []
-    comparison = _compare(*(None if data is None else _side(data) for data in (old, new)))
+    notes = [f"{word} file" for word, absent in (("new", old), ("deleted", new)) if absent is None]
+    comparison = _compare(None if old is None else _side(old), None if new is None else _side(new))
     return _render(visible_line(label), notes, comparison)
 
 
@@ -76,7 +76,7 @@ def line_counts(change: Change, blobs: Blobs) -> tuple[int, int]:
 def added_text(change: Change, blobs: Blobs) -> str:
     """The lines that the diff marks as added, not escaped."""
     comparison = _comparison(change, blobs)
-    return _str(b"\n".join(_ADDED.findall(comparison.sections + comparison.embedded)))
+    return text.UTF8.decode(b"\n".join(_ADDED.findall(comparison.sections + comparison.embedded)))
 
 
 def adds_binary(change: Change, blobs: Blobs) -> bool:
@@ -85,9 +85,9 @@ def adds_binary(change: Change, blobs: Blobs) -> bool:
 
 
 def _comparison(change: Change, blobs: Blobs) -> _Comparison:
-    old, new = (
-        e if e and e.type == "file" and change.kind != "mode" else None for e in (change.old, change.new)
-    )
+    old, new = _file(change.old), _file(change.new)
+    if change.kind == "mode":
+        old = new = None
     if found := _recent.get((old, new, blobs)):
         return found
     found = _compare(old and _load(old, blobs), new and _load(new, blobs))
@@ -98,12 +98,12 @@ def _comparison(change: Change, blobs: Blobs) -> _Comparison:
     return found
 
 
+def _file(entry: Entry | None) -> Entry | None:
+    return entry if entry and entry.type == "file" else None
+
+
 def _describe(word: str, entry: Entry) -> str:
     return f"{word} {_NOUNS[entry.type]}" + ("" if entry.type == "link" else f" mode {entry.mode:04o}")
-
-
-def _str(data: bytes) -> str:
-    return data.decode("utf-8", "surrogateescape")
 
 
 def _load(entry: Entry, blobs: Blobs) -> _Side:
@@ -122,14 +122,15 @@ def _side(data: bytes | mmap.mmap) -> _Side:
     if _odd_bytes(data, wide) <= len(data) * (0.1 if wide else 0.3):
         return _Side(data[:])
     first = _FIRST_LINE.match(data)
-    embedded = tuple(dict.fromkeys(([first[1]] if first else []) + _LATER_LINE.findall(data)))
+    lines = [first[1]] if first else []
+    lines += _LATER_LINE.findall(data)
+    embedded = tuple(dict.fromkeys(lines))
     if wide and (decoded := text.decode(data[:])):
         content, encoding = decoded
         name = encoding.name.upper() + (" with BOM" if encoding.bom else "")
         return _Side(content.encode("utf-8", "surrogatepass"), name, embedded=embedded)
-    return _Side(
-        binary=f"{count(len(data), 'byte')}, SHA-256 {hashlib.sha256(data).hexdigest()}", embedded=embedded
-    )
+    description = f"{count(len(data), 'byte')}, SHA-256 {hashlib.sha256(data).hexdigest()}"
+    return _Side(binary=description, embedded=embedded)
 
 
 def _odd_bytes(data: bytes | mmap.mmap, wide: bool) -> int:
@@ -152,7 +153,7 @@ def _compare(old: _Side | None, new: _Side | None) -> _Comparison:
     before, after = old or _Side(), new or _Side()
     a, b = before.lines, after.lines
     if b"\r" in a or b"\r" in b:
-        ends = [_ENDS[text.line_end(_str(side.lines))] for side in texts if b"\n" in side.lines]
+        ends = [_ENDS[text.line_end(text.UTF8.decode(side.lines))] for side in texts if b"\n" in side.lines]
         notes += _note("line ends", ends, "LF")
         if set(ends) == {"CRLF"}:  # said once above, not on every line
             a, b = a.replace(b"\r\n", b"\n"), b.replace(b"\r\n", b"\n")
@@ -165,7 +166,7 @@ def _compare(old: _Side | None, new: _Side | None) -> _Comparison:
 
 def _render(label: str, notes: list[str], comparison: _Comparison) -> str:
     head = [f"diff a/{label} b/{label}", *notes, *comparison.notes]
-    body = _str(comparison.sections + comparison.embedded)
+    body = text.UTF8.decode(comparison.sections + comparison.embedded)
     shown = visible(body)
     if shown != body:  # else a real CR, which ends a comment, could pass for the two characters `\r`
         head.append(f"escaped below: {some(sorted(it for it in set(body) if visible(it) != it), 12)}")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 
-from agentguard.core.files.entries import Change, Entry, is_dir
+from agentguard.core.files.entries import Change, Entry
 from agentguard.core.files.view import View
 from agentguard.core.log.redact import looks_secret
 from agentguard.core.review.diff import added_text, adds_binary
@@ -70,7 +70,7 @@ def _build_files() -> Callable[[str], bool]:
 def _builds(view: View, change: Change) -> bool:
     # pathspec stops at a line feed, and RE2 takes only UTF-8.
     path = change.path.casefold().encode("ascii", "replace").decode().replace("\n", "?")
-    return _build_files()(path + "/" * is_dir(change.new or change.old))
+    return _build_files()(f"{path}/" if change.is_folder else path)
 
 
 def _adds_secret(view: View, change: Change) -> bool:

@@ -6,13 +6,12 @@ Whatever the agent controls is escaped and follows a prefix of ours, so none of 
 import os
 from collections import Counter
 
-from msgspec import Struct
-
 from agentguard.core.display import count, some, visible, visible_line
-from agentguard.core.files.entries import Change, is_dir, join, parent
+from agentguard.core.files.entries import Change, join, parent
 from agentguard.core.files.view import View
 from agentguard.core.review.diff import diff_change, line_counts
 from agentguard.core.review.risks import risks
+from agentguard.core.review.snapshot import Review
 from agentguard.results import PlanAction
 
 _MOST_ROWS = 40
@@ -21,30 +20,13 @@ _MOST_QUOTED = 1500  # characters of the agent's summary; more could scroll the 
 _MOST_QUOTED_LINES = 15
 
 
-class Review(Struct, frozen=True):
-    """One consistent snapshot of a plan. Approving `digest` applies this and nothing else."""
-
-    name: str
-    digest: str
-    view: View
-    changes: list[Change]  # without git's data, and without folders that their files imply
-    actions: list[PlanAction] = []
-    conflicts: list[str] = []
-    summary: str = ""  # the agent's words
-    reasons: list[str] = []  # why the plan needs review
-    git_lines: list[str] = []
-    git_diff: str = ""
-
-    @property
-    def empty(self) -> bool:
-        return not (self.changes or self.actions or self.git_lines or self.git_diff)
-
-
 def extent(review: Review) -> str:
     """`2 changes, git data and 1 action`."""
     parts = [count(len(review.changes), "change")] if review.changes else []
-    parts += ["git data"] if review.git_lines or review.git_diff else []
-    parts += [count(len(review.actions), "action")] if review.actions else []
+    if review.git_lines or review.git_diff:
+        parts.append("git data")
+    if review.actions:
+        parts.append(count(len(review.actions), "action"))
     return " and ".join(", ".join(parts).rsplit(", ", 1))
 
 
@@ -90,11 +72,10 @@ def action_lines(actions: list[PlanAction]) -> list[str]:
 def _warnings(review: Review, all: bool) -> list[str]:
     found = {"in conflict (`agentguard refresh` merges)": review.conflicts}
     found |= risks(review.view, review.changes, review.git_diff)
-    lines = [
-        f"! {label}: {some(paths, len(paths) if all else _MOST_NAMES)}"
-        for label, paths in found.items()
-        if paths
-    ]
+    lines = []
+    for label, paths in found.items():
+        if paths:
+            lines.append(f"! {label}: {some(paths, len(paths) if all else _MOST_NAMES)}")
     if review.actions:
         lines.append(f"! {count(len(review.actions), 'action')}: effects outside the plan cannot be undone")
     return lines + [f"! needs review: {visible_line(reason)}" for reason in review.reasons]
@@ -113,10 +94,9 @@ def _change_lines(review: Review, all: bool) -> list[str]:
 
 
 def _change_line(change: Change, view: View) -> str:
-    folder = is_dir(change.new or change.old)
     added, removed = line_counts(change, view.blobs)
     counts = f"  +{added:,} -{removed:,}" if added or removed else ""
-    return f"{change.kind:<7}{visible_line(change.path)}{'/' if folder else ''}{counts}"
+    return f"{change.kind:<7}{visible_line(change.path)}{'/' if change.is_folder else ''}{counts}"
 
 
 def _folded_line(label: str, changes: list[Change]) -> str:
@@ -147,7 +127,7 @@ def _fold(changes: list[Change], room: int, top: bool = False) -> list[tuple[str
 
 def _quoted(text: str, all: bool) -> list[str]:
     whole = visible(text.strip())
-    lines = (whole if all else whole[:_MOST_QUOTED]).splitlines()[: None if all else _MOST_QUOTED_LINES]
+    lines = whole.splitlines() if all else whole[:_MOST_QUOTED].splitlines()[:_MOST_QUOTED_LINES]
     quoted = [f"> {line}" for line in lines]
     if "\n".join(lines) != whole:
         quoted.append("(cut short; `agentguard status --all` shows the rest)")

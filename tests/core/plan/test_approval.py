@@ -189,7 +189,7 @@ def test_named_plans_are_independent(ws, make_guard):
     write(first, "a", "1")
     write(second, "b", "2")
     assert second.call("read_file", {"path": "a"}).error.code == "not_found"
-    assert session_of(first).plan_names() == ["first", "second"]
+    assert first.plans() == ["first", "second"]
     approve(first)
     assert set(snapshot(ws)) == {"a"}
     assert paths(second.status()) == ["b"]

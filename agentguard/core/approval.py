@@ -1,0 +1,66 @@
+"""What a person's yes to a digest sets off: the plan is applied, and its actions run."""
+
+from collections.abc import Callable
+
+from agentguard.core import git
+from agentguard.core.apply import apply
+from agentguard.core.context import Reply
+from agentguard.core.display import some, visible_line
+from agentguard.core.plan.notes import Action
+from agentguard.core.plan.parts import extent, part_to_apply
+from agentguard.core.plan.selection import Only, nothing_selected, selection
+from agentguard.core.plan.store import State, listed
+from agentguard.core.session import Session
+from agentguard.errors import Conflict, Invalid
+
+_SHORTEST_DIGEST = 12
+
+
+def carry_out(
+    session: Session, digest: str, only: Only, run: Callable[[Session, Action], Reply], *, tell: bool
+) -> Reply:
+    """The caller holds `writing()`, so the actions run on what was reviewed. `tell` is for the agent."""
+    state = session.plan.state()
+    _check_digest(state, digest)
+    changes, actions = list(state.staged.values()), state.notes.actions
+    if select := selection(only, state.staged):
+        changes, actions = part_to_apply(state.staged, lambda it: not git.role_of(it) and select(it.path)), {}
+        if not changes:
+            raise nothing_selected()
+    runners = [_runner(session, action) for action in actions.values()]
+    if any(it.script.network or it.script.unsandboxed for it in actions.values()):
+        session.plan.clear_scratch()  # scratch can hold code, and no review showed it
+    paths = [change.path for change in listed(changes)]
+    what = f"your changes to {some(paths)}" if select else "your plan"
+    notice = f"the person approved and applied {what}" if tell else ""
+    apply(session, changes, session.approver_name, actions, notice)
+    lines = [f"Applied {extent(changes)}. `agentguard undo` takes that back."] if paths else []
+    ran = []
+    for runner, action in zip(runners, actions.values(), strict=True):
+        report = run(runner, action)
+        lines.append(report.text)
+        ran.append({"command": action.command, **report.data})
+        if tell:
+            session.plan.tell(report.text)
+    return Reply("\n".join(lines), data={"paths": paths, "actions": ran})
+
+
+def _check_digest(state: State, digest: object) -> None:
+    if not isinstance(digest, str) or len(digest) < _SHORTEST_DIGEST:
+        message = f"a digest needs at least {_SHORTEST_DIGEST} characters"
+        raise Invalid("invalid_arguments", message, "`agentguard diff` shows the plan and its digest.")
+    if state.empty or not state.digest.startswith(digest.lower()):
+        fault = f"the digest {visible_line(digest[:64])} is not that of the plan as it is now"
+        raise Conflict("stale_digest", f"{fault}; nothing was applied", "review it again: `agentguard diff`.")
+
+
+def _runner(session: Session, action: Action) -> Session:
+    """An action runs under the policy that allowed it, which need not be the approver's."""
+    runner = session if action.policy == session.policy_hash else session.under(action.policy_name)
+    if runner.policy_hash != action.policy:
+        message = (
+            f"the policy changed after `{visible_line(action.command)}` was proposed; nothing was applied"
+        )
+        hint = "have the agent send the command again, or apply the files alone: `approve --only '*'`."
+        raise Conflict("policy_changed", message, hint)
+    return runner

@@ -1,0 +1,65 @@
+"""All that a plan holds besides its changes."""
+
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from agentguard.core.plan.protections import ProtectedPaths
+from agentguard.core.policy.script import Script
+
+
+class Action(Struct, frozen=True):
+    """A command that waits for approval. What then runs is `script`, as it was checked."""
+
+    command: str
+    cwd: str
+    reason: str
+    script: Script
+    timeout_seconds: float
+    policy: str  # the hash of the one that allowed it
+    policy_name: str | None
+
+
+class Notes(Struct, frozen=True, omit_defaults=True):
+    """Stored under the given names, with a key `NAME:ITEM` for each item of a dict."""
+
+    actions: dict[str, Action] = field(default={}, name="action")  # by id, oldest first
+    notices: dict[str, str] = field(default={}, name="notice")  # likewise; the agent is told each once
+    taints: dict[str, bool] = field(default={}, name="taint")  # the keys say what untrusted input it took in
+    # By a policy's name: what that protected when a change was last staged under it.
+    protections: dict[str, ProtectedPaths] = field(default={}, name="policy")
+    branch: str | None = field(default=None, name="head")  # when the first change was staged
+    summary: str | None = None  # the agent's words
+    told: tuple[str, ...] | None = None  # the conflicts that the agent has heard of
+
+    @staticmethod
+    def load(stored: Mapping[str, Any]) -> "Notes":
+        fields: dict[str, Any] = {}
+        for key in sorted(key for key in stored if stored[key] is not None):
+            name, colon, item = key.partition(":")
+            if colon:
+                fields.setdefault(name, {})[item] = stored[key]
+            else:
+                fields[name] = stored[key]
+        return msgspec.convert(fields, Notes)
+
+    def stored(self) -> dict[str, Any]:
+        stored: dict[str, Any] = {}
+        for name, value in msgspec.to_builtins(self).items():
+            if isinstance(value, dict):
+                stored |= {f"{name}:{item}": content for item, content in value.items()}
+            else:
+                stored[name] = value
+        return stored
+
+
+NO_NOTES = Notes()
+
+
+def new_id() -> str:
+    """Ids sort by age."""
+    return f"{time.time_ns():x}{os.urandom(4).hex()}"

@@ -1,0 +1,51 @@
+"""What a person is asked to approve, gathered in one go."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agentguard.core import git
+from agentguard.core.files.entries import Change
+from agentguard.core.files.view import View
+from agentguard.core.files.workspace import Workspace
+from agentguard.core.plan.conflicts import find_conflicts
+from agentguard.core.plan.selection import Select
+from agentguard.core.plan.store import PlanStore, listed
+from agentguard.core.review.diff import diff_bytes
+from agentguard.results import PlanAction
+
+
+class Review(Struct, frozen=True):
+    """One consistent snapshot of a plan. Approving `digest` applies this and nothing else."""
+
+    name: str
+    digest: str
+    view: View
+    changes: list[Change]  # without git's data, and without folders that their files imply
+    actions: list[PlanAction] = []
+    conflicts: list[str] = []
+    summary: str = ""  # the agent's words
+    reasons: list[str] = []  # why the plan needs review
+    git_lines: list[str] = []
+    git_diff: str = ""
+
+    @property
+    def empty(self) -> bool:
+        return not (self.changes or self.actions or self.git_lines or self.git_diff)
+
+    def narrowed(self, select: Select) -> "Review":
+        """Git's data and the actions go only with the whole."""
+        changes = [change for change in self.changes if select(change.path)]
+        conflicts = list(filter(select, self.conflicts))
+        return replace(self, changes=changes, conflicts=conflicts, actions=[], git_lines=[], git_diff="")
+
+
+def review_of(workspace: Workspace, plan: PlanStore) -> Review:
+    state = plan.state()
+    view = View(workspace, state.staged)
+    files = listed(change for change in state.staged.values() if not git.role_of(change))
+    conflicts = sorted(find_conflicts(workspace, state, state.staged))
+    summary, reasons = state.notes.summary or "", list(state.notes.taints)
+    lines, diff = git.describe(view, sorted(state.staged.values()), diff_bytes)
+    return Review(
+        plan.name, state.digest, view, files, state.actions, conflicts, summary, reasons, lines, diff
+    )
