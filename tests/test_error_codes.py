@@ -13,6 +13,6 @@ def test_every_error_code_is_in_the_docs():
         and getattr(node.func, "id", "") in ("Denied", "Invalid", "Conflict", "Failed")
         and isinstance(node.args[0], ast.Constant)
     }
-    docs = "".join((ROOT / "docs" / page).read_text() for page in ("tools.md", "files.md", "agent.md"))
+    docs = (ROOT / "docs/tools.md").read_text()
     assert len(codes) > 40
     assert {code for code in codes if f"`{code}`" not in docs} == set()

@@ -19,7 +19,7 @@ from tests.support import populate, snapshot
 
 DOCS = Path(__file__).parents[2] / "docs"
 SCHEMA = json.loads((DOCS / "audit-event.schema.json").read_text())
-FORMAT = (DOCS / "audit-format.md").read_text()
+FORMAT = (DOCS / "audit.md").read_text()
 SECRET = "tr0ub4dor-3"
 
 
