@@ -134,6 +134,8 @@ def events(ws, make_guard, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", save_during_the_apply)
         assert approve(guard).status == "conflict"
+        (ws / "a.txt").write_text("one\n")
+        assert guard.undo(redo=True).status == "conflict"
 
     asking = make_guard('[approvals]\nread = "ask"\nwrite = "ask"', plan="asking")
     assert asking.call("write_file", CALLS["write_file"], approver=lambda request: False).status == "denied"
