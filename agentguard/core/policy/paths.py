@@ -140,11 +140,11 @@ class PathRules:
         return False
 
     def selects(self, path: str, is_dir: bool) -> bool:
-        """For choosing, where `!` can. A `!folder` does not take out what a pattern names by itself."""
+        """For choosing, where `!` can. A pattern that matches the path itself beats one for its folder."""
         own, above = self._last_match(path, is_dir), 0
         while path := path.rpartition("/")[0]:
             above = max(above, self._last_match(path, True))
-        return self._includes[own] or (above > own and self._includes[above])
+        return self._includes[own or above]
 
     def verdicts(self, prefix: str, names: Collection[str]) -> dict[str, bool]:
         """On all of one folder's names that some pattern matches. Folders, like `prefix`, end in a slash."""
