@@ -139,5 +139,6 @@ def _mark_stale(draft: Draft, start: Start) -> None:
         if path in draft.staged or not edit.old or is_dir(edit.old) or edit.old_ctime_ns < start.ctime_ns:
             continue
         earlier = start.indexes.get(path)
-        if not (earlier and git.same_index(earlier.read(), draft.blobs.read(edit.old.hash))):
+        only_refreshed = earlier and git.same_index(earlier.read(), draft.blobs.read(edit.old.hash))
+        if not only_refreshed:
             draft.edits[path] = edit._replace(stale=True)

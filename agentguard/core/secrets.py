@@ -31,7 +31,8 @@ class KnownSecrets:
                 source = files, [os.environ.get(name) for name in self._named]
                 if source != self._source:
                     values = values_in_environment(os.environ, self._named)
-                    self._masker, self._source = Masker(values.union(*map(self._values, files))), source
+                    self._masker = Masker(values.union(*map(self._values, files)))
+                    self._source = source
                 self._generation = generation
             return self._masker
 

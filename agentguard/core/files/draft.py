@@ -3,7 +3,6 @@
 import os
 import stat
 import time
-from collections.abc import Iterable
 
 from agentguard.core.display import visible_line
 from agentguard.core.files.entries import Change, Entry, Type, is_dir, parent, parents
@@ -46,13 +45,13 @@ class Draft(View):
             self._opened.setdefault(path, node.ctime_ns)
         return entry
 
-    def write(self, path: str, content: bytes | Iterable[bytes]) -> None:
+    def write(self, path: str, content: bytes) -> None:
         node = self.stat(path)
         if node and node.type != "file":
             what = {"dir": "a folder", "link": "a link"}.get(node.type, "a special file")
             raise Failed("not_a_file", f"{visible_line(path) or '.'} is {what}", "name a file instead.")
-        hash, size = self.blobs.put_stream([content] if isinstance(content, bytes) else content)
-        self.put(path, Entry("file", node.mode if node else 0o666 & ~UMASK, hash, size))
+        mode = node.mode if node else 0o666 & ~UMASK
+        self.put(path, Entry("file", mode, self.blobs.put(content), len(content)))
 
     def put(self, path: str, entry: Entry, mtime_ns: int = 0) -> None:
         if self.workspace.is_hidden(path, entry.type == "dir"):
@@ -69,15 +68,17 @@ class Draft(View):
             if is_dir(node):
                 break
             if node:
-                raise Failed(
-                    "not_a_folder", f"{visible_line(folder)} is not a folder", "move or delete it first."
-                )
+                hint = "move or delete it first."
+                raise Failed("not_a_folder", f"{visible_line(folder)} is not a folder", hint)
             missing.append(folder)
         for folder in reversed(missing):
-            was = (change := self.change(folder)) and change.old
-            above = self._node(parent(folder))
-            shared = above.mode & stat.S_ISGID if above else 0  # inherited, as with mkdir
-            self._set(folder, was if was and is_dir(was) else Entry("dir", 0o777 & ~UMASK | shared))
+            removal = self.change(folder)
+            if removal and is_dir(removal.old):
+                self._set(folder, removal.old)
+            else:
+                above = self._node(parent(folder))
+                shared = above.mode & stat.S_ISGID if above else 0  # inherited, as with mkdir
+                self._set(folder, Entry("dir", 0o777 & ~UMASK | shared))
 
     def remove(self, path: str) -> bool:
         """Remove `path` and all beneath it. Folders that hold hidden or special files stay; then False."""
@@ -111,7 +112,6 @@ class Draft(View):
         ctime_ns = after.ctime_ns if after else 0
         # The new content was worked out from what the tool read. `old` must be that very version.
         if self._opened.get(path, ctime_ns) != ctime_ns:
-            raise Conflict(
-                "stale_read", f"{visible_line(path)} changed during the call", "read it and try again."
-            )
+            hint = "read it and try again."
+            raise Conflict("stale_read", f"{visible_line(path)} changed during the call", hint)
         return Change(path, old, old, old_ctime_ns=ctime_ns)

@@ -5,30 +5,40 @@ A process that keeps asking starts a watch, and then checks nothing until an eve
 """
 
 import contextlib
-import json
 import threading
 import time
-from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
 
 from agentguard.core.files.entries import join
 from agentguard.core.files.root import ABSENT, Root
 from agentguard.core.files.watch import Watch
 from agentguard.core.policy.paths import PathRules
-from agentguard.core.storage import VERSION, encode_line, write_atomic
+from agentguard.core.storage import load, save
+from agentguard.errors import GuardError
 
 # Timestamps are coarse. A folder that changed this recently could change again and keep its stamp.
 _SETTLED_NS = 2_000_000_000
 _SCANS_BEFORE_WATCHING = 4  # more than one shell command needs: starting and ending a watch takes time
 
-Folder = tuple[str, list[str], list[str]]  # stamp, subfolders, hidden paths
+
+class _Folder(NamedTuple):
+    stamp: str  # empty when it cannot be relied on
+    subfolders: list[str]
+    hidden: list[str]
+
+
+class _Saved(Struct):
+    patterns: tuple[str, ...]
+    folders: dict[str, _Folder]
 
 
 class HiddenIndex:
-    def __init__(self, root: Root, rules: PathRules, patterns: Sequence[str], saved: str) -> None:
-        self._root, self._rules, self._saved = root, rules, saved
-        self._header = {"v": VERSION, "patterns": list(patterns)}
+    def __init__(self, root: Root, rules: PathRules, patterns: tuple[str, ...], saved: str) -> None:
+        self._root, self._rules, self._patterns, self._saved = root, rules, patterns, saved
         self._lock = threading.Lock()
-        self._folders: dict[str, Folder] = {}
+        self._folders: dict[str, _Folder] = {}
         self._hidden: frozenset[str] = frozenset()
         self._watch: Watch | None = None
         self._changed: set[str] | None = None  # the folders to read again; None: check them all
@@ -48,20 +58,22 @@ class HiddenIndex:
 
     def _drain(self) -> None:
         happened, changed = self._watch.drain() if self._watch else (True, None)
-        self._generation += happened
+        if happened:
+            self._generation += 1
         self._changed = None if changed is None or self._changed is None else self._changed | changed
 
     def _scan(self) -> None:
         self._scans += 1
         first = self._scans == 1
-        known, changed = self._load() if first else self._folders, self._changed
+        known = self._load() if first else self._folders
+        changed = self._changed
         if self._scans == _SCANS_BEFORE_WATCHING:
             with contextlib.suppress(OSError):
                 self._watch = Watch(self._root)
         if self._watch and changed is None:
             self._watch.forget()
         self._changed = None  # stays so if the scan fails
-        folders: dict[str, Folder] = {}
+        folders: dict[str, _Folder] = {}
         waiting = [""]
         while waiting:
             path = waiting.pop()
@@ -69,21 +81,21 @@ class HiddenIndex:
             if changed is None or path in changed or folder is None:
                 folder = self._look(path, folder)
             folders[path] = folder
-            waiting += folder[1]
-        hidden = frozenset(path for folder in folders.values() for path in folder[2])
+            waiting += folder.subfolders
+        hidden = frozenset(path for folder in folders.values() for path in folder.hidden)
         if hidden != self._hidden:
             self._hidden = hidden
         if first and folders != known:
             with contextlib.suppress(OSError):  # only a cache
-                write_atomic(self._saved, encode_line({**self._header, "folders": folders}))
+                save(self._saved, _Saved(self._patterns, folders))
         self._folders, self._changed = folders, set()
 
-    def _look(self, path: str, known: Folder | None) -> Folder:
+    def _look(self, path: str, known: _Folder | None) -> _Folder:
         try:
             self._start_watching(path)  # before reading, so that no change falls between the two
             status = self._root.lstat(path)
             stamp = f"{status.st_ino}:{status.st_ctime_ns}"
-            if known and known[0] == stamp:
+            if known and known.stamp == stamp:
                 return known
             settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
             names = self._root.names(path)
@@ -91,7 +103,7 @@ class HiddenIndex:
             if not path:
                 raise
             # A folder that cannot be listed could hold anything.
-            return "", [], [] if error.errno in ABSENT else [path]
+            return _Folder("", [], [] if error.errno in ABSENT else [path])
         subfolders, hidden = [], []
         for name, kind in names.items():
             inner = join(path, name)
@@ -99,7 +111,7 @@ class HiddenIndex:
                 hidden.append(inner)
             elif kind == "dir":
                 subfolders.append(inner)
-        return stamp if settled else "", subfolders, hidden
+        return _Folder(stamp if settled else "", subfolders, hidden)
 
     def _start_watching(self, path: str) -> None:
         if self._watch:
@@ -110,13 +122,11 @@ class HiddenIndex:
                     raise
                 self._watch = None
 
-    def _load(self) -> dict[str, Folder]:
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            with open(self._saved, "rb") as file:
-                saved = json.load(file)
-            folders = saved.pop("folders")
-            if saved == self._header:
-                return {path: (stamp, inner, hidden) for path, (stamp, inner, hidden) in folders.items()}
+    def _load(self) -> dict[str, _Folder]:
+        with contextlib.suppress(OSError, GuardError):
+            saved = load(self._saved, _Saved)
+            if saved.patterns == self._patterns:
+                return saved.folders
         return {}
 
     def close(self) -> None:

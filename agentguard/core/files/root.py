@@ -34,7 +34,9 @@ def node_of(status: os.stat_result) -> Node:
 def _type_of(item: os.DirEntry[str]) -> Type:
     if item.is_file(follow_symlinks=False):
         return "file"
-    return "dir" if item.is_dir(follow_symlinks=False) else "link" if item.is_symlink() else "other"
+    if item.is_dir(follow_symlinks=False):
+        return "dir"
+    return "link" if item.is_symlink() else "other"
 
 
 class Root:

@@ -41,9 +41,9 @@ class Watch:
     def add(self, folder: str) -> None:
         fd = self._root.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            name = b"/proc/self/fd/%d" % fd
+            events = _NAMES | _MODIFY | _ATTRIB
             number = (
-                libc.inotify_add_watch(self._fd, name, _NAMES | _MODIFY | _ATTRIB) if _is_local(fd) else -1
+                libc.inotify_add_watch(self._fd, b"/proc/self/fd/%d" % fd, events) if _is_local(fd) else -1
             )
         finally:
             os.close(fd)

@@ -35,14 +35,10 @@ def load_policy(workspace: str, named: str | None, state: str) -> Policy:
     sources = read_sources(own)
     trusted = trusted_hash(state)
     if trusted != trust_hash(sources):
-        why = (
-            "has changed since it was trusted, or a file that it extends has" if trusted else "is not trusted"
-        )
-        raise Denied(
-            "untrusted_policy",
-            f"the workspace's {WORKSPACE_POLICY} {why}",
-            "a person reads it and runs `agentguard policy trust`, or names another with --policy.",
-        )
+        changed = "has changed since it was trusted, or a file that it extends has"
+        message = f"the workspace's {WORKSPACE_POLICY} {changed if trusted else 'is not trusted'}"
+        hint = "a person reads it and runs `agentguard policy trust`, or names another with --policy."
+        raise Denied("untrusted_policy", message, hint)
     return merge(sources)
 
 
@@ -56,7 +52,8 @@ def read_sources(name: str) -> list[Source]:
             raise invalid(chain[-1], f'extending "{name}" makes a circle', "remove it from extends.")
         if source.name in found:
             return
-        if not is_preset(source.name) and len(chain) + sum(not is_preset(n) for n in found) >= MAX_FILES:
+        files = len(chain) + sum(not is_preset(known) for known in found)
+        if files >= MAX_FILES and not is_preset(source.name):
             raise invalid(chain[0], f"a policy may be made of at most {MAX_FILES} files", "join some.")
         if not source.name.startswith("policies/commands/"):
             for parent in parse(source).get("extends", ()):
@@ -137,5 +134,5 @@ def _overlay(old: Toml, new: Toml, where: str, folder: str) -> None:
 
 
 def _place(path: str, folder: str) -> str:
-    mark = "!" * path.startswith("!")
+    mark = "!" if path.startswith("!") else ""
     return mark + os.path.normpath(os.path.join(folder, os.path.expanduser(path.removeprefix("!"))))
