@@ -7,6 +7,7 @@ A process that keeps asking starts a watch, and then checks nothing until an eve
 import contextlib
 import threading
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -35,8 +36,8 @@ class _Saved(Struct):
 
 
 class HiddenIndex:
-    def __init__(self, root: Root, rules: PathRules, patterns: tuple[str, ...], saved: str) -> None:
-        self._root, self._rules, self._patterns, self._saved = root, rules, patterns, saved
+    def __init__(self, root: Root, rules: PathRules, patterns: Sequence[str], saved: str) -> None:
+        self._root, self._rules, self._patterns, self._saved = root, rules, tuple(patterns), saved
         self._lock = threading.Lock()
         self._folders: dict[str, _Folder] = {}
         self._hidden: frozenset[str] = frozenset()
