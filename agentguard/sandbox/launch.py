@@ -28,10 +28,13 @@ _DOCTOR = "`agentguard doctor` shows what this machine enforces, and how to get 
 class NotStarted(Failed):
     """Nothing ran."""
 
-    def __init__(self, cause: str, *, overlay: bool = False) -> None:
+    def __init__(self, cause: str) -> None:
         super().__init__("sandbox_unavailable", f"the sandbox did not start: {cause}", _DOCTOR)
         self.cause = cause
-        self.overlay = overlay
+
+
+class NoOverlay(NotStarted):
+    """An overlay cannot be had for this workspace and state folder."""
 
 
 class Launcher:
@@ -177,7 +180,8 @@ class Launcher:
 def _answer(channel: Socket) -> tuple[Message, list[int]]:
     message, fds = receive(channel)
     if "error" in message:
-        raise NotStarted(message["error"], overlay="overlay" in message)
+        failure = NoOverlay if "overlay" in message else NotStarted
+        raise failure(message["error"])
     return message, fds
 
 

@@ -12,14 +12,13 @@ from agentguard.core.storage import is_within
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.toolchains import Grants, find_grants
 from agentguard.sandbox.launcher import stages
-from agentguard.sandbox.overlay.marks import unlock
 from agentguard.sandbox.protocol import Job
 
 _VENVS = (".venv", "venv", ".env", "env")
 _FRESH_SECONDS = 60.0  # the stamp covers the likely changes; a new search covers the rest
 
 
-class Setting(NamedTuple):
+class Provisions(NamedTuple):
     grants: Grants
     path: list[str]
     variables: dict[str, str]
@@ -29,30 +28,29 @@ class Setting(NamedTuple):
     stamp: list[tuple[int, int] | None]
 
 
-class Settings:
+class ProvisionsCache:
     def __init__(self) -> None:
-        self._setting: Setting | None = None
+        self._kept: Provisions | None = None
         self._key: object = None
         self._watched: list[str] = []
         self._expiry = 0.0
 
-    def for_job(self, job: Job) -> Setting:
+    def for_job(self, job: Job) -> Provisions:
         workspace, options = job.view.workspace.path, job.policy.sandbox
         venvs = {venv for stage in job.script.stages for venv in _venvs_for(stage, workspace)}
         pythons = [f"{workspace}/{venv}/bin/python" for venv in venvs]
         found = sorted((python, stamp) for python in pythons if (stamp := _stamp(python)))
         named = [os.environ.get(name) for name in ("PATH", "HOME", *options.env)]
         key = (workspace, found, options, named)
-        old = self._setting
         fresh = key == self._key and time.monotonic() < self._expiry
-        if old and fresh and old.stamp == list(map(_stamp, self._watched)):
-            return old
+        if self._kept and fresh and self._kept.stamp == list(map(_stamp, self._watched)):
+            return self._kept
         path = list(trusted_path(workspace))
         grants = find_grants(workspace, path, [python for python, _ in found], options.read)
         self._watched = [*grants.read, *sorted(set(map(os.path.dirname, grants.secret)))]
         self._watched += environment.git_config_files()
         self._key, self._expiry = key, time.monotonic() + _FRESH_SECONDS
-        self._setting = Setting(
+        self._kept = Provisions(
             grants,
             path,
             environment.inherited(options.env),
@@ -60,7 +58,7 @@ class Settings:
             environment.home_links(),
             list(map(_stamp, self._watched)),
         )
-        return self._setting
+        return self._kept
 
 
 def _stamp(path: str) -> tuple[int, int] | None:
@@ -69,15 +67,6 @@ def _stamp(path: str) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_ino, status.st_mtime_ns
-
-
-def open_cache(job: Job) -> int:
-    """Make the cache usable, whatever mode the last command gave it. Returns its inode number."""
-    if not os.path.isdir(job.cache):
-        os.makedirs(job.cache, 0o700, exist_ok=True)
-    status = os.stat(job.cache)
-    unlock(job.cache, status)
-    return status.st_ino
 
 
 def _venvs_for(stage: Stage, workspace: str) -> list[str]:
@@ -98,7 +87,7 @@ def _is_venv(job: Job, folder: str) -> bool:
 
 def pipelines(
     job: Job,
-    setting: Setting,
+    provisions: Provisions,
     private: Mapping[str, str],
     moved: Callable[[str], str] = str,
     moved_argument: Callable[[str], str] = str,
@@ -106,16 +95,17 @@ def pipelines(
     """The script as the launcher takes it. `moved` gives a text with the workspace's path in the sandbox."""
     workspace = job.view.workspace.path
     root = moved(workspace)
-    variables = {**setting.variables, **private}
+    variables = {**provisions.variables, **private}
 
     def convert(stage: Stage) -> stages.Stage:
         venv = next((venv for venv in _venvs_for(stage, workspace) if _is_venv(job, venv)), None)
         folder = os.path.join(root, stage.cwd).rstrip("/")
-        own = {"PWD": folder, "PATH": ":".join(setting.path)}
+        own = {"PWD": folder, "PATH": ":".join(provisions.path)}
         if venv:
             # A reader is taken at its word, so nothing in the workspace may stand in for what it starts.
-            order = (own["PATH"], f"{root}/{venv}/bin")[:: 1 if job.script.read_only else -1]
-            own |= {"VIRTUAL_ENV": f"{root}/{venv}", "PATH": ":".join(order)}
+            host, project = own["PATH"], f"{root}/{venv}/bin"
+            own["PATH"] = f"{host}:{project}" if job.script.read_only else f"{project}:{host}"
+            own["VIRTUAL_ENV"] = f"{root}/{venv}"
         own |= {name: moved(value) for name, value in stage.env}
         own |= {name: job.secrets[name] for name in stage.secrets if name in job.secrets}
         redirections = [

@@ -1,70 +1,30 @@
-"""A private copy of the plan's view, for backends that cannot mount an overlay.
+"""`sync` makes the copy equal the view, a command runs in it, and `finish` reads what the command changed."""
 
-`sync` makes the copy equal the view, a command runs in it, and `finish` reads what the command changed.
-A file counts as untouched by its inode and ctime, which a command cannot set.
-Every file is looked at each time, since a watch misses writes through a memory map or a link elsewhere,
-but a folder's files are compared as one.
-"""
-
-import dataclasses
-import json
+import io
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import BinaryIO, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import BinaryIO
 
-from agentguard.core import storage
-from agentguard.core.display import some
-from agentguard.core.files.entries import Entry, Node, Type, join, parent
+from agentguard.core.files.blobs import CHUNK
+from agentguard.core.files.entries import Node, Type, is_dir, join, parent
 from agentguard.core.files.root import ABSENT, node_of
-from agentguard.errors import Denied
-from agentguard.sandbox.mirror.tree import Listing, Tree, digest, listing, place, stamp
+from agentguard.core.storage import remove_tree
+from agentguard.sandbox import capture
+from agentguard.sandbox.freshness import fresh_mtime, looks_built
+from agentguard.sandbox.mirror.index import Copied, Index, digest, load_index, signature, stamp
 from agentguard.sandbox.protocol import Effect, Job, Outcome
+from agentguard.sandbox.tree import Statuses, Tree, place, roots, statuses
 
-_VERSION = 2
-_SECOND = 10**9
-_COARSEST_CLOCK = 2 * _SECOND
-_ENTRY_COST = 512  # so that empty files count against the disk limit too
+_COARSEST_CLOCK = 2 * 10**9
 _TYPE_BITS = 0o170000
 _TYPES: dict[int, Type] = {stat.S_IFREG: "file", stat.S_IFDIR: "dir", stat.S_IFLNK: "link"}
 
 # Given a folder and what may be in it, hidden paths too, the rewrites there.
 Rewriter = Callable[[str, Mapping[str, Type]], Mapping[str, bytes]]
-
-
-class Record(NamedTuple):
-    """A path that `sync` took from the view. Each text differs once the file it describes has changed."""
-
-    source: str
-    copy: str
-    settled: bool = True  # false: the source was so new that it could change again and keep its timestamps
-
-
-class _Bundle(NamedTuple):
-    """The records of a folder's files, which need no reading while both stamps hold."""
-
-    source: str
-    copy: str
-    records: str  # as JSON
-
-
-@dataclasses.dataclass
-class _Index:
-    records: dict[str, Record] = dataclasses.field(default_factory=dict)  # those in no bundle
-    bundles: dict[str, _Bundle] = dataclasses.field(default_factory=dict)
-
-    def bundle(self, folder: str, source: str, present: Listing) -> None:
-        """Only when the copy holds just what was taken: what counts as scratch can change."""
-        files = {join(folder, name): it for name, it in present.items() if not stat.S_ISDIR(it.st_mode)}
-        if all((r := self.records.get(p)) and r.settled and r.copy == _signature(files[p]) for p in files):
-            records = json.dumps({path: self.records.pop(path) for path in files})
-            self.bundles[folder] = _Bundle(source, stamp(present), records)
-
-    def unbundle(self, folder: str) -> None:
-        if bundle := self.bundles.pop(folder, None):
-            self.records |= {path: Record(*fields) for path, fields in json.loads(bundle.records).items()}
 
 
 class Mirror:
@@ -73,102 +33,86 @@ class Mirror:
         self._base = os.path.join(job.folder, "mirror")
         workspace = job.view.workspace
         # Some tools take a project's name from its folder.
-        self.places = {"": "work/" + (os.path.basename(workspace.path) or "root")}
-        if workspace.git_root:
-            self.places[workspace.git_root.path] = "git"
+        project = os.path.basename(workspace.path) or "root"
+        self.place = partial(place, workspace, work=f"work/{project}")
+        self.places = {root: self.place(root) for root in roots(workspace)}
         self.path = self.locate("")
         self.git_path = self.locate(workspace.git_root.path) if workspace.git_root else None
-        self._index = _Index()
+        self.copies = {root or workspace.path: self.locate(root) for root in self.places}  # by real path
+        self._index = Index()
         self._rewrites: dict[str, dict[str, bytes]] = {}  # by folder
         self._incomplete: set[str] = set()  # the folders with a file that could not be copied
+        self._built = 0  # no build that a command left in scratch is newer than this
         self._imported = 0  # the newest of the person's own build products that `sync` brought in
-        self._left_out: list[str] = []
-        self._newest = 0
+        self._newest = 0  # ctime of all that `sync` wrote
 
     @property
-    def records(self) -> dict[str, Record]:
+    def records(self) -> dict[str, Copied]:
         for folder in list(self._index.bundles):
             self._index.unbundle(folder)
         return self._index.records
 
     def locate(self, path: str) -> str:
         """Where a path of the view lies on disk."""
-        return os.path.join(self._base, place(self.places, path))
+        return os.path.join(self._base, self.place(path))
 
     def tree(self) -> Tree:
-        return Tree(self._base, self.places)
+        return Tree(self._base, self.place)
 
     def sync(self, rewrites: Mapping[str, bytes] | None = None, rewriter: Rewriter | None = None) -> None:
         """Make the copy equal the view, keeping what commands left in scratch.
 
         `rewrites` gives files other content, or links another target, without that being an effect.
         """
-        self._index, self._rewrites, self._incomplete, self._imported = _Index(), {}, set(), 0
+        self._index, self._rewrites, self._incomplete = Index(), {}, set()
+        self._built = self._imported = 0
         for path, content in (rewrites or {}).items():
             self._rewrites.setdefault(parent(path), {})[path] = content
         index, ended = f"{self._base}/index", f"{self._base}/ended"
-        old = _load(index)
-        built = 0  # no build in scratch is newer than this
+        old = load_index(index)
         # The index is away while the copy changes, so what a crash leaves half done is thrown out whole.
-        if old is not None:
+        if old is None:
+            remove_tree(self._base)
+        else:
             os.replace(index, f"{index}.old")
-            built = time.time_ns()
+            self._built = time.time_ns()
             with suppress(FileNotFoundError):
-                built = os.stat(ended).st_mtime_ns
+                self._built = os.stat(ended).st_mtime_ns
                 os.unlink(ended)
-        elif os.path.lexists(self._base):
-            storage.remove_tree(self._base)
         os.makedirs(f"{self._base}/work", 0o700, exist_ok=True)
         with self.tree() as tree:
-            self._sync(
-                tree, _Index(dict(old.records), dict(old.bundles)) if old else _Index(), built, rewriter
-            )
+            self._sync(tree, Index(dict(old.records), dict(old.bundles)) if old else Index(), rewriter)
         # In the same tick of the file system's clock, a write would leave a ctime as it is.
         while _touch(f"{self._base}/clock") == self._newest:
             time.sleep(0.001)
         if self._index == old:
             os.replace(f"{index}.old", index)
         else:
-            storage.write_atomic(index, json.dumps({"v": _VERSION, **vars(self._index)}).encode())
+            self._index.save(index)
 
     def effects(self) -> dict[str, Effect]:
         """What changed since `sync`. Raises `Denied` when that is more than `limits.disk_mb`."""
-        _touch(f"{self._base}/ended")
-        with self.tree() as tree:
-            found = dict(self._scan(tree))
-            changed = {path: now for path, now in found.items() if not self._intact(path, now)}
-            check_size(self._job, (now.st_size for now in changed.values()))
-            folders = {*self.places, *(path for path, now in found.items() if stat.S_ISDIR(now.st_mode))}
-            effects = {
-                path: Effect(None)
-                for path, record in self._index.records.items()
-                if path not in found
-                and parent(path) in folders
-                and not self._job.is_scratch(path, record.source == "dir")
-            }
-            for path, now in changed.items():
-                if effect := self._effect(tree, path, now):
-                    effects[path] = effect
-        return effects
+        return self._capture()[0]
 
     def finish(self, outcome: Outcome) -> Outcome:
         """`outcome` with the command's effects. One that was stopped has none."""
-        if outcome.stopped:
-            return outcome
-        try:
-            outcome = dataclasses.replace(outcome, effects=self.effects())
-        except Denied:
-            return dataclasses.replace(outcome, stopped="disk_mb")
-        return dataclasses.replace(outcome, hints=outcome.hints + left_out(self._left_out))
+        return capture.with_effects(outcome, self._capture)
 
-    def _sync(self, tree: Tree, old: _Index, built: int, rewriter: Rewriter | None) -> None:
+    def finish_confined(self, outcome: Outcome) -> Outcome:
+        """`finish`, for a sandbox that lets no reader write and measures the disk as the command runs."""
+        if outcome.stopped == "disk_mb":  # or what it wrote to scratch would stay
+            for copy in self.copies.values():
+                remove_tree(copy)
+        return outcome if self._job.script.read_only else self.finish(outcome)
+
+    def _sync(self, tree: Tree, old: Index, rewriter: Rewriter | None) -> None:
         view = self._job.view
         rules = self._job.policy.paths.hidden, view.workspace.fold
         settled_before = time.time_ns() - _COARSEST_CLOCK
         compared = {}
         pending = list(self.places)
-        for top in pending:
-            tree.make_folder(top, 0o755, tree.lstat(top))
+        for root in pending:
+            tree.make_folder(root, 0o755, tree.lstat(root))
         while pending:
             folder = pending.pop()
             on_disk, present = _on_disk(self._job, folder), tree.list(folder)
@@ -181,7 +125,8 @@ class Mirror:
             bundle = old.bundles.get(folder)
             if bundle and (bundle.source, bundle.copy) == (source, stamp(present)):
                 self._index.bundles[folder] = bundle
-                kinds, present = {name: "dir" for name in kinds if kinds[name] == "dir"}, _folders(present)
+                kinds = {name: kind for name, kind in kinds.items() if kind == "dir"}
+                present = _folders(present)
             else:
                 old.unbundle(folder)
                 compared[folder] = source
@@ -190,45 +135,35 @@ class Mirror:
                 node = view.stat(path) if name in staged else node_of(on_disk[name])
                 if node and node.type == "dir":
                     tree.make_folder(path, node.mode, present.get(name))
-                    self._index.records[path] = Record("dir", f"dir {node.mode & 0o777}")
+                    self._index.records[path] = Copied("dir", capture.folder_signature(node.mode))
                     pending.append(path)
                 elif node and node.type != "other":
                     settled = name in staged or node.ctime_ns < settled_before
-                    self._sync_file(
-                        tree, path, node, present.get(name), old.records.get(path), built, settled
-                    )
+                    self._sync_file(tree, path, node, present.get(name), old.records.get(path), settled)
             for name in present:
                 path = join(folder, name)
                 if path in self._index.records or not (now := tree.lstat(path)):
                     continue
                 if path in old.records or not self._job.is_scratch(path, stat.S_ISDIR(now.st_mode)):
-                    tree.remove(path, now)
+                    tree.remove(path)
         if self._imported:
-            self._outdate(tree, self._imported)
+            self._freshen_staged(tree)
         for folder, source in compared.items():
             if folder not in self._incomplete:
                 self._index.bundle(folder, source, tree.list(folder))
 
     def _sync_file(
-        self,
-        tree: Tree,
-        path: str,
-        node: Node,
-        now: os.stat_result | None,
-        was: Record | None,
-        built: int,
-        settled: bool,
+        self, tree: Tree, path: str, node: Node, now: os.stat_result | None, was: Copied | None, settled: bool
     ) -> None:
-        source, is_scratch = self._source(path, node), self._job.is_scratch
-        if now and was and was.source == source:
-            intact = was.settled and was.copy == _signature(now)
-            if intact or is_scratch(path, False):
-                self._index.records[path] = was
-                return
-        scratch = is_scratch(path, False)
+        source = self._source(path, node)
+        is_scratch = self._job.is_scratch
+        if now and was and was.source == source and (was.is_current(now) or is_scratch(path, False)):
+            self._index.records[path] = was
+            return
         try:
-            if self._update(tree, path, node, now, None if scratch else built) and scratch:
-                self._imported = max(self._imported, node.mtime_ns)
+            # A file that the plan took from a command stays, and builds stay valid.
+            if not (now and self._holds(tree, path, node, now)):
+                self._write(tree, path, node, now)
             self._record(tree, path, source, settled)
         except (FileNotFoundError, PermissionError):
             # The person may remove a file meanwhile, and what we may not read a command may not either.
@@ -243,60 +178,74 @@ class Mirror:
         change = self._job.view.staged.get(path)
         return " ".join(map(str, change.new if change and change.new else node))
 
-    def _content(self, path: str, kind: str) -> AbstractContextManager[BinaryIO | bytes]:
-        if (content := self._rewrite(path)) is not None:
-            return nullcontext(content)
-        view = self._job.view
-        return nullcontext(os.fsencode(view.readlink(path))) if kind == "link" else view.open(path)
+    def _content(self, path: str, node: Node) -> BinaryIO:
+        content = self._rewrite(path)
+        if content is None and node.type == "link":
+            content = os.fsencode(self._job.view.readlink(path))
+        return self._job.view.open(path) if content is None else io.BytesIO(content)
 
-    def _update(
-        self, tree: Tree, path: str, node: Node, now: os.stat_result | None, built: int | None
-    ) -> bool:
-        """Whether it had to write. A file that the plan took from a command stays, and builds stay valid."""
-        if now and now.st_mode == stat.S_IFREG | node.mode and node.mode & stat.S_IRUSR and now.st_nlink == 1:
-            with self._content(path, node.type) as wanted, tree.open(path) as held:
-                if node.type == "file" and digest(wanted) == digest(held):
-                    return False
+    def _holds(self, tree: Tree, path: str, node: Node, now: os.stat_result) -> bool:
+        alike = node.type == "file" and now.st_mode == stat.S_IFREG | node.mode
+        if not (alike and node.mode & stat.S_IRUSR and now.st_nlink == 1):
+            return False
+        with self._content(path, node) as wanted, tree.open(path) as held:
+            while (chunk := wanted.read(CHUNK)) == held.read(CHUNK):
+                if not chunk:
+                    return True
+        return False
+
+    def _write(self, tree: Tree, path: str, node: Node, now: os.stat_result | None) -> None:
         if now:
-            tree.remove(path, now)
-        with self._content(path, node.type) as content:
-            if isinstance(content, bytes) and node.type == "link":
-                tree.make_link(path, content)
-            else:
-                tree.make_file(path, node.mode, content)
-        tree.set_mtime(path, node.mtime_ns if built is None else self._mtime(path, node.mtime_ns, now, built))
-        return True
+            tree.remove(path)
+        with self._content(path, node) as content:
+            tree.write(path, node, content)
+        if self._job.is_scratch(path, False):
+            tree.set_mtime(path, node.mtime_ns)
+            self._imported = max(self._imported, node.mtime_ns)
+        else:
+            self._freshen(tree, path, node.mtime_ns, self._built, now.st_mtime_ns if now else 0)
 
-    def _mtime(self, path: str, mtime: int, before: os.stat_result | None, built: int) -> int:
-        earlier = before.st_mtime_ns if before else 0
+    def _freshen(self, tree: Tree, path: str, mtime: int, built: int, earlier: int) -> None:
         if path in self._job.view.staged and (on_disk := self._job.view.workspace.stat(path)):
             earlier = max(earlier, on_disk.mtime_ns)
-        return fresh_mtime(path, mtime, built, earlier)
+        tree.set_mtime(path, fresh_mtime(path, mtime, built, earlier))
 
-    def _outdate(self, tree: Tree, imported: int) -> None:
-        """The person's builds never saw the staged files, so those must look newer."""
+    def _freshen_staged(self, tree: Tree) -> None:
         for path in self._job.view.staged:
             self._index.unbundle(parent(path))
             record = self._index.records.get(path)
-            if (
-                record
-                and record.source != "dir"
-                and (now := tree.lstat(path))
-                and now.st_mtime_ns <= imported
-            ):
-                tree.set_mtime(path, self._mtime(path, now.st_mtime_ns, now, imported))
+            if record is None or record.source == "dir":
+                continue
+            now = tree.lstat(path)
+            if now and looks_built(now.st_mtime_ns, self._imported):
+                self._freshen(tree, path, now.st_mtime_ns, self._imported, now.st_mtime_ns)
                 self._record(tree, path, record.source, record.settled)
 
     def _record(self, tree: Tree, path: str, source: str, settled: bool) -> None:
         if now := tree.lstat(path):
-            self._index.records[path] = Record(source, _signature(now), settled)
+            self._index.records[path] = Copied(source, signature(now), settled)
             self._newest = max(self._newest, now.st_ctime_ns)
 
-    def _scan(self, tree: Tree) -> Iterator[tuple[str, os.stat_result]]:
-        """Leaves out the files of a bundle that still holds."""
-        for top in self.places:  # it may be gone
-            self._index.unbundle(top)
-        pending = [(top, now) for top in self.places if (now := tree.lstat(top))]
+    def _capture(self) -> capture.Captured:
+        _touch(f"{self._base}/ended")
+        with self.tree() as tree:
+            after = dict(self._scan(tree))
+            before = {path: record.copy for path, record in self._index.records.items()}
+            gone, changed = capture.compare(self._job, before, after)
+            effects, special = capture.effects_of(gone, changed, partial(tree.store, self._job.view.blobs))
+        # Here a special file removes what was in its place even when that was a scratch folder.
+        effects |= {path: Effect(None) for path in special if path in before}
+        for path, (entry, _) in list(effects.items()):
+            rewrite = self._rewrite(path)
+            if entry and rewrite is not None and entry.hash == digest(rewrite):
+                del effects[path]
+        return effects, special
+
+    def _scan(self, tree: Tree) -> Iterator[tuple[str, capture.Listed]]:
+        """Leaves out the files of a bundle that still holds, and what the command wrote to scratch."""
+        for root in self.places:  # it may be gone
+            self._index.unbundle(root)
+        pending = [(root, now) for root in self.places if (now := tree.lstat(root))]
         while pending:
             folder, held = pending.pop()
             tree.unlock(folder, held.st_mode)
@@ -306,65 +255,30 @@ class Mirror:
             else:
                 self._index.unbundle(folder)
             for name, now in present.items():
-                path, is_dir = join(folder, name), stat.S_ISDIR(now.st_mode)
-                if (self._intact(path, now) and not is_dir) or not self._job.is_scratch(path, is_dir):
-                    yield path, now
-                    if is_dir:
+                path, node = join(folder, name), node_of(now)
+                if is_dir(node):
+                    node = Node("dir", node.mode & 0o777, node.size, mtime_ns=0)
+                listed = capture.Listed(node, signature(now))
+                record = self._index.records.get(path)
+                intact_file = record and record.copy == listed.signature and not is_dir(node)
+                if intact_file or not self._job.is_scratch(path, is_dir(node)):
+                    yield path, listed
+                    if is_dir(node):
                         pending.append((path, now))
 
-    def _intact(self, path: str, now: os.stat_result) -> bool:
-        return path in self._index.records and self._index.records[path].copy == _signature(now)
 
-    def _effect(self, tree: Tree, path: str, now: os.stat_result) -> Effect | None:
-        if stat.S_ISDIR(now.st_mode):
-            return Effect(Entry("dir", now.st_mode & 0o777))
-        if not (stat.S_ISREG(now.st_mode) or stat.S_ISLNK(now.st_mode)):
-            self._left_out.append(path)
-            return Effect(None) if path in self._index.records else None
-        entry = tree.entry(path, now, self._job.view.blobs)
-        if entry and (content := self._rewrite(path)) is not None and entry.hash == digest(content):
-            return None
-        return Effect(entry, now.st_mtime_ns)
-
-
-def fresh_mtime(path: str, mtime: int, built: int, earlier: int) -> int:
-    """`mtime`, unless what was built by the time `built` from an `earlier` version would look up to date."""
-    if mtime <= built:
-        mtime = max(time.time_ns(), built + 1)
-    if path.endswith(".py"):  # Python believes a .pyc whose source has the same size and whole second
-        return max(mtime, (max(built, earlier) // _SECOND + 1) * _SECOND)
-    return mtime
-
-
-def check_size(job: Job, sizes: Iterable[int]) -> None:
-    """By size, not by blocks: a sparse file grows to its size when it is stored."""
-    limit = job.policy.limits.disk_mb
-    if sum(size + _ENTRY_COST for size in sizes) > limit << 20:
-        raise Denied("limit_exceeded", f"the command wrote over {limit} MB", "raise limits.disk_mb.")
-
-
-def left_out(paths: list[str]) -> tuple[str, ...]:
-    return (f"left out, since a plan holds only files, folders and links: {some(paths)}",) if paths else ()
-
-
-def _on_disk(job: Job, folder: str) -> Listing:
+def _on_disk(job: Job, folder: str) -> Statuses:
     """Hidden paths included."""
     try:
-        return listing(*job.view.workspace.split(folder))
+        return statuses(*job.view.workspace.split(folder))
     except OSError as error:
         if error.errno in ABSENT or isinstance(error, PermissionError):
             return {}
         raise
 
 
-def _folders(listed: Listing) -> Listing:
+def _folders(listed: Statuses) -> Statuses:
     return {name: it for name, it in listed.items() if stat.S_ISDIR(it.st_mode)}
-
-
-def _signature(now: os.stat_result) -> str:
-    if stat.S_ISDIR(now.st_mode):
-        return f"dir {now.st_mode & 0o777}"
-    return f"{now.st_mode} {now.st_ino} {now.st_size} {now.st_mtime_ns} {now.st_ctime_ns}"
 
 
 def _touch(path: str) -> int:
@@ -372,12 +286,3 @@ def _touch(path: str) -> int:
     with open(path, "wb") as file:
         os.utime(file.fileno())
         return os.fstat(file.fileno()).st_ctime_ns
-
-
-def _load(index: str) -> _Index | None:
-    with suppress(OSError, ValueError, KeyError, TypeError), open(index, "rb") as file:
-        saved = json.load(file)
-        if saved["v"] == _VERSION:
-            records = {path: Record(*fields) for path, fields in saved["records"].items()}
-            return _Index(records, {folder: _Bundle(*fields) for folder, fields in saved["bundles"].items()})
-    return None

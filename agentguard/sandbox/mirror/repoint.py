@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from agentguard.core.files.entries import Type, join, parent
+from agentguard.core.files.entries import Area, Type, join, parent
 from agentguard.core.storage import is_within
 from agentguard.sandbox.mirror.copy import Mirror
-from agentguard.sandbox.protocol import Job, Outcome
+from agentguard.sandbox.protocol import Effect, Job, Outcome
 
 _MAX_BYTES = 1 << 20
 _OPTION = re.compile(r"^(?:[\w.-]+=)?(?:-\w)?")
@@ -24,7 +24,7 @@ class Repointing:
     def __init__(self, job: Job, mirror: Mirror) -> None:
         self._job = job
         self._mirror = mirror
-        self._there = {top or job.view.workspace.path: mirror.locate(top) for top in mirror.places}
+        self._there = mirror.copies
         self._back = {copy: path for path, copy in self._there.items()}
 
     def moved(self, text: str) -> str:
@@ -36,13 +36,13 @@ class Repointing:
         if not any(is_within(path, root) for root in self._there):
             return text
         # A reader makes nothing, so what does not exist is no path of its.
-        return (
-            text if self._job.script.read_only and not os.path.lexists(self.moved(path)) else self.moved(text)
-        )
+        if self._job.script.read_only and not os.path.lexists(self.moved(path)):
+            return text
+        return self.moved(text)
 
     def rewrites(self, folder: str, kinds: Mapping[str, Type]) -> dict[str, bytes]:
-        if folder.startswith("/"):
-            return self._git_rewrites() if folder in self._mirror.places else {}
+        if Area.of(folder) is Area.GIT:
+            return self._git_rewrites(f"{folder}/config") if folder in self._mirror.places else {}
         found, in_venv = {}, _VENV_FOLDER.search(folder)
         for name, kind in kinds.items():
             if kind == "link" or (kind == "file" and (in_venv or name == ".git")):
@@ -57,15 +57,13 @@ class Repointing:
     def restored(self, outcome: Outcome) -> Outcome:
         """Nothing that reaches the plan may point into the state folder."""
         blobs, effects = self._job.view.blobs, dict(outcome.effects)
-        for path, effect in outcome.effects.items():
-            entry = effect.entry
-            if entry and entry.type != "dir" and entry.size <= _MAX_BYTES:  # noqa: SIM102
-                if entry.type == "link" or _IN_VENV.search(path):
-                    old = blobs.read(entry.hash)
-                    if b"\0" not in old and (new := self._restore(old)) != old:
-                        effects[path] = effect._replace(
-                            entry=entry._replace(hash=blobs.put(new), size=len(new))
-                        )
+        for path, (entry, mtime_ns) in outcome.effects.items():
+            if entry is None or entry.type == "dir" or entry.size > _MAX_BYTES:
+                continue
+            if entry.type == "link" or _IN_VENV.search(path):
+                old = blobs.read(entry.hash)
+                if b"\0" not in old and (new := self._restore(old)) != old:
+                    effects[path] = Effect(entry._replace(hash=blobs.put(new), size=len(new)), mtime_ns)
         out, err = self._restore(outcome.stdout), self._restore(outcome.stderr)
         return dataclasses.replace(outcome, effects=effects, stdout=out, stderr=err)
 
@@ -77,10 +75,8 @@ class Repointing:
             return True
         if not _IN_VENV.search(path):
             return False
-        return (
-            "site-packages/" in path
-            or self._job.view.stat(os.path.join(parent(parent(path)), "pyvenv.cfg")) is not None
-        )
+        venv = parent(parent(path))
+        return "site-packages/" in path or self._job.view.stat(join(venv, "pyvenv.cfg")) is not None
 
     def _content(self, path: str, kind: Type) -> str:
         """Empty for what is too large, or not text."""
@@ -101,11 +97,9 @@ class Repointing:
             text = os.path.normpath(os.path.join(workspace, inner)) if inner.startswith("../") else text
         return self.moved(text)
 
-    def _git_rewrites(self) -> dict[str, bytes]:
+    def _git_rewrites(self, config: str) -> dict[str, bytes]:
         """A submodule's git folder names its checkout, by a path relative to itself."""
-        second = self._job.view.workspace.git_root
-        config = f"{second.path}/config" if second else ""
-        if not config or self._job.view.stat(config) is None:
+        if self._job.view.stat(config) is None:
             return {}
         old = self._content(config, "file")
         new = re.sub(r"(?m)^(\s*worktree\s*=).*$", lambda line: f'{line[1]} "{self._mirror.path}"', old)

@@ -9,22 +9,29 @@ overlay/stamp                 new after each change, and absent during one: then
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from itertools import takewhile
+from typing import NamedTuple
 
-from agentguard.core.files.entries import is_dir, parent, parents
+from agentguard.core.files.entries import Area, is_dir, parent, parents
 from agentguard.core.files.view import Staged
-from agentguard.core.storage import Ledger, remove_tree, write_all
+from agentguard.core.storage import Ledger, remove_tree
 from agentguard.errors import GuardError
-from agentguard.sandbox.overlay import marks as overlay
-from agentguard.sandbox.overlay.scratch import Scratch, last_build
+from agentguard.sandbox.freshness import fresh_in_order, is_git_data, last_build, looks_built
+from agentguard.sandbox.launch import NoOverlay
+from agentguard.sandbox.overlay.marks import make_opaque, make_whiteout
+from agentguard.sandbox.overlay.scratch import Scratch
 from agentguard.sandbox.protocol import Job
-
-Record = list[Any]  # type, mode, hash, mtime
-_GONE: Record = ["gone", 0, "", 0]
+from agentguard.sandbox.tree import open_mode, place, roots, write_entry
 
 
-class Unsupported(Exception):
-    """The state folder's file system cannot hold a layer."""
+class LayerEntry(NamedTuple):
+    type: str
+    mode: int = 0
+    hash: str = ""
+    mtime_ns: int = 0
+
+
+_GONE = LayerEntry("gone")
 
 
 class Layers:
@@ -39,18 +46,18 @@ class Layers:
         self._disk: int | None = None
         self._built = 0  # when the person last built into scratch
         self._built_at: object = None  # what that was found for
-        self._held: dict[str, Record] = {}
-        self._used: set[str] = set()
+        self._held: dict[str, LayerEntry] = {}
+        self._used: set[Area] = set()
         self._has_scratch = False
 
-    def lower(self, name: str) -> list[str]:
-        """The layers of the root "work" or "git" that hold anything, topmost first."""
-        plan = [f"{self.base}/plan/{name}"] if name in self._used else []
-        return [*plan, self.scratch] if name == "work" and self._has_scratch else plan
+    def lower(self, area: Area) -> list[str]:
+        """The layers that hold anything, topmost first."""
+        plan = [f"{self.base}/plan/{area}"] if area in self._used else []
+        return [*plan, self.scratch] if area is Area.WORK and self._has_scratch else plan
 
     def folder_mode(self, path: str) -> int | None:
-        record = self._held.get(path)
-        return record[1] if record and record[0] == "dir" else None
+        entry = self._held.get(path, _GONE)
+        return entry.mode if entry.type == "dir" else None
 
     def sync(self, job: Job) -> None:
         workspace = job.view.workspace
@@ -75,19 +82,19 @@ class Layers:
             scratch.prune()
         self._staged, self._hidden, self._disk = staged, hidden, disk
 
-    def _plain_edits(self, staged: Staged) -> dict[str, Record] | None:
+    def _plain_edits(self, staged: Staged) -> dict[str, LayerEntry] | None:
         """The usual difference, files written in folders that the layer has, without building all anew."""
         before = self._staged
         fresh = [change for path, change in staged.items() if before.get(path) is not change]
         if len(staged) != len(before) + sum(change.path not in before for change in fresh):
             return None
-        edits: dict[str, Record] = {}
+        edits: dict[str, LayerEntry] = {}
         for path, _, new, mtime_ns, *_ in fresh:
             placed = not parent(path) or self.folder_mode(parent(path)) is not None
-            was_file = self._held.get(path, ["file"])[0] == "file"
-            if not (new and new.type == "file" and mtime_ns > self._built and placed and was_file):
+            was_file = path not in self._held or self._held[path].type == "file"
+            if not (new and new.type == "file" and placed and was_file) or looks_built(mtime_ns, self._built):
                 return None
-            edits[path] = [new.type, new.mode, new.hash, mtime_ns]
+            edits[path] = LayerEntry(new.type, new.mode, new.hash, mtime_ns)
         return edits
 
     @contextmanager
@@ -122,42 +129,39 @@ class Layers:
     def _start_over(self) -> None:
         self._manifest.close()
         remove_tree(self.base)
-        for name in ("plan/work", "plan/git", "scratch", "probe"):
+        for name in (f"plan/{Area.WORK}", f"plan/{Area.GIT}", "scratch", "probe"):
             os.makedirs(f"{self.base}/{name}", 0o700)
         try:
-            overlay.make_opaque(f"{self.base}/probe")
-            overlay.make_whiteout(f"{self.base}/probe/whiteout")
+            make_opaque(f"{self.base}/probe")
+            make_whiteout(f"{self.base}/probe/whiteout")
         except OSError:
-            raise Unsupported from None
-
-    def _place(self, job: Job, path: str) -> str:
-        inner = job.view.workspace.split(path)[1]
-        return f"{self.base}/plan/{'git' if path.startswith('/') else 'work'}/{inner}"
+            raise NoOverlay("the state folder's file system cannot hold a layer") from None
 
     def _update(
-        self, job: Job, scratch: Scratch, wanted: dict[str, Record], only: Iterable[str] | None
+        self, job: Job, scratch: Scratch, wanted: dict[str, LayerEntry], only: Iterable[str] | None
     ) -> None:
         try:
             held = self._manifest.load()
         except GuardError:
             self._start_over()
             held, only = {}, None
-        changed = sorted(
-            path for path in only or held.keys() | wanted.keys() if held.get(path) != wanted.get(path)
-        )
-        if any(_goes_back(job, path, held[path], wanted.get(path)) for path in changed if path in held):
+        paths = only or held.keys() | wanted.keys()
+        changed = sorted(path for path in paths if tuple(held.get(path, ())) != wanted.get(path, ()))
+        replaced = {path: LayerEntry(*held[path]) for path in changed if path in held}
+        if any(_goes_back(job, path, old, wanted.get(path)) for path, old in replaced.items()):
             scratch.clear()
+        plan, workspace = f"{self.base}/plan", job.view.workspace
         # Children first: a folder is emptied while it still is one, so no path here leads through a link.
-        for path in reversed(changed):
-            if path in held and not held[path][0] == wanted.get(path, _GONE)[0] == "dir":
-                remove_tree(self._place(job, path))
+        for path, old in reversed(replaced.items()):
+            if not old.type == wanted.get(path, _GONE).type == "dir":
+                remove_tree(f"{plan}/{place(workspace, path)}")
         for path in filter(wanted.__contains__, changed):
-            _make(job, self._place(job, path), wanted[path])
-            if path.endswith(".py") and not path.startswith("/"):
+            _make(job, f"{plan}/{place(workspace, path)}", wanted[path])
+            if path.endswith(".py") and Area.of(path) is Area.WORK:
                 scratch.forget_bytecode(path)
         self._manifest.update({path: wanted.get(path) for path in changed})
         self._held = wanted
-        self._used = {name for name in ("work", "git") if os.listdir(f"{self.base}/plan/{name}")}
+        self._used = {area for area in Area if os.listdir(f"{plan}/{area}")}
 
 
 def _boot() -> bytes:
@@ -169,67 +173,56 @@ def _boot() -> bytes:
 _BOOT = _boot()
 
 
-def _wanted(job: Job, hidden: frozenset[str], built: int) -> dict[str, Record]:
-    view = job.view
-    records: dict[str, Record] = {}
+def _wanted(job: Job, hidden: frozenset[str], built: int) -> dict[str, LayerEntry]:
+    view, areas = job.view, roots(job.view.workspace)
+    entries = {}
     for path, change in view.staged.items():
+        if path in areas:
+            continue
         if (new := change.new) is None:
-            records[path] = _GONE
+            entries[path] = _GONE
         elif new.type == "dir":
-            records[path] = ["dir", overlay.open_mode(new.mode), "", 0]
+            entries[path] = LayerEntry("dir", open_mode(new.mode))
         else:
-            records[path] = [new.type, new.mode, new.hash, change.mtime_ns]
-    # The person's build never saw the staged files, so those must look newer, in the order that they had.
-    older = sorted(
-        (each[3], path) for path, each in records.items() if each[0] == "file" and each[3] <= built
-    )
-    for rank, (_, path) in enumerate(older if built else (), 1):
-        records[path][3] = built + rank
-    records |= dict.fromkeys(hidden, _GONE)
-    second = view.workspace.git_root.path if view.workspace.git_root else ""
-    records.pop(second, None)
-    covered = set()
-    for folder in set(map(parent, records)):
-        chain = [up for up in (folder, *parents(folder)) if len(up) > (len(second) if up[:1] == "/" else 0)]
-        if any(up in records and records[up][0] != "dir" for up in chain):
+            entries[path] = LayerEntry(new.type, new.mode, new.hash, change.mtime_ns)
+    if built:
+        mtimes = {path: entry.mtime_ns for path, entry in entries.items() if entry.type == "file"}
+        for path, mtime_ns in fresh_in_order(mtimes, built).items():
+            entries[path] = entries[path]._replace(mtime_ns=mtime_ns)
+    entries |= dict.fromkeys(hidden, _GONE)
+    covered = set()  # the folders that are gone or replaced, or lie in such a one
+    for folder in set(map(parent, entries)):
+        chain = list(takewhile(lambda up: up not in areas, (folder, *parents(folder))))
+        if any(up in entries and entries[up].type != "dir" for up in chain):
             covered.add(folder)
             continue
         for up in chain:
-            if up not in records:
+            if up not in entries:
                 node = view.stat(up)
-                records[up] = ["dir", overlay.open_mode(node.mode if node and is_dir(node) else 0o755), "", 0]
-    return (
-        {path: each for path, each in records.items() if parent(path) not in covered} if covered else records
-    )
+                entries[up] = LayerEntry("dir", open_mode(node.mode if node and is_dir(node) else 0o755))
+    if covered:
+        return {path: entry for path, entry in entries.items() if parent(path) not in covered}
+    return entries
 
 
-def _goes_back(job: Job, path: str, old: Record, new: Record | None) -> bool:
+def _goes_back(job: Job, path: str, old: LayerEntry, new: LayerEntry | None) -> bool:
     """Whether a file gives way to an older one, so that what was built from it would look up to date."""
-    if old[0] == "dir" or "/.git/" in f"/{path}" or path.startswith("/"):
+    if old.type == "dir" or is_git_data(path):
         return False
     if new:
-        return bool(new[0] == "file" and old[2] != new[2] and new[3] < old[3])
+        return new.type == "file" and new.hash != old.hash and new.mtime_ns < old.mtime_ns
     now = job.view.workspace.entry(path) if job.view.stat(path) else None
-    return now is not None and not is_dir(now) and bool(now.hash != old[2])
+    return now is not None and not is_dir(now) and now.hash != old.hash
 
 
-def _make(job: Job, place: str, record: Record) -> None:
-    kind, mode, hash, mtime_ns = record
-    if kind == "gone":
-        overlay.make_whiteout(place)
-    elif kind == "dir":
+def _make(job: Job, where: str, entry: LayerEntry) -> None:
+    if entry.type == "gone":
+        make_whiteout(where)
+    elif entry.type == "dir":
         with suppress(FileExistsError):
-            os.mkdir(place)
-        os.chmod(place, mode)
-    elif kind == "link":
-        os.symlink(job.view.blobs.read(hash), os.fsencode(place))
+            os.mkdir(where)
+        os.chmod(where, entry.mode)
     else:
-        fd = os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        try:
-            for chunk in job.view.blobs.stream(hash):
-                write_all(fd, chunk)
-            os.fchmod(fd, mode)
-        finally:
-            os.close(fd)
-    if mtime_ns:
-        os.utime(place, ns=(mtime_ns, mtime_ns), follow_symlinks=False)
+        write_entry(where, entry.type, entry.mode, job.view.blobs.stream(entry.hash))
+    if entry.mtime_ns:
+        os.utime(where, ns=(entry.mtime_ns, entry.mtime_ns), follow_symlinks=False)

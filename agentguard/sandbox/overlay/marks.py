@@ -21,20 +21,3 @@ def make_opaque(folder: str) -> None:
 
 def is_opaque(folder: str) -> bool:
     return _OPAQUE in os.listxattr(folder, follow_symlinks=False) and os.getxattr(folder, _OPAQUE) == b"y"
-
-
-def open_mode(mode: int) -> int:
-    """A folder's mode in a layer. The host has to work in it, also as an ordinary user."""
-    return stat.S_IMODE(mode) | stat.S_IRWXU
-
-
-def unlock(folder: str, status: os.stat_result) -> None:
-    if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
-        os.chmod(folder, open_mode(status.st_mode))
-
-
-def lstat(path: str) -> os.stat_result | None:
-    try:
-        return os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None

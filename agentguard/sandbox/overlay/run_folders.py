@@ -8,10 +8,11 @@ import fcntl
 import os
 from contextlib import suppress
 
+from agentguard.core.files.entries import Area
 from agentguard.core.storage import locked, remove_tree
 
 
-class Slot:
+class RunFolder:
     def __init__(self, cache: str) -> None:
         self.cache = cache
         folder = f"{cache}.runs"
@@ -24,14 +25,21 @@ class Slot:
             self._fd = os.open(self.path, os.O_RDONLY)
             fcntl.flock(self._fd, fcntl.LOCK_EX)
 
-    def upper(self, name: str) -> str:
-        return f"{self.path}/{name}"
+    def upper(self, area: Area) -> str:
+        return f"{self.path}/{area}"
 
-    def work(self, name: str) -> str:
-        return f"{self.path}/{name}.work"
+    def work(self, area: Area) -> str:
+        return f"{self.path}/{area}.work"
+
+    def clear(self, area: Area) -> None:
+        """The next sandbox removes only what the kernel left: a command's tree can be of any depth."""
+        with suppress(OSError):
+            if not os.listdir(self.upper(area)):
+                return
+        remove_tree(self.upper(area))
 
     def close(self) -> None:
-        with suppress(OSError):  # the next slot's maker tries again
+        with suppress(OSError):  # the next one's maker tries again
             remove_tree(self.path)
         os.close(self._fd)
 

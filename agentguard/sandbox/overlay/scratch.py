@@ -6,37 +6,15 @@ that were seen to be folders.
 
 import os
 import stat
-from contextlib import suppress
 
-from agentguard.core.files.entries import is_dir, join, parent, parents
+from agentguard.core.files.entries import Area, is_dir, join, parents
 from agentguard.core.storage import remove_tree
-from agentguard.sandbox.overlay import marks as overlay
+from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout, make_opaque, make_whiteout
 from agentguard.sandbox.protocol import Job
+from agentguard.sandbox.tree import open_mode, open_up
 
 # On a folder whose whiteouts refer to the workspace's folder. Without that one, they would show as names.
 _MERGED = "user.agentguard.merged"
-
-
-def last_build(job: Job) -> int:
-    """The newest mtime in the person's own scratch folders, beside or above the staged files.
-
-    Two levels are read, where `target/debug/deps` has its own mtime: the whole can be huge.
-    """
-    workspace, newest = job.view.workspace, 0
-    above = {up for folder in set(map(parent, job.view.staged)) for up in ("", folder, *parents(folder))}
-    pending = [
-        (folder, 0) for folder in above if not folder.startswith("/") and "/.git/" not in f"/{folder}/"
-    ]
-    while pending:
-        folder, depth = pending.pop()
-        with suppress(OSError):
-            for name, kind in workspace.root.names(folder).items():
-                path = join(folder, name)
-                if depth or (kind == "dir" and job.is_scratch(path, True)):
-                    newest = max(newest, workspace.root.lstat(path).st_mtime_ns)
-                    if kind == "dir" and depth < 2:
-                        pending.append((path, depth + 1))
-    return newest
 
 
 class Scratch:
@@ -46,13 +24,14 @@ class Scratch:
 
     def covers(self, path: str, as_folder: bool) -> bool:
         """Whether something of that type may lie here: it must hide nothing that is staged or tracked."""
-        if not self._job.is_scratch(path, as_folder) or path in self._job.view.staged:
+        view = self._job.view
+        if Area.of(path) is Area.GIT or not self._job.is_scratch(path, as_folder) or path in view.staged:
             return False
-        node = self._job.view.stat(path)
+        node = view.stat(path)
         return node is None or is_dir(node) == as_folder or self._job.is_scratch(path, is_dir(node))
 
     def holds_folder(self, path: str) -> bool:
-        held = self._held(path)
+        held = self._held(path) if Area.of(path) is Area.WORK else None
         return held is not None and stat.S_ISDIR(held.st_mode)
 
     def clear(self) -> None:
@@ -68,13 +47,14 @@ class Scratch:
                 path = join(folder, name)
                 held, node = os.lstat(self._at(path)), self._job.view.stat(path)
                 as_folder = stat.S_ISDIR(held.st_mode)
-                if overlay.is_whiteout(held):
+                if is_whiteout(held):
                     keep = node is not None and self.covers(path, is_dir(node))
                 elif self.covers(path, as_folder):
                     keep = not as_folder or is_dir(node) or _MERGED not in os.listxattr(self._at(path))
-                elif node and (keep := as_folder and is_dir(node) and not overlay.is_opaque(self._at(path))):
-                    if stat.S_IMODE(held.st_mode) != overlay.open_mode(node.mode):
-                        os.chmod(self._at(path), overlay.open_mode(node.mode))
+                elif node and is_dir(node) and as_folder and not is_opaque(self._at(path)):
+                    keep = True  # it leads to scratch
+                    if stat.S_IMODE(held.st_mode) != open_mode(node.mode):
+                        os.chmod(self._at(path), open_mode(node.mode))
                     pending.append(path)
                 else:
                     keep = False
@@ -89,7 +69,7 @@ class Scratch:
         """As if a command had deleted it."""
         self.drop(path)
         if self._on_disk(path) and self._make_parents(path):
-            overlay.make_whiteout(self._at(path))
+            make_whiteout(self._at(path))
             if (folder := os.path.dirname(path)) and self.covers(folder, True):
                 os.setxattr(self._at(folder), _MERGED, b"")
 
@@ -99,7 +79,7 @@ class Scratch:
         cache, prefix = join(folder, "__pycache__"), name.removesuffix("py")
         names = set(os.listdir(self._at(cache))) if self.holds_folder(cache) else set()
         if is_dir(self._job.view.workspace.stat(cache)):
-            names.update(self._job.view.workspace.root.names(cache))
+            names.update(self._job.view.workspace.names(cache))
         for name in names:
             if name.startswith(prefix) and self.covers(join(cache, name), False):
                 self.hide(join(cache, name))
@@ -112,16 +92,16 @@ class Scratch:
         pending = [(source, path, replace)]
         while pending:
             source, here, replace = pending.pop()
-            new, old = os.lstat(source), overlay.lstat(self._at(here))
-            if overlay.is_whiteout(new):
+            new, old = os.lstat(source), _lstat(self._at(here))
+            if is_whiteout(new):
                 self.hide(here)
                 continue
             if stat.S_ISDIR(new.st_mode):
-                overlay.unlock(source, new)
+                open_up(source, new)
                 if replace or (old and not stat.S_ISDIR(old.st_mode)):
-                    overlay.make_opaque(source)
-                elif old and not overlay.is_opaque(source):
-                    overlay.unlock(self._at(here), old)
+                    make_opaque(source)
+                elif old and not is_opaque(source):
+                    open_up(self._at(here), old)
                     pending += [(f"{source}/{name}", join(here, name), False) for name in os.listdir(source)]
                     continue
             if old:
@@ -135,21 +115,28 @@ class Scratch:
 
     def _held(self, path: str) -> os.stat_result | None:
         for folder in reversed(parents(path)):
-            held = overlay.lstat(self._at(folder))
+            held = _lstat(self._at(folder))
             if held is None or not stat.S_ISDIR(held.st_mode):
                 return None
-        return overlay.lstat(self._at(path))
+        return _lstat(self._at(path))
 
     def _on_disk(self, path: str) -> bool:
         """Whether the workspace's own would show through."""
         if self._job.view.workspace.stat(path) is None:
             return False
-        return not any(self.holds_folder(up) and overlay.is_opaque(self._at(up)) for up in parents(path))
+        return not any(self.holds_folder(up) and is_opaque(self._at(up)) for up in parents(path))
 
     def _make_parents(self, path: str) -> bool:
         for folder in reversed(parents(path)):
-            if (held := overlay.lstat(self._at(folder))) is None:
+            if (held := _lstat(self._at(folder))) is None:
                 os.mkdir(self._at(folder))  # `prune` gives it the view's mode before the next command
             elif not stat.S_ISDIR(held.st_mode):
                 return False
         return True
+
+
+def _lstat(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None

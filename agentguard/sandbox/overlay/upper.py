@@ -1,91 +1,86 @@
-"""Read a command's effects from an overlay's upper folder, once nothing of the command is left running."""
+"""Read a command's effects from an overlay's upper folders, once nothing of the command is left running."""
 
 import os
-import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from functools import partial
 
-from agentguard.core.files.entries import Entry, is_dir, join
-from agentguard.core.files.root import Root
+from agentguard.core.files.entries import Area, Node, is_dir, join
+from agentguard.core.files.root import node_of
 from agentguard.core.files.view import path_fault
-from agentguard.core.storage import remove_tree
-from agentguard.sandbox.limits import MB
-from agentguard.sandbox.overlay import marks as overlay
+from agentguard.sandbox.capture import Captured, TooMuch, check_size, effects_of
 from agentguard.sandbox.overlay.layers import Layers
+from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
 from agentguard.sandbox.protocol import Effect, Job
-
-_ENTRY_COST = 512  # so that empty files count against the disk limit too
-
-
-class TooMuch(Exception):
-    """More than `limits.disk_mb`, or deeper than a plan can hold."""
+from agentguard.sandbox.tree import Tree, open_mode, open_up, place, roots
 
 
 class Upper:
-    """Paths are the view's. `top` is the root's: "" for the workspace, or the second root's."""
+    """`base` holds an upper folder for each area. Paths are the view's."""
 
-    def __init__(self, job: Job, layers: Layers, folder: str, top: str) -> None:
-        self.left_out: list[str] = []
+    def __init__(self, job: Job, layers: Layers, base: str) -> None:
         self._job = job
         self._layers = layers
-        self._folder = folder
-        self._top = top
+        self._base = base
+        self._place = partial(place, job.view.workspace)
         self._scratch = Scratch(job, layers.scratch)
-        self._written: list[tuple[str, os.stat_result]] = []
+        self._changed: dict[str, Node] = {}
         self._gone: list[str] = []
-        self._stale: list[str] = []  # what scratch holds beneath these was deleted with them
+        self._replaced: list[str] = []  # what scratch holds beneath these was deleted with them
         self._scratch_gone: list[str] = []
         self._scratch_written: list[tuple[str, bool]] = []
 
-    def scan(self) -> None:
-        """Changes nothing that lasts, so a command that wrote too much leaves no trace."""
-        room = self._job.policy.limits.disk_mb * MB
-        overlay.unlock(self._folder, os.lstat(self._folder))
-        pending = [(self._top, False)]
+    def capture(self) -> Captured:
+        for root in roots(self._job.view.workspace):
+            check_size(self._job, self._scan(root))
+        captured: Captured = dict.fromkeys(self._gone, Effect(None)), []
+        if self._changed:  # most commands write nothing
+            with Tree(self._base, self._place) as tree:
+                captured = effects_of(self._gone, self._changed, partial(tree.store, self._job.view.blobs))
+        self._keep_scratch()
+        return captured
+
+    def _scan(self, root: str) -> Iterator[int]:
+        """Yields each size that counts. Changes nothing that lasts, so writing too much leaves no trace."""
+        view = self._job.view
+        pending = [(root, os.lstat(self._at(root)), False)]
         while pending:
-            folder, opaque = pending.pop()
-            names = os.listdir(self._at(folder))
-            if opaque and is_dir(self._job.view.stat(folder)):
-                for name in self._job.view.names(folder).keys() - set(names):
+            folder, status, opaque = pending.pop()
+            where = self._at(folder)
+            open_up(where, status)
+            if folder != root:
+                opaque = opaque or is_opaque(where)
+            names = os.listdir(where)
+            if opaque:
+                self._replaced.append(folder)
+            if opaque and is_dir(view.stat(folder)):
+                for name in view.names(folder).keys() - set(names):
                     self._delete(join(folder, name))
             for name in names:
                 path = join(folder, name)
-                if path_fault(path):
-                    raise TooMuch
-                status = os.lstat(self._at(path))
-                as_folder = stat.S_ISDIR(status.st_mode)
-                if overlay.is_whiteout(status):
+                if fault := path_fault(path):
+                    raise TooMuch("limit_exceeded", f"the command left a path that {fault}")
+                status = os.lstat(f"{where}/{name}")
+                node = node_of(status)
+                if is_whiteout(status):
                     self._delete(path)
-                elif self._is_scratch(path, as_folder):
+                elif self._scratch.covers(path, is_dir(node)):
                     self._scratch_written.append((path, opaque))
-                elif as_folder or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-                    # By size, not by blocks: a sparse file grows to its size when it is stored.
-                    if (room := room - _ENTRY_COST - (0 if as_folder else status.st_size)) < 0:
-                        raise TooMuch
-                    self._written.append((path, status))
-                    if as_folder:
-                        overlay.unlock(self._at(path), status)
-                        pending.append((path, opaque or overlay.is_opaque(self._at(path))))
-                    if not as_folder or pending[-1][1]:
-                        self._stale.append(path)
-                else:
-                    self.left_out.append(path)
+                elif node.type == "other":
+                    self._changed[path] = node
                     self._delete(path)
+                elif node.type == "dir":
+                    yield 0
+                    pending.append((path, status, opaque))
+                    if not self._is_copy(path, node.mode):
+                        self._changed[path] = node
+                else:
+                    yield node.size
+                    self._changed[path] = node
+                    self._replaced.append(path)
 
-    def effects(self) -> dict[str, Effect]:
-        effects = dict.fromkeys(self._gone, Effect(None))
-        if self._written:
-            root = Root(self._folder)
-            for path, status in self._written:
-                if not stat.S_ISDIR(status.st_mode):
-                    effects[path] = Effect(self._entry(root, path, status), status.st_mtime_ns)
-                elif not self._is_copy(path, stat.S_IMODE(status.st_mode)):
-                    effects[path] = Effect(Entry("dir", stat.S_IMODE(status.st_mode)), status.st_mtime_ns)
-            root.close()
-        return effects
-
-    def keep_scratch(self) -> None:
-        stale = [] if self._top else list(filter(self._scratch.holds_folder, self._stale + self._gone))
+    def _keep_scratch(self) -> None:
+        stale = list(filter(self._scratch.holds_folder, self._replaced + self._gone))
         if stale or self._scratch_gone or self._scratch_written:
             with self._layers.changing_scratch(self._job) as scratch:
                 for path in stale:
@@ -95,39 +90,22 @@ class Upper:
                 for path, replace in self._scratch_written:
                     scratch.take(self._at(path), path, replace=replace)
 
-    def clear(self) -> None:
-        """The next sandbox removes only what the kernel left: a command's tree can be of any depth."""
-        with suppress(OSError):
-            if not os.listdir(self._folder):
-                return
-        remove_tree(self._folder)
-
     def _at(self, path: str) -> str:
-        return f"{self._folder}/{self._inner(path)}"
-
-    def _inner(self, path: str) -> str:
-        return path[len(self._top) + 1 :] if self._top else path
-
-    def _is_scratch(self, path: str, as_folder: bool) -> bool:
-        return not self._top and self._scratch.covers(path, as_folder)
+        return f"{self._base}/{self._place(path)}"
 
     def _delete(self, path: str) -> None:
         node = self._job.view.stat(path)
-        if node and not self._is_scratch(path, is_dir(node)):
+        if node and not self._scratch.covers(path, is_dir(node)):
             self._gone.append(path)
-        elif not self._top:
+        elif Area.of(path) is Area.WORK:
             self._scratch_gone.append(path)
 
     def _is_copy(self, path: str, mode: int) -> bool:
-        """The overlay copies a folder up when anything in it changes."""
+        """The overlay copies a folder up when anything in it changes, with the topmost layer's mode."""
         node = self._job.view.stat(path)
         if node is None or not is_dir(node):
             return False
-        in_scratch = self._scratch.holds_folder(path) and overlay.open_mode(node.mode)
-        return mode in (node.mode, self._layers.folder_mode(path) or in_scratch or node.mode)
-
-    def _entry(self, root: Root, path: str, status: os.stat_result) -> Entry | None:
-        if not status.st_mode & stat.S_IRUSR:
-            os.chmod(self._at(path), stat.S_IRUSR)
-        entry = root.entry(self._inner(path), self._job.view.blobs)
-        return entry and entry._replace(mode=stat.S_IMODE(status.st_mode))
+        shown = self._layers.folder_mode(path)
+        if shown is None and self._scratch.holds_folder(path):
+            shown = open_mode(node.mode)
+        return mode in (node.mode, shown)

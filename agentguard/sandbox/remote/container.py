@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -69,7 +69,8 @@ class ContainerBackend:
             os.unlink(status)
         container, outcome = _new_name(), None
         with open(status, "xb+") as written:
-            mounts = [_Mount(status, _STATUS), _Mount(cache, _CACHE), *_roots(job, mirror)]
+            mounts = [_Mount(status, _STATUS), _Mount(cache, _CACHE)]
+            mounts += [_Mount(copy, path, job.script.read_only) for path, copy in mirror.copies.items()]
             watch = partial(self._watch, [job.folder, cache])
             try:
                 outcome = shell.converse(job, self._argv(container, mounts), self._script(job), watch)
@@ -147,11 +148,6 @@ class ContainerBackend:
 
 def _new_name() -> str:
     return f"agentguard-{os.urandom(8).hex()}"
-
-
-def _roots(job: Job, mirror: Mirror) -> Iterator[_Mount]:
-    for top in mirror.places:
-        yield _Mount(mirror.locate(top), top or job.view.workspace.path, job.script.read_only)
 
 
 def podman(policy: Policy) -> ContainerBackend:

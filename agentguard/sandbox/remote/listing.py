@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
-from agentguard.core.files.entries import Type
+from agentguard.core.files.entries import Node, Type
+from agentguard.sandbox.capture import Listed, folder_signature
 
 MAX_PATHS = 2_000_000
 _PATH_MAX = 4096
@@ -17,16 +17,6 @@ _FACTS = re.compile(rb"([a-zA-Z]) ([0-7]{1,4}) ([0-9]{1,20}) ([0-9]{1,20}) %b %b
 PRINT = r"-printf '%y %m %s %i %T@ %C@\0%p\0%l\0'"
 
 
-class Listed(NamedTuple):
-    type: Type
-    mode: int
-    size: int
-    mtime_ns: int
-    ctime_ns: int
-    target: bytes
-    signature: str  # differs once it has changed
-
-
 def parse(output: Iterable[bytes], tops: Iterable[str]) -> dict[str, Listed]:
     """Raises ValueError unless every path is one of `tops` or a plain name in a folder listed before it."""
     found: dict[str, Listed] = {}
@@ -37,7 +27,7 @@ def parse(output: Iterable[bytes], tops: Iterable[str]) -> dict[str, Listed]:
             raise ValueError(f"it printed {facts[:60]!r} where a list of files belongs")
         folder, _, last = path.rpartition("/")
         kind, mode = _TYPES.get(match[1], "other"), int(match[2], 8) & 0o777
-        within = folder in found and found[folder].type == "dir" and last not in ("", ".", "..")
+        within = folder in found and found[folder].node.type == "dir" and last not in ("", ".", "..")
         if path in found or not (kind == "dir" if path in tops else within):
             raise ValueError(f"it listed {path[:200]!r}, which has no place in the workspace")
         if kind == "link" and not 0 < len(target) < _PATH_MAX:
@@ -45,8 +35,8 @@ def parse(output: Iterable[bytes], tops: Iterable[str]) -> dict[str, Listed]:
         if len(found) == MAX_PATHS:
             raise ValueError(f"it listed over {MAX_PATHS:,} files")
         mtime, ctime = int(match[5] + match[6]), int(match[7] + match[8])
-        signature = f"dir {mode}" if kind == "dir" else facts.decode()
-        found[path] = Listed(kind, mode, int(match[3]), mtime, ctime, target, signature)
+        signature = folder_signature(mode) if kind == "dir" else facts.decode()
+        found[path] = Listed(Node(kind, mode, int(match[3]), mtime, ctime), signature, target)
     if not tops <= found.keys():
         raise ValueError("the workspace's folder is gone")
     return found

@@ -13,7 +13,8 @@ TOP = line("work/p", "d")
 def test_a_list_is_read_however_it_is_cut_into_chunks():
     data = TOP + line("work/p/a\nb", size="12")
     found = listing.parse((data[n : n + 1] for n in range(len(data))), ["work/p"])
-    assert (found["work/p/a\nb"].size, found["work/p/a\nb"].ctime_ns) == (12, 2 * 10**9)
+    node = found["work/p/a\nb"].node
+    assert (node.size, node.ctime_ns) == (12, 2 * 10**9)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,54 @@
+"""What the backends that run commands on this host, through the launcher, have in common."""
+
+import os
+import sys
+import threading
+from abc import ABC, abstractmethod
+
+from agentguard.core.policy.model import Policy
+from agentguard.errors import from_os_error
+from agentguard.sandbox.hostenv.provisions import Provisions, ProvisionsCache
+from agentguard.sandbox.launch import Launcher
+from agentguard.sandbox.protocol import Job, Outcome
+from agentguard.sandbox.tree import open_up
+
+
+class LocalBackend(ABC):
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._launcher = Launcher()
+        self._provisions = ProvisionsCache()
+        self._lock = threading.Lock()
+
+    def unavailable(self, workspace: str) -> str | None:
+        if sys.platform != "linux":
+            return "it needs Linux"
+        with self._lock:
+            return self._probe()
+
+    def run(self, job: Job) -> Outcome:
+        with self._lock:
+            try:
+                outcome = self._run(job, self._provisions.for_job(job))
+            except OSError as error:
+                raise from_os_error(error) from None
+            self._launcher.prepare_next()
+            return outcome
+
+    def close(self) -> None:
+        self._launcher.close()
+
+    @abstractmethod
+    def _probe(self) -> str | None: ...
+
+    @abstractmethod
+    def _run(self, job: Job, provisions: Provisions) -> Outcome: ...
+
+
+def open_cache(job: Job) -> int:
+    """Make the cache usable, whatever mode the last command gave it. Returns its inode number."""
+    if not os.path.isdir(job.cache):
+        os.makedirs(job.cache, 0o700, exist_ok=True)
+    status = os.stat(job.cache)
+    open_up(job.cache, status)
+    return status.st_ino
