@@ -7,18 +7,15 @@ import select
 import sys
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from agentguard.errors import Failed
 from agentguard.sandbox.hints import hints_for
 from agentguard.sandbox.launcher.children import AT_ONCE, GENTLY
-from agentguard.sandbox.launcher.wire import Socket, receive, send
+from agentguard.sandbox.launcher.wire import Message, Socket, receive, send
 from agentguard.sandbox.limits import MB, Meter
-from agentguard.sandbox.output import collect
+from agentguard.sandbox.output import collect, stopped_status
 from agentguard.sandbox.protocol import Job, Outcome
 from agentguard.sandbox.spawn import take_launcher
-
-Message = dict[str, Any]
 
 _START_SECONDS = 30.0
 _END_SECONDS = 5.0
@@ -47,18 +44,15 @@ class Launcher:
         self._last: Message = {}
         self._runs = 0
 
-    def _start(self) -> Socket:
+    def _request(self, spec: Message) -> Socket:
         if self._control is None:
             with contextlib.suppress(OSError):
                 self._mounts = os.open("/proc/self/mounts", os.O_RDONLY)
             self._pid, self._control = take_launcher()
-        return self._control
-
-    def _request(self, spec: Message) -> Socket:
         ours, theirs = _socket.socketpair()
         with contextlib.closing(theirs):
             try:
-                send(self._start(), spec, theirs.fileno())
+                send(self._control, spec, theirs.fileno())
             except OSError:
                 ours.close()
                 raise
@@ -67,15 +61,16 @@ class Launcher:
 
     def _take_spare(self, spec: Message) -> tuple[Socket, int] | None:
         """One that does not fit is waited for too: until it answers, it may be renewing folders."""
-        spare, self._spare = self._spare, None
-        if spare:
-            with contextlib.suppress(OSError, EOFError, NotStarted):
-                pid = _answer(spare[1])[0]["pid"]
-                # It has a copy of the mounts as they were. The kernel marks our list when one comes or goes.
-                remounted = self._mounts is not None and _has_event(self._mounts, select.POLLPRI)
-                if spare[0] == spec and not remounted and _is_open(spare[1]):
-                    return spare[1], pid
-            spare[1].close()
+        if self._spare is None:
+            return None
+        (prepared_for, channel), self._spare = self._spare, None
+        with contextlib.suppress(OSError, EOFError, NotStarted):
+            pid = _answer(channel)[0]["pid"]
+            # It has a copy of the mounts as they were. The kernel marks our list when one comes or goes.
+            remounted = self._mounts is not None and _has_event(self._mounts, select.POLLPRI)
+            if prepared_for == spec and not remounted and _is_open(channel):
+                return channel, pid
+        channel.close()
         return None
 
     def _take(self, spec: Message) -> tuple[Socket, int]:
@@ -126,7 +121,7 @@ class Launcher:
                     listener = stack.enter_context(socket.socket(fileno=_answer(channel)[1][0]))
                     stack.enter_context(job.proxy(listener))
                 output = collect(job, pipes, stop, done=channel.fileno(), check=meter.check)
-                if not output.ended:
+                if output.stopped and _is_open(channel):  # it was told to stop and did not
                     raise EOFError
                 report = _answer(channel)[0]
             except BaseException as error:
@@ -134,17 +129,17 @@ class Launcher:
                 if not isinstance(error, EOFError | ConnectionError | TimeoutError):
                     raise
                 self.close()
-                raise Failed(
-                    "backend_error", "the sandbox was lost while the command ran", "run it again."
-                ) from None
+                message = "the sandbox was lost while the command ran"
+                raise Failed("backend_error", message, "run it again.") from None
         self._last, self._runs = spec, self._runs + 1
-        cpu_seconds, largest = report["usage"]
-        stopped = output.stopped or ("disk_mb" if report["full"] or meter.over_disk() else None)
-        code = 124 if stopped == "timeout_seconds" else (report["code"] or 137) if stopped else report["code"]
+        stopped = output.stopped
+        if not stopped and (report.get("full") or meter.over_disk()):
+            stopped = "disk_mb"
+        code = stopped_status(stopped, report["code"]) if stopped else report["code"]
         usage = {
             "seconds": round(time.monotonic() - began, 3),
-            "cpu_seconds": round(cpu_seconds, 3),
-            "memory_mb": round(max(meter.memory, largest) / MB, 1),
+            "cpu_seconds": round(report["cpu_seconds"], 3),
+            "memory_mb": round(max(meter.memory, report["largest_bytes"]) / MB, 1),
             "processes": meter.processes,
         }
         said = output.stdout[-4096:] + output.stderr[-8192:]

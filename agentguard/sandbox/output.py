@@ -4,15 +4,14 @@ import os
 import select
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
-from agentguard.sandbox.protocol import Job
+from agentguard.sandbox.protocol import Job, Outcome
 
 _TICK_SECONDS = 0.05
 _PATIENCE_SECONDS = 5.0
 
 
-class Capture:
+class Excerpt:
     """The start and the end of one stream, `limit` bytes in all."""
 
     def __init__(self, limit: int) -> None:
@@ -37,12 +36,9 @@ class Capture:
         return bytes(self._head + gap + self._tail)
 
 
-class Output(NamedTuple):
-    stdout: bytes
-    stderr: bytes
-    truncated: bool
-    stopped: str | None
-    ended: bool  # False: it was told to stop and did not
+def stopped_status(reason: str, own: int = 0) -> int:
+    """The exit code of a command that was stopped, which is never 0."""
+    return 124 if reason == "timeout_seconds" else own or 137
 
 
 def collect(
@@ -52,15 +48,16 @@ def collect(
     *,
     done: int | None = None,
     check: Callable[[], str | None] = lambda: None,
-) -> Output:
+) -> Outcome:
     """Read standard output and error until `done` is readable or, with no `done`, until both are closed.
 
     `stop(reason)` is called at most once: on the timeout, too much output, cancellation, or a reason from
-    `check`. Five seconds after that, reading is given up. The descriptors stay the caller's.
+    `check`. Five seconds after that, reading is given up. The descriptors stay the caller's, and so does
+    the exit code, which is 0 here.
     """
     limits = job.policy.limits
-    captures = {fd: Capture(limits.shown_bytes) for fd in pipes}
-    out, err = captures.values()
+    excerpts = {fd: Excerpt(limits.shown_bytes) for fd in pipes}
+    out, err = excerpts.values()
     waiting = {*pipes} if done is None else {*pipes, done}
     poll = select.poll()
     for fd in waiting:
@@ -73,7 +70,7 @@ def collect(
             break
         for fd, _ in events:
             if fd != done and (data := os.read(fd, 1 << 16)):
-                captures[fd].add(data)
+                excerpts[fd].add(data)
                 continue
             ended = ended or fd == done
             waiting.remove(fd)
@@ -86,10 +83,11 @@ def collect(
             continue
         if out.total + err.total > limits.output_bytes:
             stopped = "output_bytes"
+        elif not ended and job.cancel and job.cancel.is_set():
+            stopped = "cancelled"
         elif not ended:
-            cancelled = job.cancel is not None and job.cancel.is_set()
-            stopped = "cancelled" if cancelled else "timeout_seconds" if late else check()
+            stopped = "timeout_seconds" if late else check()
         if stopped:
             deadline = time.monotonic() + _PATIENCE_SECONDS
             stop(stopped)
-    return Output(out.value(), err.value(), out.truncated or err.truncated, stopped, ended)
+    return Outcome(0, out.value(), err.value(), stopped=stopped, truncated=out.truncated or err.truncated)

@@ -18,8 +18,10 @@ from agentguard.core.display import visible
 from agentguard.core.policy.programs import installed, trusted_path
 from agentguard.core.policy.script import Redirect, Stage
 from agentguard.errors import Denied, Failed
-from agentguard.sandbox.hostenv.environment import QUIET, git_config
-from agentguard.sandbox.output import collect
+from agentguard.sandbox.hostenv.environment import QUIET
+from agentguard.sandbox.hostenv.home import git_config
+from agentguard.sandbox.launcher.wire import NO_SIGPIPE
+from agentguard.sandbox.output import collect, stopped_status
 from agentguard.sandbox.protocol import Job, Outcome
 
 _OPERATORS = {"read": "<", "write": ">", "append": ">>"}
@@ -126,7 +128,7 @@ def converse(job: Job, argv: Sequence[str], script: str, watch: Watch | None = N
 
         def send() -> None:
             with suppress(OSError):
-                ours.sendall(os.fsencode(script), getattr(socket, "MSG_NOSIGNAL", 0))
+                ours.sendall(os.fsencode(script), NO_SIGPIPE)
 
         def cut(reason: str = "") -> None:
             with suppress(OSError):
@@ -141,9 +143,8 @@ def converse(job: Job, argv: Sequence[str], script: str, watch: Watch | None = N
             cut()
             sender.join()
             end(process)
-    code = process.returncode if not output.stopped else 124 if output.stopped == "timeout_seconds" else 137
-    usage = {"seconds": round(time.monotonic() - began, 3)}
-    return Outcome(code, output.stdout, output.stderr, {}, output.stopped, output.truncated, usage)
+    code = stopped_status(output.stopped) if output.stopped else process.returncode
+    return dataclasses.replace(output, exit_code=code, usage={"seconds": round(time.monotonic() - began, 3)})
 
 
 def conclude(outcome: Outcome, status: bytes) -> Outcome | None:

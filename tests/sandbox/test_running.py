@@ -11,7 +11,7 @@ import tracemalloc
 import psutil
 import pytest
 
-from agentguard.sandbox.output import Capture
+from agentguard.sandbox.output import Excerpt
 from tests.sandbox.conftest import PROBES
 from tests.support import git, populate, repository, snapshot
 
@@ -216,7 +216,7 @@ def test_a_flood_of_output_is_stopped_in_flat_memory(make_box):
 @pytest.mark.parametrize("size", [0, 9, 10, 11, 100])
 @pytest.mark.parametrize("step", [1, 7, 1000])
 def test_output_keeps_its_start_and_end(size, step):
-    data, capture = bytes(range(size)), Capture(10)
+    data, capture = bytes(range(size)), Excerpt(10)
     for start in range(0, size, step):
         capture.add(data[start : start + step])
     gap = b"\n[... %d bytes left out ...]\n" % (size - 10)

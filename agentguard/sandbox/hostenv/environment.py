@@ -1,12 +1,8 @@
-"""A command's variables, and the files in its private home folder."""
+"""A command's variables."""
 
-import fnmatch
 import os
-import re
-from contextlib import suppress
 
-from agentguard.core.policy.programs import installed
-from agentguard.sandbox.hostenv.toolchains import HOMES, is_beyond, tool_home
+from agentguard.sandbox.hostenv.toolchains import HOMES, tool_home
 
 _GIT_SETTINGS = {
     "gc.auto": "0",  # a repack would make every object part of the plan
@@ -43,10 +39,6 @@ _PASSED = (
     *("PYENV_VERSION", "RUSTUP_TOOLCHAIN", "GOROOT", "CONDA_PREFIX"),
     *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
 )
-# Of the user's git configuration, these say who commits and what is committed. None runs or holds anything.
-_GIT_KEYS = ("user.name", "user.email", "core.autocrlf", "core.eol", "init.defaultbranch")
-_MAX_FILE_BYTES = 1 << 20
-_CREDENTIAL = re.compile(rb"token|password|secret|credential|://[^/\s]*@", re.IGNORECASE)
 
 
 def inherited(names: tuple[str, ...]) -> dict[str, str]:
@@ -76,84 +68,3 @@ def private(home: str, temporary: str, cache: str) -> dict[str, str]:
 def through_proxy(port: int) -> dict[str, str]:
     address = f"http://127.0.0.1:{port}"
     return dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), address)
-
-
-def home_links() -> dict[str, str]:
-    parts = {f".cargo/{part}": f"{tool_home('CARGO_HOME')}/{part}" for part in HOMES["CARGO_HOME"][1]}
-    return {link: target for link, target in parts.items() if os.path.isdir(target)}
-
-
-def home_files(workspace: str) -> dict[str, bytes]:
-    settings = _global_git_settings(workspace)
-    ignore = os.path.expanduser(settings.get("core.excludesfile", _git_folder() + "/ignore"))
-    files = {".gitconfig": _git_config(settings)}
-    if is_beyond(ignore, workspace):
-        files[".config/git/ignore"] = _read(ignore)
-    # It says which mirror the registry's crates came from, but it can also hold a token.
-    cargo = tool_home("CARGO_HOME") + "/config.toml"
-    if is_beyond(cargo, workspace) and not _CREDENTIAL.search(content := _read(cargo)):
-        files[".cargo/config.toml"] = content
-    return {name: content for name, content in files.items() if content}
-
-
-def git_config(workspace: str) -> bytes:
-    """A ~/.gitconfig with the user's name and email, and no credentials."""
-    return _git_config(_global_git_settings(workspace))
-
-
-def git_config_files() -> list[str]:
-    named = os.environ.get("GIT_CONFIG_GLOBAL")
-    return [named] if named else [_git_folder() + "/config", os.path.expanduser("~/.gitconfig")]
-
-
-def _git_folder() -> str:
-    return (os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")) + "/git"
-
-
-def _git_config(settings: dict[str, str]) -> bytes:
-    text = ""
-    for key in filter(settings.__contains__, _GIT_KEYS):
-        section, name = key.split(".")
-        value = settings[key].replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-        text += f'[{section}]\n\t{name} = "{value}"\n'
-    return os.fsencode(text)
-
-
-def _global_git_settings(workspace: str) -> dict[str, str]:
-    settings: dict[str, str] = {}
-    for file in git_config_files():
-        for key, value in _git_settings(file, workspace):
-            # Git would judge this by the repository, and it never runs on the workspace outside the sandbox.
-            if condition := re.fullmatch(r"includeif\.gitdir(?:/i)?:(.+)\.path", key):
-                if _applies(condition[1], f"{workspace}/.git"):
-                    included = os.path.join(os.path.dirname(file), os.path.expanduser(value))
-                    settings |= _git_settings(included, workspace)
-            else:
-                settings[key] = value
-    return settings
-
-
-def _applies(pattern: str, git_folder: str) -> bool:
-    pattern = os.path.expanduser(pattern) + ("*" if pattern.endswith("/") else "")
-    return fnmatch.fnmatchcase(git_folder, pattern if pattern.startswith("/") else "*/" + pattern)
-
-
-def _git_settings(file: str, workspace: str) -> list[tuple[str, str]]:
-    if not re.search(rb"(?i)user|core|init|include", _read(file)):
-        return []
-    if not (git := installed("git", workspace)):
-        return []
-    import subprocess
-
-    argv = [git, "config", "--file", file, "--includes", "--null", "--list"]
-    home = {"HOME": os.path.expanduser("~")}
-    done = subprocess.run(argv, cwd="/", env=home, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    return [item.partition("\n")[::2] for item in os.fsdecode(done.stdout).split("\0")]
-
-
-def _read(path: str) -> bytes:
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return file.read(_MAX_FILE_BYTES)
-    return b""

@@ -9,7 +9,7 @@ from agentguard.core.files.entries import join, parents
 from agentguard.core.policy.programs import trusted_path
 from agentguard.core.policy.script import Stage
 from agentguard.core.storage import is_within
-from agentguard.sandbox.hostenv import environment
+from agentguard.sandbox.hostenv import environment, home
 from agentguard.sandbox.hostenv.toolchains import Grants, find_grants
 from agentguard.sandbox.launcher import stages
 from agentguard.sandbox.protocol import Job
@@ -48,14 +48,14 @@ class ProvisionsCache:
         path = list(trusted_path(workspace))
         grants = find_grants(workspace, path, [python for python, _ in found], options.read)
         self._watched = [*grants.read, *sorted(set(map(os.path.dirname, grants.secret)))]
-        self._watched += environment.git_config_files()
+        self._watched += home.git_config_files()
         self._key, self._expiry = key, time.monotonic() + _FRESH_SECONDS
         self._kept = Provisions(
             grants,
             path,
             environment.inherited(options.env),
-            environment.home_files(workspace),
-            environment.home_links(),
+            home.home_files(workspace),
+            home.home_links(),
             list(map(_stamp, self._watched)),
         )
         return self._kept

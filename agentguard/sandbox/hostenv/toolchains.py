@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from agentguard.core.files.links import trace
+from agentguard.core.files.links import Trail, trace
 from agentguard.core.storage import is_within, state_home
 
 _SYSTEM = (
@@ -52,8 +52,14 @@ def tool_home(variable: str) -> str:
 
 def is_beyond(path: str, workspace: str) -> bool:
     """Whether it exists, and the workspace has no say in where it leads."""
-    real, links = _follow(path) if os.path.isabs(path) else (None, {})
-    return real is not None and not any(is_within(step, workspace) for step in (real, *links))
+    return os.path.isabs(path) and _avoiding(trace(path), [workspace]) is not None
+
+
+def _avoiding(trail: Trail, closed: list[str]) -> str | None:
+    """The real path, if it exists and neither it nor a link on the way lies in `closed`."""
+    if trail.real and trail.exists and not any(_inside(step, closed) for step in (trail.real, *trail.links)):
+        return trail.real
+    return None
 
 
 def find_grants(workspace: str, path: Iterable[str], pythons: Iterable[str], extra: Iterable[str]) -> Grants:
@@ -104,10 +110,9 @@ class _Found:
 
     def _trusted(self, path: str) -> str | None:
         """Its real path, unless the workspace had a say in where that is."""
-        real, links = _follow(path)
-        if real is None or any(_inside(step, self._closed) for step in (real, *links)):
-            return None
-        self.links |= links
+        trail = trace(path)
+        if real := _avoiding(trail, self._closed):
+            self.links |= trail.links
         return real
 
     def add(self, path: str) -> None:
@@ -145,10 +150,10 @@ class _Found:
             self.add_python(f"{folder}/python")
 
     def add_python(self, python: str) -> None:
-        real, links = _follow(python)
-        if real is None or is_within(real, self._workspace):  # `venv --copies`
-            real, links = _follow(_base_of(python))
-        if not real or not _is_python(real) or _inside(real, self._closed):
+        real, exists, _, links = trace(python)
+        if not (real and exists) or is_within(real, self._workspace):  # `venv --copies`
+            real, exists, _, links = trace(_base_of(python))
+        if not (real and exists) or not _is_python(real) or _inside(real, self._closed):
             return
         # The links are made again in the sandbox, so none may be a command's, or a process's own.
         if any(_inside(link, (state_home(), "/proc")) for link in links):
@@ -178,12 +183,6 @@ def _is_python(program: str) -> bool:
         return False
     libraries = filter(_PYTHON.fullmatch, _names(f"{prefix}/lib"))
     return any(os.path.isfile(f"{prefix}/lib/{library}/os.py") for library in libraries)
-
-
-def _follow(path: str) -> tuple[str | None, dict[str, str]]:
-    """The real path, or None if there is none, and each link on the way."""
-    trail = trace(path)
-    return trail.real if trail.exists else None, trail.links
 
 
 def _not_public(folder: str) -> Iterator[str]:

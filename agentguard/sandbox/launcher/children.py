@@ -6,17 +6,18 @@ import os
 import resource
 import select
 import signal
+import sys
 import time
 from collections.abc import Callable
 
 from .stages import exit_code
-from .wire import Socket
+from .wire import Message, Socket
 
 GENTLY, AT_ONCE = b"t", b"k"  # what the host sends to stop a command
 _GRACE_SECONDS = 1.0
 
 
-class Stopped(Exception):
+class _Stopped(Exception):
     pass
 
 
@@ -33,17 +34,31 @@ class Children:
         signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
+    def see_through(self, command: Callable[[], int]) -> Message:
+        """The report for the host. `command` calls `wait`. On return nothing is left that could write."""
+        try:
+            code = command()
+        except _Stopped:
+            code = 137
+        finally:
+            self._end_all()
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        largest = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return {"code": code, "cpu_seconds": used.ru_utime + used.ru_stime, "largest_bytes": largest}
+
     def _reap(self) -> bool:
         """Whether any child is left."""
         try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                self._codes[ended[0]] = exit_code(ended[1])
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if pid == 0:
+                    return True
+                self._codes[pid] = exit_code(status)
         except ChildProcessError:
             return False
-        return True
 
     def wait(self, pid: int) -> int:
-        """Raises Stopped when the host says so, or is gone."""
+        """Raises _Stopped when the host says so, or is gone."""
         poll = select.poll()
         for fd in (self._host.fileno(), self._signals.fileno(), *self.requests):
             poll.register(fd, select.POLLIN)
@@ -52,10 +67,10 @@ class Children:
                 if fd == self._host.fileno():
                     if event == select.POLLIN and self._host.recv(1) == GENTLY:
                         self._terminate()
-                    raise Stopped
+                    raise _Stopped
                 if fd == self._signals.fileno():
                     if signal.SIGTERM in self._signals.recv(4096):
-                        raise Stopped
+                        raise _Stopped
                     self._reap()
                 elif event & select.POLLIN:
                     self.requests[fd](fd)
@@ -71,8 +86,7 @@ class Children:
         while self._reap() and time.monotonic() < deadline:
             time.sleep(0.01)
 
-    def end_all(self) -> None:
-        """On return nothing is left that could write."""
+    def _end_all(self) -> None:
         self._signal_group(signal.SIGKILL)
         while self._reap():
             self._signal(signal.SIGKILL)
@@ -87,7 +101,8 @@ class Children:
     def _signal(self, number: int) -> None:
         self._signal_group(number)
         # For PID 1, -1 is everything in its namespace and nothing else.
-        for pid in [-1] if os.getpid() == 1 else _own_children():
+        pids = [-1] if os.getpid() == 1 else _own_children()
+        for pid in pids:
             with contextlib.suppress(OSError):
                 os.kill(pid, number)
 
@@ -95,20 +110,18 @@ class Children:
 def _own_children() -> list[int]:
     """Their IDs cannot pass to other processes before they are reaped. Theirs become ours as they die."""
     found = []
-    for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+    names = os.listdir("/proc") if os.path.isdir("/proc") else []
+    for name in filter(str.isdigit, names):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-            if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
+            _, _, after_name = file.read().rpartition(b")")  # the name may hold anything
+            parent = int(after_name.split()[1])
+            if parent == os.getpid():
                 found.append(int(name))
     return found
 
 
-def usage() -> tuple[float, int]:
-    """Of all that were reaped: seconds of CPU, and the bytes of memory that the largest held."""
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return used.ru_utime + used.ru_stime, used.ru_maxrss * (1 if os.uname().sysname == "Darwin" else 1024)
-
-
 def lower_limit(which: int, value: int) -> None:
-    hard = resource.getrlimit(which)[1]
-    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    _, hard = resource.getrlimit(which)
+    if hard != resource.RLIM_INFINITY:
+        value = min(value, hard)
     resource.setrlimit(which, (value, value))

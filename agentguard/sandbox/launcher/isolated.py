@@ -1,18 +1,15 @@
 """PID 1 of a sandbox made of namespaces. It prepares all it can before the command is known."""
 
 import _socket
+import contextlib
 import fcntl
 import os
 import resource
 import struct
 
 from . import landlock, linux, mounts, seccomp, stages
-from .children import Children, Stopped, lower_limit, usage
-from .wire import Socket, receive, send
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from .children import Children, lower_limit
+from .wire import Message, Socket, receive, send
 
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _RESERVED_PIDS = 300  # once its IDs have wrapped, the kernel gives out none below this
@@ -23,7 +20,7 @@ FAMILIES = (seccomp.AF_UNIX, seccomp.AF_INET, seccomp.AF_INET6, seccomp.AF_NETLI
 _INSIDE = ("/bin/sh", "-c", 'exec "$@"', "sh")
 
 
-def serve(host: Socket, spec: "dict[str, Any]", calls: bytes) -> None:
+def serve(host: Socket, spec: Message, calls: bytes) -> None:
     pid = int(os.readlink("/proc/self"))  # as the host numbers it
     _become(spec["uid"], spec["gid"])
     _limit_processes(spec["processes"])
@@ -46,7 +43,7 @@ def serve(host: Socket, spec: "dict[str, Any]", calls: bytes) -> None:
     except OSError as error:
         return send(host, {"error": error.strerror, "overlay": True})
     for source, target, writable in job["binds"]:
-        (mounts.bind_writable if writable else mounts.bind)(source, target)
+        mounts.bind(source, target, mounts.WRITABLE if writable else mounts.READ_ONLY)
     mounts.enter()
     if job["proxy_port"]:
         _hand_over_listener(host, job["proxy_port"])
@@ -55,15 +52,12 @@ def serve(host: Socket, spec: "dict[str, Any]", calls: bytes) -> None:
     linux.drop_privileges()
     if rules:
         # Mount first: Landlock rules attach to the merged tree, not to its layers.
-        for path in job["write"]:
-            rules.grant(path, landlock.ALL)
+        rules.grant(landlock.ALL, *job["write"])
         rules.enforce()
-    try:
-        code = stages.run(job["pipelines"], streams, children.wait, () if rules else _INSIDE)
-    except Stopped:
-        code = 137
-    children.end_all()
-    return send(host, {"code": code, "usage": usage(), "full": not os.statvfs("/").f_bavail})
+    via = () if rules else _INSIDE
+    report = children.see_through(lambda: stages.run(job["pipelines"], streams, children.wait, via))
+    report["full"] = os.statvfs("/").f_bavail == 0
+    return send(host, report)
 
 
 def _become(uid: int, gid: int) -> None:
@@ -77,10 +71,8 @@ def _limit_processes(count: int) -> None:
         if linux.kernel_is_at_least(5, 14):  # before, it counted the user's processes outside as well
             lower_limit(resource.RLIMIT_NPROC, count)
     elif linux.kernel_is_at_least(6, 14):  # before, this setting was the whole machine's
-        try:  # noqa: SIM105
+        with contextlib.suppress(OSError):  # /proc/sys is read-only in a container. The host still counts.
             linux.write_setting("/proc/sys/kernel/pid_max", str(_RESERVED_PIDS + count))
-        except OSError:
-            pass  # /proc/sys is read-only in a container. The host still counts.
 
 
 def _raise_loopback() -> None:
@@ -100,7 +92,7 @@ def _remove(path: str) -> None:
         os.rmdir(path)
 
 
-def _build_root(spec: "dict[str, Any]") -> None:
+def _build_root(spec: Message) -> None:
     mounts.new_root(spec["tmp_bytes"])
     for path in spec["read"]:
         mounts.bind(path, path)
@@ -110,23 +102,22 @@ def _build_root(spec: "dict[str, Any]") -> None:
     for path in spec["secret"]:
         mounts.cover(path)
     for source, target in spec["write"]:
-        mounts.bind_writable(source, target)
+        mounts.bind(source, target, mounts.WRITABLE)
     for path, content in spec["files"].items():
         mounts.make_folder(os.path.dirname(path))
         with open("." + path, "wb", buffering=0) as file:
             file.write(content)
 
 
-def _rules(spec: "dict[str, Any]") -> landlock.Ruleset | None:
+def _rules(spec: Message) -> landlock.Ruleset | None:
     """The mounts already confine. This is a second wall, so a kernel that lacks it can do without."""
     version = landlock.abi()
     if version < landlock.REFER_ABI:
         return None
     rules = landlock.Ruleset(version)
-    rules.grant(".", landlock.READ)
-    rules.grant("dev", landlock.DEVICE)
-    for path in ("/tmp", "/dev/shm", *spec["private"]):
-        rules.grant("." + path, landlock.ALL)
+    rules.grant(landlock.READ, ".")
+    rules.grant(landlock.DEVICE, "./dev")
+    rules.grant(landlock.ALL, "./tmp", "./dev/shm", *("." + path for path in spec["private"]))
     return rules
 
 

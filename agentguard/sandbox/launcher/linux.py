@@ -30,21 +30,26 @@ PR_SET_DUMPABLE = 4
 _PR_CAPBSET_DROP = 24
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
+_CAPABILITY_VERSION_3 = 0x20080522
 
 
 def call(name: str, *arguments: int | str | bytes | None, about: str = "") -> int:
-    values = [
-        ctypes.c_long(value) if isinstance(value, int) else os.fsencode(value) if value is not None else None
-        for value in arguments
-    ]
+    values = map(_for_c, arguments)
     if name in _NUMBERS:
         result: int = _libc.syscall(ctypes.c_long(_NUMBERS[name]), *values)
     else:
         result = getattr(_libc, name)(*values)
     if result < 0:
         code = ctypes.get_errno()
-        raise OSError(code, f"{name} {about}".strip() + f": {os.strerror(code)}")
+        doing = f"{name} {about}".strip()
+        raise OSError(code, f"{doing}: {os.strerror(code)}")
     return result
+
+
+def _for_c(value: int | str | bytes | None) -> ctypes.c_long | bytes | None:
+    if isinstance(value, int):
+        return ctypes.c_long(value)
+    return None if value is None else os.fsencode(value)
 
 
 def prctl(option: int, value: int) -> None:
@@ -65,12 +70,14 @@ def drop_bounding_set() -> None:
 def drop_privileges() -> None:
     """With no_new_privs, `exec` gives none back, not even to root or through a setuid file."""
     prctl(PR_SET_NO_NEW_PRIVS, 1)
-    call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
+    this_process, no_capabilities = struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24)
+    call("capset", this_process, no_capabilities)
 
 
 def kernel_is_at_least(major: int, minor: int) -> bool:
-    found = os.uname().release.replace("-", ".").split(".")
-    return (int(found[0]), int(found[1].rstrip("+"))) >= (major, minor)
+    parts = os.uname().release.replace("-", ".").split(".")  # such as 6.1.0-18 or 6.2+
+    running = int(parts[0]), int(parts[1].rstrip("+"))
+    return running >= (major, minor)
 
 
 def write_setting(path: str, text: str) -> None:

@@ -11,21 +11,20 @@ import sys
 
 from . import isolated, linux, seccomp, supervised
 from .children import lower_limit
-from .wire import Socket, receive, send
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from .stages import IGNORED_BY_PYTHON
+from .wire import Message, Socket, receive, send
 
 
 def main() -> None:
     """The host's socket is standard input."""
     gc.disable()  # a collection in a child would copy every page
     # The host may have ignored or blocked signals, and left descriptors open. Commands inherit none of it.
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE, signal.SIGXFSZ}:
+    left_alone = {signal.SIGKILL, signal.SIGSTOP, *IGNORED_BY_PYTHON}
+    for number in signal.valid_signals() - left_alone:
         signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps
-    os.closerange(3, 1 + max(map(int, os.listdir("/dev/fd"))))
+    highest_fd = max(map(int, os.listdir("/dev/fd")))
+    os.closerange(3, highest_fd + 1)
     os.chdir("/")
     control = Socket(fileno=os.dup(0))
     os.dup2(1, 0)
@@ -34,12 +33,16 @@ def main() -> None:
     with contextlib.suppress(AttributeError, OSError):
         watched.append(os.pidfd_open(os.getppid()))
     with contextlib.suppress(EOFError, ConnectionError):
-        while select.select(watched, [], [])[0] == watched[:1]:
+        while True:
+            ready, _, _ = select.select(watched, [], [])
+            if ready != [control.fileno()]:  # the host has ended
+                break
             spec, (fd,) = receive(control)
             host = Socket(fileno=fd)
             try:
                 calls = _filter(spec["backend"], spec["host_loopback"])
-                if not (linux.fork_into_namespaces() if spec["backend"] == "namespaces" else os.fork()):
+                fork = linux.fork_into_namespaces if spec["backend"] == "namespaces" else os.fork
+                if fork() == 0:
                     _child(host, spec, calls, watched)
             except OSError as error:
                 _report(host, error)
@@ -51,14 +54,12 @@ def main() -> None:
 def _filter(backend: str, host_loopback: bool) -> bytes:
     if backend == "none":
         return b""
-    if not seccomp.supported():
-        raise OSError(0, f"there is no system call filter for {linux.MACHINE}")
     if backend == "namespaces":
         return seccomp.build(isolated.FAMILIES, shares_host=False)
     return seccomp.build(supervised.families(host_loopback), shares_host=True)
 
 
-def _child(host: Socket, spec: "dict[str, Any]", calls: bytes, inherited: list[int]) -> None:
+def _child(host: Socket, spec: Message, calls: bytes, inherited: list[int]) -> None:
     try:
         for fd in inherited:
             os.close(fd)
@@ -71,7 +72,8 @@ def _child(host: Socket, spec: "dict[str, Any]", calls: bytes, inherited: list[i
                 linux.write_setting("/proc/self/oom_score_adj", "1000")
         lower_limit(resource.RLIMIT_CORE, 0)
         lower_limit(resource.RLIMIT_FSIZE, spec["file_bytes"])
-        (isolated if isolate else supervised).serve(host, spec, calls)
+        serve = isolated.serve if isolate else supervised.serve
+        serve(host, spec, calls)
     except Exception as error:
         _report(host, error)
     finally:

@@ -6,6 +6,7 @@ call never goes on, so there is nothing for it to swap between the check and the
 """
 
 import contextlib
+import ctypes
 import errno
 import fcntl
 import os
@@ -17,6 +18,7 @@ _RECEIVE, _SEND, _IS_VALID = 0xC0502100, 0xC0182101, 0x40082102
 _REQUEST = struct.Struct("QIIiIQ6Q")
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
 _PATH_MAX = 4096
+_TIMES_BYTES = 32
 
 # What each call's arguments are, in order.
 _ARGUMENTS = {
@@ -47,7 +49,7 @@ def answer(listener: int, writable: list[str]) -> None:
     try:
         with contextlib.ExitStack() as stack:
             target = _open_target(pid, arguments, stack)
-            times = _read(pid, arguments["times"], 32) if arguments.get("times") else None
+            times = _read(pid, arguments["times"], _TIMES_BYTES) if arguments.get("times") else None
             fcntl.ioctl(listener, _IS_VALID, struct.pack("Q", cookie))  # or `pid` may be another's by now
             _act(f"/proc/self/fd/{target}", arguments, times, writable)
     except OSError as error:
@@ -64,26 +66,31 @@ def _act(handle: str, arguments: dict[str, int], times: bytes | None, writable: 
         os.chmod(handle, arguments["mode"] & 0o7777)
     elif "uid" in arguments:
         linux.call("chown", handle, _int(arguments["uid"]), _int(arguments["gid"]))
-    elif times is None or len(times) == 32:
+    elif times is None or len(times) == _TIMES_BYTES:
         linux.call("utimensat", _AT_FDCWD, handle, times, 0)
     else:
         raise OSError(errno.EFAULT, where)
 
 
 def _open_target(pid: int, arguments: dict[str, int], stack: contextlib.ExitStack) -> int:
-    fd, flags = _int(arguments.get("fd", _AT_FDCWD)), arguments.get("flags", 0)
-    path = _read(pid, arguments["path"], _PATH_MAX).partition(b"\0")[0] if arguments.get("path") else None
-    if path == b"" and not flags & _AT_EMPTY_PATH:
-        raise OSError(errno.ENOENT, "")
-    if path and path.startswith(b"/proc/self/"):  # as the C library spells a descriptor
+    fd = _int(arguments.get("fd", _AT_FDCWD))
+    flags = arguments.get("flags", 0)
+    path = b""
+    if arguments.get("path"):
+        path, _, _ = _read(pid, arguments["path"], _PATH_MAX).partition(b"\0")
+        if not path and not flags & _AT_EMPTY_PATH:
+            raise OSError(errno.ENOENT, "")
+    if path.startswith(b"/proc/self/"):  # as the C library spells a descriptor
         path = b"/proc/%d/" % pid + path.removeprefix(b"/proc/self/")
     start = None
-    if not (path and path.startswith(b"/")):
-        start = os.open(f"/proc/{pid}/cwd" if fd == _AT_FDCWD else f"/proc/{pid}/fd/{fd}", os.O_PATH)
+    if not path.startswith(b"/"):
+        link = "cwd" if fd == _AT_FDCWD else f"fd/{fd}"
+        start = os.open(f"/proc/{pid}/{link}", os.O_PATH)
         stack.callback(os.close, start)
         if not path:
             return start
-    target = os.open(path, os.O_PATH | (os.O_NOFOLLOW if flags & _AT_SYMLINK_NOFOLLOW else 0), dir_fd=start)
+    no_follow = os.O_NOFOLLOW if flags & _AT_SYMLINK_NOFOLLOW else 0
+    target = os.open(path, os.O_PATH | no_follow, dir_fd=start)
     stack.callback(os.close, target)
     return target
 
@@ -101,4 +108,4 @@ def _read(pid: int, address: int, size: int) -> bytes:
 
 def _int(register: int) -> int:
     """A C int, from the low half of a register."""
-    return ((register & 0xFFFFFFFF) ^ 0x80000000) - 0x80000000
+    return ctypes.c_int(register).value

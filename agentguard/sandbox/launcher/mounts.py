@@ -14,6 +14,7 @@ _MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
 _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
 _FSCONFIG_SET_STRING, _FSCONFIG_CREATE, _MOVE_FROM_FD = 1, 6, 4
 
+READ_ONLY, WRITABLE = _MS_RDONLY | _MS_NODEV, _MS_NODEV
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 _DEVICE_LINKS = {
     "/dev/fd": "/proc/self/fd",
@@ -53,11 +54,11 @@ def new_root(size: int) -> None:
         make_folder(folder)
     os.mkdir("tmp", 0o700)
     # Read-only, because /proc/sys asks only for the user ID of root, not for a capability.
-    _mount("proc", "/proc", _MS_RDONLY | _MS_NODEV | _MS_NOEXEC)
+    _mount("proc", "/proc", READ_ONLY | _MS_NOEXEC)
     _mount("devpts", "/dev/pts", _MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620")
     for device in DEVICES:
         if os.path.exists(device):
-            bind(device, device, attributes=_MS_RDONLY)
+            bind(device, device, _MS_RDONLY)
     add_links(_DEVICE_LINKS)
 
 
@@ -68,7 +69,7 @@ def add_links(links: dict[str, str]) -> None:
             os.symlink(target, "." + path)
 
 
-def bind(source: str, target: str, *, attributes: int = _MS_RDONLY | _MS_NODEV) -> None:
+def bind(source: str, target: str, attributes: int = READ_ONLY) -> None:
     if os.path.isdir(source):
         make_folder(target)
     elif not os.path.lexists("." + target):
@@ -80,14 +81,10 @@ def bind(source: str, target: str, *, attributes: int = _MS_RDONLY | _MS_NODEV) 
     call("mount_setattr", _AT_FDCWD, "." + target, _AT_RECURSIVE, wanted, len(wanted), about=target)
 
 
-def bind_writable(source: str, target: str) -> None:
-    bind(source, target, attributes=_MS_NODEV)
-
-
 def cover(path: str) -> None:
     """Make a folder look empty, or a file impossible to open."""
     if os.path.isdir("." + path):
-        _mount("tmpfs", path, _MS_RDONLY | _MS_NODEV, "mode=755")
+        _mount("tmpfs", path, READ_ONLY, "mode=755")
     elif os.path.exists("." + path):
         bind("/dev/null", path)
 
@@ -101,7 +98,7 @@ def overlay(target: str, lower: list[str], upper: str | None, work: str | None) 
     options = "userxattr,lowerdir=" + ":".join(map(escaped, lower))
     if upper and work:
         options += f",upperdir={escaped(upper)},workdir={escaped(work)},volatile"
-    _mount("overlay", target, _MS_NODEV | (0 if upper else _MS_RDONLY), options)
+    _mount("overlay", target, WRITABLE if upper else READ_ONLY, options)
 
 
 def enter() -> None:

@@ -83,22 +83,23 @@ _BY_ARGUMENT: Calls = {
 
 _TIOCSTI, _TIOCLINUX, _FS_IOC_SETFLAGS, _FS_IOC_FSSETXATTR = 0x5412, 0x541C, 0x40086602, 0x401C5820
 AF_UNIX, AF_INET, AF_INET6, AF_NETLINK = 1, 2, 10, 16
-_SOCK_STREAM, _SOCK_SEQPACKET = 1, 5
+_SOCK_STREAM, _SOCK_SEQPACKET, _SOCK_TYPE_MASK = 1, 5, 0xF
+_THIS_PROCESS = 0
 
+# Where a call's facts lie. Of an argument it is the low half, all that the kernel reads of those tested here.
+_NUMBER, _ARCHITECTURE, _FIRST, _SECOND = 0, 4, 16, 24
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _NOTIFY, _ERRNO, _KILL = 0x7FFF0000, 0x7FC00000, 0x50000, 0x80000000
 _SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _X32 = 0x40000000
 
 Program = list[tuple[int, int, int, int]]  # operation, jump if true, jump if false, operand
-
-
-def supported() -> bool:
-    return linux.MACHINE in _MACHINES
+_STEP = struct.Struct("HBBI")
 
 
 def supervised_call(number: int) -> str:
-    return next(name for name, each in _SUPERVISED.items() if each[_MACHINES[linux.MACHINE][1]] == number)
+    _, column = _MACHINES[linux.MACHINE]
+    return next(name for name, numbers in _SUPERVISED.items() if numbers[column] == number)
 
 
 def _answer(action: int) -> Program:
@@ -109,51 +110,59 @@ def _when(test: int, operand: int, then: Program) -> Program:
     return [(test, 0, len(then), operand), *then]
 
 
-def _argument(index: int) -> Program:
-    """Its low half, which is all that the kernel reads of the arguments tested here."""
-    return [(_LOAD, 0, 0, 16 + 8 * index)]
+def _load(offset: int) -> Program:
+    return [(_LOAD, 0, 0, offset)]
 
 
-def _one_of(values: tuple[int, ...], then: int, otherwise: int) -> Program:
-    return [step for value in values for step in _when(_IF_EQUAL, value, _answer(then))] + _answer(otherwise)
+def _one_of(values: tuple[int, ...], then: Program, otherwise: Program) -> Program:
+    program = []
+    for value in values:
+        program += _when(_IF_EQUAL, value, then)
+    return program + otherwise
 
 
 def build(families: tuple[int, ...], *, shares_host: bool) -> bytes:
     """`families` may have sockets. `shares_host`: there are no namespaces around the process."""
+    if linux.MACHINE not in _MACHINES:
+        raise OSError(0, f"there is no system call filter for {linux.MACHINE}")
     architecture, column = _MACHINES[linux.MACHINE]
-    refuse = _ERRNO | errno.EPERM
-    no_namespaces = _argument(0) + _when(_IF_ANY_BIT, linux.NEW_NAMESPACES, _answer(refuse)) + _answer(_ALLOW)
+    allow, refuse, absent = _answer(_ALLOW), _answer(_ERRNO | errno.EPERM), _answer(_ERRNO | errno.ENOSYS)
+    no_namespaces = _load(_FIRST) + _when(_IF_ANY_BIT, linux.NEW_NAMESPACES, refuse) + allow
     requests = (_TIOCSTI, _TIOCLINUX, _FS_IOC_SETFLAGS, _FS_IOC_FSSETXATTR)
     rules = {
-        **dict.fromkeys(_NEVER, _answer(refuse)),
-        **dict.fromkeys(_ABSENT, _answer(_ERRNO | errno.ENOSYS)),
+        **dict.fromkeys(_NEVER, refuse),
+        **dict.fromkeys(_ABSENT, absent),
         "clone": no_namespaces,
         "unshare": no_namespaces,
-        "ioctl": _argument(1) + _one_of(requests, refuse, _ALLOW),
-        "socket": _argument(0) + _one_of(families, _ALLOW, _ERRNO | errno.EACCES),
+        "ioctl": _load(_SECOND) + _one_of(requests, refuse, allow),
+        "socket": _load(_FIRST) + _one_of(families, allow, _answer(_ERRNO | errno.EACCES)),
     }
     if shares_host:
-        rules |= dict.fromkeys(_SHARED_IPC, _answer(refuse))
+        rules |= dict.fromkeys(_SHARED_IPC, refuse)
         rules |= dict.fromkeys(_ATTRIBUTES, _answer(_ERRNO | errno.ENOTSUP))
         rules |= dict.fromkeys(_SUPERVISED, _answer(_NOTIFY))
-        rules["prlimit64"] = _argument(0) + _one_of((0,), _ALLOW, refuse)
+        rules["prlimit64"] = _load(_FIRST) + _one_of((_THIS_PROCESS,), allow, refuse)
     if AF_UNIX not in families:
         # One end of a datagram pair can still send to any path.
-        connected = _one_of((_SOCK_STREAM, _SOCK_SEQPACKET), _ALLOW, refuse)
-        rules["socketpair"] = [*_argument(1), (_AND, 0, 0, 0xF), *connected]
-    numbers = _NEVER | _ABSENT | _SHARED_IPC | _ATTRIBUTES | _SUPERVISED | _BY_ARGUMENT
+        socket_type = [*_load(_SECOND), (_AND, 0, 0, _SOCK_TYPE_MASK)]
+        rules["socketpair"] = socket_type + _one_of((_SOCK_STREAM, _SOCK_SEQPACKET), allow, refuse)
     # A foreign architecture numbers its calls differently, and would pass every rule.
-    program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, architecture), *_answer(_KILL), (_LOAD, 0, 0, 0)]
-    program += _when(_IF_AT_LEAST, _X32, _answer(_ERRNO | errno.ENOSYS))
+    skip_if_ours = [(_IF_EQUAL, 1, 0, architecture)]
+    program = _load(_ARCHITECTURE) + skip_if_ours + _answer(_KILL)
+    program += _load(_NUMBER) + _when(_IF_AT_LEAST, _X32, absent)
+    numbers = _NEVER | _ABSENT | _SHARED_IPC | _ATTRIBUTES | _SUPERVISED | _BY_ARGUMENT
     for name, rule in rules.items():
-        if (number := numbers[name][column]) is not None:
+        number = numbers[name][column]
+        if number is not None:
             program += _when(_IF_EQUAL, number, rule)
-    return b"".join(struct.pack("HBBI", *step) for step in program + _answer(_ALLOW))
+    program += allow
+    return b"".join(_STEP.pack(*step) for step in program)
 
 
 def enforce(program: bytes, *, listen: bool = False) -> int:
     """With `listen`, returns the descriptor on which supervised calls arrive."""
     buffer = ctypes.create_string_buffer(program)
     linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
-    header = struct.pack("HP", len(program) // 8, ctypes.addressof(buffer))
-    return linux.call("seccomp", _SET_FILTER, _NEW_LISTENER | _WAIT_KILLABLE if listen else 0, header)
+    header = struct.pack("HP", len(program) // _STEP.size, ctypes.addressof(buffer))
+    flags = _NEW_LISTENER | _WAIT_KILLABLE if listen else 0
+    return linux.call("seccomp", _SET_FILTER, flags, header)

@@ -17,7 +17,7 @@ _FLAGS = {
 }
 # An earlier stage may have left a FIFO, or a link to what /proc/self shows of this process.
 _WARY = os.O_NONBLOCK | os.O_NOCTTY | os.O_NOFOLLOW
-_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 def exit_code(wait_status: int) -> int:
@@ -28,21 +28,23 @@ def exit_code(wait_status: int) -> int:
 def run(pipelines: Pipelines, outputs: list[int], wait: Callable[[int], int], via: Argv = ()) -> int:
     """`wait(pid)` gives a child's exit code. `via` is a command that starts each program."""
     # Opened here, inside: through a descriptor of the host's, root could change the device's mode.
-    streams = [os.open(os.devnull, os.O_RDONLY), *outputs]
+    stdin = os.open(os.devnull, os.O_RDONLY)
+    stdout, stderr = outputs
     code = 0
     for after, stages in pipelines:
-        if (after == "&&" and code) or (after == "||" and not code):
+        if (after == "&&" and code != 0) or (after == "||" and code == 0):
             continue
         started = []
-        source = streams[0]
-        for index, stage in enumerate(stages, 1):
-            following, sink = os.pipe() if index < len(stages) else (-1, streams[1])
-            started.append(_start(stage, [source, sink, streams[2]], via))
-            for fd in {source, sink}.difference(streams):
-                os.close(fd)
-            source = following
-        for pid, failure in started:
-            code = wait(pid) if pid else failure
+        source = stdin
+        for number, stage in enumerate(stages, 1):
+            is_last = number == len(stages)
+            next_source, sink = (-1, stdout) if is_last else os.pipe()
+            started.append(_start(stage, [source, sink, stderr], via))
+            for pipe_end in {source, sink} - {stdin, stdout}:
+                os.close(pipe_end)
+            source = next_source
+        for pid, code_if_none in started:
+            code = wait(pid) if pid else code_if_none
     return code
 
 
@@ -50,39 +52,38 @@ def _start(stage: Stage, streams: list[int], via: Argv) -> tuple[int, int]:
     """The process ID; or 0, and the exit code of a stage that started none."""
     argv, program, folder, environment, redirections = stage
     opened = []
-    subject, failure = folder, 1
+    subject, spawning = folder, False  # what an error is about
     try:
         os.chdir(folder)
-        for fd, mode, subject in redirections:
+        for fd, mode, target in redirections:
             if mode == "dup":
-                streams[fd] = streams[int(subject)]
+                streams[fd] = streams[int(target)]
                 continue
-            opened.append(os.open(subject, _FLAGS[mode] | _WARY, 0o666))
-            os.set_blocking(opened[-1], True)
-            streams[fd] = opened[-1]
+            subject = target
+            streams[fd] = os.open(target, _FLAGS[mode] | _WARY, 0o666)
+            opened.append(streams[fd])
+            os.set_blocking(streams[fd], True)
         if not argv:
             return 0, 0
-        subject, failure = argv[0], 126
-        if program is None:
-            raise FileNotFoundError(errno.ENOENT, "command not found")
-        actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(streams)]
-        # Given its bare name, an interpreter would search PATH for itself and might find another.
-        argv = (*via, program, *argv[1:]) if via or _locates_itself(program) else argv
-        return os.posix_spawn(
-            via[0] if via else program,
-            argv,
-            environment,
-            file_actions=actions,
-            setsigdef=_IGNORED_BY_PYTHON,
-            setsigmask=(),
-        ), 0
+        subject, spawning = argv[0], True
+        return _spawn(argv, program, environment, streams, via), 0
     except OSError as error:
         os.write(streams[2], os.fsencode(f"{subject}: {error.strerror}\n"))
-        return 0, 127 if failure == 126 and error.errno == errno.ENOENT else failure
+        if not spawning:
+            return 0, 1
+        return 0, 127 if error.errno == errno.ENOENT else 126
     finally:
         for fd in opened:
             os.close(fd)
 
 
-def _locates_itself(program: str) -> bool:
-    return os.path.dirname(program) not in ("/bin", "/usr/bin") or "python" in os.path.basename(program)
+def _spawn(argv: Argv, program: str | None, env: dict[str, str], streams: list[int], via: Argv) -> int:
+    if program is None:
+        raise FileNotFoundError(errno.ENOENT, "command not found")
+    # Given its bare name, an interpreter would search PATH for itself and might find another.
+    folder, name = os.path.split(program)
+    if via or folder not in ("/bin", "/usr/bin") or "python" in name:
+        argv = (*via, program, *argv[1:])
+        program = argv[0]
+    dups = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(streams)]
+    return os.posix_spawn(program, argv, env, file_actions=dups, setsigdef=IGNORED_BY_PYTHON, setsigmask=())

@@ -10,12 +10,8 @@ import signal
 import sys
 
 from . import landlock, linux, metadata, mounts, seccomp, stages
-from .children import Children, Stopped, lower_limit, usage
-from .wire import Socket, receive, send
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from .children import Children, lower_limit
+from .wire import Message, Socket, receive, send
 
 
 def families(host_loopback: bool) -> tuple[int, ...]:
@@ -23,7 +19,7 @@ def families(host_loopback: bool) -> tuple[int, ...]:
     return (*local, seccomp.AF_INET, seccomp.AF_INET6) if host_loopback else local
 
 
-def serve(host: Socket, spec: "dict[str, Any]", calls: bytes) -> None:
+def serve(host: Socket, spec: Message, calls: bytes) -> None:
     children = Children(host)
     if sys.platform == "linux":
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
@@ -33,11 +29,12 @@ def serve(host: Socket, spec: "dict[str, Any]", calls: bytes) -> None:
     job, streams = receive(host)
     signal.signal(signal.SIGTERM, lambda *_: None)  # from here on, `Children.wait` sees it and stops
     if rules:
-        _grant(rules, job["write"], job["read"])
+        rules.grant(landlock.ALL, *job["write"])
+        rules.grant(landlock.READ, *job["read"])
         linux.drop_privileges()  # here, since this process acts for the command
     ours, theirs = _socket.socketpair()
     children.group = os.fork()
-    if not children.group:
+    if children.group == 0:
         try:
             host.close()
             ours.close()
@@ -46,7 +43,8 @@ def serve(host: Socket, spec: "dict[str, Any]", calls: bytes) -> None:
             # It is in the command's process group, which a script's `kill 0` signals.
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             _confine(theirs, rules, calls, spec["processes"])
-            os._exit(stages.run(job["pipelines"], streams, _wait))
+            code = stages.run(job["pipelines"], streams, _wait)
+            os._exit(code)
         finally:
             os._exit(126)
     theirs.close()
@@ -54,17 +52,13 @@ def serve(host: Socket, spec: "dict[str, Any]", calls: bytes) -> None:
     if "error" in report:
         return send(host, report)
     children.requests = {fd: lambda fd: metadata.answer(fd, job["write"]) for fd in listeners}
-    try:
-        code = children.wait(children.group)
-    except Stopped:
-        code = 137
-    finally:
-        children.end_all()
-    return send(host, {"code": code, "usage": usage(), "full": False})
+    report = children.see_through(lambda: children.wait(children.group))
+    return send(host, report)
 
 
 def _wait(pid: int) -> int:
-    return stages.exit_code(os.waitpid(pid, 0)[1])
+    _, status = os.waitpid(pid, 0)
+    return stages.exit_code(status)
 
 
 def _rules(read: list[str]) -> landlock.Ruleset:
@@ -72,17 +66,9 @@ def _rules(read: list[str]) -> landlock.Ruleset:
     if version < landlock.TRUNCATE_ABI:  # before it, any file of the user's could be emptied
         raise OSError(0, f"this kernel has Landlock ABI {version}, and {landlock.TRUNCATE_ABI} is needed")
     rules = landlock.Ruleset(version)
-    _grant(rules, [], read)
-    for path in mounts.DEVICES:
-        rules.grant(path, landlock.DEVICE)
+    rules.grant(landlock.READ, *read)
+    rules.grant(landlock.DEVICE, *mounts.DEVICES)
     return rules
-
-
-def _grant(rules: landlock.Ruleset, write: list[str], read: list[str]) -> None:
-    for path in write:
-        rules.grant(path, landlock.ALL)
-    for path in read:
-        rules.grant(path, landlock.READ)
 
 
 def _confine(supervisor: Socket, rules: landlock.Ruleset | None, calls: bytes, tasks: int) -> None:
@@ -91,7 +77,8 @@ def _confine(supervisor: Socket, rules: landlock.Ruleset | None, calls: bytes, t
         if rules:
             # Here the kernel counts all of the user's tasks. The machine's total is an upper bound on those.
             with open("/proc/loadavg", "rb") as file:
-                lower_limit(resource.RLIMIT_NPROC, int(file.read().split()[3].split(b"/")[1]) + tasks)
+                _, _, existing = file.read().split()[3].partition(b"/")  # running/existing
+            lower_limit(resource.RLIMIT_NPROC, int(existing) + tasks)
             rules.enforce()
             listeners.append(seccomp.enforce(calls, listen=True))
     except OSError as error:

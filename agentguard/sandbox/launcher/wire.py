@@ -10,28 +10,32 @@ if TYPE_CHECKING:
     from typing import Any
 
 Socket = _socket.socket
+Message = dict[str, "Any"]
 _LENGTH = struct.Struct("I")
-_MAX_DESCRIPTORS = 4
+_ROOM_FOR_DESCRIPTORS = _socket.CMSG_SPACE(4 * struct.calcsize("i"))
+NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)  # a host that leaves it at its default would die of it
+_CLOSE_ON_EXEC = getattr(_socket, "MSG_CMSG_CLOEXEC", 0)
 
 
-def send(channel: Socket, message: "Any", *fds: int) -> None:
+def send(channel: Socket, message: Message, *fds: int) -> None:
     body = marshal.dumps(message)
     data = _LENGTH.pack(len(body)) + body
-    rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))] if fds else []
-    # A host that leaves SIGPIPE at its default must get an error, not die.
-    flags = getattr(_socket, "MSG_NOSIGNAL", 0)
-    if rest := data[channel.sendmsg([data], rights, flags) :]:
-        channel.sendall(rest, flags)
+    packed_fds = struct.pack(f"{len(fds)}i", *fds)
+    rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed_fds)] if fds else []
+    sent = channel.sendmsg([data], rights, NO_SIGPIPE)
+    if sent < len(data):
+        channel.sendall(data[sent:], NO_SIGPIPE)
 
 
-def receive(channel: Socket) -> "tuple[Any, list[int]]":
+def receive(channel: Socket) -> tuple[Message, list[int]]:
     """Raises EOFError when the other side is gone."""
-    flags = getattr(_socket, "MSG_CMSG_CLOEXEC", 0)
-    head, rights, _, _ = channel.recvmsg(_LENGTH.size, _socket.CMSG_SPACE(4 * _MAX_DESCRIPTORS), flags)
-    fds = [fd for _, _, data in rights for (fd,) in struct.iter_unpack("i", data)]
+    head, rights, _, _ = channel.recvmsg(_LENGTH.size, _ROOM_FOR_DESCRIPTORS, _CLOSE_ON_EXEC)
+    packed_fds = b"".join(data for _, _, data in rights)
+    fds = [fd for (fd,) in struct.iter_unpack("i", packed_fds)]
     for fd in fds:
         os.set_inheritable(fd, False)
-    (length,) = _LENGTH.unpack(head + _exactly(channel, _LENGTH.size - len(head)))
+    head += _exactly(channel, _LENGTH.size - len(head))
+    (length,) = _LENGTH.unpack(head)
     return marshal.loads(_exactly(channel, length)), fds
 
 

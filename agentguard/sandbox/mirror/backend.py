@@ -11,7 +11,7 @@ from agentguard.errors import Denied
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
 from agentguard.sandbox.hostenv.toolchains import without
-from agentguard.sandbox.launch import Message
+from agentguard.sandbox.launcher.wire import Message
 from agentguard.sandbox.limits import backstops
 from agentguard.sandbox.local import LocalBackend, open_cache
 from agentguard.sandbox.mirror.copy import Mirror

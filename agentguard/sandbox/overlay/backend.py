@@ -8,7 +8,8 @@ from agentguard.core.policy.model import Policy
 from agentguard.sandbox.capture import with_effects
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
-from agentguard.sandbox.launch import Message, NoOverlay
+from agentguard.sandbox.launch import NoOverlay
+from agentguard.sandbox.launcher.wire import Message
 from agentguard.sandbox.limits import backstops
 from agentguard.sandbox.local import LocalBackend, open_cache
 from agentguard.sandbox.overlay.layers import Layers

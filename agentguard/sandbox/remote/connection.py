@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from agentguard.core.policy.model import Ssh
 from agentguard.errors import Failed
 from agentguard.sandbox import shell
+from agentguard.sandbox.launcher.wire import NO_SIGPIPE
 from agentguard.sandbox.protocol import Job
 
 _SILENCE_SECONDS = 300
@@ -120,7 +121,7 @@ class Connection:
                     heard, unsent = time.monotonic(), unsent or next(filter(None, content), b"")
                     with suppress(BrokenPipeError, ConnectionResetError):  # its exit status will say why
                         if unsent:
-                            unsent = unsent[feed.send(unsent, getattr(socket, "MSG_NOSIGNAL", 0)) :]
+                            unsent = unsent[feed.send(unsent, NO_SIGPIPE) :]
                             continue
                         feed.shutdown(socket.SHUT_WR)
                     poll.unregister(feed)

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 from agentguard.core.policy.model import Policy
 from agentguard.errors import Failed, GuardError
@@ -21,21 +20,10 @@ _ENVIRONMENT = {"HOME": _HOME, "TMPDIR": "/tmp", "XDG_CACHE_HOME": _CACHE}
 _NO_IMAGE = "sandbox.image is not set"
 # Engines hand on the host's proxy settings, which can hold a password.
 _PROXIES = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "all", "no")]
-
-
-class _Mount(NamedTuple):
-    source: str
-    target: str
-    read_only: bool = False
-
-    def option(self) -> str:
-        fields = (
-            "type=bind",
-            f"source={self.source}",
-            f"target={self.target}",
-            *["readonly"] * self.read_only,
-        )
-        return "--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields)  # CSV
+_NO_PROXIES = {
+    "podman": ["--http-proxy=false"],
+    "docker": [f"--env={name}=" for lower in _PROXIES for name in (lower, lower.upper())],
+}
 
 
 class ContainerBackend:
@@ -69,8 +57,8 @@ class ContainerBackend:
             os.unlink(status)
         container, outcome = _new_name(), None
         with open(status, "xb+") as written:
-            mounts = [_Mount(status, _STATUS), _Mount(cache, _CACHE)]
-            mounts += [_Mount(copy, path, job.script.read_only) for path, copy in mirror.copies.items()]
+            mounts = [_mount(status, _STATUS), _mount(cache, _CACHE)]
+            mounts += [_mount(copy, path, job.script.read_only) for path, copy in mirror.copies.items()]
             watch = partial(self._watch, [job.folder, cache])
             try:
                 outcome = shell.converse(job, self._argv(container, mounts), self._script(job), watch)
@@ -98,9 +86,9 @@ class ContainerBackend:
         hint = "the command was killed, as it is when it needs more than limits.memory_mb"
         return dataclasses.replace(outcome, hints=(hint,))
 
-    def _argv(self, container: str, mounts: list[_Mount]) -> list[str]:
+    def _argv(self, container: str, mounts: list[str]) -> list[str]:
         sandbox, limits = self._policy.sandbox, self._policy.limits
-        rest = [*(mount.option() for mount in mounts), *sandbox.run_args]
+        rest = [*mounts, *sandbox.run_args]
         if self.name == "apptainer":
             confined = ["--containall", "--no-home", "--no-mount=hostfs,bind-paths,cwd,sys", "--no-privs"]
             offline = ["--net", "--network=none"]
@@ -114,13 +102,7 @@ class ContainerBackend:
             *("--read-only", "--tmpfs=/tmp:rw,exec,mode=1777", "--entrypoint=/bin/sh"),
             *(f"--memory={limits.memory_mb}m", f"--memory-swap={limits.memory_mb}m"),
             f"--pids-limit={limits.processes}",
-            *["--http-proxy=false"] * (self.name == "podman"),
-            *(
-                f"--env={name}="
-                for lower in _PROXIES
-                for name in (lower, lower.upper())
-                if self.name == "docker"
-            ),
+            *_NO_PROXIES[self.name],
             *rest,
             sandbox.image,
         ]
@@ -146,17 +128,17 @@ class ContainerBackend:
             shell.attempt([*self._engine, "rm", "--force", *at_once, container], workspace)
 
 
+def _mount(source: str, target: str, read_only: bool = False) -> str:
+    fields = ["type=bind", f"source={source}", f"target={target}"]
+    if read_only:
+        fields.append("readonly")
+    return "--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields)  # CSV
+
+
 def _new_name() -> str:
     return f"agentguard-{os.urandom(8).hex()}"
 
 
-def podman(policy: Policy) -> ContainerBackend:
-    return ContainerBackend("podman", policy)
-
-
-def docker(policy: Policy) -> ContainerBackend:
-    return ContainerBackend("docker", policy)
-
-
-def apptainer(policy: Policy) -> ContainerBackend:
-    return ContainerBackend("apptainer", policy)
+podman = partial(ContainerBackend, "podman")
+docker = partial(ContainerBackend, "docker")
+apptainer = partial(ContainerBackend, "apptainer")

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from agentguard.core.storage import is_within
-from agentguard.sandbox.hostenv import environment
+from agentguard.sandbox.hostenv.home import git_config, home_files
 from agentguard.sandbox.hostenv.toolchains import HOMES, find_grants, without
 from tests.support import populate
 
@@ -89,14 +89,14 @@ def test_git_identity_follows_conditional_includes(home):
     main = '[user]\nname = A \\"B\\"\nemail = own@example.org\n[includeIf "gitdir:~/job/"]\npath = .job\n'
     populate(home, {".gitconfig": main, ".job": "[user]\nemail = job@example.org\n[credential]\nhelper = x"})
     expected = b'[user]\n\tname = "A \\"B\\""\n[user]\n\temail = "%s@example.org"\n'
-    assert environment.git_config(f"{home}/job/project") == expected % b"job"
-    assert environment.git_config(f"{home}/hobby") == expected % b"own"
+    assert git_config(f"{home}/job/project") == expected % b"job"
+    assert git_config(f"{home}/hobby") == expected % b"own"
 
 
 def test_cargos_settings_are_passed_on_only_when_they_hold_no_credential(home):
     for text, passed in (("[build]\njobs = 1", True), ("[registry]\ntoken = 'x'", False)):
         populate(home, {".cargo/config.toml": text})
-        assert (".cargo/config.toml" in environment.home_files(os.fspath(home / "ws"))) == passed
+        assert (".cargo/config.toml" in home_files(os.fspath(home / "ws"))) == passed
 
 
 def test_a_venv_cannot_borrow_the_links_of_a_make_believe_python(home, ws):
@@ -123,7 +123,7 @@ def test_the_workspace_cannot_choose_the_file_passed_on_as_gits_ignore_list(home
     link(home / "ignore", ws / ".gitignore")
     for name, passed in (("~/.ssh/key", True), (".gitignore", False), ("~/ignore", False)):
         populate(home, {".gitconfig": f"[core]\nexcludesfile = {name}\n"})
-        assert (b"decoy" in environment.home_files(str(ws)).values()) == passed
+        assert (b"decoy" in home_files(str(ws)).values()) == passed
 
 
 def test_a_git_in_the_workspace_is_not_run_to_read_the_users_settings(home, ws, monkeypatch):
@@ -133,6 +133,6 @@ def test_a_git_in_the_workspace_is_not_run_to_read_the_users_settings(home, ws, 
     which = shutil.which  # as on a system that keeps git in no standard folder
     monkeypatch.setattr(shutil, "which", lambda name, path=None: None if path else which(name))
     monkeypatch.setenv("PATH", f"{ws}/bin:{os.environ['PATH']}")
-    settings = environment.git_config(str(ws))
+    settings = git_config(str(ws))
     assert not (ws / "ran").exists()
     assert b'"A"' in settings
