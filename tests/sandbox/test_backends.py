@@ -50,10 +50,9 @@ def test_a_named_backend_that_cannot_start_runs_nothing(ws, tmp_path):
     result = run(ws, "echo hi > file", "--policy", tmp_path / "policy.toml", after=NO_USER_NAMESPACES)
     assert (result["error"]["code"], result["plan"]) == ("sandbox_unavailable", None)
     assert "user.max_user_namespaces" in result["error"]["message"]
-    assert (
-        agentguard(ws, "--policy", tmp_path / "policy.toml", "doctor", after=NO_USER_NAMESPACES).returncode
-        == 1
-    )
+    doctor = agentguard(ws, "--policy", tmp_path / "policy.toml", "doctor", after=NO_USER_NAMESPACES)
+    assert (doctor.returncode, "user.max_user_namespaces" in doctor.stdout) == (1, True)
+    assert run(ws, "echo hi > file", "--policy", tmp_path / "policy.toml", after="true")["plan"]["total"] == 1
 
 
 def test_a_mirror_serves_where_the_overlay_cannot_mount(ws):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -62,7 +63,8 @@ def test_a_command_sees_staged_edits_discards_and_the_persons_changes(guard, ws)
 def test_hidden_files_are_absent(guard, ws):
     populate(ws, {"seen": "marker", ".env": "marker", "sub/.env": "marker", "sub/seen": "marker"})
     assert sorted(printed(guard, "grep -rl marker .; test ! -e .env").split()) == ["./seen", "./sub/seen"]
-    result = sh(guard, "echo planted > .env")
+    result = sh(guard, "echo planted > .env; cat .env")
+    assert result.data["stdout"] == "planted\n"
     assert result.plan is None
     assert (ws / ".env").read_text() == "marker"
 
@@ -126,8 +128,13 @@ def test_pipes_joins_redirections_and_folders_work(guard, ws):
     assert [change.path for change in result.plan.changes] == ["sub/out"]
 
 
-def test_a_reader_changes_nothing(guard):
-    assert guard.call("run_command", {"command": "touch made"}).plan is None
+def test_a_reader_changes_nothing(guard, engine):
+    result = guard.call("run_command", {"command": "touch made"})
+    assert result.plan is None
+    if engine.name == "ssh":  # there it can write, and that is dropped
+        assert result.data["exit_code"] == 0
+    else:
+        assert re.search("touch: .*made.*(Read-only file system|Permission denied)", result.data["stderr"])
     assert sh(guard, "touch made").plan.total == 1
 
 
@@ -140,12 +147,16 @@ def test_a_secret_reaches_only_the_program_whose_rule_names_it(make_guard, engin
     result = guard.call("run_command", {"command": ["awk", program]})
     assert result.data["stdout"].endswith(" 24\n")
     assert secret not in json.dumps(result.to_dict())
-    assert not any(secret.encode() in path.read_bytes() for path in state_dir.rglob("*") if path.is_file())
+    kept = b"".join(path.read_bytes() for path in state_dir.rglob("*") if path.is_file())
+    assert b"length(word)" in kept
+    assert secret.encode() not in kept
 
 
 def test_a_timeout_keeps_nothing_and_leaves_nothing(guard, engine):
     nap = sleeper()
-    result = sh(guard, f"echo x > half; echo begun; setsid {nap} & {nap}", timeout_seconds=2)
+    script = f"echo x > half; cat half; setsid sh -c 'echo detached; exec {nap}' & {nap}"
+    result = sh(guard, script, timeout_seconds=2)
+    assert result.data["stdout"] == "x\ndetached\n"
     assert (result.data["timed_out"], result.data["exit_code"], result.plan) == (True, 124, None)
     eventually(lambda: not running(nap))
     assert engine.leftovers() == []
@@ -170,14 +181,16 @@ def test_a_cancel_keeps_nothing_and_leaves_nothing(guard, engine):
         call = pool.submit(sh, guard, f"echo x > half; {nap}", cancel=cancel)
         eventually(lambda: running(nap))
         cancel.set()
-        assert call.result(20).plan is None
+        result = call.result(20)
+    assert (result.data["stopped"], result.plan) == ("cancelled", None)
     eventually(lambda: not running(nap))
     assert engine.leftovers() == []
 
 
 def test_background_processes_end_with_the_command(guard):
     nap = sleeper()
-    assert printed(guard, f"{nap} & setsid {nap} & sleep 0.2; echo done") == "done\n"
+    script = f"{nap} & plain=$!; setsid {nap} & sleep 0.2; kill -0 $plain && kill -0 $! && echo done"
+    assert printed(guard, script) == "done\n"
     eventually(lambda: not running(nap))
 
 
@@ -209,7 +222,9 @@ def test_killing_agentguard_leaves_no_process_and_no_change(guard, engine, ws, t
 def test_a_limit_that_is_hit_is_named_and_nothing_is_kept(make_guard, engine, limit, script):
     result = sh(make_guard(f"[limits]\n{limit}\n{RULES}{engine.toml()}"), f"echo x > half; {script}")
     assert limit.split()[0] in result.output
-    assert result.plan is None
+    assert (result.data["stopped"], result.plan) == (limit.split()[0], None)
+    unlimited = sh(make_guard(RULES + engine.toml()), f"echo x > half; {script}")
+    assert "half" in [change.path for change in unlimited.plan.changes]
 
 
 def test_the_result_and_the_log_name_the_backend(guard, engine, state_dir):
@@ -259,3 +274,4 @@ def test_a_backend_that_cannot_enforce_the_host_list_refuses_the_command(make_gu
     result = sh(make_guard(f'[approvals]\nnetwork = "allow"\n{rules}{engine.toml()}'), "touch ran")
     assert result.status == "denied"
     assert ("network" in result.error.message, result.plan) == (True, None)
+    assert sh(make_guard(RULES + engine.toml()), "touch ran").plan.total == 1

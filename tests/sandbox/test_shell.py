@@ -38,7 +38,10 @@ def test_arguments_and_variables_survive_any_sh(ws, program, words, value):
 @pytest.mark.parametrize("argv", [("eval", "echo run"), ("V=1", "echo", "run"), ("!", "echo", "run")])
 def test_a_programs_name_is_never_a_builtin_or_syntax(ws, argv):
     assert subprocess.run(["sh", "-c", " ".join(argv)], capture_output=True).stdout == b"run\n"
-    assert output(make_job(ws, argv=argv)) == b""
+    script = os.fsencode(shell.render(make_job(ws, argv=argv), {}))
+    done = subprocess.run(["sh"], input=script, capture_output=True, cwd=ws)
+    assert (done.returncode, done.stdout) == (127, b"")
+    assert f"{argv[0]}: not found".encode() in done.stderr
 
 
 def test_a_secret_goes_to_its_own_stage_only(ws):

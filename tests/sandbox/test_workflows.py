@@ -116,7 +116,9 @@ def test_cargo_test_builds_once(box, ws):
     populate(ws, {"Cargo.toml": '[package]\nname = "calc"\nversion = "0.1.0"\nedition = "2021"\n'})
     box.write("src/lib.rs", "#[test]\nfn adds() { assert_eq!(2 + 5, 7); }\n")
     assert "1 passed" in box.out("cargo test --lib")
-    assert "Compiling" not in box.run("cargo test --lib").output
+    again = box.run("cargo test --lib").output
+    assert "1 passed" in again
+    assert "Compiling" not in again
     assert set(box.changes()) == {"src/lib.rs", "Cargo.lock"}
 
 
@@ -160,7 +162,10 @@ def test_git_has_the_users_name_and_nothing_else_of_their_settings(box, ws, user
     git(ws, "config", "--remove-section", "user")
     commit_stash_and_switch(box, ws)
     assert git(ws, "log", "-1", "--format=%an <%ae>") == "Some User <user@example.org>\n"
-    assert "decoy" not in box.sh("git config --list")
+    assert "decoy" in git(ws, "config", "--list")
+    settings = box.sh("git config --list")
+    assert "user.name=Some User" in settings
+    assert "decoy" not in settings
 
 
 def test_git_in_a_linked_worktree(make_box, ws, tmp_path, user):
@@ -169,7 +174,9 @@ def test_git_in_a_linked_worktree(make_box, ws, tmp_path, user):
     git(main, "worktree", "add", "-b", "side", str(ws))
     box = make_box()
     assert box.out("ls") == "a\n"
-    assert box.run(["sh", "-c", f"cat {main}/a"]).data["exit_code"] == 1
+    assert (main / "a").read_text() == "old"
+    outside = box.run(["sh", "-c", f"cat {main}/a"]).data
+    assert (outside["exit_code"], outside["stderr"].startswith(f"cat: {main}/a: ")) == (1, True)
     commit_stash_and_switch(box, ws)
     assert git(main, "log", "-1", "--format=%s", "topic") == "change\n"
     assert "prunable" not in git(main, "worktree", "list")

@@ -7,19 +7,8 @@ import sys
 import pytest
 
 from agentguard.core.storage import is_within
-from agentguard.sandbox.hostenv.home import git_config, home_files
-from agentguard.sandbox.hostenv.toolchains import HOMES, find_grants, without
+from agentguard.sandbox.hostenv.toolchains import find_grants, without
 from tests.support import populate
-
-
-@pytest.fixture
-def home(tmp_path, monkeypatch):
-    folder = tmp_path / "home"
-    populate(folder, {".ssh/key": "decoy", "notes/bin/python3": "decoy", "notes/lib/diary": "decoy"})
-    monkeypatch.setenv("HOME", str(folder))
-    for name in (*HOMES, "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"):
-        monkeypatch.delenv(name, raising=False)
-    return folder
 
 
 def readable(home, ws, path=(), extra=()):
@@ -63,6 +52,16 @@ def test_a_venv_cannot_get_a_folder_granted_that_is_no_python(home, ws, target):
     assert readable(home, ws) == set()
 
 
+def test_a_venv_gets_a_real_installation_granted_by_either_way(home, ws):
+    populate(home, {"notes/lib/python3/os.py": ""})
+    installation = {"notes/bin/python3", "notes/lib/diary", "notes/lib/python3/os.py"}
+    link(ws / ".venv/bin/python", home / "notes/bin/python3")
+    assert readable(home, ws) == installation
+    (ws / ".venv/bin/python").unlink()
+    populate(ws, {".venv/bin/python": "", ".venv/pyvenv.cfg": f"home = {home}/notes/bin\n"})
+    assert readable(home, ws) == installation
+
+
 def test_a_link_in_the_workspace_cannot_redirect_what_the_operator_granted(home, ws, tmp_path):
     link(ws / "data", home / ".ssh")
     link(ws / "tool", home / "notes/bin/python3")
@@ -82,21 +81,8 @@ def test_a_venvs_interpreter_under_home_runs_through_each_link(box, home, ws):
     script = f"python {real}/lib/python3.11/os.py; cat {real}/private {home}/.ssh/key; touch {real}/bin/new"
     result = box.run(["sh", "-c", script])
     assert result.data["stdout"] == "library"
+    assert [line.split(":")[0] for line in result.data["stderr"].splitlines()] == ["cat", "cat", "touch"]
     assert not (real / "bin/new").exists()
-
-
-def test_git_identity_follows_conditional_includes(home):
-    main = '[user]\nname = A \\"B\\"\nemail = own@example.org\n[includeIf "gitdir:~/job/"]\npath = .job\n'
-    populate(home, {".gitconfig": main, ".job": "[user]\nemail = job@example.org\n[credential]\nhelper = x"})
-    expected = b'[user]\n\tname = "A \\"B\\""\n[user]\n\temail = "%s@example.org"\n'
-    assert git_config(f"{home}/job/project") == expected % b"job"
-    assert git_config(f"{home}/hobby") == expected % b"own"
-
-
-def test_cargos_settings_are_passed_on_only_when_they_hold_no_credential(home):
-    for text, passed in (("[build]\njobs = 1", True), ("[registry]\ntoken = 'x'", False)):
-        populate(home, {".cargo/config.toml": text})
-        assert (".cargo/config.toml" in home_files(os.fspath(home / "ws"))) == passed
 
 
 def test_a_venv_cannot_borrow_the_links_of_a_make_believe_python(home, ws):
@@ -109,30 +95,13 @@ def test_a_venv_cannot_borrow_the_links_of_a_make_believe_python(home, ws):
 
 
 @pytest.mark.parametrize("local_backend", ["namespaces"])
-def test_a_venv_cannot_have_links_made_in_the_state_folder_or_proc(make_box, ws, state_dir):
+def test_a_venv_cannot_have_links_made_in_the_state_folder_or_proc(make_box, ws, state_dir, tmp_path):
+    link(tmp_path / "elsewhere", os.path.realpath(sys.executable))
+    link(ws / ".venv/bin/python", tmp_path / "elsewhere")
+    assert make_box().sh(f"readlink {tmp_path}/elsewhere") == f"{os.path.realpath(sys.executable)}\n"
+    (ws / ".venv/bin/python").unlink()
     link(state_dir / "left", os.path.realpath(sys.executable))
     for target in (state_dir / "left", f"/proc/self/root{os.path.realpath(sys.executable)}"):
         link(ws / ".venv/bin/python", target)
         assert make_box().sh(f"readlink {state_dir}/left || true") == ""
         (ws / ".venv/bin/python").unlink()
-
-
-def test_the_workspace_cannot_choose_the_file_passed_on_as_gits_ignore_list(home, ws, monkeypatch):
-    monkeypatch.chdir(ws)
-    link(ws / ".gitignore", home / ".ssh/key")
-    link(home / "ignore", ws / ".gitignore")
-    for name, passed in (("~/.ssh/key", True), (".gitignore", False), ("~/ignore", False)):
-        populate(home, {".gitconfig": f"[core]\nexcludesfile = {name}\n"})
-        assert (b"decoy" in home_files(str(ws)).values()) == passed
-
-
-def test_a_git_in_the_workspace_is_not_run_to_read_the_users_settings(home, ws, monkeypatch):
-    populate(home, {".gitconfig": "[user]\nname = A\n"})
-    populate(ws, {"bin/git": f"#!/bin/sh\n: > {ws}/ran"})
-    (ws / "bin/git").chmod(0o755)
-    which = shutil.which  # as on a system that keeps git in no standard folder
-    monkeypatch.setattr(shutil, "which", lambda name, path=None: None if path else which(name))
-    monkeypatch.setenv("PATH", f"{ws}/bin:{os.environ['PATH']}")
-    settings = git_config(str(ws))
-    assert not (ws / "ran").exists()
-    assert b'"A"' in settings

@@ -32,7 +32,8 @@ def test_the_container_has_no_capabilities_and_none_of_the_hosts_variables(make_
     for name in ("https_proxy", "UNLISTED", "LISTED"):
         monkeypatch.setenv(name, f"value-of-{name}")
     guard = make_guard(RULES + engine.toml() + 'env = ["LISTED"]')
-    lines = printed(guard, "grep -E 'CapBnd|NoNewPrivs' /proc/self/status; env | grep value-of; ! touch /x")
+    assert "Read-only file system" in printed(guard, "! touch /x 2>&1")
+    lines = printed(guard, "grep -E 'CapBnd|NoNewPrivs' /proc/self/status; env | grep value-of")
     assert lines.split() == ["CapBnd:", "0" * 16, "NoNewPrivs:", "1", "LISTED=value-of-LISTED"]
 
 

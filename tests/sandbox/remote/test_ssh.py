@@ -83,11 +83,13 @@ def test_a_host_that_sends_more_than_it_listed_is_cut_off(make_guard, engine, tm
     monkeypatch.setenv("PATH", str(wrapper.parent), prepend=":")
     result = sh(guard, "echo x > second")
     assert (result.error.code, guard.status().total) == ("backend_error", 1)
+    assert "more than was asked for" in result.output
 
 
 def test_what_cannot_be_brought_back_does_not_fail_the_next_command(guard):
     deep = "d=$(printf %0200d 0); for n in $(seq 30); do mkdir $d; cd -P $d; done; echo x > f"
-    assert sh(guard, deep).error.code == "backend_error"
+    result = sh(guard, deep)
+    assert (result.error.code, "could not fetch the changes" in result.output) == ("backend_error", True)
     assert printed(guard, "ls") == ""
 
 
@@ -102,6 +104,8 @@ def test_a_host_with_another_key_is_sent_nothing(make_guard, engine, ws, tmp_pat
         assert result.status == "failed"
         assert "Host key verification failed" in result.output
     assert marker not in held_there(engine)
+    printed(make_guard(RULES + engine.toml()), "true")
+    assert marker in held_there(engine)
 
 
 def test_a_dropped_connection_keeps_nothing_and_leaves_nothing(guard, engine):

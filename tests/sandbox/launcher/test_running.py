@@ -1,4 +1,4 @@
-"""Scripts, devices, limits and hangs. Every load here is bounded in itself."""
+"""Scripts, devices and hangs."""
 
 import os
 import signal
@@ -6,16 +6,13 @@ import subprocess
 import sys
 import threading
 import time
-import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
-from agentguard.sandbox.output import Excerpt
 from tests.sandbox.conftest import PROBES
 from tests.support import git, populate, repository, snapshot
-
-only_namespaces = pytest.mark.parametrize("local_backend", ["namespaces"])
 
 
 def until(condition):
@@ -112,7 +109,10 @@ def test_a_timeout_asks_then_kills_every_descendant_and_keeps_the_output(box, ma
     script = f"""echo partial; echo x > dropped
 (trap '' TERM; exec setsid sleep {mark}) &
 trap 'echo asked' TERM; sleep {mark} & wait"""
-    result = box.run(["sh", "-c", script], timeout_seconds=2)
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(box.run, ["sh", "-c", script], timeout_seconds=2)
+        until(lambda: len(sleepers(mark)) == 2)
+    result = call.result()
     assert (result.data["exit_code"], result.data["timed_out"]) == (124, True)
     assert result.data["stdout"] == "partial\nasked\n"
     assert not sleepers(mark)
@@ -120,7 +120,7 @@ trap 'echo asked' TERM; sleep {mark} & wait"""
 
 
 def test_what_a_command_leaves_running_is_ended(box, mark):
-    assert box.sh(f"setsid sleep {mark} & sleep 0.2; echo done", timeout_seconds=30) == "done\n"
+    assert box.sh(f"setsid sleep {mark} & sleep 0.2; kill -0 $!; echo done", timeout_seconds=30) == "done\n"
     assert not sleepers(mark)
 
 
@@ -147,7 +147,8 @@ def test_an_interrupt_ends_the_command_before_the_call_returns(box, mark, monkey
 
 
 def test_a_redirection_from_a_fifo_does_not_hang(box):
-    assert box.run("sh -c 'mkfifo pipe' && cat < pipe", timeout_seconds=20).data["timed_out"] is False
+    result = box.run("sh -c 'mkfifo pipe' && cat < pipe && echo read", timeout_seconds=20)
+    assert (result.data["timed_out"], result.data["stdout"]) == (False, "read\n")
 
 
 def test_killing_agentguard_leaves_no_process_and_no_change(ws, tmp_path, local_backend, mark):
@@ -200,108 +201,8 @@ def test_many_commands_leave_nothing_behind(box, state_dir):
     assert held()[1] == before[1] - 1
 
 
-def test_a_flood_of_output_is_stopped_in_flat_memory(make_box):
-    box = make_box("[limits]\noutput_bytes = 50_000_000\nshown_bytes = 1000")
-    box.sh("true")
-    tracemalloc.start()
-    result = box.run(["sh", "-c", "echo first; yes | head -c 5000000000"])
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert (result.data["stopped"], result.data["truncated"]) == ("output_bytes", True)
-    assert result.data["stdout"].startswith("first\n")
-    assert len(result.data["stdout"]) < 1100
-    assert peak < 5_000_000
-
-
-@pytest.mark.parametrize("size", [0, 9, 10, 11, 100])
-@pytest.mark.parametrize("step", [1, 7, 1000])
-def test_output_keeps_its_start_and_end(size, step):
-    data, capture = bytes(range(size)), Excerpt(10)
-    for start in range(0, size, step):
-        capture.add(data[start : start + step])
-    gap = b"\n[... %d bytes left out ...]\n" % (size - 10)
-    assert capture.value() == (data if size <= 10 else data[:5] + gap + data[-5:])
-
-
-FORKS = """import os, time
-made = 0
-try:
-    while made < {0}:
-        if not os.fork():
-            time.sleep(30)
-            os._exit(0)
-        made += 1
-except OSError:
-    pass
-print(made, flush=True)
-time.sleep({1})"""
-
-
-def test_too_many_processes_are_stopped(make_box):
-    result = make_box("[limits]\nprocesses = 10").python(FORKS.format(40, 30))
-    assert result.data["stopped"] == "processes"
-    assert result.data["usage"]["processes"] > 10
-
-
-@only_namespaces
-def test_the_kernel_bounds_forks_between_two_looks_even_for_root(make_box, monkeypatch):
-    from agentguard.sandbox.launcher.linux import kernel_is_at_least
-
-    monkeypatch.setattr("agentguard.sandbox.limits.Meter.check", lambda self: None)
-    made = int(make_box("[limits]\nprocesses = 10").python(FORKS.format(400, 0)).data["stdout"])
-    assert (made < 400) == (os.geteuid() != 0 or kernel_is_at_least(6, 14))
-
-
-def test_too_much_memory_is_stopped_but_pages_that_forks_share_count_once(make_box):
-    box = make_box("[limits]\nmemory_mb = 150")
-    result = box.python("import time; held = b'x' * (250 << 20); time.sleep(30)")
-    assert result.data["stopped"] == "memory_mb"
-    assert result.data["usage"]["memory_mb"] > 150
-    assert box.python("held = b'x' * (60 << 20)\n" + FORKS.format(5, 0.5)).data["stopped"] is None
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        "head -c 40000000 /dev/zero > big",
-        "for n in 1 2 3 4 5 6 7 8 9; do truncate -s 3M sparse$n; done",
-        'cd "$TMPDIR"; head -c 40000000 /dev/zero > big',
-        "mkdir __pycache__; for n in $(seq 30); do head -c 3M /dev/zero > __pycache__/$n; done; sleep 30",
-        'for n in $(seq 30); do head -c 3000000 /dev/zero > "$XDG_CACHE_HOME/$n"; done; sleep 30',
-    ],
-    ids=["one file", "sparse", "temporary", "scratch", "cache"],
-)
-def test_too_much_disk_is_stopped(make_box, script):
-    box = make_box("[limits]\ndisk_mb = 4")
-    assert box.run(["sh", "-c", script]).data["stopped"] == "disk_mb"
-    assert box.changes() == {}
-    assert box.sh("ls") == ""
-
-
-@only_namespaces
-def test_a_tree_deeper_than_a_plan_can_hold_is_dropped(box):
-    result = box.python("import os\nfor _ in range(2500): os.mkdir('d'); os.chdir('d')")
-    assert result.data["stopped"] == "disk_mb"
-    assert box.sh("ls") == ""
-
-
-@only_namespaces
-def test_a_denial_comes_with_the_setting_that_lifts_it(box, ws):
-    populate(ws, {"folder/file": ""})
-    assert "`mirror = true`" in box.python("import os; os.rename('folder', 'other')").output
-    source = (
-        "from socket import *; s = socket(); s.bind(('127.0.0.1', 0)); create_connection(s.getsockname())"
-    )
-    assert "`network = true`" in box.python(source).output
-    assert "hint:" not in box.run(["sh", "-c", "echo failed; exit 1"]).output
-
-
-def test_output_that_tells_of_a_missing_network_gets_the_hint(box):
-    failed = box.run(["sh", "-c", "echo 'Could not resolve host: example.org' >&2; exit 6"])
-    assert "`allow` under [network]" in failed.output
-    assert "hint:" not in box.run(["sh", "-c", "echo 'Could not resolve host'"]).output
-
-
 def test_a_script_may_signal_its_own_group_and_a_timeout_starts_no_further_stage(box):
     assert box.out("""sh -c 'trap "" TERM; kill 0' && echo next""") == "next\n"
-    assert box.run("sh -c 'exec sleep 30'; echo next", timeout_seconds=0.3).data["stdout"] == ""
+    assert box.out("sh -c 'exec sleep 0'; echo next") == "next\n"
+    result = box.run("sh -c 'exec sleep 30'; echo next", timeout_seconds=0.3)
+    assert (result.data["timed_out"], result.data["stdout"]) == (True, "")

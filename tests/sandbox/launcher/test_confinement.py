@@ -83,7 +83,9 @@ def test_hidden_files_and_the_state_folder_cannot_be_read(make_box, ws, state_di
     for path in (".env", "deep/er/.env", ws / ".env", f"/proc/1/root{ws}/.env", state_dir / "marker"):
         assert works_unguarded(ws, "open(target).read()", str(path).removeprefix("/proc/1/root"))
         assert is_refused(box, "open(target).read()", path), path
+    assert works_unguarded(ws, "open(target).read()", f"/../../{state_dir}/marker")
     assert is_refused(box, "open(target).read()", f"/../../{state_dir}/marker")
+    assert not is_refused(box, "open(target).read()", "deep/er/plain")
     assert box.sh("ls -A deep/er") == "plain\n"
     assert box.out("ls -A") == "deep\n"
 
@@ -92,8 +94,8 @@ def test_a_secret_made_between_two_commands_is_hidden_from_the_second(box, ws):
     populate(ws, {"sub/plain": ""})
     for _ in range(3):
         assert box.out("ls -A sub") == "plain\n"
-    populate(ws, {"sub/.env": "KEY=1"})
-    assert box.out("ls -A sub") == "plain\n"
+    populate(ws, {"sub/.env": "KEY=1", "sub/second": ""})
+    assert box.out("ls -A sub") == "plain\nsecond\n"
 
 
 def test_removing_a_folder_leaves_its_hidden_file(box, ws):
@@ -103,15 +105,19 @@ def test_removing_a_folder_leaves_its_hidden_file(box, ws):
     assert set(snapshot(ws)) == {"a", "a/.env", "b", "b/.env"}
 
 
-def test_a_git_hook_or_setting_is_not_left_behind(box, ws):
-    repository(ws, {"a": ""})
+def test_a_git_hook_or_setting_is_not_left_behind(box, ws, tmp_path):
+    script = "cd .git; echo x > hooks/pre-commit; echo '#y' >> config; tail -qn1 hooks/pre-commit config"
+    for folder in (ws, tmp_path / "plain"):
+        repository(folder, {"a": ""})
+    assert subprocess.check_output(["sh", "-ec", script], cwd=tmp_path / "plain") == b"x\n#y\n"
     before = snapshot(ws)
-    box.guard.call(
-        "run_command", {"command": ["sh", "-c", "echo x > .git/hooks/pre-commit; echo >> .git/config"]}
-    )
+    result = box.guard.call("run_command", {"command": ["sh", "-ec", script]})
+    assert (result.data["exit_code"], result.data["stdout"]) == (0, "x\n#y\n")
+    assert ".git/hooks/pre-commit" in result.output and ".git/config" in result.output
     assert box.changes() == {}
     assert snapshot(ws) == before
     assert box.sh("test -e .git/hooks/pre-commit || echo absent") == "absent\n"
+    assert "#y" not in box.sh("cat .git/config")
 
 
 def test_servers_of_the_host_cannot_be_reached(box, ws):
@@ -182,8 +188,10 @@ def test_a_command_has_no_capability_and_no_descriptor_of_ours(box):
 
 @only_namespaces
 def test_a_command_cannot_reach_or_end_its_init(box):
-    assert is_refused(box, "os.readlink('/proc/1/fd/0')")
-    assert is_refused(box, "open('/proc/1/mem', 'rb')")
+    assert not is_refused(box, "os.stat('/proc/1')")
+    for source in ("os.readlink(f'/proc/{target}/fd/0')", "open(f'/proc/{target}/mem', 'rb')"):
+        assert not is_refused(box, source, "self")
+        assert is_refused(box, source, 1)
     assert box.sh("[ $PPID = 1 ] && kill -TERM 1 && kill -KILL 1 && echo alive") == "alive\n"
 
 
@@ -206,6 +214,8 @@ def test_a_reader_cannot_write_to_the_workspace(make_box, ws):
         assert box.changes() == staged
         box.write("other", "")
     assert set(snapshot(ws)) == {"file"}
+    box.sh("touch new file")
+    assert "new" in box.changes()
 
 
 def test_root_cannot_read_what_only_root_may(make_box, tmp_path, monkeypatch):
@@ -218,6 +228,7 @@ def test_root_cannot_read_what_only_root_may(make_box, tmp_path, monkeypatch):
     for _ in range(3):
         assert box.sh(f"cat {etc}/public") == "public"
         for name in ("shadow", "keys/key"):
+            assert works_unguarded(etc, "open(target).read()", etc / name)
             assert is_refused(box, "open(target).read()", etc / name) == (os.geteuid() == 0)
         # As `passwd` does, while the next sandbox is already waiting.
         os.close(os.open(etc / "shadow+", os.O_CREAT, 0o600))
@@ -243,11 +254,19 @@ def test_the_launchers_own_program_is_out_of_reach_without_landlock(make_box, tm
     (tmp_path / "launcher/lib").symlink_to(f"{sys.base_prefix}/lib")
     shutil.copy(real, decoy)
     mode = decoy.stat().st_mode
-    start = spawn._START.replace("main()", "from launcher import landlock; landlock.abi = int; main()")
-    monkeypatch.setattr(spawn, "_START", start)
-    python, box = sys.executable, make_box("[commands.pytest]\nany_args = true")
-    monkeypatch.setattr(sys, "executable", str(decoy))
+    python, start = sys.executable, spawn._START
     code = "'import os; os.chmod(0 if os.fstat(0).st_size else \"/proc/self/exe\", 0o700)'"
-    box.sh("mkdir -p .venv/bin; touch .venv/pyvenv.cfg; cp /bin/true .venv/bin/pytest")
-    box.run("sh -c 'ln -sf /proc/self/exe .venv/bin/pytest' && " + way.format(code=code, python=python))
-    assert decoy.stat().st_mode == mode
+
+    def attempt(patch):
+        patch = f"from launcher import isolated, landlock, stages; landlock.abi = int; {patch}; main()"
+        monkeypatch.setattr(spawn, "_START", start.replace("main()", patch))
+        box = make_box("[commands.pytest]\nany_args = true")
+        box.guard.reject()
+        monkeypatch.setattr(sys, "executable", str(decoy))
+        box.sh("mkdir -p .venv/bin; touch .venv/pyvenv.cfg; cp /bin/true .venv/bin/pytest")
+        link = "sh -c 'ln -sf /proc/self/exe .venv/bin/pytest && echo linked' && "
+        assert box.run(link + way.format(code=code, python=python)).data["stdout"] == "linked\n"
+        return decoy.stat().st_mode
+
+    assert attempt("pass") == mode
+    assert attempt("isolated._INSIDE = (); stages._WARY = 0") != mode

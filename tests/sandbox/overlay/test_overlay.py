@@ -1,0 +1,73 @@
+"""What only the overlay can get wrong."""
+
+import os
+import subprocess
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from agentguard.core.storage import remove_tree
+from tests.support import populate
+
+only_namespaces = pytest.mark.parametrize("local_backend", ["namespaces"])
+BUILD = '[paths]\nscratch = ["build/"]'
+
+_PATHS = st.sampled_from(["a", "b", "a/x", "a/y", "b/x", "a/x/z", "build", "build/o", "a/build", "a/build/o"])
+_STEPS = st.one_of(
+    st.builds("echo {} > {}".format, st.integers(0, 3), _PATHS),
+    st.builds("mkdir -p {}".format, _PATHS),
+    st.builds("rm -rf {}".format, _PATHS),
+    st.builds("rm -rf {0}; mkdir {0}".format, _PATHS),
+    st.builds("chmod {} {}".format, st.sampled_from(["700", "755"]), _PATHS),
+    st.builds(
+        "test -e {0} || ln -s /nowhere/at/all {0}".format, _PATHS.filter(lambda path: "build" not in path)
+    ),
+)
+_LISTING = "find . -mindepth 1 ! -name build -printf '%p %y %m\\n' | sort; grep -r . . | sort; find . | sort"
+
+
+@only_namespaces
+@settings(
+    suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25, phases=[Phase.generate]
+)
+@given(st.lists(st.lists(_STEPS, min_size=1, max_size=3), min_size=1, max_size=5))
+def test_commands_see_what_they_would_in_a_plain_copy(make_box, ws, tmp_path, state_dir, commands):
+    plain = tmp_path / "plain"
+    for folder in (ws, plain, state_dir):
+        remove_tree(str(folder))
+    for folder in (ws, plain):
+        populate(folder, {"a/x": "old\n", "a/build/o": "old\n", "b": "old\n"})
+    box = make_box(BUILD)
+    for steps in [*commands, []]:
+        script = f"{_LISTING}; " + "".join(f"({step}); " for step in steps) + "true"
+        expected = subprocess.run(["sh", "-c", script], cwd=plain, capture_output=True, text=True, check=True)
+        assert sorted(box.out(["sh", "-c", script]).splitlines()) == sorted(expected.stdout.splitlines())
+    box.guard.close()
+
+
+@only_namespaces
+def test_odd_characters_in_the_workspace_and_state_paths(make_box, tmp_path, monkeypatch):
+    from agentguard import Guard
+
+    odd = tmp_path / "a,b:c\\d e"
+    populate(odd, {"ws/file": "old"})
+    monkeypatch.setenv("AGENTGUARD_STATE_DIR", str(odd / "state"))
+    with Guard(odd / "ws") as guard:
+        guard.call("run_command", {"command": "echo new > file"})
+        assert guard.call("run_command", {"command": "cat file"}).data["stdout"] == "new\n"
+    assert list(odd.glob("state/**/overlay/plan/work/file"))
+    assert not list(odd.glob("state/**/mirror"))
+
+
+@only_namespaces
+def test_a_layer_left_half_made_is_built_again(make_box, monkeypatch):
+    box = make_box()
+    box.write("one", "1")
+    box.sh("true")
+    for name in ("one", "two"):
+        box.write(name, "2")
+    with monkeypatch.context() as patch:
+        patch.setattr("agentguard.sandbox.tree.write_all", lambda fd, data: os.write(-1, data))
+        assert box.guard.call("run_command", {"command": "cat one"}).error.code == "io_error"
+    assert box.out("cat one two") == make_box().out("cat one two") == "22"
