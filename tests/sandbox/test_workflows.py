@@ -84,7 +84,8 @@ def test_server():
 
 
 def test_asyncio_needs_no_network(box):
-    assert box.python("import asyncio; asyncio.run(asyncio.sleep(0))").data["exit_code"] == 0
+    result = box.python("import asyncio; print(asyncio.run(asyncio.sleep(0, 'slept')))")
+    assert (result.data["exit_code"], result.data["stdout"]) == (0, "slept\n")
 
 
 def test_ruff_format_becomes_the_diff(box, ws):
@@ -125,6 +126,7 @@ def test_cargo_test_builds_once(box, ws):
 def test_go_finds_its_root_and_a_writable_cache(box, ws):
     need("go")
     populate(ws, {"go.mod": "module calc\n\ngo 1.19\n", "calc.go": "package calc\n"})
+    assert "calc" in box.sh("go list")
     box.out("go build ./...")
     assert box.changes() == {}
 

@@ -192,7 +192,7 @@ def test_many_commands_leave_nothing_behind(box, state_dir):
         box.sh("true")
     before, files = held(), sum(len(found[1] + found[2]) for found in os.walk(state_dir))
     for _ in range(50):
-        box.sh('touch "$TMPDIR/x"')
+        assert box.sh('echo x > "$TMPDIR/x"; cat "$TMPDIR/x"') == "x\n"
     assert held() == before
     assert (
         sum(len(found[1] + found[2]) for found in os.walk(state_dir)) <= files + 8
