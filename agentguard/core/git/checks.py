@@ -2,16 +2,19 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
 from agentguard.core.files.entries import is_dir, join
 from agentguard.core.files.view import View
-from agentguard.core.git.index import INTENT_TO_ADD, SKIP_WORKTREE, BadData, Index, Item
-from agentguard.core.git.layout import OID, Place, is_ref, is_shared, place, role
-from agentguard.core.git.objects import SUBMODULE, TREE, Objects, file_leaf
-from agentguard.core.git.repository import STASHES, Refs, Repository, by_repository, content, read_index
+from agentguard.core.git.index import INTENT_TO_ADD, SKIP_WORKTREE, BadData, Index, Item, meaning_of
+from agentguard.core.git.layout import OID, Place, is_ref, is_shared, place, role, stands_for
+from agentguard.core.git.objects import LINK, SUBMODULE, TREE, Objects, file_leaf
+from agentguard.core.git.repository import STASHES, Refs, Repository, by_repository, read_index, text_in
+
+PathTest = Callable[[str], bool]
 
 # Of the steps that a stopped rebase or cherry-pick has left, `exec` is the one that runs a command.
 _STEPS = (
@@ -27,37 +30,36 @@ _CONTENT = {
 LISTS = ("MERGE_HEAD", "FETCH_HEAD", "packed-refs")  # the refs that do not hold one value
 _NO_CONTENT = INTENT_TO_ADD | SKIP_WORKTREE  # a sparse, partial clone lacks what it skips
 _NEEDED = ("HEAD", "index", "refs")
-_MODES = (0o100644, 0o100755, 0o120000, SUBMODULE, TREE)
+_MODES = (0o100644, 0o100755, LINK, SUBMODULE, TREE)
 
 
 def changed_items(old: Index, new: Index, objects: Objects) -> dict[str, tuple[list[Item], list[Item]]]:
     """For each path whose entries differ, those that only one side has. A sparse folder is its files."""
-    gone, come = (_expanded(items, objects) for items in _apart(old.items, new.items))
-    found: dict[bytes, tuple[list[Item], list[Item]]] = {}
-    for side, items in enumerate(_apart(gone, come)):
-        for item in items:
-            found.setdefault(item.path, ([], []))[side].append(item)
-    return {os.fsdecode(path): sides for path, sides in sorted(found.items())}
+    removed = _expanded(_only_in(old.items, new.items), objects)
+    added = _expanded(_only_in(new.items, old.items), objects)
+    gone, come = defaultdict(list), defaultdict(list)
+    for item in _only_in(removed, added):
+        gone[item.path].append(item)
+    for item in _only_in(added, removed):
+        come[item.path].append(item)
+    return {os.fsdecode(path): (gone[path], come[path]) for path in sorted({*gone, *come})}
 
 
-def _apart(old: list[Item], new: list[Item]) -> list[list[Item]]:
-    shared = {item[:5] for item in old}.intersection(item[:5] for item in new)
-    return [[item for item in items if item[:5] not in shared] for items in (old, new)]
+def _only_in(items: list[Item], others: list[Item]) -> list[Item]:
+    known = set(map(meaning_of, others))
+    return [item for item in items if meaning_of(item) not in known]
 
 
 def _expanded(items: list[Item], objects: Objects) -> list[Item]:
     found = []
     for item in items:
         inside = objects.differences(None, item.oid.hex()) if item.mode == TREE else {}
-        found += [
-            item._replace(
-                path=item.path.removesuffix(b"/") + b"/" + os.fsencode(name),
-                mode=leaf.mode,
-                oid=bytes.fromhex(leaf.oid),
-            )
-            for name, (_, leaf) in inside.items()
-            if leaf
-        ] or [item]
+        if not inside:
+            found.append(item)
+        for name, (_, leaf) in inside.items():
+            if leaf:
+                path = item.path.removesuffix(b"/") + b"/" + os.fsencode(name)
+                found.append(item._replace(path=path, mode=leaf.mode, oid=bytes.fromhex(leaf.oid)))
     return found
 
 
@@ -73,32 +75,32 @@ def _check_path(holder: str, path: str) -> None:
 
 def pruned(after: View) -> list[str]:
     """The staged refs and indexes that name an object which `git gc` has removed since they were made."""
-    places = [place(it.path, False) for it in after.staged.values() if it.new and it.new.type == "file"]
-    naming = [it for it in places if it and (it.name in ("HEAD", "index", "packed-refs") or is_ref(it.name))]
+    files = [change.path for change in after.staged.values() if change.new and change.new.type == "file"]
+    places = filter(None, (place(path, False) for path in files))
+    naming = [it for it in places if it.name in ("HEAD", "index", "packed-refs") or is_ref(it.name)]
     found = []
-    for repository, own in by_repository(after.workspace, naming).items() if naming else ():
+    for repository, own in by_repository(after.workspace, naming).items():
         if repository and not after.stat(f"{repository.common}/objects/info/alternates"):
             with suppress(BadData):  # undo puts back what was there, readable or not
-                has = Objects(after, repository).has
-                found += [it.path for it in own if not all(map(has, _named(after, repository, it)))]
+                objects = Objects(after, repository)
+                found += [it.path for it in own if not all(map(objects.has, _named(after, repository, it)))]
     return sorted(found)
 
 
 def _named(after: View, repository: Repository, found: Place) -> list[str]:
+    on_disk = View(after.workspace)
     if found.name == "packed-refs":
-        old, new = (Refs(view, repository).packed for view in (View(after.workspace), after))
+        old, new = Refs(on_disk, repository).packed, Refs(after, repository).packed
         return [oid for _, (oid, _) in new.items() - old.items()]
     if found.role == "ref":
-        return list(filter(None, [Refs(after, repository).resolve(found.name)]))
-    indexes = [read_index(view, repository) for view in (View(after.workspace), after)]
-    items = _apart(indexes[0].items, indexes[1].items)[1]
-    return [item.oid.hex() for item in items if item.mode != SUBMODULE and not item.flags & _NO_CONTENT]
+        target = Refs(after, repository).resolve(found.name)
+        return [target] if target else []
+    added = _only_in(read_index(after, repository).items, read_index(on_disk, repository).items)
+    return [item.oid.hex() for item in added if item.mode != SUBMODULE and not item.flags & _NO_CONTENT]
 
 
 class Checks:
-    def __init__(
-        self, before: View, after: View, repository: Repository, is_protected: Callable[[str], bool]
-    ) -> None:
+    def __init__(self, before: View, after: View, repository: Repository, is_protected: PathTest) -> None:
         self._before, self._after, self._repository = before, after, repository
         self._is_protected = is_protected
         self._old, self._new = Objects(before, repository), Objects(after, repository)
@@ -130,38 +132,34 @@ class Checks:
             else:
                 self._text(path, name)
             if name == STASHES:
-                self._stashes()
+                for oid in set(self._new_refs.stashes()) - set(self._old_refs.stashes()):
+                    self._target("refs/stash", oid)
         self._new.verify(objects)
 
     def _ref(self, name: str) -> None:
-        oid, value = self._new_refs.resolve(name), self._new_refs.value(name) or ""
+        oid = self._new_refs.resolve(name)
+        other = stands_for(self._new_refs.value(name))
         # Or moving the other ref would later move this one, unchecked.
-        if _is_own(name) and value.startswith("ref: ") and not value.startswith("ref: refs/heads/"):
-            raise BadData(f"{name} would stand for {value[5:]}, which is not a branch")
+        if _is_own(name) and other and not other.startswith("refs/heads/"):
+            raise BadData(f"{name} would stand for {other}, which is not a branch")
         if oid:
             self._target(name, oid)
 
-    def _stashes(self) -> None:
-        for oid in set(self._new_refs.stashes()) - set(self._old_refs.stashes()):
-            self._target("refs/stash", oid)
-
     def _text(self, path: str, name: str) -> None:
         for names, (pattern, fault) in _CONTENT.items():
-            if re.fullmatch(names, name):
-                text = os.fsdecode(content(self._after, path) or b"")
-                if not re.fullmatch(pattern, text):
-                    raise BadData(f"{path} {fault}")
+            if re.fullmatch(names, name) and not re.fullmatch(pattern, text_in(self._after, path)):
+                raise BadData(f"{path} {fault}")
 
     def _packed_refs(self) -> None:
         old, new = self._old_refs.packed, self._new_refs.packed
         for name in {name for name, _ in old.items() ^ new.items()}:
+            oid, peeled = new.get(name, ("", ""))
             # Any ref may be packed with the value that it has.
-            if not is_ref(name) and (name not in new or new[name][0] != self._old_refs.value(name)):
+            if not is_ref(name) and (not oid or oid != self._old_refs.value(name)):
                 raise BadData(f"{name} is not a ref that a command may change")
-            if name in new:
-                oid, peeled = new[name]
-                if peeled and peeled != self._new.peel(oid)[1]:
-                    raise BadData(f"packed-refs misstates what {name} leads to")
+            if peeled and peeled != self._new.peel(oid)[1]:
+                raise BadData(f"packed-refs misstates what {name} leads to")
+            if oid:
                 self._target(name, oid)
 
     def _target(self, name: str, oid: str) -> None:
@@ -183,22 +181,24 @@ class Checks:
             self._walked.add(oid)
             commit = self._new.commit(oid)
             todo += commit.parents
-            first, *others = [self._new.tree_of(parent) for parent in commit.parents] or [None]
+            trees = [self._new.tree_of(parent) for parent in commit.parents]
+            first, *merged = trees or [None]
             for path, (_, leaf) in self._new.differences(first, commit.tree).items():
                 if leaf:
                     _check_path("commit", path)
                     self._present(path, leaf.mode, leaf.oid)
-                if self._guarded(path) and all(self._new.leaf(tree, path) != leaf for tree in others):
+                if self._guarded(path) and all(self._new.leaf(tree, path) != leaf for tree in merged):
                     self._unchanged("commit", path, leaf.oid if leaf else None)
 
     def _index(self) -> None:
-        new = read_index(self._after, self._repository)
-        for path, (_, items) in changed_items(self._old_index, new, self._new).items():
+        new, old = read_index(self._after, self._repository), read_index(self._before, self._repository)
+        may_lack_content = _NO_CONTENT if new.sparse else INTENT_TO_ADD
+        for path, (_, items) in changed_items(old, new, self._new).items():
             for item in items:
-                _check_path("index", path.removesuffix("/" if item.mode == TREE else ""))
+                _check_path("index", path.removesuffix("/") if item.mode == TREE else path)
                 if item.mode not in _MODES:
                     raise BadData(f"the index holds {path}, which git itself would not add")
-                if not item.flags & (_NO_CONTENT if new.sparse else INTENT_TO_ADD):
+                if not item.flags & may_lack_content:
                     self._present(path, item.mode, item.oid.hex())
             if self._guarded(path):
                 for item in items:
@@ -211,12 +211,9 @@ class Checks:
             raise BadData(f"the content of {path} is missing from the repository")
 
     @cached_property
-    def _old_index(self) -> Index:
-        return read_index(self._before, self._repository)
-
-    @cached_property
     def _staged(self) -> dict[str, str]:
-        return {os.fsdecode(item.path): item.oid.hex() for item in self._old_index.items}
+        items = read_index(self._before, self._repository).items
+        return {os.fsdecode(item.path): item.oid.hex() for item in items}
 
     def _guarded(self, name: str) -> bool:
         path = join(self._repository.tree or "", name)

@@ -2,22 +2,25 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from operator import attrgetter
 from weakref import WeakKeyDictionary
 
 from agentguard.core.display import visible_line
-from agentguard.core.files.entries import Area, Change, Entry, is_dir, join, parents
+from agentguard.core.files.entries import Area, Change, Entry, Node, is_dir, join, parents
 from agentguard.core.files.view import Staged, View
 from agentguard.core.git import index
-from agentguard.core.git.checks import Checks
+from agentguard.core.git.checks import Checks, PathTest
+from agentguard.core.git.disk import Checkout, checkouts
 from agentguard.core.git.index import SKIP_WORKTREE, BadData, Index
 from agentguard.core.git.layout import Place, place, role
 from agentguard.core.git.objects import SUBMODULE
 from agentguard.core.git.repository import Repository, by_repository, plan_path, read_index
-from agentguard.core.git.tracking import Listing, checkouts, listing_in_plan, listing_on_disk
+from agentguard.core.git.tracking import Listing, listing_in_plan, listing_on_disk
 from agentguard.core.git.triggers import Triggers
 
 Effects = dict[str, Entry | None]
+Judgement = tuple[Effects, dict[str, str]]
 
 # Locks, temporary files and caches. Git does without them, and believes a cache that it finds.
 _LEFTOVERS = re.compile(
@@ -32,8 +35,9 @@ _SETTINGS = "git's configuration, hooks and pointers are protected: git would ac
 _NEW_REPOSITORY = "a plan cannot create a git repository"
 _KEPT_OBJECT = "git's objects are never changed or removed"
 
+_without_flags = attrgetter("path", "stage", "mode", "oid")
 # By the index that it stands in for: the hidden paths, and the stand-in's content if one is needed.
-_masks: WeakKeyDictionary[Listing, tuple[frozenset[str], tuple[str, int] | None]] = WeakKeyDictionary()
+_masks: WeakKeyDictionary[Listing, tuple[frozenset[str], Entry | None]] = WeakKeyDictionary()
 # By workspace: the last staged changes that `prepare` derived.
 _derived: WeakKeyDictionary[object, Staged] = WeakKeyDictionary()
 
@@ -48,15 +52,15 @@ def prepare(view: View) -> View:
         listing = listing_in_plan(view, checkout) or listing_on_disk(checkout)
         if path is None or listing is None:
             continue
-        known = _masks.get(listing)
-        if not known or known[0] != hidden or (known[1] and not os.path.exists(view.blobs.path(known[1][0]))):
-            absolute = [os.path.join(workspace.path, name) for name in hidden]
-            names = [checkout.name_of(name) for name in absolute if name.startswith(f"{checkout.tree}/")]
-            masked = _masked(listing, names)
-            known = _masks[listing] = hidden, (view.blobs.put(masked), len(masked)) if masked else None
-        if known[1] and (node := view.stat(path)) and node.type == "file":
+        made_for, masked = _masks.get(listing, (None, None))
+        is_lost = masked and not os.path.exists(view.blobs.path(masked.hash))
+        if made_for != hidden or is_lost:
+            masked = _masked(view, checkout, listing, hidden)
+            _masks[listing] = hidden, masked
+        node = view.stat(path) if masked else None
+        if masked and node and node.type == "file":
             # Git compares the index's mtime with its entries' to tell which of them it can believe.
-            stand_ins[path] = Change(path, None, Entry("file", node.mode, *known[1]), node.mtime_ns)
+            stand_ins[path] = Change(path, None, masked._replace(mode=node.mode), node.mtime_ns)
     if not stand_ins:
         return view
     revision = f"{view.staged.revision}+{sorted((c.path, c.new, c.mtime_ns) for c in stand_ins.values())}"
@@ -68,14 +72,18 @@ def prepare(view: View) -> View:
     return View(workspace, staged)
 
 
-def _masked(listing: Listing, names: list[str]) -> bytes | None:
+def _masked(view: View, checkout: Checkout, listing: Listing, hidden: frozenset[str]) -> Entry | None:
+    """The index with its hidden paths skipped. None if it lists none."""
+    absolute = [os.path.join(view.workspace.path, path) for path in hidden]
+    names = [checkout.name_of(path) for path in absolute if path.startswith(f"{checkout.tree}/")]
     positions = [at for name in names for at in (*listing.at(name), *listing.beneath(name))]
     if not positions:
         return None
     items = list(listing.index.items)
     for at in positions:
         items[at] = items[at]._replace(flags=items[at].flags | SKIP_WORKTREE)
-    return index.serialise(listing.index._replace(items=items))
+    data = index.serialise(listing.index._replace(items=items))
+    return Entry("file", 0, view.blobs.put(data), len(data))
 
 
 class _After(View):
@@ -86,28 +94,22 @@ class _After(View):
         self._below = view
 
     def change(self, path: str) -> Change | None:
-        if own := super().change(path):
+        own, below = super().change(path), self._below.change(path)
+        if own or not below:
             return own
-        below = self._below.change(path)
-        removed = below and any(
-            (above := self.staged.get(f)) and not is_dir(above.new) for f in parents(path)
-        )
-        return None if removed else below
+        changed_folders = filter(None, map(self.staged.get, parents(path)))
+        return below if all(is_dir(change.new) for change in changed_folders) else None
 
     def _staged_names(self, folder: str) -> list[str]:
         return super()._staged_names(folder) + self._below._staged_names(folder)
 
 
-def judge(
-    view: View, effects: Mapping[str, Entry | None], is_protected: Callable[[str], bool]
-) -> tuple[Effects, dict[str, str]]:
+def judge(view: View, effects: Mapping[str, Entry | None], is_protected: PathTest) -> Judgement:
     """The effects to keep, and why others are refused. Those in neither made no difference.
 
     `view` is the plan's, not `prepare`'s. Where git data is refused, so is all else that the command did:
     the files that a refused `git stash` put back would otherwise be lost work.
     """
-    if not effects:
-        return {}, {}
     changed = {path: new for path, new in effects.items() if _differs(view, path, new)}
     try:
         return _judge(view, changed, is_protected)
@@ -118,19 +120,17 @@ def judge(
 
 def _differs(view: View, path: str, new: Entry | None) -> bool:
     node = view.stat(path)
-    if node is None or new is None:
-        return not (node is None and new is None) or view.workspace.is_hidden(path)
-    if (node.type, node.mode) != (new.type, new.mode):
+    if node is None and new is None:
+        return view.workspace.is_hidden(path)
+    if node is None or new is None or (node.type, node.mode) != (new.type, new.mode):
         return True
+    if node.type == "dir":
+        return False
     # Outside git's folders, comparing content is left to the caller.
-    return node.type != "dir" and (
-        role(path, False) is None or node.size != new.size or view.entry(path) != new
-    )
+    return role(path, False) is None or node.size != new.size or view.entry(path) != new
 
 
-def _judge(
-    view: View, effects: Effects, is_protected: Callable[[str], bool]
-) -> tuple[Effects, dict[str, str]]:
+def _judge(view: View, effects: Effects, is_protected: PathTest) -> Judgement:
     kept: Effects = {}
     refused: dict[str, str] = {}
     places = []
@@ -145,11 +145,9 @@ def _judge(
                 refused[path] = _SETTINGS
             else:
                 kept[path] = new
-        elif (
-            Area.of(path) is Area.WORK
-            and "/.git/" not in f"/{found.folder}"
-            and not is_dir(view.stat(found.folder))
-        ):
+            continue
+        is_outermost = Area.of(path) is Area.WORK and "/.git/" not in f"/{found.folder}"
+        if is_outermost and not is_dir(view.stat(found.folder)):
             refused[path] = _NEW_REPOSITORY if found.name or is_dir(new) else _SETTINGS
         elif found.role == "protected" or (old and role(path, is_dir(old)) == "protected"):
             if _INSEPARABLE.search(found.name) and not found.name.endswith(".lock"):
@@ -161,15 +159,17 @@ def _judge(
         elif old and found.role == "object":
             refused[path] = _KEPT_OBJECT
         elif not (is_dir(old) and is_dir(new)):
-            same_type = old.mode if old and new and old.type == new.type else None
-            kept[path] = new and new._replace(mode=same_type or _usable_mode(new))
+            kept[path] = new._replace(mode=_kept_mode(old, new)) if new else None
             places.append(found)
     _check_repositories(view, kept, places, is_protected)
     return kept, refused
 
 
-def _usable_mode(entry: Entry) -> int:
-    return entry.mode & 0o775 | 0o700 if entry.type == "dir" else entry.mode & 0o664 | 0o400
+def _kept_mode(old: Node | None, new: Entry) -> int:
+    """The mode that the path had, or else one with which its owner can use it."""
+    if old and old.type == new.type and old.mode:
+        return old.mode
+    return new.mode & 0o775 | 0o700 if new.type == "dir" else new.mode & 0o664 | 0o400
 
 
 def _check_removal(view: View, folder: str) -> None:
@@ -178,40 +178,43 @@ def _check_removal(view: View, folder: str) -> None:
             raise BadData(f"removing {folder} would remove {path}, which is protected")
 
 
-def _check_repositories(
-    view: View, kept: Effects, places: list[Place], is_protected: Callable[[str], bool]
-) -> None:
+def _check_repositories(view: View, kept: Effects, places: list[Place], is_protected: PathTest) -> None:
     """Also leaves each index in `kept` as it should be stored."""
-    for repository, own in by_repository(view.workspace, places).items() if places else ():
+    for repository, own in by_repository(view.workspace, places).items():
         if repository is None:
             raise BadData(f"{own[0].folder} is not a repository, and a plan cannot create one")
-        for found in [found for found in own if found.role == "index" and kept[found.path]]:
+        for found in list(own):
+            entry = kept[found.path]
+            if found.role != "index" or entry is None:
+                continue
             old = read_index(view, repository)
             new = _unmasked(view, repository, old, read_index(_After(view, kept), repository))
             if new.meaning() == old.meaning():
                 del kept[found.path]
                 own.remove(found)
-            elif entry := kept[found.path]:
+            else:
                 data = index.serialise(new)
                 kept[found.path] = entry._replace(hash=view.blobs.put(data), size=len(data))
-        for path in (found.path for found in own if not is_dir(kept[found.path] or view.stat(found.path))):
-            if view.workspace.is_hidden(path) or is_protected(path):
-                raise BadData(f"git needs {path}, which the policy hides or protects")
+        for found in own:
+            is_folder = is_dir(kept[found.path] or view.stat(found.path))
+            if not is_folder and (view.workspace.is_hidden(found.path) or is_protected(found.path)):
+                raise BadData(f"git needs {found.path}, which the policy hides or protects")
         if own:
             Checks(view, _After(view, kept), repository, is_protected).run(own)
 
 
 def _unmasked(view: View, repository: Repository, old: Index, new: Index) -> Index:
     """Undo `prepare`. A hidden path keeps the very entry that it had, for the sandbox never saw the file."""
-    had = {item[:4]: item for item in old.items if item.flags & SKIP_WORKTREE}
+    skipped_before = {_without_flags(item) for item in old.items if item.flags & SKIP_WORKTREE}
     items, originals = [], None
     for item in new.items:
-        if item.flags & SKIP_WORKTREE and item[:4] not in had:
+        if item.flags & SKIP_WORKTREE and _without_flags(item) not in skipped_before:
             path = join(repository.tree or "", os.fsdecode(item.path))
             if view.workspace.is_hidden(path, item.mode == SUBMODULE):
-                originals = originals or {item[:4]: item for item in old.items}
-                item = originals.get(item[:4], item)
+                originals = originals or {_without_flags(original): original for original in old.items}
+                item = originals.get(_without_flags(item), item)
                 # With no size, git reads the file again: the old index's mtime no longer vouches for it.
-                item = item._replace(flags=item.flags & ~SKIP_WORKTREE, stat=item.stat[:36] + bytes(4))
+                sizeless = item.stat[:-4] + bytes(4)
+                item = item._replace(flags=item.flags & ~SKIP_WORKTREE, stat=sizeless)
         items.append(item)
     return new._replace(items=items)

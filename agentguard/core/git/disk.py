@@ -6,6 +6,10 @@ No plan can change these, so the disk is the truth about them. Nothing read here
 import os
 import re
 import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from agentguard.core.files.entries import parents
 
 _MOST_BYTES = 1 << 22
 _TOKEN = re.compile(
@@ -15,6 +19,16 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\n": ""}
+
+
+class Checkout(NamedTuple):
+    """A work tree and its git folder."""
+
+    tree: str
+    folder: str
+
+    def name_of(self, absolute: str) -> str:
+        return absolute[len(self.tree) :].lstrip("/")
 
 
 def text_of(path: str) -> str:
@@ -78,12 +92,16 @@ def work_tree(folder: str) -> str | None:
     return os.path.dirname(folder) if os.path.basename(folder) == ".git" else None
 
 
+def checkouts(folder: str) -> Iterator[Checkout]:
+    """The work trees that hold `folder`, nearest first."""
+    for tree in upward(folder):
+        if found := git_folder(tree):
+            yield Checkout(tree, found)
+
+
 def upward(folder: str) -> list[str]:
     """`folder` and all above it, nearest first."""
-    found = [folder]
-    while folder != "/":
-        found.append(folder := os.path.dirname(folder))
-    return found
+    return ["/"] if folder == "/" else [folder, *parents(folder), "/"]
 
 
 def _follow(folder: str, pointer: str) -> str:

@@ -5,6 +5,7 @@ import mmap
 import struct
 from functools import lru_cache
 from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 ID_BYTES = {"sha1": 20, "sha256": 32}
@@ -28,6 +29,9 @@ class Item(NamedTuple):
     stat: bytes  # as stored; git's shortcut for telling that a file has not changed
 
 
+meaning_of = attrgetter("path", "stage", "mode", "oid", "flags")  # all of an item that a refresh leaves alone
+
+
 class Index(NamedTuple):
     version: int
     algorithm: str
@@ -35,8 +39,7 @@ class Index(NamedTuple):
     sparse: bool = False
 
     def meaning(self) -> list[tuple[object, ...]]:
-        """All that a refresh leaves alone."""
-        return [item[:5] for item in self.items]
+        return list(map(meaning_of, self.items))
 
 
 @lru_cache(maxsize=3)  # judging, reviewing and preparing a command each ask for the same few
@@ -64,7 +67,7 @@ def parse(data: bytes, algorithm: str) -> Index:
         raise BadData("a split index is not supported (`git update-index --no-split-index` joins it)")
     if at != end or required - {b"sdir"}:
         raise BadData("the index has an extension that is not understood")
-    if any(a[:2] >= b[:2] for a, b in pairwise(items)):
+    if any((a.path, a.stage) >= (b.path, b.stage) for a, b in pairwise(items)):
         raise BadData("the index is out of order")
     return Index(version, algorithm, items, bool(required))
 
@@ -80,18 +83,19 @@ def _items(data: bytes, version: int, count: int, id_bytes: int) -> tuple[list[I
         if word & _EXTENDED:
             flags |= int.from_bytes(data[at : at + 2])
             at += 2
-        if version == 4:
+        kept = b""
+        if version == 4:  # which spells only what differs from the path before, and pads nothing
             dropped, at = read_offset(data, at)
             if dropped > len(path):
                 raise ValueError
-            stop = data.index(0, at)
-            path, at = path[: len(path) - dropped] + data[at:stop], stop + 1
-        else:
-            stop = data.index(0, at)
-            path, at = data[at:stop], start + ((stop - start + 8) & ~7)
+            kept = path[: len(path) - dropped]
+        stop = data.index(0, at)
+        path = kept + data[at:stop]
+        at = stop + 1 if version == 4 else start + ((stop - start + 8) & ~7)
         if word & _LONG_NAME != min(len(path), _LONG_NAME) or len(path) > _LONGEST_PATH:
             raise ValueError
-        if (held := held + _ITEM_BYTES + len(path)) > _MOST_BYTES:
+        held += _ITEM_BYTES + len(path)
+        if held > _MOST_BYTES:
             raise BadData("the index holds too many paths")
         items.append(Item(path, word >> 12 & 3, mode, oid, flags, data[start : start + 40]))
     return items, at
@@ -100,8 +104,8 @@ def _items(data: bytes, version: int, count: int, id_bytes: int) -> tuple[list[I
 def serialise(index: Index) -> bytes:
     """With no optional extension. They are caches that git believes: the cached tree, for one, decides
     what the next commit holds, whatever the entries say."""
-    extended = any(item.flags & 0xFFFF for item in index.items)
-    version = 4 if index.version == 4 else 3 if extended else 2
+    least_version = 3 if any(item.flags & 0xFFFF for item in index.items) else 2
+    version = 4 if index.version == 4 else least_version
     out, previous = [b"DIRC", struct.pack(">II", version, len(index.items))], b""
     for path, stage, _, oid, flags, stat in index.items:
         word = flags >> 16 | stage << 12 | min(len(path), _LONG_NAME)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from agentguard.core.files.entries import Area, Change
 from agentguard.core.files.workspace import Workspace
@@ -35,7 +35,6 @@ _FOLDERS = re.compile(
     f"|(?P<data>logs(?:/refs|/{_SPACES}{_NAME}*)?|rebase-merge|sequencer)"
 )
 _SHARED = re.compile("objects|packed-refs|(?:logs/)?refs/(?!worktree|rewritten)")
-_ROLES: dict[str | None, Role] = {"object": "object", "index": "index", "ref": "ref", "data": "data"}
 
 # Every spelling that some file system takes for ".git": any case, HFS+'s ignored characters, NTFS's aliases.
 _IGNORED = "[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]*"
@@ -61,11 +60,14 @@ class Place(NamedTuple):
 def place(path: str, is_dir: bool) -> Place | None:
     """None for a path in no git folder."""
     outside = Area.of(path) is Area.GIT
-    found = _DOT_GIT.search(path) or (_BARE.search(path) if outside else None)
-    if found is None:
+    found = _DOT_GIT.search(path)
+    is_alias = found and found[1] != ".git"
+    if outside and not found:
+        found = _BARE.search(path)
+    if not found:
         return Place(path, "", "protected") if outside else None
     folder, name = path[: found.end()], path[found.end() + 1 :]
-    if found[1] != ".git" and found.re is _DOT_GIT:
+    if is_alias:
         return Place(folder, name, "protected")
     if not name:
         return Place(folder, name, "data" if is_dir else "protected")
@@ -73,9 +75,11 @@ def place(path: str, is_dir: bool) -> Place | None:
     # A submodule's name may hold slashes, so its folder ends where data first starts. That a repository
     # really is there is checked before anything is kept.
     nested = parts[0] in ("modules", "worktrees") and not _DOT_GIT.search(name)
-    for start in range(2, len(parts)) if nested else (0,):
-        if match := (_FOLDERS if is_dir else _FILES).fullmatch("/".join(parts[start:])):
-            return Place("/".join([folder, *parts[:start]]), match[0], _ROLES[match.lastgroup])
+    starts = range(2, len(parts)) if nested else [0]
+    listed = _FOLDERS if is_dir else _FILES
+    for start in starts:
+        if match := listed.fullmatch("/".join(parts[start:])):
+            return Place("/".join([folder, *parts[:start]]), match[0], cast(Role, match.lastgroup))
     return Place(folder, name, "protected")
 
 
@@ -91,6 +95,11 @@ def role_of(change: Change) -> Role | None:
 def is_ref(name: str) -> bool:
     """Whether a command may move the ref of this full name."""
     return re.fullmatch(_REF, name) is not None
+
+
+def stands_for(value: str | None) -> str:
+    """The ref that a symbolic ref's value names. Empty for any other value."""
+    return value.removeprefix("ref: ") if value and value.startswith("ref: ") else ""
 
 
 def is_shared(name: str) -> bool:
@@ -122,8 +131,6 @@ def outside_folder(workspace: str) -> str | None:
 
 def head(workspace: Workspace) -> str | None:
     """The branch that is checked out on disk, or the commit when there is no branch."""
-    for tree in disk.upward(workspace.path):
-        if folder := disk.git_folder(tree):
-            found = _HEAD.fullmatch(disk.text_of(f"{folder}/HEAD"))
-            return (found[1] or found[2]).removeprefix("refs/heads/") if found else None
-    return None
+    nearest = next(disk.checkouts(workspace.path), None)
+    found = nearest and _HEAD.fullmatch(disk.text_of(f"{nearest.folder}/HEAD"))
+    return (found[1] or found[2]).removeprefix("refs/heads/") if found else None

@@ -4,6 +4,7 @@ Every changed path and every new object is accounted for, and what cannot be rea
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -14,7 +15,7 @@ from agentguard.core.files.entries import Change, is_dir, join
 from agentguard.core.files.view import Staged, View
 from agentguard.core.git.checks import LISTS, changed_items
 from agentguard.core.git.index import BadData, Item
-from agentguard.core.git.layout import Place, place
+from agentguard.core.git.layout import Place, place, stands_for
 from agentguard.core.git.objects import SUBMODULE, TREE, Commit, Leaf, Objects, file_leaf
 from agentguard.core.git.repository import STASHES, Refs, Repository, by_repository, content, read_index
 
@@ -30,7 +31,6 @@ _UNFINISHED = {
 _MOST_SHOWN = 64 << 20  # characters of diffs, for a repository
 _LEAST_SHOWN = 100
 
-
 Differ = Callable[[str, bytes | None, bytes | None], str]  # a label, the old content and the new
 
 
@@ -42,13 +42,14 @@ class GitReview(NamedTuple):
 def describe(view: View, changes: Iterable[Change], diff: Differ) -> GitReview:
     """`changes` are all of the plan's, files too."""
     everything = {change.path: change for change in changes}
-    places = [found for c in everything.values() if (found := place(c.path, is_dir(c.new or c.old)))]
+    placed = [place(path, change.is_folder) for path, change in everything.items()]
+    places = sorted(filter(None, placed))
     if not places:
         return GitReview([], "")
-    undone = {path: c._replace(old=c.new, new=c.old) for path, c in everything.items()}
+    undone = {path: change.reversed() for path, change in everything.items()}
     before = View(view.workspace, Staged(undone))
     lines, diffs = [], []
-    for repository, own in by_repository(view.workspace, sorted(places)).items():
+    for repository, own in by_repository(view.workspace, places).items():
         faults: list[str] = []
         with _noting(faults):
             if repository is None:
@@ -78,7 +79,19 @@ def _short(oid: str | None) -> str:
 
 
 def _label(ref: str) -> str:
-    return next((noun + ref[len(space) :] for space, noun in _NOUNS.items() if ref.startswith(space)), ref)
+    for space, noun in _NOUNS.items():
+        if ref.startswith(space):
+            return noun + ref.removeprefix(space)
+    return ref
+
+
+def _position(head: str | None) -> str:
+    return _label(stands_for(head)) or f"detached {_short(head)}"
+
+
+def _new_on(label: str, commits: list[Commit]) -> str:
+    subjects = [f"{_short(commit.oid)} {commit.subject[:100]}" for commit in commits]
+    return f"{count(len(commits), 'new commit')} on {label}: {some(subjects)}"
 
 
 def _leaf(item: Item) -> Leaf:
@@ -103,15 +116,19 @@ class _Story:
         self._shown: set[tuple[str, Leaf | None, Leaf | None]] = set()
 
     def tell(self, places: list[Place]) -> None:
-        staged, had = self._after.staged, Objects(self._before, self._repository)
-        changes = [(found, staged[found.path]) for found in places]
-        files = {f.name: f for f, c in changes if any(side and not is_dir(side) for side in (c.old, c.new))}
+        files = {}
+        for found in places:
+            change = self._after.staged[found.path]
+            if any(side and not is_dir(side) for side in (change.old, change.new)):
+                files[found.name] = found
+        had = Objects(self._before, self._repository)
         stored = [found.path for found in files.values() if found.role == "object"]
         self._new = {oid for path in stored for oid in self._objects.ids_in(path) if not had.has(oid)}
         names = {name for name, found in files.items() if found.role == "ref"} - {*LISTS, *_RECORDS}
         names |= {name for name, _ in self._old_refs.packed.items() ^ self._refs.packed.items()}
         branches = sorted(names - {"HEAD", "refs/stash", *_UNFINISHED})
-        steps: list[Callable[[], None]] = [*(partial(self._ref, name) for name in branches), self._head]
+        steps: list[Callable[[], None]] = [partial(self._ref, name) for name in branches]
+        steps.append(self._head)
         if {"refs/stash", STASHES} & {*names, *files}:
             steps.append(self._stashes)
         if "index" in files:
@@ -120,7 +137,12 @@ class _Story:
             with _noting(self._faults):
                 step()
         rest = [f for name, f in files.items() if f.role not in ("object", "index") and name not in names]
-        self._others(rest + [files[name] for name in sorted(names & _UNFINISHED.keys())])
+        rest += [files[name] for name in sorted(names & _UNFINISHED.keys())]
+        for found in rest:
+            with _noting(self._faults):
+                self._record(found)
+        if rest:
+            self.lines.append(f"git's own records: {some([found.name for found in rest], 8)}")
         if not self.lines:
             self.lines.append(f"no change of meaning in {some([found.name for found in places])}")
 
@@ -131,8 +153,8 @@ class _Story:
             return
         if new is None:
             self.lines.append(f"deletes {noun} (it was at {_short(self._old_refs.resolve(name))})")
-        elif new.startswith("ref: "):
-            self.lines.append(f"points {noun} at {_label(new.removeprefix('ref: '))}")
+        elif other := stands_for(new):
+            self.lines.append(f"points {noun} at {_label(other)}")
             if was := self._old_refs.resolve(name):
                 self._trees(f"the move of {label}", was, self._refs.resolve(name))
         else:
@@ -141,25 +163,26 @@ class _Story:
             self._move(label, self._old_refs.resolve(name), new)
 
     def _head(self) -> None:
-        old, new = self._old_refs.value("HEAD") or "", self._refs.value("HEAD") or ""
+        old, new = self._old_refs.value("HEAD"), self._refs.value("HEAD")
         if old == new:
             return
-        a, b = (_label(v[5:]) if v.startswith("ref: ") else f"detached {_short(v)}" for v in (old, new))
-        self.lines.append(f"switches from {a} to {b}")
-        if not new.startswith("ref: "):
-            self._move("HEAD", None, new)
-        self._trees(f"the switch to {b}", self._old_refs.resolve("HEAD"), self._refs.resolve("HEAD"))
+        now = _position(new)
+        self.lines.append(f"switches from {_position(old)} to {now}")
+        if not stands_for(new):
+            self._move("HEAD", None, new or "")
+        self._trees(f"the switch to {now}", self._old_refs.resolve("HEAD"), self._refs.resolve("HEAD"))
 
     def _move(self, label: str, old: str | None, new: str) -> None:
-        objects = self._objects
-        (kind, tip), (old_kind, was) = objects.peel(new), objects.peel(old) if old else (None, None)
+        kind, tip = self._objects.peel(new)
+        old_kind, was = self._objects.peel(old) if old else ("", "")
+        both_commits = kind == old_kind == "commit"
         if tip != new:
             self._plain(new)
         commits = self._new_commits(tip) if kind == "commit" else []
-        lost, gained = objects.apart(was, tip) if was and kind == old_kind == "commit" else (0, 0)
-        if untold := [commit for commit in commits if commit.oid not in self._told]:
-            subjects = some([f"{_short(commit.oid)} {commit.subject[:100]}" for commit in untold])
-            self.lines.append(f"{count(len(untold), 'new commit')} on {label}: {subjects}")
+        lost, gained = self._objects.apart(was, tip) if both_commits else (0, 0)
+        untold = [commit for commit in commits if commit.oid not in self._told]
+        if untold:
+            self.lines.append(_new_on(label, untold))
         if old and (lost or gained != len(untold) or not untold):
             counts = f"gaining {count(gained, 'commit')} and losing {lost:,}"
             self.lines.append(f"moves {label} from {_short(old)} to {_short(new)}, {counts}")
@@ -167,7 +190,7 @@ class _Story:
             self._commit(commit)
         # The new commits' diffs add up to the whole change only when they form one line from the old tip.
         in_line = not lost and gained == len(commits) and all(len(c.parents) == 1 for c in commits)
-        if was and kind == old_kind == "commit" and not in_line:
+        if both_commits and not in_line:
             self._trees(f"the move of {label}", was, tip)
 
     def _new_commits(self, tip: str) -> list[Commit]:
@@ -206,10 +229,13 @@ class _Story:
             self._show(label, self._differ(label, old, new))
 
     def _trees(self, holder: str, old: str | None, new: str | None) -> None:
-        trees = self._objects.tree_of(old), self._objects.tree_of(new)
         met: set[str] = set()
-        changed = self._objects.differences(*trees, met)
-        if above := [path for path, sides in changed.items() if not self._file(holder, path, *sides)]:
+        changed = self._objects.differences(self._objects.tree_of(old), self._objects.tree_of(new), met)
+        above = []
+        for path, (old_leaf, new_leaf) in changed.items():
+            if not self._file(holder, path, old_leaf, new_leaf):
+                above.append(path)
+        if above:
             self._show(holder, f"{visible_line(holder)} changes, as shown above: {some(above, 20)}\n")
         self._told |= met
 
@@ -220,11 +246,13 @@ class _Story:
         if self._room < 0:
             raise BadData(f"the rest of {holder}")
         self._shown.add((name, old, new))
-        path, needed = join(self._repository.tree or "", name), True
+        path = join(self._repository.tree or "", name)
+        needed = True
         with _noting(self._faults):
             if self._repository.tree is not None and path in self._after.staged:
-                views = self._before, self._after
-                needed = [old, new] != [file_leaf(view, path, self._repository.algorithm) for view in views]
+                old_file = file_leaf(self._before, path, self._repository.algorithm)
+                new_file = file_leaf(self._after, path, self._repository.algorithm)
+                needed = (old, new) != (old_file, new_file)
             if needed:
                 self._diff(f"{path} (in {holder})", old, new)
             if new and new.mode not in (SUBMODULE, TREE):
@@ -260,25 +288,26 @@ class _Story:
 
     def _index(self) -> None:
         objects = self._objects
-        before, after = (read_index(view, self._repository) for view in (self._before, self._after))
-        was, now = (objects.tree_of(refs.resolve("HEAD")) for refs in (self._old_refs, self._refs))
-        groups: dict[str, list[str]] = {}
+        before, after = read_index(self._before, self._repository), read_index(self._after, self._repository)
+        old_tree = objects.tree_of(self._old_refs.resolve("HEAD"))
+        new_tree = objects.tree_of(self._refs.resolve("HEAD"))
+        groups: dict[str, list[str]] = defaultdict(list)
         for path, (gone, come) in changed_items(before, after, objects).items():
-            old, new = (_leaf(items[-1]) if items else None for items in (gone, come))
-            head = objects.leaf(now, path)
-            notes = []
+            old = _leaf(gone[-1]) if gone else None
+            new = _leaf(come[-1]) if come else None
+            head = objects.leaf(new_tree, path)
             if any(item.stage for item in come):
-                notes.append("leaves unmerged")
-            elif new != head and new != old:
-                notes.append("stages")
-            if old not in (objects.leaf(was, path), head, new):
-                notes.append("replaces what was staged for")
-            if {item.flags for item in come} - {item.flags for item in gone} - {0}:
-                notes.append("marks as skip-worktree, assume-unchanged or intent-to-add")
-            elif come and {item.flags for item in gone} - {item.flags for item in come} - {0}:
-                notes.append("clears skip-worktree, assume-unchanged or intent-to-add from")
-            for note in notes:
-                groups.setdefault(note, []).append(path)
+                groups["leaves unmerged"].append(path)
+            elif new not in (head, old):
+                groups["stages"].append(path)
+            if old not in (objects.leaf(old_tree, path), head, new):
+                groups["replaces what was staged for"].append(path)
+            old_flags = {item.flags for item in gone if item.flags}
+            new_flags = {item.flags for item in come if item.flags}
+            if new_flags - old_flags:
+                groups["marks as skip-worktree, assume-unchanged or intent-to-add"].append(path)
+            elif come and old_flags - new_flags:
+                groups["clears skip-worktree, assume-unchanged or intent-to-add from"].append(path)
             for item in come[:-1]:
                 self._file("the index", path, head, _leaf(item))
             self._file("the index", path, head, new)
@@ -295,8 +324,7 @@ class _Story:
                 commits.append(self._objects.commit(oid))
                 self._commit(commits[-1])
         if commits:
-            subjects = some([f"{_short(commit.oid)} {commit.subject[:100]}" for commit in commits])
-            self.lines.append(f"{count(len(commits), 'new commit')} on no branch: {subjects}")
+            self.lines.append(_new_on("no branch", commits))
         if rest := [oid for oid in kinds if oid not in self._told]:
             self.lines.append(f"{count(len(rest), 'new object')} in no commit and not in the index")
         for oid in rest:
@@ -308,15 +336,9 @@ class _Story:
         with suppress(BadData):  # a malformed tree is shown as it is
             if kind == "tree":
                 leaves = self._objects.tree(oid).items()
-                data = os.fsencode("".join(f"{a.mode:06o} {a.oid} {visible_line(n)}\n" for n, a in leaves))
+                rows = [f"{leaf.mode:06o} {leaf.oid} {visible_line(name)}\n" for name, leaf in leaves]
+                data = os.fsencode("".join(rows))
         self._compare(f"{kind} {oid}", None, data)
-
-    def _others(self, places: list[Place]) -> None:
-        for found in places:
-            with _noting(self._faults):
-                self._record(found)
-        if places:
-            self.lines.append(f"git's own records: {some([found.name for found in places], 8)}")
 
     def _record(self, found: Place) -> None:
         old, new = content(self._before, found.path), content(self._after, found.path)
@@ -324,7 +346,9 @@ class _Story:
             verb = "ends the" if new is None else "leaves an unfinished"
             self.lines.append(f"{verb} {_UNFINISHED[found.name]}")
         is_log = found.name.startswith("logs/")
-        if is_log and not (new or b"").startswith(old or b"") and found.name != STASHES:
-            self.lines.append(f"{'rewrites' if new else 'removes'} the reflog {found.name[5:]}")
+        only_grew = (new or b"").startswith(old or b"")
+        if is_log and not only_grew and found.name != STASHES:
+            verb = "rewrites" if new else "removes"
+            self.lines.append(f"{verb} the reflog {found.name.removeprefix('logs/')}")
         if not (is_log or found.name in (*_RECORDS, "packed-refs")):
             self._compare(found.path, old, new)

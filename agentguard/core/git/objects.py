@@ -17,16 +17,7 @@ from agentguard.core.files.entries import is_dir, join
 from agentguard.core.files.view import MAX_DEPTH, View
 from agentguard.core.git.index import ID_BYTES, BadData
 from agentguard.core.git.layout import OID
-from agentguard.core.git.packs import (
-    DAMAGE,
-    LARGEST_OBJECT,
-    STEP,
-    Pack,
-    PackIndex,
-    Work,
-    inflate,
-    object_id,
-)
+from agentguard.core.git.packs import DAMAGE, LARGEST_OBJECT, STEP, Pack, PackIndex, Work, inflate, object_id
 from agentguard.core.git.repository import Repository, content
 
 TREE, LINK, SUBMODULE = 0o040000, 0o120000, 0o160000
@@ -34,6 +25,7 @@ _LOOSE = re.compile(rb"(commit|tree|blob|tag) (0|[1-9][0-9]{0,11})\0")
 _COMMIT = re.compile(rf"tree ({OID})\n((?:parent {OID}\n)*)".encode())
 _TIME = re.compile(rb"\ncommitter [^\n]*> ([0-9]{1,18}) ")
 _TAG = re.compile(rf"object ({OID})\n".encode())
+_OLD, _NEW, _BOTH = 1, 2, 3  # bits: the tips that a commit is reached from
 _MOST_WALKED = 100_000
 _MOST_PATHS = 2_000_000  # a few small trees can name each other into billions
 _LARGEST_PARSED = 16 << 20
@@ -65,6 +57,10 @@ def _reading(what: str) -> Iterator[None]:
         yield
     except DAMAGE:
         raise BadData(f"{what} is damaged, forged or larger than {LARGEST_OBJECT >> 20} MB") from None
+
+
+def _subtree(leaf: Leaf | None) -> str | None:
+    return leaf.oid if leaf and leaf.mode == TREE else None
 
 
 def file_leaf(view: View, path: str, algorithm: str) -> Leaf | None:
@@ -99,7 +95,8 @@ class Objects:
         folder = f"{self._folder}/pack"
         names = self._view.names(folder) if is_dir(self._view.stat(folder)) else {}
         stems = [name.removesuffix(".idx") for name in names if name.endswith(".idx")]
-        return {stem: self._index(stem) for stem in (f"{folder}/{s}" for s in stems if f"{s}.pack" in names)}
+        paired = [f"{folder}/{stem}" for stem in stems if f"{stem}.pack" in names]
+        return {stem: self._index(stem) for stem in paired}
 
     def _index(self, stem: str) -> PackIndex:
         with _reading(stem):
@@ -110,7 +107,8 @@ class Objects:
 
     def _map(self, path: str) -> bytes | mmap.mmap:
         """A map holds a descriptor, and a repository can have more packs than a process has descriptors."""
-        if (node := self._view.stat(path)) is None or node.type != "file":
+        node = self._view.stat(path)
+        if node is None or node.type != "file":
             raise BadData(f"{path} is missing")
         self._work.spend(min(node.size, _LARGEST_UNMAPPED))
         with self._view.open(path) as file:
@@ -150,14 +148,16 @@ class Objects:
     def read(self, oid: str) -> tuple[str, bytes]:
         """Its kind and its bytes. They are what the id says, so no object can lead back to itself."""
         with _reading(f"the object {oid}"):
-            if (stored := content(self._view, self._loose(oid))) is not None:
+            stored = content(self._view, self._loose(oid))
+            if stored is not None:
                 raw, end = inflate(stored, 0, LARGEST_OBJECT, self._work)
                 head = _LOOSE.match(raw)
                 if head is None or end != len(stored) or int(head[2]) != len(raw) - head.end():
                     raise ValueError
                 kind, data = head[1].decode(), raw[head.end() :]
             elif packed := self._packed(oid):
-                kind, data = self._pack(packed[0]).read(packed[1])
+                stem, offset = packed
+                kind, data = self._pack(stem).read(offset)
             else:
                 raise BadData(f"the object {oid} is missing")
             self._work.spend(16 * STEP + len(data))
@@ -177,27 +177,27 @@ class Objects:
         if oid not in self._commits:
             data = self.data(oid, "commit")
             self._work.spend(_KEPT * len(data))
-            if (head := _COMMIT.match(data)) is None:
+            head, time = _COMMIT.match(data), _TIME.search(data)
+            if head is None:
                 raise BadData(f"the commit {oid} is malformed")
-            time = _TIME.search(data)
-            parents, text = head[2].decode().split()[1::2], os.fsdecode(data[head.end() :])
+            parents = head[2].decode().replace("parent ", "").split()
+            text = os.fsdecode(data[head.end() :])
             self._commits[oid] = Commit(oid, head[1].decode(), parents, int(time[1]) if time else 0, text)
         self._work.spend(STEP * (1 + len(self._commits[oid].parents)))
         return self._commits[oid]
 
     def apart(self, old: str, new: str) -> tuple[int, int]:
         """How many commits only `old` has, and how many only `new`. Newest first, until the two have met."""
-        sides, queue = {old: 1}, [(-self.commit(oid).time, oid) for oid in {old, new}]
-        sides[new] = sides.get(new, 0) | 2
-        heapq.heapify(queue)
-        while any(sides[oid] != 3 for _, oid in queue) and len(sides) < _MOST_WALKED:
-            oid = heapq.heappop(queue)[1]
+        sides = {old: _BOTH} if old == new else {old: _OLD, new: _NEW}
+        queue = sorted((-self.commit(oid).time, oid) for oid in sides)
+        while any(sides[oid] != _BOTH for _, oid in queue) and len(sides) < _MOST_WALKED:
+            _, oid = heapq.heappop(queue)
             for parent in self.commit(oid).parents:
                 if sides[oid] & ~sides.get(parent, 0) and self.has(parent):  # a shallow clone lacks some
                     sides[parent] = sides.get(parent, 0) | sides[oid]
                     heapq.heappush(queue, (-self.commit(parent).time, parent))
         marks = list(sides.values())
-        return marks.count(1), marks.count(2)
+        return marks.count(_OLD), marks.count(_NEW)
 
     def peel(self, oid: str) -> tuple[str, str]:
         """The kind and the id of what any annotated tags lead to."""
@@ -228,7 +228,8 @@ class Objects:
             if entry is None or (name := os.fsdecode(entry[2])) in found:
                 raise BadData(f"the tree {oid} is malformed")
             mode = int(entry[1], 8)
-            found[name], at = Leaf(TREE if mode & 0o170000 == TREE else mode, entry[3].hex()), entry.end()
+            found[name] = Leaf(TREE if mode & 0o170000 == TREE else mode, entry[3].hex())
+            at = entry.end()
         return found
 
     def tree_of(self, commit: str | None) -> str | None:
@@ -237,8 +238,7 @@ class Objects:
     def leaf(self, tree: str | None, path: str) -> Leaf | None:
         *folders, name = path.rstrip("/").split("/")
         for folder in folders:
-            found = self.tree(tree).get(folder)
-            tree = found.oid if found and found.mode == TREE else None
+            tree = _subtree(self.tree(tree).get(folder))
         return self.tree(tree).get(name)
 
     def differences(
@@ -257,11 +257,11 @@ class Objects:
                 met.add(new)
             for name in {name for name, _ in before.items() ^ after.items()}:
                 self._work.spend(_KEPT * (STEP + len(folder) + len(name)))
-                sides = before.get(name), after.get(name)
-                a, b = (side.oid if side and side.mode == TREE else None for side in sides)
-                if a or b:
-                    todo.append((join(folder, name), a, b))
-                leaves = None if a else sides[0], None if b else sides[1]
-                if any(leaves):
-                    found[join(folder, name)] = leaves
+                old_tree, new_tree = _subtree(before.get(name)), _subtree(after.get(name))
+                if old_tree or new_tree:
+                    todo.append((join(folder, name), old_tree, new_tree))
+                old_file = None if old_tree else before.get(name)
+                new_file = None if new_tree else after.get(name)
+                if old_file or new_file:
+                    found[join(folder, name)] = old_file, new_file
         return dict(sorted(found.items()))

@@ -45,7 +45,9 @@ def inflate(data: bytes | mmap.mmap, at: int, most: int, work: Work) -> tuple[by
     while not stream.eof:
         chunk = data[at : at + step]
         parts.append(stream.decompress(chunk, most - size + 1))
-        at, size, step = at + len(chunk), size + len(parts[-1]), min(step * 2, 1 << 20)
+        at += len(chunk)
+        size += len(parts[-1])
+        step = min(step * 2, 1 << 20)
         work.spend(16 * STEP + len(chunk) + len(parts[-1]))
         if not chunk or size > most:
             raise ValueError
@@ -126,21 +128,18 @@ class Pack(PackIndex):
         self._work.spend(STEP * self._count)
         ids = [self._id(number) for number in range(self._count)]
         firsts = [oid[0] for oid in ids]
-        if (
-            any(a >= b for a, b in pairwise(ids))
-            or any(self._word(8 + 4 * byte) != bisect_right(firsts, byte) for byte in range(256))
-            or self._index[-2 * self._width : -self._width] != self._data[-self._width :]
-            or int.from_bytes(self._data[8:12]) != self._count
-        ):
+        in_order = all(a < b for a, b in pairwise(ids))
+        fans_out = all(self._word(8 + 4 * byte) == bisect_right(firsts, byte) for byte in range(256))
+        names_pack = self._index[-2 * self._width : -self._width] == self._data[-self._width :]
+        same_count = int.from_bytes(self._data[8:12]) == self._count
+        if not (in_order and fans_out and names_pack and same_count):
             raise ValueError
         at = 12  # the entries must fill the pack: nothing rides along unlisted
         for offset, number in sorted((self._offset(number), number) for number in range(self._count)):
-            end = self._entry(offset)[3]
-            if (
-                offset != at
-                or zlib.crc32(self._data[at:end]) != self._word(self._sums + 4 * number)
-                or object_id(self._algorithm, *self.read(offset)) != ids[number].hex()
-            ):
+            *_, end = self._entry(offset)
+            if offset != at or zlib.crc32(self._data[at:end]) != self._word(self._sums + 4 * number):
+                raise ValueError
+            if object_id(self._algorithm, *self.read(offset)) != ids[number].hex():
                 raise ValueError
             at = end
         if at != len(self._data) - self._width:
@@ -157,7 +156,8 @@ class Pack(PackIndex):
             back, at = read_offset(self._data, at)
             base = offset - back
         elif kind == _BY_ID:
-            base, at = self.find(self._data[at : at + self._width].hex()) or 0, at + self._width
+            base = self.find(self._data[at : at + self._width].hex()) or 0
+            at += self._width
         if size > LARGEST_OBJECT or (base is not None and base < 12):
             raise ValueError
         data, end = inflate(self._data, at, size, self._work)
@@ -193,11 +193,13 @@ def _patch(base: bytes, delta: bytes, work: Work) -> bytes:
             fields = 0
             for bit in range(7):
                 if code >> bit & 1:
-                    fields, at = fields | delta[at] << 8 * bit, at + 1
+                    fields |= delta[at] << 8 * bit
+                    at += 1
             start, length = fields & 0xFFFF_FFFF, fields >> 32 or 0x10000
             piece = base[start : start + length]
         else:
-            piece, length, at = delta[at : at + code], code, at + code
+            piece, length = delta[at : at + code], code
+            at += length
         if not piece or len(piece) != length:
             raise ValueError
         work.spend(2 * STEP + length)

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterable
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from agentguard.core.files.view import View
 from agentguard.core.files.workspace import Workspace
 from agentguard.core.git import disk, index
 from agentguard.core.git.index import BadData, Index
-from agentguard.core.git.layout import OID, Place, is_ref, is_shared
+from agentguard.core.git.layout import OID, Place, is_ref, is_shared, stands_for
 from agentguard.core.storage import is_within
 
 _LARGEST_FILE = 512 << 20
@@ -58,16 +57,19 @@ def _repository_at(workspace: Workspace, folder: str) -> Repository | None:
     return Repository(folder, common, inside, algorithm_of(absolute))
 
 
-def by_repository(workspace: Workspace, places: Iterable[Place]) -> dict[Repository | None, list[Place]]:
+def by_repository(workspace: Workspace, places: list[Place]) -> dict[Repository | None, list[Place]]:
     """Under None are those with no repository on disk: no plan can make one."""
-    at = cache(partial(_repository_at, workspace))
-    top = disk.git_folder(workspace.path)
-    own = at(folder) if top and (folder := plan_path(workspace, top)) else None
+    if not places:
+        return {}
+    repository_at = cache(partial(_repository_at, workspace))
+    absolute = disk.git_folder(workspace.path)
+    folder = absolute and plan_path(workspace, absolute)
+    own = repository_at(folder) if folder else None
     found: dict[Repository | None, list[Place]] = {}
     for place in places:
         # A linked worktree's branches are stored with the main work tree's, but their paths are ours.
         ours = own and own.common == place.folder and is_shared(place.name)
-        found.setdefault(own if ours else at(place.folder), []).append(place)
+        found.setdefault(own if ours else repository_at(place.folder), []).append(place)
     return found
 
 
@@ -85,53 +87,47 @@ def read_index(view: View, repository: Repository) -> Index:
     return Index(2, repository.algorithm, []) if data is None else index.parse(data, repository.algorithm)
 
 
-def ref_value(data: bytes, name: str) -> str:
-    """An object's id, or `ref: ` and another ref's name."""
-    found = _VALUE.fullmatch(os.fsdecode(data))
-    if found is None:
-        raise BadData(f"{name} is not a valid ref")
-    return found[1]
-
-
-def packed_refs(view: View, repository: Repository) -> dict[str, tuple[str, str]]:
-    """By name: the object and, for an annotated tag, the one that it is said to lead to."""
-    text = os.fsdecode(content(view, f"{repository.common}/packed-refs") or b"")
-    traits = ""
-    if text.startswith("# pack-refs with:"):
-        traits, _, text = text.partition("\n")
-    lines = _PACKED.findall(text)
-    found = {name: (oid, peeled) for oid, name, peeled in lines}
-    # Git bisects a list that says it is sorted, and would miss what is out of place.
-    misplaced = "sorted" in traits and list(found) != sorted(found, key=os.fsencode)
-    if _PACKED.sub("", text) or len(found) != len(lines) or misplaced:
-        raise BadData("packed-refs is damaged")
-    return found
+def text_in(view: View, path: str) -> str:
+    return os.fsdecode(content(view, path) or b"")
 
 
 class Refs:
     def __init__(self, view: View, repository: Repository) -> None:
         self._view, self._repository = view, repository
-        self.packed = packed_refs(view, repository)
+        text = text_in(view, f"{repository.common}/packed-refs")
+        traits = ""
+        if text.startswith("# pack-refs with:"):
+            traits, _, text = text.partition("\n")
+        lines = _PACKED.findall(text)
+        # By name: the object and, for an annotated tag, the one that it is said to lead to.
+        self.packed: dict[str, tuple[str, str]] = {name: (oid, peeled) for oid, name, peeled in lines}
+        # Git bisects a list that says it is sorted, and would miss what is out of place.
+        misplaced = "sorted" in traits and list(self.packed) != sorted(self.packed, key=os.fsencode)
+        if _PACKED.sub("", text) or len(self.packed) != len(lines) or misplaced:
+            raise BadData("packed-refs is damaged")
 
     def value(self, name: str) -> str | None:
+        """An object's id, or `ref: ` and another ref's name."""
         folder = self._repository.common if is_shared(name) else self._repository.folder
         data = content(self._view, f"{folder}/{name}")
-        if data is not None:
-            return ref_value(data, name)
-        return self.packed[name][0] if name in self.packed else None
+        if data is None:
+            return self.packed[name][0] if name in self.packed else None
+        if found := _VALUE.fullmatch(os.fsdecode(data)):
+            return found[1]
+        raise BadData(f"{name} is not a valid ref")
 
     def resolve(self, name: str) -> str | None:
         """None for a branch that has no commit yet."""
         for _ in range(_MOST_HOPS):
             value = self.value(name)
-            if value is None or not value.startswith("ref: "):
+            name = stands_for(value)
+            if not name:
                 return value
-            name = value.removeprefix("ref: ")
             if not is_ref(name):
                 break
         raise BadData(f"a symbolic ref leads to {name}, which cannot be followed")
 
     def stashes(self) -> list[str]:
-        log = os.fsdecode(content(self._view, f"{self._repository.common}/{STASHES}") or b"")
-        ids = [line[1] for line in _LOGGED.finditer(log)]
-        return list(dict.fromkeys(filter(None, [*ids, self.resolve("refs/stash")])))
+        logged = _LOGGED.findall(text_in(self._view, f"{self._repository.common}/{STASHES}"))
+        ids = dict.fromkeys([*logged, self.resolve("refs/stash")])
+        return [oid for oid in ids if oid]

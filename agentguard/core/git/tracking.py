@@ -3,12 +3,10 @@
 import os
 import stat
 from bisect import bisect_left
-from collections.abc import Iterator
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from functools import lru_cache
 
 from agentguard.core.files.view import View
-from agentguard.core.git import disk
+from agentguard.core.git.disk import Checkout, checkouts
 from agentguard.core.git.index import BadData, Index, parse
 from agentguard.core.git.layout import role
 from agentguard.core.git.repository import algorithm_of, plan_path
@@ -20,37 +18,17 @@ class Listing:
     def __init__(self, index: Index) -> None:
         self.index = index
 
-    @cached_property
-    def _paths(self) -> list[bytes]:
-        return [item.path for item in self.index.items]
-
     def at(self, path: str) -> range:
         """The positions of the entries for `path`."""
         return self._between(os.fsencode(path), os.fsencode(path) + b"\0")
 
     def beneath(self, folder: str) -> range:
         name = os.fsencode(folder)
-        return self._between(name + b"/", name + b"0") if name else range(len(self._paths))
+        return self._between(name + b"/", name + b"0") if name else range(len(self.index.items))
 
     def _between(self, low: bytes, high: bytes) -> range:
-        return range(bisect_left(self._paths, low), bisect_left(self._paths, high))
-
-
-class Checkout(NamedTuple):
-    """Absolute paths."""
-
-    tree: str
-    folder: str
-
-    def name_of(self, absolute: str) -> str:
-        return absolute[len(self.tree) :].lstrip("/")
-
-
-def checkouts(folder: str) -> Iterator[Checkout]:
-    """The work trees that hold this absolute path, nearest first."""
-    for tree in disk.upward(folder):
-        if found := disk.git_folder(tree):
-            yield Checkout(tree, found)
+        # Items are tuples that start with the path.
+        return range(bisect_left(self.index.items, (low,)), bisect_left(self.index.items, (high,)))
 
 
 def listing_on_disk(checkout: Checkout) -> Listing | None:

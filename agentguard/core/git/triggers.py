@@ -6,8 +6,9 @@ repository's configuration and hooks can also point into the work tree.
 
 import os
 import re
+from contextlib import suppress
 
-from agentguard.core.files.entries import is_dir, join, parents
+from agentguard.core.files.entries import is_dir, join
 from agentguard.core.files.links import trace
 from agentguard.core.files.view import View
 from agentguard.core.git import disk
@@ -37,14 +38,12 @@ class Triggers:
         folder, _, name = path.rpartition("/")
         if folder not in self._folders:
             self._folders[folder] = self._holds_all_in(folder)
+        if self._folders[folder] or self._is_repository(folder, name):
+            return True
         here = self._fold(os.path.join(self._top, path))
-        return (
-            self._folders[folder]
-            or self._is_repository(folder, name)
-            or here in self._links
-            or here in self._targets
-            or (here in self._ways and not is_dir(self._view.stat(path)))
-        )
+        if here in self._links or here in self._targets:
+            return True
+        return here in self._ways and not is_dir(self._view.stat(path))
 
     def _holds_all_in(self, folder: str) -> bool:
         above = disk.upward(os.path.join(self._top, folder).rstrip("/") or "/")
@@ -52,10 +51,12 @@ class Triggers:
             if tree not in self._trees:
                 self._trees.add(tree)
                 self._read_repository(tree)
-        steps = zip(["", *reversed(parents(folder))], folder.split("/"), strict=True) if folder else ()
-        return any(self._is_repository(*step) for step in steps) or not self._targets.isdisjoint(
-            map(self._fold, above)
-        )
+        outer = ""
+        for name in folder.split("/") if folder else ():
+            if self._is_repository(outer, name):
+                return True
+            outer = join(outer, name)
+        return any(self._fold(path) in self._targets for path in above)
 
     def _fold(self, path: str) -> str:
         return path.casefold() if self._view.workspace.fold else path
@@ -68,7 +69,8 @@ class Triggers:
         if key not in self._shaped:
             names = set(adds)
             for source in (self._view, self._view.workspace.root):
-                if (adds or source.stat(join(folder, "HEAD"))) and is_dir(source.stat(folder)):
+                may_be_shaped = adds or source.stat(join(folder, "HEAD"))
+                if may_be_shaped and is_dir(source.stat(folder)):
                     names |= {found.casefold() for found in source.names(folder)}
             self._shaped[key] = any(shape <= names for shape in _SHAPES)
         return self._shaped[key]
@@ -87,7 +89,8 @@ class Triggers:
         ]
         hooks, read = [f"{common}/hooks"], set()
         for file in files:  # grows with each include, whatever its condition
-            if (real := self._protect(file)) in read:
+            real = self._protect(file)
+            if real in read:
                 continue
             read.add(real)
             for key, value in disk.settings(real):
@@ -96,17 +99,14 @@ class Triggers:
                 elif key == "core.hookspath" and value:
                     hooks.append(os.path.join(tree, os.path.expanduser(value)))
                 elif _PROGRAMS.fullmatch(key):
-                    for word in re.findall(r"""[^\s'"]+""", value):
-                        if os.path.isfile(program := os.path.join(tree, word)):
-                            self._protect(program)
+                    named = [os.path.join(tree, word) for word in re.findall(r"""[^\s'"]+""", value)]
+                    for program in filter(os.path.isfile, named):
+                        self._protect(program)
         for path in hooks:
-            try:
-                with os.scandir(self._protect(path)) as items:
-                    links = [item.path for item in items if item.is_symlink()]
-            except OSError:
-                continue
-            for link in links:
-                self._protect(link)
+            real = self._protect(path)
+            with suppress(OSError), os.scandir(real) as items:
+                for link in filter(os.DirEntry.is_symlink, items):
+                    self._protect(link.path)
 
     def _protect(self, path: str) -> str:
         """Protect what `path` leads to, and every step there. Returns the real path."""
