@@ -2,16 +2,15 @@
 
 import os
 import shlex
-from typing import Literal
 
 from agentguard.core.display import visible_line
-from agentguard.core.policy.grammar import Names, Reading, Refusal, check_path, read_program, refuse
+from agentguard.core.policy.grammar import Chain, Reading, Refusal, check_path, read_program
 from agentguard.core.policy.lookups import MAX_WORDS, Lookups, expand, metered, too_many, with_home
-from agentguard.core.policy.model import Policy, Rule
+from agentguard.core.policy.model import Policy
 from agentguard.core.policy.programs import locate
 from agentguard.core.policy.rules import rule_for, walk
 from agentguard.core.policy.schema import is_preset
-from agentguard.core.policy.script import Pipeline, Redirect, Script, Stage
+from agentguard.core.policy.script import Mode, Pipeline, Redirect, Script, Stage
 from agentguard.core.policy.split import Simple, Word, split, unsupported
 from agentguard.errors import Denied, Invalid
 
@@ -25,43 +24,38 @@ _HARMLESS = (
     "PYTHONFAULTHANDLER NODE_ENV RUST_BACKTRACE RUST_LOG RUST_TEST_THREADS CARGO_TERM_COLOR CGO_ENABLED GOOS "
     "GOARCH GOMAXPROCS"
 )
-_MODES: dict[str, Literal["read", "write", "append", "dup"]] = {
-    "<": "read",
-    ">": "write",
-    ">>": "append",
-    ">&": "dup",
-}
-Chain = list[tuple[Names, Rule]]
+_MODES: dict[str, Mode] = {"<": "read", ">": "write", ">>": "append", ">&": "dup"}
 
 
 def decide(policy: Policy, command: str | list[str], cwd: str, lookups: Lookups) -> Script:
     simples = _simples(command)
     lookups = metered(lookups)
     cwd = lookups.resolve(cwd or ".", "")
-    checked: list[tuple[Stage, Chain]] = []
+    stages: list[Stage] = []
+    chains: list[Chain] = []
     pipelines: list[Pipeline] = []
     for index, simple in enumerate(simples):
         if simple.words[0].text == "cd":
             cwd = _change_folder(simples, index, cwd, lookups)
-            checked.append((Stage((), cwd=cwd), []))
+            stage = Stage((), cwd=cwd)
         else:
-            checked.append(_stage(policy, simple, cwd, lookups))
-        stage = checked[-1][0]
+            stage, chain = _stage(policy, simple, cwd, lookups)
+            chains.append(chain)
+        stages.append(stage)
         if simple.after == "|":
             pipelines[-1] = Pipeline((*pipelines[-1].stages, stage), pipelines[-1].after)
         else:
             pipelines.append(Pipeline((stage,), simple.after))
-    chains = [chain for _, chain in checked if chain]
     _keep_privileges_apart(chains)
     rules = [rule for chain in chains for _, rule in chain]
-    redirects = [redirect for stage, _ in checked for redirect in stage.redirects]
+    redirects = [redirect for stage in stages for redirect in stage.redirects]
     writes = any(r.mode in ("write", "append") and r.target != "/dev/null" for r in redirects)
     if writes and policy.approvals.write == "deny":
         hint = "leave out the redirection. An operator can change `write` under [approvals]."
         raise Denied("command_denied", 'the command redirects into a file, and write = "deny"', hint)
     return Script(
         tuple(pipelines),
-        _text(simples, [stage for stage, _ in checked]),
+        _text(simples, stages),
         verdict="ask" if any(rule.decision == "ask" for rule in rules) else "allow",
         read_only=not writes and all(_reads_only(chain) for chain in chains),
         network=any(rule.network for rule in rules),
@@ -122,12 +116,12 @@ def _stage(policy: Policy, simple: Simple, cwd: str, lookups: Lookups) -> tuple[
             raise too_many("arguments", MAX_WORDS)
     name, program = locate(policy, argv[0], cwd, lookups)
     reading = Reading(policy, lookups, cwd, argv)
-    read_program(reading, name, 1)
+    read_program(reading, name)
     chain = reading.rules
     for variable, value in simple.env:
         if variable not in _HARMLESS.split() and not any(variable in rule.env for _, rule in chain):
             problem = f"the variable {variable} may not be set"
-            raise refuse(*chain[-1], problem, "run it without.", ("env", variable))
+            raise reading.refusal(problem, "run it without.", ("env", variable))
         if variable.endswith("PATH"):
             for path in value.split(":"):
                 check_path(path, cwd, lookups)
@@ -150,21 +144,25 @@ def _reads_only(chain: Chain) -> bool:
 
 def _keep_privileges_apart(chains: list[Chain]) -> None:
     """The stages share one sandbox, so none may ride on what another's rule grants."""
-    grants = [{grant for _, rule in chain for grant in _grants(rule)} for chain in chains]
+    grants = [_grants(chain) for chain in chains]
     everything = set().union(*grants)
     for chain, own in zip(chains, grants, strict=True):
         missing = everything - own
         # A read-only workspace does not tame a local program: the agent can replace it.
         inert = _reads_only(chain) and not any(rule.local for _, rule in chain)
         if missing and ("no sandbox" in missing or not inert):
-            names = chain[-1][0]
+            names, _ = chain[-1]
             message = f"{' '.join(names)} cannot share a command with one that runs with {min(missing)}"
             raise Refusal(message, "send them as separate commands.", names, None)
 
 
-def _grants(rule: Rule) -> list[str]:
-    secrets = [f"the secret {name}" for name in rule.secrets]
-    return ["network access"] * rule.network + ["no sandbox"] * rule.unsandboxed + secrets
+def _grants(chain: Chain) -> set[str]:
+    grants = {f"the secret {name}" for _, rule in chain for name in rule.secrets}
+    if any(rule.network for _, rule in chain):
+        grants.add("network access")
+    if any(rule.unsandboxed for _, rule in chain):
+        grants.add("no sandbox")
+    return grants
 
 
 def _credit(chain: Chain) -> str:
@@ -179,7 +177,9 @@ def _text(simples: list[Simple], stages: list[Stage]) -> str:
         words = [f"{name}={shlex.quote(value)}" for name, value in stage.env]
         words += map(shlex.quote, stage.argv or [word.text for word in simple.words])
         for descriptor, operator, target in simple.redirects:
-            words.append(f"{'2' * (descriptor == 2)}{operator}{shlex.quote(target.text)}")
-        joiner = "; " if simple.after == ";" else f" {simple.after} "
-        text += joiner * bool(text) + " ".join(words)
+            number = "2" if descriptor == 2 else ""
+            words.append(number + operator + shlex.quote(target.text))
+        if text:
+            text += "; " if simple.after == ";" else f" {simple.after} "
+        text += " ".join(words)
     return text

@@ -10,12 +10,17 @@ from agentguard.core.display import some, visible_line
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy, Rule
 from agentguard.core.policy.rules import rule_for
-from agentguard.core.policy.schema import MAX_DEPTH, nearest
+from agentguard.core.policy.schema import MAX_DEPTH, is_preset, nearest
 from agentguard.core.policy.toml import table_name
 from agentguard.errors import Denied
 
 Names = tuple[str, ...]  # a program and its subcommands
 Remedy = tuple[str, object] | None  # a rule's key, and what it lacks
+Chain = list[tuple[Names, Rule]]  # the rules that a stage's words passed through
+Values = list[tuple[str, str]]  # each after its kind
+
+_ALLOW = ("decision", "allow")
+_PATH_IN_REVISION = r"(?s)(?::[0-3]|[^:]*):([^/(!^].*)"
 
 
 class Refusal(Denied):
@@ -35,37 +40,27 @@ class Reading:
     lookups: Lookups
     cwd: str
     argv: list[str]
-    rules: list[tuple[Names, Rule]] = field(default_factory=list)
+    rules: Chain = field(default_factory=list)
+
+    def refusal(self, problem: str, hint: str = "", remedy: Remedy = None, table: Names = ()) -> Refusal:
+        """By the latest rule. `table` is where the remedy goes, if not in that rule's own."""
+        names, rule = self.rules[-1]
+        message = f"{' '.join(names)}: {problem} ({rule.source})"
+        advice = f"An operator can change this under {table_name(table or names)}."
+        return Refusal(message, " ".join(filter(None, (hint, rule.reason, advice))), table or names, remedy)
 
 
-def refuse(names: Names, rule: Rule, problem: str, hint: str, remedy: Remedy, table: Names = ()) -> Refusal:
-    """`table` is where the remedy goes, if not in the refusing rule's own."""
-    message = f"{' '.join(names)}: {problem} ({rule.source})"
-    advice = f"An operator can change this under {table_name(table or names)}."
-    return Refusal(message, " ".join(filter(None, (hint, rule.reason, advice))), table or names, remedy)
-
-
-def read_program(reading: Reading, name: str, position: int) -> None:
-    """Check `reading.argv` from `position` on as the arguments of the program `name`."""
+def read_program(reading: Reading, name: str) -> None:
+    """Check the words after the first as the arguments of the program `name`."""
     rule = rule_for(reading.policy, name)
     if rule is None:
         hint = nearest(name, reading.policy.commands) + "`agentguard policy show` lists the programs. "
-        if not any(
-            s.name.startswith("policies/") for found in reading.policy.commands.values() for s in found
-        ):
+        files = (source.name for sources in reading.policy.commands.values() for source in sources)
+        if not any(map(is_preset, files)):
             hint = 'this policy extends no preset; extends = ["default"] brings the usual programs. '
         hint += f"An operator can add it under {table_name((name[:200],))}."
-        message = f'"{name[:200]}" is not an allowed program: no rule lists it'
-        raise Refusal(message, hint, (name,), ("decision", "allow"))
-    _read(reading, (name,), rule, position)
-
-
-def _enter(reading: Reading, names: Names, rule: Rule) -> None:
-    if rule.decision == "deny":
-        raise refuse(names, rule, "the policy denies it", "", ("decision", "allow"))
-    if len(reading.rules) > 2 * MAX_DEPTH:
-        raise refuse(names, rule, "too many programs wrap each other", "run the last one directly.", None)
-    reading.rules.append((names, rule))
+        raise Refusal(f'"{name[:200]}" is not an allowed program: no rule lists it', hint, (name,), _ALLOW)
+    _read(reading, (name,), rule, 1)
 
 
 @lru_cache(maxsize=256)
@@ -77,46 +72,51 @@ def _flag_table(listed: tuple[str, ...]) -> tuple[dict[str, str], bool]:
 
 
 def _read(reading: Reading, names: Names, rule: Rule, position: int) -> None:
-    _enter(reading, names, rule)
-    argv = reading.argv
+    too_deep = len(reading.rules) > 2 * MAX_DEPTH
+    reading.rules.append((names, rule))
+    if rule.decision == "deny":
+        raise reading.refusal("the policy denies it", remedy=_ALLOW)
+    if too_deep:
+        raise reading.refusal("too many programs wrap each other", "run the last one directly.")
     if rule.any_args:
         return _read_any(reading, names, rule, position)
+    argv = reading.argv
     flags, getopt = _flag_table(rule.flags)
-    values: list[tuple[str, str]] = []
+    values: Values = []
     operands: list[str] = []
     ended = False
     while position < len(argv):
         word = argv[position]
         if word in rule.subcommands and not operands and not ended:
-            _check_values(reading, names, rule, values, [])
+            _check_values(reading, rule, values, [])
             return _read(reading, (*names, word), rule.subcommands[word], position + 1)
         if word == "--" and getopt and not ended:
             ended = True
         elif word.startswith("-") and word != "-" and not ended:
-            kinds, attached = _flag(reading, names, rule, flags, position, getopt)
+            kinds, attached = _flag(reading, flags, position, getopt)
             wanted = len(kinds) - len(attached)
             given = attached + argv[position + 1 : position + 1 + wanted]
             if len(given) < len(kinds):
-                raise refuse(names, rule, f"{word} needs a value", "give it one.", None)
+                raise reading.refusal(f"{word} needs a value", "give it one.")
             values += zip(kinds, given, strict=True)
             position += wanted
         elif rule.subcommands and not rule.args:
-            raise _no_subcommand(names, rule, word)
+            problem = f'"{word[:200]}" is not an allowed subcommand of {" ".join(names)}'
+            raise reading.refusal(problem, _choices(rule), _ALLOW, (*names, word[:200]))
         elif not rule.args:
-            raise refuse(names, rule, f'the argument "{word[:200]}" is not allowed', "", ("args", word))
+            raise reading.refusal(f'the argument "{word[:200]}" is not allowed', remedy=("args", word))
         elif rule.args == ("tool",):
-            _check_values(reading, names, rule, values, [])
-            return _read_tool(reading, names, rule, position)
+            _check_values(reading, rule, values, [])
+            return _read_tool(reading, position)
         elif word in rule.subcommands and rule.subcommands[word].decision != "allow":
-            raise _out_of_place(names, rule, word)  # as in `make all deploy`
+            raise _out_of_place(reading, word)  # as in `make all deploy`
         else:
             operands.append(word)
         position += 1
     if (rule.subcommands and rule.args is None) or rule.args == ("tool",):
-        raise refuse(
-            names, rule, "it is not allowed on its own", _choices(rule), None if rule.args else ("args", None)
-        )
-    return _check_values(reading, names, rule, values, operands)
+        remedy = None if rule.args else ("args", None)
+        raise reading.refusal("it is not allowed on its own", _choices(rule), remedy)
+    return _check_values(reading, rule, values, operands)
 
 
 def _read_any(reading: Reading, names: Names, rule: Rule, position: int) -> None:
@@ -130,21 +130,22 @@ def _read_any(reading: Reading, names: Names, rule: Rule, position: int) -> None
         # Unlisted flags may take values, so any word could be the subcommand, and dodge its rule.
         for word in words:
             if word in rule.subcommands:
-                raise _out_of_place(names, rule, word)
+                raise _out_of_place(reading, word)
 
 
-def _out_of_place(names: Names, rule: Rule, word: str) -> Refusal:
-    return refuse(names, rule, f'"{word}" has a rule of its own', f'put "{word}" first.', None)
+def _out_of_place(reading: Reading, word: str) -> Refusal:
+    return reading.refusal(f'"{word}" has a rule of its own', f'put "{word}" first.')
 
 
-def _read_tool(reading: Reading, names: Names, rule: Rule, position: int) -> None:
+def _read_tool(reading: Reading, position: int) -> None:
     # The wrapper looks in the project first, so it could only ever start a project's own tool faithfully.
     name = reading.argv[position]
     tool = rule_for(reading.policy, name)
     if tool is None or not tool.local:
         problem = f'"{name[:200]}" is not one of the project tools that it may start'
         hint = f"run `{name}` directly." if tool and tool.decision != "deny" else ""
-        raise refuse(names, rule, problem, hint, ("local", True) if tool is None else None, (name[:200],))
+        remedy = None if tool else ("local", True)
+        raise reading.refusal(problem, hint, remedy, (name[:200],))
     _read(reading, (name,), tool, position + 1)
 
 
@@ -153,77 +154,71 @@ def _choices(rule: Rule) -> str:
     return f"allowed are {some(allowed, 60)}." if allowed else ""
 
 
-def _no_subcommand(names: Names, rule: Rule, word: str) -> Refusal:
-    problem = f'"{word[:200]}" is not an allowed subcommand of {" ".join(names)}'
-    return refuse(names, rule, problem, _choices(rule), ("decision", "allow"), (*names, word[:200]))
-
-
-def _flag(
-    reading: Reading, names: Names, rule: Rule, flags: dict[str, str], position: int, getopt: bool
-) -> tuple[list[str], list[str]]:
+def _flag(reading: Reading, flags: dict[str, str], at: int, getopt: bool) -> tuple[list[str], list[str]]:
     """The kinds of the values that the word's flag takes, and the value that is part of the word."""
-    word = reading.argv[position]
+    word = reading.argv[at]
     if "-NUM" in flags and re.fullmatch("-[0-9]+", word):
         return [], []
-    if word.startswith("--") or not getopt or (not flags and word[1:3].isalpha()):
+    is_long = word.startswith("--") or not getopt or (not flags and word[1:3].isalpha())
+    if is_long:
         name, equals, value = word.partition("=")
-        longer = [flag for flag in flags if flag.startswith(name)]
-        # A whole word, as --force is of --force-with-lease, is more likely a flag in its own right.
-        if (
-            name not in flags
-            and getopt
-            and len(longer) == 1
-            and len(name) > 2
-            and longer[0][len(name)].islower()
-        ):
-            name = longer[0]
+        if getopt and name not in flags:
             # Spelt out, because the program may know another flag by the short form.
-            reading.argv[position] = name + equals + value
+            name = _spelt_out(name, flags)
+            reading.argv[at] = name + equals + value
         if name not in flags:
-            raise _no_flag(names, rule, flags, name, name + "=text" * bool(equals))
+            raise _no_flag(reading, flags, name, f"{name}=text" if equals else name)
         if equals and not flags[name]:
-            raise refuse(names, rule, f"{name} takes no value", "leave it out.", ("flags", name + "=?"))
+            raise reading.refusal(f"{name} takes no value", "leave it out.", ("flags", name + "=?"))
         return _kinds(flags[name], [value] if equals else [])
-    for index, letter in enumerate(word[1:], 2):
-        if f"-{letter}" not in flags:
-            raise _no_flag(names, rule, flags, f"-{letter}", "-NUM" if word[1:].isdigit() else f"-{letter}")
-        if kind := flags[f"-{letter}"]:
+    for end, letter in enumerate(word[1:], 2):
+        name = f"-{letter}"
+        if name not in flags:
+            raise _no_flag(reading, flags, name, "-NUM" if word[1:].isdigit() else name)
+        if flags[name]:
             # Of `-f=FILE` some programs drop the =, and only then can the path lead outside.
-            return _kinds(kind, [word[index:].removeprefix("=")] if word[index:] else [])
+            return _kinds(flags[name], [word[end:].removeprefix("=")] if word[end:] else [])
     return [], []
+
+
+def _spelt_out(name: str, flags: dict[str, str]) -> str:
+    longer = [flag for flag in flags if flag.startswith(name)]
+    # A whole word, as --force is of --force-with-lease, is more likely a flag in its own right.
+    is_cut_short = len(longer) == 1 and len(name) > 2 and longer[0][len(name)].islower()
+    return longer[0] if is_cut_short else name
 
 
 def _kinds(kind: str, attached: list[str]) -> tuple[list[str], list[str]]:
     return ([], []) if kind in ("", "?") else (kind.split(","), attached)
 
 
-def _no_flag(names: Names, rule: Rule, flags: dict[str, str], flag: str, form: str) -> Refusal:
+def _no_flag(reading: Reading, flags: dict[str, str], flag: str, form: str) -> Refusal:
     hint = f"allowed are {some(list(flags), 25)}." if flags else "it takes no flags."
     close = nearest(flag, flags) if len(flag) > 2 else ""
-    return refuse(names, rule, f'"{flag[:200]}" is not an allowed flag', close + hint, ("flags", form))
+    return reading.refusal(f'"{flag[:200]}" is not an allowed flag', close + hint, ("flags", form))
 
 
-def _check_values(
-    reading: Reading, names: Names, rule: Rule, values: list[tuple[str, str]], operands: list[str]
-) -> None:
+def _check_values(reading: Reading, rule: Rule, values: Values, operands: list[str]) -> None:
     kinds = rule.args or ("none",)
-    skipped = any(kind == "first" for kind, _ in values)  # grep -e PATTERN: every operand is then a file
+    # grep -e PATTERN: every operand is then a file.
+    start = 1 if any(kind == "first" for kind, _ in values) else 0
     values = [(kinds[0] if kind == "first" else kind, value) for kind, value in values]
-    values += [(kinds[min(index, len(kinds) - 1)], word) for index, word in enumerate(operands, skipped)]
-    for kind, value in sorted(values, key=lambda pair: pair[0] != "folder"):
+    last = len(kinds) - 1  # which serves for all further operands
+    values += [(kinds[min(index, last)], word) for index, word in enumerate(operands, start)]
+    for kind, value in values:
         if kind == "folder":
             reading.cwd = reading.lookups.resolve(value or ".", reading.cwd)
-        elif kind == "revision" and value.startswith("--"):
+    for kind, value in values:
+        if kind == "revision" and value.startswith("--"):
             # `git stash list` drops the `--`, and hands what follows it to `git log` as flags.
-            raise refuse(names, rule, f'"{value[:200]}" looks like a flag', "put ./ before a path.", None)
-        elif kind in ("path", "revision"):
+            raise reading.refusal(f'"{value[:200]}" looks like a flag', "put ./ before a path.")
+        if kind in ("path", "revision"):
             check_path(value, reading.cwd, reading.lookups)
-            if kind == "revision" and (
-                found := re.fullmatch(r"(?::[0-3]|[^:]*):([^/(!^].*)", value, re.DOTALL)
-            ):
-                check_path(found[1], reading.cwd, reading.lookups)
-        elif kind != "text" and not (kind[0] == "/" and re.fullmatch(kind[1:-1], value)):
-            raise refuse(names, rule, f'the argument "{value[:200]}" is not allowed', "", None)
+            inside = re.fullmatch(_PATH_IN_REVISION, value) if kind == "revision" else None
+            if inside:
+                check_path(inside[1], reading.cwd, reading.lookups)
+        elif kind not in ("text", "folder") and not (kind[0] == "/" and re.fullmatch(kind[1:-1], value)):
+            raise reading.refusal(f'the argument "{value[:200]}" is not allowed')
 
 
 def check_path(path: str, cwd: str, lookups: Lookups) -> None:

@@ -48,7 +48,8 @@ def metered(lookups: Lookups) -> Lookups:
     def names(folder: str) -> Collection[str]:
         nonlocal seen
         found = lookups.names(folder)
-        if (seen := seen + len(found) + _LISTING_COST) > MAX_NAMES:
+        seen += len(found) + _LISTING_COST
+        if seen > MAX_NAMES:
             raise too_many("names for its globs to look at", MAX_NAMES)
         return found
 
@@ -60,7 +61,8 @@ def with_home(word: Word, lookups: Lookups) -> Word:
         return word
     if word.pattern.partition("/")[0] != "~":
         raise unsupported("~NAME", "use a path relative to the workspace, or quote the ~.")
-    return Word(lookups.home + word.text[1:], re.sub(r"([][*?\\])", r"\\\1", lookups.home) + word.pattern[1:])
+    escaped = re.sub(r"([][*?\\])", r"\\\1", lookups.home)
+    return Word(lookups.home + word.text[1:], escaped + word.pattern[1:])
 
 
 def expand(word: Word, cwd: str, lookups: Lookups) -> list[str]:
@@ -75,12 +77,13 @@ def expand(word: Word, cwd: str, lookups: Lookups) -> list[str]:
     first = next(index for index, part in enumerate(parts) if _is_glob(part))
     found = ["".join(name + "/" for name in word.text.split("/")[:first])]
     for index, part in enumerate(parts[first:], first + 1):
-        slash = "/" * (index < len(parts))
+        slash = "/" if index < len(parts) else ""
         matches = re.compile(name_regex(part)).fullmatch
         prefixes, found = found, []
         for prefix in prefixes:
             # A ~ that is still here was quoted, and `resolve` would take it for the home folder.
-            if (folder := lookups.folder("./" * prefix.startswith("~") + prefix, cwd)) is None:
+            folder = lookups.folder(f"./{prefix}" if prefix.startswith("~") else prefix, cwd)
+            if folder is None:
                 continue
             names = [part] if part in ("", ".", "..") else lookups.names(folder)
             shown = (name for name in names if part.startswith(".") or not name.startswith("."))

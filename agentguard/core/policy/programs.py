@@ -12,6 +12,7 @@ from agentguard.core.storage import is_within
 from agentguard.errors import Denied, GuardError
 
 _VENVS = (".venv", "venv", ".env", "env", ".virtualenv", "virtualenv")
+_TOOL_FOLDER = r"\.?(v|virtual)?env|node_modules$"
 
 
 def trusted_path(workspace: str) -> list[str]:
@@ -22,18 +23,15 @@ def trusted_path(workspace: str) -> list[str]:
 @lru_cache(maxsize=16)
 def _trusted(path: str, workspace: str) -> tuple[str, ...]:
     folders = dict.fromkeys(os.path.normpath(entry) for entry in path.split(":") if entry.startswith("/"))
-    return tuple(
-        f for f in folders if not is_within(f, workspace) and not is_within(os.path.realpath(f), workspace)
-    )
+    outside = [folder for folder in folders if not is_within(folder, workspace)]
+    return tuple(folder for folder in outside if not is_within(os.path.realpath(folder), workspace))
 
 
 def installed(name: str, workspace: str) -> str | None:
-    for path in [name] if "/" in name else [f"{folder}/{name}" for folder in trusted_path(workspace)]:
-        if (
-            os.access(path, os.X_OK)
-            and os.path.isfile(path)
-            and not is_within(os.path.realpath(path), workspace)
-        ):
+    candidates = [name] if "/" in name else [f"{folder}/{name}" for folder in trusted_path(workspace)]
+    for path in candidates:
+        is_program = os.access(path, os.X_OK) and os.path.isfile(path)
+        if is_program and not is_within(os.path.realpath(path), workspace):
             return path
     return None
 
@@ -53,15 +51,16 @@ def local_bins(cwd: str, lookups: Lookups) -> Iterator[str]:
     parts = cwd.split("/") if cwd else []
     for depth in range(len(parts), -1, -1):
         above = "".join(f"{part}/" for part in parts[:depth])
-        if (folder := lookups.folder(above)) is None:
+        folder = lookups.folder(above)
+        if folder is None:
             continue
-        names = {
-            name for name in lookups.names(folder) if re.match(r"\.?(v|virtual)?env|node_modules$", name)
-        }
-        candidates += [f"{above}{name}/bin" for name in _VENVS if name in names]
-        candidates += [f"{above}{n}/bin" for n in sorted(names - {*_VENVS}) if _is_venv(above + n, lookups)]
-        candidates += [f"{above}node_modules/.bin"] * ("node_modules" in names)
-    return (real for candidate in candidates if (real := lookups.folder(candidate)))
+        names = {name for name in lookups.names(folder) if re.match(_TOOL_FOLDER, name)}
+        venvs = [name for name in _VENVS if name in names]
+        venvs += [name for name in sorted(names.difference(_VENVS)) if _is_venv(above + name, lookups)]
+        candidates += [f"{above}{name}/bin" for name in venvs]
+        if "node_modules" in names:
+            candidates.append(f"{above}node_modules/.bin")
+    return filter(None, map(lookups.folder, candidates))
 
 
 def _is_venv(folder: str, lookups: Lookups) -> bool:
@@ -81,14 +80,15 @@ def locate(policy: Policy, word: str, cwd: str, lookups: Lookups) -> tuple[str, 
     if not slash:
         if rule is None:
             return name, None
-        found = (
-            (_in_project(f"{bin}/{name}", lookups) for bin in local_bins(cwd, lookups)) if rule.local else ()
-        )
-        return name, next(filter(None, found), None) or lookups.installed(name)
-    if word.startswith("/") and word in policy.commands and not is_within(word, lookups.workspace):
-        return word, lookups.installed(word)
-    if word.startswith("/") and (trusted := lookups.on_path(folder or "/")):
-        return name, lookups.installed(os.path.join(trusted, name))
+        for tools in local_bins(cwd, lookups) if rule.local else ():
+            if program := _in_project(f"{tools}/{name}", lookups):
+                return name, program
+        return name, lookups.installed(name)
+    if os.path.isabs(word):
+        if word in policy.commands and not is_within(word, lookups.workspace):
+            return word, lookups.installed(word)
+        if trusted := lookups.on_path(folder or "/"):
+            return name, lookups.installed(os.path.join(trusted, name))
     try:
         real = lookups.resolve(folder or "/", cwd)
     except GuardError:
@@ -96,11 +96,13 @@ def locate(policy: Policy, word: str, cwd: str, lookups: Lookups) -> tuple[str, 
     else:
         path = f"{real}/{name}".lstrip("/")
         key = f"./{path}"
-        if listed := next((form for form in (key, path) if "/" in form and form in policy.commands), None):
-            return listed, _in_project(path, lookups)
+        for form in (key, path):
+            if "/" in form and form in policy.commands:
+                return form, _in_project(path, lookups)
         above, _, last = real.rpartition("/")
         in_venv = last == "bin" and (above.rpartition("/")[2] in _VENVS or _is_venv(above, lookups))
-        if (in_venv or f"/{real}".endswith("/node_modules/.bin")) and (rule is None or rule.local):
+        among_tools = in_venv or f"/{real}".endswith("/node_modules/.bin")
+        if among_tools and (rule is None or rule.local):
             return name, _in_project(path, lookups)
     if rule is None:
         return key, None

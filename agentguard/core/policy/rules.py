@@ -52,9 +52,10 @@ def _merged(program: str, sources: tuple[Source, ...]) -> Rule:
 
 def _merge(old: Toml, new: Toml, source: str) -> Toml:
     # A denial that stands is still its own file's: a refusal names that one, and a later file lifts it.
-    stands = old.get("decision") == "deny" and "decision" not in new
+    was_denied = old.get("decision") == "deny"
+    stands = was_denied and "decision" not in new
     rule = {**old, "source": old["source"] if stands else source}
-    if old.get("decision") == "deny" and new.get("decision", "deny") != "deny":
+    if was_denied and new.get("decision") in ("allow", "ask"):
         rule["reason"] = ""
         if is_preset(old["source"]) and not is_preset(source):
             rule["lifts"] = old["source"]
@@ -66,14 +67,15 @@ def _merge(old: Toml, new: Toml, source: str) -> Toml:
             rule.update(read_only=False, reason="", flags=[], args=None, lifts=old["source"])
     for key, value in new.items():
         if key == "subcommands":
-            rule[key] = dict(rule.get(key, {}))
+            subcommands = rule[key] = dict(rule.get(key, {}))
             for names, table in value.items():
                 for name in names.split("|"):
-                    rule[key][name] = _merge(rule[key].get(name, {}), table, source)
+                    subcommands[name] = _merge(subcommands.get(name, {}), table, source)
         elif key == "flags":
             flags = {flag.partition("=")[0]: flag for flag in rule.get(key, ())}
             for flag in " ".join(value).split():
-                flags[flag.lstrip("!").partition("=")[0]] = flag
+                name, _, _ = flag.lstrip("!").partition("=")
+                flags[name] = flag
             rule[key] = [flag for flag in flags.values() if not flag.startswith("!")]
         elif key in ("env", "secrets"):
             rule[key] = add_to(rule.get(key, ()), value)

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -23,6 +23,7 @@ _FILLED_IN = {"hash", "files", "source", "lifts"}
 _KIND = "(text|path|revision|folder|first)"
 _FLAG = rf"!?-[^\s=]+(=(\?|{_KIND}(,{_KIND})*))?"
 _VARIABLE = r"!?[A-Za-z_][A-Za-z0-9_]*"
+_HOST_AND_PORT = r"!?(?:(?:\*\.)?[\w-]+(?:\.[\w-]+)*\.?|\[[0-9a-fA-F:.]+\])(?::([0-9]{1,5}))?"
 
 
 def is_preset(name: str) -> bool:
@@ -70,9 +71,7 @@ def check(table: Toml, source: str) -> None:
         for pattern in getattr(getattr(policy, section), key):
             _check_pattern(pattern, f"{section}.{key}", source)
     for entry in policy.network.allow:
-        found = re.fullmatch(
-            r"!?(?:(?:\*\.)?[\w-]+(?:\.[\w-]+)*\.?|\[[0-9a-fA-F:.]+\])(?::([0-9]{1,5}))?", entry
-        )
+        found = re.fullmatch(_HOST_AND_PORT, entry)
         if not found or not 0 < int(found[1] or 443) < 65536:
             hint = 'write "example.org:443" or "*.example.org:443", with no scheme or path.'
             raise invalid(source, f'network.allow: "{entry}" is not a host and port', hint)
@@ -80,13 +79,10 @@ def check(table: Toml, source: str) -> None:
     _check_rules(table.get("commands", {}), "commands", 1, source)
 
 
-def _keys(model: Table) -> list[str]:
-    more = ["extends", "version"] if isinstance(model, Policy) else []
-    return [key for key in model.__struct_fields__ if key not in _FILLED_IN] + more
-
-
 def _check_keys(table: Toml, model: Table, where: str, source: str) -> None:
-    known = _keys(model)
+    known = [key for key in model.__struct_fields__ if key not in _FILLED_IN]
+    if isinstance(model, Policy):
+        known += ["extends", "version"]
     for key, value in table.items():
         if key not in known:
             hint = nearest(key, known) + f"The keys here are {', '.join(known)}."
@@ -96,14 +92,11 @@ def _check_keys(table: Toml, model: Table, where: str, source: str) -> None:
                 hint = f"for a subcommand, write [{where}subcommands.{visible_line(key)}]."
             raise invalid(source, f'unknown key "{where}{key}"', hint)
         inner = getattr(model, key)
+        items = value if isinstance(value, list) else [value]
         if isinstance(inner, Table) and isinstance(value, dict):
             _check_keys(value, inner, f"{where}{key}.", source)
-        elif any("\0" in text for text in _texts(value)):
+        elif any(isinstance(item, str) and "\0" in item for item in items):
             raise invalid(source, f"{where}{key} holds a NUL character", "remove it.")
-
-
-def _texts(value: object) -> Iterator[str]:
-    return (item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str))
 
 
 def _convert(table: Toml, kind: type[Any], where: str, source: str) -> Any:
@@ -113,8 +106,11 @@ def _convert(table: Toml, kind: type[Any], where: str, source: str) -> Any:
         problem, _, place = str(error).partition(" - at `$.")
         hint = "docs/policy.md gives each key's type."
         if problem.startswith("Invalid enum value"):
-            choices = ["allow", "ask", "deny"] + ["plan"] * (place == "approvals.write`")
-            hint = nearest(problem[20:-1], choices) + f"The values are {', '.join(choices)}."
+            choices = ["allow", "ask", "deny"]
+            if place == "approvals.write`":
+                choices.append("plan")
+            given = problem[len("Invalid enum value '") : -1]
+            hint = nearest(given, choices) + f"The values are {', '.join(choices)}."
         raise invalid(source, f"{where}{place.rstrip('`')}: {problem}", hint) from None
 
 

@@ -4,12 +4,14 @@ from typing import Literal
 
 from msgspec import Struct
 
+Mode = Literal["read", "write", "append", "dup"]
+
 
 class Redirect(Struct, frozen=True):
     """Applied in order. `target` is /dev/null or relative to the workspace; for `dup`, "1" or "2"."""
 
     fd: int
-    mode: Literal["read", "write", "append", "dup"]
+    mode: Mode
     target: str
 
 

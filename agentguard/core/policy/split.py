@@ -33,21 +33,16 @@ _TOKEN = re.compile(
 )
 _PART = re.compile(r"""\\(.)|'([^']*)'|"((?>(?:[^"\\]++|\\.)*))"|([^'"\\]+)""", re.DOTALL)
 _SUBSTITUTION = "run the inner command first, then pass its output as an argument."
-_FULL_REDIRECT = "write `> FILE 2>&1`, or `2>&1 |`."
-_REFUSED = {
+_NEED_A_SHELL = {
     "&": ("a background job", "run it in the foreground; raise timeout_seconds if it is slow."),
     "<<": ("a here-document", "make the file with write_file, or pass the text as a quoted argument."),
-    "<(": ("process substitution", _SUBSTITUTION),
-    ">(": ("process substitution", _SUBSTITUTION),
-    "(": ("a subshell", "leave out the parentheses, or quote them if they are part of an argument."),
-    ")": ("a subshell", "leave out the parentheses, or quote them if they are part of an argument."),
-    "&>": ("this redirection", _FULL_REDIRECT),
-    "|&": ("this redirection", _FULL_REDIRECT),
-    "<>": ("this redirection", "use <, > or >>."),
-    "<&": ("this redirection", "use <, > or >>."),
-    ">|": ("this redirection", "use <, > or >>."),
+    "<( >(": ("process substitution", _SUBSTITUTION),
+    "( )": ("a subshell", "leave out the parentheses, or quote them if they are part of an argument."),
+    "&> |&": ("this redirection", "write `> FILE 2>&1`, or `2>&1 |`."),
+    "<> <& >|": ("this redirection", "use <, > or >>."),
     ";;": ("a case clause", "join commands with a single `;`."),
 }
+_REFUSED = {operator: why for operators, why in _NEED_A_SHELL.items() for operator in operators.split()}
 _KEYWORDS = r"!|\{|\}|\[\[|if|then|else|elif|fi|for|while|until|do|done|case|esac|in|function"
 
 
@@ -71,6 +66,7 @@ def split(command: str) -> list[Simple]:
         position, text = token.end(), token[0]
         if token.lastgroup == "blank":
             continue
+        operator = text.lstrip("0123456789")
         if token.lastgroup == "word":
             if command.startswith(("<", ">"), position) and text.replace("\\\n", "").isdigit():
                 raise _malformed("a line break splits a redirection")
@@ -78,8 +74,9 @@ def split(command: str) -> list[Simple]:
                 raise unsupported("command substitution", _SUBSTITUTION)
             _add_word(current, text, redirect)
             redirect = ""
-        elif (operator := text.lstrip("0123456789")) in _REFUSED:
-            raise unsupported(f"{_REFUSED[operator][0]}, `{operator}`,", _REFUSED[operator][1])
+        elif operator in _REFUSED:
+            what, hint = _REFUSED[operator]
+            raise unsupported(f"{what}, `{operator}`,", hint)
         elif redirect:
             break
         elif token.lastgroup == "redirect":
@@ -106,10 +103,9 @@ def _add_word(simple: Simple, raw: str, redirect: str) -> None:
     word = _unquote(raw)
     if redirect:
         operator = redirect.lstrip("0123456789")
-        descriptor = redirect.removesuffix(operator) or ("0" if operator == "<" else "1")
-        if descriptor not in (("0",) if operator == "<" else ("1", "2")) or (
-            operator == ">&" and word.text not in ("1", "2")
-        ):
+        allowed = ("0",) if operator == "<" else ("1", "2")
+        descriptor = redirect.removesuffix(operator) or allowed[0]
+        if descriptor not in allowed or (operator == ">&" and word.text not in allowed):
             raise unsupported("this redirection", "use <, >, >>, 2>, 2>>, 2>&1 or >&2.")
         simple.redirects.append((int(descriptor), operator, word))
     elif not simple.words and re.match(r"[A-Za-z_][A-Za-z0-9_]*=", word.pattern):
@@ -134,7 +130,8 @@ def _unquote(raw: str) -> Word:
             continue
         literal = escaped or single or ""
         if double:
-            _refuse_expansion(re.sub(r"\\(.)", lambda m: " " * (m[1] != "\n"), double, flags=re.DOTALL))
+            unescaped = re.sub(r"(?s)\\.", lambda escape: "" if escape[0] == "\\\n" else " ", double)
+            _refuse_expansion(unescaped)
             literal = re.sub(r'\\([$`"\\])|\\\n', r"\1", double)
         text += literal
         bare += '"'

@@ -7,11 +7,9 @@ from agentguard.core.display import visible_line
 
 
 def _string(text: str) -> str:
-    escaped = (
-        "\\" + char if char in '"\\' else char if visible_line(char) == char else f"\\U{ord(char):08x}"
-        for char in text
-    )
-    return f'"{"".join(escaped)}"'
+    escaped = re.sub(r'["\\]', r"\\\g<0>", text)
+    chars = [char if visible_line(char) == char else f"\\U{ord(char):08x}" for char in escaped]
+    return f'"{"".join(chars)}"'
 
 
 def _key(name: str) -> str:
