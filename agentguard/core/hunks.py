@@ -1,5 +1,6 @@
 """The line diff that the review, patches and merges share."""
 
+import io
 from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
@@ -22,10 +23,7 @@ class Hunk(NamedTuple):
 
 def split(data: bytes) -> list[bytes]:
     """Lines with their endings. Only LF ends one, as in git."""
-    if b"\r" not in data:
-        return data.splitlines(keepends=True)
-    *lines, last = data.split(b"\n")
-    return [line + b"\n" for line in lines] + ([last] if last else [])
+    return io.BytesIO(data).readlines()
 
 
 def hunks(old: list[bytes], new: list[bytes]) -> list[Hunk]:
@@ -46,7 +44,8 @@ def _stretches(old: list[bytes], new: list[bytes]) -> Iterator[Hunk]:
         for step in (256, 16, 1):
             while i + step <= len(old) and old[i : i + step] == new[j : j + step]:
                 i, j = i + step, j + step
-        if (meeting := _meeting(old, new, i, j)) is None:
+        meeting = _meeting(old, new, i, j)
+        if meeting is None:
             break
         yield Hunk(i, meeting[0], j, meeting[1])
         i, j = meeting
@@ -102,13 +101,12 @@ def _slide(found: list[Hunk], old: list[bytes], new: list[bytes]) -> list[Hunk]:
         if slid and slid[-1].end == start:
             start, _, new_start, _ = slid.pop()
         limit = found[index + 1].start if index + 1 < len(found) else len(old)
-        while end < limit and (
-            new[new_start] == new[new_end]
-            if start == end
-            else new_start == new_end and old[start] == old[end]
-        ):
-            start, end, new_start, new_end = start + 1, end + 1, new_start + 1, new_end + 1
-        slid.append(Hunk(start, end, new_start, new_end))
+        lines, first, past = (new, new_start, new_end) if start == end else (old, start, end)
+        can_slide = start == end or new_start == new_end
+        by = 0
+        while can_slide and end + by < limit and lines[first + by] == lines[past + by]:
+            by += 1
+        slid.append(Hunk(start + by, end + by, new_start + by, new_end + by))
     return slid
 
 
@@ -167,12 +165,12 @@ def unified(old: bytes, new: bytes) -> bytes:
 
 def _span(start: int, end: int) -> bytes:
     size = end - start
-    return b"%d" % end if size == 1 else b"%d,%d" % (start + 1 if size else start, size)
+    first = start + 1 if size else start
+    return b"%d" % first if size == 1 else b"%d,%d" % (first, size)
 
 
 def _marked(mark: bytes, lines: list[bytes]) -> bytes:
     if not lines:
         return b""
-    return (
-        mark + mark.join(lines) + (b"" if lines[-1].endswith(b"\n") else b"\n\\ No newline at end of file\n")
-    )
+    note = b"" if lines[-1].endswith(b"\n") else b"\n\\ No newline at end of file\n"
+    return mark + mark.join(lines) + note

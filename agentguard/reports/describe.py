@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from agentguard.core.display import count, some, visible, visible_line
+from agentguard.core.files.entries import Area
 from agentguard.core.log.chain import Event
 from agentguard.reports.timeline import Entry, dict_of, files_of, is_within, list_of, text_of
 
 _SAID_IN_THE_ROW = {"v", "seq", "ts", "event", "prev", "hash", "evidence", "call", "tool", "status"}
 _LAST = ("error", "reads", "changes", "output", "diff")
 _GUTTER = "    | "
+_NO_EVIDENCE = "its evidence is missing or altered: run `agentguard audit verify`"
 
 
 def _clip(text: str, width: int = 100) -> str:
@@ -41,8 +43,8 @@ def changed_files(fields: Event) -> list[str]:
     changes = files_of(fields, "changes")
     files = [item for item in changes if "dir" not in (item.get("before"), item.get("after"))]
     paths = [item["path"] for item in files or changes]
-    own = [path for path in paths if not path.startswith("/") and "/.git/" not in f"/{path}"]
-    return own + ["git data"] * (len(own) < len(paths))
+    own = [path for path in paths if Area.of(path) is Area.WORK and "/.git/" not in f"/{path}"]
+    return own if own == paths else [*own, "git data"]
 
 
 def _outcome(fields: Event) -> Iterator[str]:
@@ -147,6 +149,4 @@ def details(entry: Entry, without: tuple[str, ...] = ()) -> Iterator[str]:
             yield from _field(name, value)
     for event in entry.events:
         for name in dict_of(event, "evidence").keys() - event.keys():
-            yield from _field(
-                f"({name})", "its evidence is missing or altered: run `agentguard audit verify`"
-            )
+            yield from _field(f"({name})", _NO_EVIDENCE)

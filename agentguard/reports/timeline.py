@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from agentguard.core import storage
 from agentguard.core.log.chain import Event
 from agentguard.errors import Invalid
 
@@ -96,7 +97,7 @@ def entries(events: Iterable[Event]) -> Iterator[Entry]:
 
 
 def is_within(path: str, top: str) -> bool:
-    return top == "." or path == top or path.startswith(top + "/")
+    return top == "." or storage.is_within(path, top)
 
 
 class Filter(msgspec.Struct, frozen=True):

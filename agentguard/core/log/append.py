@@ -19,6 +19,7 @@ from agentguard.core.log import chain, evidence
 from agentguard.core.log.chain import Event, Head
 from agentguard.core.log.mask import Masker
 from agentguard.core.log.redact import redact_value
+from agentguard.core.storage import write_all
 from agentguard.errors import Failed
 
 ROTATE_AT = 64 * 1024 * 1024
@@ -72,7 +73,8 @@ class AuditLog:
             self._close()
 
     def _close(self) -> None:
-        fd, self._fd, self._size = self._fd, -1, -1
+        fd = self._fd
+        self._fd = self._size = -1
         if fd >= 0:
             with suppress(OSError):
                 os.close(fd)
@@ -81,11 +83,11 @@ class AuditLog:
         # Late, because structlog imports asyncio and more, which a command that logs nothing need not pay.
         import structlog
 
-        processors = [self._stamp, self._redact, self._chain, self._render]
+        processors = [self._stamp, self._redact, self._chain]
         return structlog.BoundLogger(structlog.ReturnLogger(), processors, {})  # type: ignore[arg-type]
 
     def _stamp(self, _logger: object, _method: str, fields: Event) -> Event:
-        now = datetime.now(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+        now = datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
         return {"v": chain.VERSION, "seq": self._head.seq + 1, "ts": now, "event": "", **fields}
 
     def _redact(self, _logger: object, _method: str, record: Event) -> Event:
@@ -96,30 +98,24 @@ class AuditLog:
     def _chain(self, _logger: object, _method: str, record: Event) -> Event:
         body = chain.encode(record)
         if len(body) > _LONG_LINE:
-            encoded = {name: chain.encode(value) for name, value in record.items()}
-            record["evidence"] = moved = {
-                name: evidence.store(self.folder, data)
-                for name, data in encoded.items()
-                if len(data) > _LARGE_FIELD
-            }
+            moved = {}
+            for name, value in record.items():
+                data = chain.encode(value)
+                if len(data) > _LARGE_FIELD:
+                    moved[name] = evidence.store(self.folder, data)
+            record["evidence"] = moved
             body = chain.encode({name: value for name, value in record.items() if name not in moved})
-        body = b'%b,"prev":"%b"' % (body[:-1], self._head.hash.encode())
         record["prev"] = self._head.hash
-        record["hash"] = sha256(body).hexdigest()
-        return {"record": record, "body": body}
-
-    def _render(self, _logger: object, _method: str, chained: Event) -> Event:
-        record = chained["record"]
-        return {"record": record, "line": b'%b,"hash":"%b"}\n' % (chained["body"], record["hash"].encode())}
+        hashed = b'%b,"prev":"%b"' % (body.removesuffix(b"}"), record["prev"].encode())
+        record["hash"] = sha256(hashed).hexdigest()
+        return {"record": record, "line": b'%b,"hash":"%b"}\n' % (hashed, record["hash"].encode())}
 
     def _write(self, event: str, fields: Event, *, sync: bool = False, before: bytes = b"") -> Event:
         _, rendered = self._logger.msg(event, **fields)
         record: Event = rendered["record"]
         data = before + rendered["line"]
         try:
-            written = os.write(self._fd, data)
-            while written < len(data):
-                written += os.write(self._fd, data[written:])
+            write_all(self._fd, data)
             if sync:
                 os.fsync(self._fd)
         except OSError:
@@ -189,10 +185,10 @@ def _tail(fd: int, size: int) -> tuple[Head | None, bytes]:
         at_end = False
         line = line.removeprefix(chain.BOM).rstrip(b"\r\n")
         start, end = chain.START.match(line), chain.END.fullmatch(line[-chain.END_LENGTH :])
-        if start and int(start[1]) != chain.VERSION:
-            raise OSError(chain.unknown_version(int(start[1])))
+        if start and int(start["v"]) != chain.VERSION:
+            raise OSError(chain.unknown_version(int(start["v"])))
         if start and end:
-            return Head(int(start[2]), end[2].decode()), torn
+            return Head(int(start["seq"]), end["hash"].decode()), torn
     return None, torn
 
 

@@ -17,8 +17,8 @@ BOM = b"\xef\xbb\xbf"
 # Ends a line that a crash left unfinished. Such a line is closed, never removed.
 TORN = b"#torn\n"
 
-START = re.compile(rb'\{"v":([0-9]{1,9}),"seq":([0-9]{1,18}),')
-END = re.compile(rb',"prev":"([0-9a-f]{64})","hash":"([0-9a-f]{64})"\}')
+START = re.compile(rb'\{"v":(?P<v>[0-9]{1,9}),"seq":(?P<seq>[0-9]{1,18}),')
+END = re.compile(rb',"prev":"[0-9a-f]{64}","hash":"(?P<hash>[0-9a-f]{64})"\}')
 END_LENGTH = len(b',"prev":"","hash":""}') + 128
 _ROTATED = re.compile(r"audit-[0-9]{12}\.jsonl")
 

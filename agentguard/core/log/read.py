@@ -1,5 +1,6 @@
 """Stream a log's events. Reading takes no lock and checks no chain: that is `verify`."""
 
+import io
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -47,11 +48,10 @@ def batches(file: BinaryIO, progress: Progress | None = None) -> Iterator[list[b
     while block := file.read(LONGEST_LINE):
         if not block.endswith(b"\n"):
             block += file.readline(LONGEST_LINE)
-        *whole, rest = block.split(b"\n")
-        yield [line + b"\n" for line in whole] + ([rest] if rest else [])
+        yield io.BytesIO(block).readlines()
         if progress:
             progress(len(block))
-        if rest and len(block) < 2 * LONGEST_LINE:
+        if not block.endswith(b"\n") and len(block) < 2 * LONGEST_LINE:
             return  # the end of a line that is being written must not pass for a line of its own
 
 
@@ -107,7 +107,8 @@ def follow(folder: str, idle: Callable[[], object]) -> Iterator[Event]:
                 read_to[found.st_ino] = 0
             file.seek(read_to[found.st_ino])
             for lines in batches(file):
-                read_to[found.st_ino] = file.tell() - (0 if lines[-1].endswith(b"\n") else len(lines[-1]))
+                unfinished = b"" if lines[-1].endswith(b"\n") else lines[-1]
+                read_to[found.st_ino] = file.tell() - len(unfinished)
                 yield from _parse(lines, file)
         idle()
         time.sleep(0.2)

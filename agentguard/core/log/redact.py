@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -138,7 +139,7 @@ def redact_value(value: object, masker: Masker, within: tuple[int, ...] = ()) ->
     if isinstance(value, Mapping):
         return dict(_redact_item(str(key), item, masker, within) for key, item in value.items())
     if isinstance(value, list | tuple):
-        return [_redact_word(*pair, masker, within) for pair in zip((None, *value), value, strict=False)]
+        return [_redact_word(before, item, masker, within) for before, item in pairwise((None, *value))]
     return f"[{type(value).__name__}]"
 
 
@@ -155,10 +156,7 @@ def _redact_word(before: object, item: object, masker: Masker, within: tuple[int
 def _redact_item(key: str, value: object, masker: Masker, within: tuple[int, ...]) -> tuple[str, Any]:
     if key in _PATH_KEYS and type(value) is str and "://" not in value:
         return key, masker.mask(value, REDACTED)
-    if (
-        (is_secret_name(key) or key.lower().endswith("cookie"))
-        and value is not None
-        and not isinstance(value, bool)
-    ):
+    names_a_secret = is_secret_name(key) or key.lower().endswith("cookie")
+    if names_a_secret and value is not None and not isinstance(value, bool):
         return _redact(key, masker), REDACTED
     return _redact(key, masker), redact_value(value, masker, within)

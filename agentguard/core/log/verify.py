@@ -52,7 +52,8 @@ def verify(path: str, checkpoint: Head | None = None, progress: read.Progress | 
     """`path` is a log's folder, or one file, which may be a copy without its evidence."""
     if os.path.exists(path) and not os.path.isdir(path):
         folder = os.path.dirname(path)
-        walk = _Walk(folder if os.path.isdir(os.path.join(folder, evidence.FOLDER)) else None, checkpoint)
+        has_evidence = os.path.isdir(os.path.join(folder, evidence.FOLDER))
+        walk = _Walk(folder if has_evidence else None, checkpoint)
         with open(path, "rb") as file:
             return walk.over([file], progress)
     return _Walk(path, checkpoint).over(read.files(path), progress)
@@ -101,10 +102,10 @@ class _Walk:
         for line in lines:
             self.line += 1
             digest = sha256(line[:-_HASH_LENGTH]).hexdigest().encode()
-            if not (
-                line.endswith(b',"prev":"%b","hash":"%b"}\n' % (self.hash, digest))
-                and line.startswith(b'{"v":%d,"seq":%d,' % (chain.VERSION, self.seq + 1))
-            ) and not self._accounts_for(line, digest):
+            start = b'{"v":%d,"seq":%d,' % (chain.VERSION, self.seq + 1)
+            end = b',"prev":"%b","hash":"%b"}\n' % (self.hash, digest)
+            follows_on = line.startswith(start) and line.endswith(end)
+            if not follows_on and not self._accounts_for(line, digest):
                 continue
             if self.torn or b'"evidence":{' in line or b'"log_torn"' in line:
                 self._references(_parse(line))
@@ -129,15 +130,12 @@ class _Walk:
             raise _Broken("it ends in CRLF, unlike other lines")
         if not start or not end:
             raise _Broken("it is not an event: it was edited, cut or inserted")
-        if end[2] != digest:
-            later = int(start[1]) != chain.VERSION
-            raise _Broken(
-                "it does not match its hash: it was edited"
-                + (f", or {chain.unknown_version(int(start[1]))}" if later else "")
-            )
-        if int(start[1]) != chain.VERSION:
-            raise _Broken(chain.unknown_version(int(start[1])) + "; upgrade agentguard to verify it")
-        seq = int(start[2])
+        version, seq = int(start["v"]), int(start["seq"])
+        if end["hash"] != digest:
+            other_cause = "" if version == chain.VERSION else f", or {chain.unknown_version(version)}"
+            raise _Broken(f"it does not match its hash: it was edited{other_cause}")
+        if version != chain.VERSION:
+            raise _Broken(f"{chain.unknown_version(version)}; upgrade agentguard to verify it")
         if self.events == 0 and seq > 1 and _parse(line).get("event") == "log_rotated":
             if 0 < self.checkpoint.seq < seq:
                 raise _Broken(f"the log starts at event {seq}, after the checkpoint's {self.checkpoint.seq}")
@@ -161,10 +159,8 @@ class _Walk:
         if self.torn:
             if recorded != sha256(b"".join(self.torn)).hexdigest():
                 self._blame_torn()
-            self.notes.append(
-                f"{self.file}, line {self.line - len(self.torn)}: torn by a crash, "
-                f"as event {self.seq + 1} records"
-            )
+            first = self.line - len(self.torn)
+            self.notes.append(f"{self.file}, line {first}: torn by a crash, as event {self.seq + 1} records")
             self.torn = []
         elif recorded:
             raise _Broken("the torn line that it records was removed")
@@ -176,21 +172,17 @@ class _Walk:
                 raise _Broken(f"the evidence of its `{field}` ({evidence.FOLDER}/{name}.json): {why}")
 
     def _end(self) -> None:
+        first_torn = self.line + 1 - len(self.torn)
         if self.seq < self.checkpoint.seq:
-            self.line += 1 - len(self.torn)
-            raise _Broken(
-                f"the log ends at event {self.seq}, before the checkpoint's {self.checkpoint.seq}: "
-                "its tail was cut"
-            )
+            self.line = first_torn
+            ends = f"the log ends at event {self.seq}"
+            raise _Broken(f"{ends}, before the checkpoint's {self.checkpoint.seq}: its tail was cut")
         if self.torn:
-            self.notes.append(
-                f"{self.file}, line {self.line + 1 - len(self.torn)}: torn by a crash, or being written now; "
-                "it is not counted"
-            )
+            where = f"{self.file}, line {first_torn}"
+            self.notes.append(f"{where}: torn by a crash, or being written now; it is not counted")
         if self.unchecked:
-            self.notes.append(
-                f"{count(self.unchecked, 'evidence file')} not checked: there is no evidence folder here"
-            )
+            files = count(self.unchecked, "evidence file")
+            self.notes.append(f"{files} not checked: there is no evidence folder here")
 
 
 def _is_torn(line: bytes) -> bool:

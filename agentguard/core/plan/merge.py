@@ -20,7 +20,7 @@ def merge3(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
         return theirs
     if theirs == base:
         return ours
-    decoded = [found for data in (base, ours, theirs) if (found := text.decode(data))]
+    decoded = list(filter(None, map(text.decode, (base, ours, theirs))))
     # Narrow encodings are merged as bytes, so that a wrong guess at one cannot change them.
     wide = {encoding if encoding.wide else None for _, encoding in decoded}
     if len(decoded) < 3 or len(wide) > 1:
@@ -41,7 +41,7 @@ def _merge_narrow(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
     if not _is_utf8(merged) and any(_is_utf8(side) and not side.isascii() for side in (ours, theirs)):
         return None
     decides = ours if theirs.startswith(BOM_UTF8) == base.startswith(BOM_UTF8) else theirs
-    return BOM_UTF8 * decides.startswith(BOM_UTF8) + merged
+    return BOM_UTF8 + merged if decides.startswith(BOM_UTF8) else merged
 
 
 def _is_utf8(data: bytes) -> bool:
@@ -50,12 +50,14 @@ def _is_utf8(data: bytes) -> bool:
 
 def _merge_any_ends(*versions: bytes) -> bytes | None:
     """An editor that converts every line end has made one change, not one on each line."""
-    ends = [end.encode() for data in versions if (end := text.line_end(data.decode("latin-1")))]
+    found = [text.line_end(data.decode("latin-1")) for data in versions]
+    ends = [end.encode() for end in found if end]
     if len(ends) < 3:
         return _merge(*versions)
     merged = _merge(*(data.replace(end, b"\n") for data, end in zip(versions, ends, strict=True)))
     base, ours, theirs = ends
-    return None if merged is None else merged.replace(b"\n", ours if theirs == base else theirs)
+    end = ours if theirs == base else theirs
+    return None if merged is None else merged.replace(b"\n", end)
 
 
 def _merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:

@@ -15,6 +15,7 @@ from agentguard.core.files.blobs import Blobs
 from agentguard.core.files.entries import Change, Entry
 from agentguard.core.hunks import unified
 
+_TYPES = ("file", "link")
 _NEEDS_QUOTING = re.compile(rb'[^ -~]|["\\]')
 # Such content goes as a binary patch, so that the whole is UTF-8 and safe to print.
 _NOT_PLAIN = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\udc80-\udcff]")
@@ -24,9 +25,12 @@ _LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
 def patch(changes: Iterable[Change], blobs: Blobs) -> bytes:
     parts = []
     for change in sorted(changes, key=lambda change: change.path):
-        old, new = (e if e and e.type in ("file", "link") else None for e in (change.old, change.new))
-        steps = [(old, None), (None, new)] if old and new and old.type != new.type else [(old, new)]
-        parts += [_section(change.path, before, after, blobs) for before, after in steps]
+        old = change.old if change.old and change.old.type in _TYPES else None
+        new = change.new if change.new and change.new.type in _TYPES else None
+        if old and new and old.type != new.type:  # which git writes as a deletion and an addition
+            parts.append(_section(change.path, old, None, blobs))
+            old = None
+        parts.append(_section(change.path, old, new, blobs))
     return b"".join(parts)
 
 
@@ -39,18 +43,22 @@ def _section(path: str, old: Entry | None, new: Entry | None, blobs: Blobs) -> b
     else:
         return b""
     if not (old and new and old.hash == new.hash):
-        before, after = (blobs.read(entry.hash) if entry else b"" for entry in (old, new))
+        before = blobs.read(old.hash) if old else b""
+        after = blobs.read(new.hash) if new else b""
         same_mode = b" " + _mode(old) if old and not out else b""
         out += b"index %s..%s%s\n" % (_object_id(old, before), _object_id(new, after), same_mode)
         if any(_NOT_PLAIN.search(data.decode("utf-8", "surrogateescape")) for data in (before, after)):
             out += b"GIT binary patch\n" + _literal(after) + _literal(before)
         elif before != after:
-            out += b"--- %s\n+++ %s\n" % (_label(a, old), _label(b, new)) + unified(before, after)
+            out += b"--- %s\n+++ %s\n" % (a if old else b"/dev/null", b if new else b"/dev/null")
+            out += unified(before, after)
     return b"diff --git %s %s\n%s" % (a, b, out) if out else b""
 
 
 def _mode(entry: Entry) -> bytes:
-    return b"120000" if entry.type == "link" else b"100755" if entry.mode & 0o100 else b"100644"
+    if entry.type == "link":
+        return b"120000"
+    return b"100755" if entry.mode & 0o100 else b"100644"
 
 
 def _object_id(entry: Entry | None, data: bytes) -> bytes:
@@ -63,10 +71,6 @@ def _quoted(path: str) -> bytes:
     name = os.fsencode(path)
     escaped = _NEEDS_QUOTING.sub(lambda match: b"\\%03o" % match[0][0], name)
     return name if escaped == name and b" " not in name else b'"%s"' % escaped
-
-
-def _label(name: bytes, entry: Entry | None) -> bytes:
-    return name if entry else b"/dev/null"
 
 
 def _literal(data: bytes) -> bytes:

@@ -26,9 +26,9 @@ def _rules(names: tuple[str, ...], rule: Rule) -> Iterator[str]:
         if value != plain[key] and key not in ("subcommands", "source", "lifts")
     }
     if rule.flags:
-        lines = textwrap.wrap(" ".join(rule.flags), 90, break_long_words=False, break_on_hyphens=False)
-        values["flags"] = lines
-    origin = rule.source + f"; lifts a denial in {rule.lifts}" * bool(rule.lifts)
+        flags = " ".join(rule.flags)
+        values["flags"] = textwrap.wrap(flags, 90, break_long_words=False, break_on_hyphens=False)
+    origin = f"{rule.source}; lifts a denial in {rule.lifts}" if rule.lifts else rule.source
     yield table(f"{table_name(names)}  # {visible_line(origin)}", values)
     for name, subcommand in rule.subcommands.items():
         yield from _rules((*names, name), subcommand)

@@ -51,10 +51,9 @@ def suggest(policy: Policy, commands: list[Command], hosts: Iterable[str], looku
         held = (each for each in examples(policy) if not each.allow and not failure(each, policy, lookups))
         if opened := [each.command for each in held if failure(each, after, lookups)]:
             lines.append(f"# WARNING: this also allows what was refused on purpose: {some(opened)}")
-    parts = ["\n".join(lines) + "\n" * bool(lines), _text(tables)]
-    if new := [
-        host for host in hosts if host not in policy.network.allow and re.fullmatch(r"[\w.-]+:\d+", host)
-    ]:
+    parts = ["".join(f"{line}\n" for line in lines), _text(tables)]
+    new = [host for host in hosts if host not in policy.network.allow and re.fullmatch(r"[\w.-]+:\d+", host)]
+    if new:
         parts.append(table("[network]", {"allow": new}))
     return "\n".join(filter(None, parts))
 
