@@ -8,7 +8,7 @@ from datetime import datetime
 from agentguard.core.display import count, some, visible, visible_line
 from agentguard.core.files.entries import Area
 from agentguard.core.log.chain import Event
-from agentguard.reports.timeline import Entry, dict_of, files_of, is_within, list_of, text_of
+from agentguard.reports.timeline import Entry, dict_of, files_of, list_of, text_of
 
 _SAID_IN_THE_ROW = {"v", "seq", "ts", "event", "prev", "hash", "evidence", "call", "tool", "status"}
 _LAST = ("error", "reads", "changes", "output", "diff")
@@ -108,15 +108,13 @@ def _hash(value: object, length: int) -> str:
 
 def file_lines(entry: Entry, top: str = ".", length: int = 64) -> Iterator[str]:
     """Its reads and changes at or beneath `top`, with the hashes."""
-    for item in files_of(entry.fields, "reads"):
-        if is_within(item["path"], top):
-            source = " (the plan's version)" if item.get("staged") else ""
-            digest = _hash(item.get("hash") or "(not hashed)", length)
-            yield visible_line(f"read   {item['path']}  {digest}{source}")
-    for item in files_of(entry.fields, "changes"):
-        if is_within(item["path"], top):
-            before, after = (_hash(item.get(side), length) for side in ("before", "after"))
-            yield visible_line(f"{text_of(item, 'kind'):<6} {item['path']}  {before} -> {after}")
+    for item in files_of(entry.fields, "reads", top):
+        source = " (the plan's version)" if item.get("staged") else ""
+        digest = _hash(item.get("hash") or "(not hashed)", length)
+        yield visible_line(f"read   {item['path']}  {digest}{source}")
+    for item in files_of(entry.fields, "changes", top):
+        before, after = _hash(item.get("before"), length), _hash(item.get("after"), length)
+        yield visible_line(f"{text_of(item, 'kind'):<6} {item['path']}  {before} -> {after}")
 
 
 def _field(name: str, value: object) -> Iterator[str]:

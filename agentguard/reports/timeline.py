@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from agentguard.core import storage
 from agentguard.core.log.chain import Event
+from agentguard.core.storage import is_within
 from agentguard.errors import Invalid
 
 _OPENING = ("tool_requested", "tool_started")
@@ -36,9 +36,10 @@ def list_of(fields: Event, name: str) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def files_of(fields: Event, name: str) -> list[Event]:
-    """The items of `reads` or `changes`."""
-    return [item for item in list_of(fields, name) if type(item) is dict and type(item.get("path")) is str]
+def files_of(fields: Event, name: str, top: str = ".") -> list[Event]:
+    """The items of `reads` or `changes` at or beneath `top`."""
+    items = [item for item in list_of(fields, name) if type(item) is dict and type(item.get("path")) is str]
+    return items if top == "." else [item for item in items if is_within(item["path"], top)]
 
 
 class Entry:
@@ -96,10 +97,6 @@ def entries(events: Iterable[Event]) -> Iterator[Entry]:
     yield from map(Entry, calls.values())
 
 
-def is_within(path: str, top: str) -> bool:
-    return top == "." or storage.is_within(path, top)
-
-
 class Filter(msgspec.Struct, frozen=True):
     """An entry must match every field that is set. Times are in the log's own form, which sorts."""
 
@@ -117,7 +114,7 @@ class Filter(msgspec.Struct, frozen=True):
             and (self.plan is None or entry.fields.get("plan") == self.plan)
             and (not self.tools or entry.name in self.tools)
             and (not self.statuses or entry.status in self.statuses)
-            and (self.path is None or any(is_within(path, self.path) for path in entry.paths()))
+            and (self.path is None or any(self.path == "." or is_within(p, self.path) for p in entry.paths()))
         )
 
 

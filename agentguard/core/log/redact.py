@@ -6,7 +6,6 @@ Every pattern starts at a fixed word, stays on one line and rescans a bounded ta
 import math
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -55,12 +54,6 @@ _DEEPEST = 40
 _LONGEST_NAME = 40
 
 
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    """On demand: most processes need none of them."""
-    return re.compile(pattern, re.VERBOSE)
-
-
 def _is_harmless(match: re.Match[str], value: str) -> bool:
     """Templates, code, and a sentence after a file's name (`credentials: no such file`)."""
     if not value or TEMPLATE.fullmatch(value) or value.startswith("[REDACTED"):
@@ -85,7 +78,8 @@ def _suspects(text: str) -> Iterator[tuple[Span, bool]]:
     for words, pattern in _PATTERNS:
         if not any(word in lower for word in words):
             continue
-        search, resume = _compiled(pattern).search, 0
+        search = re.compile(pattern, re.VERBOSE).search  # on demand: most processes need none of them
+        resume = 0
         while match := search(lower, resume):
             start, end = match.span(match.lastgroup or 0)
             bare = match.lastgroup == "bare"
