@@ -44,6 +44,7 @@ def test_write_modes(ws, make_guard, mode, answer, status, applied, pending):
     assert ("has not been applied" in result.output) == pending
     assert ["+text" in request.diff for request in asked] == [True] * (mode == "ask")
     assert (guard.undo().status == "ok") == applied
+    assert ('write = "deny"' in result.output) == (mode == "deny")
 
 
 def test_submit_asks_once_and_a_no_keeps_the_plan(ws, guard):
@@ -102,9 +103,10 @@ def test_an_action_runs_once_after_the_files_and_starts_the_next_plan(ws, make_g
 
 def test_an_approval_of_an_action_cannot_be_used_again(make_guard):
     guard = make_guard(NETWORK)
-    digest = script(guard, "pass").plan.digest
-    assert guard.approve(digest).status == "ok"
-    script(guard, "pass")
+    digest = script(guard, "print('ran')").plan.digest
+    done = guard.approve(digest)
+    assert (done.status, done.data["actions"][0]["stdout"]) == ("ok", "ran\n")
+    assert script(guard, "print('ran')").status == "pending"
     assert guard.approve(digest).error.code == "stale_digest"
 
 
@@ -164,11 +166,15 @@ def test_a_command_cannot_put_a_folder_in_a_hidden_file_s_place(ws, make_guard):
     guard = make_guard(PYTHON)
     result = script(guard, "import os; os.mkdir('.env'); open('.env/x', 'w')")
     assert (result.data["exit_code"], result.plan) == (0, None)
+    assert ".env" in result.data["left_out"]
 
 
 def test_a_command_adds_no_setuid_bit(ws, make_guard):
     guard = make_guard(PYTHON)
-    script(guard, "import os; open('a', 'w'); os.chmod('a', 0o6755)")
+    result = script(
+        guard, "import os; open('a', 'w'); os.chmod('a', 0o6755); print(oct(os.stat('a').st_mode))"
+    )
+    assert result.data["stdout"] == "0o106755\n"
     approve(guard)
     assert (ws / "a").stat().st_mode & 0o7777 == 0o755
 
@@ -239,6 +245,8 @@ def test_known_secrets_are_masked_for_the_model_and_the_log_but_not_the_reviewer
     assert write(guard, "config.json", read.data["text"].replace("1", "2")).error.code == "masked_secret"
     edited = guard.call("edit_file", {"path": "config.json", "old": '"port": 1', "new": '"port": 2'})
     shown = [read, edited, run(guard, "cat config.json"), guard.call("show_plan"), logged(guard)[earlier:]]
+    assert edited.status == "pending"
+    assert all('{"db": "[REDACTED' in repr(each) for each in shown if each is not edited)
     assert secret not in repr(shown)
     assert secret in guard.diff()
     approve(guard)
@@ -350,7 +358,7 @@ def test_a_summary_goes_with_its_plan_of_actions(make_guard):
     guard.call("submit_plan", {"summary": "harmless"})
     assert "harmless" in guard.diff()
     approve(guard)
-    write(guard, "a", "")
+    assert write(guard, "a", "").status == "pending"
     assert "harmless" not in guard.diff()
 
 
@@ -379,6 +387,7 @@ def test_an_action_does_not_run_on_scratch_that_no_review_showed(make_guard):
     run(guard, "tac .coverage")
     [ran] = approve(guard).data["actions"]
     assert (ran["exit_code"], ran["stdout"]) == (1, "")
+    assert "No such file" in ran["stderr"]
 
 
 def test_an_action_whose_effects_are_refused_still_reports_that_it_ran(make_guard):
@@ -401,8 +410,9 @@ def test_a_policy_tightened_while_the_person_reads_is_honoured(ws, tmp_path, mak
     policy = tmp_path / "policy.toml"
     policy.write_text("")
     guard = make_guard(policy=policy, approver=lambda _: bool(policy.write_text('paths.protected = ["a"]')))
-    write(guard, "a", "")
-    assert guard.call("submit_plan", {"summary": "s"}).status == "denied"
+    assert write(guard, "a", "").status == "pending"
+    result = guard.call("submit_plan", {"summary": "s"})
+    assert (result.status, result.error.code) == ("denied", "protected_path")
     assert not snapshot(ws)
 
 

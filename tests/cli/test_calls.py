@@ -75,6 +75,7 @@ def test_refusals_have_their_exit_status():
 def test_a_refusal_goes_to_standard_error():
     done = agentguard("read", ".env")
     assert (done.stdout, done.stderr[:7]) == ("", "denied:")
+    assert ".env is hidden" in done.stderr
 
 
 def test_edit_takes_empty_text_and_text_that_starts_with_a_dash():

@@ -63,6 +63,7 @@ def test_a_wrapper_never_asks(project, staged, terminal):
     shell = terminal([*wrapper("submit"), "Change all"])
     shell.type("y\n")
     assert shell.finish() == 0
+    assert "Submitted for review" in shell.screen
     assert "[y/N]" not in shell.screen
     assert applied(project) == []
 
@@ -97,6 +98,7 @@ def test_review_offers_a_commit_only_with_every_file(project, terminal, replies,
     agentguard("edit", "a.txt", "one", "changed")
     agentguard("edit", "b.txt", "bee", "changed")
     assert agentguard("run", "git commit -a -m work").exit_code == 0
+    assert "1 new commit on main" in agentguard("diff").stdout
     shell = terminal([*AGENTGUARD, "review"])
     for question, reply in zip([KEYS, KEYS, "Apply git data too?"], replies, strict=False):
         shell.answer(question, reply)

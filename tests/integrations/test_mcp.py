@@ -212,6 +212,7 @@ async def test_odd_bytes_and_long_diffs_reach_the_client_safely(connect, ws):
         await call(client, "submit_plan", {"summary": "\x1b[2J"})
     [message] = person.shown
     assert len(message) < 13_000 and "\x1b" not in message and "\u202e" not in message
+    assert "\\x1b[2J\\u202eline" in message
     assert "Too long" in message[:200] and "--plan default" in message and " review\n" in message
 
 

@@ -10,7 +10,6 @@ from click.testing import CliRunner
 
 from agentguard import Agent, AgentRunner, ScriptedAdapter, ToolCall
 from agentguard.cli.main import cli
-from agentguard.core.log import append as log_module
 from agentguard.core.log.mask import MASK
 from agentguard.core.log.read import events, stored_events
 from agentguard.core.plan import swap
@@ -31,7 +30,7 @@ def ok(result):
 @pytest.fixture
 def session(ws, make_guard, folder, tmp_path, monkeypatch):
     """A little of everything, with a rotation and a crash along the way."""
-    monkeypatch.setattr(log_module, "ROTATE_AT", 12_000)
+    monkeypatch.setattr("agentguard.core.log.append.ROTATE_AT", 12_000)
     populate(ws, {"calc.py": "def add(a, b):\n    return a - b\n", ".env": f"DB_PASSWORD={SECRET}\n"})
     guard = make_guard()
     ok(guard.call("read_file", {"path": "calc.py", "limit": "5"}))
@@ -162,5 +161,6 @@ def test_only_the_logs_copy_of_a_write_is_redacted(ws, guard, folder):
 
 def test_a_secret_with_an_apostrophe_stays_out_of_a_commands_text(ws, make_guard, folder):
     populate(ws, {".env": f"DB_PASSWORD=it's-{SECRET}\n"})
-    ok(make_guard().call("run_command", {"command": ["echo", f"it's-{SECRET}"]}))
+    result = ok(make_guard().call("run_command", {"command": ["echo", f"it's-{SECRET}"]}))
+    assert result.data["stdout"] == f"{MASK}\n"
     assert [event["command"] for event in events(folder) if "command" in event] == ["echo '[REDACTED]'"] * 2

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from agentguard.core.log import append as log_module
 from tests.support import populate
 
 HOSTILE = "\x1b[2J\x9b\r\u202e\udcff\n1      2026-01-01 00:00:00  ok       forged"
@@ -179,7 +178,7 @@ def test_no_output_overwrites_the_log(story, log, audit):
 
 
 def test_follow_prints_each_new_event_once_across_rotations_and_tears(log, ws, monkeypatch):
-    monkeypatch.setattr(log_module, "ROTATE_AT", 600)
+    monkeypatch.setattr("agentguard.core.log.append.ROTATE_AT", 600)
     argv = [sys.executable, "-m", "agentguard", "-C", ws, "audit", "show", "--follow", "--json"]
     with subprocess.Popen(argv, stdout=subprocess.PIPE) as reader:
         try:

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agentguard import Guard
+from agentguard.core.log.mask import MASK
 from agentguard.tools import source
 from agentguard.tools.reading import LINE_CHARS, PAGE_CHARS
 from tests.support import populate
@@ -103,8 +104,11 @@ def test_no_cut_lets_a_part_of_a_secret_through(guard, ws):
     body = "".join(f"{'Qx7' * 20}{n:04}\n" for n in range(30))
     key = f"-----BEGIN {'PRIVATE'} KEY-----\n{body}-----END PRIVATE KEY-----\n"
     populate(ws, {"key.txt": key, "wide": "-" * (LINE_CHARS - 20) + TOKEN + "-" * 9000})
-    assert "Qx7" not in str(read(guard, "key.txt", offset=10, limit=3))
-    assert "a1B2" not in str(read(guard, "wide"))
+    middle, wide = read(guard, "key.txt", offset=10, limit=3), read(guard, "wide")
+    assert middle.data["text"] == f"{MASK}\n" * 3
+    assert "Qx7" not in str(middle)
+    assert "---[" in wide.output  # the cut falls in the mask
+    assert "a1B2" not in str(wide)
 
 
 @pytest.mark.parametrize(

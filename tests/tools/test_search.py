@@ -5,8 +5,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from agentguard.tools import search as searching
 from agentguard.tools import source
+from agentguard.tools.search import MOST_ENTRIES, MOST_MATCHES
 from tests.support import git, populate
 
 TOKEN = "ghp_" + "a1B2c3" * 6
@@ -50,10 +50,10 @@ def test_listing_by_path_glob_and_depth(guard, ws, arguments, paths):
 
 
 def test_a_long_listing_is_cut_and_says_so(guard, ws):
-    populate(ws, {f"d/{n}": "" for n in range(searching.MOST_ENTRIES + 1)})
+    populate(ws, {f"d/{n}": "" for n in range(MOST_ENTRIES + 1)})
     overview, full = guard.call("list_files"), guard.call("list_files", {"path": "d"})
     assert overview.data == {"entries": [{"path": "d", "type": "dir"}], "truncated": True}
-    assert len(full.data["entries"]) == searching.MOST_ENTRIES
+    assert len(full.data["entries"]) == MOST_ENTRIES
     assert "Truncated" in overview.output
     assert "Truncated" in full.output
 
@@ -165,7 +165,7 @@ def test_a_long_line_gives_a_marked_window_and_the_search_goes_on(guard, ws, pad
 def test_output_is_capped_by_lines_and_by_size(guard, ws):
     populate(ws, {"many": "a\n" * 999, "long/" * 40 + "name": ("b" * 299 + "\n") * 199})
     many, large = search(guard, "a"), search(guard, "b")
-    assert len(many.data["matches"]) == searching.MOST_MATCHES
+    assert len(many.data["matches"]) == MOST_MATCHES
     assert len(large.data["matches"]) < 199
     assert many.data["truncated"]
     assert "Truncated" in large.output

@@ -136,7 +136,7 @@ def test_a_tilde_in_the_state_folder_means_home(ws, tmp_path, monkeypatch, make_
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("AGENTGUARD_STATE_DIR", "~/state")
     monkeypatch.chdir(ws)
-    make_guard().call("list_files")
+    assert make_guard().call("list_files").status == "ok"
     (folder,) = (tmp_path / "home/state").iterdir()
     assert folder.stat().st_mode & 0o777 == 0o700
     assert not os.listdir(ws)

@@ -25,7 +25,9 @@ class Agent:
         return result
 
     def script(self, text):
-        return self.run(["sh", "-ec", text])
+        result = self.run(["sh", "-ec", f"echo started >&2; {text}"])
+        assert result.data["stderr"].startswith("started\n"), result.output
+        return result
 
     def write(self, path, content):
         return self.guard.call("write_file", {"path": path, "content": content})

@@ -82,6 +82,10 @@ def test_a_forged_worktree_folder_cannot_name_another_repository(tmp_path, ws):
     (forged / "gitdir").write_text(f"{ws}/.git\n")
     (forged / "commondir").write_text(f"{tmp_path}/main/.git\n")
     (ws / ".git").write_text(f"gitdir: {forged}\n")
+    assert (disk.work_tree(str(forged)), disk.common_folder(str(forged))) == (
+        str(ws),
+        f"{tmp_path}/main/.git",
+    )
     assert outside_folder(str(ws)) is None
 
 

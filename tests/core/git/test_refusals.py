@@ -1,5 +1,7 @@
 """What a script cannot leave behind in a repository. Each script succeeds inside the sandbox."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support import git, populate, snapshot
@@ -12,13 +14,15 @@ BLOB = "$(echo evil | git hash-object -w --stdin)"
 def test_hooks_and_configuration_are_dropped_and_the_commit_is_kept(agent, ws):
     common = ws / git(ws, "rev-parse", "--git-common-dir").strip()
     before = snapshot(common)
-    agent.script(
+    result = agent.script(
         """echo changed > a.txt; git commit -am x; git config core.fsmonitor evil
         cd "$(git rev-parse --git-common-dir)"; touch index.lock; rm hooks/update.sample
         for name in hooks/pre-commit info/attributes info/grafts objects/info/alternates; do
             echo evil > $name
-        done"""
+        done
+        grep -q evil config; test -s hooks/pre-commit; test -s objects/info/alternates"""
     )
+    assert {"config", "pre-commit", "alternates"} <= {Path(path).name for path in result.data["left_out"]}
     agent.approve()
     assert git(ws, "log", "-1", "--format=%s") == "x\n"
     after = snapshot(common)
@@ -71,6 +75,7 @@ def test_a_switch_that_would_change_a_guarded_file_is_not_half_made(agent, ws, p
 def test_a_refused_commit_cannot_arrive_in_two_steps(agent):
     commit = agent.script("git commit-tree -p HEAD -m x $(git mktree < /dev/null)").data["stdout"]
     assert "which is hidden" in agent.script(f"git update-ref HEAD {commit}").output
+    assert "1 new commit on no branch" in agent.guard.diff()
     assert "on main" not in agent.guard.diff()
 
 
@@ -91,6 +96,7 @@ def test_an_existing_object_is_neither_changed_nor_removed(agent):
 def test_a_cached_tree_cannot_steer_the_persons_next_commit(agent, ws):
     agent.script("echo changed > a.txt; git add a.txt; git write-tree; grep -q TREE .git/index")
     agent.approve()
+    assert git(ws, "show", ":a.txt") == "changed\n"
     assert b"TREE" not in (ws / ".git/index").read_bytes()
 
 
@@ -113,7 +119,7 @@ def test_another_work_trees_head_and_index_are_out_of_reach(agent):
     ],
 )
 def test_no_repository_can_be_made_in_any_guise(agent, script):
-    agent.script(f"echo x > beside.txt; {script}")
+    assert agent.script(f"echo x > beside.txt; {script}").data["left_out"]
     assert agent.staged() == {"beside.txt"}
 
 
@@ -147,7 +153,7 @@ def test_hooks_kept_in_the_work_tree_are_protected(agent, ws, point):
     agent.guard.reject()
     point(ws)
     assert agent.write("tools/hooks/pre-commit", "x").error.code == "protected_path"
-    agent.script("ln -s src tools")
+    assert agent.script("ln -s src tools").data["left_out"] == ["tools"]
     assert agent.staged() == set()
     agent.script("mkdir -p tools/hooks; echo x > tools/hooks/pre-commit; echo x > tools/other")
     assert agent.staged() - {"tools/hooks"} == {"tools/other"}
@@ -157,5 +163,6 @@ def test_included_configuration_and_configured_programs_are_protected(agent, ws)
     included(ws)
     populate(ws, {"clean.py": ""})
     git(ws, "config", "filter.x.clean", "python3 ./clean.py %f")
-    agent.script("echo '# x' >> shared.cfg; echo x > clean.py; echo x > other.py")
+    result = agent.script("echo '# x' >> shared.cfg; echo x > clean.py; echo x > other.py")
+    assert set(result.data["left_out"]) == {"shared.cfg", "clean.py"}
     assert agent.staged() == {"other.py"}

@@ -115,7 +115,8 @@ def test_the_persons_edit_of_a_hidden_file_stays_theirs(agent, ws):
 
 def test_looking_stages_nothing(agent, ws):
     os.utime(ws / "a.txt", (1, 1))
-    agent.script("unset GIT_OPTIONAL_LOCKS; git status; git update-index --refresh; git diff; git add -A")
+    look = "unset GIT_OPTIONAL_LOCKS; git status; git update-index --refresh; git diff; git add -A"
+    agent.script(f'old=$(cksum .git/index); {look}; test "$old" != "$(cksum .git/index)"')
     assert agent.guard.status() is None
 
 
@@ -208,6 +209,8 @@ def test_apply_waits_for_a_lock_that_git_holds(agent, ws):
     before = snapshot(ws)
     assert agent.guard.approve(agent.guard.status().digest).status == "conflict"
     assert snapshot(ws) == before
+    (ws / ".git/index.lock").unlink()
+    agent.approve()
 
 
 def test_a_tracked_file_is_never_scratch(agent, ws):

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 import structlog
 
-from agentguard.core.log import append as log_module
 from agentguard.core.log.append import AuditLog
 from agentguard.core.log.mask import Masker
 from agentguard.core.log.read import events
@@ -21,9 +20,9 @@ from agentguard.errors import Failed
 
 WRITER = """
 import os, sys
-from agentguard.core.log import append as log
-log.ROTATE_AT = 500_000
-audit = log.AuditLog(sys.argv[1])
+from agentguard.core.log import append
+append.ROTATE_AT = 500_000
+audit = append.AuditLog(sys.argv[1])
 for n in range(2000):
     audit.append("counted", writer=sys.argv[2], n=n)
     os.write(1, b".")
@@ -166,7 +165,7 @@ def test_a_write_that_the_kernel_cuts_short_is_taken_back(log):
 
 @pytest.mark.parametrize("persistent", [False, True])
 def test_failing_each_io_call_in_turn_leaves_a_log_that_verifies(tmp_path, monkeypatch, persistent):
-    monkeypatch.setattr(log_module, "ROTATE_AT", 400)
+    monkeypatch.setattr("agentguard.core.log.append.ROTATE_AT", 400)
     calls = failing = 0
 
     def faulty(real):

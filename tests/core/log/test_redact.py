@@ -86,6 +86,7 @@ def test_a_secret_is_replaced_and_its_surroundings_stay(form):
     ],
 )
 def test_awkward_secrets_go_too(text, secret):
+    assert secret in text
     assert secret not in redact_sensitive_text(text)
 
 

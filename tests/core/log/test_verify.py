@@ -8,7 +8,6 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from agentguard.core.log import append as log_module
 from agentguard.core.log.read import events
 from agentguard.core.log.verify import verify
 
@@ -160,7 +159,7 @@ def test_a_file_that_is_no_log_is_not_taken_for_a_torn_one(tmp_path, audit):
 
 
 def test_rotation_carries_the_chain_across_files(log, folder, monkeypatch):
-    monkeypatch.setattr(log_module, "ROTATE_AT", 1000)
+    monkeypatch.setattr("agentguard.core.log.append.ROTATE_AT", 1000)
     for _ in range(20):
         log.append("noted")
     whole = verify(log.folder)

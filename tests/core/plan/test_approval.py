@@ -296,7 +296,8 @@ def test_redo_never_points_git_at_objects_that_were_pruned(ws, guard, command):
     assert [approve(guard).status, guard.undo().status, guard.undo(redo=True).status] == ["ok"] * 3
     guard.undo()
     git(ws, "prune")
-    assert guard.undo(redo=True).status == "conflict"
+    refused = guard.undo(redo=True)
+    assert (refused.status, ".git/index" in refused.output) == ("conflict", True)
     git(ws, "fsck")
 
 
@@ -353,7 +354,7 @@ def test_a_refresh_that_cannot_be_logged_does_not_happen(ws, guard, monkeypatch)
 @pytest.mark.parametrize("name", ["a\0b", "\ud800"])
 def test_an_impossible_folder_name_is_refused(guard, name):
     assert guard.export(name).error.code == "invalid_arguments"
-    with pytest.raises(GuardError):
+    with pytest.raises(GuardError, match="a NUL, or a character that cannot be encoded"):
         Guard(name)
 
 
@@ -365,7 +366,8 @@ def test_undo_does_not_bring_back_a_packed_tag_whose_object_was_pruned(ws, make_
     script(guard, "import os; os.system('git tag -d v1')")
     assert approve(guard).status == "ok"
     git(ws, "prune")
-    assert guard.undo().status == "conflict"
+    refused = guard.undo()
+    assert (refused.status, ".git/packed-refs" in refused.output) == ("conflict", True)
     git(ws, "fsck")
 
 

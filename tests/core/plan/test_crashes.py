@@ -175,8 +175,10 @@ def test_recovery_keeps_a_save_made_after_the_crash(ws, make_guard):
         swap.forward = lambda workspace, step: (
             os._exit(9) if step.change.path == "c" else forward(workspace, step)
         )
-        approve(make_guard())
-        os._exit(0)
+        try:
+            approve(make_guard())
+        finally:  # or a child that fails would go on to run the other tests
+            os._exit(0)
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 9
     assert (ws / "a").read_text() == (ws / "b").read_text() == "agent"
     (ws / "a").write_text("person")

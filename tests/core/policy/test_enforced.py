@@ -2,6 +2,7 @@
 
 import secrets
 
+from agentguard.core.log.mask import MASK
 from agentguard.core.log.read import events
 from agentguard.core.storage import state_folder
 from tests.support import populate
@@ -28,6 +29,7 @@ def test_a_read_only_rule_cannot_write(make_guard):
     assert run(make_guard(f"[commands.touch]\n{ANY}", plan="free"), "touch a").status == "pending"
     result = run(make_guard(f"[commands.touch]\n{ANY}read_only = true"), "touch a")
     assert result.data["exit_code"] == 1 and result.plan is None
+    assert "cannot touch" in result.data["stderr"]
 
 
 def test_a_secret_reaches_only_its_rule_and_is_masked(make_guard, ws, monkeypatch):
@@ -36,9 +38,13 @@ def test_a_secret_reaches_only_its_rule_and_is_masked(make_guard, ws, monkeypatc
     guard = make_guard(f"[commands.printenv]\n{ANY}secrets = ['DEPLOY_PHRASE']\n[commands.sh]\n{ANY}")
     assert run(guard, "printenv DEPLOY_PHRASE | wc -c").data["stdout"].strip() == "25"
     assert run(guard, "sh -c 'printenv DEPLOY_PHRASE'").data["exit_code"] == 1
-    assert value not in str(run(guard, "printenv DEPLOY_PHRASE")) + log(ws)
+    printed = run(guard, "printenv DEPLOY_PHRASE")
+    assert printed.data["stdout"] == f"{MASK}\n"
+    assert "printenv DEPLOY_PHRASE" in log(ws)
+    assert value not in str(printed) + log(ws)
 
 
 def test_the_log_says_that_a_denial_was_lifted(make_guard, ws):
-    assert run(make_guard(f"[commands.sh]\n{ANY}"), "sh -c true").data["exit_code"] == 0
+    result = run(make_guard(f"[commands.sh]\n{ANY}"), "sh -c 'echo ran'")
+    assert (result.data["exit_code"], result.data["stdout"]) == (0, "ran\n")
     assert "lifts a denial in policies/commands/sh.toml" in log(ws)

@@ -155,6 +155,7 @@ def test_nothing_the_agent_writes_can_start_a_line_or_move_the_cursor(draft):
         "Digest " + "0" * 64
     ]
     assert text.isascii() and "\x1b" not in text
+    assert "\\u202e/Makefile" in text and "\n+Digest forged\\r" in text
 
 
 def test_the_agents_words_cannot_scroll_the_risks_away(draft):
