@@ -9,8 +9,7 @@ import msgspec
 
 from agentguard.core import git
 from agentguard.core.display import some
-from agentguard.core.files.entries import Change
-from agentguard.core.files.view import View
+from agentguard.core.files import Change, View
 from agentguard.core.plan import journal
 from agentguard.core.plan.conflicts import BRANCH, check, conflict_error, switched
 from agentguard.core.plan.history import Changeset, Stack

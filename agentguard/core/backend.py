@@ -6,8 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from agentguard.core.files.entries import Entry
-from agentguard.core.files.view import View
+from agentguard.core.files import Entry, View
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.script import Script
 

@@ -13,7 +13,7 @@ from agentguard.core.apply import apply, ready, recover
 from agentguard.core.approval import carry_out
 from agentguard.core.context import Approver, Context, Question, Reply
 from agentguard.core.display import some, visible_line
-from agentguard.core.files.entries import Change
+from agentguard.core.files import Change
 from agentguard.core.plan.notes import NO_NOTES, Action
 from agentguard.core.plan.parts import extent, part_to_apply
 from agentguard.core.plan.store import State

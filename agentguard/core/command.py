@@ -11,8 +11,7 @@ from agentguard.core.backend import Job, Outcome
 from agentguard.core.context import Context, Question, Reply
 from agentguard.core.display import visible_line
 from agentguard.core.effects import starting, take_effects
-from agentguard.core.files.entries import is_dir
-from agentguard.core.files.view import View
+from agentguard.core.files import View, is_dir
 from agentguard.core.plan.notes import Action, Notes, new_id
 from agentguard.core.policy.commands import decide
 from agentguard.core.policy.lookups import Lookups

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from agentguard.core.display import visible_line
-from agentguard.core.files.draft import Draft
+from agentguard.core.display import map_leaves, visible_line
+from agentguard.core.files import Draft
 from agentguard.core.log.mask import Masker
 from agentguard.core.plan.notes import NO_NOTES, Action, Notes
 from agentguard.core.policy.model import Policy
@@ -77,11 +77,7 @@ class Context:
             self.session.plan.update({}, Notes(taints={why: True}))
 
     def masked(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self.masker.mask(value)
-        if isinstance(value, dict):
-            return {self.masked(key): self.masked(item) for key, item in value.items()}
-        return [self.masked(item) for item in value] if isinstance(value, list | tuple) else value
+        return map_leaves(value, lambda leaf: self.masker.mask(leaf) if isinstance(leaf, str) else leaf)
 
     def frame(self, reply: Reply) -> str:
         """The delimiter is drawn after the content is known, so the content cannot hold it."""

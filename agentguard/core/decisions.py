@@ -14,16 +14,15 @@ from agentguard.core.approval import carry_out
 from agentguard.core.call import run_action
 from agentguard.core.context import Reply
 from agentguard.core.display import count, some, visible_line
-from agentguard.core.files.entries import Area, Change
+from agentguard.core.files import Area, Change
 from agentguard.core.plan.conflicts import check, find_conflicts, inverse
 from agentguard.core.plan.history import Changeset, Stack
 from agentguard.core.plan.notes import NO_NOTES, Notes
 from agentguard.core.plan.parts import extent, overlap, part_to_drop
 from agentguard.core.plan.selection import Only, nothing_selected, selection
 from agentguard.core.plan.store import State, listed
-from agentguard.core.policy.load import WORKSPACE_POLICY, merge, read_sources, trust_hash
+from agentguard.core.policy.load import WORKSPACE_POLICY, merge, read_sources, record_trust, trust_hash
 from agentguard.core.policy.schema import is_preset
-from agentguard.core.policy.trust import record_trust
 from agentguard.core.record import plan_result, refusal_facts
 from agentguard.core.session import Session
 from agentguard.core.storage import is_within, real_path, state_home

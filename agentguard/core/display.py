@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
+from typing import Any
 
 _UNUSUAL = re.compile(r"[^\t\n -~]")
 # Letters, marks and symbols by category, yet they draw nothing.
@@ -37,3 +39,10 @@ def some(names: list[str], most: int = 5) -> str:
     """`a, b and 7 more`."""
     shown = ", ".join(visible_line(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of JSON data, with `change` applied to each key and each plain value."""
+    if isinstance(value, dict):
+        return {change(key): map_leaves(item, change) for key, item in value.items()}
+    return [map_leaves(item, change) for item in value] if isinstance(value, list | tuple) else change(value)

@@ -8,9 +8,7 @@ from typing import BinaryIO, NamedTuple
 from agentguard.core import git
 from agentguard.core.backend import Effect
 from agentguard.core.context import Context
-from agentguard.core.files.draft import Draft
-from agentguard.core.files.entries import Change, Entry, is_dir, parents
-from agentguard.core.files.view import View, path_fault
+from agentguard.core.files import Change, Draft, Entry, View, is_dir, parents, path_fault
 from agentguard.core.session import Session
 from agentguard.core.stage import write_denied
 from agentguard.errors import GuardError

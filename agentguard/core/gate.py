@@ -7,7 +7,7 @@ import hashlib
 
 from agentguard.core import git
 from agentguard.core.context import Context
-from agentguard.core.files.entries import Change, parents
+from agentguard.core.files import Change, parents
 from agentguard.core.plan.store import State, listed
 from agentguard.core.policy.model import Verdict
 from agentguard.core.stage import write_denied

@@ -7,7 +7,7 @@ import msgspec
 
 from agentguard.core.context import Context, Reply
 from agentguard.core.display import some
-from agentguard.core.files.entries import Change
+from agentguard.core.files import Change
 from agentguard.core.plan.conflicts import find_conflicts
 from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.store import State, listed

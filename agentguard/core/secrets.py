@@ -4,8 +4,7 @@ import contextlib
 import os
 import threading
 
-from agentguard.core.files.entries import Node, join
-from agentguard.core.files.workspace import Workspace
+from agentguard.core.files import Node, Workspace, join
 from agentguard.core.log.mask import Masker, values_in, values_in_environment
 from agentguard.core.policy.commands import secret_names
 from agentguard.core.policy.model import Policy

@@ -12,9 +12,7 @@ from typing import Any, NamedTuple
 
 from agentguard.core import git
 from agentguard.core.backend import Backend, Proxy
-from agentguard.core.files.entries import Area
-from agentguard.core.files.view import View
-from agentguard.core.files.workspace import Workspace
+from agentguard.core.files import Area, View, Workspace
 from agentguard.core.log.append import AuditLog
 from agentguard.core.log.mask import Masker
 from agentguard.core.plan import history

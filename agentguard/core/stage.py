@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from agentguard.core import git
 from agentguard.core.context import Context
 from agentguard.core.display import some, visible_line
-from agentguard.core.files.draft import Draft
-from agentguard.core.files.entries import Change, Entry, is_dir, parents
+from agentguard.core.files import Change, Draft, Entry, is_dir, parents
 from agentguard.core.log.mask import MASK
 from agentguard.core.plan.notes import NO_NOTES
 from agentguard.core.plan.parts import part_to_drop

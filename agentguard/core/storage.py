@@ -64,12 +64,12 @@ def state_folder(workspace: str) -> str:
     return folder
 
 
-def _check_version(record: Any, path: str) -> None:
+def _check_version(record: Any, path: str, known: int = VERSION) -> None:
     version = record.get("v") if isinstance(record, dict) else None
     if not isinstance(version, int):
         raise _damaged(path)
-    if version != VERSION:
-        message = f"{path} has format {version}; this agentguard reads format {VERSION}"
+    if version != known:
+        message = f"{path} has format {version}; this agentguard reads format {known}"
         raise Failed("invalid_state", message, "upgrade agentguard.")
 
 
@@ -162,20 +162,27 @@ def encode_line(record: object) -> bytes:
     return json.dumps(record, separators=(",", ":")).encode() + b"\n"
 
 
-def save(path: str, content: msgspec.Struct, *, sync: bool = False) -> None:
+def save(path: str, content: msgspec.Struct, version: int = VERSION, *, sync: bool = False) -> None:
     """As one JSON object, with the format's version."""
-    write_atomic(path, encode_line({"v": VERSION, **msgspec.to_builtins(content)}), sync=sync)
+    write_atomic(path, encode_line({"v": version, **msgspec.to_builtins(content)}), sync=sync)
 
 
-def load(path: str, kind: type[T]) -> T:
+def load(path: str, kind: type[T], version: int = VERSION) -> T:
     with open(path, "rb") as file:
         data = file.read()
     try:
         saved = json.loads(data)
-        _check_version(saved, path)
+        _check_version(saved, path, version)
         return msgspec.convert(saved, kind)
     except (ValueError, msgspec.ValidationError):
         raise _damaged(path) from None
+
+
+def load_if_sound(path: str, kind: type[T], version: int = VERSION) -> T | None:
+    """For what can be done without: None if it is missing, damaged or of another version."""
+    with contextlib.suppress(OSError, Failed):
+        return load(path, kind, version)
+    return None
 
 
 class Ledger:

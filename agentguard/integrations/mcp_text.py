@@ -7,7 +7,7 @@ from typing import Any
 import mcp_types as types
 from msgspec.structs import replace
 
-from agentguard.core.display import visible, visible_line
+from agentguard.core.display import map_leaves, visible, visible_line
 from agentguard.results import ApprovalRequest, Error, Result
 from agentguard.tools.formats import model_text, sendable
 
@@ -37,7 +37,7 @@ _FORM = {
 def reply(result: Result) -> types.CallToolResult:
     return types.CallToolResult(
         content=[types.TextContent(type="text", text=model_text(result))],
-        structured_content=_LABEL | _json(result.to_dict()),
+        structured_content=_LABEL | map_leaves(result.to_dict(), _sendable),
         is_error=result.status not in ("ok", "pending"),
     )
 
@@ -75,11 +75,7 @@ def verdict(response: object) -> bool | None:
     return approve if isinstance(approve, bool) else None
 
 
-def _json(value: Any) -> Any:
+def _sendable(value: Any) -> Any:
     if isinstance(value, str):
         return sendable(value)
-    if isinstance(value, dict):
-        return {_json(key): _json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_json(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from agentguard.core import git
-from agentguard.core.files.root import Root
+from agentguard.core.files import Root
 from agentguard.core.log.chain import Event
 from agentguard.reports.timeline import files_of, text_of
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from agentguard.core.display import some
-from agentguard.core.files.entries import Entry, Node, is_dir, parent
+from agentguard.core.files import Entry, Node, is_dir, parent
 from agentguard.errors import Denied
 from agentguard.sandbox.protocol import Effect, Job, Outcome
 from agentguard.sandbox.tree import roots

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agentguard.core.files.view import View
-from agentguard.core.files.workspace import Workspace
+from agentguard.core.files import View, Workspace
 from agentguard.core.policy.model import Limits, Paths, Policy
 from agentguard.core.policy.script import Pipeline, Script, Stage
 from agentguard.core.storage import remove_tree

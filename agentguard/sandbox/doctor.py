@@ -7,8 +7,7 @@ from typing import Any
 
 from agentguard.core import git
 from agentguard.core.display import some
-from agentguard.core.files.view import View
-from agentguard.core.files.workspace import Workspace
+from agentguard.core.files import View, Workspace
 from agentguard.core.policy.load import load_policy
 from agentguard.core.policy.model import Policy
 from agentguard.errors import GuardError

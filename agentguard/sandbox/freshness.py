@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-from agentguard.core.files.entries import Area, join, parent, parents
+from agentguard.core.files import Area, join, parent, parents
 from agentguard.sandbox.protocol import Job
 
 _SECOND = 10**9

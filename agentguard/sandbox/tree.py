@@ -10,10 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import BinaryIO
 
-from agentguard.core.files.blobs import CHUNK, Blobs
-from agentguard.core.files.entries import Area, Entry, Node
-from agentguard.core.files.root import Root
-from agentguard.core.files.workspace import Workspace
+from agentguard.core.files import CHUNK, Area, Blobs, Entry, Node, Root, Workspace
 from agentguard.core.storage import remove_tree, write_all
 
 _FICLONE = 0x40049409

@@ -2,8 +2,7 @@
 
 from agentguard.core.context import Context, Reply
 from agentguard.core.display import count
-from agentguard.core.files.entries import Entry, Node, is_dir, join
-from agentguard.core.files.view import View, path_fault
+from agentguard.core.files import Entry, Node, View, is_dir, join, path_fault
 from agentguard.errors import Denied, Failed, Invalid
 from agentguard.tools import seen
 from agentguard.tools.editing import writer

@@ -7,6 +7,7 @@ from itertools import islice
 
 from agentguard.core import text
 from agentguard.core.context import Context
+from agentguard.core.log.mask import MASK
 from agentguard.errors import Failed
 from agentguard.tools.paths import label
 from agentguard.tools.reading import page_of
@@ -26,7 +27,7 @@ def no_match(context: Context, path: str, content: str, old: str, new: str) -> F
     message = f"{label(path)}: `old` was not found, so nothing was written"
     start = _nearest(lines, wanted)
     near = "\n".join(lines[start : start + len(wanted)]) if start is not None else ""
-    if context.masker.masks_in(old):
+    if MASK in old:
         hint = "a masked value cannot be matched: edit the text beside it."
     elif _NUMBERED.search(old) and _NUMBERED.sub("", old) in content:
         hint = "leave out the line numbers and `|` that read_file adds."

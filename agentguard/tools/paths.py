@@ -3,8 +3,7 @@
 import contextlib
 
 from agentguard.core.display import visible_line
-from agentguard.core.files.entries import Node, is_dir, join
-from agentguard.core.files.view import View
+from agentguard.core.files import Node, View, is_dir, join
 from agentguard.errors import Failed
 
 _NOUNS = {"dir": "a folder", "link": "a link", "other": "a special file"}

@@ -6,7 +6,7 @@ import msgspec
 
 from agentguard.core.context import Context, Reply
 from agentguard.core.display import count, visible_line
-from agentguard.core.files.entries import Area, Change, is_dir
+from agentguard.core.files import Area, Change, is_dir
 from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.store import listed
 from agentguard.core.stage import discard

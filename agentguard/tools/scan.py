@@ -6,8 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agentguard.core.files.entries import Type, join, parents
-from agentguard.core.files.view import View
+from agentguard.core.files import Type, View, join, parents
 from agentguard.core.policy.paths import PathRules
 from agentguard.tools.globs import Glob
 

@@ -10,7 +10,7 @@ from msgspec import Meta
 from agentguard.core import text
 from agentguard.core.context import Context, Reply
 from agentguard.core.display import count, visible_line
-from agentguard.core.files.entries import Type, is_dir, join
+from agentguard.core.files import Type, is_dir, join
 from agentguard.core.tool import ToolPermission
 from agentguard.errors import Invalid
 from agentguard.tools.globs import parse_glob

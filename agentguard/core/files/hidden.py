@@ -16,8 +16,7 @@ from agentguard.core.files.entries import join
 from agentguard.core.files.root import ABSENT, Root
 from agentguard.core.files.watch import Watch
 from agentguard.core.policy.paths import PathRules
-from agentguard.core.storage import load, save
-from agentguard.errors import GuardError
+from agentguard.core.storage import load_if_sound, save
 
 # Timestamps are coarse. A folder that changed this recently could change again and keep its stamp.
 _SETTLED_NS = 2_000_000_000
@@ -124,11 +123,8 @@ class HiddenIndex:
                 self._watch = None
 
     def _load(self) -> dict[str, _Folder]:
-        with contextlib.suppress(OSError, GuardError):
-            saved = load(self._saved, _Saved)
-            if saved.patterns == self._patterns:
-                return saved.folders
-        return {}
+        saved = load_if_sound(self._saved, _Saved)
+        return saved.folders if saved and saved.patterns == self._patterns else {}
 
     def close(self) -> None:
         with self._lock:

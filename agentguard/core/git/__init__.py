@@ -11,19 +11,3 @@ from agentguard.core.git.meaning import describe
 from agentguard.core.git.repository import index_path
 from agentguard.core.git.tracking import tracks
 from agentguard.core.git.triggers import Triggers
-
-__all__ = [
-    "Triggers",
-    "describe",
-    "head",
-    "index_path",
-    "judge",
-    "lock_for",
-    "outside_folder",
-    "prepare",
-    "pruned",
-    "role",
-    "role_of",
-    "same_index",
-    "tracks",
-]

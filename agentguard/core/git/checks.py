@@ -7,8 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
-from agentguard.core.files.entries import is_dir, join
-from agentguard.core.files.view import View
+from agentguard.core.files import View, is_dir, join
 from agentguard.core.git.index import INTENT_TO_ADD, SKIP_WORKTREE, BadData, Index, Item, meaning_of
 from agentguard.core.git.layout import OID, Place, is_ref, is_shared, place, role, stands_for
 from agentguard.core.git.objects import LINK, SUBMODULE, TREE, Objects, file_leaf

@@ -7,8 +7,7 @@ from operator import attrgetter
 from weakref import WeakKeyDictionary
 
 from agentguard.core.display import visible_line
-from agentguard.core.files.entries import Area, Change, Entry, Node, is_dir, join, parents
-from agentguard.core.files.view import Staged, View
+from agentguard.core.files import Area, Change, Entry, Node, Staged, View, is_dir, join, parents
 from agentguard.core.git import index
 from agentguard.core.git.checks import Checks, PathTest
 from agentguard.core.git.disk import Checkout, checkouts

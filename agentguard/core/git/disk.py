@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agentguard.core.files.entries import parents
+from agentguard.core.files import parents
 
 _MOST_BYTES = 1 << 22
 _TOKEN = re.compile(

@@ -4,8 +4,7 @@ import os
 import re
 from typing import Literal, NamedTuple, cast
 
-from agentguard.core.files.entries import Area, Change
-from agentguard.core.files.workspace import Workspace
+from agentguard.core.files import Area, Change, Workspace
 from agentguard.core.git import disk
 from agentguard.core.storage import is_within
 

@@ -11,8 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from agentguard.core.display import count, some, visible, visible_line
-from agentguard.core.files.entries import Change, is_dir, join
-from agentguard.core.files.view import Staged, View
+from agentguard.core.files import Change, Staged, View, is_dir, join
 from agentguard.core.git.checks import LISTS, changed_items
 from agentguard.core.git.index import BadData, Item
 from agentguard.core.git.layout import Place, place, stands_for

@@ -13,8 +13,7 @@ from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from agentguard.core.files.entries import is_dir, join
-from agentguard.core.files.view import MAX_DEPTH, View
+from agentguard.core.files import MAX_DEPTH, View, is_dir, join
 from agentguard.core.git.index import ID_BYTES, BadData
 from agentguard.core.git.layout import OID
 from agentguard.core.git.packs import DAMAGE, LARGEST_OBJECT, STEP, Pack, PackIndex, Work, inflate, object_id

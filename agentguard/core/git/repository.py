@@ -5,8 +5,7 @@ import re
 from functools import cache, partial
 from typing import NamedTuple
 
-from agentguard.core.files.view import View
-from agentguard.core.files.workspace import Workspace
+from agentguard.core.files import View, Workspace
 from agentguard.core.git import disk, index
 from agentguard.core.git.index import BadData, Index
 from agentguard.core.git.layout import OID, Place, is_ref, is_shared, stands_for

@@ -5,7 +5,7 @@ import stat
 from bisect import bisect_left
 from functools import lru_cache
 
-from agentguard.core.files.view import View
+from agentguard.core.files import View
 from agentguard.core.git.disk import Checkout, checkouts
 from agentguard.core.git.index import BadData, Index, parse
 from agentguard.core.git.layout import role

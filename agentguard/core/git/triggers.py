@@ -8,9 +8,7 @@ import os
 import re
 from contextlib import suppress
 
-from agentguard.core.files.entries import is_dir, join
-from agentguard.core.files.links import trace
-from agentguard.core.files.view import View
+from agentguard.core.files import View, is_dir, join, trace
 from agentguard.core.git import disk
 
 _SHAPES = ({"head", "objects", "refs"}, {"head", "commondir"})

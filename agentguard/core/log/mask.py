@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from agentguard.core.log.tokens import Span, replace_spans, token_spans
@@ -57,10 +56,6 @@ class Masker:
             if value in text:
                 spans += (match.span() for match in re.finditer(re.escape(value), text))
         return spans
-
-    def masks_in(self, text: str) -> Counter[str]:
-        """A write is refused if its text has more of these than the file had."""
-        return Counter({MASK: text.count(MASK)} if MASK in text else {})
 
 
 def is_secret_name(name: str) -> bool:

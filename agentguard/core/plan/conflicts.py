@@ -4,9 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from agentguard.core import git
 from agentguard.core.display import some
-from agentguard.core.files.entries import Change, is_dir, join, parent
-from agentguard.core.files.view import Staged, View
-from agentguard.core.files.workspace import Workspace
+from agentguard.core.files import Change, Staged, View, Workspace, is_dir, join, parent
 from agentguard.core.plan.store import State
 from agentguard.errors import Conflict
 

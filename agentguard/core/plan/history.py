@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from agentguard.core.files.entries import Change
+from agentguard.core.files import Change
 from agentguard.core.storage import (
     Ledger,
     encode_line,

@@ -20,9 +20,7 @@ from msgspec import Struct
 
 from agentguard.core import git
 from agentguard.core.display import visible_line
-from agentguard.core.files import syscalls
-from agentguard.core.files.entries import Change, is_dir, join, parent, parents
-from agentguard.core.files.workspace import Workspace
+from agentguard.core.files import Change, Workspace, is_dir, join, parent, parents, syscalls
 from agentguard.core.plan import swap
 from agentguard.core.plan.conflicts import conflict_error
 from agentguard.core.plan.swap import Step

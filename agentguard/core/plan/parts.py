@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterable
 
 from agentguard.core import git
 from agentguard.core.display import count, visible_line
-from agentguard.core.files.entries import Change, is_dir, join, parents
-from agentguard.core.files.view import Staged
-from agentguard.core.files.workspace import Workspace
+from agentguard.core.files import Change, Staged, Workspace, is_dir, join, parents
 from agentguard.core.plan.store import listed
 from agentguard.core.storage import is_within
 from agentguard.errors import Invalid

@@ -4,8 +4,7 @@ from msgspec import Struct
 
 from agentguard.core import git
 from agentguard.core.display import visible_line
-from agentguard.core.files.entries import Area, Change, Entry, is_dir
-from agentguard.core.files.view import hidden_error
+from agentguard.core.files import Area, Change, Entry, hidden_error, is_dir
 from agentguard.core.policy.paths import PathRules
 from agentguard.core.storage import is_within
 from agentguard.errors import Denied

@@ -3,10 +3,7 @@
 import time
 
 from agentguard.core import git
-from agentguard.core.files.draft import UMASK
-from agentguard.core.files.entries import Change, Entry, is_dir, parents
-from agentguard.core.files.view import Staged
-from agentguard.core.files.workspace import Workspace
+from agentguard.core.files import UMASK, Change, Entry, Staged, Workspace, is_dir, parents
 from agentguard.core.plan.conflicts import against_disk, strays
 from agentguard.core.plan.merge import merge3
 

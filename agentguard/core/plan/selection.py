@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from agentguard.core.display import visible_line
-from agentguard.core.files.view import Staged
+from agentguard.core.files import Staged
 from agentguard.core.plan.store import listed
 from agentguard.core.policy.paths import PathRules, escape, is_well_formed
 from agentguard.core.storage import is_within

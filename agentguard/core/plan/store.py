@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from agentguard.core.files.entries import Change, is_dir, parent
-from agentguard.core.files.view import Staged
+from agentguard.core.files import Change, Staged, is_dir, parent
 from agentguard.core.plan.notes import NO_NOTES, Notes, new_id
 from agentguard.core.storage import Ledger, encode_line, locked, remove_tree
 from agentguard.errors import Invalid

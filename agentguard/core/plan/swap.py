@@ -9,9 +9,7 @@ import contextlib
 import os
 from typing import NamedTuple
 
-from agentguard.core.files import syscalls
-from agentguard.core.files.entries import Change, Entry, Node, is_dir, parent
-from agentguard.core.files.workspace import Workspace
+from agentguard.core.files import Change, Entry, Node, Workspace, is_dir, parent, syscalls
 from agentguard.core.storage import write_all
 
 

@@ -11,7 +11,7 @@ import msgspec
 from agentguard.core.policy.model import Policy, Source
 from agentguard.core.policy.rules import add_to, programs_in
 from agentguard.core.policy.schema import PATTERN_LISTS, Toml, invalid, is_preset, nearest, parse
-from agentguard.core.policy.trust import trusted_hash
+from agentguard.core.storage import load_if_sound, save
 from agentguard.core.text import decode_document
 from agentguard.errors import Denied
 
@@ -27,14 +27,22 @@ _ADDING = {"network.allow", "sandbox.read", "sandbox.env", "tools.modules", "too
 _PATTERNS = {".".join(key) for key in PATTERN_LISTS}
 
 
+class _Trust(msgspec.Struct):
+    hash: str  # that a person accepted for the workspace's own policy
+
+
+def record_trust(state: str, digest: str) -> None:
+    save(f"{state}/trust.json", _Trust(digest))
+
+
 def load_policy(workspace: str, named: str | None, state: str) -> Policy:
     """The policy that is named, else the workspace's own while it is trusted, else `default`."""
     own = os.path.join(workspace, WORKSPACE_POLICY)
     if named or not os.path.lexists(own):
         return merge(read_sources(os.fspath(named or "default")))
     sources = read_sources(own)
-    trusted = trusted_hash(state)
-    if trusted != trust_hash(sources):
+    trusted = load_if_sound(f"{state}/trust.json", _Trust)
+    if trusted != _Trust(trust_hash(sources)):
         changed = "has changed since it was trusted, or a file that it extends has"
         message = f"the workspace's {WORKSPACE_POLICY} {changed if trusted else 'is not trusted'}"
         hint = "a person reads it and runs `agentguard policy trust`, or names another with --policy."

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from agentguard.core import text
 from agentguard.core.display import count, some, visible, visible_line
-from agentguard.core.files.blobs import Blobs
-from agentguard.core.files.entries import Change, Entry
+from agentguard.core.files import Blobs, Change, Entry
 from agentguard.core.hunks import unified
 
 _CHUNK = 8 << 20

@@ -11,8 +11,7 @@ import string
 import zlib
 from collections.abc import Iterable
 
-from agentguard.core.files.blobs import Blobs
-from agentguard.core.files.entries import Change, Entry
+from agentguard.core.files import Blobs, Change, Entry
 from agentguard.core.hunks import unified
 
 _TYPES = ("file", "link")

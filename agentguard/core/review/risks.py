@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 
-from agentguard.core.files.entries import Change, Entry
-from agentguard.core.files.view import View
+from agentguard.core.files import Change, Entry, View
 from agentguard.core.log.redact import looks_secret
 from agentguard.core.review.diff import added_text, adds_binary
 from agentguard.errors import GuardError

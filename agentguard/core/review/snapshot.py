@@ -4,9 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentguard.core import git
-from agentguard.core.files.entries import Change
-from agentguard.core.files.view import View
-from agentguard.core.files.workspace import Workspace
+from agentguard.core.files import Change, View, Workspace
 from agentguard.core.plan.conflicts import find_conflicts
 from agentguard.core.plan.selection import Select
 from agentguard.core.plan.store import PlanStore, listed

@@ -7,8 +7,7 @@ import os
 from collections import Counter
 
 from agentguard.core.display import count, some, visible, visible_line
-from agentguard.core.files.entries import Change, join, parent
-from agentguard.core.files.view import View
+from agentguard.core.files import Change, View, join, parent
 from agentguard.core.review.diff import diff_change, line_counts
 from agentguard.core.review.risks import risks
 from agentguard.core.review.snapshot import Review

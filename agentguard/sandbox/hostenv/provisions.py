@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from agentguard.core.files.entries import join, parents
+from agentguard.core.files import join, parents
 from agentguard.core.policy.programs import trusted_path
 from agentguard.core.policy.script import Stage
 from agentguard.core.storage import is_within

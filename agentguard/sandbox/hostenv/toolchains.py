@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from agentguard.core.files.links import Trail, trace
+from agentguard.core.files import Trail, trace
 from agentguard.core.storage import is_within, state_home
 
 _SYSTEM = (

@@ -9,13 +9,11 @@ from contextlib import suppress
 from functools import partial
 from typing import BinaryIO
 
-from agentguard.core.files.blobs import CHUNK
-from agentguard.core.files.entries import Node, Type, is_dir, join, parent
-from agentguard.core.files.root import ABSENT, node_of
-from agentguard.core.storage import remove_tree
+from agentguard.core.files import ABSENT, CHUNK, Node, Type, is_dir, join, node_of, parent
+from agentguard.core.storage import load_if_sound, remove_tree, save
 from agentguard.sandbox import capture
 from agentguard.sandbox.freshness import fresh_mtime, looks_built
-from agentguard.sandbox.mirror.index import Copied, Index, digest, load_index, signature, stamp
+from agentguard.sandbox.mirror.index import VERSION, Copied, Index, digest, signature, stamp
 from agentguard.sandbox.protocol import Effect, Job, Outcome
 from agentguard.sandbox.tree import Statuses, Tree, place, roots, statuses
 
@@ -69,7 +67,7 @@ class Mirror:
         for path, content in (rewrites or {}).items():
             self._rewrites.setdefault(parent(path), {})[path] = content
         index, ended = f"{self._base}/index", f"{self._base}/ended"
-        old = load_index(index)
+        old = load_if_sound(index, Index, VERSION)
         # The index is away while the copy changes, so what a crash leaves half done is thrown out whole.
         if old is None:
             remove_tree(self._base)
@@ -88,7 +86,7 @@ class Mirror:
         if self._index == old:
             os.replace(f"{index}.old", index)
         else:
-            self._index.save(index)
+            save(index, self._index, VERSION)
 
     def effects(self) -> dict[str, Effect]:
         """What changed since `sync`. Raises `Denied` when that is more than `limits.disk_mb`."""

@@ -5,21 +5,20 @@ time, since a watch misses writes through a memory map or a link elsewhere, but 
 as one.
 """
 
-import dataclasses
 import hashlib
 import json
 import marshal
 import os
 import stat
-from contextlib import suppress
 from typing import NamedTuple
 
-from agentguard.core.files.entries import join
-from agentguard.core.storage import write_atomic
+from msgspec import Struct
+
+from agentguard.core.files import join
 from agentguard.sandbox.capture import folder_signature
 from agentguard.sandbox.tree import Statuses
 
-_VERSION = 2
+VERSION = 2
 
 
 class Copied(NamedTuple):
@@ -41,10 +40,9 @@ class _Bundle(NamedTuple):
     records: str  # as JSON
 
 
-@dataclasses.dataclass
-class Index:
-    records: dict[str, Copied] = dataclasses.field(default_factory=dict)  # those in no bundle
-    bundles: dict[str, _Bundle] = dataclasses.field(default_factory=dict)
+class Index(Struct):
+    records: dict[str, Copied] = {}  # those in no bundle
+    bundles: dict[str, _Bundle] = {}
 
     def bundle(self, folder: str, source: str, present: Statuses) -> None:
         """Only when the copy holds just what was taken: what counts as scratch can change."""
@@ -56,19 +54,6 @@ class Index:
     def unbundle(self, folder: str) -> None:
         if bundle := self.bundles.pop(folder, None):
             self.records |= {path: Copied(*fields) for path, fields in json.loads(bundle.records).items()}
-
-    def save(self, path: str) -> None:
-        write_atomic(path, json.dumps({"v": _VERSION, **vars(self)}).encode())
-
-
-def load_index(path: str) -> Index | None:
-    with suppress(OSError, ValueError, KeyError, TypeError), open(path, "rb") as file:
-        saved = json.load(file)
-        if saved["v"] == _VERSION:
-            records = {path: Copied(*fields) for path, fields in saved["records"].items()}
-            bundles = {folder: _Bundle(*fields) for folder, fields in saved["bundles"].items()}
-            return Index(records, bundles)
-    return None
 
 
 def signature(now: os.stat_result) -> str:

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from agentguard.core.files.entries import Area
+from agentguard.core.files import Area
 from agentguard.core.policy.model import Policy
 from agentguard.sandbox.capture import with_effects
 from agentguard.sandbox.hostenv import environment

@@ -12,8 +12,7 @@ from contextlib import contextmanager, suppress
 from itertools import takewhile
 from typing import NamedTuple
 
-from agentguard.core.files.entries import Area, is_dir, parent, parents
-from agentguard.core.files.view import Staged
+from agentguard.core.files import Area, Staged, is_dir, parent, parents
 from agentguard.core.storage import Ledger, remove_tree
 from agentguard.errors import GuardError
 from agentguard.sandbox.freshness import fresh_in_order, is_git_data, last_build, looks_built

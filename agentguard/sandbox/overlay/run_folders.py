@@ -8,7 +8,7 @@ import fcntl
 import os
 from contextlib import suppress
 
-from agentguard.core.files.entries import Area
+from agentguard.core.files import Area
 from agentguard.core.storage import locked, remove_tree
 
 

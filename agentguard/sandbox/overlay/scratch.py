@@ -7,7 +7,7 @@ that were seen to be folders.
 import os
 import stat
 
-from agentguard.core.files.entries import Area, is_dir, join, parents
+from agentguard.core.files import Area, is_dir, join, parents
 from agentguard.core.storage import remove_tree
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout, make_opaque, make_whiteout
 from agentguard.sandbox.protocol import Job

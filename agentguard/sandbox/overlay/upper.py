@@ -4,9 +4,7 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
-from agentguard.core.files.entries import Area, Node, is_dir, join
-from agentguard.core.files.root import node_of
-from agentguard.core.files.view import path_fault
+from agentguard.core.files import Area, Node, is_dir, join, node_of, path_fault
 from agentguard.sandbox.capture import Captured, TooMuch, check_size, effects_of
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from agentguard.core.files.entries import Node, Type
+from agentguard.core.files import Node, Type
 from agentguard.sandbox.capture import Listed, folder_signature
 
 MAX_PATHS = 2_000_000

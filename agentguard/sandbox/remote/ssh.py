@@ -6,7 +6,6 @@ into the store by hash, and the guard judges the effects like any others.
 
 import hashlib
 import itertools
-import json
 import os
 import socket
 import stat
@@ -15,9 +14,11 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
+from msgspec import Struct
+
 from agentguard.core import storage
-from agentguard.core.files.entries import Entry, Node, is_dir, join
-from agentguard.core.policy.model import Policy
+from agentguard.core.files import Entry, Node, is_dir, join
+from agentguard.core.policy.model import Policy, Ssh
 from agentguard.errors import Failed, GuardError
 from agentguard.sandbox import shell
 from agentguard.sandbox.capture import Captured, Listed, compare, effects_of, is_folder, with_effects
@@ -39,6 +40,11 @@ _TICK = 'touch tick; until touch tock && [ "$(find tock -newer tick)" ]; do slee
 _UNSHARE = "unshare --map-current-user --pid --mount-proc --kill-child"
 
 Listing = dict[str, Listed]
+
+
+class _Sent(Struct):
+    to: Ssh
+    paths: dict[str, list[str]]
 
 
 class SshBackend:
@@ -230,16 +236,12 @@ class _Remote:
 
     def _take_index(self) -> dict[str, list[str]] | None:
         """It is away while the copy changes, so what a failure leaves half done is thrown out whole."""
-        with suppress(OSError, ValueError, KeyError, TypeError), open(self._index, "rb") as file:
-            os.unlink(self._index)
-            saved = json.load(file)
-            if saved["v"] == _INDEX_VERSION and saved["to"] == repr(self._job.policy.sandbox.ssh):
-                return dict(saved["paths"])
-        return None
+        saved = storage.load_if_sound(self._index, _Sent, _INDEX_VERSION)
+        storage.remove_tree(self._index)
+        return saved.paths if saved and saved.to == self._job.policy.sandbox.ssh else None
 
     def _save_index(self) -> None:
-        saved = {"v": _INDEX_VERSION, "to": repr(self._job.policy.sandbox.ssh), "paths": self._sent}
-        storage.write_atomic(self._index, json.dumps(saved).encode())
+        storage.save(self._index, _Sent(self._job.policy.sandbox.ssh, self._sent), _INDEX_VERSION)
 
 
 class _Stream:

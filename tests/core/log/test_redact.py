@@ -202,12 +202,12 @@ def test_a_private_key_is_masked_line_for_line(text):
 def test_the_model_reads_ordinary_source_intact():
     source = TEMPLATE + f'password = "hunter2"\nHEADER = "{KEY.splitlines()[0]}"\nprint("[REDACTED]")\n'
     assert Masker().mask(source) == source
-    assert not Masker().masks_in(source)
+    assert MASK not in source
 
 
 def test_a_mask_is_recognised_by_another_masker():
     shown = Masker(["s3cr3t-value"]).mask("a s3cr3t-value b s3cr3t-value")
-    assert Masker().masks_in(shown) == {MASK: 2}
+    assert shown.count(MASK) == 2
 
 
 @given(st.lists(st.text("abc", min_size=4, max_size=6), max_size=4), st.text("abc \n", max_size=60))

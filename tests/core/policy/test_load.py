@@ -6,10 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentguard.core.policy.commands import secret_names
-from agentguard.core.policy.load import load_policy, read_sources, trust_hash
+from agentguard.core.policy.load import load_policy, read_sources, record_trust, trust_hash
 from agentguard.core.policy.paths import PathRules
 from agentguard.core.policy.rules import rule_for
-from agentguard.core.policy.trust import record_trust
 from agentguard.errors import Denied, Invalid
 from agentguard.reports.policy.render import render
 from tests.support import populate
