@@ -60,8 +60,5 @@ class ToolConfigurationError(ValueError):
 def from_os_error(error: OSError, path: str = "") -> Failed:
     name = path or error.filename
     cause = error.strerror or str(error)
-    return Failed(
-        "io_error",
-        f"{name}: {cause}" if name else cause,
-        "check permissions and free space in the workspace and the state folder, then try again.",
-    )
+    hint = "check permissions and free space in the workspace and the state folder, then try again."
+    return Failed("io_error", f"{name}: {cause}" if name else cause, hint)

@@ -99,17 +99,13 @@ class OpenAICompatibleAdapter:
             except (OSError, http.client.HTTPException) as error:
                 cause = getattr(error, "reason", None) or error
                 if isinstance(cause, TimeoutError):  # not retried: the server is probably still at work
-                    raise Failed(
-                        "model_timeout",
-                        f"{self.url} gave no whole reply in {self.timeout_seconds:g} s",
-                        "allow a longer timeout, or use a smaller model.",
-                    ) from None
+                    message = f"{self.url} gave no whole reply in {self.timeout_seconds:g} s"
+                    hint = "allow a longer timeout, or use a smaller model."
+                    raise Failed("model_timeout", message, hint) from None
                 if attempt == self.retries:
-                    raise Failed(
-                        "model_unreachable",
-                        f"{self.url}: {visible_line(str(cause))}",
-                        "start the model server, and check the base URL.",
-                    ) from None
+                    message = f"{self.url}: {visible_line(str(cause))}"
+                    hint = "start the model server, and check the base URL."
+                    raise Failed("model_unreachable", message, hint) from None
             sleep(min(0.5 * 2**attempt, 8))
             attempt += 1
 
@@ -131,11 +127,8 @@ class OpenAICompatibleAdapter:
             words in said.lower() for words in ("not found", "not_found", "not exist", "invalid model")
         )
         if status in (400, 404) and missing and "model" in said.lower():
-            return Failed(
-                "unknown_model",
-                f"the server has no model {self.model}: {said}",
-                f"{self.url.removesuffix('chat/completions')}models lists those that it has.",
-            )
+            hint = f"{self.url.removesuffix('chat/completions')}models lists those that it has."
+            return Failed("unknown_model", f"the server has no model {self.model}: {said}", hint)
         hints = {
             401: "check the API key.",
             403: "check the API key.",
@@ -152,11 +145,8 @@ def _host(base_url: str) -> str:
             return url.hostname
     except ValueError:
         pass
-    raise Invalid(
-        "invalid_arguments",
-        "the base URL must be an http or https address, with no credentials in it",
-        "for Ollama it is http://localhost:11434/v1.",
-    )
+    message = "the base URL must be an http or https address, with no credentials in it"
+    raise Invalid("invalid_arguments", message, "for Ollama it is http://localhost:11434/v1.")
 
 
 def _wire(message: Message) -> dict[str, Any]:
@@ -182,18 +172,14 @@ def _message(body: bytes) -> Message:
     try:
         completion = msgspec.json.decode(body, type=_Completion)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise Failed(
-            "bad_reply", f"the reply is not a chat completion: {_excerpt(body)}", "check the base URL."
-        ) from None
+        hint = "check the base URL."
+        raise Failed("bad_reply", f"the reply is not a chat completion: {_excerpt(body)}", hint) from None
     if not completion.choices:
         raise Failed("bad_reply", f"the reply has no choices: {_excerpt(body)}", "see the server's log.")
     choice = completion.choices[0]
     if choice.finish_reason == "length":
-        raise Failed(
-            "reply_cut_off",
-            "the model's reply was cut off, so none of its tool calls ran",
-            "give the server a larger context, or raise max_tokens.",
-        )
+        hint = "give the server a larger context, or raise max_tokens."
+        raise Failed("reply_cut_off", "the model's reply was cut off, so none of its tool calls ran", hint)
     calls = tuple(
         ToolCall(call.function.name, _parsed(call.function.arguments), call.id or "")
         for call in choice.message.tool_calls or ()

@@ -88,11 +88,8 @@ def review(options: Options) -> None:
       agentguard review
     """
     if not at_terminal():
-        raise Invalid(
-            "approval_required",
-            "review asks questions, and this is not a terminal",
-            "read `agentguard diff`, then run `agentguard approve --digest DIGEST [--only GLOB]`.",
-        )
+        hint = "read `agentguard diff`, then run `agentguard approve --digest DIGEST [--only GLOB]`."
+        raise Invalid("approval_required", "review asks questions, and this is not a terminal", hint)
     guard = _waiting(options, ask=True)
     shown = prepare_review(guard)
     if shown.empty:

@@ -23,11 +23,8 @@ _LARGEST_SEARCHED = 16 << 20
 
 
 def write_denied() -> Denied:
-    return Denied(
-        "write_denied",
-        'the policy allows no changes (write = "deny")',
-        "describe the change instead. An operator can set `write` under [approvals].",
-    )
+    hint = "describe the change instead. An operator can set `write` under [approvals]."
+    return Denied("write_denied", 'the policy allows no changes (write = "deny")', hint)
 
 
 def _changes_in(draft: Draft) -> list[Change]:
@@ -89,11 +86,9 @@ def _check_caps(context: Context, made: list[Change]) -> None:
                 "submit the plan so far, or do less. An operator can raise the cap under [effects].",
             )
     if len(draft.staged) + sum(change.path not in draft.staged for change in made) > MAX_PLAN_PATHS:
-        raise Denied(
-            "limit_exceeded",
-            f"a plan holds at most {MAX_PLAN_PATHS:,} paths; nothing of this call was kept",
-            "submit the plan so far. An operator can list build output as `scratch` under [paths].",
-        )
+        message = f"a plan holds at most {MAX_PLAN_PATHS:,} paths; nothing of this call was kept"
+        hint = "submit the plan so far. An operator can list build output as `scratch` under [paths]."
+        raise Denied("limit_exceeded", message, hint)
 
 
 def _check_masks(context: Context, made: list[Change]) -> None:

@@ -41,9 +41,8 @@ def real_path(path: str | os.PathLike[str]) -> str:
 def real_workspace(path: str | os.PathLike[str]) -> str:
     name, real = os.fspath(path), real_path(path)
     if not os.path.isdir(real):
-        raise Invalid(
-            "invalid_arguments", f"the workspace {name!r} is not a folder", "name an existing folder."
-        )
+        hint = "name an existing folder."
+        raise Invalid("invalid_arguments", f"the workspace {name!r} is not a folder", hint)
     return real
 
 
@@ -58,9 +57,8 @@ def state_folder(workspace: str) -> str:
         os.makedirs(home, 0o700, exist_ok=True)
         os.makedirs(folder, 0o700, exist_ok=True)
     except OSError as error:
-        raise Failed(
-            "invalid_state", f"cannot make the state folder {folder}: {error.strerror}", hint
-        ) from None
+        message = f"cannot make the state folder {folder}: {error.strerror}"
+        raise Failed("invalid_state", message, hint) from None
     return folder
 
 

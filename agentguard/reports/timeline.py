@@ -126,11 +126,8 @@ def parse_time(text: str) -> str:
         else:
             moment = datetime.fromisoformat(text).astimezone(UTC)
     except (ValueError, OverflowError, OSError):
-        raise Invalid(
-            "invalid_arguments",
-            f"{text!r} is not a time",
-            "give an age (90s, 15m, 2h, 7d, 1w) or a date (2026-03-01, 2026-03-01T14:30).",
-        ) from None
+        hint = "give an age (90s, 15m, 2h, 7d, 1w) or a date (2026-03-01, 2026-03-01T14:30)."
+        raise Invalid("invalid_arguments", f"{text!r} is not a time", hint) from None
     return moment.isoformat(timespec="microseconds")[:-6] + "Z"
 
 

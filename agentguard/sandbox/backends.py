@@ -61,9 +61,6 @@ def _factory(name: str) -> Any:
     if name not in installed.names:
         known = ", ".join(["auto", *BUILT_IN, *sorted(installed.names)])
         # Not `sandbox_unavailable`: a misspelt name must not lead to running unsandboxed.
-        raise Invalid(
-            "invalid_policy",
-            f"there is no backend {name!r}",
-            f"set `backend` under [sandbox] to one of {known}.",
-        )
+        hint = f"set `backend` under [sandbox] to one of {known}."
+        raise Invalid("invalid_policy", f"there is no backend {name!r}", hint)
     return installed[name].load()

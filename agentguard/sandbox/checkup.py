@@ -112,8 +112,7 @@ def probe(backend: Backend, policy: Policy, state: str) -> dict[str, bool]:
         outcome = backend.run(job)
         if outcome.exit_code:
             cause = outcome.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise Failed(
-                "backend_error", f"the probe failed with status {outcome.exit_code}: {cause}", "report this."
-            )
+            hint = "report this."
+            raise Failed("backend_error", f"the probe failed with status {outcome.exit_code}: {cause}", hint)
         captured = "effect" in outcome.effects and not (project / "effect").exists()
         return {"changes_go_to_the_plan": captured, **json.loads(outcome.stdout)}

@@ -110,11 +110,8 @@ def git_identity(job: Job, folder: str) -> str:
 
 def refuse_network(job: Job, backend: str) -> None:
     if job.proxy or job.script.network:
-        raise Denied(
-            "command_denied",
-            f"this command needs the network, and the {backend} backend cannot hold it to network.allow",
-            'an operator can set sandbox.backend to "namespaces".',
-        )
+        message = f"this command needs the network, and the {backend} backend cannot hold it to network.allow"
+        raise Denied("command_denied", message, 'an operator can set sandbox.backend to "namespaces".')
 
 
 def converse(job: Job, argv: Sequence[str], script: str, watch: Watch | None = None) -> Outcome:

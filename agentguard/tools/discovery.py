@@ -40,11 +40,9 @@ def discover(policy: Policy, workspace: str, known: Iterable[Tool] = ()) -> tupl
                     if isinstance(value, Tool) and not value.builtin and tools.get(value.name) is not value:
                         tools.register(value)
             except (Exception, SystemExit) as error:
-                raise Invalid(
-                    "invalid_policy",
-                    f'[tools] {key}: "{name}" did not load: {type(error).__name__}: {error}',
-                    "fix that code, or take it out of the policy.",
-                ) from None
+                message = f'[tools] {key}: "{name}" did not load: {type(error).__name__}: {error}'
+                hint = "fix that code, or take it out of the policy."
+                raise Invalid("invalid_policy", message, hint) from None
     return tools.list(), list(dict.fromkeys(sources))
 
 

@@ -114,11 +114,9 @@ def edit_file(
     lines = _line_numbers(content, spans[:_MOST_LINES_NAMED])
     where = f"line{'s' * (len(spans) > 1)} {', '.join(map(str, lines))}{', ...' * (len(spans) > len(lines))}"
     if len(spans) > 1 and not replace_all:
-        raise Invalid(
-            "ambiguous_match",
-            f"{name}: `old` occurs {len(spans):,} times, at {where}, so nothing was written",
-            "add lines from around it until it is unique, or set replace_all.",
-        )
+        message = f"{name}: `old` occurs {len(spans):,} times, at {where}, so nothing was written"
+        hint = "add lines from around it until it is unique, or set replace_all."
+        raise Invalid("ambiguous_match", message, hint)
     if encoding == text.UNKNOWN:
         _check_whole_characters(content, spans, name)
     edited = splice.replace(content, spans, new, exactly=converting)
@@ -143,8 +141,5 @@ def _line_numbers(content: str, spans: list[splice.Span]) -> list[int]:
 def _check_whole_characters(content: str, spans: list[splice.Span], name: str) -> None:
     """In Shift JIS, GBK and Big5, a character's second byte can look like an ASCII letter."""
     if any(start and not content[start - 1].isascii() and content[start] >= "@" for start, _ in spans):
-        raise Invalid(
-            "not_encodable",
-            f"{name}: its encoding is unknown, and `old` may start in the middle of a character",
-            "start `old` at a space or at the start of a line.",
-        )
+        message = f"{name}: its encoding is unknown, and `old` may start in the middle of a character"
+        raise Invalid("not_encodable", message, "start `old` at a space or at the start of a line.")

@@ -32,14 +32,12 @@ def move_file(context: Context, source: str, destination: str) -> Reply:
     new = view.resolve(destination, follow=False)
     there = view.stat(new)
     if f"{new}/".startswith(f"{old}/"):
-        raise Invalid(
-            "invalid_arguments", f"{label(old)} cannot be moved to or into itself", "name another path."
-        )
+        hint = "name another path."
+        raise Invalid("invalid_arguments", f"{label(old)} cannot be moved to or into itself", hint)
     inside = f"to move into it, give the whole path: {label(join(new, old.rpartition('/')[2]))}"
     if there:
-        raise Failed(
-            "already_exists", f"{label(new)} already exists", inside if is_dir(there) else "delete it first."
-        )
+        hint = inside if is_dir(there) else "delete it first."
+        raise Failed("already_exists", f"{label(new)} already exists", hint)
     if destination.endswith("/") and not is_dir(node):
         raise Invalid("invalid_arguments", f"{label(destination)} names a folder", inside)
     contents = _contents(view, old, node)
@@ -47,15 +45,11 @@ def move_file(context: Context, source: str, destination: str) -> Reply:
         if entry.type == "other":
             raise Failed("not_a_file", f"{label(path)} is a special file", "move what is beside it instead.")
         if fault := path_fault(new + path[len(old) :]):
-            raise Invalid(
-                "invalid_arguments", f"a path in {label(new)} {fault}", "use a shorter destination."
-            )
+            hint = "use a shorter destination."
+            raise Invalid("invalid_arguments", f"a path in {label(new)} {fault}", hint)
     if not view.remove(old):
-        raise Denied(
-            "hidden_path",
-            f"{label(old)} holds files that the policy hides, so it cannot be moved",
-            "move the files that you can see, one by one.",
-        )
+        message = f"{label(old)} holds files that the policy hides, so it cannot be moved"
+        raise Denied("hidden_path", message, "move the files that you can see, one by one.")
     for path, entry in contents.items():
         view.put(new + path[len(old) :], entry)
     moves = {path: (entry.hash, new + path[len(old) :]) for path, entry in contents.items() if entry.hash}
@@ -70,9 +64,8 @@ def delete_file(context: Context, path: str, recursive: bool = False) -> Reply:
     view = context.view
     path, node = _target(view, path, "deleted")
     if is_dir(node) and not recursive and view.names(path):
-        raise Failed(
-            "not_empty", f"the folder {label(path)} is not empty", "set recursive to delete all in it."
-        )
+        hint = "set recursive to delete all in it."
+        raise Failed("not_empty", f"the folder {label(path)} is not empty", hint)
     versions = {inner: entry.hash for inner, entry in _contents(view, path, node).items() if entry.hash}
     whole = view.remove(path)
     if not view.edits:

@@ -46,9 +46,8 @@ def no_match(context: Context, path: str, content: str, old: str, new: str) -> F
     first = max(1, start + 1 - _AROUND)
     source = Source(text.UTF8, None, None, "\n", (content,))
     page = page_of(context, source, first, min(len(wanted), _MOST_SHOWN) + 2 * _AROUND)
-    return Failed(
-        "no_match", f"{message}; the nearest text is at line {start + 1}", hint, content=page.numbered()
-    )
+    message = f"{message}; the nearest text is at line {start + 1}"
+    return Failed("no_match", message, hint, content=page.numbered())
 
 
 def _look(content: str) -> str:

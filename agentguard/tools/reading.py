@@ -81,11 +81,8 @@ def read_file(
         page = page_of(context, source, offset, min(limit, PAGE_CHARS))
     name, total = label(path), source.lines
     if source.encoding and not page.lines and offset > 1:
-        raise Invalid(
-            "invalid_arguments",
-            f"{name} ends before line {offset}" + (f": it has {count(total, 'line')}" if total else ""),
-            "use a smaller offset.",
-        )
+        message = f"{name} ends before line {offset}" + (f": it has {count(total, 'line')}" if total else "")
+        raise Invalid("invalid_arguments", message, "use a smaller offset.")
     shown = text.readable(page.content)
     lossy = shown != page.content
     context.saw(path, source.hash)

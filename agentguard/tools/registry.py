@@ -69,11 +69,9 @@ class ToolRegistry:
             return tool
         names: Sequence[str] = [tool.name for tool in self.exposed(policy)]
         shown = visible_line(str(name)[:100])
-        raise Invalid(
-            "unknown_tool",
-            f"{shown} is not available: {why}" if why else f"there is no tool named {shown}",
-            ("" if why else suggestion(shown, names)) + f"the tools are: {', '.join(names) or 'none'}.",
-        )
+        message = f"{shown} is not available: {why}" if why else f"there is no tool named {shown}"
+        hint = ("" if why else suggestion(shown, names)) + f"the tools are: {', '.join(names) or 'none'}."
+        raise Invalid("unknown_tool", message, hint)
 
     def why_not(self, tool: Tool, policy: Policy) -> str | None:
         """Why the tool is left out, or None when it is exposed."""

@@ -136,9 +136,8 @@ def _compile(pattern: str) -> Search:
 
     _check_length("pattern", pattern)
     if not pattern or "\n" in pattern:
-        raise Invalid(
-            "invalid_pattern", "the pattern must be one line, not empty", "search for one line's text."
-        )
+        hint = "search for one line's text."
+        raise Invalid("invalid_pattern", "the pattern must be one line, not empty", hint)
     options = re2.Options()
     options.never_nl = options.never_capture = True
     options.log_errors = False

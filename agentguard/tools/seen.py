@@ -87,17 +87,13 @@ def check_replaceable(context: Context, path: str, version: str) -> None:
         if context.view.change(path):
             return  # the agent's own command removed it
         _store(context, {path: {ABSENT: []}})
-        raise Conflict(
-            "stale_read",
-            f"{name} has been deleted or moved since you last saw it, so nothing was written",
-            "see whether it is still wanted. If so, the same call will now create it.",
-        )
+        message = f"{name} has been deleted or moved since you last saw it, so nothing was written"
+        hint = "see whether it is still wanted. If so, the same call will now create it."
+        raise Conflict("stale_read", message, hint)
     if version not in record and UNHASHED not in record:
-        raise Conflict(
-            "stale_read",
-            f"{name} has changed since you last read or wrote it, so nothing was written",
-            "read it again and redo your change on that text, or use edit_file.",
-        )
+        message = f"{name} has changed since you last read or wrote it, so nothing was written"
+        hint = "read it again and redo your change on that text, or use edit_file."
+        raise Conflict("stale_read", message, hint)
     unread = record.get(version)
     if unread or version not in record:
         lost = count(sum(last - first + 1 for first, last in unread), "line") if unread else "text"

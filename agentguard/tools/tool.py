@@ -105,16 +105,12 @@ class Tool:
         thread.start()
         thread.join(min(self.timeout_seconds, threading.TIMEOUT_MAX))
         if not outcome or (isinstance(outcome[0], TimeoutError) and not outcome[0].args):
-            raise Failed(
-                "tool_timeout",
-                f"{self.name} did not finish in {self.timeout_seconds:g} s",
-                "it may still be running, or have had its effect: check before you call it again.",
-            )
+            hint = "it may still be running, or have had its effect: check before you call it again."
+            raise Failed("tool_timeout", f"{self.name} did not finish in {self.timeout_seconds:g} s", hint)
         if isinstance(error := outcome[0], BaseException):
             # The exception's text can quote anything that the tool fetched, so it is framed as content.
-            raise Failed(
-                "tool_error", f"{self.name} raised {type(error).__name__}", content=str(error) or None
-            )
+            message = f"{self.name} raised {type(error).__name__}"
+            raise Failed("tool_error", message, content=str(error) or None)
         return outcome[0]
 
 

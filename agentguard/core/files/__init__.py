@@ -3,7 +3,7 @@
 from agentguard.core.files.blobs import CHUNK, Blobs
 from agentguard.core.files.draft import UMASK, Draft
 from agentguard.core.files.entries import Area, Change, Entry, Node, Type, is_dir, join, parent, parents
-from agentguard.core.files.links import trace
+from agentguard.core.files.links import Trail, trace
 from agentguard.core.files.root import ABSENT, Root, node_of
 from agentguard.core.files.view import MAX_DEPTH, Staged, View, hidden_error, path_fault
 from agentguard.core.files.workspace import Workspace

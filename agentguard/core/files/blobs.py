@@ -70,11 +70,8 @@ class Blobs:
             finally:
                 os.close(fd)
         if digest.hexdigest() != hash:
-            raise Failed(
-                "invalid_state",
-                f"the stored content {self.path(hash)} is missing or damaged",
-                "reject the plan, delete that file, and make the change again.",
-            )
+            hint = "reject the plan, delete that file, and make the change again."
+            raise Failed("invalid_state", f"the stored content {self.path(hash)} is missing or damaged", hint)
 
     def read(self, hash: str) -> bytes:
         return b"".join(self.stream(hash))

@@ -56,11 +56,8 @@ def path_fault(path: str) -> str | None:
 
 
 def hidden_error(path: str) -> Denied:
-    return Denied(
-        "hidden_path",
-        f"{visible_line(path)} is hidden by the policy",
-        "work without it. An operator can change `hidden` under [paths].",
-    )
+    hint = "work without it. An operator can change `hidden` under [paths]."
+    return Denied("hidden_path", f"{visible_line(path)} is hidden by the policy", hint)
 
 
 class View:

@@ -41,11 +41,8 @@ class Workspace:
             return self.root, path
         if self.git_root and is_within(path, self.git_root.path):
             return self.git_root, path[len(self.git_root.path) + 1 :]
-        raise Failed(
-            "invalid_state",
-            f"{path} is no longer in this workspace's git folder",
-            "reject the plan's git data.",
-        )
+        hint = "reject the plan's git data."
+        raise Failed("invalid_state", f"{path} is no longer in this workspace's git folder", hint)
 
     def stat(self, path: str) -> Node | None:
         root, inner = self.split(path)

@@ -64,11 +64,8 @@ def _parse(lines: list[bytes], file: BinaryIO) -> Iterator[Event]:
         if not line.endswith(b"\n") or not isinstance(event, dict) or "v" not in event:
             continue
         if event["v"] != chain.VERSION:
-            raise Invalid(
-                "unknown_format",
-                f"{file.name} cannot be read: {chain.unknown_version(event['v'])}",
-                "upgrade agentguard.",
-            )
+            message = f"{file.name} cannot be read: {chain.unknown_version(event['v'])}"
+            raise Invalid("unknown_format", message, "upgrade agentguard.")
         if type(event.get("seq")) is int and type(event.get("ts")) is type(event.get("event")) is str:
             yield event
 

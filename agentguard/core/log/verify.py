@@ -40,11 +40,8 @@ class _Broken(Exception):
 def parse_head(text: str) -> Head:
     match = re.fullmatch(r"([0-9]{1,18}):([0-9a-f]{64})", text.strip().lstrip("\ufeff").lower())
     if not match:
-        raise Invalid(
-            "invalid_arguments",
-            f"{text[:100]!r} is not a checkpoint",
-            "give the whole of what `agentguard audit head` printed: a number, a colon and 64 hex digits.",
-        )
+        hint = "give the whole of what `agentguard audit head` printed: a number, a colon and 64 hex digits."
+        raise Invalid("invalid_arguments", f"{text[:100]!r} is not a checkpoint", hint)
     return Head(int(match[1]), match[2])
 
 

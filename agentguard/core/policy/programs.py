@@ -106,8 +106,6 @@ def locate(policy: Policy, word: str, cwd: str, lookups: Lookups) -> tuple[str, 
             return name, _in_project(path, lookups)
     if rule is None:
         return key, None
-    raise Denied(
-        "command_denied",
-        f"{word} is not the {name} that the policy allows: it is not on the trusted PATH",
-        f'run plain `{name}`. An operator can allow this file under [commands."{key}"].',
-    )
+    message = f"{word} is not the {name} that the policy allows: it is not on the trusted PATH"
+    hint = f'run plain `{name}`. An operator can allow this file under [commands."{key}"].'
+    raise Denied("command_denied", message, hint)

@@ -26,11 +26,9 @@ class LandlockBackend(LocalBackend):
 
     def run(self, job: Job) -> Outcome:
         if job.proxy:
-            raise Denied(
-                "command_denied",
-                f"the {self.name} backend cannot hold a command to the hosts in `allow` under [network]",
-                "use the namespaces backend; `agentguard doctor` says how to get it.",
-            )
+            message = f"the {self.name} backend cannot hold a command to the hosts in `allow` under [network]"
+            hint = "use the namespaces backend; `agentguard doctor` says how to get it."
+            raise Denied("command_denied", message, hint)
         return super().run(job)
 
     def _probe(self) -> str | None:
