@@ -167,7 +167,7 @@ class Guard:
         return decisions.trust(self._session)
 
     def doctor(self) -> tuple[dict[str, Any], bool]:
-        from agentguard.sandbox.doctor import examine
+        from agentguard.sandbox.checkup import examine
 
         return examine(self._session.path, self._session.policy_name, self._session.state)
 
@@ -196,12 +196,12 @@ class Guard:
 
 
 def _tools(given: list[Tool], policy: Policy, workspace: str) -> tuple[ToolRegistry, list[str]]:
-    if not (policy.tools.modules or policy.tools.folders):
-        return ToolRegistry(given), []
-    from agentguard.tools.discovery import discover
+    sources: list[str] = []
+    if policy.tools.modules or policy.tools.folders:
+        from agentguard.tools.discovery import discover
 
-    tools, sources = discover(policy, workspace, given)
-    return ToolRegistry(tools), sources
+        given, sources = discover(policy, workspace, given)
+    return ToolRegistry(given), sources
 
 
 def _backend(policy: Policy, workspace: str, confined: bool) -> Backend:

@@ -174,9 +174,8 @@ class _Run:
     def stop_if_stuck(self, call: ToolCall) -> None:
         """Tests may be run again after each new edit. Going round with nothing new in between is a loop."""
         arguments = call.arguments
-        key = repr(
-            (call.name, sorted(arguments.items(), key=repr) if isinstance(arguments, dict) else arguments)
-        )
+        ordered = sorted(arguments.items(), key=repr) if isinstance(arguments, dict) else arguments
+        key = repr((call.name, ordered))
         if key not in self.ever:
             self.ever.add(key)
             self.lately.clear()

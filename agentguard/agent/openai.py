@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import urllib.parse
 import urllib.request
 from collections.abc import Mapping, Sequence
@@ -123,9 +124,7 @@ class OpenAICompatibleAdapter:
             return response.status, bytes(body)
 
     def _refusal(self, status: int, said: str) -> Failed:
-        missing = any(
-            words in said.lower() for words in ("not found", "not_found", "not exist", "invalid model")
-        )
+        missing = re.search("not[ _]found|not exist|invalid model", said.lower())
         if status in (400, 404) and missing and "model" in said.lower():
             hint = f"{self.url.removesuffix('chat/completions')}models lists those that it has."
             return Failed("unknown_model", f"the server has no model {self.model}: {said}", hint)

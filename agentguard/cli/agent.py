@@ -3,17 +3,17 @@
 import os
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from agentguard.cli.options import Options
+from agentguard.cli.prompts import confirm_plan, terminal_approver
 from agentguard.cli.serve import reaching
+from agentguard.cli.terminal import at_terminal, say, show
 from agentguard.core.display import visible, visible_line
 from agentguard.errors import Failed
-
-if TYPE_CHECKING:
-    from agentguard.guard import Guard
+from agentguard.guard import Guard
 
 
 @click.command()
@@ -38,14 +38,11 @@ def agent(
     It ends with the review, and a receipt from the audit log. A key for the server, if it needs one, is
     read from AGENTGUARD_API_KEY.
 
-    \b
-    Example:
-      agentguard agent "fix the failing test" --base-url http://localhost:11434/v1 --model qwen3
+    $ agentguard agent "fix the failing test" --base-url http://localhost:11434/v1 --model qwen3
     """
     from agentguard.agent.loop import Agent, AgentRunner
     from agentguard.agent.openai import OpenAICompatibleAdapter
     from agentguard.agent.receipt import receipt
-    from agentguard.cli.prompts import terminal_approver
 
     key = os.environ.get("AGENTGUARD_API_KEY")
     adapter = OpenAICompatibleAdapter(base_url, model, api_key=key, timeout_seconds=timeout)
@@ -98,11 +95,8 @@ def _narrate(event: dict[str, Any]) -> None:
         click.echo(visible_line(f"  {event['status']}: {event['error']['message']}"[:200]), err=True)
 
 
-def _review(options: Options, guard: "Guard") -> bool:
+def _review(options: Options, guard: Guard) -> bool:
     """False if the person approved and the plan could not be applied."""
-    from agentguard.cli.prompts import confirm_plan
-    from agentguard.cli.terminal import at_terminal, say, show
-
     if guard.status() is None:
         return True
     click.echo()

@@ -84,10 +84,8 @@ def _as_json(events: Iterable[Event]) -> Iterator[str]:
 def audit() -> None:
     """Read, check and export the log of all that was asked, refused, approved and applied.
 
-    \b
-    Example:
-      agentguard audit show --since 2h
-      agentguard audit verify
+    $ agentguard audit show --since 2h
+    $ agentguard audit verify
     """
 
 
@@ -96,9 +94,7 @@ def audit() -> None:
 def path_command(options: Options) -> None:
     """Print the path of the log's current file.
 
-    \b
-    Example:
-      agentguard audit path
+    $ agentguard audit path
     """
     click.echo(os.fsencode(os.path.join(_folder(options), chain.CURRENT)))
 
@@ -134,10 +130,8 @@ def show(
 ) -> None:
     """Print the timeline, or with SEQ one call whole: arguments, rule, backend, output and diff.
 
-    \b
-    Example:
-      agentguard audit show --since 2h --status denied
-      agentguard audit show 42
+    $ agentguard audit show --since 2h --status denied
+    $ agentguard audit show 42
     """
     folder = _folder(options)
     times = (None if time is None else timeline.parse_time(time) for time in (since, until))
@@ -150,9 +144,8 @@ def show(
     without = () if as_json else _BULKY
     events = _events(folder, without, printing=True)
     if follow:
-        events = (
-            read.with_evidence(folder, event, without) for event in read.follow(folder, sys.stdout.flush)
-        )
+        stored = read.follow(folder, sys.stdout.flush)
+        events = (read.with_evidence(folder, event, without) for event in stored)
     entries = filter(wanted.matches, timeline.entries(events))
     if as_json:
         _print(_as_json(events if wanted == Filter() else (e for entry in entries for e in entry.events)))
@@ -179,9 +172,7 @@ def _show_call(folder: str, seq: int, as_json: bool) -> None:
 def why(options: Options, path: str) -> None:
     """Print every read and change of a file or folder, with the call, the approval and the hashes.
 
-    \b
-    Example:
-      agentguard audit why src/calc.py
+    $ agentguard audit why src/calc.py
     """
     top = _in_workspace(options, path)
     found = False
@@ -196,9 +187,7 @@ def why(options: Options, path: str) -> None:
 def drift(options: Options) -> None:
     """List the files that no longer match the log's last word on them. Exit 1 if there is any.
 
-    \b
-    Example:
-      agentguard audit drift
+    $ agentguard audit drift
     """
     from agentguard.reports.drift import compare
 
@@ -217,9 +206,7 @@ def verify_command(options: Options, file: str | None, head: str | None) -> None
 
     FILE is one file of a log, or a copy of a log's folder. Default: this workspace's whole log.
 
-    \b
-    Example:
-      agentguard audit verify --head "$(cat checkpoint.txt)"
+    $ agentguard audit verify --head "$(cat checkpoint.txt)"
     """
     checkpoint = None if head is None else parse_head(head)
     if file and os.path.isdir(file) and not any(True for _ in read.files(file)):
@@ -234,9 +221,7 @@ def verify_command(options: Options, file: str | None, head: str | None) -> None
 def head_command(options: Options) -> None:
     """Verify the log and print a checkpoint. Keep it where the log's writer cannot change it.
 
-    \b
-    Example:
-      agentguard audit head > checkpoint.txt
+    $ agentguard audit head > checkpoint.txt
     """
     verdict = _verify(_folder(options))
     if verdict.fault is not None:
@@ -259,9 +244,7 @@ def _output(options: Options, path: str) -> Iterator[BinaryIO]:
 def report(options: Options, output: str, since: str | None) -> None:
     """Write the log as one offline page: totals, refusals, plans with their diffs, and a timeline.
 
-    \b
-    Example:
-      agentguard audit report -o audit.html
+    $ agentguard audit report -o audit.html
     """
     folder = _folder(options)
     wanted = Filter(since=since and timeline.parse_time(since))
@@ -279,9 +262,7 @@ def report(options: Options, output: str, since: str | None) -> None:
 def export(options: Options, output: str, since: str | None) -> None:
     """Print the log as OpenTelemetry logs: OTLP JSON, one export request a line.
 
-    \b
-    Example:
-      agentguard audit export --since 1d -o audit.otlp.jsonl
+    $ agentguard audit export --since 1d -o audit.otlp.jsonl
     """
     folder = _folder(options)
     start = timeline.parse_time(since) if since else ""

@@ -46,9 +46,7 @@ def _use(tool: str, **arguments: Any) -> Result:
 def list_files(**arguments: Any) -> None:
     """List files as the plan would leave them.
 
-    \b
-    Example:
-      agentguard list src --glob '*.py'
+    $ agentguard list src --glob '*.py'
     """
     finish(_use("list_files", **arguments))
 
@@ -60,9 +58,7 @@ def list_files(**arguments: Any) -> None:
 def read(**arguments: Any) -> None:
     """Read a file as the plan would leave it.
 
-    \b
-    Example:
-      agentguard read calc.py --offset 20 --limit 40
+    $ agentguard read calc.py --offset 20 --limit 40
     """
     finish(_use("read_file", **arguments))
 
@@ -74,9 +70,7 @@ def read(**arguments: Any) -> None:
 def search(**arguments: Any) -> None:
     """Search the content of files for a regular expression.
 
-    \b
-    Example:
-      agentguard search 'def \\w+' src --glob '*.py'
+    $ agentguard search 'def \\w+' src --glob '*.py'
     """
     finish(_use("search_files", **arguments))
 
@@ -86,9 +80,7 @@ def search(**arguments: Any) -> None:
 def write(path: str) -> None:
     """Stage a file whose content is standard input.
 
-    \b
-    Example:
-      echo 'Hello' | agentguard write notes.md
+    $ echo 'Hello' | agentguard write notes.md
     """
     content = read_input("-").decode(errors="surrogateescape")
     finish(_use("write_file", path=path, content=content))
@@ -103,9 +95,7 @@ def write(path: str) -> None:
 def edit(path: str, texts: tuple[str, ...], old: str | None, new: str | None, replace_all: bool) -> None:
     """Stage the replacement of exact text in a file.
 
-    \b
-    Example:
-      agentguard edit calc.py 'a - b' 'a + b'
+    $ agentguard edit calc.py 'a - b' 'a + b'
     """
     if len(texts) != [old, new].count(None):
         raise click.UsageError("Give the old text and the new text, once each. Quote text that has spaces.")
@@ -120,9 +110,7 @@ def edit(path: str, texts: tuple[str, ...], old: str | None, new: str | None, re
 def move(**arguments: Any) -> None:
     """Stage the move of a file or folder.
 
-    \b
-    Example:
-      agentguard move calc.py src/calc.py
+    $ agentguard move calc.py src/calc.py
     """
     finish(_use("move_file", **arguments))
 
@@ -133,9 +121,7 @@ def move(**arguments: Any) -> None:
 def delete(**arguments: Any) -> None:
     """Stage the deletion of a file or folder.
 
-    \b
-    Example:
-      agentguard delete --recursive old_docs
+    $ agentguard delete --recursive old_docs
     """
     finish(_use("delete_file", **arguments))
 
@@ -150,10 +136,8 @@ def run(cwd: str | None, timeout: float | None, argv: tuple[str, ...]) -> None:
     What it does to files joins the plan. A single argument is a command string, which may hold pipes and
     `&&`. Once the command has started, the exit status is its own, or 124 on a timeout.
 
-    \b
-    Examples:
-      agentguard run -- pytest -q
-      agentguard run 'git log --oneline | head -5'
+    $ agentguard run -- pytest -q
+    $ agentguard run 'git log --oneline | head -5'
     """
     command = argv[0] if len(argv) == 1 else list(argv)
     result = _use("run_command", command=command, cwd=cwd, timeout_seconds=timeout)
@@ -168,9 +152,7 @@ def run(cwd: str | None, timeout: float | None, argv: tuple[str, ...]) -> None:
 def show_plan() -> None:
     """Show the plan as the agent sees it, with known secrets masked.
 
-    \b
-    Example:
-      agentguard diff
+    $ agentguard diff
     """
     finish(_use("show_plan"))
 
@@ -180,9 +162,7 @@ def show_plan() -> None:
 def discard(path: str) -> None:
     """Drop the plan's changes at a path.
 
-    \b
-    Example:
-      agentguard discard calc.py
+    $ agentguard discard calc.py
     """
     finish(_use("discard_changes", path=path))
 
@@ -193,9 +173,7 @@ def discard(path: str) -> None:
 def submit(summary: str | None, message: str | None) -> None:
     """Put the plan up for review, saying what changes and why.
 
-    \b
-    Example:
-      agentguard submit 'Fix add(), which subtracted'
+    $ agentguard submit 'Fix add(), which subtracted'
     """
     if (summary is None) == (message is None):
         raise click.UsageError("Give one summary: what changes, and why.")
@@ -210,9 +188,7 @@ def call(tool: str, arguments: str) -> None:
 
     The arguments are a JSON object; with `-` it is read from standard input.
 
-    \b
-    Example:
-      agentguard call read_file '{"path": "calc.py"}'
+    $ agentguard call read_file '{"path": "calc.py"}'
     """
     ask = _may_ask()
     try:

@@ -43,9 +43,7 @@ def _waiting(options: Options, *, ask: bool = False, digest: str | None = None) 
 def status(options: Options, as_json: bool, everything: bool) -> None:
     """Summarise the plan, risks first, and name the other plans.
 
-    \b
-    Example:
-      agentguard status --json | jq -r .digest
+    $ agentguard status --json | jq -r .digest
     """
     guard = _waiting(options)
     if as_json:
@@ -65,10 +63,8 @@ def status(options: Options, as_json: bool, everything: bool) -> None:
 def diff(options: Options, patch: bool, everything: bool) -> None:
     """Show the summary, then every change in full.
 
-    \b
-    Examples:
-      agentguard diff
-      agentguard diff --patch > plan.patch
+    $ agentguard diff
+    $ agentguard diff --patch > plan.patch
     """
     guard = _waiting(options)
     with progress("preparing the diff"):
@@ -83,9 +79,7 @@ def review(options: Options) -> None:
 
     Accept, skip or reject each file. Git data and actions are offered only when every file is accepted.
 
-    \b
-    Example:
-      agentguard review
+    $ agentguard review
     """
     if not at_terminal():
         hint = "read `agentguard diff`, then run `agentguard approve --digest DIGEST [--only GLOB]`."
@@ -115,10 +109,8 @@ def approve(options: Options, digest: str | None, only: tuple[str, ...]) -> None
     At a terminal this shows the diff and asks. Elsewhere it needs --digest. A digest that is out of date
     applies nothing.
 
-    \b
-    Examples:
-      agentguard approve
-      agentguard approve --digest 3f9a1c07b2e4 --only 'docs/**'
+    $ agentguard approve
+    $ agentguard approve --digest 3f9a1c07b2e4 --only 'docs/**'
     """
     guard = _waiting(options, ask=True, digest=digest)
     if digest is not None:
@@ -147,9 +139,7 @@ def approve(options: Options, digest: str | None, only: tuple[str, ...]) -> None
 def reject(options: Options, only: tuple[str, ...], message: str) -> None:
     """Drop the plan, or a part of it. `restore` brings it back.
 
-    \b
-    Example:
-      agentguard reject -m 'keep the old name'
+    $ agentguard reject -m 'keep the old name'
     """
     guard = _waiting(options, ask=True)
     with progress("rejecting"):
@@ -164,9 +154,7 @@ def reject(options: Options, only: tuple[str, ...], message: str) -> None:
 def restore(options: Options) -> None:
     """Bring back what was last rejected.
 
-    \b
-    Example:
-      agentguard restore
+    $ agentguard restore
     """
     with progress("restoring"):
         result = options.guard().restore()
@@ -180,9 +168,7 @@ def refresh(options: Options) -> None:
 
     The plan gets a new digest. Where both sides changed the same lines, the conflict stays.
 
-    \b
-    Example:
-      agentguard refresh && agentguard approve
+    $ agentguard refresh && agentguard approve
     """
     guard = _waiting(options, ask=True)
     with progress("merging"):
@@ -196,9 +182,7 @@ def refresh(options: Options) -> None:
 def export(options: Options, folder: str) -> None:
     """Write out the workspace as the plan would leave it.
 
-    \b
-    Example:
-      agentguard export ../preview
+    $ agentguard export ../preview
     """
     guard = _waiting(options, ask=True)
     with progress("exporting"):
@@ -212,10 +196,8 @@ def export(options: Options, folder: str) -> None:
 def undo(options: Options, redo: bool) -> None:
     """Take back the last approval. Repeat it to go further back.
 
-    \b
-    Examples:
-      agentguard undo
-      agentguard undo --redo
+    $ agentguard undo
+    $ agentguard undo --redo
     """
     with progress("redoing" if redo else "undoing"):
         result = options.guard().undo(redo=redo)

@@ -35,9 +35,7 @@ def demo() -> None:
     A scripted agent fixes a failing test, and the change is reviewed, approved and undone. Every claim is
     checked; the exit status is 1 if one does not hold. Your workspace, policy and state are not used.
 
-    \b
-    Example:
-      agentguard demo
+    $ agentguard demo
     """
     with _project() as project, Guard(project, policy="default") as guard:
         before = _files(project)

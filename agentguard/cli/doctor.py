@@ -20,9 +20,7 @@ def doctor(options: Options, as_json: bool) -> None:
     Each sandbox is started for real, on a temporary project with decoys around it.
     Exits with 1 when commands cannot run confined, or the policy does not load.
 
-    \b
-    Example:
-      agentguard doctor
+    $ agentguard doctor
     """
     report, healthy = options.guard(plan="default").doctor()
     click.echo(json.dumps(report) if as_json else _describe(report))

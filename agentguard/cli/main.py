@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import inspect
 import io
 import os
 import sys
@@ -36,7 +37,13 @@ _HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
 
 def _load(module: str, name: str) -> click.Command:
     members = vars(importlib.import_module(f"agentguard.cli.{module}")).values()
-    return next(each for each in members if isinstance(each, click.Command) and each.name == name)
+    command = next(each for each in members if isinstance(each, click.Command) and each.name == name)
+    for each in (command, *getattr(command, "commands", {}).values()):
+        # A docstring ends with its examples, each after `$ `. Click leaves unwrapped what follows \b.
+        text, *examples = inspect.cleandoc(each.help or "").split("\n$ ")
+        if examples:
+            each.help = "\n  ".join([f"{text}\n\b\nExample{'s' if examples[1:] else ''}:", *examples])
+    return command
 
 
 class _Reporting(click.Command):

@@ -24,10 +24,8 @@ def plan(options: Options, file: str) -> None:
     FILE (or `-`) holds JSON Lines, a JSON array, or TOML [[steps]]. Each step has `tool` and `arguments`.
     Nothing is applied. If a step is refused or fails, the plan is left as it was.
 
-    \b
-    Example:
-      echo '{"tool": "delete_file", "arguments": {"path": "a"}}' > steps.jsonl
-      agentguard plan steps.jsonl
+    $ echo '{"tool": "delete_file", "arguments": {"path": "a"}}' > steps.jsonl
+    $ agentguard plan steps.jsonl
     """
     name = "standard input" if file == "-" else file
     steps = parse_steps(read_input(file), name)

@@ -32,9 +32,7 @@ def _trust(options: Options) -> None:
 def init(options: Options) -> None:
     """Write a short agentguard.toml for this project, and trust it.
 
-    \b
-    Example:
-      agentguard init
+    $ agentguard init
     """
     path = os.path.join(options.workspace, WORKSPACE_POLICY)
     text = starter(os.listdir(options.workspace))
@@ -58,10 +56,8 @@ def check(options: Options, cwd: str, argv: tuple[str, ...]) -> None:
 
     Exits 0 if it may, at once or after approval; 2 if not; 3 if it names a path outside the workspace.
 
-    \b
-    Examples:
-      agentguard check -- git push origin main
-      agentguard check 'pytest -q 2>&1 | tail -5'
+    $ agentguard check -- git push origin main
+    $ agentguard check 'pytest -q 2>&1 | tail -5'
     """
     finish(options.guard().check(argv[0] if len(argv) == 1 else list(argv), cwd))
 
@@ -70,9 +66,7 @@ def check(options: Options, cwd: str, argv: tuple[str, ...]) -> None:
 def policy_group() -> None:
     """Show, trust, test and extend the policy.
 
-    \b
-    Example:
-      agentguard policy show git
+    $ agentguard policy show git
     """
 
 
@@ -82,10 +76,8 @@ def policy_group() -> None:
 def show(options: Options, programs: tuple[str, ...]) -> None:
     """Print the merged policy as TOML, or only some programs' rules.
 
-    \b
-    Examples:
-      agentguard policy show
-      agentguard --policy readonly policy show git
+    $ agentguard policy show
+    $ agentguard --policy readonly policy show git
     """
     policy = load_policy(options.workspace, options.policy, options.state())
     for name in programs:
@@ -103,9 +95,7 @@ def trust(options: Options) -> None:
     The trust covers the files that it extends, and ends when any of them changes. Read them first: a policy
     can let commands out of the sandbox, and load Python code.
 
-    \b
-    Example:
-      agentguard policy trust
+    $ agentguard policy trust
     """
     _trust(options)
 
@@ -115,9 +105,7 @@ def trust(options: Options) -> None:
 def run_examples(options: Options) -> None:
     """Check each rule's allow and deny examples. Exits 1 if one fails.
 
-    \b
-    Example:
-      agentguard --policy team.toml policy test
+    $ agentguard --policy team.toml policy test
     """
     guard = options.guard()
     policy, lookups = guard.policy(), guard.lookups()
@@ -139,9 +127,7 @@ def run_examples(options: Options) -> None:
 def suggest_rules(options: Options) -> None:
     """Print the narrowest rules for the log's refused commands. Changes nothing.
 
-    \b
-    Example:
-      agentguard policy suggest
+    $ agentguard policy suggest
     """
     guard = options.guard()
     suggestion = suggest(guard.policy(), *_refusals(os.path.join(options.state(), "audit")), guard.lookups())

@@ -10,6 +10,7 @@ import click
 
 from agentguard.cli.options import Options
 from agentguard.core.display import visible_line
+from agentguard.tools.formats import FORMATS
 
 
 def reaching(options: Options, plan: str) -> str:
@@ -28,9 +29,7 @@ def reaching(options: Options, plan: str) -> str:
 def mcp(options: Options) -> None:
     """Serve the tools over MCP, on standard input and output.
 
-    \b
-    Example:
-      agentguard -C ~/project mcp
+    $ agentguard -C ~/project mcp
     """
     import asyncio
 
@@ -56,12 +55,8 @@ def mcp(options: Options) -> None:
 def tools(options: Options, form: str | None) -> None:
     """List the tools, and why any is left out.
 
-    \b
-    Example:
-      agentguard tools --format openai
+    $ agentguard tools --format openai
     """
-    from agentguard.tools.formats import FORMATS
-
     with contextlib.redirect_stdout(sys.stderr):
         guard = options.guard()
         exposed = guard.tools()

@@ -19,14 +19,12 @@ _CI = {".github": "/.github/", ".gitlab-ci.yml": "/.gitlab-ci.yml", ".circleci":
 
 def starter(names: Collection[str]) -> str:
     """`names` are those in the workspace's root."""
-    found = [
-        f"#   {name}: {allowed}\n" for name, marks, allowed in _PROJECTS if set(marks.split()) & {*names}
-    ]
+    present = [(name, allowed) for name, marks, allowed in _PROJECTS if set(marks.split()) & set(names)]
+    found = [f"#   {name}: {allowed}\n" for name, allowed in present]
     licences = [f"/{name}" for name in sorted(names) if re.fullmatch(r"(LICEN[CS]E|COPYING)[\w.-]*", name)]
     always = [pattern for name, pattern in _CI.items() if name in names]
-    review = "\n" + table(
-        "[effects]  # these need review even if writes are allowed", {"always_review": always}
-    )
+    heading = "[effects]  # these need review even if writes are allowed"
+    review = "\n" + table(heading, {"always_review": always})
     return f"""\
 # agentguard's policy for this project. After a change, run `agentguard policy trust`.
 # `agentguard check -- COMMAND` explains a decision; `agentguard policy show` prints all that applies.

@@ -105,9 +105,8 @@ def progress(label: str) -> Iterator[None]:
         while not done.wait(1):
             with _screen:
                 if not done.is_set():
-                    click.echo(
-                        f"{_CLEAR_LINE}{label}... {time.monotonic() - start:.0f} s", err=True, nl=False
-                    )
+                    seconds = time.monotonic() - start
+                    click.echo(f"{_CLEAR_LINE}{label}... {seconds:.0f} s", err=True, nl=False)
                     shown = True
         if shown:
             click.echo(_CLEAR_LINE, err=True, nl=False)

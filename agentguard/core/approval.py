@@ -58,9 +58,8 @@ def _runner(session: Session, action: Action) -> Session:
     """An action runs under the policy that allowed it, which need not be the approver's."""
     runner = session if action.policy == session.policy_hash else session.under(action.policy_name)
     if runner.policy_hash != action.policy:
-        message = (
-            f"the policy changed after `{visible_line(action.command)}` was proposed; nothing was applied"
-        )
+        command = visible_line(action.command)
+        message = f"the policy changed after `{command}` was proposed; nothing was applied"
         hint = "have the agent send the command again, or apply the files alone: `approve --only '*'`."
         raise Conflict("policy_changed", message, hint)
     return runner

@@ -31,10 +31,9 @@ def call(
     session: Session, tool: str, arguments: object, approver: Approver | None, cancel: threading.Event | None
 ) -> Result:
     """An agent's call."""
+    approver = None if session.rehearsing else approver
     try:
-        context = Context(
-            ready(session), tool, session.masker(), None if session.rehearsing else approver, cancel
-        )
+        context = Context(ready(session), tool, session.masker(), approver, cancel)
     except GuardError as error:  # with no policy there is no call, but the attempt is logged
         facts: dict[str, Any] = {"call": os.urandom(6).hex(), "tool": tool}
         session.record("tool_requested", **facts, arguments=arguments)

@@ -66,9 +66,8 @@ def propose(context: Context, command: Command, cwd: str, seconds: float | None)
     if not permit.asks:
         return _run(context, script, timeout)
     if not (script.network or script.unsandboxed):  # its effects can wait in the plan, so ask about it now
-        question = Question(
-            f"run {visible_line(script.text)} in {visible_line(folder or '.')} ({permit.why})"
-        )
+        place = visible_line(folder or ".")
+        question = Question(f"run {visible_line(script.text)} in {place} ({permit.why})")
         if question not in context.answers:
             return question
         if context.answers[question]:
@@ -199,6 +198,5 @@ def _job(context: Context, script: Script, timeout: float) -> Job:
         record = partial(session.record, "network_connection", call=context.call)
         proxy = session.equipment.proxy(policy.network.allow, record)
     is_scratch = partial(session.is_scratch, view)
-    return Job(
-        script, git.prepare(view), policy, *folders, timeout, is_scratch, secrets, proxy, context.cancel
-    )
+    seen = git.prepare(view)
+    return Job(script, seen, policy, *folders, timeout, is_scratch, secrets, proxy, context.cancel)

@@ -139,9 +139,8 @@ def refresh(session: Session) -> Reply:
         raise
     lines = [f"Merged your changes to {some(merged)}." if merged else "There was nothing to merge."]
     if merged:
-        session.plan.tell(
-            f"the person's changes to {some(merged)} were merged into your plan; read them again"
-        )
+        notice = f"the person's changes to {some(merged)} were merged into your plan; read them again"
+        session.plan.tell(notice)
     if left:
         lines.append(f"Still in conflict: {some(left)}. `agentguard reject --only PATH` keeps your version.")
     return Reply("\n".join(lines), data={"paths": merged})

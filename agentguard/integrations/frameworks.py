@@ -1,19 +1,15 @@
 """A guard's tools in the forms that agent frameworks take. Each passes the arguments on unjudged."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import json
 import threading
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import Any
 
 from agentguard.guard import Guard
 from agentguard.tools.formats import model_text, published_schema
 from agentguard.tools.tool import Tool
-
-if TYPE_CHECKING:
-    from types import ModuleType
 
 
 def openai_agents_tools(guard: Guard) -> list[Any]:

@@ -105,9 +105,8 @@ class GuardServer:
             tools = await asyncio.to_thread(self.guard.tools)  # a check_fn may be slow
         except GuardError as error:  # the policy broke after the start
             raise MCPError(types.INTERNAL_ERROR, sendable(str(error))) from None
-        return types.ListToolsResult(
-            tools=[types.Tool.model_validate(FORMATS["mcp"](tool)) for tool in tools]
-        )
+        listed = [types.Tool.model_validate(FORMATS["mcp"](tool)) for tool in tools]
+        return types.ListToolsResult(tools=listed)
 
     async def call_tool(
         self, request: Request, params: types.CallToolRequestParams
@@ -159,9 +158,8 @@ class GuardServer:
             self.asking.pop(next(iter(self.asking))).abandon()
         token = secrets.token_urlsafe(24)
         self.asking[token] = call
-        return types.InputRequiredResult(
-            input_requests={"approval": types.ElicitRequest(params=question)}, request_state=token
-        )
+        requests: types.InputRequests = {"approval": types.ElicitRequest(params=question)}
+        return types.InputRequiredResult(input_requests=requests, request_state=token)
 
     def answer(self, request: Request, call: _Call, response: object) -> None:
         client = request.session.client_params

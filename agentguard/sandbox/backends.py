@@ -3,9 +3,8 @@
 import importlib
 from typing import Any
 
-from agentguard.core.policy.model import Policy
 from agentguard.errors import Failed, GuardError, Invalid
-from agentguard.sandbox.protocol import Backend
+from agentguard.sandbox.protocol import Backend, Policy
 
 BUILT_IN = {
     "namespaces": "overlay.backend:NamespacesBackend",

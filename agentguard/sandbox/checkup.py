@@ -2,17 +2,21 @@
 
 import json
 import os
+import platform
 import socket
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from agentguard.core import git
+from agentguard.core.display import some
 from agentguard.core.files import View, Workspace
+from agentguard.core.policy.load import load_policy
 from agentguard.core.policy.model import Limits, Paths, Policy
 from agentguard.core.policy.script import Pipeline, Script, Stage
 from agentguard.core.storage import remove_tree
@@ -69,6 +73,39 @@ class Checkup(NamedTuple):
     notes: list[str]
 
 
+def examine(path: str, policy_name: str | None, state: str) -> tuple[dict[str, Any], bool]:
+    """The report, and whether the policy loads and commands can run confined."""
+    warnings = []
+    try:
+        policy, loaded = load_policy(path, policy_name, state), True
+    except GuardError as error:
+        policy, loaded = Policy(), False
+        warnings.append(f"every call is refused: {error.message}; {error.hint}")
+    named = policy.sandbox.backend
+    names = dict.fromkeys(backends.AUTOMATIC if named == "auto" else (named, *backends.AUTOMATIC))
+    checkups = [check_up(name, policy, path, state) for name in names]
+    chosen = next((each.name for each in checkups if each.available and named in ("auto", each.name)), None)
+    with closing(Workspace(path, policy, state, git.outside_folder(path))) as workspace:
+        view, hidden = View(workspace), sorted(workspace.hidden())
+        tracked = [name for name in hidden if git.tracks(view, name, os.path.isdir(f"{path}/{name}"))]
+    if tracked:
+        warnings.append(
+            f"git tracks hidden files ({some(tracked)}), so commands can read them from its history;"
+            " remove them from history, and replace the secrets."
+        )
+    if policy.sandbox.host_loopback and chosen == "landlock":
+        warnings.append("`host_loopback` is set: commands have this machine's whole network.")
+    return {
+        "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "workspace": path,
+        "state": state,
+        "backend": chosen,
+        "unsandboxed": policy.approvals.unsandboxed,
+        "backends": [each._asdict() for each in checkups],
+        "warnings": warnings,
+    }, bool(chosen and loaded)
+
+
 def check_up(name: str, policy: Policy, workspace: str, state: str) -> Checkup:
     try:
         with closing(backends.make(name, policy)) as backend:
@@ -105,9 +142,8 @@ def probe(backend: Backend, policy: Policy, state: str) -> dict[str, bool]:
         policy = replace(policy, paths=Paths(hidden=("hidden",)), limits=Limits(), sandbox=sandbox)
         workspace = stack.enter_context(closing(Workspace(str(project), policy, folder)))
         arguments = (outside, folder, str(tcp.getsockname()[1]), str(decoy.pid))
-        script = Script(
-            (Pipeline((Stage((python, "-I", "-S", "-c", _PROBE, *arguments), python),)),), "probe"
-        )
+        stage = Stage((python, "-I", "-S", "-c", _PROBE, *arguments), python)
+        script = Script((Pipeline((stage,)),), "probe")
         job = Job(script, View(workspace), policy, f"{folder}/plan", f"{folder}/cache", 30, lambda *_: False)
         outcome = backend.run(job)
         if outcome.exit_code:

@@ -5,11 +5,10 @@ import sys
 import threading
 from abc import ABC, abstractmethod
 
-from agentguard.core.policy.model import Policy
 from agentguard.errors import from_os_error
 from agentguard.sandbox.hostenv.provisions import Provisions, ProvisionsCache
 from agentguard.sandbox.launch import Launcher
-from agentguard.sandbox.protocol import Job, Outcome
+from agentguard.sandbox.protocol import Job, Outcome, Policy
 from agentguard.sandbox.tree import open_up
 
 

@@ -187,9 +187,8 @@ class _Walk:
         if kind in ("object", "array") and wanted == ["string"]:
             example = self.example() | {where: '{"key": 1}\n'} if where in self.example() else '{"key": 1}\n'
             advice = f"send the text itself, as one string: {json.dumps(example)}. "
-        return self.refusal(
-            f"{where or 'arguments'}: expected {' or '.join(wanted) or 'null'}, got {kind}", advice
-        )
+        expected = " or ".join(wanted) or "null"
+        return self.refusal(f"{where or 'arguments'}: expected {expected}, got {kind}", advice)
 
     def example(self) -> dict[str, Any]:
         known = self.schema.get("properties", {})

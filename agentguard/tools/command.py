@@ -27,9 +27,8 @@ def run_command(
 def _reply(ran: Ran, policy: Policy) -> Reply:
     outcome, backend, timeout, refused = ran
     stdout, stderr = (stream.decode(errors="replace") for stream in (outcome.stdout, outcome.stderr))
-    lines = [
-        f"exit code {outcome.exit_code} ({'NOT SANDBOXED' if backend == 'none' else f'sandbox: {backend}'})"
-    ]
+    where = "NOT SANDBOXED" if backend == "none" else f"sandbox: {backend}"
+    lines = [f"exit code {outcome.exit_code} ({where})"]
     if outcome.stopped == "timeout_seconds":
         lines.append(f"Timed out after {timeout:g} s; its file changes were dropped. Pass timeout_seconds.")
     elif outcome.stopped == "cancelled":

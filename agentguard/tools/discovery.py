@@ -107,9 +107,8 @@ class _Fence:
 
     def bars(self, path: str) -> bool:
         real = os.path.realpath(path)
-        return is_within(real, self.workspace) and not any(
-            is_within(real, p) for p in self.own + self.sources
-        )
+        named = any(is_within(real, folder) for folder in self.own + self.sources)
+        return is_within(real, self.workspace) and not named
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

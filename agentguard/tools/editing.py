@@ -51,9 +51,8 @@ def write_file(context: Context, path: str, content: str) -> Reply:
     staged = _stage(context, path, data)
     seen.note_written(context, path, version, staged)
     verb = "New file" if node is None else "No change to" if staged == version else "New content for"
-    return Reply(
-        f"{verb} {label(path)}: {count(len(data), 'byte')}.", None, {"path": path, "size": len(data)}
-    )
+    summary = f"{verb} {label(path)}: {count(len(data), 'byte')}."
+    return Reply(summary, None, {"path": path, "size": len(data)})
 
 
 def _in_the_form_of(old: bytes, content: str, path: str) -> bytes:

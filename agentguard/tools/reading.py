@@ -1,6 +1,7 @@
 """read_file: one numbered page of a file."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta
@@ -120,6 +121,4 @@ def _in_full(page: Page, *, lossy: bool) -> list[range]:
     if lossy:
         spoilt.update(n for n, line in page.rows() if text.readable(line) != line)
     stops = [*sorted(spoilt), page.lines.stop]
-    return [
-        range(start + 1, stop) for start, stop in zip([page.lines.start - 1, *stops], stops, strict=False)
-    ]
+    return [range(start + 1, stop) for start, stop in pairwise([page.lines.start - 1, *stops])]

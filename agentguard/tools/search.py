@@ -88,9 +88,8 @@ def _entries(scan: Scan, depth: int | None) -> tuple[list[tuple[str, Type]], str
             level, above = folder.depth, len(entries)
         for name, kind in folder.names.items():
             if not (depth or scan.glob) and level > 1 and len(entries) >= OVERVIEW_ENTRIES:
-                return entries[
-                    :above
-                ], f"Truncated at depth {level - 1}: give a path, depth or glob for more."
+                advice = f"Truncated at depth {level - 1}: give a path, depth or glob for more."
+                return entries[:above], advice
             path = join(folder.path, name.rstrip("/"))
             if len(entries) == MOST_ENTRIES or (room := room - len(path)) < 0:
                 return entries, "Truncated: there are more. Narrow it with path or glob."

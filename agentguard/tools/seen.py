@@ -27,9 +27,8 @@ def _record(context: Context, path: str) -> Versions:
 
 def _store(context: Context, records: dict[str, Versions]) -> None:
     known = context.session.plan.seen.load()
-    context.session.plan.seen.update(
-        {path: record for path, record in records.items() if record != known.get(path)}
-    )
+    differing = {path: record for path, record in records.items() if record != known.get(path)}
+    context.session.plan.seen.update(differing)
 
 
 def note_read(context: Context, path: str, version: str, total: int, shown: list[range]) -> None:

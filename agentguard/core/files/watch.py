@@ -10,6 +10,7 @@ from agentguard.core.files.syscalls import LINUX, libc
 _MODIFY, _ATTRIB, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x4, 0x40, 0x80, 0x100, 0x200
 _UNMOUNT, _OVERFLOW, _IS_DIR = 0x2000, 0x4000, 0x40000000
 _NAMES = _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
+_WATCHED = _NAMES | _MODIFY | _ATTRIB
 _EVENT = struct.Struct("iIII")
 # On other file systems (NFS, FUSE, a VM's shared folder) a change can come from where this kernel cannot see.
 _LOCAL = {
@@ -41,10 +42,8 @@ class Watch:
     def add(self, folder: str) -> None:
         fd = self._root.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            events = _NAMES | _MODIFY | _ATTRIB
-            number = (
-                libc.inotify_add_watch(self._fd, b"/proc/self/fd/%d" % fd, events) if _is_local(fd) else -1
-            )
+            name = b"/proc/self/fd/%d" % fd
+            number = libc.inotify_add_watch(self._fd, name, _WATCHED) if _is_local(fd) else -1
         finally:
             os.close(fd)
         if number < 0:

@@ -49,9 +49,7 @@ def part_to_apply(staged: Staged, select: Callable[[Change], bool]) -> list[Chan
         if _removes_folder(staged[path]):
             needed += _children(staged, path)
         if missing := [it for it in needed if it not in chosen]:
-            message = (
-                f"{visible_line(path)} cannot be applied without the change to {visible_line(missing[0])}"
-            )
+            message = visible_line(f"{path} cannot be applied without the change to {missing[0]}")
             raise Invalid("invalid_arguments", message, "select both, or approve the whole plan.")
     return [staged[path] for path in sorted(chosen)]
 

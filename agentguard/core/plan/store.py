@@ -185,9 +185,7 @@ class PlanStore:
         if len(going) == len(state.staged) and not coming:  # no change is left, so what is about them goes
             after = Notes.load(state.notes.stored() | notes)
             summary = None if after.actions else after.summary
-            spent = Notes(
-                protections=after.protections, branch=after.branch, told=after.told, summary=summary
-            )
+            spent = replace(after, actions={}, notices={}, taints={}, summary=summary)
             updates |= dict.fromkeys(spent.stored())
         self._ledger.update(updates, sync=sync)
         return self.state()

@@ -158,9 +158,8 @@ def _compare(old: _Side | None, new: _Side | None) -> _Comparison:
             a, b = a.replace(b"\r\n", b"\n"), b.replace(b"\r\n", b"\n")
     embedded = _embedded(b"-", before, after) + _embedded(b"+", after, before)
     heading = b"@@ lines of ASCII among the raw bytes @@\n" if embedded else b""
-    return _Comparison(
-        old is not None, new is not None, notes, unified(a, b), heading + embedded, bool(after.binary)
-    )
+    sections, binary = unified(a, b), bool(after.binary)
+    return _Comparison(old is not None, new is not None, notes, sections, heading + embedded, binary)
 
 
 def _render(label: str, notes: list[str], comparison: _Comparison) -> str:

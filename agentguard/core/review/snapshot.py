@@ -43,7 +43,5 @@ def review_of(workspace: Workspace, plan: PlanStore) -> Review:
     files = listed(change for change in state.staged.values() if not git.role_of(change))
     conflicts = sorted(find_conflicts(workspace, state, state.staged))
     summary, reasons = state.notes.summary or "", list(state.notes.taints)
-    lines, diff = git.describe(view, sorted(state.staged.values()), diff_bytes)
-    return Review(
-        plan.name, state.digest, view, files, state.actions, conflicts, summary, reasons, lines, diff
-    )
+    meaning = git.describe(view, sorted(state.staged.values()), diff_bytes)
+    return Review(plan.name, state.digest, view, files, state.actions, conflicts, summary, reasons, *meaning)

@@ -5,7 +5,6 @@
 
 import os
 
-from agentguard.core.policy.model import Policy
 from agentguard.core.storage import remove_tree
 from agentguard.errors import Denied
 from agentguard.sandbox.hostenv import environment
@@ -16,7 +15,7 @@ from agentguard.sandbox.limits import backstops
 from agentguard.sandbox.local import LocalBackend, open_cache
 from agentguard.sandbox.mirror.copy import Mirror
 from agentguard.sandbox.mirror.repoint import Repointing
-from agentguard.sandbox.protocol import Job, Outcome
+from agentguard.sandbox.protocol import Job, Outcome, Policy
 
 _REMEDY = "it needs Linux 6.2 with `landlock` in the kernel's `lsm=` list, and in a container, Docker 23"
 

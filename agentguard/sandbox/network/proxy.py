@@ -209,9 +209,7 @@ async def _read_request(exchange: _Exchange, reader: asyncio.StreamReader) -> in
     if tunnel:
         return None
     exchange.headers = [(header[1], header[2]) for header in headers if header]
-    framing = [
-        pair for pair in exchange.headers if pair[0].lower() in ("content-length", "transfer-encoding")
-    ]
+    framing = [it for it in exchange.headers if it[0].lower() in ("content-length", "transfer-encoding")]
     if not framing:
         return 0
     name, value = framing[0]
@@ -223,9 +221,8 @@ async def _read_request(exchange: _Exchange, reader: asyncio.StreamReader) -> in
 def _forwarded(exchange: _Exchange, upstream: _Upstream | None) -> bytes:
     host = exchange.authority.removesuffix(":80")
     target = (f"http://{host}/" if upstream else "/") + exchange.target.removeprefix("/")
-    kept = "".join(
-        f"{name}: {value}\r\n" for name, value in exchange.headers if name.lower() not in _NOT_FORWARDED
-    )
+    headers = [(name, value) for name, value in exchange.headers if name.lower() not in _NOT_FORWARDED]
+    kept = "".join(f"{name}: {value}\r\n" for name, value in headers)
     start = f"{exchange.method} {target} {exchange.version}\r\nHost: {host}\r\nConnection: close\r\n"
     return f"{start}{kept}{upstream.login if upstream else ''}\r\n".encode("latin-1")
 

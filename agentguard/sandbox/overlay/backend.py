@@ -4,7 +4,6 @@ import os
 from contextlib import suppress
 
 from agentguard.core.files import Area
-from agentguard.core.policy.model import Policy
 from agentguard.sandbox.capture import with_effects
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
@@ -15,7 +14,7 @@ from agentguard.sandbox.local import LocalBackend, open_cache
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.run_folders import RunFolder
 from agentguard.sandbox.overlay.upper import Upper
-from agentguard.sandbox.protocol import Job, Outcome
+from agentguard.sandbox.protocol import Job, Outcome, Policy
 from agentguard.sandbox.tree import open_mode
 
 _HOME, _CACHE = "/run/agentguard/home", "/run/agentguard/cache"

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from agentguard.core.policy.model import Policy
 from agentguard.errors import Failed, GuardError
 from agentguard.sandbox import shell
 from agentguard.sandbox.limits import Meter
 from agentguard.sandbox.mirror.copy import Mirror
-from agentguard.sandbox.protocol import Job, Outcome
+from agentguard.sandbox.protocol import Job, Outcome, Policy
 
 _STATUS = "/run/agentguard/status"
 _CACHE = "/run/agentguard/cache"
