@@ -11,7 +11,10 @@ from bench.timing import OURS, Sample, expect, process, timed
 SUITE = [
     "pytest",
     "-q",
-    *(f"tests/{name}.py" for name in ("policy/test_commands", "tools/test_arguments", "tools/test_moving")),
+    *(
+        f"tests/{name}.py"
+        for name in ("core/policy/test_commands", "tools/test_arguments", "tools/test_moving")
+    ),
 ]
 
 
