@@ -163,8 +163,8 @@ class Guard:
         """Every tool, exposed or not. A changed policy brings a new one."""
         return cast(ToolRegistry, ready(self._session).tools)
 
-    def trust(self) -> list[str]:
-        return decisions.trust(self._session)
+    def trust(self, agrees: Callable[[str], bool]) -> list[str]:
+        return decisions.trust(self._session, agrees)
 
     def doctor(self) -> tuple[dict[str, Any], bool]:
         from agentguard.sandbox.checkup import examine

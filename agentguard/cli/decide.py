@@ -1,6 +1,7 @@
 """The person's side: look at a plan, then approve, reject or undo it."""
 
 import json
+import os
 import sys
 
 import click
@@ -9,8 +10,9 @@ import msgspec
 from agentguard.cli.options import Options
 from agentguard.cli.prompts import choose_plan, confirm, prepare_review, review_by_file
 from agentguard.cli.terminal import at_terminal, finish, progress, say, show, status_of
-from agentguard.core.display import some
+from agentguard.core.display import some, visible_line
 from agentguard.core.review.summary import render, summary
+from agentguard.core.state import set_aside
 from agentguard.errors import Denied, Invalid
 from agentguard.guard import Guard
 
@@ -54,6 +56,9 @@ def status(options: Options, as_json: bool, everything: bool) -> None:
     if others := [name for name in guard.plans() if name != guard.plan_name]:
         text += f"Other plans (choose with --plan NAME): {some(others, len(others))}"
     show(text, page=everything)
+    for folder in () if os.path.exists(f"{options.state()}/audit") else set_aside(options.workspace):
+        note = "note: another folder was at this path before. Its plans, undo and log follow it, and wait in"
+        click.echo(f"{note} {visible_line(folder)}", err=True)
 
 
 @click.command()

@@ -12,7 +12,8 @@ import click
 from agentguard.cli.terminal import show, use_colour
 from agentguard.core.display import visible
 from agentguard.core.log.verify import verify
-from agentguard.core.storage import remove_tree, state_folder
+from agentguard.core.state import state_folder
+from agentguard.core.storage import remove_tree
 from agentguard.errors import Failed
 from agentguard.guard import Guard
 from agentguard.results import Result

@@ -141,6 +141,9 @@ def cli(ctx: click.Context, workspace: str | None, policy: str | None, plan: str
       agentguard approve
     """
     ctx.obj = Options(workspace, policy, plan)
+    name = ctx.invoked_subcommand or ""
+    if name != "init" and _MODULES.get(name) in ("decide", "audit", "policy", "doctor"):
+        ctx.obj.look_upwards()
 
 
 def main() -> None:

@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentguard.core.storage import real_workspace, state_folder
+from agentguard.core.display import visible_line
+from agentguard.core.state import nearest_workspace, state_folder
+from agentguard.core.storage import real_workspace
 
 if TYPE_CHECKING:
     from agentguard.guard import Guard
@@ -14,7 +16,7 @@ class Options:
     def __init__(
         self, workspace: str | None, policy: str | None, plan: str | None, *, prompts: bool = True
     ) -> None:
-        self._workspace = workspace or "."
+        self._workspace = workspace
         self.policy = policy or None
         self.plan = plan or "default"
         self.plan_was_named = bool(plan)
@@ -23,7 +25,13 @@ class Options:
     @property
     def workspace(self) -> str:
         """Checked on use, so that `--help` works anywhere and `call` can report the fault as JSON."""
-        return real_workspace(self._workspace)
+        return real_workspace(self._workspace or ".")
+
+    def look_upwards(self) -> None:
+        """For a person who stands in a subfolder. An agent's tools never do: that would widen their reach."""
+        if not self._workspace and (found := nearest_workspace(self.workspace)) != self.workspace:
+            self._workspace = found
+            click.echo(f"workspace: {visible_line(found)}", err=True)
 
     def state(self) -> str:
         return state_folder(self.workspace)

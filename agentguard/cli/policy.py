@@ -1,12 +1,15 @@
 """`init`, `check` and `policy`: write a policy, and ask it questions. None of them runs a command."""
 
 import os
+from collections.abc import Callable
 
 import click
 
 from agentguard.cli.options import Options
+from agentguard.cli.prompts import agrees
 from agentguard.cli.starter import starter
-from agentguard.cli.terminal import finish
+from agentguard.cli.terminal import at_terminal, finish
+from agentguard.cli.terminal import show as show_text
 from agentguard.core.display import count, visible_line
 from agentguard.core.log.read import events
 from agentguard.core.policy.load import WORKSPACE_POLICY, load_policy
@@ -20,8 +23,13 @@ from agentguard.reports.timeline import dict_of, text_of
 _MOST_REFUSALS = 100
 
 
-def _trust(options: Options) -> None:
-    for name in options.guard(plan="default").trust():
+def _agrees_to(changes: str) -> bool:
+    show_text(f"Changed since it was last trusted:\n{changes}")
+    return not at_terminal() or agrees("Trust it?")
+
+
+def _trust(options: Options, accept: Callable[[str], bool] = _agrees_to) -> None:
+    for name in options.guard(plan="default").trust(accept):
         click.echo(f"trusted {visible_line(name)}")
     if options.policy:
         click.echo(f"note: {visible_line(options.policy)} is named, and applies in its place.", err=True)
@@ -44,7 +52,7 @@ def init(options: Options) -> None:
         hint = "read it and run `agentguard policy trust`, or remove it first."
         raise Invalid("already_exists", f"{WORKSPACE_POLICY} exists, and was left as it is", hint) from None
     click.echo(f"wrote {WORKSPACE_POLICY}")
-    _trust(options)
+    _trust(options, lambda changes: True)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -92,8 +100,8 @@ def show(options: Options, programs: tuple[str, ...]) -> None:
 def trust(options: Options) -> None:
     """Accept the workspace's agentguard.toml as it is now.
 
-    The trust covers the files that it extends, and ends when any of them changes. Read them first: a policy
-    can let commands out of the sandbox, and load Python code.
+    The trust covers the files that it extends, and ends when any of them changes. It shows what changed since
+    the last time. Read that: a policy can let commands out of the sandbox, and load Python code.
 
     $ agentguard policy trust
     """

@@ -33,7 +33,7 @@ def ask(question: str) -> str:
     return line.decode(errors="replace").strip()
 
 
-def _agrees(question: str) -> bool:
+def agrees(question: str) -> bool:
     return ask(f"{question} [y/N]").lower() in ("y", "yes")
 
 
@@ -48,10 +48,10 @@ def terminal_approver(request: ApprovalRequest) -> bool | None:
     with without_progress():
         if request.diff:  # the whole review, which holds the agent's summary
             _show_review(visible(request.diff))
-            return _agrees(f"Apply the plan {request.digest[:12]}?")
+            return agrees(f"Apply the plan {request.digest[:12]}?")
         arguments = json.dumps(request.arguments, ensure_ascii=False, default=str)
         show(f"{visible_line(request.tool)} {visible_line(arguments)}")
-        return _agrees(f"May the agent {visible_line(request.summary)}?")
+        return agrees(f"May the agent {visible_line(request.summary)}?")
 
 
 def confirm_plan(guard: Guard) -> Result | None:
@@ -71,7 +71,7 @@ def confirm(guard: Guard, review: Review, *, whole: bool = True) -> Result | Non
         with progress("preparing the diff"):
             text = render(review)
         _show_review(text)
-        if not _agrees(f"Apply {extent(review)}{'' if whole else ', leaving the rest pending'}?"):
+        if not agrees(f"Apply {extent(review)}{'' if whole else ', leaving the rest pending'}?"):
             return None
     with progress("applying"):
         shown = {change.path for change in review.changes}
@@ -129,7 +129,7 @@ def _ask_rest(review: Review) -> bool:
         lines.append(git_section(review))
     click.echo()
     show("\n".join(lines))
-    return _agrees(f"Apply {extent(rest)}{' too' if review.changes else ''}?")
+    return agrees(f"Apply {extent(rest)}{' too' if review.changes else ''}?")
 
 
 def choose_plan(names: list[str]) -> str:

@@ -10,6 +10,7 @@ import click
 
 from agentguard.cli.options import Options
 from agentguard.core.display import visible_line
+from agentguard.core.storage import state_home
 from agentguard.tools.formats import FORMATS
 
 
@@ -18,10 +19,7 @@ def reaching(options: Options, plan: str) -> str:
     words = ["agentguard", "-C", options.workspace, "--plan", plan]
     if policy := options.policy:
         words += ["--policy", os.path.abspath(policy) if os.path.isfile(policy) else policy]
-    for name in ("AGENTGUARD_STATE_DIR", "XDG_STATE_HOME"):
-        if folder := os.environ.get(name):
-            return f"{name}={shlex.quote(os.path.abspath(os.path.expanduser(folder)))} {shlex.join(words)}"
-    return shlex.join(words)
+    return f"AGENTGUARD_STATE_DIR={shlex.quote(state_home())} {shlex.join(words)}"
 
 
 @click.command()

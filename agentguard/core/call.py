@@ -14,7 +14,7 @@ from agentguard.core.approval import carry_out
 from agentguard.core.context import Approver, Context, Question, Reply
 from agentguard.core.display import some, visible_line
 from agentguard.core.files import Change
-from agentguard.core.plan.notes import NO_NOTES, Action
+from agentguard.core.plan.notes import Action
 from agentguard.core.plan.parts import extent, part_to_apply
 from agentguard.core.plan.store import State
 from agentguard.core.session import Session
@@ -129,7 +129,7 @@ class _Call:
 
     def _gate(self, before: State, after: State) -> Status:
         notes, session = self.context.notes, self.session
-        if not self.changed and notes == NO_NOTES:
+        if not (self.changed or notes.actions or notes.summary):
             return "ok"
         if self.context.approved:
             return "pending"

@@ -177,7 +177,9 @@ def _run(context: Context, script: Script, timeout: float) -> Ran:
     elif session.untrusted:
         context.taint("a command ran, and it could read the paths that the policy marks untrusted")
     with starting(session) as start:
-        outcome = backend.run(_job(context, script, timeout))
+        job = _job(context, script, timeout)  # which looks for hidden files, and so lists every folder
+        start = start._replace(listed=session.workspace.listing())
+        outcome = backend.run(job)
         context.facts["exit_code"] = outcome.exit_code
         if outcome.stopped:
             context.facts["stopped"] = outcome.stopped

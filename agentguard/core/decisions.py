@@ -14,19 +14,27 @@ from agentguard.core.approval import carry_out
 from agentguard.core.call import run_action
 from agentguard.core.context import Reply
 from agentguard.core.display import count, some, visible_line
+from agentguard.core.drop import GIT_TOPIC, GIT_WENT, drop, has_git_data, keep, rejected
 from agentguard.core.files import Area, Change
 from agentguard.core.plan.conflicts import check, find_conflicts, inverse
-from agentguard.core.plan.history import Changeset, Stack
-from agentguard.core.plan.notes import NO_NOTES, Notes
+from agentguard.core.plan.history import Stack
+from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.parts import extent, overlap, part_to_drop
 from agentguard.core.plan.selection import Only, nothing_selected, selection
 from agentguard.core.plan.store import State, listed
-from agentguard.core.policy.load import WORKSPACE_POLICY, merge, read_sources, record_trust, trust_hash
+from agentguard.core.policy.load import (
+    WORKSPACE_POLICY,
+    merge,
+    read_sources,
+    record_trust,
+    trust_hash,
+    trusted,
+)
 from agentguard.core.policy.schema import is_preset
 from agentguard.core.record import plan_result, refusal_facts
 from agentguard.core.session import Session
 from agentguard.core.storage import is_within, real_path, state_home
-from agentguard.errors import Conflict, Failed, GuardError, Invalid
+from agentguard.errors import Conflict, Denied, Failed, GuardError, Invalid
 from agentguard.results import Plan, Result, as_guard_error, error_result
 
 P = ParamSpec("P")
@@ -78,26 +86,29 @@ def approve(session: Session, digest: str, only: Only) -> Reply:
 def reject(session: Session, message: str, only: Only) -> Reply:
     state, plan = _occupied(session), session.plan
     select = selection(only, state.staged)
-    changes = part_to_drop(state.staged, lambda it: select is None or select(_name(it)))
+    changes = part_to_drop(session.view(), lambda it: select is None or select(_name(it)))
     if select and not changes:
         raise nothing_selected()
     paths = [change.path for change in listed(changes)]
     session.record(
         "plan_rejected", by=session.approver_name, digest=state.digest, message=message, paths=paths
     )
-    notes = replace(state.notes, notices={}, told=None, actions={} if select else state.notes.actions)
-    stack = Stack(f"{plan.folder}/rejected")
-    rejected = Changeset(plan.name, state.digest, changes, notes.stored())
-    session.garbage |= stack.write(stack.next_name(), rejected, session.policy.undo.keep)
-    # What the agent has read, it has read: a rejection does not make it trustworthy again.
-    leaving = NO_NOTES if select else replace(notes, taints={})
-    plan.update(dict.fromkeys(change.path for change in changes), drop=leaving)
-    if not select:
+    keep(session, state, changes, actions=not select)
+    if select:
+        drop(session, changes)
+    else:
+        # What the agent has read, it has read: a rejection does not make it trustworthy again.
+        plan.update(dict.fromkeys(state.staged), drop=replace(state.notes, notices={}, taints={}))
         plan.clear_scratch()
-    what = f"your changes to {some(paths)}" if select else "your plan"
+    files = [change.path for change in listed(changes) if not git.role_of(change)]
+    what = "your plan" if not select else f"your changes to {some(files or ['.git'])}"
     plan.tell(f"the person rejected {what}: {message}" if message else f"the person rejected {what}")
-    dropped = "the plan" if notes.actions else extent(changes)
-    return Reply(f"Rejected {dropped}. `agentguard restore` brings that back.", data={"paths": paths})
+    dropped = "the plan" if state.notes.actions and not select else extent(changes)
+    lines = [f"Rejected {dropped}. `agentguard restore` brings that back."]
+    if select and has_git_data(changes):
+        plan.tell(f"{GIT_WENT}, since it held what was rejected. Commit again what is left.")
+        lines.append("Nothing that is left is committed. The agent is told to commit again.")
+    return Reply("\n".join(lines), data={"paths": paths})
 
 
 def _name(change: Change) -> str:
@@ -107,20 +118,23 @@ def _name(change: Change) -> str:
 
 @_operation
 def restore(session: Session) -> Reply:
-    plan, stack = session.plan, Stack(f"{session.plan.folder}/rejected")
+    plan, stack = session.plan, rejected(session)
     if (name := stack.top()) is None:
         raise Failed("nothing_to_restore", f"no rejected plan is kept for {plan.name}", "check --plan.")
-    rejected, state = stack.read(name), plan.state()
-    if clashes := overlap(session.workspace, rejected.changes, state.staged):
+    kept, state = stack.read(name), plan.state()
+    if clashes := overlap(session.workspace, kept.changes, state.staged):
         message = f"the plan has since changed {some(sorted(clashes))} too; nothing was restored"
         raise Conflict("plan_overlaps", message, "approve the plan first, or have those changes discarded.")
-    session.record("plan_restored", by=session.approver_name, digest=rejected.digest)
-    notes = rejected.notes | Notes(protections=state.notes.protections).stored()
-    plan.write({change.path: change for change in rejected.changes}, notes, sync=True)
+    session.record("plan_restored", by=session.approver_name, digest=kept.digest)
+    notes = kept.notes | Notes(protections=state.notes.protections).stored()
+    state = plan.write({change.path: change for change in kept.changes}, notes, sync=True)
+    summary = state.notes.summary if state.digest != kept.digest else None  # it is of another plan
+    remarks = {GIT_TOPIC: ""} if has_git_data(kept.changes) else {}
+    plan.update({}, drop=Notes(summary=summary, remarks=remarks))
     stack.remove(name)
     plan.tell("the person restored the changes that they had rejected")
-    restored = "the plan" if Notes.load(rejected.notes).actions else extent(rejected.changes)
-    return Reply(f"Restored {restored}.", data={"paths": [it.path for it in listed(rejected.changes)]})
+    restored = "the plan" if Notes.load(kept.notes).actions else extent(kept.changes)
+    return Reply(f"Restored {restored}.", data={"paths": [it.path for it in listed(kept.changes)]})
 
 
 @_operation
@@ -130,6 +144,10 @@ def refresh(session: Session) -> Reply:
     before = _occupied(session)
     updates = refreshed(session.workspace, before.staged)
     state = session.plan.update(updates, Notes(branch=git.head(session.workspace) or ""))
+    git_data = [change for change in state.staged.values() if git.role_of(change)]
+    git_clashes = find_conflicts(session.workspace, state, (change.path for change in git_data))
+    if git_clashes:  # only git could merge it, and the agent can make it again on top of the person's work
+        state = drop(session, git_data)
     merged, left = sorted(updates), sorted(find_conflicts(session.workspace, state, state.staged))
     try:
         by = session.approver_name
@@ -141,6 +159,12 @@ def refresh(session: Session) -> Reply:
     if merged:
         notice = f"the person's changes to {some(merged)} were merged into your plan; read them again"
         session.plan.tell(notice)
+    if git_clashes:
+        keep(session, before, git_data)
+        session.plan.tell(f"the person used git meanwhile, so {GIT_WENT}. Commit again.")
+        lines = lines if merged else []
+        lines.append(f"Git's data cannot be merged, so {GIT_WENT}; the plan's files stay.")
+        lines.append("The agent is told to commit again. `agentguard restore` brings that data back.")
     if left:
         lines.append(f"Still in conflict: {some(left)}. `agentguard reject --only PATH` keeps your version.")
     return Reply("\n".join(lines), data={"paths": merged})
@@ -182,16 +206,25 @@ def undo(session: Session, redo: bool) -> Reply:
     return Reply(f"{'Redid' if redo else 'Undid'} {extent(changes)}. {again}.", data={"paths": paths})
 
 
-def trust(session: Session) -> list[str]:
-    """Accept the workspace's own policy as it is now. Returns its files."""
+def trust(session: Session, agrees: Callable[[str], bool]) -> list[str]:
+    """Accept the workspace's own policy, if the person agrees to what changed in it. Returns its files."""
+    from agentguard.core.review.diff import diff_bytes
+
     path = os.path.join(session.path, WORKSPACE_POLICY)
     if not os.path.lexists(path):
         hint = "`agentguard init` writes one. A policy named with --policy needs no trust."
         raise Invalid("not_found", f"the workspace has no {WORKSPACE_POLICY}", hint)
     sources = read_sources(path)
+    own = [source for source in sources if not is_preset(source.name)]
+    texts = {os.path.relpath(source.name, session.path): source.text for source in own}
+    earlier = trusted(session.state)
+    if earlier and earlier.hash != trust_hash(sources):
+        old, new = ({name: text.encode() for name, text in side.items()} for side in (earlier.texts, texts))
+        if not agrees("".join(diff_bytes(name, old.get(name), new.get(name)) for name in old | new)):
+            raise Denied("declined", "the policy is not trusted", "change it, and run this again.")
     session.log.append("policy_trusted", sync=True, by=session.approver_name, policy=merge(sources).hash)
-    record_trust(session.state, trust_hash(sources))
-    return [source.name for source in sources if not is_preset(source.name)]
+    record_trust(session.state, trust_hash(sources), texts)
+    return [source.name for source in own]
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 """Turn what a command left behind into a draft. What the policy does not allow is left out, and named."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO, NamedTuple
+
+from msgspec.structs import replace
 
 from agentguard.core import git
 from agentguard.core.backend import Effect
@@ -19,6 +21,7 @@ class Start(NamedTuple):
 
     ctime_ns: int  # every later change gets this ctime or a greater one
     indexes: dict[str, BinaryIO]  # git replaces an index by rename, so these keep the content at the start
+    listed: Callable[[str], bool] = lambda path: False  # whether a path was on disk
 
 
 @contextmanager
@@ -84,6 +87,7 @@ def take_effects(context: Context, effects: Mapping[str, Effect], start: Start) 
     _put(draft, changes, effects, refused)
     _drop_emptied_folders(draft, refused)
     _mark_stale(draft, start)
+    _name_left_behind(context, wanted, refused)
     return refused
 
 
@@ -131,9 +135,25 @@ def _drop_emptied_folders(draft: Draft, refused: Mapping[str, str]) -> None:
             del draft.edits[folder]
 
 
+def _name_left_behind(context: Context, wanted: Mapping[str, Entry | None], refused: dict[str, str]) -> None:
+    """The command saw no hidden file in a folder that it moved or removed, and the folder stays for them."""
+    gone = {path for path, new in wanted.items() if new is None}
+    hidden = context.session.workspace.hidden() if gone else ()
+    remarks = {}
+    for path in sorted(path for path in hidden if not gone.isdisjoint(parents(path))):
+        refused[path] = "hidden by the policy, so it and its folder stay where they are"
+        remarks[f"left:{path}"] = (
+            f"a command moved or removed the folder of {path}, which is hidden and stays"
+        )
+    context.notes = replace(context.notes, remarks=context.notes.remarks | remarks)
+
+
 def _mark_stale(draft: Draft, start: Start) -> None:
-    """The command may have worked from an older version of a file that was saved after it started."""
+    """The command may have worked from a file that was saved over, or deleted, after it started."""
     for path, edit in draft.edits.items():
+        is_added = path not in draft.staged and edit.old is None and not edit.is_folder
+        if is_added and start.listed(path) and not git.role_of(edit):
+            draft.edits[path] = edit._replace(stale=True)
         if path in draft.staged or not edit.old or is_dir(edit.old) or edit.old_ctime_ns < start.ctime_ns:
             continue
         earlier = start.indexes.get(path)

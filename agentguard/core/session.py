@@ -20,9 +20,10 @@ from agentguard.core.plan.protections import ProtectedPaths, Protections
 from agentguard.core.plan.store import PlanStore
 from agentguard.core.policy.load import WORKSPACE_POLICY, load_policy
 from agentguard.core.policy.model import Policy
-from agentguard.core.policy.paths import PathRules
+from agentguard.core.policy.paths import PathRules, also_as_spelt
 from agentguard.core.secrets import KnownSecrets
-from agentguard.core.storage import is_within, locked, real_workspace, state_folder
+from agentguard.core.state import state_folder
+from agentguard.core.storage import is_within, locked, real_workspace
 from agentguard.core.tool import Toolbox
 
 
@@ -67,6 +68,8 @@ class Session:
         self._open = ExitStack()
         self._stamps: dict[str, object] | None = None
         self._backends: dict[bool, Backend] = {}
+        self._outdated: list[Backend] = []  # of an earlier policy
+        self._others: dict[str | None, Session] = {}
 
     def load(self) -> None:
         """Read the policy if it is new or has changed: a workspace's own counts only while it is trusted."""
@@ -75,6 +78,7 @@ class Session:
             held = os.fstat(self.workspace.root.fd) if self.policy_hash else None
             if held and not os.path.samestat(held, os.stat(self.path)):
                 self._stamps, self.policy_hash = None, ""
+                self.plan = PlanStore(state_folder(self.path), self.plan.name)
             if self._stamps is not None and all(_stamp(path) == was for path, was in self._stamps.items()):
                 return
             earlier, self._stamps = self._stamps or {}, None
@@ -90,16 +94,17 @@ class Session:
 
     def _adopt(self, policy: Policy) -> None:
         self.tools, sources = self.equipment.tools(policy, self.path)
+        # The one that this replaces closes itself, once no call in another thread uses it.
         self.workspace = Workspace(self.path, policy, self.state, git.outside_folder(self.path))
-        self._open.callback(self.workspace.close)
         fold = self.workspace.fold
         own = (WORKSPACE_POLICY, *self._inside([*policy.files, *sources]))
         self.protections = Protections(ProtectedPaths(policy.paths.hidden, policy.paths.protected, own), fold)
-        self.untrusted = PathRules(policy.paths.untrusted, fold)
+        self.untrusted = PathRules(also_as_spelt(policy.paths.untrusted), fold)
         self.auto_apply = PathRules(policy.effects.auto_apply, fold)
-        self.always_review = PathRules(policy.effects.always_review, fold)
+        self.always_review = PathRules(also_as_spelt(policy.effects.always_review), fold)
         self._scratch = PathRules(policy.paths.scratch, fold)
         self._secrets = KnownSecrets(self.workspace, policy)
+        self._outdated += self._backends.values()
         self._backends = {}
         self.policy, self.policy_hash = policy, policy.hash
 
@@ -125,9 +130,10 @@ class Session:
 
     def backend(self, *, confined: bool = True) -> Backend:
         with self._lock:
+            while self._outdated and self.plan.held:  # then no other thread is running a command
+                self._outdated.pop().close()
             if confined not in self._backends:
                 self._backends[confined] = self.equipment.backend(self.policy, self.path, confined)
-                self._open.callback(self._backends[confined].close)
             return self._backends[confined]
 
     def record(self, event: str, /, *, sync: bool = False, **fields: Any) -> None:
@@ -159,15 +165,23 @@ class Session:
 
     def under(self, policy: str | None) -> "Session":
         """The same plan and log under another policy. It closes with this session."""
-        other = Session(self.path, policy, self.plan.name, self.equipment)
+        if policy not in self._others:
+            self._others[policy] = Session(self.path, policy, self.plan.name, self.equipment)
+        other = self._others[policy]
         other.plan, other.log = self.plan, self.log
-        self._open.callback(other._open.close)
         other.load()
         return other
 
     def close(self) -> None:
         with self._lock:
+            for backend in (*self._outdated, *self._backends.values()):
+                backend.close()
+            for other in self._others.values():
+                other.close()
             self._open.close()
+            self._others, self._outdated, self._backends = {}, [], {}
+            if self.policy_hash:
+                self.workspace.close()
             self._stamps, self.policy_hash = None, ""
             self.plan.close()
             self.log.close()

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from agentguard.core import git
 from agentguard.core.context import Context
 from agentguard.core.display import some, visible_line
+from agentguard.core.drop import GIT_TOPIC, drop, has_git_data, keep
 from agentguard.core.files import Change, Draft, Entry, is_dir, parents
 from agentguard.core.log.mask import MASK
-from agentguard.core.plan.notes import NO_NOTES
+from agentguard.core.plan.notes import NO_NOTES, Notes
 from agentguard.core.plan.parts import part_to_drop
 from agentguard.core.plan.protections import protected_error
 from agentguard.core.plan.store import listed, weight
@@ -113,31 +114,36 @@ def _check_masks(context: Context, made: list[Change]) -> None:
 def stage(context: Context) -> list[Change]:
     """Returns this call's changes as the plan now holds them."""
     draft, plan, notes = context.view, context.session.plan, context.notes
-    made = _changes_in(draft)
+    made, before = _changes_in(draft), plan.state().notes
+    # A summary describes the plan as it was submitted.
+    outdated = Notes(summary=before.summary if made or notes.actions else None)
+    if has_git_data(made) and GIT_TOPIC in before.remarks:
+        outdated = replace(outdated, remarks={GIT_TOPIC: ""})
     if not made:
         if notes != NO_NOTES:
-            context.facts["digest"] = plan.update({}, notes).digest
+            context.facts["digest"] = plan.update({}, notes, outdated).digest
         return []
     _check_caps(context, made)
     _check_masks(context, made)
     # By name: a person who edits a policy to lift a protection is not held to the earlier text.
     name, protected = context.session.policy_name or "", context.session.protections.paths
-    if plan.state().notes.protections.get(name) != protected:
+    if before.protections.get(name) != protected:
         notes = replace(notes, protections={name: protected})
     if not draft.staged:
         notes = replace(notes, branch=git.head(draft.workspace) or "")
     diff = _diff(draft, made)
-    state = plan.update({change.path: draft.edits[change.path] for change in made}, notes)
+    state = plan.update({change.path: draft.edits[change.path] for change in made}, notes, outdated)
     context.facts.update(digest=state.digest, changes=[change.for_log() for change in made], diff=diff)
     return [state.staged[change.path] for change in made if change.path in state.staged]
 
 
 def discard(context: Context, select: Callable[[Change], bool]) -> list[Change]:
     """Take the agent's own changes out of the plan again. Returns those that went."""
-    dropped = part_to_drop(context.view.staged, select)
+    dropped = part_to_drop(context.view, select)
     if dropped:
-        state = context.session.plan.update(dict.fromkeys(change.path for change in dropped))
-        context.session.garbage |= state.empty
+        if has_git_data(dropped):  # commits are work that the files do not show
+            keep(context.session, context.session.plan.state(), dropped)
+        state = drop(context.session, dropped)
         context.facts.update(changes=[it.reversed().for_log() for it in dropped], digest=state.digest)
     return dropped
 

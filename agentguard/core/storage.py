@@ -1,11 +1,9 @@
-"""The state folder, and the few ways in which files there are written."""
+"""The few ways in which files in the state folder are written."""
 
 import contextlib
 import fcntl
-import hashlib
 import json
 import os
-import re
 import stat
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -44,22 +42,6 @@ def real_workspace(path: str | os.PathLike[str]) -> str:
         hint = "name an existing folder."
         raise Invalid("invalid_arguments", f"the workspace {name!r} is not a folder", hint)
     return real
-
-
-def state_folder(workspace: str) -> str:
-    home = state_home()
-    hint = "set AGENTGUARD_STATE_DIR to a writable folder outside the workspace."
-    if is_within(home, workspace) or is_within(workspace, home):
-        raise Invalid("invalid_state", f"the state folder {home} overlaps the workspace {workspace}", hint)
-    label = re.sub(r"[^A-Za-z0-9_-]", "_", os.path.basename(workspace))[:40]
-    folder = f"{home}/{label}-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]}"
-    try:
-        os.makedirs(home, 0o700, exist_ok=True)
-        os.makedirs(folder, 0o700, exist_ok=True)
-    except OSError as error:
-        message = f"cannot make the state folder {folder}: {error.strerror}"
-        raise Failed("invalid_state", message, hint) from None
-    return folder
 
 
 def _check_version(record: Any, path: str, known: int = VERSION) -> None:

@@ -83,16 +83,14 @@ def effects_of(
     return effects, special
 
 
-def with_effects(outcome: Outcome, capture: Callable[[], Captured], *, too_much_hint: str = "") -> Outcome:
-    """A command that was stopped, or left too much, has none. With the hint, it also gets a bad status."""
+def with_effects(outcome: Outcome, capture: Callable[[], Captured]) -> Outcome:
+    """A command that was stopped, or left too much, has none."""
     if outcome.stopped:
         return outcome
     try:
         effects, special = capture()
     except TooMuch:
-        if too_much_hint:
-            outcome = dataclasses.replace(outcome, exit_code=outcome.exit_code or 137, hints=(too_much_hint,))
-        return dataclasses.replace(outcome, stopped="disk_mb")
+        return dataclasses.replace(outcome, exit_code=outcome.exit_code or 137, stopped="disk_mb")
     return dataclasses.replace(outcome, effects=effects, hints=outcome.hints + left_out(special))
 
 

@@ -5,9 +5,11 @@ from typing import Annotated
 import msgspec
 
 from agentguard.core.context import Context, Reply
-from agentguard.core.display import count, visible_line
+from agentguard.core.display import visible_line
+from agentguard.core.drop import GIT_WENT, has_git_data
 from agentguard.core.files import Area, Change, is_dir
 from agentguard.core.plan.notes import Notes
+from agentguard.core.plan.parts import extent
 from agentguard.core.plan.store import listed
 from agentguard.core.stage import discard
 from agentguard.core.storage import is_within
@@ -53,7 +55,8 @@ def discard_changes(
     if not dropped:
         raise Failed("not_found", f"the plan changes nothing at {visible_line(path)}", "show_plan lists it.")
     paths = [change.path for change in listed(dropped)]
-    return Reply(f"Discarded {count(len(paths), 'change')}.", data={"paths": paths})
+    again = f" Since {GIT_WENT}, commit again what you still want." if has_git_data(dropped) else ""
+    return Reply(f"Discarded {extent(dropped)}.{again}", data={"paths": paths})
 
 
 @tool(category="plan", permission=ToolPermission.WRITE_LOCAL, side_effect=SideEffectLevel.REVERSIBLE)

@@ -5,7 +5,7 @@ from agentguard import Guard
 from agentguard.cli.main import cli
 from agentguard.core.log.append import AuditLog
 from agentguard.core.log.read import events
-from agentguard.core.storage import state_folder
+from agentguard.core.state import state_folder
 from tests.support import populate, snapshot
 
 
@@ -122,3 +122,20 @@ def test_suggest_makes_no_rule_of_a_redaction_or_an_odd_event(ag, ws, guard):
     log.close()
     output = ag("policy", "suggest").output
     assert "no narrow rule for: git [REDACTED]" in output and "[commands" not in output
+
+
+def test_trust_shows_what_changed_in_each_file(ag, ws):
+    populate(ws, {"agentguard.toml": "extends = ['more.toml']\n", "more.toml": "extends = ['default']\n"})
+    assert "Changed" not in ag("policy", "trust").output
+    populate(ws, {"more.toml": "extends = ['install']\n"})
+    shown = ag("policy", "trust").output
+    assert "+++ b/more.toml\n@@ -1 +1 @@\n-extends = ['default']\n+extends = ['install']\n" in shown
+    assert "b/agentguard.toml" not in shown
+    assert ag("check", "ls").exit_code == 0
+
+
+def test_check_refuses_a_command_when_its_toolset_is_off(ag, tmp_path):
+    populate(tmp_path, {"p.toml": "extends = ['default']\n[tools]\ntoolsets = ['files']"})
+    assert ag("check", "ls").exit_code == 0
+    result = ag("--policy", tmp_path / "p.toml", "check", "ls")
+    assert (result.exit_code, "toolsets" in result.output) == (2, True)

@@ -149,3 +149,13 @@ def test_a_question_about_one_call_shows_its_arguments(project, terminal, tmp_pa
     shell.answer("[y/N]", reply)
     assert shell.finish() == status
     assert ("bee" in shell.screen) == (reply == "y")
+
+
+@pytest.mark.parametrize(("answer", "status"), [("y", 0), ("n", 2)])
+def test_a_changed_policy_is_trusted_only_with_a_yes(project, terminal, answer, status):
+    assert agentguard("init").exit_code == 0
+    (project / "agentguard.toml").write_text("extends = ['install']\n")
+    session = terminal([*AGENTGUARD, "policy", "trust"])
+    session.wait_for("+extends = ['install']")
+    session.answer("Trust it?", answer)
+    assert session.finish() == agentguard("check", "ls").exit_code == status

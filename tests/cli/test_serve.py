@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from agentguard.cli.options import Options
+from agentguard.cli.serve import reaching
 from tests.support import populate
 
 TOOLS = '''
@@ -57,3 +59,11 @@ def test_the_server_does_not_start_on_a_broken_policy(cli, tmp_path):
     (tmp_path / "policy.toml").write_text("[aprovals]")
     done = cli("mcp")
     assert (done.returncode, done.stdout, "aprovals" in done.stderr) == (2, "", True)
+
+
+def test_the_printed_command_names_the_state_folder_even_when_no_variable_did(ws, tmp_path, monkeypatch):
+    monkeypatch.delenv("AGENTGUARD_STATE_DIR")
+    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    command = reaching(Options(str(ws), None, None), "default")
+    assert command.startswith(f"AGENTGUARD_STATE_DIR={tmp_path}/.local/state/agentguard agentguard ")

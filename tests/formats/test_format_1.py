@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from agentguard.cli.main import cli
-from agentguard.core.storage import state_folder
+from agentguard.core.state import state_folder
 from tests.support import approve, logged
 
 SAMPLES = Path(__file__).parent / "1"

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from agentguard.cli.main import cli
 from agentguard.core.log.append import AuditLog
-from agentguard.core.storage import state_folder
+from agentguard.core.state import state_folder
 
 
 @pytest.fixture

@@ -63,8 +63,16 @@ def test_too_much_disk_is_stopped(make_box, script):
     assert box.sh("ls") == ""
 
 
-@only_namespaces
-def test_a_tree_deeper_than_a_plan_can_hold_is_dropped(box):
-    result = box.python("import os\nfor _ in range(2500): os.mkdir('d'); os.chdir('d')")
-    assert result.data["stopped"] == "disk_mb"
+@pytest.mark.parametrize("depth", [140, 2500])
+def test_what_lies_deeper_than_a_plan_can_hold_is_left_out_and_named(box, depth):
+    result = box.python(f"import os\nopen('top', 'w')\nfor _ in range({depth}): os.mkdir('d'); os.chdir('d')")
+    assert (result.data["exit_code"], result.data["stopped"]) == (0, None)
+    assert "the path is more than 128 folders deep" in result.output
+    assert box.sh("ls; find d | wc -l").split() == ["d", "top", "129"]
+
+
+def test_a_command_whose_changes_are_dropped_for_their_size_does_not_exit_0(make_box):
+    box = make_box("[limits]\ndisk_mb = 4")
+    result = box.python("for name in 'abc': open(name, 'w').truncate(3 << 20)")
+    assert (result.data["exit_code"], result.data["stopped"]) == (137, "disk_mb")
     assert box.sh("ls") == ""

@@ -7,7 +7,7 @@ A process that keeps asking starts a watch, and then checks nothing until an eve
 import contextlib
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -18,6 +18,7 @@ from agentguard.core.files.watch import Watch
 from agentguard.core.policy.paths import PathRules
 from agentguard.core.storage import load_if_sound, save
 
+_VERSION = 2
 # Timestamps are coarse. A folder that changed this recently could change again and keep its stamp.
 _SETTLED_NS = 2_000_000_000
 _SCANS_BEFORE_WATCHING = 4  # more than one shell command needs: starting and ending a watch takes time
@@ -27,6 +28,7 @@ class _Folder(NamedTuple):
     stamp: str  # empty when it cannot be relied on
     subfolders: list[str]
     hidden: list[str]
+    names: str = ""  # all of them, between slashes
 
 
 class _Saved(Struct):
@@ -55,6 +57,16 @@ class HiddenIndex:
             if self._changed != set():
                 self._scan()
             return self._hidden
+
+    def listing(self) -> Callable[[str], bool]:
+        """As of the last `current`."""
+        folders = self._folders  # a scan replaces it, and never changes it
+
+        def held(path: str) -> bool:
+            folder, _, name = path.rpartition("/")
+            return folder in folders and f"/{name}/" in folders[folder].names
+
+        return held
 
     def _drain(self) -> None:
         happened, changed = self._watch.drain() if self._watch else (True, None)
@@ -87,7 +99,7 @@ class HiddenIndex:
             self._hidden = hidden
         if first and folders != known:
             with contextlib.suppress(OSError):  # only a cache
-                save(self._saved, _Saved(self._patterns, folders))
+                save(self._saved, _Saved(self._patterns, folders), _VERSION)
         self._folders, self._changed = folders, set()
 
     def _look(self, path: str, known: _Folder | None) -> _Folder:
@@ -111,7 +123,7 @@ class HiddenIndex:
                 hidden.append(inner)
             elif kind == "dir":
                 subfolders.append(inner)
-        return _Folder(stamp if settled else "", subfolders, hidden)
+        return _Folder(stamp if settled else "", subfolders, hidden, "/".join(["", *names, ""]))
 
     def _start_watching(self, path: str) -> None:
         if self._watch:
@@ -123,7 +135,7 @@ class HiddenIndex:
                 self._watch = None
 
     def _load(self) -> dict[str, _Folder]:
-        saved = load_if_sound(self._saved, _Saved)
+        saved = load_if_sound(self._saved, _Saved, _VERSION)
         return saved.folders if saved and saved.patterns == self._patterns else {}
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """The user's project on disk, and which of its paths are hidden."""
 
 import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import BinaryIO
 
@@ -9,7 +10,7 @@ from agentguard.core.files.entries import Area, Entry, Node, Type, join
 from agentguard.core.files.hidden import HiddenIndex
 from agentguard.core.files.root import Root
 from agentguard.core.policy.model import Policy
-from agentguard.core.policy.paths import PathRules
+from agentguard.core.policy.paths import PathRules, also_as_spelt
 from agentguard.core.storage import is_within
 from agentguard.errors import Failed
 
@@ -33,8 +34,9 @@ class Workspace:
         self.roots = [self.root, self.git_root] if self.git_root else [self.root]
         self.blobs = Blobs(f"{state}/blobs")
         self.fold = _ignores_case(self.root)
-        self._rules = PathRules(policy.paths.hidden, self.fold)
-        self._index = HiddenIndex(self.root, self._rules, policy.paths.hidden, f"{state}/hidden.json")
+        patterns = also_as_spelt(policy.paths.hidden)
+        self._rules = PathRules(patterns, self.fold)
+        self._index = HiddenIndex(self.root, self._rules, patterns, f"{state}/hidden.json")
 
     def split(self, path: str) -> tuple[Root, str]:
         if Area.of(path) is Area.WORK:
@@ -86,6 +88,10 @@ class Workspace:
     def hidden(self) -> frozenset[str]:
         """The topmost hidden paths on disk now. The same object is returned while they are the same."""
         return self._index.current()
+
+    def listing(self) -> Callable[[str], bool]:
+        """Whether a path was on disk when `hidden` last looked."""
+        return self._index.listing()
 
     def generation(self) -> int | None:
         """A number that stays the same only while nothing on disk changes; None when that is not known."""

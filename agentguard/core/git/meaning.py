@@ -36,6 +36,7 @@ Differ = Callable[[str, bytes | None, bytes | None], str]  # a label, the old co
 class GitReview(NamedTuple):
     lines: list[str]
     diff: str
+    holds: set[str] | None  # the files that a commit, a stash or the index changes; None if that is not known
 
 
 def describe(view: View, changes: Iterable[Change], diff: Differ) -> GitReview:
@@ -44,10 +45,12 @@ def describe(view: View, changes: Iterable[Change], diff: Differ) -> GitReview:
     placed = [place(path, change.is_folder) for path, change in everything.items()]
     places = sorted(filter(None, placed))
     if not places:
-        return GitReview([], "")
+        return GitReview([], "", set())
     undone = {path: change.reversed() for path, change in everything.items()}
     before = View(view.workspace, Staged(undone))
     lines, diffs = [], []
+    holds: set[str] = set()
+    readable = True
     for repository, own in by_repository(view.workspace, places).items():
         faults: list[str] = []
         with _noting(faults):
@@ -58,10 +61,12 @@ def describe(view: View, changes: Iterable[Change], diff: Differ) -> GitReview:
             where = f"in {repository.tree or repository.folder}: " if repository.tree != "" else ""
             lines += [where + line for line in story.lines]
             diffs += story.diffs
+            holds |= story.holds
         if faults:
+            readable = False
             lines.append(f"some of this git data cannot be read and is NOT shown: {some(faults)}")
             lines += [f"{everything[found.path].kind} {found.path}" for found in own]
-    return GitReview([visible_line(line) for line in lines], "".join(diffs))
+    return GitReview([visible_line(line) for line in lines], "".join(diffs), holds if readable else None)
 
 
 @contextmanager
@@ -106,6 +111,7 @@ class _Story:
         self._faults, self._differ = faults, diff
         self.lines: list[str] = []
         self.diffs: list[str] = []
+        self.holds: set[str] = set()
         self._before, self._after, self._repository = before, after, repository
         self._old_refs, self._refs = Refs(before, repository), Refs(after, repository)
         self._objects = Objects(after, repository)
@@ -246,6 +252,7 @@ class _Story:
             raise BadData(f"the rest of {holder}")
         self._shown.add((name, old, new))
         path = join(self._repository.tree or "", name)
+        self.holds.add(path)
         needed = True
         with _noting(self._faults):
             if self._repository.tree is not None and path in self._after.staged:
@@ -292,6 +299,7 @@ class _Story:
         new_tree = objects.tree_of(self._refs.resolve("HEAD"))
         groups: dict[str, list[str]] = defaultdict(list)
         for path, (gone, come) in changed_items(before, after, objects).items():
+            self.holds.add(join(self._repository.tree or "", path))
             old = _leaf(gone[-1]) if gone else None
             new = _leaf(come[-1]) if come else None
             head = objects.leaf(new_tree, path)

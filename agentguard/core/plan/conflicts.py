@@ -50,7 +50,7 @@ def check(workspace: Workspace, changes: Iterable[Change], hint: str) -> list[Ch
         raise Conflict(
             "changed_on_disk",
             f"{some(paths)} would name objects that git has since pruned; nothing was written",
-            "make the change again with git. `agentguard discard .git` drops a plan's git data.",
+            "make the change again with git. `agentguard reject --only .git` drops a plan's git data.",
         )
     return [change for change in found.values() if change and change.old != change.new]
 

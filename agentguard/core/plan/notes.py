@@ -30,6 +30,7 @@ class Notes(Struct, frozen=True, omit_defaults=True):
     actions: dict[str, Action] = field(default={}, name="action")  # by id, oldest first
     notices: dict[str, str] = field(default={}, name="notice")  # likewise; the agent is told each once
     taints: dict[str, bool] = field(default={}, name="taint")  # the keys say what untrusted input it took in
+    remarks: dict[str, str] = field(default={}, name="remark")  # by topic: what the reviewer should know
     # By a policy's name: what that protected when a change was last staged under it.
     protections: dict[str, ProtectedPaths] = field(default={}, name="policy")
     branch: str | None = field(default=None, name="head")  # when the first change was staged

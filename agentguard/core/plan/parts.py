@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from agentguard.core import git
 from agentguard.core.display import count, visible_line
-from agentguard.core.files import Change, Staged, Workspace, is_dir, join, parents
+from agentguard.core.files import Change, Staged, View, Workspace, is_dir, join, parents
 from agentguard.core.plan.store import listed
 from agentguard.core.storage import is_within
 from agentguard.errors import Invalid
@@ -54,18 +54,28 @@ def part_to_apply(staged: Staged, select: Callable[[Change], bool]) -> list[Chan
     return [staged[path] for path in sorted(chosen)]
 
 
-def part_to_drop(staged: Staged, select: Callable[[Change], bool]) -> list[Change]:
-    """The selected changes, with all that cannot stand without them. Git data goes whole."""
+def part_to_drop(view: View, select: Callable[[Change], bool]) -> list[Change]:
+    """The selected changes, with all that cannot stand without them. Git data goes whole, or not at all."""
+    staged = view.staged
     chosen = {path for path, change in staged.items() if select(change)}
-    if any(git.role_of(staged[path]) for path in chosen):
-        chosen |= {path for path, change in staged.items() if git.role_of(change)}
     made = {path for path in chosen if _makes_folder(staged[path])}
     chosen |= {path for path in staged if made and not made.isdisjoint(parents(path))}
     for folder in _above(staged, chosen):
         emptied = folder.old is None and chosen.issuperset(_children(staged, folder.path))
         if emptied or _removes_folder(folder):
             chosen.add(folder.path)
+    git_data = {path for path, change in staged.items() if git.role_of(change)}
+    if git_data & chosen or (git_data and _git_holds(view, chosen, select)):
+        chosen |= git_data
     return [staged[path] for path in sorted(chosen)]
+
+
+def _git_holds(view: View, chosen: set[str], select: Callable[[Change], bool]) -> bool:
+    """In any version, so also one that is only in a stash, or was committed and then changed again."""
+    held = git.describe(view, sorted(view.staged.values()), lambda label, old, new: "").holds
+    if held is None:
+        return bool(chosen)
+    return any(path in chosen or select(Change(path, None, None)) for path in held)
 
 
 def overlap(workspace: Workspace, returning: list[Change], staged: Staged) -> set[str]:

@@ -5,7 +5,7 @@ from msgspec import Struct
 from agentguard.core import git
 from agentguard.core.display import visible_line
 from agentguard.core.files import Area, Change, Entry, hidden_error, is_dir
-from agentguard.core.policy.paths import PathRules
+from agentguard.core.policy.paths import PathRules, also_as_spelt
 from agentguard.core.storage import is_within
 from agentguard.errors import Denied
 
@@ -27,7 +27,8 @@ class ProtectedPaths(Struct, frozen=True):
 class Protections:
     def __init__(self, paths: ProtectedPaths, fold: bool) -> None:
         self.paths = paths
-        self._hidden, self._protected = PathRules(paths.hidden, fold), PathRules(paths.protected, fold)
+        self._hidden = PathRules(also_as_spelt(paths.hidden), fold)
+        self._protected = PathRules(also_as_spelt(paths.protected), fold)
         self._fold = fold
         self._own = [path.casefold() if fold else path for path in paths.own]
 

@@ -15,7 +15,7 @@ Only = str | Iterable[str] | Select  # patterns, or a test of a path; `()` is th
 
 
 def selection(only: Only, staged: Staged) -> Select | None:
-    """A pattern also stands for the path that it spells, since names such as `app/[id].tsx` are common."""
+    """A pattern that spells a path of the plan means just that: `app/[id].tsx` is a common name."""
     if only == ():
         return None
     if callable(only):
@@ -24,16 +24,24 @@ def selection(only: Only, staged: Staged) -> Select | None:
     for glob in [only] if isinstance(only, str) else only:
         sign = "!" if glob.startswith("!") else ""
         body = re.sub(r"^\./", "/", glob.removeprefix(sign))
-        patterns.append(f"{sign}/{escape(body.lstrip('/'))}")
-        if glob != "!" and is_well_formed(body) and not re.search(r"\[[\[:]", body):
+        if any(_spells(body, path) for path in staged):
+            patterns.append(sign + escape(body))
+        elif glob != "!" and is_well_formed(body) and not re.search(r"\[[\[:]", body):
             patterns.append(sign + body)
-        elif not any(is_within(path, body.strip("/")) for path in staged):
+        else:
             hint = "use gitignore syntax, with no [:classes:]; put \\ before a [ that is part of a name."
             raise Invalid("invalid_arguments", f"{visible_line(glob)} is not a valid pattern", hint)
     rules = PathRules(patterns)
     # A folder that comes or goes with its files follows them. Chosen itself, it would take excluded ones too.
     implied = set(staged).difference(change.path for change in listed(staged.values()))
     return lambda path: path not in implied and rules.selects(path, path in staged and staged[path].is_folder)
+
+
+def _spells(name: str, path: str) -> bool:
+    """The path or a folder above it: from the root if the name has a slash within, else at any depth."""
+    if "/" in name.removesuffix("/"):
+        return is_within(path, name.strip("/"))
+    return name.removesuffix("/") in path.split("/")
 
 
 def nothing_selected() -> Invalid:

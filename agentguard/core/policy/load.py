@@ -27,12 +27,19 @@ _ADDING = {"network.allow", "sandbox.read", "sandbox.env", "tools.modules", "too
 _PATTERNS = {".".join(key) for key in PATTERN_LISTS}
 
 
-class _Trust(msgspec.Struct):
-    hash: str  # that a person accepted for the workspace's own policy
+class Trust(msgspec.Struct):
+    """What a person accepted as the workspace's own policy."""
+
+    hash: str
+    texts: dict[str, str] = {}  # by file, to show what changes; the first release kept none
 
 
-def record_trust(state: str, digest: str) -> None:
-    save(f"{state}/trust.json", _Trust(digest))
+def trusted(state: str) -> Trust | None:
+    return load_if_sound(f"{state}/trust.json", Trust)
+
+
+def record_trust(state: str, digest: str, texts: dict[str, str] | None = None) -> None:
+    save(f"{state}/trust.json", Trust(digest, texts or {}))
 
 
 def load_policy(workspace: str, named: str | None, state: str) -> Policy:
@@ -41,10 +48,10 @@ def load_policy(workspace: str, named: str | None, state: str) -> Policy:
     if named or not os.path.lexists(own):
         return merge(read_sources(os.fspath(named or "default")))
     sources = read_sources(own)
-    trusted = load_if_sound(f"{state}/trust.json", _Trust)
-    if trusted != _Trust(trust_hash(sources)):
+    trust = trusted(state)
+    if trust is None or trust.hash != trust_hash(sources):
         changed = "has changed since it was trusted, or a file that it extends has"
-        message = f"the workspace's {WORKSPACE_POLICY} {changed if trusted else 'is not trusted'}"
+        message = f"the workspace's {WORKSPACE_POLICY} {changed if trust else 'is not trusted'}"
         hint = "a person reads it and runs `agentguard policy trust`, or names another with --policy."
         raise Denied("untrusted_policy", message, hint)
     return merge(sources)

@@ -63,6 +63,16 @@ def escape(path: str) -> str:
     return re.sub(r"[][*?\\ #!]", r"\\\g<0>", path)
 
 
+def also_as_spelt(patterns: Iterable[str]) -> list[str]:
+    """For rules that refuse: `app/[id]` covers the folder of that name too. No file can narrow them."""
+    found = []
+    for pattern in patterns:
+        found.append(pattern)
+        if "[" in pattern and not pattern.startswith("!"):
+            found.append(re.sub(r"(?<!\\)\[", r"\\[", pattern))
+    return found
+
+
 def is_well_formed(glob: str) -> bool:
     """A backslash at the end, or a range that runs backwards, is a slip: it cannot mean what it says."""
     pieces = _PIECE.findall(glob)

@@ -25,6 +25,7 @@ class Review(Struct, frozen=True):
     reasons: list[str] = []  # why the plan needs review
     git_lines: list[str] = []
     git_diff: str = ""
+    remarks: list[str] = []  # where the outcome differs from what the agent asked for
 
     @property
     def empty(self) -> bool:
@@ -44,4 +45,6 @@ def review_of(workspace: Workspace, plan: PlanStore) -> Review:
     conflicts = sorted(find_conflicts(workspace, state, state.staged))
     summary, reasons = state.notes.summary or "", list(state.notes.taints)
     meaning = git.describe(view, sorted(state.staged.values()), diff_bytes)
-    return Review(plan.name, state.digest, view, files, state.actions, conflicts, summary, reasons, *meaning)
+    review = Review(plan.name, state.digest, view, files, state.actions, conflicts, summary, reasons)
+    remarks = list(state.notes.remarks.values())
+    return replace(review, git_lines=meaning.lines, git_diff=meaning.diff, remarks=remarks)

@@ -77,6 +77,7 @@ def _warnings(review: Review, all: bool) -> list[str]:
             lines.append(f"! {label}: {some(paths, len(paths) if all else _MOST_NAMES)}")
     if review.actions:
         lines.append(f"! {count(len(review.actions), 'action')}: effects outside the plan cannot be undone")
+    lines += [f"! {visible_line(remark)}" for remark in review.remarks]
     return lines + [f"! needs review: {visible_line(reason)}" for reason in review.reasons]
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import BinaryIO
 
-from agentguard.core.files import ABSENT, CHUNK, Node, Type, is_dir, join, node_of, parent
+from agentguard.core.files import ABSENT, CHUNK, Node, Type, is_dir, join, node_of, parent, path_fault
 from agentguard.core.storage import load_if_sound, remove_tree, save
 from agentguard.sandbox import capture
 from agentguard.sandbox.freshness import fresh_mtime, looks_built
@@ -231,8 +231,6 @@ class Mirror:
             before = {path: record.copy for path, record in self._index.records.items()}
             gone, changed = capture.compare(self._job, before, after)
             effects, special = capture.effects_of(gone, changed, partial(tree.store, self._job.view.blobs))
-        # Here a special file removes what was in its place even when that was a scratch folder.
-        effects |= {path: Effect(None) for path in special if path in before}
         for path, (entry, _) in list(effects.items()):
             rewrite = self._rewrite(path)
             if entry and rewrite is not None and entry.hash == digest(rewrite):
@@ -261,7 +259,7 @@ class Mirror:
                 intact_file = record and record.copy == listed.signature and not is_dir(node)
                 if intact_file or not self._job.is_scratch(path, is_dir(node)):
                     yield path, listed
-                    if is_dir(node):
+                    if is_dir(node) and not path_fault(path):  # the guard refuses that, with all beneath it
                         pending.append((path, now))
 
 

@@ -20,7 +20,6 @@ from agentguard.sandbox.tree import open_mode
 _HOME, _CACHE = "/run/agentguard/home", "/run/agentguard/cache"
 _PROXY_PORT = 31280  # on the sandbox's own loopback, below the ports that the kernel hands out
 _NO_WORK: Message = {"overlays": [], "binds": [], "write": [], "proxy_port": 0, "pipelines": []}
-_TOO_MUCH = "what the command left is larger than `disk_mb` under [limits], or deeper than a plan can hold."
 
 
 class NamespacesBackend(LocalBackend):
@@ -85,7 +84,7 @@ class NamespacesBackend(LocalBackend):
             outcome = self._launcher.run(job, spec | {"renew": renew}, work, [folder.path, job.cache])
             if job.script.read_only:
                 return outcome
-            return with_effects(outcome, Upper(job, layers, folder.path).capture, too_much_hint=_TOO_MUCH)
+            return with_effects(outcome, Upper(job, layers, folder.path).capture)
         finally:
             for area in written:
                 folder.clear(area)

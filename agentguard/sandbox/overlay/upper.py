@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from agentguard.core.files import Area, Node, is_dir, join, node_of, path_fault
-from agentguard.sandbox.capture import Captured, TooMuch, check_size, effects_of
+from agentguard.sandbox.capture import Captured, check_size, effects_of
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
@@ -56,8 +56,9 @@ class Upper:
                     self._delete(join(folder, name))
             for name in names:
                 path = join(folder, name)
-                if fault := path_fault(path):
-                    raise TooMuch("limit_exceeded", f"the command left a path that {fault}")
+                if path_fault(path):  # it is not entered: the guard refuses it by its name, and says why
+                    self._gone.append(path)
+                    continue
                 status = os.lstat(f"{where}/{name}")
                 node = node_of(status)
                 if is_whiteout(status):

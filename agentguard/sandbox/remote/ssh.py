@@ -17,7 +17,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from agentguard.core import storage
-from agentguard.core.files import Entry, Node, is_dir, join
+from agentguard.core.files import MAX_DEPTH, Entry, Node, is_dir, join
 from agentguard.core.policy.model import Policy, Ssh
 from agentguard.errors import Failed, GuardError
 from agentguard.sandbox import shell
@@ -91,7 +91,8 @@ class _Remote:
         home = job.policy.sandbox.ssh.folder.removeprefix("~/") or ".cache/agentguard"
         self._folder = shell.quote(os.path.join(".", home, identity))
         self._places = " ".join(map(shell.quote, mirror.places.values()))
-        self._find = f"find {self._places} {listing.PRINT}"
+        # One level more than a plan can hold, so that the guard can name what it leaves out.
+        self._find = f"find {self._places} -maxdepth {MAX_DEPTH + 2} {listing.PRINT}"
         self._index = os.path.join(job.folder, "remote")
         self._sent: dict[str, list[str]] = {}  # path -> [its version in the view, its signature there]
 

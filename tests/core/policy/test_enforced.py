@@ -4,7 +4,7 @@ import secrets
 
 from agentguard.core.log.mask import MASK
 from agentguard.core.log.read import events
-from agentguard.core.storage import state_folder
+from agentguard.core.state import state_folder
 from tests.support import populate
 
 ANY = "decision = 'allow'\nany_args = true\n"

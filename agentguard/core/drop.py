@@ -1,0 +1,38 @@
+"""Take changes out of a plan, whoever asks: a person who rejects, the agent that discards, or a refresh."""
+
+from msgspec.structs import replace
+
+from agentguard.core import git
+from agentguard.core.files import Change
+from agentguard.core.plan.history import Changeset, Stack
+from agentguard.core.plan.notes import Notes
+from agentguard.core.plan.store import State
+from agentguard.core.session import Session
+
+GIT_TOPIC = "git"  # of the remark that stands until there is git data again
+GIT_WENT = "the plan's git data (commits, stashes, the index) was dropped"
+_REMARK = f"{GIT_WENT}, so these changes are not committed. Have the agent commit again"
+
+
+def rejected(session: Session) -> Stack:
+    return Stack(f"{session.plan.folder}/rejected")
+
+
+def keep(session: Session, state: State, changes: list[Change], *, actions: bool = False) -> None:
+    """For `restore`."""
+    notes = replace(state.notes, notices={}, told=None, actions=state.notes.actions if actions else {})
+    stack, changeset = rejected(session), Changeset(session.plan.name, state.digest, changes, notes.stored())
+    session.garbage |= stack.write(stack.next_name(), changeset, session.policy.undo.keep)
+
+
+def has_git_data(changes: list[Change]) -> bool:
+    return any(map(git.role_of, changes))
+
+
+def drop(session: Session, changes: list[Change]) -> State:
+    """A part. What the agent said of the plan no longer describes it."""
+    remarks = Notes(remarks={GIT_TOPIC: _REMARK} if has_git_data(changes) else {})
+    summary = Notes(summary=session.plan.state().notes.summary)
+    state = session.plan.update(dict.fromkeys(change.path for change in changes), remarks, summary)
+    session.garbage |= state.empty
+    return state

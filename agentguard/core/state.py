@@ -1,0 +1,107 @@
+"""Which state folder is a workspace's. It is named after the path, and belongs to the folder that is there.
+
+So a renamed project takes its plans, undo and log along, and a new one at the old path gets none of them.
+"""
+
+import fcntl
+import glob
+import hashlib
+import os
+import re
+from contextlib import suppress
+
+from msgspec import Struct
+
+from agentguard.core.storage import is_within, load_if_sound, locked, remove_tree, save, state_home
+from agentguard.errors import Failed, Invalid
+
+_GET_GENERATION = 0x80087601  # FS_IOC_GETVERSION
+
+
+class _Owner(Struct):
+    path: str
+    identity: str
+
+
+def state_folder(workspace: str) -> str:
+    home, folder = state_home(), _named_after(workspace)
+    hint = "set AGENTGUARD_STATE_DIR to a writable folder outside the workspace."
+    if is_within(home, workspace) or is_within(workspace, home):
+        raise Invalid("invalid_state", f"the state folder {home} overlaps the workspace {workspace}", hint)
+    owner = _Owner(workspace, _identity(workspace))
+    try:
+        os.makedirs(home, 0o700, exist_ok=True)
+        if owner.identity and _owner(folder) != owner:
+            with locked(f"{home}/owners.lock"):
+                _claim(folder, owner)
+        os.makedirs(folder, 0o700, exist_ok=True)
+    except OSError as error:
+        message = f"cannot make the state folder {folder}: {error.strerror}"
+        raise Failed("invalid_state", message, hint) from None
+    return folder
+
+
+def nearest_workspace(folder: str) -> str:
+    """The nearest folder, from here upwards, in which agentguard has done anything; else this one."""
+    above = folder
+    while above != "/":
+        if _is_used(_named_after(above)) or _left_behind(_identity(above)):
+            return above
+        above = os.path.dirname(above)
+    return folder
+
+
+def set_aside(workspace: str) -> list[str]:
+    """The state of earlier folders at this path, which waits for them."""
+    return sorted(filter(_is_used, glob.glob(f"{glob.escape(_named_after(workspace))}.*")))
+
+
+def _named_after(workspace: str) -> str:
+    label = re.sub(r"[^A-Za-z0-9_-]", "_", os.path.basename(workspace))[:40]
+    return f"{state_home()}/{label}-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]}"
+
+
+def _identity(path: str) -> str:
+    """An inode's number is soon used again; its generation is not. Empty where the file system has none."""
+    with suppress(OSError):
+        fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            return f"{os.fstat(fd).st_ino}-{fcntl.ioctl(fd, _GET_GENERATION, bytes(8)).hex()}"
+        finally:
+            os.close(fd)
+    return ""
+
+
+def _owner(folder: str) -> _Owner | None:
+    return load_if_sound(f"{folder}/workspace.json", _Owner)
+
+
+def _is_used(folder: str) -> bool:
+    return os.path.exists(f"{folder}/audit")
+
+
+def _left_behind(identity: str) -> str | None:
+    """The state of the folder with this identity, if that is no longer at the path where it had it."""
+    for folder in glob.glob(f"{glob.escape(state_home())}/*/") if identity else ():
+        owner = _owner(folder)
+        is_ours = owner and owner.identity == identity and _is_used(folder)
+        if (
+            owner
+            and is_ours
+            and (_identity(owner.path) != identity or folder != f"{_named_after(owner.path)}/")
+        ):
+            return folder
+    return None
+
+
+def _claim(folder: str, owner: _Owner) -> None:
+    """State with no owner is from a release that noted none, and goes by the path."""
+    earlier = _owner(folder)
+    if earlier and earlier.identity != owner.identity:
+        os.rename(folder, f"{folder}.{os.urandom(4).hex()}")
+    if not os.path.exists(folder) and (ours := _left_behind(owner.identity)):
+        for built in glob.glob(f"{glob.escape(ours)}plans/*/sandbox"):  # scratch names the old path
+            remove_tree(built)
+        os.rename(ours, folder)
+    os.makedirs(folder, 0o700, exist_ok=True)
+    save(f"{folder}/workspace.json", owner)
