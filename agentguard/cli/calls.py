@@ -15,6 +15,7 @@ from agentguard.errors import GuardError
 from agentguard.results import Result, error_result
 
 _PATH = click.Path(readable=False)  # for completion only: the guard judges paths
+_encoding = click.option("--encoding", metavar="NAME", help="Of a file that is not UTF-8, such as cp1252.")
 
 
 def _may_ask() -> bool:
@@ -55,6 +56,7 @@ def list_files(**arguments: Any) -> None:
 @click.argument("path", type=_PATH)
 @click.option("--offset", type=int, metavar="N", help="The first line, from 1.")
 @click.option("--limit", type=int, metavar="N", help="How many lines.")
+@_encoding
 def read(**arguments: Any) -> None:
     """Read a file as the plan would leave it.
 
@@ -77,13 +79,14 @@ def search(**arguments: Any) -> None:
 
 @click.command()
 @click.argument("path", type=_PATH)
-def write(path: str) -> None:
+@_encoding
+def write(path: str, encoding: str | None) -> None:
     """Stage a file whose content is standard input.
 
     $ echo 'Hello' | agentguard write notes.md
     """
     content = read_input("-").decode(errors="surrogateescape")
-    finish(_use("write_file", path=path, content=content))
+    finish(_use("write_file", path=path, content=content, encoding=encoding))
 
 
 @click.command()
@@ -92,7 +95,8 @@ def write(path: str) -> None:
 @click.option("--old", metavar="TEXT", help="OLD, for text that starts with a dash.")
 @click.option("--new", metavar="TEXT", help="NEW, likewise.")
 @click.option("--replace-all", is_flag=True, help="Replace every match; otherwise there must be just one.")
-def edit(path: str, texts: tuple[str, ...], old: str | None, new: str | None, replace_all: bool) -> None:
+@_encoding
+def edit(path: str, texts: tuple[str, ...], old: str | None, new: str | None, **more: Any) -> None:
     """Stage the replacement of exact text in a file.
 
     $ agentguard edit calc.py 'a - b' 'a + b'
@@ -101,7 +105,7 @@ def edit(path: str, texts: tuple[str, ...], old: str | None, new: str | None, re
         raise click.UsageError("Give the old text and the new text, once each. Quote text that has spaces.")
     rest = iter(texts)
     old, new = (next(rest) if text is None else text for text in (old, new))
-    finish(_use("edit_file", path=path, old=old, new=new, replace_all=replace_all))
+    finish(_use("edit_file", path=path, old=old, new=new, **more))
 
 
 @click.command()

@@ -8,6 +8,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from agentguard.errors import Invalid
 class Encoding(NamedTuple):
     codec: str
     bom: bytes = b""
+    known: bool = True
 
     @property
     def wide(self) -> bool:
@@ -29,23 +31,24 @@ class Encoding(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "unknown" if self == UNKNOWN else self.codec
+        return self.codec if self.known else "unknown"
 
     def decode(self, data: bytes) -> str:
         return data[len(self.bom) :].decode(self.codec, self.errors)
 
     def decode_chunks(self, head: bytes, rest: Iterable[bytes]) -> Iterable[str]:
-        """For reading only: what cannot be decoded is replaced."""
-        return codecs.iterdecode(chain([head[len(self.bom) :]], rest), self.codec, "replace")
+        """For reading only: outside UTF-8, what cannot be decoded is replaced."""
+        errors = self.errors if self.codec == "utf-8" else "replace"
+        return codecs.iterdecode(chain([head[len(self.bom) :]], rest), self.codec, errors)
 
     def encode(self, text: str) -> bytes:
         return self.bom + text.encode(self.codec, self.errors)
 
 
 UTF8 = Encoding("utf-8")
-# A legacy encoding that nothing names. Its ASCII can be edited; a guess at the rest could damage it.
-UNKNOWN = Encoding("ascii")
-
+# Not UTF-8, and nothing names it. It is shown as UTF-8, and only ASCII is written to it.
+UNKNOWN = Encoding("utf-8", known=False)
+NAME_IT = "If you know its encoding, pass that as `encoding`, such as cp1252, gbk or shift_jis."
 # UTF-32 LE comes first: its mark starts with that of UTF-16 LE.
 _MARKED = (
     Encoding("utf-32-le", codecs.BOM_UTF32_LE),
@@ -62,34 +65,30 @@ _DECLARATION = re.compile(
 _DECLARABLE = re.compile(
     r"utf-8$|iso8859-|koi8-|mac-|shift_jis$|euc_|gb|big5|cp(125.|437|85.|866|874|9[345].)$"
 )
-_SHAPE = b"." * 128 + b"#" * 128
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f\ud800-\udfff]")
+_WITH_BOM = {"utf-32": _MARKED[0], "utf-16": _MARKED[2], "utf-8-sig": _MARKED[4]}
 _UNDECODED = re.compile("[\ud800-\udfff]")
-_SAMPLE = 1 << 16
 
 
-def detect(data: bytes) -> Encoding | None:
-    """The encoding of a file that starts with `data`, or None for a binary."""
+def named(name: str | None) -> Encoding | None:
+    """A tool's `encoding` argument."""
+    if name is None:
+        return None
+    with suppress(LookupError, ValueError):
+        codec = codecs.lookup(name).name
+        if codec in _WITH_BOM or Encoding(codec).wide or _DECLARABLE.match(codec):
+            return _WITH_BOM.get(codec, Encoding(codec))
+    hint = "name one such as utf-8, utf-16-le, cp1252, latin-1, gbk or shift_jis."
+    raise Invalid(
+        "invalid_arguments", f"{visible_line(name[:80])} is not an encoding that files can have", hint
+    )
+
+
+def detect(data: bytes, given: Encoding | None = None) -> Encoding | None:
+    """Of a file that starts with `data`, or None for a binary. Nothing is guessed from the content."""
     marked = next((encoding for encoding in _MARKED if data.startswith(encoding.bom)), None)
-    if marked and marked.wide:
-        return marked
-    if b"\0" in data:
-        return _unmarked_utf16(data[:_SAMPLE])
-    if marked:
-        return marked
-    if data.isascii():
-        return declared(data) or UTF8
-    text = data.decode("utf-8", "ignore")
-    strays = len(data) - len(text.encode())
-    if not strays:
-        return UTF8
-    if named := declared(data):
-        return named
-    if len(text) - len(text.encode("ascii", "ignore")) >= strays:
-        return UTF8  # with a few bytes pasted in from elsewhere
-    # Western text has an accent here and there. Cyrillic, Greek and Asian text has long runs of high bytes.
-    shape = data.translate(_SHAPE)
-    return Encoding("cp1252") if 10 * shape.count(b"###") < shape.count(b"#") else UNKNOWN
+    unmarked = Encoding(given.codec) if given else declared(data)
+    encoding = marked or unmarked or UTF8
+    return None if b"\0" in data and not encoding.wide else encoding
 
 
 def declared(data: bytes) -> Encoding | None:
@@ -104,18 +103,9 @@ def declared(data: bytes) -> Encoding | None:
     return Encoding(codec) if _DECLARABLE.match(codec) else None
 
 
-def _unmarked_utf16(sample: bytes) -> Encoding | None:
-    """Recognised when most of it is ASCII, so that every other byte is NUL."""
-    for codec, high in (("utf-16-le", sample[1::2]), ("utf-16-be", sample[::2])):
-        mostly_ascii = len(high) >= 4 and 3 * high.count(0) >= 2 * len(high)
-        if mostly_ascii and not _CONTROL.search(sample.decode(codec, "ignore")):
-            return Encoding(codec)
-    return None
-
-
-def decode(data: bytes) -> tuple[str, Encoding] | None:
+def decode(data: bytes, given: Encoding | None = None) -> tuple[str, Encoding] | None:
     """A whole file's text without its BOM, or None for a binary."""
-    encoding = detect(data)
+    encoding = detect(data, given)
     if encoding is None:
         return None
     try:
@@ -124,6 +114,8 @@ def decode(data: bytes) -> tuple[str, Encoding] | None:
         return None
     if encoding.wide:
         return None if "\0" in text else (text, encoding)
+    if encoding == UTF8 and not (given or declared(data)) and readable(text) != text:
+        return text, UNKNOWN
     # Some Asian encodings have two spellings of one character.
     if encoding.codec != "utf-8" and encoding.encode(text) != data:
         return UNKNOWN.decode(data), UNKNOWN
@@ -144,15 +136,19 @@ def decode_document(data: bytes, name: str, code: str) -> str:
 def check_encodable(text: str, encoding: Encoding, path: str) -> None:
     """Refuse new text that the file cannot hold."""
     try:
-        text.encode(encoding.codec, "strict" if encoding.wide else encoding.errors)
+        text.encode(
+            encoding.codec if encoding.known else "ascii", "strict" if encoding.wide else encoding.errors
+        )
     except UnicodeEncodeError as error:
-        raise Invalid(
-            "not_encodable",
-            f"{visible_line(path)}: U+{ord(text[error.start]):04X} cannot be written in the file's "
-            f"encoding ({encoding.name}), so nothing was written",
-            "spell the character in ASCII, or as an escape. To convert the file to UTF-8, delete it and "
-            "write it anew.",
-        ) from None
+        why = (
+            f"its encoding is {encoding.name}"
+            if encoding.known
+            else "it is not UTF-8, and its encoding is unknown"
+        )
+        message = f"{visible_line(path)}: U+{ord(text[error.start]):04X} cannot be written, since {why}"
+        convert = 'Spell the character in ASCII, or convert the file: write_file with encoding "utf-8".'
+        hint = convert if encoding.known else f"{NAME_IT} {convert}"
+        raise Invalid("not_encodable", f"{message}; nothing was written", hint) from None
 
 
 def readable(text: str) -> str:

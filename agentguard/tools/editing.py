@@ -10,7 +10,8 @@ from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Failed, Invalid
 from agentguard.tools import seen, splice
 from agentguard.tools.near_match import no_match
-from agentguard.tools.paths import existing_file, label, not_a_file
+from agentguard.tools.paths import as_on_disk, existing_file, label, not_a_file
+from agentguard.tools.reading import EncodingName
 from agentguard.tools.tool import tool
 
 MOST_EDITED_BYTES = 128 << 20
@@ -27,10 +28,10 @@ def _stage(context: Context, path: str, data: bytes) -> str:
 
 
 @writer
-def write_file(context: Context, path: str, content: str) -> Reply:
+def write_file(context: Context, path: str, content: str, encoding: EncodingName = None) -> Reply:
     """Create a file, with its folders, or replace all of one. To change a part, use edit_file."""
     view, request = context.view, path
-    path = view.resolve(request)
+    path = view.resolve(as_on_disk(view, request))
     node = view.stat(path)
     if node and node.type != "file":
         raise not_a_file(path, node)
@@ -47,7 +48,7 @@ def write_file(context: Context, path: str, content: str) -> Reply:
         old = view.read(path)
         version = hashlib.sha256(old).hexdigest()
     seen.check_replaceable(context, path, version)
-    data = _in_the_form_of(old, content, path)
+    data = _in_the_form_of(old, content, path, text.named(encoding))
     staged = _stage(context, path, data)
     seen.note_written(context, path, version, staged)
     verb = "New file" if node is None else "No change to" if staged == version else "New content for"
@@ -55,15 +56,16 @@ def write_file(context: Context, path: str, content: str) -> Reply:
     return Reply(summary, None, {"path": path, "size": len(data)})
 
 
-def _in_the_form_of(old: bytes, content: str, path: str) -> bytes:
+def _in_the_form_of(old: bytes, content: str, path: str, given: text.Encoding | None) -> bytes:
     """`content` with the encoding, BOM and line ends of the file that it replaces."""
-    decoded = text.decode(old)
     # Raw bytes, as a shell can pipe in, are not text to be converted.
-    if decoded is None or "\0" in content or text.readable(content) != content:
+    if given is None and ("\0" in content or text.readable(content) != content):
         return text.UTF8.encode(content)
-    was, encoding = decoded
-    if not encoding.wide and text.declared(content.encode()) == text.UTF8 != text.declared(old):
-        encoding = encoding._replace(codec="utf-8")  # the content newly says so of itself
+    was, encoding = text.decode(old, given) or ("", text.UTF8)
+    if given and (given.bom or given.codec != encoding.codec or not encoding.known):
+        encoding = given
+    elif not (given or encoding.wide) and text.declared(content.encode()) == text.UTF8 != text.declared(old):
+        encoding = text.Encoding("utf-8", encoding.bom)  # the content newly says so of itself
     # CRLF in the content is deliberate, unless the file has nothing else anyway.
     if "\r" not in content or text.line_end(was) == "\r\n":
         content = splice.replace(was, [(0, len(was))], content)
@@ -80,6 +82,7 @@ def edit_file(
     old: Annotated[str, "Exact text, without line numbers. It must occur once, unless replace_all."],
     new: str,
     replace_all: bool = False,
+    encoding: EncodingName = None,
 ) -> Reply:
     """Replace text in a file. Encoding and line ends are kept."""
     path, node = existing_file(context.view, path)
@@ -90,11 +93,11 @@ def edit_file(
     if node.size > MOST_EDITED_BYTES:
         raise _too_much(f"{name} is larger than {MOST_EDITED_BYTES >> 20} MB")
     data = context.view.read(path)
-    decoded = text.decode(data)
+    decoded = text.decode(data, text.named(encoding))
     if decoded is None:
         raise Failed("binary_file", f"{name} is a binary file", "change it with a command, or replace it.")
-    (content, encoding), version = decoded, hashlib.sha256(data).hexdigest()
-    text.check_encodable(new, encoding, path)
+    (content, form), version = decoded, hashlib.sha256(data).hexdigest()
+    text.check_encodable(new, form, path)
 
     # When only line ends differ, they are the point of the edit.
     converting = text.with_line_end(old, "\n") == text.with_line_end(new, "\n")
@@ -106,7 +109,9 @@ def edit_file(
         spans = splice.find(content, old, overlapping=not replace_all)
     if not spans:
         context.saw(path, version)
-        raise no_match(context, path, content, old, new)
+        miss = no_match(context, path, content, old, new)
+        miss.hint += "" if form.known else f" The file is not UTF-8. {text.NAME_IT}"
+        raise miss
     growth = len(spans) * (len(new) - len(old)) if replace_all else 0
     if len(spans) > splice.MOST_MATCHES or len(content) + growth > 2 * MOST_EDITED_BYTES:
         raise _too_much(f"{name}: `old` occurs {len(spans):,} times or more")
@@ -116,10 +121,10 @@ def edit_file(
         message = f"{name}: `old` occurs {len(spans):,} times, at {where}, so nothing was written"
         hint = "add lines from around it until it is unique, or set replace_all."
         raise Invalid("ambiguous_match", message, hint)
-    if encoding == text.UNKNOWN:
+    if not form.known:
         _check_whole_characters(content, spans, name)
     edited = splice.replace(content, spans, new, exactly=converting)
-    staged = _stage(context, path, encoding.encode(edited))
+    staged = _stage(context, path, form.encode(edited))
     seen.note_edited(context, path, version, staged, edited)
     summary = f"{count(len(spans), 'replacement')} in {name}, at {where}."
     return Reply(summary, None, {"path": path, "replacements": len(spans)})

@@ -1,9 +1,11 @@
 """A tool's `glob` argument: a path pattern, with `{a,b}` too."""
 
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
-from agentguard.core.policy.paths import PathRules
+from agentguard.core.files import View, parents, path_fault
+from agentguard.core.policy.paths import PathRules, also_as_spelt, escape
 from agentguard.errors import Invalid
 
 _MOST_ALTERNATIVES = 256
@@ -16,16 +18,28 @@ class Glob(NamedTuple):
     negated: bool
 
 
-def parse_glob(glob: str, base: str) -> Glob:
+def parse_glob(view: View, glob: str, base: str) -> Glob:
     """An anchored glob may start at the prefix `base` or at the workspace's root."""
-    waiting, done = [re.sub(r"^\./", "/", glob.removeprefix("!"))], []
+    waiting, done = [_as_spelt(view, re.sub(r"^\./", "/", glob.removeprefix("!")), base)], []
     while waiting:
         one = waiting.pop()
         if braces := _BRACES.search(one):
             waiting += [one[: braces.start()] + word + one[braces.end() :] for word in braces[1].split(",")]
         else:
-            done += [one, one[len(base) - 1 :]] if base and one.startswith(base) else [one]
+            done.append(one)
+            done += {one[len(it) - 1 :] for it in (base, escape(base)) if base and one.startswith(it)}
         if len(waiting) + len(done) > _MOST_ALTERNATIVES:
             message = f"the glob has more than {_MOST_ALTERNATIVES} alternatives"
             raise Invalid("limit_exceeded", message, "use fewer braces.")
-    return Glob(PathRules(_SYNTAX_OF_A_LIST.sub(r"\\\g<0>", one) for one in done), glob.startswith("!"))
+    patterns = [_SYNTAX_OF_A_LIST.sub(r"\\\g<0>", one) for one in done]
+    return Glob(PathRules(also_as_spelt(patterns)), glob.startswith("!"))
+
+
+def _as_spelt(view: View, glob: str, base: str) -> str:
+    """As much of its start as is the name of something means that, and is no pattern."""
+    for start in [glob, *parents(glob)]:
+        paths = {base + start.lstrip("/"), start.lstrip("/")}
+        with suppress(OSError):
+            if re.search(r"[*?[{]", start) and any(not path_fault(it) and view.stat(it) for it in paths):
+                return escape(start).replace("{", "\\{") + glob[len(start) :]
+    return glob

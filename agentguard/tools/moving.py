@@ -6,7 +6,7 @@ from agentguard.core.files import Entry, Node, View, is_dir, join, path_fault
 from agentguard.errors import Denied, Failed, Invalid
 from agentguard.tools import seen
 from agentguard.tools.editing import writer
-from agentguard.tools.paths import existing, label, not_a_file
+from agentguard.tools.paths import as_on_disk, existing, label, not_a_file
 
 
 def _target(view: View, request: str, verb: str) -> tuple[str, Node]:
@@ -29,7 +29,7 @@ def move_file(context: Context, source: str, destination: str) -> Reply:
     """Move or rename a file or folder. `destination` is its whole new path, which must not exist."""
     view = context.view
     old, node = _target(view, source, "moved")
-    new = view.resolve(destination, follow=False)
+    new = view.resolve(as_on_disk(view, destination), follow=False)
     there = view.stat(new)
     if f"{new}/".startswith(f"{old}/"):
         hint = "name another path."

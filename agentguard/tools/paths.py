@@ -4,7 +4,7 @@ import contextlib
 
 from agentguard.core.display import visible_line
 from agentguard.core.files import Node, View, is_dir, join
-from agentguard.errors import Failed
+from agentguard.errors import Failed, Invalid
 
 _NOUNS = {"dir": "a folder", "link": "a link", "other": "a special file"}
 _MOST_COMPARED = 5000
@@ -14,8 +14,27 @@ def label(path: str) -> str:
     return visible_line(path) or "."
 
 
+def as_on_disk(view: View, request: str) -> str:
+    """A name that is not there stands for the one that differs from it only in Unicode's normal form."""
+    if request.isascii():
+        return request
+    from unicodedata import normalize
+
+    found = "."
+    for name in view.resolve(request, follow=False).split("/"):
+        folder = view.resolve(found)
+        if is_dir(view.stat(folder)) and not view.stat(join(folder, name)):
+            twins = [it for it in view.names(folder) if normalize("NFC", it) == normalize("NFC", name)]
+            if len(twins) > 1:
+                message = f"{label(join(folder, name))} could mean {len(twins)} names that look the same"
+                raise Invalid("invalid_arguments", message, "copy the name from list_files.")
+            name = twins[0] if twins else name
+        found = join(found, name)
+    return found
+
+
 def existing(view: View, request: str, *, follow: bool = True) -> tuple[str, Node]:
-    path = view.resolve(request, follow=follow)
+    path = view.resolve(as_on_disk(view, request), follow=follow)
     if node := view.stat(path):
         return path, node
     change = view.change(path)

@@ -15,6 +15,7 @@ from agentguard.core.stage import discard
 from agentguard.core.storage import is_within
 from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Failed, Invalid
+from agentguard.tools.paths import as_on_disk
 from agentguard.tools.tool import tool
 
 _MOST_SHOWN = 100_000  # characters of diff for the model; a person is always shown all
@@ -43,7 +44,7 @@ def discard_changes(
 ) -> Reply:
     """Drop the plan's changes at a path, so that the person's version shows again."""
     view = context.view
-    real = path if path in view.staged else view.resolve(path, follow=False)
+    real = path if path in view.staged else view.resolve(as_on_disk(view, path), follow=False)
     if not any(is_within(it, real) for it in view.staged):
         real = view.resolve(path)
 

@@ -22,6 +22,7 @@ LINE_CHARS = 10_000
 # A secret that a page's edge cut in two would not be recognised, so a margin is masked along with it.
 _MARGIN_LINES = 128
 MARGIN_CHARS = 4000
+EncodingName = Annotated[str | None, "Only for a file that is not UTF-8, such as cp1252."]
 
 
 class Page(NamedTuple):
@@ -74,11 +75,12 @@ def read_file(
     path: str,
     offset: Annotated[int, Meta(ge=1), "First line, from 1."] = 1,
     limit: Annotated[int, Meta(ge=1), "Number of lines."] = PAGE_LINES,
+    encoding: EncodingName = None,
 ) -> Reply:
     """Read a page of a text file, as your plan leaves it. Each line starts with its number and `|`."""
     path, node = existing_file(context.view, path)
     with context.view.open(path) as file:
-        source = source_of(file, node.size)
+        source = source_of(file, node.size, text.named(encoding))
         page = page_of(context, source, offset, min(limit, PAGE_CHARS))
     name, total = label(path), source.lines
     if source.encoding and not page.lines and offset > 1:
@@ -99,7 +101,10 @@ def read_file(
         "truncated": page.more or bool(page.clipped),
     }
     if source.encoding is None:
-        return Reply(f"{name} is a binary file of {count(node.size, 'byte')}. It is not shown.", None, data)
+        summary = f"{name} is a binary file of {count(node.size, 'byte')}. It is not shown."
+        return Reply(
+            f"{summary} If it is UTF-16 text, pass utf-16-le or utf-16-be as `encoding`.", None, data
+        )
     if not page.lines:
         return Reply(f"{name} is empty.", None, data)
     extent = f"of {total}" if total else f"({count(node.size, 'byte')} in all)"
@@ -108,6 +113,8 @@ def read_file(
         notes.append(f"Encoding: {source.encoding.name}.")
     if lossy:
         notes.append("U+FFFD stands for a byte that could not be decoded.")
+    if lossy or not source.encoding.known:
+        notes.append(f"The file is not {source.encoding.codec.upper()}. {text.NAME_IT}")
     if page.clipped:
         notes.append(f"{count(len(page.clipped), 'long line')} clipped; search_files finds text further in.")
     if page.more:

@@ -35,7 +35,7 @@ Search = Callable[..., Any]  # a compiled pattern's `search`, over UTF-8
 
 def _scan(context: Context, path: str, glob: str) -> Scan:
     _check_length("glob", glob)
-    return Scan(context.view, path, parse_glob(glob, join(path, "")) if glob else None)
+    return Scan(context.view, path, parse_glob(context.view, glob, join(path, "")) if glob else None)
 
 
 def _check_length(name: str, pattern: str) -> None:

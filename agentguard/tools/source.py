@@ -20,22 +20,22 @@ class Source(NamedTuple):
     chunks: Iterable[str]
 
 
-def source_of(file: BinaryIO, size: int) -> Source:
+def source_of(file: BinaryIO, size: int, given: text.Encoding | None = None) -> Source:
     if size <= WHOLE_BYTES:
         data = file.read()
         hash = hashlib.sha256(data).hexdigest()
-        decoded = text.decode(data)
+        decoded = text.decode(data, given)
         if decoded is None:
             return Source(None, hash, None, "\n", ())
         content, encoding = decoded
         separator = text.separator(content)
         return Source(encoding, hash, text.count_lines(content), separator, (content,))
     head = file.read(_CHUNK)
-    guess = text.detect(head)
-    if guess is None:
+    found = text.detect(head, given)
+    if found is None:
         return Source(None, None, None, "\n", ())
     rest = iter(lambda: file.read(_CHUNK), b"")
-    return Source(guess, None, None, "\n", guess.decode_chunks(head, rest))
+    return Source(found, None, None, "\n", found.decode_chunks(head, rest))
 
 
 def lines_of(source: Source, skip: int, most: int, width: int) -> Iterator[str]:

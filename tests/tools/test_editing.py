@@ -34,7 +34,7 @@ def applied(guard, ws, result, path="f"):
     ("before", "old", "new", "after"),
     [
         (b"x=1\n# caf\xe9\n", "x=1", "x=2", b"x=2\n# caf\xe9\n"),
-        (b"# caf\xe9 \x81\n", "café", "thé", b"# th\xe9 \x81\n"),
+        (b"# coding: cp1252\ncaf\xe9 \x81\n", "café", "thé", b"# coding: cp1252\nth\xe9 \x81\n"),
         ("x=1 # мир\n".encode("cp1251"), "x=1", "x=2", "x=2 # мир\n".encode("cp1251")),
         (b"\xef\xbb\xbfa\n", "a", "é", b"\xef\xbb\xbf\xc3\xa9\n"),
         ("hello\r\n".encode("utf-16"), "hello", "a\nb", "a\r\nb\r\n".encode("utf-16")),
@@ -197,7 +197,7 @@ def test_an_edit_goes_through_a_link_and_leaves_it_a_link(guard, ws):
         (b"\xef\xbb\xbfa", "b", b"\xef\xbb\xbfb"),
         (b"\xef\xbb\xbfa", "\ufeffb", b"\xef\xbb\xbfb"),
         ("a\r\n".encode("utf-16"), "é\n", "é\r\n".encode("utf-16")),
-        (b"caf\xe9", "thé", b"th\xe9"),
+        (b"# coding: latin-1\ncaf\xe9", "thé", b"th\xe9"),
         (b"\0\1", "é\n", "é\n".encode()),
         (b"a\r\n", "\udc89PNG\n\0", b"\x89PNG\n\0"),
     ],

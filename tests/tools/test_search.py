@@ -118,9 +118,7 @@ def test_an_ignored_path_is_searched_when_asked_for(guard, ws):
 
 
 def test_text_in_any_form_is_searched_and_nothing_else(guard, ws):
-    forms = {
-        name: "x\ncafé\n".encode(name) for name in ("cp1252", "utf-16", "utf-16-be", "utf-8", "utf-8-sig")
-    }
+    forms = {name: "x\ncafé\n".encode(name) for name in ("utf-16", "utf-8", "utf-8-sig")}
     forms |= {"with-cr": "x\rcafé\r", "with-crlf": "x\r\ncafé\r\n", "with-padding": "x" * 70_000 + "\ncafé"}
     populate(ws, forms | {"binary": "\0\1\ncafé\n", "late-binary": "café\n" * 20_000 + "\0"})
     os.mkfifo(ws / "pipe")

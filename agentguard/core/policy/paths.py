@@ -6,6 +6,7 @@ takes the folder's files out of a list, a line feed in a name ends a match, and 
 
 import re
 from collections.abc import Collection, Iterable
+from unicodedata import normalize
 
 _CLASSES = {
     "alnum": "a-zA-Z0-9",
@@ -64,12 +65,14 @@ def escape(path: str) -> str:
 
 
 def also_as_spelt(patterns: Iterable[str]) -> list[str]:
-    """For rules that refuse: `app/[id]` covers the folder of that name too. No file can narrow them."""
-    found = []
+    """For rules that refuse: `app/[id]` covers the folder of that name too, and an accent its other form."""
+    found: list[str] = []
     for pattern in patterns:
-        found.append(pattern)
-        if "[" in pattern and not pattern.startswith("!"):
-            found.append(re.sub(r"(?<!\\)\[", r"\\[", pattern))
+        forms = [pattern]
+        if not pattern.startswith("!"):
+            forms += [normalize("NFC", pattern), normalize("NFD", pattern)]
+            forms += [re.sub(r"(?<!\\)\[", r"\\[", form) for form in forms]
+        found += dict.fromkeys(forms)
     return found
 
 
