@@ -32,7 +32,7 @@ def state_folder(workspace: str) -> str:
     try:
         os.makedirs(home, 0o700, exist_ok=True)
         if owner.identity and _owner(folder) != owner:
-            with locked(f"{home}/owners.lock"):
+            with locked(f"{home}/"):
                 _claim(folder, owner)
         os.makedirs(folder, 0o700, exist_ok=True)
     except OSError as error:
