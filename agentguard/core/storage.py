@@ -59,7 +59,7 @@ def _damaged(path: str) -> Failed:
 
 @contextlib.contextmanager
 def locked(path: str, operation: int = fcntl.LOCK_EX) -> Iterator[None]:
-    """Each entry opens the file, or `folder/`, anew, so the lock holds between threads as well as processes."""
+    """Each entry opens the file, or `folder/`, anew, so the lock holds between threads too."""
     fd = os.open(path, os.O_RDONLY if path.endswith("/") else os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(fd, operation)

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from agentguard import Guard
 from agentguard.cli.main import cli
 from agentguard.core.state import _identity, set_aside, state_folder
-from tests.support import PYTHON, approve, logged, script, write
+from tests.support import PYTHON, approve, git, logged, repository, script, write
 
 
 @pytest.fixture
@@ -93,3 +93,11 @@ def test_a_changed_policy_leaves_no_launcher_behind(tmp_path, make_guard):
         assert script(guard, "print('ran')").data["stdout"] == "ran\n"
         launchers.append((len(psutil.Process().children()), psutil.Process().num_fds()))
     assert launchers[-1] <= launchers[0] and launchers[-1][1] <= launchers[0][1]
+
+
+def test_a_guard_that_starts_before_its_worktree_is_made_finds_the_repository(ws, tmp_path, guard):
+    repository(tmp_path / "main", {"a": ""})
+    guard.tools()
+    git(tmp_path / "main", "worktree", "add", "-q", "-b", "topic", str(ws))
+    result = guard.call("run_command", {"command": "git branch --show-current"})
+    assert result.data["stdout"] == "topic\n"

@@ -16,7 +16,7 @@ def make_job(ws, staged=None, *, hidden=(".env",), argv=("true",), disk_mb=64):
     policy = Policy(paths=Paths(hidden=hidden), limits=Limits(disk_mb=disk_mb))
     state = ws.parent / "state"
     (state / "job").mkdir(parents=True, exist_ok=True)
-    workspace = Workspace(str(ws), policy, str(state), outside_folder(str(ws)))
+    workspace = Workspace(str(ws), policy, str(state), outside_folder)
     changes = {}
     for path, text in (staged or {}).items():
         new = None if text is None else Entry("file", 0o644, workspace.blobs.put(text.encode()), len(text))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import BinaryIO
 
 from agentguard.core.files.blobs import Blobs
@@ -13,6 +14,8 @@ from agentguard.core.policy.model import Policy
 from agentguard.core.policy.paths import PathRules, also_as_spelt
 from agentguard.core.storage import is_within
 from agentguard.errors import Failed
+
+FindGit = Callable[[str], str | None]  # a workspace's git folder, if that is outside it
 
 
 def _ignores_case(root: Root) -> bool:
@@ -27,16 +30,25 @@ def _ignores_case(root: Root) -> bool:
 class Workspace:
     """Its methods take a plan's paths, and see the disk as it is, hidden paths included."""
 
-    def __init__(self, path: str, policy: Policy, state: str, git_folder: str | None = None) -> None:
+    def __init__(self, path: str, policy: Policy, state: str, find_git: FindGit = lambda path: None) -> None:
         self.path = path
         self.root = Root(path)
-        self.git_root = Root(git_folder) if git_folder else None  # of `Area.GIT`
-        self.roots = [self.root, self.git_root] if self.git_root else [self.root]
+        self._find_git = find_git
         self.blobs = Blobs(f"{state}/blobs")
         self.fold = _ignores_case(self.root)
         patterns = also_as_spelt(policy.paths.hidden)
         self._rules = PathRules(patterns, self.fold)
         self._index = HiddenIndex(self.root, self._rules, patterns, f"{state}/hidden.json")
+
+    @cached_property
+    def git_root(self) -> Root | None:
+        """Of `Area.GIT`. Looked for on first use: a server can start before its worktree is made."""
+        folder = self._find_git(self.path)
+        return Root(folder) if folder else None
+
+    @property
+    def roots(self) -> list[Root]:
+        return [self.root, self.git_root] if self.git_root else [self.root]
 
     def split(self, path: str) -> tuple[Root, str]:
         if Area.of(path) is Area.WORK:
@@ -99,5 +111,5 @@ class Workspace:
 
     def close(self) -> None:
         self._index.close()
-        for root in self.roots:
+        for root in filter(None, (self.root, vars(self).get("git_root"))):
             root.close()
