@@ -201,4 +201,5 @@ def _job(context: Context, script: Script, timeout: float) -> Job:
         proxy = session.equipment.proxy(policy.network.allow, record)
     is_scratch = partial(session.is_scratch, view)
     seen = git.prepare(view)
+    script = git.refreshing(script, view)
     return Job(script, seen, policy, *folders, timeout, is_scratch, secrets, proxy, context.cancel)

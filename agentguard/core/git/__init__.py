@@ -5,6 +5,7 @@ A repository's settings and hooks run code, so this reads git's files itself, an
 
 from agentguard.core.git.checks import pruned
 from agentguard.core.git.commands import judge, prepare
+from agentguard.core.git.freshness import refreshed_indexes, refreshing
 from agentguard.core.git.index import same_index
 from agentguard.core.git.layout import head, lock_for, outside_folder, role, role_of
 from agentguard.core.git.meaning import describe

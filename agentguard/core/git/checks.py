@@ -1,32 +1,30 @@
 """What a command's changes to one repository must satisfy. Each check raises `BadData` with the reason."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
 from agentguard.core.files import View, is_dir, join
+from agentguard.core.git import lfs, records
 from agentguard.core.git.index import INTENT_TO_ADD, SKIP_WORKTREE, BadData, Index, Item, meaning_of
-from agentguard.core.git.layout import OID, Place, is_ref, is_shared, place, role, stands_for
+from agentguard.core.git.layout import Place, is_ref, is_shared, place, role, stands_for
 from agentguard.core.git.objects import LINK, SUBMODULE, TREE, Objects, file_leaf
-from agentguard.core.git.repository import STASHES, Refs, Repository, by_repository, read_index, text_in
+from agentguard.core.git.repository import (
+    AUTOSTASHES,
+    STASHES,
+    Refs,
+    Repository,
+    by_repository,
+    is_partial,
+    read_index,
+    text_in,
+)
 
 PathTest = Callable[[str], bool]
 
-# Of the steps that a stopped rebase or cherry-pick has left, `exec` is the one that runs a command.
-_STEPS = (
-    "p|pick|revert|r|reword|e|edit|s|squash|f|fixup|d|drop|b|break|l|label|t|reset|m|merge|u|update-ref|noop"
-)
-_TODO = rf"(?>(?:[ \t]*(?:#[^\n]*|(?:{_STEPS})(?: [^\n]*)?)?\n)*)"
-_CONTENT = {
-    "logs/.*": (rf"(?>(?:{OID} {OID} [^\n]*\n)*)", "is not a reflog"),
-    r"rebase-merge/(?:git-rebase-todo.*|done)|sequencer/todo": (_TODO, "holds a step that runs a command"),
-    "MERGE_HEAD": (rf"(?>(?:{OID}\n)+)", "is not a list of commits"),
-    "FETCH_HEAD": (rf"(?>(?:{OID}\t[^\n]*\n)*)", "is not a list of commits"),
-}
-LISTS = ("MERGE_HEAD", "FETCH_HEAD", "packed-refs")  # the refs that do not hold one value
+LISTS = ("MERGE_HEAD", "FETCH_HEAD", "packed-refs", "shallow")  # the refs that do not hold one value
 _NO_CONTENT = INTENT_TO_ADD | SKIP_WORKTREE  # a sparse, partial clone lacks what it skips
 _NEEDED = ("HEAD", "index", "refs")
 _MODES = (0o100644, 0o100755, LINK, SUBMODULE, TREE)
@@ -64,7 +62,7 @@ def _expanded(items: list[Item], objects: Objects) -> list[Item]:
 
 def _is_own(ref: str) -> bool:
     """What was fetched is other people's history, and may change any path."""
-    return ref in ("HEAD", "refs/stash") or ref.startswith("refs/heads/")
+    return ref in ("HEAD", "refs/stash", *AUTOSTASHES) or ref.startswith("refs/heads/")
 
 
 def _check_path(holder: str, path: str) -> None:
@@ -78,7 +76,7 @@ def pruned(after: View) -> list[str]:
     places = filter(None, (place(path, False) for path in files))
     naming = [it for it in places if it.name in ("HEAD", "index", "packed-refs") or is_ref(it.name)]
     found = []
-    for repository, own in by_repository(after.workspace, naming).items():
+    for repository, own in by_repository(after, naming).items():
         if repository and not after.stat(f"{repository.common}/objects/info/alternates"):
             with suppress(BadData):  # undo puts back what was there, readable or not
                 objects = Objects(after, repository)
@@ -120,16 +118,22 @@ class Checks:
                 raise BadData(f"{path} cannot be removed")
             if name == "packed-refs":
                 self._packed_refs()
+            elif name == "shallow" and node is None:
+                self._shallow()
             elif node is None or is_dir(node):
                 continue
+            elif lfs.is_stored(name):
+                lfs.verify(self._after, path)
             elif kind == "object":
                 objects.append(path)
+                if name.endswith(".promisor"):
+                    self._promisor(path, name)
             elif kind == "index":
                 self._index()
             elif kind == "ref" and name not in LISTS:
                 self._ref(name)
             else:
-                self._text(path, name)
+                self._record(path, name)
             if name == STASHES:
                 for oid in set(self._new_refs.stashes()) - set(self._old_refs.stashes()):
                     self._target("refs/stash", oid)
@@ -138,16 +142,45 @@ class Checks:
     def _ref(self, name: str) -> None:
         oid = self._new_refs.resolve(name)
         other = stands_for(self._new_refs.value(name))
+        if name in AUTOSTASHES and other:
+            raise BadData(f"{name} does not name a stash")
         # Or moving the other ref would later move this one, unchecked.
         if _is_own(name) and other and not other.startswith("refs/heads/"):
             raise BadData(f"{name} would stand for {other}, which is not a branch")
         if oid:
             self._target(name, oid)
 
-    def _text(self, path: str, name: str) -> None:
-        for names, (pattern, fault) in _CONTENT.items():
-            if re.fullmatch(names, name) and not re.fullmatch(pattern, text_in(self._after, path)):
-                raise BadData(f"{path} {fault}")
+    def _record(self, path: str, name: str) -> None:
+        records.check(path, name, text_in(self._after, path))
+        if name in AUTOSTASHES:
+            self._ref(name)
+        elif name == "shallow":
+            self._shallow()
+        elif name == "rebase-merge/update-refs":
+            self._branches_to_update(path)
+
+    def _shallow(self) -> None:
+        """Git takes a missing parent for damage, unless this file excuses it."""
+        ends = self._new_refs.shallow()
+        todo = list(filter(self._new.has, self._old_refs.shallow() - ends))
+        seen = set(ends)
+        while todo:
+            oid = todo.pop()
+            if oid not in seen:
+                seen.add(oid)
+                todo += [it for it in self._new.commit(oid).parents if not self._on_disk.has(it)]
+
+    def _promisor(self, path: str, name: str) -> None:
+        if not is_partial(self._after.workspace, self._repository):
+            raise BadData(f"{path} needs the configuration of a partial clone, which a plan cannot hold")
+        records.check(path, name, text_in(self._after, path))
+
+    def _branches_to_update(self, path: str) -> None:
+        """The rebase will move these when it ends, perhaps on the host."""
+        words = text_in(self._after, path).split()
+        for name, oid in zip(words[::3], words[2::3], strict=True):
+            if oid.strip("0"):
+                self._target(name, oid)
 
     def _packed_refs(self) -> None:
         old, new = self._old_refs.packed, self._new_refs.packed

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from agentguard.core.display import visible_line
 from agentguard.core.files import Area, Change, Entry, Node, Staged, View, is_dir, join, parents
-from agentguard.core.git import index
+from agentguard.core.git import index, lfs
 from agentguard.core.git.checks import Checks, PathTest
 from agentguard.core.git.disk import Checkout, checkouts
 from agentguard.core.git.index import SKIP_WORKTREE, BadData, Index
@@ -23,12 +23,14 @@ Judgement = tuple[Effects, dict[str, str]]
 
 # Locks, temporary files and caches. Git does without them, and believes a cache that it finds.
 _LEFTOVERS = re.compile(
-    r"(?:^|/)(?:[^/]+\.lock|gc\.(?:pid|log)|info/refs|lfs(?:/tmp.*)?"
+    r"(?:^|/)(?:[^/]+\.lock|gc\.(?:pid|log)|info/refs|lfs/(?:tmp|cache|incomplete|logs).*"
+    r"|EDIT_DESCRIPTION|ADD_EDIT\.patch"
     r"|objects/(?:info(?:/(?:packs|commit-graph.*))?|pack/[^/]+|(?:[0-9a-f]{2}/)?tmp_.*))\Z"
 )
-# Without these, the rest of what git wrote would be half of a state.
-_INSEPARABLE = re.compile(
-    r"(?:^|/)(?:(?:rebase-merge|rebase-apply|sequencer|reftable|lfs/objects)/|shallow\Z|BISECT_|refs/bisect/)"
+# The rest of what git wrote stands without these. Without any other file, it might be half of a state.
+_SEPARABLE = re.compile(
+    r"(?:^|/)(?:config(?:\.worktree)?|description|commondir|gitdir|locked"
+    r"|(?:hooks|branches|remotes|info)/(?!sparse-checkout\Z).*)\Z"
 )
 _SETTINGS = "git's configuration, hooks and pointers are protected: git would act on them outside the sandbox"
 _NEW_REPOSITORY = "a plan cannot create a git repository"
@@ -149,19 +151,27 @@ def _judge(view: View, effects: Effects, is_protected: PathTest) -> Judgement:
         if is_outermost and not is_dir(view.stat(found.folder)):
             refused[path] = _NEW_REPOSITORY if found.name or is_dir(new) else _SETTINGS
         elif found.role == "protected" or (old and role(path, is_dir(old)) == "protected"):
-            if _INSEPARABLE.search(found.name) and not found.name.endswith(".lock"):
+            if _LEFTOVERS.search(found.name):
+                continue
+            if found.name and not is_dir(new or old) and not _is_separable(found.name):
                 raise BadData(f"git needs {path}, which a plan cannot hold")
-            if not _LEFTOVERS.search(found.name):
-                refused[path] = _SETTINGS
+            refused[path] = _SETTINGS
         elif any(side and side.type not in ("file", "dir") for side in (old, new)):
             raise BadData(f"{path} is not a regular file")
         elif old and found.role == "object":
             refused[path] = _KEPT_OBJECT
+        elif is_dir(new) and lfs.is_stored(found.name):
+            continue  # a mere look makes these; an object brings its own
         elif not (is_dir(old) and is_dir(new)):
             kept[path] = new._replace(mode=_kept_mode(old, new)) if new else None
             places.append(found)
     _check_repositories(view, kept, places, is_protected)
     return kept, refused
+
+
+def _is_separable(name: str) -> bool:
+    is_ref_or_state = re.search(r"(?:^|/)(?:refs|rebase-merge|rebase-apply|sequencer|reftable)/", name)
+    return not is_ref_or_state and _SEPARABLE.search(name) is not None
 
 
 def _kept_mode(old: Node | None, new: Entry) -> int:
@@ -179,7 +189,7 @@ def _check_removal(view: View, folder: str) -> None:
 
 def _check_repositories(view: View, kept: Effects, places: list[Place], is_protected: PathTest) -> None:
     """Also leaves each index in `kept` as it should be stored."""
-    for repository, own in by_repository(view.workspace, places).items():
+    for repository, own in by_repository(_After(view, kept), places).items():
         if repository is None:
             raise BadData(f"{own[0].folder} is not a repository, and a plan cannot create one")
         for found in list(own):

@@ -11,29 +11,34 @@ from agentguard.core.storage import is_within
 Role = Literal["object", "index", "ref", "data", "protected"]
 
 OID = r"(?:[0-9a-f]{40}|[0-9a-f]{64})"
-_NAME = r"(?:/(?!\.)[^\x00-\x20\x7f~^:?*\[\\/]+(?<!\.lock))"
+NAME = r"(?:/(?!\.)[^\x00-\x20\x7f~^:?*\[\\/]+(?<!\.lock))"
 # Not refs/replace, which makes git show one object in place of another.
 _SPACES = "refs/(?:heads|tags|remotes|notes|rewritten|worktree)"
-_REF = f"{_SPACES}{_NAME}+|refs/stash"
+_REF = f"{_SPACES}{NAME}+|refs/stash"
 # Not strategy, strategy_opts or gpg_sign_opt, which choose a program or its arguments.
 _REBASE = (
     r"head-name|onto|orig-head|git-rebase-todo(?:\.backup)?|done|msgnum|end|message(?:-squash|-fixup)?"
     "|current-fixups|author-script|stopped-sha|patch|interactive|amend|rewritten-(?:list|pending)"
     "|(?:drop|keep)_redundant_commits|no-reschedule-failed-exec|quiet|verbose|signoff|autostash"
+    "|update-refs|refs-to-delete|squash-onto|dropped|allow_rerere_autoupdate|cdate_is_adate|ignore_date"
 )
+_PACKED = "(?:pack|idx|promisor)"
 _FILES = re.compile(
-    rf"(?P<object>objects/(?:[0-9a-f]{{2}}/[0-9a-f]{{38}}(?:[0-9a-f]{{24}})?|pack/pack-{OID}\.(?:pack|idx)))"
+    rf"(?P<object>objects/(?:[0-9a-f]{{2}}/[0-9a-f]{{38}}(?:[0-9a-f]{{24}})?|pack/pack-{OID}\.{_PACKED})"
+    "|lfs/objects/[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{64})"
     "|(?P<index>index)"
-    f"|(?P<ref>{_REF}|packed-refs|(?:(?:ORIG|FETCH|MERGE|CHERRY_PICK|REVERT|REBASE)_)?HEAD|AUTO_MERGE)"
+    f"|(?P<ref>{_REF}|packed-refs|(?:(?:ORIG|FETCH|MERGE|CHERRY_PICK|REVERT|REBASE)_)?HEAD|AUTO_MERGE"
+    "|MERGE_AUTOSTASH|shallow)"
     f"|(?P<data>logs/(?:HEAD|{_REF})|(?:COMMIT|TAG|NOTES)_EDITMSG|MERGE_(?:MSG|MODE|RR)|SQUASH_MSG"
-    f"|rebase-merge/(?:{_REBASE})|sequencer/(?:head|todo|abort-safety))"
+    f"|rebase-merge/(?:{_REBASE})|sequencer/(?:head|todo|abort-safety|opts)"
+    rf"|rr-cache/{OID}/(?:pre|post|this)image(?:\.[0-9]+)?)"
 )
 _FOLDERS = re.compile(
-    "(?P<object>objects(?:/[0-9a-f]{2}|/pack)?)"
-    f"|(?P<ref>refs|{_SPACES}{_NAME}*)"
-    f"|(?P<data>logs(?:/refs|/{_SPACES}{_NAME}*)?|rebase-merge|sequencer)"
+    "(?P<object>objects(?:/[0-9a-f]{2}|/pack)?|lfs(?:/objects(?:/[0-9a-f]{2}){0,2})?)"
+    f"|(?P<ref>refs|{_SPACES}{NAME}*)"
+    f"|(?P<data>logs(?:/refs|/{_SPACES}{NAME}*)?|rebase-merge|sequencer|rr-cache(?:/{OID})?)"
 )
-_SHARED = re.compile("objects|packed-refs|(?:logs/)?refs/(?!worktree|rewritten)")
+_SHARED = re.compile("objects|lfs|shallow|rr-cache|packed-refs|(?:logs/)?refs/(?!worktree|rewritten)")
 
 # Every spelling that some file system takes for ".git": any case, HFS+'s ignored characters, NTFS's aliases.
 _IGNORED = "[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]*"

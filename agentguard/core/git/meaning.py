@@ -12,11 +12,20 @@ from typing import NamedTuple
 
 from agentguard.core.display import count, some, visible, visible_line
 from agentguard.core.files import Change, Staged, View, is_dir, join
+from agentguard.core.git import lfs
 from agentguard.core.git.checks import LISTS, changed_items
 from agentguard.core.git.index import BadData, Item
-from agentguard.core.git.layout import Place, place, stands_for
+from agentguard.core.git.layout import Place, place, role_of, stands_for
 from agentguard.core.git.objects import SUBMODULE, TREE, Commit, Leaf, Objects, file_leaf
-from agentguard.core.git.repository import STASHES, Refs, Repository, by_repository, content, read_index
+from agentguard.core.git.repository import (
+    AUTOSTASHES,
+    STASHES,
+    Refs,
+    Repository,
+    by_repository,
+    content,
+    read_index,
+)
 
 _NOUNS = {"refs/heads/": "", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
 # Git overwrites these before it reads them, or reads them only on request.
@@ -51,7 +60,7 @@ def describe(view: View, changes: Iterable[Change], diff: Differ) -> GitReview:
     lines, diffs = [], []
     holds: set[str] = set()
     readable = True
-    for repository, own in by_repository(view.workspace, places).items():
+    for repository, own in by_repository(view, places).items():
         faults: list[str] = []
         with _noting(faults):
             if repository is None:
@@ -117,6 +126,7 @@ class _Story:
         self._objects = Objects(after, repository)
         self._new: set[str] = set()  # the objects that the plan adds
         self._told: set[str] = set()
+        self._shallow: set[str] = set()
         self._room = _MOST_SHOWN
         self._shown: set[tuple[str, Leaf | None, Leaf | None]] = set()
 
@@ -128,16 +138,24 @@ class _Story:
                 files[found.name] = found
         had = Objects(self._before, self._repository)
         stored = [found.path for found in files.values() if found.role == "object"]
-        self._new = {oid for path in stored for oid in self._objects.ids_in(path) if not had.has(oid)}
+        large = [found.path for found in files.values() if lfs.is_stored(found.name)]
+        ids = [oid for path in {*stored} - {*large} for oid in self._objects.ids_in(path)]
+        self._new = {oid for oid in ids if not had.has(oid)}
+        self._shallow = self._refs.shallow()
         names = {name for name, found in files.items() if found.role == "ref"} - {*LISTS, *_RECORDS}
         names |= {name for name, _ in self._old_refs.packed.items() ^ self._refs.packed.items()}
-        branches = sorted(names - {"HEAD", "refs/stash", *_UNFINISHED})
+        branches = sorted(names - {"HEAD", "refs/stash", *AUTOSTASHES, *_UNFINISHED})
         steps: list[Callable[[], None]] = [partial(self._ref, name) for name in branches]
         steps.append(self._head)
         if {"refs/stash", STASHES} & {*names, *files}:
             steps.append(self._stashes)
+        steps += [partial(self._autostash, name) for name in AUTOSTASHES if name in files]
+        if "shallow" in files:
+            steps.append(self._depth)
         if "index" in files:
             steps.append(self._index)
+        if large:
+            steps.append(partial(self._large_files, large))
         for step in (*steps, self._unreferenced):
             with _noting(self._faults):
                 step()
@@ -213,7 +231,10 @@ class _Story:
         self._told.add(commit.oid)
         parents = "".join(f"parent {parent}\n" for parent in commit.parents)
         self._quote(f"commit {commit.oid}", parents + commit.text)
-        self._trees(f"commit {_short(commit.oid)}", next(iter(commit.parents), None), commit.oid)
+        base = next(iter(commit.parents), None)
+        if base and commit.oid in self._shallow and not self._objects.has(base):
+            base = None
+        self._trees(f"commit {_short(commit.oid)}", base, commit.oid)
 
     def _quote(self, title: str, text: str) -> None:
         """Indented, so that no line of a message can pass for a line of the review."""
@@ -285,12 +306,47 @@ class _Story:
         shared = set(old) & set(new)
         for oid in new:
             if oid not in shared:
-                stash = self._objects.commit(oid)
-                self.lines.append(f"new stash {_short(oid)}: {stash.subject[:100]}")
-                # Its first parent is the commit that it was made on; the others are its own.
-                for part in (oid, *stash.parents[1:]):
-                    self._commit(self._objects.commit(part))
+                self._stash("stash", oid)
         self.lines += [f"drops the stash {_short(oid)}" for oid in old if oid not in shared]
+
+    def _stash(self, noun: str, oid: str) -> None:
+        stash = self._objects.commit(oid)
+        self.lines.append(f"new {noun} {_short(oid)}: {stash.subject[:100]}")
+        # Its first parent is the commit that it was made on; the others are its own.
+        for part in (oid, *stash.parents[1:]):
+            self._commit(self._objects.commit(part))
+
+    def _autostash(self, name: str) -> None:
+        old, new = self._old_refs.resolve(name), self._refs.resolve(name)
+        if old and old != new:
+            self.lines.append(f"drops the autostash {_short(old)}")
+        if new and old != new:
+            self._stash("autostash", new)
+
+    def _depth(self) -> None:
+        old = self._old_refs.shallow()
+        if cut := sorted(self._shallow - old):
+            self.lines.append(f"makes the history end at {some(list(map(_short, cut)))}")
+        for end in filter(self._objects.has, sorted(old - self._shallow)):
+            self.lines.append(f"deepens the history below {_short(end)}")
+            for parent in self._objects.commit(end).parents:
+                for commit in reversed(self._new_commits(parent)):
+                    self._commit(commit)
+
+    def _large_files(self, paths: list[str]) -> None:
+        self.lines.append(count(len(paths), "new Git LFS object"))
+        files = defaultdict(list)
+        for change in self._after.staged.values():
+            if change.new and not role_of(change):
+                files[change.new.hash].append(change.path)
+        for path in paths:
+            digest = path.rpartition("/")[2]
+            label = f"Git LFS object {digest}"
+            self.holds.update(files[digest])
+            if files[digest]:
+                self._show(label, f"{label} is, as shown above: {some(files[digest], 20)}\n")
+            else:
+                self._compare(label, None, content(self._after, path))
 
     def _index(self) -> None:
         objects = self._objects
@@ -357,5 +413,5 @@ class _Story:
         if is_log and not only_grew and found.name != STASHES:
             verb = "rewrites" if new else "removes"
             self.lines.append(f"{verb} the reflog {found.name.removeprefix('logs/')}")
-        if not (is_log or found.name in (*_RECORDS, "packed-refs")):
+        if not (is_log or found.name in (*_RECORDS, *AUTOSTASHES, "packed-refs", "shallow")):
             self._compare(found.path, old, new)

@@ -24,6 +24,7 @@ _LOOSE = re.compile(rb"(commit|tree|blob|tag) (0|[1-9][0-9]{0,11})\0")
 _COMMIT = re.compile(rf"tree ({OID})\n((?:parent {OID}\n)*)".encode())
 _TIME = re.compile(rb"\ncommitter [^\n]*> ([0-9]{1,18}) ")
 _TAG = re.compile(rf"object ({OID})\n".encode())
+_OF_PACK = (".idx", ".pack", ".promisor")
 _OLD, _NEW, _BOTH = 1, 2, 3  # bits: the tips that a commit is reached from
 _MOST_WALKED = 100_000
 _MOST_PATHS = 2_000_000  # a few small trees can name each other into billions
@@ -121,15 +122,15 @@ class Objects:
         """The objects that this file of the store adds. A pack's are listed by its index."""
         if path.endswith(".idx"):
             return self._index(path.removesuffix(".idx")).ids()
-        return [] if path.endswith(".pack") else ["".join(path.split("/")[-2:])]
+        return [] if path.endswith(_OF_PACK) else ["".join(path.split("/")[-2:])]
 
     def verify(self, paths: list[str]) -> None:
         """That these files of the store hold the objects that they claim to, and nothing else."""
-        for stem in {path.rpartition(".")[0] for path in paths if path.endswith((".idx", ".pack"))}:
+        for stem in {path.rpartition(".")[0] for path in paths if path.endswith(_OF_PACK)}:
             with _reading(stem):
                 self._pack(stem).verify()
         for path in paths:
-            if not path.endswith((".idx", ".pack")):
+            if not path.endswith(_OF_PACK):
                 self.read(*self.ids_in(path))
 
     def _packed(self, oid: str) -> tuple[str, int] | None:

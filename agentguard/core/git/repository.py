@@ -17,6 +17,7 @@ _PACKED = re.compile(rf"({OID}) (refs/[^\x00-\x20\x7f]+)\n(?:\^({OID})\n)?")
 _LOGGED = re.compile(rf"^{OID} ({OID}) ", re.MULTILINE)
 _MOST_HOPS = 5
 STASHES = "logs/refs/stash"
+AUTOSTASHES = ("MERGE_AUTOSTASH", "rebase-merge/autostash")  # each holds one stash, as a ref would
 
 
 class Repository(NamedTuple):
@@ -46,6 +47,11 @@ def algorithm_of(folder: str) -> str:
     return "sha256" if config.get("extensions.objectformat") == "sha256" else "sha1"
 
 
+def is_partial(workspace: Workspace, repository: Repository) -> bool:
+    config = dict(disk.settings(os.path.join(workspace.path, repository.common, "config")))
+    return "remote.*.promisor" in config or "extensions.partialclone" in config
+
+
 def _repository_at(workspace: Workspace, folder: str) -> Repository | None:
     absolute = os.path.join(workspace.path, folder)
     common = plan_path(workspace, disk.common_folder(absolute))
@@ -56,10 +62,11 @@ def _repository_at(workspace: Workspace, folder: str) -> Repository | None:
     return Repository(folder, common, inside, algorithm_of(absolute))
 
 
-def by_repository(workspace: Workspace, places: list[Place]) -> dict[Repository | None, list[Place]]:
+def by_repository(view: View, places: list[Place]) -> dict[Repository | None, list[Place]]:
     """Under None are those with no repository on disk: no plan can make one."""
     if not places:
         return {}
+    workspace = view.workspace
     repository_at = cache(partial(_repository_at, workspace))
     absolute = disk.git_folder(workspace.path)
     folder = absolute and plan_path(workspace, absolute)
@@ -130,3 +137,7 @@ class Refs:
         logged = _LOGGED.findall(text_in(self._view, f"{self._repository.common}/{STASHES}"))
         ids = dict.fromkeys([*logged, self.resolve("refs/stash")])
         return [oid for oid in ids if oid]
+
+    def shallow(self) -> set[str]:
+        """The commits whose parents git does not look for."""
+        return set(text_in(self._view, f"{self._repository.common}/shallow").split())

@@ -11,6 +11,7 @@ The caller holds the lock that lets one process at a time do this.
 
 import contextlib
 import os
+import stat
 import time
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +25,7 @@ from agentguard.core.files import Change, Workspace, is_dir, join, parent, paren
 from agentguard.core.plan import swap
 from agentguard.core.plan.conflicts import conflict_error
 from agentguard.core.plan.swap import Step
-from agentguard.core.storage import load, remove_tree, save, sync_path
+from agentguard.core.storage import load, remove_tree, save, sync_path, write_all
 from agentguard.errors import Conflict
 
 _PHASES = ("done", "swapping", "preparing")
@@ -140,11 +141,36 @@ def _finish(workspace: Workspace, state: str, journal: Journal, phase: str, sett
 def _conclude(
     workspace: Workspace, state: str, journal: Journal, kept: list[str | None], done: bool, settle: Settle
 ) -> None:
+    made = [step.change for step in journal.steps] if done else None
+    for path, data in git.refreshed_indexes(workspace, made or []):
+        with contextlib.suppress(OSError):  # only a cache is lost
+            _replace_index(workspace, path, data, journal.id)
     for path in journal.locks:
         _unlock(workspace, path, journal.id)
-    made = [step.change for step in journal.steps] if done else None
     settle(journal.purpose, made, list(filter(None, kept)))
     remove_tree(f"{state}/journal")
+
+
+def _replace_index(workspace: Workspace, path: str, data: bytes, owner: str) -> None:
+    if not _is_ours(workspace, f"{path}.lock", owner):
+        return
+    temp = f".agentguard-{owner}-index"
+    with workspace.parent(path) as (folder, name):
+        try:
+            old = os.stat(name, dir_fd=folder)
+            fd = workspace.open(join(parent(path), temp), os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+            with open(fd, "wb", buffering=0):
+                write_all(fd, data)
+                with contextlib.suppress(PermissionError):
+                    os.fchown(fd, old.st_uid, old.st_gid)
+                os.fchmod(fd, stat.S_IMODE(old.st_mode))
+                # Git believes an entry only if it is older than the index, so the index gets no younger.
+                os.utime(fd, ns=(old.st_atime_ns, old.st_mtime_ns))
+                os.fsync(fd)
+            os.rename(temp, name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(temp, dir_fd=folder)
 
 
 def _enter(state: str, old: str, new: str) -> None:
@@ -194,8 +220,12 @@ def _lock(workspace: Workspace, path: str, owner: str) -> None:
         raise Conflict("git_busy", f"git holds {visible_line(path)}; nothing was written", hint) from None
 
 
+def _is_ours(workspace: Workspace, lock: str, owner: str) -> bool:
+    node = workspace.stat(lock)
+    return node is not None and node.type == "link" and workspace.readlink(lock) == f"agentguard-{owner}"
+
+
 def _unlock(workspace: Workspace, path: str, owner: str) -> None:
-    node = workspace.stat(path)
-    if node and node.type == "link" and workspace.readlink(path) == f"agentguard-{owner}":
+    if _is_ours(workspace, path, owner):
         with workspace.parent(path) as (folder, name):
             os.unlink(name, dir_fd=folder)

@@ -1,6 +1,10 @@
+import os
+
 import pytest
 
-from tests.support import git, repository
+from tests.support import git, need, repository
+
+TOOLS = "/opt/agentguard-ci"  # where .ci/install puts programs
 
 FILES = {"a.txt": "one\n", "src/b.txt": "two\n", "LICENSE": "terms\n", ".env": "KEY=kept-at-home\n"}
 POLICY = """
@@ -39,6 +43,16 @@ class Agent:
     def approve(self):
         result = self.guard.approve(self.guard.status().digest)
         assert result.status == "ok", result.output
+
+
+def use_current_git(monkeypatch):
+    need(f"{TOOLS}/git/bin/git")
+    monkeypatch.setenv("PATH", f"{TOOLS}/git/bin:{os.environ['PATH']}")
+
+
+def use_lfs(monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{TOOLS}/bin")
+    need("git-lfs")
 
 
 def add_submodule(root, source, path):

@@ -30,10 +30,10 @@ DATA = {
     "rebase-merge/git-rebase-todo": "data",
 }
 SETTINGS = [
-    *["config", "CONFIG", "config.worktree", "commondir", "gitdir", "shallow", "hooks/pre-commit"],
+    *["config", "CONFIG", "config.worktree", "commondir", "gitdir", "hooks/pre-commit"],
     *["info/attributes", "info/grafts", "info/sparse-checkout", "objects/info/alternates"],
     *["objects/info/commit-graph", "objects/pack/multi-pack-index", "refs/replace/" + "a" * 40],
-    *["rebase-merge/strategy", "sequencer/opts", "remotes/origin", "index.lock", "refs/heads/main.lock"],
+    *["rebase-merge/strategy", "sequencer/other", "remotes/origin", "index.lock", "refs/heads/main.lock"],
     *["refs/heads/.git/config", "HEAD\n", "anything-new"],
 ]
 

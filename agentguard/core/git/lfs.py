@@ -1,0 +1,20 @@
+"""Git LFS: a commit holds a pointer, and `lfs/objects` the content, named by its SHA-256."""
+
+from agentguard.core.files import View
+from agentguard.core.git.index import BadData
+
+
+def is_stored(name: str) -> bool:
+    """Whether this name in a git folder belongs to the store."""
+    return name.partition("/")[0] == "lfs"
+
+
+def pointer(digest: str, size: int) -> bytes:
+    return f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {size}\n".encode()
+
+
+def verify(view: View, path: str) -> None:
+    entry = view.entry(path)
+    digest = entry.hash if entry else ""
+    if not path.endswith(f"/{digest[:2]}/{digest[2:4]}/{digest}"):
+        raise BadData(f"the Git LFS object {path} is damaged or forged")

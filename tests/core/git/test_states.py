@@ -1,0 +1,175 @@
+"""What git keeps beside commits: stopped operations, the history's depth, promises and large files."""
+
+import hashlib
+
+import pytest
+
+from tests.core.git.conftest import FILES, POLICY, Agent, use_lfs
+from tests.support import git, populate, repository
+
+both_sandboxes = pytest.mark.parametrize("backend", ["auto", "landlock"])
+
+
+def commit(root, files):
+    populate(root, files)
+    git(root, "add", "-A")
+    git(root, "commit", "-qm", " ".join(files))
+
+
+@pytest.fixture
+def diverged(agent, ws):
+    """`topic` conflicts with `main` in a.txt, and changes two other files."""
+    commit(ws, {"notes": "old\n"})
+    git(ws, "switch", "-qc", "topic")
+    commit(ws, {"a.txt": "theirs\n", "src/b.txt": "theirs\n"})
+    git(ws, "branch", "half")
+    commit(ws, {"c.txt": "theirs\n"})
+    git(ws, "switch", "-q", "main")
+    commit(ws, {"a.txt": "ours\n"})
+    return agent
+
+
+@pytest.mark.parametrize("operation", ["merge", "rebase"])
+def test_an_autostash_is_shown_and_comes_back_when_the_person_aborts(diverged, ws, operation):
+    git(ws, "config", f"{operation}.autoStash", "true")
+    populate(ws, {"notes": "draft\n"})
+    diverged.script(f"! git {operation} topic")
+    assert "new autostash" in diverged.guard.diff()
+    assert "+draft" in diverged.guard.diff()
+    diverged.approve()
+    git(ws, operation, "--abort")
+    assert (ws / "notes").read_text() == "draft\n"
+
+
+@pytest.mark.parametrize("name", ["MERGE_AUTOSTASH", "rebase-merge/autostash"])
+def test_an_autostash_is_checked_as_a_stash(agent, name):
+    stash = "echo x > LICENSE; stash=$(git stash create); git checkout LICENSE"
+    result = agent.script(f"{stash}; mkdir .git/rebase-merge; echo $stash > .git/{name}")
+    assert "would change LICENSE" in result.output
+
+
+@both_sandboxes
+@pytest.mark.parametrize("operation", ["merge", "cherry-pick"])
+def test_the_next_command_can_abort(diverged, operation):
+    diverged.script(f"! git {operation} half")
+    diverged.run(f"git {operation} --abort")
+    assert diverged.run("git status --porcelain").data["stdout"] == ""
+
+
+@both_sandboxes
+@pytest.mark.parametrize("autocrlf", ["false", "true"])
+def test_the_person_can_abort(diverged, ws, autocrlf):
+    git(ws, "config", "core.autocrlf", autocrlf)
+    diverged.script("! git merge topic")
+    diverged.approve()
+    git(ws, "merge", "--abort")
+    assert git(ws, "status", "--porcelain") == ""
+
+
+def test_an_edit_of_the_same_size_is_not_taken_for_the_staged_version(agent, ws):
+    agent.script("echo two > a.txt; git add a.txt; echo six > a.txt")
+    agent.approve()
+    assert git(ws, "status", "--porcelain") == "MM a.txt\n"
+
+
+@pytest.mark.parametrize(
+    ("setting", "command"),
+    [
+        ("a.b=c", "revert --no-edit half main"),
+        ("a.b=c", "cherry-pick -x half topic"),
+        ("rebase.updateRefs=true", "rebase main topic"),
+        ("core.commentChar=;", "rebase main topic"),
+        ("rerere.enabled=true", "rebase main topic"),
+        ("a.b=c", "rebase --rebase-merges main topic"),
+    ],
+)
+def test_the_person_finishes_what_stopped(diverged, ws, setting, command):
+    git(ws, "config", *setting.split("="))
+    assert not diverged.script(f"! git {command}").data.get("left_out")
+    diverged.approve()
+    commit(ws, {"a.txt": "ours\n", "settled": ""})
+    git(ws, "-c", "core.editor=true", command.split()[0], "--continue")
+    assert git(ws, "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("! git cherry-pick --strategy=resolve half topic", "may choose a program"),
+        ("! git cherry-pick -x half topic; echo '[include]' >> .git/sequencer/opts", "may choose a program"),
+        ("! git rebase topic; echo refs/replace/x > .git/rebase-merge/head-name", "does not name a branch"),
+        ("! git rebase topic; echo refs/heads/half > .git/rebase-merge/refs-to-delete", "list of labels"),
+        ("git sparse-checkout set nothing", "a plan cannot hold"),
+        ("git update-ref refs/other/x HEAD", "a plan cannot hold"),
+        ("echo x > .git/A_FUTURE_STATE", "a plan cannot hold"),
+        ("git gc -q; for p in .git/objects/pack/*.pack; do : > ${p%pack}promisor; done", "partial clone"),
+        ("d=.git/lfs/objects/00/00; mkdir -p $d; echo x > $d/$(printf %064d 1)", "forged"),
+    ],
+)
+def test_a_state_that_cannot_be_held_refuses_the_command_whole(diverged, script, reason):
+    assert reason in diverged.script(f"echo x > beside.txt; {script}").output
+    assert diverged.guard.status() is None
+
+
+@pytest.fixture
+def clone(ws, tmp_path, make_guard):
+    def make(option):
+        origin = tmp_path / "origin"
+        repository(origin, FILES)
+        git(origin, "config", "uploadpack.allowFilter", "true")
+        commit(origin, {"a.txt": "second\n"})
+        commit(origin, {"a.txt": "third\n"})
+        git(tmp_path, "clone", "-q", option, origin.as_uri(), str(ws))
+        commit(origin, {"a.txt": "fourth\n"})
+        return Agent(make_guard(f'{POLICY}[sandbox]\nread = ["{origin}"]\n'))
+
+    return make
+
+
+@pytest.mark.parametrize(("option", "commits"), [("--unshallow", 4), ("--deepen=1", 3)])
+def test_a_shallow_clone_is_deepened(clone, ws, option, commits):
+    agent = clone("--depth=1")
+    agent.script(f"git fetch {option}")
+    assert "deepens the history" in agent.guard.diff()
+    assert "NOT shown" not in agent.guard.diff()
+    agent.approve()
+    git(ws, "fsck")
+    assert git(ws, "rev-list", "--count", "origin/main") == f"{commits}\n"
+
+
+def test_a_clone_cannot_be_called_whole_while_it_lacks_history(clone):
+    assert "is missing" in clone("--depth=1").script("rm .git/shallow").output
+
+
+def test_a_partial_clone_keeps_the_promise_of_what_it_fetched(clone, ws):
+    agent = clone("--filter=blob:none")
+    agent.script("git fetch")
+    assert any(path.endswith(".promisor") for path in agent.staged())
+    agent.approve()
+    git(ws, "fsck")
+
+
+@pytest.fixture
+def lfs(agent, ws, monkeypatch):
+    use_lfs(monkeypatch)
+    git(ws, "lfs", "install", "--local")
+    commit(ws, {".gitattributes": "*.psd filter=lfs -text\n"})
+    return agent
+
+
+def test_a_large_file_is_committed_with_its_content(lfs, ws):
+    lfs.script("echo draft > logo.psd; git add logo.psd; echo final > logo.psd; git commit -am logo")
+    review = lfs.guard.diff()
+    assert "2 new Git LFS objects" in review
+    assert "+draft" in review
+    assert review.count("+final") == 1
+    lfs.approve()
+    assert hashlib.sha256(b"final\n").hexdigest() in git(ws, "show", "HEAD:logo.psd")
+    git(ws, "lfs", "fsck")
+    git(ws, "diff-files", "--quiet")
+
+
+def test_a_rejected_large_file_takes_its_object_with_it(lfs):
+    lfs.script("echo final > logo.psd; git lfs clean < logo.psd; echo x > other")
+    lfs.guard.reject(only=["logo.psd"])
+    assert lfs.staged() == {"other"}
