@@ -95,3 +95,15 @@ def test_readonly_allows_only_what_reads(decider, load):
 def test_installs_are_opt_in_and_use_the_network(default, decider, command):
     assert not allows(default, command)
     assert decider(extends=["install"])(command).network
+
+
+@pytest.mark.parametrize(
+    ("command", "allowed"),
+    [
+        *((f"git {it}", True) for it in ("branch --merged main", "tag -l 'v*'", "tag -n --contains HEAD v1")),
+        *((f"git {it}", False) for it in ("branch topic", "branch -- --list topic", "branch topic --list")),
+        *((f"git {it}", False) for it in ("tag v1", "tag --format -l v1", "config --default get a.b c")),
+    ],
+)
+def test_readonly_takes_a_name_only_where_git_lists(make_guard, command, allowed):
+    assert (make_guard(policy="readonly").check(command).status == "ok") == allowed
