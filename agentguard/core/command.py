@@ -1,5 +1,6 @@
 """A command: judge it, then run it confined on the plan's view, or leave it waiting as an action."""
 
+import dataclasses
 import os
 from functools import partial
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from agentguard.errors import Denied, Failed, Invalid
 from agentguard.results import Result
 
 MAX_ACTIONS = 100
+_ON_THIS_HOST = ("namespaces", "landlock", "none")  # the backends whose commands read this host's /etc
 Command = str | list[str]
 
 
@@ -184,7 +186,17 @@ def _run(context: Context, script: Script, timeout: float) -> Ran:
         if outcome.stopped:
             context.facts["stopped"] = outcome.stopped
         left_out = take_effects(context, outcome.effects, start) if outcome.effects else {}
+    hints = _note_unhonoured(context, backend.name)
+    outcome = dataclasses.replace(outcome, hints=(*outcome.hints, *hints))
     return Ran(outcome, backend.name, timeout, left_out)
+
+
+def _note_unhonoured(context: Context, backend: str) -> list[str]:
+    """Tell the reviewer which git settings the command went without. Returns the same for the agent."""
+    remarks = git.unhonoured(context.view, sees_system=backend in _ON_THIS_HOST)
+    for_reviewer = {topic: remark.fact + remark.remedy for topic, remark in remarks.items()}
+    context.notes = replace(context.notes, remarks=context.notes.remarks | for_reviewer)
+    return [remark.fact for remark in remarks.values() if remark.fact]
 
 
 def _job(context: Context, script: Script, timeout: float) -> Job:

@@ -14,12 +14,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+from agentguard.core import git
 from agentguard.core.display import visible
 from agentguard.core.policy.programs import installed, trusted_path
 from agentguard.core.policy.script import Redirect, Stage
 from agentguard.errors import Denied, Failed
-from agentguard.sandbox.hostenv.environment import QUIET
-from agentguard.sandbox.hostenv.home import git_config
+from agentguard.sandbox.hostenv.environment import GIT_AUTHOR, QUIET
+from agentguard.sandbox.hostenv.home import git_files
 from agentguard.sandbox.launcher.wire import NO_SIGPIPE
 from agentguard.sandbox.output import collect, stopped_status
 from agentguard.sandbox.protocol import Job, Outcome
@@ -102,10 +103,21 @@ exit
 
 
 def git_identity(job: Job, folder: str) -> str:
-    """A line that gives git the user's name and email, by a file in `folder`, which is a shell word."""
-    config = quote(os.fsdecode(git_config(job.view.workspace.path)))
-    path = f"{folder}/.gitconfig"
-    return f'printf %s {config} >{path}; export "GIT_CONFIG_GLOBAL="{path}\n'
+    """Lines that give git the user's identity and settings, by files in `folder`, which is a shell word."""
+    workspace = job.view.workspace.path
+    files = git_files(workspace, git.settings_for(workspace))
+    lines = _exports({name: os.environ[name] for name in GIT_AUTHOR if name in os.environ})
+    for name, content in files.items():
+        path = f"{folder}/{name}"
+        if name.startswith(".config/"):  # git looks for it under a home folder, which `folder` need not be
+            base = os.path.basename(name)
+            path = f"{folder}/.git-{base}"
+            named = f"printf '[core]\\n{git.PATTERN_FILES[base]} = \"%s\"\\n' {path}"
+            lines.append(f"{named} >>{folder}/.gitconfig")
+        text = os.fsdecode(content.replace(b"\0", b""))
+        lines.append(f"printf %s {quote(text)} >{path}")
+    lines.append(f'export "GIT_CONFIG_GLOBAL="{folder}/.gitconfig')
+    return "\n".join(lines) + "\n"
 
 
 def refuse_network(job: Job, backend: str) -> None:

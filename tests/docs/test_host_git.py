@@ -1,14 +1,14 @@
 """What the security page says of git on the host, against a git that notes how it is started."""
 
 import os
-import re
 import shutil
+import subprocess
 
 from tests.docs.manual import page
 from tests.support import approve, need, populate, repository, write
 
 
-def test_git_runs_on_the_host_only_to_list_the_users_settings(ws, make_guard, tmp_path, monkeypatch):
+def test_git_never_runs_on_the_host(ws, make_guard, tmp_path, monkeypatch):
     need("git")
     repository(ws, {"a.txt": "one\n", ".gitignore": "*.log\n"})
     settings, included, noted = (tmp_path / name for name in ("settings", "included", "noted"))
@@ -29,6 +29,7 @@ def test_git_runs_on_the_host_only_to_list_the_users_settings(ws, make_guard, tm
     assert "1 new commit" in guard.diff()
     assert approve(guard).status == guard.undo().status == "ok"
 
-    (command,) = re.findall(r"(?m)^    (git .*)", page("security.md"))
-    expected = {f"/ {command.replace('FILE', str(file))}" for file in (settings, included)}
-    assert set(noted.read_text().splitlines()) == expected
+    assert not noted.exists()
+    assert "agentguard never runs git on the host" in page("security.md")
+    subprocess.run(["git", "version"], check=True)
+    assert noted.exists()

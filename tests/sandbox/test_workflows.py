@@ -159,7 +159,7 @@ def commit_stash_and_switch(box, ws):
     git(ws, "fsck", "--strict")
 
 
-def test_git_has_the_users_name_and_nothing_else_of_their_settings(box, ws, user):
+def test_git_has_the_users_name_and_none_of_their_credentials(box, ws, user):
     repository(ws, {"a": "old"})
     git(ws, "config", "--remove-section", "user")
     commit_stash_and_switch(box, ws)

@@ -6,9 +6,12 @@ A repository's settings and hooks run code, so this reads git's files itself, an
 from agentguard.core.git.checks import pruned
 from agentguard.core.git.commands import judge, prepare
 from agentguard.core.git.freshness import refreshed_indexes, refreshing
+from agentguard.core.git.honoured import FORCED, PATTERN_FILES, carried, pattern_files
 from agentguard.core.git.index import same_index
 from agentguard.core.git.layout import head, lock_for, outside_folder, role, role_of
 from agentguard.core.git.meaning import describe
 from agentguard.core.git.repository import index_path
+from agentguard.core.git.settings import Settings, reads_system_file, settings_for
 from agentguard.core.git.tracking import tracks
 from agentguard.core.git.triggers import Triggers
+from agentguard.core.git.unhonoured import SETTING_TOPIC, unhonoured

@@ -46,15 +46,28 @@ def text_of(path: str) -> str:
 
 
 def settings(path: str) -> list[tuple[str, str]]:
-    """One configuration file as (`section.key`, value). Any subsection is written `section.*.key`."""
+    """The entries of one configuration file, with any subsection written `section.*.key`."""
+    return [(re.sub(r"\..*\.", ".*.", key), value) for key, value in entries(path)]
+
+
+def entries(path: str) -> list[tuple[str, str]]:
+    """One configuration file as (key, value), with keys as git lists them. A key alone means true."""
     found, section = [], ""
     for token in _TOKEN.finditer(text_of(path).replace("\r\n", "\n")):
         if token["section"]:
-            section = token["section"].lower() + (".*" if token["sub"] else "")
+            section = token["section"].lower() + _subsection(token["sub"])
         elif token["key"]:
-            value = re.sub(r'(?s)\\(.)|"', _unquote, (token["value"] or "").strip())
+            written = "true" if token["value"] is None else token["value"].strip(" \t\r")
+            value = re.sub(r'(?s)\\(.)|"', _unquote, written)
             found.append((f"{section}.{token['key'].lower()}", value))
     return found
+
+
+def _subsection(written: str) -> str:
+    """With its dot. Only the quoted form keeps its case."""
+    dotted, quote, quoted = written.partition('"')
+    name = re.sub(r"\\(.)", r"\1", quoted.removesuffix('"'))
+    return dotted.strip().lower() + (f".{name}" if quote else "")
 
 
 def _unquote(match: re.Match[str]) -> str:

@@ -9,13 +9,13 @@ import re
 from contextlib import suppress
 
 from agentguard.core.files import View, is_dir, join, trace
-from agentguard.core.git import disk
+from agentguard.core.git import disk, settings
 
 _SHAPES = ({"head", "objects", "refs"}, {"head", "commondir"})
 _PARTS = _SHAPES[0] | _SHAPES[1]
 _PROGRAMS = re.compile(
     r"core\.(fsmonitor|editor|pager|sshcommand|askpass)|diff\.external|sequence\.editor"
-    r"|\w+\.\*\.(clean|smudge|process|textconv|command|driver|cmd)"
+    r"|\w+\..*\.(clean|smudge|process|textconv|command|driver|cmd)"
 )
 
 
@@ -77,25 +77,18 @@ class Triggers:
         folder = disk.git_folder(tree)
         if folder is None:
             return
-        common, home = disk.common_folder(folder), os.path.expanduser("~")
-        files = [
-            "/etc/gitconfig",
-            f"{os.environ.get('XDG_CONFIG_HOME') or home + '/.config'}/git/config",
-            os.environ.get("GIT_CONFIG_GLOBAL") or f"{home}/.gitconfig",
-            f"{common}/config",
-            f"{folder}/config.worktree",
-        ]
-        hooks, read = [f"{common}/hooks"], set()
+        files = settings.possible_files(folder)
+        hooks, read = [f"{disk.common_folder(folder)}/hooks"], set()
         for file in files:  # grows with each include, whatever its condition
             real = self._protect(file)
             if real in read:
                 continue
             read.add(real)
-            for key, value in disk.settings(real):
-                if key in ("include.path", "includeif.*.path") and value:
-                    files.append(os.path.join(os.path.dirname(file), os.path.expanduser(value)))
+            for key, value in disk.entries(real):
+                if included := settings.included(file, key, value):
+                    files.append(included)
                 elif key == "core.hookspath" and value:
-                    hooks.append(os.path.join(tree, os.path.expanduser(value)))
+                    hooks.append(os.path.join(tree, settings.as_path(value)))
                 elif _PROGRAMS.fullmatch(key):
                     named = [os.path.join(tree, word) for word in re.findall(r"""[^\s'"]+""", value)]
                     for program in filter(os.path.isfile, named):

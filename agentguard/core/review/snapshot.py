@@ -46,5 +46,9 @@ def review_of(workspace: Workspace, plan: PlanStore) -> Review:
     summary, reasons = state.notes.summary or "", list(state.notes.taints)
     meaning = git.describe(view, sorted(state.staged.values()), diff_bytes)
     review = Review(plan.name, state.digest, view, files, state.actions, conflicts, summary, reasons)
-    remarks = list(state.notes.remarks.values())
+    remarks = []
+    for topic, remark in state.notes.remarks.items():
+        lost_its_git_data = topic.startswith(git.SETTING_TOPIC) and not meaning.lines
+        if remark and not lost_its_git_data:
+            remarks.append(remark)
     return replace(review, git_lines=meaning.lines, git_diff=meaning.diff, remarks=remarks)

@@ -2,14 +2,9 @@
 
 import os
 
+from agentguard.core import git
 from agentguard.sandbox.hostenv.toolchains import HOMES, tool_home
 
-_GIT_SETTINGS = {
-    "gc.auto": "0",  # a repack would make every object part of the plan
-    "maintenance.auto": "false",
-    "core.fsmonitor": "false",
-    "safe.directory": "*",  # other users' IDs are not mapped into the sandbox
-}
 # Nothing may wait for a person.
 QUIET = {
     "TERM": "dumb",
@@ -24,9 +19,9 @@ QUIET = {
     "PIP_NO_INPUT": "1",
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     "npm_config_update_notifier": "false",
-    "GIT_CONFIG_COUNT": str(len(_GIT_SETTINGS)),
-    **{f"GIT_CONFIG_KEY_{index}": key for index, key in enumerate(_GIT_SETTINGS)},
-    **{f"GIT_CONFIG_VALUE_{index}": value for index, value in enumerate(_GIT_SETTINGS.values())},
+    "GIT_CONFIG_COUNT": str(len(git.FORCED)),
+    **{f"GIT_CONFIG_KEY_{index}": key for index, key in enumerate(git.FORCED)},
+    **{f"GIT_CONFIG_VALUE_{index}": value for index, value in enumerate(git.FORCED.values())},
 }
 # With no network, these would retry for minutes before they used what they have.
 OFFLINE = {"UV_OFFLINE": "1", "CARGO_NET_OFFLINE": "true", "GOPROXY": "off", "npm_config_offline": "true"}
@@ -34,10 +29,11 @@ OFFLINE = {"UV_OFFLINE": "1", "CARGO_NET_OFFLINE": "true", "GOPROXY": "off", "np
 # uv judges a project by ctimes and inodes, which no layer or copy keeps, and would reinstall it.
 OFFLINE["UV_NO_SYNC"] = "1"
 
+GIT_AUTHOR = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL")
 _PASSED = (
     *("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME"),
     *("PYENV_VERSION", "RUSTUP_TOOLCHAIN", "GOROOT", "CONDA_PREFIX"),
-    *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
+    *GIT_AUTHOR,
 )
 
 
@@ -47,6 +43,7 @@ def inherited(names: tuple[str, ...]) -> dict[str, str]:
     return {
         "LANG": "C.UTF-8",
         **QUIET,
+        **({} if git.reads_system_file() else {"GIT_CONFIG_NOSYSTEM": "1"}),
         **{name: folder for name, folder in homes.items() if os.path.isdir(folder)},
         **{name: os.environ[name] for name in (*_PASSED, *names) if name in os.environ},
         "PYTHONUSERBASE": os.path.expanduser("~/.local"),

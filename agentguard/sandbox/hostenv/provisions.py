@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from agentguard.core import git
 from agentguard.core.files import join, parents
 from agentguard.core.policy.programs import trusted_path
 from agentguard.core.policy.script import Stage
@@ -48,13 +49,14 @@ class ProvisionsCache:
         path = list(trusted_path(workspace))
         grants = find_grants(workspace, path, [python for python, _ in found], options.read)
         self._watched = [*grants.read, *sorted(set(map(os.path.dirname, grants.secret)))]
-        self._watched += home.git_config_files()
+        settings = git.settings_for(workspace)
+        self._watched += settings.sources
         self._key, self._expiry = key, time.monotonic() + _FRESH_SECONDS
         self._kept = Provisions(
             grants,
             path,
             environment.inherited(options.env),
-            home.home_files(workspace),
+            home.home_files(workspace, settings),
             home.home_links(),
             list(map(_stamp, self._watched)),
         )

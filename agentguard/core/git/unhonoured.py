@@ -1,0 +1,112 @@
+"""Which of the user's settings a command's git went without, where that bears on what it wrote."""
+
+import os
+import re
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from agentguard.core.files import Draft, Staged, View, join, parents
+from agentguard.core.git import disk, signing
+from agentguard.core.git.honoured import carried, is_inside, is_seen, pattern_files, treatment
+from agentguard.core.git.index import BadData
+from agentguard.core.git.layout import place, stands_for
+from agentguard.core.git.repository import Refs, Repository, by_repository, read_index, text_in
+from agentguard.core.git.settings import SYSTEM_FILE, Setting, as_path, is_true, settings_for
+
+SETTING_TOPIC = "setting:"
+
+
+class Remark(NamedTuple):
+    fact: str  # empty to withdraw an earlier one
+    remedy: str = ""  # for the person; it continues the fact
+
+
+def unhonoured(draft: Draft, sees_system: bool) -> dict[str, Remark]:
+    """By topic. `draft` holds what one command left. No value is quoted, since one may hold a credential."""
+    written = [place(path, False) for path, edit in draft.edits.items() if not edit.is_folder]
+    remarks = {}
+    for repository in by_repository(draft, list(filter(None, written))):
+        if repository is not None:
+            with suppress(BadData, OSError):  # the review says what it cannot read
+                for topic, remark in _Comparison(draft, repository, sees_system).remarks().items():
+                    remarks[f"{SETTING_TOPIC}{repository.folder}:{topic}"] = remark
+    return remarks
+
+
+class _Comparison:
+    """Of what bare git would read in one repository with what the command's git did."""
+
+    def __init__(self, draft: Draft, repository: Repository, sees_system: bool) -> None:
+        self._draft, self._repository, self._sees_system = draft, repository, sees_system
+        self._workspace = workspace = draft.workspace.path
+        self._tree = os.path.join(workspace, repository.tree or "").rstrip("/")
+        branch = stands_for(Refs(draft, repository).value("HEAD")).removeprefix("refs/heads/")
+        own, outer = settings_for(self._tree), settings_for(workspace)
+        wanted = own.on(branch)
+        system = [it for it in wanted if sees_system and it.file == SYSTEM_FILE]
+        handed = outer._replace(entries=carried(outer, workspace)).on(branch)
+        seen = [it for it in wanted if is_seen(it, workspace)]
+        self._wanted = {it.key: it for it in wanted}
+        self._given = {it.key: it for it in (*system, *handed, *seen)}
+        self._copies = pattern_files(outer, workspace)
+
+    def remarks(self) -> dict[str, Remark]:
+        where = f"in {self._repository.tree}: " if self._repository.tree else ""
+        remarks = {}
+        missed = {key for key, setting in self._wanted.items() if self._was_missed(setting)}
+        missed |= self._given.keys() - self._wanted.keys()  # meant for the repository around this one
+        for key in sorted(missed):
+            remarks[key] = Remark(f"{where}the user's git setting {key} was not honoured")
+        if self._is_on("commit.gpgsign"):
+            # Once its commits have left the plan, an earlier command would rewrite the person's own.
+            remarks["commits"] = Remark("")
+            if command := signing.for_commits(*self._sides):
+                fact = f"{where}the new commits are not signed (commit.gpgsign): no key enters the sandbox"
+                remarks["commits"] = Remark(fact, f". After approval, sign them with: {command}")
+        every_tag = self._is_on("tag.gpgsign")
+        if every_tag or self._is_on("tag.forcesignannotated"):
+            for name, command in signing.for_tags(*self._sides, lightweight=every_tag).items():
+                fact = f"{where}the tag {name} is not signed: no key enters the sandbox"
+                remarks[f"tag:{name}"] = Remark(fact, f". After approval, sign it with: {command}")
+        return remarks
+
+    def _is_on(self, key: str) -> bool:
+        return key in self._wanted and is_true(self._wanted[key].value)
+
+    def _was_missed(self, setting: Setting) -> bool:
+        given = self._given.get(setting.key)
+        differs = given is None or given.value != setting.value
+        match treatment(setting):
+            case "carry" | "program":
+                return differs
+            case "driver":
+                section, _, rest = setting.key.partition(".")
+                return differs and f"{section}={rest.rpartition('.')[0]}" in self._attributes
+            case "hooks" | "copy":
+                path = os.path.join(self._tree, as_path(setting.value))
+                is_public = self._sees_system and os.path.realpath(path).startswith(("/etc/", "/usr/"))
+                is_found = not differs and (is_public or is_inside(path, self._workspace))
+                is_copied = given is None and path in self._copies.values()
+                return os.path.exists(path) and not (is_found or is_copied)
+        return False
+
+    @cached_property
+    def _attributes(self) -> set[str]:
+        """Every word of the attributes files that apply in the repository."""
+        draft, repository = self._draft, self._repository
+        tracked = [os.fsdecode(item.path) for item in read_index(draft, repository).items]
+        folders = {"", *(folder for path in tracked for folder in parents(path))}
+        paths = [join(repository.tree or "", join(folder, ".gitattributes")) for folder in folders]
+        paths.append(f"{repository.common}/info/attributes")
+        texts = [text_in(draft, path) for path in paths if (node := draft.stat(path)) and node.type == "file"]
+        texts.append(disk.text_of(self._copies.get("attributes", "")))
+        return set(re.findall(r"\S+", " ".join(texts)))
+
+    @cached_property
+    def _sides(self) -> tuple[View, View, Repository, list[str]]:
+        """The disk, the plan with this command's part, the repository, and the refs that the plan writes."""
+        draft, repository = self._draft, self._repository
+        written = filter(None, (place(path, False) for path in (*draft.staged, *draft.edits)))
+        refs = {it.name for it in written if it.role == "ref" and it.folder == repository.common}
+        return View(draft.workspace, Staged({})), draft, repository, sorted(refs)
