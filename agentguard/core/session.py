@@ -95,7 +95,7 @@ class Session:
     def _adopt(self, policy: Policy) -> None:
         self.tools, sources = self.equipment.tools(policy, self.path)
         # The one that this replaces closes itself, once no call in another thread uses it.
-        self.workspace = Workspace(self.path, policy, self.state, git.outside_folder)
+        self.workspace = Workspace(self.path, policy, self.state, git.outside_git)
         fold = self.workspace.fold
         own = (WORKSPACE_POLICY, *self._inside([*policy.files, *sources]))
         self.protections = Protections(ProtectedPaths(policy.paths.hidden, policy.paths.protected, own), fold)

@@ -85,7 +85,7 @@ def examine(path: str, policy_name: str | None, state: str) -> tuple[dict[str, A
     names = dict.fromkeys(backends.AUTOMATIC if named == "auto" else (named, *backends.AUTOMATIC))
     checkups = [check_up(name, policy, path, state) for name in names]
     chosen = next((each.name for each in checkups if each.available and named in ("auto", each.name)), None)
-    with closing(Workspace(path, policy, state, git.outside_folder)) as workspace:
+    with closing(Workspace(path, policy, state, git.outside_git)) as workspace:
         view, hidden = View(workspace), sorted(workspace.hidden())
         tracked = [name for name in hidden if git.tracks(view, name, os.path.isdir(f"{path}/{name}"))]
     if tracked:

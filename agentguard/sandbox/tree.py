@@ -22,6 +22,11 @@ def roots(workspace: Workspace) -> list[str]:
     return ["", workspace.git_root.path] if workspace.git_root else [""]
 
 
+def git_discovery(workspace: Workspace) -> dict[str, str]:
+    """Where each area is a mount of its own, git would stop looking upwards at the workspace."""
+    return {"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"} if workspace.enclosing_git else {}
+
+
 def place(workspace: Workspace, path: str, work: str = Area.WORK) -> str:
     """Where a plan's path lies in a folder that has one for each area. `work` names the workspace's."""
     area = Area.of(path)

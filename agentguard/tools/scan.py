@@ -76,7 +76,8 @@ class Scan:
         if self.view.stat(prefix + ".git"):  # a repository of its own
             outer, files = [], [".git/info/exclude", *files]
         paths = [prefix + name for name in files]
-        if not folder and (outside := self.view.workspace.git_root):
+        outside = self.view.workspace.git_root
+        if outside and not folder and not self.view.workspace.enclosing_git:
             paths.insert(0, f"{outside.path}/info/exclude")
         rules = list(outer)
         for path in paths:

@@ -5,7 +5,7 @@ import time
 from agentguard.core.files.entries import Change, Entry
 from agentguard.core.files.view import Staged, View
 from agentguard.core.files.workspace import Workspace
-from agentguard.core.git import outside_folder
+from agentguard.core.git import outside_git
 from agentguard.core.policy.model import Limits, Paths, Policy
 from agentguard.core.policy.script import Pipeline, Script, Stage
 from agentguard.sandbox.protocol import Job
@@ -16,7 +16,7 @@ def make_job(ws, staged=None, *, hidden=(".env",), argv=("true",), disk_mb=64):
     policy = Policy(paths=Paths(hidden=hidden), limits=Limits(disk_mb=disk_mb))
     state = ws.parent / "state"
     (state / "job").mkdir(parents=True, exist_ok=True)
-    workspace = Workspace(str(ws), policy, str(state), outside_folder)
+    workspace = Workspace(str(ws), policy, str(state), outside_git)
     changes = {}
     for path, text in (staged or {}).items():
         new = None if text is None else Entry("file", 0o644, workspace.blobs.put(text.encode()), len(text))

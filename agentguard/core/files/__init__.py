@@ -6,4 +6,4 @@ from agentguard.core.files.entries import Area, Change, Entry, Node, Type, is_di
 from agentguard.core.files.links import Trail, trace
 from agentguard.core.files.root import ABSENT, Root, node_of
 from agentguard.core.files.view import MAX_DEPTH, Staged, View, hidden_error, path_fault
-from agentguard.core.files.workspace import Workspace
+from agentguard.core.files.workspace import OutsideGit, Workspace

@@ -12,7 +12,7 @@ class Area(StrEnum):
     """The folder that a plan's path lies in. Only `of` knows how a path spells that."""
 
     WORK = "work"  # the workspace
-    GIT = "git"  # the git folder of a linked worktree or a submodule, when that is outside the workspace
+    GIT = "git"  # its git folder, when that is outside: of a linked worktree, a submodule or a monorepo
 
     @staticmethod
     def of(path: str) -> "Area":

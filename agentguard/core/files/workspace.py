@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from agentguard.core.files.blobs import Blobs
 from agentguard.core.files.entries import Area, Entry, Node, Type, join
@@ -15,7 +15,16 @@ from agentguard.core.policy.paths import PathRules, also_as_spelt
 from agentguard.core.storage import is_within
 from agentguard.errors import Failed
 
-FindGit = Callable[[str], str | None]  # a workspace's git folder, if that is outside it
+
+class OutsideGit(NamedTuple):
+    """A workspace's repository, when that is not inside it."""
+
+    common: str  # the folder of `Area.GIT`
+    folder: str  # within that, the one with this work tree's HEAD and index
+    tree: str  # the top of the work tree: the workspace, or a folder above it
+
+
+FindGit = Callable[[str], OutsideGit | None]
 
 
 def _ignores_case(root: Root) -> bool:
@@ -41,10 +50,18 @@ class Workspace:
         self._index = HiddenIndex(self.root, self._rules, patterns, f"{state}/hidden.json")
 
     @cached_property
+    def outside_git(self) -> OutsideGit | None:
+        """Looked for on first use: a server can start before its worktree is made."""
+        return self._find_git(self.path)
+
+    @cached_property
     def git_root(self) -> Root | None:
-        """Of `Area.GIT`. Looked for on first use: a server can start before its worktree is made."""
-        folder = self._find_git(self.path)
-        return Root(folder) if folder else None
+        return Root(self.outside_git.common) if self.outside_git else None
+
+    @property
+    def enclosing_git(self) -> OutsideGit | None:
+        """Of a workspace that is one folder of a work tree."""
+        return self.outside_git if self.outside_git and self.outside_git.tree != self.path else None
 
     @property
     def roots(self) -> list[Root]:

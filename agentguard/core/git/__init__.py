@@ -8,8 +8,9 @@ from agentguard.core.git.commands import judge, prepare
 from agentguard.core.git.freshness import refreshed_indexes, refreshing
 from agentguard.core.git.honoured import FORCED, PATTERN_FILES, carried, pattern_files
 from agentguard.core.git.index import same_index
-from agentguard.core.git.layout import head, lock_for, outside_folder, role, role_of
+from agentguard.core.git.layout import head, lock_for, role, role_of
 from agentguard.core.git.meaning import describe
+from agentguard.core.git.outside import outside_git
 from agentguard.core.git.repository import index_path
 from agentguard.core.git.settings import Settings, reads_system_file, settings_for
 from agentguard.core.git.tracking import tracks

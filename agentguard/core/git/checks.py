@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
-from agentguard.core.files import View, is_dir, join
+from agentguard.core.files import View, is_dir
 from agentguard.core.git import lfs, records
 from agentguard.core.git.index import INTENT_TO_ADD, SKIP_WORKTREE, BadData, Index, Item, meaning_of
 from agentguard.core.git.layout import Place, is_ref, is_shared, place, role, stands_for
-from agentguard.core.git.objects import LINK, SUBMODULE, TREE, Objects, file_leaf
+from agentguard.core.git.objects import LINK, SUBMODULE, TREE, Leaf, Objects, file_leaf
 from agentguard.core.git.repository import (
     AUTOSTASHES,
     STASHES,
@@ -220,7 +220,7 @@ class Checks:
                     _check_path("commit", path)
                     self._present(path, leaf.mode, leaf.oid)
                 if self._guarded(path) and all(self._new.leaf(tree, path) != leaf for tree in merged):
-                    self._unchanged("commit", path, leaf.oid if leaf else None)
+                    self._unchanged("commit", path, leaf)
 
     def _index(self) -> None:
         new, old = read_index(self._after, self._repository), read_index(self._before, self._repository)
@@ -234,7 +234,7 @@ class Checks:
                     self._present(path, item.mode, item.oid.hex())
             if self._guarded(path):
                 for item in items:
-                    self._unchanged("index", path, item.oid.hex())
+                    self._unchanged("index", path, Leaf(item.mode, item.oid.hex()))
                 if not items:
                     self._unchanged("index", path, None)
 
@@ -248,19 +248,25 @@ class Checks:
         return {os.fsdecode(item.path): item.oid.hex() for item in items}
 
     def _guarded(self, name: str) -> bool:
-        path = join(self._repository.tree or "", name)
-        return self._before.workspace.is_hidden(path) or self._is_protected(path)
+        path = self._repository.path_of(name)
+        return path is None or self._before.workspace.is_hidden(path) or self._is_protected(path)
 
-    def _unchanged(self, holder: str, name: str, oid: str | None) -> None:
+    def _committed(self, name: str) -> Leaf | None:
+        return self._old.leaf(self._old.tree_of(self._old_refs.resolve("HEAD")), name)
+
+    def _unchanged(self, holder: str, name: str, leaf: Leaf | None) -> None:
         """A hidden or protected path is recorded only as the person has it: committed, staged or saved."""
         workspace = self._before.workspace
-        path = join(self._repository.tree or "", name)
-        committed = self._old.leaf(self._old.tree_of(self._old_refs.resolve("HEAD")), name)
+        path, committed = self._repository.path_of(name), self._committed(name)
+        if path is None:
+            if holder == "index" or leaf != committed:  # an amended commit may keep what it held
+                raise BadData(f"the {holder} would change {name}, which is outside the workspace")
+            return
         allowed = [committed.oid if committed else None, self._staged.get(name)]
         if saved := file_leaf(self._before, path, self._repository.algorithm):  # None when it is hidden
             allowed.append(saved.oid)
         elif workspace.stat(path) is None:
             allowed.append(None)
-        if oid not in allowed:
+        if (leaf.oid if leaf else None) not in allowed:
             kind = "hidden" if workspace.is_hidden(path) else "protected"
             raise BadData(f"the {holder} would change {path}, which is {kind}")

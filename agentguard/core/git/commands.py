@@ -7,7 +7,7 @@ from operator import attrgetter
 from weakref import WeakKeyDictionary
 
 from agentguard.core.display import visible_line
-from agentguard.core.files import Area, Change, Entry, Node, Staged, View, is_dir, join, parents
+from agentguard.core.files import Area, Change, Entry, Node, Staged, View, is_dir, parents
 from agentguard.core.git import index, lfs
 from agentguard.core.git.checks import Checks, PathTest
 from agentguard.core.git.disk import Checkout, checkouts
@@ -44,10 +44,15 @@ _derived: WeakKeyDictionary[object, Staged] = WeakKeyDictionary()
 
 
 def prepare(view: View) -> View:
-    """The view for a sandbox. Hidden files are absent there, so each index tells git not to look for them."""
+    """The view for a sandbox. Each index tells git not to look for what is absent there.
+
+    That is hidden files, and the rest of a work tree of which the workspace is one folder.
+    """
     workspace, hidden = view.workspace, view.workspace.hidden()
     stand_ins = {}
     folders = {os.path.dirname(os.path.join(workspace.path, path)) for path in hidden}
+    if workspace.enclosing_git:
+        folders.add(workspace.path)
     for checkout in {checkout for folder in folders for checkout in checkouts(folder)}:
         path = plan_path(workspace, f"{checkout.folder}/index")
         listing = listing_in_plan(view, checkout) or listing_on_disk(checkout)
@@ -74,10 +79,13 @@ def prepare(view: View) -> View:
 
 
 def _masked(view: View, checkout: Checkout, listing: Listing, hidden: frozenset[str]) -> Entry | None:
-    """The index with its hidden paths skipped. None if it lists none."""
+    """The index with the absent paths skipped. None if it lists none."""
     absolute = [os.path.join(view.workspace.path, path) for path in hidden]
     names = [checkout.name_of(path) for path in absolute if path.startswith(f"{checkout.tree}/")]
     positions = [at for name in names for at in (*listing.at(name), *listing.beneath(name))]
+    if view.workspace.path.startswith(f"{checkout.tree}/"):
+        inside = listing.beneath(checkout.name_of(view.workspace.path))
+        positions += [*range(inside.start), *range(inside.stop, len(listing.index.items))]
     if not positions:
         return None
     items = list(listing.index.items)
@@ -213,17 +221,20 @@ def _check_repositories(view: View, kept: Effects, places: list[Place], is_prote
 
 
 def _unmasked(view: View, repository: Repository, old: Index, new: Index) -> Index:
-    """Undo `prepare`. A hidden path keeps the very entry that it had, for the sandbox never saw the file."""
+    """Undo `prepare`. An absent path keeps the very entry that it had, for the sandbox never saw the file."""
     skipped_before = {_without_flags(item) for item in old.items if item.flags & SKIP_WORKTREE}
     items, originals = [], None
+    node = view.stat(f"{repository.folder}/index")
+    written = node.mtime_ns // 10**9 if node else 0
     for item in new.items:
         if item.flags & SKIP_WORKTREE and _without_flags(item) not in skipped_before:
-            path = join(repository.tree or "", os.fsdecode(item.path))
-            if view.workspace.is_hidden(path, item.mode == SUBMODULE):
+            path = repository.path_of(os.fsdecode(item.path))
+            if path is None or view.workspace.is_hidden(path, item.mode == SUBMODULE):
                 originals = originals or {_without_flags(original): original for original in old.items}
                 item = originals.get(_without_flags(item), item)
-                # With no size, git reads the file again: the old index's mtime no longer vouches for it.
-                sizeless = item.stat[:-4] + bytes(4)
-                item = item._replace(flags=item.flags & ~SKIP_WORKTREE, stat=sizeless)
+                item = item._replace(flags=item.flags & ~SKIP_WORKTREE)
+                # Git doubts an entry that is no older than its index. With no size, it still will.
+                if int.from_bytes(item.stat[8:12]) >= written:
+                    item = item._replace(stat=item.stat[:-4] + bytes(4))
         items.append(item)
     return new._replace(items=items)

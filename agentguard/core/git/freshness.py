@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from agentguard.core.files import Change, View, Workspace, join
+from agentguard.core.files import Change, View, Workspace
 from agentguard.core.git import index, lfs
 from agentguard.core.git.index import BadData, Item
 from agentguard.core.git.layout import Place, place, role_of
@@ -64,10 +64,10 @@ def _with_new_index(view: View, changes: list[Change]) -> list[Repository]:
 
 def _refreshed(workspace: Workspace, repository: Repository, old: list[Item], first: set[str]) -> list[Item]:
     items, room = list(old), _MOST_READ
-    paths = [join(repository.tree or "", os.fsdecode(item.path)) for item in old]
+    paths = [repository.path_of(os.fsdecode(item.path)) for item in old]
     for at in sorted(range(len(old)), key=lambda at: paths[at] not in first):
         item, path = old[at], paths[at]
-        if item.stage or item.flags or ".." in path.split("/"):
+        if path is None or item.stage or item.flags or ".." in path.split("/"):
             continue
         with suppress(OSError):
             # Before the content is read, so that a save in between leaves the entry out of date.

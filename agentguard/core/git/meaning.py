@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from agentguard.core.display import count, some, visible, visible_line
-from agentguard.core.files import Change, Staged, View, is_dir, join
+from agentguard.core.files import Change, Staged, View, is_dir
 from agentguard.core.git import lfs
 from agentguard.core.git.checks import LISTS, changed_items
 from agentguard.core.git.index import BadData, Item
@@ -272,8 +272,7 @@ class _Story:
         if self._room < 0:
             raise BadData(f"the rest of {holder}")
         self._shown.add((name, old, new))
-        path = join(self._repository.tree or "", name)
-        self.holds.add(path)
+        path = self._hold(name)
         needed = True
         with _noting(self._faults):
             if self._repository.tree is not None and path in self._after.staged:
@@ -285,6 +284,14 @@ class _Story:
             if new and new.mode not in (SUBMODULE, TREE):
                 self._told.add(new.oid)
         return needed
+
+    def _hold(self, name: str) -> str:
+        """Returns the file's path from the workspace, which leads upwards for one outside."""
+        path = self._repository.path_of(name)
+        if path is None:
+            return "../" * self._repository.prefix.count("/") + name
+        self.holds.add(path)
+        return path
 
     def _diff(self, label: str, old: Leaf | None, new: Leaf | None) -> None:
         modes = [f"{side.mode:06o}" if side else "none" for side in (old, new)]
@@ -355,7 +362,7 @@ class _Story:
         new_tree = objects.tree_of(self._refs.resolve("HEAD"))
         groups: dict[str, list[str]] = defaultdict(list)
         for path, (gone, come) in changed_items(before, after, objects).items():
-            self.holds.add(join(self._repository.tree or "", path))
+            self._hold(path)
             old = _leaf(gone[-1]) if gone else None
             new = _leaf(come[-1]) if come else None
             head = objects.leaf(new_tree, path)

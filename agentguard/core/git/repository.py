@@ -5,7 +5,7 @@ import re
 from functools import cache, partial
 from typing import NamedTuple
 
-from agentguard.core.files import View, Workspace
+from agentguard.core.files import View, Workspace, join
 from agentguard.core.git import disk, index
 from agentguard.core.git.index import BadData, Index
 from agentguard.core.git.layout import OID, Place, is_ref, is_shared, stands_for
@@ -25,8 +25,13 @@ class Repository(NamedTuple):
 
     folder: str  # HEAD and the index are here
     common: str  # objects and branches are here
-    tree: str | None  # the top of its work tree; None when that is not in the workspace
+    tree: str | None  # where its work tree starts in the workspace; None when it is elsewhere
     algorithm: str
+    prefix: str = ""  # git's name for the workspace, with a slash, when that is one folder of the work tree
+
+    def path_of(self, name: str) -> str | None:
+        """The plan's path for a name in a commit or the index. None for one outside the workspace."""
+        return join(self.tree or "", name[len(self.prefix) :]) if name.startswith(self.prefix) else None
 
 
 def plan_path(workspace: Workspace, absolute: str) -> str | None:
@@ -36,10 +41,15 @@ def plan_path(workspace: Workspace, absolute: str) -> str | None:
     return absolute if outside and is_within(absolute, outside.path) else None
 
 
+def _own_folder(workspace: Workspace) -> str | None:
+    """The git folder that git finds from the workspace, if a plan can reach it."""
+    nearest = next(disk.checkouts(workspace.path), None)
+    return plan_path(workspace, nearest.folder) if nearest else None
+
+
 def index_path(workspace: Workspace) -> str | None:
-    """Of the repository whose work tree is the workspace."""
-    folder = disk.git_folder(workspace.path)
-    return plan_path(workspace, f"{folder}/index") if folder else None
+    folder = _own_folder(workspace)
+    return f"{folder}/index" if folder else None
 
 
 def algorithm_of(folder: str) -> str:
@@ -58,6 +68,9 @@ def _repository_at(workspace: Workspace, folder: str) -> Repository | None:
     if common is None or not workspace.stat(f"{folder}/HEAD") or not workspace.stat(f"{common}/objects"):
         return None
     tree = disk.work_tree(absolute)
+    if workspace.enclosing_git and absolute == workspace.enclosing_git.folder:
+        prefix = os.path.relpath(workspace.path, workspace.enclosing_git.tree)
+        return Repository(folder, common, "", algorithm_of(absolute), f"{prefix}/")
     inside = plan_path(workspace, tree) if tree and is_within(tree, workspace.path) else None
     return Repository(folder, common, inside, algorithm_of(absolute))
 
@@ -68,8 +81,7 @@ def by_repository(view: View, places: list[Place]) -> dict[Repository | None, li
         return {}
     workspace = view.workspace
     repository_at = cache(partial(_repository_at, workspace))
-    absolute = disk.git_folder(workspace.path)
-    folder = absolute and plan_path(workspace, absolute)
+    folder = _own_folder(workspace)
     own = repository_at(folder) if folder else None
     found: dict[Repository | None, list[Place]] = {}
     for place in places:

@@ -40,7 +40,8 @@ class _Comparison:
     def __init__(self, draft: Draft, repository: Repository, sees_system: bool) -> None:
         self._draft, self._repository, self._sees_system = draft, repository, sees_system
         self._workspace = workspace = draft.workspace.path
-        self._tree = os.path.join(workspace, repository.tree or "").rstrip("/")
+        above = "../" * repository.prefix.count("/")
+        self._tree = os.path.normpath(os.path.join(workspace, repository.tree or above))
         branch = stands_for(Refs(draft, repository).value("HEAD")).removeprefix("refs/heads/")
         own, outer = settings_for(self._tree), settings_for(workspace)
         wanted = own.on(branch)
@@ -97,9 +98,10 @@ class _Comparison:
         draft, repository = self._draft, self._repository
         tracked = [os.fsdecode(item.path) for item in read_index(draft, repository).items]
         folders = {"", *(folder for path in tracked for folder in parents(path))}
-        paths = [join(repository.tree or "", join(folder, ".gitattributes")) for folder in folders]
-        paths.append(f"{repository.common}/info/attributes")
+        names = {name: repository.path_of(name) for name in (join(it, ".gitattributes") for it in folders)}
+        paths = [*filter(None, names.values()), f"{repository.common}/info/attributes"]
         texts = [text_in(draft, path) for path in paths if (node := draft.stat(path)) and node.type == "file"]
+        texts += [disk.text_of(f"{self._tree}/{name}") for name, path in names.items() if path is None]
         texts.append(disk.text_of(self._copies.get("attributes", "")))
         return set(re.findall(r"\S+", " ".join(texts)))
 

@@ -56,7 +56,7 @@ class LandlockBackend(LocalBackend):
         variables = self._variables(job, private)
         script = pipelines(job, provisions, variables, repointing.moved, repointing.moved_argument)
         try:
-            work = {"write": write, "read": copies, "pipelines": script}
+            work = {"write": write, "read": [*copies, mirror.top_path], "pipelines": script}
             outcome = self._launcher.run(job, spec | {"stamp": provisions.stamp}, work, write)
         finally:
             remove_tree(private)

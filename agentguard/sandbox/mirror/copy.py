@@ -10,7 +10,7 @@ from functools import partial
 from typing import BinaryIO
 
 from agentguard.core.files import ABSENT, CHUNK, Node, Type, is_dir, join, node_of, parent, path_fault
-from agentguard.core.storage import load_if_sound, remove_tree, save
+from agentguard.core.storage import load_if_sound, remove_tree, save, write_atomic
 from agentguard.sandbox import capture
 from agentguard.sandbox.freshness import fresh_mtime, looks_built
 from agentguard.sandbox.mirror.index import VERSION, Copied, Index, digest, signature, stamp
@@ -31,8 +31,10 @@ class Mirror:
         self._base = os.path.join(job.folder, "mirror")
         workspace = job.view.workspace
         # Some tools take a project's name from its folder.
-        project = os.path.basename(workspace.path) or "root"
-        self.place = partial(place, workspace, work=f"work/{project}")
+        top = workspace.enclosing_git.tree if workspace.enclosing_git else workspace.path
+        self.top = f"work/{os.path.basename(top) or 'root'}"  # of the work tree, beneath our folder
+        inner = os.path.relpath(workspace.path, top)
+        self.place = partial(place, workspace, work=os.path.normpath(f"{self.top}/{inner}"))
         self.places = {root: self.place(root) for root in roots(workspace)}
         self.path = self.locate("")
         self.git_path = self.locate(workspace.git_root.path) if workspace.git_root else None
@@ -53,6 +55,15 @@ class Mirror:
     def locate(self, path: str) -> str:
         """Where a path of the view lies on disk."""
         return os.path.join(self._base, self.place(path))
+
+    @property
+    def top_path(self) -> str:
+        return f"{self._base}/{self.top}"
+
+    def git_pointer(self) -> str:
+        """The text of a `.git` file at the top of the work tree. It holds wherever the copy is put."""
+        outside = self._job.view.workspace.outside_git
+        return f"gitdir: {os.path.relpath(self.locate(outside.folder), self.top_path)}\n" if outside else ""
 
     def tree(self) -> Tree:
         return Tree(self._base, self.place)
@@ -77,7 +88,9 @@ class Mirror:
             with suppress(FileNotFoundError):
                 self._built = os.stat(ended).st_mtime_ns
                 os.unlink(ended)
-        os.makedirs(f"{self._base}/work", 0o700, exist_ok=True)
+        os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
+        if self._job.view.workspace.enclosing_git:
+            write_atomic(f"{self.top_path}/.git", os.fsencode(self.git_pointer()))
         with self.tree() as tree:
             self._sync(tree, Index(dict(old.records), dict(old.bundles)) if old else Index(), rewriter)
         # In the same tick of the file system's clock, a write would leave a ctime as it is.

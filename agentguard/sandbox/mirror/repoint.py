@@ -102,7 +102,7 @@ class Repointing:
         if self._job.view.stat(config) is None:
             return {}
         old = self._content(config, "file")
-        new = re.sub(r"(?m)^(\s*worktree\s*=).*$", lambda line: f'{line[1]} "{self._mirror.path}"', old)
+        new = re.sub(r"(?m)^(\s*worktree\s*=).*$", lambda line: f'{line[1]} "{self._mirror.top_path}"', old)
         return {config: os.fsencode(new)} if new != old else {}
 
 

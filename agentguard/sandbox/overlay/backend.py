@@ -15,7 +15,7 @@ from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.run_folders import RunFolder
 from agentguard.sandbox.overlay.upper import Upper
 from agentguard.sandbox.protocol import Job, Outcome, Policy
-from agentguard.sandbox.tree import open_mode
+from agentguard.sandbox.tree import git_discovery, open_mode
 
 _HOME, _CACHE = "/run/agentguard/home", "/run/agentguard/cache"
 _PROXY_PORT = 31280  # on the sandbox's own loopback, below the ports that the kernel hands out
@@ -101,10 +101,11 @@ class NamespacesBackend(LocalBackend):
 
 def _work(job: Job, provisions: Provisions) -> Message:
     network = environment.through_proxy(_PROXY_PORT) if job.proxy else environment.OFFLINE
+    variables = environment.private(_HOME, "/tmp", _CACHE) | network | git_discovery(job.view.workspace)
     return _NO_WORK | {
         "write": [] if job.script.read_only else [root.path for root in job.view.workspace.roots],
         "proxy_port": _PROXY_PORT if job.proxy else 0,
-        "pipelines": pipelines(job, provisions, environment.private(_HOME, "/tmp", _CACHE) | network),
+        "pipelines": pipelines(job, provisions, variables),
     }
 
 
@@ -124,11 +125,15 @@ def _bare_spec(policy: Policy) -> Message:
 def _spec(job: Job, provisions: Provisions) -> Message:
     """All that is set up ahead of the call. A prepared sandbox is used only while this is the same."""
     home_links = {f"{_HOME}/{name}": target for name, target in provisions.home_links.items()}
+    files = {f"{_HOME}/{name}": content for name, content in provisions.home_files.items()}
+    above = job.view.workspace.enclosing_git
+    if above and above.folder != f"{above.tree}/.git":
+        files[f"{above.tree}/.git"] = os.fsencode(f"gitdir: {above.folder}\n")
     return _bare_spec(job.policy) | {
         "read": provisions.grants.read,
         "secret": provisions.grants.secret,
         "links": provisions.grants.links | home_links,
-        "files": {f"{_HOME}/{name}": content for name, content in provisions.home_files.items()},
+        "files": files,
         "folders": [_HOME, *(root.path for root in job.view.workspace.roots)],
         "write": [(job.cache, _CACHE)],
         "private": [_HOME, _CACHE],

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from agentguard.sandbox.tree import git_discovery
 from agentguard.errors import Failed, GuardError
 from agentguard.sandbox import shell
 from agentguard.sandbox.limits import Meter
@@ -108,7 +109,8 @@ class ContainerBackend:
 
     def _script(self, job: Job) -> str:
         start = f"mkdir -p {_HOME} && cd {shell.quote(job.view.workspace.path)} || exit 126\n"
-        command = start + shell.git_identity(job, _HOME) + shell.render(job, _ENVIRONMENT)
+        variables = _ENVIRONMENT | git_discovery(job.view.workspace)
+        command = start + shell.git_identity(job, _HOME) + shell.render(job, variables)
         # Apptainer shares the shell's process group, and must live to unmount the image. Under the others
         # the shell is process 1, which cannot be killed from inside.
         return shell.supervised(job, command, _STATUS, "$$" if self.name == "apptainer" else "0")

@@ -68,7 +68,9 @@ class SshBackend:
         if not self._sandbox.ssh.host:
             raise Failed("sandbox_unavailable", _NO_HOST, "name the host, as [user@]host.")
         mirror = Mirror(job)
-        mirror.sync(_git_pointer(job, mirror))
+        # A linked worktree names its git folder by a path of this machine.
+        is_linked = mirror.git_path and not job.view.workspace.enclosing_git
+        mirror.sync({".git": os.fsencode(mirror.git_pointer())} if is_linked else {})
         connection = Connection(job)
         try:
             with connection.opened():
@@ -119,7 +121,11 @@ class _Remote:
 
     def _script(self) -> str:
         project = shell.quote(self._mirror.place(""))
-        start = shell.git_identity(self._job, '"$PWD"') + f"cd {project} || exit 126\n"
+        start = shell.git_identity(self._job, '"$PWD"')
+        if self._job.view.workspace.enclosing_git:
+            pointer, top = shell.quote(self._mirror.git_pointer()), shell.quote(self._mirror.top)
+            start += f"rm -rf {top}/.git; printf %s {pointer} >{top}/.git\n"
+        start += f"cd {project} || exit 126\n"
         return shell.supervised(self._job, start + shell.render(self._job, {}), "status")
 
     def _names(self, paths: Iterable[str]) -> Iterator[bytes]:
@@ -262,12 +268,3 @@ class _Stream:
     def finish(self) -> None:
         if any(itertools.chain([self._rest], self._chunks)):
             raise ValueError("it sent more than was asked for")
-
-
-def _git_pointer(job: Job, mirror: Mirror) -> Mapping[str, bytes]:
-    """A linked worktree names its git folder by a path of this machine."""
-    if mirror.git_path is None:
-        return {}
-    named = os.fsdecode(job.view.read(".git")).removeprefix("gitdir:").strip()
-    folder = mirror.locate(os.path.realpath(os.path.join(job.view.workspace.path, named)))
-    return {".git": os.fsencode(f"gitdir: {os.path.relpath(folder, mirror.path)}\n")}
