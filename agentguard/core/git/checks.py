@@ -151,7 +151,7 @@ class Checks:
             self._target(name, oid)
 
     def _record(self, path: str, name: str) -> None:
-        records.check(path, name, text_in(self._after, path))
+        records.check(self._after, path, name)
         if name in AUTOSTASHES:
             self._ref(name)
         elif name == "shallow":
@@ -173,7 +173,7 @@ class Checks:
     def _promisor(self, path: str, name: str) -> None:
         if not is_partial(self._after.workspace, self._repository):
             raise BadData(f"{path} needs the configuration of a partial clone, which a plan cannot hold")
-        records.check(path, name, text_in(self._after, path))
+        records.check(self._after, path, name)
 
     def _branches_to_update(self, path: str) -> None:
         """The rebase will move these when it ends, perhaps on the host."""

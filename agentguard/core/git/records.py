@@ -2,8 +2,10 @@
 
 import re
 
+from agentguard.core.files import View
 from agentguard.core.git.index import BadData
 from agentguard.core.git.layout import NAME, OID
+from agentguard.core.git.repository import text_in
 
 # Of the steps that a stopped rebase or cherry-pick has left, `exec` is the one that runs a command.
 _STEPS = (
@@ -35,7 +37,7 @@ _CONTENT = {
 }
 
 
-def check(path: str, name: str, text: str) -> None:
+def check(view: View, path: str, name: str) -> None:
     for names, (pattern, fault) in _CONTENT.items():
-        if re.fullmatch(names, name) and not re.fullmatch(pattern, text):
+        if re.fullmatch(names, name) and not re.fullmatch(pattern, text_in(view, path)):
             raise BadData(f"{path} {fault}")

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from agentguard.sandbox.tree import git_discovery
 from agentguard.errors import Failed, GuardError
 from agentguard.sandbox import shell
 from agentguard.sandbox.limits import Meter
 from agentguard.sandbox.mirror.copy import Mirror
 from agentguard.sandbox.protocol import Job, Outcome, Policy
+from agentguard.sandbox.tree import git_discovery
 
 _STATUS = "/run/agentguard/status"
 _CACHE = "/run/agentguard/cache"
