@@ -29,11 +29,21 @@ class Job:
     secrets: Mapping[str, str] = field(default_factory=dict)  # values for `Stage.secrets`
     proxy: Proxy | None = None  # the one way out; a backend that cannot enforce that refuses the job
     cancel: threading.Event | None = None
+    secret_spans: Callable[[str], list[tuple[int, int]]] = lambda text: []  # where a text holds secrets
 
 
 class Effect(NamedTuple):
     entry: Entry | None  # None: gone, with everything beneath it. Content is already in `view.blobs`.
     mtime_ns: int = 0
+
+
+class Shown(NamedTuple):
+    """The output as a terminal would show it, cut after it was cleaned."""
+
+    stdout: bytes
+    stderr: bytes
+    truncated: bool
+    overwritten: bool
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class Outcome:
     truncated: bool = False
     usage: Mapping[str, float] = field(default_factory=dict)  # seconds, cpu_seconds, memory_mb, processes
     hints: tuple[str, ...] = ()  # for a kernel denial, the setting that lifts it; files that were left out
+    shown: Shown | None = None  # None: it is made from `stdout` and `stderr`
 
 
 class Backend(Protocol):

@@ -214,4 +214,5 @@ def _job(context: Context, script: Script, timeout: float) -> Job:
     is_scratch = partial(session.is_scratch, view)
     seen = git.prepare(view)
     script = git.refreshing(script, view)
-    return Job(script, seen, policy, *folders, timeout, is_scratch, secrets, proxy, context.cancel)
+    spans = context.masker.spans
+    return Job(script, seen, policy, *folders, timeout, is_scratch, secrets, proxy, context.cancel, spans)

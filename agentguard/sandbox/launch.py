@@ -2,6 +2,7 @@
 
 import _socket
 import contextlib
+import dataclasses
 import os
 import select
 import sys
@@ -144,7 +145,7 @@ class Launcher:
         }
         said = output.stdout[-4096:] + output.stderr[-8192:]
         hints = hints_for(job, spec["backend"], said) if code and not stopped else ()
-        return Outcome(code, output.stdout, output.stderr, {}, stopped, output.truncated, usage, hints)
+        return dataclasses.replace(output, exit_code=code, stopped=stopped, usage=usage, hints=hints)
 
     def prepare_next(self) -> None:
         """A sandbox like the last. Not after the first command: a process that runs only one is common."""

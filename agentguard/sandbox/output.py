@@ -1,39 +1,59 @@
 """Read a running command's output in bounded memory, and say when it must stop."""
 
+import copy
 import os
 import select
+import sys
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from agentguard.sandbox.protocol import Job, Outcome
+from agentguard.core.backend import Job, Outcome, Shown
+from agentguard.sandbox.excerpt import Excerpt
+
+if TYPE_CHECKING:
+    from agentguard.sandbox.screen import Screen, Spans
 
 _TICK_SECONDS = 0.05
 _PATIENCE_SECONDS = 5.0
 
 
-class Excerpt:
-    """The start and the end of one stream, `limit` bytes in all."""
+class _Stream:
+    """One stream as it was written and, from its first control character, as a terminal would show it."""
 
-    def __init__(self, limit: int) -> None:
-        self.total = 0
-        self._limit = limit
-        self._head = bytearray()
-        self._tail = bytearray()
+    def __init__(self, limit: int, secrets: "Spans") -> None:
+        self.raw = Excerpt(limit)
+        self.screen: Screen | None = None
+        self._secrets = secrets
 
     def add(self, data: bytes) -> None:
-        self.total += len(data)
-        room = self._limit // 2 - len(self._head)
-        self._head += data[:room]
-        self._tail += data[room:]
-        del self._tail[: max(0, len(self._head) + len(self._tail) - self._limit)]
+        if self.screen is None and _has_controls(data):
+            from agentguard.sandbox.screen import Screen
 
-    @property
-    def truncated(self) -> bool:
-        return self.total > self._limit
+            self.screen = Screen(copy.deepcopy(self.raw), self._secrets)
+        self.raw.add(data)
+        if self.screen:
+            self.screen.add(data)
 
-    def value(self) -> bytes:
-        gap = b"\n[... %d bytes left out ...]\n" % (self.total - self._limit) if self.truncated else b""
-        return bytes(self._head + gap + self._tail)
+
+def _has_controls(data: bytes) -> bool:
+    return b"\x1b" in data or b"\r" in data or b"\b" in data or b"\0" in data
+
+
+def _shown(*streams: _Stream) -> Shown:
+    out, err = (it.screen.finish() if it.screen else it.raw for it in streams)
+    overwritten = any(it.screen and it.screen.overwritten for it in streams)
+    return Shown(out.value(), err.value(), out.truncated or err.truncated, overwritten)
+
+
+def as_shown(outcome: Outcome, secrets: "Spans") -> Shown:
+    """The output of a backend that does not use `collect` can only be cleaned after it was cut."""
+    if outcome.shown:
+        return outcome.shown
+    out, err = _Stream(sys.maxsize, secrets), _Stream(sys.maxsize, secrets)
+    out.add(outcome.stdout)
+    err.add(outcome.stderr)
+    return _shown(out, err)._replace(truncated=outcome.truncated)
 
 
 def stopped_status(reason: str, own: int = 0) -> int:
@@ -56,8 +76,8 @@ def collect(
     the exit code, which is 0 here.
     """
     limits = job.policy.limits
-    excerpts = {fd: Excerpt(limits.shown_bytes) for fd in pipes}
-    out, err = excerpts.values()
+    streams = {fd: _Stream(limits.shown_bytes, job.secret_spans) for fd in pipes}
+    out, err = (stream.raw for stream in streams.values())
     waiting = {*pipes} if done is None else {*pipes, done}
     poll = select.poll()
     for fd in waiting:
@@ -70,7 +90,7 @@ def collect(
             break
         for fd, _ in events:
             if fd != done and (data := os.read(fd, 1 << 16)):
-                excerpts[fd].add(data)
+                streams[fd].add(data)
                 continue
             ended = ended or fd == done
             waiting.remove(fd)
@@ -90,4 +110,6 @@ def collect(
         if stopped:
             deadline = time.monotonic() + _PATIENCE_SECONDS
             stop(stopped)
-    return Outcome(0, out.value(), err.value(), stopped=stopped, truncated=out.truncated or err.truncated)
+    shown = _shown(*streams.values()) if any(stream.screen for stream in streams.values()) else None
+    truncated = out.truncated or err.truncated
+    return Outcome(0, out.value(), err.value(), stopped=stopped, truncated=truncated, shown=shown)

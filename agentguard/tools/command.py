@@ -5,8 +5,8 @@ from typing import Annotated
 from agentguard.core.command import Ran, propose
 from agentguard.core.context import Context, Question, Reply
 from agentguard.core.display import some, visible_line
-from agentguard.core.policy.model import Policy
 from agentguard.core.tool import SideEffectLevel, ToolPermission
+from agentguard.sandbox.output import as_shown
 from agentguard.tools.tool import tool
 
 
@@ -21,12 +21,13 @@ def run_command(
 ) -> Reply | Question:
     """Run an allowlisted command in a sandbox. It sees your plan, and the files it changes join the plan."""
     done = propose(context, command, cwd, timeout_seconds)
-    return _reply(done, context.policy) if isinstance(done, Ran) else done
+    return _reply(done, context) if isinstance(done, Ran) else done
 
 
-def _reply(ran: Ran, policy: Policy) -> Reply:
+def _reply(ran: Ran, context: Context) -> Reply:
     outcome, backend, timeout, refused = ran
-    stdout, stderr = (stream.decode(errors="replace") for stream in (outcome.stdout, outcome.stderr))
+    shown = as_shown(outcome, context.masker.spans)
+    stdout, stderr = (stream.decode(errors="replace") for stream in (shown.stdout, shown.stderr))
     where = "NOT SANDBOXED" if backend == "none" else f"sandbox: {backend}"
     lines = [f"exit code {outcome.exit_code} ({where})"]
     if outcome.stopped == "timeout_seconds":
@@ -34,9 +35,11 @@ def _reply(ran: Ran, policy: Policy) -> Reply:
     elif outcome.stopped == "cancelled":
         lines.append("Cancelled; its file changes were dropped.")
     elif outcome.stopped:
-        limit = f"{outcome.stopped} = {getattr(policy.limits, outcome.stopped):,}"
+        limit = f"{outcome.stopped} = {getattr(context.policy.limits, outcome.stopped):,}"
         lines.append(f"Stopped at the limit {limit} under [limits]; its file changes were dropped.")
-    if outcome.truncated:
+    if shown.overwritten:
+        lines.append("Text that the command overwrote or erased is left out, as on a terminal.")
+    if shown.truncated:
         lines.append("The output is cut in the middle.")
     for why in dict.fromkeys(refused.values()):
         paths = sorted(path for path in refused if refused[path] == why)
@@ -45,8 +48,8 @@ def _reply(ran: Ran, policy: Policy) -> Reply:
     labelled = stderr and (("\n" if stdout[-1:] not in ("", "\n") else "") + f"[stderr]\n{stderr}")
     data = {
         "exit_code": outcome.exit_code,
-        "stdout": stdout,
-        "stderr": stderr,
+        "stdout": outcome.stdout.decode(errors="replace"),
+        "stderr": outcome.stderr.decode(errors="replace"),
         "timed_out": outcome.stopped == "timeout_seconds",
         "stopped": outcome.stopped,
         "truncated": outcome.truncated,

@@ -2,7 +2,7 @@ import tracemalloc
 
 import pytest
 
-from agentguard.sandbox.output import Excerpt
+from agentguard.sandbox.excerpt import Excerpt
 
 
 def test_a_flood_of_output_is_stopped_in_flat_memory(make_box):

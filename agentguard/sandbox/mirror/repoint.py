@@ -65,7 +65,9 @@ class Repointing:
                 if b"\0" not in old and (new := self._restore(old)) != old:
                     effects[path] = Effect(entry._replace(hash=blobs.put(new), size=len(new)), mtime_ns)
         out, err = self._restore(outcome.stdout), self._restore(outcome.stderr)
-        return dataclasses.replace(outcome, effects=effects, stdout=out, stderr=err)
+        if shown := outcome.shown:
+            shown = shown._replace(stdout=self._restore(shown.stdout), stderr=self._restore(shown.stderr))
+        return dataclasses.replace(outcome, effects=effects, stdout=out, stderr=err, shown=shown)
 
     def _restore(self, data: bytes) -> bytes:
         return os.fsencode(_replace(os.fsdecode(data), self._back))
