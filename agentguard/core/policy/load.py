@@ -23,7 +23,7 @@ _PRESETS = os.path.join(os.path.dirname(__file__), "presets")
 if not os.path.isdir(_PRESETS):  # a checkout
     _PRESETS = os.path.normpath(os.path.join(__file__, "../../../../policies"))
 _HOST_PATHS = {"sandbox.read", "sandbox.ssh.identity_file", "sandbox.ssh.known_hosts", "tools.folders"}
-_ADDING = {"network.allow", "sandbox.read", "sandbox.env", "tools.modules", "tools.folders"}
+_ADDING = {"network.allow", "paths.readable", "sandbox.read", "sandbox.env", "tools.modules", "tools.folders"}
 _PATTERNS = {".".join(key) for key in PATTERN_LISTS}
 
 

@@ -27,6 +27,7 @@ class Paths(Table, frozen=True):
     protected: tuple[str, ...] = ()
     scratch: tuple[str, ...] = ()
     untrusted: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()  # host folders, not patterns; a relative one starts at the workspace
 
 
 class Effects(Table, frozen=True):
