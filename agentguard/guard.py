@@ -138,6 +138,10 @@ class Guard:
         """For a long-lived server, which must not share its plan with another."""
         self._session.hold_name()
 
+    def take_pictures(self) -> None:
+        """For a front end that can show one to the model: `read_file` then gives a `PictureResult`."""
+        self._session.takes_pictures = True
+
     def review(self, only: Only = ()) -> "Review":
         from agentguard.core.review.snapshot import review_of
 

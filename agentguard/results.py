@@ -54,6 +54,17 @@ class Result(msgspec.Struct, frozen=True):
         return plain
 
 
+class Picture(msgspec.Struct, frozen=True):
+    media_type: str
+    content: bytes
+
+
+class PictureResult(Result, frozen=True):
+    """Only a front end that asked for pictures gets one."""
+
+    picture: Picture | None = None
+
+
 class ApprovalRequest(msgspec.Struct, frozen=True):
     """A yes covers `digest` and nothing else: the plan's, or for a single call, that call's."""
 

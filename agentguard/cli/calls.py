@@ -69,6 +69,8 @@ def read(**arguments: Any) -> None:
 @click.argument("pattern")
 @click.argument("path", type=_PATH, required=False)
 @click.option("--glob", metavar="PATTERN", help="Only files that match.")
+@click.option("--context", type=int, metavar="N", help="Also show N lines before and after each match.")
+@click.option("-l", "--files-only", is_flag=True, help="Only name the files that hold a match.")
 def search(**arguments: Any) -> None:
     """Search the content of files for a regular expression.
 
@@ -94,18 +96,30 @@ def write(path: str, encoding: str | None) -> None:
 @click.argument("texts", metavar="OLD NEW", nargs=-1)
 @click.option("--old", metavar="TEXT", help="OLD, for text that starts with a dash.")
 @click.option("--new", metavar="TEXT", help="NEW, likewise.")
+@click.option(
+    "--edit", "pairs", nargs=2, multiple=True, metavar="OLD NEW", help="One of several: all or none."
+)
 @click.option("--replace-all", is_flag=True, help="Replace every match; otherwise there must be just one.")
 @_encoding
-def edit(path: str, texts: tuple[str, ...], old: str | None, new: str | None, **more: Any) -> None:
+def edit(
+    path: str,
+    texts: tuple[str, ...],
+    old: str | None,
+    new: str | None,
+    pairs: tuple[tuple[str, str], ...],
+    **more: Any,
+) -> None:
     """Stage the replacement of exact text in a file.
 
     $ agentguard edit calc.py 'a - b' 'a + b'
+    $ agentguard edit calc.py --edit 'a - b' 'a + b' --edit 'def sub' 'def add'
     """
-    if len(texts) != [old, new].count(None):
+    if len(texts) != (0 if pairs else [old, new].count(None)):
         raise click.UsageError("Give the old text and the new text, once each. Quote text that has spaces.")
     rest = iter(texts)
-    old, new = (next(rest) if text is None else text for text in (old, new))
-    finish(_use("edit_file", path=path, old=old, new=new, **more))
+    old, new = (next(rest, None) if text is None else text for text in (old, new))
+    edits = [{"old": before, "new": after} for before, after in pairs]
+    finish(_use("edit_file", path=path, old=old, new=new, edits=edits or None, **more))
 
 
 @click.command()

@@ -12,7 +12,7 @@ from agentguard.core.log.mask import Masker
 from agentguard.core.plan.notes import NO_NOTES, Action, Notes
 from agentguard.core.policy.model import Policy
 from agentguard.core.session import Session
-from agentguard.results import ApprovalRequest
+from agentguard.results import ApprovalRequest, Picture
 
 Approver = Callable[[ApprovalRequest], bool | None]
 
@@ -24,6 +24,7 @@ class Reply:
     text: str = ""
     content: str | None = None
     data: dict[str, Any] = field(default_factory=dict)
+    picture: Picture | None = None
 
 
 class Question(NamedTuple):

@@ -13,7 +13,7 @@ from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.store import State, listed
 from agentguard.core.session import Session
 from agentguard.errors import GuardError, Status
-from agentguard.results import Error, Plan, PlanChange, Result
+from agentguard.results import Error, PictureResult, Plan, PlanChange, Result
 
 
 class Ending(NamedTuple):
@@ -45,7 +45,8 @@ def result(context: Context, ending: Ending) -> Result:
     plan = plan_result(session.plan.name, state, changed, conflicts)
     notices = _notices(session, state, conflicts)
     problem = Error(error.code, *context.masked([error.message, error.hint])) if error else None
-    return Result(status, context.frame(reply), context.masked(reply.data), plan, notices, problem)
+    fields = status, context.frame(reply), context.masked(reply.data), plan, notices, problem
+    return PictureResult(*fields, reply.picture) if reply.picture else Result(*fields)
 
 
 def plan_result(name: str, state: State, changes: Iterable[Change], conflicts: Iterable[str]) -> Plan | None:

@@ -61,6 +61,7 @@ class Session:
         self.policy_name = policy
         self.policy_hash = ""
         self.rehearsing = False  # calls only stage: nothing is applied and nobody is asked
+        self.takes_pictures = False  # the front end can give one to the model
         self.garbage = False  # stored content may have lost its last use
         self.known_conflicts: tuple[object, set[str]] = (None, set())
         self.equipment = equipment

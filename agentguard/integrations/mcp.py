@@ -80,6 +80,7 @@ class GuardServer:
 
     def __init__(self, guard: Guard, command: str) -> None:
         self.guard, self.command = guard, command
+        guard.take_pictures()
         self.threads = ThreadPoolExecutor(_MOST_CALLS)
         self.asking: dict[str, _Call] = {}
         self.server = Server(

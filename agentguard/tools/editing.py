@@ -1,13 +1,13 @@
 """write_file and edit_file."""
 
 import hashlib
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from agentguard.core import text
 from agentguard.core.context import Context, Reply
 from agentguard.core.display import count
 from agentguard.core.tool import SideEffectLevel, ToolPermission
-from agentguard.errors import Failed, Invalid
+from agentguard.errors import Failed, GuardError, Invalid
 from agentguard.tools import seen, splice
 from agentguard.tools.near_match import no_match
 from agentguard.tools.paths import as_on_disk, existing_file, label, not_a_file
@@ -15,6 +15,7 @@ from agentguard.tools.reading import EncodingName
 from agentguard.tools.tool import tool
 
 MOST_EDITED_BYTES = 128 << 20
+MOST_EDITS = 100
 _MOST_LINES_NAMED = 20
 
 writer = tool(category="files", permission=ToolPermission.WRITE_LOCAL, side_effect=SideEffectLevel.REVERSIBLE)
@@ -75,21 +76,27 @@ def _in_the_form_of(old: bytes, content: str, path: str, given: text.Encoding | 
     return encoding.encode(content)
 
 
+class Edit(TypedDict):
+    old: str
+    new: str
+
+
 @writer
 def edit_file(
     context: Context,
     path: str,
-    old: Annotated[str, "Exact text, without line numbers. It must occur once, unless replace_all."],
-    new: str,
+    old: Annotated[
+        str | None, "Exact text, without line numbers. It must occur once, unless replace_all."
+    ] = None,
+    new: str | None = None,
     replace_all: bool = False,
     encoding: EncodingName = None,
+    edits: Annotated[list[Edit], "In place of old and new. Made in order, all or none."] | None = None,
 ) -> Reply:
-    """Replace text in a file. Encoding and line ends are kept."""
+    """Replace `old` with `new` in a file. Encoding and line ends are kept."""
+    steps = _steps(old, new, edits)
     path, node = existing_file(context.view, path)
     name = label(path)
-    if not old or old == new:
-        fault = "`old` and `new` are the same" if old else "`old` is empty"
-        raise Invalid("invalid_arguments", f"{name}: {fault}", "give the text to replace, or use write_file.")
     if node.size > MOST_EDITED_BYTES:
         raise _too_much(f"{name} is larger than {MOST_EDITED_BYTES >> 20} MB")
     data = context.view.read(path)
@@ -97,6 +104,52 @@ def edit_file(
     if decoded is None:
         raise Failed("binary_file", f"{name} is a binary file", "change it with a command, or replace it.")
     (content, form), version = decoded, hashlib.sha256(data).hexdigest()
+    total, places = 0, []
+    for number, step in enumerate(steps, 1):
+        try:
+            content, replaced, where = _edited(context, path, content, form, step, replace_all)
+        except GuardError as error:
+            if error.code == "no_match":
+                context.saw(path, version)
+            raise _naming_edit(error, number, len(steps)) if edits else error from None
+        total += replaced
+        places.append(where)
+    staged = _stage(context, path, form.encode(content))
+    seen.note_edited(context, path, version, staged, content)
+    summary = f"{count(total, 'replacement')} in {name}, at {'; '.join(places)}."
+    return Reply(summary, None, {"path": path, "replacements": total})
+
+
+def _steps(old: str | None, new: str | None, edits: list[Edit] | None) -> list[Edit]:
+    """Some models fill in every argument, so an empty one beside the other form counts as left out."""
+    if edits and len(edits) > MOST_EDITS:
+        raise Invalid("limit_exceeded", f"edit_file takes at most {MOST_EDITS} edits", "make several calls.")
+    if edits and not (old or new):
+        return edits
+    if not edits and old is not None and new is not None:
+        return [Edit(old=old, new=new)]
+    missing = "old" if old is None else "new"
+    fault = "`edits` cannot go with `old` or `new`" if edits else f"missing argument {missing}"
+    hint = 'give old and new, or else edits: [{"old": "...", "new": "..."}].'
+    raise Invalid("invalid_arguments", f"edit_file: {fault}", hint)
+
+
+def _naming_edit(error: GuardError, number: int, total: int) -> GuardError:
+    hint = f"{error.hint} None of the edits was made: send them all again."
+    if number > 1:
+        hint += " Each applies to the text that those before it leave, and line numbers count in that."
+    message = f"edit {number} of {total}: {error.message}"
+    return type(error)(error.code, message, hint, content=error.content)
+
+
+def _edited(
+    context: Context, path: str, content: str, form: text.Encoding, edit: Edit, replace_all: bool
+) -> tuple[str, int, str]:
+    """The new content, the number of replacements, and their lines in words."""
+    old, new, name = edit["old"], edit["new"], label(path)
+    if not old or old == new:
+        fault = "`old` and `new` are the same" if old else "`old` is empty"
+        raise Invalid("invalid_arguments", f"{name}: {fault}", "give the text to replace, or use write_file.")
     text.check_encodable(new, form, path)
 
     # When only line ends differ, they are the point of the edit.
@@ -108,7 +161,6 @@ def edit_file(
     else:
         spans = splice.find(content, old, overlapping=not replace_all)
     if not spans:
-        context.saw(path, version)
         miss = no_match(context, path, content, old, new)
         miss.hint += "" if form.known else f" The file is not UTF-8. {text.NAME_IT}"
         raise miss
@@ -123,11 +175,7 @@ def edit_file(
         raise Invalid("ambiguous_match", message, hint)
     if not form.known:
         _check_whole_characters(content, spans, name)
-    edited = splice.replace(content, spans, new, exactly=converting)
-    staged = _stage(context, path, form.encode(edited))
-    seen.note_edited(context, path, version, staged, edited)
-    summary = f"{count(len(spans), 'replacement')} in {name}, at {where}."
-    return Reply(summary, None, {"path": path, "replacements": len(spans)})
+    return splice.replace(content, spans, new, exactly=converting), len(spans), where
 
 
 def _too_much(message: str) -> Invalid:

@@ -11,7 +11,7 @@ from agentguard.core.context import Context, Reply
 from agentguard.core.display import count
 from agentguard.core.tool import ToolPermission
 from agentguard.errors import Invalid
-from agentguard.tools import seen
+from agentguard.tools import pictures, seen
 from agentguard.tools.paths import existing_file, label
 from agentguard.tools.source import Source, lines_of, source_of
 from agentguard.tools.tool import tool
@@ -82,7 +82,8 @@ def read_file(
     with context.view.open(path) as file:
         source = source_of(file, node.size, text.named(encoding))
         page = page_of(context, source, offset, min(limit, PAGE_CHARS))
-    name, total = label(path), source.lines
+        name, total = label(path), source.lines
+        looked = pictures.look(file, name) if context.session.takes_pictures and not source.encoding else None
     if source.encoding and not page.lines and offset > 1:
         message = f"{name} ends before line {offset}" + (f": it has {count(total, 'line')}" if total else "")
         raise Invalid("invalid_arguments", message, "use a smaller offset.")
@@ -100,6 +101,8 @@ def read_file(
         "next_offset": page.lines.stop if page.more else None,
         "truncated": page.more or bool(page.clipped),
     }
+    if looked:
+        return Reply(looked[0], None, data, looked[1])
     if source.encoding is None:
         summary = f"{name} is a binary file of {count(node.size, 'byte')}. It is not shown."
         return Reply(

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
@@ -23,14 +24,27 @@ from agentguard.tools.tool import tool
 OVERVIEW_ENTRIES = 200
 MOST_ENTRIES = 1000
 MOST_MATCHES = 200
+MOST_CONTEXT = 200
 MATCH_BYTES = 300
 _MOST_PATTERN_CHARS = 4000
 _BATCH_FILES = 64
 _LONGEST_HELD = 1 << 20
+_NARROW = "Truncated: there are more. Narrow it with pattern, path or glob."
 _MARKS = {"file": "", "dir": "/", "link": " (link)", "other": " (special file)"}
 
 Glob = Annotated[str, "Such as *.py or src/**/*.{ts,tsx}."]
 Search = Callable[..., Any]  # a compiled pattern's `search`, over UTF-8
+
+
+class Line(NamedTuple):
+    path: str
+    number: int
+    text: str
+    clipped: bool
+    is_match: bool  # or it is context
+
+    def as_data(self) -> dict[str, Any]:
+        return {"path": self.path, "line": self.number, "text": self.text, "clipped": self.clipped}
 
 
 def _scan(context: Context, path: str, glob: str) -> Scan:
@@ -99,35 +113,75 @@ def _entries(scan: Scan, depth: int | None) -> tuple[list[tuple[str, Type]], str
 
 @tool(category="files", permission=ToolPermission.READ_LOCAL)
 def search_files(
-    context: Context,
+    call: Context,
     pattern: Annotated[str, "RE2 regular expression, matched within a line. (?i) ignores case."],
     path: str = ".",
     glob: Glob = "",
+    context: Annotated[int, Meta(ge=0, le=MOST_CONTEXT), "Lines to show around each match."] = 0,
+    files_only: bool = False,
 ) -> Reply:
     """Search the text of files. Git-ignored and binary files are left out."""
     search = _compile(pattern)
-    path, node = existing(context.view, path)
+    path, node = existing(call.view, path)
     if node.type == "other":
         raise not_a_file(path, node)
-    scan = _scan(context, path, glob)
-    matches: list[dict[str, Any]] = []
+    scan = _scan(call, path, glob)
+    paths = _candidates(scan, search) if is_dir(node) else [path]
+    if files_only:
+        reply = _files_reply(_lines(call, scan, paths, search, 1, 0))
+    else:
+        reply = _lines_reply(_lines(call, scan, paths, search, MOST_MATCHES + 1, context), context)
+    notes = [reply.text, *[_NARROW] * reply.data["truncated"], *_passed_over(scan)]
+    return replace(reply, text=" ".join(notes))
+
+
+def _files_reply(first_matches: Iterable[Line]) -> Reply:
+    files: list[str] = []
     room, cut = PAGE_CHARS, False
-    for match in _matches(context, scan, _candidates(scan, search) if is_dir(node) else [path], search):
-        room -= len(match["path"]) + len(match["text"])
-        if cut := room < 0 or len(matches) == MOST_MATCHES:
+    for line in first_matches:
+        room -= len(line.path)
+        if cut := room < 0 or len(files) == MOST_ENTRIES:
             break
-        matches.append(match)
-    matches.sort(key=lambda match: match["path"].split("/"))
-    files = len({match["path"] for match in matches})
-    notes = [f"{count(len(matches), 'matching line')} in {count(files, 'file')}." if files else "No matches."]
-    if cut:
-        notes.append("Truncated: there are more. Narrow it with pattern, path or glob.")
-    rows = [
-        f"{visible_line(m['path'])}:{m['line']}:{m['text']}{' [line clipped]' * m['clipped']}"
-        for m in matches
-    ]
+        files.append(line.path)
+    files.sort(key=lambda path: path.split("/"))
+    summary = f"Matches in {count(len(files), 'file')}." if files else "No matches."
+    data = {"matches": [], "files": files, "truncated": cut}
+    return Reply(summary, "\n".join(map(visible_line, files)) or None, data)
+
+
+def _lines_reply(found: Iterable[Line], around: int) -> Reply:
+    lines, cut = _as_many_as_fit(found, around)
+    lines.sort(key=lambda line: line.path.split("/"))
+    rows = []
+    for before, line in zip([None, *lines], lines, strict=False):
+        if around and before and (before.path, before.number + 1) != (line.path, line.number):
+            rows.append("--")
+        sign = ":" if line.is_match else "-"
+        mark = " [line clipped]" * line.clipped
+        rows.append(f"{visible_line(line.path)}{sign}{line.number}{sign}{line.text}{mark}")
+    matches = [line.as_data() for line in lines if line.is_match]
     data = {"matches": matches, "truncated": cut}
-    return Reply(" ".join(notes + _passed_over(scan)), "\n".join(rows) or None, data)
+    if around:
+        data["context"] = [line.as_data() for line in lines if not line.is_match]
+    files = len({line.path for line in lines})
+    summary = f"{count(len(matches), 'matching line')} in {count(files, 'file')}." if files else "No matches."
+    return Reply(summary, "\n".join(rows) or None, data)
+
+
+def _as_many_as_fit(found: Iterable[Line], around: int) -> tuple[list[Line], bool]:
+    """Also whether there were more. The first match is always reached, and no context outlives its match."""
+    lines: list[Line] = []
+    room, matches, last = PAGE_CHARS, 0, None
+    for line in found:
+        room -= len(line.path) + len(line.text)
+        if last and (room < 0 or (line.is_match and matches == MOST_MATCHES)):
+            while lines[-1].path != last.path or lines[-1].number > last.number + around:
+                lines.pop()
+            return lines, True
+        lines.append(line)
+        if line.is_match:
+            matches, last = matches + 1, line
+    return lines, False
 
 
 def _compile(pattern: str) -> Search:
@@ -180,21 +234,34 @@ def _candidates(scan: Scan, search: Search) -> Iterator[str]:
                         yield join(folder.path, name)
 
 
-def _matches(context: Context, scan: Scan, paths: Iterable[str], search: Search) -> Iterator[dict[str, Any]]:
+def _lines(
+    context: Context, scan: Scan, paths: Iterable[str], search: Search, most: int, around: int
+) -> Iterator[Line]:
+    """Of each file in turn: its first `most` matching lines, with the lines around them."""
     for path in paths:
-        node = context.view.stat(path)
+        node = scan.view.stat(path)
+        size = node.size if node else 0
+        lines: dict[int, Line] = {}
         try:
-            with context.view.open(path) as file:
-                source = source_of(file, node.size if node else 0)
-                last = 0
+            with scan.view.open(path) as file:
+                source = source_of(file, size)
                 for number, shown, clipped in _hits(context, source, search):
-                    if not last:
-                        context.saw(path, source.hash)
-                    if number != last:  # a very long line is searched in pieces
-                        yield {"path": path, "line": number, "text": shown, "clipped": clipped}
-                    last = number
+                    # A very long line is searched in pieces.
+                    lines.setdefault(number, Line(path, number, shown, clipped, True))
+                    if len(lines) == most:
+                        break
+                if lines and around:
+                    wanted = {near for it in lines for near in range(it - around, it + around + 1)}
+                    file.seek(0)
+                    again = source if source.hash else source_of(file, size)
+                    for number, shown, clipped in _numbered(context, again, wanted):
+                        lines.setdefault(number, Line(path, number, shown, clipped, False))
         except OSError:
             scan.unreadable += 1
+            continue
+        if lines:
+            context.saw(path, source.hash)
+            yield from sorted(lines.values())
 
 
 def _blocks(source: Source) -> Iterator[tuple[str, int]]:
@@ -229,3 +296,19 @@ def _hits(context: Context, source: Source, search: Search) -> Iterator[tuple[in
                 shown = data[left : min(end, left + MATCH_BYTES)].decode("utf-8", "ignore")
                 yield number, shown, end - start > MATCH_BYTES
         first += block.count(source.separator)
+
+
+def _numbered(context: Context, source: Source, wanted: set[int]) -> Iterator[tuple[int, str, bool]]:
+    """The start of each line whose number is wanted, masked, in the form of `_hits`."""
+    first, last = 1, max(wanted)
+    for block, _ in _blocks(source):
+        ends = block.count(source.separator)
+        if numbers := [number for number in wanted if first <= number <= first + ends]:
+            data = _searchable(context.masker.mask(block), source.separator)
+            lines = data.removesuffix(b"\n").split(b"\n")
+            for number in numbers:
+                for line in lines[number - first : number - first + 1]:
+                    yield number, line[:MATCH_BYTES].decode("utf-8", "ignore"), len(line) > MATCH_BYTES
+        first += ends
+        if first > last:
+            return

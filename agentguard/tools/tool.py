@@ -131,7 +131,7 @@ class _FunctionTool(Tool):
             raise ToolConfigurationError(f"@tool goes on a function, not on {function!r}")
         self._function = function
         # A custom tool may have a `context` of its own; only ours gives access to the plan.
-        self.builtin = getattr(function, "__annotations__", {}).get("context") is Context
+        self.builtin = next(iter(getattr(function, "__annotations__", {}).values()), None) is Context
         summary, self._notes = split_docstring(inspect.getdoc(function) or "")
         super().__init__(
             function.__name__ if name is None else name,

@@ -190,8 +190,8 @@ def test_a_full_disk_behind_standard_output_is_named():
 
 def test_escape_sequences_reach_a_pipe_but_never_a_terminal(project, terminal):
     populate(project, {"trick.txt": "\x1b]0;title\x07text\n"})
-    assert "\x1b]0;title" in agentguard("run", "cat trick.txt").stdout
-    shell = terminal([*AGENTGUARD, "run", "cat trick.txt"])
+    assert "\x1b]0;title" in agentguard("read", "trick.txt").stdout
+    shell = terminal([*AGENTGUARD, "read", "trick.txt"])
     assert shell.finish() == 0
     assert "\\x1b]0;title" in shell.screen
     assert "\x1b]" not in shell.screen
@@ -211,3 +211,22 @@ def test_long_work_shows_progress_and_ctrl_c_leaves_nothing_behind(project, term
     assert psutil.wait_procs(started, 10)[1] == []
     assert not (project / "copy.txt").exists()
     assert agentguard("status", "--json").stdout == "null\n"
+
+
+def test_several_edits_context_and_file_names():
+    transcript("""
+        $ agentguard edit a.txt --edit one -1 --edit three 3
+        failed: edit 2 of 2: ...
+        [1]
+        $ agentguard edit a.txt one 1 --edit two 2
+        ...once each...
+        [2]
+        $ agentguard edit a.txt --edit one -1 --edit two 2
+        2 replacements...
+        $ agentguard search 2 --context 1
+        ...a.txt-1--1
+        a.txt:2:2...
+        $ agentguard search e --files-only
+        ...b.txt
+        docs/c.md...
+    """)

@@ -1,6 +1,7 @@
 """The SDK's own client against the real server, in the handshake and the stateless revision."""
 
 import asyncio
+import base64
 import contextlib
 import json
 import os
@@ -18,6 +19,7 @@ from agentguard.core.log.read import events
 from agentguard.integrations import mcp as server_module
 from tests.integrations.round import BROKEN, EDIT, FIXED, SUBMIT, TEST, project
 from tests.support import need, populate, session_of, snapshot
+from tests.tools.test_pictures import picture
 
 pytestmark = pytest.mark.anyio
 STATELESS = "2026-07-28"
@@ -301,3 +303,25 @@ def test_the_inspector_finds_the_schemas_portable_and_does_the_round(ws, tmp_pat
     assert (submitted["status"], file.read_text()) == ("pending", BROKEN)
     run_the_suggested_command(submitted["output"])
     assert file.read_text() == FIXED
+
+
+@revisions
+async def test_a_picture_that_a_command_made_reaches_the_model(connect, ws, mode):
+    drawn = picture("PNG")
+    code = f"open('plot', 'wb').write({drawn!r})"
+    async with connect(mode, toml=PYTHON) as client:
+        await call(client, "run_command", {"command": ["python3", "-c", code]})
+        result = await client.call_tool("read_file", {"path": "plot"})
+    text, image = result.content
+    assert (image.mime_type, base64.b64decode(image.data)) == ("image/png", drawn)
+    assert "30 x 20" in text.text and result.structured_content is None and not result.is_error
+    assert not (ws / "plot").exists()
+
+
+async def test_edits_and_context_over_mcp(connect, ws):
+    populate(ws, {"f": "a\nb\n"})
+    async with connect("legacy") as client:
+        edits = [{"old": "a", "new": "one"}, {"old": "b", "new": "two"}]
+        await call(client, "edit_file", {"path": "f", "edits": edits})
+        found = await call(client, "search_files", {"pattern": "two", "context": 1})
+    assert "f-1-one\nf:2:two" in found["output"]

@@ -6,6 +6,11 @@ import agentguard
 from tests.surface.facts import facts
 
 RELEASED = set((Path(__file__).parent / "1.txt").read_text().splitlines())  # commit 629f236
+# A call that gave all that was required still does.
+RELEASED ^= {
+    "tool edit_file is in files, and requires ['path', 'old', 'new']",
+    "tool edit_file is in files, and requires ['path']",
+}
 
 
 def test_all_that_was_released_still_holds():

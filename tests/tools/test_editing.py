@@ -358,3 +358,63 @@ def test_an_interrupted_approval_never_touches_a_nested_repository(make_guard, w
             break
     assert number > 5
     assert (ws / "inner/f").read_text() == str(number)
+
+
+def edits(guard, *pairs, **more):
+    return guard.call("edit_file", {"path": "f", "edits": [{"old": a, "new": b} for a, b in pairs], **more})
+
+
+def test_edits_are_made_in_order_and_keep_the_files_form(guard, ws):
+    populate(ws, {"f": "één\r\ntwo\r\ntwo\r\n".encode("utf-16")})
+    result = edits(guard, ("één", "1\nhalf"), ("half", "1.5"), ("two", "2"), replace_all=True)
+    assert result.data == {"path": "f", "replacements": 4}
+    assert applied(guard, ws, result) == "1\r\n1.5\r\n2\r\n2\r\n".encode("utf-16")
+
+
+@pytest.mark.parametrize(
+    ("pair", "code"),
+    [
+        (("one", "x"), "no_match"),
+        (("two", "x"), "ambiguous_match"),
+        (("", "x"), "invalid_arguments"),
+        (("end", "\u4e00"), "not_encodable"),
+    ],
+)
+def test_when_one_edit_fails_none_is_made_and_it_is_named(guard, ws, pair, code):
+    populate(ws, {"f": "one\ntwo\ntwo\nend\n"})
+    result = edits(guard, ("one", "1"), pair, ("end", "."), encoding="cp1252")
+    assert (result.error.code, result.plan) == (code, None)
+    assert result.error.message.startswith("edit 2 of 3: ") and "edit 2 of 3" in result.output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ({}, "missing argument old"),
+        ({"edits": []}, "missing argument old"),
+        ({"old": "a"}, "missing argument new"),
+        ({"old": "a", "new": None}, "missing argument new"),
+        ({"old": "a", "new": "b", "edits": [{"old": "a", "new": "c"}]}, "cannot go with"),
+        ({"edits": [{"old": "a", "new": "b"}, {"old": "b"}]}, "missing argument edits[1].new"),
+        ({"edits": [{"old": "a", "new": "b", "path": "g"}]}, "unknown argument edits[0].path"),
+        ({"edits": [{"old": "a", "new": "aa"}] * 101}, "at most 100"),
+    ],
+)
+def test_an_edit_needs_exactly_one_of_its_two_forms(guard, ws, arguments, said):
+    populate(ws, {"f": "a"})
+    result = guard.call("edit_file", {"path": "f", **arguments})
+    assert (result.status, result.plan) == ("invalid", None)
+    assert said in result.error.message
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"old": "a", "new": "b", "edits": []},
+        {"old": "", "new": "", "edits": [{"old": "a", "new": "b"}]},
+        {"edits": '[{"old": "a", "new": "b"}]'},
+    ],
+)
+def test_the_unused_form_may_be_sent_empty(guard, ws, arguments):
+    populate(ws, {"f": "a"})
+    assert applied(guard, ws, guard.call("edit_file", {"path": "f", **arguments})) == b"b"

@@ -1,5 +1,6 @@
 import os
 import re
+import subprocess
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 from agentguard.tools import source
 from agentguard.tools.search import MOST_ENTRIES, MOST_MATCHES
-from tests.support import git, populate
+from tests.support import git, need, populate
 
 TOKEN = "ghp_" + "a1B2c3" * 6
 TREE = ["a.py", "b.ts", "src/c.py", "src/d.tsx", "src/deep/e.py"]
@@ -204,3 +205,68 @@ def test_a_bad_search_is_refused(guard, arguments, code):
 def test_any_glob_is_answered(guard, ws, glob):
     populate(ws, {"a/a": "", ".gitignore": glob[::-1]})
     assert set(listed(guard, glob=glob)) <= {"a", "a/a", ".gitignore"}
+
+
+def rows(result):
+    return result.output.split("\n")[2:-1]
+
+
+def oracle(ws, *argv):
+    return subprocess.run(argv, cwd=ws, capture_output=True, text=True, check=False).stdout.splitlines()
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
+@given(
+    st.lists(
+        st.lists(st.sampled_from(["hit\n", "hay\n", "hay\n", "\n", "é"]), max_size=20), min_size=3, max_size=3
+    ),
+    st.integers(1, 4),
+    st.booleans(),
+)
+def test_context_and_file_names_are_those_of_grep_and_rg(guard, ws, contents, around, streamed):
+    need("grep", "rg")
+    files = dict(zip(["a", "d/b", "e"], map("".join, contents), strict=True))
+    populate(ws, files)
+    with pytest.MonkeyPatch.context() as patch:
+        if streamed:
+            patch.setattr(source, "WHOLE_BYTES", 0)
+            patch.setattr(source, "_CHUNK", 7)
+        lines, names = search(guard, "hit", context=around), search(guard, "hit", files_only=True, context=2)
+    for program in (["grep"], ["rg", "--sort=path"]):
+        assert rows(lines) == oracle(ws, *program, "-Hn", f"-C{around}", "hit", *files)
+        assert rows(names) == names.data["files"] == oracle(ws, *program, "-l", "hit", *files)
+    assert [f"{it['path']}-{it['line']}-{it['text']}" for it in lines.data["context"]] == [
+        row for row in rows(lines) if ":" not in row and row != "--"
+    ]
+    assert lines.data["matches"] == search(guard, "hit").data["matches"]
+
+
+def test_context_comes_from_the_plan_masked_and_clipped(guard, ws):
+    populate(ws, {"f": f"{'x' * 290}{TOKEN}\r\nhit\r\nold\r\n"})
+    guard.call("edit_file", {"path": "f", "old": "old", "new": "new"})
+    assert rows(search(guard, "hit", context=1)) == [
+        f"f-1-{'x' * 290}[REDACTED: [line clipped]",
+        "f:2:hit",
+        "f-3-new",
+    ]
+    assert search(guard, "ghp_a", files_only=True).data["files"] == []
+
+
+def test_a_cut_leaves_no_context_without_its_match(guard, ws):
+    populate(ws, {"f": "before\nhit\nafter\nhay\n" * 300, "wide": f"{'x' * 400}\n" * 300 + "end\n"})
+    result = search(guard, "hit", context=1)
+    assert (len(result.data["matches"]), result.data["truncated"]) == (MOST_MATCHES, True)
+    assert rows(result)[-1] == "f-799-after"
+    assert hits(guard, "end", context=200) == [("wide", 301)]
+
+
+@pytest.mark.parametrize("around", [-1, 201])
+def test_context_has_bounds(guard, around):
+    assert search(guard, "hit", context=around).error.code == "invalid_arguments"
+
+
+def test_file_names_are_not_held_to_the_limit_on_lines(guard, ws):
+    populate(ws, {f"{n:04}": "hit\n" * 3 for n in range(MOST_ENTRIES + 1)})
+    result = search(guard, "hit", files_only=True)
+    assert (len(result.data["files"]), result.data["truncated"]) == (MOST_ENTRIES, True)
+    assert "Truncated" in result.output
