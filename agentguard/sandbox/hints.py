@@ -12,6 +12,7 @@ _NETWORK = (
     r"|Name or service not known|[Nn]etwork (?:connectivity is|was) disabled|offline mode|GOPROXY=off"
 )
 _DENIED = r"Permission denied|EACCES|Operation not permitted"
+_CACHE = r"(?:\.m2/repository|\.cargo/(?:registry|git)|pkg/mod|corepack|berry/cache)"
 _HOME = r"/(?:home|root|opt|srv|var|mnt|Users)/"
 
 # The backends it is for (all, if none), what the output says, and the hint.
@@ -39,6 +40,12 @@ _HINTS = (
         rf"(?s)(?:SemLock|/dev/shm|/tmp/).{{0,300}}(?:{_DENIED})",
         "the landlock backend has no /tmp or /dev/shm of its own: use $TMPDIR. `agentguard doctor` says how"
         " to get the namespaces backend, which has both.",
+    ),
+    (
+        ("landlock",),
+        rf"{_CACHE}.*(?:{_DENIED})|(?:{_DENIED}|AccessDenied).*{_CACHE}",
+        "the landlock backend cannot make the host's caches copy-on-write, so they are read-only. Ask the"
+        " user to run this outside. `agentguard doctor` says how to get the namespaces backend, which can.",
     ),
     (
         ("namespaces", "landlock"),

@@ -1,9 +1,12 @@
 """A command's variables."""
 
 import os
+import re
+from collections.abc import Mapping
 
 from agentguard.core import git
-from agentguard.sandbox.hostenv.toolchains import HOMES, tool_home
+from agentguard.sandbox.hostenv.toolchains import PREFIXES
+from agentguard.sandbox.hostenv.tools import TOOLS, locate
 
 # Nothing may wait for a person.
 QUIET = {
@@ -25,6 +28,7 @@ QUIET = {
 }
 # With no network, these would retry for minutes before they used what they have.
 OFFLINE = {"UV_OFFLINE": "1", "CARGO_NET_OFFLINE": "true", "GOPROXY": "off", "npm_config_offline": "true"}
+OFFLINE |= {"MISE_OFFLINE": "1", "COREPACK_ENABLE_NETWORK": "0", "YARN_ENABLE_NETWORK": "0"}
 
 # uv judges a project by ctimes and inodes, which no layer or copy keeps, and would reinstall it.
 OFFLINE["UV_NO_SYNC"] = "1"
@@ -32,20 +36,24 @@ OFFLINE["UV_NO_SYNC"] = "1"
 GIT_AUTHOR = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL")
 _PASSED = (
     *("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME"),
-    *("PYENV_VERSION", "RUSTUP_TOOLCHAIN", "GOROOT", "CONDA_PREFIX"),
+    *("RUSTUP_TOOLCHAIN", "GOTOOLCHAIN", "CONDA_PREFIX", "MISE_ENV", "NVM_BIN", "FNM_MULTISHELL_PATH"),
+    *("PLAYWRIGHT_BROWSERS_PATH", "PUPPETEER_EXECUTABLE_PATH", "CHROME_BIN"),
+    *PREFIXES,
     *GIT_AUTHOR,
 )
+_VERSION = re.compile(r"(?:(?:ASDF|MISE)_\w+|PYENV|RBENV|NODENV)_VERSION")  # as `pyenv shell` sets
 
 
-def inherited(names: tuple[str, ...]) -> dict[str, str]:
+def inherited(names: tuple[str, ...], variables: Mapping[str, str]) -> dict[str, str]:
     """What a command gets of the host's variables. `names` is `sandbox.env`."""
-    homes = {name: tool_home(name) for name in HOMES if name != "CARGO_HOME"}
+    homes = {tool.variable: locate(tool.places, variables) for tool in TOOLS.values() if not tool.linked}
+    versions = filter(_VERSION.fullmatch, os.environ)
     return {
         "LANG": "C.UTF-8",
         **QUIET,
         **({} if git.reads_system_file() else {"GIT_CONFIG_NOSYSTEM": "1"}),
         **{name: folder for name, folder in homes.items() if os.path.isdir(folder)},
-        **{name: os.environ[name] for name in (*_PASSED, *names) if name in os.environ},
+        **{name: os.environ[name] for name in (*_PASSED, *versions, *names) if name in os.environ},
         "PYTHONUSERBASE": os.path.expanduser("~/.local"),
     }
 
@@ -56,9 +64,11 @@ def private(home: str, temporary: str, cache: str) -> dict[str, str]:
         "TMPDIR": temporary,
         "XDG_CACHE_HOME": cache,
         "npm_config_cache": f"{cache}/npm",
+        "pnpm_config_store_dir": f"{cache}/pnpm",
         "GOPATH": f"{cache}/go",
         # Cargo writes lock files into its home, so it gets its own, with links to the user's registry.
         "CARGO_HOME": f"{home}/.cargo",
+        "GRADLE_USER_HOME": f"{home}/.gradle",
     }
 
 

@@ -1,30 +1,22 @@
 """The files in a command's private home folder: the user's settings, without their credentials."""
 
 import os
-import re
-from contextlib import suppress
+from collections.abc import Mapping
 from itertools import groupby
 from operator import attrgetter
 
 from agentguard.core import git
-from agentguard.sandbox.hostenv.toolchains import HOMES, is_beyond, tool_home
-
-_MAX_FILE_BYTES = 1 << 20
-_CREDENTIAL = re.compile(rb"token|password|secret|credential|://[^/\s]*@", re.IGNORECASE)
+from agentguard.sandbox.hostenv.settings import read
+from agentguard.sandbox.hostenv.tools import CACHES, TOOLS, locate, matching
 
 
-def home_links() -> dict[str, str]:
-    parts = {f".cargo/{part}": f"{tool_home('CARGO_HOME')}/{part}" for part in HOMES["CARGO_HOME"][1]}
-    return {link: target for link, target in parts.items() if os.path.isdir(target)}
-
-
-def home_files(workspace: str, settings: git.Settings) -> dict[str, bytes]:
-    files = git_files(workspace, settings)
-    # It says which mirror the registry's crates came from, but it can also hold a token.
-    cargo = tool_home("CARGO_HOME") + "/config.toml"
-    if is_beyond(cargo, workspace) and not _CREDENTIAL.search(content := _read(cargo)):
-        files[".cargo/config.toml"] = content
-    return {name: content for name, content in files.items() if content}
+def home_links(variables: Mapping[str, str], caches: Mapping[str, str]) -> dict[str, str]:
+    links = {CACHES[name].linked: path for name, path in caches.items() if os.path.isdir(path)}
+    for tool in TOOLS.values():
+        folder = locate(tool.places, variables) if tool.linked else ""
+        links |= {tool.linked + part.removeprefix(folder): part for part in matching(folder, tool.read)}
+    links.pop("", None)
+    return links
 
 
 def git_files(workspace: str, settings: git.Settings) -> dict[str, bytes]:
@@ -39,7 +31,7 @@ def git_files(workspace: str, settings: git.Settings) -> dict[str, bytes]:
             text = _entry(f"includeif.onbranch:{pattern}.path", name)
         files[".gitconfig"] += text
     for name, path in git.pattern_files(settings, workspace).items():
-        if content := _read(path):
+        if content := read(path):
             files[f".config/git/{name}"] = content
     return files
 
@@ -54,11 +46,3 @@ def _entry(key: str, value: str) -> bytes:
 def _quoted(text: str) -> str:
     escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     return f'"{escaped}"'
-
-
-def _read(path: str) -> bytes:
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return file.read(_MAX_FILE_BYTES)
-    return b""

@@ -2,16 +2,19 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from agentguard.core import git
 from agentguard.core.files import join, parents
+from agentguard.core.policy.model import Sandbox
 from agentguard.core.policy.programs import trusted_path
 from agentguard.core.policy.script import Stage
 from agentguard.core.storage import is_within
-from agentguard.sandbox.hostenv import environment, home
-from agentguard.sandbox.hostenv.toolchains import Grants, find_grants
+from agentguard.sandbox.hostenv import environment, home, precommit
+from agentguard.sandbox.hostenv.settings import Settings
+from agentguard.sandbox.hostenv.toolchains import Grants, find_caches, find_grants
+from agentguard.sandbox.hostenv.tools import matching
 from agentguard.sandbox.launcher import stages
 from agentguard.sandbox.protocol import Job
 
@@ -25,8 +28,10 @@ class Provisions(NamedTuple):
     variables: dict[str, str]
     home_files: dict[str, bytes]
     home_links: dict[str, str]
+    pins: dict[str, bytes]  # the version files that hold above the workspace, for the folder above its copy
+    caches: dict[str, str]  # the real paths of those that can be copy-on-write
     # A bind mount keeps showing a folder that was replaced, and a cover falls off a file that was.
-    stamp: list[tuple[int, int] | None]
+    stamp: Sequence[tuple[int, int] | None] = ()
 
 
 class ProvisionsCache:
@@ -46,21 +51,39 @@ class ProvisionsCache:
         fresh = key == self._key and time.monotonic() < self._expiry
         if self._kept and fresh and self._kept.stamp == list(map(_stamp, self._watched)):
             return self._kept
-        path = list(trusted_path(workspace))
-        grants = find_grants(workspace, path, [python for python, _ in found], options.read)
-        self._watched = [*grants.read, *sorted(set(map(os.path.dirname, grants.secret)))]
-        settings = git.settings_for(workspace)
-        self._watched += settings.sources
+        git_root = job.view.workspace.git_root
+        git_folder = git_root.path if git_root else f"{workspace}/.git"
+        kept, self._watched = _find(workspace, git_folder, [python for python, _ in found], options)
         self._key, self._expiry = key, time.monotonic() + _FRESH_SECONDS
-        self._kept = Provisions(
-            grants,
-            path,
-            environment.inherited(options.env),
-            home.home_files(workspace, settings),
-            home.home_links(),
-            list(map(_stamp, self._watched)),
-        )
+        self._kept = kept._replace(stamp=list(map(_stamp, self._watched)))
         return self._kept
+
+
+def _find(
+    workspace: str, git_folder: str, pythons: list[str], options: Sandbox
+) -> tuple[Provisions, list[str]]:
+    """Also the paths whose change calls for a new search."""
+    path = list(trusted_path(workspace))
+    settings, git_settings = Settings(workspace), git.settings_for(workspace)
+    store = precommit.store_for(workspace, git_folder)
+    pythons = pythons + [python for hook in store.hooks for python in matching(hook, "py_env*/bin/python")]
+    variables = settings.places | dict(os.environ)
+    programs = [*path, *(f"{venv}/bin" for venv in store.venvs)]
+    extra = [*options.read, *settings.pin_files, *store.hooks]
+    grants = find_grants(workspace, programs, pythons, extra, variables)
+    caches = find_caches(workspace, grants, variables)
+    files = settings.files | home.git_files(workspace, git_settings) | {precommit.INDEX: store.database}
+    provisions = Provisions(
+        grants,
+        path,
+        environment.inherited(options.env, variables) | settings.variables,
+        {name: content for name, content in files.items() if content},
+        home.home_links(variables, caches),
+        settings.pins,
+        caches,
+    )
+    watched = [*grants.read, *sorted(set(map(os.path.dirname, grants.secret)))]
+    return provisions, [*watched, *git_settings.sources, *settings.sources, *store.sources]
 
 
 def _stamp(path: str) -> tuple[int, int] | None:
@@ -97,7 +120,13 @@ def pipelines(
     """The script as the launcher takes it. `moved` gives a text with the workspace's path in the sandbox."""
     workspace = job.view.workspace.path
     root = moved(workspace)
-    variables = {**provisions.variables, **private}
+    variables = dict(provisions.variables)
+    variables |= {name: moved(value) for name, value in variables.items() if workspace in value}
+    variables |= private
+    if "MISE_TRUSTED_CONFIG_PATHS" in variables:  # the private home has the versions from higher up
+        variables["MISE_CEILING_PATHS"] = os.path.dirname(root)
+    if precommit.INDEX in provisions.home_files:
+        variables["PRE_COMMIT_HOME"] = os.path.dirname(f"{private['HOME']}/{precommit.INDEX}")
 
     def convert(stage: Stage) -> stages.Stage:
         venv = next((venv for venv in _venvs_for(stage, workspace) if _is_venv(job, venv)), None)

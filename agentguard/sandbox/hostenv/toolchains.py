@@ -1,18 +1,20 @@
 """Which of the host's paths a command may read: system folders and toolchains, and no credentials.
 
-Only the operator's word counts: the policy, the environment, the trusted PATH. The one thing taken from the
-workspace is which Python a venv uses, and that must prove to be a Python installation.
+Only the operator's word counts: the policy, the environment, the trusted PATH. What is taken from the
+workspace, such as which Python a venv uses, must prove to be what it is said to be.
 """
 
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 from agentguard.core.files import Trail, trace
 from agentguard.core.storage import is_within, state_home
+from agentguard.sandbox.hostenv.settings import read as read_file
+from agentguard.sandbox.hostenv.tools import CACHES, TOOLS, locate, matching, names_in
 
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/nix/store"),
@@ -21,20 +23,16 @@ _SYSTEM = (
 _CONFIGURATION = ("/etc", "/usr/etc", "/usr/local/etc")
 _SYSTEM_PROGRAMS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 
-# The variable that names a tool's folder: its default, and the parts of it that hold no credentials.
-HOMES = {
-    "PYENV_ROOT": ("~/.pyenv", ("",)),
-    "RUSTUP_HOME": ("~/.rustup", ("",)),
-    "CARGO_HOME": ("~/.cargo", ("registry", "git")),
-    "NVM_DIR": ("~/.nvm", ("versions",)),
-    "GOMODCACHE": ("~/go/pkg/mod", ("",)),
-    "UV_PYTHON_INSTALL_DIR": ("~/.local/share/uv/python", ("",)),
-}
 # What belongs to the programs in PREFIX/bin. `share` and `etc` do not: ~/.local/share holds keyrings.
 _PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
-# A prefix that has one of these is a toolchain and nothing else: conda, Go, Homebrew.
-_MARKERS = ("conda-meta", "pkg/tool", "Cellar")
-_CREDENTIALS = (".condarc", "condarc", "condarc.d", "etc/npmrc", "pip.conf")
+# A prefix that has one of these is a toolchain and nothing else: conda, Go, Homebrew, a JDK, Maven.
+_MARKERS = ("conda-meta", "pkg/tool", "Cellar", "lib/jvm.cfg", "bin/m2.conf")
+_CREDENTIALS = ".condarc condarc condarc.d etc/npmrc pip.conf etc/gemrc gradle.properties"
+# Maven ships this file, with examples in comments, and does not start if it cannot read it.
+_MAVEN_SETTINGS = "conf/settings.xml apache-maven*/conf/settings.xml"
+_MAVEN_LOGIN = re.compile(rb"<(password|passphrase|httpHeaders)|://[^/\s<]*@")
+PREFIXES = ("JAVA_HOME", "GOROOT")  # variables that name a toolchain which need not be on PATH
+_OWN_FOLDER = (stat.S_IFDIR, stat.S_IFDIR | stat.S_ISGID)  # a sticky one is everybody's
 _PYTHON = re.compile(r"(python|pypy)[0-9.]*t?")
 
 
@@ -46,15 +44,6 @@ class Grants(NamedTuple):
     secret: list[str]  # within `read`, and not to be seen
 
 
-def tool_home(variable: str) -> str:
-    return os.path.abspath(os.environ.get(variable) or os.path.expanduser(HOMES[variable][0]))
-
-
-def is_beyond(path: str, workspace: str) -> bool:
-    """Whether it exists, and the workspace has no say in where it leads."""
-    return os.path.isabs(path) and _avoiding(trace(path), [workspace]) is not None
-
-
 def _avoiding(trail: Trail, closed: list[str]) -> str | None:
     """The real path, if it exists and neither it nor a link on the way lies in `closed`."""
     if trail.real and trail.exists and not any(_inside(step, closed) for step in (trail.real, *trail.links)):
@@ -62,16 +51,28 @@ def _avoiding(trail: Trail, closed: list[str]) -> str | None:
     return None
 
 
-def find_grants(workspace: str, path: Iterable[str], pythons: Iterable[str], extra: Iterable[str]) -> Grants:
-    """`path` is the trusted PATH, `pythons` the workspace's venv interpreters, `extra` is `sandbox.read`."""
+def find_grants(
+    workspace: str,
+    path: Iterable[str],
+    pythons: Iterable[str],
+    extra: Iterable[str],
+    variables: Mapping[str, str] = os.environ,
+) -> Grants:
+    """`path` is the trusted PATH, `pythons` the interpreters of venvs, `extra` further paths."""
     found = _Found(workspace)
     for name in _SYSTEM:
         found.add(name)
     for name in extra:
         found.add(os.path.join(workspace, os.path.expanduser(name)))
-    for variable, (_, parts) in HOMES.items():
-        for part in parts:
-            found.add_toolchain(os.path.join(tool_home(variable), part))
+    for tool in TOOLS.values():
+        folder = locate(tool.places, variables)
+        for part in matching(folder, tool.read):
+            found.add_toolchain(part)
+        for prefix in matching(folder, tool.installs):
+            found.add_install(prefix)
+    for name in PREFIXES:
+        if prefix := locate(f"${name}"):
+            found.add_programs(f"{prefix}/bin")
     for folder in path:
         found.add_programs(folder)
     for python in pythons:
@@ -88,6 +89,26 @@ def find_grants(workspace: str, path: Iterable[str], pythons: Iterable[str], ext
     )
 
 
+def find_caches(workspace: str, grants: Grants, variables: Mapping[str, str]) -> dict[str, str]:
+    """The real paths of those that an overlay can lie on. It would uncover whatever is withheld beneath."""
+    closed = [workspace, state_home()]
+    withheld = [*closed, *grants.secret, os.path.realpath(os.path.expanduser("~"))]
+    found = {}
+    for name, cache in CACHES.items():
+        real, exists, _, links = trace(locate(cache.places, variables) or workspace)
+        if not real or any(_inside(step, closed) for step in (real, *links)):
+            continue
+        if exists:
+            status = os.stat(real)
+            # An overlay cannot change another user's files.
+            fits = status.st_uid == os.geteuid() and status.st_mode & ~0o777 in _OWN_FOLDER
+        else:
+            fits = bool(cache.linked) or not _inside(real, grants.read)  # where its mount point can be made
+        if fits and not any(is_within(path, real) for path in withheld):
+            found[name] = real
+    return found
+
+
 def without(paths: Iterable[str], excluded: list[str]) -> Iterator[str]:
     """The same but for `excluded`, for Landlock, which can only grant: a folder gives way to its contents."""
     for path in paths:
@@ -96,7 +117,7 @@ def without(paths: Iterable[str], excluded: list[str]) -> Iterator[str]:
         if not any(is_within(other, path) for other in excluded):
             yield path
             continue
-        yield from without([os.path.join(path, name) for name in _names(path)], excluded)
+        yield from without([os.path.join(path, name) for name in names_in(path)], excluded)
 
 
 class _Found:
@@ -138,14 +159,29 @@ class _Found:
                     self.paths.add(program)
                     self._add_prefix(os.path.dirname(program))
 
+    def add_install(self, prefix: str) -> None:
+        """One version of a version manager's. It may be a link to an installation elsewhere."""
+        self._withhold(prefix)
+        if os.path.islink(prefix) and not _inside(os.path.realpath(prefix), self.paths):
+            self.add_programs(f"{prefix}/bin")
+        elif os.path.exists(f"{prefix}/pyvenv.cfg"):
+            self.add_python(f"{prefix}/bin/python")
+
+    def _withhold(self, prefix: str) -> None:
+        found = matching(prefix, _CREDENTIALS)
+        for settings in matching(prefix, _MAVEN_SETTINGS):
+            if _MAVEN_LOGIN.search(re.sub(rb"(?s)<!--.*?-->", b"", read_file(settings))):
+                found.append(settings)
+        self.credentials += map(os.path.realpath, found)
+
     def _add_prefix(self, folder: str) -> None:
         prefix, name = os.path.split(folder)
         if name != "bin" or is_within(self._home, prefix) or f"{prefix}/lib" in self.paths:
             return
-        whole = any(os.path.isdir(f"{prefix}/{marker}") for marker in _MARKERS)
+        whole = any(os.path.exists(f"{prefix}/{marker}") for marker in _MARKERS)
         for part in ("",) if whole else _PARTS:
             self.add_toolchain(os.path.join(prefix, part))
-        self.credentials += [f"{prefix}/{name}" for name in _CREDENTIALS]
+        self._withhold(prefix)
         if os.path.exists(f"{prefix}/pyvenv.cfg"):
             self.add_python(f"{folder}/python")
 
@@ -181,7 +217,7 @@ def _is_python(program: str) -> bool:
     prefix, last = os.path.split(folder)
     if last != "bin" or not _PYTHON.fullmatch(name) or not os.path.isfile(program):
         return False
-    libraries = filter(_PYTHON.fullmatch, _names(f"{prefix}/lib"))
+    libraries = filter(_PYTHON.fullmatch, names_in(f"{prefix}/lib"))
     return any(os.path.isfile(f"{prefix}/lib/{library}/os.py") for library in libraries)
 
 
@@ -196,13 +232,6 @@ def _not_public(folder: str) -> Iterator[str]:
                     yield item.path
                 elif item.is_dir():
                     yield from _not_public(item.path)
-
-
-def _names(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []
 
 
 def _inside(path: str, folders: Iterable[str]) -> bool:

@@ -42,6 +42,8 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
             mounts.overlay(target, lower, upper, work)
     except OSError as error:
         return send(host, {"error": error.strerror, "overlay": True})
+    for cache in job["caches"]:
+        mounts.layer(*cache)
     for source, target, writable in job["binds"]:
         mounts.bind(source, target, mounts.WRITABLE if writable else mounts.READ_ONLY)
     mounts.enter()

@@ -101,6 +101,16 @@ def overlay(target: str, lower: list[str], upper: str | None, work: str | None) 
     _mount("overlay", target, WRITABLE if upper else READ_ONLY, options)
 
 
+def layer(target: str, lower: list[str], upper: str, work: str) -> None:
+    """Make a cache copy-on-write. Where no overlay can be had, it stays read-only, or else starts empty."""
+    make_folder(target)
+    try:
+        overlay(target, lower, upper, work)
+    except OSError:
+        if not os.listdir("." + target):
+            bind(upper, target, WRITABLE)
+
+
 def enter() -> None:
     """The old root stays mounted underneath, where no path leads, not even `..` from the new root.
 

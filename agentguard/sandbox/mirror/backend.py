@@ -5,7 +5,7 @@
 
 import os
 
-from agentguard.core.storage import remove_tree
+from agentguard.core.storage import remove_tree, write_atomic
 from agentguard.errors import Denied
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
@@ -48,6 +48,7 @@ class LandlockBackend(LocalBackend):
         copies = list(mirror.copies.values())
         private = f"{job.folder}/private"
         _make_private(private, provisions)
+        pins = _write_pins(mirror.top_path, provisions)
         open_cache(job)
         # The workspace itself may lie in a granted folder, with its hidden files.
         closed = [*provisions.grants.secret, *mirror.copies]
@@ -56,7 +57,7 @@ class LandlockBackend(LocalBackend):
         variables = self._variables(job, private)
         script = pipelines(job, provisions, variables, repointing.moved, repointing.moved_argument)
         try:
-            work = {"write": write, "read": [*copies, mirror.top_path], "pipelines": script}
+            work = {"write": write, "read": [*copies, mirror.top_path, *pins], "pipelines": script}
             outcome = self._launcher.run(job, spec | {"stamp": provisions.stamp}, work, write)
         finally:
             remove_tree(private)
@@ -75,6 +76,17 @@ class UnconfinedBackend(LandlockBackend):
 
     def _variables(self, job: Job, private: str) -> dict[str, str]:
         return {"HOME": os.path.expanduser("~"), "TMPDIR": f"{private}/tmp"}
+
+
+def _write_pins(copy: str, provisions: Provisions) -> list[str]:
+    """A mirror has other folders above it than the workspace has, so those lack its version files."""
+    folder = os.path.dirname(copy)
+    pins = {f"{folder}/{name}": content for name, content in provisions.pins.items()}
+    for path in {f"{folder}/{name}" for name in os.listdir(folder)}.difference(pins, [copy]):
+        remove_tree(path)
+    for path in pins.keys() - {copy}:
+        write_atomic(path, pins[path])
+    return list(pins)
 
 
 def _make_private(folder: str, provisions: Provisions) -> None:

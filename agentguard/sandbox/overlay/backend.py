@@ -11,6 +11,7 @@ from agentguard.sandbox.launch import NoOverlay
 from agentguard.sandbox.launcher.wire import Message
 from agentguard.sandbox.limits import backstops
 from agentguard.sandbox.local import LocalBackend, open_cache
+from agentguard.sandbox.overlay.caches import Mounts, layered, layers_folder
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.run_folders import RunFolder
 from agentguard.sandbox.overlay.upper import Upper
@@ -19,7 +20,7 @@ from agentguard.sandbox.tree import git_discovery, open_mode
 
 _HOME, _CACHE = "/run/agentguard/home", "/run/agentguard/cache"
 _PROXY_PORT = 31280  # on the sandbox's own loopback, below the ports that the kernel hands out
-_NO_WORK: Message = {"overlays": [], "binds": [], "write": [], "proxy_port": 0, "pipelines": []}
+_NO_WORK: Message = {"overlays": [], "caches": [], "binds": [], "write": [], "proxy_port": 0, "pipelines": []}
 
 
 class NamespacesBackend(LocalBackend):
@@ -45,8 +46,11 @@ class NamespacesBackend(LocalBackend):
         return cause and f"{cause}; {_remedy()}"
 
     def _run(self, job: Job, provisions: Provisions) -> Outcome:
+        with layered(job, provisions, _HOME) as caches:
+            return self._on_view(job, _spec(job, provisions), _work(job, provisions, caches))
+
+    def _on_view(self, job: Job, spec: Message, work: Message) -> Outcome:
         workspace = job.view.workspace
-        spec, work = _spec(job, provisions), _work(job, provisions)
         # Only our own IDs are mapped, and an overlay cannot copy up what belongs to others.
         statuses = [os.fstat(root.fd) for root in workspace.roots]
         foreign = any((it.st_uid, it.st_gid) != (spec["uid"], spec["gid"]) for it in statuses)
@@ -81,7 +85,9 @@ class NamespacesBackend(LocalBackend):
                 binds.append((root.path, root.path, False))
         try:
             work = work | {"overlays": overlays, "binds": binds}
-            outcome = self._launcher.run(job, spec | {"renew": renew}, work, [folder.path, job.cache])
+            outcome = self._launcher.run(
+                job, spec | {"renew": renew}, work, [folder.path, job.cache, layers_folder(job)]
+            )
             if job.script.read_only:
                 return outcome
             return with_effects(outcome, Upper(job, layers, folder.path).capture)
@@ -95,17 +101,20 @@ class NamespacesBackend(LocalBackend):
         mirror = Mirror(job)
         mirror.sync()
         binds = [(copy, path, not job.script.read_only) for path, copy in sorted(mirror.copies.items())]
-        outcome = self._launcher.run(job, spec, work | {"binds": binds}, [*mirror.copies.values(), job.cache])
+        written = [*mirror.copies.values(), job.cache, layers_folder(job)]
+        outcome = self._launcher.run(job, spec, work | {"binds": binds}, written)
         return mirror.finish_confined(outcome)
 
 
-def _work(job: Job, provisions: Provisions) -> Message:
+def _work(job: Job, provisions: Provisions, caches: Mounts) -> Message:
     network = environment.through_proxy(_PROXY_PORT) if job.proxy else environment.OFFLINE
     variables = environment.private(_HOME, "/tmp", _CACHE) | network | git_discovery(job.view.workspace)
+    roots = [] if job.script.read_only else [root.path for root in job.view.workspace.roots]
     return _NO_WORK | {
-        "write": [] if job.script.read_only else [root.path for root in job.view.workspace.roots],
+        "caches": caches.overlays,
+        "write": [*roots, *(target for target, *_ in caches.overlays)],
         "proxy_port": _PROXY_PORT if job.proxy else 0,
-        "pipelines": pipelines(job, provisions, variables),
+        "pipelines": pipelines(job, provisions, variables | caches.variables),
     }
 
 
