@@ -20,7 +20,7 @@ from agentguard.core.policy.model import Verdict
 from agentguard.core.policy.programs import installed, on_path
 from agentguard.core.policy.script import Script
 from agentguard.core.session import Session
-from agentguard.errors import Denied, Failed, Invalid
+from agentguard.errors import Denied, Failed, GuardError, Invalid
 from agentguard.results import Result
 
 MAX_ACTIONS = 100
@@ -44,13 +44,22 @@ class Ran(NamedTuple):
 def lookups_in(view: View) -> Lookups:
     """What the policy's decisions may know of the plan's view and of this host."""
     workspace = view.workspace.path
+
+    def locate(path: str, cwd: str) -> str:
+        holder, real = view.locate(path, cwd)
+        return holder.workspace.name(real)
+
+    def held(real: str) -> tuple[View, str]:
+        return view.locate(real) if real.startswith("/") else (view, real)
+
     return Lookups(
         workspace=workspace,
         home=os.path.expanduser("~"),
         virtual_env=os.environ.get("VIRTUAL_ENV", ""),
         resolve=view.resolve,
-        type_of=lambda path: node.type if (node := view.stat(path)) else None,
-        names=view.names,
+        locate=locate,
+        type_of=lambda path: node.type if (node := View.stat(*held(path))) else None,
+        names=lambda path: View.names(*held(path)),
         installed=partial(installed, workspace=workspace),
         on_path=partial(on_path, workspace=workspace),
     )
@@ -65,6 +74,7 @@ def propose(context: Context, command: Command, cwd: str, seconds: float | None)
     context.facts["rules"] = list(script.rules)
     permit = _placed(context.session, _permit(context.session, script))
     script = permit.script
+    _refuse_readable_paths(context.session, script, command, folder)
     if not permit.asks:
         return _run(context, script, timeout)
     if not (script.network or script.unsandboxed):  # its effects can wait in the plan, so ask about it now
@@ -86,6 +96,7 @@ def check(session: Session, command: object, cwd: object) -> Result:
     if session.policy.sandbox.backend == "auto":  # trying a named one could reach another machine
         permit = _placed(session, permit)
     script = permit.script
+    _refuse_readable_paths(session, script, arguments["command"], folder)
     lines = [f"allowed: {script.text}"]
     if permit.asks:
         lines = [f"allowed after approval: {script.text}", f"why: {permit.why}"]
@@ -197,6 +208,19 @@ def _note_unhonoured(context: Context, backend: str) -> list[str]:
     for_reviewer = {topic: remark.fact + remark.remedy for topic, remark in remarks.items()}
     context.notes = replace(context.notes, remarks=context.notes.remarks | for_reviewer)
     return [remark.fact for remark in remarks.values() if remark.fact]
+
+
+def _refuse_readable_paths(session: Session, script: Script, command: Command, cwd: str) -> None:
+    """With no sandbox, nothing would keep those folders unchanged, or their hidden files unseen."""
+    if not (script.unsandboxed and session.policy.paths.readable):
+        return
+    view = session.view()
+    try:
+        decide(session.policy, command, cwd, dataclasses.replace(lookups_in(view), locate=view.resolve))
+    except GuardError as error:
+        if error.code == "outside_workspace":
+            hint = "paths.readable is closed to a command that has no sandbox: use read_file or search_files."
+            raise Denied(error.code, error.message, hint) from None
 
 
 def _job(context: Context, script: Script, timeout: float) -> Job:

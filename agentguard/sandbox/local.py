@@ -9,6 +9,7 @@ from agentguard.errors import from_os_error
 from agentguard.sandbox.hostenv.provisions import Provisions, ProvisionsCache
 from agentguard.sandbox.launch import Launcher
 from agentguard.sandbox.protocol import Job, Outcome, Policy
+from agentguard.sandbox.readable import granting
 from agentguard.sandbox.tree import open_up
 
 
@@ -28,7 +29,7 @@ class LocalBackend(ABC):
     def run(self, job: Job) -> Outcome:
         with self._lock:
             try:
-                outcome = self._run(job, self._provisions.for_job(job))
+                outcome = self._run(job, granting(job.view.workspace, self._provisions.for_job(job)))
             except OSError as error:
                 raise from_os_error(error) from None
             self._launcher.prepare_next()

@@ -44,7 +44,8 @@ def _reply(ran: Ran, context: Context) -> Reply:
     for why in dict.fromkeys(refused.values()):
         paths = sorted(path for path in refused if refused[path] == why)
         lines.append(f"Left out of the plan ({visible_line(why)}): {some(paths)}")
-    lines += [f"hint: {visible_line(hint)}" for hint in outcome.hints]
+    hints = [*outcome.hints, *_about_readable(context, backend)]
+    lines += [f"hint: {visible_line(hint)}" for hint in hints]
     labelled = stderr and (("\n" if stdout[-1:] not in ("", "\n") else "") + f"[stderr]\n{stderr}")
     data = {
         "exit_code": outcome.exit_code,
@@ -58,3 +59,11 @@ def _reply(ran: Ran, context: Context) -> Reply:
         "left_out": sorted(refused)[:1000],
     }
     return Reply("\n".join(lines), stdout + labelled, data)
+
+
+def _about_readable(context: Context, backend: str) -> list[str]:
+    if not context.policy.paths.readable:
+        return []
+    from agentguard.sandbox.readable import shortfalls
+
+    return shortfalls(context.view.workspace, backend)

@@ -33,6 +33,12 @@ def as_on_disk(view: View, request: str) -> str:
     return found
 
 
+def for_reading(view: View, request: str) -> tuple[View, str]:
+    """The plan's view or a readable folder's, and the request as that one takes it."""
+    found, path = view.locate(request)
+    return (view, request) if found is view else (found, f"./{path}")
+
+
 def existing(view: View, request: str, *, follow: bool = True) -> tuple[str, Node]:
     path = view.resolve(as_on_disk(view, request), follow=follow)
     if node := view.stat(path):
@@ -40,15 +46,15 @@ def existing(view: View, request: str, *, follow: bool = True) -> tuple[str, Nod
     change = view.change(path)
     if change and change.old:
         raise Failed("not_found", f"{label(path)} is deleted in the plan", "discard_changes brings it back.")
-    near = _near(view, path)
-    hint = f"did you mean {label(near)}?" if near else "list_files shows what there is."
-    raise Failed("not_found", f"{label(path)} does not exist", hint)
+    near, name = _near(view, path), view.workspace.name
+    hint = f"did you mean {label(name(near))}?" if near else "list_files shows what there is."
+    raise Failed("not_found", f"{label(name(path))} does not exist", hint)
 
 
 def existing_file(view: View, request: str) -> tuple[str, Node]:
     path, node = existing(view, request)
     if node.type != "file":
-        raise not_a_file(path, node)
+        raise not_a_file(view.workspace.name(path), node)
     return path, node
 
 

@@ -12,7 +12,7 @@ from agentguard.core.display import count
 from agentguard.core.tool import ToolPermission
 from agentguard.errors import Invalid
 from agentguard.tools import pictures, seen
-from agentguard.tools.paths import existing_file, label
+from agentguard.tools.paths import existing_file, for_reading, label
 from agentguard.tools.source import Source, lines_of, source_of
 from agentguard.tools.tool import tool
 
@@ -78,8 +78,10 @@ def read_file(
     encoding: EncodingName = None,
 ) -> Reply:
     """Read a page of a text file, as your plan leaves it. Each line starts with its number and `|`."""
-    path, node = existing_file(context.view, path)
-    with context.view.open(path) as file:
+    view, request = for_reading(context.view, path)
+    inner, node = existing_file(view, request)
+    path = view.workspace.name(inner)
+    with view.open(inner) as file:
         source = source_of(file, node.size, text.named(encoding))
         page = page_of(context, source, offset, min(limit, PAGE_CHARS))
         name, total = label(path), source.lines
@@ -91,7 +93,8 @@ def read_file(
     lossy = shown != page.content
     context.saw(path, source.hash)
     in_full = _in_full(page, lossy=lossy) if source.hash else []
-    seen.note_read(context, path, source.hash or seen.UNHASHED, total or 0, in_full)
+    if view is context.view:
+        seen.note_read(context, path, source.hash or seen.UNHASHED, total or 0, in_full)
     data = {
         "path": path,
         "text": shown,

@@ -11,11 +11,11 @@ from msgspec import Meta
 from agentguard.core import text
 from agentguard.core.context import Context, Reply
 from agentguard.core.display import count, visible_line
-from agentguard.core.files import Type, is_dir, join
+from agentguard.core.files import Node, Type, is_dir, join
 from agentguard.core.tool import ToolPermission
 from agentguard.errors import Invalid
 from agentguard.tools.globs import parse_glob
-from agentguard.tools.paths import existing, not_a_file
+from agentguard.tools.paths import existing, for_reading, not_a_file
 from agentguard.tools.reading import MARGIN_CHARS, PAGE_CHARS
 from agentguard.tools.scan import HEAD_BYTES, Scan
 from agentguard.tools.source import Source, source_of
@@ -47,9 +47,11 @@ class Line(NamedTuple):
         return {"path": self.path, "line": self.number, "text": self.text, "clipped": self.clipped}
 
 
-def _scan(context: Context, path: str, glob: str) -> Scan:
+def _scan(context: Context, request: str, glob: str) -> tuple[Scan, Node]:
+    view, request = for_reading(context.view, request)
+    path, node = existing(view, request)
     _check_length("glob", glob)
-    return Scan(context.view, path, parse_glob(context.view, glob, join(path, "")) if glob else None)
+    return Scan(view, path, parse_glob(view, glob, join(path, "")) if glob else None), node
 
 
 def _check_length(name: str, pattern: str) -> None:
@@ -75,8 +77,8 @@ def list_files(
     depth: Annotated[int, Meta(ge=1), "Levels to list; 1 is the folder itself."] | None = None,
 ) -> Reply:
     """List a folder, or find files by name. Git-ignored paths are left out."""
-    path, node = existing(context.view, path)
-    scan = _scan(context, path, glob)
+    scan, node = _scan(context, path, glob)
+    path = scan.view.workspace.name(scan.top)
     entries, advice = _entries(scan, depth) if is_dir(node) else ([(path, node.type)], "")
     entries.sort(key=lambda entry: entry[0].split("/"))
     notes = [
@@ -104,7 +106,7 @@ def _entries(scan: Scan, depth: int | None) -> tuple[list[tuple[str, Type]], str
             if not (depth or scan.glob) and level > 1 and len(entries) >= OVERVIEW_ENTRIES:
                 advice = f"Truncated at depth {level - 1}: give a path, depth or glob for more."
                 return entries[:above], advice
-            path = join(folder.path, name.rstrip("/"))
+            path = scan.view.workspace.name(join(folder.path, name.rstrip("/")))
             if len(entries) == MOST_ENTRIES or (room := room - len(path)) < 0:
                 return entries, "Truncated: there are more. Narrow it with path or glob."
             entries.append((path, kind))
@@ -122,11 +124,10 @@ def search_files(
 ) -> Reply:
     """Search the text of files. Git-ignored and binary files are left out."""
     search = _compile(pattern)
-    path, node = existing(call.view, path)
+    scan, node = _scan(call, path, glob)
     if node.type == "other":
-        raise not_a_file(path, node)
-    scan = _scan(call, path, glob)
-    paths = _candidates(scan, search) if is_dir(node) else [path]
+        raise not_a_file(scan.view.workspace.name(scan.top), node)
+    paths = _candidates(scan, search) if is_dir(node) else [scan.top]
     if files_only:
         reply = _files_reply(_lines(call, scan, paths, search, 1, 0))
     else:
@@ -239,7 +240,7 @@ def _lines(
 ) -> Iterator[Line]:
     """Of each file in turn: its first `most` matching lines, with the lines around them."""
     for path in paths:
-        node = scan.view.stat(path)
+        node, name = scan.view.stat(path), scan.view.workspace.name(path)
         size = node.size if node else 0
         lines: dict[int, Line] = {}
         try:
@@ -247,7 +248,7 @@ def _lines(
                 source = source_of(file, size)
                 for number, shown, clipped in _hits(context, source, search):
                     # A very long line is searched in pieces.
-                    lines.setdefault(number, Line(path, number, shown, clipped, True))
+                    lines.setdefault(number, Line(name, number, shown, clipped, True))
                     if len(lines) == most:
                         break
                 if lines and around:
@@ -255,12 +256,12 @@ def _lines(
                     file.seek(0)
                     again = source if source.hash else source_of(file, size)
                     for number, shown, clipped in _numbered(context, again, wanted):
-                        lines.setdefault(number, Line(path, number, shown, clipped, False))
+                        lines.setdefault(number, Line(name, number, shown, clipped, False))
         except OSError:
             scan.unreadable += 1
             continue
         if lines:
-            context.saw(path, source.hash)
+            context.saw(name, source.hash)
             yield from sorted(lines.values())
 
 

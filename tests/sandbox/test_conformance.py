@@ -275,3 +275,12 @@ def test_a_backend_that_cannot_enforce_the_host_list_refuses_the_command(make_gu
     assert result.status == "denied"
     assert ("network" in result.error.message, result.plan) == (True, None)
     assert sh(make_guard(RULES + engine.toml()), "touch ran").plan.total == 1
+
+
+def test_a_readable_folder_is_given_or_said_to_be_missing(make_guard, engine, tmp_path):
+    populate(tmp_path, {"lib/api.md": "the manual", "lib/.env": "decoy"})
+    guard = make_guard(f'[paths]\nreadable = ["../lib"]\n{RULES}{engine.toml()}')
+    result = sh(guard, "cat ../lib/api.md ../lib/.env")
+    is_local = result.data["backend"] in ("namespaces", "landlock")
+    assert result.data["stdout"] == "the manual" * is_local
+    assert ("only the file tools can read" in result.output) != is_local

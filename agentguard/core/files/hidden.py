@@ -37,7 +37,10 @@ class _Saved(Struct):
 
 
 class HiddenIndex:
-    def __init__(self, root: Root, rules: PathRules, patterns: Sequence[str], saved: str) -> None:
+    def __init__(
+        self, root: Root, rules: PathRules, patterns: Sequence[str], saved: str, *, specials: bool = False
+    ) -> None:
+        self._specials = specials  # whether sockets, pipes and devices count as hidden
         self._root, self._rules, self._patterns, self._saved = root, rules, tuple(patterns), saved
         self._lock = threading.Lock()
         self._folders: dict[str, _Folder] = {}
@@ -119,7 +122,7 @@ class HiddenIndex:
         subfolders, hidden = [], []
         for name, kind in names.items():
             inner = join(path, name)
-            if self._rules.matches_name(inner, kind == "dir"):
+            if self._rules.matches_name(inner, kind == "dir") or (self._specials and kind == "other"):
                 hidden.append(inner)
             elif kind == "dir":
                 subfolders.append(inner)

@@ -89,33 +89,57 @@ class View:
 
     def resolve(self, path: str, cwd: str = "", follow: bool = True) -> str:
         """The real path that `path` names. With `follow` off, a link in last place stands for itself."""
+        hint = "use a path inside the workspace; relative paths start at its root."
+        return self._find(path, cwd, follow, [self], hint)[1]
+
+    def locate(self, path: str, cwd: str = "") -> tuple["View", str]:
+        """`resolve`, for reading: the path may also lead into a readable folder, which has its own view."""
+        hint = (
+            "use a path inside the workspace; relative paths start at its root. To let another folder be"
+            ' read, an operator can name it under [paths], as in readable = ["../lib"].'
+        )
+        try:
+            return self._find(path, cwd, True, [self], hint)
+        except Denied as error:
+            if error.code != "outside_workspace":
+                raise
+        hint = " ".join([hint, *map(visible_line, self.workspace.unusable())])
+        return self._find(path, cwd, True, [self, *map(View, self.workspace.readable())], hint)
+
+    def _find(self, path: str, cwd: str, follow: bool, views: list["View"], hint: str) -> tuple["View", str]:
+        """The first of `views` that holds where `path` leads, and the real path in it."""
         if fault := path_fault(path):
             message = f"the path {visible_line(path[:80])} {fault}"
             raise Invalid("invalid_arguments", message, "use another path.")
-        top = self.workspace.path
-        crossed: list[str] = []  # the links in the workspace
+        crossed: list[str] = []  # the links in those views
+
+        def holder(step: str) -> tuple[View | None, str]:
+            for view in views:
+                if is_within(step, view.workspace.path):
+                    return view, step[len(view.workspace.path) + 1 :]
+            return None, step
 
         def link_at(step: str, last: bool) -> str | None:
-            if not step.startswith(f"{top}/"):  # the workspace may be spelt through a link outside it
+            view, here = holder(step)
+            if not (view and here):  # the workspace may be spelt through a link outside it
                 return os.readlink(step) if os.path.islink(step) else None
-            here = step[len(top) + 1 :]
-            node = self._node(here)
-            if self.workspace.is_hidden(here, is_dir(node) if node else not last):
-                raise hidden_error(here)
+            node = view._node(here)
+            if view.workspace.is_hidden(here, is_dir(node) if node else not last):
+                raise hidden_error(view.workspace.name(here))
             if node is None or node.type != "link" or (last and not follow):
                 return None
-            crossed.append(here)
-            return self.readlink(here)
+            crossed.append(view.workspace.name(here))
+            return view.readlink(here)
 
         request = os.path.expanduser(path) if path.startswith("~/") or path == "~" else path
-        real, arrived = links.follow(request, f"{top}/{cwd}", link_at)
-        if not is_within(real, top):
+        real, arrived = links.follow(request, os.path.join(self.workspace.path, cwd), link_at)
+        view, inner = holder(real)
+        if view is None:
             why = f": the link {visible_line(crossed[-1])} leads out of it" if crossed else ""
-            hint = "use a path inside the workspace; relative paths start at its root."
             raise Denied("outside_workspace", f"{visible_line(path)} is outside the workspace{why}", hint)
         if not arrived:
             raise Failed("link_loop", f"{visible_line(path)}: its links form a loop", "use the real path.")
-        return real[len(top) + 1 :]
+        return view, inner
 
     def _all_names(self, folder: str) -> dict[str, Type]:
         own = self.change(folder)

@@ -1,5 +1,6 @@
 """The user's project on disk, and which of its paths are hidden."""
 
+import hashlib
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -9,10 +10,11 @@ from typing import BinaryIO, NamedTuple
 from agentguard.core.files.blobs import Blobs
 from agentguard.core.files.entries import Area, Entry, Node, Type, join
 from agentguard.core.files.hidden import HiddenIndex
+from agentguard.core.files.readable import Survey, survey
 from agentguard.core.files.root import Root
-from agentguard.core.policy.model import Policy
-from agentguard.core.policy.paths import PathRules, also_as_spelt
-from agentguard.core.storage import is_within
+from agentguard.core.policy.model import Paths, Policy
+from agentguard.core.policy.paths import PathRules, also_as_spelt, escape
+from agentguard.core.storage import is_within, state_home
 from agentguard.errors import Failed
 
 
@@ -39,6 +41,8 @@ def _ignores_case(root: Root) -> bool:
 class Workspace:
     """Its methods take a plan's paths, and see the disk as it is, hidden paths included."""
 
+    _hides_specials = False
+
     def __init__(self, path: str, policy: Policy, state: str, find_git: FindGit = lambda path: None) -> None:
         self.path = path
         self.root = Root(path)
@@ -47,7 +51,44 @@ class Workspace:
         self.fold = _ignores_case(self.root)
         patterns = also_as_spelt(policy.paths.hidden)
         self._rules = PathRules(patterns, self.fold)
-        self._index = HiddenIndex(self.root, self._rules, patterns, f"{state}/hidden.json")
+        saved = f"{state}/hidden.json"
+        self._index = HiddenIndex(self.root, self._rules, patterns, saved, specials=self._hides_specials)
+        self._policy, self._state = policy, state
+        self._readable: dict[str, ReadableFolder] = {}
+
+    def name(self, path: str) -> str:
+        """How results and the log spell a path."""
+        return path
+
+    def survey(self) -> Survey:
+        return survey(self._policy.paths.readable, self.path, self._rules)
+
+    def unusable(self) -> list[str]:
+        """A sentence on each entry of `paths.readable` that does not count."""
+        return [
+            f'"{entry}" in paths.readable is left out: {why}.'
+            for entry, why in self.survey().unusable.items()
+        ]
+
+    def readable(self) -> list["ReadableFolder"]:
+        """Looked for each time: such a folder can be made, or replaced, while a server runs."""
+        found = {}
+        for path in self.survey().folders:
+            known = self._readable.get(path)
+            is_same = known and os.path.samestat(os.fstat(known.root.fd), os.stat(path))
+            found[path] = known if known and is_same else self._open_readable(path)
+        self._readable = found
+        return list(found.values())
+
+    def _open_readable(self, path: str) -> "ReadableFolder":
+        """The workspace is seen only through the plan, and the state folder never."""
+        closed = [state_home(), *(root.path for root in self.roots)]
+        inside = [os.path.relpath(it, path) for it in closed if is_within(it, path)]
+        patterns = ["*" if inner == "." else f"/{escape(inner)}" for inner in inside]
+        policy = Policy(paths=Paths(hidden=(*self._policy.paths.hidden, *patterns)))
+        state = f"{self._state}/readable/{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
+        os.makedirs(state, 0o700, exist_ok=True)
+        return ReadableFolder(path, policy, state)
 
     @cached_property
     def outside_git(self) -> OutsideGit | None:
@@ -128,5 +169,16 @@ class Workspace:
 
     def close(self) -> None:
         self._index.close()
+        for folder in self._readable.values():
+            folder.close()
         for root in filter(None, (self.root, vars(self).get("git_root"))):
             root.close()
+
+
+class ReadableFolder(Workspace):
+    """One of `paths.readable`. No plan has a change in it, and no draft is made on it."""
+
+    _hides_specials = True  # a read-only mount would still let a command talk to a socket
+
+    def name(self, path: str) -> str:
+        return f"{self.path}/{path}" if path else self.path

@@ -223,6 +223,6 @@ def _check_values(reading: Reading, rule: Rule, values: Values, operands: list[s
 
 def check_path(path: str, cwd: str, lookups: Lookups) -> None:
     if path not in ("", "-", "/dev/null", "/dev/zero", "/dev/stdin", "/dev/urandom"):
-        lookups.resolve(path, cwd)
+        lookups.locate(path, cwd)
         if "::" in path:  # a test's id, as in tests/test_a.py::test_b
             check_path(path.partition("::")[0], cwd, lookups)

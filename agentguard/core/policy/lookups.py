@@ -26,11 +26,13 @@ class Lookups:
     names: Callable[[str], Collection[str]]  # in a real folder
     installed: Callable[[str], str | None]  # a name on the trusted PATH, or an absolute path
     on_path: Callable[[str], str | None]  # the entry of the trusted PATH that is this host folder
+    # `resolve`, for an argument: a path in a readable folder passes too, and comes back absolute.
+    locate: Callable[[str, str], str]
 
-    def folder(self, path: str, cwd: str = "") -> str | None:
+    def folder(self, path: str, cwd: str = "", *, or_readable: bool = False) -> str | None:
         """Its real path, if it is a folder that the agent may see."""
         try:
-            real = self.resolve(path or ".", cwd)
+            real = (self.locate if or_readable else self.resolve)(path or ".", cwd)
         except GuardError:
             return None
         return real if not real or self.type_of(real) == "dir" else None
@@ -66,7 +68,7 @@ def with_home(word: Word, lookups: Lookups) -> Word:
 
 
 def expand(word: Word, cwd: str, lookups: Lookups) -> list[str]:
-    """As in `sh`, a glob with no match stays as it is. Nothing outside the workspace matches."""
+    """As in `sh`, a glob with no match stays as it is. Only what the agent may read matches."""
     word = with_home(word, lookups)
     pattern = word.pattern.replace("\0", "")
     if not _is_glob(pattern):
@@ -82,7 +84,9 @@ def expand(word: Word, cwd: str, lookups: Lookups) -> list[str]:
         prefixes, found = found, []
         for prefix in prefixes:
             # A ~ that is still here was quoted, and `resolve` would take it for the home folder.
-            folder = lookups.folder(f"./{prefix}" if prefix.startswith("~") else prefix, cwd)
+            folder = lookups.folder(
+                f"./{prefix}" if prefix.startswith("~") else prefix, cwd, or_readable=True
+            )
             if folder is None:
                 continue
             names = [part] if part in ("", ".", "..") else lookups.names(folder)

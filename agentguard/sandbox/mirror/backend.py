@@ -16,6 +16,7 @@ from agentguard.sandbox.local import LocalBackend, open_cache
 from agentguard.sandbox.mirror.copy import Mirror
 from agentguard.sandbox.mirror.repoint import Repointing
 from agentguard.sandbox.protocol import Job, Outcome, Policy
+from agentguard.sandbox.readable import link_beside
 
 _REMEDY = "it needs Linux 6.2 with `landlock` in the kernel's `lsm=` list, and in a container, Docker 23"
 
@@ -50,6 +51,7 @@ class LandlockBackend(LocalBackend):
         _make_private(private, provisions)
         pins = _write_pins(mirror.top_path, provisions)
         open_cache(job)
+        link_beside(job.view.workspace, mirror.path)
         # The workspace itself may lie in a granted folder, with its hidden files.
         closed = [*provisions.grants.secret, *mirror.copies]
         spec = self._spec(job.policy, ["/proc", *without(provisions.grants.read, closed)])

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 
 from agentguard.core.files import Area
+from agentguard.core.storage import is_within
 from agentguard.sandbox.capture import with_effects
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
@@ -136,7 +137,8 @@ def _spec(job: Job, provisions: Provisions) -> Message:
     home_links = {f"{_HOME}/{name}": target for name, target in provisions.home_links.items()}
     files = {f"{_HOME}/{name}": content for name, content in provisions.home_files.items()}
     above = job.view.workspace.enclosing_git
-    if above and above.folder != f"{above.tree}/.git":
+    is_bound = above and any(is_within(above.tree, path) for path in provisions.grants.read)
+    if above and above.folder != f"{above.tree}/.git" and not is_bound:
         files[f"{above.tree}/.git"] = os.fsencode(f"gitdir: {above.folder}\n")
     return _bare_spec(job.policy) | {
         "read": provisions.grants.read,
