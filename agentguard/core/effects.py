@@ -73,7 +73,10 @@ def take_effects(context: Context, effects: Mapping[str, Effect], start: Start) 
     draft = context.view
     view = View(draft.workspace, draft.staged)
     refused: dict[str, str] = {}
-    wanted, by_git = git.judge(view, _expand(view, effects, refused), context.session.protections.covers)
+    mtimes = {path: effect.mtime_ns for path, effect in effects.items()}
+    wanted, by_git = git.judge(
+        view, _expand(view, effects, refused), mtimes, context.session.protections.covers
+    )
     refused.update(by_git)
     changes = [Change(path, _current(view, path), new) for path, new in sorted(wanted.items())]
     changes = [change for change in changes if change.old != change.new]

@@ -7,9 +7,18 @@ from contextlib import suppress
 from functools import cached_property
 
 from agentguard.core.files import View, is_dir
-from agentguard.core.git import lfs, records
+from agentguard.core.git import lfs, records, reftable
 from agentguard.core.git.index import INTENT_TO_ADD, SKIP_WORKTREE, BadData, Index, Item, meaning_of
-from agentguard.core.git.layout import Place, is_ref, is_shared, place, role, stands_for
+from agentguard.core.git.layout import (
+    Place,
+    is_listable,
+    is_ref,
+    is_shared,
+    is_table,
+    place,
+    role,
+    stands_for,
+)
 from agentguard.core.git.objects import LINK, SUBMODULE, TREE, Leaf, Objects, file_leaf
 from agentguard.core.git.repository import (
     AUTOSTASHES,
@@ -17,16 +26,19 @@ from agentguard.core.git.repository import (
     Refs,
     Repository,
     by_repository,
+    differing,
     is_partial,
     read_index,
+    stack_in,
     text_in,
 )
 
 PathTest = Callable[[str], bool]
 
-LISTS = ("MERGE_HEAD", "FETCH_HEAD", "packed-refs", "shallow")  # the refs that do not hold one value
+LISTS = ("MERGE_HEAD", "FETCH_HEAD", "packed-refs", "shallow", reftable.LIST)  # none holds just one value
+_OF_REFS = ("packed-refs", reftable.LIST)
 _NO_CONTENT = INTENT_TO_ADD | SKIP_WORKTREE  # a sparse, partial clone lacks what it skips
-_NEEDED = ("HEAD", "index", "refs")
+_NEEDED = ("HEAD", "index", "refs", reftable.LIST)
 _MODES = (0o100644, 0o100755, LINK, SUBMODULE, TREE)
 
 
@@ -74,7 +86,7 @@ def pruned(after: View) -> list[str]:
     """The staged refs and indexes that name an object which `git gc` has removed since they were made."""
     files = [change.path for change in after.staged.values() if change.new and change.new.type == "file"]
     places = filter(None, (place(path, False) for path in files))
-    naming = [it for it in places if it.name in ("HEAD", "index", "packed-refs") or is_ref(it.name)]
+    naming = [it for it in places if it.name in ("HEAD", "index", *_OF_REFS) or is_ref(it.name)]
     found = []
     for repository, own in by_repository(after, naming).items():
         if repository and not after.stat(f"{repository.common}/objects/info/alternates"):
@@ -86,9 +98,10 @@ def pruned(after: View) -> list[str]:
 
 def _named(after: View, repository: Repository, found: Place) -> list[str]:
     on_disk = View(after.workspace)
-    if found.name == "packed-refs":
-        old, new = Refs(on_disk, repository).packed, Refs(after, repository).packed
-        return [oid for _, (oid, _) in new.items() - old.items()]
+    if found.name in _OF_REFS:
+        old, new = Refs(on_disk, repository).listed, Refs(after, repository).listed
+        values = [value for name, (value, _) in new.items() - old.items() if name == "HEAD" or is_ref(name)]
+        return [value for value in values if not stands_for(value)]
     if found.role == "ref":
         target = Refs(after, repository).resolve(found.name)
         return [target] if target else []
@@ -110,14 +123,18 @@ class Checks:
         for folder, name, kind in places:
             path = f"{folder}/{name}"
             node = self._after.stat(path)
-            if is_shared(name) and folder != self._repository.common:
-                raise BadData(f"{path} is not where git keeps it")
-            if not is_shared(name) and not is_dir(node) and self._repository.tree is None:
-                raise BadData(f"{path} belongs to a work tree outside the workspace")
+            if self._is_in_other_format(name, is_dir(node)):
+                raise BadData(f"{path} is not where this repository keeps its refs")
+            if not is_table(name):
+                self._belongs(path, folder, name, is_dir(node))
             if node is None and name in _NEEDED:
                 raise BadData(f"{path} cannot be removed")
             if name == "packed-refs":
                 self._packed_refs()
+            elif name == reftable.LIST:
+                self._stack(folder)
+            elif is_table(name) and not is_dir(node):
+                self._table(path, folder)
             elif name == "shallow" and node is None:
                 self._shallow()
             elif node is None or is_dir(node):
@@ -135,9 +152,52 @@ class Checks:
             else:
                 self._record(path, name)
             if name == STASHES:
-                for oid in set(self._new_refs.stashes()) - set(self._old_refs.stashes()):
-                    self._target("refs/stash", oid)
+                self._stashes()
         self._new.verify(objects)
+
+    def _is_in_other_format(self, name: str, is_folder: bool) -> bool:
+        """Git would not read it, so the review could not say what it means."""
+        if not self._repository.has_tables:
+            return is_table(name)
+        return name == "packed-refs" or (not is_folder and is_listable(name.removeprefix("logs/")))
+
+    def _belongs(self, label: str, folder: str, name: str, is_folder: bool = False) -> None:
+        if is_shared(name) and folder != self._repository.common:
+            raise BadData(f"{label} is not where git keeps it")
+        is_ours = self._repository.tree is not None and folder == self._repository.folder
+        if not (is_shared(name) or is_folder or is_ours):
+            raise BadData(f"{label} belongs to a work tree outside the workspace")
+
+    def _stashes(self) -> None:
+        for oid in set(self._new_refs.stashes()) - set(self._old_refs.stashes()):
+            self._target("refs/stash", oid)
+
+    def _table(self, path: str, folder: str) -> None:
+        """Tables come and go with their line in the list, and `_stack` judges what that changes."""
+        name, exists = os.path.basename(path), self._after.stat(path) is not None
+        was, now = (
+            name in text_in(it, f"{folder}/{reftable.LIST}").split() for it in (self._before, self._after)
+        )
+        if exists != now or (exists and was):
+            raise BadData(f"{path} is not added or removed as git would do it")
+
+    def _stack(self, folder: str) -> None:
+        old, new = (stack_in(it, folder, self._repository.algorithm) for it in (self._before, self._after))
+        changed = differing(old.refs, new.refs)
+        for name in sorted(changed | differing(old.logs, new.logs)):
+            if not is_listable(name):
+                raise BadData(f"{name} is not a ref that a command may change")
+            self._belongs(f"{name} in {folder}", folder, name)
+        if "HEAD" in old.refs and "HEAD" not in new.refs:
+            raise BadData("HEAD cannot be removed")
+        for name in sorted(changed & new.refs.keys()):
+            self._peeled("a reftable", name, *new.refs[name])
+            self._ref(name)
+        self._stashes()
+
+    def _peeled(self, holder: str, name: str, oid: str, peeled: str) -> None:
+        if peeled and peeled != self._new.peel(oid)[1]:
+            raise BadData(f"{holder} misstates what {name} leads to")
 
     def _ref(self, name: str) -> None:
         oid = self._new_refs.resolve(name)
@@ -183,14 +243,13 @@ class Checks:
                 self._target(name, oid)
 
     def _packed_refs(self) -> None:
-        old, new = self._old_refs.packed, self._new_refs.packed
-        for name in {name for name, _ in old.items() ^ new.items()}:
+        old, new = self._old_refs.listed, self._new_refs.listed
+        for name in differing(old, new):
             oid, peeled = new.get(name, ("", ""))
             # Any ref may be packed with the value that it has.
             if not is_ref(name) and (not oid or oid != self._old_refs.value(name)):
                 raise BadData(f"{name} is not a ref that a command may change")
-            if peeled and peeled != self._new.peel(oid)[1]:
-                raise BadData(f"packed-refs misstates what {name} leads to")
+            self._peeled("packed-refs", name, oid, peeled)
             if oid:
                 self._target(name, oid)
 

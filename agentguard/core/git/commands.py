@@ -56,16 +56,15 @@ def prepare(view: View) -> View:
     for checkout in {checkout for folder in folders for checkout in checkouts(folder)}:
         path = plan_path(workspace, f"{checkout.folder}/index")
         listing = listing_in_plan(view, checkout) or listing_on_disk(checkout)
-        if path is None or listing is None:
+        node = view.stat(path) if path else None
+        if path is None or listing is None or node is None or node.type != "file":
             continue
         made_for, masked = _masks.get(listing, (None, None))
         is_lost = masked and not os.path.exists(view.blobs.path(masked.hash))
         if made_for != hidden or is_lost:
-            masked = _masked(view, checkout, listing, hidden)
+            masked = _masked(view, checkout, listing, hidden, node.mtime_ns)
             _masks[listing] = hidden, masked
-        node = view.stat(path) if masked else None
-        if masked and node and node.type == "file":
-            # Git compares the index's mtime with its entries' to tell which of them it can believe.
+        if masked:
             stand_ins[path] = Change(path, None, masked._replace(mode=node.mode), node.mtime_ns)
     if not stand_ins:
         return view
@@ -78,7 +77,9 @@ def prepare(view: View) -> View:
     return View(workspace, staged)
 
 
-def _masked(view: View, checkout: Checkout, listing: Listing, hidden: frozenset[str]) -> Entry | None:
+def _masked(
+    view: View, checkout: Checkout, listing: Listing, hidden: frozenset[str], written_ns: int
+) -> Entry | None:
     """The index with the absent paths skipped. None if it lists none."""
     absolute = [os.path.join(view.workspace.path, path) for path in hidden]
     names = [checkout.name_of(path) for path in absolute if path.startswith(f"{checkout.tree}/")]
@@ -88,7 +89,7 @@ def _masked(view: View, checkout: Checkout, listing: Listing, hidden: frozenset[
         positions += [*range(inside.start), *range(inside.stop, len(listing.index.items))]
     if not positions:
         return None
-    items = list(listing.index.items)
+    items = [index.doubted(item, written_ns) for item in listing.index.items]
     for at in positions:
         items[at] = items[at]._replace(flags=items[at].flags | SKIP_WORKTREE)
     data = index.serialise(listing.index._replace(items=items))
@@ -113,7 +114,9 @@ class _After(View):
         return super()._staged_names(folder) + self._below._staged_names(folder)
 
 
-def judge(view: View, effects: Mapping[str, Entry | None], is_protected: PathTest) -> Judgement:
+def judge(
+    view: View, effects: Mapping[str, Entry | None], mtimes: Mapping[str, int], is_protected: PathTest
+) -> Judgement:
     """The effects to keep, and why others are refused. Those in neither made no difference.
 
     `view` is the plan's, not `prepare`'s. Where git data is refused, so is all else that the command did:
@@ -121,7 +124,7 @@ def judge(view: View, effects: Mapping[str, Entry | None], is_protected: PathTes
     """
     changed = {path: new for path, new in effects.items() if _differs(view, path, new)}
     try:
-        return _judge(view, changed, is_protected)
+        return _judge(view, changed, mtimes, is_protected)
     except BadData as error:
         why = f"nothing that this command changed was kept: {visible_line(str(error))}"
         return {}, dict.fromkeys(changed, why)
@@ -139,7 +142,7 @@ def _differs(view: View, path: str, new: Entry | None) -> bool:
     return role(path, False) is None or node.size != new.size or view.entry(path) != new
 
 
-def _judge(view: View, effects: Effects, is_protected: PathTest) -> Judgement:
+def _judge(view: View, effects: Effects, mtimes: Mapping[str, int], is_protected: PathTest) -> Judgement:
     kept: Effects = {}
     refused: dict[str, str] = {}
     places = []
@@ -173,7 +176,7 @@ def _judge(view: View, effects: Effects, is_protected: PathTest) -> Judgement:
         elif not (is_dir(old) and is_dir(new)):
             kept[path] = new._replace(mode=_kept_mode(old, new)) if new else None
             places.append(found)
-    _check_repositories(view, kept, places, is_protected)
+    _check_repositories(view, kept, places, mtimes, is_protected)
     return kept, refused
 
 
@@ -195,7 +198,9 @@ def _check_removal(view: View, folder: str) -> None:
             raise BadData(f"removing {folder} would remove {path}, which is protected")
 
 
-def _check_repositories(view: View, kept: Effects, places: list[Place], is_protected: PathTest) -> None:
+def _check_repositories(
+    view: View, kept: Effects, places: list[Place], mtimes: Mapping[str, int], is_protected: PathTest
+) -> None:
     """Also leaves each index in `kept` as it should be stored."""
     for repository, own in by_repository(_After(view, kept), places).items():
         if repository is None:
@@ -210,7 +215,8 @@ def _check_repositories(view: View, kept: Effects, places: list[Place], is_prote
                 del kept[found.path]
                 own.remove(found)
             else:
-                data = index.serialise(new)
+                items = [index.doubted(item, mtimes[found.path]) for item in new.items]
+                data = index.serialise(new._replace(items=items))
                 kept[found.path] = entry._replace(hash=view.blobs.put(data), size=len(data))
         for found in own:
             is_folder = is_dir(kept[found.path] or view.stat(found.path))
@@ -225,7 +231,6 @@ def _unmasked(view: View, repository: Repository, old: Index, new: Index) -> Ind
     skipped_before = {_without_flags(item) for item in old.items if item.flags & SKIP_WORKTREE}
     items, originals = [], None
     node = view.stat(f"{repository.folder}/index")
-    written = node.mtime_ns // 10**9 if node else 0
     for item in new.items:
         if item.flags & SKIP_WORKTREE and _without_flags(item) not in skipped_before:
             path = repository.path_of(os.fsdecode(item.path))
@@ -233,8 +238,6 @@ def _unmasked(view: View, repository: Repository, old: Index, new: Index) -> Ind
                 originals = originals or {_without_flags(original): original for original in old.items}
                 item = originals.get(_without_flags(item), item)
                 item = item._replace(flags=item.flags & ~SKIP_WORKTREE)
-                # Git doubts an entry that is no older than its index. With no size, it still will.
-                if int.from_bytes(item.stat[8:12]) >= written:
-                    item = item._replace(stat=item.stat[:-4] + bytes(4))
+                item = index.doubted(item, node.mtime_ns if node else 0)
         items.append(item)
     return new._replace(items=items)

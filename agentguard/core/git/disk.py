@@ -31,17 +31,22 @@ class Checkout(NamedTuple):
         return absolute[len(self.tree) :].lstrip("/")
 
 
-def text_of(path: str) -> str:
-    """A small regular file without its last line end; empty when there is none to read."""
+def bytes_of(path: str, most: int) -> bytes:
+    """The start of a regular file; empty when there is none to read."""
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     except (OSError, ValueError):
-        return ""
+        return b""
     try:
         found = os.fstat(fd)
-        data = os.read(fd, min(found.st_size, _MOST_BYTES)) if stat.S_ISREG(found.st_mode) else b""
+        return os.read(fd, min(found.st_size, most)) if stat.S_ISREG(found.st_mode) else b""
     finally:
         os.close(fd)
+
+
+def text_of(path: str) -> str:
+    """A small file without its last line end."""
+    data = bytes_of(path, _MOST_BYTES)
     return "" if b"\0" in data else os.fsdecode(data).rstrip("\r\n")
 
 

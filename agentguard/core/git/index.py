@@ -124,6 +124,17 @@ def serialise(index: Index) -> bytes:
     return body + hashlib.new(index.algorithm, body).digest()
 
 
+def doubted(item: Item, written_ns: int) -> Item:
+    """For an index that was written at that time, and is about to become younger.
+
+    A file can change unseen within a second, so git reads it if the index is no younger than the entry.
+    Without its mtime, the entry stays in doubt whatever the index's age.
+    """
+    if int.from_bytes(item.stat[8:12]) < written_ns // 10**9:
+        return item
+    return item._replace(stat=item.stat[:8] + bytes(8) + item.stat[16:])
+
+
 def same_index(a: bytes, b: bytes) -> bool:
     """Equal but for a refresh, such as an editor's `git status` makes."""
     for algorithm in ID_BYTES:

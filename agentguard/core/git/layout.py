@@ -2,10 +2,12 @@
 
 import os
 import re
+from contextlib import suppress
 from typing import Literal, NamedTuple, cast
 
 from agentguard.core.files import Area, Change, Workspace
-from agentguard.core.git import disk
+from agentguard.core.git import disk, reftable
+from agentguard.core.git.index import BadData
 from agentguard.core.storage import is_within
 
 Role = Literal["object", "index", "ref", "data", "protected"]
@@ -15,6 +17,7 @@ NAME = r"(?:/(?!\.)[^\x00-\x20\x7f~^:?*\[\\/]+(?<!\.lock))"
 # Not refs/replace, which makes git show one object in place of another.
 _SPACES = "refs/(?:heads|tags|remotes|notes|rewritten|worktree)"
 _REF = f"{_SPACES}{NAME}+|refs/stash"
+_ROOT_REFS = ("ORIG_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "AUTO_MERGE", "MERGE_AUTOSTASH")
 # Not strategy, strategy_opts or gpg_sign_opt, which choose a program or its arguments.
 _REBASE = (
     r"head-name|onto|orig-head|git-rebase-todo(?:\.backup)?|done|msgnum|end|message(?:-squash|-fixup)?"
@@ -27,16 +30,16 @@ _FILES = re.compile(
     rf"(?P<object>objects/(?:[0-9a-f]{{2}}/[0-9a-f]{{38}}(?:[0-9a-f]{{24}})?|pack/pack-{OID}\.{_PACKED})"
     "|lfs/objects/[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{64})"
     "|(?P<index>index)"
-    f"|(?P<ref>{_REF}|packed-refs|(?:(?:ORIG|FETCH|MERGE|CHERRY_PICK|REVERT|REBASE)_)?HEAD|AUTO_MERGE"
-    "|MERGE_AUTOSTASH|shallow)"
+    f"|(?P<ref>{_REF}|packed-refs|(?:FETCH_|MERGE_)?HEAD|{'|'.join(_ROOT_REFS)}"
+    rf"|shallow|{re.escape(reftable.LIST)})"
     f"|(?P<data>logs/(?:HEAD|{_REF})|(?:COMMIT|TAG|NOTES)_EDITMSG|MERGE_(?:MSG|MODE|RR)|SQUASH_MSG"
     f"|rebase-merge/(?:{_REBASE})|sequencer/(?:head|todo|abort-safety|opts)"
-    rf"|rr-cache/{OID}/(?:pre|post|this)image(?:\.[0-9]+)?)"
+    rf"|reftable/(?a:{reftable.TABLE})|rr-cache/{OID}/(?:pre|post|this)image(?:\.[0-9]+)?)"
 )
 _FOLDERS = re.compile(
     "(?P<object>objects(?:/[0-9a-f]{2}|/pack)?|lfs(?:/objects(?:/[0-9a-f]{2}){0,2})?)"
     f"|(?P<ref>refs|{_SPACES}{NAME}*)"
-    f"|(?P<data>logs(?:/refs|/{_SPACES}{NAME}*)?|rebase-merge|sequencer|rr-cache(?:/{OID})?)"
+    f"|(?P<data>logs(?:/refs|/{_SPACES}{NAME}*)?|rebase-merge|sequencer|reftable|rr-cache(?:/{OID})?)"
 )
 _SHARED = re.compile("objects|lfs|shallow|rr-cache|packed-refs|(?:logs/)?refs/(?!worktree|rewritten)")
 
@@ -46,6 +49,7 @@ _DOT_GIT = re.compile(
     rf"(?:^|/)({_IGNORED.join(['', '[.]', 'g', 'i', 't', ''])}[. ]*|git~1)(?=/|\Z)", re.IGNORECASE
 )
 _BARE = re.compile(r"/([^/]+\.git|\.bare)(?=/|\Z)")
+_IN_TABLES = "ref: refs/heads/.invalid"  # all that the file HEAD says in a reftable repository
 _HEAD = re.compile(f"ref: (refs/.+)|({OID})")
 
 
@@ -101,6 +105,15 @@ def is_ref(name: str) -> bool:
     return re.fullmatch(_REF, name) is not None
 
 
+def is_listable(name: str) -> bool:
+    """Whether a command may change this in a reftable, where the files format would give it a file."""
+    return name == "HEAD" or name in _ROOT_REFS or is_ref(name)
+
+
+def is_table(name: str) -> bool:
+    return name.partition("/")[0] == "reftable"
+
+
 def stands_for(value: str | None) -> str:
     """The ref that a symbolic ref's value names. Empty for any other value."""
     return value.removeprefix("ref: ") if value and value.startswith("ref: ") else ""
@@ -136,5 +149,15 @@ def outside_folder(workspace: str) -> str | None:
 def head(workspace: Workspace) -> str | None:
     """The branch that is checked out on disk, or the commit when there is no branch."""
     nearest = next(disk.checkouts(workspace.path), None)
-    found = nearest and _HEAD.fullmatch(disk.text_of(f"{nearest.folder}/HEAD"))
+    found = nearest and _HEAD.fullmatch(_head_value(nearest.folder))
     return (found[1] or found[2]).removeprefix("refs/heads/") if found else None
+
+
+def _head_value(folder: str) -> str:
+    value = disk.text_of(f"{folder}/HEAD")
+    for _ in range(3 if value == _IN_TABLES else 0):  # git may merge the tables while they are read
+        with suppress(BadData):
+            names = disk.text_of(f"{folder}/{reftable.LIST}").split()
+            tables = (disk.bytes_of(f"{folder}/reftable/{name}", 1 << 30) for name in reversed(names))
+            return next(filter(None, map(reftable.head_in, tables)), "")
+    return value

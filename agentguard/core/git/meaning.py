@@ -15,7 +15,7 @@ from agentguard.core.files import Change, Staged, View, is_dir
 from agentguard.core.git import lfs
 from agentguard.core.git.checks import LISTS, changed_items
 from agentguard.core.git.index import BadData, Item
-from agentguard.core.git.layout import Place, place, role_of, stands_for
+from agentguard.core.git.layout import Place, is_listable, is_table, place, role_of, stands_for
 from agentguard.core.git.objects import SUBMODULE, TREE, Commit, Leaf, Objects, file_leaf
 from agentguard.core.git.repository import (
     AUTOSTASHES,
@@ -24,6 +24,7 @@ from agentguard.core.git.repository import (
     Repository,
     by_repository,
     content,
+    differing,
     read_index,
 )
 
@@ -142,8 +143,14 @@ class _Story:
         ids = [oid for path in {*stored} - {*large} for oid in self._objects.ids_in(path)]
         self._new = {oid for oid in ids if not had.has(oid)}
         self._shallow = self._refs.shallow()
+        # What changed in reftables is told as if it had files.
+        listed = differing(self._old_refs.listed, self._refs.listed)
+        logs = {f"logs/{name}" for name in differing(self._old_refs.logs, self._refs.logs)}
+        files = {name: found for name, found in files.items() if not is_table(name)}
+        for name in sorted(listed | logs) if self._repository.has_tables else ():
+            files[name] = Place(self._refs.home(name), name, "ref" if name in listed else "data")
         names = {name for name, found in files.items() if found.role == "ref"} - {*LISTS, *_RECORDS}
-        names |= {name for name, _ in self._old_refs.packed.items() ^ self._refs.packed.items()}
+        names |= listed - {*_RECORDS}
         branches = sorted(names - {"HEAD", "refs/stash", *AUTOSTASHES, *_UNFINISHED})
         steps: list[Callable[[], None]] = [partial(self._ref, name) for name in branches]
         steps.append(self._head)
@@ -410,8 +417,16 @@ class _Story:
                 data = os.fsencode("".join(rows))
         self._compare(f"{kind} {oid}", None, data)
 
+    def _held(self, view: View, refs: Refs, found: Place) -> bytes | None:
+        name = found.name.removeprefix("logs/")
+        if not (self._repository.has_tables and is_listable(name)):
+            return content(view, found.path)
+        if name != found.name:
+            return os.fsencode(refs.log(name))
+        return os.fsencode(f"{refs.value(name)}\n") if name in refs.listed else None
+
     def _record(self, found: Place) -> None:
-        old, new = content(self._before, found.path), content(self._after, found.path)
+        old, new = self._held(self._before, self._old_refs, found), self._held(self._after, self._refs, found)
         if found.name in _UNFINISHED:
             verb = "ends the" if new is None else "leaves an unfinished"
             self.lines.append(f"{verb} {_UNFINISHED[found.name]}")

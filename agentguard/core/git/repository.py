@@ -2,13 +2,14 @@
 
 import os
 import re
+from collections.abc import Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
 from agentguard.core.files import View, Workspace, join
-from agentguard.core.git import disk, index
+from agentguard.core.git import disk, index, reftable
 from agentguard.core.git.index import BadData, Index
-from agentguard.core.git.layout import OID, Place, is_ref, is_shared, stands_for
+from agentguard.core.git.layout import OID, Place, is_listable, is_ref, is_shared, is_table, stands_for
 from agentguard.core.storage import is_within
 
 _LARGEST_FILE = 512 << 20
@@ -27,6 +28,7 @@ class Repository(NamedTuple):
     common: str  # objects and branches are here
     tree: str | None  # where its work tree starts in the workspace; None when it is elsewhere
     algorithm: str
+    has_tables: bool = False  # its refs and reflogs are in reftables
     prefix: str = ""  # git's name for the workspace, with a slash, when that is one folder of the work tree
 
     def path_of(self, name: str) -> str | None:
@@ -53,8 +55,14 @@ def index_path(workspace: Workspace) -> str | None:
 
 
 def algorithm_of(folder: str) -> str:
-    config = dict(disk.settings(f"{disk.common_folder(folder)}/config"))
-    return "sha256" if config.get("extensions.objectformat") == "sha256" else "sha1"
+    return _formats(disk.entries(f"{disk.common_folder(folder)}/config"))[0]
+
+
+def _formats(entries: list[tuple[str, str]]) -> tuple[str, bool]:
+    """A configuration's hash algorithm, and whether it asks for reftables."""
+    config = dict(entries)
+    algorithm = "sha256" if config.get("extensions.objectformat") == "sha256" else "sha1"
+    return algorithm, config.get("extensions.refstorage") == "reftable"
 
 
 def is_partial(workspace: Workspace, repository: Repository) -> bool:
@@ -68,11 +76,12 @@ def _repository_at(workspace: Workspace, folder: str) -> Repository | None:
     if common is None or not workspace.stat(f"{folder}/HEAD") or not workspace.stat(f"{common}/objects"):
         return None
     tree = disk.work_tree(absolute)
+    formats = _formats(disk.entries(os.path.join(workspace.path, common, "config")))
     if workspace.enclosing_git and absolute == workspace.enclosing_git.folder:
         prefix = os.path.relpath(workspace.path, workspace.enclosing_git.tree)
-        return Repository(folder, common, "", algorithm_of(absolute), f"{prefix}/")
+        return Repository(folder, common, "", *formats, f"{prefix}/")
     inside = plan_path(workspace, tree) if tree and is_within(tree, workspace.path) else None
-    return Repository(folder, common, inside, algorithm_of(absolute))
+    return Repository(folder, common, inside, *formats)
 
 
 def by_repository(view: View, places: list[Place]) -> dict[Repository | None, list[Place]]:
@@ -86,7 +95,7 @@ def by_repository(view: View, places: list[Place]) -> dict[Repository | None, li
     found: dict[Repository | None, list[Place]] = {}
     for place in places:
         # A linked worktree's branches are stored with the main work tree's, but their paths are ours.
-        ours = own and own.common == place.folder and is_shared(place.name)
+        ours = own and own.common == place.folder and (is_shared(place.name) or is_table(place.name))
         found.setdefault(own if ours else repository_at(place.folder), []).append(place)
     return found
 
@@ -109,28 +118,63 @@ def text_in(view: View, path: str) -> str:
     return os.fsdecode(content(view, path) or b"")
 
 
+def stack_in(view: View, folder: str, algorithm: str) -> reftable.Stack:
+    names = reftable.names_in(text_in(view, f"{folder}/{reftable.LIST}"))
+    tables = [content(view, f"{folder}/reftable/{name}") for name in names]
+    if None in tables:
+        raise BadData(f"{reftable.LIST} names a table that is missing")
+    return reftable.merged(tuple(table or b"" for table in tables), algorithm)
+
+
+def _packed_in(view: View, folder: str) -> dict[str, reftable.Listed]:
+    text = text_in(view, f"{folder}/packed-refs")
+    traits = ""
+    if text.startswith("# pack-refs with:"):
+        traits, _, text = text.partition("\n")
+    lines = _PACKED.findall(text)
+    packed = {name: (oid, peeled) for oid, name, peeled in lines}
+    # Git bisects a list that says it is sorted, and would miss what is out of place.
+    misplaced = "sorted" in traits and list(packed) != sorted(packed, key=os.fsencode)
+    if _PACKED.sub("", text) or len(packed) != len(lines) or misplaced:
+        raise BadData("packed-refs is damaged")
+    return packed
+
+
+def differing(old: Mapping[str, object], new: Mapping[str, object]) -> set[str]:
+    return {name for name, _ in old.items() ^ new.items()}
+
+
 class Refs:
+    """As one work tree sees them. `listed` and `logs` hold those that have no file of their own."""
+
     def __init__(self, view: View, repository: Repository) -> None:
         self._view, self._repository = view, repository
-        text = text_in(view, f"{repository.common}/packed-refs")
-        traits = ""
-        if text.startswith("# pack-refs with:"):
-            traits, _, text = text.partition("\n")
-        lines = _PACKED.findall(text)
-        # By name: the object and, for an annotated tag, the one that it is said to lead to.
-        self.packed: dict[str, tuple[str, str]] = {name: (oid, peeled) for oid, name, peeled in lines}
-        # Git bisects a list that says it is sorted, and would miss what is out of place.
-        misplaced = "sorted" in traits and list(self.packed) != sorted(self.packed, key=os.fsencode)
-        if _PACKED.sub("", text) or len(self.packed) != len(lines) or misplaced:
-            raise BadData("packed-refs is damaged")
+        self.listed: dict[str, reftable.Listed] = {}
+        self.logs: dict[str, str] = {}
+        if not repository.has_tables:
+            self.listed = _packed_in(view, repository.common)
+            return
+        for folder in {repository.common, repository.folder}:
+            refs, logs = stack_in(view, folder, repository.algorithm)
+            self.listed |= {name: ref for name, ref in refs.items() if self.home(name) == folder}
+            self.logs |= {name: log for name, log in logs.items() if self.home(name) == folder}
+
+    def home(self, name: str) -> str:
+        """The git folder that keeps this ref."""
+        return self._repository.common if is_shared(name) else self._repository.folder
+
+    def log(self, name: str) -> str:
+        if self._repository.has_tables:
+            return self.logs.get(name, "")
+        return text_in(self._view, f"{self.home(name)}/logs/{name}")
 
     def value(self, name: str) -> str | None:
         """An object's id, or `ref: ` and another ref's name."""
-        folder = self._repository.common if is_shared(name) else self._repository.folder
-        data = content(self._view, f"{folder}/{name}")
-        if data is None:
-            return self.packed[name][0] if name in self.packed else None
-        if found := _VALUE.fullmatch(os.fsdecode(data)):
+        has_no_file = self._repository.has_tables and is_listable(name)
+        data = None if has_no_file else content(self._view, f"{self.home(name)}/{name}")
+        if data is None and name not in self.listed:
+            return None
+        if found := _VALUE.fullmatch(self.listed[name][0] if data is None else os.fsdecode(data)):
             return found[1]
         raise BadData(f"{name} is not a valid ref")
 
@@ -146,7 +190,7 @@ class Refs:
         raise BadData(f"a symbolic ref leads to {name}, which cannot be followed")
 
     def stashes(self) -> list[str]:
-        logged = _LOGGED.findall(text_in(self._view, f"{self._repository.common}/{STASHES}"))
+        logged = _LOGGED.findall(self.log("refs/stash"))
         ids = dict.fromkeys([*logged, self.resolve("refs/stash")])
         return [oid for oid in ids if oid]
 

@@ -11,7 +11,7 @@ from agentguard.core.git import disk, signing
 from agentguard.core.git.honoured import carried, is_inside, is_seen, pattern_files, treatment
 from agentguard.core.git.index import BadData
 from agentguard.core.git.layout import place, stands_for
-from agentguard.core.git.repository import Refs, Repository, by_repository, read_index, text_in
+from agentguard.core.git.repository import Refs, Repository, by_repository, differing, read_index, text_in
 from agentguard.core.git.settings import SYSTEM_FILE, Setting, as_path, is_true, settings_for
 
 SETTING_TOPIC = "setting:"
@@ -111,4 +111,6 @@ class _Comparison:
         draft, repository = self._draft, self._repository
         written = filter(None, (place(path, False) for path in (*draft.staged, *draft.edits)))
         refs = {it.name for it in written if it.role == "ref" and it.folder == repository.common}
-        return View(draft.workspace, Staged({})), draft, repository, sorted(refs)
+        on_disk = View(draft.workspace, Staged({}))
+        refs |= differing(Refs(on_disk, repository).listed, Refs(draft, repository).listed)
+        return on_disk, draft, repository, sorted(refs)

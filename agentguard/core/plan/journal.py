@@ -58,6 +58,8 @@ def _order(change: Change) -> tuple[int, int]:
         return -1, depth
     if is_dir(change.old):
         return 3, -depth
+    if change.new is None and git.role_of(change) == "data":
+        return 2, 1  # a reftable goes only once the list no longer names it
     return _RANKS.get(git.role_of(change) or "", 1), 0
 
 

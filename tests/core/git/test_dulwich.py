@@ -199,9 +199,9 @@ def test_refs_read_alike(ws, readers, packed):
         assert refs.resolve(name.decode()) == repo.refs[name].decode()
 
     theirs = {name.decode(): oid.decode() for name, oid in repo.refs.get_packed_refs().items()}
-    assert {name: oid for name, (oid, _) in refs.packed.items()} == theirs
+    assert {name: oid for name, (oid, _) in refs.listed.items()} == theirs
     assert bool(theirs) == packed
-    for name, (oid, peeled) in refs.packed.items():
+    for name, (oid, peeled) in refs.listed.items():
         if name != "refs/heads/topic/x":
             assert (peeled or oid) == repo.get_peeled(name.encode()).decode()
 

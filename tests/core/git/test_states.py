@@ -72,6 +72,14 @@ def test_an_edit_of_the_same_size_is_not_taken_for_the_staged_version(agent, ws)
     assert git(ws, "status", "--porcelain") == "MM a.txt\n"
 
 
+@both_sandboxes
+def test_an_edit_in_the_second_of_its_staging_is_seen_by_the_next_command(agent, ws):
+    git(ws, "config", "core.trustCtime", "false")  # so that the test can choose that second
+    then = "touch -d @1700000000 a.txt"
+    agent.script(f"echo two > a.txt; {then}; git commit -am x; echo six > a.txt; {then} .git/index")
+    assert agent.run("git status --porcelain").data["stdout"] == " M a.txt\n"
+
+
 @pytest.mark.parametrize(
     ("setting", "command"),
     [
@@ -150,13 +158,24 @@ def test_a_partial_clone_keeps_the_promise_of_what_it_fetched(clone, ws):
 
 
 @pytest.fixture
-def lfs(agent, ws, monkeypatch):
+def scope():
+    return "local"
+
+
+@pytest.fixture
+def lfs(agent, ws, tmp_path, monkeypatch, scope):
     use_lfs(monkeypatch)
-    git(ws, "lfs", "install", "--local")
+    monkeypatch.delenv("GIT_CONFIG_NOSYSTEM", raising=False)
+    for name in ("system", "global"):
+        monkeypatch.setenv(f"GIT_CONFIG_{name.upper()}", str(tmp_path / name))
+    git(ws, "lfs", "install", *([] if scope == "global" else [f"--{scope}"]))
+    assert git(ws, "config", "--show-scope", "--get-all", "filter.lfs.required") == f"{scope}\ttrue\n"
     commit(ws, {".gitattributes": "*.psd filter=lfs -text\n"})
     return agent
 
 
+@both_sandboxes
+@pytest.mark.parametrize("scope", ["system", "global", "local"])
 def test_a_large_file_is_committed_with_its_content(lfs, ws):
     lfs.script("echo draft > logo.psd; git add logo.psd; echo final > logo.psd; git commit -am logo")
     review = lfs.guard.diff()
@@ -165,8 +184,11 @@ def test_a_large_file_is_committed_with_its_content(lfs, ws):
     assert review.count("+final") == 1
     lfs.approve()
     assert hashlib.sha256(b"final\n").hexdigest() in git(ws, "show", "HEAD:logo.psd")
-    git(ws, "lfs", "fsck")
     git(ws, "diff-files", "--quiet")
+    git(ws, "lfs", "fsck")
+    (ws / "logo.psd").unlink()
+    git(ws, "restore", "logo.psd")
+    assert (ws / "logo.psd").read_text() == "final\n"
 
 
 def test_a_rejected_large_file_takes_its_object_with_it(lfs):
