@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from agentguard.core import git
 from agentguard.core.backend import Effect
 from agentguard.core.context import Context
+from agentguard.core.display import some
 from agentguard.core.files import Change, Draft, Entry, View, is_dir, parents, path_fault
 from agentguard.core.session import Session
 from agentguard.core.stage import write_denied
@@ -91,6 +92,7 @@ def take_effects(context: Context, effects: Mapping[str, Effect], start: Start) 
     _drop_emptied_folders(draft, refused)
     _mark_stale(draft, start)
     _name_left_behind(context, wanted, refused)
+    _name_lost_git_data(context, refused)
     return refused
 
 
@@ -101,6 +103,9 @@ def _refusal(context: Context, change: Change) -> GuardError | None:
         # The command saw nothing here, but the disk may hold something hidden, of another type.
         on_disk = context.session.workspace.stat(change.path)
         change = change._replace(old=on_disk and Entry(on_disk.type, on_disk.mode))
+    staged = context.view.staged.get(change.path)
+    if staged and git.is_setup(staged):  # of a repository that is not on disk yet
+        change = staged
     return context.session.protections.refusal(change)
 
 
@@ -134,7 +139,8 @@ def _drop_emptied_folders(draft: Draft, refused: Mapping[str, str]) -> None:
     """Folders that were made only to hold what was refused."""
     for folder in sorted({folder for path in refused for folder in parents(path)}, reverse=True):
         edit = draft.edits.get(folder)
-        if edit and edit.old is None and folder not in draft.staged and not draft.names(folder):
+        is_new = edit and edit.old is None and folder not in draft.staged and not git.is_setup(edit)
+        if is_new and not draft.names(folder):
             del draft.edits[folder]
 
 
@@ -148,6 +154,19 @@ def _name_left_behind(context: Context, wanted: Mapping[str, Entry | None], refu
         remarks[f"left:{path}"] = (
             f"a command moved or removed the folder of {path}, which is hidden and stays"
         )
+    context.notes = replace(context.notes, remarks=context.notes.remarks | remarks)
+
+
+def _name_lost_git_data(context: Context, refused: Mapping[str, str]) -> None:
+    """No diff shows the reviewer that a remote, a hook or a commit which the agent made is missing."""
+    by_reason: dict[str, list[str]] = {}
+    for path in sorted(refused):
+        if git.role(path, False):
+            by_reason.setdefault(refused[path], []).append(path)
+    remarks = {
+        f"left:{paths[0]}": f"left out of the plan ({why}): {some(paths, 3)}"
+        for why, paths in by_reason.items()
+    }
     context.notes = replace(context.notes, remarks=context.notes.remarks | remarks)
 
 

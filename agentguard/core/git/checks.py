@@ -175,9 +175,8 @@ class Checks:
     def _table(self, path: str, folder: str) -> None:
         """Tables come and go with their line in the list, and `_stack` judges what that changes."""
         name, exists = os.path.basename(path), self._after.stat(path) is not None
-        was, now = (
-            name in text_in(it, f"{folder}/{reftable.LIST}").split() for it in (self._before, self._after)
-        )
+        lists = [text_in(view, f"{folder}/{reftable.LIST}") for view in (self._before, self._after)]
+        was, now = (name in text.split() for text in lists)
         if exists != now or (exists and was):
             raise BadData(f"{path} is not added or removed as git would do it")
 

@@ -8,11 +8,11 @@ from weakref import WeakKeyDictionary
 
 from agentguard.core.display import visible_line
 from agentguard.core.files import Area, Change, Entry, Node, Staged, View, is_dir, parents
-from agentguard.core.git import index, lfs
+from agentguard.core.git import founding, index, lfs
 from agentguard.core.git.checks import Checks, PathTest
 from agentguard.core.git.disk import Checkout, checkouts
 from agentguard.core.git.index import SKIP_WORKTREE, BadData, Index
-from agentguard.core.git.layout import Place, place, role
+from agentguard.core.git.layout import Place, dot_git_of, is_planned, place, role
 from agentguard.core.git.objects import SUBMODULE
 from agentguard.core.git.repository import Repository, by_repository, plan_path, read_index
 from agentguard.core.git.tracking import Listing, listing_in_plan, listing_on_disk
@@ -33,7 +33,7 @@ _SEPARABLE = re.compile(
     r"|(?:hooks|branches|remotes|info)/(?!sparse-checkout\Z).*)\Z"
 )
 _SETTINGS = "git's configuration, hooks and pointers are protected: git would act on them outside the sandbox"
-_NEW_REPOSITORY = "a plan cannot create a git repository"
+_NEW_REPOSITORY = "a plan can create a git repository only as `git init` does"
 _KEPT_OBJECT = "git's objects are never changed or removed"
 
 _without_flags = attrgetter("path", "stage", "mode", "oid")
@@ -146,9 +146,16 @@ def _judge(view: View, effects: Effects, mtimes: Mapping[str, int], is_protected
     kept: Effects = {}
     refused: dict[str, str] = {}
     places = []
-    triggers = Triggers(_After(view, effects))
+    after = _After(view, effects)
+    triggers, settled = Triggers(after), founding.settle(view, after, effects)
     for path, new in effects.items():
         old = view.stat(path)
+        if path in settled:
+            if why := settled[path]:
+                refused[path] = why
+            else:
+                kept[path] = new and new._replace(mode=_kept_mode(old, new))
+            continue
         found = place(path, is_dir(new or old))
         if is_dir(old) and not is_dir(new) and (found is None or found.role in ("ref", "data")):
             _check_removal(view, path)
@@ -159,7 +166,7 @@ def _judge(view: View, effects: Effects, mtimes: Mapping[str, int], is_protected
                 kept[path] = new
             continue
         is_outermost = Area.of(path) is Area.WORK and "/.git/" not in f"/{found.folder}"
-        if is_outermost and not is_dir(view.stat(found.folder)):
+        if is_outermost and not (is_dir(view.stat(found.folder)) or is_planned(view.workspace, found.folder)):
             refused[path] = _NEW_REPOSITORY if found.name or is_dir(new) else _SETTINGS
         elif found.role == "protected" or (old and role(path, is_dir(old)) == "protected"):
             if _LEFTOVERS.search(found.name):
@@ -194,7 +201,7 @@ def _kept_mode(old: Node | None, new: Entry) -> int:
 
 def _check_removal(view: View, folder: str) -> None:
     for path, kind in view.walk(folder):
-        if role(path, kind == "dir") == "protected":
+        if role(path, kind == "dir") == "protected" and not is_planned(view.workspace, dot_git_of(path)):
             raise BadData(f"removing {folder} would remove {path}, which is protected")
 
 
@@ -204,7 +211,9 @@ def _check_repositories(
     """Also leaves each index in `kept` as it should be stored."""
     for repository, own in by_repository(_After(view, kept), places).items():
         if repository is None:
-            raise BadData(f"{own[0].folder} is not a repository, and a plan cannot create one")
+            raise BadData(
+                f"{own[0].folder} is not a repository, and a plan cannot add a worktree or a submodule"
+            )
         for found in list(own):
             entry = kept[found.path]
             if found.role != "index" or entry is None:

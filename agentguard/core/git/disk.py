@@ -56,9 +56,13 @@ def settings(path: str) -> list[tuple[str, str]]:
 
 
 def entries(path: str) -> list[tuple[str, str]]:
+    return parse(text_of(path))
+
+
+def parse(text: str) -> list[tuple[str, str]]:
     """One configuration file as (key, value), with keys as git lists them. A key alone means true."""
     found, section = [], ""
-    for token in _TOKEN.finditer(text_of(path).replace("\r\n", "\n")):
+    for token in _TOKEN.finditer(text.replace("\r\n", "\n")):
         if token["section"]:
             section = token["section"].lower() + _subsection(token["sub"])
         elif token["key"]:

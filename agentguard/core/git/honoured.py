@@ -19,6 +19,7 @@ Treatment = Literal[
     "driver",  # withheld, and said where an attribute asks for it
     "hooks",  # withheld, and said if the folder exists
     "program",  # withheld, and said
+    "template",  # withheld, and said when a repository is created
     "sign",  # turned off in every scope, and said with the command that signs
 ]
 
@@ -35,7 +36,8 @@ _LFS = "(git[- ]lfs (clean|smudge|filter-process)( --skip)?( --)?( %f)?)?"
 
 # The first row that fits decides. A setting that none fits leaves commits as they are, and stays outside.
 _TABLE = (
-    Row("carry", r"(user|author|committer)\.(name|email) user\.useconfigonly init\.defaultbranch"),
+    Row("carry", r"(user|author|committer)\.(name|email) user\.useconfigonly"),
+    Row("carry", r"init\.default(branch|refformat|objectformat)"),
     Row("carry", r"core\.(autocrlf|eol|safecrlf|checkroundtripencoding|whitespace|precomposeunicode)"),
     Row("carry", r"core\.(filemode|symlinks|ignorecase|protecthfs|protectntfs|comment(char|string))"),
     Row("carry", r"commit\.(cleanup|status|verbose) i18n\.(commit|logoutput)encoding revert\.reference"),
@@ -60,6 +62,7 @@ _TABLE = (
     Row("hooks", r"core\.hookspath"),
     Row("program", r"pull\.(twohead|octopus) branch\..*\.mergeoptions trailer\..*\.(cmd|command)"),
     Row("program", r"hook\..*\.command lfs\.extension\..*\.clean lfs\.storage"),
+    Row("template", r"init\.templatedir"),
     Row("sign", r"commit\.gpgsign tag\.(gpgsign|forcesignannotated)"),
 )
 # These beat every file, the repository's too.

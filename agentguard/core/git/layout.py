@@ -49,7 +49,7 @@ _DOT_GIT = re.compile(
     rf"(?:^|/)({_IGNORED.join(['', '[.]', 'g', 'i', 't', ''])}[. ]*|git~1)(?=/|\Z)", re.IGNORECASE
 )
 _BARE = re.compile(r"/([^/]+\.git|\.bare)(?=/|\Z)")
-_IN_TABLES = "ref: refs/heads/.invalid"  # all that the file HEAD says in a reftable repository
+IN_TABLES = "ref: refs/heads/.invalid"  # all that the file HEAD says in a reftable repository
 _HEAD = re.compile(f"ref: (refs/.+)|({OID})")
 
 
@@ -98,6 +98,17 @@ def role(path: str, is_dir: bool) -> Role | None:
 
 def role_of(change: Change) -> Role | None:
     return role(change.path, change.is_folder)
+
+
+def dot_git_of(path: str) -> str:
+    """The outermost `.git` of the workspace that is this path or holds it. Empty if there is none."""
+    found = _DOT_GIT.search(path)
+    return path[: found.end()] if found and found[1] == ".git" and Area.of(path) is Area.WORK else ""
+
+
+def is_planned(workspace: Workspace, folder: str) -> bool:
+    """Whether a repository with this git folder can only be one that a plan creates."""
+    return bool(folder) and dot_git_of(folder) == folder and workspace.stat(folder) is None
 
 
 def is_ref(name: str) -> bool:
@@ -155,7 +166,7 @@ def head(workspace: Workspace) -> str | None:
 
 def _head_value(folder: str) -> str:
     value = disk.text_of(f"{folder}/HEAD")
-    for _ in range(3 if value == _IN_TABLES else 0):  # git may merge the tables while they are read
+    for _ in range(3 if value == IN_TABLES else 0):  # git may merge the tables while they are read
         with suppress(BadData):
             names = disk.text_of(f"{folder}/{reftable.LIST}").split()
             tables = (disk.bytes_of(f"{folder}/reftable/{name}", 1 << 30) for name in reversed(names))

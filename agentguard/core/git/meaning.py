@@ -197,7 +197,7 @@ class _Story:
         if old == new:
             return
         now = _position(new)
-        self.lines.append(f"switches from {_position(old)} to {now}")
+        self.lines.append(f"switches from {_position(old)} to {now}" if old else f"new repository, on {now}")
         if not stands_for(new):
             self._move("HEAD", None, new or "")
         self._trees(f"the switch to {now}", self._old_refs.resolve("HEAD"), self._refs.resolve("HEAD"))

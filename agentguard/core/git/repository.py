@@ -6,10 +6,19 @@ from collections.abc import Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
-from agentguard.core.files import View, Workspace, join
+from agentguard.core.files import View, Workspace, join, parent
 from agentguard.core.git import disk, index, reftable
 from agentguard.core.git.index import BadData, Index
-from agentguard.core.git.layout import OID, Place, is_listable, is_ref, is_shared, is_table, stands_for
+from agentguard.core.git.layout import (
+    OID,
+    Place,
+    is_listable,
+    is_planned,
+    is_ref,
+    is_shared,
+    is_table,
+    stands_for,
+)
 from agentguard.core.storage import is_within
 
 _LARGEST_FILE = 512 << 20
@@ -55,10 +64,10 @@ def index_path(workspace: Workspace) -> str | None:
 
 
 def algorithm_of(folder: str) -> str:
-    return _formats(disk.entries(f"{disk.common_folder(folder)}/config"))[0]
+    return formats_of(disk.entries(f"{disk.common_folder(folder)}/config"))[0]
 
 
-def _formats(entries: list[tuple[str, str]]) -> tuple[str, bool]:
+def formats_of(entries: list[tuple[str, str]]) -> tuple[str, bool]:
     """A configuration's hash algorithm, and whether it asks for reftables."""
     config = dict(entries)
     algorithm = "sha256" if config.get("extensions.objectformat") == "sha256" else "sha1"
@@ -70,13 +79,17 @@ def is_partial(workspace: Workspace, repository: Repository) -> bool:
     return "remote.*.promisor" in config or "extensions.partialclone" in config
 
 
-def _repository_at(workspace: Workspace, folder: str) -> Repository | None:
+def _repository_at(view: View, folder: str) -> Repository | None:
+    workspace = view.workspace
+    if is_planned(workspace, folder):
+        config = text_in(view, f"{folder}/config")
+        return Repository(folder, folder, parent(folder), *formats_of(disk.parse(config))) if config else None
     absolute = os.path.join(workspace.path, folder)
     common = plan_path(workspace, disk.common_folder(absolute))
     if common is None or not workspace.stat(f"{folder}/HEAD") or not workspace.stat(f"{common}/objects"):
         return None
     tree = disk.work_tree(absolute)
-    formats = _formats(disk.entries(os.path.join(workspace.path, common, "config")))
+    formats = formats_of(disk.entries(os.path.join(workspace.path, common, "config")))
     if workspace.enclosing_git and absolute == workspace.enclosing_git.folder:
         prefix = os.path.relpath(workspace.path, workspace.enclosing_git.tree)
         return Repository(folder, common, "", *formats, f"{prefix}/")
@@ -85,11 +98,11 @@ def _repository_at(workspace: Workspace, folder: str) -> Repository | None:
 
 
 def by_repository(view: View, places: list[Place]) -> dict[Repository | None, list[Place]]:
-    """Under None are those with no repository on disk: no plan can make one."""
+    """Under None are those that are in no repository."""
     if not places:
         return {}
     workspace = view.workspace
-    repository_at = cache(partial(_repository_at, workspace))
+    repository_at = cache(partial(_repository_at, view))
     folder = _own_folder(workspace)
     own = repository_at(folder) if folder else None
     found: dict[Repository | None, list[Place]] = {}

@@ -75,6 +75,9 @@ class Triggers:
 
     def _read_repository(self, tree: str) -> None:
         folder = disk.git_folder(tree)
+        planned = self._view.change(os.path.relpath(f"{tree}/.git", self._top))
+        if folder is None and planned and is_dir(planned.new):  # the user's settings will apply to it
+            folder = f"{tree}/.git"
         if folder is None:
             return
         files = settings.possible_files(folder)

@@ -10,7 +10,7 @@ from agentguard.core.files import Draft, Staged, View, join, parents
 from agentguard.core.git import disk, signing
 from agentguard.core.git.honoured import carried, is_inside, is_seen, pattern_files, treatment
 from agentguard.core.git.index import BadData
-from agentguard.core.git.layout import place, stands_for
+from agentguard.core.git.layout import is_planned, place, stands_for
 from agentguard.core.git.repository import Refs, Repository, by_repository, differing, read_index, text_in
 from agentguard.core.git.settings import SYSTEM_FILE, Setting, as_path, is_true, settings_for
 
@@ -81,6 +81,8 @@ class _Comparison:
         match treatment(setting):
             case "carry" | "program":
                 return differs
+            case "template":
+                return is_planned(self._draft.workspace, self._repository.folder)
             case "driver":
                 section, _, rest = setting.key.partition(".")
                 return differs and f"{section}={rest.rpartition('.')[0]}" in self._attributes

@@ -6,6 +6,7 @@ from agentguard.core import git
 from agentguard.core.display import some
 from agentguard.core.files import Change, Staged, View, Workspace, is_dir, join, parent
 from agentguard.core.plan.store import State
+from agentguard.core.storage import is_within
 from agentguard.errors import Conflict
 
 BRANCH = ".git/HEAD"  # how a switch of branch is named among the conflicts
@@ -87,9 +88,15 @@ def find_conflicts(
 
 
 def inverse(workspace: Workspace, changes: list[Change]) -> list[Change]:
-    """Git's objects stay, since later commits may share them. So does a folder that has other files now."""
-    found = {it.path: it.reversed() for it in changes if it.old or git.role_of(it) != "object"}
-    for path in sorted(found, reverse=True):
+    """Git's objects stay, since later commits may share them. So does a folder that has other files now.
+
+    A repository that the changes created goes whole, so anything that it has gained since is a conflict.
+    """
+    folders = git.founded(changes)
+    whole = {it.path for it in changes if any(is_within(it.path, folder) for folder in folders)}
+    undone = [it for it in changes if it.old or it.path in whole or git.role_of(it) != "object"]
+    found = {it.path: it.reversed() for it in undone}
+    for path in sorted(found.keys() - whole, reverse=True):
         goes = found[path].new is None and is_dir(found[path].old) and is_dir(workspace.stat(path))
         if goes and strays(workspace, path, found):
             del found[path]

@@ -39,7 +39,7 @@ class Protections:
 
     def refusal(self, change: Change) -> Denied | None:
         path = change.path
-        if git.role_of(change) == "protected":
+        if git.role_of(change) == "protected" and not git.is_setup(change):
             why = "git would run or follow what it holds"
             return protected_error(path, why, "ask the person to change git's configuration and hooks.")
         if Area.of(path) is Area.GIT:

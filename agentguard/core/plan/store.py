@@ -185,7 +185,8 @@ class PlanStore:
         if len(going) == len(state.staged) and not coming:  # no change is left, so what is about them goes
             after = Notes.load(state.notes.stored() | notes)
             summary = None if after.actions else after.summary
-            spent = replace(after, actions={}, notices={}, taints={}, summary=summary)
+            remarks = after.remarks if going else {}  # one made before the first change waits for it
+            spent = replace(after, actions={}, notices={}, taints={}, summary=summary, remarks=remarks)
             updates |= dict.fromkeys(spent.stored())
         self._ledger.update(updates, sync=sync)
         return self.state()

@@ -110,7 +110,7 @@ def test_another_work_trees_head_and_index_are_out_of_reach(agent):
 @pytest.mark.parametrize(
     "script",
     [
-        "git init -q src",
+        "git init -q --separate-git-dir=elsewhere src",
         "git init -q --bare src",
         "echo 'gitdir: ../elsewhere' > src/.git",
         "ln -s ../elsewhere src/.git",
@@ -118,7 +118,7 @@ def test_another_work_trees_head_and_index_are_out_of_reach(agent):
         "echo 'ref: refs/heads/x' > src/HEAD; echo ../.git > src/commondir",
     ],
 )
-def test_no_repository_can_be_made_in_any_guise(agent, script):
+def test_no_repository_can_be_made_in_disguise(agent, script):
     assert agent.script(f"echo x > beside.txt; {script}").data["left_out"]
     assert agent.staged() == {"beside.txt"}
 

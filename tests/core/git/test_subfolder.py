@@ -98,3 +98,14 @@ def test_a_repository_above_that_tracks_nothing_here_is_not_opened(agent, top):
     assert git(top / "packages/app", "log", "--format=%s") == "start\n"
     result = agent.guard.call("run_command", {"command": "git log"})
     assert "not a git repository" in result.data["stderr"]
+
+
+def test_no_repository_is_made_in_its_place(agent):
+    assert "already a folder of a repository" in agent.run("git init").output
+    assert agent.staged() == set()
+
+
+def test_hooks_that_are_kept_outside_are_said_not_to_run(agent, top):
+    populate(top, {".hooks/pre-commit": "exit 1\n"})
+    git(top, "config", "core.hooksPath", ".hooks")
+    assert "core.hookspath was not honoured" in agent.script("git commit --allow-empty -m x").output
