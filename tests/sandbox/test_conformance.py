@@ -284,3 +284,9 @@ def test_a_readable_folder_is_given_or_said_to_be_missing(make_guard, engine, tm
     is_local = result.data["backend"] in ("namespaces", "landlock")
     assert result.data["stdout"] == "the manual" * is_local
     assert ("only the file tools can read" in result.output) != is_local
+
+
+def test_output_is_cleaned_before_it_is_cut(guard):
+    frames = "i=0; while [ $i -lt 9000 ]; do printf '\\rframe %s' $i; i=$((i+1)); done"
+    result = sh(guard, f"{frames}; printf '\\r\\033[KWARNING\\n'; {frames}")
+    assert result.data["truncated"] and ">\nWARNING\nframe 8999\n<" in result.output
