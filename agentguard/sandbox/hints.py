@@ -31,7 +31,7 @@ _HINTS = (
     ),
     (
         ("landlock",),
-        rf"(?is)(?:socket|listen|connect).{{0,300}}(?:{_DENIED})",
+        rf"(?is)(?:socket|listen|connect).{{0,300}}(?:{_DENIED})|usable wildcard IP",
         "the landlock backend has no private loopback. An operator can set `host_loopback = true` under"
         " [sandbox], which opens the host's whole network to commands.",
     ),
@@ -43,9 +43,17 @@ _HINTS = (
     ),
     (
         ("landlock",),
-        rf"{_CACHE}.*(?:{_DENIED})|(?:{_DENIED}|AccessDenied).*{_CACHE}",
-        "the landlock backend cannot make the host's caches copy-on-write, so they are read-only. Ask the"
-        " user to run this outside. `agentguard doctor` says how to get the namespaces backend, which can.",
+        rf"(?i){_CACHE}.*(?:{_DENIED})|(?:{_DENIED}|AccessDenied).*{_CACHE}|Failed to install artifact"
+        r"|failed to unpack|unable to get packages from source|ENOTCACHED|not found in the cache|NO_OFFLINE_",
+        "the landlock backend cannot make the host's package caches copy-on-write, so they are read-only or"
+        " absent. Ask the user to run this outside. `agentguard doctor` says how to get `namespaces`.",
+    ),
+    (
+        ("namespaces", "landlock"),
+        r"Initializing environment for|Installing environment for|Executable doesn't exist at"
+        r"|is not installed \(set by|not installed for shim|No (?:preset )?version (?:is set|installed) for",
+        "a toolchain, browser or hook that the host lacks cannot be installed from here. Ask the user to"
+        " install it outside; commands then find it.",
     ),
     (
         ("namespaces", "landlock"),

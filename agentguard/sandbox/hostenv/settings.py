@@ -19,16 +19,23 @@ _COPIED = {
     ".tool-versions": "~/.tool-versions",
     ".m2/toolchains.xml": "~/.m2/toolchains.xml",
 }
-_FIXED = {
-    # Java takes the home folder from the list of users, and knows no TMPDIR.
-    ".mavenrc": b"""case $HOME$TMPDIR in *" "*) ;; *)
-MAVEN_OPTS="-Duser.home=$HOME -Djava.io.tmpdir=$TMPDIR $MAVEN_OPTS" ;; esac
-[ -n "$HTTPS_PROXY" ] || set -- --offline "$@"
-""",
-    ".gradle/init.d/offline.gradle": b"startParameter.offline |= !System.getenv('HTTPS_PROXY')\n",
+# Each for a user who has the folder.
+_WRITTEN = (
+    (
+        "~/.m2",
+        ".mavenrc",  # Java takes the home folder from the list of users, and knows no TMPDIR
+        b'case $HOME$TMPDIR in *" "*) ;; *)\n'
+        b'MAVEN_OPTS="-Duser.home=$HOME -Djava.io.tmpdir=$TMPDIR $MAVEN_OPTS" ;; esac\n'
+        b'[ -n "$HTTPS_PROXY" ] || set -- --offline "$@"\n',
+    ),
+    (
+        "$GRADLE_USER_HOME ~/.gradle",
+        ".gradle/init.d/offline.gradle",
+        b"startParameter.offline |= !System.getenv('HTTPS_PROXY')\n",
+    ),
     # Left to itself, pnpm would make a store in the workspace, the only place from which it can link.
-    ".config/pnpm/rc": b"store-dir=${pnpm_config_store_dir}\n",
-}
+    ("~", ".config/pnpm/rc", b"store-dir=${pnpm_config_store_dir}\n"),
+)
 # Version managers look for these in every folder above the project too.
 _PINS = (
     *(".tool-versions", ".python-version", ".node-version", ".nvmrc", ".ruby-version", ".java-version"),
@@ -46,12 +53,15 @@ _MISE_SETTINGS = (
 
 
 class Settings:
-    """Reads them all. Afterwards `sources` has each file whose change would alter the result."""
+    """Reads them all. Afterwards `sources` has each file whose change would alter the result.
+
+    `files` are for the private home.
+    """
 
     def __init__(self, workspace: str) -> None:
         self._workspace = workspace
         self.sources: list[str] = []
-        self.files = dict(_FIXED)  # for the private home
+        self.files = {name: text for places, name, text in _WRITTEN if os.path.isdir(locate(places))}
         self.variables: dict[str, str] = {}
         self.places: dict[str, str] = {}  # folders that a file names, and that `locate` takes for variables
         self.pins: dict[str, bytes] = {}  # for the folder above the workspace

@@ -158,6 +158,9 @@ class _Found:
                 if program and os.path.isfile(program) and os.access(program, os.X_OK):
                     self.paths.add(program)
                     self._add_prefix(os.path.dirname(program))
+                    above, packages, _ = program.partition("/node_modules/")
+                    if packages:
+                        self.add_toolchain(above + packages)
 
     def add_install(self, prefix: str) -> None:
         """One version of a version manager's. It may be a link to an installation elsewhere."""

@@ -26,6 +26,7 @@ class Cache(NamedTuple):
     programs: str  # a command that names one of these gets it
     variable: str = ""  # tells such a command where it is
     linked: str = ""  # or where the private home has it
+    lasting: bool = True  # once written to, every command gets it, for a build under `make`
 
 
 _XDG = {
@@ -88,10 +89,12 @@ CACHES = {
     "corepack": Cache(_COREPACK, "corepack pnpm yarn", "COREPACK_HOME"),
     "go": Cache(_GO, "go", "GOMODCACHE"),
     "maven": Cache(_MAVEN, "mvn mvnw", linked=".m2/repository"),
-    "npm": Cache(_NPM.format("_cacache"), "npm npx", "npm_config_cache", ".npm/_cacache"),
-    "npx": Cache(_NPM.format("_npx"), "npx", "npm_config_cache", ".npm/_npx"),
-    "pnpm": Cache("$PNPM_HOME/store $XDG_DATA_HOME/pnpm/store", "pnpm", "pnpm_config_store_dir"),
-    "uv": Cache("$UV_CACHE_DIR $XDG_CACHE_HOME/uv", "uv uvx", "UV_CACHE_DIR"),
+    "npm": Cache(_NPM.format("_cacache"), "npm npx", "npm_config_cache", ".npm/_cacache", lasting=False),
+    "npx": Cache(_NPM.format("_npx"), "npx", "npm_config_cache", ".npm/_npx", lasting=False),
+    "pnpm": Cache(
+        "$PNPM_HOME/store $XDG_DATA_HOME/pnpm/store", "pnpm", "pnpm_config_store_dir", lasting=False
+    ),
+    "uv": Cache("$UV_CACHE_DIR $XDG_CACHE_HOME/uv", "uv uvx", "UV_CACHE_DIR", lasting=False),
     "yarn": Cache("$YARN_GLOBAL_FOLDER/cache ~/.yarn/berry/cache", "yarn", linked=".yarn/berry/cache"),
 }
 

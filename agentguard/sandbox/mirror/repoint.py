@@ -18,6 +18,7 @@ _IN_VENV = re.compile(
     r"(?:^|/)(?:bin/[^/]+|site-packages/(?:[^/]+\.(?:pth|egg-link)|_[^/]*editable[^/]*\.py|[^/]+/direct_url\.json))$"
 )
 _VENV_FOLDER = re.compile(r"(?:^|/)(?:bin|site-packages(?:/[^/]+)?)$")  # where those are
+_HOOKS = ".git/hooks"  # pre-commit writes the path of the venv's Python there
 
 
 class Repointing:
@@ -45,7 +46,7 @@ class Repointing:
             return self._git_rewrites(f"{folder}/config") if folder in self._mirror.places else {}
         found, in_venv = {}, _VENV_FOLDER.search(folder)
         for name, kind in kinds.items():
-            if kind == "link" or (kind == "file" and (in_venv or name == ".git")):
+            if kind == "link" or (kind == "file" and (in_venv or name == ".git" or folder == _HOOKS)):
                 path = join(folder, name)
                 with suppress(OSError):
                     if (kind == "link" or self._names_workspace(path)) and self._job.view.stat(path):
@@ -73,7 +74,7 @@ class Repointing:
         return os.fsencode(_replace(os.fsdecode(data), self._back))
 
     def _names_workspace(self, path: str) -> bool:
-        if path == ".git" or path.endswith("/.git"):
+        if path == ".git" or path.endswith("/.git") or parent(path) == _HOOKS:
             return True
         if not _IN_VENV.search(path):
             return False

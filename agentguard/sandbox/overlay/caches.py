@@ -1,7 +1,7 @@
 """Copy-on-write layers on the host's package caches. Each workspace has its own.
 
 Mounting one takes about as long as starting a sandbox. So a command gets those whose tools it names, and
-those that the workspace has written to before.
+the lasting ones that the workspace has written to.
 """
 
 import fcntl
@@ -17,7 +17,7 @@ from agentguard.sandbox.overlay.run_folders import RunFolder
 from agentguard.sandbox.protocol import Job
 
 _NAMES = [name for cache in CACHES.values() for name in cache.programs.split()]
-_PROGRAMS = rf"\b(?:{'|'.join(_NAMES)})\b"
+_PROGRAMS = rf"(?<![\w.-])(?:{'|'.join(_NAMES)})(?![\w./-])"
 
 
 class Mounts(NamedTuple):
@@ -57,12 +57,14 @@ def layered(job: Job, provisions: Provisions, home: str) -> Iterator[Mounts]:
 
 
 def _wanted(job: Job, provisions: Provisions) -> list[str]:
-    named, written = set(re.findall(_PROGRAMS, job.script.text)), names_in(layers_folder(job))
-    return [
-        name
-        for name in provisions.caches
-        if job.proxy or name in written or named.intersection(CACHES[name].programs.split())
-    ]
+    named = set(re.findall(_PROGRAMS, job.script.text))
+    written = names_in(layers_folder(job))
+
+    def is_wanted(name: str) -> bool:
+        cache = CACHES[name]
+        return not named.isdisjoint(cache.programs.split()) or (cache.lasting and name in written)
+
+    return [name for name in provisions.caches if job.proxy or is_wanted(name)]
 
 
 def _made(folder: str) -> str:

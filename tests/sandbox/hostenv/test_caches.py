@@ -129,6 +129,23 @@ def test_pre_commits_hooks_run_from_its_store(box, home, ws, tmp_path):
     assert git(ws, "log", "--format=%s") == "accepted\nstart\n"
 
 
+@pytest.mark.parametrize("place", ["ws/.venv", "home/tools"])
+def test_a_hook_starts_pre_commit_from_a_venv_that_is_not_on_the_path(box, home, ws, tmp_path, place):
+    repository(ws, {".pre-commit-config.yaml": "", ".gitignore": ".venv"})
+    outside(ws, sys.executable, "-m", "venv", "--without-pip", tmp_path / place)
+    (packages,) = (tmp_path / place).glob("lib/python*/site-packages")
+    populate(packages, {"other.py": "print('ran')"})
+    hook = f"#!/bin/sh\nINSTALL_PYTHON={tmp_path / place}/bin/python\nexec $INSTALL_PYTHON -m other\n"
+    populate(ws, {".git/hooks/pre-commit": hook})
+    (ws / ".git/hooks/pre-commit").chmod(0o755)
+    if place == "home/tools":
+        assert box.run("git commit --allow-empty -m refused").data["exit_code"] != 0
+        populate(packages, {"pre_commit/__init__.py": ""})
+        (ws / ".pre-commit-config.yaml").touch()
+    assert box.run("git commit --allow-empty -m x").data["stderr"] == "ran\n"
+    assert ".git/hooks/pre-commit" not in box.changes()
+
+
 @only_namespaces
 def test_playwright_finds_its_browser(box, home, ws):
     need("chromium", "playwright")
@@ -180,11 +197,11 @@ def maven_user(tmp_path_factory):
 def test_maven_builds_from_a_repository_that_a_mirror_filled(box, maven_user, ws, monkeypatch):
     home, project = maven_user
     monkeypatch.setenv("HOME", str(home))
-    populate(ws, project)
+    populate(ws / "module", project)
     before = snapshot(home)
-    assert "Tests run: 1, Failures: 0" in box.sh("mvn -B test")
+    assert "Tests run: 1, Failures: 0" in box.sh("cd module; mvn -B test")
     assert snapshot(home) == before
-    assert box.changes() == {}
+    assert set(box.changes()) <= {"module/target"}  # the folder itself is not scratch
 
 
 @only_namespaces

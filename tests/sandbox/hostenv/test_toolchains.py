@@ -43,6 +43,14 @@ def test_toolchains_are_granted_without_their_credentials(home, ws):
     assert readable(home, ws, path) == set(tools)
 
 
+def test_a_node_program_gets_the_packages_beside_its_own(home, ws):
+    packages = {"js/node_modules/tool/bin/cli.js", "js/node_modules/tool/dist/x", "js/node_modules/dep/x"}
+    populate(home, dict.fromkeys([*packages, "js/.npmrc"], ""))
+    (home / "js/node_modules/tool/bin/cli.js").chmod(0o755)
+    link(home / "js/node_modules/.bin/tool", "../tool/bin/cli.js")
+    assert readable(home, ws, [home / "js/node_modules/.bin"]) == packages
+
+
 @pytest.mark.parametrize("target", [".ssh/key", ".ssh", "notes/bin/python3", ""])
 def test_a_venv_cannot_get_a_folder_granted_that_is_no_python(home, ws, target):
     link(ws / ".venv/bin/python", home / target)
