@@ -2,13 +2,14 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from agentguard.core import decisions, git
+from agentguard.core import always, decisions, git
+from agentguard.core.always import Words
 from agentguard.core.apply import ready
 from agentguard.core.backend import Backend, Proxy
 from agentguard.core.call import call
@@ -169,6 +170,18 @@ class Guard:
 
     def trust(self, agrees: Callable[[str], bool]) -> list[str]:
         return decisions.trust(self._session, agrees)
+
+    def always_rules(self) -> list[Words]:
+        """The first words of the commands that are no longer asked about."""
+        return always.saved(self._session.state)
+
+    def always_offer(self) -> Sequence[Words]:
+        """What "always" would add to those, as the answer to the plan's actions."""
+        session = ready(self._session)
+        return always.offer_for(session.plan.state().notes.actions.values(), session.policy)
+
+    def change_always(self, add: Sequence[Words] = (), remove: Sequence[Words] = ()) -> None:
+        self._session.change_always(add, remove)
 
     def doctor(self) -> tuple[dict[str, Any], bool]:
         from agentguard.sandbox.checkup import examine

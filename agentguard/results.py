@@ -7,6 +7,7 @@ import msgspec
 from agentguard.errors import GuardError, Status, from_os_error
 
 Kind = Literal["add", "modify", "delete", "mode"]
+Answer = bool | Literal["always"] | None  # an approver's; None: nobody answered
 
 
 class PlanChange(msgspec.Struct, frozen=True):
@@ -66,13 +67,17 @@ class PictureResult(Result, frozen=True):
 
 
 class ApprovalRequest(msgspec.Struct, frozen=True):
-    """A yes covers `digest` and nothing else: the plan's, or for a single call, that call's."""
+    """A yes covers `digest` and nothing else: the plan's, or for a single call, that call's.
+
+    `always` holds what the answer "always" would save: commands that start so are not asked about again.
+    """
 
     tool: str
     arguments: dict[str, Any]
     summary: str
     diff: str
     digest: str
+    always: tuple[str, ...] = ()
 
 
 def as_guard_error(caught: GuardError | OSError) -> GuardError:

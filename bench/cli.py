@@ -13,6 +13,7 @@ import click
 from bench import load, projects, report
 from bench.chart import chart
 from bench.peers import install
+from bench.replay import HEAD, replay
 from bench.rows import ROWS, measure
 from bench.stage import Stage
 from bench.timing import OURS, T
@@ -66,7 +67,13 @@ def under_load(names: Sequence[str], shared: Path, quick: bool) -> tuple[str, bo
 )
 @click.option("--quick", is_flag=True, help="Take few samples: shows that it works, not how fast.")
 @click.option("--write", is_flag=True, help="Put the results in docs/performance.md.")
-def main(names: tuple[str, ...], scale: int | None, quick: bool, write: bool) -> None:
+@click.option(
+    "--replay",
+    "commands",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Only check this file's commands under each preset. None of them runs.",
+)
+def main(names: tuple[str, ...], scale: int | None, quick: bool, write: bool, commands: Path | None) -> None:
     """Measure the named rows, or all of them. `load` names every load check.
 
     Exits 1 if agentguard fails at a row's work or a load check does not hold. A missed target exits 0.
@@ -77,6 +84,9 @@ def main(names: tuple[str, ...], scale: int | None, quick: bool, write: bool) ->
       scripts/bench --scale 10 search
       scripts/bench load --write
     """
+    if commands:
+        with tempfile.TemporaryDirectory(prefix="ag-bench-") as folder:
+            return click.echo(report.table(HEAD, replay(commands, Path(folder).resolve())))
     checks = [name for name in load.CHECKS if name in names or "load" in names]
     rows = [name for name, row in ROWS.items() if name in names or (not names and (row.size or not scale))]
     if scale and (unsized := checks + [name for name in rows if not ROWS[name].size]):

@@ -18,7 +18,7 @@ SUITE = [
 ]
 
 
-def guarded(guard: Guard, argv: list[str], prints: str = "") -> Sample:
+def guarded(guard: Guard, argv: str | list[str], prints: str = "") -> Sample:
     def sample() -> float:
         seconds, result = timed(guard.call, "run_command", {"command": argv})
         expect(result.status == "ok" and result.data["exit_code"] == 0, result.output)
@@ -43,6 +43,24 @@ def true(stage: Stage, _size: int) -> dict[str, Sample]:
         OURS: guarded(capturing(stage.guard(workspace)), ["true"]),
         "bwrap": launch.bwrap(theirs, [shutil.which("true") or "true"]),
         **{name: launch.library(stage, name, theirs, ["true"]) for name in ("nono-py", "sandlock", "srt")},
+    }
+
+
+def shell(stage: Stage, _size: int) -> dict[str, Sample]:
+    script = 'for name in *; do echo "$name"; done | wc -l'
+    theirs = projects.tree(stage.folder / "theirs", 50)
+    return {
+        OURS: guarded(capturing(stage.guard(projects.tree(stage.folder / "ours", 50), "dev")), script),
+        "bwrap": launch.bwrap(theirs, ["bash", "-c", script]),
+    }
+
+
+def short_processes(stage: Stage, count: int) -> dict[str, Sample]:
+    script = f"for i in $(seq {count}); do /bin/true; done; echo done $i"
+    workspace = projects.tree(stage.folder / "ours", 50)
+    return {
+        OURS: guarded(stage.guard(workspace, "dev"), script, f"done {count}"),
+        "bare": process(["bash", "-c", script], workspace, f"done {count}"),
     }
 
 

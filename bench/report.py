@@ -17,7 +17,7 @@ PAGE = Path(__file__).parents[1] / "docs/performance.md"
 GROWTH_SLACK = 1.25
 
 
-def _table(head: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+def table(head: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
     cells = [[cell.replace("|", r"\|") for cell in line] for line in (head, *lines)]
     widths = [min(60, max(map(len, column))) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
@@ -58,7 +58,7 @@ def speed(results: Sequence[Measured]) -> str:
                 ]
             )
     head = ["row", "work", "run by", "median ms", "p99 ms", "samples", "ours / theirs", "target"]
-    return _table(head, lines) + _failures(results)
+    return table(head, lines) + _failures(results)
 
 
 def growth(pairs: Sequence[tuple[Measured, Measured]], scale: int) -> str:
@@ -80,12 +80,12 @@ def growth(pairs: Sequence[tuple[Measured, Measured]], scale: int) -> str:
             ]
         )
     head = [f"work, then {scale} times that", "median ms", "factor", "peak MB", "factor", "linear or better"]
-    return _table(head, lines) + _failures([result for pair in pairs for result in pair])
+    return table(head, lines) + _failures([result for pair in pairs for result in pair])
 
 
 def load(findings: Sequence[Finding]) -> str:
     lines = [[check, measured, "yes" if holds else "NO"] for check, measured, holds in findings]
-    return _table(["check", "measured", "holds"], lines)
+    return table(["check", "measured", "holds"], lines)
 
 
 def machine(folder: Path, backend: str) -> str:

@@ -32,6 +32,10 @@ ROWS = {
     "true": Row("warm `true`, calls 50 ms apart", 0, commands.true, "bwrap", 1, Pace(60)),
     "true-burst": Row("warm `true`, back to back", 0, commands.true, "bwrap", 2, Pace(5, burst=20)),
     "true-large": Row("warm `true`, {} files", 50_000, _true_large, "ours on 50 files", 2, Pace(50)),
+    "shell": Row("a warm shell command, under `dev`", 0, commands.shell, "bwrap", 1, Pace(60)),
+    "processes": Row(
+        "{} short processes, under `dev`", 1_000, commands.short_processes, "bare", 1.5, Pace(9)
+    ),
     "git": Row("`git status`, {} files, nothing staged", 5_000, _status, "bare", 3, Pace(20)),
     "git-plan": Row("`git status`, {} files, with a plan", 5_000, _status_with_plan, "bare", 5, Pace(20)),
     "pytest": Row("a pytest suite", 0, commands.pytest_suite, "bare", 1.1, Pace(5)),

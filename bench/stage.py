@@ -34,8 +34,8 @@ class Stage(ExitStack):
         for name in ("AGENTGUARD_WORKSPACE", "AGENTGUARD_PLAN", "PYTHONDONTWRITEBYTECODE"):
             os.environ.pop(name, None)
 
-    def guard(self, workspace: Path) -> Guard:
-        return self.enter_context(Guard(workspace, str(POLICY)))
+    def guard(self, workspace: Path, policy: str | Path = POLICY) -> Guard:
+        return self.enter_context(Guard(workspace, policy))
 
     def server(self, workspace: Path, policy: Path = POLICY) -> McpServer:
         server = McpServer(["agentguard", "--policy", policy, "mcp"], workspace)

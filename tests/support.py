@@ -66,6 +66,10 @@ def script(guard, code, **arguments):
     return guard.call("run_command", {"command": ["python3", "-S", "-c", code], **arguments})
 
 
+def run(guard, command, **options):
+    return guard.call("run_command", {"command": command}, **options)
+
+
 def approve(guard, **options):
     return guard.approve(guard.status().digest, **options)
 

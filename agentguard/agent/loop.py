@@ -15,7 +15,7 @@ from agentguard.agent.model import Message, ModelAdapter, ToolCall
 from agentguard.agent.prompt import INSTRUCTIONS, Task, task_list, todo_tool
 from agentguard.errors import Failed, GuardError
 from agentguard.guard import Guard
-from agentguard.results import ApprovalRequest, Error
+from agentguard.results import Answer, ApprovalRequest, Error
 from agentguard.tools.formats import model_text
 from agentguard.tools.registry import ToolRegistry
 from agentguard.tools.tool import Tool
@@ -62,7 +62,7 @@ class AgentRunner:
         guard: Guard | None = None,
         *,
         max_steps: int = 30,
-        approval_handler: Callable[[ApprovalRequest], bool | None] | None = None,
+        approval_handler: Callable[[ApprovalRequest], Answer] | None = None,
     ) -> None:
         if not isinstance(max_steps, int) or max_steps < 1:
             raise ValueError(f"max_steps must be 1 or more, not {max_steps!r}")

@@ -1,18 +1,19 @@
 """`init`, `check` and `policy`: write a policy, and ask it questions. None of them runs a command."""
 
 import os
+import shlex
 from collections.abc import Callable
 
 import click
 
 from agentguard.cli.options import Options
-from agentguard.cli.prompts import agrees
-from agentguard.cli.starter import starter
+from agentguard.cli.prompts import agrees, ask
+from agentguard.cli.starter import CHOICE, starter
 from agentguard.cli.terminal import at_terminal, finish
 from agentguard.cli.terminal import show as show_text
 from agentguard.core.display import count, visible_line
 from agentguard.core.log.read import events
-from agentguard.core.policy.load import WORKSPACE_POLICY, load_policy
+from agentguard.core.policy.load import PRESETS, WORKSPACE_POLICY, load_policy
 from agentguard.core.policy.schema import is_preset, nearest
 from agentguard.errors import Invalid
 from agentguard.reports.policy.examples import examples, failure
@@ -35,15 +36,26 @@ def _trust(options: Options, accept: Callable[[str], bool] = _agrees_to) -> None
         click.echo(f"note: {visible_line(options.policy)} is named, and applies in its place.", err=True)
 
 
+def _choose_preset() -> str:
+    click.echo(CHOICE, err=True)
+    while (answer := ask("Which? [DEFAULT/dev]").lower() or "default") not in PRESETS:
+        click.echo(f"The presets are {', '.join(PRESETS)}.", err=True)
+    return answer
+
+
 @click.command()
+@click.option("--preset", type=click.Choice(PRESETS), help="Where to start. Without it, a terminal is asked.")
 @click.pass_obj
-def init(options: Options) -> None:
+def init(options: Options, preset: str | None) -> None:
     """Write a short agentguard.toml for this project, and trust it.
 
     $ agentguard init
+    $ agentguard init --preset dev
     """
     path = os.path.join(options.workspace, WORKSPACE_POLICY)
-    text = starter(os.listdir(options.workspace))
+    if preset is None and at_terminal() and not os.path.lexists(path):
+        preset = _choose_preset()
+    text = starter(os.listdir(options.workspace), preset or "default")
     options.state()  # if there can be no record of trust, leave no file that would refuse every call
     try:
         with open(path, "x", encoding="utf-8") as file:
@@ -106,6 +118,25 @@ def trust(options: Options) -> None:
     $ agentguard policy trust
     """
     _trust(options)
+
+
+@policy_group.command("always")
+@click.option("--forget", metavar="WORDS", help="Ask about these commands again.")
+@click.pass_obj
+def always_rules(options: Options, forget: str | None) -> None:
+    """List the commands to which you said "always" in this workspace, by their first words.
+
+    $ agentguard policy always
+    $ agentguard policy always --forget 'git fetch origin'
+    """
+    guard = options.guard(plan="default")
+    rules = {shlex.join(rule): rule for rule in guard.always_rules()}
+    if forget is not None:
+        if forget not in rules:
+            hint = nearest(forget, rules) + "`agentguard policy always` lists them."
+            raise Invalid("not_found", f'no rule is "{visible_line(forget)}"', hint)
+        guard.change_always(remove=[rules.pop(forget)])
+    click.echo("\n".join(map(visible_line, rules)) or "# There are none.")
 
 
 @policy_group.command("test")

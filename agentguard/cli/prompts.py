@@ -1,18 +1,20 @@
 """Questions for the person at the terminal. A yes covers the digest of the text that was shown."""
 
 import json
+import shlex
 import sys
+from collections.abc import Sequence
 
 import click
 from msgspec.structs import replace
 
 from agentguard.cli.terminal import at_terminal, progress, show, without_progress
-from agentguard.core.display import visible, visible_line
+from agentguard.core.display import always_means, visible, visible_line
 from agentguard.core.review.diff import diff_change
 from agentguard.core.review.snapshot import Review
 from agentguard.core.review.summary import action_lines, extent, git_section, render, summary
 from agentguard.guard import Guard
-from agentguard.results import ApprovalRequest, Result
+from agentguard.results import Answer, ApprovalRequest, Result
 
 _KEYS = {
     "y": "accept this",
@@ -37,21 +39,37 @@ def agrees(question: str) -> bool:
     return ask(f"{question} [y/N]").lower() in ("y", "yes")
 
 
+def _agrees_or_always(question: str, rules: Sequence[str]) -> Answer:
+    if not rules:
+        return agrees(question)
+    click.echo(f"a (always): yes, and {always_means(rules)}", err=True)
+    answer = ask(f"{question} [y/a/N]").lower()
+    return "always" if answer in ("a", "always") else answer in ("y", "yes")
+
+
+def _agrees_to_plan(guard: Guard, question: str, review: Review) -> bool:
+    rules = guard.always_offer() if review.actions else ()
+    answer = _agrees_or_always(question, list(map(shlex.join, rules)))
+    if answer == "always":
+        guard.change_always(rules)
+    return bool(answer)
+
+
 def _show_review(text: str) -> None:
     if show(text):  # the pager may have taken it off the screen, so repeat the summary beside the question
         show(text.partition("\n\n")[0], page=False)
 
 
-def terminal_approver(request: ApprovalRequest) -> bool | None:
+def terminal_approver(request: ApprovalRequest) -> Answer:
     if not at_terminal():
         return None
     with without_progress():
         if request.diff:  # the whole review, which holds the agent's summary
             _show_review(visible(request.diff))
-            return agrees(f"Apply the plan {request.digest[:12]}?")
+            return _agrees_or_always(f"Apply the plan {request.digest[:12]}?", request.always)
         arguments = json.dumps(request.arguments, ensure_ascii=False, default=str)
         show(f"{visible_line(request.tool)} {visible_line(arguments)}")
-        return agrees(f"May the agent {visible_line(request.summary)}?")
+        return _agrees_or_always(f"May the agent {visible_line(request.summary)}?", request.always)
 
 
 def confirm_plan(guard: Guard) -> Result | None:
@@ -71,7 +89,8 @@ def confirm(guard: Guard, review: Review, *, whole: bool = True) -> Result | Non
         with progress("preparing the diff"):
             text = render(review)
         _show_review(text)
-        if not agrees(f"Apply {extent(review)}{'' if whole else ', leaving the rest pending'}?"):
+        question = f"Apply {extent(review)}{'' if whole else ', leaving the rest pending'}?"
+        if not _agrees_to_plan(guard, question, review):
             return None
     with progress("applying"):
         shown = {change.path for change in review.changes}
@@ -84,7 +103,7 @@ def review_by_file(guard: Guard, review: Review) -> list[Result]:
     answers, finished = _ask_each(review)
     accepted = {path for path, answer in answers.items() if answer == "y"}
     rejected = {path for path, answer in answers.items() if answer == "r"}
-    whole = finished and len(accepted) == len(review.changes) and _ask_rest(review)
+    whole = finished and len(accepted) == len(review.changes) and _ask_rest(guard, review)
     message = ask("Why reject? The agent is told. (Enter for no reason)") if rejected else ""
     results = []
     with progress("applying"):
@@ -118,7 +137,7 @@ def _ask_key(subject: str) -> str:
         click.echo("\n".join(f"{key} - {meaning}" for key, meaning in _KEYS.items()), err=True)
 
 
-def _ask_rest(review: Review) -> bool:
+def _ask_rest(guard: Guard, review: Review) -> bool:
     """Git's data and the actions rest on the files, so they are offered only with every file accepted."""
     rest = replace(review, changes=[])
     if rest.empty:
@@ -129,7 +148,7 @@ def _ask_rest(review: Review) -> bool:
         lines.append(git_section(review))
     click.echo()
     show("\n".join(lines))
-    return agrees(f"Apply {extent(rest)}{' too' if review.changes else ''}?")
+    return _agrees_to_plan(guard, f"Apply {extent(rest)}{' too' if review.changes else ''}?", review)
 
 
 def choose_plan(names: list[str]) -> str:

@@ -15,12 +15,38 @@ _PROJECTS = (
     ("git", ".git", "status, diff, log, add, commit; not push"),
 )
 _CI = {".github": "/.github/", ".gitlab-ci.yml": "/.gitlab-ci.yml", ".circleci": "/.circleci/"}
+CHOICE = """\
+default: a strict list of programs and flags, and no shell. It refuses much of what agents try.
+dev:     any command, in a real shell. The same sandbox and review protect you; the network still asks."""
+_ALLOWS = {
+    "dev": "any command that stays in the sandbox, in a real shell. One that needs the network waits for you",
+    "readonly": "readers (ls, cat, grep, ...) and the part of git that reads",
+    "install": "what default does, and installs from the hosts that you list under [network] allow",
+}
+_ADD = """# To allow another program:
+# [commands."./scripts/test"]
+# decision = "allow"
+# any_args = true
+"""
+_NARROW = """# The hosts that installs, git fetch and their like may reach:
+# [network]
+# allow = ["git.example.org:443"]
+
+# To deny a program:
+# [commands.terraform]
+# decision = "deny"
+"""
 
 
-def starter(names: Collection[str]) -> str:
+def starter(names: Collection[str], preset: str) -> str:
     """`names` are those in the workspace's root."""
     present = [(name, allowed) for name, marks, allowed in _PROJECTS if set(marks.split()) & set(names)]
     found = [f"#   {name}: {allowed}\n" for name, allowed in present]
+    here = ", here:" if found else "."
+    allows = f"readers (ls, cat, grep, ...) and the usual tools{here}\n{''.join(found)}"
+    if preset in _ALLOWS:
+        allows = f"{_ALLOWS[preset]}.\n"
+    write = "deny" if preset == "readonly" else "plan"
     licences = [f"/{name}" for name in sorted(names) if re.fullmatch(r"(LICEN[CS]E|COPYING)[\w.-]*", name)]
     always = [pattern for name, pattern in _CI.items() if name in names]
     heading = "[effects]  # these need review even if writes are allowed"
@@ -29,17 +55,12 @@ def starter(names: Collection[str]) -> str:
 # agentguard's policy for this project. After a change, run `agentguard policy trust`.
 # `agentguard check -- COMMAND` explains a decision; `agentguard policy show` prints all that applies.
 
-# default allows readers (ls, cat, grep, ...) and the usual tools{", here:" if found else "."}
-{"".join(found)}extends = ["default"]
+# {preset} allows {allows}extends = ["{preset}"]
 
 [approvals]
-write = "plan"  # plan: one review at the end | ask: at each change | allow: at once, with undo | deny
+write = "{write}"  # plan: one review at the end | ask: at each change | allow: at once, with undo | deny
 
 # gitignore syntax. No tool sees a hidden path (.env files already are); none changes a protected one.
 {table("[paths]", {"hidden": [], "protected": licences})}\
 {review if always else ""}
-# To allow another program:
-# [commands."./scripts/test"]
-# decision = "allow"
-# any_args = true
-"""
+{_NARROW if preset == "dev" else _ADD}"""

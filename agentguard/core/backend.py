@@ -1,10 +1,10 @@
 """What every backend is given, and what it returns."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from agentguard.core.files import Entry, View
 from agentguard.core.policy.model import Policy
@@ -15,6 +15,17 @@ if TYPE_CHECKING:
 
 # Given a socket that listens inside the sandbox, serves it from the host for as long as it is entered.
 Proxy = Callable[["socket.socket"], AbstractContextManager[object]]
+
+
+class Start(NamedTuple):
+    """A program that a shell is starting."""
+
+    argv: list[str]  # with its file's absolute path first
+    cwd: str
+    variables: Iterable[tuple[str, str]]  # those that the shell was not given
+
+
+Ruling = Literal["allowed", "wrapper", "refused"]  # what a wrapper starts is judged too
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,7 @@ class Job:
     proxy: Proxy | None = None  # the one way out; a backend that cannot enforce that refuses the job
     cancel: threading.Event | None = None
     secret_spans: Callable[[str], list[tuple[int, int]]] = lambda text: []  # where a text holds secrets
+    judge: Callable[[Start], Ruling] | None = None  # of a shell, for a backend that has `sees_execs`
 
 
 class Effect(NamedTuple):
@@ -53,10 +65,12 @@ class Outcome:
     stderr: bytes
     # Paths that may differ from the view, scratch apart. Empty when the command was stopped.
     effects: Mapping[str, Effect] = field(default_factory=dict)
-    stopped: str | None = None  # "cancelled", or the key under [limits] that was hit
+    stopped: str | None = None  # "cancelled", "refused" by the judge, or the key under [limits] that was hit
     truncated: bool = False
     usage: Mapping[str, float] = field(default_factory=dict)  # seconds, cpu_seconds, memory_mb, processes
     hints: tuple[str, ...] = ()  # for a kernel denial, the setting that lifts it; files that were left out
+    processes: tuple[tuple[str, ...], ...] | None = None  # the first programs that started; None: not seen
+    started: int = 0  # how many there were in all
     shown: Shown | None = None  # None: it is made from `stdout` and `stderr`
 
 

@@ -101,11 +101,13 @@ class _Call:
                 answer: Reply | Question = tool.run(context.arguments, context)
                 if isinstance(answer, Reply):
                     self.reply = answer
+                    if answer.refusal:
+                        raise answer.refusal
                     after = self._stage(tool)
                     if self._apply_if_allowed(after):
                         return "ok"
                     break
-            context.answers[answer] = gate.ask_about_call(context, answer.text)
+            context.answers[answer] = gate.ask_about_call(context, answer.text, answer.always)
         return self._gate(before, after)
 
     def _stage(self, tool: Tool) -> State:

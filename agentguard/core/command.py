@@ -3,20 +3,21 @@
 import dataclasses
 import os
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from agentguard.core import git
+from agentguard.core import always, git
 from agentguard.core.backend import Job, Outcome
 from agentguard.core.context import Context, Question, Reply
 from agentguard.core.display import visible_line
 from agentguard.core.effects import starting, take_effects
 from agentguard.core.files import View, is_dir
+from agentguard.core.judge import Judge
+from agentguard.core.permit import Command, Permit, permit_for, sees_execs, weigh
 from agentguard.core.plan.notes import Action, Notes, new_id
-from agentguard.core.policy.commands import decide
+from agentguard.core.policy import shell
 from agentguard.core.policy.lookups import Lookups
-from agentguard.core.policy.model import Verdict
 from agentguard.core.policy.programs import installed, on_path
 from agentguard.core.policy.script import Script
 from agentguard.core.session import Session
@@ -25,13 +26,6 @@ from agentguard.results import Result
 
 MAX_ACTIONS = 100
 _ON_THIS_HOST = ("namespaces", "landlock", "none")  # the backends whose commands read this host's /etc
-Command = str | list[str]
-
-
-class Permit(NamedTuple):
-    script: Script
-    asks: bool  # it may run only with a person's yes
-    why: str
 
 
 class Ran(NamedTuple):
@@ -39,6 +33,7 @@ class Ran(NamedTuple):
     backend: str
     timeout_seconds: float
     left_out: dict[str, str]  # paths, each with the reason
+    refusal: GuardError | None = None  # of a program that its shell was about to start
 
 
 def lookups_in(view: View) -> Lookups:
@@ -66,25 +61,38 @@ def lookups_in(view: View) -> Lookups:
 
 
 def propose(context: Context, command: Command, cwd: str, seconds: float | None) -> Ran | Question | Reply:
+    session = context.session
     if action := context.approved:  # the digest covered this very script
-        return _run(context, action.script, action.timeout_seconds)
+        return _run(context, action.script, action.timeout_seconds, _judge(context, action.script, True))
     timeout = _timeout(context, seconds)
     folder = _start_folder(context.view, cwd)
-    script = decide(context.policy, command, folder, lookups_in(context.view))
-    context.facts["rules"] = list(script.rules)
-    permit = _placed(context.session, _permit(context.session, script))
+    permit = permit_for(session, command, folder, lookups_in(context.view))
     script = permit.script
-    _refuse_readable_paths(context.session, script, command, folder)
-    if not permit.asks:
-        return _run(context, script, timeout)
+    context.facts["rules"] = list(script.rules)
+    met = next((question.met for question in context.answers), ())
+    if not (permit.asks or met):
+        judge = _judge(context, script, False)
+        ran = _run(context, script, timeout, judge)
+        if not (judge and judge.unasked):
+            return ran
+        met = judge.unasked.named
+    if met:
+        permit = weigh(session, replace(script, verdict="ask", asked=(met,)))
     if not (script.network or script.unsandboxed):  # its effects can wait in the plan, so ask about it now
-        place = visible_line(folder or ".")
-        question = Question(f"run {visible_line(script.text)} in {place} ({permit.why})")
+        text = f"run {visible_line(script.text)} in {visible_line(folder or '.')} ({permit.why})"
+        question = Question(text, always.offer(context.policy, permit.script), met)
         if question not in context.answers:
             return question
         if context.answers[question]:
-            return _run(context, script, timeout)
-    return _queue(context, permit, folder, timeout)
+            return _run(context, script, timeout, _judge(context, script, True))
+    return _queue(context, permit, folder, timeout, was_stopped=bool(met))
+
+
+def _judge(context: Context, script: Script, agreed: bool) -> Judge | None:
+    session = context.session
+    if not script.shell or (not sees_execs(session) and shell.denies_no_program(context.policy)):
+        return None
+    return Judge(context.policy, lookups_in(context.view), session.state, agreed=agreed)
 
 
 def check(session: Session, command: object, cwd: object) -> Result:
@@ -92,11 +100,8 @@ def check(session: Session, command: object, cwd: object) -> Result:
     arguments, _ = session.tools.find("run_command", session.policy).prepare({"command": command, "cwd": cwd})
     view = session.view()
     folder = _start_folder(view, arguments.get("cwd", "."))
-    permit = _permit(session, decide(session.policy, arguments["command"], folder, lookups_in(view)))
-    if session.policy.sandbox.backend == "auto":  # trying a named one could reach another machine
-        permit = _placed(session, permit)
+    permit = permit_for(session, arguments["command"], folder, lookups_in(view))
     script = permit.script
-    _refuse_readable_paths(session, script, arguments["command"], folder)
     lines = [f"allowed: {script.text}"]
     if permit.asks:
         lines = [f"allowed after approval: {script.text}", f"why: {permit.why}"]
@@ -104,6 +109,7 @@ def check(session: Session, command: object, cwd: object) -> Result:
     programs = [it.program or f"{it.argv[0]} is not installed" for it in script.stages if it.argv]
     lines += [f"program: {program}" for program in dict.fromkeys(programs)]
     traits = {
+        "a shell, whose programs are judged as they start": script.shell,
         "the workspace read-only": script.read_only,
         "network access": script.network,
         "no sandbox": script.unsandboxed,
@@ -127,46 +133,7 @@ def _start_folder(view: View, cwd: str) -> str:
     return folder
 
 
-def _permit(session: Session, script: Script) -> Permit:
-    """The rules' verdict with [approvals] on top: deny beats ask beats allow."""
-    approvals = session.policy.approvals
-    reasons: dict[Verdict, list[str]] = {"deny": [], "ask": [], "allow": []}
-    outward = []
-    if script.unsandboxed:
-        why = "it runs outside the sandbox, and can read and change anything that you can"
-        outward.append(f'{why} (unsandboxed = "{approvals.unsandboxed}")')
-        reasons[approvals.unsandboxed].append(outward[-1])
-    if script.network:
-        hosts = ", ".join(session.policy.network.allow) or "no host"
-        outward.append(f'it uses the network: {hosts} (network = "{approvals.network}")')
-        reasons[approvals.network].append(outward[-1])
-    reasons[approvals.command].append(f'commands have command = "{approvals.command}"')
-    reasons[script.verdict].append(f'its rule says "{script.verdict}"')
-    if outward and session.plan.state().notes.taints:
-        reasons["ask"].append(f"the agent has taken in untrusted content, and {outward[0]}")
-    if reasons["deny"]:
-        hint = "do without it. An operator can change that under [approvals]."
-        raise Denied("command_denied", f"{visible_line(script.text)}: {'; '.join(reasons['deny'])}", hint)
-    return Permit(script, bool(reasons["ask"]), "; ".join(reasons["ask"]))
-
-
-def _placed(session: Session, permit: Permit) -> Permit:
-    """Where no sandbox starts, a command is an unsandboxed one, and is judged as that."""
-    if permit.script.unsandboxed:
-        return permit
-    try:
-        session.backend()
-    except Failed as error:
-        if error.code != "sandbox_unavailable" or session.policy.sandbox.backend != "auto":
-            raise
-        if session.policy.approvals.unsandboxed == "deny":
-            hint = f'{error.hint} Or an operator can set unsandboxed = "ask" under [approvals].'
-            raise Denied("sandbox_unavailable", error.message, hint.strip()) from None
-        return _permit(session, replace(permit.script, unsandboxed=True))
-    return permit
-
-
-def _queue(context: Context, permit: Permit, cwd: str, timeout: float) -> Reply:
+def _queue(context: Context, permit: Permit, cwd: str, timeout: float, *, was_stopped: bool) -> Reply:
     session, script = context.session, permit.script
     waiting = session.plan.state().notes.actions
     same = [key for key, it in waiting.items() if (it.command, it.cwd) == (script.text, cwd)]
@@ -175,10 +142,11 @@ def _queue(context: Context, permit: Permit, cwd: str, timeout: float) -> Reply:
     action = Action(script.text, cwd, permit.why, script, timeout, session.policy_hash, session.policy_name)
     # The id is in the digest, so an approval that was used cannot run the same command a second time.
     context.notes = Notes(actions={same[0] if same else new_id(): action})
-    return Reply(f"The command has not run. It waits as an action, to run once after approval: {permit.why}.")
+    so_far = "was stopped, and its file changes were dropped" if was_stopped else "has not run"
+    return Reply(f"The command {so_far}. It waits as an action, to run once after approval: {permit.why}.")
 
 
-def _run(context: Context, script: Script, timeout: float) -> Ran:
+def _run(context: Context, script: Script, timeout: float, judge: Judge | None) -> Ran:
     session = context.session
     backend = session.backend(confined=not script.unsandboxed)
     facts = {"rules": list(script.rules), "backend": backend.name, "command": script.text}
@@ -192,14 +160,25 @@ def _run(context: Context, script: Script, timeout: float) -> Ran:
     with starting(session) as start:
         job = _job(context, script, timeout)  # which looks for hidden files, and so lists every folder
         start = start._replace(listed=session.workspace.listing())
-        outcome = backend.run(job)
-        context.facts["exit_code"] = outcome.exit_code
-        if outcome.stopped:
-            context.facts["stopped"] = outcome.stopped
+        outcome = backend.run(dataclasses.replace(job, judge=judge) if judge else job)
+        _note_ending(context.facts, outcome)
         left_out = take_effects(context, outcome.effects, start) if outcome.effects else {}
     hints = _note_unhonoured(context, backend.name)
     outcome = dataclasses.replace(outcome, hints=(*outcome.hints, *hints))
-    return Ran(outcome, backend.name, timeout, left_out)
+    if judge:
+        context.facts["rules"] = list(dict.fromkeys([*script.rules, *judge.rules]))
+    return Ran(outcome, backend.name, timeout, left_out, judge.refusal if judge else None)
+
+
+def _note_ending(facts: dict[str, Any], outcome: Outcome) -> None:
+    """A first try, which was stopped to ask the person, may have left its own facts."""
+    facts["exit_code"] = outcome.exit_code
+    facts.pop("stopped", None)
+    if outcome.stopped:
+        facts["stopped"] = outcome.stopped
+    if outcome.processes is not None:
+        facts["processes"] = [*facts.get("processes", ()), *map(list, outcome.processes)]
+        facts["processes_started"] = facts.get("processes_started", 0) + outcome.started
 
 
 def _note_unhonoured(context: Context, backend: str) -> list[str]:
@@ -208,19 +187,6 @@ def _note_unhonoured(context: Context, backend: str) -> list[str]:
     for_reviewer = {topic: remark.fact + remark.remedy for topic, remark in remarks.items()}
     context.notes = replace(context.notes, remarks=context.notes.remarks | for_reviewer)
     return [remark.fact for remark in remarks.values() if remark.fact]
-
-
-def _refuse_readable_paths(session: Session, script: Script, command: Command, cwd: str) -> None:
-    """With no sandbox, nothing would keep those folders unchanged, or their hidden files unseen."""
-    if not (script.unsandboxed and session.policy.paths.readable):
-        return
-    view = session.view()
-    try:
-        decide(session.policy, command, cwd, dataclasses.replace(lookups_in(view), locate=view.resolve))
-    except GuardError as error:
-        if error.code == "outside_workspace":
-            hint = "paths.readable is closed to a command that has no sandbox: use read_file or search_files."
-            raise Denied(error.code, error.message, hint) from None
 
 
 def _job(context: Context, script: Script, timeout: float) -> Job:

@@ -6,15 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from agentguard.core.always import Words
 from agentguard.core.display import map_leaves, visible_line
 from agentguard.core.files import Draft
 from agentguard.core.log.mask import Masker
 from agentguard.core.plan.notes import NO_NOTES, Action, Notes
 from agentguard.core.policy.model import Policy
 from agentguard.core.session import Session
-from agentguard.results import ApprovalRequest, Picture
+from agentguard.errors import GuardError
+from agentguard.results import Answer, ApprovalRequest, Picture
 
-Approver = Callable[[ApprovalRequest], bool | None]
+Approver = Callable[[ApprovalRequest], Answer]
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,15 @@ class Reply:
     content: str | None = None
     data: dict[str, Any] = field(default_factory=dict)
     picture: Picture | None = None
+    refusal: GuardError | None = None  # what stopped a command that had started
 
 
 class Question(NamedTuple):
     """In place of a reply, from a tool that needs a person's yes. The guard asks, and runs the tool again."""
 
     text: str
+    always: tuple[Words, ...] = ()  # the rules that the answer "always" would save
+    met: Words = ()  # the program at which a shell was stopped, to ask
 
 
 @dataclass

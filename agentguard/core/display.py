@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 _UNUSUAL = re.compile(r"[^\t\n -~]")
@@ -33,6 +33,11 @@ def visible_line(text: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def always_means(rules: Sequence[str]) -> str:
+    starts = " or ".join(f"`{visible_line(rule)}`" for rule in rules)
+    return f"do not ask again, in this workspace, about a command that starts with {starts}"
 
 
 def some(names: list[str], most: int = 5) -> str:

@@ -4,8 +4,11 @@ No lock is held while a person is asked: they may answer from another terminal.
 """
 
 import hashlib
+import shlex
+from collections.abc import Sequence
 
-from agentguard.core import git
+from agentguard.core import always, git
+from agentguard.core.always import Words
 from agentguard.core.context import Context
 from agentguard.core.files import Change, parents
 from agentguard.core.plan.store import State, listed
@@ -70,9 +73,9 @@ def needs_no_review(context: Context, changed: list[Change], state: State) -> bo
     return all(map(exempt, listed(changed)))
 
 
-def ask_about_call(context: Context, question: str) -> bool:
+def ask_about_call(context: Context, question: str, rules: Sequence[Words] = ()) -> bool:
     digest = hashlib.sha256(encode_line([context.tool, context.arguments, question])).hexdigest()
-    yes = _ask(context, question, "", digest)
+    yes = _ask(context, question, "", digest, rules)
     if yes:
         session = context.session
         session.record("call_approved", call=context.call, by=session.approver_name, digest=digest)
@@ -91,14 +94,16 @@ def ask_about_plan(context: Context, changed: list[Change]) -> str | None:
 
     review = review_of(context.session.workspace, context.session.plan)
     summary = review.summary or f"apply the plan, after {context.tool}"
-    return review.digest if _ask(context, summary, render(review), review.digest) else None
+    rules = always.offer_for(context.session.plan.state().notes.actions.values(), context.policy)
+    return review.digest if _ask(context, summary, render(review), review.digest, rules) else None
 
 
-def _ask(context: Context, summary: str, diff: str, digest: str) -> bool:
+def _ask(context: Context, summary: str, diff: str, digest: str, rules: Sequence[Words]) -> bool:
     """True for a yes and False when nobody answered. A no refuses the call."""
     if context.approver is None:
         return False
-    request = ApprovalRequest(context.tool, dict(context.arguments), summary, diff, digest)
+    shown = tuple(map(shlex.join, rules))
+    request = ApprovalRequest(context.tool, dict(context.arguments), summary, diff, digest, shown)
     try:
         answer = context.approver(request)
     except Exception as error:
@@ -106,4 +111,6 @@ def _ask(context: Context, summary: str, diff: str, digest: str) -> bool:
         raise Denied("approval_required", message, "nothing was allowed; tell the person.") from None
     if answer is False:
         raise Denied("declined", "the person said no", "ask them what they want instead.")
-    return answer is True
+    if answer == "always":
+        context.session.change_always(rules)
+    return answer is True or answer == "always"

@@ -5,12 +5,13 @@ import fcntl
 import getpass
 import itertools
 import os
+import shlex
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from agentguard.core import git
+from agentguard.core import always, git
 from agentguard.core.backend import Backend, Proxy
 from agentguard.core.files import Area, View, Workspace
 from agentguard.core.log.append import AuditLog
@@ -139,6 +140,12 @@ class Session:
 
     def record(self, event: str, /, *, sync: bool = False, **fields: Any) -> None:
         self.log.append(event, sync=sync, **{"plan": self.plan.name, "policy": self.policy_hash, **fields})
+
+    def change_always(self, add: Sequence[always.Words] = (), remove: Sequence[always.Words] = ()) -> None:
+        if add or remove:
+            shown = {"added": list(map(shlex.join, add)), "removed": list(map(shlex.join, remove))}
+            self.record("always_changed", sync=True, by=self.approver_name, **shown)
+            always.change(self.state, add, remove)
 
     def view(self) -> View:
         return View(self.workspace, self.plan.state().staged)

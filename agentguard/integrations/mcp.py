@@ -27,7 +27,7 @@ from agentguard.errors import GuardError
 from agentguard.guard import Guard
 from agentguard.integrations import mcp_text
 from agentguard.integrations.mcp_pipes import pipes
-from agentguard.results import ApprovalRequest, Result
+from agentguard.results import Answer, ApprovalRequest, Result
 from agentguard.tools.formats import FORMATS, sendable
 
 ANSWER_SECONDS = 600.0
@@ -47,7 +47,7 @@ class _Call:
         self.started = time.monotonic()
         self.loop = asyncio.get_running_loop()
         self.news: asyncio.Queue[ApprovalRequest | Result | Exception] = asyncio.Queue()
-        self.answers: queue.SimpleQueue[bool | None] = queue.SimpleQueue()
+        self.answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self.cancel = threading.Event()
         self.unanswered = False
 
@@ -57,7 +57,7 @@ class _Call:
         except Exception as error:
             self.tell(error)
 
-    def ask(self, request: ApprovalRequest) -> bool | None:
+    def ask(self, request: ApprovalRequest) -> Answer:
         answer = None
         # After one lapse there are no more questions: a late answer would be taken for the next one's.
         if self.can_ask and not self.unanswered and not self.cancel.is_set():

@@ -8,8 +8,8 @@ from typing import Any
 import mcp_types as types
 from msgspec.structs import replace
 
-from agentguard.core.display import map_leaves, visible, visible_line
-from agentguard.results import ApprovalRequest, Error, PictureResult, Result
+from agentguard.core.display import always_means, map_leaves, visible, visible_line
+from agentguard.results import Answer, ApprovalRequest, Error, PictureResult, Result
 from agentguard.tools.formats import model_text, sendable
 
 MAX_PROMPT_CHARACTERS = 12_000
@@ -29,11 +29,6 @@ _SPENT = Error(
 SPENT = Result("denied", f"denied: {_SPENT.message}\nhint: {_SPENT.hint}", error=_SPENT)
 
 # A field that must be set, because some clients accept an empty form without showing it.
-_FORM = {
-    "type": "object",
-    "properties": {"approve": {"type": "boolean", "title": "Approve", "default": False}},
-    "required": ["approve"],
-}
 
 
 def reply(result: Result) -> types.CallToolResult:
@@ -72,14 +67,26 @@ def question(request: ApprovalRequest, command: str) -> types.ElicitRequestFormP
             f"are shown, but a yes covers all of it. To read it whole, run: {command} review"
         )
         body = body[:MAX_PROMPT_CHARACTERS] + "\n[cut here]"
-    return types.ElicitRequestFormParams(message=sendable(f"{head}\n\n{body}"), requested_schema=_FORM)
+    return types.ElicitRequestFormParams(
+        message=sendable(f"{head}\n\n{body}"), requested_schema=_form(request)
+    )
 
 
-def verdict(response: object) -> bool | None:
+def _form(request: ApprovalRequest) -> dict[str, Any]:
+    fields = {"approve": {"type": "boolean", "title": "Approve", "default": False}}
+    if request.always:
+        meaning = sendable(f"With a yes: {always_means(request.always)}")
+        fields["always"] = {"type": "boolean", "title": "Always", "description": meaning, "default": False}
+    return {"type": "object", "properties": fields, "required": ["approve"]}
+
+
+def verdict(response: object) -> Answer:
     """None when the person dismissed the question, or the client sent something that is no answer."""
     if not isinstance(response, types.ElicitResult) or response.action == "cancel":
         return None
     approve = response.action == "accept" and (response.content or {}).get("approve")
+    if approve is True and (response.content or {}).get("always") is True:
+        return "always"
     return approve if isinstance(approve, bool) else None
 
 

@@ -11,7 +11,7 @@ from agentguard.core.log.chain import Event
 from agentguard.reports.timeline import Entry, dict_of, files_of, list_of, text_of
 
 _SAID_IN_THE_ROW = {"v", "seq", "ts", "event", "prev", "hash", "evidence", "call", "tool", "status"}
-_LAST = ("error", "reads", "changes", "output", "diff")
+_LAST = ("error", "processes", "reads", "changes", "output", "diff")
 _GUTTER = "    | "
 _NO_EVIDENCE = "its evidence is missing or altered: run `agentguard audit verify`"
 
@@ -52,8 +52,8 @@ def _outcome(fields: Event) -> Iterator[str]:
         yield text_of(error, "code")
     if fields.get("exit_code") is not None:
         yield f"exit {fields['exit_code']}"
-    if fields.get("stopped"):
-        yield f"stopped by {fields['stopped']}"
+    if stopped := fields.get("stopped"):
+        yield "stopped at a program" if stopped == "refused" else f"stopped by {stopped}"
     if changed := changed_files(fields):
         yield "git data" if changed == ["git data"] else count(len(changed), "change")
 
@@ -63,6 +63,7 @@ def _happening(fields: Event) -> Iterator[str]:
         yield f"{fields['host']}:{fields.get('port')}"
         yield text_of(fields, "reason") or f"{fields.get('sent')} B out, {fields.get('received')} B in"
     yield text_of(fields, "operation")
+    yield from (f"{name} `{rule}`" for name in ("added", "removed") for rule in list_of(fields, name))
     yield text_of(fields, "digest")[:12]
     yield f"by {fields['by']}" if fields.get("by") else ""
     yield from (f"({flag})" for flag in ("partial", "redo") if fields.get(flag))
@@ -141,6 +142,10 @@ def details(entry: Entry, without: tuple[str, ...] = ()) -> Iterator[str]:
         elif name in ("rules", "repairs") and isinstance(value, list):
             for item in value:
                 yield from _field(name[:-1], item)
+        elif name == "processes" and isinstance(value, list):
+            for argv in value:
+                words = argv if isinstance(argv, list) else [argv]
+                yield from _field("process", visible_line(shlex.join(map(str, words))))
         elif name in ("reads", "changes"):
             yield from ("  " + line for line in file_lines(Entry([{name: value}])))
         else:

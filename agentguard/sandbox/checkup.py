@@ -56,7 +56,13 @@ print(json.dumps({
 }))
 """
 
+_BLIND = (
+    "it cannot see the programs that a command starts. The log does not list them, and a shell runs only"
+    " under a policy that denies no program."
+)
 _REMEDIES = {
+    "programs_seen": f"{_BLIND} Something else has the one seccomp listener, as WSL2's mirrored"
+    " networking does.",
     "no_signals_outside": "a command can signal your other processes; Linux 6.12 stops that.",
     "loopback_for_tests": "tests cannot listen on a port. `host_loopback = true` under [sandbox] lets them,"
     " and opens the host's whole network.",
@@ -112,7 +118,7 @@ def check_up(name: str, policy: Policy, workspace: str, state: str) -> Checkup:
             if reason := backend.unavailable(workspace):
                 return Checkup(name, False, reason, {}, [])
             if name not in backends.AUTOMATIC:  # the probe needs this machine's Python
-                return Checkup(name, True, None, {}, [_NOT_PROBED])
+                return Checkup(name, True, None, {}, [_NOT_PROBED, _BLIND])
             enforces = probe(backend, policy, state)
     except GuardError as error:
         return Checkup(name, False, f"{error.message}; {error.hint}", {}, [])
@@ -151,4 +157,5 @@ def probe(backend: Backend, policy: Policy, state: str) -> dict[str, bool]:
             hint = "report this."
             raise Failed("backend_error", f"the probe failed with status {outcome.exit_code}: {cause}", hint)
         captured = "effect" in outcome.effects and not (project / "effect").exists()
-        return {"changes_go_to_the_plan": captured, **json.loads(outcome.stdout)}
+        seen = bool(outcome.processes)
+        return {"changes_go_to_the_plan": captured, "programs_seen": seen, **json.loads(outcome.stdout)}

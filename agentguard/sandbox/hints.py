@@ -65,8 +65,9 @@ _HINTS = (
     (
         ("namespaces",),
         r"Invalid cross-device link|EXDEV",
-        "an overlay cannot rename a folder that existed before the command. Use move_file or `mv`, or have"
-        " an operator set `mirror = true` in the command's rule.",
+        "a rename cannot lead from /tmp into the workspace, and on some machines an overlay cannot rename a"
+        " folder that existed before the command: use `mv`. For the folder, an operator can set"
+        " `mirror = true` in the command's rule.",
     ),
     (
         ("namespaces",),

@@ -4,11 +4,13 @@ import _socket
 import contextlib
 import dataclasses
 import os
+import re
 import select
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from agentguard.core.display import some
 from agentguard.errors import Failed
 from agentguard.sandbox.hints import hints_for
 from agentguard.sandbox.launcher.children import AT_ONCE, GENTLY
@@ -17,6 +19,7 @@ from agentguard.sandbox.limits import MB, Meter
 from agentguard.sandbox.output import collect, stopped_status
 from agentguard.sandbox.protocol import Job, Outcome
 from agentguard.sandbox.spawn import take_launcher
+from agentguard.sandbox.watch.watcher import Watcher
 
 _START_SECONDS = 30.0
 _END_SECONDS = 5.0
@@ -44,6 +47,7 @@ class Launcher:
         self._spare: tuple[Message, Socket] | None = None
         self._last: Message = {}
         self._runs = 0
+        self.sees_execs = False  # as the last probe found
 
     def _request(self, spec: Message) -> Socket:
         if self._control is None:
@@ -94,7 +98,8 @@ class Launcher:
         """Set up a whole sandbox, with no command in it. Returns why that failed."""
         try:
             channel, _ = self._take(spec)
-            with contextlib.closing(channel), _streams(channel, work):
+            with contextlib.closing(channel), _streams(channel, work), _handed_over(channel) as fds:
+                self.sees_execs = "calls" in fds
                 _answer(channel)
         except NotStarted as error:
             return error.cause
@@ -102,7 +107,9 @@ class Launcher:
             return f"the sandbox was killed while it started: {error!r}"
         return None
 
-    def run(self, job: Job, spec: Message, work: Message, folders: list[str]) -> Outcome:
+    def run(
+        self, job: Job, spec: Message, work: Message, folders: list[str], as_known: Callable[[str], str] = str
+    ) -> Outcome:
         """`folders` are the host's paths to which the command can write. On return, none of it still runs."""
         began = time.monotonic()
         channel, pid = self._take(spec)
@@ -116,12 +123,10 @@ class Launcher:
             stack.callback(channel.close)
             try:
                 pipes = stack.enter_context(_streams(channel, work))
-                if job.proxy:
-                    import socket
-
-                    listener = stack.enter_context(socket.socket(fileno=_answer(channel)[1][0]))
-                    stack.enter_context(job.proxy(listener))
-                output = collect(job, pipes, stop, done=channel.fileno(), check=meter.check)
+                with _handed_over(channel) as fds, _proxying(job, fds):
+                    watcher = _watcher(job, work, fds, as_known)
+                    serve = {watcher.source: watcher.serve} if watcher else {}
+                    output = collect(job, pipes, stop, done=channel.fileno(), check=meter.check, serve=serve)
                 if output.stopped and _is_open(channel):  # it was told to stop and did not
                     raise EOFError
                 report = _answer(channel)[0]
@@ -145,6 +150,9 @@ class Launcher:
         }
         said = output.stdout[-4096:] + output.stderr[-8192:]
         hints = hints_for(job, spec["backend"], said) if code and not stopped else ()
+        hints += _left_running(report["left"])
+        if watcher:
+            output = dataclasses.replace(output, processes=tuple(watcher.processes), started=watcher.started)
         return dataclasses.replace(output, exit_code=code, stopped=stopped, usage=usage, hints=hints)
 
     def prepare_next(self) -> None:
@@ -179,6 +187,48 @@ def _answer(channel: Socket) -> tuple[Message, list[int]]:
         failure = NoOverlay if "overlay" in message else NotStarted
         raise failure(message["error"])
     return message, fds
+
+
+@contextlib.contextmanager
+def _handed_over(channel: Socket) -> Iterator[dict[str, int]]:
+    """The descriptors that a sandbox sends just before its command starts."""
+    message, received = _answer(channel)
+    fds = dict(zip(message["names"], received, strict=True))
+    try:
+        yield fds
+    finally:
+        for fd in fds.values():
+            os.close(fd)
+
+
+@contextlib.contextmanager
+def _proxying(job: Job, fds: dict[str, int]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if job.proxy:
+            import socket
+
+            listener = stack.enter_context(socket.socket(fileno=fds.pop("proxy")))
+            stack.enter_context(job.proxy(listener))
+        yield
+
+
+def _left_running(names: list[str]) -> tuple[str, ...]:
+    if not names:
+        return ()
+    plain = [re.sub(r"[^\w.+-]", "?", name) for name in names]  # a process chooses its own name
+    killed = f"still running when the command ended, and killed: {some(plain)}."
+    return (f"{killed} Nothing outlives its command: use a server in the command that starts it.",)
+
+
+def _watcher(job: Job, work: Message, fds: dict[str, int], as_known: Callable[[str], str]) -> Watcher | None:
+    if "calls" not in fds:
+        if job.judge:
+            raise NotStarted("the programs that a shell starts can no longer be seen")
+        return None
+    shell = None
+    if job.judge:
+        _, (shell,) = work["pipelines"][-1]
+    return Watcher(job, fds, shell, as_known)
 
 
 def _end(channel: Socket) -> None:

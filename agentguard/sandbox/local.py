@@ -20,6 +20,10 @@ class LocalBackend(ABC):
         self._provisions = ProvisionsCache()
         self._lock = threading.Lock()
 
+    @property
+    def sees_execs(self) -> bool:
+        return self._launcher.sees_execs
+
     def unavailable(self, workspace: str) -> str | None:
         if sys.platform != "linux":
             return "it needs Linux"
@@ -43,6 +47,17 @@ class LocalBackend(ABC):
 
     @abstractmethod
     def _run(self, job: Job, provisions: Provisions) -> Outcome: ...
+
+
+def lasting_tmp(job: Job) -> str | None:
+    """The plan's folder for temporary files, if the policy keeps those from command to command."""
+    if not job.policy.sandbox.keep_tmp:
+        return None
+    folder = f"{job.folder}/tmp"
+    if not os.path.isdir(folder):
+        os.mkdir(folder, 0o700)
+    open_up(folder, os.stat(folder))
+    return folder
 
 
 def open_cache(job: Job) -> int:

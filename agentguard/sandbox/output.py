@@ -5,7 +5,7 @@ import os
 import select
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from agentguard.core.backend import Job, Outcome, Shown
@@ -68,19 +68,20 @@ def collect(
     *,
     done: int | None = None,
     check: Callable[[], str | None] = lambda: None,
+    serve: Mapping[int, Callable[[], str | None]] = {},
 ) -> Outcome:
     """Read standard output and error until `done` is readable or, with no `done`, until both are closed.
 
     `stop(reason)` is called at most once: on the timeout, too much output, cancellation, or a reason from
-    `check`. Five seconds after that, reading is given up. The descriptors stay the caller's, and so does
-    the exit code, which is 0 here.
+    `check` or from `serve`, whose functions are called when their descriptors are readable. Five seconds
+    after that, reading is given up. The descriptors stay the caller's, and so does the exit code, 0 here.
     """
     limits = job.policy.limits
     streams = {fd: _Stream(limits.shown_bytes, job.secret_spans) for fd in pipes}
     out, err = (stream.raw for stream in streams.values())
     waiting = {*pipes} if done is None else {*pipes, done}
     poll = select.poll()
-    for fd in waiting:
+    for fd in (*waiting, *serve):
         poll.register(fd, select.POLLIN)
     deadline = time.monotonic() + job.timeout_seconds
     stopped, ended = None, False
@@ -88,20 +89,25 @@ def collect(
         events = poll.poll(0 if ended else 1000 * max(0, min(_TICK_SECONDS, deadline - time.monotonic())))
         if ended and not events:
             break
-        for fd, _ in events:
-            if fd != done and (data := os.read(fd, 1 << 16)):
+        objection = None
+        for fd, event in events:
+            if fd in serve and event & select.POLLIN:
+                objection = serve[fd]()
+            elif fd in streams and (data := os.read(fd, 1 << 16)):
                 streams[fd].add(data)
-                continue
-            ended = ended or fd == done
-            waiting.remove(fd)
-            poll.unregister(fd)
+            else:
+                ended = ended or fd == done
+                waiting.discard(fd)
+                poll.unregister(fd)
         ended = ended or not waiting
         late = time.monotonic() >= deadline
         if stopped:
             if late:
                 break
             continue
-        if out.total + err.total > limits.output_bytes:
+        if objection:
+            stopped = objection
+        elif out.total + err.total > limits.output_bytes:
             stopped = "output_bytes"
         elif not ended and job.cancel and job.cancel.is_set():
             stopped = "cancelled"

@@ -71,7 +71,10 @@ def _stage(job: Job, stage: Stage) -> str:
     if argv:
         # With `exec`, a name means a program, never one of the shell's builtins.
         steps += [f"cd {quote('./' + stage.cwd)}", "exec " + " ".join(map(quote, argv))]
-    return f"( {' && '.join(steps) or ':'} )" + "".join(map(_redirect, stage.redirects))
+    text = f"( {' && '.join(steps) or ':'} )"
+    text += "".join(_redirect(each) for each in stage.redirects if each.mode != "text")
+    documents = [each.target for each in stage.redirects if each.mode == "text"]
+    return f"{{ printf %s {quote(documents[0])} | {text}; }}" if documents else text
 
 
 def _redirect(redirect: Redirect) -> str:

@@ -14,18 +14,19 @@ from agentguard.tools.tool import tool
 def run_command(
     context: Context,
     command: Annotated[
-        str | list[str], "Such as `pytest -q`. Quotes, globs, | && || ; and > work. No shell."
+        str | list[str],
+        "Such as `pytest -q`. Quotes, globs, | && || ; > and <<'EOF' work; all of bash if the policy allows.",
     ],
     cwd: Annotated[str, "A folder in the workspace."] = ".",
     timeout_seconds: float | None = None,
 ) -> Reply | Question:
-    """Run an allowlisted command in a sandbox. It sees your plan, and the files it changes join the plan."""
+    """Run a command in a sandbox, if allowed. It sees your plan, and the files it changes join the plan."""
     done = propose(context, command, cwd, timeout_seconds)
     return _reply(done, context) if isinstance(done, Ran) else done
 
 
 def _reply(ran: Ran, context: Context) -> Reply:
-    outcome, backend, timeout, refused = ran
+    outcome, backend, timeout, refused, refusal = ran
     shown = as_shown(outcome, context.masker.spans)
     stdout, stderr = (stream.decode(errors="replace") for stream in (shown.stdout, shown.stderr))
     where = "NOT SANDBOXED" if backend == "none" else f"sandbox: {backend}"
@@ -34,6 +35,8 @@ def _reply(ran: Ran, context: Context) -> Reply:
         lines.append(f"Timed out after {timeout:g} s; its file changes were dropped. Pass timeout_seconds.")
     elif outcome.stopped == "cancelled":
         lines.append("Cancelled; its file changes were dropped.")
+    elif outcome.stopped == "refused":
+        lines.append("Stopped before that program started; the command's file changes were dropped.")
     elif outcome.stopped:
         limit = f"{outcome.stopped} = {getattr(context.policy.limits, outcome.stopped):,}"
         lines.append(f"Stopped at the limit {limit} under [limits]; its file changes were dropped.")
@@ -58,7 +61,9 @@ def _reply(ran: Ran, context: Context) -> Reply:
         "usage": dict(outcome.usage),
         "left_out": sorted(refused)[:1000],
     }
-    return Reply("\n".join(lines), stdout + labelled, data)
+    if outcome.processes is not None:
+        data |= {"processes": list(map(list, outcome.processes)), "processes_started": outcome.started}
+    return Reply("\n".join(lines), stdout + labelled, data, refusal=refusal)
 
 
 def _about_readable(context: Context, backend: str) -> list[str]:

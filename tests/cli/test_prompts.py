@@ -159,3 +159,32 @@ def test_a_changed_policy_is_trusted_only_with_a_yes(project, terminal, answer, 
     session.wait_for("+extends = ['install']")
     session.answer("Trust it?", answer)
     assert session.finish() == agentguard("check", "ls").exit_code == status
+
+
+def test_init_explains_the_choice_and_writes_it(project, terminal):
+    shell = terminal([*AGENTGUARD, "init"])
+    shell.wait_for("dev:     any command, in a real shell")
+    shell.answer("Which?", "deb")
+    shell.answer("Which?", "dev")
+    assert shell.finish() == 0
+    assert agentguard("run", "echo $((1 + 1))").exit_code == 0
+
+
+@pytest.mark.parametrize(("preset", "statuses"), [("dev", [0, 0]), ("install", [2, 0]), ("readonly", [2, 2])])
+def test_init_takes_a_preset(project, preset, statuses):
+    assert agentguard("init", "--preset", preset).exit_code == 0
+    assert [agentguard("check", it).exit_code for it in ("rm a.txt", "pip install x")] == statuses
+    assert agentguard("policy", "test").exit_code == 0
+
+
+@pytest.mark.parametrize("where", ["run", "approve", "review"])
+def test_always_shows_its_rule_and_saves_it(project, terminal, tmp_path, monkeypatch, where):
+    (tmp_path / "asks.toml").write_text('extends = ["default"]\napprovals.unlisted = "ask"')
+    monkeypatch.setenv("AGENTGUARD_POLICY", str(tmp_path / "asks.toml"))
+    if where != "run":
+        agentguard("run", "od a.txt")
+    shell = terminal([*AGENTGUARD, where, *["od a.txt"] * (where == "run")])
+    shell.wait_for("about a command that starts with `od`")
+    shell.answer("[y/a/N]", "a")
+    assert shell.finish() == 0 and "0000000" in shell.screen
+    assert "0000000" in agentguard("run", "od b.txt").output

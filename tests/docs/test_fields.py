@@ -137,6 +137,11 @@ def events(ws, make_guard, tmp_path, monkeypatch):
         (ws / "a.txt").write_text("one\n")
         assert guard.undo(redo=True).status == "conflict"
 
+    assert (
+        make_guard('[approvals]\ncommand = "ask"')
+        .call("run_command", {"command": "true"}, approver=lambda _: "always")
+        .data
+    )
     asking = make_guard('[approvals]\nread = "ask"\nwrite = "ask"', plan="asking")
     assert asking.call("write_file", CALLS["write_file"], approver=lambda request: False).status == "denied"
     runner = AgentRunner(asking, max_steps=2, approval_handler=lambda request: True)

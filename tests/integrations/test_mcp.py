@@ -325,3 +325,13 @@ async def test_edits_and_context_over_mcp(connect, ws):
         await call(client, "edit_file", {"path": "f", "edits": edits})
         found = await call(client, "search_files", {"pattern": "two", "context": 1})
     assert "f-1-one\nf:2:two" in found["output"]
+
+
+@revisions
+async def test_a_person_can_say_always_through_the_client(connect, ws, mode):
+    populate(ws, {"a.txt": "a", "b.txt": "b"})
+    person = Person(types.ElicitResult(action="accept", content={"approve": True, "always": True}))
+    async with connect(mode, person, 'approvals.unlisted = "ask"') as client:
+        for name in ("a.txt", "b.txt"):
+            assert (await call(client, "run_command", {"command": f"od {name}"}))["data"]["exit_code"] == 0
+    assert len(person.shown) == 1

@@ -128,6 +128,14 @@ def test_pipes_joins_redirections_and_folders_work(guard, ws):
     assert [change.path for change in result.plan.changes] == ["sub/out"]
 
 
+def test_a_here_document_arrives_exactly(guard):
+    text = "it's $HOME `id` \\n %s\n"
+    result = guard.call(
+        "run_command", {"command": f"echo ignored | cat <<'EOF' | cat && echo end\n{text}EOF"}
+    )
+    assert result.data["stdout"] == f"{text}end\n"
+
+
 def test_a_reader_changes_nothing(guard, engine):
     result = guard.call("run_command", {"command": "touch made"})
     assert result.plan is None

@@ -1,14 +1,10 @@
 import pytest
 
-from tests.support import populate
-
 only_namespaces = pytest.mark.parametrize("local_backend", ["namespaces"])
 
 
 @only_namespaces
 def test_a_denial_comes_with_the_setting_that_lifts_it(box, ws):
-    populate(ws, {"folder/file": ""})
-    assert "`mirror = true`" in box.python("import os; os.rename('folder', 'other')").output
     source = (
         "from socket import *; s = socket(); s.bind(('127.0.0.1', 0)); create_connection(s.getsockname())"
     )

@@ -3,44 +3,67 @@
 import os
 import shlex
 
+from msgspec.structs import replace
+
 from agentguard.core.display import visible_line
-from agentguard.core.policy.grammar import Chain, Reading, Refusal, check_path, read_program
-from agentguard.core.policy.lookups import MAX_WORDS, Lookups, expand, metered, too_many, with_home
+from agentguard.core.policy import shell
+from agentguard.core.policy.grammar import Chain, Reading, Refusal
+from agentguard.core.policy.lookups import Lookups, expand, metered, too_many, with_home
 from agentguard.core.policy.model import Policy
-from agentguard.core.policy.programs import locate
 from agentguard.core.policy.rules import rule_for, walk
 from agentguard.core.policy.schema import is_preset
 from agentguard.core.policy.script import Mode, Pipeline, Redirect, Script, Stage
 from agentguard.core.policy.split import Simple, Word, split, unsupported
-from agentguard.errors import Denied, Invalid
+from agentguard.core.policy.starts import add_words, asks, credit, grants, read_start
+from agentguard.core.storage import is_within
+from agentguard.errors import Denied, GuardError, Invalid
 
 MAX_CHARACTERS = 1 << 20
 MAX_STAGES = 100
-
-# These change how a program prints or how much it does, never which code it loads.
-_HARMLESS = (
-    "CI NO_COLOR FORCE_COLOR CLICOLOR TERM COLUMNS LINES LANG LC_ALL LC_COLLATE LC_CTYPE TZ DEBUG VERBOSE "
-    "LOG_LEVEL PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE PYTHONHASHSEED PYTHONUTF8 PYTHONIOENCODING "
-    "PYTHONFAULTHANDLER NODE_ENV RUST_BACKTRACE RUST_LOG RUST_TEST_THREADS CARGO_TERM_COLOR CGO_ENABLED GOOS "
-    "GOARCH GOMAXPROCS"
-)
-_MODES: dict[str, Mode] = {"<": "read", ">": "write", ">>": "append", ">&": "dup"}
+_MODES: dict[str, Mode] = {"<": "read", ">": "write", ">>": "append", ">&": "dup", "<<": "text"}
 
 
 def decide(policy: Policy, command: str | list[str], cwd: str, lookups: Lookups) -> Script:
-    simples = _simples(command)
+    _check_text(command if isinstance(command, str) else " ".join(command))
     lookups = metered(lookups)
     cwd = lookups.resolve(cwd or ".", "")
+    if policy.approvals.shell == "deny":
+        return _plain(policy, _simples(command), cwd, lookups)
+    simples: list[Simple] = []
+    try:
+        simples = _simples(command)
+        plain = _plain(policy, simples, cwd, lookups)
+    except GuardError:
+        foreseen = shell.foresee(policy, simples, cwd, lookups)
+        needs_privileges = any(grants(reading.rules) for reading in foreseen)
+        if needs_privileges or (isinstance(command, list) and not shell.is_needed(policy, simples)):
+            raise
+        script = shell.script(command, cwd, lookups, foreseen)
+        return replace(script, asked=()) if policy.approvals.command == "ask" else script
+    is_wanted = isinstance(command, str) and policy.approvals.shell == "allow"
+    if plain.privileged or not (is_wanted or shell.is_needed(policy, simples)):
+        return plain
+    # With the workspace read-only, the host's programs come before the project's.
+    is_hosts = not any(is_within(stage.program or "", lookups.workspace) for stage in plain.stages)
+    bash = shell.script(command, cwd, lookups, [])
+    read_only = plain.read_only and is_hosts
+    return replace(plain, pipelines=bash.pipelines, text=bash.text, shell=True, read_only=read_only)
+
+
+def _plain(policy: Policy, simples: list[Simple], cwd: str, lookups: Lookups) -> Script:
+    """With no shell."""
     stages: list[Stage] = []
     chains: list[Chain] = []
+    asked: list[tuple[str, ...]] = []
     pipelines: list[Pipeline] = []
     for index, simple in enumerate(simples):
         if simple.words[0].text == "cd":
             cwd = _change_folder(simples, index, cwd, lookups)
             stage = Stage((), cwd=cwd)
         else:
-            stage, chain = _stage(policy, simple, cwd, lookups)
-            chains.append(chain)
+            stage, reading = _stage(policy, simple, cwd, lookups)
+            chains.append(reading.rules)
+            asked += [reading.named] if _is_asked_about(policy, reading.rules) else []
         stages.append(stage)
         if simple.after == "|":
             pipelines[-1] = Pipeline((*pipelines[-1].stages, stage), pipelines[-1].after)
@@ -56,13 +79,19 @@ def decide(policy: Policy, command: str | list[str], cwd: str, lookups: Lookups)
     return Script(
         tuple(pipelines),
         _text(simples, stages),
-        verdict="ask" if any(rule.decision == "ask" for rule in rules) else "allow",
+        verdict="ask" if any(map(asks, chains)) else "allow",
         read_only=not writes and all(_reads_only(chain) for chain in chains),
         network=any(rule.network for rule in rules),
         unsandboxed=any(rule.unsandboxed for rule in rules),
         mirror=any(rule.mirror for rule in rules),
-        rules=tuple(dict.fromkeys(_credit(chain) for chain in chains)),
+        rules=tuple(dict.fromkeys(credit(chain) for chain in chains)),
+        asked=tuple(asked),
     )
+
+
+def _is_asked_about(policy: Policy, chain: Chain) -> bool:
+    for_network = policy.approvals.network == "ask" and any(rule.network for _, rule in chain)
+    return asks(chain) or for_network or policy.approvals.command == "ask"
 
 
 def secret_names(policy: Policy) -> set[str]:
@@ -72,8 +101,7 @@ def secret_names(policy: Policy) -> set[str]:
     return {name for program in programs for rule in walk(program) for name in rule.secrets}
 
 
-def _simples(command: str | list[str]) -> list[Simple]:
-    whole = command if isinstance(command, str) else " ".join(command)
+def _check_text(whole: str) -> None:
     if len(whole) > MAX_CHARACTERS:
         raise too_many("characters", MAX_CHARACTERS)
     try:
@@ -84,6 +112,9 @@ def _simples(command: str | list[str]) -> list[Simple]:
         raise Invalid("invalid_arguments", "the command holds a NUL or a broken character", "remove it.")
     if not whole.strip():
         raise Invalid("invalid_arguments", "the command is empty", "name a program, as in `pytest -q`.")
+
+
+def _simples(command: str | list[str]) -> list[Simple]:
     simples = split(command) if isinstance(command, str) else [Simple(words=[Word(w) for w in command])]
     if len(simples) > MAX_STAGES:
         raise too_many("stages", MAX_STAGES)
@@ -108,34 +139,22 @@ def _change_folder(simples: list[Simple], index: int, cwd: str, lookups: Lookups
     return folder
 
 
-def _stage(policy: Policy, simple: Simple, cwd: str, lookups: Lookups) -> tuple[Stage, Chain]:
-    argv: list[str] = []
-    for word in simple.words:
-        argv += expand(word, cwd, lookups)
-        if len(argv) > MAX_WORDS:
-            raise too_many("arguments", MAX_WORDS)
-    name, program = locate(policy, argv[0], cwd, lookups)
-    reading = Reading(policy, lookups, cwd, argv)
-    read_program(reading, name)
-    chain = reading.rules
-    for variable, value in simple.env:
-        if variable not in _HARMLESS.split() and not any(variable in rule.env for _, rule in chain):
-            problem = f"the variable {variable} may not be set"
-            raise reading.refusal(problem, "run it without.", ("env", variable))
-        if variable.endswith("PATH"):
-            for path in value.split(":"):
-                check_path(path, cwd, lookups)
+def _stage(policy: Policy, simple: Simple, cwd: str, lookups: Lookups) -> tuple[Stage, Reading]:
+    reading = Reading(policy, lookups, cwd, [])
+    add_words(reading, simple.words)
+    program = read_start(reading, simple.env)
+    argv, chain = reading.argv, reading.rules
     redirects = []
     for descriptor, operator, word in simple.redirects:
         target = with_home(word, lookups).text
-        if operator != ">&" and target != "/dev/null":
+        if operator not in (">&", "<<") and target != "/dev/null":
             target = lookups.resolve(target or ".", cwd)
             if not target or lookups.type_of(target) in ("dir", "other"):
                 message = f'cannot redirect with "{visible_line(word.text)}": it is not a regular file'
                 raise Invalid("invalid_arguments", message, "name a file in the workspace, or /dev/null.")
         redirects.append(Redirect(descriptor, _MODES[operator], target))
     secrets = tuple(dict.fromkeys(name for _, rule in chain for name in rule.secrets))
-    return Stage(tuple(argv), program, cwd, tuple(simple.env), tuple(redirects), secrets), chain
+    return Stage(tuple(argv), program, cwd, tuple(simple.env), tuple(redirects), secrets), reading
 
 
 def _reads_only(chain: Chain) -> bool:
@@ -144,31 +163,15 @@ def _reads_only(chain: Chain) -> bool:
 
 def _keep_privileges_apart(chains: list[Chain]) -> None:
     """The stages share one sandbox, so none may ride on what another's rule grants."""
-    grants = [_grants(chain) for chain in chains]
-    everything = set().union(*grants)
-    for chain, own in zip(chains, grants, strict=True):
-        missing = everything - own
+    everything = set().union(*map(grants, chains))
+    for chain in chains:
+        missing = everything - grants(chain)
         # A read-only workspace does not tame a local program: the agent can replace it.
         inert = _reads_only(chain) and not any(rule.local for _, rule in chain)
         if missing and ("no sandbox" in missing or not inert):
             names, _ = chain[-1]
             message = f"{' '.join(names)} cannot share a command with one that runs with {min(missing)}"
             raise Refusal(message, "send them as separate commands.", names, None)
-
-
-def _grants(chain: Chain) -> set[str]:
-    grants = {f"the secret {name}" for _, rule in chain for name in rule.secrets}
-    if any(rule.network for _, rule in chain):
-        grants.add("network access")
-    if any(rule.unsandboxed for _, rule in chain):
-        grants.add("no sandbox")
-    return grants
-
-
-def _credit(chain: Chain) -> str:
-    sources = ", ".join(dict.fromkeys(rule.source for _, rule in reversed(chain)))
-    lifted = "".join(f"; lifts a denial in {rule.lifts}" for _, rule in chain if rule.lifts)
-    return f"{' '.join(names[-1] for names, _ in chain)} ({sources}{lifted})"
 
 
 def _text(simples: list[Simple], stages: list[Stage]) -> str:
@@ -178,7 +181,10 @@ def _text(simples: list[Simple], stages: list[Stage]) -> str:
         words += map(shlex.quote, stage.argv or [word.text for word in simple.words])
         for descriptor, operator, target in simple.redirects:
             number = "2" if descriptor == 2 else ""
-            words.append(number + operator + shlex.quote(target.text))
+            if operator == "<<":  # as a here-string, which keeps it in its place and adds the last newline
+                words.append("<<<" + shlex.quote(target.text.removesuffix("\n")))
+            else:
+                words.append(number + operator + shlex.quote(target.text))
         if text:
             text += "; " if simple.after == ";" else f" {simple.after} "
         text += " ".join(words)

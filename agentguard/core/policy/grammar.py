@@ -12,7 +12,7 @@ from agentguard.core.policy.model import Policy, Rule
 from agentguard.core.policy.rules import rule_for
 from agentguard.core.policy.schema import MAX_DEPTH, is_preset, nearest
 from agentguard.core.policy.toml import table_name
-from agentguard.errors import Denied
+from agentguard.errors import Denied, GuardError
 
 Names = tuple[str, ...]  # a program and its subcommands
 Remedy = tuple[str, object] | None  # a rule's key, and what it lacks
@@ -40,7 +40,15 @@ class Reading:
     lookups: Lookups
     cwd: str
     argv: list[str]
+    in_shell: bool = False  # what a wrapper starts will be judged in its turn
     rules: Chain = field(default_factory=list)
+    own_words: int = 1  # where those of the latest rule begin
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        """The words, with the program by its rule's name."""
+        (name, *_), _ = self.rules[0]
+        return name, *self.argv[1:]
 
     def refusal(self, problem: str, hint: str = "", remedy: Remedy = None, table: Names = ()) -> Refusal:
         """By the latest rule. `table` is where the remedy goes, if not in that rule's own."""
@@ -52,7 +60,9 @@ class Reading:
 
 def read_program(reading: Reading, name: str) -> None:
     """Check the words after the first as the arguments of the program `name`."""
-    rule = rule_for(reading.policy, name)
+    rule, unlisted = rule_for(reading.policy, name), reading.policy.approvals.unlisted
+    if rule is None and unlisted != "deny":
+        rule = Rule(unlisted, any_args=True, source=f'unlisted = "{unlisted}"')
     if rule is None:
         hint = nearest(name, reading.policy.commands) + "`agentguard policy show` lists the programs. "
         files = (source.name for sources in reading.policy.commands.values() for source in sources)
@@ -60,7 +70,30 @@ def read_program(reading: Reading, name: str) -> None:
             hint = 'this policy extends no preset; extends = ["default"] brings the usual programs. '
         hint += f"An operator can add it under {table_name((name[:200],))}."
         raise Refusal(f'"{name[:200]}" is not an allowed program: no rule lists it', hint, (name,), _ALLOW)
-    _read(reading, (name,), rule, 1)
+    if reading.in_shell and rule.wrapper and rule.decision == "deny":
+        rule = replace(rule, decision="allow", any_args=True)
+    as_given = list(reading.argv)
+    try:
+        _read(reading, (name,), rule, 1)
+    except GuardError as error:
+        _, last = reading.rules[-1]
+        is_privileged = any(passed.grants for _, passed in reading.rules)
+        if not last.other_args or last.decision == "deny" or is_privileged or error.code == "hidden_path":
+            raise
+        reading.argv[:] = as_given
+        _let_through(reading)
+
+
+def _let_through(reading: Reading) -> None:
+    """Words that no rule describes can do anything, but must not hide a subcommand's rule."""
+    _, rule = reading.rules[-1]
+    words = reading.argv[reading.own_words :]
+    if words and words[0].startswith(("-", "+")):
+        word = next((word for word in words if word in rule.subcommands), "")
+        inner = rule.subcommands.get(word)
+        if inner and (inner.decision != "allow" or inner.grants or not inner.other_args):
+            raise _out_of_place(reading, word) from None
+    reading.rules[:] = [(names, replace(rule, read_only=False)) for names, rule in reading.rules]
 
 
 @lru_cache(maxsize=256)
@@ -73,7 +106,10 @@ def _flag_table(listed: tuple[str, ...]) -> tuple[dict[str, str], bool]:
 
 def _read(reading: Reading, names: Names, rule: Rule, position: int) -> None:
     too_deep = len(reading.rules) > 2 * MAX_DEPTH
+    if rule.offline and re.search(rule.offline[1:-1], " ".join(reading.argv[position:])):
+        rule = replace(rule, network=False, secrets=())
     reading.rules.append((names, rule))
+    reading.own_words = position
     if rule.decision == "deny":
         raise reading.refusal("the policy denies it", remedy=_ALLOW)
     if too_deep:
@@ -222,7 +258,7 @@ def _check_values(reading: Reading, rule: Rule, values: Values, operands: list[s
 
 
 def check_path(path: str, cwd: str, lookups: Lookups) -> None:
-    if path not in ("", "-", "/dev/null", "/dev/zero", "/dev/stdin", "/dev/urandom"):
+    if not re.fullmatch(r"-?|/dev/(null|zero|stdin|urandom|fd/[0-9]+)", path):
         lookups.locate(path, cwd)
         if "::" in path:  # a test's id, as in tests/test_a.py::test_b
             check_path(path.partition("::")[0], cwd, lookups)

@@ -16,6 +16,7 @@ from agentguard.core.text import decode_document
 from agentguard.errors import Denied
 
 WORKSPACE_POLICY = "agentguard.toml"
+PRESETS = ("default", "dev", "readonly", "install")
 MAX_BYTES = 1 << 20
 MAX_FILES = 64
 
@@ -98,7 +99,7 @@ def _read(name: str, referrer: str) -> Source:
         finally:
             os.close(descriptor)
     except (OSError, ValueError) as error:
-        presets = ["default", "readonly", "install"]
+        presets = list(PRESETS)
         hint = nearest(name, presets) + f"Name a TOML file or a preset ({', '.join(presets)})."
         cause = getattr(error, "strerror", error)
         raise invalid(referrer or "policy", f'cannot read "{name}": {cause}', hint) from None

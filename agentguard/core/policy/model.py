@@ -20,6 +20,8 @@ class Approvals(Table, frozen=True):
     write: Literal["allow", "plan", "ask", "deny"] = "plan"
     network: Verdict = "ask"
     unsandboxed: Verdict = "deny"
+    shell: Verdict = "deny"
+    unlisted: Verdict = "deny"
 
 
 class Paths(Table, frozen=True):
@@ -72,6 +74,7 @@ class Sandbox(Table, frozen=True):
     read: tuple[str, ...] = ()  # more host paths that commands may read
     env: tuple[str, ...] = ()  # more host variables that commands get
     host_loopback: bool = False  # landlock has no private loopback; this opens the host's network stack
+    keep_tmp: bool = False  # from command to command in a plan
     image: str = ""
     engine_args: tuple[str, ...] = ()
     run_args: tuple[str, ...] = ()
@@ -96,13 +99,16 @@ class Rule(Table, frozen=True):
     decision: Verdict = "allow"
     reason: str = ""
     any_args: bool = False
+    other_args: bool = False  # words that the rule does not describe pass too, as a command that may write
     flags: tuple[str, ...] = ()
     args: tuple[str, ...] | None = None
     subcommands: dict[str, "Rule"] = {}
     env: tuple[str, ...] = ()
     local: bool = False
     read_only: bool = False
+    wrapper: bool = False  # a shell may start it even if it is denied, and what it starts is judged too
     network: bool = False
+    offline: str = ""  # with arguments that this pattern is found in, it runs with no network and no secret
     unsandboxed: bool = False
     mirror: bool = False
     secrets: tuple[str, ...] = ()
@@ -110,6 +116,12 @@ class Rule(Table, frozen=True):
     # Filled in by the merge; no file may set these.
     source: str = ""  # the last file that spoke of it, or the one whose denial stands
     lifts: str = ""  # the preset whose denial that overrode
+
+    @property
+    def grants(self) -> set[str]:
+        """What a command gets by this rule that others lack."""
+        traits = {"network access": self.network, "no sandbox": self.unsandboxed}
+        return {name for name, has in traits.items() if has} | {f"the secret {name}" for name in self.secrets}
 
 
 class Source(Table, frozen=True):

@@ -13,6 +13,7 @@ from agentguard.errors import Denied, GuardError
 
 _VENVS = (".venv", "venv", ".env", "env", ".virtualenv", "virtualenv")
 _TOOL_FOLDER = r"\.?(v|virtual)?env|node_modules$"
+INTERPRETER = r"(i?python|pypy|node|deno|bun|lua|luajit|ruby|perl|php|Rscript|java|\w{0,3}sh)[\d.]*"
 
 
 def trusted_path(workspace: str) -> list[str]:
@@ -77,10 +78,11 @@ def locate(policy: Policy, word: str, cwd: str, lookups: Lookups) -> tuple[str, 
     """The name of the rule that governs the word, and the file to run (None if it is not installed)."""
     folder, slash, name = word.rpartition("/")
     rule = rule_for(policy, name)
+    takes_unlisted = policy.approvals.unlisted != "deny"
     if not slash:
-        if rule is None:
+        if rule is None and not takes_unlisted:
             return name, None
-        for tools in local_bins(cwd, lookups) if rule.local else ():
+        for tools in local_bins(cwd, lookups) if rule is None or rule.local else ():
             if program := _in_project(f"{tools}/{name}", lookups):
                 return name, program
         return name, lookups.installed(name)
@@ -104,6 +106,8 @@ def locate(policy: Policy, word: str, cwd: str, lookups: Lookups) -> tuple[str, 
         among_tools = in_venv or f"/{real}".endswith("/node_modules/.bin")
         if among_tools and (rule is None or rule.local):
             return name, _in_project(path, lookups)
+    if takes_unlisted and (rule is None or rule.decision != "deny"):  # a namesake gets nothing of the rule
+        return key, os.path.join(lookups.workspace, cwd, word)
     if rule is None:
         return key, None
     message = f"{word} is not the {name} that the policy allows: it is not on the trusted PATH"

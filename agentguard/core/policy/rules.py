@@ -50,6 +50,15 @@ def _merged(program: str, sources: tuple[Source, ...]) -> Rule:
     return msgspec.convert(merged, Rule)
 
 
+def _with_other_args(rule: Toml, value: bool) -> Toml:
+    """It goes for a preset's subcommands too. The operator's own stay as they are."""
+    subcommands = {
+        name: _with_other_args(sub, value) if is_preset(sub["source"]) else sub
+        for name, sub in rule.get("subcommands", {}).items()
+    }
+    return rule | {"other_args": value, "subcommands": subcommands}
+
+
 def _merge(old: Toml, new: Toml, source: str) -> Toml:
     # A denial that stands is still its own file's: a refusal names that one, and a later file lifts it.
     was_denied = old.get("decision") == "deny"
@@ -65,6 +74,12 @@ def _merge(old: Toml, new: Toml, source: str) -> Toml:
         rule["subcommands"] = {name: sub for name, sub in subcommands.items() if not is_preset(sub["source"])}
         if is_preset(old["source"]) and not is_preset(rule["source"]):
             rule.update(read_only=False, reason="", flags=[], args=None, lifts=old["source"])
+    if new.get("decision") == "deny":
+        rule["wrapper"] = False  # so it holds in a shell too, unless this very table says otherwise
+    if "args" in new or "!" in " ".join(new.get("flags", ())):
+        rule["other_args"] = False  # or narrowing the rule would do nothing
+    if "other_args" in new:
+        rule = _with_other_args(rule, new["other_args"])
     for key, value in new.items():
         if key == "subcommands":
             subcommands = rule[key] = dict(rule.get(key, {}))

@@ -149,10 +149,11 @@ def _check_rules(rules: object, where: str, depth: int, source: str) -> None:
         _check_each(rule.env + rule.secrets, _VARIABLE, here[:-1], "a variable's name", source)
         if "tool" in (rule.args or ()) and rule.args != ("tool",):
             raise invalid(source, f'{here}args: "tool" takes all the words', 'write args = ["tool"].')
-        for kind in rule.args or ():
+        _check_each(filter(None, [rule.offline]), "/.+/", here + "offline", "a /pattern/", source)
+        for kind in (*(rule.args or ()), rule.offline):
             try:
                 re.compile(kind.removeprefix("/").removesuffix("/"))
             except (re.error, RecursionError, OverflowError) as error:
-                raise invalid(source, f"{here}args: {kind} is no regular expression: {error}") from None
+                raise invalid(source, f"{here[:-1]}: {kind} is no regular expression: {error}") from None
         if "subcommands" in table:
             _check_rules(table["subcommands"], here + "subcommands", depth + 1, source)

@@ -1,18 +1,23 @@
-"""A command after checking: exactly what will run, with nothing left for a shell to interpret."""
+"""A command after checking: exactly what will run."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-Mode = Literal["read", "write", "append", "dup"]
+Mode = Literal["read", "write", "append", "dup", "text"]
 
 
 class Redirect(Struct, frozen=True):
-    """Applied in order. `target` is /dev/null or relative to the workspace; for `dup`, "1" or "2"."""
+    """Applied in order. `target` is /dev/null or relative to the workspace; for `dup`, "1" or "2"; for
+    `text`, a here-document's content."""
 
     fd: int
     mode: Mode
     target: str
+
+    @property
+    def is_file(self) -> bool:
+        return self.mode not in ("dup", "text")
 
 
 class Stage(Struct, frozen=True):
@@ -42,6 +47,12 @@ class Script(Struct, frozen=True):
     unsandboxed: bool = False
     mirror: bool = False
     rules: tuple[str, ...] = ()  # the deciding rules, each with its file
+    shell: bool = False  # the last stage is `bash -c`, and what that starts is yet to be judged
+    asked: tuple[tuple[str, ...], ...] = ()  # an "always" for each of these answers for the whole command
+
+    @property
+    def privileged(self) -> bool:
+        return self.network or self.unsandboxed or any(stage.secrets for stage in self.stages)
 
     @property
     def stages(self) -> list[Stage]:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, cast
 
+from agentguard.core.display import visible_line
 from agentguard.errors import Denied, Invalid
 
 Joiner = Literal[";", "&&", "||", "|"]
@@ -21,21 +22,26 @@ class Simple:
     after: Joiner = ";"
     env: list[tuple[str, str]] = field(default_factory=list)
     words: list[Word] = field(default_factory=list)
-    redirects: list[tuple[int, str, Word]] = field(default_factory=list)  # descriptor, operator, target
+    # Descriptor, operator and target; for `<<`, the document's content.
+    redirects: list[tuple[int, str, Word]] = field(default_factory=list)
 
 
 _TOKEN = re.compile(
     r"""(?P<blank>[ \t]+|\\\n|\#[^\n]*)
-      | (?P<redirect>[0-9]*(?:<<|<>|<&|<\(|>\(|>\||>>|>&|<|>))
+      | (?P<redirect>[0-9]*(?:<<<|<<-|<<|<>|<&|<\(|>\(|>\||>>|>&|<|>))
       | (?P<operator>&&|\|\||&>|\|&|;;|[;|&()\n])
-      | (?P<word>(?>(?:[^ \t\n;|&()<>'"\\]++|\\.|'[^']*+'|"(?>(?:[^"\\]++|\\.)*)")+))""",
+      | (?P<word>(?=.))""",
     re.VERBOSE | re.DOTALL,
 )
+_PIECE = re.compile(r"""[^ \t\n;|&()<>'"\\]++|\\.|'[^']*+'|"(?>(?:[^"\\]++|\\.)*)\"""", re.DOTALL)
+# The way in which agents pass a long message.
+_CAT = re.compile(r""""\$\(\s*cat[ \t]*(<<-?)[ \t]*('\w+'|"\w+"|\\?\w+)[ \t]*\n""")
+_CAT_END = re.compile(r'\s*\)"')
 _PART = re.compile(r"""\\(.)|'([^']*)'|"((?>(?:[^"\\]++|\\.)*))"|([^'"\\]+)""", re.DOTALL)
 _SUBSTITUTION = "run the inner command first, then pass its output as an argument."
 _NEED_A_SHELL = {
     "&": ("a background job", "run it in the foreground; raise timeout_seconds if it is slow."),
-    "<<": ("a here-document", "make the file with write_file, or pass the text as a quoted argument."),
+    "<<<": ("a here-string", "use a here-document, or `echo TEXT | ...`."),
     "<( >(": ("process substitution", _SUBSTITUTION),
     "( )": ("a subshell", "leave out the parentheses, or quote them if they are part of an argument."),
     "&> |&": ("this redirection", "write `> FILE 2>&1`, or `2>&1 |`."),
@@ -58,20 +64,21 @@ def split(command: str) -> list[Simple]:
     done: list[Simple] = []
     current = Simple()
     redirect = ""
+    documents: list[tuple[Simple, int, str, str]] = []  # to be read after this line, with operator and mark
     position = 0
-    while position < len(command):
-        token = _TOKEN.match(command, position)
-        if not token:
-            raise _malformed("the command has a quote that is not closed, or ends in a backslash")
+    while token := _TOKEN.match(command, position):
         position, text = token.end(), token[0]
         if token.lastgroup == "blank":
             continue
         operator = text.lstrip("0123456789")
         if token.lastgroup == "word":
+            text, position = _word(command, position)
             if command.startswith(("<", ">"), position) and text.replace("\\\n", "").isdigit():
                 raise _malformed("a line break splits a redirection")
             if command.startswith("$(", position - 1):
                 raise unsupported("command substitution", _SUBSTITUTION)
+            if "<<" in redirect:
+                documents.append((current, len(current.redirects), redirect, text))
             _add_word(current, text, redirect)
             redirect = ""
         elif operator in _REFUSED:
@@ -84,11 +91,50 @@ def split(command: str) -> list[Simple]:
         elif text != "\n" or current != Simple(current.after):  # a line may be empty, or end in && or |
             done.append(_finished(current))
             current = Simple(cast(Joiner, text.replace("\n", ";")))
+        while documents and token[0] == "\n":
+            owner, index, operator, mark = documents.pop(0)
+            content, position = _document(command, position, operator, mark)
+            owner.redirects[index] = (0, "<<", Word(content))
+    if documents:
+        raise _malformed("a here-document has no lines")
     if redirect:
         raise _malformed(f"{redirect} has no file after it")
     if current != Simple() or not done:
         done.append(_finished(current))
     return done
+
+
+def _word(command: str, position: int) -> tuple[str, int]:
+    """A word's text, with a constant `"$(cat <<EOF ...)"` turned into plain quotes; and where it ends."""
+    pieces = []
+    while True:
+        if cat := _CAT.match(command, position):
+            content, position = _document(command, cat.end(), cat[1], cat[2])
+            if not (end := _CAT_END.match(command, position)):
+                raise unsupported("command substitution", 'end it right after the document: `)"`.')
+            pieces.append("'" + content.rstrip("\n").replace("'", "'\\''") + "'")
+            position = end.end()
+        elif piece := _PIECE.match(command, position):
+            pieces.append(piece[0])
+            position = piece.end()
+        elif pieces:
+            return "".join(pieces), position
+        else:
+            raise _malformed("the command has a quote that is not closed, or ends in a backslash")
+
+
+def _document(command: str, position: int, operator: str, raw_mark: str) -> tuple[str, int]:
+    """The content of the here-document that starts at `position`, and where the line after it starts."""
+    mark, indent = _unquote(raw_mark).text, r"\t*" if operator.endswith("-") else ""
+    if not re.fullmatch(r"[^\t\n]+", mark):
+        raise unsupported("this mark for a here-document", "use a plain word, as in <<'EOF'.")
+    end = re.compile(rf"^{indent}{re.escape(mark)}$", re.MULTILINE).search(command, position)
+    if not end:
+        raise _malformed(f"a here-document has no line that is just {visible_line(mark[:80])}")
+    content = re.sub(rf"(?m)^{indent}", "", command[position : end.start()])
+    if mark == raw_mark.replace("\\\n", "") and re.search(r"`|\\[$\\\n]|\$[^\s]", content):
+        raise unsupported("expansion in a here-document", "quote its mark to pass it as it is: <<'EOF'.")
+    return content, min(end.end() + 1, len(command))
 
 
 def _finished(simple: Simple) -> Simple:
@@ -103,10 +149,13 @@ def _add_word(simple: Simple, raw: str, redirect: str) -> None:
     word = _unquote(raw)
     if redirect:
         operator = redirect.lstrip("0123456789")
-        allowed = ("0",) if operator == "<" else ("1", "2")
+        allowed = ("0",) if operator.startswith("<") else ("1", "2")
         descriptor = redirect.removesuffix(operator) or allowed[0]
         if descriptor not in allowed or (operator == ">&" and word.text not in allowed):
             raise unsupported("this redirection", "use <, >, >>, 2>, 2>>, 2>&1 or >&2.")
+        inputs = [operator, *(other for fd, other, _ in simple.redirects if fd == 0)]
+        if descriptor == "0" and len(inputs) > 1 and "<<" in " ".join(inputs):
+            raise unsupported("a second input beside a here-document", "give the command one input.")
         simple.redirects.append((int(descriptor), operator, word))
     elif not simple.words and re.match(r"[A-Za-z_][A-Za-z0-9_]*=", word.pattern):
         if re.search("[=:]~", word.pattern):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from agentguard.core.policy.commands import decide
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy
-from agentguard.core.policy.schema import Toml, parse
+from agentguard.core.policy.schema import Toml, is_preset, parse
 from agentguard.errors import GuardError
 
 
@@ -17,8 +17,11 @@ class Example(NamedTuple):
 
 
 def examples(policy: Policy) -> Iterator[Example]:
-    for source in dict.fromkeys(source for found in policy.commands.values() for source in found):
-        yield from _examples(parse(source)["commands"], source.name)
+    sources = dict.fromkeys(source for found in policy.commands.values() for source in found)
+    is_dev = any(source.name == "policies/dev.toml" for source in sources)  # which lifts the presets' denials
+    for source in sources:
+        found = _examples(parse(source)["commands"], source.name)
+        yield from (each for each in found if each.allow or not (is_dev and is_preset(source.name)))
 
 
 def _examples(rules: Toml, source: str) -> Iterator[Example]:

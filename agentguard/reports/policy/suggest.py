@@ -16,6 +16,7 @@ from agentguard.core.policy.commands import decide
 from agentguard.core.policy.grammar import Names, Refusal
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy, Rule, Source
+from agentguard.core.policy.programs import INTERPRETER
 from agentguard.core.policy.rules import programs_in, rule_for
 from agentguard.core.policy.schema import Toml
 from agentguard.core.policy.toml import table, table_name
@@ -26,9 +27,6 @@ Tables = dict[Names, Toml]
 Command = tuple[str | list[str], str]  # with its folder
 
 _MAX_STEPS = 40
-_INTERPRETER = re.compile(
-    r"(i?python|pypy|node|deno|bun|lua|luajit|ruby|perl|php|Rscript|java|\w{0,3}sh)[\d.]*"
-)
 
 
 def suggest(policy: Policy, commands: list[Command], hosts: Iterable[str], lookups: Lookups) -> str:
@@ -92,7 +90,7 @@ def _widen(policy: Policy, tables: Tables, refusal: Refusal, cwd: str, lookups: 
     if "[REDACTED]" in f"{names}{refusal.remedy}":  # the log's word, which the agent never sent
         return False
     key, value = refusal.remedy
-    interpreter = len(names) == 1 and _INTERPRETER.fullmatch(names[0])
+    interpreter = len(names) == 1 and re.fullmatch(INTERPRETER, names[0])
     # Flags in this place, as in `python -c` and `git -c`, tend to run anything at all.
     if key == "flags" and (interpreter or (rule and rule.subcommands and len(names) == 1)):
         return False

@@ -140,7 +140,7 @@ def pipelines(
         own |= {name: moved(value) for name, value in stage.env}
         own |= {name: job.secrets[name] for name in stage.secrets if name in job.secrets}
         redirections = [
-            (each.fd, str(each.mode), each.target if each.mode == "dup" else os.path.join(root, each.target))
+            (each.fd, str(each.mode), os.path.join(root, each.target) if each.is_file else each.target)
             for each in stage.redirects
         ]
         program = stage.program and moved(stage.program)

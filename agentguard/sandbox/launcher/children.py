@@ -15,6 +15,7 @@ from .wire import Message, Socket
 
 GENTLY, AT_ONCE = b"t", b"k"  # what the host sends to stop a command
 _GRACE_SECONDS = 1.0
+_DRAIN_SECONDS = 0.1  # for what is about to end anyway, such as the far end of `>(tee log)`
 
 
 class _Stopped(Exception):
@@ -36,15 +37,27 @@ class Children:
 
     def see_through(self, command: Callable[[], int]) -> Message:
         """The report for the host. `command` calls `wait`. On return nothing is left that could write."""
+        left: list[str] = []
         try:
             code = command()
+            left = self._left_running()
         except _Stopped:
             code = 137
         finally:
             self._end_all()
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         largest = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return {"code": code, "cpu_seconds": used.ru_utime + used.ru_stime, "largest_bytes": largest}
+        seconds = used.ru_utime + used.ru_stime
+        return {"code": code, "left": left, "cpu_seconds": seconds, "largest_bytes": largest}
+
+    def _left_running(self) -> list[str]:
+        """The names of the children that outlast the command."""
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while self._reap():
+            if time.monotonic() > deadline:
+                return list(_own_children().values())
+            self._serve(self._poll(), _DRAIN_SECONDS / 10)
+        return []
 
     def _reap(self) -> bool:
         """Whether any child is left."""
@@ -59,24 +72,31 @@ class Children:
 
     def wait(self, pid: int) -> int:
         """Raises _Stopped when the host says so, or is gone."""
+        poll = self._poll()
+        while pid not in self._codes:
+            self._serve(poll, None)
+        return self._codes.pop(pid)
+
+    def _poll(self) -> "select.poll":
         poll = select.poll()
         for fd in (self._host.fileno(), self._signals.fileno(), *self.requests):
             poll.register(fd, select.POLLIN)
-        while pid not in self._codes:
-            for fd, event in poll.poll():
-                if fd == self._host.fileno():
-                    if event == select.POLLIN and self._host.recv(1) == GENTLY:
-                        self._terminate()
+        return poll
+
+    def _serve(self, poll: "select.poll", seconds: float | None) -> None:
+        for fd, event in poll.poll(seconds and seconds * 1000):
+            if fd == self._host.fileno():
+                if event == select.POLLIN and self._host.recv(1) == GENTLY:
+                    self._terminate()
+                raise _Stopped
+            if fd == self._signals.fileno():
+                if signal.SIGTERM in self._signals.recv(4096):
                     raise _Stopped
-                if fd == self._signals.fileno():
-                    if signal.SIGTERM in self._signals.recv(4096):
-                        raise _Stopped
-                    self._reap()
-                elif event & select.POLLIN:
-                    self.requests[fd](fd)
-                else:
-                    poll.unregister(fd)
-        return self._codes.pop(pid)
+                self._reap()
+            elif event & select.POLLIN:
+                self.requests[fd](fd)
+            else:
+                poll.unregister(fd)
 
     def _terminate(self) -> None:
         if self.group:  # its leader blocks SIGTERM, and would start the next stage
@@ -101,22 +121,22 @@ class Children:
     def _signal(self, number: int) -> None:
         self._signal_group(number)
         # For PID 1, -1 is everything in its namespace and nothing else.
-        pids = [-1] if os.getpid() == 1 else _own_children()
+        pids = [-1] if os.getpid() == 1 else list(_own_children())
         for pid in pids:
             with contextlib.suppress(OSError):
                 os.kill(pid, number)
 
 
-def _own_children() -> list[int]:
-    """Their IDs cannot pass to other processes before they are reaped. Theirs become ours as they die."""
-    found = []
+def _own_children() -> dict[int, str]:
+    """With names. No other process gets their IDs before they are reaped. Theirs become ours as they die."""
+    found = {}
     names = os.listdir("/proc") if os.path.isdir("/proc") else []
     for name in filter(str.isdigit, names):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-            _, _, after_name = file.read().rpartition(b")")  # the name may hold anything
+            up_to_name, _, after_name = file.read().rpartition(b")")  # the name may hold anything
             parent = int(after_name.split()[1])
             if parent == os.getpid():
-                found.append(int(name))
+                found[int(name)] = os.fsdecode(up_to_name.partition(b"(")[2])
     return found
 
 

@@ -7,9 +7,9 @@ import os
 import resource
 import struct
 
-from . import landlock, linux, mounts, seccomp, stages
+from . import landlock, linux, mounts, notifications, seccomp, stages
 from .children import Children, lower_limit
-from .wire import Message, Socket, receive, send
+from .wire import Message, Socket, hand_over, receive, send
 
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _RESERVED_PIDS = 300  # once its IDs have wrapped, the kernel gives out none below this
@@ -32,11 +32,13 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
     _build_root(spec)
     linux.drop_bounding_set()
     rules = _rules(spec)
-    seccomp.enforce(calls)
+    for_host = _enforce(calls)
     children = Children(host)
     send(host, {"pid": pid})
 
     job, streams = receive(host)
+    if job["tmp"]:
+        mounts.replace_tmp(job["tmp"])
     try:
         for target, lower, upper, work in job["overlays"]:
             mounts.overlay(target, lower, upper, work)
@@ -48,18 +50,31 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
         mounts.bind(source, target, mounts.WRITABLE if writable else mounts.READ_ONLY)
     mounts.enter()
     if job["proxy_port"]:
-        _hand_over_listener(host, job["proxy_port"])
+        for_host["proxy"] = _listen(job["proxy_port"])
+    hand_over(host, for_host)
     # Without this, a command could reach this process's descriptors through /proc/1.
     linux.prctl(linux.PR_SET_DUMPABLE, 0)
     linux.drop_privileges()
     if rules:
         # Mount first: Landlock rules attach to the merged tree, not to its layers.
-        rules.grant(landlock.ALL, *job["write"])
+        rules.grant(landlock.ALL, "/tmp", *job["write"])
         rules.enforce()
     via = () if rules else _INSIDE
     report = children.see_through(lambda: stages.run(job["pipelines"], streams, children.wait, via))
     report["full"] = os.statvfs("/").f_bavail == 0
     return send(host, report)
+
+
+def _enforce(calls: bytes) -> dict[str, int]:
+    """Returns what the host needs to watch the command, if that can be had."""
+    try:
+        listener = seccomp.enforce(calls, listen=True)
+    except OSError:  # a process above us has the one listener, as with WSL2's mirrored networking
+        seccomp.enforce(seccomp.build(FAMILIES, shares_host=False))
+        return {}
+    notifications.hasten(listener)
+    # A stage shares this memory until it has started, and by then nobody else may open it.
+    return {"calls": listener, "memory": notifications.open_memory("self")}
 
 
 def _become(uid: int, gid: int) -> None:
@@ -119,13 +134,12 @@ def _rules(spec: Message) -> landlock.Ruleset | None:
     rules = landlock.Ruleset(version)
     rules.grant(landlock.READ, ".")
     rules.grant(landlock.DEVICE, "./dev")
-    rules.grant(landlock.ALL, "./tmp", "./dev/shm", *("." + path for path in spec["private"]))
+    rules.grant(landlock.ALL, "./dev/shm", *("." + path for path in spec["private"]))
     return rules
 
 
-def _hand_over_listener(host: Socket, port: int) -> None:
+def _listen(port: int) -> int:
     listener = Socket(_socket.AF_INET, _socket.SOCK_STREAM)
     listener.bind(("127.0.0.1", port))
     listener.listen(128)
-    send(host, {}, listener.fileno())
-    listener.close()
+    return listener.detach()

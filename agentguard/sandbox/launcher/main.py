@@ -55,8 +55,8 @@ def _filter(backend: str, host_loopback: bool) -> bytes:
     if backend == "none":
         return b""
     if backend == "namespaces":
-        return seccomp.build(isolated.FAMILIES, shares_host=False)
-    return seccomp.build(supervised.families(host_loopback), shares_host=True)
+        return seccomp.build(isolated.FAMILIES, shares_host=False, watched=True)
+    return seccomp.build(supervised.families(host_loopback), shares_host=True, watched=True)
 
 
 def _child(host: Socket, spec: Message, calls: bytes, inherited: list[int]) -> None:

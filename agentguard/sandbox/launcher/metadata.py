@@ -6,17 +6,13 @@ call never goes on, so there is nothing for it to swap between the check and the
 """
 
 import contextlib
-import ctypes
 import errno
-import fcntl
 import os
-import struct
 
-from . import linux, seccomp
+from . import linux
+from .notifications import AT_FDCWD, Call, c_int, open_memory
 
-_RECEIVE, _SEND, _IS_VALID = 0xC0502100, 0xC0182101, 0x40082102
-_REQUEST = struct.Struct("QIIiIQ6Q")
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
+_AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = 0x100, 0x1000
 _PATH_MAX = 4096
 _TIMES_BYTES = 32
 
@@ -34,28 +30,20 @@ _ARGUMENTS = {
 }
 
 
-def answer(listener: int, writable: list[str]) -> None:
-    request = bytearray(_REQUEST.size)
-    try:
-        fcntl.ioctl(listener, _RECEIVE, request)
-    except OSError:
-        return  # the caller was killed meanwhile
-    cookie, pid, _, number, _, _, *values = _REQUEST.unpack(request)
-    name = seccomp.supervised_call(number)
-    arguments = dict(zip(_ARGUMENTS[name], values, strict=False))
-    if name == "lchown":
+def answer(call: Call, writable: list[str]) -> None:
+    arguments = dict(zip(_ARGUMENTS[call.name], call.values, strict=False))
+    if call.name == "lchown":
         arguments["flags"] = _AT_SYMLINK_NOFOLLOW
     code = 0
     try:
         with contextlib.ExitStack() as stack:
-            target = _open_target(pid, arguments, stack)
-            times = _read(pid, arguments["times"], _TIMES_BYTES) if arguments.get("times") else None
-            fcntl.ioctl(listener, _IS_VALID, struct.pack("Q", cookie))  # or `pid` may be another's by now
+            target = _open_target(call, arguments, stack)
+            times = _read(call.pid, arguments["times"], _TIMES_BYTES) if arguments.get("times") else None
+            call.check_alive()
             _act(f"/proc/self/fd/{target}", arguments, times, writable)
     except OSError as error:
         code = error.errno or errno.EPERM
-    with contextlib.suppress(OSError):
-        fcntl.ioctl(listener, _SEND, struct.pack("QqiI", cookie, 0, -code, 0))
+    call.answer(code)
 
 
 def _act(handle: str, arguments: dict[str, int], times: bytes | None, writable: list[str]) -> None:
@@ -65,15 +53,16 @@ def _act(handle: str, arguments: dict[str, int], times: bytes | None, writable: 
     if "mode" in arguments:
         os.chmod(handle, arguments["mode"] & 0o7777)
     elif "uid" in arguments:
-        linux.call("chown", handle, _int(arguments["uid"]), _int(arguments["gid"]))
+        linux.call("chown", handle, c_int(arguments["uid"]), c_int(arguments["gid"]))
     elif times is None or len(times) == _TIMES_BYTES:
-        linux.call("utimensat", _AT_FDCWD, handle, times, 0)
+        linux.call("utimensat", AT_FDCWD, handle, times, 0)
     else:
         raise OSError(errno.EFAULT, where)
 
 
-def _open_target(pid: int, arguments: dict[str, int], stack: contextlib.ExitStack) -> int:
-    fd = _int(arguments.get("fd", _AT_FDCWD))
+def _open_target(call: Call, arguments: dict[str, int], stack: contextlib.ExitStack) -> int:
+    pid = call.pid
+    fd = c_int(arguments.get("fd", AT_FDCWD))
     flags = arguments.get("flags", 0)
     path = b""
     if arguments.get("path"):
@@ -84,8 +73,7 @@ def _open_target(pid: int, arguments: dict[str, int], stack: contextlib.ExitStac
         path = b"/proc/%d/" % pid + path.removeprefix(b"/proc/self/")
     start = None
     if not path.startswith(b"/"):
-        link = "cwd" if fd == _AT_FDCWD else f"fd/{fd}"
-        start = os.open(f"/proc/{pid}/{link}", os.O_PATH)
+        start = os.open(call.folder_link(fd), os.O_PATH)
         stack.callback(os.close, start)
         if not path:
             return start
@@ -99,13 +87,8 @@ def _read(pid: int, address: int, size: int) -> bytes:
     """Fewer bytes where the mapping ends."""
     if address >> 62:
         raise OSError(errno.EFAULT, "")
-    memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+    memory = open_memory(pid)
     try:
         return os.pread(memory, size, address)
     finally:
         os.close(memory)
-
-
-def _int(register: int) -> int:
-    """A C int, from the low half of a register."""
-    return ctypes.c_int(register).value

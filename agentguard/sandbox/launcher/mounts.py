@@ -4,6 +4,7 @@ The new root is mounted over the old one and made the working folder. Until `ent
 therefore the host's, and a relative one the sandbox's. All paths are real: they hold no link.
 """
 
+import contextlib
 import os
 import struct
 
@@ -60,6 +61,22 @@ def new_root(size: int) -> None:
         if os.path.exists(device):
             bind(device, device, _MS_RDONLY)
     add_links(_DEVICE_LINKS)
+
+
+def replace_tmp(source: str) -> None:
+    """Put a folder that outlives the sandbox at /tmp. What is mounted beneath /tmp stays in its place."""
+    paths = [f"/tmp/{name}" for name in os.listdir("./tmp")]
+    links = {path: os.readlink("." + path) for path in paths if os.path.islink("." + path)}
+    kept = {path: os.open("." + path, os.O_PATH) for path in paths if path not in links}
+    bind(source, "/tmp", WRITABLE)
+    for path in paths:
+        # An earlier command may have left a link, which from here would lead to the host's files.
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+            os.unlink("." + path)
+    add_links(links)
+    for path, fd in kept.items():
+        bind(f"/proc/self/fd/{fd}", path, WRITABLE)
+        os.close(fd)
 
 
 def add_links(links: dict[str, str]) -> None:

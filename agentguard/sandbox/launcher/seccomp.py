@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import functools
 import struct
 
 from . import linux
@@ -72,6 +73,9 @@ _SUPERVISED: Calls = {
     "fchownat": (260, 54),
     "utimensat": (280, 88),
 }
+# Not for confinement: the host looks at these, and lets them go on. See sandbox/watch/.
+EXECS: Calls = {"execve": (59, 221), "execveat": (322, 281)}
+_RENAMES: Calls = {"rename": (82, None), "renameat": (264, 38), "renameat2": (316, 276)}
 _BY_ARGUMENT: Calls = {
     "ioctl": (16, 29),
     "socket": (41, 198),
@@ -97,9 +101,11 @@ Program = list[tuple[int, int, int, int]]  # operation, jump if true, jump if fa
 _STEP = struct.Struct("HBBI")
 
 
-def supervised_call(number: int) -> str:
+@functools.cache
+def held_call(number: int) -> str:
     _, column = _MACHINES[linux.MACHINE]
-    return next(name for name, numbers in _SUPERVISED.items() if numbers[column] == number)
+    held = _SUPERVISED | EXECS | _RENAMES
+    return next(name for name, numbers in held.items() if numbers[column] == number)
 
 
 def _answer(action: int) -> Program:
@@ -121,8 +127,11 @@ def _one_of(values: tuple[int, ...], then: Program, otherwise: Program) -> Progr
     return program + otherwise
 
 
-def build(families: tuple[int, ...], *, shares_host: bool) -> bytes:
-    """`families` may have sockets. `shares_host`: there are no namespaces around the process."""
+def build(families: tuple[int, ...], *, shares_host: bool, watched: bool = False) -> bytes:
+    """`families` may have sockets. `shares_host`: there are no namespaces around the process.
+
+    With `watched`, or `shares_host`, the filter needs a listener.
+    """
     if linux.MACHINE not in _MACHINES:
         raise OSError(0, f"there is no system call filter for {linux.MACHINE}")
     architecture, column = _MACHINES[linux.MACHINE]
@@ -142,6 +151,8 @@ def build(families: tuple[int, ...], *, shares_host: bool) -> bytes:
         rules |= dict.fromkeys(_ATTRIBUTES, _answer(_ERRNO | errno.ENOTSUP))
         rules |= dict.fromkeys(_SUPERVISED, _answer(_NOTIFY))
         rules["prlimit64"] = _load(_FIRST) + _one_of((_THIS_PROCESS,), allow, refuse)
+    if watched:
+        rules |= dict.fromkeys(EXECS if shares_host else EXECS | _RENAMES, _answer(_NOTIFY))
     if AF_UNIX not in families:
         # One end of a datagram pair can still send to any path.
         socket_type = [*_load(_SECOND), (_AND, 0, 0, _SOCK_TYPE_MASK)]
@@ -150,7 +161,7 @@ def build(families: tuple[int, ...], *, shares_host: bool) -> bytes:
     skip_if_ours = [(_IF_EQUAL, 1, 0, architecture)]
     program = _load(_ARCHITECTURE) + skip_if_ours + _answer(_KILL)
     program += _load(_NUMBER) + _when(_IF_AT_LEAST, _X32, absent)
-    numbers = _NEVER | _ABSENT | _SHARED_IPC | _ATTRIBUTES | _SUPERVISED | _BY_ARGUMENT
+    numbers = _NEVER | _ABSENT | _SHARED_IPC | _ATTRIBUTES | _SUPERVISED | EXECS | _RENAMES | _BY_ARGUMENT
     for name, rule in rules.items():
         number = numbers[name][column]
         if number is not None:
@@ -164,5 +175,7 @@ def enforce(program: bytes, *, listen: bool = False) -> int:
     buffer = ctypes.create_string_buffer(program)
     linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
     header = struct.pack("HP", len(program) // _STEP.size, ctypes.addressof(buffer))
-    flags = _NEW_LISTENER | _WAIT_KILLABLE if listen else 0
+    flags = _NEW_LISTENER if listen else 0
+    if listen and linux.kernel_is_at_least(5, 19):
+        flags |= _WAIT_KILLABLE
     return linux.call("seccomp", _SET_FILTER, flags, header)

@@ -59,8 +59,11 @@ def _start(stage: Stage, streams: list[int], via: Argv) -> tuple[int, int]:
             if mode == "dup":
                 streams[fd] = streams[int(target)]
                 continue
-            subject = target
-            streams[fd] = os.open(target, _FLAGS[mode] | _WARY, 0o666)
+            if mode == "text":
+                streams[fd] = _document(target, environment["TMPDIR"])
+            else:
+                subject = target
+                streams[fd] = os.open(target, _FLAGS[mode] | _WARY, 0o666)
             opened.append(streams[fd])
             os.set_blocking(streams[fd], True)
         if not argv:
@@ -75,6 +78,15 @@ def _start(stage: Stage, streams: list[int], via: Argv) -> tuple[int, int]:
     finally:
         for fd in opened:
             os.close(fd)
+
+
+def _document(text: str, folder: str) -> int:
+    path = f"{folder}/{os.urandom(8).hex()}"
+    with open(path, "xb") as file:
+        file.write(os.fsencode(text))
+    fd = os.open(path, _FLAGS["read"] | _WARY)
+    os.unlink(path)
+    return fd
 
 
 def _spawn(argv: Argv, program: str | None, env: dict[str, str], streams: list[int], via: Argv) -> int:

@@ -4,14 +4,15 @@ This process stays outside the confinement, where the command cannot signal it, 
 """
 
 import _socket
+import functools
 import os
 import resource
 import signal
 import sys
 
-from . import landlock, linux, metadata, mounts, seccomp, stages
+from . import landlock, linux, metadata, mounts, notifications, seccomp, stages
 from .children import Children, lower_limit
-from .wire import Message, Socket, receive, send
+from .wire import Message, Socket, hand_over, receive, send
 
 
 def families(host_loopback: bool) -> tuple[int, ...]:
@@ -51,9 +52,23 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
     report, listeners = receive(ours)
     if "error" in report:
         return send(host, report)
-    children.requests = {fd: lambda fd: metadata.answer(fd, job["write"]) for fd in listeners}
+    for_host = {}
+    for listener in listeners:
+        notifications.hasten(listener)
+        for_host["calls"] = os.dup(listener)
+        for_host["forwarded"], to_host = os.pipe()
+        children.requests[listener] = functools.partial(_take_call, job["write"], to_host)
+    hand_over(host, for_host)
     report = children.see_through(lambda: children.wait(children.group))
     return send(host, report)
+
+
+def _take_call(writable: list[str], to_host: int, listener: int) -> None:
+    call = notifications.receive(listener)
+    if call and call.name in seccomp.EXECS:
+        os.write(to_host, call.request)
+    elif call:
+        metadata.answer(call, writable)
 
 
 def _wait(pid: int) -> int:

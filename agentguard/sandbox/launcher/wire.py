@@ -27,6 +27,13 @@ def send(channel: Socket, message: Message, *fds: int) -> None:
         channel.sendall(data[sent:], NO_SIGPIPE)
 
 
+def hand_over(channel: Socket, fds: dict[str, int]) -> None:
+    """Give the host these descriptors, by name, and keep none."""
+    send(channel, {"names": list(fds)}, *fds.values())
+    for fd in fds.values():
+        os.close(fd)
+
+
 def receive(channel: Socket) -> tuple[Message, list[int]]:
     """Raises EOFError when the other side is gone."""
     head, rights, _, _ = channel.recvmsg(_LENGTH.size, _ROOM_FOR_DESCRIPTORS, _CLOSE_ON_EXEC)

@@ -12,7 +12,7 @@ from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
 from agentguard.sandbox.hostenv.toolchains import without
 from agentguard.sandbox.launcher.wire import Message
 from agentguard.sandbox.limits import backstops
-from agentguard.sandbox.local import LocalBackend, open_cache
+from agentguard.sandbox.local import LocalBackend, lasting_tmp, open_cache
 from agentguard.sandbox.mirror.copy import Mirror
 from agentguard.sandbox.mirror.repoint import Repointing
 from agentguard.sandbox.protocol import Job, Outcome, Policy
@@ -57,15 +57,20 @@ class LandlockBackend(LocalBackend):
         spec = self._spec(job.policy, ["/proc", *without(provisions.grants.read, closed)])
         write = [private, job.cache, *([] if job.script.read_only else copies)]
         variables = self._variables(job, private)
+        if tmp := lasting_tmp(job):
+            variables["TMPDIR"] = tmp
+            write.append(tmp)
         script = pipelines(job, provisions, variables, repointing.moved, repointing.moved_argument)
         try:
             work = {"write": write, "read": [*copies, mirror.top_path, *pins], "pipelines": script}
-            outcome = self._launcher.run(job, spec | {"stamp": provisions.stamp}, work, write)
+            outcome = self._launcher.run(
+                job, spec | {"stamp": provisions.stamp}, work, write, repointing.known
+            )
         finally:
             remove_tree(private)
         outcome = mirror.finish_confined(outcome)
         # A reader changed nothing, and its output is data that must stay exact.
-        return outcome if job.script.read_only else repointing.restored(outcome)
+        return outcome if job.script.read_only and not job.script.shell else repointing.restored(outcome)
 
 
 class UnconfinedBackend(LandlockBackend):

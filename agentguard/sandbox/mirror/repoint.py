@@ -31,8 +31,14 @@ class Repointing:
     def moved(self, text: str) -> str:
         return _replace(text, self._there)
 
+    def known(self, text: str) -> str:
+        """The reverse of `moved`."""
+        return _replace(text, self._back) if any(copy in text for copy in self._back) else text
+
     def moved_argument(self, text: str) -> str:
         """Only a path, or an option's. With a workspace like /app, a message or a pattern can mention it."""
+        if self._job.script.shell:  # a script's paths can stand anywhere in it
+            return self.moved(text)
         path = _OPTION.sub("", text)
         if not any(is_within(path, root) for root in self._there):
             return text
@@ -61,7 +67,7 @@ class Repointing:
         for path, (entry, mtime_ns) in outcome.effects.items():
             if entry is None or entry.type == "dir" or entry.size > _MAX_BYTES:
                 continue
-            if entry.type == "link" or _IN_VENV.search(path):
+            if entry.type == "link" or _IN_VENV.search(path) or self._job.script.shell:
                 old = blobs.read(entry.hash)
                 if b"\0" not in old and (new := self._restore(old)) != old:
                     effects[path] = Effect(entry._replace(hash=blobs.put(new), size=len(new)), mtime_ns)
@@ -71,7 +77,7 @@ class Repointing:
         return dataclasses.replace(outcome, effects=effects, stdout=out, stderr=err, shown=shown)
 
     def _restore(self, data: bytes) -> bytes:
-        return os.fsencode(_replace(os.fsdecode(data), self._back))
+        return os.fsencode(self.known(os.fsdecode(data)))
 
     def _names_workspace(self, path: str) -> bool:
         if path == ".git" or path.endswith("/.git") or parent(path) == _HOOKS:

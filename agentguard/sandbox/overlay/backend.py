@@ -11,7 +11,7 @@ from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
 from agentguard.sandbox.launch import NoOverlay
 from agentguard.sandbox.launcher.wire import Message
 from agentguard.sandbox.limits import backstops
-from agentguard.sandbox.local import LocalBackend, open_cache
+from agentguard.sandbox.local import LocalBackend, lasting_tmp, open_cache
 from agentguard.sandbox.overlay.caches import Mounts, layered, layers_folder
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.run_folders import RunFolder
@@ -21,7 +21,15 @@ from agentguard.sandbox.tree import git_discovery, open_mode
 
 _HOME, _CACHE = "/run/agentguard/home", "/run/agentguard/cache"
 _PROXY_PORT = 31280  # on the sandbox's own loopback, below the ports that the kernel hands out
-_NO_WORK: Message = {"overlays": [], "caches": [], "binds": [], "write": [], "proxy_port": 0, "pipelines": []}
+_NO_WORK: Message = {
+    "overlays": [],
+    "caches": [],
+    "binds": [],
+    "write": [],
+    "proxy_port": 0,
+    "tmp": None,
+    "pipelines": [],
+}
 
 
 class NamespacesBackend(LocalBackend):
@@ -87,7 +95,7 @@ class NamespacesBackend(LocalBackend):
         try:
             work = work | {"overlays": overlays, "binds": binds}
             outcome = self._launcher.run(
-                job, spec | {"renew": renew}, work, [folder.path, job.cache, layers_folder(job)]
+                job, spec | {"renew": renew}, work, [folder.path, *_lasting(job, work)]
             )
             if job.script.read_only:
                 return outcome
@@ -102,9 +110,14 @@ class NamespacesBackend(LocalBackend):
         mirror = Mirror(job)
         mirror.sync()
         binds = [(copy, path, not job.script.read_only) for path, copy in sorted(mirror.copies.items())]
-        written = [*mirror.copies.values(), job.cache, layers_folder(job)]
+        written = [*mirror.copies.values(), *_lasting(job, work)]
         outcome = self._launcher.run(job, spec, work | {"binds": binds}, written)
         return mirror.finish_confined(outcome)
+
+
+def _lasting(job: Job, work: Message) -> list[str]:
+    """The folders, besides the workspace, in which a command's writes outlive it."""
+    return [job.cache, layers_folder(job), *filter(None, [work["tmp"]])]
 
 
 def _work(job: Job, provisions: Provisions, caches: Mounts) -> Message:
@@ -114,6 +127,7 @@ def _work(job: Job, provisions: Provisions, caches: Mounts) -> Message:
     return _NO_WORK | {
         "caches": caches.overlays,
         "write": [*roots, *(target for target, *_ in caches.overlays)],
+        "tmp": lasting_tmp(job),
         "proxy_port": _PROXY_PORT if job.proxy else 0,
         "pipelines": pipelines(job, provisions, variables | caches.variables),
     }

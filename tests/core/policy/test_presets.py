@@ -56,14 +56,15 @@ def test_default_allows_nothing_that_should_be_refused(default):
 
 
 def test_every_preset_file_is_used_and_valid():
-    sources = {*read_sources("install"), *read_sources("readonly")}
+    sources = {*read_sources("install"), *read_sources("readonly"), *read_sources("dev")}
     root = HERE.parents[2]
     assert {s.name for s in sources} == {str(p.relative_to(root)) for p in root.glob("policies/**/*.toml")}
     for source in sources:
         check(parse(source), source.name)
         if "/commands/" in source.name:  # the loader reads no more of these than the first header
             assert list(parse(source)) == ["commands"]
-            assert list(parse(source)["commands"]) == ["|".join(programs_in(source))]
+            names = {name for key in parse(source)["commands"] for name in key.split("|")}
+            assert names == set(programs_in(source))
             assert "examples" in source.text
 
 

@@ -125,7 +125,7 @@ def test_stages_redirections_and_folders(default, ws):
         ('echo "`pwd`"', "run the inner command first"),
         ("echo $?", "exit code is in the result"),
         ("sleep 9 &", "foreground"),
-        ("cat <<END\nx\nEND", "write_file"),
+        ("cat <<END\n$x\nEND", "<<'EOF'"),
         ("ls &>out", "2>&1"),
         ("ls {a,b}", "write each name out"),
         ("ls 3>x", "redirection"),
@@ -160,3 +160,35 @@ def test_globs_share_one_budget(default, ws):
     assert default("ls" + " x*" * 10).stages
     with pytest.raises(GuardError, match="names for its globs"):
         default("ls" + " x*" * 1000)
+
+
+DOCUMENT_PIECES = ["a", " ", "\n", "\t", "$", "$x", "\\", "`", "'", '"', ")", "xEOF", "#", "~", "*", ";"]
+DOCUMENT_FORMS = [
+    "cat <<{mark}\n{text}\nEOF",
+    "cat <<-{mark} | cat && echo after # note\n{text}\n\tEOF\necho last",
+    "cat <<{mark}; cat <<'TWO'\n{text}\nEOF\nsecond\nTWO\n",
+    'printf %s. --message="$(cat <<{mark}\n{text}\nEOF\n)" next',
+]
+
+
+def test_a_constant_here_document_means_what_it_means_to_bash(guard, ws):
+    accepted = set()
+
+    @given(
+        st.sampled_from(DOCUMENT_FORMS),
+        st.sampled_from(["'EOF'", '"EOF"', "\\EOF", "EOF", " 'EOF'"]),
+        st.lists(st.sampled_from(DOCUMENT_PIECES), max_size=8).map("".join),
+    )
+    @settings(max_examples=150)
+    def compare(form, mark, text):
+        command = form.format(mark=mark, text=text)
+        result = guard.call("run_command", {"command": command})
+        if result.error is None:
+            accepted.add(form)
+            bare = subprocess.run(["bash", "-c", command], cwd=ws, capture_output=True, text=True)
+            assert result.data["stdout"] == bare.stdout
+        else:
+            assert mark == "EOF", result.output
+
+    compare()
+    assert accepted == set(DOCUMENT_FORMS)

@@ -1,0 +1,74 @@
+"""The commands to which a person said "always" in this workspace, each by its first words.
+
+Such a rule only answers a question. It allows nothing that the policy refuses.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from agentguard.core.plan.notes import Action
+from agentguard.core.policy.model import Policy
+from agentguard.core.policy.programs import INTERPRETER
+from agentguard.core.policy.rules import rule_for
+from agentguard.core.policy.script import Script
+from agentguard.core.storage import load_if_sound, locked, save
+
+Words = tuple[str, ...]
+
+_MOST_WORDS = 3
+_PLAIN_WORD = r"[a-z][a-z0-9:_-]*"
+_RUNS_ANYTHING = rf"{INTERPRETER}|g?awk|npx|uvx|run|exec|eval|dlx"
+
+
+class _Saved(Struct):
+    rules: list[Words]
+
+
+def saved(state: str) -> list[Words]:
+    stored = load_if_sound(f"{state}/always.json", _Saved)
+    return list(filter(None, stored.rules)) if stored else []
+
+
+def change(state: str, add: Iterable[Words] = (), remove: Iterable[Words] = ()) -> None:
+    with locked(f"{state}/always.lock"):
+        rules = {*saved(state), *add}.difference(remove)
+        save(f"{state}/always.json", _Saved(sorted(rules)))
+
+
+def covers(state: str, commands: Sequence[Words]) -> bool:
+    rules = saved(state) if commands else []
+    return bool(rules) and all(any(argv[: len(rule)] == rule for rule in rules) for argv in commands)
+
+
+def is_open_to(script: Script) -> bool:
+    """A secret, or a run outside the sandbox, is asked about each time."""
+    return not script.unsandboxed and not any(stage.secrets for stage in script.stages)
+
+
+def offer(policy: Policy, script: Script) -> tuple[Words, ...]:
+    """The rules that would answer for this command from now on. None, if one of them could not be narrow."""
+    rules = [_first_words(policy, argv) for argv in script.asked]
+    return tuple(dict.fromkeys(rules)) if all(rules) and is_open_to(script) else ()
+
+
+def offer_for(actions: Iterable[Action], policy: Policy) -> tuple[Words, ...]:
+    return tuple(dict.fromkeys(rule for action in actions for rule in offer(policy, action.script)))
+
+
+def _first_words(policy: Policy, argv: Words) -> Words:
+    rule = rule_for(policy, os.path.basename(argv[0]))
+    if rule and rule.wrapper:
+        return ()
+    count = 1
+    while re.fullmatch(_RUNS_ANYTHING, os.path.basename(argv[count - 1])) or _goes_on(argv, count):
+        count += 2 if argv[count : count + 1] == ("-m",) else 1
+        if count > len(argv) or argv[count - 1].startswith("-"):  # as with `python -c`: it names no program
+            return ()
+    return argv[:count]
+
+
+def _goes_on(argv: Words, count: int) -> bool:
+    return count < min(len(argv), _MOST_WORDS) and re.fullmatch(_PLAIN_WORD, argv[count]) is not None

@@ -1,0 +1,38 @@
+"""Judge what a shell starts, while it runs."""
+
+import os
+
+from agentguard.core import always
+from agentguard.core.backend import Ruling, Start
+from agentguard.core.display import visible_line
+from agentguard.core.policy import shell
+from agentguard.core.policy.grammar import Reading
+from agentguard.core.policy.lookups import Lookups
+from agentguard.core.policy.model import Policy
+from agentguard.core.policy.starts import asks, credit
+from agentguard.errors import GuardError
+
+
+class Judge:
+    """For one run. `agreed`: a person said yes to this very command. `state` is the workspace's folder."""
+
+    def __init__(self, policy: Policy, lookups: Lookups, state: str, *, agreed: bool) -> None:
+        self.refusal: GuardError | None = None
+        self.unasked: Reading | None = None  # a program that needs a person's yes
+        self.rules: dict[str, None] = {}
+        self._policy, self._lookups, self._state, self._agreed = policy, lookups, state, agreed
+
+    def __call__(self, start: Start) -> Ruling:
+        try:
+            reading = shell.judge(self._policy, start.argv, start.cwd, start.variables, self._lookups)
+            if asks(reading.rules) and not (self._agreed or always.covers(self._state, [reading.named])):
+                self.unasked = reading
+                return "refused"
+        except GuardError as error:
+            if error.code != "command_denied":  # the others name only the path
+                error.message = f"{visible_line(os.path.basename(start.argv[0]))}: {error.message}"
+            self.refusal = error
+            return "refused"
+        self.rules[credit(reading.rules)] = None
+        _, rule = reading.rules[0]
+        return "wrapper" if rule.wrapper else "allowed"

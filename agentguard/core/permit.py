@@ -1,0 +1,116 @@
+"""Whether a command may start: the rules' verdict, [approvals], and what the sandbox at hand can do."""
+
+import dataclasses
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from agentguard.core import always
+from agentguard.core.display import some, visible_line
+from agentguard.core.policy import shell
+from agentguard.core.policy.commands import decide
+from agentguard.core.policy.lookups import Lookups
+from agentguard.core.policy.model import Policy, Verdict
+from agentguard.core.policy.script import Script
+from agentguard.core.session import Session
+from agentguard.errors import Denied, Failed, GuardError
+
+Command = str | list[str]
+
+
+class Permit(NamedTuple):
+    script: Script
+    asks: bool  # it may run only with a person's yes
+    why: str
+
+
+def permit_for(session: Session, command: Command, cwd: str, lookups: Lookups) -> Permit:
+    permit = _placed(session, command, cwd, lookups)
+    if permit.script.unsandboxed and session.policy.paths.readable:
+        # With no sandbox, nothing would keep those folders unchanged, or their hidden files unseen.
+        why = "paths.readable is closed to a command that has no sandbox: use read_file or search_files."
+        in_workspace = dataclasses.replace(lookups, locate=lookups.resolve)
+        _decide_without(session.policy, command, cwd, in_workspace, why)
+    return permit
+
+
+def _placed(session: Session, command: Command, cwd: str, lookups: Lookups) -> Permit:
+    """For the sandbox that this machine has."""
+    policy = session.policy
+    permit = weigh(session, decide(policy, command, cwd, lookups))
+    if permit.script.unsandboxed:
+        return permit
+    if missing := _missing_sandbox(session):  # then a command is an unsandboxed one, and is judged as that
+        if policy.approvals.unsandboxed == "deny":
+            hint = f'{missing.hint} Or an operator can set unsandboxed = "ask" under [approvals].'
+            raise Denied("sandbox_unavailable", missing.message, hint.strip())
+        why = "With no sandbox, a command needs a rule, and gets no shell."
+        listed_only = replace(policy, approvals=replace(policy.approvals, unlisted="deny"))
+        script = _decide_without(listed_only, command, cwd, lookups, why)
+        return weigh(session, replace(script, unsandboxed=True))
+    if permit.script.shell and not sees_execs(session) and not shell.denies_no_program(policy):
+        why = "This backend cannot see what a shell starts, so one runs only if no program is denied."
+        return weigh(session, _decide_without(policy, command, cwd, lookups, why))
+    return permit
+
+
+def _decide_without(policy: Policy, command: Command, cwd: str, lookups: Lookups, why: str) -> Script:
+    """With no shell, whatever the policy says."""
+    try:
+        approvals = replace(policy.approvals, shell="deny")
+        return decide(replace(policy, approvals=approvals), command, cwd, lookups)
+    except GuardError as error:
+        error.hint = f"{error.hint} {why}".strip()
+        raise
+
+
+def _missing_sandbox(session: Session) -> Failed | None:
+    if session.policy.sandbox.backend != "auto":  # trying a named one could reach another machine
+        return None
+    try:
+        session.backend()
+    except Failed as error:
+        if error.code != "sandbox_unavailable":
+            raise
+        return error
+    return None
+
+
+def sees_execs(session: Session) -> bool:
+    is_local = session.policy.sandbox.backend in ("auto", "namespaces", "landlock")
+    return is_local and getattr(session.backend(), "sees_execs", False)
+
+
+def weigh(session: Session, script: Script) -> Permit:
+    """The rules' verdict with [approvals] on top: deny beats ask beats allow."""
+    approvals = session.policy.approvals
+    reasons: dict[Verdict, list[str]] = {"deny": [], "ask": [], "allow": []}
+    outward = []
+    if script.unsandboxed:
+        why = "it runs outside the sandbox, and can read and change anything that you can"
+        outward.append(f'{why} (unsandboxed = "{approvals.unsandboxed}")')
+        reasons[approvals.unsandboxed].append(outward[-1])
+    if script.network:
+        hosts = ", ".join(session.policy.network.allow) or "no host"
+        outward.append(f'it uses the network: {hosts} (network = "{approvals.network}")')
+        reasons[approvals.network].append(outward[-1])
+    reasons[approvals.command].append(f'commands have command = "{approvals.command}"')
+    reasons[script.verdict].append(_rules_reason(session.policy, script))
+    if script.shell and approvals.shell == "ask":
+        reasons["ask"].append('it needs a shell (shell = "ask")')
+        script = replace(script, asked=())
+    if reasons["ask"] and always.is_open_to(script) and always.covers(session.state, script.asked):
+        reasons["ask"] = []
+    if outward and session.plan.state().notes.taints:
+        reasons["ask"].append(f"the agent has taken in untrusted content, and {outward[0]}")
+    if reasons["deny"]:
+        hint = "do without it. An operator can change that under [approvals]."
+        raise Denied("command_denied", f"{visible_line(script.text)}: {'; '.join(reasons['deny'])}", hint)
+    return Permit(script, bool(reasons["ask"]), "; ".join(reasons["ask"]))
+
+
+def _rules_reason(policy: Policy, script: Script) -> str:
+    unlisted = [argv[0] for argv in script.asked if argv[0] not in policy.commands]
+    if unlisted and policy.approvals.unlisted == "ask":
+        return f'no rule lists {some(list(dict.fromkeys(unlisted)))} (unlisted = "ask")'
+    return f'its rule says "{script.verdict}"'

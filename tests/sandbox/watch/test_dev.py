@@ -1,0 +1,83 @@
+"""What `dev` has around the shell: a lasting /tmp, renames, and children that are left running."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.support import approve, need, populate, run, snapshot
+
+only_namespaces = pytest.mark.parametrize("local_backend", ["namespaces"])
+
+
+def test_temporary_files_last_for_the_plan_and_are_never_applied(under, ws):
+    guard = under("dev")
+    assert run(guard, 'echo kept > "$TMPDIR/note"; touch made').data["exit_code"] == 0
+    assert run(guard, 'cat "$TMPDIR/note"').data["stdout"] == "kept\n"
+    assert run(under("dev", plan="other"), 'cat "$TMPDIR/note"').data["exit_code"] == 1
+    assert [it.path for it in guard.status().changes] == ["made"]
+    guard.reject()
+    assert run(guard, 'cat "$TMPDIR/note"').data["exit_code"] == 1
+
+
+def test_without_keep_tmp_they_do_not(under):
+    guard = under("dev", "sandbox.keep_tmp = false")
+    assert run(guard, 'echo x > "$TMPDIR/note"; cat "$TMPDIR/note"').data["stdout"] == "x\n"
+    assert run(guard, 'cat "$TMPDIR/note"').data["exit_code"] == 1
+
+
+@only_namespaces
+def test_a_link_left_in_tmp_does_not_lead_a_later_mount_to_the_host(under, tmp_path_factory):
+    guard, decoy = under("dev"), tmp_path_factory.mktemp("decoy")
+    folder = f"/tmp/ag-{os.urandom(4).hex()}"
+    assert run(guard, f"ln -s {decoy} {folder}; chmod 0 /tmp").data["exit_code"] == 0
+    os.makedirs(f"{folder}/inner")
+    try:
+        result = run(under("dev", f'sandbox.read = ["{folder}/inner"]'), f"ls {folder}")
+    finally:
+        os.rmdir(f"{folder}/inner")
+        os.rmdir(folder)
+    assert (result.data["stdout"], os.listdir(decoy)) == ("inner\n", [])
+
+
+@pytest.mark.parametrize("preset", ["default", "dev"])
+def test_a_folder_that_was_there_can_be_renamed(under, ws, tmp_path, preset):
+    code = (
+        "from os import *\nrename('build', 'build.old')\nrename('build.old/deep', 'deep')\nmkdir('build')\n"
+    )
+    files = {"build/a": "a", "build/deep/er/b": "b", "test_move.py": code}
+    for root in (ws, tmp_path / "bare"):
+        populate(root, files)
+        (root / "build/link").symlink_to("a")
+        (root / "build/empty").mkdir(0o750)
+    subprocess.run(["python3", "-B", "test_move.py"], cwd=tmp_path / "bare", check=True)
+    guard = under(preset)
+    before = snapshot(ws)
+    assert "Error" not in run(guard, "python3 -B -m unittest test_move").output
+    assert snapshot(ws) == before
+    assert approve(guard).status == "ok"
+    assert snapshot(ws) == snapshot(tmp_path / "bare")
+
+
+def test_a_rename_that_fails_changes_nothing(under, ws):
+    populate(ws, {"a/x": "x", "b/y": "y"})
+    result = run(under("dev"), 'python3 -c \'import os; os.rename("a", "b")\'; ls -A . a')
+    assert "Directory not empty" in result.data["stderr"]
+    assert (result.data["stdout"], result.plan) == (".:\na\nb\n\na:\nx\n", None)
+
+
+def test_a_child_that_outlives_its_command_is_killed_and_named(under):
+    guard = under("dev")
+    result = run(guard, "setsid sleep 60 & until grep -q '^sleep' /proc/$!/comm; do :; done; echo done")
+    assert (result.data["exit_code"], result.data["stdout"]) == (0, "done\n")
+    assert "still running when the command ended, and killed: sleep." in result.output
+    assert "killed" not in run(guard, "sleep 0.01 & wait").output
+
+
+@only_namespaces
+def test_a_server_and_its_client_work_in_one_command(under, ws):
+    need("curl")
+    populate(ws, {"page": "served\n"})
+    server = "python3 -m http.server -b 127.0.0.1 8123 2>/dev/null >&2"
+    result = run(under("dev"), f"{server} & until curl -s http://127.0.0.1:8123/page; do sleep 0.05; done")
+    assert result.data["stdout"] == "served\n", result.output
