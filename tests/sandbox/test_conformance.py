@@ -275,6 +275,20 @@ def test_a_linked_worktrees_git_folder_is_part_of_the_plan(make_guard, engine, w
     assert git(ws, "rev-parse", "made") == git(ws, "rev-parse", "HEAD")
 
 
+def test_the_git_folder_above_the_workspace_is_part_of_the_plan(make_guard, engine, ws, tmp_path):
+    if engine.name in ("podman", "docker", "apptainer"):
+        script = "cd ../.git/refs/heads && cat main > made"
+    else:
+        script = "echo 2 > a && git commit -qam second && git branch made"
+    repository(tmp_path, {f"{ws.name}/a": "1", "beside": "1"})
+    guard = make_guard(RULES + engine.toml())
+    result = sh(guard, f"test ! -e ../beside && {script}")
+    assert result.status == "pending", result.output
+    assert guard.approve(result.plan.digest).status == "ok"
+    assert git(ws, "rev-parse", "made") == git(ws, "rev-parse", "HEAD")
+    assert git(ws, "status", "--short", "--untracked-files=no") == ""
+
+
 def test_a_backend_that_cannot_enforce_the_host_list_refuses_the_command(make_guard, engine):
     if engine.name == "namespaces":
         pytest.skip("it enforces the list")

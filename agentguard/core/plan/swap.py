@@ -9,6 +9,7 @@ import contextlib
 import os
 from typing import NamedTuple
 
+from agentguard.core import git
 from agentguard.core.files import Change, Entry, Node, Workspace, is_dir, parent, syscalls
 from agentguard.core.storage import write_all
 
@@ -67,7 +68,9 @@ def _inherit(workspace: Workspace, path: str, fd: int) -> None:
                 if name.startswith(("user.", "system.posix_acl")):
                     os.setxattr(fd, name, os.getxattr(old, name))
         # Python trusts a .pyc whose source has the same size and the same whole second.
-        if was.st_size == now.st_size and 0 <= int(was.st_mtime) - int(now.st_mtime) < 2:
+        looks_alike = was.st_size == now.st_size and 0 <= int(was.st_mtime) - int(now.st_mtime) < 2
+        # An index that was dated ahead would vouch for a file that is edited in this second.
+        if looks_alike and git.role(path, False) != "index":
             os.utime(fd, (int(was.st_mtime) + 1,) * 2)
     finally:
         os.close(old)

@@ -1,6 +1,8 @@
 """What git keeps beside commits: stopped operations, the history's depth, promises and large files."""
 
 import hashlib
+import os
+import time
 
 import pytest
 
@@ -78,6 +80,14 @@ def test_an_edit_in_the_second_of_its_staging_is_seen_by_the_next_command(agent,
     then = "touch -d @1700000000 a.txt"
     agent.script(f"echo two > a.txt; {then}; git commit -am x; echo six > a.txt; {then} .git/index")
     assert agent.run("git status --porcelain").data["stdout"] == " M a.txt\n"
+
+
+def test_an_applied_index_is_not_dated_ahead_where_it_would_vouch_for_the_next_edit(agent, ws):
+    for text in ("two", "six"):  # the second index is as large as the first
+        agent.script(f"echo {text} > a.txt; git add a.txt")
+        os.utime(ws / ".git/index", (int(time.time()) + 1,) * 2)
+        agent.approve()
+    assert (ws / ".git/index").stat().st_mtime <= time.time()
 
 
 @pytest.mark.parametrize(
