@@ -1,6 +1,8 @@
 """Judge what a shell starts, while it runs."""
 
 import os
+from dataclasses import replace
+from functools import cache
 
 from agentguard.core import always
 from agentguard.core.backend import Ruling, Start
@@ -20,7 +22,9 @@ class Judge:
         self.refusal: GuardError | None = None
         self.unasked: Reading | None = None  # a program that needs a person's yes
         self.rules: dict[str, None] = {}
-        self._policy, self._lookups, self._state, self._agreed = policy, lookups, state, agreed
+        self._policy, self._state, self._agreed = policy, state, agreed
+        # A loop starts the same few programs, and finding one on the host is most of a ruling's time.
+        self._lookups = replace(lookups, installed=cache(lookups.installed), on_path=cache(lookups.on_path))
 
     def __call__(self, start: Start) -> Ruling:
         try:
