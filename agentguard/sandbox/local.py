@@ -55,7 +55,7 @@ def lasting_tmp(job: Job) -> str | None:
         return None
     folder = f"{job.folder}/tmp"
     if not os.path.isdir(folder):
-        os.mkdir(folder, 0o700)
+        os.makedirs(folder, 0o700)
     open_up(folder, os.stat(folder))
     return folder
 

@@ -81,3 +81,9 @@ def test_a_server_and_its_client_work_in_one_command(under, ws):
     server = "python3 -m http.server -b 127.0.0.1 8123 2>/dev/null >&2"
     result = run(under("dev"), f"{server} & until curl -s http://127.0.0.1:8123/page; do sleep 0.05; done")
     assert result.data["stdout"] == "served\n", result.output
+
+
+def test_doctor_passes_under_dev(under, local_backend):
+    report, is_sound = under("dev").doctor()
+    assert is_sound and report["backend"] == local_backend
+    assert all(backend["enforces"]["programs_seen"] for backend in report["backends"])
