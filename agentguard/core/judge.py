@@ -35,8 +35,17 @@ class Judge:
         except GuardError as error:
             if error.code != "command_denied":  # the others name only the path
                 error.message = f"{visible_line(os.path.basename(start.argv[0]))}: {error.message}"
+            self._advise(error, start)
             self.refusal = error
             return "refused"
         self.rules[credit(reading.rules)] = None
         _, rule = reading.rules[0]
         return "wrapper" if rule.wrapper else "allowed"
+
+    def _advise(self, error: GuardError, start: Start) -> None:
+        from agentguard.core.policy.remedies import advise
+
+        def attempt(policy: Policy) -> None:
+            shell.judge(policy, start.argv, start.cwd, start.variables, self._lookups)
+
+        advise(error, self._policy, attempt, "", self._lookups)

@@ -37,7 +37,14 @@ def permit_for(session: Session, command: Command, cwd: str, lookups: Lookups) -
 def _placed(session: Session, command: Command, cwd: str, lookups: Lookups) -> Permit:
     """For the sandbox that this machine has."""
     policy = session.policy
-    permit = weigh(session, decide(policy, command, cwd, lookups))
+    try:
+        script = decide(policy, command, cwd, lookups)
+    except GuardError as error:
+        from agentguard.core.policy.remedies import advise
+
+        advise(error, policy, lambda other: decide(other, command, cwd, lookups), cwd, lookups)
+        raise
+    permit = weigh(session, script)
     if permit.script.unsandboxed:
         return permit
     if missing := _missing_sandbox(session):  # then a command is an unsandboxed one, and is judged as that

@@ -10,6 +10,7 @@ from agentguard.core.policy import shell
 from agentguard.core.policy.grammar import Chain, Reading, Refusal
 from agentguard.core.policy.lookups import Lookups, expand, metered, too_many, with_home
 from agentguard.core.policy.model import Policy
+from agentguard.core.policy.programs import locate
 from agentguard.core.policy.rules import rule_for, walk
 from agentguard.core.policy.schema import is_preset
 from agentguard.core.policy.script import Mode, Pipeline, Redirect, Script, Stage
@@ -45,6 +46,7 @@ def decide(policy: Policy, command: str | list[str], cwd: str, lookups: Lookups)
         return plain
     # With the workspace read-only, the host's programs come before the project's.
     is_hosts = not any(is_within(stage.program or "", lookups.workspace) for stage in plain.stages)
+    is_hosts &= not any(stage.argv[:1] == ("which",) for stage in plain.stages)
     bash = shell.script(command, cwd, lookups, [])
     read_only = plain.read_only and is_hosts
     return replace(plain, pipelines=bash.pipelines, text=bash.text, shell=True, read_only=read_only)
@@ -144,6 +146,8 @@ def _stage(policy: Policy, simple: Simple, cwd: str, lookups: Lookups) -> tuple[
     add_words(reading, simple.words)
     program = read_start(reading, simple.env)
     argv, chain = reading.argv, reading.rules
+    if reading.named[0] == "which" and "-a" not in argv:
+        argv[1:] = [_own_tool(policy, word, cwd, lookups) or word for word in argv[1:]]
     redirects = []
     for descriptor, operator, word in simple.redirects:
         target = with_home(word, lookups).text
@@ -155,6 +159,12 @@ def _stage(policy: Policy, simple: Simple, cwd: str, lookups: Lookups) -> tuple[
         redirects.append(Redirect(descriptor, _MODES[operator], target))
     secrets = tuple(dict.fromkeys(name for _, rule in chain for name in rule.secrets))
     return Stage(tuple(argv), program, cwd, tuple(simple.env), tuple(redirects), secrets), reading
+
+
+def _own_tool(policy: Policy, name: str, cwd: str, lookups: Lookups) -> str | None:
+    """The project's file that the name would start. A reader's PATH has the host's programs first."""
+    _, program = locate(policy, name, cwd, lookups) if "/" not in name else (name, None)
+    return program if program and is_within(program, lookups.workspace) else None
 
 
 def _reads_only(chain: Chain) -> bool:

@@ -10,8 +10,7 @@ from agentguard.core.display import some, visible_line
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy, Rule
 from agentguard.core.policy.rules import rule_for
-from agentguard.core.policy.schema import MAX_DEPTH, is_preset, nearest
-from agentguard.core.policy.toml import table_name
+from agentguard.core.policy.schema import MAX_DEPTH, is_preset, typo_of
 from agentguard.errors import Denied, GuardError
 
 Names = tuple[str, ...]  # a program and its subcommands
@@ -24,12 +23,16 @@ _PATH_IN_REVISION = r"(?s)(?::[0-3]|[^:]*):([^/(!^].*)"
 
 
 class Refusal(Denied):
-    """`remedy` is the narrowest setting, under the table `names`, that would lift it."""
+    """`remedy` is the narrowest setting, under the table `names`, that would lift it.
 
-    def __init__(self, message: str, hint: str, names: Names, remedy: Remedy) -> None:
+    `argv` is the refused program's, if its rule is what stands in the way.
+    """
+
+    def __init__(self, message: str, hint: str, names: Names, remedy: Remedy, argv: Names = ()) -> None:
         super().__init__("command_denied", visible_line(message), visible_line(hint))
         self.names = names
         self.remedy = remedy
+        self.argv = argv
 
 
 @dataclass
@@ -54,8 +57,8 @@ class Reading:
         """By the latest rule. `table` is where the remedy goes, if not in that rule's own."""
         names, rule = self.rules[-1]
         message = f"{' '.join(names)}: {problem} ({rule.source})"
-        advice = f"An operator can change this under {table_name(table or names)}."
-        return Refusal(message, " ".join(filter(None, (hint, rule.reason, advice))), table or names, remedy)
+        way = f"{rule.reason} {hint[:1].upper()}{hint[1:]}" if rule.reason else hint
+        return Refusal(message, way.strip(), table or names, remedy, tuple(self.argv))
 
 
 def read_program(reading: Reading, name: str) -> None:
@@ -64,12 +67,12 @@ def read_program(reading: Reading, name: str) -> None:
     if rule is None and unlisted != "deny":
         rule = Rule(unlisted, any_args=True, source=f'unlisted = "{unlisted}"')
     if rule is None:
-        hint = nearest(name, reading.policy.commands) + "`agentguard policy show` lists the programs. "
+        hint = "" if reading.lookups.installed(name) else typo_of(name, reading.policy.commands)
         files = (source.name for sources in reading.policy.commands.values() for source in sources)
         if not any(map(is_preset, files)):
             hint = 'this policy extends no preset; extends = ["default"] brings the usual programs. '
-        hint += f"An operator can add it under {table_name((name[:200],))}."
-        raise Refusal(f'"{name[:200]}" is not an allowed program: no rule lists it', hint, (name,), _ALLOW)
+        message = f'"{name[:200]}" is not an allowed program: no rule lists it'
+        raise Refusal(message, hint.strip(), (name[:200],), _ALLOW, tuple(reading.argv))
     if reading.in_shell and rule.wrapper and rule.decision == "deny":
         rule = replace(rule, decision="allow", any_args=True)
     as_given = list(reading.argv)
@@ -140,7 +143,9 @@ def _read(reading: Reading, names: Names, rule: Rule, position: int) -> None:
             problem = f'"{word[:200]}" is not an allowed subcommand of {" ".join(names)}'
             raise reading.refusal(problem, _choices(rule), _ALLOW, (*names, word[:200]))
         elif not rule.args:
-            raise reading.refusal(f'the argument "{word[:200]}" is not allowed', remedy=("args", word))
+            raise reading.refusal(
+                f'the argument "{word[:200]}" is not allowed', "leave it out.", ("args", word)
+            )
         elif rule.args == ("tool",):
             _check_values(reading, rule, values, [])
             return _read_tool(reading, position)
@@ -229,8 +234,10 @@ def _kinds(kind: str, attached: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _no_flag(reading: Reading, flags: dict[str, str], flag: str, form: str) -> Refusal:
+    _, rule = reading.rules[-1]
     hint = f"allowed are {some(list(flags), 25)}." if flags else "it takes no flags."
-    close = nearest(flag, flags) if len(flag) > 2 else ""
+    hint = hint if rule.reason else f"leave it out; {hint}"
+    close = typo_of(flag, flags) if len(flag) > 2 else ""
     return reading.refusal(f'"{flag[:200]}" is not an allowed flag', close + hint, ("flags", form))
 
 

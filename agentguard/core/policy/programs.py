@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from agentguard.core.policy.grammar import Refusal
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.rules import rule_for
 from agentguard.core.storage import is_within
-from agentguard.errors import Denied, GuardError
+from agentguard.errors import GuardError
 
 _VENVS = (".venv", "venv", ".env", "env", ".virtualenv", "virtualenv")
 _TOOL_FOLDER = r"\.?(v|virtual)?env|node_modules$"
@@ -74,6 +75,12 @@ def _in_project(path: str, lookups: Lookups) -> str | None:
     return f"{lookups.workspace}/{path}" if lookups.type_of(path) in ("file", "link") else None
 
 
+def in_project(name: str, cwd: str, lookups: Lookups) -> str | None:
+    """The project's own tool of that name."""
+    found = (_in_project(f"{tools}/{name}", lookups) for tools in local_bins(cwd, lookups))
+    return None if "/" in name else next(filter(None, found), None)
+
+
 def locate(policy: Policy, word: str, cwd: str, lookups: Lookups) -> tuple[str, str | None]:
     """The name of the rule that governs the word, and the file to run (None if it is not installed)."""
     folder, slash, name = word.rpartition("/")
@@ -82,10 +89,8 @@ def locate(policy: Policy, word: str, cwd: str, lookups: Lookups) -> tuple[str, 
     if not slash:
         if rule is None and not takes_unlisted:
             return name, None
-        for tools in local_bins(cwd, lookups) if rule is None or rule.local else ():
-            if program := _in_project(f"{tools}/{name}", lookups):
-                return name, program
-        return name, lookups.installed(name)
+        own = in_project(name, cwd, lookups) if rule is None or rule.local else None
+        return name, own or lookups.installed(name)
     if os.path.isabs(word):
         if word in policy.commands and not is_within(word, lookups.workspace):
             return word, lookups.installed(word)
@@ -111,5 +116,5 @@ def locate(policy: Policy, word: str, cwd: str, lookups: Lookups) -> tuple[str, 
     if rule is None:
         return key, None
     message = f"{word} is not the {name} that the policy allows: it is not on the trusted PATH"
-    hint = f'run plain `{name}`. An operator can allow this file under [commands."{key}"].'
-    raise Denied("command_denied", message, hint)
+    hint = f"if you meant the installed one, run plain `{name}`."
+    raise Refusal(message, hint, (key,), ("decision", "allow"), (word,))

@@ -34,12 +34,18 @@ def invalid(source: str, problem: str, hint: str = "docs/policy.md lists the key
     return Invalid("invalid_policy", visible_line(f"{source}: {problem}"), hint)
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str:
     """A sentence that suggests one of `known`, or nothing."""
     from difflib import get_close_matches
 
-    close = get_close_matches(word[:100].lower(), list(known), 1, cutoff=0.7)
+    close = get_close_matches(word[:100].lower(), list(known), 1, cutoff)
     return f'did you mean "{close[0]}"? ' if close else ""
+
+
+def typo_of(word: str, known: Iterable[str]) -> str:
+    """The same, for names that are close to others by design: `tar` is no slip for `tr`."""
+    swapped = [name for name in known if sorted(name) == sorted(word) and len(word) > 2]
+    return nearest(word, swapped, 0.6) or (nearest(word, known, 0.85) if len(word.lstrip("-")) > 4 else "")
 
 
 @lru_cache(maxsize=256)

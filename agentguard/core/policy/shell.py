@@ -20,7 +20,7 @@ from agentguard.errors import Denied, GuardError
 MAX_BYTES = 120_000  # the kernel takes no argument of over 128 KiB
 
 _ALSO_PROGRAMS = ("echo", "printf", "test", "[", "true", "false", "pwd", "kill")
-_BUILTINS = (
+BUILTINS = (
     ". : alias bg bind break builtin caller command compgen complete continue coproc declare dirs disown "
     "enable eval exec exit export fg getopts hash help history jobs let local mapfile popd pushd read "
     "readarray readonly return select set shift shopt source time times trap type typeset ulimit umask "
@@ -32,7 +32,7 @@ def is_needed(policy: Policy, simples: list[Simple]) -> bool:
     """Whether a word means something only to a shell, or starts a program that only a shell would judge."""
     names = {os.path.basename(simple.words[0].text) for simple in simples}
     rules = filter(None, (rule_for(policy, name) for name in names))
-    return any(rule.wrapper for rule in rules) or not names.isdisjoint(_BUILTINS.split())
+    return any(rule.wrapper for rule in rules) or not names.isdisjoint(BUILTINS.split())
 
 
 def denies_no_program(policy: Policy) -> bool:
@@ -71,7 +71,7 @@ def foresee(policy: Policy, simples: list[Simple], cwd: str, lookups: Lookups) -
             cwd = folder
         elif name in ("pushd", "popd"):
             break
-        elif name not in _ALSO_PROGRAMS and name not in _BUILTINS.split():
+        elif name not in _ALSO_PROGRAMS and name not in BUILTINS.split():
             reading = Reading(policy, lookups, cwd, [], in_shell=True)
             try:
                 add_words(reading, simple.words)

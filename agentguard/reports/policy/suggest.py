@@ -9,21 +9,26 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
 from agentguard.core.display import some, visible_line
 from agentguard.core.policy.commands import decide
-from agentguard.core.policy.grammar import Names, Refusal
+from agentguard.core.policy.grammar import Refusal
 from agentguard.core.policy.lookups import Lookups
-from agentguard.core.policy.model import Policy, Rule, Source
+from agentguard.core.policy.model import Policy
 from agentguard.core.policy.programs import INTERPRETER
-from agentguard.core.policy.rules import programs_in, rule_for
-from agentguard.core.policy.schema import Toml
-from agentguard.core.policy.toml import table, table_name
+from agentguard.core.policy.remedies import (
+    Tables,
+    is_install,
+    is_plain_flag,
+    needs_network,
+    rule_at,
+    text_of,
+    with_presets,
+    with_tables,
+)
+from agentguard.core.policy.toml import table
 from agentguard.errors import GuardError
 from agentguard.reports.policy.examples import examples, failure
 
-Tables = dict[Names, Toml]
 Command = tuple[str | list[str], str]  # with its folder
 
 _MAX_STEPS = 40
@@ -33,6 +38,8 @@ def suggest(policy: Policy, commands: list[Command], hosts: Iterable[str], looku
     """TOML for a person to read, or nothing. `hosts` are the HOST:PORT that the proxy refused."""
     tables: Tables = {}
     notes: dict[str, str] = {}
+    installs = any(_installs(policy, command, cwd, lookups) for command, cwd in commands)
+    policy = with_presets(policy, *["install"] * installs)
     # Twice: once a program gains a subcommand, its use without one needs saying.
     for command, cwd in commands * 2:
         shown = visible_line(command if isinstance(command, str) else shlex.join(command))[:200]
@@ -44,34 +51,34 @@ def suggest(policy: Policy, commands: list[Command], hosts: Iterable[str], looku
         if widened != tables:
             tables, notes[shown] = widened, f"# allows: {shown}"
     lines = list(notes.values())
+    if installs:
+        lines.append("# for installs and fetches. List their hosts in `allow` under [network].")
+        lines.append('extends = ["install"]')
     if tables:
-        after = _with(policy, tables)
+        after = with_tables(policy, tables)
         held = (each for each in examples(policy) if not each.allow and not failure(each, policy, lookups))
         if opened := [each.command for each in held if failure(each, after, lookups)]:
             lines.append(f"# WARNING: this also allows what was refused on purpose: {some(opened)}")
-    parts = ["".join(f"{line}\n" for line in lines), _text(tables)]
+    parts = ["".join(f"{line}\n" for line in lines), text_of(tables)]
     new = [host for host in hosts if host not in policy.network.allow and re.fullmatch(r"[\w.-]+:\d+", host)]
     if new:
         parts.append(table("[network]", {"allow": new}))
     return "\n".join(filter(None, parts))
 
 
-def _text(tables: Tables) -> str:
-    return "\n".join(table(table_name(names), tables[names]) for names in sorted(tables))
-
-
-def _with(policy: Policy, tables: Tables) -> Policy:
-    source = Source("/suggestion", _text(tables))
-    # Reading it back refuses a name or a flag that a policy cannot spell.
-    more = {name: (*policy.commands.get(name, ()), source) for name in programs_in(source)}
-    return replace(policy, commands=policy.commands | more)
+def _installs(policy: Policy, command: str | list[str], cwd: str, lookups: Lookups) -> bool:
+    try:
+        decide(policy, command, cwd, lookups)
+    except GuardError as error:
+        return isinstance(error, Refusal) and is_install(policy, error, cwd, lookups)
+    return False
 
 
 def _allow(policy: Policy, tables: Tables, command: str | list[str], cwd: str, lookups: Lookups) -> Tables:
     tables = copy.deepcopy(tables)
     for _ in range(_MAX_STEPS):
         try:
-            decide(_with(policy, tables), command, cwd, lookups)
+            decide(with_tables(policy, tables), command, cwd, lookups)
         except Refusal as refusal:
             if not _widen(policy, tables, refusal, cwd, lookups):
                 raise
@@ -82,17 +89,14 @@ def _allow(policy: Policy, tables: Tables, command: str | list[str], cwd: str, l
 
 def _widen(policy: Policy, tables: Tables, refusal: Refusal, cwd: str, lookups: Lookups) -> bool:
     names = refusal.names
-    rule: Rule | None = rule_for(policy, names[0])
-    for name in names[1:]:
-        rule = rule and rule.subcommands.get(name)
+    rule = rule_at(policy, names)
     if not refusal.remedy or (rule and rule.decision == "deny") or "|" in "".join(names):
         return False
     if "[REDACTED]" in f"{names}{refusal.remedy}":  # the log's word, which the agent never sent
         return False
     key, value = refusal.remedy
     interpreter = len(names) == 1 and re.fullmatch(INTERPRETER, names[0])
-    # Flags in this place, as in `python -c` and `git -c`, tend to run anything at all.
-    if key == "flags" and (interpreter or (rule and rule.subcommands and len(names) == 1)):
+    if key == "flags" and not is_plain_flag(rule, names, str(value)):
         return False
     if key == "args" and isinstance(value, str) and len(names) == 1:
         plain_word = re.fullmatch(r"[a-z][a-z-]*", value) and not lookups.type_of(lookups.resolve(value, cwd))
@@ -101,6 +105,8 @@ def _widen(policy: Policy, tables: Tables, refusal: Refusal, cwd: str, lookups: 
     elif interpreter and key in ("args", "local"):
         return False
     values = tables.setdefault(names, {} if rule else {"decision": "allow"})
+    if not rule and needs_network(refusal, cwd, lookups):
+        values["network"] = True
     if key in ("flags", "env"):
         values.setdefault(key, []).append(value)
     else:

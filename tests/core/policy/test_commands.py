@@ -47,7 +47,7 @@ def test_only_harmless_variables_may_lead(default, name):
 )
 def test_a_refusal_names_the_word(default, command, named):
     error = refusal(default, command)
-    assert error.code == "command_denied" and named in error.message and "operator" in error.hint
+    assert error.code == "command_denied" and named in error.message
 
 
 def test_an_abbreviation_runs_spelt_out(default, decider):
