@@ -3,9 +3,10 @@
 `landlock` confines it with Landlock and seccomp. `none` does not confine it at all.
 """
 
+import hashlib
 import os
 
-from agentguard.core.storage import remove_tree, write_atomic
+from agentguard.core.storage import remove_tree, state_home, write_atomic
 from agentguard.errors import Denied
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
@@ -60,6 +61,8 @@ class LandlockBackend(LocalBackend):
         if tmp := lasting_tmp(job):
             variables["TMPDIR"] = tmp
             write.append(tmp)
+        link = _short_link(variables["TMPDIR"])
+        variables["TMPDIR"] = link
         script = pipelines(job, provisions, variables, repointing.moved, repointing.moved_argument)
         try:
             work = {"write": write, "read": [*copies, mirror.top_path, *pins], "pipelines": script}
@@ -67,6 +70,7 @@ class LandlockBackend(LocalBackend):
                 job, spec | {"stamp": provisions.stamp}, work, write, repointing.known
             )
         finally:
+            remove_tree(link)
             remove_tree(private)
         outcome = mirror.finish_confined(outcome)
         # A reader changed nothing, and its output is data that must stay exact.
@@ -83,6 +87,14 @@ class UnconfinedBackend(LandlockBackend):
 
     def _variables(self, job: Job, private: str) -> dict[str, str]:
         return {"HOME": os.path.expanduser("~"), "TMPDIR": f"{private}/tmp"}
+
+
+def _short_link(folder: str) -> str:
+    """A socket's path has at most 107 bytes, and browsers and test runners make theirs in TMPDIR."""
+    link = f"{state_home()}/.{hashlib.sha256(os.fsencode(folder)).hexdigest()[:10]}"
+    remove_tree(link)
+    os.symlink(folder, link)
+    return link
 
 
 def _write_pins(copy: str, provisions: Provisions) -> list[str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from agentguard.sandbox.launcher import landlock
 from tests.support import git, need, populate, repository, snapshot
 
 only_namespaces = pytest.mark.parametrize("local_backend", ["namespaces"])
@@ -146,9 +147,10 @@ def test_a_hook_starts_pre_commit_from_a_venv_that_is_not_on_the_path(box, home,
     assert ".git/hooks/pre-commit" not in box.changes()
 
 
-@only_namespaces
 def test_playwright_finds_its_browser(box, home, ws):
     need("chromium", "playwright")
+    if box.backend == "landlock" and landlock.abi() < landlock.UNIX_ABI:
+        pytest.skip("Chromium needs a Unix socket")
     start = "from playwright.sync_api import sync_playwright\nwith sync_playwright() as it:\n"
     browser = Path(outside(ws, sys.executable, "-c", start + " print(it.chromium.executable_path)").strip())
     assert browser.is_relative_to(home / ".cache/ms-playwright")
