@@ -20,8 +20,9 @@ _HINTS = (
     (
         ("namespaces", "landlock"),
         _NETWORK,
-        "the sandbox has no network. An operator can set `network = true` in the command's rule and list"
-        " the host in `allow` under [network].",
+        "this command had no network. Use what is installed, or send the install or fetch as a command by"
+        " itself. An operator can set `network = true` in the command's rule and list the host in `allow`"
+        " under [network].",
     ),
     (
         ("namespaces",),
@@ -32,8 +33,8 @@ _HINTS = (
     (
         ("landlock",),
         rf"(?is)(?:socket|listen|connect).{{0,300}}(?:{_DENIED})|usable wildcard IP",
-        "the landlock backend has no private loopback. An operator can set `host_loopback = true` under"
-        " [sandbox], which opens the host's whole network to commands.",
+        "the landlock backend has no private loopback: leave out what needs a port. An operator can set"
+        " `host_loopback = true` under [sandbox], which opens the host's whole network to commands.",
     ),
     (
         ("landlock",),
@@ -59,8 +60,8 @@ _HINTS = (
         ("namespaces", "landlock"),
         rf"Read-only file system|EROFS|{_DENIED}|bad interpreter|{_HOME}\S*: No such file or directory",
         "a command can write only to the workspace, $TMPDIR and $HOME, and a reader not to the workspace."
-        " Besides those it sees only system folders and toolchains; an operator can add to `read` under"
-        " [sandbox].",
+        " Besides those it sees only system folders and toolchains. For another folder, an operator can"
+        ' add `read = ["FOLDER"]` under [sandbox].',
     ),
     (
         ("namespaces",),
@@ -72,18 +73,18 @@ _HINTS = (
     (
         ("namespaces",),
         r"Value too large for defined data type|EOVERFLOW",
-        "an overlay cannot change a file of another owner or group. An operator can chown it, or set"
-        " `mirror = true` in the command's rule.",
+        "an overlay cannot change a file of another owner or group: use edit_file. An operator can chown it,"
+        " or set `mirror = true` in the command's rule.",
     ),
     (
         (),
         r"Resource temporarily unavailable|[Cc]annot fork|can't start new thread",
-        "the command may have run into `processes` under [limits], which counts threads too.",
+        "the command may have run into `processes` under [limits], which counts threads: use fewer workers.",
     ),
     (
         (),
         r"No space left on device|File (?:too large|size limit exceeded)",
-        "the command may have run into `disk_mb` under [limits].",
+        "the command may have run into `disk_mb` under [limits]: have it write less.",
     ),
 )
 

@@ -60,7 +60,7 @@ def test_the_operators_lines_lift_the_refusal(guard, project, ws, command):
             ("own-tool", False),
             ("bin/test", False),
             ("source run.sh", False),
-            ("ls a.txt | xargs cat", False),
+            ("echo a.txt | xargs cat", False),
         ),
     ],
 )

@@ -210,7 +210,7 @@ def test_a_reader_cannot_write_to_the_workspace(make_box, ws):
         result = box.run("touch new file")
         assert result.data["exit_code"] == 1
         assert result.data["stderr"].count("touch:") == 2
-        assert "`read` under [sandbox]" in result.output
+        assert '`read = ["FOLDER"]` under [sandbox]' in result.output
         assert box.changes() == staged
         box.write("other", "")
     assert set(snapshot(ws)) == {"file"}

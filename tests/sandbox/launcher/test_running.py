@@ -73,7 +73,7 @@ def test_a_missing_program_and_a_signal_have_the_usual_statuses(make_box):
 def test_temporary_and_home_folders_are_private_and_the_cache_lasts(box, monkeypatch):
     monkeypatch.setenv("TMPDIR", "/does/not/exist")
     assert (
-        box.sh('stat -c %a "$TMPDIR"; mktemp >/dev/null; touch "$TMPDIR/a" ~/a "$XDG_CACHE_HOME/a"')
+        box.sh('stat -L -c %a "$TMPDIR"; mktemp >/dev/null; touch "$TMPDIR/a" ~/a "$XDG_CACHE_HOME/a"')
         == "700\n"
     )
     assert (
