@@ -18,8 +18,8 @@ def outside(ws, *argv):
 
 
 @pytest.fixture
-def mise(home, ws, monkeypatch):
-    """With Nodes 97 to 99, of which the user's own choice is 97."""
+def mise(make_box, home, ws, monkeypatch):
+    """With Nodes 97 to 99, of which the user chose 97. After `make_box`, so the shims lead PATH."""
     need("mise")
     data = home / "data/mise"
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
