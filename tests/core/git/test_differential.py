@@ -5,6 +5,7 @@ GIT_SEEDS=0:20 runs those seeds for every kind on each git. A failure prints the
 
 import os
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -82,6 +83,10 @@ STOPPED = {
 }
 ROOT_REFS = ("ORIG_HEAD", "REBASE_HEAD", "REVERT_HEAD", "CHERRY_PICK_HEAD", "MERGE_AUTOSTASH", "AUTO_MERGE")
 STATE = ("MERGE_", "SQUASH_MSG", "rebase-", "sequencer", "shallow", "rr-cache", "lfs/objects")
+# Going back over the first commit removes every file.
+REFUSAL = re.compile(
+    r"nothing that this command changed was kept: .* which is (hidden|outside the workspace)"
+)
 QUESTIONS = [
     "git for-each-ref",
     "git symbolic-ref -q HEAD; git rev-parse HEAD",
@@ -144,6 +149,16 @@ def next_step(rng, number, operation):
 def is_harmless(left_out, kind, step):
     """Old copies of objects stay, and a sparse checkout writes out each file that it finds missing."""
     return "/objects/" in left_out if "git gc" in step else (kind, left_out) == ("sparse", ".env")
+
+
+def run_on_both(agent, bare, kind, step):
+    result = agent.guard.call("run_command", {"command": ["sh", "-c", step]})
+    if REFUSAL.search(result.output):  # so the bare side must not run it either
+        print("refused")
+        return
+    expected = shell(bare, step)
+    assert result.data.get("exit_code") == expected.returncode, (result.output, expected.stderr)
+    assert all(is_harmless(path, kind, step) for path in result.data["left_out"]), result.output
 
 
 def commit(root, name, files):
@@ -209,14 +224,11 @@ def test_the_guard_ends_where_bare_git_does(origin, ws, tmp_path, make_guard, ki
     for number in range(STEPS):
         step = next_step(rng, number, stopped_operation(bare, folder))
         print("person:" if is_persons_turn else "agent:", step.partition("; ")[2])
-        expected = shell(bare, step)
         if is_persons_turn:
-            done = shell(ws, step)
+            done, expected = shell(ws, step), shell(bare, step)
             assert done.returncode == expected.returncode, (done.stderr, expected.stderr)
         else:
-            result = agent.guard.call("run_command", {"command": ["sh", "-c", step]})
-            assert result.data.get("exit_code") == expected.returncode, (result.output, expected.stderr)
-            assert all(is_harmless(path, kind, step) for path in result.data["left_out"]), result.output
+            run_on_both(agent, bare, kind, step)
         is_persons_turn = False
         if number == STEPS - 1 or rng.random() < 0.25:
             print("approve")
