@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from agentguard.core.files import Change, View, Workspace
 from agentguard.core.git import index, lfs
+from agentguard.core.git.attributes import Conversions
 from agentguard.core.git.index import BadData, Item
 from agentguard.core.git.layout import Place, place, role_of
 from agentguard.core.git.objects import LINK
@@ -64,6 +65,7 @@ def _with_new_index(view: View, changes: list[Change]) -> list[Repository]:
 
 def _refreshed(workspace: Workspace, repository: Repository, old: list[Item], first: set[str]) -> list[Item]:
     items, room = list(old), _MOST_READ
+    conversions = Conversions(repository.top(workspace.path), os.path.join(workspace.path, repository.common))
     paths = [repository.path_of(os.fsdecode(item.path)) for item in old]
     for at in sorted(range(len(old)), key=lambda at: paths[at] not in first):
         item, path = old[at], paths[at]
@@ -76,7 +78,7 @@ def _refreshed(workspace: Workspace, repository: Repository, old: list[Item], fi
             if cached == item.stat or found.st_size > min(room, _LARGEST_READ):
                 continue
             room -= found.st_size
-            if _is_clean(workspace, path, found, item, repository.algorithm):
+            if _is_clean(workspace, path, found, item, repository.algorithm, conversions):
                 items[at] = item._replace(stat=cached)
     return items
 
@@ -87,17 +89,30 @@ def _cached(found: os.stat_result, mode: int) -> bytes:
     return struct.pack(">10I", *(field & 0xFFFF_FFFF for field in fields))
 
 
-def _is_clean(workspace: Workspace, path: str, found: os.stat_result, item: Item, algorithm: str) -> bool:
+def _is_clean(
+    workspace: Workspace,
+    path: str,
+    found: os.stat_result,
+    item: Item,
+    algorithm: str,
+    conversions: Conversions,
+) -> bool:
     if item.mode == LINK:
         forms = [os.fsencode(workspace.readlink(path))]
     elif stat.S_ISREG(found.st_mode):
         with workspace.file(path) as file:
             data = file.read(_LARGEST_READ)
-        forms = [data]
+        if object_id(algorithm, "blob", data) == item.oid.hex():
+            return True
+        forms = []
         # No filter can run here. Git recorded the size of the file that it converted, and these are the
         # two conversions that can be checked.
         if int.from_bytes(item.stat[-4:]) == len(data):
-            forms += [data.replace(b"\r\n", b"\n"), lfs.pointer(hashlib.sha256(data).hexdigest(), len(data))]
+            name = os.fsdecode(item.path)
+            if conversions.to_lf(name):
+                forms.append(data.replace(b"\r\n", b"\n"))
+            if conversions.to_pointer(name):
+                forms.append(lfs.pointer(hashlib.sha256(data).hexdigest(), len(data)))
     else:
         return False
     return any(object_id(algorithm, "blob", form) == item.oid.hex() for form in forms)

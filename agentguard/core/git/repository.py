@@ -40,6 +40,10 @@ class Repository(NamedTuple):
     has_tables: bool = False  # its refs and reflogs are in reftables
     prefix: str = ""  # git's name for the workspace, with a slash, when that is one folder of the work tree
 
+    def top(self, workspace: str) -> str:
+        """Of its work tree, as an absolute path."""
+        return os.path.normpath(os.path.join(workspace, self.tree or "../" * self.prefix.count("/")))
+
     def path_of(self, name: str) -> str | None:
         """The plan's path for a name in a commit or the index. None for one outside the workspace."""
         return join(self.tree or "", name[len(self.prefix) :]) if name.startswith(self.prefix) else None

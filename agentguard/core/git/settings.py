@@ -141,12 +141,12 @@ class _Reader:
 
     def _holds(self, condition: str, file: str) -> bool:
         if condition.startswith(_BY_REMOTE):
-            return any(_matches(condition.removeprefix(_BY_REMOTE), url) for url in self._urls)
+            return any(matches(condition.removeprefix(_BY_REMOTE), url) for url in self._urls)
         kind, _, written = condition.partition(":")
         if kind not in ("gitdir", "gitdir/i"):
             return False
         pattern = _folder_pattern(written, file)
-        return any(_matches(pattern, name, fold=kind == "gitdir/i") for name in _spellings(self._checkout))
+        return any(matches(pattern, name, fold=kind == "gitdir/i") for name in _spellings(self._checkout))
 
 
 def _spellings(checkout: Checkout) -> list[str]:
@@ -176,10 +176,10 @@ def _with_contents(pattern: str) -> str:
 
 
 def _is_on(pattern: str, branch: str) -> bool:
-    return bool(branch) and _matches(_with_contents(pattern), branch)
+    return bool(branch) and matches(_with_contents(pattern), branch)
 
 
-def _matches(pattern: str, text: str, fold: bool = False) -> bool:
+def matches(pattern: str, text: str, fold: bool = False) -> bool:
     """Unlike an ignore rule, it must match the whole text, which can have empty names, as a URL does."""
     *folders, last = pattern.split("/")
     parts = ["(?:.*/)?" if name == "**" else f"{name_regex(name)}/" for name in folders]

@@ -40,8 +40,7 @@ class _Comparison:
     def __init__(self, draft: Draft, repository: Repository, sees_system: bool) -> None:
         self._draft, self._repository, self._sees_system = draft, repository, sees_system
         self._workspace = workspace = draft.workspace.path
-        above = "../" * repository.prefix.count("/")
-        self._tree = os.path.normpath(os.path.join(workspace, repository.tree or above))
+        self._tree = repository.top(workspace)
         branch = stands_for(Refs(draft, repository).value("HEAD")).removeprefix("refs/heads/")
         own, outer = settings_for(self._tree), settings_for(workspace)
         wanted = own.on(branch)

@@ -146,19 +146,19 @@ def next_step(rng, number, operation):
     return f"export GIT_AUTHOR_DATE={date} GIT_COMMITTER_DATE={date}; {step}"
 
 
-def is_harmless(left_out, kind, step):
-    """Old copies of objects stay, and a sparse checkout writes out each file that it finds missing."""
-    return "/objects/" in left_out if "git gc" in step else (kind, left_out) == ("sparse", ".env")
+def is_harmless(left_out, step):
+    """Old copies of objects stay. A sparse checkout, or a rebase from the root, writes out a hidden file."""
+    return "/objects/" in left_out if "git gc" in step else left_out == ".env"
 
 
-def run_on_both(agent, bare, kind, step):
+def run_on_both(agent, bare, step):
     result = agent.guard.call("run_command", {"command": ["sh", "-c", step]})
     if REFUSAL.search(result.output):  # so the bare side must not run it either
         print("refused")
         return
     expected = shell(bare, step)
     assert result.data.get("exit_code") == expected.returncode, (result.output, expected.stderr)
-    assert all(is_harmless(path, kind, step) for path in result.data["left_out"]), result.output
+    assert all(is_harmless(path, step) for path in result.data["left_out"]), result.output
 
 
 def commit(root, name, files):
@@ -228,7 +228,7 @@ def test_the_guard_ends_where_bare_git_does(origin, ws, tmp_path, make_guard, ki
             done, expected = shell(ws, step), shell(bare, step)
             assert done.returncode == expected.returncode, (done.stderr, expected.stderr)
         else:
-            run_on_both(agent, bare, kind, step)
+            run_on_both(agent, bare, step)
         is_persons_turn = False
         if number == STEPS - 1 or rng.random() < 0.25:
             print("approve")

@@ -205,3 +205,13 @@ def test_a_rejected_large_file_takes_its_object_with_it(lfs):
     lfs.script("echo final > logo.psd; git lfs clean < logo.psd; echo x > other")
     lfs.guard.reject(only=["logo.psd"])
     assert lfs.staged() == {"other"}
+
+
+@pytest.mark.parametrize("attribute", ["filter=lfs -text", "text", "eol=crlf"])
+def test_a_file_that_is_moved_out_of_its_conversion_is_not_taken_for_clean(lfs, ws, attribute):
+    commit(ws, {"src/.gitattributes": f"*.x {attribute}\n"})
+    lfs.script(r"printf 'a\r\n' | tee src/kept.x > src/moved.x")
+    lfs.script("touch -d @1700000000 src/*.x; git add src; git mv src/moved.x moved.x")
+    lfs.approve()
+    os.utime(ws / ".git/index", (time.time() + 5,) * 2)  # or git would read the files in any case
+    assert git(ws, "diff-files", "--name-only") == "moved.x\n"
