@@ -8,20 +8,22 @@ from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from agentguard.core import always, decisions, git
+from agentguard.core import always, decisions, git, operation, revision
 from agentguard.core.always import Words
 from agentguard.core.apply import ready
 from agentguard.core.backend import Backend, Proxy
 from agentguard.core.call import call
 from agentguard.core.command import check, lookups_in
 from agentguard.core.context import Approver
+from agentguard.core.cuts import Hunks
 from agentguard.core.plan.selection import Only, selection
+from agentguard.core.plan.steps import Steps
 from agentguard.core.plan.store import plan_names
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy
 from agentguard.core.session import Equipment, Session
 from agentguard.errors import GuardError
-from agentguard.results import Plan, Result, error_result
+from agentguard.results import Plan, Result, Step, error_result
 from agentguard.tools.builtin import BUILT_IN
 from agentguard.tools.registry import ToolRegistry
 from agentguard.tools.tool import Tool
@@ -76,27 +78,53 @@ class Guard:
 
     def status(self) -> Plan | None:
         """The whole plan, or None when it is empty."""
-        return decisions.status(ready(self._session))
+        return operation.status(ready(self._session))
 
-    def diff(self, *, patch: bool = False) -> str:
-        """The review: a summary with the digest, then every change. With `patch`, text for `git apply`."""
+    def diff(self, *paths: str, patch: bool = False, all: bool = False) -> str:
+        """The review: a summary with the digest, then every change, or those that match `paths`.
+
+        With `patch`, text for `git apply`. With `all`, nothing is folded.
+        """
         from agentguard.core.review.patch import patch as make_patch
         from agentguard.core.review.summary import render
 
         if patch:
             view = ready(self._session).view()
             files = [change for change in view.staged.values() if not git.role_of(change)]
+            if select := selection(paths, view.staged):
+                files = [change for change in files if select(change.path)]
             return make_patch(files, view.blobs).decode(errors="surrogateescape")
-        review = self.review()
-        return "" if review.empty else render(review)
+        review = self.review(paths)
+        return "" if review.empty else render(review, all)
 
-    def approve(self, digest: str, *, only: Only = ()) -> Result:
-        """Apply the plan that has this digest, and run its actions; or apply only the matching paths."""
-        return decisions.approve(self._session, digest, only)
+    def approve(self, digest: str, *, only: Only = (), actions: bool = False) -> Result:
+        """Apply the plan that has this digest, and run its actions.
 
-    def reject(self, message: str = "", *, only: Only = ()) -> Result:
-        """Drop the plan, or the matching paths. The agent is told, with `message`."""
-        return decisions.reject(self._session, message, only)
+        With `only`, just apply the matching paths. With `actions`, just run those, on the plan as it is.
+        """
+        return decisions.approve(self._session, digest, only, actions)
+
+    def reject(
+        self, message: str = "", *, only: Only = (), hunks: Hunks = (), digest: str | None = None
+    ) -> Result:
+        """Drop the plan, the matching paths, or hunks (`PATH:N`, with `digest`). The agent is told."""
+        return decisions.reject(self._session, message, only, hunks, digest)
+
+    def comment(self, place: str, text: str, *, digest: str | None = None, on_old: bool = False) -> Result:
+        """Say something about `PATH` or `PATH:LINE`. It reaches the agent once, as a notice."""
+        return revision.comment(self._session, place, text, digest, on_old)
+
+    def steps(self) -> list[Step]:
+        """The calls that changed the plan, oldest first."""
+        return [Step(it.step, it.time, it.tool, it.digest) for it in self.past().entries()]
+
+    def rewind(self, step: int) -> Result:
+        """Make the plan what it was after that step. Later steps stay reachable."""
+        return revision.rewind(self._session, step)
+
+    def wait(self, timeout: float | None = None, *, any_plan: bool = False) -> Plan | None:
+        """The plan, once it is submitted; None if `timeout` seconds pass first."""
+        return operation.wait(ready(self._session), timeout, any_plan)
 
     def restore(self) -> Result:
         """Bring back what was last rejected."""
@@ -149,6 +177,12 @@ class Guard:
         review = review_of(ready(self._session).workspace, self._session.plan)
         select = selection(only, review.view.staged)
         return review.narrowed(select) if select else review
+
+    def past(self) -> Steps:
+        return ready(self._session).plan.steps
+
+    def send_back(self, message: str, digest: str) -> Result:
+        return revision.send_back(self._session, message, digest)
 
     def atomic(self) -> AbstractContextManager[None]:
         return decisions.atomic(ready(self._session))

@@ -23,6 +23,23 @@ class PlanAction(msgspec.Struct, frozen=True):
     reason: str
 
 
+class Evidence(msgspec.Struct, frozen=True):
+    """How a command last ended. `current`: the plan's files have not changed since."""
+
+    command: str
+    exit_code: int
+    current: bool
+
+
+class Step(msgspec.Struct, frozen=True):
+    """A call that changed the plan, and the digest that it left."""
+
+    step: int
+    time: str
+    tool: str
+    digest: str
+
+
 class Plan(msgspec.Struct, frozen=True):
     name: str
     digest: str
@@ -30,6 +47,8 @@ class Plan(msgspec.Struct, frozen=True):
     changes: list[PlanChange]
     actions: list[PlanAction]
     conflicts: list[str]
+    submitted: bool = False
+    evidence: list[Evidence] = []
 
 
 class Error(msgspec.Struct, frozen=True):

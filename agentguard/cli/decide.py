@@ -8,34 +8,21 @@ import click
 import msgspec
 
 from agentguard.cli.options import Options
-from agentguard.cli.prompts import choose_plan, confirm, prepare_review, review_by_file
+from agentguard.cli.prompts import confirm, confirm_actions, prepare_review
 from agentguard.cli.terminal import at_terminal, finish, progress, say, show, status_of
+from agentguard.cli.waiting import waiting
+from agentguard.cli.walk import walk
 from agentguard.core.display import some, visible_line
-from agentguard.core.review.summary import render, summary
+from agentguard.core.review.summary import summary
 from agentguard.core.state import set_aside
 from agentguard.errors import Denied, Invalid
-from agentguard.guard import Guard
 
-_all = click.option("--all", "everything", is_flag=True, help="List every path; fold nothing in the summary.")
+_all = click.option(
+    "--all", "everything", is_flag=True, help="Fold nothing: list every path, and show installed files."
+)
 _only = click.option(
     "--only", metavar="GLOB", multiple=True, help="Just the paths that match (gitignore syntax). Repeatable."
 )
-
-
-def _waiting(options: Options, *, ask: bool = False, digest: str | None = None) -> Guard:
-    """The plan that was named; else the only one waiting, the digest's, or the person's choice."""
-    guard = options.guard()
-    names = [] if options.plan_was_named else guard.plans()
-    if len(names) > 1 and digest:
-        for name in names:
-            other = options.guard(plan=name)
-            if (plan := other.status()) and plan.digest.startswith(digest.lower()):
-                return other
-        # No plan has it. One that is waiting gives the refusal, and logs it.
-        names = [options.plan if options.plan in names else names[0]]
-    elif len(names) > 1 and ask and at_terminal():
-        names = [choose_plan(names)]
-    return options.guard(plan=names[0]) if len(names) == 1 and names[0] != options.plan else guard
 
 
 @click.command()
@@ -47,7 +34,7 @@ def status(options: Options, as_json: bool, everything: bool) -> None:
 
     $ agentguard status --json | jq -r .digest
     """
-    guard = _waiting(options)
+    guard = waiting(options)
     if as_json:
         click.echo(json.dumps(msgspec.to_builtins(guard.status())))
         return
@@ -64,37 +51,46 @@ def status(options: Options, as_json: bool, everything: bool) -> None:
 @click.command()
 @click.option("--patch", is_flag=True, help="Print a patch for `git apply` instead.")
 @_all
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.pass_obj
-def diff(options: Options, patch: bool, everything: bool) -> None:
-    """Show the summary, then every change in full.
+def diff(options: Options, patch: bool, everything: bool, paths: tuple[str, ...]) -> None:
+    """Show the summary, then every change in full, or those at these paths.
 
     $ agentguard diff
+    $ agentguard diff src/app.py
     $ agentguard diff --patch > plan.patch
     """
-    guard = _waiting(options)
+    guard = waiting(options)
     with progress("preparing the diff"):
-        text = guard.diff(patch=True) if patch else render(guard.review(), everything)
+        text = guard.diff(*paths, patch=patch, all=everything)
+    if paths and not text:
+        raise Invalid(
+            "not_found", "no change in the plan matches", "`agentguard status --all` lists them."
+        )
+    if not (text or patch):
+        text = summary(guard.review())
     (say if patch else show)(text)
 
 
 @click.command()
+@_all
 @click.pass_obj
-def review(options: Options) -> None:
-    """Go through the plan file by file, as with `git add -p`.
+def review(options: Options, everything: bool) -> None:
+    """Go through the plan hunk by hunk, as with `git add -p`.
 
-    Accept, skip or reject each file. Git data and actions are offered only when every file is accepted.
+    Accept, skip, reject or comment on each. Git data and actions are offered only when every file is accepted.
 
     $ agentguard review
     """
     if not at_terminal():
         hint = "read `agentguard diff`, then run `agentguard approve --digest DIGEST [--only GLOB]`."
         raise Invalid("approval_required", "review asks questions, and this is not a terminal", hint)
-    guard = _waiting(options, ask=True)
+    guard = waiting(options, ask=True)
     shown = prepare_review(guard)
     if shown.empty:
         show(summary(shown))
         return
-    results = review_by_file(guard, shown)
+    results = walk(guard, shown, everything)
     for result in results:
         say(result.output, err=result.error is not None)
     if not results:
@@ -107,8 +103,12 @@ def review(options: Options) -> None:
     "--digest", metavar="DIGEST", help="What you reviewed: whole, or its first 12 or more characters."
 )
 @_only
+@click.option("--actions", is_flag=True, help="Only run the waiting actions, on the plan as it is.")
+@_all
 @click.pass_obj
-def approve(options: Options, digest: str | None, only: tuple[str, ...]) -> None:
+def approve(
+    options: Options, digest: str | None, only: tuple[str, ...], actions: bool, everything: bool
+) -> None:
     """Apply the plan to the workspace.
 
     At a terminal this shows the diff and asks. Elsewhere it needs --digest. A digest that is out of date
@@ -116,11 +116,14 @@ def approve(options: Options, digest: str | None, only: tuple[str, ...]) -> None
 
     $ agentguard approve
     $ agentguard approve --digest 3f9a1c07b2e4 --only 'docs/**'
+    $ agentguard approve --actions
     """
-    guard = _waiting(options, ask=True, digest=digest)
+    if actions and only:
+        raise click.UsageError("--actions applies no file, so it takes no --only.")
+    guard = waiting(options, ask=True, digest=digest)
     if digest is not None:
         with progress("applying"):
-            result = guard.approve(digest, only=only)
+            result = guard.approve(digest, only=only, actions=actions)
         finish(result)
     if not at_terminal():
         raise Invalid(
@@ -131,24 +134,33 @@ def approve(options: Options, digest: str | None, only: tuple[str, ...]) -> None
     shown = prepare_review(guard, only)
     if shown.empty and guard.status() is None:
         show(summary(shown))
-    elif outcome := confirm(guard, shown, whole=not only):
-        finish(outcome)
+        return
+    if actions:
+        outcome = confirm_actions(guard, shown)
     else:
+        outcome = confirm(guard, shown, whole=not only, everything=everything)
+    if outcome is None:
         raise Denied("declined", "nothing was applied, and the plan is kept", "`agentguard reject` drops it.")
+    finish(outcome)
 
 
 @click.command()
 @_only
 @click.option("-m", "--message", metavar="WHY", default="", help="Reaches the agent with its next result.")
+@click.option("--hunk", "hunks", metavar="PATH:N", multiple=True, help="As `diff` numbers it. Repeatable.")
+@click.option("--digest", metavar="DIGEST", help="Reject only if this is still the plan. --hunk needs it.")
 @click.pass_obj
-def reject(options: Options, only: tuple[str, ...], message: str) -> None:
+def reject(
+    options: Options, only: tuple[str, ...], message: str, hunks: tuple[str, ...], digest: str | None
+) -> None:
     """Drop the plan, or a part of it. `restore` brings it back.
 
     $ agentguard reject -m 'keep the old name'
+    $ agentguard reject --hunk src/app.py:2 --digest 3f9a1c07b2e4
     """
-    guard = _waiting(options, ask=True)
+    guard = waiting(options, ask=True, digest=digest)
     with progress("rejecting"):
-        result = guard.reject(message, only=only)
+        result = guard.reject(message, only=only, hunks=hunks, digest=digest)
     if not result.error and (name := guard.plan_name) != options.plan:
         say(f"This is the plan {name}, so restoring it takes --plan {name}.")
     finish(result)
@@ -175,7 +187,7 @@ def refresh(options: Options) -> None:
 
     $ agentguard refresh && agentguard approve
     """
-    guard = _waiting(options, ask=True)
+    guard = waiting(options, ask=True)
     with progress("merging"):
         result = guard.refresh()
     finish(result)
@@ -189,7 +201,7 @@ def export(options: Options, folder: str) -> None:
 
     $ agentguard export ../preview
     """
-    guard = _waiting(options, ask=True)
+    guard = waiting(options, ask=True)
     with progress("exporting"):
         result = guard.export(folder)
     finish(result)

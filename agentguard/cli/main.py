@@ -21,7 +21,10 @@ _SECTIONS = {
         "calls": "list read search write edit move delete run discard submit call",
         "plan_file": "plan",
     },
-    "Review and decide": {"decide": "status diff review approve reject restore refresh export undo"},
+    "Review and decide": {
+        "decide": "status diff review approve reject restore refresh export undo",
+        "revise": "comment steps rewind wait",
+    },
     "Policy and log": {"policy": "init check policy", "audit": "audit", "doctor": "doctor"},
     "Connect an agent": {"serve": "mcp tools", "agent": "agent", "demo": "demo"},
 }

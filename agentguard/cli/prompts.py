@@ -6,24 +6,13 @@ import sys
 from collections.abc import Sequence
 
 import click
-from msgspec.structs import replace
 
 from agentguard.cli.terminal import at_terminal, progress, show, without_progress
-from agentguard.core.display import always_means, visible, visible_line
-from agentguard.core.review.diff import diff_change
+from agentguard.core.display import always_means, count, visible, visible_line
 from agentguard.core.review.snapshot import Review
-from agentguard.core.review.summary import action_lines, extent, git_section, render, summary
+from agentguard.core.review.summary import extent, render, summary
 from agentguard.guard import Guard
 from agentguard.results import Answer, ApprovalRequest, Result
-
-_KEYS = {
-    "y": "accept this",
-    "n": "skip this; it stays in the plan",
-    "r": "reject this; `agentguard restore` brings it back",
-    "a": "accept this and all later files",
-    "q": "stop here, and carry out what was decided so far (Ctrl-C carries out nothing)",
-}
-_WORDS = {"yes": "y", "accept": "y", "no": "n", "skip": "n", "s": "n", "reject": "r", "all": "a", "quit": "q"}
 
 
 def ask(question: str) -> str:
@@ -47,7 +36,7 @@ def _agrees_or_always(question: str, rules: Sequence[str]) -> Answer:
     return "always" if answer in ("a", "always") else answer in ("y", "yes")
 
 
-def _agrees_to_plan(guard: Guard, question: str, review: Review) -> bool:
+def agrees_to_plan(guard: Guard, question: str, review: Review) -> bool:
     rules = guard.always_offer() if review.actions else ()
     answer = _agrees_or_always(question, list(map(shlex.join, rules)))
     if answer == "always":
@@ -83,72 +72,30 @@ def prepare_review(guard: Guard, only: tuple[str, ...] = ()) -> Review:
         return guard.review(only)
 
 
-def confirm(guard: Guard, review: Review, *, whole: bool = True) -> Result | None:
+def confirm(guard: Guard, review: Review, *, whole: bool = True, everything: bool = False) -> Result | None:
     """Of a review that is not the whole plan, just the changes shown are applied."""
     if not review.empty:  # a selection of nothing goes straight to its refusal
         with progress("preparing the diff"):
-            text = render(review)
+            text = render(review, everything)
         _show_review(text)
         question = f"Apply {extent(review)}{'' if whole else ', leaving the rest pending'}?"
-        if not _agrees_to_plan(guard, question, review):
+        if not agrees_to_plan(guard, question, review):
             return None
     with progress("applying"):
         shown = {change.path for change in review.changes}
         return guard.approve(review.digest, only=() if whole else shown.__contains__)
 
 
-def review_by_file(guard: Guard, review: Review) -> list[Result]:
-    """Nothing is carried out until the last question is answered."""
+def confirm_actions(guard: Guard, review: Review) -> Result | None:
     show(summary(review), page=False)
-    answers, finished = _ask_each(review)
-    accepted = {path for path, answer in answers.items() if answer == "y"}
-    rejected = {path for path, answer in answers.items() if answer == "r"}
-    whole = finished and len(accepted) == len(review.changes) and _ask_rest(guard, review)
-    message = ask("Why reject? The agent is told. (Enter for no reason)") if rejected else ""
-    results = []
-    with progress("applying"):
-        if whole or accepted:
-            results.append(guard.approve(review.digest, only=() if whole else accepted.__contains__))
-        if rejected and not any(result.error for result in results):
-            results.append(guard.reject(message, only=rejected.__contains__))
-    return results
-
-
-def _ask_each(review: Review) -> tuple[dict[str, str], bool]:
-    """The answer for each path, and whether the person went on to the end."""
-    answers: dict[str, str] = {}
-    for index, change in enumerate(review.changes):
-        click.echo()
-        show(diff_change(change, review.view.blobs))
-        answer = _ask_key(f"({index + 1}/{len(review.changes)}) {change.kind} {visible_line(change.path)}")
-        if answer == "q":
-            return answers, False
-        if answer == "a":
-            return answers | {later.path: "y" for later in review.changes[index:]}, True
-        answers[change.path] = answer
-    return answers, True
-
-
-def _ask_key(subject: str) -> str:
-    while True:
-        answer = ask(f"{subject}: accept? [y,n,r,a,q,?]").lower()
-        if (key := _WORDS.get(answer, answer)) in _KEYS:
-            return key
-        click.echo("\n".join(f"{key} - {meaning}" for key, meaning in _KEYS.items()), err=True)
-
-
-def _ask_rest(guard: Guard, review: Review) -> bool:
-    """Git's data and the actions rest on the files, so they are offered only with every file accepted."""
-    rest = replace(review, changes=[])
-    if rest.empty:
-        return True
-    lines = [f"  * {visible_line(line)}" for line in review.git_lines]
-    lines += [f"  {line}" for line in action_lines(review.actions)]
-    if review.git_diff:
-        lines.append(git_section(review))
-    click.echo()
-    show("\n".join(lines))
-    return _agrees_to_plan(guard, f"Apply {extent(rest)}{' too' if review.changes else ''}?", review)
+    if review.actions:
+        question = (
+            f"Run {count(len(review.actions), 'action')} on the plan's files as they are, and apply nothing?"
+        )
+        if not agrees_to_plan(guard, question, review):
+            return None
+    with progress("running"):
+        return guard.approve(review.digest, actions=True)
 
 
 def choose_plan(names: list[str]) -> str:

@@ -11,6 +11,7 @@ from typing import NoReturn
 import click
 
 from agentguard.core.display import visible
+from agentguard.core.review.words import changed_words
 from agentguard.errors import exit_status
 from agentguard.results import Result
 
@@ -32,17 +33,31 @@ def use_colour() -> bool:
 
 
 def coloured(text: str) -> str:
-    lines = []
-    in_hunk = False
+    lines: list[str] = []
+    hunk: list[str] | None = None
     for line in text.split("\n"):
-        in_hunk = in_hunk and line[:1] in _IN_HUNK
-        if in_hunk:
-            style = _IN_HUNK[line[0]]
-        else:
-            style = next(style for start, style in _ELSEWHERE.items() if line.startswith(start))
-            in_hunk = line.startswith("@@")
-        lines.append(f"\x1b[{style}m{line}\x1b[0m" if style and line else line)
-    return "\n".join(lines)
+        if hunk is not None and line[:1] in _IN_HUNK:
+            hunk.append(line)
+            continue
+        lines += _coloured_hunk(hunk or [])
+        lines.append(
+            _styled(line, next(style for start, style in _ELSEWHERE.items() if line.startswith(start)))
+        )
+        hunk = [] if line.startswith("@@") else None
+    return "\n".join([*lines, *_coloured_hunk(hunk or [])])
+
+
+def _coloured_hunk(lines: list[str]) -> Iterator[str]:
+    """The words that changed are in reverse video."""
+    words = changed_words(lines)
+    for index, line in enumerate(lines):
+        for start, end in reversed(words.get(index, ())):
+            line = f"{line[:start]}\x1b[7m{line[start:end]}\x1b[27m{line[end:]}"
+        yield _styled(line, _IN_HUNK[line[0]])
+
+
+def _styled(line: str, style: str) -> str:
+    return f"\x1b[{style}m{line}\x1b[0m" if style and line else line
 
 
 def show(text: str, page: bool = True) -> bool:

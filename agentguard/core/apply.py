@@ -117,7 +117,9 @@ def _settle(session: Session, stored: dict[str, Any], made: list[Change] | None,
     if purpose.pop:
         stack, name = purpose.pop
         Stack(f"{session.state}/{stack}").remove(name)
-    plan.write(dict.fromkeys(purpose.paths), dict.fromkeys(purpose.notes), sync=True)
+    state = plan.write(dict.fromkeys(purpose.paths), dict.fromkeys(purpose.notes), sync=True)
+    if state.empty and purpose.event == "plan_applied":
+        plan.steps.set_closed(True)
     session.record(purpose.event, sync=True, **facts, changes=[change.for_log() for change in made])
     if purpose.notice:
         plan.tell(purpose.notice)

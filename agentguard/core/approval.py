@@ -6,7 +6,7 @@ from agentguard.core import git
 from agentguard.core.apply import apply
 from agentguard.core.context import Reply
 from agentguard.core.display import some, visible_line
-from agentguard.core.plan.notes import Action
+from agentguard.core.plan.notes import Action, Notes
 from agentguard.core.plan.parts import extent, part_to_apply
 from agentguard.core.plan.selection import Only, nothing_selected, selection
 from agentguard.core.plan.store import State, listed
@@ -21,22 +21,54 @@ def carry_out(
 ) -> Reply:
     """The caller holds `writing()`, so the actions run on what was reviewed. `tell` is for the agent."""
     state = session.plan.state()
-    _check_digest(state, digest)
+    check_digest(state, digest)
     changes, actions = list(state.staged.values()), state.notes.actions
     if select := selection(only, state.staged):
         changes, actions = part_to_apply(state.staged, lambda it: not git.role_of(it) and select(it.path)), {}
         if not changes:
             raise nothing_selected()
-    runners = [_runner(session, action) for action in actions.values()]
-    if any(it.script.network or it.script.unsandboxed for it in actions.values()):
-        session.plan.clear_scratch()  # scratch can hold code, and no review showed it
+    runners = _prepare(session, actions)
     paths = [change.path for change in listed(changes)]
     what = f"your changes to {some(paths)}" if select else "your plan"
     notice = f"the person approved and applied {what}" if tell else ""
     apply(session, changes, session.approver_name, actions, notice)
     lines = [f"Applied {extent(changes)}. `agentguard undo` takes that back."] if paths else []
+    return _run_each(session, runners, run, lines, paths, tell=tell)
+
+
+def run_actions(session: Session, digest: str, run: Callable[[Session, Action], Reply]) -> Reply:
+    """On the plan as it is. Nothing is applied."""
+    state = session.plan.state()
+    check_digest(state, digest, "run")
+    if not (actions := state.notes.actions):
+        raise Invalid("invalid_arguments", "no action waits in the plan", "leave out --actions to apply it.")
+    runners = _prepare(session, actions)
+    session.record("actions_approved", sync=True, by=session.approver_name, digest=state.digest)
+    keys = list(Notes(actions=actions).stored())
+    session.plan.steps.spend(keys)
+    session.plan.write({}, dict.fromkeys(keys), sync=True)
+    session.plan.tell("the person let your actions run. Nothing was applied: go on, and submit when done")
+    return _run_each(session, runners, run, ["Nothing was applied."], [], tell=True)
+
+
+def _prepare(session: Session, actions: dict[str, Action]) -> list[tuple[Session, Action]]:
+    runners = [(_runner(session, action), action) for action in actions.values()]
+    if any(it.script.network or it.script.unsandboxed for it in actions.values()):
+        session.plan.clear_scratch()  # scratch can hold code, and no review showed it
+    return runners
+
+
+def _run_each(
+    session: Session,
+    runners: list[tuple[Session, Action]],
+    run: Callable[[Session, Action], Reply],
+    lines: list[str],
+    paths: list[str],
+    *,
+    tell: bool,
+) -> Reply:
     ran = []
-    for runner, action in zip(runners, actions.values(), strict=True):
+    for runner, action in runners:
         report = run(runner, action)
         lines.append(report.text)
         ran.append({"command": action.command, **report.data})
@@ -45,13 +77,13 @@ def carry_out(
     return Reply("\n".join(lines), data={"paths": paths, "actions": ran})
 
 
-def _check_digest(state: State, digest: object) -> None:
+def check_digest(state: State, digest: object, done: str = "applied") -> None:
     if not isinstance(digest, str) or len(digest) < _SHORTEST_DIGEST:
         message = f"a digest needs at least {_SHORTEST_DIGEST} characters"
         raise Invalid("invalid_arguments", message, "`agentguard diff` shows the plan and its digest.")
     if state.empty or not state.digest.startswith(digest.lower()):
         fault = f"the digest {visible_line(digest[:64])} is not that of the plan as it is now"
-        raise Conflict("stale_digest", f"{fault}; nothing was applied", "review it again: `agentguard diff`.")
+        raise Conflict("stale_digest", f"{fault}; nothing was {done}", "review it again: `agentguard diff`.")
 
 
 def _runner(session: Session, action: Action) -> Session:

@@ -44,10 +44,13 @@ def call(
 
 def run_action(session: Session, action: Action) -> Reply:
     context = Context(session, "run_command", session.masker(), approved=action)
+    was_empty = not context.view.staged
     ending = _Call(context).run({"command": action.command, "cwd": action.cwd or "."})
     report = f"The action `{visible_line(action.command)}`: {context.frame(ending.reply)}"
     if ending.changed:
-        report += f"\nIts effects ({extent(ending.changed)}) start the next plan."
+        report += (
+            f"\nIts effects ({extent(ending.changed)}) {'start the next' if was_empty else 'join the'} plan."
+        )
     return Reply(report, data=context.masked(ending.reply.data))
 
 
@@ -104,6 +107,7 @@ class _Call:
                     if answer.refusal:
                         raise answer.refusal
                     after = self._stage(tool)
+                    record.step(context, before, after)
                     if self._apply_if_allowed(after):
                         return "ok"
                     break

@@ -163,6 +163,9 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
         outcome = backend.run(dataclasses.replace(job, judge=judge) if judge else job)
         _note_ending(context.facts, outcome)
         left_out = take_effects(context, outcome.effects, start) if outcome.effects else {}
+    context.installs = script.network and not script.unsandboxed
+    only_read = script.read_only or (judge and judge.only_read and not outcome.effects)
+    context.is_evidence = not only_read and outcome.stopped != "refused"
     hints = _note_unhonoured(context, backend.name)
     outcome = dataclasses.replace(outcome, hints=(*outcome.hints, *hints))
     if judge:

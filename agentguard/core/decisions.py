@@ -3,25 +3,26 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
-from typing import Concatenate, ParamSpec
+from typing import Any
 
 from msgspec.structs import replace
 
 from agentguard.core import git
 from agentguard.core.apply import exclusive, recover, transact
-from agentguard.core.approval import carry_out
+from agentguard.core.approval import carry_out, check_digest, run_actions
 from agentguard.core.call import run_action
 from agentguard.core.context import Reply
+from agentguard.core.cuts import Cut, Hunks, cut_hunks, quote
 from agentguard.core.display import count, some, visible_line
 from agentguard.core.drop import GIT_TOPIC, GIT_WENT, drop, has_git_data, keep, rejected
-from agentguard.core.files import Area, Change
+from agentguard.core.files import Area, Change, Staged
+from agentguard.core.operation import occupied, operation
 from agentguard.core.plan.conflicts import check, find_conflicts, inverse
 from agentguard.core.plan.history import Stack
 from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.parts import extent, overlap, part_to_drop
 from agentguard.core.plan.selection import Only, nothing_selected, selection
-from agentguard.core.plan.store import State, listed
+from agentguard.core.plan.store import listed
 from agentguard.core.policy.load import (
     WORKSPACE_POLICY,
     merge,
@@ -31,84 +32,79 @@ from agentguard.core.policy.load import (
     trusted,
 )
 from agentguard.core.policy.schema import is_preset
-from agentguard.core.record import plan_result, refusal_facts
 from agentguard.core.session import Session
 from agentguard.core.storage import is_within, real_path, state_home
 from agentguard.errors import Conflict, Denied, Failed, GuardError, Invalid
-from agentguard.results import Plan, Result, as_guard_error, error_result
-
-P = ParamSpec("P")
 
 
-def status(session: Session) -> Plan | None:
-    state = session.plan.state()
-    conflicts = find_conflicts(session.workspace, state, state.staged)
-    return plan_result(session.plan.name, state, state.staged.values(), conflicts)
-
-
-def _operation(act: Callable[Concatenate[Session, P], Reply]) -> Callable[Concatenate[Session, P], Result]:
-    """Run with the plan locked, and make a result of whatever happens."""
-
-    @wraps(act)
-    def run(session: Session, /, *arguments: P.args, **keywords: P.kwargs) -> Result:
-        try:
-            session.load()
-            session.masker()
-            try:
-                with session.writing():
-                    recover(session)
-                    reply = act(session, *arguments, **keywords)
-                return Result("ok", reply.text, reply.data, status(session))
-            except (GuardError, OSError) as caught:
-                facts = refusal_facts(as_guard_error(caught))
-                session.record("operation_refused", operation=act.__name__, by=session.approver_name, **facts)
-                return replace(error_result(caught), plan=status(session))
-        except (GuardError, OSError) as caught:
-            return error_result(caught)
-
-    return run
-
-
-def _occupied(session: Session) -> State:
-    state = session.plan.state()
-    if state.empty:
-        hint = "`agentguard status` lists plans."
-        raise Failed("empty_plan", f"the plan {session.plan.name} is empty", hint)
-    return state
-
-
-@_operation
-def approve(session: Session, digest: str, only: Only) -> Reply:
+@operation
+def approve(session: Session, digest: str, only: Only, actions: bool) -> Reply:
+    if actions and only:
+        raise Invalid(
+            "invalid_arguments", "--actions applies no file, so it takes no --only", "leave one out."
+        )
+    if actions:
+        return run_actions(session, digest, run_action)
     return carry_out(session, digest, only, run_action, tell=True)
 
 
-@_operation
-def reject(session: Session, message: str, only: Only) -> Reply:
-    state, plan = _occupied(session), session.plan
+@operation
+def reject(session: Session, message: str, only: Only, hunks: Hunks, digest: str | None) -> Reply:
+    plan = session.plan
+    if digest is not None or hunks:  # a hunk's number means something only in one plan
+        check_digest(plan.state(), digest, "rejected")
+    state = occupied(session)
+    cuts = cut_hunks(session.view(), hunks)
+    left = [cut.left for cut in cuts if cut.left.old != cut.left.new]
     select = selection(only, state.staged)
-    changes = part_to_drop(session.view(), lambda it: select is None or select(_name(it)))
-    if select and not changes:
+    is_whole, cut_paths = not (select or cuts), {cut.left.path for cut in cuts}
+
+    def is_chosen(change: Change) -> bool:
+        return is_whole or change.path in cut_paths or bool(select and select(_name(change)))
+
+    changes = part_to_drop(session.view(), is_chosen)
+    if not (is_whole or changes):
         raise nothing_selected()
+    left = [change for change in left if not (select and select(change.path))]
+    in_part = [cut for cut in cuts if cut.left in left]
     paths = [change.path for change in listed(changes)]
-    session.record(
-        "plan_rejected", by=session.approver_name, digest=state.digest, message=message, paths=paths
-    )
-    keep(session, state, changes, actions=not select)
-    if select:
-        drop(session, changes)
-    else:
+    facts: dict[str, Any] = {"hunks": [name for cut in in_part for name in cut.names]} if in_part else {}
+    by = session.approver_name
+    session.record("plan_rejected", by=by, digest=state.digest, message=message, paths=paths, **facts)
+    keep(session, state, changes, actions=is_whole, left=left)
+    if is_whole:
         # What the agent has read, it has read: a rejection does not make it trustworthy again.
         plan.update(dict.fromkeys(state.staged), drop=replace(state.notes, notices={}, taints={}))
         plan.clear_scratch()
-    files = [change.path for change in listed(changes) if not git.role_of(change)]
-    what = "your plan" if not select else f"your changes to {some(files or ['.git'])}"
-    plan.tell(f"the person rejected {what}: {message}" if message else f"the person rejected {what}")
-    dropped = "the plan" if state.notes.actions and not select else extent(changes)
-    lines = [f"Rejected {dropped}. `agentguard restore` brings that back."]
-    if select and has_git_data(changes):
+        plan.steps.set_closed(True)
+    else:
+        drop(session, changes, left)
+    gone = [change for change in changes if change.path not in {it.path for it in left}]
+    _tell_of_rejection(session, None if is_whole else gone, in_part, message)
+    dropped = [count(len(facts["hunks"]), "hunk")] if in_part else []
+    dropped += ["the plan" if state.notes.actions and is_whole else extent(gone)] if gone or is_whole else []
+    lines = [f"Rejected {' and '.join(dropped)}. `agentguard restore` brings that back."]
+    if not is_whole and has_git_data(changes):
         plan.tell(f"{GIT_WENT}, since it held what was rejected. Commit again what is left.")
         lines.append("Nothing that is left is committed. The agent is told to commit again.")
-    return Reply("\n".join(lines), data={"paths": paths})
+    if hunks and not plan.state().empty:
+        lines.append(f"Digest {plan.state().digest}")
+    return Reply("\n".join(lines), data={"paths": paths, "digest": plan.state().digest})
+
+
+def _tell_of_rejection(session: Session, gone: list[Change] | None, cuts: list[Cut], message: str) -> None:
+    """`gone` is None for the whole plan."""
+    why = f": {message}" if message else ""
+    files = [change.path for change in listed(gone or ()) if not git.role_of(change)]
+    if gone is None:
+        session.plan.tell(f"the person rejected your plan{why}")
+    elif files or not cuts:
+        session.plan.tell(f"the person rejected your changes to {some(files or ['.git'])}{why}")
+    for cut in cuts:
+        what = f"a part of your changes to {visible_line(cut.left.path)}{why}"
+        session.plan.tell(
+            f"the person rejected {what}\nThe rest stays; read it again. Taken back:\n{quote(session, cut)}"
+        )
 
 
 def _name(change: Change) -> str:
@@ -116,13 +112,14 @@ def _name(change: Change) -> str:
     return f".git/{os.path.basename(change.path)}" if Area.of(change.path) is Area.GIT else change.path
 
 
-@_operation
+@operation
 def restore(session: Session) -> Reply:
     plan, stack = session.plan, rejected(session)
     if (name := stack.top()) is None:
         raise Failed("nothing_to_restore", f"no rejected plan is kept for {plan.name}", "check --plan.")
     kept, state = stack.read(name), plan.state()
-    if clashes := overlap(session.workspace, kept.changes, state.staged):
+    since = Staged({path: it for path, it in state.staged.items() if it not in kept.left})
+    if clashes := overlap(session.workspace, kept.changes, since):
         message = f"the plan has since changed {some(sorted(clashes))} too; nothing was restored"
         raise Conflict("plan_overlaps", message, "approve the plan first, or have those changes discarded.")
     session.record("plan_restored", by=session.approver_name, digest=kept.digest)
@@ -132,16 +129,17 @@ def restore(session: Session) -> Reply:
     remarks = {GIT_TOPIC: ""} if has_git_data(kept.changes) else {}
     plan.update({}, drop=Notes(summary=summary, remarks=remarks))
     stack.remove(name)
+    plan.steps.set_closed(False)
     plan.tell("the person restored the changes that they had rejected")
     restored = "the plan" if Notes.load(kept.notes).actions else extent(kept.changes)
     return Reply(f"Restored {restored}.", data={"paths": [it.path for it in listed(kept.changes)]})
 
 
-@_operation
+@operation
 def refresh(session: Session) -> Reply:
     from agentguard.core.plan.refresh import refreshed
 
-    before = _occupied(session)
+    before = occupied(session)
     updates = refreshed(session.workspace, before.staged)
     state = session.plan.update(updates, Notes(branch=git.head(session.workspace) or ""))
     git_data = [change for change in state.staged.values() if git.role_of(change)]
@@ -170,7 +168,7 @@ def refresh(session: Session) -> Reply:
     return Reply("\n".join(lines), data={"paths": merged})
 
 
-@_operation
+@operation
 def export(session: Session, folder: str | os.PathLike[str]) -> Reply:
     from agentguard.core.files.export import export_view
 
@@ -186,7 +184,7 @@ def export(session: Session, folder: str | os.PathLike[str]) -> Reply:
     return Reply(f"Wrote {count(files, 'file')} to {visible_line(target)}.", data={"folder": target})
 
 
-@_operation
+@operation
 def undo(session: Session, redo: bool) -> Reply:
     source, target = ("redo", "undo") if redo else ("undo", "redo")
     with exclusive(session):

@@ -1,5 +1,7 @@
 """Take changes out of a plan, whoever asks: a person who rejects, the agent that discards, or a refresh."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from agentguard.core import git
@@ -18,10 +20,20 @@ def rejected(session: Session) -> Stack:
     return Stack(f"{session.plan.folder}/rejected")
 
 
-def keep(session: Session, state: State, changes: list[Change], *, actions: bool = False) -> None:
+def keep(
+    session: Session,
+    state: State,
+    changes: list[Change],
+    *,
+    actions: bool = False,
+    left: Sequence[Change] = (),
+) -> None:
     """For `restore`."""
     notes = replace(state.notes, notices={}, told=None, actions=state.notes.actions if actions else {})
-    stack, changeset = rejected(session), Changeset(session.plan.name, state.digest, changes, notes.stored())
+    stack, changeset = (
+        rejected(session),
+        Changeset(session.plan.name, state.digest, changes, notes.stored(), list(left)),
+    )
     session.garbage |= stack.write(stack.next_name(), changeset, session.policy.undo.keep)
 
 
@@ -29,10 +41,11 @@ def has_git_data(changes: list[Change]) -> bool:
     return any(map(git.role_of, changes))
 
 
-def drop(session: Session, changes: list[Change]) -> State:
-    """A part. What the agent said of the plan no longer describes it."""
+def drop(session: Session, changes: list[Change], left: Sequence[Change] = ()) -> State:
+    """A part, but for what is `left` of its files. What the agent said of the plan no longer describes it."""
     remarks = Notes(remarks={GIT_TOPIC: _REMARK} if has_git_data(changes) else {})
     summary = Notes(summary=session.plan.state().notes.summary)
-    state = session.plan.update(dict.fromkeys(change.path for change in changes), remarks, summary)
+    updates = dict.fromkeys(change.path for change in changes) | {change.path: change for change in left}
+    state = session.plan.update(updates, remarks, summary)
     session.garbage |= state.empty
     return state

@@ -1,6 +1,7 @@
 """The line diff that the review, patches and merges share."""
 
 import io
+import re
 from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
@@ -161,6 +162,28 @@ def unified(old: bytes, new: bytes) -> bytes:
             at = hunk.end
         out.append(_marked(b" ", a[at : at + after]))
     return b"".join(out)
+
+
+def taking_back(old: list[bytes], new: list[bytes], parts: list[Hunk]) -> bytes:
+    """`new`, with the old lines in each of these parts, which are in order."""
+    lines: list[bytes] = []
+    at = 0
+    for part in parts:
+        lines += new[at : part.new_start] + old[part.start : part.end]
+        at = part.new_end
+    return b"".join(lines + new[at:])
+
+
+def sections(diff: bytes) -> list[Hunk]:
+    """The lines, context included, that each section of a unified diff covers."""
+
+    def span(first: bytes, size: bytes) -> tuple[int, int]:
+        length = int(size or 1)
+        start = int(first) - 1 if length else int(first)
+        return start, start + length
+
+    heads = re.findall(rb"(?m)^@@ -(\d+),?(\d*) \+(\d+),?(\d*) @@", diff)
+    return [Hunk(*span(*head[:2]), *span(*head[2:])) for head in heads]
 
 
 def _span(start: int, end: int) -> bytes:

@@ -21,6 +21,7 @@ class Judge:
     def __init__(self, policy: Policy, lookups: Lookups, state: str, *, agreed: bool) -> None:
         self.refusal: GuardError | None = None
         self.unasked: Reading | None = None  # a program that needs a person's yes
+        self.only_read = True
         self.rules: dict[str, None] = {}
         self._policy, self._state, self._agreed = policy, state, agreed
         # A loop starts the same few programs, and finding one on the host is most of a ruling's time.
@@ -40,6 +41,7 @@ class Judge:
             return "refused"
         self.rules[credit(reading.rules)] = None
         _, rule = reading.rules[0]
+        self.only_read &= rule.wrapper or any(passed.read_only for _, passed in reading.rules)
         return "wrapper" if rule.wrapper else "allowed"
 
     def _advise(self, error: GuardError, start: Start) -> None:

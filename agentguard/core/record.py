@@ -5,15 +5,19 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from agentguard.core import git
 from agentguard.core.context import Context, Reply
 from agentguard.core.display import some
 from agentguard.core.files import Change
 from agentguard.core.plan.conflicts import find_conflicts
 from agentguard.core.plan.notes import Notes
+from agentguard.core.plan.steps import Entry, Ran
 from agentguard.core.plan.store import State, listed
 from agentguard.core.session import Session
 from agentguard.errors import GuardError, Status
 from agentguard.results import Error, PictureResult, Plan, PlanChange, Result
+
+_LONGEST_COMMAND = 4000  # characters; the log has all of a longer one
 
 
 class Ending(NamedTuple):
@@ -37,6 +41,31 @@ def completion(context: Context, ending: Ending) -> None:
     context.session.record("tool_completed", call=context.call, tool=context.tool, **facts)
 
 
+def step(context: Context, before: State, after: State) -> None:
+    """Add the call to the plan's past, from the facts that its entry in the log will have."""
+    steps, facts = context.session.plan.steps, context.facts
+    if after.digest != before.digest:
+        made = [_made(item["path"], before, after) for item in facts.get("changes", ())]
+        files = [change.path for change in listed(made) if not git.role_of(change)]
+        command = facts.get("command") or context.arguments.get("command")
+        about = command if isinstance(command, str) else some(files, 3) or context.arguments.get("path", "")
+        entry = Entry(0, "", context.tool, after.digest, context.call, about[:_LONGEST_COMMAND], False)
+        steps.add(entry, before.digest, after.staged, after.notes, made, after.files != before.files)
+    if context.is_evidence:
+        command, cwd = facts["command"], context.arguments.get("cwd", ".")
+        if len(command) > _LONGEST_COMMAND:
+            command = f"{command[: _LONGEST_COMMAND // 2]} [...] {command[-_LONGEST_COMMAND // 2 :]}"
+        ending = facts["exit_code"], facts.get("stopped")
+        steps.add_command(Ran(command, cwd, context.call, *ending, after.files))
+
+
+def _made(path: str, before: State, after: State) -> Change:
+    was, now = before.staged.get(path), after.staged.get(path)
+    either = was or now
+    on_disk = either.old if either else None
+    return Change(path, was.new if was else on_disk, now.new if now else on_disk)
+
+
 def result(context: Context, ending: Ending) -> Result:
     status, reply, changed, error = ending
     session = context.session
@@ -53,7 +82,7 @@ def plan_result(name: str, state: State, changes: Iterable[Change], conflicts: I
     if state.empty:
         return None
     shown = [PlanChange(it.path, it.kind) for it in listed(changes) if it.path in state.staged]
-    return Plan(name, state.digest, state.total, shown, state.actions, sorted(conflicts))
+    return Plan(name, state.digest, state.total, shown, state.actions, sorted(conflicts), state.submitted)
 
 
 def _conflicts(context: Context, state: State, changed: list[Change]) -> set[str]:

@@ -132,7 +132,8 @@ def stage(context: Context) -> list[Change]:
     if not draft.staged:
         notes = replace(notes, branch=git.head(draft.workspace) or "")
     diff = _diff(draft, made)
-    state = plan.update({change.path: draft.edits[change.path] for change in made}, notes, outdated)
+    edits = {change.path: draft.edits[change.path]._replace(installed=context.installs) for change in made}
+    state = plan.update(edits, notes, outdated)
     context.facts.update(digest=state.digest, changes=[change.for_log() for change in made], diff=diff)
     return [state.staged[change.path] for change in made if change.path in state.staged]
 
@@ -146,6 +147,16 @@ def discard(context: Context, select: Callable[[Change], bool]) -> list[Change]:
         state = drop(context.session, dropped)
         context.facts.update(changes=[it.reversed().for_log() for it in dropped], digest=state.digest)
     return dropped
+
+
+def withdraw(context: Context, command: str) -> int:
+    """Take the agent's own actions out: those with this command, or all for `.`. Returns their number."""
+    plan = context.session.plan
+    notes = plan.state().notes
+    actions = {key: it for key, it in notes.actions.items() if command.strip() in (".", it.command)}
+    if actions:
+        context.facts["digest"] = plan.update({}, drop=Notes(actions, summary=notes.summary)).digest
+    return len(actions)
 
 
 def _diff(draft: Draft, made: list[Change]) -> str:

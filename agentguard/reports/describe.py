@@ -89,7 +89,7 @@ def gist(entry: Entry) -> str:
     return visible_line(_clip(text.strip(), 200))
 
 
-def _local_time(ts: str) -> str:
+def local_time(ts: str) -> str:
     try:
         return datetime.fromisoformat(ts).astimezone().isoformat(" ", "seconds")[:19]
     except (ValueError, OverflowError):
@@ -99,7 +99,7 @@ def _local_time(ts: str) -> str:
 def row(entry: Entry) -> str:
     fields = entry.fields
     plan = text_of(fields, "plan")
-    start = f"{fields['seq']:<6} {_local_time(fields['ts'])}  {entry.status:<8} {_clip(entry.name, 40):<17} "
+    start = f"{fields['seq']:<6} {local_time(fields['ts'])}  {entry.status:<8} {_clip(entry.name, 40):<17} "
     return (visible_line(start + ("" if plan in ("", "default") else f"[{plan}] ")) + gist(entry)).rstrip()
 
 

@@ -5,13 +5,13 @@ from typing import Annotated
 import msgspec
 
 from agentguard.core.context import Context, Reply
-from agentguard.core.display import visible_line
+from agentguard.core.display import count, visible_line
 from agentguard.core.drop import GIT_WENT, has_git_data
 from agentguard.core.files import Area, Change, is_dir
 from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.parts import extent
 from agentguard.core.plan.store import listed
-from agentguard.core.stage import discard
+from agentguard.core.stage import discard, withdraw
 from agentguard.core.storage import is_within
 from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Failed, Invalid
@@ -40,10 +40,14 @@ def show_plan(context: Context) -> Reply:
 
 @tool(category="plan", permission=ToolPermission.WRITE_LOCAL, side_effect=SideEffectLevel.REVERSIBLE)
 def discard_changes(
-    context: Context, path: Annotated[str, "A file or folder; `.` for every change."]
+    context: Context, path: Annotated[str, "A file or folder; a waiting command; or `.` for everything."]
 ) -> Reply:
-    """Drop the plan's changes at a path, so that the person's version shows again."""
+    """Drop the plan's changes at a path, so that the person's version shows again, or withdraw an action."""
     view = context.view
+    withdrawn = withdraw(context, path)
+    said = f"Withdrew {count(withdrawn, 'action')}. " if withdrawn else ""
+    if withdrawn and (path != "." or not view.staged):
+        return Reply(said.strip(), data={"paths": []})
     real = path if path in view.staged else view.resolve(as_on_disk(view, path), follow=False)
     if not any(is_within(it, real) for it in view.staged):
         real = view.resolve(path)
@@ -57,7 +61,7 @@ def discard_changes(
         raise Failed("not_found", f"the plan changes nothing at {visible_line(path)}", "show_plan lists it.")
     paths = [change.path for change in listed(dropped)]
     again = f" Since {GIT_WENT}, commit again what you still want." if has_git_data(dropped) else ""
-    return Reply(f"Discarded {extent(dropped)}.{again}", data={"paths": paths})
+    return Reply(f"{said}Discarded {extent(dropped)}.{again}", data={"paths": paths})
 
 
 @tool(category="plan", permission=ToolPermission.WRITE_LOCAL, side_effect=SideEffectLevel.REVERSIBLE)
@@ -69,5 +73,5 @@ def submit_plan(context: Context, summary: Annotated[str, "What changes, and why
     if state.empty:
         return Reply("The plan is empty, so there is nothing to submit.")
     context.session.record("plan_submitted", call=context.call, summary=summary, digest=state.digest)
-    context.notes = Notes(summary=summary)
+    context.notes = Notes(summary=summary, submitted=state.digest)
     return Reply("Submitted for review.")

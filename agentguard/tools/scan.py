@@ -1,19 +1,15 @@
 """Going through many files: what git ignores is left out, and the cost a file is kept small."""
 
-import contextlib
 import os
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agentguard.core.files import Type, View, join, parents
-from agentguard.core.policy.paths import PathRules
+from agentguard.core.files import IgnoreFile, Type, View, down_to, ignore_files, ignored_names, join
 from agentguard.tools.globs import Glob
 
 HEAD_BYTES = 1 << 16
-_MOST_RULE_BYTES = 1 << 20
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-IgnoreFile = tuple[str, PathRules]  # the prefix at which its patterns start
 
 
 class Folder(NamedTuple):
@@ -44,7 +40,7 @@ class Scan:
                 self.unreadable += 1
                 continue
             if rules is not None and (".gitignore" in found or ".git" in found):
-                rules = self._rules_in(path, rules)
+                rules = ignore_files(self.view, path, rules)
             found.pop(".git", None)
             prefix = join(path, "")
             folders = {name + "/" for name, kind in found.items() if kind == "dir"}
@@ -55,7 +51,7 @@ class Scan:
                 if self.glob.negated:
                     folders -= matched
             if rules:
-                ignored = _ignored(rules, prefix, chosen | folders)
+                ignored = ignored_names(rules, prefix, chosen | folders)
                 self.ignored += len(ignored)
                 chosen, folders = chosen - ignored, folders - ignored
             waiting += [(prefix + name[:-1], depth + 1, rules) for name in sorted(folders)]
@@ -63,31 +59,8 @@ class Scan:
 
     def _rules_above(self) -> list[IgnoreFile] | None:
         """None if `top` is itself ignored: whoever asks for it wants what is in it."""
-        rules: list[IgnoreFile] = []
-        for path in reversed([self.top, *parents(self.top)] if self.top else []):
-            folder, _, name = path.rpartition("/")
-            rules = self._rules_in(folder, rules)
-            if name == ".git" or _ignored(rules, join(folder, ""), {name + "/"}):
-                return None
-        return rules
-
-    def _rules_in(self, folder: str, outer: list[IgnoreFile]) -> list[IgnoreFile]:
-        prefix, files = join(folder, ""), [".gitignore"]
-        if self.view.stat(prefix + ".git"):  # a repository of its own
-            outer, files = [], [".git/info/exclude", *files]
-        paths = [prefix + name for name in files]
-        outside = self.view.workspace.git_root
-        if outside and not folder and not self.view.workspace.enclosing_git:
-            paths.insert(0, f"{outside.path}/info/exclude")
-        rules = list(outer)
-        for path in paths:
-            if self.view.workspace.is_hidden(path):
-                continue
-            with contextlib.suppress(OSError), self.view.open(path) as file:
-                lines = os.fsdecode(file.read(_MOST_RULE_BYTES)).removeprefix("\ufeff").split("\n")
-                if patterns := [line.removesuffix("\r") for line in lines if line[:1] not in ("", "#")]:
-                    rules.append((prefix, PathRules(patterns)))
-        return rules
+        ignored, rules = down_to(self.view, self.top)
+        return None if ignored else rules
 
     def heads(self, folder: Folder) -> Iterator[tuple[str, bytes]]:
         """Each file's name and its first `HEAD_BYTES`."""
@@ -119,10 +92,3 @@ class Scan:
         finally:
             if parent is not None:
                 os.close(parent)
-
-
-def _ignored(rules: list[IgnoreFile], prefix: str, names: set[str]) -> set[str]:
-    verdicts: dict[str, bool] = {}
-    for base, patterns in rules:  # a deeper file overrides
-        verdicts |= patterns.verdicts(prefix[len(base) :], names)
-    return {name for name, ignored in verdicts.items() if ignored}

@@ -188,3 +188,26 @@ def test_always_shows_its_rule_and_saves_it(project, terminal, tmp_path, monkeyp
     shell.answer("[y/a/N]", "a")
     assert shell.finish() == 0 and "0000000" in shell.screen
     assert "0000000" in agentguard("run", "od b.txt").output
+
+
+def test_review_goes_hunk_by_hunk_with_back_and_comment_and_no_pager(project, terminal, guard):
+    (project / "long.txt").write_text("".join(f"the line {number}\n" for number in range(1, 61)))
+    for number in (5, 25, 45):
+        agentguard("edit", "long.txt", f"line {number}\n", f"row {number}\n")
+    shell = terminal([*AGENTGUARD, "review"], rows=10, PAGER="echo paged")
+    shell.wait_for("+the \x1b[7mrow\x1b[27m 5")
+    for question, reply in [
+        *(("hunk 1 of 3", "r"), ("hunk 2 of 3", "b"), ("hunk 1 of 3", "y"), ("hunk 2 of 3", "c")),
+        *(("22 to 28? [25]", "99"), ("22 to 28? [25]", ""), ("Comment", "Why a row?"), ("hunk 2 of 3", "r")),
+        *(("hunk 3 of 3", "y"), ("Why reject?", "")),
+    ]:
+        shell.answer(question, reply)
+    assert shell.finish() == 0 and "paged" not in shell.screen
+    assert [line for line in (project / "long.txt").read_text().splitlines() if "row" in line] == [
+        "the row 5",
+        "the row 45",
+    ]
+    assert (
+        guard.call("list_files").notices[0]
+        == "the person commented on long.txt:25 (`the row 25`): Why a row?"
+    )

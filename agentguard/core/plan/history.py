@@ -22,7 +22,7 @@ from agentguard.errors import GuardError
 
 _NUMBERED = re.compile(r"\d{9}\.json")
 _HASH = re.compile(rb'"([0-9a-f]{64})"')
-_HOLDERS = ("undo/*.json", "redo/*.json", "journal/*", "plans/*/rejected/*.json")
+_HOLDERS = ("undo/*.json", "redo/*.json", "journal/*", "plans/*/rejected/*.json", "plans/*/steps/*.json")
 
 
 class Changeset(Struct, frozen=True):
@@ -30,6 +30,7 @@ class Changeset(Struct, frozen=True):
     digest: str
     changes: list[Change]
     notes: dict[str, Any]  # of a rejected plan, as they are stored
+    left: list[Change] = []  # what stayed in the plan of files whose hunks were rejected
 
 
 class Stack:

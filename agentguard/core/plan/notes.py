@@ -35,6 +35,7 @@ class Notes(Struct, frozen=True, omit_defaults=True):
     protections: dict[str, ProtectedPaths] = field(default={}, name="policy")
     branch: str | None = field(default=None, name="head")  # when the first change was staged
     summary: str | None = None  # the agent's words
+    submitted: str | None = None  # the digest that came with them; empty once the person has sent it back
     told: tuple[str, ...] | None = None  # the conflicts that the agent has heard of
 
     @staticmethod

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from agentguard.core import git
 from agentguard.core.files import Change, Staged, is_dir, parent
 from agentguard.core.plan.notes import NO_NOTES, Notes, new_id
+from agentguard.core.plan.steps import Steps
 from agentguard.core.storage import Ledger, encode_line, locked, remove_tree
 from agentguard.errors import Invalid
 from agentguard.results import PlanAction
@@ -62,6 +64,12 @@ class State(NamedTuple):
     digest: str
     total: int  # of the listed changes
     weight: Counter[str]
+    files: str  # a revision that leaves out git's data
+
+    @property
+    def submitted(self) -> bool:
+        # The first release kept no digest.
+        return self.notes.summary is not None and self.notes.submitted in (None, self.digest)
 
     @property
     def actions(self) -> list[PlanAction]:
@@ -84,6 +92,7 @@ class _Tally:
         self._hashes: list[bytes] = []  # sorted
         self._occupants: Counter[str] = Counter()  # by folder
         self._folders: set[str] = set()  # the plain ones
+        self._files = 0  # the sum of the hashes, git's data apart
 
     def observe(self, updates: dict[str, Any], reset: bool) -> None:
         if reset:
@@ -102,7 +111,9 @@ class _Tally:
         actions = [(key, self._stored[key]) for key in sorted(self._stored) if key.startswith("action:")]
         digest = hashlib.sha256(encode_line(["agentguard plan 1", self._staged.revision, actions]))
         total = len(self._staged) - len(self._folders & self._occupants.keys())
-        self.state = State(self._staged, self._notes, digest.hexdigest(), total, self._weight)
+        self.state = State(
+            self._staged, self._notes, digest.hexdigest(), total, self._weight, f"{self._files:x}"
+        )
 
     def _change(self, files: dict[str, Change | None]) -> None:
         staged = Staged(self._staged)
@@ -119,13 +130,15 @@ class _Tally:
         self._staged = staged
 
     def _add(self, change: Change) -> None:
-        bisect.insort(self._hashes, _hash(change))
+        bisect.insort(self._hashes, own := _hash(change))
+        self._files += 0 if git.role_of(change) else int.from_bytes(own)
         self._occupants[parent(change.path)] += 1
         if _is_plain_folder(change):
             self._folders.add(change.path)
 
     def _remove(self, change: Change) -> None:
-        del self._hashes[bisect.bisect_left(self._hashes, _hash(change))]
+        del self._hashes[bisect.bisect_left(self._hashes, own := _hash(change))]
+        self._files -= 0 if git.role_of(change) else int.from_bytes(own)
         folder = parent(change.path)
         self._occupants[folder] -= 1
         if not self._occupants[folder]:
@@ -146,6 +159,7 @@ class PlanStore:
         self._tally = _Tally()
         self._ledger = Ledger(f"{self.folder}/plan.jsonl", self._tally.observe)
         self.seen = Ledger(f"{self.folder}/seen.jsonl")
+        self.steps = Steps(self.folder)
         self._writer = threading.local()
 
     def state(self) -> State:
@@ -187,6 +201,7 @@ class PlanStore:
             summary = None if after.actions else after.summary
             remarks = after.remarks if going else {}  # one made before the first change waits for it
             spent = replace(after, actions={}, notices={}, taints={}, summary=summary, remarks=remarks)
+            spent = replace(spent, submitted=None) if after.actions else spent
             updates |= dict.fromkeys(spent.stored())
         self._ledger.update(updates, sync=sync)
         return self.state()
@@ -217,9 +232,13 @@ class PlanStore:
     def close(self) -> None:
         self._ledger.close()
         self.seen.close()
+        self.steps.close()
+
+
+def stored_plans(state_folder: str) -> list[str]:
+    return sorted(filter(_NAME.fullmatch, os.listdir(f"{state_folder}/plans")))
 
 
 def plan_names(state_folder: str) -> list[str]:
     """Of the plans that hold something."""
-    names = sorted(filter(_NAME.fullmatch, os.listdir(f"{state_folder}/plans")))
-    return [name for name in names if not PlanStore(state_folder, name).state().empty]
+    return [name for name in stored_plans(state_folder) if not PlanStore(state_folder, name).state().empty]

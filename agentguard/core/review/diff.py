@@ -5,10 +5,10 @@ import mmap
 import re
 from typing import NamedTuple
 
-from agentguard.core import text
+from agentguard.core import hunks, text
 from agentguard.core.display import count, some, visible, visible_line
 from agentguard.core.files import Blobs, Change, Entry
-from agentguard.core.hunks import unified
+from agentguard.errors import Invalid
 
 _CHUNK = 8 << 20
 _PLAIN = bytes(range(32, 127)) + b"\t\n\r"
@@ -28,6 +28,7 @@ class _Side(NamedTuple):
     binary: str = ""  # its description
     # Lines of ASCII inside a binary or UTF-16 file. A shell runs them whatever surrounds them.
     embedded: tuple[bytes, ...] = ()
+    wide: text.Encoding | None = None  # what turns `lines` back into the file
 
 
 class _Comparison(NamedTuple):
@@ -43,8 +44,59 @@ class _Comparison(NamedTuple):
 _recent: dict[tuple[Entry | None, Entry | None, Blobs], _Comparison] = {}
 
 
+class FileDiff(NamedTuple):
+    """All escaped. Hunks are numbered from 1, in this order; each starts with its `@@` line."""
+
+    notes: list[str]
+    hunks: list[str]
+
+
+def file_diff(change: Change, blobs: Blobs) -> FileDiff:
+    return _shown(_notes(change, blobs), _comparison(change, blobs))
+
+
 def diff_change(change: Change, blobs: Blobs) -> str:
-    label, old, new = visible_line(change.path), change.old, change.new
+    return _render(visible_line(change.path), _notes(change, blobs), _comparison(change, blobs))
+
+
+def without_hunks(change: Change, blobs: Blobs, numbers: set[int]) -> Entry | None:
+    """What the path would hold with these of its diff's hunks taken back."""
+    every = range(1, len(file_diff(change, blobs).hunks) + 1)
+    if unknown := numbers.difference(every):
+        message = f"{visible_line(change.path)} has {count(len(every), 'hunk')}, and no hunk {min(unknown)}"
+        raise Invalid(
+            "invalid_arguments", message, "`agentguard diff` shows them; --only takes a whole file."
+        )
+    old, new = _file(change.old), _file(change.new)
+    if numbers == set(every):
+        return old._replace(mode=new.mode) if old and new else change.old
+    sides = [_load(entry, blobs) for entry in (old, new) if entry]
+    if (
+        len(sides) < 2
+        or sides[0].encoding != sides[1].encoding
+        or any(it.binary or it.embedded for it in sides)
+    ):
+        hint = "reject all of its hunks, or the file."
+        raise Invalid("invalid_arguments", f"{visible_line(change.path)} cannot be taken in parts", hint)
+    assert new
+    parts = hunks.sections(_comparison(change, blobs).sections)
+    chosen = [parts[number - 1] for number in sorted(numbers)]
+    data = hunks.taking_back(hunks.split(sides[0].lines), hunks.split(sides[1].lines), chosen)
+    if sides[1].wide:
+        data = sides[1].wide.encode(data.decode("utf-8", "surrogatepass"))
+    return new._replace(hash=blobs.put(data), size=len(data))
+
+
+def shown_lines(data: bytes) -> list[str]:
+    """A file's lines as its diff numbers them, escaped, and without their ends. None, if it is a binary."""
+    content = text.UTF8.decode(_side(data).lines)
+    if text.line_end(content) == "\r\n":
+        content = content.replace("\r\n", "\n")
+    return visible(content).removesuffix("\n").split("\n") if content else []
+
+
+def _notes(change: Change, blobs: Blobs) -> list[str]:
+    old, new = change.old, change.new
     notes = []
     if old and new and old.type == new.type:
         if old.mode != new.mode:
@@ -54,7 +106,7 @@ def diff_change(change: Change, blobs: Blobs) -> str:
     for word, entry in (("old", old), ("new", new)):
         if entry and entry.type == "link":
             notes.append(f"{word} link target: {visible_line(text.UTF8.decode(blobs.read(entry.hash)))}")
-    return _render(label, notes, _comparison(change, blobs))
+    return notes
 
 
 def diff_bytes(label: str, old: bytes | None, new: bytes | None) -> str:
@@ -127,7 +179,7 @@ def _side(data: bytes | mmap.mmap) -> _Side:
     if wide and (decoded := text.decode(data[:])):
         content, encoding = decoded
         name = encoding.name.upper() + (" with BOM" if encoding.bom else "")
-        return _Side(content.encode("utf-8", "surrogatepass"), name, embedded=embedded)
+        return _Side(content.encode("utf-8", "surrogatepass"), name, embedded=embedded, wide=encoding)
     description = f"{count(len(data), 'byte')}, SHA-256 {hashlib.sha256(data).hexdigest()}"
     return _Side(binary=description, embedded=embedded)
 
@@ -158,20 +210,29 @@ def _compare(old: _Side | None, new: _Side | None) -> _Comparison:
             a, b = a.replace(b"\r\n", b"\n"), b.replace(b"\r\n", b"\n")
     embedded = _embedded(b"-", before, after) + _embedded(b"+", after, before)
     heading = b"@@ lines of ASCII among the raw bytes @@\n" if embedded else b""
-    sections, binary = unified(a, b), bool(after.binary)
+    sections, binary = hunks.unified(a, b), bool(after.binary)
     return _Comparison(old is not None, new is not None, notes, sections, heading + embedded, binary)
 
 
-def _render(label: str, notes: list[str], comparison: _Comparison) -> str:
-    head = [f"diff a/{label} b/{label}", *notes, *comparison.notes]
+def _shown(notes: list[str], comparison: _Comparison) -> FileDiff:
+    notes = notes + comparison.notes
     body = text.UTF8.decode(comparison.sections + comparison.embedded)
     shown = visible(body)
     if shown != body:  # else a real CR, which ends a comment, could pass for the two characters `\r`
-        head.append(f"escaped below: {some(sorted(it for it in set(body) if visible(it) != it), 12)}")
-    if body:
+        notes.append(f"escaped below: {some(sorted(it for it in set(body) if visible(it) != it), 12)}")
+    parts = f"\n{shown}".removesuffix("\n").split("\n@@")[1:]
+    return FileDiff(notes, [f"@@{part}\n" for part in parts])
+
+
+def _render(label: str, notes: list[str], comparison: _Comparison) -> str:
+    notes, parts = _shown(notes, comparison)
+    head = [f"diff a/{label} b/{label}", *notes]
+    if parts:
         head.append(f"--- a/{label}" if comparison.has_old else "--- /dev/null")
         head.append(f"+++ b/{label}" if comparison.has_new else "+++ /dev/null")
-    return "\n".join(head) + "\n" + shown
+    if len(parts) > 1:
+        parts = [part.replace("\n", f" hunk {number}\n", 1) for number, part in enumerate(parts, 1)]
+    return "\n".join(head) + "\n" + "".join(parts)
 
 
 def _note(subject: str, values: list[str], usual: str) -> list[str]:

@@ -9,6 +9,8 @@ from agentguard.core.plan.conflicts import find_conflicts
 from agentguard.core.plan.selection import Select
 from agentguard.core.plan.store import PlanStore, listed
 from agentguard.core.review.diff import diff_bytes
+from agentguard.core.review.evidence import Trial, trials
+from agentguard.core.review.installs import Fold, folds
 from agentguard.results import PlanAction
 
 
@@ -26,6 +28,14 @@ class Review(Struct, frozen=True):
     git_lines: list[str] = []
     git_diff: str = ""
     remarks: list[str] = []  # where the outcome differs from what the agent asked for
+    submitted: bool = False
+    trials: list[Trial] = []
+    folds: list[Fold] = []  # their changes are among `changes` too
+
+    def unfolded(self, all: bool = False) -> list[Change]:
+        """The changes that are shown one by one."""
+        folded = set() if all else {change.path for fold in self.folds for change in fold.changes}
+        return [change for change in self.changes if change.path not in folded]
 
     @property
     def empty(self) -> bool:
@@ -35,7 +45,9 @@ class Review(Struct, frozen=True):
         """Git's data and the actions go only with the whole."""
         changes = [change for change in self.changes if select(change.path)]
         conflicts = list(filter(select, self.conflicts))
-        return replace(self, changes=changes, conflicts=conflicts, actions=[], git_lines=[], git_diff="")
+        return replace(
+            self, changes=changes, conflicts=conflicts, actions=[], git_lines=[], git_diff="", folds=[]
+        )
 
 
 def review_of(workspace: Workspace, plan: PlanStore) -> Review:
@@ -51,4 +63,5 @@ def review_of(workspace: Workspace, plan: PlanStore) -> Review:
         lost_its_git_data = topic.startswith(git.SETTING_TOPIC) and not meaning.lines
         if remark and not lost_its_git_data:
             remarks.append(remark)
+    review = replace(review, submitted=state.submitted, trials=trials(plan, state), folds=folds(view, files))
     return replace(review, git_lines=meaning.lines, git_diff=meaning.diff, remarks=remarks)

@@ -9,12 +9,15 @@ from collections import Counter
 from agentguard.core.display import count, some, visible, visible_line
 from agentguard.core.files import Change, View, join, parent
 from agentguard.core.review.diff import diff_change, line_counts
+from agentguard.core.review.evidence import Trial
 from agentguard.core.review.risks import risks
 from agentguard.core.review.snapshot import Review
 from agentguard.results import PlanAction
 
 _MOST_ROWS = 40
 _MOST_NAMES = 8
+_MOST_TRIALS = 8
+_LONGEST_COMMAND = 100
 _MOST_QUOTED = 1500  # characters of the agent's summary; more could scroll the risks out of sight
 _MOST_QUOTED_LINES = 15
 
@@ -38,7 +41,11 @@ def summary(review: Review, all: bool = False) -> str:
         "Look closely": _warnings(review, all),
         "Actions (each runs once, after the files are applied)": action_lines(review.actions),
         "Changes": _change_lines(review, all),
+        "Installed (`agentguard diff --all` shows every file)": [
+            f"+ {it.meaning(all)}" for it in review.folds
+        ],
         "Git": [f"* {visible_line(line)}" for line in review.git_lines],
+        "Commands that ran": _evidence_lines(review.trials, all),
         "The agent says": _quoted(review.summary, all),
     }
     lines = [f"Plan {name}: {extent(review)}", f"Digest {review.digest}"]
@@ -49,8 +56,8 @@ def summary(review: Review, all: bool = False) -> str:
 
 
 def render(review: Review, all: bool = False) -> str:
-    """The summary, then every diff. Folding never leaves a diff out."""
-    diffs = [diff_change(change, review.view.blobs) for change in review.changes]
+    """The summary, then every diff but those of installed files, which take `all`."""
+    diffs = [diff_change(change, review.view.blobs) for change in review.unfolded(all)]
     if review.git_diff:
         diffs.append(git_section(review))
     return "\n".join(part.removesuffix("\n") + "\n" for part in [summary(review, all), *diffs])
@@ -68,21 +75,47 @@ def action_lines(actions: list[PlanAction]) -> list[str]:
     return lines
 
 
-def _warnings(review: Review, all: bool) -> list[str]:
+def flags(review: Review, all: bool = False) -> dict[str, list[str]]:
+    """What to look at closely: each label, with its paths."""
     found = {"in conflict (`agentguard refresh` merges)": review.conflicts}
-    found |= risks(review.view, review.changes, review.git_diff)
+    found["among installed files, but not from the install"] = [
+        it for fold in review.folds for it in fold.strays
+    ]
+    found |= risks(review.view, review.unfolded(all), review.git_diff)
+    return {label: paths for label, paths in found.items() if paths}
+
+
+def cautions(review: Review) -> list[str]:
+    """What to look at closely that is about no one path. Escaped."""
+    lines = [f"{count(len(review.actions), 'action')}: effects outside the plan cannot be undone"] * bool(
+        review.actions
+    )
+    lines += map(visible_line, review.remarks)
+    return lines + [f"needs review: {visible_line(reason)}" for reason in review.reasons]
+
+
+def _warnings(review: Review, all: bool) -> list[str]:
+    found = flags(review, all).items()
+    lines = [f"{label}: {some(paths, len(paths) if all else _MOST_NAMES)}" for label, paths in found]
+    return [f"! {line}" for line in lines + cautions(review)]
+
+
+def _evidence_lines(trials: list[Trial], all: bool) -> list[str]:
+    shown = trials if all else trials[-_MOST_TRIALS:]
     lines = []
-    for label, paths in found.items():
-        if paths:
-            lines.append(f"! {label}: {some(paths, len(paths) if all else _MOST_NAMES)}")
-    if review.actions:
-        lines.append(f"! {count(len(review.actions), 'action')}: effects outside the plan cannot be undone")
-    lines += [f"! {visible_line(remark)}" for remark in review.remarks]
-    return lines + [f"! needs review: {visible_line(reason)}" for reason in review.reasons]
+    for trial in shown:
+        command, half = trial.ran.command, _LONGEST_COMMAND // 2
+        if len(command) > _LONGEST_COMMAND and not all:  # its end can be `|| true`
+            command = f"{command[:half]} [...] {command[-half:]}"
+        place = "" if trial.ran.cwd == "." else f" (in {visible_line(trial.ran.cwd)})"
+        lines.append(f"- {visible_line(command)}{place}: {trial.ending}")
+    if len(shown) < len(trials):
+        lines.insert(0, f"({len(trials) - len(shown)} earlier ones; `agentguard status --all` lists them)")
+    return lines
 
 
 def _change_lines(review: Review, all: bool) -> list[str]:
-    changes = review.changes
+    changes = review.unfolded(all)
     rows = sorted(_fold(changes, len(changes) if all else _MOST_ROWS, top=True), key=lambda row: row[0])
     lines = [
         _change_line(group[0], review.view) if len(group) == 1 else _folded_line(label, group)

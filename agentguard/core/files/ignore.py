@@ -1,0 +1,50 @@
+"""Git's ignore files, as a view has them."""
+
+import contextlib
+import os
+
+from agentguard.core.files.entries import join, parents
+from agentguard.core.files.view import View
+from agentguard.core.policy.paths import PathRules
+
+_MOST_RULE_BYTES = 1 << 20
+IgnoreFile = tuple[str, PathRules]  # the prefix at which its patterns start
+
+
+def ignore_files(view: View, folder: str, outer: list[IgnoreFile]) -> list[IgnoreFile]:
+    """Those that hold in `folder`, given those that hold above it."""
+    prefix, files = join(folder, ""), [".gitignore"]
+    if view.stat(prefix + ".git"):  # a repository of its own
+        outer, files = [], [".git/info/exclude", *files]
+    paths = [prefix + name for name in files]
+    outside = view.workspace.git_root
+    if outside and not folder and not view.workspace.enclosing_git:
+        paths.insert(0, f"{outside.path}/info/exclude")
+    rules = list(outer)
+    for path in paths:
+        if view.workspace.is_hidden(path):
+            continue
+        with contextlib.suppress(OSError), view.open(path) as file:
+            lines = os.fsdecode(file.read(_MOST_RULE_BYTES)).removeprefix("\ufeff").split("\n")
+            if patterns := [line.removesuffix("\r") for line in lines if line[:1] not in ("", "#")]:
+                rules.append((prefix, PathRules(patterns)))
+    return rules
+
+
+def ignored_names(rules: list[IgnoreFile], prefix: str, names: set[str]) -> set[str]:
+    """Of one folder's names. Folders, like `prefix`, end in a slash."""
+    verdicts: dict[str, bool] = {}
+    for base, patterns in rules:  # a deeper file overrides
+        verdicts |= patterns.verdicts(prefix[len(base) :], names)
+    return {name for name, verdict in verdicts.items() if verdict}
+
+
+def down_to(view: View, folder: str) -> tuple[str, list[IgnoreFile]]:
+    """The outermost ignored folder on the way to `folder`, if any; else the rules that hold above it."""
+    rules: list[IgnoreFile] = []
+    for path in reversed([folder, *parents(folder)] if folder else []):
+        above, _, name = path.rpartition("/")
+        rules = ignore_files(view, above, rules)
+        if name == ".git" or ignored_names(rules, join(above, ""), {name + "/"}):
+            return path, []
+    return "", rules

@@ -1,0 +1,29 @@
+"""Which commands ran on a plan, how each last ended, and whether that was on exactly these files."""
+
+from msgspec import Struct
+
+from agentguard.core.display import count
+from agentguard.core.plan.steps import Ran
+from agentguard.core.plan.store import PlanStore, State
+
+
+class Trial(Struct, frozen=True):
+    ran: Ran
+    current: bool
+    later_edits: int
+
+    @property
+    def ending(self) -> str:
+        """`exit 0, before 2 later edits`."""
+        how = f"exit {self.ran.exit_code}" + (f" (stopped: {self.ran.stopped})" if self.ran.stopped else "")
+        if self.current:
+            return f"{how}, on this plan"
+        return (
+            f"{how}, before {count(self.later_edits, 'later edit') if self.later_edits else 'later changes'}"
+        )
+
+
+def trials(plan: PlanStore, state: State) -> list[Trial]:
+    """Oldest first."""
+    edits = plan.steps.count("edits")
+    return [Trial(ran, ran.files == state.files, edits - ran.edits) for ran in plan.steps.commands()]

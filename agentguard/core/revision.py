@@ -1,0 +1,112 @@
+"""The person's side of revising a plan: comment on it, send it back, or rewind it. No tool reaches it."""
+
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from agentguard.core.approval import check_digest
+from agentguard.core.context import Reply
+from agentguard.core.display import count, visible_line
+from agentguard.core.files import Staged, View
+from agentguard.core.operation import occupied, operation
+from agentguard.core.plan.notes import NO_NOTES, Notes
+from agentguard.core.plan.steps import Entry
+from agentguard.core.session import Session
+from agentguard.errors import Failed, Invalid
+
+MAX_COMMENT = 20_000  # characters
+_LONGEST_QUOTE = 200
+_LARGEST_FILE = 64 << 20
+
+
+@operation
+def comment(session: Session, place: str, text: str, digest: str | None, on_old: bool) -> Reply:
+    """`place` is PATH or PATH:LINE. With `on_old`, the number is that of the workspace's version."""
+    _check_text(text, "the comment")
+    if digest is not None:
+        check_digest(session.plan.state(), digest, "sent")
+    view = session.view()
+    numbered = None if view.change(place) else re.fullmatch(r"(?s)(.+):([0-9]{1,9})", place)
+    path = numbered[1] if numbered else place
+    path = view.resolve(path if path.startswith("/") else f"./{path}", follow=False)
+    change = view.change(path)
+    if not (change or view.stat(path)):
+        raise Failed(
+            "not_found", f"there is no {visible_line(path)}", "`agentguard status --all` lists the plan."
+        )
+    where = visible_line(path)
+    facts: dict[str, Any] = {}
+    if numbered:
+        facts["line"] = int(numbered[2])
+        on_old = on_old or bool(change and change.new is None)
+        line = _line(View(session.workspace) if on_old else view, path, facts["line"])
+        quoted = session.masker().mask(line)[:_LONGEST_QUOTE]
+        where += f":{facts['line']}{', before your change' if on_old else ''} (`{quoted}`)"
+    session.record("plan_commented", by=session.approver_name, path=path, text=text, **facts)
+    session.plan.tell(f"the person commented on {where}: {text}")
+    return Reply("The agent gets the comment with its next result.")
+
+
+def _check_text(text: object, what: str) -> None:
+    if not isinstance(text, str) or not text.strip() or len(text) > MAX_COMMENT:
+        hint = f"write 1 to {MAX_COMMENT:,} characters."
+        raise Invalid("invalid_arguments", f"{what} is empty or too long", hint)
+
+
+def _line(view: View, path: str, number: int) -> str:
+    from agentguard.core.review.diff import shown_lines
+
+    lines: list[str] = []
+    if (node := view.stat(path)) and node.type == "file":
+        with view.open(path) as file:
+            lines = shown_lines(file.read(_LARGEST_FILE))
+    if not 0 < number <= len(lines):
+        message = f"{visible_line(path)} has {count(len(lines), 'line')}, and no line {number}"
+        raise Invalid("invalid_arguments", message, "leave out the number to comment on the whole file.")
+    return lines[number - 1]
+
+
+@operation
+def send_back(session: Session, message: str, digest: str) -> Reply:
+    """The plan stays, and is no longer submitted."""
+    if message:
+        _check_text(message, "the message")
+    check_digest(occupied(session), digest, "sent")
+    session.record(
+        "plan_sent_back", by=session.approver_name, digest=session.plan.state().digest, message=message
+    )
+    session.plan.update({}, Notes(submitted=""))
+    why = f": {message}" if message else ""
+    session.plan.tell(f"the person sent your plan back. It is kept: revise it, and submit it again{why}")
+    return Reply("Sent back. The agent is told with its next result.")
+
+
+@operation
+def rewind(session: Session, step: int) -> Reply:
+    """Step 0 is the plan before any call."""
+    plan, now = session.plan, session.plan.state()
+    entries = plan.steps.entries()
+    if not entries or type(step) is not int or step not in (0, *(entry.step for entry in entries)):
+        kept = f"steps {entries[0].step} to {entries[-1].step}" if entries else "no step"
+        message = f"the plan {plan.name} has {kept}, and no step {visible_line(str(step)[:20])}"
+        raise Invalid("not_found", message, "`agentguard steps` lists them.")
+    staged, notes = plan.steps.plan_at(step) if step else ({}, NO_NOTES)
+    session.record("plan_rewound", by=session.approver_name, digest=now.digest, step=step)
+    back_to = next((entry.step for entry in reversed(entries) if entry.digest == now.digest), 0)
+    if not (back_to or now.empty):  # the person has changed it since, and that must stay reachable too
+        entry = Entry(0, "", "review", now.digest, "", "the plan as you had changed it", True)
+        back_to = plan.steps.add(entry, "", now.staged, now.notes, [], False)
+    # A protection that held for a later step goes on holding.
+    notes = replace(notes, protections=notes.protections | now.notes.protections)
+    plan.put_back(now._replace(staged=Staged(staged), notes=notes))
+    plan.clear_scratch()
+    plan.tell(f"the person rewound the plan to step {step}, so {_since(entries, step)}. Call show_plan")
+    return Reply(f"The plan is as it was after step {step}. `agentguard rewind {back_to}` takes that back.")
+
+
+def _since(entries: list[Entry], step: int) -> str:
+    for entry in entries:
+        if entry.step == step:
+            return f"it is as it was after your {entry.tool} ({visible_line(entry.about[:_LONGEST_QUOTE])})"
+    return "it is empty"
