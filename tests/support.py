@@ -85,3 +85,22 @@ def session_of(guard):
     """The engine behind a guard, with its policy loaded."""
     guard.tools()
     return guard._session
+
+
+def revise(make_guard, ws):
+    """Each thing that a person can do to a plan short of deciding on it, for the events that they log."""
+    guard = make_guard('[approvals]\ncommand = "ask"', plan="revised")
+    populate(ws, {"long.txt": "first\n" + "same\n" * 20 + "last\n"})
+    for word in ("first", "last"):
+        guard.call("edit_file", {"path": "long.txt", "old": word, "new": word.upper()})
+    run(guard, "true", approver=lambda request: "always")
+    run(guard, "false")
+    for act in (
+        lambda digest: guard.approve(digest, actions=True),
+        lambda digest: guard.comment("long.txt:1", "Why?"),
+        lambda digest: guard.comment("long.txt", "Why not?"),
+        lambda digest: guard.reject(hunks="long.txt:1", digest=digest),
+        lambda digest: guard.send_back("Again", digest),
+        lambda digest: guard.rewind(0),
+    ):
+        assert act(guard.status().digest).error is None

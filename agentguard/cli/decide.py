@@ -64,9 +64,7 @@ def diff(options: Options, patch: bool, everything: bool, paths: tuple[str, ...]
     with progress("preparing the diff"):
         text = guard.diff(*paths, patch=patch, all=everything)
     if paths and not text:
-        raise Invalid(
-            "not_found", "no change in the plan matches", "`agentguard status --all` lists them."
-        )
+        raise Invalid("not_found", "no change in the plan matches", "`agentguard status --all` lists them.")
     if not (text or patch):
         text = summary(guard.review())
     (say if patch else show)(text)
@@ -78,7 +76,7 @@ def diff(options: Options, patch: bool, everything: bool, paths: tuple[str, ...]
 def review(options: Options, everything: bool) -> None:
     """Go through the plan hunk by hunk, as with `git add -p`.
 
-    Accept, skip, reject or comment on each. Git data and actions are offered only when every file is accepted.
+    Accept, skip, reject or comment on each. Git data and actions are offered only when all is accepted.
 
     $ agentguard review
     """

@@ -230,7 +230,7 @@ def atomic(session: Session) -> Iterator[None]:
     """Calls made inside only stage. If it is left by an exception, the plan is as it was before."""
     with session.writing():
         recover(session)
-        before = session.plan.state()
+        before, past = session.plan.state(), session.plan.steps.mark()
         session.rehearsing = True
         try:
             yield
@@ -238,6 +238,7 @@ def atomic(session: Session) -> Iterator[None]:
             if session.plan.state().digest != before.digest:
                 session.plan.put_back(before)
                 session.plan.clear_scratch()
+            session.plan.steps.put_back(past)
             session.record("plan_reverted", digest=before.digest)
             raise
         finally:

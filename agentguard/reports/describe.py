@@ -63,6 +63,10 @@ def _happening(fields: Event) -> Iterator[str]:
         yield f"{fields['host']}:{fields.get('port')}"
         yield text_of(fields, "reason") or f"{fields.get('sent')} B out, {fields.get('received')} B in"
     yield text_of(fields, "operation")
+    if fields["event"] == "plan_commented":
+        yield f'{text_of(fields, "path")}:{fields.get("line", "")} "{_clip(text_of(fields, "text"))}"'
+    yield f"to step {fields.get('step')}" if fields["event"] == "plan_rewound" else ""
+    yield some(list(map(str, list_of(fields, "hunks"))), 3)
     yield from (f"{name} `{rule}`" for name in ("added", "removed") for rule in list_of(fields, name))
     yield text_of(fields, "digest")[:12]
     yield f"by {fields['by']}" if fields.get("by") else ""

@@ -62,12 +62,18 @@ class Rounds:
             case "plan_submitted" | "plan_approved" | "plan_refreshed" | "apply_rolled_back":
                 plan.remarks.append(seq)
                 plan.partial = bool(fields.get("partial"))
+            case "plan_commented" | "plan_sent_back" | "plan_rewound" | "actions_approved":
+                plan.remarks.append(seq)
             case "plan_applied":
                 paths = [item["path"] for item in files_of(fields, "changes")]
                 self._close(plan, "applied", seq, paths if plan.partial else list(plan.paths))
                 self._applied[digest] = self._closed[-1]
             case "plan_rejected":
-                plan.rejected[digest] = self._close(plan, "rejected", seq, list_of(fields, "paths"))
+                in_part = {str(name).rpartition(":")[0] for name in list_of(fields, "hunks")}
+                if paths := [path for path in list_of(fields, "paths") if path not in in_part]:
+                    plan.rejected[digest] = self._close(plan, "rejected", seq, paths)
+                else:
+                    plan.remarks.append(seq)
             case "plan_restored":
                 plan.paths |= plan.rejected.pop(digest, {})
                 plan.remarks.append(seq)

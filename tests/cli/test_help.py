@@ -45,7 +45,7 @@ def test_a_misspelt_command_gets_a_suggestion():
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        ("agentguard re", {"plain,read", "plain,review", "plain,reject", "plain,restore", "plain,refresh"}),
+        ("agentguard re", {f"plain,re{it}" for it in ("ad", "view", "ject", "store", "fresh", "wind")}),
         ("agentguard approve --d", {"plain,--digest"}),
         ("agentguard read sr", {"file,sr"}),
     ],

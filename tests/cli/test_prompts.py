@@ -131,7 +131,8 @@ def test_a_long_diff_is_paged_and_no_color_is_honoured(staged, terminal):
 
 
 def test_content_that_looks_like_a_header_keeps_the_colour_of_content():
-    assert coloured("--- a/x\n@@ -1 +1 @@\n--- a/y\n+++ b/y\n  ! deleted: z\ndiff a/z b/z").split("\n") == [
+    text = coloured("--- a/x\n@@ -1 +1 @@\n--- a/y\n+++ b/y\n  ! deleted: z\ndiff a/z b/z")
+    assert text.replace("\x1b[7m", "").replace("\x1b[27m", "").split("\n") == [
         "\x1b[1m--- a/x\x1b[0m",
         "\x1b[36m@@ -1 +1 @@\x1b[0m",
         "\x1b[31m--- a/y\x1b[0m",

@@ -11,7 +11,7 @@ from agentguard import Agent, AgentRunner, ApprovalRequest, Guard, RunResult, Sc
 from tests.cli.sessions import agentguard
 from tests.docs.manual import names, page, spans, table
 from tests.sandbox.servers import clear_proxies, web_server
-from tests.support import PYTHON, approve, populate, script, write
+from tests.support import PYTHON, approve, populate, revise, script, write
 
 TOOLS = {spans(row[0])[0]: row[1:] for row in table(page("tools.md"), "| tool | arguments")}
 CALLS = {
@@ -76,7 +76,8 @@ def test_an_action_and_the_persons_results_have_the_data_described(make_guard, t
     assert guard.call("nothing").to_dict()["error"].keys() == described["`error`"]
     ok(write(guard, "new.txt", "new\n"))
     assert ok(guard.export(tmp_path / "copy")).data.keys() == {"folder"}
-    for method in (guard.reject, guard.restore, guard.refresh):
+    assert ok(guard.reject()).data.keys() == {"paths", "digest"}
+    for method in (guard.restore, guard.refresh):
         assert ok(method()).data.keys() == {"paths"}
     approved = ok(approve(guard)).data
     assert approved.keys() == {"paths", "actions"}
@@ -137,11 +138,7 @@ def events(ws, make_guard, tmp_path, monkeypatch):
         (ws / "a.txt").write_text("one\n")
         assert guard.undo(redo=True).status == "conflict"
 
-    assert (
-        make_guard('[approvals]\ncommand = "ask"')
-        .call("run_command", {"command": "true"}, approver=lambda _: "always")
-        .data
-    )
+    revise(make_guard, ws)
     asking = make_guard('[approvals]\nread = "ask"\nwrite = "ask"', plan="asking")
     assert asking.call("write_file", CALLS["write_file"], approver=lambda request: False).status == "denied"
     runner = AgentRunner(asking, max_steps=2, approval_handler=lambda request: True)

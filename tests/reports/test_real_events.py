@@ -14,7 +14,7 @@ from agentguard.core.log.mask import MASK
 from agentguard.core.log.read import events, stored_events
 from agentguard.core.plan import swap
 from tests.sandbox.servers import clear_proxies, web_server
-from tests.support import populate, snapshot
+from tests.support import populate, revise, snapshot
 
 DOCS = Path(__file__).parents[2] / "docs"
 SCHEMA = json.loads((DOCS / "audit-event.schema.json").read_text())
@@ -60,6 +60,7 @@ def session(ws, make_guard, folder, tmp_path, monkeypatch):
 @pytest.fixture
 def rare_events(session, ws, make_guard, tmp_path, monkeypatch):
     """A failed apply, a failed plan file, trust, a connection and a refused one, and a huge tool name."""
+    revise(make_guard, ws)
     digest = ok(session.call("write_file", {"path": "late", "content": "x"})).plan.digest
     with monkeypatch.context() as patch:
         patch.setattr(swap, "forward", lambda workspace, step: False)

@@ -125,6 +125,14 @@ class Steps:
         stored = msgspec.to_builtins(ran) | {"order": order, "edits": self.count("edits")}
         self._index.update({key: stored, "count:commands": order} | dict.fromkeys(oldest))
 
+    def mark(self) -> dict[str, Any]:
+        return self._stored("")
+
+    def put_back(self, mark: dict[str, Any]) -> None:
+        """Forget what was added since `mark`. Steps that have gone meanwhile stay gone."""
+        now = self._stored("")
+        self._index.update({key: mark.get(key) for key in now if now[key] != mark.get(key)})
+
     def spend(self, keys: list[str]) -> None:
         """The stored keys of actions that are about to run."""
         self._index.update({f"spent:{key}": True for key in keys}, sync=True)

@@ -137,6 +137,9 @@ def pipelines(
             host, project = own["PATH"], f"{root}/{venv}/bin"
             own["PATH"] = f"{host}:{project}" if job.script.read_only else f"{project}:{host}"
             own["VIRTUAL_ENV"] = f"{root}/{venv}"
+        if job.script.shell:  # what a rule finds in the project, a shell finds too
+            tools = (join(above, "node_modules/.bin") for above in (stage.cwd, *parents(stage.cwd), ""))
+            own["PATH"] += "".join(f":{root}/{it}" for it in dict.fromkeys(tools) if job.view.stat(it))
         own |= {name: moved(value) for name, value in stage.env}
         own |= {name: job.secrets[name] for name in stage.secrets if name in job.secrets}
         redirections = [

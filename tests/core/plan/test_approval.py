@@ -387,11 +387,14 @@ def test_changes_can_be_discarded_in_a_folder_that_has_become_a_link(ws, tmp_pat
     assert guard.call("discard_changes", {"path": "d"}).data["paths"] == ["d/a"]
 
 
-def test_superseded_and_discarded_content_does_not_pile_up(guard):
+def test_superseded_and_discarded_content_does_not_pile_up(guard, monkeypatch):
+    monkeypatch.setattr("agentguard.core.plan.steps.KEPT", 1)
+    monkeypatch.setattr("agentguard.core.plan.steps._RUN", 2)
     for number in range(600):
         write(guard, "a", str(number))
     folder = session_of(guard).workspace.blobs.folder
     assert len(os.listdir(folder)) < 300
     assert guard.call("read_file", {"path": "a"}).data["text"] == "599"
     guard.call("discard_changes", {"path": "a"})
-    assert os.listdir(folder) == []
+    kept_for_steps = ["597", "598", "599"]
+    assert sorted(Path(folder, name).read_text() for name in os.listdir(folder)) == kept_for_steps

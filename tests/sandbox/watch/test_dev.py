@@ -87,3 +87,9 @@ def test_doctor_passes_under_dev(under, local_backend):
     report, is_sound = under("dev").doctor()
     assert is_sound and report["backend"] == local_backend
     assert all(backend["enforces"]["programs_seen"] for backend in report["backends"])
+
+
+def test_a_projects_own_tool_runs_by_its_bare_name_as_under_default(under, ws):
+    populate(ws, {"node_modules/.bin/jest": "#!/bin/sh\necho mine\n"})
+    (ws / "node_modules/.bin/jest").chmod(0o755)
+    assert [run(under(preset), "jest").data["stdout"] for preset in ("default", "dev")] == ["mine\n"] * 2
