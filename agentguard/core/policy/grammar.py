@@ -53,6 +53,9 @@ class Reading:
         (name, *_), _ = self.rules[0]
         return name, *self.argv[1:]
 
+    def may_write(self) -> None:
+        self.rules[:] = [(names, replace(rule, read_only=False)) for names, rule in self.rules]
+
     def refusal(self, problem: str, hint: str = "", remedy: Remedy = None, table: Names = ()) -> Refusal:
         """By the latest rule. `table` is where the remedy goes, if not in that rule's own."""
         names, rule = self.rules[-1]
@@ -96,7 +99,7 @@ def _let_through(reading: Reading) -> None:
         inner = rule.subcommands.get(word)
         if inner and (inner.decision != "allow" or inner.grants or not inner.other_args):
             raise _out_of_place(reading, word) from None
-    reading.rules[:] = [(names, replace(rule, read_only=False)) for names, rule in reading.rules]
+    reading.may_write()
 
 
 @lru_cache(maxsize=256)

@@ -29,7 +29,10 @@ def read_start(reading: Reading, variables: Iterable[tuple[str, str]]) -> str | 
     name, program = locate(reading.policy, reading.argv[0], cwd, reading.lookups)
     read_program(reading, name)
     if reading.policy.approvals.unlisted == "allow" and not grants(reading.rules):
-        return program  # a variable can load no code that could not simply be run
+        # A variable can load no code that could not simply be run. But then the program is no mere reader.
+        if not reading.in_shell and any(variable not in _HARMLESS.split() for variable, _ in variables):
+            reading.may_write()
+        return program
     for variable, value in variables:
         if variable not in _HARMLESS.split() and not any(variable in rule.env for _, rule in reading.rules):
             problem = f"the variable {variable} may not be set"

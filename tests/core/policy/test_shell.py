@@ -71,6 +71,7 @@ def test_only_a_use_that_a_rule_describes_counts_as_reading(dev):
     [
         *("git push | cat /proc/self/environ", "git push; python x.py", "git push && mine"),
         *("GIT_SSH=./x git push", "git -c core.sshCommand=./x push", "git push; export A=1", "git push >/x"),
+        *("LD_PRELOAD=./x.so cat src/a.py | git push", "git push; GIT_EXTERNAL_DIFF=./x git diff"),
     ],
 )
 def test_nothing_rides_on_a_secret(decider, command):
@@ -112,3 +113,7 @@ def test_a_shown_policy_decides_the_same(load, decider):
 
 def test_a_script_too_long_for_bash_is_refused_with_a_way_forward(dev):
     assert "write_file" in refusal(dev, f"cat > a <<'EOF'\n{'x' * shell.MAX_BYTES}\nEOF")
+
+
+def test_a_reader_with_a_variable_that_no_rule_lists_may_write(dev):
+    assert [dev(f"{it} git status").read_only for it in ("TZ=UTC", "GIT_TRACE=/project/log")] == [True, False]
