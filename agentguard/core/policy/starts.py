@@ -1,10 +1,15 @@
 """The decision on one program's start. It is the same for a command's stage and for what a shell starts."""
 
+import dataclasses
+import os
 from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from agentguard.core.policy.grammar import Chain, Reading, check_path, read_program
 from agentguard.core.policy.lookups import MAX_WORDS, expand, too_many
 from agentguard.core.policy.programs import locate
+from agentguard.core.policy.schema import is_preset
 from agentguard.core.policy.split import Word
 
 # These change how a program prints or how much it does, never which code it loads.
@@ -28,6 +33,8 @@ def read_start(reading: Reading, variables: Iterable[tuple[str, str]]) -> str | 
     cwd = reading.cwd  # which an argument may move
     name, program = locate(reading.policy, reading.argv[0], cwd, reading.lookups)
     read_program(reading, name)
+    if name not in reading.policy.commands:
+        _bind_namesake(reading, os.path.basename(name))
     if reading.policy.approvals.unlisted == "allow" and not grants(reading.rules):
         # A variable can load no code that could not simply be run. But then the program is no mere reader.
         if not reading.in_shell and any(variable not in _HARMLESS.split() for variable, _ in variables):
@@ -41,6 +48,17 @@ def read_start(reading: Reading, variables: Iterable[tuple[str, str]]) -> str | 
             for path in value.split(":"):
                 check_path(path, cwd, reading.lookups)
     return program
+
+
+def _bind_namesake(reading: Reading, name: str) -> None:
+    """An unlisted file, such as a venv's, gets nothing of an operator's rule for its name but the limits."""
+    if all(is_preset(source.name) for source in reading.policy.commands.get(name, ())):
+        return
+    as_named = dataclasses.replace(reading, argv=list(reading.argv), rules=[])
+    read_program(as_named, name)
+    if asks(as_named.rules):
+        (names, rule), (_, deciding) = reading.rules[0], as_named.rules[-1]
+        reading.rules[0] = names, replace(rule, decision="ask", source=deciding.source)
 
 
 def grants(chain: Chain) -> set[str]:

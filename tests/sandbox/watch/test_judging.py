@@ -194,3 +194,15 @@ def test_where_programs_cannot_be_seen_a_shell_needs_a_policy_that_denies_none(w
     assert refused[0].startswith("denied") and "cannot see what a shell starts" in refused[0]
     assert "hello" in plain[0]
     assert not checkup["enforces"]["programs_seen"] and "cannot see the programs" in checkup["notes"][0]
+
+
+def test_an_operators_rule_binds_the_projects_own_copy_of_a_program(under, ws):
+    populate(ws, {".venv/pyvenv.cfg": "", ".venv/bin/migrate": "#!/bin/sh\necho ran $1\n"})
+    (ws / ".venv/bin/migrate").chmod(0o755)
+    table = "[commands.migrate.subcommands"
+    guard = under("dev", f'{table}.show]\n{table}.up]\ndecision = "ask"\n{table}.down]\ndecision = "deny"')
+    assert run(under("dev"), "x=down; migrate $x").data["stdout"] == "ran down\n"
+    assert run(guard, "x=show; migrate $x").data["stdout"] == "ran show\n"
+    for command in ("x=down; migrate $x", "x=other; migrate $x", ".venv/bin/migrate down"):
+        assert run(guard, command).status == "denied", command
+    assert "was stopped" in run(guard, "x=up; migrate $x").output
