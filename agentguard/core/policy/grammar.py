@@ -95,10 +95,11 @@ def _let_through(reading: Reading) -> None:
     _, rule = reading.rules[-1]
     words = reading.argv[reading.own_words :]
     if words and words[0].startswith(("-", "+")):
-        word = next((word for word in words if word in rule.subcommands), "")
-        inner = rule.subcommands.get(word)
-        if inner and (inner.decision != "allow" or inner.grants or not inner.other_args):
-            raise _out_of_place(reading, word) from None
+        # The first may be a flag's value, so a later one counts too if it is not simply allowed.
+        for index, word in enumerate(word for word in words if word in rule.subcommands):
+            inner = rule.subcommands[word]
+            if inner.decision != "allow" or (index == 0 and (inner.grants or not inner.other_args)):
+                raise _out_of_place(reading, word) from None
     reading.may_write()
 
 

@@ -90,6 +90,7 @@ def test_a_namesake_a_script_or_a_local_use_gets_no_secret(decider, command):
     [
         ('[commands.git.subcommands.commit]\nflags = ["!--no-verify"]', "git commit --no-verify", "git gc"),
         ('[commands.git.subcommands.reset]\ndecision = "deny"', "git -c a=b reset --hard", "git clean -f"),
+        ('[commands.git.subcommands.reset]\ndecision = "deny"', "git -c a=b -C log reset", "git -c a=b log"),
         ("[commands.sed]\nother_args = false", "sed -i 1d a", "sed -n 1p a"),
         ('[commands.tool]\nflags = ["-v"]', "tool -x", "tool -v"),
     ],
