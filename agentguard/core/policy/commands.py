@@ -39,17 +39,23 @@ def decide(policy: Policy, command: str | list[str], cwd: str, lookups: Lookups)
         needs_privileges = any(grants(reading.rules) for reading in foreseen)
         if needs_privileges or (isinstance(command, list) and not shell.is_needed(policy, simples)):
             raise
-        script = shell.script(command, cwd, lookups, foreseen)
-        return replace(script, asked=()) if policy.approvals.command == "ask" else script
+        return shell.script(policy, command, cwd, lookups, foreseen)
     is_wanted = isinstance(command, str) and policy.approvals.shell == "allow"
     if plain.privileged or not (is_wanted or shell.is_needed(policy, simples)):
         return plain
+    if any(map(_was_spelt_out, simples, plain.stages)):
+        return shell.script(policy, command, cwd, lookups, shell.foresee(policy, simples, cwd, lookups))
     # With the workspace read-only, the host's programs come before the project's.
     is_hosts = not any(is_within(stage.program or "", lookups.workspace) for stage in plain.stages)
     is_hosts &= not any(stage.argv[:1] == ("which",) for stage in plain.stages)
-    bash = shell.script(command, cwd, lookups, [])
+    bash = shell.script(policy, command, cwd, lookups, [])
     read_only = plain.read_only and is_hosts
     return replace(plain, pipelines=bash.pipelines, text=bash.text, shell=True, read_only=read_only)
+
+
+def _was_spelt_out(simple: Simple, stage: Stage) -> bool:
+    flags = {word.text for word in simple.words if word.text.startswith("--")}
+    return not flags.issubset(stage.argv)
 
 
 def _plain(policy: Policy, simples: list[Simple], cwd: str, lookups: Lookups) -> Script:

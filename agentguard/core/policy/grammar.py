@@ -210,6 +210,8 @@ def _flag(reading: Reading, flags: dict[str, str], at: int, getopt: bool) -> tup
         if getopt and name not in flags:
             # Spelt out, because the program may know another flag by the short form.
             name = _spelt_out(name, flags)
+            if reading.in_shell and name + equals + value != word:  # a shell passes it on as it was written
+                raise reading.refusal(f'"{word.partition("=")[0]}" is cut short', f"write {name}.")
             reading.argv[at] = name + equals + value
         if name not in flags:
             raise _no_flag(reading, flags, name, f"{name}=text" if equals else name)

@@ -42,7 +42,9 @@ def denies_no_program(policy: Policy) -> bool:
     return take_anything and decisions | {policy.approvals.unlisted} == {"allow"}
 
 
-def script(command: str | list[str], cwd: str, lookups: Lookups, foreseen: list[Reading]) -> Script:
+def script(
+    policy: Policy, command: str | list[str], cwd: str, lookups: Lookups, foreseen: list[Reading]
+) -> Script:
     text = command if isinstance(command, str) else shlex.join(command)
     if len(os.fsencode(text)) > MAX_BYTES:
         hint = "make long files with write_file, then run the rest."
@@ -55,7 +57,7 @@ def script(command: str | list[str], cwd: str, lookups: Lookups, foreseen: list[
         verdict="ask" if asking else "allow",
         rules=tuple(dict.fromkeys(credit(reading.rules) for reading in foreseen)),
         shell=True,
-        asked=asking,
+        asked=() if policy.approvals.command == "ask" else asking,
     )
 
 
@@ -91,9 +93,6 @@ def judge(
     reading = Reading(policy, lookups, cwd, list(argv), in_shell=True)
     read_start(reading, variables)
     refuse_privileges(reading)
-    for given, meant in zip(argv, reading.argv, strict=True):
-        if given != meant:  # it is too late to spell it out for the program, which may read it otherwise
-            raise reading.refusal(f'"{given[:200]}" is cut short', f"write {meant[:200]}.")
     return reading
 
 

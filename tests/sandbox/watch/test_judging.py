@@ -206,3 +206,10 @@ def test_an_operators_rule_binds_the_projects_own_copy_of_a_program(under, ws):
     for command in ("x=down; migrate $x", "x=other; migrate $x", ".venv/bin/migrate down"):
         assert run(guard, command).status == "denied", command
     assert "was stopped" in run(guard, "x=up; migrate $x").output
+
+
+def test_a_flag_that_is_cut_short_is_checked_as_it_runs(under):
+    dev, strict, command = under("dev"), under("default", SHELL), "sort --rev file"
+    assert (dev.check(command).status, run(dev, command).data["stdout"]) == ("ok", "hello\n")
+    assert (strict.check(command).status, run(strict, command).status) == ("denied", "denied")
+    assert "--reverse" in strict.check(command).output
