@@ -12,7 +12,7 @@ from msgspec import Struct
 from agentguard.core.plan.notes import Action
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.programs import INTERPRETER
-from agentguard.core.policy.rules import rule_for
+from agentguard.core.policy.rules import rule_for, walk
 from agentguard.core.policy.script import Script
 from agentguard.core.storage import load_if_sound, locked, save
 
@@ -50,7 +50,7 @@ def is_open_to(script: Script) -> bool:
 
 def offer(policy: Policy, script: Script) -> tuple[Words, ...]:
     """The rules that would answer for this command from now on. None, if one of them could not be narrow."""
-    rules = [_first_words(policy, argv) for argv in script.asked]
+    rules = [_narrowed(policy, script, argv, _first_words(policy, argv)) for argv in script.asked]
     return tuple(dict.fromkeys(rules)) if all(rules) and is_open_to(script) else ()
 
 
@@ -68,6 +68,21 @@ def _first_words(policy: Policy, argv: Words) -> Words:
         if count > len(argv) or argv[count - 1].startswith("-"):  # as with `python -c`: it names no program
             return ()
     return argv[:count]
+
+
+def _narrowed(policy: Policy, script: Script, argv: Words, words: Words) -> Words:
+    """`git`, for `git -C src status`, would answer for `git push` too. So it goes on, or is not offered."""
+    rule, position = rule_for(policy, argv[0]), 1
+    while rule and position < len(argv) and (argv[position] in rule.subcommands or rule.args == ("tool",)):
+        rule = rule.subcommands.get(argv[position]) or rule_for(policy, argv[position])
+        position += 1
+    if not (words and rule):
+        return words
+    below = [inner for subcommand in rule.subcommands.values() for inner in walk(subcommand)]
+    is_open_ended = len(words) <= position and any(it.network or it.decision == "ask" for it in below)
+    if is_open_ended or (rule.network and not script.network):
+        return ()
+    return argv[: max(len(words), position)]
 
 
 def _goes_on(argv: Words, count: int) -> bool:

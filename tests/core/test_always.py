@@ -91,3 +91,20 @@ def test_shell_and_unlisted_never_give_an_unsandboxed_run(make_guard, monkeypatc
     for command in ("touch a", "echo $HOME", "ls | xargs echo"):
         result = run(guard, command)
         assert result.status == "denied" and "With no sandbox" in result.error.hint
+
+
+@pytest.mark.parametrize(
+    ("command", "rules"),
+    [
+        ("python3 -m pip list", ("python3 -m pip list",)),
+        ("python3 -m pip install x", ("python3 -m pip install",)),
+        ("git fetch origin", ("git fetch origin",)),
+        *(
+            (it, ())
+            for it in ("git -C . status", "git -C . fetch", "pip -q list", "curl --version", "git fetch .")
+        ),
+    ],
+)
+def test_the_rule_covers_no_use_of_the_network_but_the_one_asked_about(make_guard, tmp_path, command, rules):
+    populate(tmp_path, {"dev.toml": 'extends = ["dev"]\napprovals.command = "ask"'})
+    assert offered(make_guard(policy=tmp_path / "dev.toml"), command) == rules
