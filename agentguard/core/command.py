@@ -69,7 +69,8 @@ def propose(context: Context, command: Command, cwd: str, seconds: float | None)
     permit = permit_for(session, command, folder, lookups_in(context.view))
     script = permit.script
     context.facts["rules"] = list(script.rules)
-    met = next((question.met for question in context.answers), ())
+    stopped_for = next((question for question in context.answers if question.met), None)
+    met = stopped_for.met if stopped_for else ()
     if not (permit.asks or met):
         judge = _judge(context, script, False)
         ran = _run(context, script, timeout, judge)
@@ -80,7 +81,8 @@ def propose(context: Context, command: Command, cwd: str, seconds: float | None)
         permit = weigh(session, replace(script, verdict="ask", asked=(met,)))
     if not (script.network or script.unsandboxed):  # its effects can wait in the plan, so ask about it now
         text = f"run {visible_line(script.text)} in {visible_line(folder or '.')} ({permit.why})"
-        question = Question(text, always.offer(context.policy, permit.script), met)
+        # An "always" has since changed the reason, but it is the same question.
+        question = stopped_for or Question(text, always.offer(context.policy, permit.script), met)
         if question not in context.answers:
             return question
         if context.answers[question]:

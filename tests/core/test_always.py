@@ -63,7 +63,9 @@ def test_always_with_nothing_on_offer_is_a_plain_yes(make_guard):
 
 def test_it_covers_a_program_that_a_script_starts(make_guard):
     guard = make_guard('[approvals]\nshell = "allow"\nunlisted = "ask"')
-    assert run(guard, "x=touch; $x a.txt", approver=always).data["exit_code"] == 0
+    asked = []
+    result = run(guard, "x=touch; $x a.txt", approver=lambda request: asked.append(request) or "always")
+    assert (result.data["exit_code"], len(asked)) == (0, 1)
     assert run(guard, "for f in b.txt; do touch $f; done").data["exit_code"] == 0
     assert run(guard, "for f in b.txt; do od $f; done").plan.actions
 
