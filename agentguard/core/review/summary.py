@@ -71,7 +71,9 @@ def action_lines(actions: list[PlanAction]) -> list[str]:
     lines = []
     for action in actions:
         place = f"in {visible_line(action.cwd)}/; " if action.cwd else ""
-        lines += [f"$ {visible_line(action.command)}", f"  ({place}{visible_line(action.reason)})"]
+        # An escaped line break would look like the two characters, which do not end a comment.
+        first, *rest = visible(action.command).split("\n")
+        lines += [f"$ {first}", *(f"> {line}" for line in rest), f"  ({place}{visible_line(action.reason)})"]
     return lines
 
 

@@ -213,3 +213,11 @@ def test_a_flag_that_is_cut_short_is_checked_as_it_runs(under):
     assert (dev.check(command).status, run(dev, command).data["stdout"]) == ("ok", "hello\n")
     assert (strict.check(command).status, run(strict, command).status) == ("denied", "denied")
     assert "--reverse" in strict.check(command).output
+
+
+def test_a_waiting_script_is_shown_line_by_line(under):
+    guard = under("default", 'approvals.shell = "ask"')
+    run(guard, "echo $PWD # note\nmv file\tother\x1b\nChanges:")
+    run(guard, "echo $PWD # note\\nmv file other")
+    assert "  $ echo $PWD # note\n  > mv file\tother\\x1b\n  > Changes:\n" in guard.diff()
+    assert "  $ echo $PWD # note\\nmv file other\n" in guard.diff()
