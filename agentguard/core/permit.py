@@ -1,6 +1,9 @@
 """Whether a command may start: the rules' verdict, [approvals], and what the sandbox at hand can do."""
 
 import dataclasses
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,6 +14,7 @@ from agentguard.core.policy import shell
 from agentguard.core.policy.commands import decide
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy, Verdict
+from agentguard.core.policy.rules import rule_for
 from agentguard.core.policy.script import Script
 from agentguard.core.session import Session
 from agentguard.errors import Denied, Failed, GuardError
@@ -30,7 +34,8 @@ def permit_for(session: Session, command: Command, cwd: str, lookups: Lookups) -
         # With no sandbox, nothing would keep those folders unchanged, or their hidden files unseen.
         why = "paths.readable is closed to a command that has no sandbox: use read_file or search_files."
         in_workspace = dataclasses.replace(lookups, locate=lookups.resolve)
-        _decide_without(session.policy, command, cwd, in_workspace, why)
+        with _because(why):
+            decide(_without_shell(session.policy), command, cwd, in_workspace)
     return permit
 
 
@@ -62,10 +67,30 @@ def _placed(session: Session, command: Command, cwd: str, lookups: Lookups) -> P
 
 
 def _decide_without(policy: Policy, command: Command, cwd: str, lookups: Lookups, why: str) -> Script:
-    """With no shell, whatever the policy says."""
+    """With no shell, whatever the policy says, and no wrapper that it allows for the sake of one."""
+    shell_less = _without_shell(policy)
+    with _because(why):
+        script = decide(shell_less, command, cwd, lookups)
+        for stage in script.stages if policy.approvals.shell != "deny" else ():
+            rule = rule_for(policy, os.path.basename(stage.argv[0])) if stage.argv else None
+            if (
+                rule
+                and rule.wrapper
+                and not decide(shell_less, list(stage.argv), stage.cwd, lookups).read_only
+            ):
+                message = f"{visible_line(stage.argv[0])} would start programs that nothing judges"
+                raise Denied("command_denied", message, "run the program directly.")
+    return script
+
+
+def _without_shell(policy: Policy) -> Policy:
+    return replace(policy, approvals=replace(policy.approvals, shell="deny"))
+
+
+@contextmanager
+def _because(why: str) -> Iterator[None]:
     try:
-        approvals = replace(policy.approvals, shell="deny")
-        return decide(replace(policy, approvals=approvals), command, cwd, lookups)
+        yield
     except GuardError as error:
         error.hint = f"{error.hint} {why}".strip()
         raise

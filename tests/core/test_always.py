@@ -83,7 +83,7 @@ def test_a_secret_is_asked_about_each_time_and_so_is_the_network_after_untrusted
     assert guard.check("true").status == "pending"
 
 
-def test_shell_and_unlisted_never_give_an_unsandboxed_run(make_guard, monkeypatch):
+def test_shell_and_unlisted_never_give_an_unsandboxed_run(make_guard, monkeypatch, tmp_path):
     def no_sandbox(policy, workspace):
         raise Failed("sandbox_unavailable", "no sandbox can start here")
 
@@ -93,6 +93,10 @@ def test_shell_and_unlisted_never_give_an_unsandboxed_run(make_guard, monkeypatc
     for command in ("touch a", "echo $HOME", "ls | xargs echo"):
         result = run(guard, command)
         assert result.status == "denied" and "With no sandbox" in result.error.hint
+    populate(tmp_path, {"dev.toml": 'extends = ["dev"]\napprovals.unsandboxed = "allow"'})
+    dev = make_guard(policy=tmp_path / "dev.toml", plan="untainted")
+    assert run(dev, "ls").data["backend"] == "none"
+    assert run(dev, "bash -c true").status == "denied"
 
 
 @pytest.mark.parametrize(

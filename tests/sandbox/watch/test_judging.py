@@ -185,14 +185,16 @@ print(json.dumps([*found, Guard(sys.argv[1]).doctor()[0]["backends"][0]]))
 def test_where_programs_cannot_be_seen_a_shell_needs_a_policy_that_denies_none(ws, tmp_path):
     strict = tmp_path / "strict.toml"
     strict.write_text(f'extends = ["dev"]\n{NO_RM}')
-    calls = [("dev", "echo $((40 + 2))"), (str(strict), "x=rm; $x file"), (str(strict), "cat file")]
+    calls = [("dev", "echo $((40 + 2))"), (str(strict), "x=rm; $x file"), (str(strict), "find file")]
+    calls += [(str(strict), it) for it in ("bash -c 'rm file'", "env rm file", "find file -exec rm {} +")]
     argv = [sys.executable, "-c", _WITH_THE_LISTENER_TAKEN, ws, json.dumps(calls)]
     done = subprocess.run(argv, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    free, refused, plain, checkup = json.loads(done.stdout)
+    free, refused, plain, *wrapped, checkup = json.loads(done.stdout)
     assert "\n42\n" in free[0] and free[1] is None
-    assert refused[0].startswith("denied") and "cannot see what a shell starts" in refused[0]
-    assert "hello" in plain[0]
+    for output, _ in (refused, *wrapped):
+        assert output.startswith("denied") and "cannot see what a shell starts" in output
+    assert "\nfile\n" in plain[0]
     assert not checkup["enforces"]["programs_seen"] and "cannot see the programs" in checkup["notes"][0]
 
 
