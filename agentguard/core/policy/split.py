@@ -110,6 +110,8 @@ def _word(command: str, position: int) -> tuple[str, int]:
     while True:
         if cat := _CAT.match(command, position):
             content, position = _document(command, cat.end(), cat[1], cat[2])
+            if re.search(rf"(?m)^{re.escape(_unquote(cat[2]).text)}.*\)", content):  # bash ends it there
+                raise unsupported("a line that starts with the mark and has a `)`", "use another mark.")
             if not (end := _CAT_END.match(command, position)):
                 raise unsupported("command substitution", 'end it right after the document: `)"`.')
             pieces.append("'" + content.rstrip("\n").replace("'", "'\\''") + "'")

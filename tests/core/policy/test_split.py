@@ -192,3 +192,10 @@ def test_a_constant_here_document_means_what_it_means_to_bash(guard, ws):
 
     compare()
     assert accepted == set(DOCUMENT_FORMS)
+
+
+@pytest.mark.parametrize("line", ['EOF)"', "EOF (end of file) is handled"])
+def test_a_line_at_which_bash_would_end_a_substituted_document_is_refused(default, line):
+    assert default(f"cat <<'EOF'\n{line}\nEOF").stages
+    with pytest.raises(GuardError, match="another mark"):
+        default(f"echo \"$(cat <<'EOF'\n{line}\nEOF\n)\"")
