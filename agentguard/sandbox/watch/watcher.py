@@ -68,10 +68,10 @@ class Watcher:
         return time.monotonic() > self._deadline or bool(self._job.cancel and self._job.cancel.is_set())
 
     def _exec(self, call: Call) -> None:
-        is_judged = False
+        is_judged = self._shell is not None  # unless it is known not to be
         try:
             with ExitStack() as stack:
-                is_judged = self._shell is not None and self._is_judged(call)
+                is_judged = is_judged and self._is_judged(call)
                 error = self._start(call, is_judged, stack)
         except OSError as caught:
             error = caught.errno or errno.EPERM
@@ -85,7 +85,9 @@ class Watcher:
     def _is_judged(self, call: Call) -> bool:
         with open(f"/proc/{call.pid}/cmdline", "rb", buffering=0) as file:
             caller = file.read()
-        return caller in self._judged or caller.endswith(self._shell or b"")
+        # A script's command line starts with its interpreter, and perhaps one flag.
+        tails = (caller.split(b"\0", skipped)[-1] for skipped in range(3))
+        return caller.endswith(self._shell or b"") or not self._judged.isdisjoint(tails)
 
     def _start(self, call: Call, is_judged: bool, stack: ExitStack) -> int:
         """Returns the error that the call is bound to end in, or 0."""
@@ -100,7 +102,8 @@ class Watcher:
             return 0
         stack.callback(os.close, fd)
         memory = Memory(fd)
-        path = absolute(call, folder_fd, memory.text(path_at))
+        as_spelt = memory.text(path_at)
+        path = absolute(call, folder_fd, as_spelt)
         if error := _why_not(call, path):  # as most tries of a search along PATH do
             return error
         if not is_judged:
@@ -114,7 +117,7 @@ class Watcher:
         known = list(map(self._as_known, [path, *argv[1:]]))
         verdict = self._job.judge(Start(known, self._as_known(cwd), variables))
         if verdict == "wrapper":
-            self._judged.add(_command_line(argv))
+            self._judged |= {_command_line(argv), _command_line([as_spelt, *argv[1:]])}
         self._refused = verdict == "refused"
         if not self._refused:
             self._record(iter(argv))

@@ -1,5 +1,6 @@
 """A real shell, whose programs are judged as they start."""
 
+import errno
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ import sys
 
 import pytest
 
+from agentguard.sandbox.watch import watcher
 from tests.cli.sessions import AGENTGUARD, agentguard
 from tests.support import logged, populate, run
 
@@ -223,3 +225,24 @@ def test_a_waiting_script_is_shown_line_by_line(under):
     run(guard, "echo $PWD # note\\nmv file other")
     assert "  $ echo $PWD # note\n  > mv file\tother\\x1b\n  > Changes:\n" in guard.diff()
     assert "  $ echo $PWD # note\\nmv file other\n" in guard.diff()
+
+
+@pytest.mark.parametrize("first_line", ["#!/bin/sh", "#!/bin/sh -e"])
+def test_what_a_wrapper_starts_is_judged_when_the_wrapper_is_a_script(under, ws, first_line):
+    populate(ws, {"retry": f'{first_line}\n"$@"\n'})
+    (ws / "retry").chmod(0o755)
+    guard = under("dev", NO_RM + '[commands."./retry"]\nany_args = true\nwrapper = true')
+    assert run(guard, "./retry cat file").data["stdout"] == "hello\n"
+    assert run(guard, "./retry rm file").status == "denied"
+
+
+def test_a_program_does_not_start_when_it_is_unknown_who_starts_it(under, monkeypatch):
+    def out_of_descriptors(path, *arguments, **options):
+        with open(path, "rb") as file:
+            if b"rm file" in file.read():
+                raise OSError(errno.EMFILE, "too many open files")
+        return open(path, *arguments, **options)
+
+    monkeypatch.setattr(watcher, "open", out_of_descriptors, raising=False)
+    result = run(under("dev", NO_RM), "x=; ${x}rm file")
+    assert result.plan is None and "Too many open files" in result.data["stderr"]
