@@ -44,7 +44,7 @@ def _move(source: int, name: str, target: int, new_name: str, is_over: Callable[
     try:
         os.rename(name, new_name, src_dir_fd=source, dst_dir_fd=target)
     except OSError as error:
-        if error.errno != errno.EXDEV:
+        if error.errno not in (errno.EXDEV, errno.EACCES):  # a read-only folder cannot change its parent
             raise
         _rebuild(source, name, target, new_name, is_over)
 
@@ -65,7 +65,7 @@ def _rebuild(source: int, name: str, target: int, new_name: str, is_over: Callab
             os.rmdir(name, dir_fd=source)
         except (OSError, RecursionError):
             for child in os.listdir(new):
-                os.rename(child, child, src_dir_fd=new, dst_dir_fd=old)
+                _move(new, child, old, child, lambda: False)
             os.rmdir(new_name, dir_fd=target)
             raise
         _restore(new, was)

@@ -1,10 +1,12 @@
 """What `dev` has around the shell: a lasting /tmp, renames, and children that are left running."""
 
+import json
 import os
 import subprocess
 
 import pytest
 
+from tests.cli.sessions import AGENTGUARD
 from tests.support import approve, need, populate, run, snapshot
 
 only_namespaces = pytest.mark.parametrize("local_backend", ["namespaces"])
@@ -93,3 +95,13 @@ def test_a_projects_own_tool_runs_by_its_bare_name_as_under_default(under, ws):
     populate(ws, {"node_modules/.bin/jest": "#!/bin/sh\necho mine\n"})
     (ws / "node_modules/.bin/jest").chmod(0o755)
     assert [run(under(preset), "jest").data["stdout"] for preset in ("default", "dev")] == ["mine\n"] * 2
+
+
+def test_an_ordinary_user_can_rename_a_folder_that_holds_a_read_only_one(ws):
+    populate(ws, {"a/fixed/x": "x"})
+    (ws / "a/fixed").chmod(0o555)
+    as_anyone = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    command = json.dumps({"command": """python3 -c 'import os; os.rename("a", "b")'; stat -c %a b/fixed"""})
+    argv = [*as_anyone, *AGENTGUARD, "-C", ws, "--policy", "dev", "call", "run_command", command]
+    data = json.loads(subprocess.run(argv, capture_output=True).stdout)["data"]
+    assert (data["stdout"], data["stderr"]) == ("555\n", "")
