@@ -118,3 +118,9 @@ def test_a_script_too_long_for_bash_is_refused_with_a_way_forward(dev):
 
 def test_a_reader_with_a_variable_that_no_rule_lists_may_write(dev):
     assert [dev(f"{it} git status").read_only for it in ("TZ=UTC", "GIT_TRACE=/project/log")] == [True, False]
+
+
+@pytest.mark.parametrize("name", ["stdbuf", "setsid", "flock", "ionice", "taskset"])
+def test_a_released_policys_own_rule_for_a_wrapper_still_allows_it(decider, load, name):
+    assert decider(f"[commands.{name}]\nany_args = true")(f"{name} a b").verdict == "allow"
+    assert rule_for(load(extends=["dev"]), name).wrapper
