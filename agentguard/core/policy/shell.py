@@ -99,6 +99,7 @@ def judge(
 def refuse_privileges(reading: Reading) -> None:
     if needed := grants(reading.rules):
         names, rule = reading.rules[-1]
-        plain = shlex.join(reading.named)[:300]
+        plain = shlex.join(reading.named)
+        example = f": `{plain}`" if len(plain) <= 300 else ""  # half a secret would not be masked
         message = f"{' '.join(names)} runs with {min(needed)}, which a shell script never has ({rule.source})"
-        raise Refusal(message, f"run it by itself, with its values written out: `{plain}`.", names, None)
+        raise Refusal(message, f"run it by itself, with its values written out{example}.", names, None)
