@@ -28,8 +28,6 @@ _SPENT = Error(
 )
 SPENT = Result("denied", f"denied: {_SPENT.message}\nhint: {_SPENT.hint}", error=_SPENT)
 
-# A field that must be set, because some clients accept an empty form without showing it.
-
 
 def reply(result: Result) -> types.CallToolResult:
     text = types.TextContent(type="text", text=model_text(result))
@@ -73,6 +71,7 @@ def question(request: ApprovalRequest, command: str) -> types.ElicitRequestFormP
 
 
 def _form(request: ApprovalRequest) -> dict[str, Any]:
+    # A field that must be set, because some clients accept an empty form without showing it.
     fields = {"approve": {"type": "boolean", "title": "Approve", "default": False}}
     if request.always:
         meaning = sendable(f"With a yes: {always_means(request.always)}")
