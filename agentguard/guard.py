@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from agentguard.core import always, decisions, git, operation, revision
 from agentguard.core.always import Words
 from agentguard.core.apply import ready
-from agentguard.core.backend import Backend, Proxy
+from agentguard.core.backend import Backend, Outcome, Proxy, Terminal
 from agentguard.core.call import call
 from agentguard.core.command import check, lookups_in
 from agentguard.core.context import Approver
@@ -23,7 +23,7 @@ from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy
 from agentguard.core.session import Equipment, Session
 from agentguard.errors import GuardError
-from agentguard.results import Plan, Result, Step, error_result
+from agentguard.results import Answer, Plan, Result, Step, error_result
 from agentguard.tools.builtin import BUILT_IN
 from agentguard.tools.registry import ToolRegistry
 from agentguard.tools.tool import Tool
@@ -205,17 +205,28 @@ class Guard:
     def trust(self, agrees: Callable[[str], bool]) -> list[str]:
         return decisions.trust(self._session, agrees)
 
-    def always_rules(self) -> list[Words]:
-        """The first words of the commands that are no longer asked about."""
-        return always.saved(self._session.state)
+    def ask_about_hosts(self, ask: Callable[[str, str], Answer]) -> None:
+        """A person is there: `ask(command, host)` when an approved action reaches for an unlisted host."""
+        self._session.host_approver = ask
+
+    def try_out(self, argv: list[str], terminal: Terminal | None) -> Outcome:
+        from agentguard.core.trying import try_out
+
+        return try_out(ready(self._session), argv, terminal)
+
+    def always_rules(self) -> list[str]:
+        return always.saved(self._session.state).shown()
 
     def always_offer(self) -> Sequence[Words]:
         """What "always" would add to those, as the answer to the plan's actions."""
         session = ready(self._session)
         return always.offer_for(session.plan.state().notes.actions.values(), session.policy)
 
-    def change_always(self, add: Sequence[Words] = (), remove: Sequence[Words] = ()) -> None:
-        self._session.change_always(add, remove)
+    def change_always(self, add: Sequence[Words] = ()) -> None:
+        self._session.change_always(add=always.Saved(list(add)))
+
+    def forget_always(self, rule: str) -> None:
+        self._session.change_always(remove=always.saved(self._session.state).shown_as(rule))
 
     def doctor(self) -> tuple[dict[str, Any], bool]:
         from agentguard.sandbox.checkup import examine
@@ -261,7 +272,7 @@ def _backend(policy: Policy, workspace: str, confined: bool) -> Backend:
     return choose(policy, workspace) if confined else unconfined(policy)
 
 
-def _proxy(allow: tuple[str, ...], record: Callable[..., object]) -> Proxy:
+def _proxy(allow: tuple[str, ...], record: Callable[..., object], ask: Callable[[str], bool]) -> Proxy:
     from agentguard.sandbox.network.proxy import make_proxy
 
-    return make_proxy(allow, record)
+    return make_proxy(allow, record, ask)

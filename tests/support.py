@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.sandbox.servers import web_server
+
 
 def populate(root, files):
     for name, content in files.items():
@@ -104,3 +106,9 @@ def revise(make_guard, ws):
         lambda digest: guard.rewind(0),
     ):
         assert act(guard.status().digest).error is None
+    guard.try_out(["true"], None)
+    online = make_guard(PYTHON + "network = true", plan="asks-about-hosts")
+    online.ask_about_hosts(lambda command, host: True)
+    with web_server() as server:
+        script(online, f"import urllib.request as u; u.urlopen('http://127.0.0.1:{server.port}/')")
+        approve(online, actions=True)

@@ -24,6 +24,7 @@ _SECTIONS = {
     "Review and decide": {
         "decide": "status diff review approve reject restore refresh export undo",
         "revise": "comment steps rewind wait",
+        "trying": "try",
     },
     "Policy and log": {"policy": "init check policy", "audit": "audit", "doctor": "doctor"},
     "Connect an agent": {"serve": "mcp tools", "agent": "agent", "demo": "demo"},

@@ -38,8 +38,13 @@ class Options:
 
     def guard(self, **keywords: Any) -> "Guard":
         """A guard that is closed when the command ends."""
+        from agentguard.cli.terminal import at_terminal
         from agentguard.guard import Guard
 
         guard = Guard(self.workspace, **{"policy": self.policy, "plan": self.plan, **keywords})
+        if self.prompts and at_terminal():
+            from agentguard.cli.prompts import ask_about_host
+
+            guard.ask_about_hosts(ask_about_host)
         click.get_current_context().call_on_close(guard.close)
         return guard

@@ -1,7 +1,6 @@
 """`init`, `check` and `policy`: write a policy, and ask it questions. None of them runs a command."""
 
 import os
-import shlex
 from collections.abc import Callable
 
 import click
@@ -124,18 +123,19 @@ def trust(options: Options) -> None:
 @click.option("--forget", metavar="WORDS", help="Ask about these commands again.")
 @click.pass_obj
 def always_rules(options: Options, forget: str | None) -> None:
-    """List the commands to which you said "always" in this workspace, by their first words.
+    """List the commands and hosts to which you said "always" in this workspace.
 
     $ agentguard policy always
     $ agentguard policy always --forget 'git fetch origin'
     """
     guard = options.guard(plan="default")
-    rules = {shlex.join(rule): rule for rule in guard.always_rules()}
+    rules = guard.always_rules()
     if forget is not None:
         if forget not in rules:
             hint = nearest(forget, rules) + "`agentguard policy always` lists them."
             raise Invalid("not_found", f'no rule is "{visible_line(forget)}"', hint)
-        guard.change_always(remove=[rules.pop(forget)])
+        guard.forget_always(forget)
+        rules.remove(forget)
     click.echo("\n".join(map(visible_line, rules)) or "# There are none.")
 
 

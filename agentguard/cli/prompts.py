@@ -4,6 +4,7 @@ import json
 import shlex
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import click
 
@@ -59,6 +60,14 @@ def terminal_approver(request: ApprovalRequest) -> Answer:
         arguments = json.dumps(request.arguments, ensure_ascii=False, default=str)
         show(f"{visible_line(request.tool)} {visible_line(arguments)}")
         return _agrees_or_always(f"May the agent {visible_line(request.summary)}?", request.always)
+
+
+def ask_about_host(command: str, host: str) -> Answer:
+    with without_progress(), suppress(KeyboardInterrupt):  # which here is the end of input
+        show(f"`{visible_line(command)}` reaches for {visible_line(host)}, which the policy does not list.")
+        answer = ask("Allow it? o: once; a: always, in this workspace [o/a/N]").lower()
+        return "always" if answer in ("a", "always") else answer in ("o", "once", "y", "yes")
+    return None
 
 
 def confirm_plan(guard: Guard) -> Result | None:

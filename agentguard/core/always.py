@@ -1,10 +1,11 @@
-"""The commands to which a person said "always" in this workspace, each by its first words.
+"""What a person said "always" to in this workspace: commands, each by its first words, and hosts.
 
-Such a rule only answers a question. It allows nothing that the policy refuses.
+A command's rule only answers a question. It allows nothing that the policy refuses.
 """
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
@@ -23,23 +24,35 @@ _PLAIN_WORD = r"[a-z][a-z0-9:_-]*"
 _RUNS_ANYTHING = rf"{INTERPRETER}|g?awk|npx|uvx|run|exec|eval|dlx"
 
 
-class _Saved(Struct):
-    rules: list[Words]
+class Saved(Struct, frozen=True):
+    rules: list[Words] = []
+    hosts: list[str] = []  # HOST:PORT
+
+    def shown(self) -> list[str]:
+        return [*map(shlex.join, self.rules), *(f"host {host}" for host in self.hosts)]
+
+    def shown_as(self, text: str) -> "Saved":
+        rules = [rule for rule in self.rules if shlex.join(rule) == text]
+        return Saved(rules, [host for host in self.hosts if f"host {host}" == text])
 
 
-def saved(state: str) -> list[Words]:
-    stored = load_if_sound(f"{state}/always.json", _Saved)
-    return list(filter(None, stored.rules)) if stored else []
+NOTHING = Saved()
 
 
-def change(state: str, add: Iterable[Words] = (), remove: Iterable[Words] = ()) -> None:
+def saved(state: str) -> Saved:
+    return load_if_sound(f"{state}/always.json", Saved) or NOTHING
+
+
+def change(state: str, add: Saved, remove: Saved) -> None:
     with locked(f"{state}/always.lock"):
-        rules = {*saved(state), *add}.difference(remove)
-        save(f"{state}/always.json", _Saved(sorted(rules)))
+        now = saved(state)
+        rules = {*now.rules, *add.rules}.difference(remove.rules)
+        hosts = {*now.hosts, *add.hosts}.difference(remove.hosts)
+        save(f"{state}/always.json", Saved(sorted(rules), sorted(hosts)))
 
 
 def covers(state: str, commands: Sequence[Words]) -> bool:
-    rules = saved(state) if commands else []
+    rules = list(filter(None, saved(state).rules)) if commands else []
     return bool(rules) and all(any(argv[: len(rule)] == rule for rule in rules) for argv in commands)
 
 

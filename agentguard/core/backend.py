@@ -17,6 +17,13 @@ if TYPE_CHECKING:
 Proxy = Callable[["socket.socket"], AbstractContextManager[object]]
 
 
+class Terminal(NamedTuple):
+    """A command's own pseudo-terminal is made in the sandbox. The person's never enters it."""
+
+    size: bytes  # a `struct winsize`
+    relay: Callable[[int], AbstractContextManager[object]]  # serves the master's side while it is entered
+
+
 class Start(NamedTuple):
     """A program that a shell is starting."""
 
@@ -42,6 +49,7 @@ class Job:
     cancel: threading.Event | None = None
     secret_spans: Callable[[str], list[tuple[int, int]]] = lambda text: []  # where a text holds secrets
     judge: Callable[[Start], Ruling] | None = None  # of a shell, for a backend that has `sees_execs`
+    terminal: Terminal | None = None  # for a script of one stage, on a local backend
 
 
 class Effect(NamedTuple):

@@ -13,6 +13,7 @@ from agentguard.core.context import Context, Question, Reply
 from agentguard.core.display import visible_line
 from agentguard.core.effects import starting, take_effects
 from agentguard.core.files import View, is_dir
+from agentguard.core.hosts import HostQuestions
 from agentguard.core.judge import Judge
 from agentguard.core.permit import Command, Permit, permit_for, sees_execs, weigh
 from agentguard.core.plan.notes import Action, Notes, new_id
@@ -205,7 +206,7 @@ def _job(context: Context, script: Script, timeout: float) -> Job:
     proxy = None
     if script.network and not script.unsandboxed:
         record = partial(session.record, "network_connection", call=context.call)
-        proxy = session.equipment.proxy(policy.network.allow, record)
+        proxy = session.equipment.proxy(policy.network.allow, record, HostQuestions(context, script.text))
     is_scratch = partial(session.is_scratch, view)
     seen = git.prepare(view)
     script = git.refreshing(script, view)

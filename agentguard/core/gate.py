@@ -112,5 +112,5 @@ def _ask(context: Context, summary: str, diff: str, digest: str, rules: Sequence
     if answer is False:
         raise Denied("declined", "the person said no", "ask them what they want instead.")
     if answer == "always":
-        context.session.change_always(rules)
+        context.session.change_always(always.Saved(list(rules)))
     return answer is True or answer == "always"

@@ -123,7 +123,7 @@ def weigh(session: Session, script: Script) -> Permit:
         outward.append(f'{why} (unsandboxed = "{approvals.unsandboxed}")')
         reasons[approvals.unsandboxed].append(outward[-1])
     if script.network:
-        hosts = ", ".join(session.policy.network.allow) or "no host"
+        hosts = ", ".join([*session.policy.network.allow, *always.saved(session.state).hosts]) or "no host"
         outward.append(f'it uses the network: {hosts} (network = "{approvals.network}")')
         reasons[approvals.network].append(outward[-1])
     reasons[approvals.command].append(f'commands have command = "{approvals.command}"')

@@ -5,9 +5,8 @@ import fcntl
 import getpass
 import itertools
 import os
-import shlex
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -26,6 +25,7 @@ from agentguard.core.secrets import KnownSecrets
 from agentguard.core.state import state_folder
 from agentguard.core.storage import is_within, locked, real_workspace
 from agentguard.core.tool import Toolbox
+from agentguard.results import Answer
 
 
 class Equipment(NamedTuple):
@@ -33,7 +33,8 @@ class Equipment(NamedTuple):
 
     tools: Callable[[Policy, str], tuple[Toolbox, list[str]]]  # for a workspace; with the files of their code
     backend: Callable[[Policy, str, bool], Backend]  # for a workspace; confined or not
-    proxy: Callable[[tuple[str, ...], Callable[..., object]], Proxy]  # to these hosts, logging by this
+    # To these hosts, logging by the first function, and to others that the second says yes to.
+    proxy: Callable[[tuple[str, ...], Callable[..., object], Callable[[str], bool]], Proxy]
 
 
 def _user() -> str:
@@ -59,6 +60,7 @@ class Session:
         self.plan = PlanStore(self.state, plan)
         self.log = AuditLog(f"{self.state}/audit")
         self.approver_name = _user()
+        self.host_approver: Callable[[str, str], Answer] | None = None  # given a command and a HOST:PORT
         self.policy_name = policy
         self.policy_hash = ""
         self.rehearsing = False  # calls only stage: nothing is applied and nobody is asked
@@ -141,9 +143,11 @@ class Session:
     def record(self, event: str, /, *, sync: bool = False, **fields: Any) -> None:
         self.log.append(event, sync=sync, **{"plan": self.plan.name, "policy": self.policy_hash, **fields})
 
-    def change_always(self, add: Sequence[always.Words] = (), remove: Sequence[always.Words] = ()) -> None:
-        if add or remove:
-            shown = {"added": list(map(shlex.join, add)), "removed": list(map(shlex.join, remove))}
+    def change_always(
+        self, add: always.Saved = always.NOTHING, remove: always.Saved = always.NOTHING
+    ) -> None:
+        if add.shown() or remove.shown():
+            shown = {"added": add.shown(), "removed": remove.shown()}
             self.record("always_changed", sync=True, by=self.approver_name, **shown)
             always.change(self.state, add, remove)
 
@@ -176,7 +180,7 @@ class Session:
         if policy not in self._others:
             self._others[policy] = Session(self.path, policy, self.plan.name, self.equipment)
         other = self._others[policy]
-        other.plan, other.log = self.plan, self.log
+        other.plan, other.log, other.host_approver = self.plan, self.log, self.host_approver
         other.load()
         return other
 

@@ -60,9 +60,10 @@ def _outcome(fields: Event) -> Iterator[str]:
 
 def _happening(fields: Event) -> Iterator[str]:
     if "host" in fields:
-        yield f"{fields['host']}:{fields.get('port')}"
+        yield text_of(fields, "host") + (f":{fields['port']}" if "port" in fields else "")
+    if "port" in fields:
         yield text_of(fields, "reason") or f"{fields.get('sent')} B out, {fields.get('received')} B in"
-    yield text_of(fields, "operation")
+    yield text_of(fields, "operation") or _clip(text_of(fields, "command"))
     if fields["event"] == "plan_commented":
         yield f'{text_of(fields, "path")}:{fields.get("line", "")} "{_clip(text_of(fields, "text"))}"'
     yield f"to step {fields.get('step')}" if fields["event"] == "plan_rewound" else ""

@@ -112,6 +112,7 @@ class Launcher:
     ) -> Outcome:
         """`folders` are the host's paths to which the command can write. On return, none of it still runs."""
         began = time.monotonic()
+        work = work | {"terminal": job.terminal and job.terminal.size}
         channel, pid = self._take(spec)
         meter = Meter(job.policy.limits, pid, folders)
 
@@ -123,7 +124,7 @@ class Launcher:
             stack.callback(channel.close)
             try:
                 pipes = stack.enter_context(_streams(channel, work))
-                with _handed_over(channel) as fds, _proxying(job, fds):
+                with _handed_over(channel) as fds, _serving(job, fds):
                     watcher = _watcher(job, work, fds, as_known)
                     serve = {watcher.source: watcher.serve} if watcher else {}
                     output = collect(job, pipes, stop, done=channel.fileno(), check=meter.check, serve=serve)
@@ -202,13 +203,15 @@ def _handed_over(channel: Socket) -> Iterator[dict[str, int]]:
 
 
 @contextlib.contextmanager
-def _proxying(job: Job, fds: dict[str, int]) -> Iterator[None]:
+def _serving(job: Job, fds: dict[str, int]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if job.proxy:
             import socket
 
             listener = stack.enter_context(socket.socket(fileno=fds.pop("proxy")))
             stack.enter_context(job.proxy(listener))
+        if job.terminal:
+            stack.enter_context(job.terminal.relay(fds["terminal"]))
         yield
 
 

@@ -87,7 +87,7 @@ def test_real_events_hold_to_the_schema_and_the_manual(rare_events, folder):
     documented = re.findall(r"(?m)^\| `(\w+)` \|", FORMAT.partition("## Events")[2].partition("| value |")[0])
     ruled = [rule["if"]["properties"]["event"]["const"] for rule in SCHEMA["allOf"]]
     assert {event["event"] for event in events(folder)} == set(documented) == set(ruled)
-    assert {event["allowed"] for event in events(folder) if "host" in event} == {True, False}
+    assert {event["allowed"] for event in events(folder) if "port" in event} == {True, False}
     applied = next(event for event in events(folder) if event["event"] == "plan_applied")
     assert not validator.is_valid({name: value for name, value in applied.items() if name != "by"})
 

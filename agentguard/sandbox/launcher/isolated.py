@@ -51,6 +51,9 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
     mounts.enter()
     if job["proxy_port"]:
         for_host["proxy"] = _listen(job["proxy_port"])
+    if job.get("terminal"):
+        for_host["terminal"], own = stages.open_terminal(job["terminal"])
+        streams = [own, own]
     hand_over(host, for_host)
     # Without this, a command could reach this process's descriptors through /proc/1.
     linux.prctl(linux.PR_SET_DUMPABLE, 0)

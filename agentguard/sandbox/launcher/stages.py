@@ -5,6 +5,10 @@ import os
 import signal
 from collections.abc import Callable
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 Argv = tuple[str, ...]
 # argv, program, folder, environment, redirections (descriptor, mode, absolute target)
 Stage = tuple[Argv, str | None, str, dict[str, str], list[tuple[int, str, str]]]
@@ -23,6 +27,16 @@ IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 def exit_code(wait_status: int) -> int:
     code = os.waitstatus_to_exitcode(wait_status)
     return code if code >= 0 else 128 - code
+
+
+def open_terminal(size: bytes) -> tuple[int, int]:
+    """The master's and the command's side of a new pseudo-terminal."""
+    import fcntl
+    import termios
+
+    master, own = os.openpty()
+    fcntl.ioctl(master, termios.TIOCSWINSZ, size)
+    return master, own
 
 
 def run(pipelines: Pipelines, outputs: list[int], wait: Callable[[int], int], via: Argv = ()) -> int:
@@ -97,5 +111,10 @@ def _spawn(argv: Argv, program: str | None, env: dict[str, str], streams: list[i
     if via or folder not in ("/bin", "/usr/bin") or "python" in name:
         argv = (*via, program, *argv[1:])
         program = argv[0]
-    dups = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(streams)]
-    return os.posix_spawn(program, argv, env, file_actions=dups, setsigdef=IGNORED_BY_PYTHON, setsigmask=())
+    dups: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(streams)]
+    at_terminal = os.isatty(streams[1])
+    if at_terminal:  # a session's leader that opens one takes it as its controlling terminal
+        dups[0] = (os.POSIX_SPAWN_OPEN, 0, os.readlink(f"/proc/self/fd/{streams[1]}"), os.O_RDWR, 0)
+    return os.posix_spawn(
+        program, argv, env, file_actions=dups, setsid=at_terminal, setsigdef=IGNORED_BY_PYTHON, setsigmask=()
+    )

@@ -29,7 +29,12 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
 
     job, streams = receive(host)
     signal.signal(signal.SIGTERM, lambda *_: None)  # from here on, `Children.wait` sees it and stops
+    for_host = {}
+    if job.get("terminal"):
+        for_host["terminal"], own = stages.open_terminal(job["terminal"])
+        streams = [own, own]
     if rules:
+        rules.grant(landlock.DEVICE, *map(os.ttyname, filter(os.isatty, streams)))
         rules.grant(landlock.ALL, *job["write"])
         rules.grant(landlock.READ, *job["read"])
         linux.drop_privileges()  # here, since this process acts for the command
@@ -52,7 +57,6 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
     report, listeners = receive(ours)
     if "error" in report:
         return send(host, report)
-    for_host = {}
     for listener in listeners:
         notifications.hasten(listener)
         for_host["calls"] = os.dup(listener)

@@ -50,6 +50,12 @@ def listing(allow: Iterable[str], host: str, port: int) -> Literal["exact", "wil
     return found
 
 
+def on_request(host: str) -> Literal["exact", "wildcard"]:
+    """How a person's yes covers a host. They saw a name, and not the private address that it may lead to."""
+    is_address = ":" in host or _NUMBER.fullmatch(host.rpartition(".")[2])
+    return "exact" if is_address or host == "localhost" else "wildcard"
+
+
 def is_public(text: str) -> bool:
     """False for loopback, private, link-local, multicast and reserved addresses, however they are wrapped."""
     address = ipaddress.ip_address(text.partition("%")[0])

@@ -24,6 +24,7 @@ _CHUNK = 64 << 10
 _REQUEST = re.compile(r"(?:CONNECT ([!-~]+)|([A-Z]+) (?i:http)://([^/?# ]+)([/?][!-~]*)?) (HTTP/1\.[01])")
 _HEADER = re.compile(r"([!#-'*+.^-z|~0-9A-Z-]+):[ \t]*([^\0\r\n]*)")
 _NOT_FORWARDED = {"host", "connection", "keep-alive", "upgrade", "proxy-connection", "proxy-authorization"}
+Ask = Callable[[str], bool]
 
 
 class _Refusal(Exception):
@@ -58,10 +59,12 @@ class _Exchange:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def make_proxy(allow: tuple[str, ...], record: Callable[..., object]) -> Proxy:
+def make_proxy(allow: tuple[str, ...], record: Callable[..., object], ask: Ask = lambda _: False) -> Proxy:
+    """`ask` is given a HOST:PORT that is not listed, and says whether a person allows it."""
+
     @contextmanager
     def serve(listener: socket.socket) -> Iterator[None]:
-        server = _Server(allow, record)
+        server = _Server(allow, record, ask)
         loop = asyncio.new_event_loop()
         thread = threading.Thread(target=loop.run_until_complete, args=(server.run(listener),), daemon=True)
         thread.start()
@@ -78,8 +81,9 @@ def make_proxy(allow: tuple[str, ...], record: Callable[..., object]) -> Proxy:
 
 
 class _Server:
-    def __init__(self, allow: tuple[str, ...], record: Callable[..., object]) -> None:
+    def __init__(self, allow: tuple[str, ...], record: Callable[..., object], ask: Ask) -> None:
         self._allow = allow
+        self._ask = ask
         self._record = record
         self._upstreams = {"http": _upstream("http_proxy"), "https": _upstream("https_proxy")}
         self._no_proxy = _variable("no_proxy")
@@ -170,6 +174,8 @@ class _Server:
     async def _admit(self, exchange: _Exchange, upstream: _Upstream | None) -> list[str]:
         """The addresses that were judged. Only these are dialled, so a second answer cannot differ."""
         listing = hosts.listing(self._allow, exchange.host, exchange.port)
+        if listing is None and self._ask(exchange.authority):
+            listing = hosts.on_request(exchange.host)
         if listing is None:
             raise _Refusal(
                 403, f"{exchange.authority} is not listed; an operator can add it to network.allow"

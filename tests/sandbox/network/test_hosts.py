@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentguard.sandbox.network.hosts import bypasses, is_public, listing, parse
+from agentguard.sandbox.network.hosts import bypasses, is_public, listing, on_request, parse
 
 ALLOW = ("Example.org:443", "*.files.example:443", "plain.example", "[::1]:8080", "10.0.0.5:80")
 
@@ -104,3 +104,8 @@ def test_ordinary_addresses_are_public(address):
 )
 def test_no_proxy_is_read_as_other_clients_read_it(no_proxy, host, expected):
     assert bypasses(no_proxy, host, 443) is expected
+
+
+def test_a_yes_to_a_name_does_not_cover_a_private_address_behind_it():
+    asked = ("packages.example.org", "10.example.org", "127.0.0.1", "::1", "localhost")
+    assert list(map(on_request, asked)) == ["wildcard", "wildcard", "exact", "exact", "exact"]

@@ -1,0 +1,48 @@
+"""`try`: the person's own command or shell, on the plan's view."""
+
+import os
+import shutil
+
+import click
+
+from agentguard.cli import relay
+from agentguard.cli.options import Options
+from agentguard.cli.terminal import at_terminal, say
+from agentguard.cli.waiting import waiting
+from agentguard.core.backend import Terminal
+from agentguard.core.display import count
+
+
+@click.command("try", context_settings={"allow_interspersed_args": False})
+@click.argument("argv", nargs=-1, metavar="[-- ARGV...]")
+@click.pass_obj
+def try_out(options: Options, argv: tuple[str, ...]) -> None:
+    """Run your own command, or a shell, on the workspace as the plan would leave it.
+
+    It is confined, has no network, and its changes are dropped. The exit status is its own.
+
+    $ agentguard try
+    $ agentguard try -- pytest -x --pdb
+    """
+    terminal = Terminal(relay.size(), relay.relay) if at_terminal() else None
+    if not (argv or terminal):
+        raise click.UsageError("a shell needs a terminal. Name a program: agentguard try -- pytest")
+    guard = waiting(options, ask=True)
+    if len(argv) == 1 and " " in argv[0]:  # as with `run`, that is a command string
+        argv = ("sh", "-c", argv[0])
+    if not argv:
+        argv = (os.environ.get("SHELL") or shutil.which("bash") or "sh",)
+        say(
+            f"A shell on the plan {guard.plan_name}. Nothing that you change is kept; `exit` leaves.",
+            err=True,
+        )
+    outcome = guard.try_out(list(argv), terminal)
+    say(os.fsdecode(outcome.stdout))
+    say(os.fsdecode(outcome.stderr), err=True)
+    notes = [f"hint: {hint}" for hint in outcome.hints]
+    if outcome.stopped:
+        notes.append(f"It was stopped at the limit {outcome.stopped} under [limits].")
+    if outcome.effects:
+        notes.append(f"Its changes to {count(len(outcome.effects), 'path')} were dropped.")
+    say("\n".join(notes), err=True)
+    raise click.exceptions.Exit(outcome.exit_code)

@@ -1,0 +1,27 @@
+"""Ask the person when an approved action reaches for a host that is not listed."""
+
+from agentguard.core import always
+from agentguard.core.context import Context
+
+_MOST_QUESTIONS = 20
+
+
+class HostQuestions:
+    """For one command: whether a person lets it reach a host that the policy does not list."""
+
+    def __init__(self, context: Context, command: str) -> None:
+        self._context, self._command = context, command
+        self._answers = dict.fromkeys(always.saved(context.session.state).hosts, True)
+        self._left = _MOST_QUESTIONS if context.approved else 0
+
+    def __call__(self, host: str) -> bool:
+        session = self._context.session
+        if host not in self._answers and session.host_approver and self._left:
+            self._left -= 1
+            answer = session.host_approver(self._command, host)
+            if answer == "always":
+                session.change_always(always.Saved(hosts=[host]))
+            if answer:
+                session.record("host_approved", call=self._context.call, by=session.approver_name, host=host)
+            self._answers[host] = bool(answer)
+        return self._answers.get(host, False)
