@@ -117,4 +117,4 @@ class Repointing:
 
 def _replace(text: str, paths: dict[str, str]) -> str:
     names = "|".join(map(re.escape, sorted(paths, key=len, reverse=True)))
-    return re.sub(rf"(?<![\w.])(?:{names})(?![\w.-])", lambda found: paths[found[0]], text)
+    return re.sub(rf"(?<![\w.)}}])(?:{names})(?![\w.-])", lambda found: paths[found[0]], text)

@@ -105,3 +105,8 @@ def test_an_ordinary_user_can_rename_a_folder_that_holds_a_read_only_one(ws):
     argv = [*as_anyone, *AGENTGUARD, "-C", ws, "--policy", "dev", "call", "run_command", command]
     data = json.loads(subprocess.run(argv, capture_output=True).stdout)["data"]
     assert (data["stdout"], data["stderr"]) == ("555\n", "")
+
+
+def test_the_end_of_a_longer_path_is_not_taken_for_the_workspace(under, ws):
+    result = run(under("dev"), f'x=a; echo "$(echo a){ws}" "${{x}}{ws}"')
+    assert result.data["stdout"] == f"a{ws} a{ws}\n"
