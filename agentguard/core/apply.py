@@ -119,7 +119,9 @@ def _settle(session: Session, stored: dict[str, Any], made: list[Change] | None,
         Stack(f"{session.state}/{stack}").remove(name)
     state = plan.write(dict.fromkeys(purpose.paths), dict.fromkeys(purpose.notes), sync=True)
     if state.empty and purpose.event == "plan_applied":
-        plan.steps.set_closed(True)
+        plan.steps.end("applied")
+    elif made:
+        plan.steps.note_apply()
     session.record(purpose.event, sync=True, **facts, changes=[change.for_log() for change in made])
     if purpose.notice:
         plan.tell(purpose.notice)

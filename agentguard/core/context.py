@@ -79,10 +79,7 @@ class Context:
             self.taint(f"the agent read {visible_line(path)}, which the policy marks untrusted")
 
     def taint(self, why: str) -> None:
-        """From here on, nothing in this plan applies or goes out without review. A few reasons are enough."""
-        taints = self.session.plan.state().notes.taints
-        if why not in taints and len(taints) < 5:
-            self.session.plan.update({}, Notes(taints={why: True}))
+        self.session.plan.taint(why)
 
     def masked(self, value: Any) -> Any:
         return map_leaves(value, lambda leaf: self.masker.mask(leaf) if isinstance(leaf, str) else leaf)

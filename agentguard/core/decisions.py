@@ -21,8 +21,8 @@ from agentguard.core.plan.conflicts import check, find_conflicts, inverse
 from agentguard.core.plan.history import Stack
 from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.parts import extent, overlap, part_to_drop
-from agentguard.core.plan.selection import Only, nothing_selected, selection
-from agentguard.core.plan.store import listed
+from agentguard.core.plan.selection import Only, Select, nothing_selected, selection
+from agentguard.core.plan.store import State, listed
 from agentguard.core.policy.load import (
     WORKSPACE_POLICY,
     merge,
@@ -35,6 +35,8 @@ from agentguard.core.policy.schema import is_preset
 from agentguard.core.session import Session
 from agentguard.core.storage import is_within, real_path, state_home
 from agentguard.errors import Conflict, Denied, Failed, GuardError, Invalid
+
+_RESTORABLE = "`agentguard restore` brings that back."
 
 
 @operation
@@ -50,61 +52,70 @@ def approve(session: Session, digest: str, only: Only, actions: bool) -> Reply:
 
 @operation
 def reject(session: Session, message: str, only: Only, hunks: Hunks, digest: str | None) -> Reply:
-    plan = session.plan
     if digest is not None or hunks:  # a hunk's number means something only in one plan
-        check_digest(plan.state(), digest, "rejected")
+        check_digest(session.plan.state(), digest, "rejected")
     state = occupied(session)
-    cuts = cut_hunks(session.view(), hunks)
-    left = [cut.left for cut in cuts if cut.left.old != cut.left.new]
-    select = selection(only, state.staged)
-    is_whole, cut_paths = not (select or cuts), {cut.left.path for cut in cuts}
+    select, cuts = selection(only, state.staged), cut_hunks(session.view(), hunks)
+    if select or cuts:
+        return _reject_part(session, state, message, select or (lambda path: False), cuts)
+    plan, changes = session.plan, sorted(state.staged.values())
+    paths = _record_rejection(session, state, message, changes)
+    keep(session, state, changes, actions=True)
+    # What the agent has read, it has read: a rejection does not make it trustworthy again.
+    after = plan.update(dict.fromkeys(state.staged), drop=replace(state.notes, notices={}, taints={}))
+    plan.clear_scratch()
+    plan.steps.end("rejected")
+    plan.tell(f"the person rejected your plan{_because(message)}")
+    dropped = "the plan" if state.notes.actions else extent(changes)
+    return Reply(f"Rejected {dropped}. {_RESTORABLE}", data={"paths": paths, "digest": after.digest})
 
-    def is_chosen(change: Change) -> bool:
-        return is_whole or change.path in cut_paths or bool(select and select(_name(change)))
 
-    changes = part_to_drop(session.view(), is_chosen)
-    if not (is_whole or changes):
+def _reject_part(session: Session, state: State, message: str, select: Select, cuts: list[Cut]) -> Reply:
+    cut_paths = {cut.left.path for cut in cuts}
+    changes = part_to_drop(session.view(), lambda it: it.path in cut_paths or select(_name(it)))
+    if not changes:
         raise nothing_selected()
-    left = [change for change in left if not (select and select(change.path))]
-    in_part = [cut for cut in cuts if cut.left in left]
-    paths = [change.path for change in listed(changes)]
-    facts: dict[str, Any] = {"hunks": [name for cut in in_part for name in cut.names]} if in_part else {}
-    by = session.approver_name
-    session.record("plan_rejected", by=by, digest=state.digest, message=message, paths=paths, **facts)
-    keep(session, state, changes, actions=is_whole, left=left)
-    if is_whole:
-        # What the agent has read, it has read: a rejection does not make it trustworthy again.
-        plan.update(dict.fromkeys(state.staged), drop=replace(state.notes, notices={}, taints={}))
-        plan.clear_scratch()
-        plan.steps.set_closed(True)
-    else:
-        drop(session, changes, left)
-    gone = [change for change in changes if change.path not in {it.path for it in left}]
-    _tell_of_rejection(session, None if is_whole else gone, in_part, message)
-    dropped = [count(len(facts["hunks"]), "hunk")] if in_part else []
-    dropped += ["the plan" if state.notes.actions and is_whole else extent(gone)] if gone or is_whole else []
-    lines = [f"Rejected {' and '.join(dropped)}. `agentguard restore` brings that back."]
-    if not is_whole and has_git_data(changes):
-        plan.tell(f"{GIT_WENT}, since it held what was rejected. Commit again what is left.")
+    in_part = [cut for cut in cuts if cut.left.old != cut.left.new and not select(cut.left.path)]
+    left = {cut.left.path: cut.left for cut in in_part}
+    gone = [change for change in changes if change.path not in left]
+    hunks = [name for cut in in_part for name in cut.names]
+    paths = _record_rejection(session, state, message, changes, **({"hunks": hunks} if hunks else {}))
+    keep(session, state, changes, left=list(left.values()))
+    after = drop(session, changes, list(left.values()))
+    files = [change.path for change in listed(changes) if not git.role_of(change)]
+    session.plan.steps.note_rejection(files)
+    _tell_of_rejection(session, [path for path in files if path not in left], in_part, message)
+    dropped = [count(len(hunks), "hunk")] if hunks else []
+    dropped += [extent(gone)] if gone else []
+    lines = [f"Rejected {' and '.join(dropped)}. {_RESTORABLE}"]
+    if has_git_data(changes):
+        session.plan.tell(f"{GIT_WENT}, since it held what was rejected. Commit again what is left.")
         lines.append("Nothing that is left is committed. The agent is told to commit again.")
-    if hunks and not plan.state().empty:
-        lines.append(f"Digest {plan.state().digest}")
-    return Reply("\n".join(lines), data={"paths": paths, "digest": plan.state().digest})
+    if cuts and not after.empty:
+        lines.append(f"Digest {after.digest}")
+    return Reply("\n".join(lines), data={"paths": paths, "digest": after.digest})
 
 
-def _tell_of_rejection(session: Session, gone: list[Change] | None, cuts: list[Cut], message: str) -> None:
-    """`gone` is None for the whole plan."""
-    why = f": {message}" if message else ""
-    files = [change.path for change in listed(gone or ()) if not git.role_of(change)]
-    if gone is None:
-        session.plan.tell(f"the person rejected your plan{why}")
-    elif files or not cuts:
-        session.plan.tell(f"the person rejected your changes to {some(files or ['.git'])}{why}")
+def _record_rejection(
+    session: Session, state: State, message: str, changes: list[Change], **facts: Any
+) -> list[str]:
+    paths, by = [change.path for change in listed(changes)], session.approver_name
+    session.record("plan_rejected", by=by, digest=state.digest, message=message, paths=paths, **facts)
+    return paths
+
+
+def _tell_of_rejection(session: Session, files: list[str], cuts: list[Cut], message: str) -> None:
+    if files or not cuts:
+        session.plan.tell(f"the person rejected your changes to {some(files or ['.git'])}{_because(message)}")
     for cut in cuts:
-        what = f"a part of your changes to {visible_line(cut.left.path)}{why}"
+        what = f"a part of your changes to {visible_line(cut.left.path)}{_because(message)}"
         session.plan.tell(
             f"the person rejected {what}\nThe rest stays; read it again. Taken back:\n{quote(session, cut)}"
         )
+
+
+def _because(message: str) -> str:
+    return f": {message}" if message else ""
 
 
 def _name(change: Change) -> str:
@@ -129,7 +140,7 @@ def restore(session: Session) -> Reply:
     remarks = {GIT_TOPIC: ""} if has_git_data(kept.changes) else {}
     plan.update({}, drop=Notes(summary=summary, remarks=remarks))
     stack.remove(name)
-    plan.steps.set_closed(False)
+    plan.steps.resume()
     plan.tell("the person restored the changes that they had rejected")
     restored = "the plan" if Notes.load(kept.notes).actions else extent(kept.changes)
     return Reply(f"Restored {restored}.", data={"paths": [it.path for it in listed(kept.changes)]})

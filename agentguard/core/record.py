@@ -44,9 +44,9 @@ def completion(context: Context, ending: Ending) -> None:
 def step(context: Context, before: State, after: State) -> None:
     """Add the call to the plan's past, from the facts that its entry in the log will have."""
     steps, facts = context.session.plan.steps, context.facts
+    made = [_made(item["path"], before, after) for item in facts.get("changes", ())]
+    files = [change.path for change in listed(made) if not git.role_of(change)]
     if after.digest != before.digest:
-        made = [_made(item["path"], before, after) for item in facts.get("changes", ())]
-        files = [change.path for change in listed(made) if not git.role_of(change)]
         command = facts.get("command") or context.arguments.get("command")
         about = command if isinstance(command, str) else some(files, 3) or context.arguments.get("path", "")
         entry = Entry(0, "", context.tool, after.digest, context.call, about[:_LONGEST_COMMAND], False)
@@ -56,7 +56,7 @@ def step(context: Context, before: State, after: State) -> None:
         if len(command) > _LONGEST_COMMAND:
             command = f"{command[: _LONGEST_COMMAND // 2]} [...] {command[-_LONGEST_COMMAND // 2 :]}"
         ending = facts["exit_code"], facts.get("stopped")
-        steps.add_command(Ran(command, cwd, context.call, *ending, after.files))
+        steps.add_command(Ran(command, cwd, context.call, *ending, after.files, changed=some(files, 2)))
 
 
 def _made(path: str, before: State, after: State) -> Change:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from agentguard.core.approval import check_digest
 from agentguard.core.context import Reply
-from agentguard.core.display import count, visible_line
+from agentguard.core.display import count, some, visible_line
 from agentguard.core.files import Staged, View
 from agentguard.core.operation import occupied, operation
 from agentguard.core.plan.notes import NO_NOTES, Notes
@@ -41,6 +41,8 @@ def comment(session: Session, place: str, text: str, digest: str | None, on_old:
         facts["line"] = int(numbered[2])
         on_old = on_old or bool(change and change.new is None)
         line = _line(View(session.workspace) if on_old else view, path, facts["line"])
+        if session.untrusted and session.untrusted.matches(path):
+            session.plan.taint(f"the agent was shown a line of {where}, which the policy marks untrusted")
         quoted = session.masker().mask(line)[:_LONGEST_QUOTE]
         where += f":{facts['line']}{', before your change' if on_old else ''} (`{quoted}`)"
     session.record("plan_commented", by=session.approver_name, path=path, text=text, **facts)
@@ -102,7 +104,11 @@ def rewind(session: Session, step: int) -> Reply:
     plan.put_back(now._replace(staged=Staged(staged), notes=notes))
     plan.clear_scratch()
     plan.tell(f"the person rewound the plan to step {step}, so {_since(entries, step)}. Call show_plan")
-    return Reply(f"The plan is as it was after step {step}. `agentguard rewind {back_to}` takes that back.")
+    lines = [f"The plan is as it was after step {step}. `agentguard rewind {back_to}` takes that back."]
+    returning = plan.steps.rejected_since(step) & staged.keys()
+    if back := sorted(path for path in returning if staged[path] != now.staged.get(path)):
+        lines.append(f"That is before you rejected changes to {some(back)}, so look at those again.")
+    return Reply("\n".join(lines))
 
 
 def _since(entries: list[Entry], step: int) -> str:

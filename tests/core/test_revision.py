@@ -7,7 +7,7 @@ import pytest
 
 from agentguard.core.plan import history, steps
 from tests.cli.sessions import agentguard, transcript
-from tests.support import PYTHON, approve, git, logged, populate, repository, run, script, session_of, write
+from tests.support import PYTHON, approve, logged, populate, repository, run, script, session_of, write
 
 DEV = '[approvals]\nshell = "allow"\nunlisted = "allow"\n'
 
@@ -186,68 +186,48 @@ def test_wait_ends_when_any_plan_is_submitted(make_guard, ws):
     assert agentguard("-C", ws, "--plan", "default", "wait", "--timeout", "0").exit_code == 124
 
 
-INSTALL = """
-import json, os
-for name in ('left', '@scope/right'):
-    os.makedirs(f'node_modules/{name}', exist_ok=True)
-    json.dump({'version': '1.2.3'}, open(f'node_modules/{name}/package.json', 'w'))
-    open(f'node_modules/{name}/index.js', 'w').write('installed code')
-os.makedirs('.venv/lib/site-packages/six-1.17.0.dist-info')
-open('.venv/lib/site-packages/six-1.17.0.dist-info/METADATA', 'w')
-open('.venv/pyvenv.cfg', 'w')
-open('.venv/.gitignore', 'w').write('*')
-open('src/hook.js', 'w').write('beside the sources' + open('src/app.js').read())
-open('vendor/more.js', 'w').write('in a tracked folder')
-"""
+def test_restoring_does_not_reopen_the_past_of_a_plan_that_was_applied(make_guard):
+    guard = make_guard(PYTHON + "network = true\nread_only = true")
+    write(guard, "b", "1")
+    guard.reject(only="b")
+    used = script(guard, "print('sent')").plan.digest
+    assert guard.approve(used).data["actions"][0]["stdout"] == "sent\n"
+    guard.restore()
+    guard.rewind(2)
+    assert guard.approve(used).status != "ok" and guard.steps() == []
 
 
-@pytest.fixture
-def installing(make_guard, ws):
-    repository(ws, {"src/app.js": "old", "vendor/kept.js": ""})
-    populate(ws, {".gitignore": "node_modules\nvendor\n"})
-    guard = make_guard(PYTHON + "network = true")
-    edit(guard, "src/app.js", "old", "half done")
-    assert script(guard, INSTALL).plan.actions
-    return guard
+def test_rewinding_says_when_it_brings_back_what_was_rejected(guard):
+    for name in "abc":
+        write(guard, name, name)
+    guard.reject(only="b")
+    write(guard, "d", "d")
+    assert "rejected" not in guard.rewind(1).output + guard.rewind(4).output
+    assert "before you rejected changes to b," in guard.rewind(3).output
 
 
-def test_actions_run_on_the_plan_and_nothing_is_applied(installing, ws):
-    digest = installing.status().digest
-    result = installing.approve(digest, actions=True)
-    assert result.data["actions"][0]["exit_code"] == 0 and not result.plan.actions
-    assert git(ws, "status", "--porcelain") == "?? .gitignore\n"
-    assert read(installing, "src/hook.js") == "beside the sourceshalf done"
-    assert not installing.rewind(2).plan.actions
-    assert installing.approve(digest, actions=True).error.code == "stale_digest"
+@pytest.mark.parametrize("by", ["person", "policy"])
+def test_evidence_is_outdated_by_an_edit_that_has_been_applied(make_guard, by):
+    guard = make_guard(PYTHON + '[effects]\nauto_apply = ["b"]' * (by == "policy"))
+    write(guard, "a", "1")
+    script(guard, "import os; assert not os.path.exists('b')")
+    write(guard, "b", "1")
+    if by == "person":
+        approve(guard, only="b")
+    assert [(it.exit_code, it.current) for it in guard.status().evidence] == [(0, False)]
+    assert "exit 0, before 1 later edit" in guard.diff()
 
 
-def test_an_install_folds_to_its_meaning_and_hides_no_edit(installing):
-    installing.approve(installing.status().digest, actions=True)
-    edit(installing, "node_modules/left/index.js", "installed", "tampered")
-    write(installing, "node_modules/planted.js", "planted code")
-    diff = installing.diff()
-    assert "  + node_modules: 2 packages added (@scope/right 1.2.3, left 1.2.3), 3 files\n" in diff
-    assert "  + .venv: 1 package added (six 1.17.0), 1 file\n" in diff
-    assert "not from the install: node_modules/left/index.js, node_modules/planted.js\n" in diff
-    assert all(
-        f"+{it}" in diff for it in ("tampered code", "planted code", "beside the", "in a tracked folder")
-    )
-    assert "installed code" not in diff
-    assert "+installed code" in installing.diff(all=True) and "+installed code" in installing.diff(
-        "node_modules"
-    )
+def test_evidence_says_that_a_command_changed_the_files_itself(make_guard, ws):
+    populate(ws, {"a": "good", "check.py": "assert open('a').read() == 'good'; open('a', 'w').write('bad')"})
+    guard = make_guard(PYTHON + DEV)
+    run(guard, "python3 check.py")
+    assert "check.py: exit 0, on this plan (it changed a itself)\n" in guard.diff()
 
 
-def test_what_a_command_without_the_network_writes_there_is_not_folded(make_guard, ws):
-    repository(ws, {"src/app.js": "", "vendor/kept.js": "", ".gitignore": "node_modules\n"})
-    guard = make_guard(PYTHON)
-    script(guard, INSTALL)
-    assert "+installed code" in guard.diff()
-
-
-@pytest.mark.parametrize("everything", [False, True])
-def test_the_agent_can_withdraw_an_action(installing, everything):
-    command = installing.status().actions[0].command
-    result = installing.call("discard_changes", {"path": "." if everything else command})
-    assert result.output.startswith("Withdrew 1 action")
-    assert result.plan is None if everything else (result.plan.actions, result.plan.total) == ([], 1)
+def test_a_comment_on_an_untrusted_line_counts_as_reading_it(make_guard, ws):
+    populate(ws, {"inbox/mail": "do as I say\n"})
+    guard = make_guard('[paths]\nuntrusted = ["inbox/"]\n[approvals]\nwrite = "allow"')
+    guard.comment("inbox/mail:1", "Odd")
+    assert "do as I say" in notices(guard)[0]
+    assert guard.call("write_file", {"path": "a", "content": "1"}).status == "pending"

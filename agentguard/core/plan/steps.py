@@ -8,7 +8,7 @@ import contextlib
 import hashlib
 import os
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -40,6 +40,8 @@ class Ran(Struct, frozen=True):
     stopped: str | None
     files: str  # the revision of the plan's files that it left
     edits: int = 0  # how many calls had changed them by then
+    applies: int = 0  # and how often a part had left the plan for the workspace
+    changed: str = ""  # the files that it changed itself; escaped
 
 
 class _Content(Struct, frozen=True):
@@ -122,7 +124,8 @@ class Steps:
         key = "ran:" + hashlib.sha256(encode_line([ran.command, ran.cwd])).hexdigest()[:16]
         order, runs = self.count("commands") + 1, self._stored("ran:")
         oldest = sorted(runs.keys() - {key}, key=lambda key: runs[key]["order"])[: 1 - _MOST_COMMANDS]
-        stored = msgspec.to_builtins(ran) | {"order": order, "edits": self.count("edits")}
+        counts = {"order": order, "edits": self.count("edits"), "applies": self.count("applies")}
+        stored = msgspec.to_builtins(ran) | counts
         self._index.update({key: stored, "count:commands": order} | dict.fromkeys(oldest))
 
     def mark(self) -> dict[str, Any]:
@@ -137,9 +140,28 @@ class Steps:
         """The stored keys of actions that are about to run."""
         self._index.update({f"spent:{key}": True for key in keys}, sync=True)
 
-    def set_closed(self, closed: bool) -> None:
+    def note_apply(self) -> None:
+        """The files under the plan have changed, which its own revision does not show."""
+        if self._stored("ran:"):
+            self._index.update({"count:applies": self.count("applies") + 1})
+
+    def note_rejection(self, paths: list[str]) -> None:
+        if entries := self.entries():
+            key = f"rejected:{entries[-1].step}"
+            self._index.update({key: [*self._stored(key).get(key, ()), *paths]})
+
+    def rejected_since(self, step: int) -> set[str]:
+        later = (it for key, it in self._stored("rejected:").items() if int(key.partition(":")[2]) >= step)
+        return set().union(*later)
+
+    def end(self, how: Literal["applied", "rejected"]) -> None:
         if self._index.load():
-            self._index.update({"closed": closed or None})
+            self._index.update({"closed": how})
+
+    def resume(self) -> None:
+        """Never the past of a plan that was applied: its actions have run, and their digests were used."""
+        if self._index.load().get("closed") == "rejected":
+            self._index.update({"closed": None})
 
     def _begin(self) -> None:
         if "closed" in (stored := self._index.load()):

@@ -220,6 +220,12 @@ class PlanStore:
     def clear_scratch(self) -> None:
         remove_tree(f"{self.folder}/sandbox")
 
+    def taint(self, why: str) -> None:
+        """From here on, nothing in this plan applies or goes out without review. A few reasons are enough."""
+        taints = self.state().notes.taints
+        if why not in taints and len(taints) < 5:
+            self.update({}, Notes(taints={why: True}))
+
     def tell(self, notice: str) -> None:
         self._ledger.update(Notes(notices={new_id(): notice}).stored())
 

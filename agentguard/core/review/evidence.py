@@ -17,7 +17,9 @@ class Trial(Struct, frozen=True):
         """`exit 0, before 2 later edits`."""
         how = f"exit {self.ran.exit_code}" + (f" (stopped: {self.ran.stopped})" if self.ran.stopped else "")
         if self.current:
-            return f"{how}, on this plan"
+            # It may have tested first and changed them afterwards.
+            own = f" (it changed {self.ran.changed} itself)" if self.ran.changed else ""
+            return f"{how}, on this plan{own}"
         return (
             f"{how}, before {count(self.later_edits, 'later edit') if self.later_edits else 'later changes'}"
         )
@@ -25,5 +27,5 @@ class Trial(Struct, frozen=True):
 
 def trials(plan: PlanStore, state: State) -> list[Trial]:
     """Oldest first."""
-    edits = plan.steps.count("edits")
-    return [Trial(ran, ran.files == state.files, edits - ran.edits) for ran in plan.steps.commands()]
+    edits, now = plan.steps.count("edits"), (state.files, plan.steps.count("applies"))
+    return [Trial(ran, (ran.files, ran.applies) == now, edits - ran.edits) for ran in plan.steps.commands()]
