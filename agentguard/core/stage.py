@@ -132,10 +132,18 @@ def stage(context: Context) -> list[Change]:
     if not draft.staged:
         notes = replace(notes, branch=git.head(draft.workspace) or "")
     diff = _diff(draft, made)
-    edits = {change.path: draft.edits[change.path]._replace(installed=context.installs) for change in made}
+    installed = _installed(draft, made) if context.installs else set()
+    edits = {it.path: draft.edits[it.path]._replace(installed=it.path in installed) for it in made}
     state = plan.update(edits, notes, outdated)
     context.facts.update(digest=state.digest, changes=[change.for_log() for change in made], diff=diff)
     return [state.staged[change.path] for change in made if change.path in state.staged]
+
+
+def _installed(draft: Draft, made: list[Change]) -> set[str]:
+    """Not what another call wrote, and the install only moved or gave another mode."""
+    touched = (draft.staged[it.path] for it in made if it.path in draft.staged)
+    others = {it.new.hash for it in touched if it.new and it.new.size and not it.installed}
+    return {it.path for it in made if not (it.new and it.new.hash in others)}
 
 
 def discard(context: Context, select: Callable[[Change], bool]) -> list[Change]:

@@ -5,6 +5,7 @@ What folds is decided by which call last wrote a path, never by a name or a pack
 
 import json
 import re
+from collections import Counter
 from contextlib import suppress
 from functools import cache, partial
 
@@ -18,6 +19,7 @@ _NODE = re.compile(r"(?:.*/)?node_modules/((?:@[^/]+/)?[^/.][^/]*)/package\.json
 _PYTHON = re.compile(r".*/site-packages/([^/-]+)-([^/]+)\.dist-info/METADATA")
 _LARGEST_MANIFEST = 1 << 20
 _MOST_PACKAGES = 8
+_LOSSES = {"modify": "changed", "mode": "changed", "delete": "deleted"}
 
 
 class Fold(Struct, frozen=True):
@@ -34,7 +36,10 @@ class Fold(Struct, frozen=True):
             if names:
                 listed = some(names, len(names) if all else _MOST_PACKAGES)
                 parts.append(f"{count(len(names), 'package')} {verb} ({listed})")
-        return f"{some([self.folder])}: {', '.join([*parts, count(len(self.changes), 'file')])}"
+        kinds = Counter(_LOSSES.get(change.kind) for change in self.changes)
+        losses = ", ".join(f"{kinds[word]:,} {word}" for word in ("changed", "deleted") if kinds[word])
+        parts.append(count(len(self.changes), "file") + (f" ({losses})" if losses else ""))
+        return f"{some([self.folder])}: {', '.join(parts)}"
 
 
 def folds(view: View, changes: list[Change]) -> list[Fold]:
@@ -48,12 +53,20 @@ def folds(view: View, changes: list[Change]) -> list[Fold]:
     found = []
     for folder, inside in sorted(by_folder.items()):
         installed = [change for change in inside if change.installed]
-        if installed and not git.tracks(view, folder, True):
-            old = {_package(view, it.path, it.old) for it in installed} - {""}
-            new = {_package(view, it.path, it.new) for it in installed} - {""}
+        old = {_package(view, it.path, it.old) for it in installed} - {""}
+        new = {_package(view, it.path, it.new) for it in installed} - {""}
+        if old == new:  # with no package to account for it, a file that is lost may be the person's only copy
+            installed = [change for change in installed if change.kind == "add"]
+        if installed and not git.tracks(view, folder, True) and _was_ignored(view, installed[0].path, folder):
             strays = [change.path for change in inside if not change.installed]
             found.append(Fold(folder, installed, sorted(new - old), sorted(old - new), strays))
     return found
+
+
+def _was_ignored(view: View, path: str, folder: str) -> bool:
+    """Or is new. The agent can add a folder of sources to `.gitignore`."""
+    disk = View(view.workspace)
+    return not disk.stat(folder) or bool(_ignored_above(disk, parent(path)))
 
 
 def _ignored_above(view: View, folder: str) -> str:
