@@ -19,7 +19,7 @@ _KEYS = {
     "y": "accept this",
     "n": "skip this; its file stays in the plan",
     "r": "reject this; `agentguard restore` brings it back",
-    "a": "accept this and all later changes",
+    "a": "accept this, and all later changes that you have not answered",
     "b": "go back to the one before",
     "c": "comment on a line; the agent is told",
     "q": "stop here, and carry out what was decided so far (Ctrl-C carries out nothing)",
@@ -104,9 +104,11 @@ def _ask_each(pieces: list[_Piece]) -> _Answers:
         if key == "b":
             index = max(0, index - 1)
             continue
-        for later in range(index, len(pieces) if key == "a" else index + 1):
-            answers.keys[later] = "y" if key == "a" else key
-        index = len(pieces) if key == "a" else index + 1
+        if key == "a":  # an answer that was given before going back stands
+            answers.keys.update({at: answers.keys.get(at, "y") for at in range(len(pieces))} | {index: "y"})
+            break
+        answers.keys[index] = key
+        index += 1
     return answers
 
 

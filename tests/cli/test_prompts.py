@@ -212,3 +212,12 @@ def test_review_goes_hunk_by_hunk_with_back_and_comment_and_no_pager(project, te
         guard.call("list_files").notices[0]
         == "the person commented on long.txt:25 (`the row 25`): Why a row?"
     )
+
+
+def test_accepting_all_that_is_left_keeps_a_rejection(project, staged, terminal):
+    shell = terminal([*AGENTGUARD, "review"])
+    for question, reply in [("(1/", "n"), ("(2/", "r"), ("(3/", "b"), ("(2/", "b"), ("(1/", "a")]:
+        shell.answer(question, reply)
+    shell.type("\n")
+    assert shell.finish() == 0 and "Rejected 1 change" in shell.screen
+    assert "b.txt" not in applied(project) and "a.txt" in applied(project)
