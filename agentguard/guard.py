@@ -205,14 +205,14 @@ class Guard:
     def trust(self, agrees: Callable[[str], bool]) -> list[str]:
         return decisions.trust(self._session, agrees)
 
-    def ask_about_hosts(self, ask: Callable[[str, str], Answer]) -> None:
-        """A person is there: `ask(command, host)` when an approved action reaches for an unlisted host."""
+    def ask_about_hosts(self, ask: Callable[[str, str, threading.Event], Answer]) -> None:
+        """A person is there: `ask(command, host, ended)` when an action reaches for an unlisted host."""
         self._session.host_approver = ask
 
-    def try_out(self, argv: list[str], terminal: Terminal | None) -> Outcome:
+    def try_out(self, argv: list[str], terminal: Terminal | None, cwd: str = ".") -> Outcome:
         from agentguard.core.trying import try_out
 
-        return try_out(ready(self._session), argv, terminal)
+        return try_out(ready(self._session), argv, terminal, cwd)
 
     def always_rules(self) -> list[str]:
         return always.saved(self._session.state).shown()
@@ -272,7 +272,7 @@ def _backend(policy: Policy, workspace: str, confined: bool) -> Backend:
     return choose(policy, workspace) if confined else unconfined(policy)
 
 
-def _proxy(allow: tuple[str, ...], record: Callable[..., object], ask: Callable[[str], bool]) -> Proxy:
+def _proxy(allow: tuple[str, ...], record: Callable[..., object], ask: Callable[..., bool]) -> Proxy:
     from agentguard.sandbox.network.proxy import make_proxy
 
     return make_proxy(allow, record, ask)

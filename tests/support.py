@@ -108,7 +108,7 @@ def revise(make_guard, ws):
         assert act(guard.status().digest).error is None
     guard.try_out(["true"], None)
     online = make_guard(PYTHON + "network = true", plan="asks-about-hosts")
-    online.ask_about_hosts(lambda command, host: True)
+    online.ask_about_hosts(lambda command, host, ended: True)
     with web_server() as server:
         script(online, f"import urllib.request as u; u.urlopen('http://127.0.0.1:{server.port}/')")
         approve(online, actions=True)

@@ -146,7 +146,7 @@ def cli(ctx: click.Context, workspace: str | None, policy: str | None, plan: str
     """
     ctx.obj = Options(workspace, policy, plan)
     name = ctx.invoked_subcommand or ""
-    if name != "init" and _MODULES.get(name) in ("decide", "audit", "policy", "doctor"):
+    if name != "init" and _MODULES.get(name) in ("decide", "revise", "trying", "audit", "policy", "doctor"):
         ctx.obj.look_upwards()
 
 

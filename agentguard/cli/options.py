@@ -1,5 +1,6 @@
 """Which workspace, policy and plan a command works on. This is click's `ctx.obj`."""
 
+import os
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,6 +21,7 @@ class Options:
         self.policy = policy or None
         self.plan = plan or "default"
         self.plan_was_named = bool(plan)
+        self.below = "."  # where the person stands, in a workspace that was found above
         self.prompts = prompts  # false in the wrappers: the agent may be the one at the terminal
 
     @property
@@ -30,7 +32,7 @@ class Options:
     def look_upwards(self) -> None:
         """For a person who stands in a subfolder. An agent's tools never do: that would widen their reach."""
         if not self._workspace and (found := nearest_workspace(self.workspace)) != self.workspace:
-            self._workspace = found
+            self._workspace, self.below = found, os.path.relpath(self.workspace, found)
             click.echo(f"workspace: {visible_line(found)}", err=True)
 
     def state(self) -> str:

@@ -1,8 +1,11 @@
 """Questions for the person at the terminal. A yes covers the digest of the text that was shown."""
 
 import json
+import select
 import shlex
 import sys
+import termios
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -16,9 +19,13 @@ from agentguard.guard import Guard
 from agentguard.results import Answer, ApprovalRequest, Result
 
 
-def ask(question: str) -> str:
-    """The end of input counts as an interruption, never as an answer."""
+def ask(question: str, ended: threading.Event | None = None) -> str:
+    """The end of input counts as an interruption, never as an answer. So does `ended`."""
     click.echo(f"{question} ", err=True, nl=False)
+    while ended and not select.select([sys.stdin], [], [], 0.1)[0]:
+        if ended.is_set():
+            click.echo(err=True)
+            raise KeyboardInterrupt
     line = sys.stdin.buffer.readline()
     if not line:
         raise KeyboardInterrupt
@@ -62,10 +69,11 @@ def terminal_approver(request: ApprovalRequest) -> Answer:
         return _agrees_or_always(f"May the agent {visible_line(request.summary)}?", request.always)
 
 
-def ask_about_host(command: str, host: str) -> Answer:
-    with without_progress(), suppress(KeyboardInterrupt):  # which here is the end of input
+def ask_about_host(command: str, host: str, ended: threading.Event) -> Answer:
+    with without_progress(), suppress(KeyboardInterrupt, termios.error):
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it
         show(f"`{visible_line(command)}` reaches for {visible_line(host)}, which the policy does not list.")
-        answer = ask("Allow it? o: once; a: always, in this workspace [o/a/N]").lower()
+        answer = ask("Allow it? o: once; a: always, in this workspace [o/a/N]", ended).lower()
         return "always" if answer in ("a", "always") else answer in ("o", "once", "y", "yes")
     return None
 

@@ -9,6 +9,7 @@ import threading
 import tty
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 _KEYBOARD, _SCREEN = 0, 1
 _CHUNK = 1 << 16
@@ -21,7 +22,7 @@ def size() -> bytes:
 @contextmanager
 def relay(master: int) -> Iterator[None]:
     with ExitStack() as stack:
-        stack.callback(termios.tcsetattr, _KEYBOARD, termios.TCSADRAIN, termios.tcgetattr(_KEYBOARD))
+        stack.callback(_put_back, termios.tcgetattr(_KEYBOARD))
         tty.setraw(_KEYBOARD, termios.TCSADRAIN)
         earlier = signal.signal(signal.SIGWINCH, lambda *_: fcntl.ioctl(master, termios.TIOCSWINSZ, size()))
         stack.callback(signal.signal, signal.SIGWINCH, earlier)
@@ -32,6 +33,12 @@ def relay(master: int) -> Iterator[None]:
         stack.callback(carrier.join)
         stack.callback(os.close, end)
         yield
+
+
+def _put_back(modes: list[Any]) -> None:
+    with suppress(termios.error):  # the terminal has gone
+        # Unread input goes: keys, or the terminal's answer to a query, were not meant for the person's shell.
+        termios.tcsetattr(_KEYBOARD, termios.TCSAFLUSH, modes)
 
 
 def _carry(master: int, ended: int) -> None:

@@ -2,6 +2,9 @@
 
 import os
 import shutil
+import signal
+import sys
+from functools import partial
 
 import click
 
@@ -36,7 +39,10 @@ def try_out(options: Options, argv: tuple[str, ...]) -> None:
             f"A shell on the plan {guard.plan_name}. Nothing that you change is kept; `exit` leaves.",
             err=True,
         )
-    outcome = guard.try_out(list(argv), terminal)
+    for number in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that the terminal's modes are put back
+        earlier = signal.signal(number, lambda number, _: sys.exit(128 + number))
+        click.get_current_context().call_on_close(partial(signal.signal, number, earlier))
+    outcome = guard.try_out(list(argv), terminal, options.below)
     say(os.fsdecode(outcome.stdout))
     say(os.fsdecode(outcome.stderr), err=True)
     notes = [f"hint: {hint}" for hint in outcome.hints]

@@ -1,5 +1,7 @@
 """Ask the person when an approved action reaches for a host that is not listed."""
 
+import threading
+
 from agentguard.core import always
 from agentguard.core.context import Context
 
@@ -14,11 +16,11 @@ class HostQuestions:
         self._answers = dict.fromkeys(always.saved(context.session.state).hosts, True)
         self._left = _MOST_QUESTIONS if context.approved else 0
 
-    def __call__(self, host: str) -> bool:
+    def __call__(self, host: str, ended: threading.Event) -> bool:
         session = self._context.session
-        if host not in self._answers and session.host_approver and self._left:
+        if host not in self._answers and session.host_approver and self._left and not ended.is_set():
             self._left -= 1
-            answer = session.host_approver(self._command, host)
+            answer = session.host_approver(self._command, host, ended)
             if answer == "always":
                 session.change_always(always.Saved(hosts=[host]))
             if answer:

@@ -34,7 +34,7 @@ class Equipment(NamedTuple):
     tools: Callable[[Policy, str], tuple[Toolbox, list[str]]]  # for a workspace; with the files of their code
     backend: Callable[[Policy, str, bool], Backend]  # for a workspace; confined or not
     # To these hosts, logging by the first function, and to others that the second says yes to.
-    proxy: Callable[[tuple[str, ...], Callable[..., object], Callable[[str], bool]], Proxy]
+    proxy: Callable[[tuple[str, ...], Callable[..., object], Callable[..., bool]], Proxy]
 
 
 def _user() -> str:
@@ -60,7 +60,7 @@ class Session:
         self.plan = PlanStore(self.state, plan)
         self.log = AuditLog(f"{self.state}/audit")
         self.approver_name = _user()
-        self.host_approver: Callable[[str, str], Answer] | None = None  # given a command and a HOST:PORT
+        self.host_approver: Callable[[str, str, threading.Event], Answer] | None = None
         self.policy_name = policy
         self.policy_hash = ""
         self.rehearsing = False  # calls only stage: nothing is applied and nobody is asked

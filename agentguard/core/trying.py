@@ -1,8 +1,11 @@
 """A person's own program, confined, on the plan's view. Its effects are dropped. No tool reaches it."""
 
+import fcntl
 import os
 import shlex
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -12,7 +15,7 @@ from agentguard.core.backend import Job, Outcome, Terminal
 from agentguard.core.plan import history
 from agentguard.core.policy.script import Pipeline, Script, Stage
 from agentguard.core.session import Session
-from agentguard.core.storage import remove_tree
+from agentguard.core.storage import locked, remove_tree
 from agentguard.errors import Denied
 
 _SECONDS = 7 * 24 * 3600
@@ -21,7 +24,7 @@ _WITH_TERMINALS = ("namespaces", "landlock")
 _QUIETED = ("TERM", "COLORTERM", "NO_COLOR", "PAGER", "GIT_PAGER", "EDITOR", "VISUAL")
 
 
-def try_out(session: Session, argv: list[str], terminal: Terminal | None) -> Outcome:
+def try_out(session: Session, argv: list[str], terminal: Terminal | None, cwd: str) -> Outcome:
     """It has layers of its own and takes no lock on the plan, so the agent and the review go on meanwhile."""
     backend = session.backend()
     if terminal and backend.name not in _WITH_TERMINALS:
@@ -29,19 +32,28 @@ def try_out(session: Session, argv: list[str], terminal: Terminal | None) -> Out
         raise Denied("command_denied", message, "name a program, and run it with `</dev/null`.")
     variables = tuple((name, os.environ.get(name, "")) for name in _QUIETED) if terminal else ()
     # Through sh, so that the name is looked up as in the sandbox, with the project's venv first.
-    stage = Stage(("sh", "-c", 'exec "$@"', "sh", *argv), "/bin/sh", env=variables)
+    start = f'cd {shlex.quote(f"./{cwd}")} && exec "$@"'
+    stage = Stage(("sh", "-c", start, "sh", *argv), "/bin/sh", env=variables)
     script = Script((Pipeline((stage,)),), shlex.join(argv), shell=True)
     limits = session.policy.limits
     policy = replace(session.policy, limits=replace(limits, shown_bytes=limits.output_bytes))
     session.masker()
-    folder = tempfile.mkdtemp(prefix="try-", dir=session.plan.folder)
+    with _own_folder(f"{session.plan.folder}/try") as folder, history.using_blobs(session.state):
+        state, view = session.plan.state(), session.view()
+        session.record("plan_tried", by=session.approver_name, digest=state.digest, command=script.text)
+        folders = folder, f"{session.state}/cache"
+        is_scratch = partial(session.is_scratch, view)
+        job = Job(script, git.prepare(view), policy, *folders, _SECONDS, is_scratch, terminal=terminal)
+        return backend.run(job)
+
+
+@contextmanager
+def _own_folder(shared: str) -> Iterator[str]:
+    """The last to leave removes them all, and so also what a killed one left."""
     try:
-        with history.using_blobs(session.state):
-            state, view = session.plan.state(), session.view()
-            session.record("plan_tried", by=session.approver_name, digest=state.digest, command=script.text)
-            folders = folder, f"{session.state}/cache"
-            is_scratch = partial(session.is_scratch, view)
-            job = Job(script, git.prepare(view), policy, *folders, _SECONDS, is_scratch, terminal=terminal)
-            return backend.run(job)
+        with locked(f"{shared}.lock", fcntl.LOCK_SH):
+            os.makedirs(shared, 0o700, exist_ok=True)
+            yield tempfile.mkdtemp(dir=shared)
     finally:
-        remove_tree(folder)
+        with suppress(BlockingIOError), locked(f"{shared}.lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
+            remove_tree(shared)

@@ -1,15 +1,17 @@
 import fcntl
 import os
+import signal
 import struct
 import subprocess
 import sys
 import termios
+from pathlib import Path
 
 import pytest
 
 from tests.cli.sessions import AGENTGUARD, agentguard, wrapper
 from tests.sandbox.servers import clear_proxies, web_server
-from tests.support import PYTHON, logged, script, snapshot
+from tests.support import PYTHON, logged, script, session_of, snapshot
 
 
 @pytest.fixture(params=["namespaces", "landlock"])
@@ -41,7 +43,7 @@ def test_the_shell_has_a_terminal_of_its_own_with_job_control(project, staged, t
         found = os.fstat(own.fileno())
     assert agentguard("edit", "b.txt", "bee", "wasp").exit_code == 0  # the agent is not held up
     fcntl.ioctl(shell.master, termios.TIOCSWINSZ, struct.pack("HHHH", 44, 90, 0, 0))
-    shell.type("until [ \"$(stty size)\" = '44 90' ]; do :; done; (echo re''sized; exec cat)\n")
+    shell.type("until [ \"$(stty size)\" = '44 90' ]; do :; done; (echo re''sized; exec sleep 600)\n")
     shell.wait_for("resized")
     shell.type("\x03")
     shell.wait_for("^C")
@@ -84,3 +86,47 @@ def test_a_person_is_asked_about_an_unlisted_host(
     assert seen == connections and len(logged(guard, "host_approved")) == bool(reply)
     rule = f"host 127.0.0.1:{server.port}"
     assert agentguard("policy", "always", "--forget", rule).exit_code == (0 if reply == "a" else 2)
+
+
+def leftovers(guard):
+    return list(Path(session_of(guard).plan.folder).glob("try*/*"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_a_try_that_is_killed_leaves_nothing_behind(project, staged, terminal, guard, number):
+    shell = terminal([*AGENTGUARD, "try", "touch made; echo st''arted; cat"])
+    shell.wait_for("started")
+    assert leftovers(guard) and not termios.tcgetattr(shell.master)[3] & termios.ICANON
+    assert agentguard("try", "true").exit_code == 0 and leftovers(guard)
+    shell.process.send_signal(number)
+    shell.finish()
+    if number == signal.SIGKILL:
+        agentguard("try", "true")
+    else:
+        assert termios.tcgetattr(shell.master)[3] & termios.ICANON
+    assert not leftovers(guard)
+
+
+@pytest.mark.parametrize("ending", ["ctrl-c", "timeout"])
+def test_a_question_about_a_host_ends_with_its_action(project, make_guard, terminal, monkeypatch, ending):
+    clear_proxies(monkeypatch)
+    guard = make_guard(PYTHON + "network = true")
+    with web_server() as server:
+        code = f"import os; os.system('curl -s http://127.0.0.1:{server.port}/')"
+        seconds = 2 if ending == "timeout" else 60
+        guard.call("run_command", {"command": ["python3", "-c", code], "timeout_seconds": seconds})
+        shell = terminal([*AGENTGUARD, "approve", "--actions"])
+        shell.answer("and apply nothing?", "y\ny")  # the second is typed too early to count
+        shell.wait_for("[o/a/N]")
+        shell.type("\x03" if ending == "ctrl-c" else "")
+        assert shell.finish() == (130 if ending == "ctrl-c" else 0) and server.connections == 0
+
+
+def test_the_persons_commands_work_from_a_subfolder(project, guard, monkeypatch):
+    agentguard("edit", "docs/c.md", "sea", "two")
+    guard.call("submit_plan", {"summary": "Done"})
+    monkeypatch.chdir(project / "docs")
+    assert agentguard("wait", "--timeout", "0").exit_code == 0
+    assert agentguard("try", "cat c.md").stdout.startswith("two")
+    assert agentguard("comment", "docs/c.md:1", "Why?").exit_code == 0
+    assert "edit_file" in agentguard("steps").stdout and agentguard("rewind", "0").exit_code == 0

@@ -24,7 +24,7 @@ _CHUNK = 64 << 10
 _REQUEST = re.compile(r"(?:CONNECT ([!-~]+)|([A-Z]+) (?i:http)://([^/?# ]+)([/?][!-~]*)?) (HTTP/1\.[01])")
 _HEADER = re.compile(r"([!#-'*+.^-z|~0-9A-Z-]+):[ \t]*([^\0\r\n]*)")
 _NOT_FORWARDED = {"host", "connection", "keep-alive", "upgrade", "proxy-connection", "proxy-authorization"}
-Ask = Callable[[str], bool]
+Ask = Callable[[str, threading.Event], bool]
 
 
 class _Refusal(Exception):
@@ -59,8 +59,8 @@ class _Exchange:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def make_proxy(allow: tuple[str, ...], record: Callable[..., object], ask: Ask = lambda _: False) -> Proxy:
-    """`ask` is given a HOST:PORT that is not listed, and says whether a person allows it."""
+def make_proxy(allow: tuple[str, ...], record: Callable[..., object], ask: Ask = lambda *_: False) -> Proxy:
+    """`ask` says whether a person allows a HOST:PORT that is not listed. It gives up at the event."""
 
     @contextmanager
     def serve(listener: socket.socket) -> Iterator[None]:
@@ -71,6 +71,7 @@ def make_proxy(allow: tuple[str, ...], record: Callable[..., object], ask: Ask =
         try:
             yield
         finally:
+            server.ended.set()
             loop.call_soon_threadsafe(server.stop.set)
             thread.join()
             loop.close()
@@ -88,6 +89,7 @@ class _Server:
         self._upstreams = {"http": _upstream("http_proxy"), "https": _upstream("https_proxy")}
         self._no_proxy = _variable("no_proxy")
         self.stop = asyncio.Event()
+        self.ended = threading.Event()  # for a question, which holds up the loop
         self.fault: Exception | None = None
 
     async def run(self, listener: socket.socket) -> None:
@@ -174,7 +176,7 @@ class _Server:
     async def _admit(self, exchange: _Exchange, upstream: _Upstream | None) -> list[str]:
         """The addresses that were judged. Only these are dialled, so a second answer cannot differ."""
         listing = hosts.listing(self._allow, exchange.host, exchange.port)
-        if listing is None and self._ask(exchange.authority):
+        if listing is None and self._ask(exchange.authority, self.ended):
             listing = hosts.on_request(exchange.host)
         if listing is None:
             raise _Refusal(
