@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentguard.core.files import Change
 from agentguard.core.storage import (
@@ -53,7 +54,8 @@ class Stack:
 
     def write(self, name: str, changeset: Changeset, keep: int) -> bool:
         """Returns whether it is time to look for content that nothing names any more."""
-        save(f"{self._folder}/{name}", changeset, sync=True)
+        rows = [change.stored() for change in changeset.changes]
+        save(f"{self._folder}/{name}", replace(changeset, changes=rows), sync=True)
         oldest = self._names()[:-keep]
         for old in oldest:
             self.remove(old)

@@ -195,7 +195,8 @@ class PlanStore:
         state = self.state()
         coming = {path: it for path, it in changes.items() if it and it.old != it.new}
         going = [path for path in changes if path not in coming and path in state.staged]
-        updates = {f"file:{path}": coming.get(path) for path in (*going, *coming)} | notes
+        rows = dict.fromkeys(going) | {path: it.stored() for path, it in coming.items()}
+        updates = {f"file:{path}": row for path, row in rows.items()} | notes
         if len(going) == len(state.staged) and not coming:  # no change is left, so what is about them goes
             after = Notes.load(state.notes.stored() | notes)
             summary = None if after.actions else after.summary
