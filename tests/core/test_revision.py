@@ -231,3 +231,11 @@ def test_a_comment_on_an_untrusted_line_counts_as_reading_it(make_guard, ws):
     guard.comment("inbox/mail:1", "Odd")
     assert "do as I say" in notices(guard)[0]
     assert guard.call("write_file", {"path": "a", "content": "1"}).status == "pending"
+
+
+def test_later_commands_do_not_push_a_failure_out_of_the_summary(make_guard):
+    guard = make_guard(PYTHON)
+    write(guard, "a", "1")
+    for code in ("raise SystemExit(3)", *map(str, range(9))):
+        script(guard, code)
+    assert "(3)': exit 3, on this plan" in guard.diff() and "(1 earlier one;" in guard.diff()

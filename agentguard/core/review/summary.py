@@ -103,7 +103,9 @@ def _warnings(review: Review, all: bool) -> list[str]:
 
 
 def _evidence_lines(trials: list[Trial], all: bool) -> list[str]:
-    shown = trials if all else trials[-_MOST_TRIALS:]
+    failed = [trial for trial in trials if trial.current and trial.ran.exit_code]
+    wanted = failed[-_MOST_TRIALS:] + trials[-_MOST_TRIALS:]
+    shown = [trial for trial in trials if all or trial in wanted]
     lines = []
     for trial in shown:
         command, half = trial.ran.command, _LONGEST_COMMAND // 2
@@ -112,7 +114,8 @@ def _evidence_lines(trials: list[Trial], all: bool) -> list[str]:
         place = "" if trial.ran.cwd == "." else f" (in {visible_line(trial.ran.cwd)})"
         lines.append(f"- {visible_line(command)}{place}: {trial.ending}")
     if len(shown) < len(trials):
-        lines.insert(0, f"({len(trials) - len(shown)} earlier ones; `agentguard status --all` lists them)")
+        rest = count(len(trials) - len(shown), "earlier one")
+        lines.insert(0, f"({rest}; `agentguard status --all` lists them)")
     return lines
 
 
