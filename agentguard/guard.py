@@ -16,6 +16,7 @@ from agentguard.core.call import call
 from agentguard.core.command import check, lookups_in
 from agentguard.core.context import Approver
 from agentguard.core.cuts import Hunks
+from agentguard.core.plan.history import Changeset
 from agentguard.core.plan.selection import Only, selection
 from agentguard.core.plan.steps import Steps
 from agentguard.core.plan.store import plan_names
@@ -118,29 +119,29 @@ class Guard:
         """The calls that changed the plan, oldest first."""
         return [Step(it.step, it.time, it.tool, it.digest) for it in self.past().entries()]
 
-    def rewind(self, step: int) -> Result:
+    def rewind(self, step: int, *, digest: str | None = None) -> Result:
         """Make the plan what it was after that step. Later steps stay reachable."""
-        return revision.rewind(self._session, step)
+        return revision.rewind(self._session, step, digest)
 
     def wait(self, timeout: float | None = None, *, any_plan: bool = False) -> Plan | None:
         """The plan, once it is submitted; None if `timeout` seconds pass first."""
         return operation.wait(ready(self._session), timeout, any_plan)
 
-    def restore(self) -> Result:
+    def restore(self, *, digest: str | None = None) -> Result:
         """Bring back what was last rejected."""
-        return decisions.restore(self._session)
+        return decisions.restore(self._session, digest)
 
-    def refresh(self) -> Result:
+    def refresh(self, *, digest: str | None = None) -> Result:
         """Merge the person's changes into the plan."""
-        return decisions.refresh(self._session)
+        return decisions.refresh(self._session, digest)
 
     def export(self, folder: str | os.PathLike[str]) -> Result:
         """Write the workspace as the plan would leave it into a new folder."""
         return decisions.export(self._session, folder)
 
-    def undo(self, *, redo: bool = False) -> Result:
-        """Take back the last apply; with `redo`, the last undo."""
-        return decisions.undo(self._session, redo)
+    def undo(self, *, redo: bool = False, digest: str | None = None) -> Result:
+        """Take back the last apply; with `redo`, the last undo. With `digest`, only if it was that plan's."""
+        return decisions.undo(self._session, redo, digest)
 
     def close(self) -> None:
         self._session.close()
@@ -180,6 +181,10 @@ class Guard:
 
     def past(self) -> Steps:
         return ready(self._session).plan.steps
+
+    def undoable(self, redo: bool = False) -> Changeset | None:
+        """What `undo` would take back."""
+        return decisions.undoable(ready(self._session), redo)
 
     def send_back(self, message: str, digest: str) -> Result:
         return revision.send_back(self._session, message, digest)

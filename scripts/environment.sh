@@ -27,3 +27,13 @@ find_python() {
     echo "agentguard needs Python 3.11 or later. Install it, or name it: PYTHON=/path/to/python $0" >&2
     return 1
 }
+
+# Installs the packages of package.json into node_modules, when it is new or has changed.
+javascript_tools() {
+    if ! cmp -s package.json node_modules/installed; then
+        command -v npm >/dev/null || { echo "Checking the pages' JavaScript needs npm." >&2; return 1; }
+        echo "Setting up $PWD/node_modules" >&2
+        npm install --silent --no-package-lock --ignore-scripts --no-audit --no-fund >&2 || return 1
+        cp package.json node_modules/installed
+    fi
+}

@@ -72,22 +72,36 @@ def diff(options: Options, patch: bool, everything: bool, paths: tuple[str, ...]
 
 @click.command()
 @_all
+@click.option("--web", is_flag=True, help="Review in a browser. The first line printed is the address.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="For --web. Default: a free one.")
+@click.option("--no-open", is_flag=True, help="For --web: start no browser.")
 @click.pass_obj
-def review(options: Options, everything: bool) -> None:
-    """Go through the plan hunk by hunk, as with `git add -p`.
+def review(options: Options, everything: bool, web: bool, port: int | None, no_open: bool) -> None:
+    """Go through the plan hunk by hunk, or in a browser.
 
     Accept, skip, reject or comment on each. Git data and actions are offered only when all is accepted.
 
     $ agentguard review
+    $ agentguard review --web
     """
+    if web:
+        from agentguard.web.server import serve
+
+        start = {"plan": options.plan} if options.plan_was_named else {}
+        start |= {"all": "1"} if everything else {}
+        return serve(options.workspace, options.policy, port or 0, start, open_browser=not no_open)
+    if port is not None or no_open:
+        raise click.UsageError("--port and --no-open go with --web.")
     if not at_terminal():
-        hint = "read `agentguard diff`, then run `agentguard approve --digest DIGEST [--only GLOB]`."
+        hint = (
+            "use --web, or read `agentguard diff` and run `agentguard approve --digest DIGEST [--only GLOB]`."
+        )
         raise Invalid("approval_required", "review asks questions, and this is not a terminal", hint)
     guard = waiting(options, ask=True)
     shown = prepare_review(guard)
     if shown.empty:
         show(summary(shown))
-        return
+        return None
     results = walk(guard, shown, everything)
     for result in results:
         say(result.output, err=result.error is not None)

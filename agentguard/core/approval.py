@@ -86,6 +86,12 @@ def check_digest(state: State, digest: object, done: str = "applied") -> None:
         raise Conflict("stale_digest", f"{fault}; nothing was {done}", "review it again: `agentguard diff`.")
 
 
+def check_unmoved(state: State, digest: str | None) -> None:
+    """For a decision that needs no digest, and that can be about an empty plan."""
+    if digest not in (None, state.digest):
+        check_digest(state, digest, "changed")
+
+
 def _runner(session: Session, action: Action) -> Session:
     """An action runs under the policy that allowed it, which need not be the approver's."""
     runner = session if action.policy == session.policy_hash else session.under(action.policy_name)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from agentguard.core import git
 from agentguard.core.apply import exclusive, recover, transact
-from agentguard.core.approval import carry_out, check_digest, run_actions
+from agentguard.core.approval import carry_out, check_digest, check_unmoved, run_actions
 from agentguard.core.call import run_action
 from agentguard.core.context import Reply
 from agentguard.core.cuts import Cut, Hunks, cut_hunks, quote
@@ -18,7 +18,7 @@ from agentguard.core.drop import GIT_TOPIC, GIT_WENT, drop, has_git_data, keep, 
 from agentguard.core.files import Area, Change, Staged
 from agentguard.core.operation import occupied, operation
 from agentguard.core.plan.conflicts import check, find_conflicts, inverse
-from agentguard.core.plan.history import Stack
+from agentguard.core.plan.history import Changeset, Stack
 from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.parts import extent, overlap, part_to_drop
 from agentguard.core.plan.selection import Only, Select, nothing_selected, selection
@@ -124,7 +124,8 @@ def _name(change: Change) -> str:
 
 
 @operation
-def restore(session: Session) -> Reply:
+def restore(session: Session, digest: str | None) -> Reply:
+    check_unmoved(session.plan.state(), digest)
     plan, stack = session.plan, rejected(session)
     if (name := stack.top()) is None:
         raise Failed("nothing_to_restore", f"no rejected plan is kept for {plan.name}", "check --plan.")
@@ -147,9 +148,10 @@ def restore(session: Session) -> Reply:
 
 
 @operation
-def refresh(session: Session) -> Reply:
+def refresh(session: Session, digest: str | None) -> Reply:
     from agentguard.core.plan.refresh import refreshed
 
+    check_unmoved(session.plan.state(), digest)
     before = occupied(session)
     updates = refreshed(session.workspace, before.staged)
     state = session.plan.update(updates, Notes(branch=git.head(session.workspace) or ""))
@@ -196,7 +198,7 @@ def export(session: Session, folder: str | os.PathLike[str]) -> Reply:
 
 
 @operation
-def undo(session: Session, redo: bool) -> Reply:
+def undo(session: Session, redo: bool, digest: str | None) -> Reply:
     source, target = ("redo", "undo") if redo else ("undo", "redo")
     with exclusive(session):
         stack = Stack(f"{session.state}/{source}")
@@ -204,6 +206,9 @@ def undo(session: Session, redo: bool) -> Reply:
             hint = "`agentguard audit show` has the past."
             raise Failed("nothing_to_undo", f"there is nothing to {source}", hint)
         last = stack.read(name)
+        if digest not in (None, last.digest):
+            message = f"the next {source} is of another plan, {last.digest[:12]}; nothing was changed"
+            raise Conflict("stale_digest", message, "`agentguard audit show` has the past.")
         hint = f"{source} never overwrites newer work. Put that back as it was, and try again."
         changes = check(session.workspace, inverse(session.workspace, last.changes), hint)
         facts = {"plan": last.plan, "by": session.approver_name, "digest": last.digest, "redo": redo}
@@ -213,6 +218,11 @@ def undo(session: Session, redo: bool) -> Reply:
         transact(session, changes, "plan_undone", facts, target, pop=(source, name), notice=notice)
     again = "`agentguard undo` takes that back" if redo else "`agentguard undo --redo` brings that back"
     return Reply(f"{'Redid' if redo else 'Undid'} {extent(changes)}. {again}.", data={"paths": paths})
+
+
+def undoable(session: Session, redo: bool) -> Changeset | None:
+    stack = Stack(f"{session.state}/{'redo' if redo else 'undo'}")
+    return stack.read(name) if (name := stack.top()) else None
 
 
 def trust(session: Session, agrees: Callable[[str], bool]) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agentguard.core.approval import check_digest
+from agentguard.core.approval import check_digest, check_unmoved
 from agentguard.core.context import Reply
 from agentguard.core.display import count, some, visible_line
 from agentguard.core.files import Staged, View
@@ -85,9 +85,10 @@ def send_back(session: Session, message: str, digest: str) -> Reply:
 
 
 @operation
-def rewind(session: Session, step: int) -> Reply:
+def rewind(session: Session, step: int, digest: str | None) -> Reply:
     """Step 0 is the plan before any call."""
     plan, now = session.plan, session.plan.state()
+    check_unmoved(now, digest)
     entries = plan.steps.entries()
     if not entries or type(step) is not int or step not in (0, *(entry.step for entry in entries)):
         kept = f"steps {entries[0].step} to {entries[-1].step}" if entries else "no step"

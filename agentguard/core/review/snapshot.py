@@ -1,5 +1,7 @@
 """What a person is asked to approve, gathered in one go."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -50,10 +52,14 @@ class Review(Struct, frozen=True):
         )
 
 
+def files_among(changes: Iterable[Change]) -> list[Change]:
+    return listed(change for change in changes if not git.role_of(change))
+
+
 def review_of(workspace: Workspace, plan: PlanStore) -> Review:
     state = plan.state()
     view = View(workspace, state.staged)
-    files = listed(change for change in state.staged.values() if not git.role_of(change))
+    files = files_among(state.staged.values())
     conflicts = sorted(find_conflicts(workspace, state, state.staged))
     summary, reasons = state.notes.summary or "", list(state.notes.taints)
     meaning = git.describe(view, sorted(state.staged.values()), diff_bytes)

@@ -1,0 +1,50 @@
+"""The plans that wait, and what can be undone."""
+
+import os
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Struct
+
+from agentguard.core.display import some, visible, visible_line
+from agentguard.core.review.snapshot import files_among
+from agentguard.core.review.summary import extent
+from agentguard.guard import Guard
+from agentguard.web.desk import Desk, stamp
+
+_LONGEST_SUMMARY = 300
+
+
+class Known(Struct, frozen=True):
+    stamp: str = ""
+
+
+def inbox(desk: Desk, known: Known) -> dict[str, Any]:
+    plans = [_row(guard, stamp(status)) for guard in desk.guards() if (status := guard.status())]
+    plans.sort(key=lambda row: (row["submitted"], row["time"]), reverse=True)
+    workspace = {"name": visible_line(os.path.basename(desk.workspace)), "id": stamp(desk.state)}
+    return {"workspace": workspace, "plans": plans, "stamp": stamp(plans)}
+
+
+@lru_cache(64)
+def _row(guard: Guard, version: str) -> dict[str, Any]:
+    review, steps = guard.review(), guard.steps()
+    return {
+        "name": review.name,
+        "digest": review.digest,
+        "stamp": version,
+        "submitted": review.submitted,
+        "extent": extent(review),
+        "summary": visible(review.summary.strip()[:_LONGEST_SUMMARY]),
+        "conflicts": len(review.conflicts),
+        "time": steps[-1].time if steps else "",
+    }
+
+
+def history(desk: Desk, known: Known) -> list[dict[str, Any]]:
+    found = []
+    for redo in (False, True):
+        if last := desk.main.undoable(redo):
+            paths = some([change.path for change in files_among(last.changes)]) or "git data"
+            found.append({"redo": redo, "plan": last.plan, "digest": last.digest, "paths": paths})
+    return found

@@ -1,0 +1,154 @@
+"""A plan, or one of its steps, without the diffs. A `path` is a key; all that is shown is escaped."""
+
+import shlex
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agentguard.core.display import always_means, visible, visible_line
+from agentguard.core.files.entries import Change
+from agentguard.core.review.diff import line_counts
+from agentguard.core.review.renames import renames
+from agentguard.core.review.snapshot import Review, files_among
+from agentguard.core.review.summary import cautions, extent, flags
+from agentguard.errors import Failed
+from agentguard.guard import Guard
+from agentguard.web.desk import Desk, stamp
+
+GIT = "/git"  # no file of the workspace has such a path
+Row = dict[str, Any]
+
+
+class Wanted(Struct, frozen=True, kw_only=True):
+    plan: str
+    digest: str | None = None
+    step: int | None = None
+    all: bool = False
+
+
+def chosen(desk: Desk, wanted: Wanted) -> Review:
+    """The plan's review, or one that holds just what a step did."""
+    review = desk.review(wanted.plan, wanted.digest)
+    if wanted.step is None:
+        return review
+    guard = desk.guard(wanted.plan)
+    for step in guard.steps():
+        if step.step == wanted.step:
+            return replace(review, changes=_made(guard, step.step, step.time), folds=[], git_diff="")
+    raise Failed("not_found", f"step {wanted.step} is no longer kept", "load the plan again.")
+
+
+@lru_cache(256)
+def _made(guard: Guard, step: int, time: str) -> list[Change]:
+    """The time is for the cache: numbers start again with each new plan."""
+    return files_among(guard.past().made(step))
+
+
+def plan(desk: Desk, wanted: Wanted) -> Row:
+    review, guard = desk.review(wanted.plan, wanted.digest), desk.guard(wanted.plan)
+    steps, steps_of = [], dict[str, list[int]]()
+    for it in guard.past().entries():
+        about = visible_line(it.about)
+        steps.append({"step": it.step, "time": it.time, "tool": it.tool, "digest": it.digest, "about": about})
+        for change in _made(guard, it.step, it.time):
+            steps_of.setdefault(change.path, []).append(it.step)
+    files = _files(review, wanted.all)
+    for file in files:
+        file["steps"] = sorted({step for path in file["paths"] for step in steps_of.get(path, ())})
+    rules = list(map(shlex.join, guard.always_offer())) if review.actions else []
+    return {
+        "name": review.name,
+        "digest": review.digest,
+        "submitted": review.submitted,
+        "empty": review.empty,
+        "extent": extent(review),
+        "summary": visible(review.summary.strip()),
+        "files": files,
+        "flags": _flags(review, files, wanted.all),
+        "cautions": cautions(review),
+        "conflicts": len(review.conflicts),
+        "git": list(map(visible_line, review.git_lines)),
+        "actions": [
+            {
+                "command": visible_line(it.command),
+                "cwd": visible_line(it.cwd),
+                "reason": visible_line(it.reason),
+            }
+            for it in review.actions
+        ],
+        "always": {"rules": rules, "meaning": always_means(rules)},
+        "evidence": [
+            {
+                "command": visible_line(it.ran.command),
+                "cwd": visible_line(it.ran.cwd),
+                "ending": it.ending,
+                "passed": it.ran.exit_code == 0 and not it.ran.stopped,
+                "current": it.current,
+            }
+            for it in review.trials
+        ],
+        "steps": steps,
+    }
+
+
+def step(desk: Desk, wanted: Wanted) -> list[Row]:
+    return _files(chosen(desk, wanted), True)
+
+
+def _files(review: Review, all: bool) -> list[Row]:
+    changes, blobs = review.unfolded(all), review.view.blobs
+    sources = renames(changes, blobs)
+    moved = {source.path for source in sources.values()}
+    rows = [_file(review, it, sources.get(it.path)) for it in changes if it.path not in moved]
+    for fold in () if all else review.folds:
+        paths = [it.path for it in fold.changes]
+        version = stamp([(it.path, _version(it)) for it in fold.changes])
+        name = visible_line(fold.folder)
+        rows.append(
+            _row(f"{fold.folder}/", name, "install", paths, version) | {"meaning": fold.meaning(True)}
+        )
+    if review.git_diff:
+        rows.append(_row(GIT, "Git's data", "git", [], stamp(review.git_diff)))
+    return rows
+
+
+def _row(path: str, name: str, kind: str, paths: list[str], version: str) -> Row:
+    """`paths` is all that the row stands for, and that rejecting it drops."""
+    row = {"path": path, "name": name, "kind": kind, "paths": paths, "version": version}
+    return row | {"added": 0, "removed": 0, "flags": [], "steps": []}
+
+
+def _file(review: Review, change: Change, source: Change | None) -> Row:
+    name = visible_line(change.path) + "/" * change.is_folder
+    if source:
+        change = change._replace(old=source.old)
+    row = _row(change.path, name, change.kind, [change.path], _version(change))
+    if source:
+        row |= {"kind": "rename", "paths": [change.path, source.path], "from": visible_line(source.path)}
+    row["added"], row["removed"] = line_counts(change, review.view.blobs)
+    row["entry"] = change.new
+    return row
+
+
+def _version(change: Change) -> str:
+    return " ".join(f"{it.type}{it.mode:o}{it.hash}" if it else "" for it in (change.old, change.new))
+
+
+def _flags(review: Review, files: list[Row], all: bool) -> list[Row]:
+    """Also notes each label on its files."""
+    holder = {path: file for file in files for path in file["paths"]}
+    found = []
+    for label, paths in flags(review, all).items():
+        places = []
+        for path in paths:
+            file = holder.get(path)
+            if file and label == "deleted" and file["kind"] == "rename":
+                continue
+            if file and label not in file["flags"]:
+                file["flags"].append(label)
+            places.append({"name": visible_line(path), "path": file and file["path"]})
+        if places:
+            found.append({"label": label, "places": places})
+    return found

@@ -1,0 +1,208 @@
+// The decisions. Each takes the plan that is on screen when it begins, and names that digest to the end.
+import { ask, Refusal } from "./api.js";
+import { discard, isOutdated, unsent, where } from "./comments.js";
+import { button, count, digestOf, h, number, prose } from "./dom.js";
+import { dialog, explain, toast } from "./notices.js";
+import { emit, forget, isViewed, plan, save, state, within } from "./state.js";
+
+/** @typedef {{name: string, digest: string}} Named */
+
+/** @param {Named} shown @param {string} verb @param {object} [details] @returns {Promise<Outcome>} */
+const send = (shown, verb, details) => ask("decide", { verb, plan: shown.name, digest: shown.digest, ...details });
+
+/** @param {string} doing @param {() => Promise<void>} work */
+async function attempt(doing, work) {
+  if (state.busy) return;
+  state.busy = true;
+  emit("marks");
+  toast([`${doing}…`], { tone: "busy" });
+  try {
+    await work();
+  } catch (error) {
+    const code = error instanceof Refusal ? error.code : "";
+    const unknown = code === "gone" && " It may have been carried out: `agentguard status` tells.";
+    const stale = code === "stale_digest" && state.plan && [h("strong", {}, "The plan has changed, so nothing was done.")];
+    toast(stale || [...explain(error), ...prose(unknown || "")], { tone: "bad" });
+    setTimeout(() => emit("doubt"));
+  } finally {
+    state.busy = false;
+    emit("marks");
+  }
+}
+
+/** The core's words, less what only a terminal needs. @param {Outcome} outcome */
+const said = ({ output }) => output.replace(/^(.*?) `agentguard (undo|restore|rewind)[^`\n]*` \w+ that back\./, "$1").replace(/\nDigest \w+$/, "");
+
+/** @param {string} title @param {Outcome} outcome @param {HTMLElement} [then] */
+function finish(title, outcome, then) {
+  state.outcome = { ...outcome, output: said(outcome), title, then };
+  toast([]);
+  if (state.plan) location.hash = "";
+  else emit("reload");
+}
+
+/** @param {Outcome} outcome @param {Child} [action] */
+function carryOn(outcome, action) {
+  toast([said(outcome)], { action });
+  emit("reload", outcome.digest);
+}
+
+/** Returns, as text, those about files that have left the plan. @param {Plan} shown @param {Draft[]} drafts */
+async function sendComments(shown, drafts) {
+  const left = [];
+  for (const draft of drafts) {
+    const isOld = isOutdated(draft);
+    const message = isOld && draft.line ? `(about an earlier line, \`${draft.quote}\`) ${draft.text}` : draft.text;
+    if (!shown.files.some((file) => file.path === draft.path)) {
+      left.push(`${draft.name}: ${message}`);
+      continue;
+    }
+    const onLine = draft.line > 0 && !isOld;
+    await send(shown, "comment", { place: onLine ? `${draft.target}:${draft.line}` : draft.path, on_old: draft.onOld, message });
+    discard(draft);
+  }
+  return left;
+}
+
+/** @param {Draft[]} drafts */
+const commentList = (drafts) => drafts.length && h("div", {},
+  h("h3", {}, `${count(drafts.length, "comment")} will be sent`),
+  h("ul.sent", { tabindex: "0" }, drafts.map((it) => h("li", {}, h("code", {}, where(it)), " ", it.text))));
+
+/** @param {string} label */
+const messageField = (label) => h("label.field", {}, label, h("textarea", {
+  name: "message",
+  maxlength: "10000",
+  input(event) {
+    state.memory.message = event.target.value;
+    save();
+  },
+}, state.memory.message));
+
+/** @param {Plan} shown @param {string} verb @param {FormData} form */
+async function sendWithWords(shown, verb, form) {
+  const message = [String(form.get("message")).trim(), ...await sendComments(shown, unsent())].filter(Boolean).join("\n");
+  const outcome = await send(shown, verb, { message });
+  Object.assign(state.memory, { message: "", drafts: [] });
+  save();
+  return outcome;
+}
+
+/** @param {string} name @param {Child[]} label */
+const choice = (name, label) => h("label.choice", {}, h("input", { type: "checkbox", name }), h("span", {}, label));
+
+/** @param {Plan} shown */
+const actionList = ({ actions, always }) => [
+  actions.length && h("ul.commands", {}, actions.map((it) => h("li", {}, h("code", {}, it.command)))),
+  actions.length && h("p", {}, "What an action does outside the plan cannot be undone."),
+  always.rules.length && choice("always", ["From now on, ", ...prose(always.meaning)]),
+];
+
+const mayDecide = () => Boolean(state.plan) && !(state.moved || state.busy || plan().empty);
+
+export async function approve() {
+  if (!mayDecide()) return;
+  const shown = plan();
+  const files = shown.files.filter((file) => file.kind !== "git");
+  const viewed = files.filter(isViewed);
+  const drafts = unsent().filter((draft) => files.some((file) => file.path === draft.path));
+  const form = await dialog("Approve this plan?", [
+    h("p", {}, `This applies ${shown.extent} to your workspace, exactly as in `, digestOf(shown.digest), "."),
+    shown.flags.length && h("p.caution", {}, `Flagged: ${shown.flags.map((it) => it.label.replace(/ \(.*/, "")).join("; ")}.`),
+    !shown.submitted && h("p.caution", {}, "The agent has not submitted it, and may be halfway."),
+    ...actionList(shown),
+    viewed.length > 0 && viewed.length < files.length && choice("part", [
+      `Apply only the ${number(viewed.length)} of ${count(files.length, "file")} that I marked as viewed. The rest, commits and actions wait.`]),
+    commentList(drafts),
+  ], "Approve and apply");
+  if (!form) return;
+  await attempt("Applying", async () => {
+    await sendComments(shown, drafts);
+    const part = form.has("part") && { paths: viewed.flatMap((file) => file.paths) };
+    const outcome = await send(shown, "approve", part || { always: form.has("always") ? shown.always.rules : [] });
+    if (!part && state.plan?.name === shown.name) forget();
+    finish("Approved", outcome);
+  });
+}
+
+export async function runActions() {
+  if (!mayDecide()) return;
+  const shown = plan();
+  const body = [h("p", {}, "They run on the plan's files as they are. Nothing is applied."), ...actionList(shown)];
+  const form = await dialog(`Run ${count(shown.actions.length, "action")} now?`, body, "Run");
+  if (!form) return;
+  await attempt("Running", async () => {
+    finish("The actions ran", await send(shown, "actions", { always: form.has("always") ? shown.always.rules : [] }));
+  });
+}
+
+export async function sendBack() {
+  if (!mayDecide()) return;
+  const shown = plan();
+  const body = [h("p", {}, "The plan is kept, and the agent is asked to revise it."), messageField("Message to the agent"), commentList(unsent())];
+  const form = await dialog("Send this plan back?", body, "Send back");
+  if (form) await attempt("Sending", async () => carryOn(await sendWithWords(shown, "send_back", form)));
+}
+
+/** @param {string} name @param {Outcome} rejection */
+const restoreButton = (name, { digest }) => button("", "Restore", () => attempt("Restoring", async () => {
+  const outcome = await send({ name, digest: digest ?? "" }, "restore");
+  state.outcome = null;
+  carryOn(outcome);
+}), { "data-key": "u" });
+
+export async function rejectPlan() {
+  if (!mayDecide()) return;
+  const shown = plan();
+  const body = [h("p", {}, `This drops ${shown.extent}. You can restore it.`), messageField("Why? The agent is told"), commentList(unsent())];
+  const form = await dialog("Reject the whole plan?", body, "Reject plan", "danger");
+  if (!form) return;
+  await attempt("Rejecting", async () => {
+    const outcome = await sendWithWords(shown, "reject", form);
+    if (state.plan?.name === shown.name) forget();
+    finish("Rejected", outcome, restoreButton(shown.name, outcome));
+  });
+}
+
+/** @param {PlanFile} file @param {number} [hunk] */
+export async function rejectPart(file, hunk) {
+  if (!mayDecide()) return;
+  const shown = plan();
+  const drafts = unsent().filter((draft) => draft.path === file.path);
+  const form = await dialog(hunk ? `Reject hunk ${hunk}?` : "Reject this change?", [
+    h("p", {}, h("code", {}, file.from ? `${file.from} → ${file.name}` : file.name)),
+    shown.git.length && h("p.caution", {}, "If the plan's commits hold it, they go too, and the agent is told to commit again."),
+    h("label.field", {}, "Why? The agent is told", h("textarea", { name: "message", maxlength: "10000" })),
+    commentList(drafts),
+  ], "Reject", "danger");
+  if (!form) return;
+  await attempt("Rejecting", async () => {
+    await sendComments(shown, drafts);
+    const part = hunk ? { hunks: [`${file.path}:${hunk}`] } : { paths: file.paths };
+    const outcome = await send(shown, "reject", { ...part, message: String(form.get("message")).trim() });
+    carryOn(outcome, restoreButton(shown.name, outcome));
+  });
+}
+
+/** @param {Step} step */
+export async function rewind({ step }) {
+  const shown = plan();
+  const body = [h("p", {}, "The plan becomes what it was after this step, and the agent is told. Later steps stay reachable.")];
+  if (!await dialog(`Rewind to step ${step}?`, body, "Rewind")) return;
+  await attempt("Rewinding", async () => {
+    const outcome = await send(shown, "rewind", { step });
+    history.pushState(null, "", within());
+    carryOn(outcome);
+  });
+}
+
+export const refresh = () => attempt("Merging", async () => carryOn(await send(plan(), "refresh")));
+
+/** @param {Undoable} last */
+export async function undo({ redo, plan: name, digest, paths }) {
+  const body = [h("p", {}, `This ${redo ? "applies again" : "takes back"} the changes to ${paths}, from `, digestOf(digest), ".")];
+  if (!await dialog(redo ? "Redo this approval?" : "Undo this approval?", body, redo ? "Redo" : "Undo")) return;
+  await attempt(redo ? "Redoing" : "Undoing", async () => {
+    finish(redo ? "Redone" : "Undone", await send({ name, digest }, redo ? "redo" : "undo"));
+  });
+}

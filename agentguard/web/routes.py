@@ -1,0 +1,81 @@
+"""What the page can ask for. Each question is a POST of JSON, answered in a thread."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from agentguard.core.display import visible
+from agentguard.errors import GuardError, Invalid, exit_status
+from agentguard.results import as_guard_error
+from agentguard.web import decisions, files, inbox, overview
+from agentguard.web.desk import Desk
+
+_PAGE = Path(__file__).with_name("page")
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_STATUS = {1: 422, 2: 400, 3: 400, 4: 409}  # by exit status
+_LONGEST_WAIT, _SHORTEST_PAUSE = 25, 0.3  # seconds
+
+_QUESTIONS: dict[str, tuple[type[msgspec.Struct], Callable[[Desk, Any], object]]] = {
+    "inbox": (inbox.Known, inbox.inbox),
+    "history": (inbox.Known, inbox.history),
+    "plan": (overview.Wanted, overview.plan),
+    "step": (overview.Wanted, overview.step),
+    "file": (files.Wanted, files.page),
+    "context": (files.Gap, files.context),
+    "decide": (decisions.Decision, decisions.decide),
+}
+
+
+def application(desk: Desk, is_stopping: Callable[[], bool]) -> Starlette:
+    assets = {path.name: path for path in _PAGE.iterdir() if path.suffix in _TYPES}
+
+    async def asset(request: Request) -> Response:
+        if path := assets.get(request.path_params["name"] or "index.html"):
+            return Response(path.read_bytes(), media_type=_TYPES[path.suffix])
+        return Response("Not found", 404, media_type="text/plain")
+
+    async def watch(known: inbox.Known) -> object:
+        """Answers when there is news. A browser slows the timers of a hidden tab, but not its requests."""
+        deadline = time.monotonic() + _LONGEST_WAIT
+        while True:
+            began = time.monotonic()
+            found = await run_in_threadpool(inbox.inbox, desk, known)
+            if found["stamp"] != known.stamp or began > deadline or is_stopping():
+                return found
+            await asyncio.sleep(min(2, max(_SHORTEST_PAUSE, 10 * (time.monotonic() - began))))
+
+    async def question(request: Request) -> Response:
+        name = request.path_params["name"]
+        try:
+            asked = _read(name, await request.body())
+            answer = watch(asked) if name == "inbox" else run_in_threadpool(_QUESTIONS[name][1], desk, asked)
+            return _json(await answer)
+        except (GuardError, OSError) as caught:
+            error = as_guard_error(caught)
+            said = {"code": error.code, "message": visible(error.message), "hint": visible(error.hint)}
+            return _json({"error": said}, _STATUS[exit_status(error.status)])
+
+    return Starlette(routes=[Route("/api/{name}", question, methods=["POST"]), Route("/{name:path}", asset)])
+
+
+def _read(name: str, body: bytes) -> Any:
+    try:
+        # Not msgspec's decoder: a name that is not UTF-8 travels as lone surrogates.
+        return msgspec.convert(json.loads(body), _QUESTIONS[name][0])
+    except (KeyError, ValueError, RecursionError, msgspec.ValidationError) as error:
+        message = f"the request is not understood: {error}"
+        raise Invalid("invalid_arguments", message, "reload the page.") from None
+
+
+def _json(value: object, status: int = 200) -> Response:
+    return Response(json.dumps(value, separators=(",", ":")), status, media_type="application/json")

@@ -1,0 +1,71 @@
+"""Listen on the loopback, say where, open a browser, and serve until interrupted."""
+
+import contextlib
+import html
+import os
+import secrets
+import socket
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from urllib.parse import urlencode
+
+import click
+import uvicorn
+
+from agentguard.errors import Failed
+from agentguard.web.desk import Desk
+from agentguard.web.door import Door
+from agentguard.web.routes import application
+
+_HOST = "127.0.0.1"
+
+
+def serve(workspace: str, policy: str | None, port: int, start: dict[str, str], open_browser: bool) -> None:
+    """`start` says what the page shows first."""
+    with contextlib.ExitStack() as stack:
+        desk = stack.enter_context(contextlib.closing(Desk(workspace, policy)))
+        listener = stack.enter_context(_listen(port))
+        port, token = listener.getsockname()[1], secrets.token_urlsafe(32)
+        address = f"http://{_HOST}:{port}/#{urlencode({'token': token, **start})}"
+        click.echo(address)
+        click.echo(
+            "Whoever has this address can approve. Ctrl-C stops the server.\n"
+            f"From another machine, first run: ssh -N -L {port}:{_HOST}:{port} {socket.gethostname()}",
+            err=True,
+        )
+        if open_browser:
+            # No command can read the state folder, whatever else it is allowed to see.
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="page-", dir=desk.state))
+            threading.Thread(target=_open, args=(Path(folder, "review.html"), address), daemon=True).start()
+        app = Door(application(desk, lambda: server.should_exit), token)
+        config = uvicorn.Config(
+            app, log_level="error", lifespan="off", ws="none", proxy_headers=False, server_header=False
+        )
+        server: uvicorn.Server = uvicorn.Server(config)
+        with contextlib.suppress(KeyboardInterrupt):
+            server.run([listener])
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((_HOST, port))
+    except OSError as error:
+        message = f"cannot listen on port {port}: {os.strerror(error.errno or 0)}"
+        raise Failed("io_error", message, "leave out --port, and a free one is chosen.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _open(redirect: Path, address: str) -> None:
+    """Through a private file, since every user can read a process's arguments."""
+    import webbrowser
+
+    redirect.touch(0o600)
+    link = html.escape(address)
+    redirect.write_text(f'<meta http-equiv="refresh" content="0;url={link}"><a href="{link}">Review</a>\n')
+    # With no display, the choice would fall on a text browser, which cannot run the page.
+    can_show = sys.platform != "linux" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
+    if not (can_show and webbrowser.open(redirect.as_uri())):
+        click.echo("No browser could be started. Open the address yourself.", err=True)
