@@ -8,7 +8,7 @@ from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from agentguard.core import always, decisions, git, operation, revision
+from agentguard.core import always, decisions, git, jobs, operation, revision
 from agentguard.core.always import Words
 from agentguard.core.apply import ready
 from agentguard.core.backend import Backend, Outcome, Proxy, Terminal
@@ -24,12 +24,14 @@ from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy
 from agentguard.core.session import Equipment, Session
 from agentguard.errors import GuardError
-from agentguard.results import Answer, Plan, Result, Step, error_result
+from agentguard.results import Answer, JobInfo, Plan, Result, Step, error_result
 from agentguard.tools.builtin import BUILT_IN
 from agentguard.tools.registry import ToolRegistry
 from agentguard.tools.tool import Tool
 
 if TYPE_CHECKING:
+    from socket import socket
+
     from agentguard.core.review.snapshot import Review
 
 
@@ -127,6 +129,13 @@ class Guard:
         """The plan, once it is submitted; None if `timeout` seconds pass first."""
         return operation.wait(ready(self._session), timeout, any_plan)
 
+    def jobs(self) -> list[JobInfo]:
+        """The jobs that run in any of the workspace's plans, whichever process started them."""
+        return jobs.everywhere(self._session)
+
+    def stop_job(self, job: str) -> Result:
+        return jobs.stop(self._session, job)
+
     def restore(self, *, digest: str | None = None) -> Result:
         """Bring back what was last rejected."""
         return decisions.restore(self._session, digest)
@@ -163,6 +172,10 @@ class Guard:
     def plans(self) -> list[str]:
         """The names of the workspace's plans that hold something."""
         return plan_names(ready(self._session).state)
+
+    def refuse_jobs(self) -> None:
+        """For a process that ends with its one call."""
+        self._session.keeps_jobs = False
 
     def hold_plan(self) -> None:
         """For a long-lived server, which must not share its plan with another."""
@@ -214,10 +227,10 @@ class Guard:
         """A person is there: `ask(command, host, ended)` when an action reaches for an unlisted host."""
         self._session.host_approver = ask
 
-    def try_out(self, argv: list[str], terminal: Terminal | None, cwd: str = ".") -> Outcome:
+    def try_out(self, argv: list[str], terminal: Terminal | None, cwd: str = ".", published: Sequence["socket"] = ()) -> Outcome:
         from agentguard.core.trying import try_out
 
-        return try_out(ready(self._session), argv, terminal, cwd)
+        return try_out(ready(self._session), argv, terminal, cwd, published)
 
     def always_rules(self) -> list[str]:
         return always.saved(self._session.state).shown()

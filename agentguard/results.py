@@ -40,6 +40,16 @@ class Step(msgspec.Struct, frozen=True):
     digest: str
 
 
+class JobInfo(msgspec.Struct, frozen=True):
+    """A command that runs in the background. `time` is its start."""
+
+    job: str
+    plan: str
+    command: str
+    cwd: str
+    time: str
+
+
 class Plan(msgspec.Struct, frozen=True):
     name: str
     digest: str

@@ -57,6 +57,8 @@ def need(*programs):
 
 
 PYTHON = '[commands.python3]\ndecision = "allow"\nany_args = true\n'
+# With a loopback address listed, all of them mean the host's.
+VIA_PROXY = 'network = true\n[network]\nallow = ["127.0.0.1:1"]\n'
 
 
 def write(guard, path, content):
@@ -107,7 +109,13 @@ def revise(make_guard, ws):
     ):
         assert act(guard.status().digest).error is None
     guard.try_out(["true"], None)
-    online = make_guard(PYTHON + "network = true", plan="asks-about-hosts")
+    starter = make_guard(plan="jobs")
+    for command in ("true", "sleep 100"):
+        job = starter.call("run_command", {"command": command, "background": True}).data["job"]
+        if command != "true":
+            starter.stop_job(job)
+        starter.call("check_job", {"job": job, "wait_seconds": 60})
+    online = make_guard(PYTHON + VIA_PROXY, plan="asks-about-hosts")
     online.ask_about_hosts(lambda command, host, ended: True)
     with web_server() as server:
         script(online, f"import urllib.request as u; u.urlopen('http://127.0.0.1:{server.port}/')")

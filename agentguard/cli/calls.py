@@ -31,7 +31,9 @@ def _call(tool: str, arguments: Any, ask: bool) -> Result:
 
         approver = terminal_approver
     with progress("working"):
-        return options.guard(approver=approver).call(tool, arguments)
+        guard = options.guard(approver=approver)
+        guard.refuse_jobs()
+        return guard.call(tool, arguments)
 
 
 def _use(tool: str, **arguments: Any) -> Result:
@@ -147,8 +149,9 @@ def delete(**arguments: Any) -> None:
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--cwd", type=_PATH, metavar="FOLDER", help="Where to run it, from the workspace's root.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Stop it after this long.")
+@click.option("--background", is_flag=True, help="Start it as a job. That needs `serve`.")
 @click.argument("argv", nargs=-1, required=True)
-def run(cwd: str | None, timeout: float | None, argv: tuple[str, ...]) -> None:
+def run(cwd: str | None, timeout: float | None, background: bool, argv: tuple[str, ...]) -> None:
     """Run an allowed command in the sandbox, on the plan.
 
     What it does to files joins the plan. A single argument is a command string, which may hold pipes and
@@ -158,12 +161,26 @@ def run(cwd: str | None, timeout: float | None, argv: tuple[str, ...]) -> None:
     $ agentguard run 'git log --oneline | head -5'
     """
     command = argv[0] if len(argv) == 1 else list(argv)
-    result = _use("run_command", command=command, cwd=cwd, timeout_seconds=timeout)
+    result = _use("run_command", command=command, cwd=cwd, timeout_seconds=timeout, background=background)
     code = 124 if result.data.get("timed_out") else result.data.get("exit_code")
     if code is not None and code < 0:  # ended by a signal
         code = 128 - code
     # A command that succeeded, but whose effects were refused, must not look like a success.
     finish(result, code or None)
+
+
+@click.command("job")
+@click.argument("job")
+@click.option(
+    "--wait", "wait_seconds", type=float, metavar="SECONDS", help="First wait this long for its end."
+)
+@click.option("--stop", is_flag=True, help="End it.")
+def check_job(**arguments: Any) -> None:
+    """Get a job's new output, wait for it, or stop it.
+
+    $ agentguard job 3f9a1c07b2e4 --wait 30
+    """
+    finish(_use("check_job", **arguments))
 
 
 @click.command("diff")

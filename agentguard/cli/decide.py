@@ -9,6 +9,7 @@ import msgspec
 
 from agentguard.cli.options import Options
 from agentguard.cli.prompts import confirm, confirm_actions, prepare_review
+from agentguard.cli.revise import job_lines
 from agentguard.cli.terminal import at_terminal, finish, progress, say, show, status_of
 from agentguard.cli.waiting import waiting
 from agentguard.cli.walk import walk
@@ -40,6 +41,8 @@ def status(options: Options, as_json: bool, everything: bool) -> None:
         return
     with progress("preparing the summary"):
         text = summary(guard.review(), everything)
+    if jobs := job_lines(guard.jobs()):
+        text += "\n".join(["Jobs (`agentguard jobs --stop JOB` ends one):", *jobs, ""])
     if others := [name for name in guard.plans() if name != guard.plan_name]:
         text += f"Other plans (choose with --plan NAME): {some(others, len(others))}"
     show(text, page=everything)

@@ -18,12 +18,12 @@ from agentguard.errors import GuardError, exit_status, from_os_error
 # Heading in --help -> module -> its commands.
 _SECTIONS = {
     "The agent's tools": {
-        "calls": "list read search write edit move delete run discard submit call",
+        "calls": "list read search write edit move delete run job discard submit call",
         "plan_file": "plan",
     },
     "Review and decide": {
         "decide": "status diff review approve reject restore refresh export undo",
-        "revise": "comment steps rewind wait",
+        "revise": "comment steps rewind wait jobs",
         "trying": "try",
     },
     "Policy and log": {"policy": "init check policy", "audit": "audit", "doctor": "doctor"},

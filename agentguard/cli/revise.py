@@ -1,4 +1,4 @@
-"""The person's side of revising a plan: wait for it, comment on it, and go back through its steps."""
+"""The person's side of a plan in the making: wait, comment, go back through its steps, see its jobs."""
 
 import json
 
@@ -10,6 +10,7 @@ from agentguard.cli.terminal import finish, progress, show
 from agentguard.cli.waiting import waiting
 from agentguard.core.display import count, visible_line
 from agentguard.reports.describe import local_time
+from agentguard.results import JobInfo
 
 _TIMED_OUT = 124
 _LONGEST_ABOUT = 70
@@ -74,3 +75,26 @@ def wait(options: Options, timeout: float | None) -> None:
         click.echo("No plan was submitted.", err=True)
         raise click.exceptions.Exit(_TIMED_OUT)
     click.echo(f"Plan {plan.name} is submitted: {count(plan.total, 'path')}, digest {plan.digest[:12]}.")
+
+
+def job_lines(jobs: list[JobInfo]) -> list[str]:
+    return [visible_line(f"  {it.job}  {local_time(it.time)}  [{it.plan}] {it.command}") for it in jobs]
+
+
+@click.command()
+@click.option("--stop", metavar="JOB", help="End this one. The agent is told.")
+@click.option("--json", "as_json", is_flag=True, help="Print a list of job, plan, command, cwd and time.")
+@click.pass_obj
+def jobs(options: Options, stop: str | None, as_json: bool) -> None:
+    """List the commands that run in the background, or stop one.
+
+    $ agentguard jobs
+    $ agentguard jobs --stop 3f9a1c07b2e4
+    """
+    guard = options.guard()
+    if stop is not None:
+        finish(guard.stop_job(stop))
+    if as_json:
+        click.echo(json.dumps(msgspec.to_builtins(guard.jobs())))
+    else:
+        show("\n".join(job_lines(guard.jobs())) or "No job is running.")

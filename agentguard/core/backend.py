@@ -1,10 +1,10 @@
 """What every backend is given, and what it returns."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, runtime_checkable
 
 from agentguard.core.files import Entry, View
 from agentguard.core.policy.model import Policy
@@ -35,6 +35,12 @@ class Start(NamedTuple):
 Ruling = Literal["allowed", "wrapper", "refused"]  # what a wrapper starts is judged too
 
 
+class Background(NamedTuple):
+    plan_folder: str  # of which the job's `folder` is a snapshot
+    started: Callable[[int], None]  # is given the sandbox's network namespace, to keep
+    printed: Callable[[int, bytes], None]  # 0 is standard output
+
+
 @dataclass(frozen=True)
 class Job:
     script: Script
@@ -50,6 +56,12 @@ class Job:
     secret_spans: Callable[[str], list[tuple[int, int]]] = lambda text: []  # where a text holds secrets
     judge: Callable[[Start], Ruling] | None = None  # of a shell, for a backend that has `sees_execs`
     terminal: Terminal | None = None  # for a script of one stage, on a local backend
+    keeps_effects: bool = True  # else only their paths matter
+    # The rest is for a `JobBackend`.
+    loopback: int | None = None  # the network namespace to share
+    background: Background | None = None
+    reached: Callable[..., object] | None = None  # logs a connection to one of `network.host_ports`
+    published: Sequence["socket.socket"] = ()  # listening on the host, for the same ports inside
 
 
 class Effect(NamedTuple):
@@ -96,3 +108,14 @@ class Backend(Protocol):
     def run(self, job: Job) -> Outcome: ...
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class JobBackend(Backend, Protocol):
+    """One with a private loopback, whose commands can run side by side."""
+
+    def snapshot(self, folder: str, to: str) -> None:
+        """Give a job's new folder what the plan's holds now."""
+
+    def adopt(self, folder: str, of_job: str) -> None:
+        """Make an ended job's scratch the plan's."""

@@ -2,20 +2,23 @@
 
 import dataclasses
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from agentguard.core import always, git
+from agentguard.core import always, git, jobs
 from agentguard.core.backend import Job, Outcome
 from agentguard.core.context import Context, Question, Reply
 from agentguard.core.display import visible_line
 from agentguard.core.effects import starting, take_effects
 from agentguard.core.files import View, is_dir
-from agentguard.core.hosts import HostQuestions
+from agentguard.core.hosts import HostQuestions, reached
 from agentguard.core.judge import Judge
 from agentguard.core.permit import Command, Permit, permit_for, sees_execs, weigh
+from agentguard.core.plan.jobs import open_loopback
 from agentguard.core.plan.notes import Action, Notes, new_id
 from agentguard.core.policy import shell
 from agentguard.core.policy.lookups import Lookups
@@ -65,7 +68,8 @@ def propose(context: Context, command: Command, cwd: str, seconds: float | None)
     session = context.session
     if action := context.approved:  # the digest covered this very script
         return _run(context, action.script, action.timeout_seconds, _judge(context, action.script, True))
-    timeout = _timeout(context, seconds)
+    limits = context.policy.limits
+    timeout = _timeout(seconds, limits.timeout_seconds, limits.max_timeout_seconds, "max_timeout_seconds")
     folder = _start_folder(context.view, cwd)
     permit = permit_for(session, command, folder, lookups_in(context.view))
     script = permit.script
@@ -89,6 +93,32 @@ def propose(context: Context, command: Command, cwd: str, seconds: float | None)
         if context.answers[question]:
             return _run(context, script, timeout, _judge(context, script, True))
     return _queue(context, permit, folder, timeout, was_stopped=bool(met))
+
+
+def start_job(
+    context: Context, command: Command, cwd: str, seconds: float | None, output: jobs.Output
+) -> jobs.RunningJob | Question:
+    session, limits = context.session, context.policy.limits
+    backend = jobs.backend_for_jobs(session)
+    life = _timeout(seconds, limits.job_seconds, limits.job_seconds, "job_seconds")
+    folder = _start_folder(context.view, cwd)
+    script, asks, why = permit_for(session, command, folder, lookups_in(context.view))
+    context.facts["rules"] = list(script.rules)
+    text = f"start {visible_line(script.text)} in {visible_line(folder or '.')}, in the background"
+    if asks and not (context.answers or script.network or script.unsandboxed):
+        return Question(f"{text} ({why})", always.offer(context.policy, script))
+    agreed = any(context.answers.values())
+    if script.unsandboxed or (asks and not agreed):
+        message = f"{visible_line(script.text)} cannot be a job: {why or 'it runs outside the sandbox'}"
+        raise Denied("approval_required", message, "send it without background, so that it can wait.")
+    _announce(context, script, backend.name)
+    with _loopback(context, script) as loopback:
+        job = dataclasses.replace(_job(context, script, life), loopback=loopback)
+        running = jobs.RunningJob(context, job, _judge(context, script, agreed), output)
+        running.start(backend)
+    jobs.keep(session, running)
+    context.facts["job"] = running.info.job
+    return running
 
 
 def _judge(context: Context, script: Script, agreed: bool) -> Judge | None:
@@ -121,12 +151,11 @@ def check(session: Session, command: object, cwd: object) -> Result:
     return Result("pending" if permit.asks else "ok", "\n".join(map(visible_line, lines)))
 
 
-def _timeout(context: Context, asked: float | None) -> float:
-    most = context.policy.limits.max_timeout_seconds
+def _timeout(asked: float | None, default: float, most: float, key: str) -> float:
     if asked is not None and not 0 < asked <= most:
-        hint = "leave it out for the default. An operator can raise max_timeout_seconds under [limits]."
+        hint = f"leave it out for the default. An operator can raise {key} under [limits]."
         raise Invalid("invalid_arguments", f"timeout_seconds must be above 0 and at most {most:g}", hint)
-    return asked or context.policy.limits.timeout_seconds
+    return asked or default
 
 
 def _start_folder(view: View, cwd: str) -> str:
@@ -149,27 +178,44 @@ def _queue(context: Context, permit: Permit, cwd: str, timeout: float, *, was_st
     return Reply(f"The command {so_far}. It waits as an action, to run once after approval: {permit.why}.")
 
 
-def _run(context: Context, script: Script, timeout: float, judge: Judge | None) -> Ran:
-    session = context.session
-    backend = session.backend(confined=not script.unsandboxed)
-    facts = {"rules": list(script.rules), "backend": backend.name, "command": script.text}
+def _announce(context: Context, script: Script, backend: str) -> None:
+    facts = {"rules": list(script.rules), "backend": backend, "command": script.text}
     context.facts.update(facts)
     outward = script.network or script.unsandboxed
     context.log_start(sync=outward, **facts)
     if outward:
         context.taint(f"a command could reach the network: {visible_line(script.text[:200])}")
-    elif session.untrusted:
+    elif context.session.untrusted:
         context.taint("a command ran, and it could read the paths that the policy marks untrusted")
-    with starting(session) as start:
+
+
+@contextmanager
+def _loopback(context: Context, script: Script) -> Iterator[int | None]:
+    """The jobs' own. Not for a command with the network: any job could use its proxy."""
+    fd = None if script.privileged else open_loopback(context.session.plan.folder)
+    try:
+        yield fd
+    finally:
+        if fd is not None:
+            os.close(fd)
+
+
+def _run(context: Context, script: Script, timeout: float, judge: Judge | None) -> Ran:
+    session = context.session
+    backend = session.backend(confined=not script.unsandboxed)
+    _announce(context, script, backend.name)
+    with starting(session) as start, _loopback(context, script) as loopback:
         job = _job(context, script, timeout)  # which looks for hidden files, and so lists every folder
         start = start._replace(listed=session.workspace.listing())
-        outcome = backend.run(dataclasses.replace(job, judge=judge) if judge else job)
+        outcome = backend.run(dataclasses.replace(job, judge=judge, loopback=loopback))
         _note_ending(context.facts, outcome)
         left_out = take_effects(context, outcome.effects, start) if outcome.effects else {}
     context.installs = script.network and not script.unsandboxed
     only_read = script.read_only or (judge and judge.only_read and not outcome.effects)
     context.is_evidence = not only_read and outcome.stopped != "refused"
     hints = _note_unhonoured(context, backend.name)
+    if context.policy.network.host_ports and backend.name not in ("namespaces", "none"):
+        hints.append(f"the {backend.name} backend does not carry network.host_ports; namespaces does.")
     outcome = dataclasses.replace(outcome, hints=(*outcome.hints, *hints))
     if judge:
         context.facts["rules"] = list(dict.fromkeys([*script.rules, *judge.rules]))
@@ -178,13 +224,11 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
 
 def _note_ending(facts: dict[str, Any], outcome: Outcome) -> None:
     """A first try, which was stopped to ask the person, may have left its own facts."""
-    facts["exit_code"] = outcome.exit_code
+    earlier, started = facts.get("processes", []), facts.get("processes_started", 0)
     facts.pop("stopped", None)
-    if outcome.stopped:
-        facts["stopped"] = outcome.stopped
-    if outcome.processes is not None:
-        facts["processes"] = [*facts.get("processes", ()), *map(list, outcome.processes)]
-        facts["processes_started"] = facts.get("processes_started", 0) + outcome.started
+    facts |= jobs.ending_facts(outcome)
+    if earlier:
+        facts |= {"processes": earlier + facts["processes"], "processes_started": started + outcome.started}
 
 
 def _note_unhonoured(context: Context, backend: str) -> list[str]:
@@ -211,4 +255,5 @@ def _job(context: Context, script: Script, timeout: float) -> Job:
     seen = git.prepare(view)
     script = git.refreshing(script, view)
     spans = context.masker.spans
-    return Job(script, seen, policy, *folders, timeout, is_scratch, secrets, proxy, context.cancel, spans)
+    job = Job(script, seen, policy, *folders, timeout, is_scratch, secrets, proxy, context.cancel, spans)
+    return dataclasses.replace(job, reached=partial(reached, session, context.call))

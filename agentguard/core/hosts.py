@@ -1,11 +1,22 @@
-"""Ask the person when an approved action reaches for a host that is not listed."""
+"""Where a command reaches beyond `network.allow`: a port of this host, or a host that a person allows."""
 
 import threading
 
 from agentguard.core import always
 from agentguard.core.context import Context
+from agentguard.core.plan.notes import Notes
+from agentguard.core.session import Session
 
 _MOST_QUESTIONS = 20
+
+
+def reached(session: Session, call: str, *, port: int, allowed: bool, reason: str | None) -> None:
+    """Before a connection to one of `network.host_ports` is made, so its size is not known."""
+    facts = {"host": "127.0.0.1", "port": port, "allowed": allowed, "reason": reason}
+    session.record("network_connection", sync=False, call=call, **facts, sent=None, received=None)
+    if allowed and not session.plan.state().notes.remarks.get(topic := f"port:{port}"):
+        remark = f"a command connected to port {port} of this machine; what it did there cannot be undone"
+        session.plan.update({}, Notes(remarks={topic: remark}))
 
 
 class HostQuestions:

@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from agentguard.core import always, git
 from agentguard.core.backend import Backend, Proxy
@@ -26,6 +26,10 @@ from agentguard.core.state import state_folder
 from agentguard.core.storage import is_within, locked, real_workspace
 from agentguard.core.tool import Toolbox
 from agentguard.results import Answer
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
 
 
 class Equipment(NamedTuple):
@@ -65,6 +69,8 @@ class Session:
         self.policy_hash = ""
         self.rehearsing = False  # calls only stage: nothing is applied and nobody is asked
         self.takes_pictures = False  # the front end can give one to the model
+        self.keeps_jobs = True  # not in a process that ends with its one call
+        self.jobs: dict[str, Closable] = {}
         self.garbage = False  # stored content may have lost its last use
         self.known_conflicts: tuple[object, set[str]] = (None, set())
         self.equipment = equipment
@@ -185,6 +191,8 @@ class Session:
         return other
 
     def close(self) -> None:
+        while self.jobs:
+            self.jobs.popitem()[1].close()
         with self._lock:
             for backend in (*self._outdated, *self._backends.values()):
                 backend.close()

@@ -1,22 +1,28 @@
 """A person's own program, confined, on the plan's view. Its effects are dropped. No tool reaches it."""
 
+import dataclasses
 import fcntl
 import os
 import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from agentguard.core import git
-from agentguard.core.backend import Job, Outcome, Terminal
+from agentguard.core.backend import Job, JobBackend, Outcome, Terminal
+from agentguard.core.hosts import reached
 from agentguard.core.plan import history
 from agentguard.core.policy.script import Pipeline, Script, Stage
 from agentguard.core.session import Session
 from agentguard.core.storage import locked, remove_tree
 from agentguard.errors import Denied
+
+if TYPE_CHECKING:
+    from socket import socket
 
 _SECONDS = 7 * 24 * 3600
 _WITH_TERMINALS = ("namespaces", "landlock")
@@ -24,12 +30,15 @@ _WITH_TERMINALS = ("namespaces", "landlock")
 _QUIETED = ("TERM", "COLORTERM", "NO_COLOR", "PAGER", "GIT_PAGER", "EDITOR", "VISUAL")
 
 
-def try_out(session: Session, argv: list[str], terminal: Terminal | None, cwd: str) -> Outcome:
+def try_out(session: Session, argv: list[str], terminal: Terminal | None, cwd: str, published: Sequence["socket"]) -> Outcome:
     """It has layers of its own and takes no lock on the plan, so the agent and the review go on meanwhile."""
     backend = session.backend()
     if terminal and backend.name not in _WITH_TERMINALS:
         message = f"the {backend.name} backend has no terminal"
         raise Denied("command_denied", message, "name a program, and run it with `</dev/null`.")
+    if published and not isinstance(backend, JobBackend):
+        message = f"the {backend.name} backend has no private loopback whose ports could be published"
+        raise Denied("command_denied", message, "`agentguard doctor` says how to get namespaces.")
     variables = tuple((name, os.environ.get(name, "")) for name in _QUIETED) if terminal else ()
     # Through sh, so that the name is looked up as in the sandbox, with the project's venv first.
     start = f'cd {shlex.quote(f"./{cwd}")} && exec "$@"'
@@ -44,7 +53,8 @@ def try_out(session: Session, argv: list[str], terminal: Terminal | None, cwd: s
         folders = folder, f"{session.state}/cache"
         is_scratch = partial(session.is_scratch, view)
         job = Job(script, git.prepare(view), policy, *folders, _SECONDS, is_scratch, terminal=terminal)
-        return backend.run(job)
+        job = dataclasses.replace(job, reached=partial(reached, session, os.urandom(6).hex()))
+        return backend.run(dataclasses.replace(job, published=published, keeps_effects=False))
 
 
 @contextmanager

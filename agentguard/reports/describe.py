@@ -62,12 +62,14 @@ def _happening(fields: Event) -> Iterator[str]:
     if "host" in fields:
         yield text_of(fields, "host") + (f":{fields['port']}" if "port" in fields else "")
     if "port" in fields:
-        yield text_of(fields, "reason") or f"{fields.get('sent')} B out, {fields.get('received')} B in"
+        sizes = f"{fields.get('sent')} B out, {fields.get('received')} B in"
+        yield text_of(fields, "reason") or ("a host port" if fields.get("sent") is None else sizes)
     yield text_of(fields, "operation") or _clip(text_of(fields, "command"))
     if fields["event"] == "plan_commented":
         yield f'{text_of(fields, "path")}:{fields.get("line", "")} "{_clip(text_of(fields, "text"))}"'
     yield f"to step {fields.get('step')}" if fields["event"] == "plan_rewound" else ""
     yield some(list(map(str, list_of(fields, "hunks"))), 3)
+    yield " ".join([text_of(fields, "job"), *_outcome(fields)]) if "job" in fields else ""
     yield from (f"{name} `{rule}`" for name in ("added", "removed") for rule in list_of(fields, name))
     yield text_of(fields, "digest")[:12]
     yield f"by {fields['by']}" if fields.get("by") else ""

@@ -26,9 +26,9 @@ _HINTS = (
     ),
     (
         ("namespaces",),
-        r"Connection refused|ECONNREFUSED",
-        "the sandbox has its own loopback: start the server in the same command. For one outside, an"
-        " operator can set `network = true` in the command's rule and list it in `allow` under [network].",
+        r"(?i)Connection refused|ECONNREFUSED|Failed to connect to",
+        "the sandbox has its own loopback: start the server with run_command's background, and give it a"
+        " moment. For one on the host, an operator can add its port to `host_ports` under [network].",
     ),
     (
         ("landlock",),

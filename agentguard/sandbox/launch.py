@@ -16,6 +16,7 @@ from agentguard.sandbox.hints import hints_for
 from agentguard.sandbox.launcher.children import AT_ONCE, GENTLY
 from agentguard.sandbox.launcher.wire import Message, Socket, receive, send
 from agentguard.sandbox.limits import MB, Meter
+from agentguard.sandbox.openings import serving
 from agentguard.sandbox.output import collect, stopped_status
 from agentguard.sandbox.protocol import Job, Outcome
 from agentguard.sandbox.spawn import take_launcher
@@ -49,7 +50,7 @@ class Launcher:
         self._runs = 0
         self.sees_execs = False  # as the last probe found
 
-    def _request(self, spec: Message) -> Socket:
+    def _request(self, spec: Message, *loopback: int) -> Socket:
         if self._control is None:
             with contextlib.suppress(OSError):
                 self._mounts = os.open("/proc/self/mounts", os.O_RDONLY)
@@ -57,7 +58,7 @@ class Launcher:
         ours, theirs = _socket.socketpair()
         with contextlib.closing(theirs):
             try:
-                send(self._control, spec, theirs.fileno())
+                send(self._control, spec, theirs.fileno(), *loopback)
             except OSError:
                 ours.close()
                 raise
@@ -78,7 +79,7 @@ class Launcher:
         channel.close()
         return None
 
-    def _take(self, spec: Message) -> tuple[Socket, int]:
+    def _take(self, spec: Message, *loopback: int) -> tuple[Socket, int]:
         """A prepared sandbox, and the ID of its first process."""
         if ready := self._take_spare(spec):
             return ready
@@ -86,7 +87,7 @@ class Launcher:
             self.close()  # someone killed it since the last command
         try:
             with contextlib.ExitStack() as stack:
-                channel = stack.enter_context(contextlib.closing(self._request(spec)))
+                channel = stack.enter_context(contextlib.closing(self._request(spec, *loopback)))
                 pid = _answer(channel)[0]["pid"]
                 stack.pop_all()
                 return channel, pid
@@ -113,7 +114,8 @@ class Launcher:
         """`folders` are the host's paths to which the command can write. On return, none of it still runs."""
         began = time.monotonic()
         work = work | {"terminal": job.terminal and job.terminal.size}
-        channel, pid = self._take(spec)
+        shared = [job.loopback] if job.loopback and spec.get("joins") else []
+        channel, pid = self._take(spec, *shared)
         meter = Meter(job.policy.limits, pid, folders)
 
         def stop(reason: str) -> None:
@@ -124,7 +126,7 @@ class Launcher:
             stack.callback(channel.close)
             try:
                 pipes = stack.enter_context(_streams(channel, work))
-                with _handed_over(channel) as fds, _serving(job, fds):
+                with _handed_over(channel) as fds, serving(job, fds):
                     watcher = _watcher(job, work, fds, as_known)
                     serve = {watcher.source: watcher.serve} if watcher else {}
                     output = collect(job, pipes, stop, done=channel.fileno(), check=meter.check, serve=serve)
@@ -158,7 +160,7 @@ class Launcher:
 
     def prepare_next(self) -> None:
         """A sandbox like the last. Not after the first command: a process that runs only one is common."""
-        if self._runs > 1:
+        if self._runs > 1 and not self._last.get("joins"):
             with contextlib.suppress(OSError):
                 self._spare = self._last, self._request(self._last)
 
@@ -202,25 +204,12 @@ def _handed_over(channel: Socket) -> Iterator[dict[str, int]]:
             os.close(fd)
 
 
-@contextlib.contextmanager
-def _serving(job: Job, fds: dict[str, int]) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        if job.proxy:
-            import socket
-
-            listener = stack.enter_context(socket.socket(fileno=fds.pop("proxy")))
-            stack.enter_context(job.proxy(listener))
-        if job.terminal:
-            stack.enter_context(job.terminal.relay(fds["terminal"]))
-        yield
-
-
 def _left_running(names: list[str]) -> tuple[str, ...]:
     if not names:
         return ()
     plain = [re.sub(r"[^\w.+-]", "?", name) for name in names]  # a process chooses its own name
     killed = f"still running when the command ended, and killed: {some(plain)}."
-    return (f"{killed} Nothing outlives its command: use a server in the command that starts it.",)
+    return (f"{killed} To keep a server running, pass background to run_command.",)
 
 
 def _watcher(job: Job, work: Message, fds: dict[str, int], as_known: Callable[[str], str]) -> Watcher | None:

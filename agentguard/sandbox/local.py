@@ -53,7 +53,7 @@ def lasting_tmp(job: Job) -> str | None:
     """The plan's folder for temporary files, if the policy keeps those from command to command."""
     if not job.policy.sandbox.keep_tmp:
         return None
-    folder = f"{job.folder}/tmp"
+    folder = f"{job.background.plan_folder if job.background else job.folder}/tmp"
     if not os.path.isdir(folder):
         os.makedirs(folder, 0o700)
     open_up(folder, os.stat(folder))

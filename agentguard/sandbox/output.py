@@ -4,8 +4,10 @@ import copy
 import os
 import select
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 from agentguard.core.backend import Job, Outcome, Shown
@@ -44,6 +46,25 @@ def _shown(*streams: _Stream) -> Shown:
     out, err = (it.screen.finish() if it.screen else it.raw for it in streams)
     overwritten = any(it.screen and it.screen.overwritten for it in streams)
     return Shown(out.value(), err.value(), out.truncated or err.truncated, overwritten)
+
+
+class NewOutput:
+    """What a job has printed since it was last asked, within the same bounds as a command's."""
+
+    def __init__(self, limit: int, secrets: "Spans") -> None:
+        self._make = partial(_Stream, limit, secrets)
+        self._streams = self._make(), self._make()
+        self._lock = threading.Lock()
+
+    def add(self, stream: int, data: bytes) -> None:
+        with self._lock:
+            self._streams[stream].add(data)
+
+    def take(self) -> Outcome:
+        with self._lock:
+            (out, err), self._streams = self._streams, (self._make(), self._make())
+        truncated = out.raw.truncated or err.raw.truncated
+        return Outcome(0, out.raw.value(), err.raw.value(), truncated=truncated, shown=_shown(out, err))
 
 
 def as_shown(outcome: Outcome, secrets: "Spans") -> Shown:
@@ -95,6 +116,8 @@ def collect(
                 objection = serve[fd]()
             elif fd in streams and (data := os.read(fd, 1 << 16)):
                 streams[fd].add(data)
+                if job.background:
+                    job.background.printed(pipes.index(fd), data)
             else:
                 ended = ended or fd == done
                 waiting.discard(fd)

@@ -2,11 +2,13 @@
 
 from typing import Annotated
 
-from agentguard.core.command import Ran, propose
+from agentguard.core.backend import Outcome
+from agentguard.core.command import Ran, propose, start_job
 from agentguard.core.context import Context, Question, Reply
 from agentguard.core.display import some, visible_line
+from agentguard.core.jobs import RunningJob
 from agentguard.core.tool import SideEffectLevel, ToolPermission
-from agentguard.sandbox.output import as_shown
+from agentguard.sandbox.output import NewOutput, as_shown
 from agentguard.tools.tool import tool
 
 
@@ -19,16 +21,44 @@ def run_command(
     ],
     cwd: Annotated[str, "A folder in the workspace."] = ".",
     timeout_seconds: float | None = None,
+    background: Annotated[bool, "For a server or a long build: returns a job for check_job."] = False,
 ) -> Reply | Question:
     """Run a command in a sandbox, if allowed. It sees your plan, and the files it changes join the plan."""
+    if background:
+        output = NewOutput(context.policy.limits.shown_bytes, context.masker.spans)
+        job = start_job(context, command, cwd, timeout_seconds, output)
+        return job if isinstance(job, Question) else _started(job)
     done = propose(context, command, cwd, timeout_seconds)
     return _reply(done, context) if isinstance(done, Ran) else done
 
 
-def _reply(ran: Ran, context: Context) -> Reply:
-    outcome, backend, timeout, refused, refusal = ran
+def _started(job: RunningJob) -> Reply:
+    text = (
+        f"Started the job {job.info.job}; check_job gives its output. It sees the plan as it is now, so"
+        " restart it after an edit. The files that it writes do not join the plan."
+    )
+    where = (
+        " It has a loopback of its own." if job.job.script.privileged else " Commands reach it on localhost."
+    )
+    return Reply(text + where, data={"job": job.info.job})
+
+
+def printed(outcome: Outcome, context: Context) -> tuple[list[str], str]:
+    """What there is to say of a command's output, and that output as a terminal would show it."""
     shown = as_shown(outcome, context.masker.spans)
     stdout, stderr = (stream.decode(errors="replace") for stream in (shown.stdout, shown.stderr))
+    notes = []
+    if shown.overwritten:
+        notes.append("Text that the command overwrote or erased is left out, as on a terminal.")
+    if shown.truncated:
+        notes.append("The output is cut in the middle.")
+    labelled = stderr and (("\n" if stdout[-1:] not in ("", "\n") else "") + f"[stderr]\n{stderr}")
+    return notes, stdout + labelled
+
+
+def _reply(ran: Ran, context: Context) -> Reply:
+    outcome, backend, timeout, refused, refusal = ran
+    notes, content = printed(outcome, context)
     where = "NOT SANDBOXED" if backend == "none" else f"sandbox: {backend}"
     lines = [f"exit code {outcome.exit_code} ({where})"]
     if outcome.stopped == "timeout_seconds":
@@ -40,16 +70,12 @@ def _reply(ran: Ran, context: Context) -> Reply:
     elif outcome.stopped:
         limit = f"{outcome.stopped} = {getattr(context.policy.limits, outcome.stopped):,}"
         lines.append(f"Stopped at the limit {limit} under [limits]; its file changes were dropped.")
-    if shown.overwritten:
-        lines.append("Text that the command overwrote or erased is left out, as on a terminal.")
-    if shown.truncated:
-        lines.append("The output is cut in the middle.")
+    lines += notes
     for why in dict.fromkeys(refused.values()):
         paths = sorted(path for path in refused if refused[path] == why)
         lines.append(f"Left out of the plan ({visible_line(why)}): {some(paths)}")
     hints = [*outcome.hints, *_about_readable(context, backend)]
     lines += [f"hint: {visible_line(hint)}" for hint in hints]
-    labelled = stderr and (("\n" if stdout[-1:] not in ("", "\n") else "") + f"[stderr]\n{stderr}")
     data = {
         "exit_code": outcome.exit_code,
         "stdout": outcome.stdout.decode(errors="replace"),
@@ -63,7 +89,7 @@ def _reply(ran: Ran, context: Context) -> Reply:
     }
     if outcome.processes is not None:
         data |= {"processes": list(map(list, outcome.processes)), "processes_started": outcome.started}
-    return Reply("\n".join(lines), stdout + labelled, data, refusal=refusal)
+    return Reply("\n".join(lines), content, data, refusal=refusal)
 
 
 def _about_readable(context: Context, backend: str) -> list[str]:

@@ -11,7 +11,7 @@ import pytest
 
 from tests.cli.sessions import AGENTGUARD, agentguard, wrapper
 from tests.sandbox.servers import clear_proxies, web_server
-from tests.support import PYTHON, logged, script, session_of, snapshot
+from tests.support import PYTHON, VIA_PROXY, logged, script, session_of, snapshot
 
 
 @pytest.fixture(params=["namespaces", "landlock"])
@@ -72,7 +72,7 @@ def test_a_person_is_asked_about_an_unlisted_host(
     project, make_guard, terminal, monkeypatch, reply, connections
 ):
     clear_proxies(monkeypatch)
-    guard, seen = make_guard(PYTHON + "network = true"), []
+    guard, seen = make_guard(PYTHON + VIA_PROXY), []
     with web_server() as server:
         code = f"import os; os.system('curl -s http://127.0.0.1:{server.port}/[1-2]')"
         script(guard, code)
@@ -110,7 +110,7 @@ def test_a_try_that_is_killed_leaves_nothing_behind(project, staged, terminal, g
 @pytest.mark.parametrize("ending", ["ctrl-c", "timeout"])
 def test_a_question_about_a_host_ends_with_its_action(project, make_guard, terminal, monkeypatch, ending):
     clear_proxies(monkeypatch)
-    guard = make_guard(PYTHON + "network = true")
+    guard = make_guard(PYTHON + VIA_PROXY)
     with web_server() as server:
         code = f"import os; os.system('curl -s http://127.0.0.1:{server.port}/')"
         seconds = 2 if ending == "timeout" else 60

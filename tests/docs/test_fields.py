@@ -23,6 +23,7 @@ CALLS = {
     "move_file": {"source": "a.txt", "destination": "b.txt"},
     "delete_file": {"path": "a.txt"},
     "run_command": {"command": "cat a.txt"},
+    "check_job": {},
     "show_plan": {},
     "discard_changes": {"path": "staged.txt"},
     "submit_plan": {"summary": "Add a file"},

@@ -88,7 +88,7 @@ async def test_edit_test_submit_and_only_a_yes_applies(connect, ws, monkeypatch,
     person = Person(*(answer for answer, _ in others), YES)
     async with connect(mode, person) as client:
         assert (client.protocol_version == STATELESS) == (mode == STATELESS)
-        assert len((await client.list_tools()).tools) == 11
+        assert len((await client.list_tools()).tools) == 12
         assert (await call(client, *TEST))["data"]["exit_code"] == 1
         assert (await call(client, *EDIT))["status"] == "pending"
         assert (await call(client, *TEST))["data"]["exit_code"] == 0
@@ -296,7 +296,7 @@ def test_the_inspector_finds_the_schemas_portable_and_does_the_round(ws, tmp_pat
         pairs = [f"{key}={value}" for key, value in arguments.items()]
         return inspect("tools/call", "--tool-name", name, "--tool-arg", *pairs)["structuredContent"]
 
-    assert len(inspect("tools/list", "--strict")["tools"]) == 11
+    assert len(inspect("tools/list", "--strict")["tools"]) == 12
     assert use(*EDIT)["status"] == "pending"
     assert use(*TEST)["data"]["exit_code"] == 0
     submitted = use(*SUBMIT)

@@ -86,7 +86,7 @@ def test_large_bounds_and_patterns_are_enforced_though_not_published():
 @pytest.mark.parametrize("form", FORMATS)
 def test_the_built_in_tools_are_flat_and_fit_in_six_kilobytes(guard, form):
     tools = guard.tools()
-    assert len(tools) == 11
+    assert len(tools) == 12
     for each in tools:
         assert_flat(published_schema(each))
     assert len(json.dumps([FORMATS[form](each) for each in tools], separators=(",", ":"))) < 6000

@@ -50,6 +50,10 @@ class _Content(Struct, frozen=True):
     made: list[Change]  # against the plan's view before the call
 
 
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
 class Steps:
     """Whoever writes holds the plan's `writing()`."""
 
@@ -76,6 +80,10 @@ class Steps:
 
     def count(self, name: str) -> int:
         return int(self._stored("count:").get(f"count:{name}", 0))
+
+    def counts(self) -> tuple[int, int]:
+        """A `Ran`'s `edits` and `applies`, as they are now."""
+        return self.count("edits"), self.count("applies")
 
     def made(self, step: int) -> list[Change]:
         return self._content(step).made
@@ -106,8 +114,7 @@ class Steps:
         )
         os.makedirs(self._folder, 0o700, exist_ok=True)
         save(self._file(number), _Content(dict(part), lasting.stored(), made))
-        time = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        entry = msgspec.structs.replace(entry, step=number, time=time, is_whole=is_whole)
+        entry = msgspec.structs.replace(entry, step=number, time=now(), is_whole=is_whole)
         oldest_kept = max(
             (it.step for it in entries if it.is_whole and it.step <= number + 1 - KEPT), default=0
         )
@@ -124,8 +131,7 @@ class Steps:
         key = "ran:" + hashlib.sha256(encode_line([ran.command, ran.cwd])).hexdigest()[:16]
         order, runs = self.count("commands") + 1, self._stored("ran:")
         oldest = sorted(runs.keys() - {key}, key=lambda key: runs[key]["order"])[: 1 - _MOST_COMMANDS]
-        counts = {"order": order, "edits": self.count("edits"), "applies": self.count("applies")}
-        stored = msgspec.to_builtins(ran) | counts
+        stored = msgspec.to_builtins(ran) | {"order": order}
         self._index.update({key: stored, "count:commands": order} | dict.fromkeys(oldest))
 
     def mark(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from agentguard.core import git
 from agentguard.core.files import Change, Staged, is_dir, parent
+from agentguard.core.plan.jobs import is_held, job_folders
 from agentguard.core.plan.notes import NO_NOTES, Notes, new_id
 from agentguard.core.plan.steps import Steps
 from agentguard.core.storage import Ledger, encode_line, locked, remove_tree
@@ -219,6 +220,9 @@ class PlanStore:
         )
 
     def clear_scratch(self) -> None:
+        if any(map(is_held, job_folders(self.folder))):  # what a job still writes to is not safe to walk
+            with suppress(FileNotFoundError):
+                os.rename(f"{self.folder}/sandbox/tmp", f"{self.folder}/jobs/tmp-{new_id()}")
         remove_tree(f"{self.folder}/sandbox")
 
     def taint(self, why: str) -> None:

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 Verdict = Literal["allow", "ask", "deny"]
 Positive = Annotated[int, Meta(gt=0)]
 Seconds = Annotated[float, Meta(gt=0, le=7 * 24 * 3600)]
+Port = Annotated[int, Meta(gt=0, lt=65536)]
 Count = Annotated[int, Meta(ge=0)]
 
 
@@ -51,6 +52,8 @@ class Limits(Table, frozen=True):
     output_bytes: Positive = 64 << 20  # a command that prints more is stopped
     shown_bytes: Positive = 64 << 10  # of each stream, the start and the end that the result keeps
     disk_mb: Positive = 8192
+    jobs: Count = 8  # running at once, for a plan
+    job_seconds: Seconds = 14_400.0
 
 
 class Undo(Table, frozen=True):
@@ -59,6 +62,7 @@ class Undo(Table, frozen=True):
 
 class Network(Table, frozen=True):
     allow: tuple[str, ...] = ()
+    host_ports: Annotated[tuple[Port, ...], Meta(max_length=20)] = ()
 
 
 class Ssh(Table, frozen=True):

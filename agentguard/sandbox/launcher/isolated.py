@@ -1,17 +1,13 @@
 """PID 1 of a sandbox made of namespaces. It prepares all it can before the command is known."""
 
-import _socket
 import contextlib
-import fcntl
 import os
 import resource
-import struct
 
-from . import landlock, linux, mounts, notifications, seccomp, stages
+from . import landlock, linux, loopback, mounts, notifications, seccomp, stages
 from .children import Children, lower_limit
 from .wire import Message, Socket, hand_over, receive, send
 
-_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _RESERVED_PIDS = 300  # once its IDs have wrapped, the kernel gives out none below this
 # Other families, such as vsock, are not bounded by a network namespace.
 FAMILIES = (seccomp.AF_UNIX, seccomp.AF_INET, seccomp.AF_INET6, seccomp.AF_NETLINK)
@@ -24,7 +20,8 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
     pid = int(os.readlink("/proc/self"))  # as the host numbers it
     _become(spec["uid"], spec["gid"])
     _limit_processes(spec["processes"])
-    _raise_loopback()
+    if not spec["joins"]:
+        loopback.raise_it()
     for folder, mode in spec["renew"]:
         _remove(folder)
         os.mkdir(folder)
@@ -37,8 +34,6 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
     send(host, {"pid": pid})
 
     job, streams = receive(host)
-    if job["tmp"]:
-        mounts.replace_tmp(job["tmp"])
     try:
         for target, lower, upper, work in job["overlays"]:
             mounts.overlay(target, lower, upper, work)
@@ -48,9 +43,10 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
         mounts.layer(*cache)
     for source, target, writable in job["binds"]:
         mounts.bind(source, target, mounts.WRITABLE if writable else mounts.READ_ONLY)
+    if job["tmp"]:  # last, since a job can change what is in it: no path of the host's may lead through it
+        mounts.replace_tmp(job["tmp"])
     mounts.enter()
-    if job["proxy_port"]:
-        for_host["proxy"] = _listen(job["proxy_port"])
+    for_host |= loopback.openings(job, children)
     if job.get("terminal"):
         for_host["terminal"], own = stages.open_terminal(job["terminal"])
         streams = [own, own]
@@ -95,12 +91,6 @@ def _limit_processes(count: int) -> None:
             linux.write_setting("/proc/sys/kernel/pid_max", str(_RESERVED_PIDS + count))
 
 
-def _raise_loopback() -> None:
-    probe = Socket(_socket.AF_INET, _socket.SOCK_DGRAM)
-    fcntl.ioctl(probe.fileno(), _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
-    probe.close()
-
-
 def _remove(path: str) -> None:
     try:
         os.unlink(path)
@@ -139,10 +129,3 @@ def _rules(spec: Message) -> landlock.Ruleset | None:
     rules.grant(landlock.DEVICE, "./dev")
     rules.grant(landlock.ALL, "./dev/shm", *("." + path for path in spec["private"]))
     return rules
-
-
-def _listen(port: int) -> int:
-    listener = Socket(_socket.AF_INET, _socket.SOCK_STREAM)
-    listener.bind(("127.0.0.1", port))
-    listener.listen(128)
-    return listener.detach()

@@ -1,5 +1,6 @@
 """System calls that Python's `os` lacks."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -25,6 +26,7 @@ _NUMBERS = {
 }
 # User, mount, PID, network, IPC, UTS and cgroup.
 NEW_NAMESPACES = 0x10000000 | 0x20000 | 0x20000000 | 0x40000000 | 0x8000000 | 0x4000000 | 0x2000000
+_NEW_NETWORK, _CLONE_PARENT, _NS_GET_USERNS = 0x40000000, 0x8000, 0xB701
 
 PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
@@ -57,9 +59,21 @@ def prctl(option: int, value: int) -> None:
     call("prctl", option, value, 0, 0, 0)
 
 
-def fork_into_namespaces() -> int:
-    """Unlike `unshare`, this makes the child PID 1 with no second fork."""
-    return call("clone", NEW_NAMESPACES | signal.SIGCHLD, 0, 0, 0, 0, about="with new namespaces")
+def fork_into_namespaces(loopback: int | None = None) -> int:
+    """Unlike `unshare`, this makes the child PID 1 with no second fork. It may share a network namespace."""
+    if loopback is None:
+        return call("clone", NEW_NAMESPACES | signal.SIGCHLD, 0, 0, 0, 0, about="with new namespaces")
+    if go_between := os.fork():  # since there is no way back out of a user namespace
+        return go_between
+    with contextlib.suppress(OSError):  # the host then hears nothing, and says so
+        owner = call("ioctl", loopback, _NS_GET_USERNS)
+        for namespace in (owner, loopback):
+            call("setns", namespace, 0)
+            os.close(namespace)
+        # Its own user namespace lies beneath the shared one, so it has no power over the network.
+        if call("clone", NEW_NAMESPACES & ~_NEW_NETWORK | _CLONE_PARENT | signal.SIGCHLD, 0, 0, 0, 0) == 0:
+            return 0
+    os._exit(0)
 
 
 def drop_bounding_set() -> None:

@@ -37,16 +37,17 @@ def main() -> None:
             ready, _, _ = select.select(watched, [], [])
             if ready != [control.fileno()]:  # the host has ended
                 break
-            spec, (fd,) = receive(control)
+            spec, (fd, *loopback) = receive(control)
             host = Socket(fileno=fd)
             try:
                 calls = _filter(spec["backend"], spec["host_loopback"])
-                fork = linux.fork_into_namespaces if spec["backend"] == "namespaces" else os.fork
-                if fork() == 0:
+                isolate = spec["backend"] == "namespaces"
+                if (linux.fork_into_namespaces(*loopback) if isolate else os.fork()) == 0:
                     _child(host, spec, calls, watched)
             except OSError as error:
                 _report(host, error)
-            host.close()
+            for fd in (host.detach(), *loopback):
+                os.close(fd)
     os._exit(0)
 
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 Socket = _socket.socket
 Message = dict[str, "Any"]
 _LENGTH = struct.Struct("I")
-_ROOM_FOR_DESCRIPTORS = _socket.CMSG_SPACE(4 * struct.calcsize("i"))
+_ROOM_FOR_DESCRIPTORS = _socket.CMSG_SPACE(64 * struct.calcsize("i"))
 NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)  # a host that leaves it at its default would die of it
 _CLOSE_ON_EXEC = getattr(_socket, "MSG_CMSG_CLOEXEC", 0)
 

@@ -13,13 +13,14 @@ from agentguard.sandbox.launcher.wire import Message
 from agentguard.sandbox.limits import backstops
 from agentguard.sandbox.local import LocalBackend, lasting_tmp, open_cache
 from agentguard.sandbox.overlay.caches import Mounts, layered, layers_folder
-from agentguard.sandbox.overlay.layers import Layers
+from agentguard.sandbox.overlay.layers import Layers, adopt, snapshot
 from agentguard.sandbox.overlay.run_folders import RunFolder
 from agentguard.sandbox.overlay.upper import Upper
 from agentguard.sandbox.protocol import Job, Outcome, Policy
 from agentguard.sandbox.tree import git_discovery, open_mode
 
 _HOME, _CACHE = "/run/agentguard/home", "/run/agentguard/cache"
+_AUTHORITIES = "/run/agentguard/authorities"
 _PROXY_PORT = 31280  # on the sandbox's own loopback, below the ports that the kernel hands out
 _NO_WORK: Message = {
     "overlays": [],
@@ -27,6 +28,9 @@ _NO_WORK: Message = {
     "binds": [],
     "write": [],
     "proxy_port": 0,
+    "host_ports": [],
+    "shares": False,
+    "publishes": False,
     "tmp": None,
     "pipelines": [],
 }
@@ -49,6 +53,12 @@ class NamespacesBackend(LocalBackend):
         folder, self._run_folder = self._run_folder, None
         if folder:
             folder.close()
+
+    def snapshot(self, folder: str, to: str) -> None:
+        snapshot(folder, to)
+
+    def adopt(self, folder: str, of_job: str) -> None:
+        adopt(folder, of_job)
 
     def _probe(self) -> str | None:
         cause = self._launcher.probe(_bare_spec(self._policy), _NO_WORK)
@@ -93,7 +103,7 @@ class NamespacesBackend(LocalBackend):
             else:
                 binds.append((root.path, root.path, False))
         try:
-            work = work | {"overlays": overlays, "binds": binds}
+            work = work | {"overlays": overlays, "binds": work["binds"] + binds}
             outcome = self._launcher.run(
                 job, spec | {"renew": renew}, work, [folder.path, *_lasting(job, work)]
             )
@@ -111,7 +121,7 @@ class NamespacesBackend(LocalBackend):
         mirror.sync()
         binds = [(copy, path, not job.script.read_only) for path, copy in sorted(mirror.copies.items())]
         written = [*mirror.copies.values(), *_lasting(job, work)]
-        outcome = self._launcher.run(job, spec, work | {"binds": binds}, written)
+        outcome = self._launcher.run(job, spec, work | {"binds": work["binds"] + binds}, written)
         return mirror.finish_confined(outcome)
 
 
@@ -121,12 +131,23 @@ def _lasting(job: Job, work: Message) -> list[str]:
 
 
 def _work(job: Job, provisions: Provisions, caches: Mounts) -> Message:
-    network = environment.through_proxy(_PROXY_PORT) if job.proxy else environment.OFFLINE
+    network, binds = environment.OFFLINE, []
+    if job.proxy:
+        network = environment.through_proxy(_PROXY_PORT, job.policy.network.allow)
+        for name, path in environment.authorities(job.view.workspace.path).items():
+            network[name] = f"{_AUTHORITIES}/{name}"
+            binds.append((path, network[name], False))
+    # A command that joins the jobs' loopback finds the host's ports there already.
+    opens_ports = job.reached and (job.loopback is None or job.background)
     variables = environment.private(_HOME, "/tmp", _CACHE) | network | git_discovery(job.view.workspace)
     roots = [] if job.script.read_only else [root.path for root in job.view.workspace.roots]
     return _NO_WORK | {
         "caches": caches.overlays,
         "write": [*roots, *(target for target, *_ in caches.overlays)],
+        "binds": binds,
+        "host_ports": sorted(set(job.policy.network.host_ports)) if opens_ports else [],
+        "shares": bool(job.background),
+        "publishes": bool(job.published),
         "tmp": lasting_tmp(job),
         "proxy_port": _PROXY_PORT if job.proxy else 0,
         "pipelines": pipelines(job, provisions, variables | caches.variables),
@@ -137,6 +158,7 @@ def _bare_spec(policy: Policy) -> Message:
     return {
         "backend": "namespaces",
         "host_loopback": False,
+        "joins": False,
         "uid": os.geteuid(),
         "gid": os.getegid(),
         **backstops(policy.limits),
@@ -155,6 +177,7 @@ def _spec(job: Job, provisions: Provisions) -> Message:
     if above and above.folder != f"{above.tree}/.git" and not is_bound:
         files[f"{above.tree}/.git"] = os.fsencode(f"gitdir: {above.folder}\n")
     return _bare_spec(job.policy) | {
+        "joins": job.loopback is not None,
         "read": provisions.grants.read,
         "secret": provisions.grants.secret,
         "links": provisions.grants.links | home_links,

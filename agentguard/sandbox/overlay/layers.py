@@ -163,6 +163,31 @@ class Layers:
         self._used = {area for area in Area if os.listdir(f"{plan}/{area}")}
 
 
+def snapshot(folder: str, to: str) -> None:
+    """An overlay's layers must not change while it is mounted, so a job gets its own.
+
+    A layer's files are replaced and never rewritten, so both can have the same ones.
+    """
+    import shutil
+
+    source, target = f"{folder}/overlay", f"{to}/overlay"
+    try:
+        for name in ("plan", "scratch"):
+            shutil.copytree(f"{source}/{name}", f"{target}/{name}", symlinks=True, copy_function=os.link)
+        for name in ("manifest", "stamp"):  # with no stamp, all is built again
+            if os.path.exists(f"{source}/{name}"):
+                shutil.copy(f"{source}/{name}", target)
+    except (OSError, RecursionError):  # there are none yet, or they are too deep or locked
+        remove_tree(target)
+
+
+def adopt(folder: str, of_job: str) -> None:
+    if os.path.isdir(f"{of_job}/overlay"):
+        remove_tree(f"{folder}/overlay")
+        os.makedirs(folder, 0o700, exist_ok=True)
+        os.rename(f"{of_job}/overlay", f"{folder}/overlay")
+
+
 def _boot() -> bytes:
     with suppress(OSError), open("/proc/sys/kernel/random/boot_id", "rb") as file:
         return b"v1 " + file.read()

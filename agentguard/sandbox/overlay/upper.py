@@ -32,7 +32,9 @@ class Upper:
         for root in roots(self._job.view.workspace):
             check_size(self._job, self._scan(root))
         captured: Captured = dict.fromkeys(self._gone, Effect(None)), []
-        if self._changed:  # most commands write nothing
+        if not self._job.keeps_effects:
+            captured = dict.fromkeys([*self._gone, *self._changed], Effect(None)), []
+        elif self._changed:  # most commands write nothing
             with Tree(self._base, self._place) as tree:
                 captured = effects_of(self._gone, self._changed, partial(tree.store, self._job.view.blobs))
         self._keep_scratch()

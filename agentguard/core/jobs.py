@@ -1,0 +1,201 @@
+"""A command in the background, on a snapshot of the plan. Its file effects never join the plan."""
+
+import dataclasses
+import os
+import threading
+import time
+from contextlib import ExitStack, suppress
+from typing import Any, Protocol
+
+from agentguard.core.backend import Background, Job, JobBackend, Outcome
+from agentguard.core.context import Context
+from agentguard.core.display import count, visible_line
+from agentguard.core.judge import Judge
+from agentguard.core.plan import jobs
+from agentguard.core.plan.steps import Ran, now
+from agentguard.core.plan.store import stored_plans
+from agentguard.core.session import Session
+from agentguard.core.storage import locked, remove_tree, save
+from agentguard.errors import Denied, Failed, GuardError
+from agentguard.results import JobInfo, Result, as_guard_error, error_result
+
+_PATIENCE_SECONDS = 10
+_MOST_ENDED = 50  # whose last output a guard keeps
+
+
+class Output(Protocol):
+    def add(self, stream: int, data: bytes) -> None: ...
+
+    def take(self) -> Outcome: ...
+
+
+class RunningJob:
+    """`outcome` or `failure` is set before `ended` is."""
+
+    def __init__(self, context: Context, job: Job, judge: Judge | None, output: Output) -> None:
+        self._session, self._plan = context.session, context.session.plan
+        self.info = JobInfo(
+            context.call, self._plan.name, job.script.text, context.arguments.get("cwd", "."), now()
+        )
+        self.output, self.judge = output, judge
+        self.files, self._counts = self._plan.state().files, self._plan.steps.counts()
+        self.outcome: Outcome | None = None
+        self.failure: GuardError | None = None
+        self.kept_scratch = False
+        self.ended = threading.Event()
+        self._folder, self._plans_sandbox = f"{self._plan.folder}/jobs/{context.call}", job.folder
+        self.stop = jobs.StopSignal(self._folder)
+        self._started, self._held = threading.Event(), ExitStack()
+        background = Background(job.folder, self._publish, output.add)
+        job = dataclasses.replace(job, folder=f"{self._folder}/sandbox", cancel=self.stop, judge=judge)
+        self.job = dataclasses.replace(job, background=background, keeps_effects=False)
+
+    def start(self, backend: JobBackend) -> None:
+        """Returns once its sandbox is there. The caller holds `writing()`."""
+        with ExitStack() as held:
+            os.makedirs(self.job.folder, 0o700)
+            held.enter_context(locked(f"{self._folder}/"))
+            held.callback(remove_tree, self._folder)
+            backend.snapshot(self._plans_sandbox, self.job.folder)
+            self._held = held.pop_all()
+        threading.Thread(target=self._see_through, daemon=True).start()
+        self._started.wait()
+        if self.failure:
+            raise self.failure
+
+    def close(self) -> None:
+        self.stop.set()
+        self.ended.wait()
+
+    def _publish(self, loopback: int) -> None:
+        self._held.callback(os.close, loopback)
+        place = "" if self.job.script.privileged else f"/proc/{os.getpid()}/fd/{loopback}"
+        save(f"{self._folder}/job.json", jobs.Listing(self.info, place, os.fstat(loopback).st_ino))
+        self._started.set()
+
+    def _see_through(self) -> None:
+        try:
+            with self._held:
+                self._run()
+        except (GuardError, OSError) as error:
+            self.failure = as_guard_error(error)
+            if self.outcome is None and self._started.is_set():
+                with suppress(GuardError):
+                    _log_lost(self._session, self.info.job)
+        finally:
+            self._started.set()
+            self.ended.set()
+
+    def _run(self) -> None:
+        backend = self._session.equipment.backend(self.job.policy, self._session.path, True)
+        try:
+            assert isinstance(backend, JobBackend)
+            outcome = backend.run(self.job)
+        finally:
+            backend.close()
+        os.unlink(f"{self._folder}/job.json")
+        printed = outcome.shown or outcome
+        facts = ending_facts(outcome) | {"output": (printed.stdout + printed.stderr).decode(errors="replace")}
+        self._session.record("job_ended", sync=False, job=self.info.job, **facts)
+        self.outcome = outcome
+        if self.stop.is_requested():
+            self._plan.tell(f"the person stopped your job {self.info.job}")
+        if not outcome.stopped:
+            self._give_to_plan(backend, outcome)
+
+    def _give_to_plan(self, backend: JobBackend, outcome: Outcome) -> None:
+        """Its scratch and its evidence. This waits for a command that runs; no command waits for the job."""
+        with self._plan.writing():
+            state = self._plan.state()
+            if state.files == self.files:  # or what it built from older files would pass for up to date
+                backend.adopt(self._plans_sandbox, self.job.folder)
+                self.kept_scratch = True
+            if not self.job.script.read_only and (self.kept_scratch or not state.empty):
+                info, code = self.info, outcome.exit_code
+                self._plan.steps.add_command(
+                    Ran(info.command, info.cwd, info.job, code, None, self.files, *self._counts)
+                )
+
+
+def ending_facts(outcome: Outcome) -> dict[str, Any]:
+    facts: dict[str, Any] = {"exit_code": outcome.exit_code}
+    if outcome.stopped:
+        facts["stopped"] = outcome.stopped
+    if outcome.processes is not None:
+        facts |= {"processes": list(map(list, outcome.processes)), "processes_started": outcome.started}
+    return facts
+
+
+def backend_for_jobs(session: Session) -> JobBackend:
+    """Raises where no job can start now."""
+    instead = "run it in the foreground, with a larger timeout_seconds."
+    if session.rehearsing or not session.keeps_jobs:
+        hint = f"{instead} Jobs need a guard that lasts: the MCP server, Python, or `agentguard serve`."
+        raise Denied("jobs_unavailable", "a job would end with this one call's process", hint)
+    name = session.policy.sandbox.backend
+    backend = session.backend() if name in ("auto", "namespaces") else None
+    if not isinstance(backend, JobBackend):
+        message = f"the {backend.name if backend else name} backend has no private loopback, and runs no jobs"
+        raise Denied(
+            "jobs_unavailable", message, f"{instead} `agentguard doctor` says how to get namespaces."
+        )
+    _clear_lost(session)
+    if len(jobs.running(session.plan.folder)) >= (most := session.policy.limits.jobs):
+        hint = "stop one with check_job. An operator can raise `jobs` under [limits]."
+        raise Denied("limit_exceeded", f"a plan may have {count(most, 'job')} running", hint)
+    return backend
+
+
+def keep(session: Session, job: RunningJob) -> None:
+    ended = [name for name, it in session.jobs.items() if isinstance(it, RunningJob) and it.ended.is_set()]
+    for name in ended[:-_MOST_ENDED]:
+        del session.jobs[name]
+    session.jobs[job.info.job] = job
+
+
+def find(session: Session, name: str) -> RunningJob:
+    if not isinstance(job := session.jobs.get(name), RunningJob):
+        known = [it.info.job for it in jobs.running(session.plan.folder) if it.info.job in session.jobs]
+        hint = f"running are {', '.join(known)}." if known else "a job ends with the guard that started it."
+        raise Failed("not_found", f"there is no job {visible_line(name[:80])}", hint)
+    return job
+
+
+def everywhere(session: Session) -> list[JobInfo]:
+    folders = [f"{session.state}/plans/{name}" for name in stored_plans(session.state)]
+    return [listing.info for folder in folders for listing in jobs.running(folder)]
+
+
+def stop(session: Session, name: str) -> Result:
+    """The person's. It takes no lock, so it works while a command runs."""
+    try:
+        info = next((it for it in everywhere(session) if it.job == name), None)
+        if info is None:
+            hint = "`agentguard jobs` lists them."
+            raise Failed("not_found", f"no job {visible_line(name[:80])} is running", hint)
+        session.record("job_stop_requested", job=name, by=session.approver_name, plan=info.plan)
+        folder = f"{session.state}/plans/{info.plan}/jobs/{name}"
+        with suppress(FileNotFoundError):  # it has just ended
+            open(f"{folder}/stop", "w").close()
+    except (GuardError, OSError) as error:
+        return error_result(error)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while jobs.is_held(folder) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return Result("ok", f"{'Asked to stop' if jobs.is_held(folder) else 'Stopped'} the job {name}.")
+
+
+def _log_lost(session: Session, job: str) -> None:
+    session.record("job_ended", job=job, exit_code=None, stopped="lost")
+
+
+def _clear_lost(session: Session) -> None:
+    """What killed guards left. The caller holds `writing()`, so no job is just starting."""
+    folders = jobs.job_folders(session.plan.folder)
+    held = set(filter(jobs.is_held, folders))
+    for folder in set(folders) - held:
+        if listing := jobs.listing_in(folder):
+            _log_lost(session, listing.info.job)
+        if listing or not held:  # else it may be a /tmp that a job still writes to
+            with suppress(OSError):
+                remove_tree(folder)

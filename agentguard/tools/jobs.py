@@ -1,0 +1,76 @@
+"""check_job, and what a model is told of a command in the background."""
+
+import time
+from typing import Annotated
+
+from agentguard.core.context import Context, Reply
+from agentguard.core.display import count, visible_line
+from agentguard.core.jobs import RunningJob, find
+from agentguard.core.tool import ToolPermission
+from agentguard.errors import Invalid
+from agentguard.tools.command import printed
+from agentguard.tools.tool import tool
+
+_TICK_SECONDS = 0.05
+
+
+# Starting the job was what the policy judged, so looking at it needs no permission.
+@tool(category="commands", permission=ToolPermission.PURE)
+def check_job(
+    context: Context,
+    job: Annotated[str, "From run_command."],
+    wait_seconds: Annotated[float, "First wait this long for it to end."] = 0,
+    stop: bool = False,
+) -> Reply:
+    """Get a background job's new output, wait for it, or stop it."""
+    most = context.policy.limits.max_timeout_seconds
+    if not 0 <= wait_seconds <= most:
+        raise Invalid(
+            "invalid_arguments", f"wait_seconds must be from 0 to {most:g}", "call it again to wait on."
+        )
+    found = find(context.session, job)
+    deadline = time.monotonic() + wait_seconds
+    while time.monotonic() < deadline and not (context.cancel and context.cancel.is_set()):
+        if found.ended.wait(min(_TICK_SECONDS, wait_seconds)):
+            break
+    if stop:
+        found.close()
+    is_running = not found.ended.is_set()  # before the output is taken, so that none is left behind
+    output, outcome = found.output.take(), None if is_running else found.outcome
+    notes, content = printed(output, context)
+    lines = [f"The job {job} is running."] if is_running else _ending(found)
+    if context.session.plan.state().files != found.files:
+        lines.append(
+            "The plan has changed since it started, and it has not seen that. Start it again if it must."
+        )
+    data = {
+        "running": is_running,
+        "exit_code": outcome.exit_code if outcome else None,
+        "stdout": output.stdout.decode(errors="replace"),
+        "stderr": output.stderr.decode(errors="replace"),
+        "stopped": outcome.stopped if outcome else None,
+        "truncated": output.truncated,
+    }
+    return Reply("\n".join(lines + notes), content, data)
+
+
+def _ending(job: RunningJob) -> list[str]:
+    outcome, limits = job.outcome, job.job.policy.limits
+    if outcome is None:
+        return [f"The job {job.info.job} was lost: {job.failure}"]
+    lines = [f"The job {job.info.job} has ended with exit code {outcome.exit_code}."]
+    if outcome.stopped == "cancelled":
+        lines.append("It was stopped on request.")
+    elif outcome.stopped == "timeout_seconds":
+        lines.append(f"It was stopped after its {job.job.timeout_seconds:g} s.")
+    elif outcome.stopped == "refused" and job.judge:
+        lines.append(str(job.judge.refusal or "It met a program that needs a yes: run it in the foreground."))
+    elif outcome.stopped:
+        lines.append(
+            f"Stopped at the limit {outcome.stopped} = {getattr(limits, outcome.stopped):,} under [limits]."
+        )
+    elif not job.kept_scratch:
+        lines.append("What it wrote to scratch was dropped, since that was built from older files.")
+    if outcome.effects:
+        lines.append(f"Its changes to {count(len(outcome.effects), 'path')} did not join the plan.")
+    return lines + [f"hint: {visible_line(hint)}" for hint in outcome.hints]
