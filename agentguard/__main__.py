@@ -5,6 +5,6 @@ import sys
 if not sys.flags.safe_path and sys.path[:1] == [os.getcwd()]:
     del sys.path[0]
 
-from agentguard.cli.main import main
+from agentguard.cli.entry import main
 
 main()

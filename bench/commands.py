@@ -1,6 +1,7 @@
 """Rows that run a command."""
 
 import shutil
+import subprocess
 
 from agentguard import Guard
 from bench import projects
@@ -95,4 +96,18 @@ def cold(stage: Stage, _size: int) -> dict[str, Sample]:
     return {
         OURS: process(["ag-run", "true"], projects.tree(stage.folder / "ours", 50)),
         "srt": launch.cold_srt(projects.tree(stage.folder / "theirs", 50), ["true"]),
+    }
+
+
+def served(stage: Stage, _size: int) -> dict[str, Sample]:
+    workspace = projects.tree(stage.folder / "ours", 50)
+    server = stage.enter_context(
+        subprocess.Popen(["agentguard", "serve"], cwd=workspace, stdout=subprocess.PIPE)
+    )
+    stage.callback(server.terminate)
+    expect(server.stdout and server.stdout.readline(), "serve did not start")
+    return {
+        OURS: process(["ag-run", "true"], workspace),
+        "codex": launch.library(stage, "codex", projects.tree(stage.folder / "theirs", 50), ["true"]),
+        "ours with no server": process(["ag-run", "true"], projects.tree(stage.folder / "alone", 50)),
     }

@@ -40,6 +40,7 @@ ROWS = {
     "git-plan": Row("`git status`, {} files, with a plan", 5_000, _status_with_plan, "bare", 5, Pace(20)),
     "pytest": Row("a pytest suite", 0, commands.pytest_suite, "bare", 1.1, Pace(5)),
     "cold": Row("cold `ag-run true`", 0, commands.cold, "srt", 0.7, Pace(15)),
+    "served": Row("a whole `ag-run true`, with `serve`", 0, commands.served, "codex", 1, Pace(20)),
     "read": Row("read {} bytes, in process", 4_096, _read, SERVER, 0.5, Pace(10, burst=100)),
     "read-mcp": Row("read {} bytes, over MCP", 4_096, _read_over_mcp, SERVER, 3, Pace(10, burst=100)),
     "edit-1": Row("edit and diff, {} lines, 1 change", 100_000, _edit_1, SERVER, 0.5, Pace(15)),

@@ -2,14 +2,15 @@
 
 import json
 import sys
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from typing import Any
 
 import click
 
+from agentguard.cli.caller import caller
 from agentguard.cli.inputs import parse_json, read_input
 from agentguard.cli.options import Options
-from agentguard.cli.terminal import at_terminal, finish, progress, status_of
+from agentguard.cli.terminal import at_terminal, finish, progress, say, status_of
 from agentguard.core.text import decode_document
 from agentguard.errors import GuardError
 from agentguard.results import Result, error_result
@@ -25,6 +26,8 @@ def _may_ask() -> bool:
 
 def _call(tool: str, arguments: Any, ask: bool) -> Result:
     options: Options = click.get_current_context().obj
+    if options.caller:
+        return options.caller.call(tool, arguments)
     approver = None
     if ask:
         from agentguard.cli.prompts import terminal_approver
@@ -230,9 +233,9 @@ def call(tool: str, arguments: str) -> None:
         if arguments == "-":
             arguments = decode_document(read_input("-"), "standard input", "invalid_arguments")
         # Questions, and whatever a custom tool prints, must stay out of the JSON.
-        with redirect_stdout(sys.stderr):
+        with nullcontext() if caller() else redirect_stdout(sys.stderr):
             result = _call(tool, parse_json(arguments, "the arguments"), ask)
     except (GuardError, OSError) as error:
         result = error_result(error)
-    click.echo(json.dumps(result.to_dict()))
+    say(json.dumps(result.to_dict()))
     raise click.exceptions.Exit(status_of(result))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from agentguard.cli.caller import caller
 from agentguard.errors import Invalid
 
 _MOST_BYTES = 256 << 20
@@ -13,7 +14,9 @@ _MOST_BYTES = 256 << 20
 
 def read_input(path: str) -> bytes:
     """`-` is standard input."""
-    if path == "-":
+    if path == "-" and (far := caller()):
+        data = far.read(_MOST_BYTES + 1)
+    elif path == "-":
         if sys.stdin is None:
             raise Invalid("invalid_arguments", "standard input is closed", "send the input through a pipe.")
         data = sys.stdin.buffer.read(_MOST_BYTES + 1)

@@ -1,6 +1,7 @@
 """The entry points. A command's module is imported only when that command is asked for."""
 
 import atexit
+import functools
 import gc
 import importlib
 import inspect
@@ -27,7 +28,7 @@ _SECTIONS = {
         "trying": "try",
     },
     "Policy and log": {"policy": "init check policy", "audit": "audit", "doctor": "doctor"},
-    "Connect an agent": {"serve": "mcp tools", "agent": "agent", "demo": "demo"},
+    "Connect an agent": {"serve": "mcp tools", "resident": "serve", "agent": "agent", "demo": "demo"},
 }
 _MODULES = {
     name: module
@@ -35,7 +36,7 @@ _MODULES = {
     for module, names in modules.items()
     for name in names.split()
 }
-_WRAPPED = {"diff", *(name for name, module in _MODULES.items() if module == "calls")}
+WRAPPED = {"diff", *(name for name, module in _MODULES.items() if module == "calls")}
 _HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
 
 
@@ -152,7 +153,7 @@ def cli(ctx: click.Context, workspace: str | None, policy: str | None, plan: str
 
 def main() -> None:
     # The wrappers start this program, not Python: pip quotes a path with a space only for entry points.
-    if sys.argv[1:2] == ["--wrapper"] and sys.argv[2:] and sys.argv[2] in _WRAPPED:
+    if sys.argv[1:2] == ["--wrapper"] and sys.argv[2:] and sys.argv[2] in WRAPPED:
         name = sys.argv[2]
         del sys.argv[1:3]
         wrapper(name)
@@ -170,12 +171,17 @@ def wrapper(name: str) -> None:
         from agentguard.sandbox.spawn import start_early
 
         start_early()
-    command = _load("calls", name)
     settings = (os.environ.get(f"AGENTGUARD_{key}") for key in ("WORKSPACE", "POLICY", "PLAN"))
-    _Reporting(
+    wrapped(name, _Reporting).main(prog_name=f"ag-{name}", obj=Options(*settings, prompts=False))
+
+
+@functools.cache
+def wrapped(name: str, kind: type[click.Command]) -> click.Command:
+    command = _load("calls", name)
+    return kind(
         name,
         params=command.params,
         callback=command.callback,
         help=(command.help or "").replace("agentguard ", "ag-"),
         context_settings={**command.context_settings, **_HELP_OPTIONS},
-    ).main(prog_name=f"ag-{name}", obj=Options(*settings, prompts=False))
+    )

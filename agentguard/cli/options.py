@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from agentguard.cli.caller import Caller
 from agentguard.core.display import visible_line
 from agentguard.core.state import nearest_workspace, state_folder
 from agentguard.core.storage import real_workspace
@@ -15,9 +16,16 @@ if TYPE_CHECKING:
 
 class Options:
     def __init__(
-        self, workspace: str | None, policy: str | None, plan: str | None, *, prompts: bool = True
+        self,
+        workspace: str | None,
+        policy: str | None,
+        plan: str | None,
+        *,
+        prompts: bool = True,
+        caller: Caller | None = None,
     ) -> None:
         self._workspace = workspace
+        self.caller = caller
         self.policy = policy or None
         self.plan = plan or "default"
         self.plan_was_named = bool(plan)

@@ -10,7 +10,7 @@ import click
 
 from agentguard.cli.options import Options
 from agentguard.core.display import visible_line
-from agentguard.core.storage import state_home
+from agentguard.core.places import state_home
 from agentguard.tools.formats import FORMATS
 
 

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import click
 
+from agentguard.cli.caller import caller
 from agentguard.core.display import visible
 from agentguard.core.review.words import changed_words
 from agentguard.errors import exit_status
@@ -81,15 +82,20 @@ def say(text: str, err: bool = False) -> None:
     """Text that an agent or a command had a hand in: escaped for a terminal, exact for a pipe."""
     if not text:
         return
-    text = text.removesuffix("\n")
-    if (sys.stderr if err else sys.stdout).isatty():
-        click.echo(visible(text), err=err)
-        return
+    text, far = text.removesuffix("\n") + "\n", caller()
+    is_terminal = far.is_terminal(err) if far else (sys.stderr if err else sys.stdout).isatty()
+    data = visible(text) if is_terminal else _exact(text)
+    if far:
+        far.write(data, err)
+    else:
+        click.echo(data, err=err, nl=False)
+
+
+def _exact(text: str) -> bytes:
     try:
-        data = text.encode(errors="surrogateescape")
+        return text.encode(errors="surrogateescape")
     except UnicodeEncodeError:  # half of a surrogate pair, which JSON can spell
-        data = text.encode(errors="backslashreplace")
-    click.echo(data, err=err)
+        return text.encode(errors="backslashreplace")
 
 
 def tell_notices(result: Result) -> None:

@@ -17,6 +17,7 @@ from agentguard.core.display import count, some, visible_line
 from agentguard.core.drop import GIT_TOPIC, GIT_WENT, drop, has_git_data, keep, rejected
 from agentguard.core.files import Area, Change, Staged
 from agentguard.core.operation import occupied, operation
+from agentguard.core.places import state_home
 from agentguard.core.plan.conflicts import check, find_conflicts, inverse
 from agentguard.core.plan.history import Changeset, Stack
 from agentguard.core.plan.notes import Notes
@@ -33,7 +34,7 @@ from agentguard.core.policy.load import (
 )
 from agentguard.core.policy.schema import is_preset
 from agentguard.core.session import Session
-from agentguard.core.storage import is_within, real_path, state_home
+from agentguard.core.storage import is_within, real_path
 from agentguard.errors import Conflict, Denied, Failed, GuardError, Invalid
 
 _RESTORABLE = "`agentguard restore` brings that back."

@@ -5,14 +5,13 @@ So a renamed project takes its plans, undo and log along, and a new one at the o
 
 import fcntl
 import glob
-import hashlib
 import os
-import re
 from contextlib import suppress
 
 from msgspec import Struct
 
-from agentguard.core.storage import is_within, load_if_sound, locked, remove_tree, save, state_home
+from agentguard.core.places import named_after, state_home
+from agentguard.core.storage import is_within, load_if_sound, locked, remove_tree, save
 from agentguard.errors import Failed, Invalid
 
 _GET_GENERATION = 0x80087601  # FS_IOC_GETVERSION
@@ -24,7 +23,7 @@ class _Owner(Struct):
 
 
 def state_folder(workspace: str) -> str:
-    home, folder = state_home(), _named_after(workspace)
+    home, folder = state_home(), named_after(workspace)
     hint = "set AGENTGUARD_STATE_DIR to a writable folder outside the workspace."
     if is_within(home, workspace) or is_within(workspace, home):
         raise Invalid("invalid_state", f"the state folder {home} overlaps the workspace {workspace}", hint)
@@ -45,7 +44,7 @@ def nearest_workspace(folder: str) -> str:
     """The nearest folder, from here upwards, in which agentguard has done anything; else this one."""
     above = folder
     while above != "/":
-        if _is_used(_named_after(above)) or _left_behind(_identity(above)):
+        if _is_used(named_after(above)) or _left_behind(_identity(above)):
             return above
         above = os.path.dirname(above)
     return folder
@@ -53,12 +52,7 @@ def nearest_workspace(folder: str) -> str:
 
 def set_aside(workspace: str) -> list[str]:
     """The state of earlier folders at this path, which waits for them."""
-    return sorted(filter(_is_used, glob.glob(f"{glob.escape(_named_after(workspace))}.*")))
-
-
-def _named_after(workspace: str) -> str:
-    label = re.sub(r"[^A-Za-z0-9_-]", "_", os.path.basename(workspace))[:40]
-    return f"{state_home()}/{label}-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]}"
+    return sorted(filter(_is_used, glob.glob(f"{glob.escape(named_after(workspace))}.*")))
 
 
 def _identity(path: str) -> str:
@@ -88,7 +82,7 @@ def _left_behind(identity: str) -> str | None:
         if (
             owner
             and is_ours
-            and (_identity(owner.path) != identity or folder != f"{_named_after(owner.path)}/")
+            and (_identity(owner.path) != identity or folder != f"{named_after(owner.path)}/")
         ):
             return folder
     return None

@@ -17,13 +17,6 @@ VERSION = 1
 T = TypeVar("T")
 
 
-def state_home() -> str:
-    named = os.environ.get("AGENTGUARD_STATE_DIR")
-    xdg = os.environ.get("XDG_STATE_HOME", "")
-    default = os.path.join(xdg if os.path.isabs(xdg) else "~/.local/state", "agentguard")
-    return os.path.realpath(os.path.expanduser(named or default))
-
-
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 

@@ -35,8 +35,25 @@ def sandlock(workspace):
     return sandbox.run
 
 
+def codex(workspace):
+    """The whole process, as a wrapper's is timed. The caller gives this one no network."""
+    import subprocess
+    import types
+
+    variables = {"PATH": os.environ["PATH"], "HOME": os.environ["FRESH_HOME"]}
+
+    def run(argv):
+        argv = [os.environ["CODEX"], "sandbox", "--", *argv]
+        done = subprocess.run(
+            argv, cwd=workspace, env=variables, stdin=subprocess.DEVNULL, capture_output=True
+        )
+        return types.SimpleNamespace(exit_code=done.returncode, stdout=done.stdout, stderr=done.stderr)
+
+    return run
+
+
 if __name__ == "__main__":
-    run = {"nono-py": nono, "sandlock": sandlock}[sys.argv[1]](os.getcwd())
+    run = {"nono-py": nono, "sandlock": sandlock, "codex": codex}[sys.argv[1]](os.getcwd())
     for line in sys.stdin:
         argv = json.loads(line)
         began = time.perf_counter()

@@ -13,7 +13,7 @@ PYTHON = FOLDER / sys.implementation.cache_tag
 NODE_MODULES = FOLDER / "node_modules"
 
 DEBIAN = {"bwrap": "bubblewrap", "rg": "ripgrep", "socat": "socat"}  # srt needs all three
-NPM = ("@anthropic-ai/sandbox-runtime", "@modelcontextprotocol/server-filesystem")
+NPM = ("@anthropic-ai/sandbox-runtime", "@modelcontextprotocol/server-filesystem", "@openai/codex")
 PYPI = ("sandlock", "nono-py")
 
 

@@ -25,6 +25,21 @@ def cold_srt(workspace: Path, argv: list[str]) -> Sample:
 def library(stage: Stage, name: str, workspace: Path, argv: list[str], prints: str = "") -> Sample:
     if name == "srt":
         program = Program(["node", _HERE / "embedded.mjs", _SRT / "index.js", _HERE / "srt.json"], workspace)
+    elif name == "codex":  # its own binary, without npm's launcher, which would add Node's start
+        binary = next(
+            (it for it in NODE_MODULES.glob("@openai/codex*/vendor/*/*/codex") if it.is_file()), "codex"
+        )
+        (home := stage.folder / "codex-home").mkdir()
+        command = [
+            "unshare",
+            "--map-current-user",
+            "--net",
+            sys.executable,
+            "-S",
+            _HERE / "embedded.py",
+            name,
+        ]
+        program = Program(command, workspace, CODEX=str(binary), FRESH_HOME=str(home))
     else:
         command = [sys.executable, "-S", _HERE / "embedded.py", name]
         program = Program(command, workspace, PYTHONPATH=str(PYTHON / name))

@@ -56,7 +56,10 @@ def test_each_tool_takes_the_arguments_listed(guard):
 @pytest.mark.parametrize("tool", TOOLS)
 def test_each_tool_gives_the_data_listed(tool, guard):
     ok(write(guard, "staged.txt", "staged\n"))
-    data = ok(guard.call(tool, CALLS[tool])).data
+    arguments = CALLS[tool]
+    if tool == "check_job":
+        arguments = guard.call("run_command", {"command": "true", "background": True}).data
+    data = ok(guard.call(tool, arguments)).data
     cell = TOOLS[tool][1]
     listed = {span for span in spans(cell) if not span.startswith("{")}
     if tool == "run_command":

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from agentguard.core.files.entries import parent
 from agentguard.core.files.links import Trail, trace
+from agentguard.core.places import state_home
 from agentguard.core.policy.paths import PathRules
-from agentguard.core.storage import is_within, state_home
+from agentguard.core.storage import is_within
 
 # /proc has the guard's own variables, and a sandbox makes its own of each.
 _SYSTEM = ("/proc", "/sys", "/dev", "/run", "/tmp")

@@ -12,9 +12,10 @@ from agentguard.core.files.entries import Area, Entry, Node, Type, join
 from agentguard.core.files.hidden import HiddenIndex
 from agentguard.core.files.readable import Survey, survey
 from agentguard.core.files.root import Root
+from agentguard.core.places import state_home
 from agentguard.core.policy.model import Paths, Policy
 from agentguard.core.policy.paths import PathRules, also_as_spelt, escape
-from agentguard.core.storage import is_within, state_home
+from agentguard.core.storage import is_within
 from agentguard.errors import Failed
 
 

@@ -12,7 +12,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from agentguard.core.files import Trail, trace
-from agentguard.core.storage import is_within, state_home
+from agentguard.core.places import state_home
+from agentguard.core.storage import is_within
 from agentguard.sandbox.hostenv.settings import read as read_file
 from agentguard.sandbox.hostenv.tools import CACHES, TOOLS, locate, matching, names_in
 

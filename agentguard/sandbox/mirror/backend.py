@@ -6,7 +6,8 @@
 import hashlib
 import os
 
-from agentguard.core.storage import remove_tree, state_home, write_atomic
+from agentguard.core.places import state_home
+from agentguard.core.storage import remove_tree, write_atomic
 from agentguard.errors import Denied
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
