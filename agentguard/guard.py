@@ -227,7 +227,9 @@ class Guard:
         """A person is there: `ask(command, host, ended)` when an action reaches for an unlisted host."""
         self._session.host_approver = ask
 
-    def try_out(self, argv: list[str], terminal: Terminal | None, cwd: str = ".", published: Sequence["socket"] = ()) -> Outcome:
+    def try_out(
+        self, argv: list[str], terminal: Terminal | None, cwd: str = ".", published: Sequence["socket"] = ()
+    ) -> Outcome:
         from agentguard.core.trying import try_out
 
         return try_out(ready(self._session), argv, terminal, cwd, published)

@@ -12,6 +12,7 @@ from agentguard.core.context import Context
 from agentguard.core.display import count, visible_line
 from agentguard.core.judge import Judge
 from agentguard.core.plan import jobs
+from agentguard.core.plan.history import Stack
 from agentguard.core.plan.steps import Ran, now
 from agentguard.core.plan.store import stored_plans
 from agentguard.core.session import Session
@@ -38,7 +39,8 @@ class RunningJob:
             context.call, self._plan.name, job.script.text, context.arguments.get("cwd", "."), now()
         )
         self.output, self.judge = output, judge
-        self.files, self._counts = self._plan.state().files, self._plan.steps.counts()
+        self._files, self._counts = self._plan.state().files, self._plan.steps.counts()
+        self._saw = _version(self._session)
         self.outcome: Outcome | None = None
         self.failure: GuardError | None = None
         self.kept_scratch = False
@@ -62,6 +64,9 @@ class RunningJob:
         self._started.wait()
         if self.failure:
             raise self.failure
+
+    def is_behind(self) -> bool:
+        return _version(self._session) != self._saw
 
     def close(self) -> None:
         self.stop.set()
@@ -107,14 +112,19 @@ class RunningJob:
         """Its scratch and its evidence. This waits for a command that runs; no command waits for the job."""
         with self._plan.writing():
             state = self._plan.state()
-            if state.files == self.files:  # or what it built from older files would pass for up to date
+            if not self.is_behind():  # or what it built from older files would pass for up to date
                 backend.adopt(self._plans_sandbox, self.job.folder)
                 self.kept_scratch = True
             if not self.job.script.read_only and (self.kept_scratch or not state.empty):
                 info, code = self.info, outcome.exit_code
                 self._plan.steps.add_command(
-                    Ran(info.command, info.cwd, info.job, code, None, self.files, *self._counts)
+                    Ran(info.command, info.cwd, info.job, code, None, self._files, *self._counts)
                 )
+
+
+def _version(session: Session) -> tuple[str, str | None]:
+    """Of the files that a command sees: the plan's, and the last apply to the workspace."""
+    return session.plan.state().files, Stack(f"{session.state}/undo").top()
 
 
 def ending_facts(outcome: Outcome) -> dict[str, Any]:

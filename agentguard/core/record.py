@@ -56,7 +56,9 @@ def step(context: Context, before: State, after: State) -> None:
         if len(command) > _LONGEST_COMMAND:
             command = f"{command[: _LONGEST_COMMAND // 2]} [...] {command[-_LONGEST_COMMAND // 2 :]}"
         ending = facts["exit_code"], facts.get("stopped")
-        steps.add_command(Ran(command, cwd, context.call, *ending, after.files, *steps.counts(), some(files, 2)))
+        steps.add_command(
+            Ran(command, cwd, context.call, *ending, after.files, *steps.counts(), some(files, 2))
+        )
 
 
 def _made(path: str, before: State, after: State) -> Change:

@@ -30,7 +30,9 @@ _WITH_TERMINALS = ("namespaces", "landlock")
 _QUIETED = ("TERM", "COLORTERM", "NO_COLOR", "PAGER", "GIT_PAGER", "EDITOR", "VISUAL")
 
 
-def try_out(session: Session, argv: list[str], terminal: Terminal | None, cwd: str, published: Sequence["socket"]) -> Outcome:
+def try_out(
+    session: Session, argv: list[str], terminal: Terminal | None, cwd: str, published: Sequence["socket"]
+) -> Outcome:
     """It has layers of its own and takes no lock on the plan, so the agent and the review go on meanwhile."""
     backend = session.backend()
     if terminal and backend.name not in _WITH_TERMINALS:

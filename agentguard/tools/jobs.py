@@ -39,7 +39,7 @@ def check_job(
     output, outcome = found.output.take(), None if is_running else found.outcome
     notes, content = printed(output, context)
     lines = [f"The job {job} is running."] if is_running else _ending(found)
-    if context.session.plan.state().files != found.files:
+    if found.is_behind():
         lines.append(
             "The plan has changed since it started, and it has not seen that. Start it again if it must."
         )

@@ -110,6 +110,13 @@ def test_what_a_job_built_from_older_files_is_dropped_and_is_no_evidence_for_the
     assert "cp page target/: exit 0, before 1 later edit" in guard.diff()
 
 
+def test_an_edit_that_applies_at_once_leaves_a_job_behind_too(dev):
+    guard = dev('approvals.write = "allow"')
+    job = start(guard, "sleep 100")
+    edit(guard, "disk", "applied")
+    assert "The plan has changed" in check(guard, job).output
+
+
 def test_the_policy_judges_a_job_like_any_command(dev):
     guard = dev('[commands.rm]\ndecision = "deny"\n[commands.od]\ndecision = "ask"\nany_args = true')
     refused = [

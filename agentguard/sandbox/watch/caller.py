@@ -52,6 +52,17 @@ class Memory:
             address += _POINTER.size
 
 
+def command_line_of(call: Call) -> bytes:
+    fd = os.open(f"/proc/{call.pid}/cmdline", os.O_RDONLY)
+    try:
+        found = b""
+        while len(part := os.read(fd, _PAGE)) == _PAGE:
+            found += part
+        return found + part
+    finally:
+        os.close(fd)
+
+
 def absolute(call: Call, folder_fd: int, path: str) -> str:
     """As the caller would spell it. An empty `path` means the descriptor itself."""
     if path.startswith("/"):

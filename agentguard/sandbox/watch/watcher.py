@@ -13,7 +13,7 @@ from agentguard.sandbox.launcher import notifications, seccomp
 from agentguard.sandbox.launcher.notifications import AT_FDCWD, Call
 from agentguard.sandbox.launcher.stages import Stage
 from agentguard.sandbox.watch import renames
-from agentguard.sandbox.watch.caller import Memory, absolute, open_inside
+from agentguard.sandbox.watch.caller import Memory, absolute, command_line_of, open_inside
 
 MAX_PROCESSES = 1000
 _MAX_RECORD = 256 << 10  # characters, for all of a command's processes
@@ -83,11 +83,12 @@ class Watcher:
             call.let_go()
 
     def _is_judged(self, call: Call) -> bool:
-        with open(f"/proc/{call.pid}/cmdline", "rb", buffering=0) as file:
-            caller = file.read()
+        caller = command_line_of(call)
+        if caller.endswith(self._shell or b""):
+            return True
         # A script's command line starts with its interpreter, and perhaps one flag.
         tails = (caller.split(b"\0", skipped)[-1] for skipped in range(3))
-        return caller.endswith(self._shell or b"") or not self._judged.isdisjoint(tails)
+        return not self._judged.isdisjoint(tails)
 
     def _start(self, call: Call, is_judged: bool, stack: ExitStack) -> int:
         """Returns the error that the call is bound to end in, or 0."""
@@ -124,8 +125,7 @@ class Watcher:
         return 0
 
     def _is_launcher(self, call: Call) -> bool:
-        with open(f"/proc/{call.pid}/cmdline", "rb", buffering=0) as file:
-            return "memory" in self._fds and b"from launcher.main import" in file.read()
+        return "memory" in self._fds and b"from launcher.main import" in command_line_of(call)
 
     def _changed(self, variables: Iterator[str]) -> Iterator[tuple[str, str]]:
         for variable in islice(variables, _MAX_JUDGED):
