@@ -109,7 +109,7 @@ def revise(make_guard, ws):
     ):
         assert act(guard.status().digest).error is None
     guard.try_out(["true"], None)
-    starter = make_guard(plan="jobs")
+    starter = make_guard("", plan="jobs")
     for command in ("true", "sleep 100"):
         job = starter.call("run_command", {"command": command, "background": True}).data["job"]
         if command != "true":

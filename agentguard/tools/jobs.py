@@ -6,7 +6,7 @@ from typing import Annotated
 from agentguard.core.context import Context, Reply
 from agentguard.core.display import count, visible_line
 from agentguard.core.jobs import RunningJob, find
-from agentguard.core.tool import ToolPermission
+from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Invalid
 from agentguard.tools.command import printed
 from agentguard.tools.tool import tool
@@ -15,7 +15,7 @@ _TICK_SECONDS = 0.05
 
 
 # Starting the job was what the policy judged, so looking at it needs no permission.
-@tool(category="commands", permission=ToolPermission.PURE)
+@tool(category="commands", permission=ToolPermission.PURE, side_effect=SideEffectLevel.REVERSIBLE)
 def check_job(
     context: Context,
     job: Annotated[str, "From run_command."],

@@ -8,7 +8,7 @@ def test_a_denial_comes_with_the_setting_that_lifts_it(box, ws):
     source = (
         "from socket import *; s = socket(); s.bind(('127.0.0.1', 0)); create_connection(s.getsockname())"
     )
-    assert "`network = true`" in box.python(source).output
+    assert "`host_ports`" in box.python(source).output
     assert "hint:" not in box.run(["sh", "-c", "echo failed; exit 1"]).output
 
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from agentguard.sandbox.watch import watcher
+from agentguard.sandbox.watch import caller, watcher
 from tests.cli.sessions import AGENTGUARD, agentguard
 from tests.support import logged, populate, run
 
@@ -237,12 +237,11 @@ def test_what_a_wrapper_starts_is_judged_when_the_wrapper_is_a_script(under, ws,
 
 
 def test_a_program_does_not_start_when_it_is_unknown_who_starts_it(under, monkeypatch):
-    def out_of_descriptors(path, *arguments, **options):
-        with open(path, "rb") as file:
-            if b"rm file" in file.read():
-                raise OSError(errno.EMFILE, "too many open files")
-        return open(path, *arguments, **options)
+    def out_of_descriptors(call):
+        if b"rm file" in (found := caller.command_line_of(call)):
+            raise OSError(errno.EMFILE, "too many open files")
+        return found
 
-    monkeypatch.setattr(watcher, "open", out_of_descriptors, raising=False)
+    monkeypatch.setattr(watcher, "command_line_of", out_of_descriptors)
     result = run(under("dev", NO_RM), "x=; ${x}rm file")
     assert result.plan is None and "Too many open files" in result.data["stderr"]
