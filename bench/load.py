@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bench import limits, steady
+from bench import limits, page, steady
 from bench.stage import Stage
 from bench.steady import Finding
 from bench.timing import NotDone
@@ -12,6 +12,7 @@ CHECKS = {
     "load-plan": steady.large_plan,
     "load-limits": limits.runaways,
     "load-kill": limits.killed,
+    "load-page": page.large_review,
 }
 
 

@@ -1,55 +1,47 @@
-"""Syntax colour. A lexer only says where colours start: the text that is shown never passes through it."""
+"""Syntax colour. A lexer only says where colours start: the text that is shown never comes from it."""
 
+import json
 import os
-import time
+import subprocess
+import sys
+import threading
 from contextlib import suppress
-from functools import lru_cache
 from itertools import pairwise
-from typing import Any
 
 from agentguard.core.review.words import Spans
 
 Colours = list[tuple[int, str]]  # where each starts in a line
 
 _LONGEST_LINE = 1000
-_MOST_SECONDS = 0.5
-_CLASSES = {
-    "Comment": "comment",
-    "Keyword": "keyword",
-    "Operator.Word": "keyword",
-    "Literal.String": "string",
-    "Literal.Number": "constant",
-    "Keyword.Constant": "constant",
-    "Name.Builtin": "constant",
-    "Name.Attribute": "constant",
-    "Name.Function": "name",
-    "Name.Class": "name",
-    "Name.Decorator": "name",
-    "Name.Tag": "name",
-    "Generic.Heading": "name",
-    "Generic.Subheading": "name",
-}
 
 
-def colours(path: str, lines: list[str]) -> list[Colours]:
-    found: list[Colours] = [[] for _ in lines]
-    stem, suffix = os.path.splitext(os.path.basename(path))
-    if not (lexer := _lexer(f"a{suffix}" if suffix else stem)):
-        return found
-    text = "".join(f"{line if len(line) <= _LONGEST_LINE else ''}\n" for line in lines)
-    row = column = 0
-    deadline = time.thread_time() + _MOST_SECONDS
-    with suppress(Exception):  # a lexer's fault costs only colour
-        for _, token, value in lexer.get_tokens_unprocessed(text):
-            for index, part in enumerate(value.split("\n")):
-                if index:
-                    row, column = row + 1, 0
-                if part and (not found[row] or found[row][-1][1] != _class(token)):
-                    found[row].append((column, _class(token)))
-                column += len(part)
-            if "\n" in value and time.thread_time() > deadline:
-                break
-    return found
+class Lexer:
+    """Keeps `lexer.py` running. If that fails, there is no colour, and nothing else is lost."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "lexer.py")],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            text=True,
+        )
+
+    def colours(self, path: str, lines: list[str]) -> list[Colours]:
+        stem, suffix = os.path.splitext(os.path.basename(path))
+        request = f"a{suffix}" if suffix else stem, [it if len(it) <= _LONGEST_LINE else "" for it in lines]
+        assert self._process.stdin and self._process.stdout
+        with self._lock, suppress(OSError, ValueError):
+            print(json.dumps(request), file=self._process.stdin, flush=True)
+            found: list[Colours] = json.loads(self._process.stdout.readline())
+            return found
+        return [[] for _ in lines]
+
+    def close(self) -> None:
+        with suppress(OSError), self._process:
+            self._process.kill()
 
 
 def pieces(text: str, colours: Colours, changed: Spans) -> list[tuple[str, str, bool]]:
@@ -61,16 +53,3 @@ def pieces(text: str, colours: Colours, changed: Spans) -> list[tuple[str, str, 
         colour = starts.get(start, colour)
         found.append((text[start:end], colour, any(first <= start < past for first, past in changed)))
     return found
-
-
-@lru_cache(256)
-def _lexer(name: str) -> Any:
-    from pygments.lexers import find_lexer_class_for_filename
-
-    kind = find_lexer_class_for_filename(name)
-    return kind and kind()
-
-
-@lru_cache(1024)
-def _class(token: tuple[str, ...]) -> str:
-    return _CLASSES.get(".".join(token[:2])) or _CLASSES.get(".".join(token[:1]), "")

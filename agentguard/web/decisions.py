@@ -57,4 +57,6 @@ def decide(desk: Desk, decision: Decision) -> dict[str, Any]:
         raise kind(result.error.code, result.error.message, result.error.hint)
     guard.change_always([rule for rule in offered if shlex.join(rule) in decision.always])
     failed = any(action.get("exit_code") != 0 for action in result.data.get("actions", ()))
-    return {"output": visible(result.output), "digest": result.data.get("digest"), "failed": failed}
+    # What this decision left. The page takes any other plan for somebody else's work.
+    left = decision.digest if decision.verb == "send_back" else result.plan and result.plan.digest
+    return {"output": visible(result.output), "digest": result.data.get("digest", left), "failed": failed}

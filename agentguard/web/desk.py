@@ -10,6 +10,7 @@ from agentguard.core.review.snapshot import Review
 from agentguard.core.state import state_folder
 from agentguard.errors import Conflict, Failed
 from agentguard.guard import Guard
+from agentguard.web.colour import Lexer
 
 _REVIEWS_KEPT = 8
 
@@ -23,6 +24,7 @@ class Desk:
         self._reviews: dict[tuple[str, str], Review] = {}
         self.main = self._open("default")
         self.main.policy()  # a broken one is said at the terminal, before any address
+        self.lexer = Lexer()
 
     def _open(self, name: str) -> Guard:
         with self._lock:
@@ -55,12 +57,13 @@ class Desk:
         return review
 
     def close(self) -> None:
+        self.lexer.close()
         for guard in self._guards.values():
             guard.close()
 
 
 def stamp(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
 
 
 def _user() -> str:

@@ -40,7 +40,7 @@ class Gap(Wanted, frozen=True, kw_only=True):
 class _Diff:
     def __init__(self, desk: Desk, wanted: Wanted) -> None:
         self.review = overview.chosen(desk, wanted)
-        self.path = wanted.path
+        self.path, self._lexer = wanted.path, desk.lexer
         self.notes: list[str] = []
         self.by_cell = False
         self._sides: tuple[Entry | None, Entry | None] = None, None
@@ -119,14 +119,14 @@ class _Diff:
             wanted = [line for line in shown if line.kind in kinds]
             if wanted and side not in self._lexed:
                 whole = [] if self.by_cell else shown_lines(self._content(side, _LARGEST_LEXED) or b"")
-                self._lexed[side] = whole, colour.colours(self.path, whole)
+                self._lexed[side] = whole, self._lexer.colours(self.path, whole)
             whole, lexed = self._lexed.get(side, ([], []))
             if whole:
                 numbers = {line: (line.old, line.new)[side] for line in wanted}
                 found |= {line: lexed[at - 1] for line, at in numbers.items() if 0 < at <= len(whole)}
             else:
                 name = "cell.py" if self.by_cell else self.path
-                found |= zip(wanted, colour.colours(name, [line.text for line in wanted]), strict=True)
+                found |= zip(wanted, self._lexer.colours(name, [line.text for line in wanted]), strict=True)
         return found
 
     def words(self, at: int) -> list[tuple[int, int]]:

@@ -20,15 +20,15 @@ class Known(Struct, frozen=True):
 
 
 def inbox(desk: Desk, known: Known) -> dict[str, Any]:
-    plans = [_row(guard, stamp(status)) for guard in desk.guards() if (status := guard.status())]
+    plans = [_row(desk, guard, stamp(status)) for guard in desk.guards() if (status := guard.status())]
     plans.sort(key=lambda row: (row["submitted"], row["time"]), reverse=True)
     workspace = {"name": visible_line(os.path.basename(desk.workspace)), "id": stamp(desk.state)}
     return {"workspace": workspace, "plans": plans, "stamp": stamp(plans)}
 
 
 @lru_cache(64)
-def _row(guard: Guard, version: str) -> dict[str, Any]:
-    review, steps = guard.review(), guard.steps()
+def _row(desk: Desk, guard: Guard, version: str) -> dict[str, Any]:
+    review, steps = desk.review(guard.plan_name), guard.steps()
     return {
         "name": review.name,
         "digest": review.digest,

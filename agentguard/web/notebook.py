@@ -48,11 +48,11 @@ def by_cell(old: bytes | None, new: bytes | None) -> list[Line] | None:
             b = _Cell() if now is None else after.cells[now]
             state = ", new" if was is None else ", deleted" if now is None else ""
             title = f"Cell {(was if now is None else now) + 1} ({visible_line(b.kind or a.kind)}{state})"
-            lines += _section(title, a.source, b.source)
-            lines += _section(f"{title}: outputs and metadata", a.rest, b.rest)
+            lines += _section(title, a.source, b.source) or [Line("title", title)]
             if a.pictures != b.pictures:
                 lines += [Line("old picture", it) for it in a.pictures]
                 lines += [Line("new picture", it) for it in b.pictures]
+            lines += _section(f"{title}: outputs and metadata", a.rest, b.rest)
     return lines + _section("The notebook's metadata", before.rest, after.rest)
 
 

@@ -54,7 +54,7 @@ def plan(desk: Desk, wanted: Wanted) -> Row:
         steps.append({"step": it.step, "time": it.time, "tool": it.tool, "digest": it.digest, "about": about})
         for change in _made(guard, it.step, it.time):
             steps_of.setdefault(change.path, []).append(it.step)
-    files = _files(review, wanted.all)
+    files, flagged = _files(review, wanted.all)
     for file in files:
         file["steps"] = sorted({step for path in file["paths"] for step in steps_of.get(path, ())})
     rules = list(map(shlex.join, guard.always_offer())) if review.actions else []
@@ -66,13 +66,13 @@ def plan(desk: Desk, wanted: Wanted) -> Row:
         "extent": extent(review),
         "summary": visible(review.summary.strip()),
         "files": files,
-        "flags": _flags(review, files, wanted.all),
+        "flags": _flags(files, flagged),
         "cautions": cautions(review),
         "conflicts": len(review.conflicts),
         "git": list(map(visible_line, review.git_lines)),
         "actions": [
             {
-                "command": visible_line(it.command),
+                "command": visible(it.command).replace("\n", "\n> "),
                 "cwd": visible_line(it.cwd),
                 "reason": visible_line(it.reason),
             }
@@ -94,14 +94,20 @@ def plan(desk: Desk, wanted: Wanted) -> Row:
 
 
 def step(desk: Desk, wanted: Wanted) -> list[Row]:
-    return _files(chosen(desk, wanted), True)
+    return _files(chosen(desk, wanted), True)[0]
 
 
-def _files(review: Review, all: bool) -> list[Row]:
+def _files(review: Review, all: bool) -> tuple[list[Row], dict[str, list[str]]]:
+    """With the paths that carry each flag."""
     changes, blobs = review.unfolded(all), review.view.blobs
     sources = renames(changes, blobs)
     moved = {source.path for source in sources.values()}
-    rows = [_file(review, it, sources.get(it.path)) for it in changes if it.path not in moved]
+    rows, flagged = [], flags(replace(review, changes=[]))
+    for change in changes:  # counted and flagged in one go, since only the last few comparisons are cached
+        for label, paths in flags(Review(review.name, review.digest, review.view, [change])).items():
+            flagged.setdefault(label, []).extend(paths)
+        if change.path not in moved:
+            rows.append(_file(review, change, sources.get(change.path)))
     for fold in () if all else review.folds:
         paths = [it.path for it in fold.changes]
         version = stamp([(it.path, _version(it)) for it in fold.changes])
@@ -111,7 +117,7 @@ def _files(review: Review, all: bool) -> list[Row]:
         )
     if review.git_diff:
         rows.append(_row(GIT, "Git's data", "git", [], stamp(review.git_diff)))
-    return rows
+    return rows, flagged
 
 
 def _row(path: str, name: str, kind: str, paths: list[str], version: str) -> Row:
@@ -133,14 +139,14 @@ def _file(review: Review, change: Change, source: Change | None) -> Row:
 
 
 def _version(change: Change) -> str:
-    return " ".join(f"{it.type}{it.mode:o}{it.hash}" if it else "" for it in (change.old, change.new))
+    return stamp((change.old, change.new))
 
 
-def _flags(review: Review, files: list[Row], all: bool) -> list[Row]:
+def _flags(files: list[Row], flagged: dict[str, list[str]]) -> list[Row]:
     """Also notes each label on its files."""
     holder = {path: file for file in files for path in file["paths"]}
     found = []
-    for label, paths in flags(review, all).items():
+    for label, paths in flagged.items():
         places = []
         for path in paths:
             file = holder.get(path)

@@ -23,7 +23,7 @@ from agentguard.web.desk import Desk
 _PAGE = Path(__file__).with_name("page")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _STATUS = {1: 422, 2: 400, 3: 400, 4: 409}  # by exit status
-_LONGEST_WAIT, _SHORTEST_PAUSE = 25, 0.3  # seconds
+_LONGEST_WAIT, _SHORTEST_PAUSE, _FIRST_PAUSE = 25, 0.3, 0.6  # seconds
 
 _QUESTIONS: dict[str, tuple[type[msgspec.Struct], Callable[[Desk, Any], object]]] = {
     "inbox": (inbox.Known, inbox.inbox),
@@ -46,13 +46,14 @@ def application(desk: Desk, is_stopping: Callable[[], bool]) -> Starlette:
 
     async def watch(known: inbox.Known) -> object:
         """Answers when there is news. A browser slows the timers of a hidden tab, but not its requests."""
-        deadline = time.monotonic() + _LONGEST_WAIT
+        deadline, pause = time.monotonic() + _LONGEST_WAIT, _FIRST_PAUSE if known.stamp else 0
         while True:
+            await asyncio.sleep(pause)
             began = time.monotonic()
             found = await run_in_threadpool(inbox.inbox, desk, known)
             if found["stamp"] != known.stamp or began > deadline or is_stopping():
                 return found
-            await asyncio.sleep(min(2, max(_SHORTEST_PAUSE, 10 * (time.monotonic() - began))))
+            pause = min(2, max(_SHORTEST_PAUSE, 10 * (time.monotonic() - began)))
 
     async def question(request: Request) -> Response:
         name = request.path_params["name"]

@@ -4,6 +4,7 @@ import contextlib
 import html
 import os
 import secrets
+import signal
 import socket
 import sys
 import tempfile
@@ -14,9 +15,10 @@ from urllib.parse import urlencode
 import click
 import uvicorn
 
-from agentguard.errors import Failed
+from agentguard.errors import Failed, GuardError
 from agentguard.web.desk import Desk
 from agentguard.web.door import Door
+from agentguard.web.inbox import Known, inbox
 from agentguard.web.routes import application
 
 _HOST = "127.0.0.1"
@@ -39,6 +41,8 @@ def serve(workspace: str, policy: str | None, port: int, start: dict[str, str], 
             # No command can read the state folder, whatever else it is allowed to see.
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="page-", dir=desk.state))
             threading.Thread(target=_open, args=(Path(folder, "review.html"), address), daemon=True).start()
+        threading.Thread(target=_warm_up, args=(desk,), daemon=True).start()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         app = Door(application(desk, lambda: server.should_exit), token)
         config = uvicorn.Config(
             app, log_level="error", lifespan="off", ws="none", proxy_headers=False, server_header=False
@@ -56,6 +60,14 @@ def _listen(port: int) -> socket.socket:
         raise Failed("io_error", message, "leave out --port, and a free one is chosen.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def _warm_up(desk: Desk) -> None:
+    """While the browser starts. The page meets any fault again, and says it."""
+    with contextlib.suppress(GuardError, OSError):
+        for plan in inbox(desk, Known())["plans"][:1]:
+            for change in desk.review(plan["name"], plan["digest"]).changes[:1]:
+                desk.lexer.colours(change.path, [])
 
 
 def _open(redirect: Path, address: str) -> None:

@@ -72,7 +72,7 @@ def add_coupons(guard):
     edit("shop/cart.py", "total(self)", "total(self, coupon: str | None = None)")
     edit("shop/cart.py", "Decimal(0))\n", "Decimal(0))\n        net -= discount(net, coupon)\n")
     edit("pyproject.toml", "1.3.0", "1.4.0")
-    run(guard, "mkdir docs && mv NOTES.md docs/pricing.md")
+    guard.call("move_file", {"source": "NOTES.md", "destination": "docs/pricing.md"})
     assert run(guard, "python3 -m unittest").data["exit_code"] == 0
     summary = "Carts now take a coupon code. The discount comes off before tax, and a new test covers that."
     guard.call("submit_plan", {"summary": summary})
@@ -87,7 +87,7 @@ def main():
         with Guard(workspace, "dev", "coupons") as guard:
             add_coupons(guard)
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1280, "height": 990}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1280, "height": 960}, device_scale_factor=1.5)
         with served(workspace, "--no-open") as server:
             page.goto(server.address)
             page.get_by_role("article", name="docs/pricing.md").get_by_label("Viewed").check()

@@ -246,6 +246,45 @@ def test_evidence_and_what_only_a_commit_holds_are_shown(make_guard, ws, visit, 
     assert "Add b" in git(ws, "log", "--oneline")
 
 
+def test_always_is_saved_with_a_yes(make_guard, visit, expect):
+    guard = make_guard('[commands.echo]\ndecision = "ask"\nany_args = true\nnetwork = true\n')
+    run(guard, "echo hello")
+    page = visit()
+    press(page, "Approve")
+    page.get_by_label("From now on").check()
+    confirm(page, "Approve and apply")
+    expect(page.locator(".outcome pre")).to_contain_text("hello")
+    assert guard.always_rules() == ["echo hello"]
+
+
+def test_what_the_agent_does_just_after_a_rejection_is_not_swapped_in_with_it(page, guard, expect):
+    def meanwhile(route):
+        write(guard, "late.txt", "x\n")
+        route.continue_()
+
+    page.route("**/api/plan", meanwhile, times=1)
+    press(page, "Reject b.txt")
+    confirm(page, "Reject")
+    expect(page.locator("#banner")).to_contain_text("This plan has changed")
+    expect(file(page, "late.txt")).to_have_count(0)
+
+
+def test_a_comment_from_another_tab_is_kept_and_can_be_deleted_when_sending(page, guard, server, expect):
+    other = page.context.new_page()
+    other.goto(server.address)
+    press(other, "Comment on line 10")
+    other.keyboard.type("from the other tab")
+    page.wait_for_function("() => JSON.stringify(localStorage).includes('other tab')")
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(page.locator(".comment textarea")).to_have_value("from the other tab")
+    page.get_by_role("button", name="Send back").click()
+    confirm(page, "Delete")
+    confirm(page, "Send back")
+    expect(page.locator("#toast")).to_contain_text("Sent back")
+    assert "other tab" not in told(guard)
+
+
 def test_a_server_that_is_gone_is_said(page, server, expect):
     assert "Traceback" not in server.stop() and server.process.returncode == 0
     expect(page.locator("#banner")).to_contain_text("The server does not answer")
+    expect(page.get_by_role("button", name="Approve")).to_be_disabled()

@@ -59,6 +59,17 @@ def test_a_long_diff_and_a_long_plan_load_as_they_are_reached(make_guard, visit,
     expect(page.get_by_text("file 250")).to_be_in_viewport()
 
 
+def test_a_plan_opens_at_its_top_wherever_the_last_one_was_left(make_guard, server, visit, expect):
+    for name in ("one", "two"):
+        write(make_guard(plan=name), f"{name}.py", LINES)
+    page = visit(f"{server.address}&plan=one")
+    page.get_by_text("value_9 = 9").wait_for()
+    page.locator("#main").evaluate("main => main.scrollTo(0, 900)")
+    page.goto(f"{server.origin}/#plan=two")
+    expect(file(page, "two.py")).to_contain_text("value_100")
+    assert page.evaluate("main.scrollTop") == 0
+
+
 def test_a_rename_is_one_change_and_is_rejected_as_a_pair(guard, ws, visit, expect):
     populate(ws, {"old.py": LINES})
     guard.call("move_file", {"source": "old.py", "destination": "new.py"})

@@ -1,6 +1,7 @@
 """No way of showing a change loses a part of it."""
 
 import json
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -12,6 +13,12 @@ from agentguard.web import colour, lines, notebook
 TEXTS = st.lists(st.sampled_from(["a\n", "b\n", "\n", "-- a/x\n", "++ b/x\n", "@@\n", "c"]), max_size=30).map(
     "".join
 )
+
+
+@pytest.fixture(scope="module")
+def lexer():
+    with closing(colour.Lexer()) as lexer:
+        yield lexer
 
 
 @given(TEXTS, TEXTS)
@@ -32,9 +39,15 @@ def test_each_line_of_a_diff_is_shown_once_a_side_under_its_number(old, new):
     st.lists(st.text("a1 '\"#<(\\\té😀", max_size=20), max_size=6),
     st.sampled_from(["a.py", "a.html", "a.md"]),
 )
-def test_colour_changes_no_text(texts, name):
-    for text, colours in zip(texts, colour.colours(name, texts), strict=True):
+def test_colour_changes_no_text(lexer, texts, name):
+    for text, colours in zip(texts, lexer.colours(name, texts), strict=True):
         assert "".join(piece for piece, _, _ in colour.pieces(text, colours, [(1, 3)])) == text
+
+
+def test_a_lexer_that_runs_too_long_is_stopped_and_the_next_file_has_colour(lexer):
+    endless = lexer.colours("a.py", ["x = [1, 2]"] * 300_000)
+    assert endless[0] and not endless[-1]
+    assert lexer.colours("a.py", ["def"]) == [[[0, "keyword"]]]
 
 
 def book(**cell):

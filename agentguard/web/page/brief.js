@@ -1,6 +1,6 @@
 // What comes before the diffs: risks first, then actions, evidence, commits, and last the agent's own words.
 import { refresh, runActions } from "./decide.js";
-import { button, count, counts, h, icon, number, prose } from "./dom.js";
+import { button, command, count, counts, h, icon, number, prose } from "./dom.js";
 import { departed, isRevised, plan } from "./state.js";
 
 const MOST_PLACES = 6;
@@ -34,8 +34,8 @@ function risks(open) {
 }
 
 function actions() {
-  const list = plan().actions.map(({ command, cwd, reason }) =>
-    h("li", {}, h("code", {}, `$ ${command}`), h("span.quiet", {}, cwd && `in ${cwd}/; `, reason)));
+  const list = plan().actions.map((it) =>
+    h("li.action", {}, h("code", {}, `$ ${it.command}`), h("span.quiet", {}, it.cwd && `in ${it.cwd}/; `, it.reason)));
   return list.length && panel("", "Actions", h("ul", {}, list),
     h("p.next", {}, button(".decides", "Run now, apply nothing", runActions), h("span.quiet", {}, "Otherwise each runs once, after you approve.")));
 }
@@ -44,8 +44,9 @@ function evidence() {
   /** @param {Plan["evidence"][0]} it */
   const view = (it) => h(`li.${!it.current ? "outdated" : it.passed ? "passed" : "failed"}`, {},
     icon(!it.current ? "clock" : it.passed ? "check" : "cross"),
-    h("div", {}, h("code", {}, it.command), it.cwd !== "." && ` in ${it.cwd}`, " ", h("span.ending", {}, it.ending)));
-  const runs = [...plan().evidence].reverse();
+    h("div", {}, command(it.command), it.cwd !== "." && ` in ${it.cwd}`, " ", h("span.ending", {}, it.ending)));
+  const fails = (/** @type {Plan["evidence"][0]} */ it) => Number(it.current && !it.passed);
+  const runs = plan().evidence.toReversed().sort((a, b) => fails(b) - fails(a));
   return panel(".half.evidence", "Commands that ran",
     runs.length ? h("ul", {}, few(runs, MOST_LINES, view)) : h("p.quiet", {}, "None. No test has run on this plan."));
 }

@@ -2,14 +2,16 @@
 import { ask } from "./api.js";
 import { commentBox, looseDrafts, startComment } from "./comments.js";
 import { rejectPart } from "./decide.js";
-import { $, button, count, counts, fill, h, icon, prose } from "./dom.js";
-import { lazy } from "./lazy.js";
+import { $, $$, button, count, counts, fill, h, icon, prose } from "./dom.js";
+import { lazy, wake } from "./lazy.js";
 import { explain } from "./notices.js";
 import { rowViews } from "./rows.js";
 import { isRevised, isSplit, isViewed, lastSeen, plan, setViewed, within } from "./state.js";
 
 const LINE = 20; // pixels, as in diff.css
 const HEAD = 46;
+const MARGIN = 14;
+const BATCH = 25; // a plan of one batch is loaded at once, for a search or a screen reader
 const MOST_STEPS = 4;
 /** @type {Record<string, string>} */
 export const KINDS = {
@@ -19,12 +21,37 @@ export const KINDS = {
 /** @type {WeakMap<Element, PlanFile>} */
 export const fileOf = new WeakMap();
 
+/** @type {{files: PlanFile[], element: HTMLElement}[]} */
+let batches = [];
+
 /** @param {PlanFile} file @param {number} [step] */
-export function card(file, step) {
+const guessHeight = (file, step) => HEAD + (!step && isViewed(file) ? 0 : (file.added + file.removed + 8) * LINE);
+
+/** In batches, since the browser's work on each frame grows with what it watches. @param {PlanFile[]} files @param {number} [step] */
+export function cardList(files, step) {
+  batches = [];
+  for (let at = 0; at < files.length; at += BATCH) {
+    const [some, element] = [files.slice(at, at + BATCH), h("div.batch")];
+    const height = some.reduce((sum, file) => sum + guessHeight(file, step) + MARGIN, 0);
+    batches.push({ files: some, element: lazy(element, height, async () => fill(element, some.map((file) => card(file, step)))) });
+  }
+  if (batches.length) wake(batches[0].element).then(() => $$(".file", batches[0].element).slice(0, batches.length > 1 ? 2 : BATCH).forEach(wake));
+  return batches.map(({ element }) => element);
+}
+
+/** @param {string} path */
+export async function findCard(path) {
+  const batch = batches.find(({ files }) => files.some((file) => file.path === path));
+  if (batch) await wake(batch.element);
+  return batch && $$(".file", batch.element).find((it) => fileOf.get(it)?.path === path);
+}
+
+/** @param {PlanFile} file @param {number} [step] */
+function card(file, step) {
   const element = h("article.file", { "tabindex": "-1", "aria-label": file.name });
   const isFolded = !step && isViewed(file);
   fileOf.set(element, file);
-  return lazy(element, HEAD + (isFolded ? 0 : (file.added + file.removed + 6) * LINE), async () => {
+  return lazy(element, guessHeight(file, step), async () => {
     const [top, body] = [h("div"), h("div.diff")];
     const open = () => (file.kind === "install" ? fill(body, install(file)) : load(body, file, step, "best"));
     fill(element, heading(file, step, top, open), h("div.body", {}, top, !step && looseDrafts(file).map(commentBox), body));

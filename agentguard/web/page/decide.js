@@ -3,7 +3,7 @@ import { ask, Refusal } from "./api.js";
 import { discard, isOutdated, unsent, where } from "./comments.js";
 import { button, count, digestOf, h, number, prose } from "./dom.js";
 import { dialog, explain, toast } from "./notices.js";
-import { emit, forget, isViewed, plan, save, state, within } from "./state.js";
+import { emit, forget, isStopped, isViewed, plan, save, state, within } from "./state.js";
 
 /** @typedef {{name: string, digest: string}} Named */
 
@@ -50,7 +50,7 @@ function carryOn(outcome, action) {
 /** Returns, as text, those about files that have left the plan. @param {Plan} shown @param {Draft[]} drafts */
 async function sendComments(shown, drafts) {
   const left = [];
-  for (const draft of drafts) {
+  for (const draft of drafts.filter((it) => unsent().includes(it))) {
     const isOld = isOutdated(draft);
     const message = isOld && draft.line ? `(about an earlier line, \`${draft.quote}\`) ${draft.text}` : draft.text;
     if (!shown.files.some((file) => file.path === draft.path)) {
@@ -66,8 +66,15 @@ async function sendComments(shown, drafts) {
 
 /** @param {Draft[]} drafts */
 const commentList = (drafts) => drafts.length && h("div", {},
-  h("h3", {}, `${count(drafts.length, "comment")} will be sent`),
-  h("ul.sent", { tabindex: "0" }, drafts.map((it) => h("li", {}, h("code", {}, where(it)), " ", it.text))));
+  h("h3", {}, "Comments that go with it"),
+  h("ul.sent", {}, drafts.map((draft) => {
+    const item = h("li", {}, h("span", {}, h("code", {}, where(draft)), " ", draft.text), button(".plain", "Delete", () => {
+      discard(draft);
+      item.remove();
+      emit("redraw");
+    }));
+    return item;
+  })));
 
 /** @param {string} label */
 const messageField = (label) => h("label.field", {}, label, h("textarea", {
@@ -98,7 +105,7 @@ const actionList = ({ actions, always }) => [
   always.rules.length && choice("always", ["From now on, ", ...prose(always.meaning)]),
 ];
 
-const mayDecide = () => Boolean(state.plan) && !(state.moved || state.busy || plan().empty);
+const mayDecide = () => Boolean(state.plan) && !isStopped() && !plan().empty;
 
 export async function approve() {
   if (!mayDecide()) return;

@@ -86,5 +86,15 @@ export const counts = ({ added, removed }) =>
 /** A page with nothing else to show. @param {keyof typeof ICONS} sign @param {string} title @param {...Child} rest */
 export const blank = (sign, title, ...rest) => h("div.blank", {}, icon(sign), h("h1", {}, title), rest);
 
+const LONGEST_COMMAND = 120;
+
+/** A long one keeps both its ends, since it can end in `|| true`. @param {string} text */
+export function command(text) {
+  if (text.length <= LONGEST_COMMAND) return h("code", {}, text);
+  const more = button(".link.more", "show all", () => fill(element, text));
+  const element = h("code", {}, text.slice(0, LONGEST_COMMAND / 2 - 10), more, text.slice(10 - LONGEST_COMMAND / 2));
+  return element;
+}
+
 /** The core's sentences set commands in backticks. @param {string} text */
 export const prose = (text) => text.split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part));

@@ -32,7 +32,7 @@ async function move(selector, way, block) {
   const isAhead = (/** @type {HTMLElement} */ it) => !start || (!from && it === start) || Boolean(start.compareDocumentPosition(it) & side);
   const isStop = (/** @type {HTMLElement} */ it) => isAhead(it) && it.offsetParent !== null && !(it.matches(".page") && it.contains(start ?? null));
   for (;;) {
-    const stops = $$(`#main :is(${selector}, ${selector.includes(".file") ? ".file" : ".asleep"})`);
+    const stops = $$(`#main :is(${selector}, ${selector.includes(".file") ? ".batch" : ""}.asleep)`);
     const next = way > 0 ? stops.find(isStop) : stops.findLast(isStop);
     if (!next) return;
     await wake(next);

@@ -6,10 +6,11 @@ import { onKey, showHelp } from "./keys.js";
 import { forgetSleepers } from "./lazy.js";
 import { banner, explain, toast } from "./notices.js";
 import { drawMarks, drawPlan, drawStanding, followScroll, keepPlace } from "./plan.js";
-import { link, narrow, place, recall, state } from "./state.js";
+import { adoptOtherTab, link, narrow, place, recall, state } from "./state.js";
 
 const RETRY_SECONDS = 2;
 let turn = 0; // a later load makes an earlier one's answer worthless
+let isLoading = false;
 let loaded = { all: false, stamp: "" };
 
 function toggleTheme() {
@@ -33,6 +34,7 @@ function drawFrame() {
     name && h("a.workspace", { href: "#" }, name));
   fill($("#tools"), button(".plain", icon("theme"), toggleTheme, { "aria-label": "Light or dark", "title": "Light or dark" }),
     button(".plain", icon("keys"), showHelp, { "aria-label": "Keys", "title": "Keys (?)" }));
+  $("#main").scrollTo(0, 0); // the risks come first
   for (const id of ["#decisions", "#side", "#main"]) fill($(id));
   $("#main").focus();
 }
@@ -61,13 +63,24 @@ function setMoved(moved, isGone) {
   drawMarks();
 }
 
-/** @param {{own?: string | null, digest?: string}} [options] `own`: the digest that the person's rejection left */
+/** @param {unknown} [error] */
+function setTrouble(error) {
+  state.troubled = Boolean(error);
+  banner("trouble", error ? explain(error) : undefined);
+  drawMarks();
+}
+
+/** @param {{own?: string | null, digest?: string}} [options] `own`: the digest that the person's decision left */
 async function load({ own, digest } = {}) {
   const [mine, { plan: name, all }] = [++turn, place()];
-  const stamp = state.inbox.plans.find((it) => it.name === name)?.stamp ?? "";
+  const waiting = () => state.inbox.plans.find((it) => it.name === name);
+  const stamp = waiting()?.stamp ?? "";
+  isLoading = true;
   try {
-    const answer = await (name ? ask("plan", { plan: name, digest, all: Boolean(all) }) : ask("history"));
+    const request = name ? ask("plan", { plan: name, digest, all: Boolean(all) }) : ask("history");
+    const answer = await request.finally(() => (isLoading &&= mine !== turn));
     if (mine !== turn) return;
+    if (own && name && state.plan?.name === name && own !== answer.digest) return setMoved(true);
     const comeBack = name && state.plan?.name === name ? keepPlace() : null;
     if (name || state.plan || !$(".inbox")) {
       state.plan = name ? answer : null;
@@ -80,7 +93,7 @@ async function load({ own, digest } = {}) {
     recall(own === answer.digest);
     drawPlan();
     comeBack?.();
-    await compare();
+    if (waiting()?.stamp !== stamp || waiting()?.digest !== answer.digest) await compare();
   } catch (error) {
     if (mine !== turn) return;
     if (error instanceof Refusal && error.code === "empty_plan") location.replace("#");
@@ -92,7 +105,7 @@ async function load({ own, digest } = {}) {
 /** Whether the plan on screen is still the server's. */
 async function compare() {
   const [shown, mine] = [state.plan, turn];
-  if (!shown || state.busy) return;
+  if (!shown || state.busy || isLoading) return;
   const now = /** @type {Inbox} */ (await ask("inbox")).plans.find((it) => it.name === shown.name);
   const isSame = () => mine === turn && state.plan === shown && !state.busy;
   if (!isSame()) return;
@@ -123,7 +136,7 @@ async function watch() {
     try {
       const before = state.inbox;
       state.inbox = await ask("inbox", { stamp: hasFailed ? "" : before.stamp });
-      banner("trouble");
+      setTrouble();
       drawTitle();
       if (!isStarted) {
         const [only, second] = state.inbox.plans;
@@ -137,7 +150,7 @@ async function watch() {
       hasFailed = false;
     } catch (error) {
       hasFailed = true;
-      if (isStarted) banner("trouble", explain(error));
+      if (isStarted) setTrouble(error);
       else drawFailure("The review cannot be opened", error);
       if (error instanceof Refusal && error.code === "refused") return;
       await new Promise((resolve) => setTimeout(resolve, RETRY_SECONDS * 1000));
@@ -148,12 +161,13 @@ async function watch() {
 const isFirstVisit = takeToken();
 document.documentElement.style.colorScheme = localStorage.getItem("theme") ?? "";
 addEventListener("hashchange", route);
+addEventListener("focus", () => state.plan && adoptOtherTab() && redraw());
 narrow.addEventListener("change", redraw);
 document.addEventListener("keydown", onKey);
 document.addEventListener("redraw", redraw);
 document.addEventListener("marks", drawMarks);
 document.addEventListener("reload", (event) => load({ own: /** @type {CustomEvent} */ (event).detail }));
-document.addEventListener("doubt", () => compare().catch((error) => banner("trouble", explain(error))));
+document.addEventListener("doubt", () => compare().catch(() => null)); // `watch` says what is wrong
 $("#main").addEventListener("scrollend", followScroll);
 drawFrame();
 if (hasToken()) {

@@ -1,21 +1,17 @@
 // A plan's screen: the buttons that decide, the side bar, and the files or a step.
 import { brief } from "./brief.js";
-import { card, fileOf } from "./card.js";
+import { cardList, fileOf, findCard } from "./card.js";
 import { unsent } from "./comments.js";
 import { approve, rejectPlan, sendBack } from "./decide.js";
 import { $, $$, blank, button, digestOf, fill, h, icon, number, standing } from "./dom.js";
 import { wake } from "./lazy.js";
 import { stepView, timeline } from "./steps.js";
-import { emit, isSplit, isViewed, narrow, place, plan, state, within } from "./state.js";
+import { emit, isSplit, isStopped, isViewed, narrow, place, plan, state, within } from "./state.js";
 import { inTreeOrder, markTree, pointTo, tree } from "./tree.js";
-
-const EAGER = 12; // files that are there at once, for a search or a screen reader
-
-const cards = () => /** @type {HTMLElement[]} */ ([...$("#files")?.children ?? []]).filter((it) => fileOf.has(it));
 
 /** The file at the top of the screen. */
 export function topCard() {
-  const [all, edge] = [cards(), $("#main").getBoundingClientRect().top + 60];
+  const [all, edge] = [$$("#files .file"), $("#main").getBoundingClientRect().top + 60];
   let [low, high] = [0, all.length - 1];
   while (low < high) {
     const middle = (low + high) >> 1;
@@ -27,7 +23,7 @@ export function topCard() {
 
 /** @param {string} path @param {number} [offset] how far into it */
 export async function openFile(path, offset = 0) {
-  const element = cards().find((it) => fileOf.get(it)?.path === path);
+  const element = await findCard(path);
   if (!element) return;
   document.body.classList.remove("drawer");
   element.scrollIntoView();
@@ -52,7 +48,6 @@ function fileList() {
   function input({ target }) {
     const found = plan().files.filter((file) => file.name.toLowerCase().includes(target.value.toLowerCase()));
     fill(files, found.length ? tree(found, (file) => openFile(file.path)) : h("p.quiet", {}, "No file matches."));
-    markTree();
   }
   /** @param {KeyboardEvent} event */
   const keydown = (event) => event.key === "Enter" && $(".leaf", files)?.click();
@@ -109,17 +104,15 @@ export function drawPlan() {
   ]);
   $("#side").hidden = false;
   fill($("#side"), side(step));
-  fill($("#main"), step ? stepView(step) : [h("div", { id: "brief" }), h("div", { id: "files" }, inTreeOrder(plan().files).map((it) => card(it)))]);
+  fill($("#main"), step ? stepView(step) : [h("div", { id: "brief" }), h("div", { id: "files" }, cardList(inTreeOrder(plan().files)))]);
   $("#side [aria-current=step]")?.scrollIntoView({ block: "nearest" });
-  cards().slice(0, EAGER).forEach(wake);
   drawStanding();
   drawMarks();
 }
 
 export function drawMarks() {
-  const isStopped = state.moved || state.busy;
-  document.body.classList.toggle("stopped", isStopped);
-  for (const element of $$("#decisions .decides, .lead .decides, #brief .decides")) element.toggleAttribute("disabled", isStopped);
+  document.body.classList.toggle("stopped", isStopped());
+  for (const element of $$("#decisions .decides, .lead .decides, #brief .decides")) element.toggleAttribute("disabled", isStopped());
   if (!state.plan || !$("#unsent")) return;
   const viewed = plan().files.filter(isViewed).length;
   fill($("#unsent"), unsent().length && number(unsent().length));
@@ -129,6 +122,8 @@ export function drawMarks() {
 }
 
 export function followScroll() {
-  const element = topCard();
+  const chosen = $("#files .file:focus");
+  const top = chosen?.getBoundingClientRect().top;
+  const element = top > 0 && top < innerHeight ? chosen : topCard();
   if (element) pointTo(fileOf.get(element));
 }

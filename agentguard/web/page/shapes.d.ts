@@ -47,6 +47,6 @@ interface Draft {
 type Look = Record<string, { version: string; entry?: Entry }>;
 interface Memory {
   viewed: Record<string, string>; drafts: Draft[]; message: string;
-  digest: string; looked: Look | null; before: Look | null;
+  began: string; digest: string; looked: Look | null; before: Look | null;
 }
 interface Outcome { output: string; digest: string | null; failed: boolean }

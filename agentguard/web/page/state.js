@@ -1,7 +1,7 @@
 // What is on screen, and what the browser remembers of each plan across a reload.
 
 /** @returns {Memory} */
-const nothing = () => ({ viewed: {}, drafts: [], message: "", digest: "", looked: null, before: null });
+const nothing = () => ({ viewed: {}, drafts: [], message: "", began: "", digest: "", looked: null, before: null });
 
 export const state = {
   /** @type {Inbox} */
@@ -13,8 +13,10 @@ export const state = {
   outcome: null,
   moved: false,
   busy: false,
+  troubled: false,
 };
 
+export const isStopped = () => state.moved || state.busy || state.troubled;
 export const plan = () => /** @type {Plan} */ (state.plan);
 export const place = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
@@ -50,10 +52,24 @@ export function forget() {
   state.memory = nothing();
 }
 
-/** Notes that the open plan is being looked at. @param {boolean} isOwn the person's rejection made it so */
+/** Takes over what the person wrote and marked in another tab. Returns whether there was any. */
+export function adoptOtherTab() {
+  const written = (/** @type {Memory} */ { viewed, drafts, message }) => ({ viewed, drafts, message });
+  const stored = written({ ...nothing(), ...JSON.parse(localStorage.getItem(key()) ?? "{}") });
+  const kept = (/** @type {typeof stored} */ it) => JSON.stringify([it.viewed, it.drafts.filter((draft) => draft.text), it.message]);
+  if (kept(stored) === kept(state.memory)) return false;
+  Object.assign(state.memory, stored);
+  return true;
+}
+
+/** Notes that the open plan is being looked at. @param {boolean} isOwn the person's own decision made it so */
 export function recall(isOwn) {
   const memory = (state.memory = { ...nothing(), ...JSON.parse(localStorage.getItem(key()) ?? "{}") });
-  const { digest, files } = plan();
+  const { digest, files, steps } = plan();
+  if (steps[0]?.step === 1 && steps[0].time !== memory.began) {
+    // An earlier plan had this name, and was decided elsewhere.
+    Object.assign(memory, nothing(), { began: steps[0].time, drafts: memory.drafts });
+  }
   const now = Object.fromEntries(files.map((file) => [slot(file), { version: file.version, entry: file.entry }]));
   if (memory.digest !== digest && !isOwn) memory.before = memory.looked;
   for (const [name, seen] of Object.entries(now)) {

@@ -1,8 +1,8 @@
 // The timeline of the calls that changed the plan, and one step's own diff.
 import { ask } from "./api.js";
-import { card } from "./card.js";
+import { cardList } from "./card.js";
 import { rewind } from "./decide.js";
-import { button, fill, h, when } from "./dom.js";
+import { button, command, fill, h, when } from "./dom.js";
 import { explain } from "./notices.js";
 import { plan, within } from "./state.js";
 
@@ -19,12 +19,12 @@ export function stepView(step) {
   const files = h("div", { id: "files" });
   const none = h("p.quiet", {}, "This step changed no file: only actions or git's data, or it records a decision of yours.");
   ask("step", { plan: plan().name, digest: plan().digest, step: step.step }).then(
-    (/** @type {PlanFile[]} */ made) => fill(files, made.length ? made.map((file) => card(file, step.step)) : none),
+    (/** @type {PlanFile[]} */ made) => fill(files, made.length ? cardList(made, step.step) : none),
     (error) => fill(files, h("p.failure", {}, explain(error))));
   return [
     h("div.lead", {}, h("h1", {}, `Step ${step.step}: ${step.tool}`), h("span.quiet", {}, when(step.time)),
       step !== standsAt() && button(".decides.end", "Rewind to this step", () => rewind(step))),
-    h("p.about", {}, h("code", {}, step.about)),
+    h("p.about", {}, command(step.about)),
     files,
   ];
 }

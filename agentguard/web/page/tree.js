@@ -1,9 +1,13 @@
 // The plan's files by folder, each with its counts and marks.
 import { KINDS } from "./card.js";
-import { $$, counts, h, icon } from "./dom.js";
+import { $$, counts, h, icon, number } from "./dom.js";
 import { isRevised, isViewed } from "./state.js";
 
 /** @typedef {{folders: Map<string, Folder>, files: PlanFile[]}} Folder */
+
+const MOST_OPEN = 400; // files. Past this, folders start closed
+const RUN = 100;
+const ROW = 27; // pixels, as in plan.css
 
 /** @type {WeakMap<Element, PlanFile>} */
 const fileOf = new WeakMap();
@@ -32,6 +36,12 @@ const flatten = (folder) => [...[...folder.folders.values()].flatMap(flatten), .
 /** @param {PlanFile[]} files */
 export const inTreeOrder = (files) => flatten(arrange(files));
 
+const revisedMark = () => h("span.dot", { "role": "img", "aria-label": "Changed since you last looked" });
+
+/** @param {string[]} flags */
+const flagMark = (flags) =>
+  flags.length && h("span.flagged", { "role": "img", "aria-label": "Look closely", "title": flags.join("; ") }, icon("warning"));
+
 /** @param {PlanFile[]} files @param {(file: PlanFile) => unknown} open */
 export function tree(files, open) {
   /** @param {PlanFile} file */
@@ -39,9 +49,8 @@ export function tree(files, open) {
     const element = h("button.leaf", { type: "button", title: file.name, click: () => open(file) },
       h(`span.kind.${file.kind}`, { "role": "img", "aria-label": KINDS[file.kind] }, KINDS[file.kind][0]),
       h("span.name", {}, names(file).at(-1)),
-      isRevised(file) && h("span.dot", { "role": "img", "aria-label": "Changed since you last looked" }),
-      file.flags.length && h("span.flagged", { "role": "img", "aria-label": "Look closely", "title": file.flags.join("; ") }, icon("warning")),
-      counts(file));
+      isRevised(file) && revisedMark(), flagMark(file.flags), counts(file));
+    element.classList.toggle("viewed", isViewed(file));
     fileOf.set(element, file);
     return h("li", {}, element);
   }
@@ -49,10 +58,23 @@ export function tree(files, open) {
   function branch(name, folder) {
     const [only] = folder.folders;
     if (folder.folders.size === 1 && !folder.files.length) return branch(`${name}/${only[0]}`, only[1]);
-    return h("li", {}, h("details", { open: true }, h("summary", {}, name), list(folder)));
+    if (files.length <= MOST_OPEN) return h("details", { open: true }, h("summary", {}, h("span.name", {}, name)), list(folder));
+    const inside = flatten(folder);
+    const marks = [inside.some(isRevised) && revisedMark(), flagMark([...new Set(inside.flatMap((file) => file.flags))])];
+    const element = h("details", {}, h("summary", {}, h("span.name", {}, name), marks, h("span.counts", {}, number(inside.length))));
+    element.addEventListener("toggle", () => element.append(list(folder)), { once: true });
+    return element;
   }
   /** @param {Folder} folder */
-  const list = (folder) => h("ul", {}, [...folder.folders].map(([name, it]) => branch(name, it)), folder.files.map(leaf));
+  function list(folder) {
+    const element = h("div", {}, [...folder.folders].map(([name, it]) => branch(name, it)));
+    for (let at = 0; at < folder.files.length; at += RUN) {
+      const run = h("ul.leaves", {}, folder.files.slice(at, at + RUN).map(leaf));
+      run.style.setProperty("--guess", `${run.children.length * ROW}px`);
+      element.append(run);
+    }
+    return element;
+  }
   return list(arrange(files));
 }
 
