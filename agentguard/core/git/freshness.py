@@ -9,6 +9,7 @@ import os
 import re
 import stat
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -64,11 +65,14 @@ def _with_new_index(view: View, changes: list[Change]) -> list[Repository]:
 
 
 def _refreshed(workspace: Workspace, repository: Repository, old: list[Item], first: set[str]) -> list[Item]:
-    items, room = list(old), _MOST_READ
     conversions = Conversions(repository.top(workspace.path), os.path.join(workspace.path, repository.common))
     paths = [repository.path_of(os.fsdecode(item.path)) for item in old]
+    # The index is now younger than git made it, so git would believe what it noted in its last second.
+    now = time.time_ns()
+    last_ns = max((ns for ns in map(index.mtime_ns, old) if ns <= now), default=0)
+    items, room = [index.doubted(item, last_ns) for item in old], _MOST_READ
     for at in sorted(range(len(old)), key=lambda at: paths[at] not in first):
-        item, path = old[at], paths[at]
+        item, path = items[at], paths[at]
         if path is None or item.stage or item.flags or ".." in path.split("/"):
             continue
         with suppress(OSError):

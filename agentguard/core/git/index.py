@@ -124,13 +124,18 @@ def serialise(index: Index) -> bytes:
     return body + hashlib.new(index.algorithm, body).digest()
 
 
+def mtime_ns(item: Item) -> int:
+    """In whole seconds, which is all that some builds of git compare."""
+    return int.from_bytes(item.stat[8:12]) * 10**9
+
+
 def doubted(item: Item, written_ns: int) -> Item:
     """For an index that was written at that time, and is about to become younger.
 
     A file can change unseen within a second, so git reads it if the index is no younger than the entry.
     Without its mtime, the entry stays in doubt whatever the index's age.
     """
-    if int.from_bytes(item.stat[8:12]) < written_ns // 10**9:
+    if mtime_ns(item) + 10**9 <= written_ns:
         return item
     return item._replace(stat=item.stat[:8] + bytes(8) + item.stat[16:])
 
