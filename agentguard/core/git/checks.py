@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
-from agentguard.core.files import View, is_dir
+from agentguard.core.files import View, is_dir, parents
 from agentguard.core.git import lfs, records, reftable
 from agentguard.core.git.index import INTENT_TO_ADD, SKIP_WORKTREE, BadData, Index, Item, meaning_of
 from agentguard.core.git.layout import (
@@ -217,6 +217,21 @@ class Checks:
             self._shallow()
         elif name == "rebase-merge/update-refs":
             self._branches_to_update(path)
+        elif name == "MERGE_RR":
+            self._conflicts(path)
+
+    def _conflicts(self, path: str) -> None:
+        """The next commit, perhaps on the host, copies each of these files to where commands can read it."""
+        old, new = (set(text_in(view, path).split("\0")[:-1]) for view in (self._before, self._after))
+        for name in sorted(line.partition("\t")[2] for line in new - old):
+            _check_path("list in MERGE_RR", name)
+            file = self._repository.path_of(name)
+            if file is None or self._guarded(name) or any(map(self._is_link, (file, *parents(file)))):
+                raise BadData(f"MERGE_RR names {name}, which is hidden, protected, linked or outside")
+
+    def _is_link(self, path: str) -> bool:
+        node = self._after.stat(path)
+        return node is not None and node.type == "link"
 
     def _shallow(self) -> None:
         """Git takes a missing parent for damage, unless this file excuses it."""

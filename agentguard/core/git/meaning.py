@@ -173,6 +173,8 @@ class _Story:
                 self._record(found)
         if rest:
             self.lines.append(f"git's own records: {some([found.name for found in rest], 8)}")
+        if any(it.name == "rr-cache" and not self._before.stat(it.path) for it in places):
+            self.lines.append("makes rr-cache, which turns rerere on unless rerere.enabled is false")
         if not self.lines:
             self.lines.append(f"no change of meaning in {some([found.name for found in places])}")
 

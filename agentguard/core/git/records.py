@@ -32,6 +32,7 @@ _CONTENT = {
     "rebase-merge/refs-to-delete": (rf"(?>(?:refs/rewritten{NAME}+\n)*)", "is not a list of labels"),
     "rebase-merge/autostash": (rf"{OID}\n?", "does not name a stash"),
     "MERGE_HEAD|shallow": (rf"(?>(?:{OID}\n)+)", "is not a list of commits"),
+    "MERGE_RR": (rf"(?>(?:{OID}(?:\.[0-9]+)?\t[^\x00]+\x00)*)", "is not a list of conflicts"),
     "FETCH_HEAD": (rf"(?>(?:{OID}\t[^\n]*\n)*)", "is not a list of commits"),
     r"objects/pack/.*\.promisor": (rf"(?>(?:{OID} [^\x00-\x20]+\n)*)", "is not a list of refs"),
 }

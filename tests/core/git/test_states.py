@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import subprocess
 import time
 
 import pytest
@@ -215,3 +216,42 @@ def test_a_file_that_is_moved_out_of_its_conversion_is_not_taken_for_clean(lfs, 
     lfs.approve()
     os.utime(ws / ".git/index", (time.time() + 5,) * 2)  # or git would read the files in any case
     assert git(ws, "diff-files", "--name-only") == "moved.x\n"
+
+
+def awaiting_resolution(path):
+    """What rerere leaves at a conflict. The next commit copies that file into the cache."""
+    cache = f".git/rr-cache/{'a' * 40}"
+    return f"mkdir -p {cache}; echo x > {cache}/preimage; printf '{'a' * 40}\\t{path}\\0' > .git/MERGE_RR"
+
+
+@pytest.mark.parametrize("path", [".env", "../decoy", "link", "up/decoy", ".git/config"])
+def test_the_persons_git_is_not_made_to_copy_a_file_that_commands_cannot_read(agent, ws, path):
+    populate(ws.parent, {"decoy": "outside\n"})
+    (ws / "link").symlink_to(".env")
+    (ws / "up").symlink_to("..")
+    assert "MERGE_RR" in agent.script(awaiting_resolution(path)).output
+    assert agent.staged() == set()
+
+    subprocess.run(["sh", "-ec", awaiting_resolution(path)], cwd=ws, check=True)
+    git(ws, "commit", "-q", "--allow-empty", "-m", "mine")
+    assert (ws / ".git/rr-cache" / ("a" * 40) / "postimage").read_text() == (ws / path).read_text()
+
+
+def test_the_review_says_that_a_new_cache_turns_rerere_on(agent):
+    agent.script("mkdir .git/rr-cache")
+    assert "turns rerere on" in agent.guard.diff()
+
+
+def test_undo_hides_no_edit_that_was_made_in_the_second_of_the_index(agent, ws):
+    git(ws, "config", "core.trustctime", "false")  # stands for a ctime in that same second
+    second = int(time.time()) - 60
+    for name in FILES:
+        os.utime(ws / name, (second, second))
+    git(ws, "update-index", "--refresh")
+    populate(ws, {"a.txt": "uno\n"})
+    for name in ("a.txt", ".git/index"):
+        os.utime(ws / name, (second, second))
+    agent.script("echo more >> src/b.txt; git add src/b.txt")
+    agent.approve()
+    assert agent.guard.undo().status == "ok"
+    assert git(ws, "status", "--short") == " M a.txt\n"
