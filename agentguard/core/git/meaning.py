@@ -3,11 +3,12 @@
 Every changed path and every new object is accounted for, and what cannot be read is listed as such.
 """
 
+import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from agentguard.core.display import count, some, visible, visible_line
@@ -349,12 +350,18 @@ class _Story:
                 for commit in reversed(self._new_commits(parent)):
                     self._commit(commit)
 
-    def _large_files(self, paths: list[str]) -> None:
-        self.lines.append(count(len(paths), "new Git LFS object"))
+    @cached_property
+    def _files(self) -> dict[str, list[str]]:
+        """The plan's, by the SHA-256 of their new content."""
         files = defaultdict(list)
         for change in self._after.staged.values():
             if change.new and not role_of(change):
                 files[change.new.hash].append(change.path)
+        return files
+
+    def _large_files(self, paths: list[str]) -> None:
+        self.lines.append(count(len(paths), "new Git LFS object"))
+        files = self._files
         for path in paths:
             digest = path.rpartition("/")[2]
             label = f"Git LFS object {digest}"
@@ -412,6 +419,7 @@ class _Story:
     def _plain(self, oid: str) -> None:
         self._told.add(oid)
         kind, data = self._objects.read(oid)
+        self.holds.update(self._files[hashlib.sha256(data).hexdigest()])
         with suppress(BadData):  # a malformed tree is shown as it is
             if kind == "tree":
                 leaves = self._objects.tree(oid).items()

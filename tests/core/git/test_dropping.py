@@ -75,3 +75,10 @@ def test_the_advice_to_refresh_works_for_a_conflict_on_the_index(agent, ws):
     assert "Commit again" in " ".join(agent.run("git commit -qm second a.txt").notices)
     agent.approve()
     assert (git(ws, "log", "-1", "--format=%s"), git(ws, "status", "--short")) == ("second\n", "A  theirs\n")
+
+
+def test_a_rejected_file_does_not_land_as_an_object_that_nothing_names(agent, ws):
+    agent.script(f"{BOTH}; git add src/b.txt; git reset -q")
+    agent.guard.reject(only="src/b.txt")
+    agent.approve()
+    assert "dangling" not in git(ws, "fsck")
