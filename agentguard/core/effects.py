@@ -93,6 +93,7 @@ def take_effects(context: Context, effects: Mapping[str, Effect], start: Start) 
     _mark_stale(draft, start)
     _name_left_behind(context, wanted, refused)
     _name_lost_git_data(context, refused)
+    _name_added_scratch(context, view, refused)
     return refused
 
 
@@ -168,6 +169,16 @@ def _name_lost_git_data(context: Context, refused: Mapping[str, str]) -> None:
         for why, paths in by_reason.items()
     }
     context.notes = replace(context.notes, remarks=context.notes.remarks | remarks)
+
+
+def _name_added_scratch(context: Context, before: View, refused: dict[str, str]) -> None:
+    """A backend tells scratch from effects by what was tracked when the command started."""
+    paths = git.only_in_git(context.view, lambda path: context.session.is_scratch(before, path, False))
+    if paths:
+        why = "it was scratch when git added it, so only git has it; `git restore` writes it out"
+        refused.update(dict.fromkeys(paths, why))
+        remark = {f"left:{paths[0]}": f"a command's file was left out ({why}): {some(paths, 3)}"}
+        context.notes = replace(context.notes, remarks=context.notes.remarks | remark)
 
 
 def _mark_stale(draft: Draft, start: Start) -> None:

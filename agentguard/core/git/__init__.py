@@ -14,6 +14,6 @@ from agentguard.core.git.meaning import describe
 from agentguard.core.git.outside import outside_git
 from agentguard.core.git.repository import index_path
 from agentguard.core.git.settings import Settings, reads_system_file, settings_for
-from agentguard.core.git.tracking import tracks
+from agentguard.core.git.tracking import only_in_git, tracks
 from agentguard.core.git.triggers import Triggers
 from agentguard.core.git.unhonoured import SETTING_TOPIC, unhonoured

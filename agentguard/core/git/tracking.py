@@ -3,13 +3,24 @@
 import os
 import stat
 from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 
-from agentguard.core.files import View
+from agentguard.core.files import Draft, View, join, parents
+from agentguard.core.git import disk
 from agentguard.core.git.disk import Checkout, checkouts
 from agentguard.core.git.index import BadData, Index, parse
-from agentguard.core.git.layout import role
-from agentguard.core.git.repository import algorithm_of, plan_path
+from agentguard.core.git.layout import place, role
+from agentguard.core.git.objects import file_leaf
+from agentguard.core.git.repository import (
+    algorithm_of,
+    by_repository,
+    formats_of,
+    plan_path,
+    read_index,
+    text_in,
+)
 
 
 class Listing:
@@ -44,15 +55,19 @@ def listing_on_disk(checkout: Checkout) -> Listing | None:
 def listing_in_plan(view: View, checkout: Checkout) -> Listing | None:
     path = plan_path(view.workspace, f"{checkout.folder}/index")
     change = view.change(path) if path else None
-    return _load(view.blobs.path(change.new.hash), checkout.folder, ()) if change and change.new else None
+    if not (path and change and change.new):
+        return None
+    config = f"{os.path.dirname(path)}/config"  # only a repository that the plan creates has it staged
+    algorithm = formats_of(disk.parse(text_in(view, config)))[0] if config in view.staged else ""
+    return _load(view.blobs.path(change.new.hash), checkout.folder, (), algorithm)
 
 
 @lru_cache(maxsize=8)
-def _load(path: str, folder: str, identity: tuple[int, ...]) -> Listing | None:
+def _load(path: str, folder: str, identity: tuple[int, ...], algorithm: str = "") -> Listing | None:
     """`identity` only keys the cache."""
     try:
         with open(path, "rb") as file:
-            return Listing(parse(file.read(), algorithm_of(folder)))
+            return Listing(parse(file.read(), algorithm or algorithm_of(folder)))
     except (OSError, BadData):
         return None
 
@@ -65,9 +80,33 @@ def tracks(view: View, path: str, is_dir: bool) -> bool:
     if role(path, is_dir):
         return True
     absolute = os.path.join(view.workspace.path, path).rstrip("/")
-    for checkout in checkouts(absolute if is_dir else os.path.dirname(absolute)):
+    for checkout in {*checkouts(absolute if is_dir else os.path.dirname(absolute)), *_planned(view, path)}:
         name = checkout.name_of(absolute)
         for listing in (listing_on_disk(checkout), listing_in_plan(view, checkout)):
             if listing and (listing.at(name) or (is_dir and listing.beneath(name))):
                 return True
     return False
+
+
+def _planned(view: View, path: str) -> Iterator[Checkout]:
+    """The work trees around `path` whose repositories the plan creates."""
+    for folder in (path, *parents(path), ""):
+        if join(folder, ".git/config") in view.staged:
+            tree = os.path.join(view.workspace.path, folder).rstrip("/")
+            yield Checkout(tree, f"{tree}/.git")
+
+
+def only_in_git(draft: Draft, is_scratch: Callable[[str], bool]) -> list[str]:
+    """The scratch files that a command added to an index, and that the draft does not hold as added."""
+    indexes = [place(path, False) for path in draft.edits if role(path, False) == "index"]
+    before, found = View(draft.workspace, draft.staged), []
+    for repository in filter(None, by_repository(draft, list(filter(None, indexes)))):
+        with suppress(BadData, OSError):
+            known = {item.path for item in read_index(before, repository).items}
+            for item in read_index(draft, repository).items:
+                path = None if item.path in known else repository.path_of(os.fsdecode(item.path))
+                if path and is_scratch(path):
+                    leaf = file_leaf(draft, path, repository.algorithm)
+                    if leaf is None or leaf.oid != item.oid.hex():
+                        found.append(path)
+    return found

@@ -168,3 +168,21 @@ def test_what_cannot_be_kept_is_said_to_the_agent_and_the_reviewer(agent, ws, co
     git(ws, "fsck", "--strict")
     agent.write("next.txt", "x")
     assert says not in agent.guard.diff()
+
+
+@pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
+def test_what_it_tracks_is_not_scratch(fresh, ws, algorithm):
+    populate(ws, {"logs/kept.txt": "one\n"})
+    fresh.script(f"git init -q --object-format={algorithm}; git add -f logs")
+    fresh.script("echo two > logs/kept.txt; touch logs/other.txt")
+    assert "logs/kept.txt" in fresh.staged() and "logs/other.txt" not in fresh.staged()
+
+
+@pytest.mark.parametrize("backend", ["namespaces", "landlock"])
+def test_scratch_that_a_command_commits_is_said_to_be_in_git_alone(agent, ws):
+    result = agent.script("mkdir logs; echo one > logs/a.txt; git add -f logs; git commit -qm logs")
+    for said in (result.output, agent.guard.diff()):
+        assert "git restore" in said and "logs/a.txt" in said
+    agent.run("git restore logs/a.txt")
+    agent.approve()
+    assert git(ws, "status", "--short") == ""
