@@ -94,6 +94,7 @@ def examine(path: str, policy_name: str | None, state: str) -> tuple[dict[str, A
     with closing(Workspace(path, policy, state, git.outside_git)) as workspace:
         view, hidden = View(workspace), sorted(workspace.hidden())
         tracked = [name for name in hidden if git.tracks(view, name, os.path.isdir(f"{path}/{name}"))]
+        warnings += git.withheld(workspace)
     if tracked:
         warnings.append(
             f"git tracks hidden files ({some(tracked)}), so commands can read them from its history;"

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from agentguard.core import git
 from agentguard.core.backend import Outcome
 from agentguard.core.command import Ran, propose, start_job
 from agentguard.core.context import Context, Question, Reply
@@ -75,6 +76,8 @@ def _reply(ran: Ran, context: Context) -> Reply:
         paths = sorted(path for path in refused if refused[path] == why)
         lines.append(f"Left out of the plan ({visible_line(why)}): {some(paths)}")
     hints = [*outcome.hints, *_about_readable(context, backend)]
+    if b"git" in outcome.stderr.lower():
+        hints += git.withheld(context.view.workspace)
     lines += [f"hint: {visible_line(hint)}" for hint in hints]
     data = {
         "exit_code": outcome.exit_code,

@@ -27,7 +27,7 @@ class OutsideGit(NamedTuple):
     tree: str  # the top of the work tree: the workspace, or a folder above it
 
 
-FindGit = Callable[[str], OutsideGit | None]
+FindGit = Callable[["Workspace"], OutsideGit | None]
 
 
 def _ignores_case(root: Root) -> bool:
@@ -44,7 +44,7 @@ class Workspace:
 
     _hides_specials = False
 
-    def __init__(self, path: str, policy: Policy, state: str, find_git: FindGit = lambda path: None) -> None:
+    def __init__(self, path: str, policy: Policy, state: str, find_git: FindGit = lambda _: None) -> None:
         self.path = path
         self.root = Root(path)
         self._find_git = find_git
@@ -94,7 +94,7 @@ class Workspace:
     @cached_property
     def outside_git(self) -> OutsideGit | None:
         """Looked for on first use: a server can start before its worktree is made."""
-        return self._find_git(self.path)
+        return self._find_git(self)
 
     @cached_property
     def git_root(self) -> Root | None:

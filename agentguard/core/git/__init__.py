@@ -11,7 +11,7 @@ from agentguard.core.git.honoured import FORCED, PATTERN_FILES, carried, pattern
 from agentguard.core.git.index import same_index
 from agentguard.core.git.layout import head, lock_for, role, role_of
 from agentguard.core.git.meaning import describe
-from agentguard.core.git.outside import outside_git
+from agentguard.core.git.outside import outside_git, withheld
 from agentguard.core.git.repository import index_path
 from agentguard.core.git.settings import Settings, reads_system_file, settings_for
 from agentguard.core.git.tracking import only_in_git, tracks

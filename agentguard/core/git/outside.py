@@ -1,14 +1,38 @@
 """Which git folder outside a workspace joins its plans."""
 
 import os
+import re
 
-from agentguard.core.files import OutsideGit
-from agentguard.core.git.disk import checkouts
+from agentguard.core.files import OutsideGit, Workspace
+from agentguard.core.git import disk
+from agentguard.core.git.disk import Checkout, checkouts
 from agentguard.core.git.layout import outside_folder
 from agentguard.core.git.tracking import listing_on_disk
+from agentguard.core.log.mask import URL_PASSWORD, is_distinctive, is_secret_name
+from agentguard.core.log.tokens import token_spans
+from agentguard.core.storage import is_within
+
+# Where a credential is often put, under a name that does not say so.
+_SENT = re.compile(r"http\.(.*\.)?extraheader=.+|credential\.(.*\.)?helper=.*password=[^$].*", re.DOTALL)
 
 
-def outside_git(workspace: str) -> OutsideGit | None:
+def outside_git(workspace: Workspace) -> OutsideGit | None:
+    found = _candidate(workspace.path)
+    return None if found is None or _secret_in(workspace, found) else found
+
+
+def withheld(workspace: Workspace) -> list[str]:
+    """Why commands find no repository, if one above the workspace is kept from them."""
+    found = None if workspace.outside_git else _candidate(workspace.path)
+    secret = found and _secret_in(workspace, found)
+    if not (found and secret):
+        return []
+    top = os.path.relpath(found.tree, workspace.path)
+    way = f'An operator can open all of it with readable = ["{top}"] under [paths].'
+    return [f"the git repository above the workspace is closed to commands, since {secret}. {way}"]
+
+
+def _candidate(workspace: str) -> OutsideGit | None:
     """A repository above counts only if it tracks something in the workspace, and has the same owner.
 
     Otherwise a stray one, such as that of a home folder's dotfiles, would open its history to commands.
@@ -26,3 +50,36 @@ def outside_git(workspace: str) -> OutsideGit | None:
         if folder == f"{tree}/.git":
             common = folder
     return OutsideGit(common, folder, tree) if common else None
+
+
+def _secret_in(workspace: Workspace, found: OutsideGit) -> str | None:
+    """What a repository above would give away, unless the policy already lets its work tree be read."""
+    if found.tree == workspace.path or any(is_within(found.tree, it) for it in workspace.survey().folders):
+        return None
+    for file in _configurations(found.common):
+        if any(_is_credential(key, value) for key, value in disk.entries(file)):
+            return "its configuration holds a credential"
+    checkout = Checkout(found.tree, found.folder)
+    listing = listing_on_disk(checkout)
+    items = listing.index.items if listing else []
+    inside = listing.beneath(checkout.name_of(workspace.path)) if listing else range(0)
+    for item in (*items[: inside.start], *items[inside.stop :]):
+        if workspace.is_hidden(name := os.fsdecode(item.path)):
+            return f"it tracks {name}, which the policy hides"
+    return None
+
+
+def _configurations(common: str) -> list[str]:
+    """The repository's own, and those of its worktrees and submodules."""
+    files = []
+    for folder, folders, names in os.walk(common):
+        if "HEAD" in names:
+            folders[:] = {"modules", "worktrees"}.intersection(folders)
+            files += [f"{folder}/config", f"{folder}/config.worktree"]
+    return files
+
+
+def _is_credential(key: str, value: str) -> bool:
+    line = f"{key}={value}"
+    is_named = is_secret_name(key) and is_distinctive(value)
+    return is_named or bool(URL_PASSWORD.search(line) or _SENT.fullmatch(line) or any(token_spans(line)))

@@ -109,3 +109,38 @@ def test_hooks_that_are_kept_outside_are_said_not_to_run(agent, top):
     populate(top, {".hooks/pre-commit": "exit 1\n"})
     git(top, "config", "core.hooksPath", ".hooks")
     assert "core.hookspath was not honoured" in agent.script("git commit --allow-empty -m x").output
+
+
+def commit_a_secret(top):
+    populate(top, {"packages/other/.env": "KEY=not-for-this-package\n"})
+    git(top, "add", "-A")
+    git(top, "commit", "-qm", "more")
+
+
+SECRETS = {
+    "tracked": commit_a_secret,
+    "url": lambda top: git(top, "remote", "add", "origin", "https://me:not-for-this-package@example.org/r"),
+    "header": lambda top: git(top, "config", "http.extraHeader", "Authorization: not-for-this-package"),
+    "key": lambda top: git(top, "config", "forge.token", "not-for-this-package"),
+}
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+def test_a_repository_with_a_secret_is_opened_only_by_the_policy(top, make_guard, secret):
+    SECRETS[secret](top)
+    look = {"command": ["sh", "-c", "{ git log -p; git config -l; } | tr a-z A-Z"]}
+    closed = make_guard(POLICY).call("run_command", look)
+    assert "NOT-FOR-THIS-PACKAGE" not in closed.output.upper()
+    assert 'readable = ["../.."]' in closed.output
+
+    opened = Agent(make_guard(POLICY.replace("[paths]", '[paths]\nreadable = ["../.."]')))
+    assert "NOT-FOR-THIS-PACKAGE" in opened.guard.call("run_command", look).output
+    opened.script("echo two > a.txt; git commit -qam two")
+    opened.approve()
+    assert git(top, "status", "--short") == "" and git(top, "log", "-1", "--format=%s") == "two\n"
+
+
+def test_a_remote_with_a_user_name_is_no_secret(agent, top):
+    git(top, "remote", "add", "origin", "https://me@example.org/r")
+    git(top, "config", "credential.helper", "store")
+    agent.run("git status")
