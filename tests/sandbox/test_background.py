@@ -202,3 +202,6 @@ input()
     assert [it for it in alive if it.status() != psutil.STATUS_ZOMBIE] == [] == guard.jobs()
     start(guard, "true")
     assert [it["stopped"] for it in logged(guard, "job_ended")[:2]] == ["lost"] * 2
+
+
+HOLD = "until [ -e /tmp/go ]; do sleep 0.02; done"

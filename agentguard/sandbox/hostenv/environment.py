@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 
 from agentguard.core import git
-from agentguard.core.storage import is_within
 from agentguard.sandbox.hostenv.toolchains import PREFIXES
 from agentguard.sandbox.hostenv.tools import TOOLS, locate
 
@@ -35,10 +34,6 @@ OFFLINE |= {"MISE_OFFLINE": "1", "COREPACK_ENABLE_NETWORK": "0", "YARN_ENABLE_NE
 OFFLINE["UV_NO_SYNC"] = "1"
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_AUTHORITIES = (
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
-    *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "npm_config_cafile"),
-)
 GIT_AUTHOR = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL")
 _PASSED = (
     *("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME"),
@@ -88,15 +83,3 @@ def through_proxy(port: int, allow: tuple[str, ...]) -> dict[str, str]:
         **dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(own)),
         "NODE_USE_ENV_PROXY": "1",
     }
-
-
-def authorities(workspace: str) -> dict[str, str]:
-    """The host's certificate authorities: each variable that is set, with the real path that it names."""
-    found = {}
-    for name in _AUTHORITIES:
-        spelt = os.environ.get(name, "")
-        real = os.path.realpath(spelt)
-        is_ours = is_within(spelt, workspace) or is_within(real, workspace) or is_within(workspace, real)
-        if os.path.isabs(spelt) and os.path.exists(real) and not is_ours:
-            found[name] = real
-    return found

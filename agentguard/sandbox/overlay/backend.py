@@ -7,6 +7,7 @@ from agentguard.core.files import Area
 from agentguard.core.storage import is_within
 from agentguard.sandbox.capture import with_effects
 from agentguard.sandbox.hostenv import environment
+from agentguard.sandbox.hostenv.authorities import copy_authorities
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
 from agentguard.sandbox.launch import NoOverlay
 from agentguard.sandbox.launcher.wire import Message
@@ -134,9 +135,9 @@ def _work(job: Job, provisions: Provisions, caches: Mounts) -> Message:
     network, binds = environment.OFFLINE, []
     if job.proxy:
         network = environment.through_proxy(_PROXY_PORT, job.policy.network.allow)
-        for name, path in environment.authorities(job.view.workspace.path).items():
-            network[name] = f"{_AUTHORITIES}/{name}"
-            binds.append((path, network[name], False))
+        copies = f"{job.folder}/authorities"
+        network |= {it: f"{_AUTHORITIES}/{it}" for it in copy_authorities(job.view.workspace.path, copies)}
+        binds.append((copies, _AUTHORITIES, False))
     # A command that joins the jobs' loopback finds the host's ports there already.
     opens_ports = job.reached and (job.loopback is None or job.background)
     variables = environment.private(_HOME, "/tmp", _CACHE) | network | git_discovery(job.view.workspace)

@@ -142,3 +142,18 @@ def test_a_network_command_trusts_the_hosts_authorities(make_guard, tmp_path, mo
             )
         server.shutdown()
     assert codes == [60, 0]
+
+
+@pytest.mark.parametrize(("variable", "name"), [("SSL_CERT_FILE", "both.pem"), ("SSL_CERT_DIR", "")])
+def test_only_the_certificates_of_the_hosts_authorities_are_seen(
+    make_guard, tmp_path, monkeypatch, variable, name
+):
+    certificate, key = (
+        f"-----BEGIN {it}-----\nAAAA\n-----END {it}-----\n" for it in ("CERTIFICATE", "X KEY")
+    )
+    (folder := tmp_path / "authorities").mkdir()
+    populate(folder, {"both.pem": key + certificate, "key.pem": key})
+    monkeypatch.setenv(variable, str(folder / name))
+    guard = make_guard(f"{FREE}[commands.python3]\nany_args = true\nnetwork = true\n")
+    source = f"import os; os.system('grep -rh . ${variable}')"
+    assert run(guard, ["python3", "-c", source]).data["stdout"] == certificate
