@@ -71,7 +71,9 @@ def apply(session: Session, changes: list[Change], by: str, actions: dict[str, A
         part = len(changes) < len(state.staged) or len(actions) < len(state.notes.actions)
         session.record("plan_approved", sync=True, by=by, digest=state.digest, partial=part)
         facts = {"plan": session.plan.name, "by": by, "digest": state.digest}
-        paths, notes = [change.path for change in changes], list(Notes(actions=actions).stored())
+        # A job may hold its connection open, and so go on reaching the port during the next plan.
+        ports = {} if part or by == "policy" or session.plan.has_jobs() else state.notes.ports
+        paths, notes = [change.path for change in changes], list(Notes(actions=actions, ports=ports).stored())
         transact(session, needed, "plan_applied", facts, "undo", notice=notice, paths=paths, notes=notes)
 
 

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from msgspec.structs import replace
-
 from agentguard.core import git
 from agentguard.core.apply import exclusive, recover, transact
 from agentguard.core.approval import carry_out, check_digest, check_unmoved, run_actions
@@ -63,7 +61,7 @@ def reject(session: Session, message: str, only: Only, hunks: Hunks, digest: str
     paths = _record_rejection(session, state, message, changes)
     keep(session, state, changes, actions=True)
     # What the agent has read, it has read: a rejection does not make it trustworthy again.
-    after = plan.update(dict.fromkeys(state.staged), drop=replace(state.notes, notices={}, taints={}))
+    after = plan.update(dict.fromkeys(state.staged), drop=state.notes.revocable())
     plan.clear_scratch()
     plan.steps.end("rejected")
     plan.tell(f"the person rejected your plan{_because(message)}")

@@ -4,7 +4,6 @@ import threading
 
 from agentguard.core import always
 from agentguard.core.context import Context
-from agentguard.core.plan.notes import Notes
 from agentguard.core.session import Session
 
 _MOST_QUESTIONS = 20
@@ -14,9 +13,8 @@ def reached(session: Session, call: str, *, port: int, allowed: bool, reason: st
     """Before a connection to one of `network.host_ports` is made, so its size is not known."""
     facts = {"host": "127.0.0.1", "port": port, "allowed": allowed, "reason": reason}
     session.record("network_connection", sync=False, call=call, **facts, sent=None, received=None)
-    if allowed and not session.plan.state().notes.remarks.get(topic := f"port:{port}"):
-        remark = f"a command connected to port {port} of this machine; what it did there cannot be undone"
-        session.plan.update({}, Notes(remarks={topic: remark}))
+    if allowed:
+        session.plan.note_port(port)
 
 
 class HostQuestions:

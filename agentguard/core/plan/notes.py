@@ -31,6 +31,8 @@ class Notes(Struct, frozen=True, omit_defaults=True):
     notices: dict[str, str] = field(default={}, name="notice")  # likewise; the agent is told each once
     taints: dict[str, bool] = field(default={}, name="taint")  # the keys say what untrusted input it took in
     remarks: dict[str, str] = field(default={}, name="remark")  # by topic: what the reviewer should know
+    # Of the host, that were reached. No rewind or rejection undoes that, so none drops these.
+    ports: dict[str, bool] = field(default={}, name="port")
     # By a policy's name: what that protected when a change was last staged under it.
     protections: dict[str, ProtectedPaths] = field(default={}, name="policy")
     branch: str | None = field(default=None, name="head")  # when the first change was staged
@@ -48,6 +50,10 @@ class Notes(Struct, frozen=True, omit_defaults=True):
             else:
                 fields[name] = stored[key]
         return msgspec.convert(fields, Notes)
+
+    def revocable(self) -> "Notes":
+        """Without what has happened for good: what the agent took in, reached, or is to be told."""
+        return msgspec.structs.replace(self, notices={}, taints={}, ports={})
 
     def stored(self) -> dict[str, Any]:
         stored: dict[str, Any] = {}

@@ -202,7 +202,7 @@ class PlanStore:
             after = Notes.load(state.notes.stored() | notes)
             summary = None if after.actions else after.summary
             remarks = after.remarks if going else {}  # one made before the first change waits for it
-            spent = replace(after, actions={}, notices={}, taints={}, summary=summary, remarks=remarks)
+            spent = replace(after.revocable(), actions={}, summary=summary, remarks=remarks)
             spent = replace(spent, submitted=None) if after.actions else spent
             updates |= dict.fromkeys(spent.stored())
         self._ledger.update(updates, sync=sync)
@@ -215,12 +215,15 @@ class PlanStore:
         differing = [path for path in paths if earlier.staged.get(path) != now.staged.get(path)]
         self.update(
             {path: earlier.staged.get(path) for path in differing},
-            add=replace(earlier.notes, notices={}, taints={}),
-            drop=replace(now.notes, notices={}, taints={}),
+            add=earlier.notes.revocable(),
+            drop=now.notes.revocable(),
         )
 
+    def has_jobs(self) -> bool:
+        return any(map(is_held, job_folders(self.folder)))
+
     def clear_scratch(self) -> None:
-        if any(map(is_held, job_folders(self.folder))):  # what a job still writes to is not safe to walk
+        if self.has_jobs():  # what a job still writes to is not safe to walk
             with suppress(FileNotFoundError):
                 os.rename(f"{self.folder}/sandbox/tmp", f"{self.folder}/jobs/tmp-{new_id()}")
         remove_tree(f"{self.folder}/sandbox")
@@ -230,6 +233,10 @@ class PlanStore:
         taints = self.state().notes.taints
         if why not in taints and len(taints) < 5:
             self.update({}, Notes(taints={why: True}))
+
+    def note_port(self, port: int) -> None:
+        if str(port) not in self.state().notes.ports:
+            self._ledger.update(Notes(ports={str(port): True}).stored())
 
     def tell(self, notice: str) -> None:
         self._ledger.update(Notes(notices={new_id(): notice}).stored())

@@ -64,7 +64,10 @@ def review_of(workspace: Workspace, plan: PlanStore) -> Review:
     summary, reasons = state.notes.summary or "", list(state.notes.taints)
     meaning = git.describe(view, sorted(state.staged.values()), diff_bytes)
     review = Review(plan.name, state.digest, view, files, state.actions, conflicts, summary, reasons)
-    remarks = []
+    remarks = [
+        f"a command connected to port {port} of this machine; what it did there cannot be undone"
+        for port in state.notes.ports
+    ]
     for topic, remark in state.notes.remarks.items():
         lost_its_git_data = topic.startswith(git.SETTING_TOPIC) and not meaning.lines
         if remark and not lost_its_git_data:

@@ -19,7 +19,7 @@ import pytest
 
 from tests.cli.sessions import AGENTGUARD, agentguard
 from tests.sandbox.servers import clear_proxies, web_server
-from tests.support import logged, need, populate, run, write
+from tests.support import approve, logged, need, populate, run, write
 
 FREE = '[approvals]\nshell = "allow"\nunlisted = "allow"\nnetwork = "allow"\n'
 CURL = '[commands.curl]\ndecision = "allow"\nany_args = true\n'
@@ -78,6 +78,32 @@ def test_no_other_port_is_reached_and_large_transfers_are_whole(make_guard, ws):
         echo = "curl -s -H Expect: --data-binary @big http://127.0.0.1:{}/ | cmp - big"
         assert [run(guard, echo.format(it.port)).data["exit_code"] for it in (listed, decoy)] == [0, 1]
         assert (listed.connections, decoy.connections) == (1, 0)
+
+
+def background(guard, command):
+    return guard.call("run_command", {"command": command, "background": True}).data["job"]
+
+
+@pytest.mark.parametrize("event", ["discard", "rewind", "reject", "apply under a job"])
+def test_the_review_names_a_reached_port_until_a_person_has_applied_all_that_came_of_it(make_guard, event):
+    need("curl")
+    with web_server() as server:
+        guard = make_guard(f"{FREE}{CURL}[network]\nhost_ports = [{server.port}]")
+        write(guard, "a", "a")
+        job = background(guard, "sleep 100")  # it may hold a connection open
+        run(guard, f"curl -s http://127.0.0.1:{server.port}/")
+    {
+        "discard": lambda: guard.call("discard_changes", {"path": "a"}),
+        "rewind": lambda: guard.rewind(1),
+        "reject": guard.reject,
+        "apply under a job": lambda: approve(guard),
+    }[event]()
+    guard.call("check_job", {"job": job, "stop": True})
+    write(guard, "b", "b")
+    assert f"connected to port {server.port}" in guard.diff()
+    approve(guard)
+    write(guard, "c", "c")
+    assert "connected to port" not in guard.diff()
 
 
 def test_a_backend_that_cannot_carry_ports_says_so(make_guard):
