@@ -192,7 +192,8 @@ def _announce(context: Context, script: Script, backend: str) -> None:
 @contextmanager
 def _loopback(context: Context, script: Script) -> Iterator[int | None]:
     """The jobs' own. Not for a command with the network: any job could use its proxy."""
-    fd = None if script.privileged else open_loopback(context.session.plan.folder)
+    ports = context.policy.network.host_ports
+    fd = None if script.privileged else open_loopback(context.session.plan.folder, ports)
     try:
         yield fd
     finally:
@@ -213,7 +214,7 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
     context.installs = script.network and not script.unsandboxed
     only_read = script.read_only or (judge and judge.only_read and not outcome.effects)
     context.is_evidence = not only_read and outcome.stopped != "refused"
-    hints = _note_unhonoured(context, backend.name)
+    hints = _note_unhonoured(context, backend.name) + jobs.out_of_reach(session)
     if context.policy.network.host_ports and backend.name not in ("namespaces", "none"):
         hints.append(f"the {backend.name} backend does not carry network.host_ports; namespaces does.")
     outcome = dataclasses.replace(outcome, hints=(*outcome.hints, *hints))

@@ -9,12 +9,15 @@ from agentguard.core.session import Session
 _MOST_QUESTIONS = 20
 
 
-def reached(session: Session, call: str, *, port: int, allowed: bool, reason: str | None) -> None:
-    """Before a connection to one of `network.host_ports` is made, so its size is not known."""
+def reached(session: Session, call: str, *, port: int, allowed: bool, reason: str | None) -> bool:
+    """Whether a connection to a host port may be made. It is logged first, so its size is not known."""
+    if port not in session.policy.network.host_ports:  # a job can outlive the policy that it started under
+        allowed, reason = False, "the policy no longer lists it"
     facts = {"host": "127.0.0.1", "port": port, "allowed": allowed, "reason": reason}
     session.record("network_connection", sync=False, call=call, **facts, sent=None, received=None)
     if allowed:
         session.plan.note_port(port)
+    return allowed
 
 
 class HostQuestions:

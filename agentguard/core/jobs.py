@@ -75,7 +75,8 @@ class RunningJob:
     def _publish(self, loopback: int) -> None:
         self._held.callback(os.close, loopback)
         place = "" if self.job.script.privileged else f"/proc/{os.getpid()}/fd/{loopback}"
-        save(f"{self._folder}/job.json", jobs.Listing(self.info, place, os.fstat(loopback).st_ino))
+        ports = frozenset(self.job.policy.network.host_ports)
+        save(f"{self._folder}/job.json", jobs.Listing(self.info, place, os.fstat(loopback).st_ino, ports))
         self._started.set()
 
     def _see_through(self) -> None:
@@ -154,6 +155,16 @@ def backend_for_jobs(session: Session) -> JobBackend:
         hint = "stop one with check_job. An operator can raise `jobs` under [limits]."
         raise Denied("limit_exceeded", f"a plan may have {count(most, 'job')} running", hint)
     return backend
+
+
+def out_of_reach(session: Session) -> list[str]:
+    """Hints for a command that could not join a job, since either would reach the other's host ports."""
+    ports = set(session.policy.network.host_ports)
+    return [
+        f"it did not share the loopback of job {it.info.job}, which has other host_ports: start that again."
+        for it in jobs.running(session.plan.folder)
+        if it.host_ports != ports
+    ]
 
 
 def keep(session: Session, job: RunningJob) -> None:

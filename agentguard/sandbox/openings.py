@@ -32,4 +32,5 @@ def _serve_sockets(job: Job, fds: dict[str, int], stack: ExitStack) -> None:
     if job.reached and (listeners := [take(name) for name in list(fds) if name.startswith("port ")]):
         stack.enter_context(ports.carrying(listeners, socket.socket, job.reached))
     if job.published:
-        stack.enter_context(ports.carrying(job.published, ports.inside(take("sockets")), lambda **_: None))
+        inside = ports.inside(take("sockets"))
+        stack.enter_context(ports.carrying(job.published, inside, lambda allowed, **_: allowed))

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ class Listing(Struct, frozen=True):
     # Where its guard keeps the network namespace open, and which one that is. Empty if it is not shared.
     loopback: str = ""
     inode: int = 0
+    host_ports: frozenset[int] = frozenset()  # that can be reached from it
 
 
 class StopSignal(threading.Event):
@@ -56,9 +58,11 @@ def running(plan_folder: str) -> list[Listing]:
     return sorted(found, key=lambda it: it.info.time)
 
 
-def open_loopback(plan_folder: str) -> int | None:
+def open_loopback(plan_folder: str, host_ports: Iterable[int]) -> int | None:
     """The network namespace that the plan's jobs share, while any of them runs."""
     for listing in running(plan_folder):
+        if listing.host_ports != set(host_ports):
+            continue
         with suppress(OSError):
             if listing.loopback and os.stat(listing.loopback).st_ino == listing.inode:
                 fd = os.open(listing.loopback, os.O_RDONLY)

@@ -43,7 +43,7 @@ def openings(job: Message, children: Children) -> dict[str, int]:
 
 def _listen(family: int, port: int) -> int:
     listener = Socket(family, _socket.SOCK_STREAM)
-    listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEPORT, 1)  # each job serves it while it runs
+    listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEPORT, 1)  # all that share the loopback serve it
     listener.bind((ADDRESSES[family], port))
     listener.listen(128)
     return listener.detach()

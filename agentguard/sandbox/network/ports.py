@@ -17,7 +17,7 @@ _CHUNK = 64 << 10
 _LAST_WORDS_SECONDS = 0.2
 
 Maker = Callable[[int], socket.socket]  # an unconnected socket of that family, on the far side
-Record = Callable[..., object]
+Record = Callable[..., object]  # says whether the connection may go on
 
 
 def inside(channel: socket.socket) -> Maker:
@@ -81,8 +81,7 @@ def _carry(near: socket.socket, make: Maker, record: Record, has_room: bool) -> 
     with near, suppress(GuardError):  # what cannot be logged does not go on
         port = near.getsockname()[1]
         reason = None if has_room else f"more than {MAX_CONNECTIONS} connections at once"
-        record(port=port, allowed=has_room, reason=reason)
-        if has_room and (far := _connect(make, port)):
+        if record(port=port, allowed=has_room, reason=reason) and (far := _connect(make, port)):
             with far:
                 back = threading.Thread(target=_copy, args=(far, near), daemon=True)
                 back.start()

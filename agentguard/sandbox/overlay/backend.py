@@ -138,15 +138,13 @@ def _work(job: Job, provisions: Provisions, caches: Mounts) -> Message:
         copies = f"{job.folder}/authorities"
         network |= {it: f"{_AUTHORITIES}/{it}" for it in copy_authorities(job.view.workspace.path, copies)}
         binds.append((copies, _AUTHORITIES, False))
-    # A command that joins the jobs' loopback finds the host's ports there already.
-    opens_ports = job.reached and (job.loopback is None or job.background)
     variables = environment.private(_HOME, "/tmp", _CACHE) | network | git_discovery(job.view.workspace)
     roots = [] if job.script.read_only else [root.path for root in job.view.workspace.roots]
     return _NO_WORK | {
         "caches": caches.overlays,
         "write": [*roots, *(target for target, *_ in caches.overlays)],
         "binds": binds,
-        "host_ports": sorted(set(job.policy.network.host_ports)) if opens_ports else [],
+        "host_ports": sorted(set(job.policy.network.host_ports)) if job.reached else [],
         "shares": bool(job.background),
         "publishes": bool(job.published),
         "tmp": lasting_tmp(job),

@@ -17,6 +17,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import psutil
 import pytest
 
+from agentguard import Guard
 from tests.cli.sessions import AGENTGUARD, agentguard
 from tests.sandbox.servers import clear_proxies, web_server
 from tests.support import approve, logged, need, populate, run, write
@@ -82,6 +83,30 @@ def test_no_other_port_is_reached_and_large_transfers_are_whole(make_guard, ws):
 
 def background(guard, command):
     return guard.call("run_command", {"command": command, "background": True}).data["job"]
+
+
+def test_a_port_that_leaves_the_policy_is_reached_by_no_command_and_no_job(ws, tmp_path):
+    need("curl")
+    with web_server() as server, Guard(ws, policy := tmp_path / "ports.toml") as guard:
+        policy.write_text(f'extends = ["dev"]\nnetwork.host_ports = [{server.port}]')
+        fetch = f"curl -s http://127.0.0.1:{server.port}/"
+        job = background(guard, f"until [ -e /tmp/go ]; do sleep 0.02; done; {fetch}")
+        assert run(guard, fetch).data["exit_code"] == 0
+        policy.write_text('extends = ["dev"]')
+        after = run(guard, f"{fetch}; touch /tmp/go")
+        guard.call("check_job", {"job": job, "wait_seconds": 60})
+        assert server.connections == 1 and f"did not share the loopback of job {job}" in after.output
+        assert [it["allowed"] for it in logged(guard, "network_connection")] == [True, False]
+
+
+def test_a_command_keeps_the_hosts_ports_when_the_job_that_it_joined_ends(make_guard):
+    need("curl")
+    with web_server() as server:
+        python = "[commands.python3]\nany_args = true\n"
+        guard = make_guard(f"{FREE}{CURL}{python}[network]\nhost_ports = [{server.port}]")
+        background(guard, "python3 -c \"import socket; socket.create_server(('', 8000)).accept()\"")
+        end_it = "while curl -s http://127.0.0.1:8000/; [ $? = 7 ]; do sleep 0.02; done; sleep 1"
+        assert run(guard, f"{end_it}; curl -s http://127.0.0.1:{server.port}/").data["exit_code"] == 0
 
 
 @pytest.mark.parametrize("event", ["discard", "rewind", "reject", "apply under a job"])
