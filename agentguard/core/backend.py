@@ -117,5 +117,5 @@ class JobBackend(Backend, Protocol):
     def snapshot(self, folder: str, to: str) -> None:
         """Give a job's new folder what the plan's holds now."""
 
-    def adopt(self, folder: str, of_job: str) -> None:
-        """Make an ended job's scratch the plan's."""
+    def adopt(self, job: Job) -> str:
+        """Give the folder of `job`, on its view, what the last run wrote to scratch. Returns why not."""

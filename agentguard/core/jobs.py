@@ -7,6 +7,7 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Any, Protocol
 
+from agentguard.core import git
 from agentguard.core.backend import Background, Job, JobBackend, Outcome
 from agentguard.core.context import Context
 from agentguard.core.display import count, visible_line
@@ -43,7 +44,7 @@ class RunningJob:
         self._saw = _version(self._session)
         self.outcome: Outcome | None = None
         self.failure: GuardError | None = None
-        self.kept_scratch = False
+        self.lost_scratch = ""  # why
         self.ended = threading.Event()
         self._folder, self._plans_sandbox = f"{self._plan.folder}/jobs/{context.call}", job.folder
         self.stop = jobs.StopSignal(self._folder)
@@ -106,21 +107,25 @@ class RunningJob:
         self.outcome = outcome
         if self.stop.is_requested():
             self._plan.tell(f"the person stopped your job {self.info.job}")
-        if not outcome.stopped:
+        if not (outcome.stopped or self.job.script.read_only):
             self._give_to_plan(backend, outcome)
 
     def _give_to_plan(self, backend: JobBackend, outcome: Outcome) -> None:
         """Its scratch and its evidence. This waits for a command that runs; no command waits for the job."""
         with self._plan.writing():
-            state = self._plan.state()
-            if not self.is_behind():  # or what it built from older files would pass for up to date
-                backend.adopt(self._plans_sandbox, self.job.folder)
-                self.kept_scratch = True
-            if not self.job.script.read_only and (self.kept_scratch or not state.empty):
+            if not (self.is_behind() and self._plan.state().empty):
                 info, code = self.info, outcome.exit_code
                 self._plan.steps.add_command(
                     Ran(info.command, info.cwd, info.job, code, None, self._files, *self._counts)
                 )
+            if self.is_behind():  # what it built would pass for up to date
+                self.lost_scratch = "that was built from older files"
+            elif os.path.exists(f"{self._folder}/{jobs.CLEARED}"):
+                self.lost_scratch = "the plan's was cleared meanwhile"
+            else:
+                view = git.prepare(self._session.view())
+                plans = dataclasses.replace(self.job, view=view, folder=self._plans_sandbox)
+                self.lost_scratch = backend.adopt(plans)
 
 
 def _version(session: Session) -> tuple[str, str | None]:

@@ -69,8 +69,8 @@ def _ending(job: RunningJob) -> list[str]:
         lines.append(
             f"Stopped at the limit {outcome.stopped} = {getattr(limits, outcome.stopped):,} under [limits]."
         )
-    elif not job.kept_scratch:
-        lines.append("What it wrote to scratch was dropped, since that was built from older files.")
+    elif why := job.lost_scratch or job.failure:
+        lines.append(f"What it wrote to scratch was dropped: {why}.")
     if outcome.effects:
         lines.append(f"Its changes to {count(len(outcome.effects), 'path')} did not join the plan.")
     return lines + [f"hint: {visible_line(hint)}" for hint in outcome.hints]

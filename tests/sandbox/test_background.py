@@ -205,3 +205,31 @@ input()
 
 
 HOLD = "until [ -e /tmp/go ]; do sleep 0.02; done"
+
+
+def test_a_job_that_ends_leaves_alone_what_commands_built_meanwhile(dev):
+    guard = dev()
+    edit(guard, "disk", "planned")
+    job = start(guard, f"{HOLD}; mkdir __pycache__; echo job > __pycache__/a")
+    run(guard, "mkdir target; echo command > target/a")
+    run(guard, "touch /tmp/go")
+    check(guard, job, wait_seconds=60)
+    assert run(guard, "cat target/a __pycache__/a page").data["stdout"] == "command\njob\nplanned\n"
+
+
+def test_what_a_job_built_from_its_own_edits_is_dropped_with_them(dev):
+    guard = dev()
+    job = start(guard, "echo its own > page; mkdir target; cp page target/")
+    assert "scratch was dropped" in check(guard, job, wait_seconds=60).output
+    assert run(guard, "cat target/page").data["exit_code"] == 1
+
+
+def test_a_job_does_not_bring_back_scratch_that_a_rejection_cleared(dev):
+    guard = dev()
+    run(guard, "mkdir target; echo unreviewed > target/a")
+    job = start(guard, "until [ -e $XDG_CACHE_HOME/go ]; do sleep 0.02; done; touch target/b")
+    edit(guard, "disk", "unwanted")
+    assert guard.reject().status == "ok"
+    run(guard, "touch $XDG_CACHE_HOME/go")
+    assert "scratch was dropped" in check(guard, job, wait_seconds=60).output
+    assert run(guard, "cat target/a").data["exit_code"] == 1

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from agentguard.core import git
 from agentguard.core.files import Change, Staged, is_dir, parent
-from agentguard.core.plan.jobs import is_held, job_folders
+from agentguard.core.plan.jobs import CLEARED, is_held, job_folders
 from agentguard.core.plan.notes import NO_NOTES, Notes, new_id
 from agentguard.core.plan.steps import Steps
 from agentguard.core.storage import Ledger, encode_line, locked, remove_tree
@@ -223,6 +223,9 @@ class PlanStore:
         return any(map(is_held, job_folders(self.folder)))
 
     def clear_scratch(self) -> None:
+        for folder in filter(is_held, job_folders(self.folder)):
+            with suppress(FileNotFoundError):  # it has just ended
+                open(f"{folder}/{CLEARED}", "w").close()
         if self.has_jobs():  # what a job still writes to is not safe to walk
             with suppress(FileNotFoundError):
                 os.rename(f"{self.folder}/sandbox/tmp", f"{self.folder}/jobs/tmp-{new_id()}")

@@ -44,6 +44,7 @@ class NamespacesBackend(LocalBackend):
         super().__init__(policy)
         self._layers: Layers | None = None
         self._run_folder: RunFolder | None = None
+        self._left: Upper | None = None  # by a job
         self._overlay_fails: set[str] = set()
 
     def close(self) -> None:
@@ -58,8 +59,14 @@ class NamespacesBackend(LocalBackend):
     def snapshot(self, folder: str, to: str) -> None:
         snapshot(folder, to)
 
-    def adopt(self, folder: str, of_job: str) -> None:
-        adopt(folder, of_job)
+    def adopt(self, job: Job) -> str:
+        if not (self._layers and self._left):
+            return "it ran on a copy of the workspace"
+        if paths := self._left.scratch_touched():
+            if self._left.rewrote_files():  # what it built from them would pass for up to date
+                return "that may be built from its own changes to files"
+            adopt(job, self._layers, paths)
+        return ""
 
     def _probe(self) -> str | None:
         cause = self._launcher.probe(_bare_spec(self._policy), _NO_WORK)
@@ -110,7 +117,9 @@ class NamespacesBackend(LocalBackend):
             )
             if job.script.read_only:
                 return outcome
-            return with_effects(outcome, Upper(job, layers, folder.path).capture)
+            left = Upper(job, layers, folder.path)
+            self._left = left if job.background else None
+            return with_effects(outcome, left.capture)
         finally:
             for area in written:
                 folder.clear(area)

@@ -181,11 +181,13 @@ def snapshot(folder: str, to: str) -> None:
         remove_tree(target)
 
 
-def adopt(folder: str, of_job: str) -> None:
-    if os.path.isdir(f"{of_job}/overlay"):
-        remove_tree(f"{folder}/overlay")
-        os.makedirs(folder, 0o700, exist_ok=True)
-        os.rename(f"{of_job}/overlay", f"{folder}/overlay")
+def adopt(job: Job, of_job: Layers, paths: Iterable[str]) -> None:
+    """Only the paths that a job touched, since commands may have built others meanwhile."""
+    layers = Layers(job.folder)
+    layers.sync(job)
+    with layers.changing_scratch(job) as scratch:
+        for path in paths:
+            scratch.replace(path, Scratch(job, of_job.scratch))
 
 
 def _boot() -> bytes:

@@ -110,6 +110,12 @@ class Scratch:
         if merged and self.holds_folder(path):
             os.setxattr(self._at(path), _MERGED, b"")
 
+    def replace(self, path: str, other: "Scratch") -> None:
+        """With what another layer on the same view has there, which loses it."""
+        self.drop(path)
+        if other._held(path) and self._make_parents(path):
+            os.rename(other._at(path), self._at(path))
+
     def _at(self, path: str) -> str:
         return f"{self._folder}/{path}"
 

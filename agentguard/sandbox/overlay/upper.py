@@ -6,6 +6,7 @@ from functools import partial
 
 from agentguard.core.files import Area, Node, is_dir, join, node_of, path_fault
 from agentguard.sandbox.capture import Captured, check_size, effects_of
+from agentguard.sandbox.freshness import is_git_data
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
@@ -39,6 +40,13 @@ class Upper:
                 captured = effects_of(self._gone, self._changed, partial(tree.store, self._job.view.blobs))
         self._keep_scratch()
         return captured
+
+    def scratch_touched(self) -> list[str]:
+        return [*self._scratch_gone, *(path for path, _ in self._scratch_written)]
+
+    def rewrote_files(self) -> bool:
+        files = (path for path, node in self._changed.items() if not (is_dir(node) or is_git_data(path)))
+        return any(map(self._job.view.stat, files))
 
     def _scan(self, root: str) -> Iterator[int]:
         """Yields each size that counts. Changes nothing that lasts, so writing too much leaves no trace."""
