@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _TICK_SECONDS = 0.05
 _PATIENCE_SECONDS = 5.0
+_LONGEST_WORD = 4096
 
 
 class _Stream:
@@ -54,14 +55,23 @@ class NewOutput:
     def __init__(self, limit: int, secrets: "Spans") -> None:
         self._make = partial(_Stream, limit, secrets)
         self._streams = self._make(), self._make()
+        self._unfinished = [b"", b""]
         self._lock = threading.Lock()
 
     def add(self, stream: int, data: bytes) -> None:
+        """The last word waits for its end: half a secret would not be recognised, nor half a character."""
         with self._lock:
-            self._streams[stream].add(data)
+            data = self._unfinished[stream] + data
+            word = b"" if data[-1:].isspace() else data[-_LONGEST_WORD:].rsplit(None, 1)[-1]
+            self._unfinished[stream] = word = word if word.strip(b".") else b""  # dots show progress
+            self._streams[stream].add(data[: len(data) - len(word)])
 
-    def take(self) -> Outcome:
+    def take(self, *, is_last: bool) -> Outcome:
         with self._lock:
+            if is_last:
+                for stream, word in zip(self._streams, self._unfinished, strict=True):
+                    stream.add(word)
+                self._unfinished = [b"", b""]
             (out, err), self._streams = self._streams, (self._make(), self._make())
         truncated = out.raw.truncated or err.raw.truncated
         return Outcome(0, out.raw.value(), err.raw.value(), truncated=truncated, shown=_shown(out, err))

@@ -36,7 +36,7 @@ def check_job(
     if stop:
         found.close()
     is_running = not found.ended.is_set()  # before the output is taken, so that none is left behind
-    output, outcome = found.output.take(), None if is_running else found.outcome
+    output, outcome = found.output.take(is_last=not is_running), None if is_running else found.outcome
     notes, content = printed(output, context)
     lines = [f"The job {job} is running."] if is_running else _ending(found)
     if found.is_behind():

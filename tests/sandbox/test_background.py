@@ -233,3 +233,17 @@ def test_a_job_does_not_bring_back_scratch_that_a_rejection_cleared(dev):
     run(guard, "touch $XDG_CACHE_HOME/go")
     assert "scratch was dropped" in check(guard, job, wait_seconds=60).output
     assert run(guard, "cat target/a").data["exit_code"] == 1
+
+
+def test_a_secret_that_is_printed_across_two_checks_is_masked(dev, monkeypatch):
+    secret = f"k{os.urandom(12).hex()}"
+    monkeypatch.setenv("SHOP_TOKEN", secret)
+    guard = dev()
+    halves = (
+        f"printf 'key %s%s' {secret[:6]} {secret[6:12]}; {HOLD}; printf %s%s {secret[12:18]} {secret[18:]}"
+    )
+    job = start(guard, halves)
+    while not (first := check(guard, job, wait_seconds=0.05).data["stdout"]):
+        pass
+    run(guard, "touch /tmp/go")
+    assert first + check(guard, job, wait_seconds=60).data["stdout"] == "key [REDACTED:agentguard]"
