@@ -247,3 +247,12 @@ def test_a_secret_that_is_printed_across_two_checks_is_masked(dev, monkeypatch):
         pass
     run(guard, "touch /tmp/go")
     assert first + check(guard, job, wait_seconds=60).data["stdout"] == "key [REDACTED:agentguard]"
+
+
+def test_a_job_does_not_keep_commands_from_filling_a_package_cache(dev, tmp_path, monkeypatch):
+    (cache := tmp_path / "modules").mkdir()
+    monkeypatch.setenv("GOMODCACHE", str(cache))
+    guard = dev()
+    start(guard, "sleep 100; go run .")
+    assert run(guard, "echo fetched > $GOMODCACHE/a # go get").data["exit_code"] == 0
+    assert run(guard, "cat $GOMODCACHE/a # go build").data["stdout"] == "fetched\n"

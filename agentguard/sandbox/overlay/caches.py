@@ -47,8 +47,10 @@ def layered(job: Job, provisions: Provisions, home: str) -> Iterator[Mounts]:
                 lower = [_made(f"{run.path}/{name}.empty")]
                 target = f"{home}/{cache.linked}" if cache.linked else target
             upper = f"{layers_folder(job)}/{name}"
-            if not _claim(upper, stack):  # two overlays cannot share it, so this one's writes are dropped
-                lower, upper = [upper, *lower], _made(f"{run.path}/{name}")
+            # Two overlays cannot share it, so the second one's writes are dropped. A job would hold it
+            # for hours, so only one that can download anything asks for it.
+            if (job.background and not job.proxy) or not _claim(upper, stack):
+                lower, upper = [_made(upper), *lower], _made(f"{run.path}/{name}")
             mounts.overlays.append((target, lower, upper, _made(f"{run.path}/{name}.work")))
             if cache.variable:
                 in_home = os.path.dirname(f"{home}/{cache.linked}")
