@@ -54,7 +54,8 @@ def test_a_server_is_started_tested_restarted_and_stopped(dev, ws):
     edit(guard, "disk", "first")
     job = start(guard, SERVE.format(8000))
     assert run(guard, FETCH.format(8000)).data["stdout"] == "first\n"
-    seen = check(guard, job)
+    while not (seen := check(guard, job, wait_seconds=0.05)).data["stderr"]:  # another thread reads it
+        assert seen.data["running"]
     assert seen.data["running"] and "GET /page" in seen.data["stderr"] and "has changed" not in seen.output
     assert check(guard, job).data["stderr"] == ""
     edit(guard, "first", "second")
