@@ -13,7 +13,7 @@ from agentguard.core.always import Words
 from agentguard.core.apply import ready
 from agentguard.core.backend import Backend, Outcome, Proxy, Terminal
 from agentguard.core.call import call
-from agentguard.core.command import check, lookups_in
+from agentguard.core.command import check
 from agentguard.core.context import Approver
 from agentguard.core.cuts import Hunks
 from agentguard.core.plan.history import Changeset
@@ -22,6 +22,7 @@ from agentguard.core.plan.steps import Steps
 from agentguard.core.plan.store import plan_names
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy
+from agentguard.core.preparing import lookups_in
 from agentguard.core.session import Equipment, Session
 from agentguard.errors import GuardError
 from agentguard.results import Answer, JobInfo, Plan, Result, Step, error_result

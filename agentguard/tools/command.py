@@ -4,10 +4,11 @@ from typing import Annotated
 
 from agentguard.core import git
 from agentguard.core.backend import Outcome
-from agentguard.core.command import Ran, propose, start_job
+from agentguard.core.command import Ran, propose
 from agentguard.core.context import Context, Question, Reply
 from agentguard.core.display import some, visible_line
-from agentguard.core.jobs import RunningJob
+from agentguard.core.jobs import start_job
+from agentguard.core.running_job import RunningJob
 from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.sandbox.output import NewOutput, as_shown
 from agentguard.tools.tool import tool

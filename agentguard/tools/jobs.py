@@ -5,7 +5,8 @@ from typing import Annotated
 
 from agentguard.core.context import Context, Reply
 from agentguard.core.display import count, visible_line
-from agentguard.core.jobs import RunningJob, find
+from agentguard.core.jobs import find
+from agentguard.core.running_job import RunningJob
 from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Invalid
 from agentguard.tools.command import printed
