@@ -22,7 +22,7 @@ _LARGEST_FILE = 64 << 20
 
 @operation
 def comment(session: Session, place: str, text: str, digest: str | None, on_old: bool) -> Reply:
-    """`place` is PATH or PATH:LINE. With `on_old`, the number is that of the workspace's version."""
+    """`place` is PATH or PATH:LINE. With `on_old`, the number is that of the diff's old side."""
     _check_text(text, "the comment")
     if digest is not None:
         check_digest(session.plan.state(), digest, "sent")
@@ -40,7 +40,7 @@ def comment(session: Session, place: str, text: str, digest: str | None, on_old:
     if numbered:
         facts["line"] = int(numbered[2])
         on_old = on_old or bool(change and change.new is None)
-        line = _line(View(session.workspace) if on_old else view, path, facts["line"])
+        line = _line(_content(view, path, on_old), path, facts["line"])
         if session.untrusted and session.untrusted.matches(path):
             session.plan.taint(f"the agent was shown a line of {where}, which the policy marks untrusted")
         quoted = session.masker().mask(line)[:_LONGEST_QUOTE]
@@ -56,13 +56,23 @@ def _check_text(text: object, what: str) -> None:
         raise Invalid("invalid_arguments", f"{what} is empty or too long", hint)
 
 
-def _line(view: View, path: str, number: int) -> str:
-    from agentguard.core.review.diff import shown_lines
-
-    lines: list[str] = []
+def _content(view: View, path: str, on_old: bool) -> bytes:
+    if on_old:
+        change = view.change(path)
+        if change and change.old and change.old.type == "file" and not view.workspace.is_hidden(path):
+            with open(view.blobs.path(change.old.hash), "rb") as kept:  # the person may have saved since
+                return kept.read(_LARGEST_FILE)
+        view = View(view.workspace)
     if (node := view.stat(path)) and node.type == "file":
         with view.open(path) as file:
-            lines = shown_lines(file.read(_LARGEST_FILE))
+            return file.read(_LARGEST_FILE)
+    return b""
+
+
+def _line(content: bytes, path: str, number: int) -> str:
+    from agentguard.core.review.diff import shown_lines
+
+    lines = shown_lines(content)
     if not 0 < number <= len(lines):
         message = f"{visible_line(path)} has {count(len(lines), 'line')}, and no line {number}"
         raise Invalid("invalid_arguments", message, "leave out the number to comment on the whole file.")

@@ -233,6 +233,14 @@ def test_a_comment_on_an_untrusted_line_counts_as_reading_it(make_guard, ws):
     assert guard.call("write_file", {"path": "a", "content": "1"}).status == "pending"
 
 
+def test_a_comment_on_an_old_line_quotes_the_diffs_line_after_the_person_has_saved(guard, ws):
+    populate(ws, {"a": "one\ntwo\n"})
+    guard.call("delete_file", {"path": "a"})
+    populate(ws, {"a": "mine\none\ntwo\n"})
+    guard.comment("a:2", "Keep", on_old=True)
+    assert "a:2, before your change (`two`): Keep" in notices(guard)[0]
+
+
 def test_later_commands_do_not_push_a_failure_out_of_the_summary(make_guard):
     guard = make_guard(PYTHON)
     write(guard, "a", "1")
