@@ -200,6 +200,9 @@ class Guard:
         """What `undo` would take back."""
         return decisions.undoable(ready(self._session), redo)
 
+    def comment_on_earlier(self, path: str, line: str, text: str, digest: str) -> Result:
+        return revision.comment_on_earlier(self._session, path, line, text, digest)
+
     def send_back(self, message: str, digest: str) -> Result:
         return revision.send_back(self._session, message, digest)
 

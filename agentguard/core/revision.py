@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from agentguard.core.approval import check_digest, check_unmoved
 from agentguard.core.context import Reply
-from agentguard.core.display import count, some, visible_line
+from agentguard.core.display import count, some, visible, visible_line
 from agentguard.core.files import Staged, View
 from agentguard.core.operation import occupied, operation
 from agentguard.core.plan.notes import NO_NOTES, Notes
@@ -41,10 +41,28 @@ def comment(session: Session, place: str, text: str, digest: str | None, on_old:
         facts["line"] = int(numbered[2])
         on_old = on_old or bool(change and change.new is None)
         line = _line(_content(view, path, on_old), path, facts["line"])
-        if session.untrusted and session.untrusted.matches(path):
-            session.plan.taint(f"the agent was shown a line of {where}, which the policy marks untrusted")
-        quoted = session.masker().mask(line)[:_LONGEST_QUOTE]
-        where += f":{facts['line']}{', before your change' if on_old else ''} (`{quoted}`)"
+        where += f":{facts['line']}{', before your change' if on_old else ''}{_quote(session, path, line)}"
+    return _send_comment(session, path, where, text, **facts)
+
+
+@operation
+def comment_on_earlier(session: Session, path: str, line: str, text: str, digest: str) -> Reply:
+    """Written about a version that the plan no longer holds. `line` is as it was shown, or empty."""
+    _check_text(text, "the comment")
+    check_digest(session.plan.state(), digest, "sent")
+    is_quoted = line and not session.workspace.is_hidden(path)
+    quoted = _quote(session, path, visible(line)) if is_quoted else ""
+    return _send_comment(session, path, f"{visible_line(path)}, as it was earlier{quoted}", text)
+
+
+def _quote(session: Session, path: str, line: str) -> str:
+    if session.untrusted and session.untrusted.matches(path):
+        name = visible_line(path)
+        session.plan.taint(f"the agent was shown a line of {name}, which the policy marks untrusted")
+    return f" (`{session.masker().mask(line)[:_LONGEST_QUOTE]}`)"
+
+
+def _send_comment(session: Session, path: str, where: str, text: str, **facts: Any) -> Reply:
     session.record("plan_commented", by=session.approver_name, path=path, text=text, **facts)
     session.plan.tell(f"the person commented on {where}: {text}")
     return Reply("The agent gets the comment with its next result.")

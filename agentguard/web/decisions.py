@@ -13,7 +13,17 @@ from agentguard.results import Result
 from agentguard.web.desk import Desk
 
 Verb = Literal[
-    "approve", "actions", "reject", "comment", "send_back", "rewind", "restore", "refresh", "undo", "redo"
+    "approve",
+    "actions",
+    "reject",
+    "comment",
+    "earlier",
+    "send_back",
+    "rewind",
+    "restore",
+    "refresh",
+    "undo",
+    "redo",
 ]
 
 
@@ -26,6 +36,7 @@ class Decision(Struct, frozen=True, forbid_unknown_fields=True):
     hunks: list[str] = []
     place: str = ""
     on_old: bool = False
+    quote: str = ""  # the earlier line that a comment is about
     step: int = 0
     always: list[str] = []  # the rules that the person saw and agreed to
 
@@ -39,6 +50,7 @@ _VERBS: dict[Verb, Callable[[Guard, Decision], Result]] = {
     "actions": lambda guard, it: guard.approve(it.digest, actions=True),
     "reject": lambda guard, it: guard.reject(it.message, only=it.only, hunks=it.hunks, digest=it.digest),
     "comment": lambda guard, it: guard.comment(it.place, it.message, digest=it.digest, on_old=it.on_old),
+    "earlier": lambda guard, it: guard.comment_on_earlier(it.place, it.quote, it.message, it.digest),
     "send_back": lambda guard, it: guard.send_back(it.message, it.digest),
     "rewind": lambda guard, it: guard.rewind(it.step, digest=it.digest),
     "restore": lambda guard, it: guard.restore(digest=it.digest),

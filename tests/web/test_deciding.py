@@ -115,7 +115,38 @@ def test_a_comment_on_a_line_that_was_revised_is_sent_with_what_it_was_about(pag
     page.get_by_role("button", name="Send back").click()
     confirm(page, "Send back")
     expect(page.locator("#toast")).to_contain_text("Sent back")
-    assert "on a.py: (about an earlier line, `value_10 = 'ten'`) no words" in told(guard)
+    assert "on a.py, as it was earlier (`value_10 = 'ten'`): no words" in told(guard)
+
+
+def test_an_earlier_line_is_masked_and_counts_as_read_like_any_other(make_guard, ws, visit, expect):
+    secret = "ghp_" + "aB3d" * 9
+    populate(ws, {"agentguard.toml": 'extends = ["default"]\n[paths]\nuntrusted = ["a.py"]\n'})
+    guard = make_guard()
+    guard.trust(lambda diff: True)
+    write(guard, "a.py", f"{'x' * 170} {secret}\n")  # it lies across the end of a quote
+    page = visit()
+    press(page, "Comment on line 1")
+    page.keyboard.type("not this")
+    write(guard, "a.py", "revised\n")
+    press(page, "Show the new version")
+    expect(page.locator(".comment")).to_contain_text("Earlier version")
+    page.get_by_role("button", name="Send back").click()
+    confirm(page, "Send back")
+    expect(page.locator("#toast")).to_contain_text("Sent back")
+    notices = told(guard)
+    assert "xxx" in notices and "not this" in notices and secret[:12] not in notices
+    assert "shown a line of a.py" in guard.diff()
+
+
+def test_a_comment_on_a_file_that_left_the_plan_goes_with_an_approval(page, guard, expect):
+    press(file(page, "b.txt"), "Comment on this file")
+    page.keyboard.type("never again")
+    guard.call("delete_file", {"path": "b.txt"})
+    press(page, "Show the new version")
+    expect(page.locator(".since")).to_contain_text("1 file left the plan")
+    approve(page)
+    expect(page.locator(".outcome")).to_be_visible()
+    assert "on b.txt, as it was earlier: never again" in told(guard)
 
 
 def test_a_yes_given_as_the_plan_moves_applies_nothing(page, guard, ws, expect):

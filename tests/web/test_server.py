@@ -116,6 +116,7 @@ def test_no_decision_goes_through_on_a_stale_digest(guard, ws, server):
         "actions",
         "reject",
         "comment",
+        "earlier",
         "send_back",
         "rewind",
         "restore",

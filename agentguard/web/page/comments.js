@@ -3,7 +3,7 @@ import { $, button, h } from "./dom.js";
 import { emit, plan, save, state } from "./state.js";
 
 const LONGEST = 19_000;
-const LONGEST_QUOTE = 200;
+const LONGEST_QUOTE = 4000; // far more than the agent gets: a secret that is cut could not be masked
 
 export const unsent = () => state.memory.drafts.filter((draft) => draft.text.trim());
 

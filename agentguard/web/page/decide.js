@@ -47,21 +47,15 @@ function carryOn(outcome, action) {
   emit("reload", outcome.digest);
 }
 
-/** Returns, as text, those about files that have left the plan. @param {Plan} shown @param {Draft[]} drafts */
+/** @param {Plan} shown @param {Draft[]} drafts */
 async function sendComments(shown, drafts) {
-  const left = [];
   for (const draft of drafts.filter((it) => unsent().includes(it))) {
-    const isOld = isOutdated(draft);
-    const message = isOld && draft.line ? `(about an earlier line, \`${draft.quote}\`) ${draft.text}` : draft.text;
-    if (!shown.files.some((file) => file.path === draft.path)) {
-      left.push(`${draft.name}: ${message}`);
-      continue;
-    }
-    const onLine = draft.line > 0 && !isOld;
-    await send(shown, "comment", { place: onLine ? `${draft.target}:${draft.line}` : draft.path, on_old: draft.onOld, message });
+    const { target, line, onOld, quote, text: message } = draft;
+    // The core adds the quote, since the page's lines are not masked.
+    if (isOutdated(draft)) await send(shown, "earlier", { place: target, quote, message });
+    else await send(shown, "comment", { place: line ? `${target}:${line}` : target, on_old: onOld, message });
     discard(draft);
   }
-  return left;
 }
 
 /** @param {Draft[]} drafts */
@@ -88,8 +82,8 @@ const messageField = (label) => h("label.field", {}, label, h("textarea", {
 
 /** @param {Plan} shown @param {string} verb @param {FormData} form */
 async function sendWithWords(shown, verb, form) {
-  const message = [String(form.get("message")).trim(), ...await sendComments(shown, unsent())].filter(Boolean).join("\n");
-  const outcome = await send(shown, verb, { message });
+  await sendComments(shown, unsent());
+  const outcome = await send(shown, verb, { message: String(form.get("message")).trim() });
   Object.assign(state.memory, { message: "", drafts: [] });
   save();
   return outcome;
@@ -112,7 +106,7 @@ export async function approve() {
   const shown = plan();
   const files = shown.files.filter((file) => file.kind !== "git");
   const viewed = files.filter(isViewed);
-  const drafts = unsent().filter((draft) => files.some((file) => file.path === draft.path));
+  const drafts = unsent();
   const form = await dialog("Approve this plan?", [
     h("p", {}, `This applies ${shown.extent} to your workspace, exactly as in `, digestOf(shown.digest), "."),
     shown.flags.length && h("p.caution", {}, `Flagged: ${shown.flags.map((it) => it.label.replace(/ \(.*/, "")).join("; ")}.`),
