@@ -55,7 +55,7 @@ class _Diff:
             change = change._replace(old=self._change(wanted.source).old)
         self._sides = change.old, change.new
         self.notes, hunks = file_diff(change, self.review.view.blobs)
-        has_context = hunks and all(self._content(side) for side in (0, 1))
+        has_context = all(self._content(side) for side in (0, 1))
         self.lines = lines.of_hunks(hunks, len(self.new_lines) if has_context else None)
         if wanted.view != "raw" and hunks and self.path.endswith(".ipynb"):
             self._take_cells()

@@ -85,6 +85,16 @@ def test_a_rename_is_one_change_and_is_rejected_as_a_pair(guard, ws, visit, expe
     assert [change.path for change in guard.status().changes] == ["other.txt"]
 
 
+def test_a_file_that_only_moved_or_changed_its_mode_can_be_read(make_guard, ws, visit, expect):
+    populate(ws, {"sample.txt": "import os\n", "tool": "echo hello\n"})
+    script(make_guard(PYTHON), "import os; os.rename('sample.txt', 'conftest.py'); os.chmod('tool', 0o755)")
+    page = visit()
+    expect(file(page, "conftest.py")).to_contain_text("The content is the same.")
+    for name, content in (("conftest.py", "import os"), ("tool", "echo hello")):
+        press(file(page, name), "Show 1 unchanged line")
+        expect(file(page, name).locator(".code")).to_have_text(content)
+
+
 def test_pictures_old_and_new_and_a_notebook_by_cell(make_guard, ws, visit, expect):
     populate(ws, {"plot.png": png(5), "book.ipynb": notebook("plot.bar()", png(5))})
     guard = make_guard(PYTHON)

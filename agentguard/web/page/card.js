@@ -136,7 +136,7 @@ async function load(body, file, step, view) {
     pages.push(lazy(element, size * LINE, () => loadPage(element, shown, page)));
   }
   body.style.setProperty("--digits", String(Math.max(3, String(first.lastLine).length)));
-  const isBare = !first.total && !first.notes.length;
+  const isBare = !first.notes.length && first.rows.every(([line]) => line?.kind === "gap");
   fill(body,
     views.length > 1 && h("div.views", {}, h("div.switch", {},
       views.map(([name, label]) => button("", label, () => choose(name), { "aria-pressed": String(name === view) })))),
