@@ -133,6 +133,7 @@ def _file(review: Review, change: Change, source: Change | None) -> Row:
     row = _row(change.path, name, change.kind, [change.path], _version(change))
     if source:
         row |= {"kind": "rename", "paths": [change.path, source.path], "from": visible_line(source.path)}
+        row["version"] = stamp((source.path, row["version"]))
     row["added"], row["removed"] = line_counts(change, review.view.blobs)
     row["entry"] = change.new
     return row

@@ -95,6 +95,18 @@ def test_a_file_that_only_moved_or_changed_its_mode_can_be_read(make_guard, ws, 
         expect(file(page, name).locator(".code")).to_have_text(content)
 
 
+def test_a_rename_that_now_deletes_another_file_is_no_longer_viewed(guard, ws, visit, expect):
+    populate(ws, {"keep.py": LINES, "junk.py": LINES})
+    guard.call("move_file", {"source": "junk.py", "destination": "new.py"})
+    page = visit()
+    file(page, "new.py").get_by_label("Viewed").check()
+    write(guard, "junk.py", LINES)
+    guard.call("delete_file", {"path": "keep.py"})
+    press(page, "Show the new version")
+    expect(file(page, "new.py").get_by_role("heading")).to_have_text("keep.py → new.py")
+    assert not file(page, "new.py").get_by_label("Viewed").is_checked()
+
+
 def test_pictures_old_and_new_and_a_notebook_by_cell(make_guard, ws, visit, expect):
     populate(ws, {"plot.png": png(5), "book.ipynb": notebook("plot.bar()", png(5))})
     guard = make_guard(PYTHON)
