@@ -107,6 +107,27 @@ def test_a_rename_that_now_deletes_another_file_is_no_longer_viewed(guard, ws, v
     assert not file(page, "new.py").get_by_label("Viewed").is_checked()
 
 
+def test_right_to_left_names_do_not_swap_a_command_or_a_rename(make_guard, ws, visit, expect):
+    first, second = "\u05d0", "\u05d1"
+    populate(ws, {first: "x\n"})
+    guard = make_guard('[commands.cp]\ndecision = "ask"\nany_args = true\nnetwork = true\n')
+    guard.call("move_file", {"source": first, "destination": second})
+    guard.call("run_command", {"command": ["cp", first, second]})
+    page = visit()
+    lefts = """(element) => {
+        const [walker, range, found] = [document.createTreeWalker(element, 4), new Range(), []];
+        for (let text; (text = walker.nextNode()); ) for (let at = 0; at < text.length; at++) {
+            range.setStart(text, at);
+            range.setEnd(text, at + 1);
+            found.push(range.getBoundingClientRect().left);
+        }
+        return found;
+    }"""
+    for selector in (".action code", ".file h2"):
+        found = page.locator(selector).evaluate(lefts)
+        assert len(found) >= 5 and found == sorted(found), selector
+
+
 def test_pictures_old_and_new_and_a_notebook_by_cell(make_guard, ws, visit, expect):
     populate(ws, {"plot.png": png(5), "book.ipynb": notebook("plot.bar()", png(5))})
     guard = make_guard(PYTHON)
