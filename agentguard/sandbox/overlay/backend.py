@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from agentguard.core.files import Area
 from agentguard.core.storage import is_within
-from agentguard.sandbox.capture import with_effects
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.authorities import copy_authorities
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
@@ -119,7 +118,7 @@ class NamespacesBackend(LocalBackend):
                 return outcome
             left = Upper(job, layers, folder.path)
             self._left = left if job.background else None
-            return with_effects(outcome, left.capture)
+            return left.finish(outcome)
         finally:
             for area in written:
                 folder.clear(area)

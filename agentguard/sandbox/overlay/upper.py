@@ -1,17 +1,22 @@
 """Read a command's effects from an overlay's upper folders, once nothing of the command is left running."""
 
+import dataclasses
 import os
 from collections.abc import Iterator
 from functools import partial
 
 from agentguard.core.files import Area, Node, is_dir, join, node_of, path_fault
-from agentguard.sandbox.capture import Captured, check_size, effects_of
+from agentguard.sandbox.capture import Captured, TooMuch, check_size, effects_of, with_effects
 from agentguard.sandbox.freshness import is_git_data
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
-from agentguard.sandbox.protocol import Effect, Job
+from agentguard.sandbox.protocol import Effect, Job, Outcome
 from agentguard.sandbox.tree import Tree, open_mode, open_up, place, roots
+
+# These stops begin with SIGTERM, at which a build tool removes what it has half written.
+_GENTLE_STOPS = ("timeout_seconds", "cancelled")
+_SCRATCH_LOST = "its scratch was dropped too, since that may be built from its own changes to files."
 
 
 class Upper:
@@ -29,9 +34,25 @@ class Upper:
         self._scratch_gone: list[str] = []
         self._scratch_written: list[tuple[str, bool]] = []
 
-    def capture(self) -> Captured:
+    def finish(self, outcome: Outcome) -> Outcome:
+        """`outcome` with the command's effects. One that ran out of time has none, but its build goes on."""
+        if outcome.stopped not in _GENTLE_STOPS or self._job.background:
+            return with_effects(outcome, self._capture)
+        try:
+            self._survey()
+        except TooMuch:
+            return outcome
+        if self._scratch_written and self.rewrote_files():
+            return dataclasses.replace(outcome, hints=(*outcome.hints, _SCRATCH_LOST))
+        self._keep_scratch()
+        return outcome
+
+    def _survey(self) -> None:
         for root in roots(self._job.view.workspace):
             check_size(self._job, self._scan(root))
+
+    def _capture(self) -> Captured:
+        self._survey()
         captured: Captured = dict.fromkeys(self._gone, Effect(None)), []
         if not self._job.keeps_effects:
             captured = dict.fromkeys([*self._gone, *self._changed], Effect(None)), []
