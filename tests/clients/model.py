@@ -109,10 +109,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _events(**events):
-    named = {name.replace("__", "."): fields for name, fields in events.items()}
-    return "".join(
-        f"event: {name}\ndata: {json.dumps({'type': name} | it)}\n\n" for name, it in named.items()
-    )
+    typed = [{"type": name.replace("__", ".")} | fields for name, fields in events.items()]
+    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in typed)
 
 
 def _anthropic(step, id):
