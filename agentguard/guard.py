@@ -89,17 +89,7 @@ class Guard:
 
         With `patch`, text for `git apply`. With `all`, nothing is folded.
         """
-        from agentguard.core.review.patch import patch as make_patch
-        from agentguard.core.review.summary import render
-
-        if patch:
-            view = ready(self._session).view()
-            files = [change for change in view.staged.values() if not git.role_of(change)]
-            if select := selection(paths, view.staged):
-                files = [change for change in files if select(change.path)]
-            return make_patch(files, view.blobs).decode(errors="surrogateescape")
-        review = self.review(paths)
-        return "" if review.empty else render(review, all)
+        return "".join(self.diff_parts(paths, patch, all))
 
     def approve(self, digest: str, *, only: Only = (), actions: bool = False) -> Result:
         """Apply the plan that has this digest, and run its actions.
@@ -192,6 +182,20 @@ class Guard:
         review = review_of(ready(self._session).workspace, self._session.plan)
         select = selection(only, review.view.staged)
         return review.narrowed(select) if select else review
+
+    def diff_parts(self, paths: Sequence[str] = (), patch: bool = False, all: bool = False) -> Iterator[str]:
+        """`diff`, a little at a time."""
+        from agentguard.core.review.patch import patch as make_patch
+        from agentguard.core.review.summary import render
+
+        if patch:
+            view = ready(self._session).view()
+            files = [change for change in view.staged.values() if not git.role_of(change)]
+            if select := selection(paths, view.staged):
+                files = [change for change in files if select(change.path)]
+            return map(bytes.decode, make_patch(files, view.blobs))
+        review = self.review(paths)
+        return iter(()) if review.empty else render(review, all)
 
     def past(self) -> Steps:
         return ready(self._session).plan.steps

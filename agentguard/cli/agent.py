@@ -101,7 +101,7 @@ def _review(options: Options, guard: Guard) -> bool:
         return True
     click.echo()
     if not at_terminal():
-        show(guard.diff())
+        show(guard.diff_parts())
     elif result := confirm_plan(guard):
         say(result.output, err=result.error is not None)
         return result.error is None

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from itertools import chain
 
 import click
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from agentguard.cli.options import Options
 from agentguard.cli.prompts import confirm, confirm_actions, prepare_review
 from agentguard.cli.revise import job_lines
-from agentguard.cli.terminal import at_terminal, finish, progress, say, show, status_of
+from agentguard.cli.terminal import at_terminal, finish, progress, say, say_parts, show, status_of
 from agentguard.cli.waiting import waiting
 from agentguard.cli.walk import walk
 from agentguard.core.display import some, visible_line
@@ -65,12 +66,13 @@ def diff(options: Options, patch: bool, everything: bool, paths: tuple[str, ...]
     """
     guard = waiting(options)
     with progress("preparing the diff"):
-        text = guard.diff(*paths, patch=patch, all=everything)
-    if paths and not text:
+        parts = guard.diff_parts(paths, patch, everything)
+        first = next(parts, "")
+    if paths and not first:
         raise Invalid("not_found", "no change in the plan matches", "`agentguard status --all` lists them.")
-    if not (text or patch):
-        text = summary(guard.review())
-    (say if patch else show)(text)
+    if not (first or patch):
+        first = summary(guard.review())
+    (say_parts if patch else show)(chain([first], parts))
 
 
 @click.command()

@@ -1,6 +1,7 @@
 """`agentguard plan FILE`: rehearse a file of steps, all of them or none."""
 
 import json
+from itertools import chain
 
 import click
 
@@ -46,9 +47,10 @@ def plan(options: Options, file: str) -> None:
                 say("".join(f"  | {line}\n" for line in printed.splitlines()))
     with progress("preparing the diff"):
         review = guard.review()
-        text = render(review)
+        parts = render(review)
+        head = next(parts)
     click.echo()
-    show(text, page=False)
+    show(chain([head], parts), page=False)
     if not review.empty:
         click.echo(f"\nNothing is applied yet. To apply it: agentguard approve --digest {review.digest[:12]}")
 

@@ -6,8 +6,9 @@ import shlex
 import sys
 import termios
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 
 import click
 
@@ -52,9 +53,9 @@ def agrees_to_plan(guard: Guard, question: str, review: Review) -> bool:
     return bool(answer)
 
 
-def _show_review(text: str) -> None:
-    if show(text):  # the pager may have taken it off the screen, so repeat the summary beside the question
-        show(text.partition("\n\n")[0], page=False)
+def _show_review(head: str, rest: Iterable[str]) -> None:
+    if show(chain([head], rest)):  # the pager may have taken it off the screen, so repeat the summary
+        show(head, page=False)
 
 
 def terminal_approver(request: ApprovalRequest) -> Answer:
@@ -62,7 +63,8 @@ def terminal_approver(request: ApprovalRequest) -> Answer:
         return None
     with without_progress():
         if request.diff:  # the whole review, which holds the agent's summary
-            _show_review(visible(request.diff))
+            head, gap, rest = visible(request.diff).partition("\n\n")
+            _show_review(head, [gap, rest])
             return _agrees_or_always(f"Apply the plan {request.digest[:12]}?", request.always)
         arguments = json.dumps(request.arguments, ensure_ascii=False, default=str)
         show(f"{visible_line(request.tool)} {visible_line(arguments)}")
@@ -93,8 +95,9 @@ def confirm(guard: Guard, review: Review, *, whole: bool = True, everything: boo
     """Of a review that is not the whole plan, just the changes shown are applied."""
     if not review.empty:  # a selection of nothing goes straight to its refusal
         with progress("preparing the diff"):
-            text = render(review, everything)
-        _show_review(text)
+            parts = render(review, everything)
+            head = next(parts)
+        _show_review(head, parts)
         question = f"Apply {extent(review)}{'' if whole else ', leaving the rest pending'}?"
         if not agrees_to_plan(guard, question, review):
             return None

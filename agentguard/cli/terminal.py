@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from agentguard.cli.caller import caller
-from agentguard.core.display import visible
+from agentguard.core.display import take, visible
 from agentguard.core.review.words import changed_words
 from agentguard.errors import exit_status
 from agentguard.results import Result
@@ -20,6 +20,7 @@ from agentguard.results import Result
 _IN_HUNK = {"+": "32", "-": "31", " ": "", "\\": "2"}
 _ELSEWHERE = {"@@": "36", "  ! ": "1;33", "  $ ": "1;35", "  > ": "2", " ": "", "": "1"}
 _CLEAR_LINE = "\r\x1b[K"
+_AT_ONCE = 1 << 18  # characters
 
 _screen = threading.Lock()
 
@@ -33,9 +34,9 @@ def use_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def coloured(text: str) -> str:
+def coloured(text: str, in_hunk: bool = False) -> str:
     lines: list[str] = []
-    hunk: list[str] | None = None
+    hunk: list[str] | None = [] if in_hunk else None
     for line in text.split("\n"):
         if hunk is not None and line[:1] in _IN_HUNK:
             hunk.append(line)
@@ -61,12 +62,35 @@ def _styled(line: str, style: str) -> str:
     return f"\x1b[{style}m{line}\x1b[0m" if style and line else line
 
 
-def show(text: str, page: bool = True) -> bool:
+def show(text: str | Iterator[str], page: bool = True) -> bool:
     """Print a review or a diff that is already escaped. True if it was long enough for the pager."""
-    text = text.removesuffix("\n")
-    paged = page and at_terminal() and not _fits_screen(text)
-    (click.echo_via_pager if paged else click.echo)(coloured(text) if use_colour() else text)
-    return paged
+    parts = iter([text]) if isinstance(text, str) else text
+    start = take(parts, _AT_ONCE)
+    paged = page and at_terminal() and not _fits_screen(start.removesuffix("\n"))
+    batches = _batches(start, parts, use_colour())
+    if paged:
+        click.echo_via_pager(batches)
+        return True
+    for batch in batches:
+        click.echo(batch, nl=False)
+    click.echo()
+    return False
+
+
+def _batches(batch: str, rest: Iterator[str], in_colour: bool) -> Iterator[str]:
+    """Without the last line feed. The rest of a line that is longer than a batch gets no colour."""
+    earlier = ""
+    while batch:
+        following = take(rest, _AT_ONCE)
+        batch = batch if following else batch.removesuffix("\n")
+        if not in_colour:
+            yield batch
+        elif earlier and not earlier.endswith("\n"):
+            line, end, lines = batch.partition("\n")
+            yield line + end + coloured(lines, in_hunk=True)
+        else:
+            yield coloured(batch, in_hunk=bool(earlier))
+        earlier, batch = batch, following
 
 
 def _fits_screen(text: str) -> bool:
@@ -76,6 +100,12 @@ def _fits_screen(text: str) -> bool:
     lines = text.expandtabs().split("\n", rows)
     widths = (len(line) if line.isascii() else 2 * len(line) for line in lines)
     return sum(width // columns + 1 for width in widths) < rows - 1
+
+
+def say_parts(parts: Iterator[str]) -> None:
+    """`say`, for a text that ends with a line feed and may be too long to hold."""
+    while batch := take(parts, _AT_ONCE):
+        click.echo(visible(batch) if sys.stdout.isatty() else _exact(batch), nl=False)
 
 
 def say(text: str, err: bool = False) -> None:

@@ -1,6 +1,8 @@
 """`review` at a terminal: hunk by hunk, as with `git add -p`. Nothing is done until the last answer."""
 
 import re
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import click
@@ -9,7 +11,7 @@ from msgspec.structs import replace
 from agentguard.cli.prompts import agrees_to_plan, ask
 from agentguard.cli.terminal import progress, show
 from agentguard.core.display import some, visible_line
-from agentguard.core.review.diff import file_diff
+from agentguard.core.review.diff import diff_parts, file_diff
 from agentguard.core.review.snapshot import Review
 from agentguard.core.review.summary import action_lines, extent, git_section, summary
 from agentguard.guard import Guard
@@ -33,7 +35,7 @@ class _Piece(NamedTuple):
 
     paths: list[str]
     subject: str
-    text: str
+    text: str | Callable[[], Iterator[str]]  # a diff that is too long to hold is made when it is shown
     hunk: int = 0  # its number, in a file that has several
 
 
@@ -77,7 +79,11 @@ def _pieces(review: Review, everything: bool) -> list[_Piece]:
     pieces = []
     for change in review.unfolded(everything):
         name = visible_line(change.path)
-        notes, hunks = file_diff(change, review.view.blobs)
+        notes, hunks, is_cut = file_diff(change, review.view.blobs)
+        if is_cut:
+            whole = partial(diff_parts, change, review.view.blobs)
+            pieces.append(_Piece([change.path], f"{change.kind} {name}", whole))
+            continue
         head = "\n".join([f"diff a/{name} b/{name}", *notes]) + "\n"
         if len(hunks) < 2 or change.kind != "modify":
             pieces.append(_Piece([change.path], f"{change.kind} {name}", head + "".join(hunks)))
@@ -96,7 +102,8 @@ def _ask_each(pieces: list[_Piece]) -> _Answers:
     answers, index = _Answers({}, []), 0
     while index < len(pieces):
         click.echo()
-        show(pieces[index].text, page=False)
+        text = pieces[index].text
+        show(text if isinstance(text, str) else text(), page=not isinstance(text, str))
         while (key := _ask_key(f"({index + 1}/{len(pieces)}) {pieces[index].subject}")) == "c":
             answers.comments.extend(_ask_comment(pieces[index]))
         if key == "q":
@@ -121,8 +128,8 @@ def _ask_key(subject: str) -> str:
 
 
 def _ask_comment(piece: _Piece) -> list[tuple[str, str]]:
-    place = piece.paths[0]
-    if found := re.search(r"(?m)^@@ -\S+ \+([1-9]\d*),?(\d*) @@\n((?: .*\n)*)", piece.text):
+    place, shown = piece.paths[0], piece.text if isinstance(piece.text, str) else ""
+    if found := re.search(r"(?m)^@@ -\S+ \+([1-9]\d*),?(\d*) @@\n((?: .*\n)*)", shown):
         first, past = int(found[1]), int(found[1]) + int(found[2] or 1)
         changed = min(first + found[3].count("\n"), past - 1)
         line = "none yet"

@@ -6,23 +6,24 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from agentguard.core import git
-from agentguard.core.display import visible_line
+from agentguard.core.display import take, visible_line
 from agentguard.core.files import Change, View
 from agentguard.core.session import Session
 from agentguard.errors import Invalid
 
 Hunks = str | Iterable[str]  # each PATH:N
 _MOST_LINES, _LONGEST_LINE = 40, 200  # that the agent is shown
+_MOST_READ = 1_000_000  # characters
 
 
 class Cut(NamedTuple):
     left: Change
     names: list[str]
-    hunks: list[str]  # as the diff shows them
+    hunks: str  # as the diff shows them, or their start
 
 
 def cut_hunks(view: View, hunks: Hunks) -> list[Cut]:
-    from agentguard.core.review.diff import file_diff, without_hunks
+    from agentguard.core.review.diff import hunk_parts, without_hunks
 
     numbers: dict[str, set[int]] = {}
     for name in [hunks] if isinstance(hunks, str) else hunks:
@@ -36,10 +37,10 @@ def cut_hunks(view: View, hunks: Hunks) -> list[Cut]:
         change = view.staged[path]
         new = without_hunks(change, view.blobs, chosen)
         left = change._replace(new=new, mtime_ns=time.time_ns(), installed=False)
-        shown = file_diff(change, view.blobs).hunks
-        cuts.append(
-            Cut(left, [f"{path}:{it}" for it in sorted(chosen)], [shown[it - 1] for it in sorted(chosen)])
-        )
+        shown = take(hunk_parts(change, view.blobs, chosen), _MOST_READ)
+        if len(shown) > _MOST_READ:  # the last line may end in a part of a secret, which no mask knows
+            shown = shown[: shown.rfind("\n") + 1] + "...\n"
+        cuts.append(Cut(left, [f"{path}:{it}" for it in sorted(chosen)], shown))
     return cuts
 
 
@@ -47,6 +48,6 @@ def quote(session: Session, cut: Cut) -> str:
     """For a notice, which has no frame: so each line is set behind a bar."""
     if session.workspace.is_hidden(cut.left.path):
         return "(hidden)"
-    lines = [line for line in session.masker().mask("".join(cut.hunks)).split("\n") if line[:1] not in " "]
+    lines = [line for line in session.masker().mask(cut.hunks).split("\n") if line[:1] not in " "]
     shown = [f"| {line[:_LONGEST_LINE]}" for line in lines[:_MOST_LINES]]
     return "\n".join(shown + ["| ..."] * (len(lines) > _MOST_LINES))

@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+_PLAIN = bytes(range(32, 127)) + b"\t\n"
 _UNUSUAL = re.compile(r"[^\t\n -~]")
 # Letters, marks and symbols by category, yet they draw nothing.
 _BLANK = re.compile(
@@ -21,9 +22,14 @@ def _escape(match: re.Match[str]) -> str:
     return char.encode("unicode_escape").decode()
 
 
+def is_plain(text: str) -> bool:
+    """Whether it is all printable ASCII, tabs and line feeds. This is quicker than a search."""
+    return text.isascii() and not text.encode().translate(None, _PLAIN)
+
+
 def visible(text: str) -> str:
     """Escape control, bidirectional and invisible characters. Tabs and line feeds stay."""
-    return _UNUSUAL.sub(_escape, text)
+    return text if is_plain(text) else _UNUSUAL.sub(_escape, text)
 
 
 def visible_line(text: str) -> str:
@@ -44,6 +50,16 @@ def some(names: list[str], most: int = 5) -> str:
     """`a, b and 7 more`."""
     shown = ", ".join(visible_line(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def take(parts: Iterator[str], most: int) -> str:
+    """The next parts, until they pass `most` characters or end."""
+    taken = []
+    for part in parts:
+        taken.append(part)
+        if (most := most - len(part)) < 0:
+            break
+    return "".join(taken)
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:

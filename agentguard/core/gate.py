@@ -90,12 +90,12 @@ def ask_about_plan(context: Context, changed: list[Change]) -> str | None:
     if context.approver is None or not (submitted or asks_each or unasked_action):
         return None
     from agentguard.core.review.snapshot import review_of
-    from agentguard.core.review.summary import render
+    from agentguard.core.review.summary import render_held
 
     review = review_of(context.session.workspace, context.session.plan)
     summary = review.summary or f"apply the plan, after {context.tool}"
     rules = always.offer_for(context.session.plan.state().notes.actions.values(), context.policy)
-    return review.digest if _ask(context, summary, render(review), review.digest, rules) else None
+    return review.digest if _ask(context, summary, render_held(review), review.digest, rules) else None
 
 
 def _ask(context: Context, summary: str, diff: str, digest: str, rules: Sequence[Words]) -> bool:

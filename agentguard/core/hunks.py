@@ -1,12 +1,11 @@
 """The line diff that the review, patches and merges share."""
 
 import io
-import re
 from collections.abc import Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-_CONTEXT = 3
+CONTEXT = 3
 _LONG, _NEAR, _RUN = 10_000, 100, 12  # lines
 # Pairs of lines. The shortest diff needs a bit of memory for each; past that, a near-shortest one will do.
 _EXACT_WORK = 10**8
@@ -111,89 +110,22 @@ def _slide(found: list[Hunk], old: list[bytes], new: list[bytes]) -> list[Hunk]:
     return slid
 
 
-def _shared_length(old: bytes, new: bytes, most: int, *, at_end: bool) -> int:
-    length, step = 0, 1 << 16
+class Sliced(Protocol):
+    """Bytes, wherever they lie."""
+
+    def __getitem__(self, span: slice, /) -> bytes: ...
+
+
+def shared_length(
+    old: Sliced, new: Sliced, most: int, *, starts: tuple[int, int] = (0, 0), at_end: bool = False
+) -> int:
+    length, step = 0, 1 << min(16, most.bit_length())
     while step:
-        span = slice(-length - step, -length or None) if at_end else slice(length, length + step)
-        if length + step <= most and old[span] == new[span]:
+        spans = [slice(start + length, start + length + step) for start in starts]
+        if at_end:
+            spans = [slice(-length - step, -length or None)] * 2
+        if length + step <= most and old[spans[0]] == new[spans[1]]:
             length += step
         else:
             step //= 2
     return length
-
-
-def middles(old: bytes, new: bytes) -> tuple[int, list[bytes], list[bytes]]:
-    """How many equal lines were skipped, and each side's lines from there to just past the last change."""
-    head = _shared_length(old, new, min(len(old), len(new)), at_end=False)
-    tail = _shared_length(old, new, min(len(old), len(new)) - head, at_end=True)
-    end = len(old) - tail
-    for _ in range(_CONTEXT + 1):
-        head = old.rfind(b"\n", 0, max(head, 0))
-        end = old.find(b"\n", end) + 1 or len(old)
-    head += 1
-    return old.count(b"\n", 0, head), split(old[head:end]), split(new[head : end + len(new) - len(old)])
-
-
-def unified(old: bytes, new: bytes) -> bytes:
-    """The `@@` sections of a unified diff."""
-    skipped, a, b = middles(old, new)
-    # The last equal lines are set aside, so that no change slides into them and loses its context.
-    kept = 0
-    while kept < min(_CONTEXT, len(a), len(b)) and a[-1 - kept] == b[-1 - kept]:
-        kept += 1
-    groups: list[list[Hunk]] = []
-    for hunk in hunks(a[: len(a) - kept], b[: len(b) - kept]):
-        if groups and hunk.start - groups[-1][-1].end <= 2 * _CONTEXT:
-            groups[-1].append(hunk)
-        else:
-            groups.append([hunk])
-    out: list[bytes] = []
-    for group in groups:
-        first, last = group[0], group[-1]
-        before, after = min(_CONTEXT, first.start), min(_CONTEXT, len(a) - last.end)
-        old_span = _span(skipped + first.start - before, skipped + last.end + after)
-        new_span = _span(skipped + first.new_start - before, skipped + last.new_end + after)
-        out.append(b"@@ -%s +%s @@\n" % (old_span, new_span))
-        at = first.start - before
-        for hunk in group:
-            out.append(_marked(b" ", a[at : hunk.start]))
-            out.append(_marked(b"-", a[hunk.start : hunk.end]))
-            out.append(_marked(b"+", b[hunk.new_start : hunk.new_end]))
-            at = hunk.end
-        out.append(_marked(b" ", a[at : at + after]))
-    return b"".join(out)
-
-
-def taking_back(old: list[bytes], new: list[bytes], parts: list[Hunk]) -> bytes:
-    """`new`, with the old lines in each of these parts, which are in order."""
-    lines: list[bytes] = []
-    at = 0
-    for part in parts:
-        lines += new[at : part.new_start] + old[part.start : part.end]
-        at = part.new_end
-    return b"".join(lines + new[at:])
-
-
-def sections(diff: bytes) -> list[Hunk]:
-    """The lines, context included, that each section of a unified diff covers."""
-
-    def span(first: bytes, size: bytes) -> tuple[int, int]:
-        length = int(size or 1)
-        start = int(first) - 1 if length else int(first)
-        return start, start + length
-
-    heads = re.findall(rb"(?m)^@@ -(\d+),?(\d*) \+(\d+),?(\d*) @@", diff)
-    return [Hunk(*span(*head[:2]), *span(*head[2:])) for head in heads]
-
-
-def _span(start: int, end: int) -> bytes:
-    size = end - start
-    first = start + 1 if size else start
-    return b"%d" % first if size == 1 else b"%d,%d" % (first, size)
-
-
-def _marked(mark: bytes, lines: list[bytes]) -> bytes:
-    if not lines:
-        return b""
-    note = b"" if lines[-1].endswith(b"\n") else b"\n\\ No newline at end of file\n"
-    return mark + mark.join(lines) + note

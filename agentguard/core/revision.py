@@ -1,7 +1,8 @@
 """The person's side of revising a plan: comment on it, send it back, or rewind it. No tool reaches it."""
 
+import io
 import re
-from typing import Any
+from typing import Any, BinaryIO
 
 from msgspec.structs import replace
 
@@ -17,7 +18,6 @@ from agentguard.errors import Failed, Invalid
 
 MAX_COMMENT = 20_000  # characters
 _LONGEST_QUOTE = 200
-_LARGEST_FILE = 64 << 20
 
 
 @operation
@@ -40,7 +40,8 @@ def comment(session: Session, place: str, text: str, digest: str | None, on_old:
     if numbered:
         facts["line"] = int(numbered[2])
         on_old = on_old or bool(change and change.new is None)
-        line = _line(_content(view, path, on_old), path, facts["line"])
+        with _open(view, path, on_old) as file:
+            line = _line(file, path, facts["line"])
         where += f":{facts['line']}{', before your change' if on_old else ''}{_quote(session, path, line)}"
     return _send_comment(session, path, where, text, **facts)
 
@@ -74,27 +75,28 @@ def _check_text(text: object, what: str) -> None:
         raise Invalid("invalid_arguments", f"{what} is empty or too long", hint)
 
 
-def _content(view: View, path: str, on_old: bool) -> bytes:
+def _open(view: View, path: str, on_old: bool) -> BinaryIO:
     if on_old:
         change = view.change(path)
         if change and change.old and change.old.type == "file" and not view.workspace.is_hidden(path):
-            with open(view.blobs.path(change.old.hash), "rb") as kept:  # the person may have saved since
-                return kept.read(_LARGEST_FILE)
+            return open(view.blobs.path(change.old.hash), "rb")  # the person may have saved since
         view = View(view.workspace)
-    if (node := view.stat(path)) and node.type == "file":
-        with view.open(path) as file:
-            return file.read(_LARGEST_FILE)
-    return b""
+    return view.open(path) if (node := view.stat(path)) and node.type == "file" else io.BytesIO()
 
 
-def _line(content: bytes, path: str, number: int) -> str:
-    from agentguard.core.review.diff import shown_lines
+def _line(file: BinaryIO, path: str, number: int) -> str:
+    from agentguard.core.review.content import OnDisk
+    from agentguard.core.review.diff import line_total, shown_lines
 
-    lines = shown_lines(content)
-    if not 0 < number <= len(lines):
-        message = f"{visible_line(path)} has {count(len(lines), 'line')}, and no line {number}"
-        raise Invalid("invalid_arguments", message, "leave out the number to comment on the whole file.")
-    return lines[number - 1]
+    def read(size: int, offset: int) -> bytes:
+        file.seek(offset)
+        return file.read(size).ljust(size)  # a person may be saving it
+
+    content = OnDisk(read, file.seek(0, io.SEEK_END))
+    for line in shown_lines(content, number) if number else ():
+        return line
+    message = f"{visible_line(path)} has {count(line_total(content), 'line')}, and no line {number}"
+    raise Invalid("invalid_arguments", message, "leave out the number to comment on the whole file.")
 
 
 @operation

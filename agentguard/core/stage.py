@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from agentguard.core import git
 from agentguard.core.context import Context
-from agentguard.core.display import some, visible_line
+from agentguard.core.display import some, take, visible_line
 from agentguard.core.drop import GIT_TOPIC, drop, has_git_data, keep
 from agentguard.core.files import Change, Draft, Entry, is_dir, parents
 from agentguard.core.log.mask import MASK
@@ -20,6 +20,7 @@ from agentguard.errors import Denied
 
 MAX_PLAN_PATHS = 500_000
 _MOST_DIFFS_LOGGED = 200
+_LONGEST_DIFF_LOGGED = 16_000_000  # characters, of all that one call changed
 _LARGEST_SEARCHED = 16 << 20
 
 
@@ -168,11 +169,16 @@ def withdraw(context: Context, command: str) -> int:
 
 
 def _diff(draft: Draft, made: list[Change]) -> str:
-    from agentguard.core.review.diff import diff_change
+    from agentguard.core.review.diff import diff_parts
 
     files = [change for change in listed(made) if not git.role_of(change)]
     small = [it for it in files if all(side.size <= _LARGEST_SEARCHED for side in (it.old, it.new) if side)]
-    parts = [diff_change(change, draft.blobs) for change in small[:_MOST_DIFFS_LOGGED]]
-    if len(parts) < len(files):
-        parts.append(f"({len(files) - len(parts):,} more files are logged by their hashes only)\n")
-    return "".join(parts)
+    diffs, room = [], _LONGEST_DIFF_LOGGED
+    for change in small[:_MOST_DIFFS_LOGGED]:
+        diff = take(diff_parts(change, draft.blobs), room)
+        if (room := room - len(diff)) < 0:
+            break
+        diffs.append(diff)
+    if len(diffs) < len(files):
+        diffs.append(f"({len(files) - len(diffs):,} more files are logged by their hashes only)\n")
+    return "".join(diffs)

@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 
 from agentguard.core.context import Context, Reply
-from agentguard.core.display import count, visible_line
+from agentguard.core.display import count, take, visible_line
 from agentguard.core.drop import GIT_WENT, has_git_data
 from agentguard.core.files import Area, Change, is_dir
 from agentguard.core.plan.notes import Notes
@@ -19,6 +19,7 @@ from agentguard.tools.paths import as_on_disk
 from agentguard.tools.tool import tool
 
 _MOST_SHOWN = 100_000  # characters of diff for the model; a person is always shown all
+_MOST_READ = 10 * _MOST_SHOWN  # masking shortens it
 
 
 @tool(category="plan", permission=ToolPermission.READ_LOCAL)
@@ -33,8 +34,12 @@ def show_plan(context: Context) -> Reply:
     # A change can date from a policy under which its path was not hidden.
     hidden = context.session.workspace.is_hidden
     changes = [it for it in shown.changes if not hidden(it.path, is_dir(it.old or it.new))]
-    diff = context.masker.mask(render(msgspec.structs.replace(shown, changes=changes)))
-    cut = f" The diff is cut after {_MOST_SHOWN:,} characters." if len(diff) > _MOST_SHOWN else ""
+    text = take(render(msgspec.structs.replace(shown, changes=changes)), _MOST_READ)
+    diff = context.masker.mask(text)
+    if len(text) > _MOST_READ:  # it may end in a part of a secret, which no mask knows
+        diff = diff[:-_MOST_SHOWN]
+    is_cut = len(text) > _MOST_READ or len(diff) > _MOST_SHOWN
+    cut = f" The diff is cut after {_MOST_SHOWN:,} characters." if is_cut else ""
     return Reply(f"This plan has not been applied.{cut}", diff[:_MOST_SHOWN])
 
 

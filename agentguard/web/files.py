@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from agentguard.core.display import visible, visible_line
 from agentguard.core.files.entries import Change, Entry
-from agentguard.core.review.diff import file_diff, shown_lines
+from agentguard.core.review.diff import CUT, file_diff, shown_lines
 from agentguard.core.review.words import changed_words
 from agentguard.errors import Failed
 from agentguard.web import colour, lines, notebook, overview, pictures
@@ -18,7 +18,8 @@ from agentguard.web.lines import Line
 
 ROWS = 150
 _LARGEST_LEXED = 150_000  # bytes. Past this, colour starts afresh on each page
-_LARGEST_READ = 64 << 20
+_LARGEST_OPENED = 8 << 20  # past this, the lines between hunks cannot be opened
+_LARGEST_READ = 64 << 20  # of a notebook
 Natural = Annotated[int, Meta(ge=0)]
 
 
@@ -54,13 +55,16 @@ class _Diff:
         elif wanted.source is not None:
             change = change._replace(old=self._change(wanted.source).old)
         self._sides = change.old, change.new
-        self.notes, hunks = file_diff(change, self.review.view.blobs)
-        has_context = all(self._content(side) for side in (0, 1))
-        self.lines = lines.of_hunks(hunks, len(self.new_lines) if has_context else None)
+        self.notes, hunks, is_cut = file_diff(change, self.review.view.blobs)
+        is_edit = all(it and it.type == "file" and 0 < it.size <= _LARGEST_OPENED for it in self._sides)
+        self.lines = lines.of_hunks(hunks, len(self.new_lines) if is_edit and not is_cut else None)
         if wanted.view != "raw" and hunks and self.path.endswith(".ipynb"):
             self._take_cells()
         elif wanted.view != "raw":
             self.lines[:0] = self._pictures()
+        if is_cut and not self.by_cell:
+            self.notes.append(CUT)
+            self.lines.append(Line("note", f"cut: {CUT}"))
 
     def _change(self, path: str) -> Change:
         for change in self.review.changes:
@@ -97,7 +101,7 @@ class _Diff:
 
     @cached_property
     def new_lines(self) -> list[str]:
-        return shown_lines(self._content(1) or b"")
+        return list(shown_lines(self._content(1, _LARGEST_OPENED) or b""))
 
     @cached_property
     def last_line(self) -> int:
@@ -118,7 +122,7 @@ class _Diff:
         for side, kinds in enumerate(("-", " +")):
             wanted = [line for line in shown if line.kind in kinds]
             if wanted and side not in self._lexed:
-                whole = [] if self.by_cell else shown_lines(self._content(side, _LARGEST_LEXED) or b"")
+                whole = [] if self.by_cell else list(shown_lines(self._content(side, _LARGEST_LEXED) or b""))
                 self._lexed[side] = whole, self._lexer.colours(self.path, whole)
             whole, lexed = self._lexed.get(side, ([], []))
             if whole:

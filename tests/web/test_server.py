@@ -196,3 +196,13 @@ def test_a_policy_that_breaks_later_is_said_until_it_is_mended(guard, ws, visit,
     expect(page.locator("#banner")).to_contain_text("agentguard.toml")
     (ws / "agentguard.toml").unlink()
     expect(page.locator("#banner")).to_be_empty()
+
+
+def test_a_diff_that_is_too_long_for_the_page_says_so_above_and_where_it_ends(guard, server):
+    write(guard, "long.txt", "a line\n" * 400_000)
+    wanted = {"plan": "default", "digest": guard.status().digest, "path": "long.txt"}
+    first = ask(server, "file", wanted)[1]
+    assert 200_000 <= first["total"] < 300_000 and "`agentguard diff` shows all" in first["notes"][-1]
+    last = ask(server, "file", wanted | {"page": (first["total"] - 1) // first["perPage"]})[1]
+    assert "too long to show whole" in str(last["rows"][-1])
+    assert ask(server, "plan", {"plan": "default"})[1]["files"][0]["added"] == 400_000

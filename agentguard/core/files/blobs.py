@@ -25,7 +25,7 @@ class Blobs:
     def path(self, hash: str) -> str:
         return f"{self.folder}/{hash}"
 
-    def _has(self, hash: str, size: int) -> bool:
+    def has(self, hash: str, size: int) -> bool:
         try:
             return os.stat(self.path(hash)).st_size == size  # a power cut can leave one short
         except FileNotFoundError:
@@ -33,7 +33,7 @@ class Blobs:
 
     def put(self, data: bytes) -> str:
         hash = hashlib.sha256(data).hexdigest()
-        if not self._has(hash, len(data)):
+        if not self.has(hash, len(data)):
             write_atomic(self.path(hash), data)
         return hash
 
@@ -50,7 +50,7 @@ class Blobs:
                 digest.update(chunk)
                 size += len(chunk)
                 write_all(fd, chunk)
-            if not self._has(digest.hexdigest(), size):
+            if not self.has(digest.hexdigest(), size):
                 os.replace(temporary, self.path(digest.hexdigest()))
         finally:
             os.close(fd)
@@ -70,8 +70,22 @@ class Blobs:
             finally:
                 os.close(fd)
         if digest.hexdigest() != hash:
-            hint = "reject the plan, delete that file, and make the change again."
-            raise Failed("invalid_state", f"the stored content {self.path(hash)} is missing or damaged", hint)
+            raise self._damaged(hash)
 
     def read(self, hash: str) -> bytes:
         return b"".join(self.stream(hash))
+
+    def check(self, hash: str) -> None:
+        for _ in self.stream(hash):
+            pass
+
+    def part(self, hash: str, size: int, offset: int) -> bytes:
+        """Not checked against the hash."""
+        with contextlib.suppress(FileNotFoundError), open(self.path(hash), "rb", buffering=0) as file:
+            if len(data := os.pread(file.fileno(), size, offset)) == size:
+                return data
+        raise self._damaged(hash)
+
+    def _damaged(self, hash: str) -> Failed:
+        hint = "reject the plan, delete that file, and make the change again."
+        return Failed("invalid_state", f"the stored content {self.path(hash)} is missing or damaged", hint)

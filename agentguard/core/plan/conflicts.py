@@ -20,7 +20,9 @@ def strays(workspace: Workspace, folder: str, changes: Mapping[str, Change]) -> 
 def against_disk(workspace: Workspace, change: Change, changes: Mapping[str, Change]) -> Change | None:
     """The change as it can be made now, or None for a conflict. Keeps the content that it would displace."""
     path = change.path
-    now = workspace.entry(path, keep=True)
+    old = change.old
+    is_lost = old is not None and old.hash != "" and not workspace.blobs.has(old.hash, old.size)
+    now = workspace.entry(path, keep=is_lost or git.role_of(change) == "index")
     if change.stale:
         return None
     if now == change.old:

@@ -1,47 +1,98 @@
-"""One file's change as a person reviews it. Nothing is redacted or cut, and nothing in it is invisible."""
+"""One file's change as a person reviews it. Nothing is redacted, and nothing in it is invisible.
 
-import hashlib
-import mmap
-import re
+It comes in parts, so a file of any size takes little memory. Only a caller that must hold it whole cuts it.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
+from itertools import chain, islice
 from typing import NamedTuple
 
-from agentguard.core import hunks, text
-from agentguard.core.display import count, some, visible, visible_line
+from agentguard.core import text
+from agentguard.core.display import count, is_plain, some, visible, visible_line
 from agentguard.core.files import Blobs, Change, Entry
+from agentguard.core.review import unified
+from agentguard.core.review.content import (
+    Content,
+    blocks,
+    content_of,
+    count_lines,
+    line_end,
+    nth_line_start,
+    pieces,
+)
+from agentguard.core.review.sides import Embedded, Side, side_of
 from agentguard.errors import Invalid
 
-_CHUNK = 8 << 20
-_PLAIN = bytes(range(32, 127)) + b"\t\n\r"
-_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
-_FIRST_LINE = re.compile(rb"[\x80-\xff]{0,3}([\t -~]{8,})")
-_LATER_LINE = re.compile(rb"\n([\t -~]{8,})")
-_ADDED = re.compile(rb"\n\+(.*)")
+# What a caller holds of one file's diff, at most.
+MOST_CHARACTERS, MOST_LINES = 8_000_000, 200_000
+CUT = "too long to show whole here; `agentguard diff` shows all of it"
+_MOST_COMPARED = 50_000  # lines inside a binary. Later ones are shown even if they have not changed
 _NOUNS = {"file": "file", "dir": "folder", "link": "link", "other": "special file"}
-_ENDS = {"\n": "LF", "\r\n": "CRLF", "\r": "CR", None: "mixed"}
 
 
-class _Side(NamedTuple):
-    """A file's bytes, split into what can be shown as lines and what must be said about the rest."""
-
-    lines: bytes = b""
-    encoding: str = "8-bit"
-    binary: str = ""  # its description
-    # Lines of ASCII inside a binary or UTF-16 file. A shell runs them whatever surrounds them.
-    embedded: tuple[bytes, ...] = ()
-    wide: text.Encoding | None = None  # what turns `lines` back into the file
+class _Hunk(str):
+    """A hunk's `@@` line."""
 
 
-class _Comparison(NamedTuple):
-    has_old: bool
-    has_new: bool
-    notes: list[str]
-    sections: bytes
-    embedded: bytes
-    binary: bool  # the new side
+class _Comparison:
+    def __init__(self, old: Side | None, new: Side | None) -> None:
+        self.has_old, self.has_new = old is not None, new is not None
+        self.old, self.new = old or Side(), new or Side()
+        self.edits = unified.edits(self.old.lines, self.new.lines)
+
+    @cached_property
+    def counts(self) -> tuple[int, int]:
+        added = removed = 0
+        for edit in self.edits:
+            added += edit.new_end.line - edit.new_start.line
+            removed += edit.end.line - edit.start.line
+        return added, removed
+
+    @cached_property
+    def _line_ends(self) -> list[str]:
+        return list(filter(None, (self.old.line_ends(), self.new.line_ends())))
+
+    def body(self) -> Iterator[str]:
+        """Not escaped."""
+        all_crlf = set(self._line_ends) == {"CRLF"}  # said once in a note, not on every line
+        for part in chain(unified.sections(self.old.lines, self.new.lines, self.edits), self._embedded()):
+            if isinstance(part, unified.Head):
+                yield _Hunk(part.decode())
+            else:
+                yield text.UTF8.decode(part.replace(b"\r\n", b"\n") if all_crlf else part)
+
+    def _embedded(self) -> Iterator[bytes]:
+        head = [unified.Head(b"@@ lines of ASCII among the raw bytes @@\n")]
+        for mark, side, other in ((b"-", self.old, self.new), (b"+", self.new, self.old)):
+            for line in _only_in(side, other):
+                yield from chain(head, [mark], blocks(side.raw, line.start, line.end), [b"\n"])
+                head = []
+
+    @cached_property
+    def outline(self) -> tuple[list[str], int]:
+        """The notes, and the number of hunks."""
+        sides = (("old", self.old), ("new", self.new))
+        notes = [f"{word} content: binary, {side.binary}" for word, side in sides if side.binary]
+        notes += _note("encoding", [it.encoding for _, it in sides if len(it.lines) or it.wide], "8-bit")
+        notes += _note("line ends", self._line_ends, "LF")
+        hunks, escaped = 0, set[str]()
+        for part in self.body():
+            hunks += isinstance(part, _Hunk)
+            if not is_plain(part):
+                escaped.update(it for it in set(part) - escaped if visible(it) != it)
+        if escaped:  # else a real CR, which ends a comment, could pass for the two characters `\r`
+            notes.append(f"escaped below: {some(sorted(escaped), 12)}")
+        return notes, hunks
 
 
-# The log, the summary and the review each ask about a new change.
-_recent: dict[tuple[Entry | None, Entry | None, Blobs], _Comparison] = {}
+def _only_in(side: Side, other: Side) -> Iterator[Embedded]:
+    if len(side.raw):
+        known = {line.hash for line in islice(other.embedded, _MOST_COMPARED)}
+        for line in side.embedded:
+            if line.hash not in known:
+                yield line
+                known.update([line.hash] * (len(known) < 2 * _MOST_COMPARED))
 
 
 class FileDiff(NamedTuple):
@@ -49,50 +100,150 @@ class FileDiff(NamedTuple):
 
     notes: list[str]
     hunks: list[str]
+    is_cut: bool
 
 
 def file_diff(change: Change, blobs: Blobs) -> FileDiff:
-    return _shown(_notes(change, blobs), _comparison(change, blobs))
+    comparison = _comparison(change, blobs)
+    body = Start(map(_escaped, comparison.body()))
+    hunks: list[list[str]] = []
+    for part in body.parts:
+        if isinstance(part, _Hunk):
+            hunks.append([])
+        hunks[-1].append(part)
+    return FileDiff(_notes(change, blobs) + comparison.outline[0], list(map("".join, hunks)), body.is_cut)
 
 
-def diff_change(change: Change, blobs: Blobs) -> str:
+class Start:
+    """As much of a diff as may be held. It ends with a line feed."""
+
+    def __init__(self, parts: Iterable[str]) -> None:
+        self.parts: list[str] = []
+        self.is_cut = False
+        characters = lines = 0
+        for part in parts:
+            if characters >= MOST_CHARACTERS or lines >= MOST_LINES:
+                self.is_cut = True
+                self.parts += [] if self.parts[-1].endswith("\n") else ["\n"]
+                return
+            self.parts.append(part)
+            characters, lines = characters + len(part), lines + part.count("\n")
+
+
+def hunk_parts(change: Change, blobs: Blobs, numbers: set[int]) -> Iterator[str]:
+    number = 0
+    for part in _comparison(change, blobs).body():
+        number += isinstance(part, _Hunk)
+        if number in numbers:
+            yield visible(part)
+
+
+def diff_parts(change: Change, blobs: Blobs) -> Iterator[str]:
     return _render(visible_line(change.path), _notes(change, blobs), _comparison(change, blobs))
+
+
+def diff_bytes(label: str, old: bytes | None, new: bytes | None) -> str:
+    """The same for bare contents, whole. None is a file that does not exist."""
+    if old == new:
+        return ""
+    notes = [f"{word} file" for word, absent in (("new", old), ("deleted", new)) if absent is None]
+    comparison = _Comparison(None if old is None else side_of(old), None if new is None else side_of(new))
+    return "".join(_render(visible_line(label), notes, comparison))
 
 
 def without_hunks(change: Change, blobs: Blobs, numbers: set[int]) -> Entry | None:
     """What the path would hold with these of its diff's hunks taken back."""
-    every = range(1, len(file_diff(change, blobs).hunks) + 1)
-    if unknown := numbers.difference(every):
+    comparison = _comparison(change, blobs)
+    every = range(1, comparison.outline[1] + 1)
+    if unknown := [number for number in numbers if number not in every]:
         message = f"{visible_line(change.path)} has {count(len(every), 'hunk')}, and no hunk {min(unknown)}"
         raise Invalid(
             "invalid_arguments", message, "`agentguard diff` shows them; --only takes a whole file."
         )
     old, new = _file(change.old), _file(change.new)
-    if numbers == set(every):
+    if len(numbers) == len(every):
         return old._replace(mode=new.mode) if old and new else change.old
-    sides = [_load(entry, blobs) for entry in (old, new) if entry]
-    if (
-        len(sides) < 2
-        or sides[0].encoding != sides[1].encoding
-        or any(it.binary or it.embedded for it in sides)
-    ):
+    sides = comparison.old, comparison.new
+    is_mixed = sides[0].encoding != sides[1].encoding or any(it.binary or any(it.embedded) for it in sides)
+    if not (old and new) or is_mixed:
         hint = "reject all of its hunks, or the file."
         raise Invalid("invalid_arguments", f"{visible_line(change.path)} cannot be taken in parts", hint)
-    assert new
-    parts = hunks.sections(_comparison(change, blobs).sections)
-    chosen = [parts[number - 1] for number in sorted(numbers)]
-    data = hunks.taking_back(hunks.split(sides[0].lines), hunks.split(sides[1].lines), chosen)
-    if sides[1].wide:
-        data = sides[1].wide.encode(data.decode("utf-8", "surrogatepass"))
-    return new._replace(hash=blobs.put(data), size=len(data))
+    for entry in (old, new):  # what is made of them gets a hash of its own
+        blobs.check(entry.hash)
+    parts = _taking_back(comparison, numbers)
+    if wide := comparison.new.wide:
+        encoded = (part.decode("utf-8", "surrogatepass").encode(wide.codec, wide.errors) for part in parts)
+        parts = chain([wide.bom], encoded)
+    hash, size = blobs.put_stream(parts)
+    return new._replace(hash=hash, size=size)
 
 
-def shown_lines(data: bytes) -> list[str]:
+def _taking_back(comparison: _Comparison, numbers: set[int]) -> Iterator[bytes]:
+    at = 0
+    for number, (whole, _) in enumerate(unified.groups(comparison.edits), 1):
+        if number in numbers:
+            yield from pieces(comparison.new.lines, at, whole.new_start.byte)
+            yield from pieces(comparison.old.lines, whole.start.byte, whole.end.byte)
+            at = whole.new_end.byte
+    yield from pieces(comparison.new.lines, at)
+
+
+def shown_lines(data: Content, first: int = 1) -> Iterator[str]:
     """A file's lines as its diff numbers them, escaped, and without their ends. None, if it is a binary."""
-    content = text.UTF8.decode(_side(data).lines)
-    if text.line_end(content) == "\r\n":
-        content = content.replace("\r\n", "\n")
-    return visible(content).removesuffix("\n").split("\n") if content else []
+    side = side_of(data)
+    end = b"\r\n" if side.line_ends() == "CRLF" else b"\n"
+    at = nth_line_start(side.lines, first)
+    while at < len(side.lines):
+        start, at = at, line_end(side.lines, at)
+        yield visible(
+            text.UTF8.decode(side.lines[start : min(at, start + MOST_CHARACTERS)].removesuffix(end))
+        )
+
+
+def line_total(data: Content) -> int:
+    lines = side_of(data).lines
+    return count_lines(lines, 0, len(lines))
+
+
+def line_counts(change: Change, blobs: Blobs) -> tuple[int, int]:
+    """Lines added and removed."""
+    return _comparison(change, blobs).counts
+
+
+def added_text(change: Change, blobs: Blobs, most: int) -> str:
+    """The lines that the diff marks as added, not escaped, up to `most` bytes."""
+    comparison, added = _comparison(change, blobs), bytearray()
+    new = comparison.new
+    spans = chain(
+        ((new.lines, it.new_start.byte, it.new_end.byte) for it in comparison.edits),
+        ((new.raw, it.start, it.end) for it in _only_in(new, comparison.old)),
+    )
+    for content, start, end in spans:
+        added += b"\n" if added and not added.endswith(b"\n") else b""
+        added += content[start : min(end, start + most - len(added))]
+        if len(added) >= most:
+            break
+    return added.removesuffix(b"\n").decode(errors="surrogateescape")
+
+
+def adds_binary(change: Change, blobs: Blobs) -> bool:
+    """Whether the diff describes the new content instead of showing it."""
+    return bool(_comparison(change, blobs).new.binary)
+
+
+def _comparison(change: Change, blobs: Blobs) -> _Comparison:
+    if change.kind == "mode":
+        return _Comparison(None, None)
+    return _compare(_file(change.old), _file(change.new), blobs)
+
+
+@lru_cache(4)  # the log, the summary and the review each ask about a new change
+def _compare(old: Entry | None, new: Entry | None, blobs: Blobs) -> _Comparison:
+    return _Comparison(*(it and side_of(content_of(it, blobs), it.hash, blobs.folder) for it in (old, new)))
+
+
+def _file(entry: Entry | None) -> Entry | None:
+    return entry if entry and entry.type == "file" else None
 
 
 def _notes(change: Change, blobs: Blobs) -> list[str]:
@@ -109,136 +260,29 @@ def _notes(change: Change, blobs: Blobs) -> list[str]:
     return notes
 
 
-def diff_bytes(label: str, old: bytes | None, new: bytes | None) -> str:
-    """The same for bare contents. None is a file that does not exist."""
-    if old == new:
-        return ""
-    notes = [f"{word} file" for word, absent in (("new", old), ("deleted", new)) if absent is None]
-    comparison = _compare(None if old is None else _side(old), None if new is None else _side(new))
-    return _render(visible_line(label), notes, comparison)
-
-
-def line_counts(change: Change, blobs: Blobs) -> tuple[int, int]:
-    """Lines added and removed."""
-    sections = _comparison(change, blobs).sections
-    return sections.count(b"\n+"), sections.count(b"\n-")
-
-
-def added_text(change: Change, blobs: Blobs) -> str:
-    """The lines that the diff marks as added, not escaped."""
-    comparison = _comparison(change, blobs)
-    return text.UTF8.decode(b"\n".join(_ADDED.findall(comparison.sections + comparison.embedded)))
-
-
-def adds_binary(change: Change, blobs: Blobs) -> bool:
-    """Whether the diff describes the new content instead of showing it."""
-    return _comparison(change, blobs).binary
-
-
-def _comparison(change: Change, blobs: Blobs) -> _Comparison:
-    old, new = _file(change.old), _file(change.new)
-    if change.kind == "mode":
-        old = new = None
-    if found := _recent.get((old, new, blobs)):
-        return found
-    found = _compare(old and _load(old, blobs), new and _load(new, blobs))
-    if len(found.sections) + len(found.embedded) <= 2 * _CHUNK:
-        if len(_recent) >= 4:
-            _recent.clear()
-        _recent[old, new, blobs] = found
-    return found
-
-
-def _file(entry: Entry | None) -> Entry | None:
-    return entry if entry and entry.type == "file" else None
-
-
 def _describe(word: str, entry: Entry) -> str:
     return f"{word} {_NOUNS[entry.type]}" + ("" if entry.type == "link" else f" mode {entry.mode:04o}")
-
-
-def _load(entry: Entry, blobs: Blobs) -> _Side:
-    if entry.size <= _CHUNK:
-        return _side(blobs.read(entry.hash))
-    with open(blobs.path(entry.hash), "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-        return _side(data)
-
-
-def _side(data: bytes | mmap.mmap) -> _Side:
-    """A file is binary only if it holds a NUL and is largely not text: a few odd bytes hide nothing."""
-    if data.find(b"\0") < 0:
-        return _Side(data[:])
-    encoding = text.detect(data[:1024])
-    wide = encoding is not None and encoding.wide
-    if _odd_bytes(data, wide) <= len(data) * (0.1 if wide else 0.3):
-        return _Side(data[:])
-    first = _FIRST_LINE.match(data)
-    lines = [first[1]] if first else []
-    lines += _LATER_LINE.findall(data)
-    embedded = tuple(dict.fromkeys(lines))
-    if wide and (decoded := text.decode(data[:])):
-        content, encoding = decoded
-        name = encoding.name.upper() + (" with BOM" if encoding.bom else "")
-        return _Side(content.encode("utf-8", "surrogatepass"), name, embedded=embedded, wide=encoding)
-    description = f"{count(len(data), 'byte')}, SHA-256 {hashlib.sha256(data).hexdigest()}"
-    return _Side(binary=description, embedded=embedded)
-
-
-def _odd_bytes(data: bytes | mmap.mmap, wide: bool) -> int:
-    """Control characters, and bytes that are not UTF-8. Beside UTF-16, whatever is not ASCII."""
-    odd = 0
-    for start in range(0, len(data), _CHUNK):
-        chunk = data[start : start + _CHUNK]
-        if wide:
-            odd += len(chunk.translate(None, _PLAIN))
-        else:
-            odd += len(chunk) - len(chunk.decode("utf-8", "ignore").encode().translate(None, _CONTROLS))
-    return odd
-
-
-def _compare(old: _Side | None, new: _Side | None) -> _Comparison:
-    present = [(word, side) for word, side in (("old", old), ("new", new)) if side]
-    notes = [f"{word} content: binary, {side.binary}" for word, side in present if side.binary]
-    texts = [side for _, side in present if side.lines or side.encoding != "8-bit"]
-    notes += _note("encoding", [side.encoding for side in texts], "8-bit")
-    before, after = old or _Side(), new or _Side()
-    a, b = before.lines, after.lines
-    if b"\r" in a or b"\r" in b:
-        ends = [_ENDS[text.line_end(text.UTF8.decode(side.lines))] for side in texts if b"\n" in side.lines]
-        notes += _note("line ends", ends, "LF")
-        if set(ends) == {"CRLF"}:  # said once above, not on every line
-            a, b = a.replace(b"\r\n", b"\n"), b.replace(b"\r\n", b"\n")
-    embedded = _embedded(b"-", before, after) + _embedded(b"+", after, before)
-    heading = b"@@ lines of ASCII among the raw bytes @@\n" if embedded else b""
-    sections, binary = hunks.unified(a, b), bool(after.binary)
-    return _Comparison(old is not None, new is not None, notes, sections, heading + embedded, binary)
-
-
-def _shown(notes: list[str], comparison: _Comparison) -> FileDiff:
-    notes = notes + comparison.notes
-    body = text.UTF8.decode(comparison.sections + comparison.embedded)
-    shown = visible(body)
-    if shown != body:  # else a real CR, which ends a comment, could pass for the two characters `\r`
-        notes.append(f"escaped below: {some(sorted(it for it in set(body) if visible(it) != it), 12)}")
-    parts = f"\n{shown}".removesuffix("\n").split("\n@@")[1:]
-    return FileDiff(notes, [f"@@{part}\n" for part in parts])
-
-
-def _render(label: str, notes: list[str], comparison: _Comparison) -> str:
-    notes, parts = _shown(notes, comparison)
-    head = [f"diff a/{label} b/{label}", *notes]
-    if parts:
-        head.append(f"--- a/{label}" if comparison.has_old else "--- /dev/null")
-        head.append(f"+++ b/{label}" if comparison.has_new else "+++ /dev/null")
-    if len(parts) > 1:
-        parts = [part.replace("\n", f" hunk {number}\n", 1) for number, part in enumerate(parts, 1)]
-    return "\n".join(head) + "\n" + "".join(parts)
 
 
 def _note(subject: str, values: list[str], usual: str) -> list[str]:
     return [] if set(values) <= {usual} else [f"{subject}: {' -> '.join(dict.fromkeys(values))}"]
 
 
-def _embedded(mark: bytes, side: _Side, other: _Side) -> bytes:
-    shared = set(other.embedded)
-    return b"".join(mark + line + b"\n" for line in side.embedded if line not in shared)
+def _escaped(part: str) -> str:
+    return part if isinstance(part, _Hunk) else visible(part)
+
+
+def _render(label: str, notes: list[str], comparison: _Comparison) -> Iterator[str]:
+    more_notes, hunks = comparison.outline
+    head = [f"diff a/{label} b/{label}", *notes, *more_notes]
+    if hunks:
+        head.append(f"--- a/{label}" if comparison.has_old else "--- /dev/null")
+        head.append(f"+++ b/{label}" if comparison.has_new else "+++ /dev/null")
+    yield "\n".join(head) + "\n"
+    number = 0
+    for part in comparison.body():
+        if isinstance(part, _Hunk) and hunks > 1:
+            number += 1
+            yield part.replace("\n", f" hunk {number}\n")
+        else:
+            yield visible(part)

@@ -9,10 +9,13 @@ import os
 import re
 import string
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
+from agentguard.core.display import is_plain
 from agentguard.core.files import Blobs, Change, Entry
-from agentguard.core.hunks import unified
+from agentguard.core.review.content import Content, blocks, content_of, pieces
+from agentguard.core.review.unified import edits, sections
 
 _TYPES = ("file", "link")
 _NEEDS_QUOTING = re.compile(rb'[^ -~]|["\\]')
@@ -21,37 +24,40 @@ _NOT_PLAIN = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\udc80-\udcff]")
 _LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
 
 
-def patch(changes: Iterable[Change], blobs: Blobs) -> bytes:
-    parts = []
+def patch(changes: Iterable[Change], blobs: Blobs) -> Iterator[bytes]:
+    """In parts, each of them UTF-8."""
     for change in sorted(changes, key=lambda change: change.path):
         old = change.old if change.old and change.old.type in _TYPES else None
         new = change.new if change.new and change.new.type in _TYPES else None
         if old and new and old.type != new.type:  # which git writes as a deletion and an addition
-            parts.append(_section(change.path, old, None, blobs))
+            yield from _section(change.path, old, None, blobs)
             old = None
-        parts.append(_section(change.path, old, new, blobs))
-    return b"".join(parts)
+        yield from _section(change.path, old, new, blobs)
 
 
-def _section(path: str, old: Entry | None, new: Entry | None, blobs: Blobs) -> bytes:
+def _section(path: str, old: Entry | None, new: Entry | None, blobs: Blobs) -> Iterator[bytes]:
     a, b = _quoted("a/" + path), _quoted("b/" + path)
     if old and new:
-        out = b"" if _mode(old) == _mode(new) else b"old mode %s\nnew mode %s\n" % (_mode(old), _mode(new))
+        modes = b"" if _mode(old) == _mode(new) else b"old mode %s\nnew mode %s\n" % (_mode(old), _mode(new))
     elif entry := old or new:
-        out = b"%s file mode %s\n" % (b"new" if new else b"deleted", _mode(entry))
+        modes = b"%s file mode %s\n" % (b"new" if new else b"deleted", _mode(entry))
     else:
-        return b""
-    if not (old and new and old.hash == new.hash):
-        before = blobs.read(old.hash) if old else b""
-        after = blobs.read(new.hash) if new else b""
-        same_mode = b" " + _mode(old) if old and not out else b""
-        out += b"index %s..%s%s\n" % (_object_id(old, before), _object_id(new, after), same_mode)
-        if any(_NOT_PLAIN.search(data.decode("utf-8", "surrogateescape")) for data in (before, after)):
-            out += b"GIT binary patch\n" + _literal(after) + _literal(before)
-        elif before != after:
-            out += b"--- %s\n+++ %s\n" % (a if old else b"/dev/null", b if new else b"/dev/null")
-            out += unified(before, after)
-    return b"diff --git %s %s\n%s" % (a, b, out) if out else b""
+        return
+    is_same = old and new and old.hash == new.hash
+    if modes or not is_same:
+        yield b"diff --git %s %s\n%s" % (a, b, modes)
+    if is_same:
+        return
+    same_mode = b" " + _mode(old) if old and not modes else b""
+    yield b"index %s..%s%s\n" % (_object_id(old, blobs), _object_id(new, blobs), same_mode)
+    before, after = (content_of(side, blobs) if side else b"" for side in (old, new))
+    texts = (piece.decode("utf-8", "surrogateescape") for side in (before, after) for piece in pieces(side))
+    if any(not is_plain(text) and _NOT_PLAIN.search(text) for text in texts):
+        yield b"GIT binary patch\n"
+        yield from chain(_literal(after), _literal(before))
+    elif len(before) or len(after):
+        yield b"--- %s\n+++ %s\n" % (a if old else b"/dev/null", b if new else b"/dev/null")
+        yield from sections(before, after, edits(before, after))
 
 
 def _mode(entry: Entry) -> bytes:
@@ -60,10 +66,13 @@ def _mode(entry: Entry) -> bytes:
     return b"100755" if entry.mode & 0o100 else b"100644"
 
 
-def _object_id(entry: Entry | None, data: bytes) -> bytes:
+def _object_id(entry: Entry | None, blobs: Blobs) -> bytes:
     if entry is None:
         return b"0" * 40
-    return hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest().encode()
+    digest = hashlib.sha1(b"blob %d\0" % entry.size, usedforsecurity=False)
+    for chunk in blobs.stream(entry.hash):
+        digest.update(chunk)
+    return digest.hexdigest().encode()
 
 
 def _quoted(path: str) -> bytes:
@@ -72,8 +81,17 @@ def _quoted(path: str) -> bytes:
     return name if escaped == name and b" " not in name else b'"%s"' % escaped
 
 
-def _literal(data: bytes) -> bytes:
-    packed = zlib.compress(data)
+def _literal(data: Content) -> Iterator[bytes]:
+    yield b"literal %d\n" % len(data)
+    packer, waiting = zlib.compressobj(), b""
+    for block in blocks(data):
+        waiting += packer.compress(block)
+        whole = len(waiting) - len(waiting) % len(_LENGTHS)
+        yield _rows(waiting[:whole])
+        waiting = waiting[whole:]
+    yield _rows(waiting + packer.flush()) + b"\n"
+
+
+def _rows(packed: bytes) -> bytes:
     rows = (packed[start : start + len(_LENGTHS)] for start in range(0, len(packed), len(_LENGTHS)))
-    lines = (b"%c%s\n" % (_LENGTHS[len(row) - 1], base64.b85encode(row, pad=True)) for row in rows)
-    return b"literal %d\n%s\n" % (len(data), b"".join(lines))
+    return b"".join(b"%c%s\n" % (_LENGTHS[len(row) - 1], base64.b85encode(row, pad=True)) for row in rows)

@@ -8,7 +8,7 @@ from agentguard.core.log.redact import looks_secret
 from agentguard.core.review.diff import added_text, adds_binary
 from agentguard.errors import GuardError
 
-_MOST_SCANNED = 4_000_000  # characters of what one file gains
+_MOST_SCANNED = 4_000_000  # bytes of what one file gains
 
 # Files that run, or choose what runs, later and outside the sandbox.
 _BUILD_FILES = """
@@ -73,7 +73,7 @@ def _builds(view: View, change: Change) -> bool:
 
 
 def _adds_secret(view: View, change: Change) -> bool:
-    return change.kind in ("add", "modify") and looks_secret(added_text(change, view.blobs)[:_MOST_SCANNED])
+    return change.kind in ("add", "modify") and looks_secret(added_text(change, view.blobs, _MOST_SCANNED))
 
 
 def _splits_hard_link(view: View, change: Change) -> bool:

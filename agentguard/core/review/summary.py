@@ -5,10 +5,13 @@ Whatever the agent controls is escaped and follows a prefix of ours, so none of 
 
 import os
 from collections import Counter
+from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from agentguard.core.display import count, some, visible, visible_line
 from agentguard.core.files import Change, View, join, parent
-from agentguard.core.review.diff import diff_change, line_counts
+from agentguard.core.review.diff import CUT, Start, diff_parts, line_counts
 from agentguard.core.review.evidence import Trial
 from agentguard.core.review.risks import risks
 from agentguard.core.review.snapshot import Review
@@ -55,12 +58,30 @@ def summary(review: Review, all: bool = False) -> str:
     return "\n".join(lines) + "\n"
 
 
-def render(review: Review, all: bool = False) -> str:
-    """The summary, then every diff but those of installed files, which take `all`."""
-    diffs = [diff_change(change, review.view.blobs) for change in review.unfolded(all)]
-    if review.git_diff:
-        diffs.append(git_section(review))
-    return "\n".join(part.removesuffix("\n") + "\n" for part in [summary(review, all), *diffs])
+def render(review: Review, all: bool = False) -> Iterator[str]:
+    """The summary, then every diff but those of installed files, which take `all`. It comes in parts."""
+    yield summary(review, all)
+    for change in review.unfolded(all):
+        yield "\n"
+        yield from diff_parts(change, review.view.blobs)
+    yield from _git_parts(review)
+
+
+def render_held(review: Review) -> str:
+    """For a question that carries the review as one text. A very long diff is cut, and named at the top."""
+    parts, cut = [], []
+    for change in review.unfolded():
+        start = Start(diff_parts(change, review.view.blobs))
+        parts += ["\n", *start.parts]
+        if start.is_cut:
+            parts.append(f"(cut: {CUT})\n")
+            cut.append(change.path)
+    remarks = [f"{CUT}: {some(cut)}"] if cut else []
+    return "".join([summary(replace(review, remarks=review.remarks + remarks)), *parts, *_git_parts(review)])
+
+
+def _git_parts(review: Review) -> list[str]:
+    return ["\n", git_section(review).removesuffix("\n"), "\n"] if review.git_diff else []
 
 
 def git_section(review: Review) -> str:

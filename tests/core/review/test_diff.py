@@ -1,5 +1,6 @@
 import random
 import re
+from contextlib import contextmanager
 
 import pytest
 from hypothesis import given, settings
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 from agentguard.core import hunks
 from agentguard.core.files.blobs import Blobs
 from agentguard.core.files.entries import Change, Entry
-from agentguard.core.review.diff import added_text, diff_bytes, diff_change, line_counts
+from agentguard.core.review import content, sides, unified
+from agentguard.core.review.diff import added_text, diff_bytes, diff_parts, line_counts, without_hunks
 
 NOISE = random.Random(0).randbytes(20_000)
 contents = st.lists(st.sampled_from([b"a\n", b"b\n", b"c\r\n", b"\n", b"d", b"a\n" * 8]), max_size=25).map(
@@ -23,6 +25,27 @@ def blobs(tmp_path):
 
 def entry(blobs, data, mode=0o644, kind="file"):
     return Entry(kind, mode, blobs.put(data), len(data))
+
+
+def unified_diff(old, new):
+    return b"".join(unified.sections(old, new, unified.edits(old, new)))
+
+
+def diff_change(change, blobs):
+    return "".join(diff_parts(change, blobs))
+
+
+@contextmanager
+def in_miniature(window_bytes=1 << 20, window_lines=50_000):
+    """Every file is large: it is read from the disk, in pieces of a few bytes."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"PIECE": 16, "LARGEST_HELD": 0, "_MOST_REMEMBERED": 2, "_NEARBY": 2}.items():
+            patch.setattr(content, name, value)
+        patch.setattr(sides, "PIECE", 16)
+        patch.setattr(sides, "_MOST_SAMPLES", 1 << 20)
+        patch.setattr(unified, "_WINDOW_BYTES", window_bytes)
+        patch.setattr(unified, "_WINDOW_LINES", window_lines)
+        yield
 
 
 def follow(old, sections):
@@ -49,7 +72,7 @@ def follow(old, sections):
 @given(contents, contents, contents, contents)
 def test_a_diff_leads_from_old_to_new(head, old, new, tail):
     old, new = head + old + tail, head + new + tail
-    assert follow(old, hunks.unified(old, new)) == new
+    assert follow(old, unified_diff(old, new)) == new
 
 
 @pytest.mark.parametrize("most_work", [10**9, 10**4])
@@ -58,7 +81,7 @@ def test_large_repetitive_files_get_a_true_diff(monkeypatch, most_work):
     rng = random.Random(1)
     old = [b"%d\n" % rng.randrange(4) for _ in range(20_000)]
     new = [line for line in old if rng.random() > 0.002]
-    sections = hunks.unified(b"".join(old), b"".join(new))
+    sections = unified_diff(b"".join(old), b"".join(new))
     assert follow(b"".join(old), sections) == b"".join(new)
     assert (b"\n+" in sections) == (most_work == 10**4)
 
@@ -71,7 +94,7 @@ def test_scattered_changes_in_a_large_file_are_shown_and_nothing_more():
         more, fewer = rng.choice([0, 1, 5, 400]), rng.choice([0, 1, 5, 400])
         new[at : at + fewer] = [b"new\n"] * more
         added, removed = added + more, removed + fewer
-    sections = hunks.unified(b"".join(old), b"".join(new))
+    sections = unified_diff(b"".join(old), b"".join(new))
     assert follow(b"".join(old), sections) == b"".join(new)
     assert (sections.count(b"\n+"), sections.count(b"\n-")) == (added, removed)
 
@@ -155,7 +178,8 @@ def test_modes_types_links_and_names_are_spelt_out(blobs):
 def test_lines_are_counted(blobs):
     change = Change("a", entry(blobs, b"1\n-2\n3\n"), entry(blobs, b"1\n+x\ny\n3\n"))
     assert line_counts(change, blobs) == (2, 1)
-    assert added_text(change, blobs) == "+x\ny"
+    assert added_text(change, blobs, 100) == "+x\ny"
+    assert added_text(change, blobs, 2) == "+x"
 
 
 def test_an_escape_is_told_from_text_that_looks_like_one():
@@ -165,3 +189,45 @@ def test_an_escape_is_told_from_text_that_looks_like_one():
 
 def test_a_file_that_gains_only_a_bom_says_so():
     assert "UTF-32-LE with BOM" in diff_bytes("f", b"", b"\xff\xfe\0\0")
+
+
+@settings(max_examples=400)
+@given(contents, contents, contents, contents, st.integers(1, 60), st.integers(1, 30))
+def test_a_diff_by_windows_leads_from_old_to_new(head, old, new, tail, window_bytes, window_lines):
+    old, new = head + old + tail + new, new + head + tail + old
+    with in_miniature(window_bytes, window_lines):
+        assert follow(old, unified_diff(old, new)) == new
+
+
+@pytest.mark.parametrize(("more", "fewer"), [(1, 1), (30, 0), (0, 30), (350, 0), (0, 350)])
+def test_windows_find_their_step_again(more, fewer):
+    old = [b"%04d\n" % n for n in range(2000)]
+    new = [*old[:100], *[b"more\n"] * more, *old[100 + fewer : 1900], b"late\n", *old[1901:]]
+    with in_miniature(window_lines=100):
+        sections = unified_diff(b"".join(old), b"".join(new))
+    assert (sections.count(b"\n+"), sections.count(b"\n-")) == (more + 1, fewer + 1)
+
+
+words = st.sampled_from(["é", "\U0001f600", "\u202e", "\r\n", "\n", "\r", "a line of text", "\n" * 8])
+texts = st.lists(words, max_size=30).map("".join)
+padded = texts.map(lambda it: it.encode() + b"\0" * 999)
+
+
+@settings(max_examples=200)
+@given(st.data(), st.sampled_from([texts.map(str.encode), texts.map(lambda it: it.encode("utf-16")), padded]))
+def test_a_file_that_is_read_in_pieces_gets_the_same_diff(tmp_path_factory, data, kind):
+    folder = str(tmp_path_factory.getbasetemp() / "pieces")
+    whole, in_pieces = Blobs(folder), Blobs(folder)
+    change = Change("f", entry(whole, data.draw(kind)), entry(whole, data.draw(kind)))
+    expected = diff_change(change, whole)
+    with in_miniature():
+        assert diff_change(change, in_pieces) == expected
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "utf-16"])
+def test_a_hunk_of_a_large_file_can_be_taken_back(blobs, codec):
+    old = "".join(f"é{n}\n" for n in range(100))
+    first = old.replace("é10\n", "ten\n")
+    change = Change("f", *(entry(blobs, it.encode(codec)) for it in (old, first.replace("é80\n", ""))))
+    with in_miniature(window_lines=30):
+        assert blobs.read(without_hunks(change, blobs, {2}).hash) == first.encode(codec)

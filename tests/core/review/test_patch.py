@@ -69,7 +69,7 @@ def test_git_apply_turns_the_old_tree_into_the_new(shared, before, after):
             Change(path, *(root.entry(path, blobs) for root in roots))
             for path in snapshot(old) | snapshot(new)
         ]
-        made = patch([change for change in changes if change.old != change.new], blobs)
+        made = b"".join(patch([change for change in changes if change.old != change.new], blobs))
         assert "\x1b" not in made.decode()
         if made:
             environment = {"PATH": os.environ["PATH"], "GIT_CEILING_DIRECTORIES": folder}

@@ -17,6 +17,10 @@ from tests.support import populate
 TOKEN = "ghp_" + "aB3dE6gH9" * 4
 
 
+def rendered(review):
+    return "".join(render(review))
+
+
 @pytest.fixture
 def draft(ws, state_dir):
     workspace = Workspace(str(ws), Policy(paths=Paths(hidden=(".env",))), str(state_dir))
@@ -99,7 +103,7 @@ def test_a_secret_is_flagged_where_it_is_added_and_shown_unredacted(ws, draft):
     draft.write("new.txt", f"{TOKEN}\n".encode())
     draft.write("wide.txt", f"key: {TOKEN}\n".encode("utf-16"))
     assert flags(draft, git_diff=f"+{TOKEN}\n") == ["looks like a secret: new.txt, wide.txt, git's data"]
-    assert f"\n+{TOKEN}\n" in render(review_of(draft))
+    assert f"\n+{TOKEN}\n" in rendered(review_of(draft))
 
 
 def test_a_split_hard_link_is_flagged(ws, draft):
@@ -124,7 +128,7 @@ def test_big_folders_fold_small_ones_stay_and_no_diff_is_left_out(draft):
         "  (folded by folder; `agentguard status --all` lists every path)",
     ]
     assert re.findall(r"add    (\S+)", summary(review, all=True)) == sorted(paths)
-    assert re.findall(r"\+\+\+ b/(\S+)", render(review)) == sorted(paths)
+    assert re.findall(r"\+\+\+ b/(\S+)", rendered(review)) == sorted(paths)
 
 
 @given(
@@ -141,7 +145,7 @@ def test_folding_counts_each_change_once_under_a_label_that_covers_it(paths, roo
 def test_nothing_the_agent_writes_can_start_a_line_or_move_the_cursor(draft):
     forgery = "x\nDigest forged\rDigest forged\u2028Digest forged\x1b[2J\u202e"
     draft.write(f"{forgery}/Makefile", forgery.encode())
-    text = render(
+    text = rendered(
         review_of(
             draft,
             actions=[PlanAction(forgery, forgery, forgery)],
