@@ -1,12 +1,14 @@
 """Rows that run a command."""
 
+import itertools
 import shutil
 import subprocess
+import time
 
 from agentguard import Guard
 from bench import projects
 from bench.peers import launch
-from bench.stage import Stage
+from bench.stage import POLICY, Stage
 from bench.timing import OURS, Sample, expect, process, timed
 
 SUITE = [
@@ -71,6 +73,29 @@ def true_in_large_workspace(stage: Stage, files: int) -> dict[str, Sample]:
         name: guarded(capturing(stage.guard(projects.shared_tree(stage, size))), ["true"])
         for name, size in ((OURS, files), ("ours on 50 files", 50))
     }
+
+
+def true_under_landlock(stage: Stage, files: int, *, after_edit: bool) -> dict[str, Sample]:
+    """With `after_edit`, the plan has a new version of one file for each command to see."""
+    policy = stage.folder / "landlock.toml"
+    policy.write_text(f'{POLICY.read_text()}\n[sandbox]\nbackend = "landlock"\n')
+
+    def on_tree(size: int) -> Sample:
+        guard = capturing(stage.guard(projects.shared_tree(stage, size), policy))
+        command, versions = guarded(guard, ["true"]), itertools.count()
+        time.sleep(2)  # a file that is newer than this is compared by its content
+        for _ in range(2):  # the first of them sets the watches
+            command()
+
+        def edit_then_command() -> float:
+            content = f"version = {next(versions)}\n"
+            result = guard.call("write_file", {"path": "package_0/part_0/edited.py", "content": content})
+            expect(result.status == "pending", result.output)
+            return command()
+
+        return edit_then_command if after_edit else command
+
+    return {OURS: on_tree(files), "ours on 50 files": on_tree(50)}
 
 
 def git_status(stage: Stage, files: int, *, staged: bool) -> dict[str, Sample]:

@@ -27,11 +27,17 @@ _status_with_plan = partial(commands.git_status, staged=True)
 _read, _read_over_mcp = partial(files.read, over_mcp=False), partial(files.read, over_mcp=True)
 _edit_1, _edit_500 = partial(files.edit, changes=1), partial(files.edit, changes=500)
 _true_large = commands.true_in_large_workspace
+_landlock = partial(commands.true_under_landlock, after_edit=False)
+_landlock_edit = partial(commands.true_under_landlock, after_edit=True)
 
 ROWS = {
     "true": Row("warm `true`, calls 50 ms apart", 0, commands.true, "bwrap", 1, Pace(60)),
     "true-burst": Row("warm `true`, back to back", 0, commands.true, "bwrap", 2, Pace(5, burst=20)),
     "true-large": Row("warm `true`, {} files", 50_000, _true_large, "ours on 50 files", 2, Pace(50)),
+    "landlock": Row("`landlock`: warm `true`, {} files", 20_000, _landlock, "ours on 50 files", 2, Pace(50)),
+    "landlock-edit": Row(
+        "`landlock`: `true` after an edit, {} files", 20_000, _landlock_edit, "ours on 50 files", 2, Pace(50)
+    ),
     "shell": Row("a warm shell command, under `dev`", 0, commands.shell, "bwrap", 1, Pace(60)),
     "processes": Row(
         "{} short processes, under `dev`", 1_000, commands.short_processes, "bare", 1.5, Pace(9)

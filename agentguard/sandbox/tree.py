@@ -52,6 +52,9 @@ class Tree(ExitStack):
     def list(self, folder: str) -> Statuses:
         return statuses(self._root, self._place(folder))
 
+    def open_folder(self, folder: str) -> int:
+        return self._root.open(self._place(folder), os.O_RDONLY | os.O_DIRECTORY)
+
     def open(self, path: str) -> BinaryIO:
         return self._root.file(self._place(path))
 

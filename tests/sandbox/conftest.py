@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from agentguard.sandbox.launcher import landlock
+
 # The tests' own probes are scripts, which `default` would not start.
 PROBES = f"""
 [commands.sh]
@@ -65,6 +67,8 @@ def local_backend(request):
 @pytest.fixture
 def make_box(make_guard, local_backend, monkeypatch):
     """`sandbox` holds more lines for [sandbox], and `toml` more tables."""
+    if local_backend == "landlock" and landlock.abi() < landlock.TRUNCATE_ABI:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Linux 6.2 with Landlock")
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
 
     def make(toml="", sandbox=""):

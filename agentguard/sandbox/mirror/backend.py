@@ -17,6 +17,7 @@ from agentguard.sandbox.limits import backstops
 from agentguard.sandbox.local import LocalBackend, lasting_tmp, open_cache
 from agentguard.sandbox.mirror.copy import Mirror
 from agentguard.sandbox.mirror.repoint import Repointing
+from agentguard.sandbox.mirror.watched import LastSync, WatchedMirror
 from agentguard.sandbox.protocol import Job, Outcome, Policy
 from agentguard.sandbox.readable import link_beside
 
@@ -25,6 +26,14 @@ _REMEDY = "it needs Linux 6.2 with `landlock` in the kernel's `lsm=` list, and i
 
 class LandlockBackend(LocalBackend):
     name = "landlock"
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy)
+        self._last_sync = LastSync()
+
+    def close(self) -> None:
+        super().close()
+        self._last_sync = LastSync()
 
     def run(self, job: Job) -> Outcome:
         if job.proxy:
@@ -44,8 +53,11 @@ class LandlockBackend(LocalBackend):
     def _variables(self, job: Job, private: str) -> dict[str, str]:
         return environment.private(f"{private}/home", f"{private}/tmp", job.cache) | environment.OFFLINE
 
+    def _mirror(self, job: Job) -> Mirror:
+        return WatchedMirror(job, self._last_sync)
+
     def _run(self, job: Job, provisions: Provisions) -> Outcome:
-        mirror = Mirror(job)
+        mirror = self._mirror(job)
         repointing = Repointing(job, mirror)
         mirror.sync(rewriter=repointing.rewrites)
         copies = list(mirror.copies.values())
@@ -85,6 +97,10 @@ class UnconfinedBackend(LandlockBackend):
 
     def unavailable(self, workspace: str) -> str | None:
         return None
+
+    def _mirror(self, job: Job) -> Mirror:
+        """With no watch: what an unconfined command starts can outlive it, and keep a file mapped."""
+        return Mirror(job)
 
     def _variables(self, job: Job, private: str) -> dict[str, str]:
         return {"HOME": os.path.expanduser("~"), "TMPDIR": f"{private}/tmp"}

@@ -10,9 +10,9 @@ from functools import partial
 from typing import BinaryIO
 
 from agentguard.core.files import ABSENT, CHUNK, Node, Type, is_dir, join, node_of, parent, path_fault
-from agentguard.core.storage import load_if_sound, remove_tree, save, write_atomic
+from agentguard.core.storage import load_if_sound, remove_tree, write_atomic
 from agentguard.sandbox import capture
-from agentguard.sandbox.freshness import fresh_mtime, looks_built
+from agentguard.sandbox.freshness import fresh_mtime, is_git_data, looks_built
 from agentguard.sandbox.mirror.index import VERSION, Copied, Index, digest, signature, stamp
 from agentguard.sandbox.protocol import Effect, Job, Outcome
 from agentguard.sandbox.tree import Statuses, Tree, place, roots, statuses
@@ -45,6 +45,7 @@ class Mirror:
         self._built = 0  # no build that a command left in scratch is newer than this
         self._imported = 0  # the newest of the person's own build products that `sync` brought in
         self._newest = 0  # ctime of all that `sync` wrote
+        self._passed_over: set[str] = set()  # the folders that `sync` did not have to read
 
     @property
     def records(self) -> dict[str, Copied]:
@@ -78,7 +79,7 @@ class Mirror:
         for path, content in (rewrites or {}).items():
             self._rewrites.setdefault(parent(path), {})[path] = content
         index, ended = f"{self._base}/index", f"{self._base}/ended"
-        old = load_if_sound(index, Index, VERSION)
+        old = self._load(index)
         # The index is away while the copy changes, so what a crash leaves half done is thrown out whole.
         if old is None:
             remove_tree(self._base)
@@ -92,14 +93,14 @@ class Mirror:
         if self._job.view.workspace.enclosing_git:
             write_atomic(f"{self.top_path}/.git", os.fsencode(self.git_pointer()))
         with self.tree() as tree:
-            self._sync(tree, Index(dict(old.records), dict(old.bundles)) if old else Index(), rewriter)
+            self._sync(tree, old.copy() if old else Index(), rewriter)
         # In the same tick of the file system's clock, a write would leave a ctime as it is.
         while _touch(f"{self._base}/clock") == self._newest:
             time.sleep(0.001)
         if self._index == old:
             os.replace(f"{index}.old", index)
         else:
-            save(index, self._index, VERSION)
+            self._index.save(index)
 
     def effects(self) -> dict[str, Effect]:
         """What changed since `sync`. Raises `Denied` when that is more than `limits.disk_mb`."""
@@ -116,16 +117,32 @@ class Mirror:
                 remove_tree(copy)
         return outcome if self._job.script.read_only else self.finish(outcome)
 
+    def _load(self, path: str) -> Index | None:
+        return load_if_sound(path, Index, VERSION)
+
+    def _entering(self, tree: Tree, folder: str) -> None:
+        """`sync` is about to read the folder, in the view and in the copy."""
+
+    def _view_is_still(self, folder: str) -> bool:
+        """Whether all beneath the folder is known to be as it was when `sync` last entered it."""
+        return False
+
+    def _copy_is_still(self, folder: str) -> bool:
+        return False
+
     def _sync(self, tree: Tree, old: Index, rewriter: Rewriter | None) -> None:
         view = self._job.view
         rules = self._job.policy.paths.hidden, view.workspace.fold
         settled_before = time.time_ns() - _COARSEST_CLOCK
         compared = {}
         pending = list(self.places)
+        still: list[str] = []
+        tracking_changed = False  # and with it, anywhere, what counts as scratch
         for root in pending:
             tree.make_folder(root, 0o755, tree.lstat(root))
-        while pending:
-            folder = pending.pop()
+        while pending or (still and tracking_changed):
+            folder = (pending or still).pop()
+            self._entering(tree, folder)
             on_disk, present = _on_disk(self._job, folder), tree.list(folder)
             staged = {n: view.staged[join(folder, n)].new for n in view.staged.by_folder.get(folder, ())}
             kinds = {name: _TYPES.get(it.st_mode & _TYPE_BITS, "other") for name, it in on_disk.items()}
@@ -141,13 +158,16 @@ class Mirror:
             else:
                 old.unbundle(folder)
                 compared[folder] = source
+                index = join(folder, "index")
+                tracking_changed |= is_git_data(index) and ("index" in kinds or index in old.records)
             for name in view.workspace.without_hidden(folder, kinds):
                 path = join(folder, name)
                 node = view.stat(path) if name in staged else node_of(on_disk[name])
                 if node and node.type == "dir":
                     tree.make_folder(path, node.mode, present.get(name))
                     self._index.records[path] = Copied("dir", capture.folder_signature(node.mode))
-                    pending.append(path)
+                    is_still = self._view_is_still(path) and self._copy_is_still(path)
+                    (still if is_still else pending).append(path)
                 elif node and node.type != "other":
                     settled = name in staged or node.ctime_ns < settled_before
                     self._sync_file(tree, path, node, present.get(name), old.records.get(path), settled)
@@ -157,6 +177,7 @@ class Mirror:
                     continue
                 if path in old.records or not self._job.is_scratch(path, stat.S_ISDIR(now.st_mode)):
                     tree.remove(path)
+        self._passed_over = self._index.take_over(old, still)
         if self._imported:
             self._freshen_staged(tree)
         for folder, source in compared.items():
@@ -241,7 +262,8 @@ class Mirror:
         _touch(f"{self._base}/ended")
         with self.tree() as tree:
             after = dict(self._scan(tree))
-            before = {path: record.copy for path, record in self._index.records.items()}
+            still = set(filter(self._copy_is_still, after))
+            before = {path: it.copy for path, it in self._index.records.items() if parent(path) not in still}
             gone, changed = capture.compare(self._job, before, after)
             effects, special = capture.effects_of(gone, changed, partial(tree.store, self._job.view.blobs))
         for path, (entry, _) in list(effects.items()):
@@ -272,7 +294,8 @@ class Mirror:
                 intact_file = record and record.copy == listed.signature and not is_dir(node)
                 if intact_file or not self._job.is_scratch(path, is_dir(node)):
                     yield path, listed
-                    if is_dir(node) and not path_fault(path):  # the guard refuses that, with all beneath it
+                    # The guard refuses a faulty path, with all beneath it.
+                    if is_dir(node) and not path_fault(path) and not self._copy_is_still(path):
                         pending.append((path, now))
 
 

@@ -1,8 +1,7 @@
 """What a mirror took from the view, kept from one command to the next.
 
-A file counts as untouched by its inode and ctime, which a command cannot set. Every file is looked at each
-time, since a watch misses writes through a memory map or a link elsewhere, but a folder's files are compared
-as one.
+A file counts as untouched by its inode and ctime, which a command cannot set. A folder's files are
+compared as one.
 """
 
 import hashlib
@@ -14,7 +13,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from agentguard.core.files import join
+from agentguard.core.files import join, parent
+from agentguard.core.log.chain import encode
+from agentguard.core.storage import write_atomic
 from agentguard.sandbox.capture import folder_signature
 from agentguard.sandbox.tree import Statuses
 
@@ -47,9 +48,32 @@ class Index(Struct):
     def bundle(self, folder: str, source: str, present: Statuses) -> None:
         """Only when the copy holds just what was taken: what counts as scratch can change."""
         files = {join(folder, name): it for name, it in present.items() if not stat.S_ISDIR(it.st_mode)}
+        taken = [
+            self.records.get(join(folder, name)) for name, it in present.items() if stat.S_ISDIR(it.st_mode)
+        ]
+        if any(record and record.source != "dir" for record in taken):  # a folder stands for a scratch file
+            return
         if all(path in self.records and self.records[path].is_current(now) for path, now in files.items()):
             records = json.dumps({path: self.records.pop(path) for path in files})
             self.bundles[folder] = _Bundle(source, stamp(present), records)
+
+    def save(self, path: str) -> None:
+        """With the log's encoder, which is several times as quick: this is megabytes, after every edit."""
+        write_atomic(path, encode({"v": VERSION, "records": self.records, "bundles": self.bundles}))
+
+    def copy(self) -> "Index":
+        return Index(dict(self.records), dict(self.bundles))
+
+    def take_over(self, old: "Index", tops: list[str]) -> set[str]:
+        """All that `old` has in and beneath these folders. Returns the folders that this covers."""
+        folders = set(tops)
+        for path in sorted(old.records) if tops else ():  # a folder sorts before what it holds
+            if parent(path) in folders:
+                record = self.records[path] = old.records[path]
+                if record.source == "dir":
+                    folders.add(path)
+        self.bundles |= {folder: old.bundles[folder] for folder in folders & old.bundles.keys()}
+        return folders
 
     def unbundle(self, folder: str) -> None:
         if bundle := self.bundles.pop(folder, None):

@@ -1,0 +1,267 @@
+"""The mirror that watches must do all that the one that reads everything does."""
+
+import contextlib
+import dataclasses
+import mmap
+import os
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from agentguard.core.files import View
+from agentguard.sandbox.mirror import watched
+from agentguard.sandbox.mirror.copy import Mirror
+from agentguard.sandbox.mirror.watched import LastSync, WatchedMirror
+from agentguard.sandbox.tree import Tree
+from tests.sandbox.jobs import make_job
+from tests.support import git, need, populate, repository, snapshot
+
+FILES = {f"{top}/{inner}/{name}": "1" for top in "ab" for inner in "cd" for name in "fg"}
+only_landlock = pytest.mark.parametrize("local_backend", ["landlock"])
+
+
+@pytest.fixture(autouse=True)
+def old_files(monkeypatch):
+    monkeypatch.setattr("agentguard.sandbox.mirror.copy._COARSEST_CLOCK", 0)
+
+
+class Lasting:
+    """A guard's many commands on one workspace."""
+
+    def __init__(self, ws):
+        self.ws, self.job, self.last = ws, make_job(ws), LastSync()
+        self.stage({})
+
+    def stage(self, staged):
+        view = View(self.job.view.workspace, make_job(self.ws, staged).view.staged)
+        self.job = dataclasses.replace(self.job, view=view)
+
+    def sync(self, times=1):
+        for _ in range(times):
+            self.mirror = WatchedMirror(self.job, self.last)
+            self.mirror.sync()
+        return Path(self.mirror.path)
+
+
+@pytest.fixture
+def lasting(ws):
+    populate(ws, FILES)
+    return Lasting(ws)
+
+
+@pytest.fixture
+def read(monkeypatch):
+    """The folders of a copy that were listed."""
+    listed, real = [], Tree.list
+    monkeypatch.setattr(Tree, "list", lambda tree, folder: listed.append(folder) or real(tree, folder))
+    return listed
+
+
+@contextlib.contextmanager
+def mapped(path):
+    with open(path, "r+b") as file:
+        data = mmap.mmap(file.fileno(), 0)
+    with data:
+        yield data
+
+
+def test_only_the_way_to_a_change_is_read(lasting, ws, read):
+    lasting.sync(3)
+    read.clear()
+    copy = lasting.sync()
+    assert (lasting.mirror.effects(), set(read)) == ({}, {""})
+    (ws / "a/c/f").write_text("2")
+    assert (snapshot(lasting.sync()), set(read)) == (snapshot(ws), {"", "a", "a/c"})
+    lasting.sync(3)
+    read.clear()
+    (copy / "b/d/f").unlink()
+    assert (list(lasting.mirror.effects()), set(read)) == (["b/d/f"], {"", "b", "b/d"})
+
+
+@pytest.mark.parametrize("since", ["before the watch", "after it"])
+def test_a_write_through_a_map_that_stays_arrives(lasting, ws, since):
+    lasting.sync(3 if since == "after it" else 1)
+    with mapped(ws / "a/c/f") as data:
+        lasting.sync(3)
+        data[:] = b"2"
+        assert (lasting.sync() / "a/c/f").read_text() == "2"
+
+
+def test_a_write_by_a_new_link_elsewhere_is_seen_on_both_sides(lasting, ws, tmp_path):
+    copy = lasting.sync(3)
+    for number, path in enumerate([ws / "a/c/f", copy / "b/d/f"]):
+        os.link(path, tmp_path / str(number))
+        (tmp_path / str(number)).write_text("2")
+    assert list(lasting.mirror.effects()) == ["b/d/f"]
+    assert snapshot(lasting.sync()) == snapshot(ws)
+
+
+def test_a_change_after_the_queue_is_full_is_seen_on_both_sides(lasting, ws):
+    copy = lasting.sync(3)
+    for root, folder in ((ws, "a/c"), (copy, "b/d")):
+        for _ in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 2 + 1):
+            os.utime(root / "a")
+            os.utime(root / "b")
+        (root / folder / "f").write_text("2")
+    assert list(lasting.mirror.effects()) == ["b/d/f"]
+    assert snapshot(lasting.sync()) == snapshot(ws)
+
+
+def test_what_is_beyond_our_share_of_watches_is_read_each_time(lasting, ws, tmp_path, monkeypatch):
+    (tmp_path / "limit").write_text("32")
+    monkeypatch.setattr(watched, "_WATCH_LIMIT", tmp_path / "limit")
+    for path in FILES:
+        copy = lasting.sync(3)
+        (copy / path).write_text("command")
+        assert list(lasting.mirror.effects()) == [path]
+        lasting.sync(3)
+        (ws / path).write_text("person")
+        assert snapshot(lasting.sync()) == snapshot(ws)
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [
+        ("echo 5 > /proc/sys/user/max_inotify_watches", "echo 2 > a/c/f"),
+        ("echo 0 > /proc/sys/user/max_inotify_instances", "echo 2 > a/c/f"),
+        ("true", "mount -t tmpfs none a/c && echo 2 > a/c/f"),
+    ],
+    ids=["no more watches", "no inotify", "a new mount"],
+)
+def test_what_the_kernel_will_not_tell_is_read(ws, first, then):
+    need("unshare")
+    populate(ws, FILES)
+    source = f"""import os, pathlib, subprocess
+from tests.sandbox.mirror.test_watched import Lasting
+subprocess.run({first!r}, shell=True, check=True)
+lasting = Lasting(pathlib.Path({str(ws)!r}))
+lasting.sync(4)
+subprocess.run({then!r}, shell=True, check=True, cwd=lasting.ws)
+print((lasting.sync() / "a/c/f").read_text(), end="")"""
+    done = subprocess.run(["unshare", "-Urm", sys.executable, "-c", source], capture_output=True, text=True)
+    assert done.stdout == "2\n", done.stderr
+
+
+def test_another_process_may_sync_or_remove_the_copy(lasting, ws):
+    lasting.sync(3)
+    Mirror(make_job(ws, {"a/c/f": "theirs", "b/new": ""})).sync()
+    assert snapshot(lasting.sync(3)) == snapshot(ws)
+    shutil.rmtree(lasting.job.folder)
+    assert snapshot(lasting.sync()) == snapshot(ws)
+
+
+def change(root, outside, seed):
+    """The same seed does the same to equal trees."""
+    choose = random.Random(seed).choice
+    paths = sorted(root.rglob("*"))  # reading a file would have it looked at again
+    folders = [root, *(path for path in paths if path.is_dir() and not path.is_symlink())]
+    files = [path for path in paths if path.is_file() and not path.is_symlink()]
+    new = choose(folders) / choose(["a", "c", "f", "g", "n", "build", ".env"])
+    some, file, text = choose(paths or [new]), choose(files or [new]), f"{seed}"
+
+    def by_link():
+        os.link(file, outside)
+        outside.write_text(text)
+        outside.unlink()
+
+    def by_map():
+        with mapped(file) as data:
+            data[:1] = bytes([data[0] ^ 1])
+
+    def swap():
+        other = choose(paths or [new])
+        if some not in (other, *other.parents) and other not in some.parents:
+            for source, target in ((some, outside), (other, some), (outside, other)):
+                os.rename(source, target)
+
+    acts = [
+        lambda: file.write_text(text),
+        lambda: os.truncate(file, 1),
+        lambda: populate(new, {"deep/er/f": text}),
+        lambda: new.write_text(text),
+        lambda: new.symlink_to("/absent/target"),
+        lambda: os.rename(some, new),
+        lambda: shutil.rmtree(some),
+        lambda: some.chmod(choose([0o700, 0o755])),
+        lambda: file.unlink(),
+        by_link,
+        by_map,
+        swap,
+    ]
+    with contextlib.suppress(OSError):
+        choose(acts)()
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 16])
+def test_any_sequence_ends_as_with_the_full_walk(lasting, ws, tmp_path, seed):
+    chance, passed_over = random.Random(seed), 0
+    for _ in range(60):
+        if chance.random() < 0.4:
+            change(ws, tmp_path / "outside", chance.random())
+        files = sorted(str(path.relative_to(ws)) for path in ws.rglob("*") if path.is_file())
+        if chance.random() < 0.2 or not lasting.job.view.staged.keys() <= set(files):
+            lasting.stage(
+                {path: chance.choice([None, "staged"]) for path in chance.sample(files, len(files) // 6)}
+            )
+        full = Mirror(dataclasses.replace(lasting.job, folder=str(tmp_path / "full")))
+        copies = lasting.sync(), Path(full.path)
+        full.sync()
+        assert snapshot(copies[0]) == snapshot(copies[1])
+        passed_over += len(lasting.mirror._passed_over)
+        if chance.random() < 0.4:
+            command = chance.random()
+            for copy in copies:
+                change(copy, tmp_path / "outside", command)
+        ours, theirs = (
+            {path: it.entry for path, it in each.effects().items()} for each in (lasting.mirror, full)
+        )
+        assert ours == theirs
+    assert passed_over > 5
+
+
+def warm(box):
+    for _ in range(4):
+        box.sh("true")
+
+
+@only_landlock
+def test_a_commands_write_by_map_or_link_joins_the_plan(box, ws):
+    populate(ws, FILES)
+    warm(box)
+    box.python("import mmap, os; mmap.mmap(os.open('a/c/f', os.O_RDWR), 0)[:] = b'2'")
+    box.sh("ln b/d/f $TMPDIR/link; echo 2 > $TMPDIR/link")
+    assert box.changes() == {"a/c/f": "modify", "b/d/f": "modify"}
+
+
+@only_landlock
+def test_scratch_that_git_comes_to_track_is_put_right(box, ws):
+    repository(ws, {**FILES, "a/c/__pycache__/kept": "person"})
+    git(ws, "rm", "-rq", "--cached", "a/c/__pycache__")
+    box.sh("echo -n command > a/c/__pycache__/kept")
+    warm(box)
+    assert box.sh("cat a/c/__pycache__/kept") == "command"
+    git(ws, "reset", "-q")
+    assert box.sh("cat a/c/__pycache__/kept") == "person"
+
+
+@only_landlock
+def test_a_folder_that_becomes_a_venv_has_its_scripts_rewritten(box, ws):
+    populate(ws, {"tools/env/bin/script": f"#!{ws}/tools/env/bin/python\n"})
+    warm(box)
+    names_copy = 'grep -c "^#!$PWD/" tools/env/bin/script || true'
+    assert box.sh(names_copy) == "0\n"
+    populate(ws, {"tools/env/pyvenv.cfg": ""})
+    assert box.sh(names_copy) == "1\n"
+
+
+@only_landlock
+def test_a_rewritten_link_that_was_passed_over_is_no_effect(box, ws):
+    populate(ws, FILES)
+    (ws / "a/c/link").symlink_to(ws / "b")
+    warm(box)
+    box.sh("touch -h a/c/link; test -d a/c/link/d")
+    assert box.changes() == {}
