@@ -66,7 +66,8 @@ _REMEDIES = {
     "no_signals_outside": "a command can signal your other processes; Linux 6.12 stops that.",
     "loopback_for_tests": "tests cannot listen on a port. `host_loopback = true` under [sandbox] lets them,"
     " and opens the host's whole network.",
-    "shared_memory_for_tests": "Python's multiprocessing cannot make locks without namespaces.",
+    "shared_memory_for_tests": "Python's multiprocessing cannot make locks: agentguard may not read a"
+    " command's memory here, as with `kernel.yama.ptrace_scope` above 1.",
 }
 _NOT_PROBED = "only its start was tested; docs/remote.md says what it enforces."
 

@@ -13,6 +13,7 @@ _NETWORK = (
 )
 _DENIED = r"Permission denied|EACCES|Operation not permitted"
 _CACHE = r"(?:\.m2/repository|\.cargo/(?:registry|git)|pkg/mod|corepack|berry/cache)"
+_TEMPORARY = r"(?<![\w.-])/(?:tmp|dev/shm)\b"
 _HOME = r"/(?:home|root|opt|srv|var|mnt|Users)/"
 
 # The backends it is for (all, if none), what the output says, and the hint.
@@ -38,9 +39,10 @@ _HINTS = (
     ),
     (
         ("landlock",),
-        rf"(?s)(?:SemLock|/dev/shm|/tmp/).{{0,300}}(?:{_DENIED})",
-        "the landlock backend has no /tmp or /dev/shm of its own: use $TMPDIR. `agentguard doctor` says how"
-        " to get the namespaces backend, which has both.",
+        rf"(?s)(?:SemLock|{_TEMPORARY}).{{0,300}}(?:{_DENIED})|(?:{_DENIED}).{{0,20}}{_TEMPORARY}",
+        "use $TMPDIR. /tmp holds other programs' files, and with no mount namespace the landlock backend"
+        " cannot put a private one there; its /dev/shm serves only semaphores and shared memory."
+        " `agentguard doctor` says how to get the namespaces backend, which has both.",
     ),
     (
         ("landlock",),

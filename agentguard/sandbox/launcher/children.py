@@ -77,10 +77,12 @@ class Children:
             self._serve(poll, None)
         return self._codes.pop(pid)
 
-    def _poll(self) -> "select.poll":
+    def _poll(self, *, heed_host: bool = True) -> "select.poll":
         poll = select.poll()
-        for fd in (self._host.fileno(), self._signals.fileno(), *self.requests):
+        for fd in (self._signals.fileno(), *self.requests):
             poll.register(fd, select.POLLIN)
+        if heed_host:
+            poll.register(self._host.fileno(), select.POLLIN)
         return poll
 
     def _serve(self, poll: "select.poll", seconds: float | None) -> None:
@@ -104,7 +106,7 @@ class Children:
         self._signal(signal.SIGTERM)
         deadline = time.monotonic() + _GRACE_SECONDS
         while self._reap() and time.monotonic() < deadline:
-            time.sleep(0.01)
+            self._serve(self._poll(heed_host=False), 0.01)  # what tidies up may need its calls answered
 
     def _end_all(self) -> None:
         self._signal_group(signal.SIGKILL)

@@ -10,7 +10,7 @@ import errno
 import os
 
 from . import linux
-from .notifications import AT_FDCWD, Call, c_int, open_memory
+from .notifications import AT_FDCWD, Call, c_int, read_memory
 
 _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = 0x100, 0x1000
 _PATH_MAX = 4096
@@ -38,7 +38,9 @@ def answer(call: Call, writable: list[str]) -> None:
     try:
         with contextlib.ExitStack() as stack:
             target = _open_target(call, arguments, stack)
-            times = _read(call.pid, arguments["times"], _TIMES_BYTES) if arguments.get("times") else None
+            times = (
+                read_memory(call.pid, arguments["times"], _TIMES_BYTES) if arguments.get("times") else None
+            )
             call.check_alive()
             _act(f"/proc/self/fd/{target}", arguments, times, writable)
     except OSError as error:
@@ -66,7 +68,7 @@ def _open_target(call: Call, arguments: dict[str, int], stack: contextlib.ExitSt
     flags = arguments.get("flags", 0)
     path = b""
     if arguments.get("path"):
-        path, _, _ = _read(pid, arguments["path"], _PATH_MAX).partition(b"\0")
+        path, _, _ = read_memory(pid, arguments["path"], _PATH_MAX).partition(b"\0")
         if not path and not flags & _AT_EMPTY_PATH:
             raise OSError(errno.ENOENT, "")
     if path.startswith(b"/proc/self/"):  # as the C library spells a descriptor
@@ -81,14 +83,3 @@ def _open_target(call: Call, arguments: dict[str, int], stack: contextlib.ExitSt
     target = os.open(path, os.O_PATH | no_follow, dir_fd=start)
     stack.callback(os.close, target)
     return target
-
-
-def _read(pid: int, address: int, size: int) -> bytes:
-    """Fewer bytes where the mapping ends."""
-    if address >> 62:
-        raise OSError(errno.EFAULT, "")
-    memory = open_memory(pid)
-    try:
-        return os.pread(memory, size, address)
-    finally:
-        os.close(memory)

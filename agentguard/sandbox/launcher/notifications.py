@@ -2,14 +2,17 @@
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import os
+import signal
 import struct
 
 from . import seccomp
 
 _RECEIVE, _SEND, _IS_VALID, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40082104
-_CONTINUE, _SYNC_WAKE_UP = 1, 1
+_ADD_FD = 0x40182103
+_CONTINUE, _SYNC_WAKE_UP, _AS_ANSWER = 1, 1, 2
 _REQUEST = struct.Struct("QIIiIQ6Q")
 REQUEST_BYTES = _REQUEST.size
 AT_FDCWD = -100
@@ -31,6 +34,15 @@ class Call:
     def answer(self, error: int) -> None:
         """The call is not made. It fails with `error`, or succeeds if that is 0."""
         self._send(-error, 0)
+
+    def answer_with_file(self, fd: int, flags: int) -> None:
+        """The call is not made. It returns the caller's own descriptor of that file."""
+        # Interrupted, the kernel would take the call as answered, with descriptor 0.
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGCHLD, signal.SIGTERM))
+        try:
+            fcntl.ioctl(self._listener, _ADD_FD, struct.pack("QIIII", self._cookie, _AS_ANSWER, fd, 0, flags))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
     def let_go(self) -> None:
         self._send(0, _CONTINUE)
@@ -66,3 +78,14 @@ def c_int(register: int) -> int:
 
 def open_memory(pid: int | str) -> int:
     return os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+
+
+def read_memory(pid: int, address: int, size: int) -> bytes:
+    """Fewer bytes where the mapping ends."""
+    if address >> 62:
+        raise OSError(errno.EFAULT, "")
+    memory = open_memory(pid)
+    try:
+        return os.pread(memory, size, address)
+    finally:
+        os.close(memory)

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import functools
+import os
 import struct
 
 from . import linux
@@ -73,6 +74,15 @@ _SUPERVISED: Calls = {
     "fchownat": (260, 54),
     "utimensat": (280, 88),
 }
+# Some of these are held, for a /dev/shm of the command's own: see shm.py.
+SHM: Calls = {
+    "open": (2, None),
+    "openat": (257, 56),
+    "link": (86, None),
+    "linkat": (265, 37),
+    "unlink": (87, None),
+    "unlinkat": (263, 35),
+}
 # Not for confinement: the host looks at these, and lets them go on. See sandbox/watch/.
 EXECS: Calls = {"execve": (59, 221), "execveat": (322, 281)}
 _RENAMES: Calls = {"rename": (82, None), "renameat": (264, 38), "renameat2": (316, 276)}
@@ -89,9 +99,10 @@ _TIOCSTI, _TIOCLINUX, _FS_IOC_SETFLAGS, _FS_IOC_FSSETXATTR = 0x5412, 0x541C, 0x4
 AF_UNIX, AF_INET, AF_INET6, AF_NETLINK = 1, 2, 10, 16
 _SOCK_STREAM, _SOCK_SEQPACKET, _SOCK_TYPE_MASK = 1, 5, 0xF
 _THIS_PROCESS = 0
+_AT_FDCWD = 0xFFFFFF9C
 
 # Where a call's facts lie. Of an argument it is the low half, all that the kernel reads of those tested here.
-_NUMBER, _ARCHITECTURE, _FIRST, _SECOND = 0, 4, 16, 24
+_NUMBER, _ARCHITECTURE, _FIRST, _SECOND, _THIRD = 0, 4, 16, 24, 32
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _NOTIFY, _ERRNO, _KILL = 0x7FFF0000, 0x7FC00000, 0x50000, 0x80000000
 _SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
@@ -104,7 +115,7 @@ _STEP = struct.Struct("HBBI")
 @functools.cache
 def held_call(number: int) -> str:
     _, column = _MACHINES[linux.MACHINE]
-    held = _SUPERVISED | EXECS | _RENAMES
+    held = _SUPERVISED | SHM | EXECS | _RENAMES
     return next(name for name, numbers in held.items() if numbers[column] == number)
 
 
@@ -125,6 +136,23 @@ def _one_of(values: tuple[int, ...], then: Program, otherwise: Program) -> Progr
     for value in values:
         program += _when(_IF_EQUAL, value, then)
     return program + otherwise
+
+
+def _shm_rules() -> dict[str, Program]:
+    """Hold what `sem_open`, `shm_open` and their unlinking could be, and as little else as flags can tell."""
+    allow, hold = _answer(_ALLOW), _answer(_NOTIFY)
+    by_flags = _when(_IF_ANY_BIT, os.O_DIRECTORY | os.O_PATH, allow)
+    by_flags += _when(_IF_ANY_BIT, os.O_RDWR | os.O_NOFOLLOW, hold) + allow
+
+    def with_no_folder(then: Program) -> Program:
+        return _load(_FIRST) + _one_of((_AT_FDCWD,), then, allow)
+
+    return {
+        "open": _load(_SECOND) + by_flags,
+        "openat": with_no_folder(_load(_THIRD) + by_flags),
+        **dict.fromkeys(("link", "unlink"), hold),
+        **dict.fromkeys(("linkat", "unlinkat"), with_no_folder(hold)),
+    }
 
 
 def build(families: tuple[int, ...], *, shares_host: bool, watched: bool = False) -> bytes:
@@ -150,6 +178,7 @@ def build(families: tuple[int, ...], *, shares_host: bool, watched: bool = False
         rules |= dict.fromkeys(_SHARED_IPC, refuse)
         rules |= dict.fromkeys(_ATTRIBUTES, _answer(_ERRNO | errno.ENOTSUP))
         rules |= dict.fromkeys(_SUPERVISED, _answer(_NOTIFY))
+        rules |= _shm_rules()
         rules["prlimit64"] = _load(_FIRST) + _one_of((_THIS_PROCESS,), allow, refuse)
     if watched:
         rules |= dict.fromkeys(EXECS if shares_host else EXECS | _RENAMES, _answer(_NOTIFY))
@@ -161,7 +190,9 @@ def build(families: tuple[int, ...], *, shares_host: bool, watched: bool = False
     skip_if_ours = [(_IF_EQUAL, 1, 0, architecture)]
     program = _load(_ARCHITECTURE) + skip_if_ours + _answer(_KILL)
     program += _load(_NUMBER) + _when(_IF_AT_LEAST, _X32, absent)
-    numbers = _NEVER | _ABSENT | _SHARED_IPC | _ATTRIBUTES | _SUPERVISED | EXECS | _RENAMES | _BY_ARGUMENT
+    numbers = (
+        _NEVER | _ABSENT | _SHARED_IPC | _ATTRIBUTES | _SUPERVISED | SHM | EXECS | _RENAMES | _BY_ARGUMENT
+    )
     for name, rule in rules.items():
         number = numbers[name][column]
         if number is not None:

@@ -10,7 +10,7 @@ import resource
 import signal
 import sys
 
-from . import landlock, linux, metadata, mounts, notifications, seccomp, stages
+from . import landlock, linux, metadata, mounts, notifications, seccomp, shm, stages
 from .children import Children, lower_limit
 from .wire import Message, Socket, hand_over, receive, send
 
@@ -61,18 +61,20 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
         notifications.hasten(listener)
         for_host["calls"] = os.dup(listener)
         for_host["forwarded"], to_host = os.pipe()
-        children.requests[listener] = functools.partial(_take_call, job["write"], to_host)
+        children.requests[listener] = functools.partial(_take_call, job["write"], job["shm"], to_host)
     hand_over(host, for_host)
     report = children.see_through(lambda: children.wait(children.group))
     return send(host, report)
 
 
-def _take_call(writable: list[str], to_host: int, listener: int) -> None:
+def _take_call(writable: list[str], shared: str, to_host: int, listener: int) -> None:
     call = notifications.receive(listener)
     if call and call.name in seccomp.EXECS:
         os.write(to_host, call.request)
+    elif call and call.name in seccomp.SHM:
+        shm.answer(call, shared)
     elif call:
-        metadata.answer(call, writable)
+        metadata.answer(call, [*writable, shared])
 
 
 def _wait(pid: int) -> int:

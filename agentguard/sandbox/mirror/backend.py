@@ -8,7 +8,7 @@ import os
 
 from agentguard.core.places import state_home
 from agentguard.core.storage import remove_tree, write_atomic
-from agentguard.errors import Denied
+from agentguard.errors import Denied, Failed
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
 from agentguard.sandbox.hostenv.toolchains import without
@@ -43,7 +43,8 @@ class LandlockBackend(LocalBackend):
         return super().run(job)
 
     def _probe(self) -> str | None:
-        cause = self._launcher.probe(self._spec(self._policy, []), {"write": [], "read": [], "pipelines": []})
+        no_work = {"write": [], "read": [], "shm": os.devnull, "pipelines": []}
+        cause = self._launcher.probe(self._spec(self._policy, []), no_work)
         return cause and f"{cause}; {_REMEDY}"
 
     def _spec(self, policy: Policy, read: list[str]) -> Message:
@@ -69,7 +70,7 @@ class LandlockBackend(LocalBackend):
         # The workspace itself may lie in a granted folder, with its hidden files.
         closed = [*provisions.grants.secret, *mirror.copies]
         spec = self._spec(job.policy, ["/proc", *without(provisions.grants.read, closed)])
-        write = [private, job.cache, *([] if job.script.read_only else copies)]
+        write = [f"{private}/home", f"{private}/tmp", job.cache, *([] if job.script.read_only else copies)]
         variables = self._variables(job, private)
         if tmp := lasting_tmp(job):
             variables["TMPDIR"] = tmp
@@ -78,10 +79,14 @@ class LandlockBackend(LocalBackend):
         variables["TMPDIR"] = link
         script = pipelines(job, provisions, variables, repointing.moved, repointing.moved_argument)
         try:
-            work = {"write": write, "read": [*copies, mirror.top_path, *pins], "pipelines": script}
+            work: Message = {"write": write, "read": [*copies, mirror.top_path, *pins], "pipelines": script}
+            work["shm"] = shm = f"{private}/shm"
             outcome = self._launcher.run(
-                job, spec | {"stamp": provisions.stamp}, work, write, repointing.known
+                job, spec | {"stamp": provisions.stamp}, work, [*write, shm], repointing.known
             )
+        except Failed:
+            self._last_sync.may_watch = False  # with its supervisor lost, a writer may live on
+            raise
         finally:
             remove_tree(link)
             remove_tree(private)
@@ -127,7 +132,7 @@ def _write_pins(copy: str, provisions: Provisions) -> list[str]:
 
 def _make_private(folder: str, provisions: Provisions) -> None:
     remove_tree(folder)
-    for name in ("home", "tmp"):
+    for name in ("home", "tmp", "shm"):
         os.makedirs(f"{folder}/{name}", 0o700)
     for name in (*provisions.home_files, *provisions.home_links):
         os.makedirs(os.path.dirname(f"{folder}/home/{name}"), exist_ok=True)
