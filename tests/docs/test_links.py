@@ -36,8 +36,8 @@ def test_the_readme_lists_every_page_with_the_walk_through_first():
 
 
 def test_the_pages_that_the_source_names_exist():
-    patterns = ("agentguard/**/*.py", "bench/*.py", "policies/**/*.toml", "scripts/*")
-    text = "".join(file.read_text() for pattern in patterns for file in ROOT.glob(pattern))
+    patterns = ("agentguard/**/*.py", "bench/*.py", "policies/**/*.toml", "scripts/**/*")
+    text = "".join(file.read_text() for pattern in patterns for file in ROOT.glob(pattern) if file.is_file())
     named = set(re.findall(r"docs/[\w-]+\.md", text))
     assert "docs/policy.md" in named
     assert [path for path in named if not (ROOT / path).exists()] == []
