@@ -9,6 +9,9 @@ from agentguard.cli.options import Options
 from agentguard.core.display import visible_line
 
 _CELLS = {None: "-", True: "yes", False: "NO"}
+_BEFORE_SETUP = (
+    "To allow user namespaces to agentguard's launcher, run this. docs/sandbox.md says what it grants."
+)
 
 
 @click.command()
@@ -37,6 +40,8 @@ def _describe(report: dict[str, Any]) -> str:
         lines.append(_row(row.replace("_", " "), [_CELLS[each["enforces"].get(row)] for each in backends]))
     notes = [f"{it['name']}: {note}" for it in backends for note in (it["reason"], *it["notes"]) if note]
     notes += [f"warning: {warning}" for warning in report["warnings"]]
+    if report["setup"]:
+        notes += ["", _BEFORE_SETUP, "", *report["setup"].splitlines()]
     return "\n".join(map(visible_line, [*lines, "", *notes] if notes else lines))
 
 

@@ -9,12 +9,25 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, runtime_checkab
 from agentguard.core.files import Entry, View
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.script import Script
+from agentguard.errors import Denied
 
 if TYPE_CHECKING:
     import socket
 
 # Given a socket that listens inside the sandbox, serves it from the host for as long as it is entered.
 Proxy = Callable[["socket.socket"], AbstractContextManager[object]]
+
+
+# These cannot hold a command to the proxy. Another package's backend says so itself, when it is given one.
+OFFLINE = ("landlock", "podman", "docker", "apptainer", "ssh")
+
+
+def no_network(backend: str) -> Denied:
+    message = f"this command needs the network, and the {backend} backend cannot hold it to network.allow"
+    hint = (
+        "ask the user to run it. Only the namespaces backend can; `agentguard doctor` says how to get that."
+    )
+    return Denied("command_denied", message, hint)
 
 
 class Terminal(NamedTuple):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from agentguard.core import always
+from agentguard.core.backend import OFFLINE, no_network
 from agentguard.core.display import some, visible_line
 from agentguard.core.policy import shell
 from agentguard.core.policy.commands import decide
@@ -30,6 +31,11 @@ class Permit(NamedTuple):
 
 def permit_for(session: Session, command: Command, cwd: str, lookups: Lookups) -> Permit:
     permit = _placed(session, command, cwd, lookups)
+    if permit.script.network and not permit.script.unsandboxed:
+        named = session.policy.sandbox.backend  # trying a named one could reach another machine
+        backend = session.backend().name if named == "auto" else named
+        if backend in OFFLINE:
+            raise no_network(backend)
     if permit.script.unsandboxed and session.policy.paths.readable:
         # With no sandbox, nothing would keep those folders unchanged, or their hidden files unseen.
         why = "paths.readable is closed to a command that has no sandbox: use read_file or search_files."

@@ -21,7 +21,7 @@ from agentguard.core.policy.model import Limits, Paths, Policy
 from agentguard.core.policy.script import Pipeline, Script, Stage
 from agentguard.core.storage import remove_tree
 from agentguard.errors import Failed, GuardError
-from agentguard.sandbox import backends
+from agentguard.sandbox import apparmor, backends, obstacles
 from agentguard.sandbox.protocol import Backend, Job
 
 _PROBE = """
@@ -103,6 +103,7 @@ def examine(path: str, policy_name: str | None, state: str) -> tuple[dict[str, A
         )
     if policy.sandbox.host_loopback and chosen == "landlock":
         warnings.append("`host_loopback` is set: commands have this machine's whole network.")
+    has_namespaces = any(each.available for each in checkups if each.name == "namespaces")
     return {
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
         "workspace": path,
@@ -111,6 +112,7 @@ def examine(path: str, policy_name: str | None, state: str) -> tuple[dict[str, A
         "unsandboxed": policy.approvals.unsandboxed,
         "backends": [each._asdict() for each in checkups],
         "warnings": warnings,
+        "setup": apparmor.commands() if obstacles.needs_profile() and not has_namespaces else None,
     }, bool(chosen and loaded)
 
 

@@ -40,7 +40,8 @@ class NoOverlay(NotStarted):
 
 
 class Launcher:
-    def __init__(self) -> None:
+    def __init__(self, *, confines: bool = True) -> None:
+        self._confines = confines
         self._owner = os.getpid()
         self._pid = 0
         self._control: Socket | None = None
@@ -54,7 +55,7 @@ class Launcher:
         if self._control is None:
             with contextlib.suppress(OSError):
                 self._mounts = os.open("/proc/self/mounts", os.O_RDONLY)
-            self._pid, self._control = take_launcher()
+            self._pid, self._control = take_launcher(confines=self._confines)
         ours, theirs = _socket.socketpair()
         with contextlib.closing(theirs):
             try:

@@ -14,9 +14,11 @@ from agentguard.sandbox.tree import open_up
 
 
 class LocalBackend(ABC):
+    confines = True
+
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._launcher = Launcher()
+        self._launcher = Launcher(confines=self.confines)
         self._provisions = ProvisionsCache()
         self._lock = threading.Lock()
 

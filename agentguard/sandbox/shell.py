@@ -15,10 +15,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from agentguard.core import git
+from agentguard.core.backend import no_network
 from agentguard.core.display import visible
 from agentguard.core.policy.programs import installed, trusted_path
 from agentguard.core.policy.script import Redirect, Stage
-from agentguard.errors import Denied, Failed
+from agentguard.errors import Failed
 from agentguard.sandbox.hostenv.environment import GIT_AUTHOR, QUIET
 from agentguard.sandbox.hostenv.home import git_files
 from agentguard.sandbox.launcher.wire import NO_SIGPIPE
@@ -125,8 +126,7 @@ def git_identity(job: Job, folder: str) -> str:
 
 def refuse_network(job: Job, backend: str) -> None:
     if job.proxy or job.script.network:
-        message = f"this command needs the network, and the {backend} backend cannot hold it to network.allow"
-        raise Denied("command_denied", message, 'an operator can set sandbox.backend to "namespaces".')
+        raise no_network(backend)
 
 
 def converse(job: Job, argv: Sequence[str], script: str, watch: Watch | None = None) -> Outcome:

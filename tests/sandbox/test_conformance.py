@@ -293,9 +293,11 @@ def test_a_backend_that_cannot_enforce_the_host_list_refuses_the_command(make_gu
     if engine.name == "namespaces":
         pytest.skip("it enforces the list")
     rules = RULES.replace("[commands.sh]", "[commands.sh]\nnetwork = true")
-    result = sh(make_guard(f'[approvals]\nnetwork = "allow"\n{rules}{engine.toml()}'), "touch ran")
-    assert result.status == "denied"
-    assert ("network" in result.error.message, result.plan) == (True, None)
+    for verdict in ("allow", "ask"):
+        guard = make_guard(f'[approvals]\nnetwork = "{verdict}"\n{rules}{engine.toml()}')
+        result = sh(guard, "touch ran")
+        assert (result.status, guard.check(["sh", "-c", "touch ran"]).status) == ("denied", "denied")
+        assert ("network" in result.error.message, result.plan) == (True, None)
     assert sh(make_guard(RULES + engine.toml()), "touch ran").plan.total == 1
 
 

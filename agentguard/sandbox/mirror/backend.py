@@ -6,9 +6,10 @@
 import hashlib
 import os
 
+from agentguard.core.backend import no_network
 from agentguard.core.places import state_home
 from agentguard.core.storage import remove_tree, write_atomic
-from agentguard.errors import Denied, Failed
+from agentguard.errors import Failed
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
 from agentguard.sandbox.hostenv.toolchains import without
@@ -37,9 +38,7 @@ class LandlockBackend(LocalBackend):
 
     def run(self, job: Job) -> Outcome:
         if job.proxy:
-            message = f"the {self.name} backend cannot hold a command to the hosts in `allow` under [network]"
-            hint = "use the namespaces backend; `agentguard doctor` says how to get it."
-            raise Denied("command_denied", message, hint)
+            raise no_network(self.name)
         return super().run(job)
 
     def _probe(self) -> str | None:
@@ -99,6 +98,7 @@ class UnconfinedBackend(LandlockBackend):
     """The command has the user's rights, network and home folder. Only its variables are still scrubbed."""
 
     name = "none"
+    confines = False
 
     def unavailable(self, workspace: str) -> str | None:
         return None

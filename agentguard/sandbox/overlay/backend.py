@@ -12,6 +12,7 @@ from agentguard.sandbox.launch import NoOverlay
 from agentguard.sandbox.launcher.wire import Message
 from agentguard.sandbox.limits import backstops
 from agentguard.sandbox.local import LocalBackend, lasting_tmp, open_cache
+from agentguard.sandbox.obstacles import remedy
 from agentguard.sandbox.overlay.caches import Mounts, layered, layers_folder
 from agentguard.sandbox.overlay.layers import Layers, adopt, snapshot
 from agentguard.sandbox.overlay.run_folders import RunFolder
@@ -69,7 +70,7 @@ class NamespacesBackend(LocalBackend):
 
     def _probe(self) -> str | None:
         cause = self._launcher.probe(_bare_spec(self._policy), _NO_WORK)
-        return cause and f"{cause}; {_remedy()}"
+        return cause and f"{cause}; {remedy()}"
 
     def _run(self, job: Job, provisions: Provisions) -> Outcome:
         with layered(job, provisions, _HOME) as caches:
@@ -194,24 +195,3 @@ def _spec(job: Job, provisions: Provisions) -> Message:
         "private": [_HOME, _CACHE],
         "stamp": [provisions.stamp, open_cache(job)],
     }
-
-
-# A setting, the value at which it stands in the way, and what to do.
-_OBSTACLES = (
-    (
-        "kernel/apparmor_restrict_unprivileged_userns",
-        "1",
-        "AppArmor restricts user namespaces: give this Python an AppArmor profile with `userns,`, or run"
-        " `sysctl kernel.apparmor_restrict_unprivileged_userns=0`",
-    ),
-    ("user/max_user_namespaces", "0", "user namespaces are off: run `sysctl user.max_user_namespaces=15000`"),
-    ("kernel/unprivileged_userns_clone", "0", "run `sysctl kernel.unprivileged_userns_clone=1`"),
-)
-
-
-def _remedy() -> str:
-    for name, value, remedy in _OBSTACLES:
-        with suppress(FileNotFoundError), open(f"/proc/sys/{name}") as file:
-            if file.read().strip() == value:
-                return remedy
-    return "it needs Linux 5.12 and user namespaces, which a container's default profile forbids"

@@ -102,6 +102,7 @@ class ContainerBackend:
             *("--read-only", "--tmpfs=/tmp:rw,exec,mode=1777", "--entrypoint=/bin/sh"),
             *(f"--memory={limits.memory_mb}m", f"--memory-swap={limits.memory_mb}m"),
             f"--pids-limit={limits.processes}",
+            "--stop-timeout=0",  # or Podman's `rm --force` waits, and only from version 4 can be told not to
             *_NO_PROXIES[self.name],
             *rest,
             sandbox.image,
@@ -124,9 +125,8 @@ class ContainerBackend:
     def _remove(self, container: str, workspace: str) -> None:
         if self.name == "apptainer":  # it has no daemon: the container ends with the process that we started
             return
-        at_once = ["--time=0"] if self.name == "podman" else []
         with suppress(GuardError):
-            shell.attempt([*self._engine, "rm", "--force", *at_once, container], workspace)
+            shell.attempt([*self._engine, "rm", "--force", container], workspace)
 
 
 def _mount(source: str, target: str, read_only: bool = False) -> str:

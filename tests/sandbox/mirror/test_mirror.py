@@ -245,3 +245,21 @@ def test_a_linked_worktrees_git_folder_is_copied_too(tmp_path):
     mirror, _ = synced(tmp_path / "linked")
     populate(mirror.git_path, {"refs/heads/new": "x"})
     assert list(mirror.effects()) == [str(tmp_path / "main/.git/refs/heads/new")]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount a disk's image")
+def test_the_first_copy_shares_blocks_where_the_file_system_can(tmp_path):
+    need("mkfs.xfs", "unshare")
+    with open(tmp_path / "image", "wb") as image:
+        image.truncate(400 << 20)
+    (tmp_path / "disk").mkdir()
+    source = f"""import os, pathlib, shutil
+from tests.sandbox.mirror.test_mirror import populate, snapshot, synced
+ws = pathlib.Path({str(tmp_path)!r}, "disk/ws")
+populate(ws, {{"large": os.urandom(16 << 20)}})
+before = shutil.disk_usage(ws).used
+assert snapshot(synced(ws)[1]) == snapshot(ws)
+print((shutil.disk_usage(ws).used - before) >> 20)"""
+    mounting = f'mkfs.xfs -q {tmp_path}/image; mount -o loop {tmp_path}/image {tmp_path}/disk; exec "$@"'
+    argv = ["unshare", "-m", "sh", "-ec", mounting, "sh", sys.executable, "-c", source]
+    assert int(subprocess.check_output(argv)) < 2
