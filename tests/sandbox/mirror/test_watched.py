@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from agentguard.core.files import View
+from agentguard.core.files import View, watch
 from agentguard.sandbox.mirror import watched
 from agentguard.sandbox.mirror.copy import Mirror
 from agentguard.sandbox.mirror.watched import LastSync, WatchedMirror
@@ -54,6 +54,14 @@ def lasting(ws):
 
 
 @pytest.fixture
+def can_be_watched(lasting):
+    if watch.local_kind(lasting.job.view.workspace.root.fd) in (None, "overlay"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "needs TMPDIR on a local file system, no overlay"
+        )
+
+
+@pytest.fixture
 def read(monkeypatch):
     """The folders of a copy that were listed."""
     listed, real = [], Tree.list
@@ -69,6 +77,7 @@ def mapped(path):
         yield data
 
 
+@pytest.mark.usefixtures("can_be_watched")
 def test_only_the_way_to_a_change_is_read(lasting, ws, read):
     lasting.sync(3)
     read.clear()
@@ -197,6 +206,7 @@ def change(root, outside, seed):
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 16])
+@pytest.mark.usefixtures("can_be_watched")
 def test_any_sequence_ends_as_with_the_full_walk(lasting, ws, tmp_path, seed):
     chance, passed_over = random.Random(seed), 0
     for _ in range(60):

@@ -132,12 +132,16 @@ def test_an_operators_denial_of_a_wrapper_holds(under):
     assert "xargs: the policy denies it" in run(guard, "x=xargs; ls | $x echo").output
 
 
-def test_the_network_is_refused_inside_a_script_and_waits_by_itself(under):
+def test_the_network_is_refused_inside_a_script_and_waits_by_itself(under, local_backend):
     guard = under("dev")
     result = run(guard, "for branch in main; do git push origin $branch; done")
     assert result.status == "denied" and "run it by itself" in result.error.hint
     assert "`git push origin main`" in result.error.hint
-    assert [it.command for it in run(guard, "git push origin main").plan.actions] == ["git push origin main"]
+    alone = run(guard, "git push origin main")
+    if local_backend == "landlock":
+        assert (alone.status, alone.plan) == ("denied", None)
+    else:
+        assert [it.command for it in alone.plan.actions] == ["git push origin main"]
 
 
 def test_an_unlisted_program_in_a_script_is_put_to_the_person(under):
