@@ -1,5 +1,7 @@
 """Refusals and failures. Each says what happened, why, and what works instead."""
 
+import errno
+import os
 from typing import ClassVar, Literal
 
 Status = Literal["ok", "pending", "denied", "invalid", "conflict", "failed"]
@@ -60,5 +62,19 @@ class ToolConfigurationError(ValueError):
 def from_os_error(error: OSError, path: str = "") -> Failed:
     name = path or error.filename
     cause = error.strerror or str(error)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT) and isinstance(name, str) and os.path.isabs(name):
+        message = f"{name}: {cause}: the disk that is mounted at {mount_point(name)} has no room"
+        hint = (
+            "free some space there, and try again. If that is the state folder's disk, `agentguard gc` shows"
+            " what takes the space, and AGENTGUARD_STATE_DIR names another place."
+        )
+        return Failed("io_error", message, hint)
     hint = "check permissions and free space in the workspace and the state folder, then try again."
     return Failed("io_error", f"{name}: {cause}" if name else cause, hint)
+
+
+def mount_point(path: str) -> str:
+    path = os.path.abspath(path)
+    while path != "/" and not os.path.ismount(path):
+        path = os.path.dirname(path)
+    return path

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from agentguard.core import always, decisions, git, jobs, operation, revision
 from agentguard.core.always import Words
-from agentguard.core.apply import ready
+from agentguard.core.apply import applying, ready, take_interruptions
 from agentguard.core.backend import Backend, Outcome, Proxy, Terminal
 from agentguard.core.call import call
 from agentguard.core.command import check
@@ -159,6 +159,18 @@ class Guard:
     @property
     def plan_name(self) -> str:
         return self._session.plan.name
+
+    @property
+    def is_waiting(self) -> bool:
+        """For another call on the plan to end."""
+        return self._session.plan.is_waiting
+
+    def between_applies(self) -> AbstractContextManager[None]:
+        return applying(self._session)
+
+    def take_interruptions(self) -> list[str]:
+        """What became of each apply or undo that was cut short. The person is told once."""
+        return take_interruptions(self._session)
 
     def plans(self) -> list[str]:
         """The names of the workspace's plans that hold something."""

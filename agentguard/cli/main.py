@@ -1,6 +1,7 @@
 """The entry points. A command's module is imported only when that command is asked for."""
 
 import atexit
+import contextlib
 import functools
 import gc
 import importlib
@@ -12,6 +13,7 @@ from typing import Any
 
 import click
 
+from agentguard.cli import signals
 from agentguard.cli.options import Options
 from agentguard.core.display import visible
 from agentguard.errors import GuardError, exit_status, from_os_error
@@ -69,24 +71,27 @@ class _Reporting(click.Command):
         except BrokenPipeError:
             _drop_output()
             ctx.exit(141)
-        except (KeyboardInterrupt, click.Abort):
-            click.echo("\ninterrupted", err=True)
-            ctx.exit(130)
+        except (KeyboardInterrupt, click.Abort) as stop:
+            with contextlib.suppress(OSError):  # the terminal may be gone
+                click.echo("\ninterrupted", err=True)
+            ctx.exit(stop.status if isinstance(stop, signals.Ended) else 130)
         except OSError as error:
-            _drop_output()  # the fault may be a full disk behind standard output
-            failure: GuardError = from_os_error(error)
+            failure: GuardError = from_os_error(error, _drop_output())
         except GuardError as error:
             failure = error
         click.echo(visible(str(failure)), err=True)
         raise click.exceptions.Exit(exit_status(failure.status, failure.code))
 
 
-def _drop_output() -> None:
-    """Python flushes once more as it exits, and would report the same fault again."""
+def _drop_output() -> str:
+    """Its name, if the fault is its own. Python flushes once more as it exits, and would repeat that."""
     try:
         sys.stdout.flush()
     except OSError:
+        name = os.path.realpath(f"/dev/fd/{sys.stdout.fileno()}")
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return name
+    return ""
 
 
 class _Commands(_Reporting, click.Group):
@@ -148,10 +153,12 @@ def cli(ctx: click.Context, workspace: str | None, policy: str | None, plan: str
     ctx.obj = Options(workspace, policy, plan)
     name = ctx.invoked_subcommand or ""
     if name != "init" and _MODULES.get(name) in ("decide", "revise", "trying", "audit", "policy", "doctor"):
+        ctx.obj.is_persons = True
         ctx.obj.look_upwards()
 
 
 def main() -> None:
+    signals.treat_as_ctrl_c()
     # The wrappers start this program, not Python: pip quotes a path with a space only for entry points.
     if sys.argv[1:2] == ["--wrapper"] and sys.argv[2:] and sys.argv[2] in WRAPPED:
         name = sys.argv[2]

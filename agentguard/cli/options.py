@@ -30,6 +30,8 @@ class Options:
         self.plan = plan or "default"
         self.plan_was_named = bool(plan)
         self.below = "."  # where the person stands, in a workspace that was found above
+        self.is_persons = False  # not a command that an agent may be running
+        self.guards: list[Guard] = []
         self.prompts = prompts  # false in the wrappers: the agent may be the one at the terminal
 
     @property
@@ -57,4 +59,7 @@ class Options:
 
             guard.ask_about_hosts(ask_about_host)
         click.get_current_context().call_on_close(guard.close)
+        self.guards.append(guard)
+        for line in guard.take_interruptions() if self.is_persons else ():
+            click.echo(f"note: {line}", err=True)
         return guard

@@ -8,6 +8,7 @@ import sys
 
 import click
 
+from agentguard.cli import signals
 from agentguard.cli.options import Options
 from agentguard.core.display import visible_line
 from agentguard.core.places import state_home
@@ -36,6 +37,7 @@ def mcp(options: Options) -> None:
         guard = options.guard()
         guard.tools()  # a broken policy ends the server now, where the client shows why
     guard.hold_plan()
+    signals.end_at(guard.between_applies)
 
     from agentguard.integrations.mcp import GuardServer
 

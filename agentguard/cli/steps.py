@@ -12,6 +12,7 @@ from agentguard.core.text import decode_document
 from agentguard.errors import Invalid
 
 _MOST_STEPS = 100_000
+_LONGEST_TOML = 8 << 20  # its parser takes about a second for each MB
 _SHAPE = 'a step is {"tool": "read_file", "arguments": {"path": "a.py"}}; in TOML, a [[steps]] table.'
 _SPACE = re.compile(r"\s*")
 _JSON_START = re.compile(r"\s*(\{|\[\s*[{\]])")
@@ -34,6 +35,9 @@ class Step(NamedTuple):
 def parse_steps(data: bytes, name: str) -> list[Step]:
     text = decode_document(data, name, "invalid_arguments")
     is_json = _JSON_START.match(text) or name.lower().endswith((".json", ".jsonl", ".ndjson"))
+    if not is_json and len(text) > _LONGEST_TOML:
+        message = f"{name} is not JSON, and TOML may have {_LONGEST_TOML >> 20} MiB at most"
+        raise Invalid("limit_exceeded", message, "split the file, or write it as JSON Lines.")
     steps = []
     for number, (line, value) in enumerate((_json_values if is_json else _toml_values)(text, name), 1):
         if number > _MOST_STEPS:

@@ -20,6 +20,7 @@ from agentguard.results import Result
 _IN_HUNK = {"+": "32", "-": "31", " ": "", "\\": "2"}
 _ELSEWHERE = {"@@": "36", "  ! ": "1;33", "  $ ": "1;35", "  > ": "2", " ": "", "": "1"}
 _CLEAR_LINE = "\r\x1b[K"
+_WAITING = "waiting for a command that is running in this plan"
 _AT_ONCE = 1 << 18  # characters
 
 _screen = threading.Lock()
@@ -149,7 +150,8 @@ def progress(label: str) -> Iterator[None]:
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield
         return
-    done = threading.Event()
+    done, context = threading.Event(), click.get_current_context(silent=True)
+    guards = context.obj.guards if context and context.obj else []
 
     def tick() -> None:
         start, shown = time.monotonic(), False
@@ -157,7 +159,8 @@ def progress(label: str) -> Iterator[None]:
             with _screen:
                 if not done.is_set():
                     seconds = time.monotonic() - start
-                    click.echo(f"{_CLEAR_LINE}{label}... {seconds:.0f} s", err=True, nl=False)
+                    doing = _WAITING if any(guard.is_waiting for guard in guards) else label
+                    click.echo(f"{_CLEAR_LINE}{doing}... {seconds:.0f} s", err=True, nl=False)
                     shown = True
         if shown:
             click.echo(_CLEAR_LINE, err=True, nl=False)

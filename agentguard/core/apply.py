@@ -1,7 +1,7 @@
 """Put changes into the workspace, and keep the plan, the history and the log in step with it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -17,8 +17,8 @@ from agentguard.core.plan.notes import Action, Notes
 from agentguard.core.plan.protections import Protections, protected_error
 from agentguard.core.plan.store import PlanStore, State
 from agentguard.core.session import Session
-from agentguard.core.storage import locked
-from agentguard.errors import from_os_error
+from agentguard.core.storage import Ledger, locked
+from agentguard.errors import GuardError, from_os_error
 
 _REFRESH = "`agentguard refresh` merges both sides; `reject --only PATH` or discard_changes drops the plan's."
 
@@ -36,10 +36,14 @@ class Purpose(msgspec.Struct, frozen=True, omit_defaults=True):
     notes: list[str] = []  # and these, by their stored keys
 
 
+def applying(session: Session) -> AbstractContextManager[None]:
+    return locked(f"{session.state}/apply.lock")
+
+
 @contextmanager
 def exclusive(session: Session) -> Iterator[None]:
     """The right to change the workspace. What was cut short is first finished or rolled back."""
-    with locked(f"{session.state}/apply.lock"):
+    with applying(session):
         journal.recover(session.workspace, session.state, partial(_settle, session))
         yield
 
@@ -58,6 +62,21 @@ def ready(session: Session) -> Session:
     except OSError as error:
         raise from_os_error(error) from None
     return session
+
+
+def take_interruptions(session: Session) -> list[str]:
+    with suppress(GuardError, OSError):  # the command that follows meets the fault again, and says it
+        if journal.interrupted(session.state):
+            ready(session)
+        with closing(_interruptions(session)) as ledger:
+            lines = dict(ledger.load())
+            ledger.update(dict.fromkeys(lines))
+            return list(lines.values())
+    return []
+
+
+def _interruptions(session: Session) -> Ledger:
+    return Ledger(f"{session.state}/interrupted.jsonl")
 
 
 def apply(session: Session, changes: list[Change], by: str, actions: dict[str, Action], notice: str) -> None:
@@ -102,15 +121,19 @@ def transact(
     journal.apply(session.workspace, session.state, changes, msgspec.to_builtins(purpose), settle)
 
 
-def _settle(session: Session, stored: dict[str, Any], made: list[Change] | None, kept: list[str]) -> None:
+def _settle(session: Session, stored: dict[str, Any], ending: journal.Ending) -> None:
+    made, kept, was_cut_short = ending
     purpose = msgspec.convert(stored, Purpose)
     facts = purpose.facts
     plan = session.plan if facts["plan"] == session.plan.name else PlanStore(session.state, facts["plan"])
     saves = f"a save made meanwhile is kept as {some(kept)}" if kept else ""
     if saves:
         plan.tell(saves)
+    if was_cut_short:
+        _tell_of_interruption(session, plan, purpose, made is not None, saves)
     if made is None:
-        session.record("apply_rolled_back", **facts, reason=saves or "it could not be completed")
+        reason = "it was interrupted" if was_cut_short else "it could not be completed"
+        session.record("apply_rolled_back", **facts, reason=saves or reason)
         return
     if made:
         stack, name = purpose.push
@@ -127,3 +150,25 @@ def _settle(session: Session, stored: dict[str, Any], made: list[Change] | None,
     session.record(purpose.event, sync=True, **facts, changes=[change.for_log() for change in made])
     if purpose.notice:
         plan.tell(purpose.notice)
+
+
+def _tell_of_interruption(
+    session: Session, plan: PlanStore, purpose: Purpose, done: bool, saves: str
+) -> None:
+    is_apply = purpose.event == "plan_applied"
+    what = "applying" if is_apply else f"the {'redo' if purpose.facts['redo'] else 'undo'} of"
+    line = f"{what} the plan {plan.name} ({purpose.facts['digest'][:12]}) was interrupted"
+    if done:
+        line += " near its end, and has been finished"
+        if any(key.startswith("action:") for key in purpose.notes):
+            line += ". Its actions did not run, and have to be proposed again"
+    else:
+        line += ", and has been rolled back: the workspace is as it was before"
+        line += ", and the plan is kept" if is_apply else ""
+    if is_apply and not done:  # for the review page, and a host that shows the diff
+        plan.update(
+            {}, Notes(remarks={"interrupted": "an earlier approval was interrupted, and rolled back"})
+        )
+    plan.tell(line)
+    with closing(_interruptions(session)) as ledger:
+        ledger.update({"/".join(purpose.push): f"{line}; {saves}." if saves else f"{line}."}, sync=True)

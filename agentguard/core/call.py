@@ -6,6 +6,7 @@ validate arguments -> decide (policy) -> act (confined, into a draft) -> stage -
 import os
 import threading
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from agentguard.core import gate, record
@@ -16,8 +17,10 @@ from agentguard.core.display import some, visible_line
 from agentguard.core.files import Change
 from agentguard.core.plan.notes import Action
 from agentguard.core.plan.parts import extent, part_to_apply
+from agentguard.core.plan.read_only import unwritable
 from agentguard.core.plan.store import State
 from agentguard.core.session import Session
+from agentguard.core.sizes import excess
 from agentguard.core.stage import judge_edits, stage
 from agentguard.core.storage import encode_line
 from agentguard.core.tool import Tool, ToolPermission, stages
@@ -25,6 +28,7 @@ from agentguard.errors import Denied, Failed, GuardError, Status
 from agentguard.results import Result, as_guard_error, error_result
 
 _DEEPEST = 100
+_MOST_KEPT, _LONGEST_KEPT = 20, 4096
 
 
 def call(
@@ -32,11 +36,13 @@ def call(
 ) -> Result:
     """An agent's call."""
     approver = None if session.rehearsing else approver
+    if isinstance(tool, str) and len(tool) > _LONGEST_KEPT:  # no tool has such a name
+        tool = f"{tool[:_LONGEST_KEPT]}..."
     try:
         context = Context(ready(session), tool, session.masker(), approver, cancel)
     except GuardError as error:  # with no policy there is no call, but the attempt is logged
         facts: dict[str, Any] = {"call": os.urandom(6).hex(), "tool": tool}
-        session.record("tool_requested", **facts, arguments=arguments)
+        session.record("tool_requested", **facts, arguments=_for_log(arguments, excess(tool, arguments)))
         session.record("tool_completed", **facts, **record.refusal_facts(error))
         return error_result(error)
     return record.result(context, _Call(context).run(arguments))
@@ -62,8 +68,12 @@ class _Call:
 
     def run(self, arguments: object) -> record.Ending:
         context, error = self.context, None
-        self.session.record("tool_requested", call=context.call, tool=context.tool, arguments=arguments)
+        too_much = excess(context.tool, arguments)
+        logged = _for_log(arguments, too_much)
+        self.session.record("tool_requested", call=context.call, tool=context.tool, arguments=logged)
         try:
+            if too_much:
+                raise too_much
             tool = self.session.tools.find(context.tool, context.policy)
             context.arguments, context.repairs = tool.prepare(arguments)
             gate.admit(context, tool)
@@ -123,6 +133,9 @@ class _Call:
         nodes = {path: self.session.workspace.stat(path) for path in edited}
         if linked := [path for path, node in nodes.items() if node and node.links > 1]:
             self._say(f"{some(linked)}: applying splits a hard link; its other names keep the old content.")
+        closed = unwritable(self.session.workspace, self.changed)
+        if barred := sorted(folder or "." for folder, opens in closed.items() if not opens):
+            self._say(f"The person may not write in {some(barred)}, so this cannot be applied yet.")
         return state
 
     def _apply_if_allowed(self, state: State) -> bool:
@@ -173,6 +186,18 @@ class _Call:
 
     def _say(self, line: str) -> None:
         self.reply = replace(self.reply, text=f"{self.reply.text}\n{line}".lstrip())
+
+
+def _for_log(arguments: object, too_much: GuardError | None) -> object:
+    """Of arguments that are refused for their size, only the short texts."""
+    if too_much is None:
+        return arguments
+
+    def is_short(value: object) -> bool:
+        return isinstance(value, str) and len(value) <= _LONGEST_KEPT
+
+    items = islice(arguments.items(), _MOST_KEPT) if isinstance(arguments, dict) else ()
+    return {key: value if is_short(value) else "[not logged]" for key, value in items if is_short(key)}
 
 
 def _custom_reply(tool: Tool, value: object) -> Reply:

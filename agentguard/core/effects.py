@@ -11,7 +11,7 @@ from agentguard.core import git
 from agentguard.core.backend import Effect
 from agentguard.core.context import Context
 from agentguard.core.display import some
-from agentguard.core.files import Change, Draft, Entry, View, is_dir, parents, path_fault
+from agentguard.core.files import FOLDER_BITS, Change, Draft, Entry, View, is_dir, parents, path_fault
 from agentguard.core.session import Session
 from agentguard.core.stage import write_denied
 from agentguard.errors import GuardError
@@ -41,11 +41,11 @@ def starting(session: Session) -> Iterator[Start]:
 
 
 def _usable(view: View, path: str, entry: Entry) -> Entry:
-    """A command adds no setuid bit, and nothing that its owner could not read or clear away again."""
+    """A command adds no setuid bit, and nothing that its owner could not read."""
     node = view.stat(path)
     if node and (node.type, node.mode) == entry[:2]:
         return entry
-    kept, needed = (0o3777, 0o700) if is_dir(entry) else (0o777, 0o400)
+    kept, needed = (FOLDER_BITS, 0o500) if is_dir(entry) else (0o777, 0o400)
     return entry._replace(mode=entry.mode & kept | needed)
 
 

@@ -11,6 +11,7 @@ from agentguard.core import always, git
 from agentguard.core.always import Words
 from agentguard.core.context import Context
 from agentguard.core.files import Change, parents
+from agentguard.core.plan.read_only import unwritable
 from agentguard.core.plan.store import State, listed
 from agentguard.core.policy.model import Verdict
 from agentguard.core.stage import write_denied
@@ -55,6 +56,8 @@ def needs_no_review(context: Context, changed: list[Change], state: State) -> bo
     """Whether the policy itself approves these changes, which the plan `state` holds."""
     session, everything = context.session, context.policy.approvals.write == "allow"
     if session.rehearsing or context.approved or state.notes.taints or not (everything or session.auto_apply):
+        return False
+    if unwritable(session.workspace, changed):  # only a person's yes opens a read-only folder
         return False
     waiting = context.view.staged
     for path in (change.path for change in changed):

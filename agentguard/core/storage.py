@@ -6,7 +6,8 @@ import json
 import os
 import stat
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import groupby
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,6 +16,7 @@ from agentguard.errors import Failed, Invalid
 
 VERSION = 1
 T = TypeVar("T")
+_ZEROS = bytes(4096)
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -63,8 +65,31 @@ def locked(path: str, operation: int = fcntl.LOCK_EX) -> Iterator[None]:
 
 def write_all(fd: int, data: bytes) -> None:
     rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(fd, rest) :]
+    try:
+        while rest:
+            rest = rest[os.write(fd, rest) :]
+    except OSError as error:
+        with contextlib.suppress(OSError):  # so that a full disk can be named
+            error.filename = os.readlink(f"/proc/self/fd/{fd}")
+        raise
+
+
+def write_content(fd: int, chunks: Iterable[bytes]) -> None:
+    """Fill a new file. Its blocks of zeros become holes."""
+    has_holes = False
+    for chunk in chunks:
+        if _ZEROS not in chunk:
+            write_all(fd, chunk)
+            continue
+        blocks = (chunk[at : at + len(_ZEROS)] for at in range(0, len(chunk), len(_ZEROS)))
+        for is_hole, run in groupby(blocks, _ZEROS.__eq__):
+            if is_hole:
+                os.lseek(fd, sum(map(len, run)), os.SEEK_CUR)
+                has_holes = True
+            else:
+                write_all(fd, b"".join(run))
+    if has_holes:
+        os.ftruncate(fd, os.lseek(fd, 0, os.SEEK_CUR))
 
 
 def sync_path(path: str) -> None:

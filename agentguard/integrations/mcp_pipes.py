@@ -11,7 +11,7 @@ import stat
 from collections.abc import AsyncIterator
 from typing import Any
 
-from agentguard.tools.arguments import MAX_BYTES
+from agentguard.core.sizes import MAX_BYTES
 
 _MAX_LINE = 8 * MAX_BYTES  # JSON can take six bytes for one
 

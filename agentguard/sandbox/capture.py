@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from agentguard.core.display import some
-from agentguard.core.files import Entry, Node, is_dir, parent
+from agentguard.core.files import FOLDER_BITS, Entry, Node, is_dir, parent
 from agentguard.errors import Denied
 from agentguard.sandbox.protocol import Effect, Job, Outcome
 from agentguard.sandbox.tree import roots
@@ -29,7 +29,7 @@ class Listed(NamedTuple):
 
 def folder_signature(mode: int) -> str:
     """What lies in a folder is listed by itself, so only its mode counts."""
-    return f"{_FOLDER}{mode & 0o777}"
+    return f"{_FOLDER}{mode & FOLDER_BITS}"
 
 
 def is_folder(signature: str) -> bool:

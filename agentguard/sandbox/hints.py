@@ -86,7 +86,8 @@ _HINTS = (
     (
         (),
         r"No space left on device|File (?:too large|size limit exceeded)",
-        "the command may have run into `disk_mb` under [limits]: have it write less.",
+        "the command may have run into `disk_mb` under [limits]: have it write less. Or the disk of the state"
+        " folder is full, where a command's writes go first: the user can run `agentguard gc`.",
     ),
 )
 

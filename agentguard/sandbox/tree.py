@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import BinaryIO
 
 from agentguard.core.files import CHUNK, Area, Blobs, Entry, Node, Root, Workspace
-from agentguard.core.storage import remove_tree, write_all
+from agentguard.core.storage import remove_tree, write_content
 
 _FICLONE = 0x40049409
 Statuses = dict[str, os.stat_result]  # of what a folder holds, by name
@@ -118,8 +118,7 @@ def write_entry(
     fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
     try:
         if not (original and _clone(original, fd)):
-            for chunk in content:
-                write_all(fd, chunk)
+            write_content(fd, content)
         os.fchmod(fd, mode)
     finally:
         os.close(fd)

@@ -10,12 +10,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from agentguard.core.display import visible_line
+from agentguard.core.sizes import MAX_BYTES, MAX_DEPTH, MAX_VALUES, too_much
 from agentguard.errors import Invalid
 from agentguard.tools.schema import Hints, RawSchema, Schema
-
-MAX_BYTES = 64 << 20
-MAX_VALUES = 200_000
-MAX_DEPTH = 32
 
 JSON_TYPES: dict[type, str] = {
     str: "string",
@@ -92,7 +89,9 @@ class _Walk:
     def value(self, value: Any, schema: Any, where: str, depth: int) -> Any:
         self.values += 1
         if depth > MAX_DEPTH or self.values > MAX_VALUES:
-            raise self.too_much(f"{MAX_DEPTH} levels" if depth > MAX_DEPTH else f"{MAX_VALUES:,} values")
+            raise too_much(
+                self.tool, f"{MAX_DEPTH} levels" if depth > MAX_DEPTH else f"{MAX_VALUES:,} values"
+            )
         kind = JSON_TYPES.get(type(value)) or self.kind_of(value, where)
         if kind == "string":
             value = self.text(value, where)
@@ -172,12 +171,8 @@ class _Walk:
             size, text = len(data), data.decode(errors="surrogateescape")
         self.bytes += size
         if self.bytes > MAX_BYTES:
-            raise self.too_much(f"{MAX_BYTES >> 20} MB")
+            raise too_much(self.tool, f"{MAX_BYTES >> 20} MB")
         return text
-
-    def too_much(self, limit: str) -> Invalid:
-        message = f"{self.tool}: the arguments exceed the limit of {limit}"
-        return Invalid("limit_exceeded", message, "split the work into smaller calls.")
 
     def wrong_type(self, where: str, kind: str, options: list[Schema]) -> Invalid:
         wanted = list(dict.fromkeys(option["type"] for option in options if option["type"] != "null"))

@@ -4,7 +4,6 @@ import contextlib
 import html
 import os
 import secrets
-import signal
 import socket
 import sys
 import tempfile
@@ -42,7 +41,6 @@ def serve(workspace: str, policy: str | None, port: int, start: dict[str, str], 
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="page-", dir=desk.state))
             threading.Thread(target=_open, args=(Path(folder, "review.html"), address), daemon=True).start()
         threading.Thread(target=_warm_up, args=(desk,), daemon=True).start()
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         app = Door(application(desk, lambda: server.should_exit), token)
         config = uvicorn.Config(
             app, log_level="error", lifespan="off", ws="none", proxy_headers=False, server_header=False

@@ -81,6 +81,15 @@ def test_scratch_lasts_and_is_never_in_the_plan(guard):
     assert printed(guard, "cat __pycache__/x") == "kept\n"
 
 
+def test_folder_modes_last_from_command_to_command_and_to_the_workspace(guard, ws):
+    printed(guard, "mkdir fixed shared; echo x > fixed/f; chmod 555 fixed; chmod 2775 shared")
+    assert printed(guard, "mkdir -m 700 other; stat -c %a fixed shared") == "555\n2775\n"
+    printed(guard, "chmod u+w fixed; echo y > fixed/g; chmod u-w fixed; chmod o-rx shared")
+    assert guard.approve(guard.status().digest).error is None
+    assert [(ws / name).stat().st_mode & 0o7777 for name in ("fixed", "shared")] == [0o555, 0o2770]
+    assert (ws / "fixed/g").read_text() == "y\n"
+
+
 def test_a_change_that_keeps_size_and_mtime_is_captured(guard, ws):
     populate(ws, {"a": "1"})
     result = sh(guard, "cp -p a was; printf 2 > a; touch -r was a; rm was")

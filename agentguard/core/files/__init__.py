@@ -2,7 +2,18 @@
 
 from agentguard.core.files.blobs import CHUNK, Blobs
 from agentguard.core.files.draft import UMASK, Draft
-from agentguard.core.files.entries import Area, Change, Entry, Node, Type, is_dir, join, parent, parents
+from agentguard.core.files.entries import (
+    FOLDER_BITS,
+    Area,
+    Change,
+    Entry,
+    Node,
+    Type,
+    is_dir,
+    join,
+    parent,
+    parents,
+)
 from agentguard.core.files.ignore import IgnoreFile, down_to, ignore_files, ignored_names
 from agentguard.core.files.links import Trail, trace
 from agentguard.core.files.root import ABSENT, Root, node_of

@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator
 
-from agentguard.core.storage import write_all, write_atomic
+from agentguard.core.storage import write_atomic, write_content
 from agentguard.errors import Failed
 
 CHUNK = 1 << 20
@@ -45,11 +45,16 @@ class Blobs:
         digest, size = hashlib.sha256(), 0
         temporary = self.path(f"{os.urandom(6).hex()}.tmp")
         fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        try:
+
+        def counted() -> Iterator[bytes]:
+            nonlocal size
             for chunk in itertools.chain((first, second), rest):
                 digest.update(chunk)
                 size += len(chunk)
-                write_all(fd, chunk)
+                yield chunk
+
+        try:
+            write_content(fd, counted())
             if not self.has(digest.hexdigest(), size):
                 os.replace(temporary, self.path(digest.hexdigest()))
         finally:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from agentguard.results import Kind
 
 Type = Literal["file", "dir", "link", "other"]
+FOLDER_BITS = 0o3777  # of a mode, that a command can give a folder: all but setuid
 
 
 class Area(StrEnum):

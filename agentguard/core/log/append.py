@@ -20,7 +20,7 @@ from agentguard.core.log.chain import Event, Head
 from agentguard.core.log.mask import Masker
 from agentguard.core.log.redact import redact_value
 from agentguard.core.storage import write_all
-from agentguard.errors import Failed
+from agentguard.errors import Failed, mount_point
 
 ROTATE_AT = 64 * 1024 * 1024
 _LONG_LINE, _LARGE_FIELD = 4096, 512
@@ -59,9 +59,10 @@ class AuditLog:
                         fcntl.flock(self._fd, fcntl.LOCK_UN)
             except OSError as error:
                 self._close()
+                where = f"the audit log {self.path}, on the disk that is mounted at {mount_point(self.path)},"
                 raise Failed(
                     "log_unwritable",
-                    f"the audit log {self.path} cannot be written: {error.strerror or error}",
+                    f"{where} cannot be written: {error.strerror or error}",
                     "nothing is done without a record. Check the state folder's free space and permissions.",
                 ) from error
         for listener in tuple(self.listeners):

@@ -10,19 +10,20 @@ The caller holds the lock that lets one process at a time do this.
 """
 
 import contextlib
+import errno
 import os
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from agentguard.core import git
 from agentguard.core.display import visible_line
 from agentguard.core.files import Change, Workspace, is_dir, join, parent, parents, syscalls
-from agentguard.core.plan import swap
+from agentguard.core.plan import read_only, swap
 from agentguard.core.plan.conflicts import conflict_error
 from agentguard.core.plan.swap import Step
 from agentguard.core.storage import load, remove_tree, save, sync_path, write_all
@@ -41,9 +42,13 @@ class Journal(Struct, frozen=True):
     purpose: dict[str, Any]  # the caller's, handed back when the outcome is known
 
 
-# Told the purpose, the changes if they were made (else None), and people's saves that were set aside.
-# It may be told twice.
-Settle = Callable[[dict[str, Any], list[Change] | None, list[str]], None]
+class Ending(NamedTuple):
+    made: list[Change] | None  # None: they were taken back
+    kept: list[str]  # people's saves that were set aside
+    was_cut_short: bool  # by a signal or a crash, so nobody has been given an error
+
+
+Settle = Callable[[dict[str, Any], Ending], None]  # is told the purpose, and may be told twice
 
 
 def interrupted(state: str) -> bool:
@@ -63,44 +68,62 @@ def _order(change: Change) -> tuple[int, int]:
     return _RANKS.get(git.role_of(change) or "", 1), 0
 
 
-def _make_journal(changes: list[Change], purpose: dict[str, Any]) -> Journal:
+def _make_journal(workspace: Workspace, changes: list[Change], purpose: dict[str, Any]) -> Journal:
     name = os.urandom(4).hex()
     passing = {change.path for change in changes if is_dir(change.old) != is_dir(change.new)}
+    locks = {git.lock_for(change.path) for change in changes if not change.is_folder}
     steps = []
-    for number, change in enumerate(sorted(changes, key=_order)):
+    for number, change in enumerate(sorted(changes + read_only.around(workspace, changes), key=_order)):
         anchor = next((folder for folder in parents(change.path) if folder not in passing), "")
         steps.append(Step(change, join(anchor, f".agentguard-{name}-{number}")))
-    locks = {git.lock_for(change.path) for change in changes if not change.is_folder}
     return Journal(name, steps, sorted(it for it in locks if it and parent(it) not in passing), purpose)
 
 
 def apply(
     workspace: Workspace, state: str, changes: list[Change], purpose: dict[str, Any], settle: Settle
 ) -> None:
-    journal, started_ns = _make_journal(changes, purpose), time.time_ns()
+    journal, started_ns = _make_journal(workspace, changes, purpose), time.time_ns()
+    is_done = False
     try:
         os.mkdir(f"{state}/journal", 0o700)
         sync_path(state)
         save(f"{state}/journal/preparing", journal, sync=True)
-        for path in journal.locks:
-            _lock(workspace, path, journal.id)
-        for step in journal.steps:
-            swap.prepare(workspace, step, sync=len(changes) <= _FEW)
+        with _in(workspace):
+            steps = read_only.lift(workspace, journal.steps)
+            for path in journal.locks:
+                _lock(workspace, path, journal.id)
+            for step in steps:
+                swap.prepare(workspace, step, sync=len(changes) <= _FEW)
         _sync_displaced(workspace, changes)
-        _sync(workspace, journal)
+        _sync(workspace, steps)
         _enter(state, "preparing", "swapping")
-        for step in journal.steps:
-            if not swap.forward(workspace, step):
-                hint = "it was saved just now; look at `status` and try again."
-                raise conflict_error([step.change.path], hint)
-        _sync(workspace, journal)
+        with _in(workspace):
+            for step in steps:
+                if not swap.forward(workspace, step):
+                    hint = "it was saved just now; look at `status` and try again."
+                    raise conflict_error([step.change.path], hint)
+        _sync(workspace, steps)
         _enter(state, "swapping", "done")
-    except BaseException:
-        with contextlib.suppress(Exception):  # the journal stays, and the next call tries again
-            recover(workspace, state, settle)
+        is_done = True
+        left = steps if len(changes) <= _FEW else _sweep(workspace, steps, started_ns)
+        _conclude(workspace, state, journal, [swap.clean(workspace, step) for step in left], True, settle)
+    except BaseException as error:
+        is_fault = isinstance(error, Exception)
+        if not (is_done and is_fault):
+            with contextlib.suppress(Exception):  # the journal stays, and the next call tries again
+                recover(workspace, state, settle, was_cut_short=not is_fault)
         raise
-    left = journal.steps if len(changes) <= _FEW else _sweep(workspace, journal.steps, started_ns)
-    _conclude(workspace, state, journal, [swap.clean(workspace, step) for step in left], True, settle)
+
+
+@contextlib.contextmanager
+def _in(workspace: Workspace) -> Iterator[None]:
+    """A call on a descriptor names no folder, and so no disk."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT) and not os.path.isabs(str(error.filename)):
+            error.filename = workspace.path
+        raise
 
 
 def _sweep(workspace: Workspace, steps: list[Step], started_ns: int) -> list[Step]:
@@ -115,41 +138,50 @@ def _sweep(workspace: Workspace, steps: list[Step], started_ns: int) -> list[Ste
         return [step for rest in threads.map(sweep, folders.values()) for step in rest]
 
 
-def recover(workspace: Workspace, state: str, settle: Settle) -> None:
+def recover(workspace: Workspace, state: str, settle: Settle, *, was_cut_short: bool = True) -> None:
     for phase in _PHASES:
         path = f"{state}/journal/{phase}"
         if os.access(path, os.F_OK):
-            return _finish(workspace, state, load(path, Journal), phase, settle)
+            journal = load(path, Journal)
+            kept = _finish(workspace, state, read_only.lift(workspace, journal.steps), phase)
+            return _conclude(workspace, state, journal, kept, phase == "done", settle, was_cut_short)
     return remove_tree(f"{state}/journal")
 
 
-def _finish(workspace: Workspace, state: str, journal: Journal, phase: str, settle: Settle) -> None:
+def _finish(workspace: Workspace, state: str, steps: list[Step], phase: str) -> list[str | None]:
     kept = []
     if phase == "swapping":
-        for step in reversed(journal.steps):
+        for step in reversed(steps):
             swap.backward(workspace, step)
         # What an addition left has to outlast this phase: its absence would read as "swapped in".
-        kept += [swap.clean(workspace, step) for step in journal.steps if step.change.old]
-        _sync(workspace, journal)
+        kept += [swap.clean(workspace, step) for step in steps if step.change.old]
+        _sync(workspace, steps)
         _enter(state, "swapping", "preparing")
-    for step in journal.steps:
+    for step in steps:
         if phase == "preparing":
             swap.abandon(workspace, step)
         else:
             kept.append(swap.clean(workspace, step))
-    _conclude(workspace, state, journal, kept, phase == "done", settle)
+    return kept
 
 
 def _conclude(
-    workspace: Workspace, state: str, journal: Journal, kept: list[str | None], done: bool, settle: Settle
+    workspace: Workspace,
+    state: str,
+    journal: Journal,
+    kept: list[str | None],
+    done: bool,
+    settle: Settle,
+    was_cut_short: bool = False,
 ) -> None:
-    made = [step.change for step in journal.steps] if done else None
+    made = [step.change for step in journal.steps if step.change.old != step.change.new] if done else None
     for path, data in git.refreshed_indexes(workspace, made or []):
         with contextlib.suppress(OSError):  # only a cache is lost
             _replace_index(workspace, path, data, journal.id)
     for path in journal.locks:
         _unlock(workspace, path, journal.id)
-    settle(journal.purpose, made, list(filter(None, kept)))
+    read_only.put_back(workspace, journal.steps, done)
+    settle(journal.purpose, Ending(made, list(filter(None, kept)), was_cut_short))
     remove_tree(f"{state}/journal")
 
 
@@ -195,15 +227,15 @@ def _sync_displaced(workspace: Workspace, changes: list[Change]) -> None:
         os.close(fd)
 
 
-def _sync(workspace: Workspace, journal: Journal) -> None:
+def _sync(workspace: Workspace, steps: list[Step]) -> None:
     devices = set()
-    folders = {parent(path) for step in journal.steps for path in (step.temp, step.change.path)}
+    folders = {parent(path) for step in steps for path in (step.temp, step.change.path)}
     for folder in folders | {""}:
         if not is_dir(workspace.stat(folder)):
             continue
         fd = workspace.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            if len(journal.steps) <= _FEW:
+            if len(steps) <= _FEW:
                 os.fsync(fd)
             elif (device := os.fstat(fd).st_dev) not in devices:
                 devices.add(device)

@@ -162,6 +162,7 @@ class PlanStore:
         self.seen = Ledger(f"{self.folder}/seen.jsonl")
         self.steps = Steps(self.folder)
         self._writer = threading.local()
+        self.is_waiting = False  # for its turn to write. Only a progress line relies on it
 
     def state(self) -> State:
         with self._ledger.lock:
@@ -180,7 +181,9 @@ class PlanStore:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        self.is_waiting = True
         with locked(f"{self.folder}/writing.lock"):
+            self.is_waiting = False
             self._writer.inside = True
             try:
                 yield

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from agentguard.core import git
 from agentguard.core.files import Change, Entry, Node, Workspace, is_dir, parent, syscalls
-from agentguard.core.storage import write_all
+from agentguard.core.storage import write_content
 
 
 class Step(NamedTuple):
@@ -35,8 +35,7 @@ def prepare(workspace: Workspace, step: Step, *, sync: bool) -> None:
     if new.type == "file":
         fd = workspace.open(step.temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
         try:
-            for chunk in workspace.blobs.stream(new.hash):
-                write_all(fd, chunk)
+            write_content(fd, workspace.blobs.stream(new.hash))
             if step.change.old and step.change.old.type == "file":
                 _inherit(workspace, step.change.path, fd)
             os.fchmod(fd, new.mode)
@@ -51,7 +50,7 @@ def prepare(workspace: Workspace, step: Step, *, sync: bool) -> None:
         else:
             os.mkdir(name, 0o700, dir_fd=folder)
     if new.type == "dir":
-        _chmod_folder(workspace, step.temp, new.mode)
+        chmod_folder(workspace, step.temp, new.mode)
 
 
 def _inherit(workspace: Workspace, path: str, fd: int) -> None:
@@ -76,10 +75,12 @@ def _inherit(workspace: Workspace, path: str, fd: int) -> None:
         os.close(old)
 
 
-def _chmod_folder(workspace: Workspace, path: str, mode: int) -> None:
+def chmod_folder(workspace: Workspace, path: str, mode: int, *, sync: bool = False) -> None:
     fd = workspace.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fchmod(fd, mode)
+        if sync:
+            os.fsync(fd)
     finally:
         os.close(fd)
 
@@ -119,7 +120,7 @@ def _swap(workspace: Workspace, step: Step, incoming: Entry | None, outgoing: En
     if _changes_mode_only(step.change):
         if incoming is None or workspace.entry(step.change.path) != outgoing:
             return False
-        _chmod_folder(workspace, step.change.path, incoming.mode)
+        chmod_folder(workspace, step.change.path, incoming.mode)
         return True
     try:
         _flip(workspace, step, incoming, outgoing)

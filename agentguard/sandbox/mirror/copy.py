@@ -10,6 +10,7 @@ from functools import partial
 from typing import BinaryIO
 
 from agentguard.core.files import ABSENT, CHUNK, Node, Type, is_dir, join, node_of, parent, path_fault
+from agentguard.core.files.entries import FOLDER_BITS
 from agentguard.core.storage import load_if_sound, remove_tree, write_atomic
 from agentguard.sandbox import capture
 from agentguard.sandbox.freshness import fresh_mtime, is_git_data, looks_built
@@ -139,7 +140,8 @@ class Mirror:
         still: list[str] = []
         tracking_changed = False  # and with it, anywhere, what counts as scratch
         for root in pending:
-            tree.make_folder(root, 0o755, tree.lstat(root))
+            for_new_folders = os.fstat(view.workspace.split(root)[0].fd).st_mode & stat.S_ISGID
+            tree.make_folder(root, 0o755 | for_new_folders, tree.lstat(root))
         while pending or (still and tracking_changed):
             folder = (pending or still).pop()
             self._entering(tree, folder)
@@ -288,7 +290,7 @@ class Mirror:
             for name, now in present.items():
                 path, node = join(folder, name), node_of(now)
                 if is_dir(node):
-                    node = Node("dir", node.mode & 0o777, node.size, mtime_ns=0)
+                    node = Node("dir", node.mode & FOLDER_BITS, node.size, mtime_ns=0)
                 listed = capture.Listed(node, signature(now))
                 record = self._index.records.get(path)
                 intact_file = record and record.copy == listed.signature and not is_dir(node)

@@ -31,6 +31,7 @@ class LayerEntry(NamedTuple):
 
 
 _GONE = LayerEntry("gone")
+_READABLE = 0o500  # the host walks the layer, also as an ordinary user
 
 
 class Layers:
@@ -150,6 +151,10 @@ class Layers:
         if any(_goes_back(job, path, old, wanted.get(path)) for path, old in replaced.items()):
             scratch.clear()
         plan, workspace = f"{self.base}/plan", job.view.workspace
+        folders = {*changed, *map(parent, changed)}
+        for path in folders:
+            if path in held and _is_read_only(entry := LayerEntry(*held[path])):
+                os.chmod(f"{plan}/{place(workspace, path)}", open_mode(entry.mode))
         # Children first: a folder is emptied while it still is one, so no path here leads through a link.
         for path, old in reversed(replaced.items()):
             if not old.type == wanted.get(path, _GONE).type == "dir":
@@ -158,6 +163,9 @@ class Layers:
             _make(job, f"{plan}/{place(workspace, path)}", wanted[path])
             if path.endswith(".py") and Area.of(path) is Area.WORK:
                 scratch.forget_bytecode(path)
+        for path in folders:
+            if _is_read_only(entry := wanted.get(path, _GONE)):
+                os.chmod(f"{plan}/{place(workspace, path)}", entry.mode)
         self._manifest.update({path: wanted.get(path) for path in changed})
         self._held = wanted
         self._used = {area for area in Area if os.listdir(f"{plan}/{area}")}
@@ -208,7 +216,7 @@ def _wanted(job: Job, hidden: frozenset[str], built: int) -> dict[str, LayerEntr
         if (new := change.new) is None:
             entries[path] = _GONE
         elif new.type == "dir":
-            entries[path] = LayerEntry("dir", open_mode(new.mode))
+            entries[path] = LayerEntry("dir", new.mode | _READABLE)
         else:
             entries[path] = LayerEntry(new.type, new.mode, new.hash, change.mtime_ns)
     if built:
@@ -225,7 +233,7 @@ def _wanted(job: Job, hidden: frozenset[str], built: int) -> dict[str, LayerEntr
         for up in chain:
             if up not in entries:
                 node = view.stat(up)
-                entries[up] = LayerEntry("dir", open_mode(node.mode if node and is_dir(node) else 0o755))
+                entries[up] = LayerEntry("dir", node.mode | _READABLE if node and is_dir(node) else 0o755)
     if covered:
         return {path: entry for path, entry in entries.items() if parent(path) not in covered}
     return entries
@@ -241,13 +249,17 @@ def _goes_back(job: Job, path: str, old: LayerEntry, new: LayerEntry | None) -> 
     return now is not None and not is_dir(now) and now.hash != old.hash
 
 
+def _is_read_only(entry: LayerEntry) -> bool:
+    return entry.type == "dir" and entry.mode != open_mode(entry.mode)
+
+
 def _make(job: Job, where: str, entry: LayerEntry) -> None:
     if entry.type == "gone":
         make_whiteout(where)
     elif entry.type == "dir":
         with suppress(FileExistsError):
             os.mkdir(where)
-        os.chmod(where, entry.mode)
+        os.chmod(where, open_mode(entry.mode))
     else:
         write_entry(where, entry.type, entry.mode, job.view.blobs.stream(entry.hash))
     if entry.mtime_ns:

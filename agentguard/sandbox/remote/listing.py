@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from agentguard.core.files import Node, Type
+from agentguard.core.files import FOLDER_BITS, Node, Type
 from agentguard.sandbox.capture import Listed, folder_signature
 
 MAX_PATHS = 2_000_000
@@ -26,7 +26,8 @@ def parse(output: Iterable[bytes], tops: Iterable[str]) -> dict[str, Listed]:
         if not match:
             raise ValueError(f"it printed {facts[:60]!r} where a list of files belongs")
         folder, _, last = path.rpartition("/")
-        kind, mode = _TYPES.get(match[1], "other"), int(match[2], 8) & 0o777
+        kind = _TYPES.get(match[1], "other")
+        mode = int(match[2], 8) & (FOLDER_BITS if kind == "dir" else 0o777)
         within = folder in found and found[folder].node.type == "dir" and last not in ("", ".", "..")
         if path in found or not (kind == "dir" if path in tops else within):
             raise ValueError(f"it listed {path[:200]!r}, which has no place in the workspace")

@@ -17,7 +17,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from agentguard.core import storage
-from agentguard.core.files import MAX_DEPTH, Entry, Node, is_dir, join
+from agentguard.core.files import FOLDER_BITS, MAX_DEPTH, Entry, Node, is_dir, join
 from agentguard.core.policy.model import Policy, Ssh
 from agentguard.errors import Failed, GuardError
 from agentguard.sandbox import shell
@@ -184,7 +184,7 @@ class _Remote:
         folder = self._folder
         steps = [f"{{ chmod -R u+rwX {folder} 2>/dev/null; rm -rf {folder}; }}"] if wipe else []
         steps += [f"umask 077 && mkdir -p {folder} && cd {folder} && rm -f status && mkdir -p {self._places}"]
-        steps += [f"{self._find} {_UNLOCK}"]
+        steps += [f"chmod g-s {self._places}", f"{self._find} {_UNLOCK}"]  # new folders would inherit that
         return self._parse(self._connection.run("list its files", " && ".join(steps)))
 
     def _archive(self, paths: Iterable[str], held: Listing) -> Iterator[bytes]:
@@ -205,7 +205,7 @@ class _Remote:
                     continue
                 tree.unlock(path, now.st_mode)
                 if stat.S_ISDIR(now.st_mode):
-                    header.type = tarfile.DIRTYPE
+                    header.type, header.mode = tarfile.DIRTYPE, now.st_mode & FOLDER_BITS
                     yield header.tobuf()
                     continue
                 header.size = now.st_size

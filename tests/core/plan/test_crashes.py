@@ -13,6 +13,7 @@ from agentguard import Guard
 from agentguard.core.files import syscalls
 from agentguard.core.log.verify import verify
 from agentguard.core.plan import swap
+from agentguard.core.storage import remove_tree
 from tests.support import PYTHON, approve, logged, populate, script, session_of, snapshot, write
 
 EVERY_KIND = """
@@ -23,6 +24,7 @@ os.remove("link"); os.symlink("mode", "link")
 os.remove("to-folder"); os.mkdir("to-folder"); open("to-folder/in", "w").write("x")
 shutil.rmtree("to-file"); open("to-file", "w").write("y")
 os.mkdir("empty"); os.rmdir("gone"); os.chmod("folder", 0o700)
+os.chmod("fixed", 0o755); open("fixed/in", "w").write("z"); os.chmod("fixed", 0o555); os.chmod("empty", 0o555)
 """
 CALLS = {
     os: "open read pread write fsync rename replace mkdir rmdir unlink symlink fchmod ftruncate",
@@ -44,6 +46,7 @@ def site(monkeypatch):
         (live / "ws/link").symlink_to("edited")
         (live / "ws/gone").mkdir()
         (live / "ws/folder").mkdir()
+        (live / "ws/fixed").mkdir(0o555)
         monkeypatch.setenv("AGENTGUARD_STATE_DIR", str(live / "state"))
         with Guard(live / "ws", live / "policy.toml") as guard:
             assert script(guard, EVERY_KIND).status == "pending"
@@ -110,7 +113,7 @@ def test_any_fault_leaves_the_old_tree_or_the_new(site, monkeypatch, operation, 
     saved = site.parent / "saved"
 
     def start_over():
-        shutil.rmtree(site)
+        remove_tree(str(site))
         shutil.copytree(saved, site, symlinks=True)
 
     if operation == "undo":

@@ -68,6 +68,6 @@ def test_a_layer_left_half_made_is_built_again(make_box, monkeypatch):
     for name in ("one", "two"):
         box.write(name, "2")
     with monkeypatch.context() as patch:
-        patch.setattr("agentguard.sandbox.tree.write_all", lambda fd, data: os.write(-1, data))
+        patch.setattr("agentguard.sandbox.tree.write_content", lambda fd, chunks: os.write(-1, b""))
         assert box.guard.call("run_command", {"command": "cat one"}).error.code == "io_error"
     assert box.out("cat one two") == make_box().out("cat one two") == "22"
