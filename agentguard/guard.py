@@ -188,6 +188,10 @@ class Guard:
         """For a front end that can show one to the model: `read_file` then gives a `PictureResult`."""
         self._session.takes_pictures = True
 
+    def limit_pages(self, size: int | None) -> None:
+        """For a front end that can give the model only so many bytes of a result."""
+        self._session.page_bytes = size
+
     def review(self, only: Only = ()) -> "Review":
         from agentguard.core.review.snapshot import review_of
 

@@ -7,13 +7,11 @@ from typing import Any
 
 import click
 
+from agentguard.cli.closing import offer_review
 from agentguard.cli.options import Options
-from agentguard.cli.prompts import confirm_plan, terminal_approver
-from agentguard.cli.serve import reaching
-from agentguard.cli.terminal import at_terminal, say, show
+from agentguard.cli.prompts import terminal_approver
 from agentguard.core.display import visible, visible_line
 from agentguard.errors import Failed
-from agentguard.guard import Guard
 
 
 @click.command()
@@ -61,7 +59,7 @@ def agent(
                 elif result.output:
                     click.echo(_quoted(result.output))
                 failed = not result.success
-            failed |= not _review(options, guard)
+            failed |= not offer_review(options, guard)
     finally:
         click.echo(f"\n{receipt(events)}")
     raise click.exceptions.Exit(int(failed))
@@ -93,19 +91,3 @@ def _narrate(event: dict[str, Any]) -> None:
         click.echo(visible_line(f"* {event['tool']} {subject}"[:200].rstrip()), err=True)
     elif event["event"] == "tool_completed" and event.get("error"):
         click.echo(visible_line(f"  {event['status']}: {event['error']['message']}"[:200]), err=True)
-
-
-def _review(options: Options, guard: Guard) -> bool:
-    """False if the person approved and the plan could not be applied."""
-    if guard.status() is None:
-        return True
-    click.echo()
-    if not at_terminal():
-        show(guard.diff_parts())
-    elif result := confirm_plan(guard):
-        say(result.output, err=result.error is not None)
-        return result.error is None
-    if plan := guard.status():
-        command = f"{reaching(options, plan.name)} approve --digest {plan.digest[:12]}"
-        click.echo(f"\nThe plan has not been applied. To apply it:\n  {visible_line(command)}")
-    return True

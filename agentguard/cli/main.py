@@ -30,7 +30,13 @@ _SECTIONS = {
         "trying": "try",
     },
     "Policy and log": {"policy": "init check policy", "audit": "audit", "doctor": "doctor"},
-    "Connect an agent": {"serve": "mcp tools", "resident": "serve", "agent": "agent", "demo": "demo"},
+    "Connect an agent": {
+        "launching": "launch",
+        "serve": "mcp tools",
+        "resident": "serve",
+        "agent": "agent",
+        "demo": "demo",
+    },
 }
 _MODULES = {
     name: module

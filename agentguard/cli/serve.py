@@ -5,6 +5,9 @@ import json
 import os
 import shlex
 import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
 import click
 
@@ -12,36 +15,57 @@ from agentguard.cli import signals
 from agentguard.cli.options import Options
 from agentguard.core.display import visible_line
 from agentguard.core.places import state_home
-from agentguard.tools.formats import FORMATS
+from agentguard.errors import Failed
+from agentguard.tools.formats import FORMATS, for_mcp
 
 
-def reaching(options: Options, plan: str) -> str:
+def reaching(options: Options, plan: str, program: Sequence[str] = ("agentguard",)) -> str:
     """The start of a command that finds this plan from any terminal, whatever our own environment was."""
-    words = ["agentguard", "-C", options.workspace, "--plan", plan]
+    words = [*program, "-C", options.workspace, "--plan", plan]
     if policy := options.policy:
         words += ["--policy", os.path.abspath(policy) if os.path.isfile(policy) else policy]
     return f"AGENTGUARD_STATE_DIR={shlex.quote(state_home())} {shlex.join(words)}"
 
 
+def _take_environment(pid: int) -> None:
+    """Clients filter and add to what their servers get. Commands are to have what the person had."""
+    import psutil
+
+    try:
+        wanted = psutil.Process(pid).environ() | {"AGENTGUARD_STATE_DIR": state_home()}
+    except psutil.Error:
+        raise Failed(
+            "not_found", "the `launch` that started this client has ended", "run it again."
+        ) from None
+    os.environ.clear()
+    os.environ.update(wanted)
+
+
 @click.command()
+# From `launch`, which holds the plan's name: its process, and a file to make once the tools are listed.
+@click.option("--launched", type=(int, Path), hidden=True)
 @click.pass_obj
-def mcp(options: Options) -> None:
+def mcp(options: Options, launched: tuple[int, Path] | None) -> None:
     """Serve the tools over MCP, on standard input and output.
 
     $ agentguard -C ~/project mcp
     """
     import asyncio
 
+    if launched:
+        _take_environment(launched[0])
     # Standard output is the protocol's, and a custom tool's module may print as it loads.
     with contextlib.redirect_stdout(sys.stderr):
         guard = options.guard()
         guard.tools()  # a broken policy ends the server now, where the client shows why
-    guard.hold_plan()
+    if not launched:
+        guard.hold_plan()
     signals.end_at(guard.between_applies)
 
     from agentguard.integrations.mcp import GuardServer
 
-    asyncio.run(GuardServer(guard, reaching(options, guard.plan_name)).serve())
+    server = GuardServer(guard, reaching(options, guard.plan_name), launched[1] if launched else None)
+    asyncio.run(server.serve())
 
 
 @click.command()
@@ -61,7 +85,8 @@ def tools(options: Options, form: str | None) -> None:
         guard = options.guard()
         exposed = guard.tools()
     if form:
-        click.echo(json.dumps([FORMATS[form](tool) for tool in exposed], indent=2))
+        shape = partial(for_mcp, policy=guard.policy()) if form == "mcp" else FORMATS[form]
+        click.echo(json.dumps(list(map(shape, exposed)), indent=2))
         return
     registry, policy = guard.registry(), guard.policy()
     rows = [("TOOL", "CATEGORY", "PERMISSION", "")]

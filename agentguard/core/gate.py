@@ -110,6 +110,8 @@ def _ask(context: Context, summary: str, diff: str, digest: str, rules: Sequence
     try:
         answer = context.approver(request)
     except Exception as error:
+        if isinstance(error, Denied) and error.code == "declined":  # a no, in the front end's own words
+            raise
         message = f"the approver raised {type(error).__name__}: {error}"
         raise Denied("approval_required", message, "nothing was allowed; tell the person.") from None
     if answer is False:

@@ -69,6 +69,7 @@ class Session:
         self.policy_hash = ""
         self.rehearsing = False  # calls only stage: nothing is applied and nobody is asked
         self.takes_pictures = False  # the front end can give one to the model
+        self.page_bytes: int | None = None  # the most of one result that the front end can give to the model
         self.keeps_jobs = True  # not in a process that ends with its one call
         self.jobs: dict[str, Closable] = {}
         self.garbage = False  # stored content may have lost its last use

@@ -13,8 +13,10 @@ import queue
 import secrets
 import threading
 import time
+from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
@@ -25,10 +27,10 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from agentguard.errors import GuardError
 from agentguard.guard import Guard
-from agentguard.integrations import mcp_text
+from agentguard.integrations import clients, mcp_question, mcp_text
 from agentguard.integrations.mcp_pipes import pipes
 from agentguard.results import Answer, ApprovalRequest, Result
-from agentguard.tools.formats import FORMATS, sendable
+from agentguard.tools.formats import for_mcp, model_text, sendable
 
 ANSWER_SECONDS = 600.0
 PROGRESS_SECONDS = 2.0
@@ -36,38 +38,46 @@ _MOST_CALLS = 128
 _MOST_QUESTIONS = 16
 
 Request = ServerRequestContext[Any]
+Question = types.ElicitRequestFormParams
+T = TypeVar("T")
 
 
 class _Call:
     """One `Guard.call` in flight."""
 
-    def __init__(self, params: types.CallToolRequestParams, can_ask: bool) -> None:
+    def __init__(
+        self, guard: Guard, command: str, params: types.CallToolRequestParams, can_ask: bool
+    ) -> None:
+        self.guard, self.command = guard, command
         self.name, self.arguments = params.name, params.arguments or {}
         self.can_ask = can_ask
         self.started = time.monotonic()
         self.loop = asyncio.get_running_loop()
-        self.news: asyncio.Queue[ApprovalRequest | Result | Exception] = asyncio.Queue()
+        self.news: asyncio.Queue[Question | Result | Exception] = asyncio.Queue()
         self.answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self.cancel = threading.Event()
         self.unanswered = False
 
-    def run(self, guard: Guard) -> None:
+    def run(self) -> None:
         try:
-            self.tell(guard.call(self.name, self.arguments, approver=self.ask, cancel=self.cancel))
+            self.tell(self.guard.call(self.name, self.arguments, approver=self.ask, cancel=self.cancel))
         except Exception as error:
             self.tell(error)
 
     def ask(self, request: ApprovalRequest) -> Answer:
         answer = None
         # After one lapse there are no more questions: a late answer would be taken for the next one's.
-        if self.can_ask and not self.unanswered and not self.cancel.is_set():
-            self.tell(request)
+        may_ask = self.can_ask and not self.unanswered and not self.cancel.is_set()
+        if may_ask and (question := mcp_question.question(request, self.guard, self.command)):
+            self.tell(question)
             with contextlib.suppress(queue.Empty):
                 answer = self.answers.get(timeout=ANSWER_SECONDS)
         self.unanswered |= answer is None
+        if answer is False:
+            raise mcp_text.declined()
         return answer
 
-    def tell(self, news: ApprovalRequest | Result | Exception) -> None:
+    def tell(self, news: Question | Result | Exception) -> None:
         self.loop.call_soon_threadsafe(self.news.put_nowait, news)
 
     def abandon(self) -> None:
@@ -76,10 +86,13 @@ class _Call:
 
 
 class GuardServer:
-    """`command` is how a person reaches this workspace and plan: `agentguard -C ... --plan ...`."""
+    """`command` is how a person reaches this workspace and plan: `agentguard -C ... --plan ...`.
 
-    def __init__(self, guard: Guard, command: str) -> None:
-        self.guard, self.command = guard, command
+    The file `listed` is made once a client has asked for the tools.
+    """
+
+    def __init__(self, guard: Guard, command: str, listed: Path | None = None) -> None:
+        self.guard, self.command, self.listed = guard, command, listed
         guard.take_pictures()
         self.threads = ThreadPoolExecutor(_MOST_CALLS)
         self.asking: dict[str, _Call] = {}
@@ -104,21 +117,24 @@ class GuardServer:
     async def list_tools(self, request: Request, params: object) -> types.ListToolsResult:
         try:
             tools = await asyncio.to_thread(self.guard.tools)  # a check_fn may be slow
+            policy = self.guard.policy()
         except GuardError as error:  # the policy broke after the start
             raise MCPError(types.INTERNAL_ERROR, sendable(str(error))) from None
-        listed = [types.Tool.model_validate(FORMATS["mcp"](tool)) for tool in tools]
-        return types.ListToolsResult(tools=listed)
+        if self.listed:
+            self.listed.touch()
+        return types.ListToolsResult(tools=[types.Tool.model_validate(for_mcp(it, policy)) for it in tools])
 
     async def call_tool(
         self, request: Request, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
         if params.request_state is None and not params.input_responses:
-            call = _Call(params, _can_elicit(request))
-            self.threads.submit(call.run, self.guard)
+            self.guard.limit_pages(_page_bytes(request))
+            call = _Call(self.guard, self.command, params, _can_elicit(request))
+            self.threads.submit(call.run)
         else:
             asked = self.asking.get(params.request_state or "")
             if asked is None or (asked.name, asked.arguments) != (params.name, params.arguments or {}):
-                return mcp_text.reply(mcp_text.SPENT)
+                return mcp_text.reply(mcp_text.SPENT, _page_bytes(request))
             call = self.asking.pop(params.request_state or "")
             self.answer(request, call, (params.input_responses or {}).get("approval"))
         try:
@@ -129,32 +145,32 @@ class GuardServer:
 
     async def follow(self, request: Request, call: _Call) -> types.CallToolResult | types.InputRequiredResult:
         while True:
-            try:
-                async with asyncio.timeout(PROGRESS_SECONDS):
-                    news = await call.news.get()
-            except TimeoutError:
-                elapsed = time.monotonic() - call.started
-                await request.session.report_progress(elapsed, message=f"running for {elapsed:.0f} s")
-                continue
+            news = await _with_progress(request, call, call.news.get())
             if isinstance(news, Exception):
                 raise news
             if isinstance(news, Result):
-                return mcp_text.reply(mcp_text.with_command(news, self.command) if call.unanswered else news)
-            question = mcp_text.question(news, self.command)
-            if question is None:
-                call.answers.put(None)
-                continue
+                return self.finish(request, call, news)
             if request.protocol_version in MODERN_PROTOCOL_VERSIONS:
-                return self.park(call, question)
+                return self.park(call, news)
             response = None
             with contextlib.suppress(MCPError, ValueError, TimeoutError):
                 async with asyncio.timeout(ANSWER_SECONDS):
-                    response = await request.session.elicit_form(
-                        question.message, question.requested_schema, request.request_id
+                    asked = request.session.elicit_form(
+                        news.message, news.requested_schema, request.request_id
                     )
+                    response = await _with_progress(request, call, asked)
             self.answer(request, call, response)
 
-    def park(self, call: _Call, question: types.ElicitRequestFormParams) -> types.InputRequiredResult:
+    def finish(self, request: Request, call: _Call, result: Result) -> types.CallToolResult:
+        code = result.error and result.error.code
+        if code == "unknown_tool":
+            raise MCPError(types.INVALID_PARAMS, model_text(result))
+        waits = call.unanswered and result.status == "pending"
+        if waits or (code == "declined" and call.name == "submit_plan"):
+            result = mcp_text.with_command(result, self.command)
+        return mcp_text.reply(result, _page_bytes(request))
+
+    def park(self, call: _Call, question: Question) -> types.InputRequiredResult:
         if len(self.asking) >= _MOST_QUESTIONS:
             self.asking.pop(next(iter(self.asking))).abandon()
         token = secrets.token_urlsafe(24)
@@ -163,9 +179,30 @@ class GuardServer:
         return types.InputRequiredResult(input_requests=requests, request_state=token)
 
     def answer(self, request: Request, call: _Call, response: object) -> None:
-        client = request.session.client_params
-        self.guard.name_approver(f"mcp:{client.client_info.name[:80] if client else 'client'}")
-        call.answers.put(mcp_text.verdict(response))
+        self.guard.name_approver(f"mcp:{_client_name(request)}")
+        call.answers.put(mcp_question.verdict(response))
+
+
+async def _with_progress(request: Request, call: _Call, work: Awaitable[T]) -> T:
+    """A client may give up on a call that is silent, also while its own question is open."""
+    task = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([task], timeout=PROGRESS_SECONDS))[0]:
+            elapsed = time.monotonic() - call.started
+            await request.session.report_progress(elapsed, message=f"running for {elapsed:.0f} s")
+        return task.result()
+    finally:
+        task.cancel()
+
+
+def _client_name(request: Request) -> str:
+    client = request.session.client_params
+    return client.client_info.name[:80] if client else "client"
+
+
+def _page_bytes(request: Request) -> int | None:
+    client = clients.by_mcp_name(_client_name(request))
+    return client.page_bytes if client else None
 
 
 def _version() -> str:

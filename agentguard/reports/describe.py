@@ -72,7 +72,8 @@ def _happening(fields: Event) -> Iterator[str]:
     yield " ".join([text_of(fields, "job"), *_outcome(fields)]) if "job" in fields else ""
     yield from (f"{name} `{rule}`" for name in ("added", "removed") for rule in list_of(fields, name))
     yield text_of(fields, "digest")[:12]
-    yield f"by {fields['by']}" if fields.get("by") else ""
+    by = text_of(fields, "by")
+    yield f"through the client {by.removeprefix('mcp:')}" if by.startswith("mcp:") else by and f"by {by}"
     yield from (f"({flag})" for flag in ("partial", "redo") if fields.get(flag))
     if changed := changed_files(fields):
         yield f"({some(changed, 3)})"

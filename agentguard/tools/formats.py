@@ -8,7 +8,8 @@ schema is enforced when the call arrives.
 from collections.abc import Callable
 from typing import Any
 
-from agentguard.core.tool import SideEffectLevel, ToolPermission
+from agentguard.core.policy.model import Policy
+from agentguard.core.tool import SideEffectLevel, ToolPermission, stages
 from agentguard.results import Result
 from agentguard.tools.arguments import JSON_TYPES, alternatives, merged
 from agentguard.tools.schema import Schema, inline
@@ -60,26 +61,43 @@ def _anthropic(tool: Tool) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.description, "input_schema": published_schema(tool)}
 
 
-def _mcp(tool: Tool) -> dict[str, Any]:
+def for_mcp(tool: Tool, policy: Policy) -> dict[str, Any]:
     reads = (ToolPermission.PURE, ToolPermission.READ_LOCAL, ToolPermission.READ_NETWORK)
     local = (ToolPermission.PURE, ToolPermission.READ_LOCAL, ToolPermission.WRITE_LOCAL)
     if tool.permission in reads and tool.side_effect is SideEffectLevel.NONE:
         hints = {"readOnlyHint": True}
     else:
-        hints = {"destructiveHint": tool.side_effect is SideEffectLevel.IRREVERSIBLE}
+        is_final = tool.side_effect is SideEffectLevel.IRREVERSIBLE
+        hints = {"destructiveHint": is_final or _changes_unasked(tool, policy)}
+    reaches_out = tool.permission not in local or (_runs_commands(tool) and _lets_commands_out(policy))
     return {
         "name": tool.name,
         "description": tool.description,
         "inputSchema": published_schema(tool),
-        "annotations": hints | {"openWorldHint": tool.permission not in local},
+        "annotations": hints | {"openWorldHint": reaches_out},
     }
 
 
-FORMATS: dict[str, Callable[[Tool], dict[str, Any]]] = {
-    "openai": _openai,
-    "anthropic": _anthropic,
-    "mcp": _mcp,
-}
+def _runs_commands(tool: Tool) -> bool:
+    return stages(tool) and tool.category == "commands"
+
+
+def _changes_unasked(tool: Tool, policy: Policy) -> bool:
+    """Whether a call can overwrite or delete the person's data with no review."""
+    if not stages(tool) or tool.category == "plan":
+        return False
+    applies = policy.approvals.write == "allow" or bool(policy.effects.auto_apply)
+    acts_outside = "allow" in (policy.approvals.unsandboxed, policy.approvals.network)
+    return applies or (_runs_commands(tool) and (acts_outside or bool(policy.network.host_ports)))
+
+
+def _lets_commands_out(policy: Policy) -> bool:
+    approvals = policy.approvals
+    has_ports = bool(policy.network.host_ports) or policy.sandbox.host_loopback
+    return has_ports or approvals.network != "deny" or approvals.unsandboxed != "deny"
+
+
+FORMATS: dict[str, Callable[[Tool], dict[str, Any]]] = {"openai": _openai, "anthropic": _anthropic}
 
 
 def sendable(text: str) -> str:

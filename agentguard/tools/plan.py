@@ -1,8 +1,10 @@
 """The tools that act on the plan itself."""
 
+from itertools import takewhile
 from typing import Annotated
 
 import msgspec
+from msgspec import Meta
 
 from agentguard.core.context import Context, Reply
 from agentguard.core.display import count, take, visible_line
@@ -15,6 +17,7 @@ from agentguard.core.stage import discard, withdraw
 from agentguard.core.storage import is_within
 from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Failed, Invalid
+from agentguard.tools.pages import Room
 from agentguard.tools.paths import as_on_disk
 from agentguard.tools.tool import tool
 
@@ -23,7 +26,7 @@ _MOST_READ = 10 * _MOST_SHOWN  # masking shortens it
 
 
 @tool(category="plan", permission=ToolPermission.READ_LOCAL)
-def show_plan(context: Context) -> Reply:
+def show_plan(context: Context, offset: Annotated[int, Meta(ge=1), "First line, from 1."] = 1) -> Reply:
     """Show the diff of everything that you have proposed and that has not been applied."""
     from agentguard.core.review.snapshot import review_of
     from agentguard.core.review.summary import render
@@ -38,9 +41,21 @@ def show_plan(context: Context) -> Reply:
     diff = context.masker.mask(text)
     if len(text) > _MOST_READ:  # it may end in a part of a secret, which no mask knows
         diff = diff[:-_MOST_SHOWN]
-    is_cut = len(text) > _MOST_READ or len(diff) > _MOST_SHOWN
-    cut = f" The diff is cut after {_MOST_SHOWN:,} characters." if is_cut else ""
-    return Reply(f"This plan has not been applied.{cut}", diff[:_MOST_SHOWN])
+    lines, room = diff.removesuffix("\n").split("\n"), Room(context, _MOST_SHOWN)
+    if offset > len(lines):
+        message = f"the diff ends before line {offset}: it has {count(len(lines), 'line')}"
+        raise Invalid("invalid_arguments", message, "use a smaller offset.")
+    rows = (_clipped(line, room.longest_line) + "\n" for line in lines[offset - 1 :])
+    page = list(takewhile(room.takes, rows))
+    after = offset + len(page)
+    cut = f" The diff is cut after a page: there is more from offset {after}." if after <= len(lines) else ""
+    if len(text) > _MOST_READ and not cut:
+        cut = " The diff is cut, and too long to show further; read_file gives each file as it would be."
+    return Reply(f"This plan has not been applied.{cut}", "".join(page))
+
+
+def _clipped(line: str, longest: int) -> str:
+    return line if len(line) <= longest else f"{line[:longest]} [line clipped]"
 
 
 @tool(category="plan", permission=ToolPermission.WRITE_LOCAL, side_effect=SideEffectLevel.REVERSIBLE)

@@ -12,13 +12,12 @@ from agentguard.core.display import count
 from agentguard.core.tool import ToolPermission
 from agentguard.errors import Invalid
 from agentguard.tools import pictures, seen
+from agentguard.tools.pages import Room
 from agentguard.tools.paths import existing_file, for_reading, label
 from agentguard.tools.source import Source, lines_of, source_of
 from agentguard.tools.tool import tool
 
 PAGE_LINES = 2000
-PAGE_CHARS = 64_000
-LINE_CHARS = 10_000
 # A secret that a page's edge cut in two would not be recognised, so a margin is masked along with it.
 _MARGIN_LINES = 128
 MARGIN_CHARS = 4000
@@ -43,27 +42,28 @@ class Page(NamedTuple):
 
 
 def page_of(context: Context, source: Source, first: int, limit: int) -> Page:
-    end = source.separator
+    end, room = source.separator, Room(context)
+    longest, limit = room.longest_line, min(limit, room.most_lines)
     if first == 1 and source.lines and source.lines <= limit:
         whole = "".join(source.chunks)
-        if len(whole) <= LINE_CHARS:
+        if len(whole) <= longest:
             return Page(range(1, source.lines + 1), context.masker.mask(whole), end, [], False)
-    width, before = LINE_CHARS + MARGIN_CHARS, min(first - 1, _MARGIN_LINES)
+    width, before = longest + MARGIN_CHARS, min(first - 1, _MARGIN_LINES)
     raw: list[str] = []
-    room, size = PAGE_CHARS, 0
+    size = 0
     for line in lines_of(source, first - 1 - before, before + limit + _MARGIN_LINES, width):
         raw.append(line)
         if len(raw) > before + size + _MARGIN_LINES:
             break
-        if len(raw) > before and size < limit and (room := room - min(len(line), LINE_CHARS)) >= 0:
+        if len(raw) > before and size < limit and room.takes(line[:longest]):
             size += 1
     masked = context.masker.mask("".join(raw)).split(end)
     shown, clipped = "", []
     for index in range(before, before + size):
         line, length = masked[index], len(raw[index].rstrip("\r\n"))
-        if length > LINE_CHARS:
+        if length > longest:
             # Where `lines_of` cut the line, its last part may hold the start of a secret.
-            line = line[: min(LINE_CHARS, max(0, len(line) - MARGIN_CHARS * (length >= width)))]
+            line = line[: min(longest, max(0, len(line) - MARGIN_CHARS * (length >= width)))]
             clipped.append(first + index - before)
         shown += line + end * raw[index].endswith(end)
     return Page(range(first, first + size), shown, end, clipped, len(raw) > before + size)
@@ -83,7 +83,7 @@ def read_file(
     path = view.workspace.name(inner)
     with view.open(inner) as file:
         source = source_of(file, node.size, text.named(encoding))
-        page = page_of(context, source, offset, min(limit, PAGE_CHARS))
+        page = page_of(context, source, offset, limit)
         name, total = label(path), source.lines
         looked = pictures.look(file, name) if context.session.takes_pictures and not source.encoding else None
     if source.encoding and not page.lines and offset > 1:

@@ -15,8 +15,9 @@ from agentguard.core.files import Node, Type, is_dir, join
 from agentguard.core.tool import ToolPermission
 from agentguard.errors import Invalid
 from agentguard.tools.globs import parse_glob
+from agentguard.tools.pages import Room
 from agentguard.tools.paths import existing, for_reading, not_a_file
-from agentguard.tools.reading import MARGIN_CHARS, PAGE_CHARS
+from agentguard.tools.reading import MARGIN_CHARS
 from agentguard.tools.scan import HEAD_BYTES, Scan
 from agentguard.tools.source import Source, source_of
 from agentguard.tools.tool import tool
@@ -79,7 +80,7 @@ def list_files(
     """List a folder, or find files by name. Git-ignored paths are left out."""
     scan, node = _scan(context, path, glob)
     path = scan.view.workspace.name(scan.top)
-    entries, advice = _entries(scan, depth) if is_dir(node) else ([(path, node.type)], "")
+    entries, advice = _entries(scan, depth, Room(context)) if is_dir(node) else ([(path, node.type)], "")
     entries.sort(key=lambda entry: entry[0].split("/"))
     notes = [
         f"{count(len(entries), 'path')} in {visible_line(path) or 'the workspace'}.",
@@ -93,10 +94,10 @@ def list_files(
     )
 
 
-def _entries(scan: Scan, depth: int | None) -> tuple[list[tuple[str, Type]], str]:
+def _entries(scan: Scan, depth: int | None, room: Room) -> tuple[list[tuple[str, Type]], str]:
     """Also what to do about a cut. With no depth or glob: as many whole levels as make an overview."""
     entries: list[tuple[str, Type]] = []
-    level, above, room = 1, 0, PAGE_CHARS
+    level, above = 1, 0
     for folder in scan:
         if depth and folder.depth > depth:
             break
@@ -107,7 +108,7 @@ def _entries(scan: Scan, depth: int | None) -> tuple[list[tuple[str, Type]], str
                 advice = f"Truncated at depth {level - 1}: give a path, depth or glob for more."
                 return entries[:above], advice
             path = scan.view.workspace.name(join(folder.path, name.rstrip("/")))
-            if len(entries) == MOST_ENTRIES or (room := room - len(path)) < 0:
+            if len(entries) == MOST_ENTRIES or not room.takes(path):
                 return entries, "Truncated: there are more. Narrow it with path or glob."
             entries.append((path, kind))
     return entries, ""
@@ -129,19 +130,20 @@ def search_files(
         raise not_a_file(scan.view.workspace.name(scan.top), node)
     paths = _candidates(scan, search) if is_dir(node) else [scan.top]
     if files_only:
-        reply = _files_reply(_lines(call, scan, paths, search, 1, 0))
+        reply = _files_reply(_lines(call, scan, paths, search, 1, 0), Room(call))
     else:
-        reply = _lines_reply(_lines(call, scan, paths, search, MOST_MATCHES + 1, context), context)
+        reply = _lines_reply(
+            _lines(call, scan, paths, search, MOST_MATCHES + 1, context), context, Room(call)
+        )
     notes = [reply.text, *[_NARROW] * reply.data["truncated"], *_passed_over(scan)]
     return replace(reply, text=" ".join(notes))
 
 
-def _files_reply(first_matches: Iterable[Line]) -> Reply:
+def _files_reply(first_matches: Iterable[Line], room: Room) -> Reply:
     files: list[str] = []
-    room, cut = PAGE_CHARS, False
+    cut = False
     for line in first_matches:
-        room -= len(line.path)
-        if cut := room < 0 or len(files) == MOST_ENTRIES:
+        if cut := not room.takes(line.path) or len(files) == MOST_ENTRIES:
             break
         files.append(line.path)
     files.sort(key=lambda path: path.split("/"))
@@ -150,8 +152,8 @@ def _files_reply(first_matches: Iterable[Line]) -> Reply:
     return Reply(summary, "\n".join(map(visible_line, files)) or None, data)
 
 
-def _lines_reply(found: Iterable[Line], around: int) -> Reply:
-    lines, cut = _as_many_as_fit(found, around)
+def _lines_reply(found: Iterable[Line], around: int, room: Room) -> Reply:
+    lines, cut = _as_many_as_fit(found, around, room)
     lines.sort(key=lambda line: line.path.split("/"))
     rows = []
     for before, line in zip([None, *lines], lines, strict=False):
@@ -169,13 +171,13 @@ def _lines_reply(found: Iterable[Line], around: int) -> Reply:
     return Reply(summary, "\n".join(rows) or None, data)
 
 
-def _as_many_as_fit(found: Iterable[Line], around: int) -> tuple[list[Line], bool]:
+def _as_many_as_fit(found: Iterable[Line], around: int, room: Room) -> tuple[list[Line], bool]:
     """Also whether there were more. The first match is always reached, and no context outlives its match."""
     lines: list[Line] = []
-    room, matches, last = PAGE_CHARS, 0, None
+    matches, last = 0, None
     for line in found:
-        room -= len(line.path) + len(line.text)
-        if last and (room < 0 or (line.is_match and matches == MOST_MATCHES)):
+        fits = room.takes(line.path + line.text)
+        if last and (not fits or (line.is_match and matches == MOST_MATCHES)):
             while lines[-1].path != last.path or lines[-1].number > last.number + around:
                 lines.pop()
             return lines, True

@@ -19,10 +19,12 @@ def set_up(room, client):
 
 
 def ours(client, tool, **arguments):
-    """A call of one of agentguard's tools, by the name that this client gives it."""
+    """A call of one of agentguard's tools, by the name that this client gives it under `launch`."""
     if client == "codex":
         return Call(tool, arguments, "mcp__agentguard")
-    prefix = {"claude": "mcp__agentguard__", "gemini": "mcp_agentguard_", "opencode": "agentguard_"}[client]
+    prefix = {"claude": "mcp__agentguard__", "gemini": "mcp_agentguard-launch_", "opencode": "agentguard_"}[
+        client
+    ]
     return Call(prefix + tool, arguments)
 
 

@@ -67,7 +67,7 @@ def test_the_clients_settings_start_the_server():
     text = page("connect.md")
     settings = [*map(json.loads, blocks(text, "json")), *map(tomllib.loads, blocks(text, "toml"))]
     servers = [it[key]["agentguard"] for it in settings for key in ("mcpServers", "mcp_servers") if key in it]
-    assert len(servers) == 3
+    assert len(servers) == 1
     (argv,) = {(server["command"], *server["args"]) for server in servers}
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
     request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello})

@@ -1,7 +1,12 @@
 """What needs no real client. tests/clients has the rest."""
 
+from types import SimpleNamespace
+
 from agentguard.integrations import clients
 from agentguard.integrations.clients.settings import Settings
+from agentguard.tools.pages import Room
+from tests.docs.manual import page, table
+from tests.support import session_of
 
 
 def test_every_client_loads():
@@ -13,3 +18,12 @@ def test_a_filled_value_is_not_searched_for_more_placeholders(tmp_path):
     settings.write(tmp_path)
     assert (settings.arguments, settings.environment) == (["--at=/$x"], {"PRICE": "$5"})
     assert (tmp_path / "a/b.txt").read_text() == "/$x"
+
+
+def test_the_manual_gives_each_clients_page(guard):
+    rows = table(page("connect.md"), "| client | bytes in a result")
+    for client in map(clients.load, clients.NAMES):
+        guard.limit_pages(client.page_bytes)
+        room = Room(SimpleNamespace(session=session_of(guard)))
+        [figures] = [figures for titles, *figures in rows if client.title in titles]
+        assert figures == [f"{client.page_bytes:,}", f"{room.longest_line:,}"]

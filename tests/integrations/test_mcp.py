@@ -18,7 +18,7 @@ from mcp.shared.exceptions import MCPError
 from agentguard.core.log.read import events
 from agentguard.integrations import mcp as server_module
 from tests.integrations.round import BROKEN, EDIT, FIXED, SUBMIT, TEST, project
-from tests.support import need, populate, session_of, snapshot
+from tests.support import logged, need, populate, session_of, snapshot
 from tests.tools.test_pictures import picture
 
 pytestmark = pytest.mark.anyio
@@ -45,12 +45,15 @@ class Person:
 
 @pytest.fixture
 def connect(ws, tmp_path):
-    def connect(mode, person=None, toml=""):
+    def connect(mode, person=None, toml="", name="a program"):
         policy = tmp_path / "the policy.toml"
         policy.write_text('extends = ["default"]\n' + toml)
         words = ["-m", "agentguard", "-C", str(ws), "--policy", str(policy), "mcp"]
         server = StdioServerParameters(command=sys.executable, args=words, env=dict(os.environ))
-        return Client(server, mode=mode, elicitation_callback=person, read_timeout_seconds=90)
+        info = types.Implementation(name=name, version="1")
+        return Client(
+            server, mode=mode, elicitation_callback=person, read_timeout_seconds=90, client_info=info
+        )
 
     return connect
 
@@ -215,7 +218,7 @@ async def test_odd_bytes_and_long_diffs_reach_the_client_safely(connect, ws):
     [message] = person.shown
     assert len(message) < 13_000 and "\x1b" not in message and "\u202e" not in message
     assert "\\x1b[2J\\u202eline" in message
-    assert "Too long" in message[:200] and "--plan default" in message and " review\n" in message
+    assert "Too long" in message.partition("\n\n")[0]
 
 
 NOISY = '''
@@ -335,3 +338,58 @@ async def test_a_person_can_say_always_through_the_client(connect, ws, mode):
         for name in ("a.txt", "b.txt"):
             assert (await call(client, "run_command", {"command": f"od {name}"}))["data"]["exit_code"] == 0
     assert len(person.shown) == 1
+
+
+@revisions
+async def test_an_agents_client_is_known_by_its_name_and_gets_one_copy_that_fits(connect, ws, mode):
+    populate(ws, {"big.txt": "some words on a line\n" * 5000})
+    async with connect(mode, name="claude-code") as client:
+        page = await client.call_tool("read_file", {"path": "big.txt"})
+        printed = await client.call_tool("run_command", {"command": "cat big.txt"})
+    for result in (page, printed):
+        [text] = result.content
+        assert result.structured_content is None and 15_000 < len(text.text) <= 24_000
+    assert "more from offset" in page.content[0].text and "left out" not in page.content[0].text
+
+
+@revisions
+async def test_two_lines_give_the_size_the_flags_and_the_way_to_read_it_all(connect, ws, guard, mode):
+    populate(ws, {"old.txt": "a\nb\n"})
+    person = Person(types.ElicitResult(action="decline"))
+    async with connect(mode, person) as client:
+        await call(client, *write(".claude/settings.json"))
+        await call(client, "delete_file", {"path": "old.txt"})
+        result = await call(client, *SUBMIT)
+    assert person.shown[0].splitlines()[:2] == [
+        "Apply 2 changes (+1 -2)? Look closely (2): deleted; settings of an agent's client",
+        f"Read all of it first: agentguard diff (digest {guard.status().digest[:12]})",
+    ]
+    assert result["error"]["code"] == "declined" and "without asking them" in result["output"]
+    assert "without asking them" in logged(guard, "tool_completed")[-1]["error"]["message"]
+    run_the_suggested_command(result["output"])
+    assert os.listdir(ws) == [".claude"]
+
+
+@revisions
+async def test_an_unknown_tool_is_a_protocol_error_and_is_logged(connect, guard, mode):
+    async with connect(mode) as client:
+        with pytest.raises(MCPError, match="the tools are: list_files") as caught:
+            await client.call_tool("read_files")
+    assert caught.value.code == types.INVALID_PARAMS
+    assert logged(guard, "tool_completed")[-1]["error"]["code"] == "unknown_tool"
+
+
+async def test_progress_goes_on_while_the_person_reads(connect, ws):
+    ticks = []
+
+    async def progress(done, total, message):
+        ticks.append(done)
+
+    async def agree_after_a_tick():
+        ticks.clear()
+        await until(lambda: ticks)
+        return YES
+
+    async with connect("legacy", Person(agree_after_a_tick)) as client:
+        await call(client, *write("a.txt"))
+        assert (await call(client, *SUBMIT, progress_callback=progress))["status"] == "ok"

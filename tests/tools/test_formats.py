@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from agentguard import Tool, tool
 from agentguard.errors import Invalid
-from agentguard.tools.formats import FORMATS, published_schema
+from agentguard.tools.formats import FORMATS, for_mcp, published_schema
 
 FLAT = {"type", "description", "enum", "default", "minimum", "maximum", "items", "properties", "required"}
 
@@ -83,15 +83,37 @@ def test_large_bounds_and_patterns_are_enforced_though_not_published():
             assert len(caught.value.message) < 400
 
 
-@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("form", [*FORMATS, "mcp"])
 def test_the_built_in_tools_are_flat_and_fit_in_six_kilobytes(guard, form):
     tools = guard.tools()
     assert len(tools) == 12
     for each in tools:
         assert_flat(published_schema(each))
-    assert len(json.dumps([FORMATS[form](each) for each in tools], separators=(",", ":"))) < 6000
+    shaped = [for_mcp(each, guard.policy()) if form == "mcp" else FORMATS[form](each) for each in tools]
+    assert len(json.dumps(shaped, separators=(",", ":"))) < 6000
+
+
+def marked(guard, hint):
+    return {it.name for it in guard.tools() if for_mcp(it, guard.policy())["annotations"].get(hint)}
+
+
+WRITERS = {"write_file", "edit_file", "move_file", "delete_file", "run_command"}
+
+
+@pytest.mark.parametrize(
+    ("toml", "destructive", "open_world"),
+    [
+        ("", set(), {"run_command"}),
+        ('approvals.network = "deny"', set(), set()),
+        ('approvals.network = "allow"', {"run_command"}, {"run_command"}),
+        ('approvals = {write = "allow", network = "deny"}', WRITERS, set()),
+        ('effects.auto_apply = ["docs/"]', WRITERS, {"run_command"}),
+    ],
+)
+def test_annotations_follow_the_policy(make_guard, toml, destructive, open_world):
+    guard = make_guard(toml)
+    assert (marked(guard, "destructiveHint"), marked(guard, "openWorldHint")) == (destructive, open_world)
 
 
 def test_only_tools_that_change_nothing_are_marked_read_only(guard):
-    marked = {t.name for t in guard.tools() if FORMATS["mcp"](t)["annotations"].get("readOnlyHint")}
-    assert marked == {"list_files", "read_file", "search_files", "show_plan"}
+    assert marked(guard, "readOnlyHint") == {"list_files", "read_file", "search_files", "show_plan"}

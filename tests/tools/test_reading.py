@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from agentguard import Guard
 from agentguard.core.log.mask import MASK
 from agentguard.tools import source
-from agentguard.tools.reading import LINE_CHARS, PAGE_CHARS
+from agentguard.tools.pages import LINE_CHARS, PAGE_CHARS
 from tests.support import populate
 
 TOKEN = "ghp_" + "a1B2c3" * 6

@@ -25,6 +25,8 @@ _BUILD_FILES = """
     .pre-commit-config.yaml .husky/ .githooks/ .gitattributes .gitmodules
     .envrc .vscode/ .devcontainer/ .mcp.json agentguard.toml
 """
+# An agent's client runs the hooks, plugins and servers that these name, on the host.
+_CLIENT_FILES = ".claude .codex .gemini .opencode opencode.json opencode.jsonc .cursor .agents"
 
 
 def risks(view: View, changes: list[Change], git_diff: str) -> dict[str, list[str]]:
@@ -67,16 +69,16 @@ def _link_refusal(view: View, change: Change) -> str | None:
 
 
 @cache
-def _build_files() -> Callable[[str], bool]:
+def _matcher(patterns: str) -> Callable[[str], bool]:
     from pathspec import GitIgnoreSpec
 
-    return GitIgnoreSpec.from_lines(_BUILD_FILES.lower().split(), backend="re2").match_file
+    return GitIgnoreSpec.from_lines(patterns.lower().split(), backend="re2").match_file
 
 
-def _builds(view: View, change: Change) -> bool:
+def _is_among(patterns: str, change: Change) -> bool:
     # pathspec stops at a line feed, and RE2 takes only UTF-8.
     path = change.path.casefold().encode("ascii", "replace").decode().replace("\n", "?")
-    return _build_files()(f"{path}/" if change.is_folder else path)
+    return _matcher(patterns)(f"{path}/" if change.is_folder else path)
 
 
 def _adds_secret(view: View, change: Change) -> bool:
@@ -95,7 +97,8 @@ _RISKS: dict[str, Callable[[View, Change], bool]] = {
     "newly executable": _newly_executable,
     "link that leads outside": lambda view, change: _link_refusal(view, change) == "outside_workspace",
     "link to a hidden path": lambda view, change: _link_refusal(view, change) == "hidden_path",
-    "CI or build file": _builds,
+    "CI or build file": lambda view, change: _is_among(_BUILD_FILES, change),
+    "settings of an agent's client": lambda view, change: _is_among(_CLIENT_FILES, change),
     "binary (the diff cannot show what it does)": lambda view, change: adds_binary(change, view.blobs),
     "looks like a secret": _adds_secret,
     "hard link is split (its other names keep the old content)": _splits_hard_link,

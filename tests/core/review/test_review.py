@@ -97,6 +97,14 @@ def test_ci_and_build_files_are_flagged_at_any_depth_and_in_any_case(draft):
     assert flags(draft) == ["CI or build file: .github/workflows/ci.yml, lib/makefile, web/package.json"]
 
 
+@pytest.mark.parametrize(
+    "path", [".claude/settings.json", ".codex/config.toml", "app/.gemini/settings.json", "opencode.json"]
+)
+def test_the_settings_of_an_agents_client_are_flagged(guard, path):
+    guard.call("write_file", {"path": path, "content": "{}"})
+    assert f"! settings of an agent's client: {path}\n" in guard.diff()
+
+
 def test_a_secret_is_flagged_where_it_is_added_and_shown_unredacted(ws, draft):
     populate(ws, {"had.txt": f"{TOKEN}\nold\n"})
     draft.write("had.txt", f"{TOKEN}\nnew\n".encode())

@@ -1,0 +1,103 @@
+"""Make a client's settings for one run on the host, from its `[launch]` table."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from agentguard.core.display import visible_line
+from agentguard.errors import Failed
+from agentguard.integrations.clients import Client
+from agentguard.integrations.clients.settings import Settings
+
+LISTED = "listed"
+_LISTING_SECONDS = 60
+
+
+def settings_for(client: Client, folder: Path, workspace: str, server: str) -> Settings:
+    """All that can be known without starting the client. `server` is a line for `sh`."""
+    values = {"folder": folder, "server": folder / "server.sh", "listed": folder / LISTED}
+    quoted = {"workspace": json.dumps(workspace)[1:-1]}
+    made = client.launch.filled({name: str(path) for name, path in values.items()} | quoted)
+    environment = {name: _over_the_users(name, value) for name, value in made.environment.items()}
+    if client.launch.home_variable:
+        environment[client.launch.home_variable] = str(folder / "home")
+    return Settings(made.arguments, environment, made.files | {"server.sh": f"{server}\n"})
+
+
+def _over_the_users(variable: str, value: str) -> str:
+    """A variable that holds a whole configuration keeps the user's other keys."""
+    with suppress(ValueError, TypeError):
+        return json.dumps({**json.loads(os.environ.get(variable, "")), **json.loads(value)})
+    return value
+
+
+def with_listings(client: Client, program: str, workspace: str, settings: Settings) -> Settings:
+    """Adds what depends on the models and the MCP servers that the client knows of."""
+    arguments, files = list(settings.arguments), dict(settings.files)
+    if catalog := client.launch.catalog:
+        listed = _listing(client, [program, *catalog.listing], workspace)
+        listed["models"] = [model | json.loads(catalog.changes) for model in listed["models"]]
+        files[catalog.file] = json.dumps(listed)
+    if others := client.launch.other_servers:
+        for server in _listing(client, [program, *others.listing], workspace):
+            if not re.fullmatch(r"[^.=\s]+", name := server["name"]):
+                message = f"{client.title}'s MCP server {visible_line(name)} cannot be turned off by its name"
+                raise Failed("io_error", message, "rename it with letters, digits, - and _.")
+            # First, so that a server of our own name is replaced and not turned off.
+            arguments[:0] = Settings(others.arguments).filled({"name": name}).arguments
+    return Settings(arguments, settings.environment, files)
+
+
+def _listing(client: Client, argv: list[str], workspace: str) -> Any:
+    try:
+        done = subprocess.run(
+            argv, cwd=workspace, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LISTING_SECONDS
+        )
+        with suppress(ValueError):
+            return json.loads(done.stdout)
+        cause = visible_line(done.stderr.decode(errors="replace").strip()[-500:]) or "it printed no JSON"
+    except subprocess.TimeoutExpired:
+        cause = f"no answer in {_LISTING_SECONDS} s"
+    command = " ".join([client.program, *argv[1:]])
+    hint = f"without it, {client.title}'s own tools would stay on. Run it to see why, or update the client."
+    raise Failed("io_error", f"`{command}` failed: {cause}", hint)
+
+
+@contextmanager
+def linked_home(client: Client, folder: Path) -> Iterator[None]:
+    """Fill the home that stands in with links to the user's, around the files that are already there.
+
+    What the client adds beside the links, such as a first login, is moved to the user's home at the end.
+    """
+    variable, stand_in = client.launch.home_variable, folder / "home"
+    if not variable:
+        yield
+        return
+    home = Path(os.environ.get(variable) or Path.home()).absolute()
+    ours = {stand_in, *stand_in.rglob("*")}
+    pairs = [(it, home / it.relative_to(stand_in)) for it in ours if it.is_dir()]
+    for shared, real in pairs:
+        for entry in real.iterdir() if real.is_dir() else ():
+            if shared / entry.name not in ours:
+                (shared / entry.name).symlink_to(entry)
+    try:
+        yield
+    finally:
+        for shared, real in pairs:
+            for entry in set(shared.glob("*")) - ours:
+                if not entry.is_symlink():
+                    _keep(entry, real / entry.name)
+
+
+def _keep(entry: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if entry.is_dir():  # another run may have made it meanwhile
+        shutil.copytree(entry, target, symlinks=True, dirs_exist_ok=True)
+    else:
+        shutil.move(entry, target)
