@@ -13,27 +13,39 @@ import errno
 import fcntl
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from agentguard.core.files import ABSENT, join, parents, watch
+from agentguard.core.files import ABSENT, Type, join, parents, watch
 
 _OF_A_FILE = watch.MODIFY | watch.ATTRIB | watch.ONCE
 _OPENING = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | os.O_NOFOLLOW
+# Setting the watches costs a few readings of everything. Where they are lost that soon, we do without.
+_ROUNDS_TO_PAY, _ROUNDS_OF_REST = 3, 8
+
+Choose = Callable[[dict[str, Type]], Iterable[str]]  # among a folder's files, those that matter
 
 
-class Lost(Exception):
-    """Anything may have changed."""
-
-
-class Exhausted(Lost):
+class Exhausted(Exception):
     """The user's watches have run out, and other programs need them more."""
 
 
 class Stillness:
     def __init__(self, most_watches: int, *, writers_live_on: bool) -> None:
-        self._inotify = watch.Inotify()
         self._most_watches = most_watches
         self._writers_live_on = writers_live_on
+        self._rounds = _ROUNDS_TO_PAY  # since the watches were last lost; below zero while we do without
+        self._start_anew()
+
+    def begin_round(self) -> None:
+        self._rounds += 1
+
+    def forget(self) -> None:
+        """Anything may have changed."""
+        self._rounds = 0 if self._rounds >= _ROUNDS_TO_PAY else -_ROUNDS_OF_REST
+        self._start_anew()
+
+    def _start_anew(self) -> None:
+        self._inotify = watch.Inotify()
         self._still: set[str] = set()  # with all beneath them
         self._watched: dict[str, set[str]] = {}  # the names of files, by folder
         self._places: dict[int, set[tuple[str, str]]] = {}  # by watch: a folder, and a file's name or none
@@ -45,8 +57,10 @@ class Stillness:
     def disturb(self, folder: str) -> None:
         self._still.difference_update((folder, *parents(folder)))
 
-    def enter(self, folder: str, open_folder: Callable[[], int], matters: Callable[[str], bool]) -> None:
+    def enter(self, folder: str, open_folder: Callable[[], int], choose: Choose = iter) -> None:
         """Call it before reading the folder, and then for each subfolder that is not still."""
+        if self._rounds < 0:
+            return
         self._still.add(folder)
         try:
             fd = open_folder()
@@ -55,20 +69,21 @@ class Stillness:
                 self.disturb(folder)
             return
         try:
-            self._watch_folder(fd, folder, matters)
+            self._watch_folder(fd, folder, choose)
         except OSError:
             self.disturb(folder)
         finally:
             os.close(fd)
 
     def catch_up(self) -> None:
-        """Raises `Lost`."""
+        """After `Exhausted` or an OSError, nothing here can be trusted."""
         if self._exhausted:
             raise Exhausted
         disturbed, replaced = set(), set()
         for number, mask, padded in self._inotify.events():
             if mask & watch.LOST:
-                raise Lost
+                self.forget()
+                return
             inner = os.fsdecode(padded.rstrip(b"\0"))
             for folder, file in self._places.get(number, ()):
                 disturbed.add(folder)
@@ -91,15 +106,17 @@ class Stillness:
         if kind is None or (kind == "overlay" and self._writers_live_on):
             raise OSError("changes here can go unseen")
 
-    def _watch_folder(self, fd: int, folder: str, matters: Callable[[str], bool]) -> None:
+    def _watch_folder(self, fd: int, folder: str, choose: Choose) -> None:
         self._check_file_system(fd)
         self._add(fd, watch.NAMES | watch.ATTRIB, (folder, ""))
         watched = self._watched.setdefault(folder, set())
         with os.scandir(fd) as items:
-            for item in items:
-                if item.name not in watched and not item.is_dir(follow_symlinks=False) and matters(item.name):
-                    self._watch_file(fd, folder, item)
-                    watched.add(item.name)
+            new = {
+                it.name: it for it in items if not (it.name in watched or it.is_dir(follow_symlinks=False))
+            }
+            for name in choose(dict.fromkeys(new, "file")):
+                self._watch_file(fd, folder, new[name])
+                watched.add(name)
 
     def _watch_file(self, folder_fd: int, folder: str, item: os.DirEntry[str]) -> None:
         place = folder, item.name

@@ -7,11 +7,11 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from agentguard.core.files import Staged, join, parent
+from agentguard.core.files import Staged, parent
 from agentguard.sandbox import capture
 from agentguard.sandbox.mirror.copy import Mirror, Rewriter
 from agentguard.sandbox.mirror.index import Index
-from agentguard.sandbox.mirror.stillness import Exhausted, Lost, Stillness
+from agentguard.sandbox.mirror.stillness import Exhausted, Stillness
 from agentguard.sandbox.protocol import Job
 from agentguard.sandbox.tree import Tree
 
@@ -26,11 +26,11 @@ class _Watches:
         self._mounts = os.open("/proc/self/mounts", os.O_RDONLY)
 
     def catch_up(self) -> None:
-        """Raises `Lost`."""
         poll = select.poll()
         poll.register(self._mounts, select.POLLPRI)
         if poll.poll(0):  # no watch tells of a mount over a folder
-            raise Lost
+            self.view.forget()
+            self.copy.forget()
         self.view.catch_up()
         self.copy.catch_up()
 
@@ -89,6 +89,8 @@ class WatchedMirror(Mirror):
         if last.may_watch and not self._job.view.workspace.fold:  # or an event could spell a name another way
             with suppress(OSError):
                 self._watches = watches or _Watches()
+                self._watches.view.begin_round()
+                self._watches.copy.begin_round()
         self._catch_up()
         before, now = last.staged, self._job.view.staged
         for changed in before.keys() | now.keys() if before is not now else ():
@@ -101,8 +103,8 @@ class WatchedMirror(Mirror):
         try:
             if self._watches:
                 self._watches.catch_up()
-        except Lost as lost:
-            self._last.may_watch = not isinstance(lost, Exhausted)
+        except (Exhausted, OSError):
+            self._last.may_watch = False
             self._watches = self._last.watches = None
 
     def _disturb(self, folder: str) -> None:
@@ -114,8 +116,8 @@ class WatchedMirror(Mirror):
             return
         workspace = self._job.view.workspace
         on_disk = partial(workspace.open, folder, os.O_RDONLY | os.O_DIRECTORY)
-        self._watches.view.enter(folder, on_disk, lambda name: not workspace.is_hidden(join(folder, name)))
-        self._watches.copy.enter(folder, partial(tree.open_folder, folder), lambda name: True)
+        self._watches.view.enter(folder, on_disk, partial(workspace.without_hidden, folder))
+        self._watches.copy.enter(folder, partial(tree.open_folder, folder))
 
     def _view_is_still(self, folder: str) -> bool:
         # A venv's scripts are rewritten only if the folder above, which was just entered, has a pyvenv.cfg.

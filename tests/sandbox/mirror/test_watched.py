@@ -109,12 +109,30 @@ def test_a_write_by_a_new_link_elsewhere_is_seen_on_both_sides(lasting, ws, tmp_
     assert snapshot(lasting.sync()) == snapshot(ws)
 
 
+def fill_the_queue(root):
+    for _ in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 4 + 1):
+        os.utime(root / "a")  # an event for its own watch, and one for that of the folder above
+        os.utime(root / "b")
+
+
+@pytest.mark.usefixtures("can_be_watched")
+def test_watches_that_are_lost_again_and_again_are_set_only_later(lasting, ws, read):
+    lasting.sync(3)
+    for _ in range(2):
+        fill_the_queue(ws)
+        lasting.sync()
+    for text, passes_over in (("2", False), ("3", True)):
+        read.clear()
+        (ws / "a/c/f").write_text(text)
+        assert (lasting.sync() / "a/c/f").read_text() == text
+        assert ("b/d" not in read) == passes_over
+        lasting.sync(10)
+
+
 def test_a_change_after_the_queue_is_full_is_seen_on_both_sides(lasting, ws):
     copy = lasting.sync(3)
     for root, folder in ((ws, "a/c"), (copy, "b/d")):
-        for _ in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 2 + 1):
-            os.utime(root / "a")
-            os.utime(root / "b")
+        fill_the_queue(root)
         (root / folder / "f").write_text("2")
     assert list(lasting.mirror.effects()) == ["b/d/f"]
     assert snapshot(lasting.sync()) == snapshot(ws)
@@ -146,6 +164,8 @@ def test_what_the_kernel_will_not_tell_is_read(ws, first, then):
     populate(ws, FILES)
     source = f"""import os, pathlib, subprocess
 from tests.sandbox.mirror.test_watched import Lasting
+from agentguard.sandbox.mirror import copy
+copy._COARSEST_CLOCK = 0
 subprocess.run({first!r}, shell=True, check=True)
 lasting = Lasting(pathlib.Path({str(ws)!r}))
 lasting.sync(4)
@@ -249,13 +269,16 @@ def test_a_commands_write_by_map_or_link_joins_the_plan(box, ws):
 
 @only_landlock
 def test_scratch_that_git_comes_to_track_is_put_right(box, ws):
-    repository(ws, {**FILES, "a/c/__pycache__/kept": "person"})
-    git(ws, "rm", "-rq", "--cached", "a/c/__pycache__")
-    box.sh("echo -n command > a/c/__pycache__/kept")
+    populate(ws, FILES)
+    for path in FILES:  # git opens the files that are as new as its index
+        os.utime(ws / path, (1000, 1000))
+    repository(ws, {})
+    box.sh("mkdir a/c/__pycache__; touch a/c/__pycache__/made")
     warm(box)
-    assert box.sh("cat a/c/__pycache__/kept") == "command"
-    git(ws, "reset", "-q")
-    assert box.sh("cat a/c/__pycache__/kept") == "person"
+    assert box.sh("ls a/c") == "__pycache__\nf\ng\n"
+    blob = git(ws, "rev-parse", "HEAD:a/c/f").strip()
+    git(ws, "update-index", "--add", "--cacheinfo", f"100644,{blob},a/c/__pycache__/made")
+    assert box.sh("ls a/c") == "f\ng\n"
 
 
 @only_landlock
@@ -271,7 +294,7 @@ def test_a_folder_that_becomes_a_venv_has_its_scripts_rewritten(box, ws):
 @only_landlock
 def test_a_rewritten_link_that_was_passed_over_is_no_effect(box, ws):
     populate(ws, FILES)
-    (ws / "a/c/link").symlink_to(ws / "b")
+    (ws / "a/c/link").symlink_to("../../../outside")
     warm(box)
-    box.sh("touch -h a/c/link; test -d a/c/link/d")
+    box.sh("touch -h a/c/link")
     assert box.changes() == {}
