@@ -97,7 +97,10 @@ def role(path: str, is_dir: bool) -> Role | None:
 
 
 def role_of(change: Change) -> Role | None:
-    return role(change.path, change.is_folder)
+    path = change.path
+    if path.isascii() and "git" not in path.lower() and Area.of(path) is Area.WORK:  # most, and much quicker
+        return None
+    return role(path, change.is_folder)
 
 
 def dot_git_of(path: str) -> str:

@@ -1,10 +1,11 @@
 """Where the workspace no longer holds what a change was made against."""
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 
 from agentguard.core import git
 from agentguard.core.display import some
-from agentguard.core.files import Change, Staged, View, Workspace, is_dir, join, parent
+from agentguard.core.files import ABSENT, Change, Staged, View, Workspace, is_dir, join, parent
 from agentguard.core.plan.store import State
 from agentguard.core.storage import is_within
 from agentguard.errors import Conflict
@@ -66,11 +67,31 @@ def switched(workspace: Workspace, state: State) -> bool:
     return bool(state.staged) and (state.notes.branch or "") != (git.head(workspace) or "")
 
 
-def _untouched(workspace: Workspace, change: Change) -> bool:
-    if change.stale or change.old is None or is_dir(change.old):
-        return False
-    node = workspace.stat(change.path)
-    return node is not None and node.ctime_ns == change.old_ctime_ns
+def _in_doubt(workspace: Workspace, changes: Iterable[Change], staged: Staged) -> Iterator[Change]:
+    """All but the files that keep their ctime, and the additions whose names are still free."""
+    by_folder: dict[str, list[Change]] = {}
+    for change in changes:
+        by_folder.setdefault(parent(change.path), []).append(change)
+    for folder, within in by_folder.items():
+        try:
+            fd = workspace.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            is_to_come = error.errno in ABSENT and folder in staged
+            yield from (it for it in within if it.stale or it.old or not is_to_come)
+            continue
+        try:
+            doubted = [change for change in within if change.stale or not _looks_untouched(fd, change)]
+        finally:
+            os.close(fd)
+        yield from doubted
+
+
+def _looks_untouched(folder: int, change: Change) -> bool:
+    try:
+        status = os.lstat(change.path.rpartition("/")[2], dir_fd=folder)
+    except OSError as error:
+        return change.old is None and isinstance(error, FileNotFoundError)
+    return change.old is not None and not is_dir(change.old) and status.st_ctime_ns == change.old_ctime_ns
 
 
 def find_conflicts(
@@ -78,10 +99,9 @@ def find_conflicts(
 ) -> set[str]:
     """`quick` takes a file whose ctime has not moved to be unchanged: enough for a notice, not for apply."""
     found = set()
-    for change in filter(None, map(state.staged.get, paths)):
+    changes = filter(None, map(state.staged.get, paths))
+    for change in _in_doubt(workspace, changes, state.staged) if quick else changes:
         try:
-            if quick and _untouched(workspace, change):
-                continue
             if against_disk(workspace, change, state.staged) is None:
                 found.add(change.path)
         except OSError:

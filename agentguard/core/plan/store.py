@@ -27,7 +27,9 @@ Updates = Mapping[str, Change | None]
 
 
 def _hash(change: Change) -> bytes:
-    return hashlib.sha256(encode_line((change.path, change.old, change.new))).digest()
+    row = change[:3]
+    is_plain = change.path.isascii() and change.path.isprintable()  # then the quicker encoder writes the same
+    return hashlib.sha256(msgspec.json.encode(row) + b"\n" if is_plain else encode_line(row)).digest()
 
 
 def _is_plain_folder(change: Change) -> bool:
@@ -121,21 +123,26 @@ class _Tally:
         self._weight = self._weight.copy()
         self._weight.subtract(weight(map(staged.get, files)))
         self._weight.update(weight(files.values()))
-        for path, change in files.items():
-            if path in staged:
-                self._remove(staged.pop(path))
-            if change:
-                staged[path] = change
-                self._add(change)
+        for path in files.keys() & staged.keys():
+            self._remove(staged.pop(path))
+        coming = {path: change for path, change in files.items() if change}
+        staged.update(coming)
+        self._add(list(coming.values()))
         staged.revision = hashlib.sha256(b"".join(self._hashes)).hexdigest() if staged else ""
         self._staged = staged
 
-    def _add(self, change: Change) -> None:
-        bisect.insort(self._hashes, own := _hash(change))
-        self._files += 0 if git.role_of(change) else int.from_bytes(own)
-        self._occupants[parent(change.path)] += 1
-        if _is_plain_folder(change):
-            self._folders.add(change.path)
+    def _add(self, changes: list[Change]) -> None:
+        hashes = list(map(_hash, changes))
+        if len(hashes) > len(self._hashes):
+            self._hashes = sorted(self._hashes + hashes)
+        else:
+            for own in hashes:
+                bisect.insort(self._hashes, own)
+        self._files += sum(
+            int.from_bytes(own) for it, own in zip(changes, hashes, strict=True) if not git.role_of(it)
+        )
+        self._occupants.update(parent(change.path) for change in changes)
+        self._folders.update(change.path for change in changes if _is_plain_folder(change))
 
     def _remove(self, change: Change) -> None:
         del self._hashes[bisect.bisect_left(self._hashes, own := _hash(change))]

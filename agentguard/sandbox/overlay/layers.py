@@ -3,9 +3,11 @@
 overlay/plan/work, plan/git   staged files; whiteouts for deleted and hidden ones
 overlay/scratch               see scratch.py
 overlay/manifest              what the plan's layers hold
-overlay/stamp                 new after each change, and absent during one: then all is built again
+overlay/stamp                 new after each change, and absent during one: then all is built again.
+                              It ends with a digest of what the layers were made equal to
 """
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -46,7 +48,8 @@ class Layers:
         self._disk: int | None = None
         self._built = 0  # when the person last built into scratch
         self._built_at: object = None  # what that was found for
-        self._held: dict[str, LayerEntry] = {}
+        self._known: dict[str, LayerEntry] | None = {}  # None: the manifest has it, and is not read yet
+        self._source = b""  # the stamp's digest
         self._used: set[Area] = set()
         self._has_scratch = False
 
@@ -54,6 +57,12 @@ class Layers:
         """The layers that hold anything, topmost first."""
         plan = [f"{self.base}/plan/{area}"] if area in self._used else []
         return [*plan, self.scratch] if area is Area.WORK and self._has_scratch else plan
+
+    @property
+    def _held(self) -> dict[str, LayerEntry]:
+        if self._known is None:
+            self._known = {path: LayerEntry(*entry) for path, entry in self._manifest.load().items()}
+        return self._known
 
     def folder_mode(self, path: str) -> int | None:
         entry = self._held.get(path, _GONE)
@@ -65,12 +74,17 @@ class Layers:
         stamp = self._read_stamp()
         if not stamp:
             self._start_over()
-        intact = bool(stamp) and stamp == self._stamp and hidden == self._hidden
+        intact = bool(stamp) and stamp == self._stamp and hidden == self._hidden and bool(self._source)
         if disk is None or (disk, bool(job.view.staged)) != self._built_at:
             before, self._built = self._built, last_build(job)
             self._built_at = disk, bool(job.view.staged)
             intact = intact and before == self._built
         current = intact and staged.revision == self._staged.revision
+        if not current:
+            source = ascii((staged.revision, sorted(hidden), self._built, workspace.path))
+            self._source = hashlib.sha256(source.encode()).digest()
+            if current := not intact and stamp.endswith(self._source):  # another process left them so
+                self._known, self._used, self._has_scratch, self._disk = None, self._areas(), True, None
         if current and (not self._has_scratch or (disk is not None and disk == self._disk)):
             return
         scratch = Scratch(job, self.scratch)
@@ -79,6 +93,8 @@ class Layers:
                 edits = self._plain_edits(staged) if intact else None
                 wanted = self._held | edits if edits else _wanted(job, hidden, self._built)
                 self._update(job, scratch, wanted, edits)
+                if not edits and any(map(_is_read_only, wanted.values())):
+                    self._source = b""  # the person may open that folder, and no digest would show it
             scratch.prune()
         self._staged, self._hidden, self._disk = staged, hidden, disk
 
@@ -122,7 +138,7 @@ class Layers:
             os.unlink(f"{self.base}/stamp")
         yield
         self._has_scratch = bool(os.listdir(self.scratch))
-        self._stamp = _BOOT + os.urandom(16)
+        self._stamp = _BOOT + os.urandom(16) + self._source
         with open(f"{self.base}/stamp", "wb", buffering=0) as file:
             file.write(self._stamp)
 
@@ -167,8 +183,10 @@ class Layers:
             if _is_read_only(entry := wanted.get(path, _GONE)):
                 os.chmod(f"{plan}/{place(workspace, path)}", entry.mode)
         self._manifest.update({path: wanted.get(path) for path in changed})
-        self._held = wanted
-        self._used = {area for area in Area if os.listdir(f"{plan}/{area}")}
+        self._known, self._used = wanted, self._areas()
+
+    def _areas(self) -> set[Area]:
+        return {area for area in Area if os.listdir(f"{self.base}/plan/{area}")}
 
 
 def snapshot(folder: str, to: str) -> None:
