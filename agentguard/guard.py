@@ -143,6 +143,12 @@ class Guard:
         """Take back the last apply; with `redo`, the last undo. With `digest`, only if it was that plan's."""
         return decisions.undo(self._session, redo, digest)
 
+    def gc(self) -> Result:
+        """Free what no plan, undo record, job or log needs, and say what takes the rest of the space."""
+        from agentguard.core.space import gc
+
+        return gc(self._session.state)
+
     def close(self) -> None:
         self._session.close()
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bench import limits, page, steady
+from bench import large, limits, page, steady
 from bench.stage import Stage
 from bench.steady import Finding
 from bench.timing import NotDone
@@ -12,6 +12,10 @@ CHECKS = {
     "load-plan": steady.large_plan,
     "load-limits": limits.runaways,
     "load-kill": limits.killed,
+    "load-files": large.large_files,
+    "load-input": large.oversize_input,
+    "load-state": large.rebuilds,
+    "load-staged": large.many_staged,
     "load-page": page.large_review,
 }
 

@@ -236,3 +236,17 @@ def undo(options: Options, redo: bool) -> None:
     with progress("redoing" if redo else "undoing"):
         result = options.guard().undo(redo=redo)
     finish(result)
+
+
+@click.command()
+@click.pass_obj
+def gc(options: Options) -> None:
+    """Free what nothing needs in the state folder, and show the rest.
+
+    Plans, undo and the log stay. It is safe while an agent works.
+
+    $ agentguard gc
+    """
+    with progress("freeing"):
+        result = options.guard().gc()
+    finish(result)

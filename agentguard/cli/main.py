@@ -25,7 +25,7 @@ _SECTIONS = {
         "plan_file": "plan",
     },
     "Review and decide": {
-        "decide": "status diff review approve reject restore refresh export undo",
+        "decide": "status diff review approve reject restore refresh export undo gc",
         "revise": "comment steps rewind wait jobs",
         "trying": "try",
     },
@@ -165,6 +165,10 @@ def cli(ctx: click.Context, workspace: str | None, policy: str | None, plan: str
 
 def main() -> None:
     signals.treat_as_ctrl_c()
+    # Most of a short run is imports and the plan, whose objects never become garbage. Spare the collector's
+    # searches through them, the one at exit too.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     # The wrappers start this program, not Python: pip quotes a path with a space only for entry points.
     if sys.argv[1:2] == ["--wrapper"] and sys.argv[2:] and sys.argv[2] in WRAPPED:
         name = sys.argv[2]
@@ -176,10 +180,6 @@ def main() -> None:
 
 def wrapper(name: str) -> None:
     """Run `ag-NAME`: a tool's command, with no way to choose workspace, policy or plan, or to approve."""
-    # Most of so short a run is imports, whose objects never become garbage. Spare the collector's searches
-    # through them, the one at exit too.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
     if name == "run":
         from agentguard.sandbox.spawn import start_early
 

@@ -12,6 +12,7 @@ from agentguard.core.display import some
 from agentguard.core.files import Change, View
 from agentguard.core.plan import journal
 from agentguard.core.plan.conflicts import BRANCH, check, conflict_error, switched
+from agentguard.core.plan.garbage import LARGE
 from agentguard.core.plan.history import Changeset, Stack
 from agentguard.core.plan.notes import Action, Notes
 from agentguard.core.plan.protections import Protections, protected_error
@@ -139,6 +140,7 @@ def _settle(session: Session, stored: dict[str, Any], ending: journal.Ending) ->
         stack, name = purpose.push
         changeset = Changeset(facts["plan"], facts["digest"], made, {})
         session.garbage |= Stack(f"{session.state}/{stack}").write(name, changeset, purpose.keep)
+        session.garbage |= any(change.new and change.new.size >= LARGE for change in made)
     if purpose.pop:
         stack, name = purpose.pop
         Stack(f"{session.state}/{stack}").remove(name)

@@ -6,6 +6,7 @@ from agentguard.core import git
 from agentguard.core.apply import apply
 from agentguard.core.context import Reply
 from agentguard.core.display import some, visible_line
+from agentguard.core.plan.idle import release_others
 from agentguard.core.plan.notes import Action, Notes
 from agentguard.core.plan.parts import extent, part_to_apply
 from agentguard.core.plan.selection import Only, nothing_selected, selection
@@ -32,6 +33,8 @@ def carry_out(
     what = f"your changes to {some(paths)}" if select else "your plan"
     notice = f"the person approved and applied {what}" if tell else ""
     apply(session, changes, session.approver_name, actions, notice)
+    if not select:
+        release_others(session.state, session.plan.name)
     lines = [f"Applied {extent(changes)}. `agentguard undo` takes that back."] if paths else []
     return _run_each(session, runners, run, lines, paths, tell=tell)
 

@@ -18,6 +18,7 @@ from agentguard.core.operation import occupied, operation
 from agentguard.core.places import state_home
 from agentguard.core.plan.conflicts import check, find_conflicts, inverse
 from agentguard.core.plan.history import Changeset, Stack
+from agentguard.core.plan.idle import release_others
 from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.parts import extent, overlap, part_to_drop
 from agentguard.core.plan.selection import Only, Select, nothing_selected, selection
@@ -64,6 +65,7 @@ def reject(session: Session, message: str, only: Only, hunks: Hunks, digest: str
     after = plan.update(dict.fromkeys(state.staged), drop=state.notes.revocable())
     plan.clear_scratch()
     plan.steps.end("rejected")
+    release_others(session.state, plan.name)
     plan.tell(f"the person rejected your plan{_because(message)}")
     dropped = "the plan" if state.notes.actions else extent(changes)
     return Reply(f"Rejected {dropped}. {_RESTORABLE}", data={"paths": paths, "digest": after.digest})

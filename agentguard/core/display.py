@@ -41,6 +41,14 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def size(amount: float) -> str:
+    """Of bytes."""
+    for unit in ("kB", "MB"):
+        if (amount := amount / 1024) < 1000:
+            return f"{amount:.0f} {unit}" if unit == "kB" else f"{amount:.1f} {unit}"
+    return f"{amount / 1024:,.1f} GB"
+
+
 def always_means(rules: Sequence[str]) -> str:
     starts = " or ".join(f"`{visible_line(rule)}`" for rule in rules)
     return f"do not ask again, in this workspace, about a command that starts with {starts}"

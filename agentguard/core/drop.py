@@ -6,13 +6,15 @@ from msgspec.structs import replace
 
 from agentguard.core import git
 from agentguard.core.files import Change
-from agentguard.core.plan.history import Changeset, Stack
+from agentguard.core.plan.garbage import LARGE
+from agentguard.core.plan.history import Changeset, Stack, new_bytes
 from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.store import State
 from agentguard.core.session import Session
 
 GIT_TOPIC = "git"  # of the remark that stands until there is git data again
 GIT_WENT = "the plan's git data (commits, stashes, the index) was dropped"
+_MOST_REJECTED = 512 << 20  # bytes, for one plan
 _REMARK = f"{GIT_WENT}, so these changes are not committed. Have the agent commit again"
 
 
@@ -35,6 +37,9 @@ def keep(
         Changeset(session.plan.name, state.digest, changes, notes.stored(), list(left)),
     )
     session.garbage |= stack.write(stack.next_name(), changeset, session.policy.undo.keep)
+    if new_bytes(changes) >= LARGE:
+        stack.trim(_MOST_REJECTED)
+        session.garbage = True
 
 
 def has_git_data(changes: list[Change]) -> bool:

@@ -6,11 +6,13 @@ from typing import Any, BinaryIO
 
 from msgspec.structs import replace
 
+from agentguard.core import git
 from agentguard.core.approval import check_digest, check_unmoved
 from agentguard.core.context import Reply
 from agentguard.core.display import count, some, visible, visible_line
-from agentguard.core.files import Staged, View
+from agentguard.core.files import Change, Staged, View
 from agentguard.core.operation import occupied, operation
+from agentguard.core.plan.conflicts import against_disk
 from agentguard.core.plan.notes import NO_NOTES, Notes
 from agentguard.core.plan.steps import Entry
 from agentguard.core.session import Session
@@ -125,6 +127,8 @@ def rewind(session: Session, step: int, digest: str | None) -> Reply:
         message = f"the plan {plan.name} has {kept}, and no step {visible_line(str(step)[:20])}"
         raise Invalid("not_found", message, "`agentguard steps` lists them.")
     staged, notes = plan.steps.plan_at(step) if step else ({}, NO_NOTES)
+    lost = _lost(session, staged, step)
+    staged = {path: change for path, change in staged.items() if path not in lost}
     session.record("plan_rewound", by=session.approver_name, digest=now.digest, step=step)
     back_to = next((entry.step for entry in reversed(entries) if entry.digest == now.digest), 0)
     if not (back_to or now.empty):  # the person has changed it since, and that must stay reachable too
@@ -136,10 +140,27 @@ def rewind(session: Session, step: int, digest: str | None) -> Reply:
     plan.clear_scratch()
     plan.tell(f"the person rewound the plan to step {step}, so {_since(entries, step)}. Call show_plan")
     lines = [f"The plan is as it was after step {step}. `agentguard rewind {back_to}` takes that back."]
+    if lost:
+        left_out = f"that version of {some(lost)} is no longer kept, so the plan does not change it"
+        plan.tell(left_out)
+        lines.append(f"But {left_out}.")
     returning = plan.steps.rejected_since(step) & staged.keys()
     if back := sorted(path for path in returning if staged[path] != now.staged.get(path)):
         lines.append(f"That is before you rejected changes to {some(back)}, so look at those again.")
     return Reply("\n".join(lines))
+
+
+def _lost(session: Session, staged: dict[str, Change], step: int) -> list[str]:
+    """The paths whose content had to give way, since only steps named it."""
+    workspace = session.workspace
+    lost = [change for change in staged.values() if not workspace.blobs.has_sides(change)]
+    for change in lost:
+        against_disk(workspace, change, staged)  # which keeps the old side again, if the workspace has it
+    lost = [change for change in lost if not workspace.blobs.has_sides(change)]
+    if any(map(git.role_of, lost)):
+        message = f"git's data of step {step} is no longer kept; nothing was changed"
+        raise Failed("not_found", message, "choose a later step, or 0.")
+    return sorted(change.path for change in lost)
 
 
 def _since(entries: list[Entry], step: int) -> str:

@@ -11,6 +11,7 @@ from agentguard.core.backend import Background, Job, JobBackend, Outcome
 from agentguard.core.context import Context
 from agentguard.core.judge import Judge
 from agentguard.core.plan import jobs
+from agentguard.core.plan.garbage import using_blobs
 from agentguard.core.plan.history import Stack
 from agentguard.core.plan.steps import Ran, now
 from agentguard.core.session import Session
@@ -106,7 +107,7 @@ class RunningJob:
 
     def _give_to_plan(self, backend: JobBackend, outcome: Outcome) -> None:
         """Its scratch and its evidence. This waits for a command that runs; no command waits for the job."""
-        with self._plan.writing():
+        with self._plan.writing(), using_blobs(self._session.state):
             if not (self.is_behind() and self._plan.state().empty):
                 info, code = self.info, outcome.exit_code
                 self._plan.steps.add_command(

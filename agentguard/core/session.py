@@ -15,7 +15,7 @@ from agentguard.core.backend import Backend, Proxy
 from agentguard.core.files import Area, View, Workspace
 from agentguard.core.log.append import AuditLog
 from agentguard.core.log.mask import Masker
-from agentguard.core.plan import history
+from agentguard.core.plan import garbage
 from agentguard.core.plan.protections import ProtectedPaths, Protections
 from agentguard.core.plan.store import PlanStore
 from agentguard.core.policy.load import WORKSPACE_POLICY, load_policy
@@ -167,11 +167,16 @@ class Session:
             yield
             return
         compactions = self.plan.compactions
-        with self.plan.writing(), history.using_blobs(self.state):
-            yield
-        if self.garbage or compactions != self.plan.compactions:
-            self.garbage = False
-            history.collect_garbage(self.state)
+        try:
+            with self.plan.writing(), garbage.using_blobs(self.state):
+                yield
+        finally:  # a call that was refused may have stored much
+            self.garbage |= compactions != self.plan.compactions
+            self.tidy()
+
+    def tidy(self) -> None:
+        """While another call is storing content, this is left for our next."""
+        self.garbage = self.garbage and not garbage.collect_if_alone(self.state)
 
     def hold_name(self) -> None:
         """For a long-lived server: take the plan's name, or the first of NAME-2, NAME-3... that is free."""

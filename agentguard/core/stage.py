@@ -12,6 +12,8 @@ from agentguard.core.display import some, take, visible_line
 from agentguard.core.drop import GIT_TOPIC, drop, has_git_data, keep
 from agentguard.core.files import Change, Draft, Entry, is_dir, parents
 from agentguard.core.log.mask import MASK
+from agentguard.core.plan.garbage import LARGE
+from agentguard.core.plan.history import new_bytes
 from agentguard.core.plan.notes import NO_NOTES, Notes
 from agentguard.core.plan.parts import part_to_drop
 from agentguard.core.plan.protections import protected_error
@@ -124,6 +126,7 @@ def stage(context: Context) -> list[Change]:
         if notes != NO_NOTES:
             context.facts["digest"] = plan.update({}, notes, outdated).digest
         return []
+    context.session.garbage |= new_bytes([*made, *map(Change.reversed, made)]) >= LARGE
     _check_caps(context, made)
     _check_masks(context, made)
     # By name: a person who edits a policy to lift a protection is not held to the earlier text.

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from agentguard.core import git
 from agentguard.core.backend import Job, JobBackend, Outcome, Terminal
 from agentguard.core.hosts import reached
-from agentguard.core.plan import history
+from agentguard.core.plan import garbage
 from agentguard.core.policy.script import Pipeline, Script, Stage
 from agentguard.core.session import Session
 from agentguard.core.storage import locked, remove_tree
@@ -49,7 +49,7 @@ def try_out(
     limits = session.policy.limits
     policy = replace(session.policy, limits=replace(limits, shown_bytes=limits.output_bytes))
     session.masker()
-    with _own_folder(f"{session.plan.folder}/try") as folder, history.using_blobs(session.state):
+    with _own_folder(f"{session.plan.folder}/try") as folder, garbage.using_blobs(session.state):
         state, view = session.plan.state(), session.view()
         session.record("plan_tried", by=session.approver_name, digest=state.digest, command=script.text)
         folders = folder, f"{session.state}/cache"

@@ -36,7 +36,11 @@ def chosen(desk: Desk, wanted: Wanted) -> Review:
     guard = desk.guard(wanted.plan)
     for step in guard.steps():
         if step.step == wanted.step:
-            return replace(review, changes=_made(guard, step.step, step.time), folds=[], git_diff="")
+            made = _made(guard, step.step, step.time)
+            if not all(map(review.view.blobs.has_sides, made)):
+                message = f"the large files of step {step.step} are no longer kept"
+                raise Failed("not_found", message, "look at a later step, or the whole plan.")
+            return replace(review, changes=made, folds=[], git_diff="")
     raise Failed("not_found", f"step {wanted.step} is no longer kept", "load the plan again.")
 
 

@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from agentguard.core.plan import history, steps
+from agentguard.core.plan import steps
 from tests.cli.sessions import agentguard, transcript
-from tests.support import PYTHON, approve, logged, populate, repository, run, script, session_of, write
+from tests.support import PYTHON, approve, logged, populate, repository, run, script, write
 
 DEV = '[approvals]\nshell = "allow"\nunlisted = "allow"\n'
 
@@ -68,7 +68,7 @@ def test_every_step_is_reachable_from_every_other(make_guard, ws):
         trees.append(run(guard, "grep -r . | sort").data["stdout"])
     listed = guard.steps()
     assert [(it.step, it.tool) for it in listed] == [(at, tool) for at, (tool, _) in enumerate(calls, 1)]
-    history.collect_garbage(session_of(guard).state)
+    guard.gc()
     for step in (1, 4, 2, 3, 1):
         assert guard.rewind(step).plan.digest == listed[step - 1].digest
         result = run(guard, "grep -r . | sort")

@@ -6,6 +6,7 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator
 
+from agentguard.core.files.entries import Change
 from agentguard.core.storage import write_atomic, write_content
 from agentguard.errors import Failed
 
@@ -30,6 +31,9 @@ class Blobs:
             return os.stat(self.path(hash)).st_size == size  # a power cut can leave one short
         except FileNotFoundError:
             return False
+
+    def has_sides(self, change: Change) -> bool:
+        return all(self.has(it.hash, it.size) for it in (change.old, change.new) if it and it.hash)
 
     def put(self, data: bytes) -> str:
         hash = hashlib.sha256(data).hexdigest()
@@ -92,5 +96,5 @@ class Blobs:
         raise self._damaged(hash)
 
     def _damaged(self, hash: str) -> Failed:
-        hint = "reject the plan, delete that file, and make the change again."
+        hint = "if the plan has just changed, look again. Else reject it, delete that file, and start over."
         return Failed("invalid_state", f"the stored content {self.path(hash)} is missing or damaged", hint)

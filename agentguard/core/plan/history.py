@@ -1,29 +1,18 @@
 """Stacks of changes: what undo takes back, what redo makes again, and rejected plans."""
 
 import contextlib
-import fcntl
-import glob
 import os
 import re
-from contextlib import AbstractContextManager
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from agentguard.core.files import Change
-from agentguard.core.storage import (
-    Ledger,
-    encode_line,
-    load,
-    locked,
-    save,
-)
-from agentguard.errors import GuardError
+from agentguard.core.storage import load, save
 
 _NUMBERED = re.compile(r"\d{9}\.json")
-_HASH = re.compile(rb'"([0-9a-f]{64})"')
-_HOLDERS = ("undo/*.json", "redo/*.json", "journal/*", "plans/*/rejected/*.json", "plans/*/steps/*.json")
 
 
 class Changeset(Struct, frozen=True):
@@ -65,25 +54,14 @@ class Stack:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(f"{self._folder}/{name}")
 
+    def trim(self, most_bytes: int) -> None:
+        """Remove the oldest, so that the new content of the others comes to no more. The latest stays."""
+        for age, name in enumerate(reversed(self._names())):
+            if most_bytes >= 0:
+                most_bytes -= new_bytes(self.read(name).changes)
+            if most_bytes < 0 and age:
+                self.remove(name)
 
-def using_blobs(state: str) -> AbstractContextManager[None]:
-    """Held from storing content until a plan or a changeset names it."""
-    return locked(f"{state}/blobs.lock", fcntl.LOCK_SH)
 
-
-def collect_garbage(state: str) -> None:
-    """Does nothing while any plan is being written; a later call catches up."""
-    with (
-        contextlib.suppress(OSError, GuardError),
-        locked(f"{state}/blobs.lock", fcntl.LOCK_EX | fcntl.LOCK_NB),
-    ):
-        named: set[bytes] = set()
-        for pattern in _HOLDERS:
-            for path in glob.glob(f"{glob.escape(state)}/{pattern}"):
-                with open(path, "rb") as file:
-                    named.update(_HASH.findall(file.read()))
-        for path in glob.glob(f"{glob.escape(state)}/plans/*/plan.jsonl"):
-            named.update(_HASH.findall(encode_line(Ledger(path).load())))
-        for name in os.listdir(f"{state}/blobs"):
-            if name.encode() not in named:
-                os.unlink(f"{state}/blobs/{name}")
+def new_bytes(changes: Iterable[Change]) -> int:
+    return sum(change.new.size for change in changes if change.new)

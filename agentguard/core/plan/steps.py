@@ -163,6 +163,18 @@ class Steps:
     def end(self, how: Literal["applied", "rejected"]) -> None:
         if self._index.load():
             self._index.update({"closed": how})
+        if how == "applied":
+            remove_tree(self._folder)
+
+    @property
+    def is_closed(self) -> bool:
+        return "closed" in self._index.load()
+
+    def forget(self) -> None:
+        """Of a past that is closed. `resume` then finds none."""
+        if self._index.load()["closed"] == "rejected":
+            self._index.update({"closed": "forgotten"})
+        remove_tree(self._folder)
 
     def resume(self) -> None:
         """Never the past of a plan that was applied: its actions have run, and their digests were used."""

@@ -1,0 +1,38 @@
+"""Plans that nobody is working in, whose layers and mirrors can go."""
+
+import fcntl
+import os
+import time
+from contextlib import AbstractContextManager, closing, suppress
+
+from agentguard.core.plan.store import PlanStore, stored_plans
+from agentguard.core.storage import locked
+from agentguard.errors import GuardError
+
+_FORGOTTEN_SECONDS = 24 * 3600
+
+
+def between_calls(plan: PlanStore) -> AbstractContextManager[None]:
+    """Raises `BlockingIOError` while a call changes the plan, or a command runs in it."""
+    return locked(f"{plan.folder}/writing.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def is_idle(plan: PlanStore) -> bool:
+    """A wrapped client's run can hold changes that are not staged yet."""
+    return plan.state().empty and not plan.has_jobs() and not os.path.exists(f"{plan.folder}/wrap")
+
+
+def release_others(state: str, name: str) -> None:
+    """When the plan `name` ends. It keeps its own, since the next task is likely to be its own too."""
+    for other in stored_plans(state):
+        if other != name and os.path.exists(f"{state}/plans/{other}/sandbox"):
+            with suppress(OSError, GuardError), closing(PlanStore(state, other)) as plan:
+                _release(plan)
+
+
+def _release(plan: PlanStore) -> None:
+    is_forgotten = time.time() - os.stat(plan.folder).st_mtime > _FORGOTTEN_SECONDS  # a command touches it
+    if is_forgotten or plan.steps.is_closed:
+        with between_calls(plan), locked(f"{plan.folder}/server.lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
+            if is_idle(plan):
+                plan.clear_scratch()

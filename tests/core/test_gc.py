@@ -1,0 +1,175 @@
+"""The state folder stays bounded, and `gc` frees nothing that is needed."""
+
+import os
+import shutil
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.cli.sessions import agentguard
+from tests.support import approve, logged, populate, run, session_of, write
+
+MB = 1 << 20
+DEV = """
+[approvals]
+shell = "allow"
+unlisted = "allow"
+[paths]
+scratch = ["build/"]
+[commands."cat|ls"]
+any_args = true
+"""
+
+
+@pytest.fixture
+def guard(make_guard):
+    return make_guard(DEV)
+
+
+def state(guard):
+    return Path(session_of(guard).state)
+
+
+def megabytes(folder):
+    return sum(path.lstat().st_size for path in folder.rglob("*") if path.is_file()) // MB
+
+
+def rebuild(guard, name="out"):
+    result = run(guard, f"head -c 1M /dev/urandom > {name}")
+    assert result.status == "pending", result.output
+
+
+def test_old_builds_give_way_and_the_steps_stay(guard, monkeypatch, ws):
+    monkeypatch.setattr("agentguard.core.plan.garbage.MOST_FOR_STEPS", 2.5 * MB)
+    for number in range(5):
+        write(guard, "source", f"version {number}")
+        rebuild(guard)
+    assert megabytes(state(guard) / "blobs") == 3
+    steps = guard.steps()
+    assert guard.rewind(6).plan.digest == steps[5].digest
+    assert "that version of out is no longer kept" in guard.rewind(2).output
+    assert "out is no longer kept" in guard.call("list_files").notices[-1]
+    assert approve(guard).error is None
+    assert [(path.name, path.read_text()) for path in ws.iterdir()] == [("source", "version 0")]
+
+
+def test_a_rewind_can_be_taken_back_whatever_the_size(guard, monkeypatch):
+    monkeypatch.setattr("agentguard.core.plan.garbage.MOST_FOR_STEPS", 0)
+    rebuild(guard)
+    digest = write(guard, "source", "text").plan.digest
+    guard.rewind(0)
+    guard.gc()
+    assert guard.rewind(2).plan.digest == digest
+
+
+def test_what_a_refused_command_wrote_is_not_kept(make_guard):
+    guard = make_guard(f"{DEV}[effects]\nmax_bytes_written = 1000")
+    assert run(guard, "head -c 2M /dev/urandom > out").error.code == "limit_exceeded"
+    assert megabytes(state(guard)) == 0
+
+
+def test_undo_and_redo_need_no_copy_of_what_the_workspace_holds(guard, ws):
+    populate(ws, {"out": (old := os.urandom(MB))})
+    rebuild(guard)
+    approve(guard)
+    new = (ws / "out").read_bytes()
+    for redo, wanted in [(False, old), (True, new), (False, old)]:
+        assert megabytes(state(guard) / "blobs") == 1
+        assert guard.gc().error is None and guard.undo(redo=redo).error is None
+        assert (ws / "out").read_bytes() == wanted
+
+
+def test_only_the_latest_large_rejections_are_kept(guard, monkeypatch):
+    monkeypatch.setattr("agentguard.core.drop._MOST_REJECTED", 2 * MB)
+    for name in "abcd":
+        rebuild(guard, name)
+        guard.reject()
+    assert megabytes(state(guard)) == 2
+    assert [guard.restore().data.get("paths") for _ in range(3)] == [["d"], ["c"], None]
+
+
+def test_the_end_of_a_plan_takes_the_mirrors_of_plans_that_ended_earlier(make_guard):
+    toml = f'{DEV}[sandbox]\nbackend = "landlock"'
+    guards = {name: make_guard(toml, plan=name) for name in ("testing", "forgotten", "served", "one", "two")}
+    guards["served"].hold_plan()
+    plans = state(guards["one"]) / "plans"
+    for name, guard in guards.items():
+        if name in ("testing", "forgotten"):
+            run(guard, "mkdir build")
+            os.utime(plans / name, (1e9, 1e9) if name == "forgotten" else None)
+        else:
+            run(guard, f"touch {name}")
+            approve(guard)
+    assert sorted(path.parent.name for path in plans.glob("*/sandbox")) == ["served", "testing", "two"]
+    assert run(guards["one"], "ls").data["stdout"] == "one\nserved\ntwo\n"
+
+
+@pytest.mark.parametrize("backend", ["namespaces", "landlock"])
+def test_gc_frees_what_finished_plans_left_and_all_still_works(make_guard, ws, backend):
+    guard = make_guard(f'{DEV}[sandbox]\nbackend = "{backend}"')
+    populate(ws, {"a": "old"})
+    write(guard, "a", "applied")
+    approve(guard)
+    run(guard, 'mkdir build; head -c 1M /dev/urandom | tee build/x > "$XDG_CACHE_HOME/x"; chmod 0 build')
+    rebuild(guard)
+    run(guard, "echo small > out")
+    guard.reject()
+    events = logged(guard)
+    assert megabytes(state(guard) / "cache") == megabytes(state(guard) / "blobs") == 1
+    result = guard.gc()
+    assert megabytes(state(guard)) == 0 and result.data["freed"] >= 2 * MB
+    assert logged(guard) == events
+    assert guard.restore().error is None and guard.steps() == []
+    assert run(guard, 'touch "$XDG_CACHE_HOME/y" && cat a out').data["stdout"] == "appliedsmall\n"
+    assert guard.undo().error is None and (ws / "a").read_text() == "old"
+
+
+def test_gc_leaves_a_plan_in_the_making_and_what_it_does_not_know(guard, make_guard, ws):
+    run(guard, 'mkdir build; echo built > build/x; echo fetched > "$XDG_CACHE_HOME/x"')
+    rebuild(guard)
+    rebuild(guard)
+    unknown = ["homes/client/x", "plans/default/conversation.json", "plans/w/wrap/x", "plans/w/sandbox/x"]
+    populate(state(guard), dict.fromkeys(unknown, os.urandom(MB)))
+    said = agentguard("-C", ws, "gc").stdout
+    assert "3.0 MB  other" in said and "homes" in said and "1.0 MB  steps" in said and "1.0 MB  plans" in said
+    assert all((state(guard) / path).exists() for path in unknown)
+    shutil.rmtree(state(guard) / "plans/w")
+    assert run(guard, 'cat build/x "$XDG_CACHE_HOME/x"').data["stdout"] == "built\nfetched\n"
+    assert guard.rewind(1).plan.digest == guard.steps()[0].digest
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_gc_is_safe_beside_a_running_command(guard, make_guard, background):
+    run(guard, "mkdir build; echo built > build/x")
+    cache, results = state(guard) / "cache", []
+    command = (
+        'cd "$XDG_CACHE_HOME"; touch started; until [ -e go ]; do sleep 0.02; done; cd - >/dev/null;'
+        ' cat build/x && ls "$XDG_CACHE_HOME" && touch made'
+    )
+    arguments = {"command": command, "background": background, "timeout_seconds": 60}
+    thread = threading.Thread(target=lambda: results.append(guard.call("run_command", arguments)))
+    thread.start()
+    while not (cache / "started").exists():
+        assert thread.is_alive() or (background and results[0].error is None)
+        time.sleep(0.02)
+    said = make_guard(DEV).gc()
+    (cache / "go").touch()
+    thread.join()
+    assert said.error is None and (background or "A command is running" in said.output)
+    if background:
+        results = [guard.call("check_job", {"job": results[0].data["job"], "wait_seconds": 60})]
+    assert (results[0].data["exit_code"], results[0].data["stdout"]) == (0, "built\ngo\nstarted\n")
+
+
+def test_gc_frees_no_content_while_a_plan_is_damaged(guard):
+    write(guard, "a", "precious")
+    (state(guard) / "plans/default/plan.jsonl").write_text("damaged\n")
+    assert guard.gc().error.code == "invalid_state"
+    assert [path.read_text() for path in (state(guard) / "blobs").iterdir()] == ["precious"]
+
+
+def test_gc_needs_no_policy_and_no_tool_reaches_it(make_guard, guard):
+    assert make_guard("broken").gc().status == "ok"
+    assert guard.call("gc").error.code == "unknown_tool"
