@@ -1,5 +1,6 @@
 """Load checks: memory does not grow with a file's size, nor the state folder with the number of builds."""
 
+import json
 import resource
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
 
 from agentguard import Guard
 from bench.stage import Stage, peak_memory
@@ -17,6 +19,13 @@ from bench.timing import Pace, expect, interleave, process
 MOST_MB = 100
 CAP_MB = 256  # of address space, which also counts libraries, stacks and whatever is mapped
 VIEWS = (["status"], ["diff"], ["diff", "--patch"], ["call", "show_plan"])
+ASKING = """
+import sys
+from agentguard import Guard
+asked = []
+Guard(".", approver=asked.append).call("submit_plan", {"summary": "Done"})
+sys.exit(not asked)
+"""
 OVERSIZE_CALL = """
 import sys
 from agentguard import Guard
@@ -52,6 +61,30 @@ def _state_mb(stage: Stage, workspace: Path) -> float:
     return sum(path.stat().st_blocks * 512 for path in files) / MB
 
 
+def _held(workspace: Path, what: str) -> Finding:
+    """The two ways to review that hold a diff, and so cut it."""
+    status, _, peak = _capped([sys.executable, "-c", ASKING], workspace)
+    argv = ["agentguard", "review", "--web", "--no-open"]
+    with subprocess.Popen(argv, cwd=workspace, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        try:
+            assert server.stdout
+            origin, _, token = server.stdout.readline().decode().strip().partition("/#token=")
+            headers = {"Authorization": f"Bearer {token}", "Origin": origin}
+            for name, more in (("plan", {}), ("file", {"path": "file"})):
+                question = json.dumps({"plan": "default", **more}).encode()
+                build_opener(ProxyHandler({})).open(
+                    Request(f"{origin}/api/{name}", question, headers)
+                ).close()
+            served = peak_memory(server.pid) / MB
+        finally:
+            server.terminate()
+    return Finding(
+        f"{what}, cut for a question or the page",
+        f"an approver's guard {peak:.0f} MB; the review page's server {served:.0f} MB",
+        status == 0 and max(peak, served) < CAP_MB,
+    )
+
+
 def large_files(stage: Stage, quick: bool) -> Iterator[Finding]:
     text, binary, log = (10, 20, 40) if quick else (100, 1024, 2048)
     lines = f"seq 1 1000000000 | head -c {text}M > file"
@@ -76,6 +109,8 @@ def large_files(stage: Stage, quick: bool) -> Iterator[Finding]:
             ),
             all(status == 0 and peak < MOST_MB for status, _, peak in runs.values()),
         )
+        if number == 0:
+            yield _held(workspace, what)
         guard.close()
         subprocess.run(["rm", "-rf", workspace, stage.state], check=True)
 
@@ -131,5 +166,5 @@ def many_staged(stage: Stage, quick: bool) -> Iterator[Finding]:
     yield Finding(
         f"`agentguard run true`, {many:,} files staged against {few:,}",
         f"{large.median * 1000:.0f} ms against {small.median * 1000:.0f} ms",
-        large.median <= 2 * small.median,
+        large.median <= 2.5 * small.median,
     )

@@ -145,8 +145,7 @@ def serve(options: Options) -> None:
     """
     guards, closing, version = _Guards(options), threading.Event(), handing.version()
     calls: list[tuple[threading.Thread, socket.socket]] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         stack.callback(guards.close)
         guards.get().tools()  # a broken policy is said now, where a person sees it

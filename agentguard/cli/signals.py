@@ -1,8 +1,10 @@
 """SIGHUP and SIGTERM. By default they end a process at once, which could be in the middle of an apply."""
 
+import os
 import signal
+import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 
 
 class Ended(KeyboardInterrupt):
@@ -28,10 +30,10 @@ def treat_as_ctrl_c() -> None:
 def end_at(safe_moment: Callable[[], AbstractContextManager[None]]) -> None:
     """For a server whose work is done in other threads, which no exception reaches."""
 
-    def end(number: int, _frame: object) -> None:
-        _handle(lambda *_: None)
-        with safe_moment():
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
+    def end(number: int) -> None:
+        with suppress(OSError), safe_moment():
+            os._exit(128 + number)
+        os._exit(128 + number)
 
-    _handle(end)
+    # In a thread, since the one that the signal has stopped may be what the moment waits for.
+    _handle(lambda number, _: threading.Thread(target=end, args=(number,), daemon=True).start())

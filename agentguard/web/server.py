@@ -48,6 +48,9 @@ def serve(workspace: str, policy: str | None, port: int, start: dict[str, str], 
         server: uvicorn.Server = uvicorn.Server(config)
         with contextlib.suppress(KeyboardInterrupt):
             server.run([listener])
+        # After SIGHUP, a thread may still be applying.
+        with contextlib.suppress(OSError), desk.main.between_applies():
+            pass
 
 
 def _listen(port: int) -> socket.socket:

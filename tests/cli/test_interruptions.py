@@ -99,7 +99,7 @@ def test_an_mcp_server_ends_only_between_applies(guard, ws):
             server.terminate()
             with pytest.raises(subprocess.TimeoutExpired):
                 server.wait(0.5)
-        assert server.wait(60) == -signal.SIGTERM
+        assert server.wait(60) == 128 + signal.SIGTERM
 
 
 def test_approve_says_that_it_waits_for_a_command(planned, guard, terminal):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agentguard.cli.terminal import coloured
+from agentguard.cli.terminal import _batches, coloured
 from tests.cli.sessions import AGENTGUARD, agentguard, wrapper
 from tests.support import git, repository, snapshot
 
@@ -221,3 +221,19 @@ def test_accepting_all_that_is_left_keeps_a_rejection(project, staged, terminal)
     shell.type("\n")
     assert shell.finish() == 0 and "Rejected 1 change" in shell.screen
     assert "b.txt" not in applied(project) and "a.txt" in applied(project)
+
+
+@pytest.mark.parametrize("command", ["approve", "review"])
+def test_a_diff_that_is_too_long_to_hold_is_shown_whole(project, terminal, command):
+    agentguard("write", "long.txt", stdin="line\n" * 260_000 + "the end\n")
+    person = terminal([*AGENTGUARD, command], PAGER="tail -n 2")
+    person.wait_for("+the end")
+    person.answer("[y", "y")
+    assert person.finish() == 0 and (project / "long.txt").exists()
+
+
+def test_colour_goes_on_from_one_batch_of_a_long_diff_to_the_next(monkeypatch):
+    monkeypatch.setattr("agentguard.cli.terminal._AT_ONCE", 1)
+    parts = ["diff a/x b/x\n", "@@ -1 +1,2 @@\n", "-one\n", "+two\n", "+thr", "ee\n+four\n", "diff a/y b/y\n"]
+    whole = coloured("".join(parts).removesuffix("\n"))
+    assert "".join(_batches(parts[0], iter(parts[1:]), True)) == whole.replace("three\x1b[0m", "thr\x1b[0mee")

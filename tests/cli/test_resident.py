@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
@@ -80,8 +80,14 @@ def imports(line):
     return ag(line, PYTHONPROFILEIMPORTTIME="1")[2].decode()
 
 
+def is_sleep(process):
+    with suppress(psutil.NoSuchProcess):  # a probe that has ended since it was listed
+        return process.name() == "sleep"
+    return False
+
+
 def sleeper(root):
-    while not (found := [it for it in root.children(recursive=True) if it.name() == "sleep"]):
+    while not (found := [it for it in root.children(recursive=True) if is_sleep(it)]):
         time.sleep(0.01)
     return found
 

@@ -1,6 +1,7 @@
 """Who the server answers, and how it starts and fails."""
 
 import json
+import signal
 import socket
 import stat
 import subprocess
@@ -206,3 +207,12 @@ def test_a_diff_that_is_too_long_for_the_page_says_so_above_and_where_it_ends(gu
     last = ask(server, "file", wanted | {"page": (first["total"] - 1) // first["perPage"]})[1]
     assert "too long to show whole" in str(last["rows"][-1])
     assert ask(server, "plan", {"plan": "default"})[1]["files"][0]["added"] == 400_000
+
+
+def test_a_hangup_ends_the_server_only_between_applies(guard, server):
+    assert ask(server, "inbox", {})[0] == 200
+    with guard.between_applies():
+        server.process.send_signal(signal.SIGHUP)
+        with pytest.raises(subprocess.TimeoutExpired):
+            server.process.wait(1)
+    assert "Traceback" not in server.process.communicate(timeout=60)[1]
