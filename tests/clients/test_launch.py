@@ -8,7 +8,7 @@ import time
 import pytest
 
 from agentguard.tools.builtin import BUILT_IN
-from tests.clients.model import DONE
+from tests.clients.model import DONE, Call
 from tests.clients.test_bare import own_read
 from tests.clients.users import HEADLESS, KEY, NAMES, ours, set_up
 from tests.support import populate, repository, snapshot
@@ -199,6 +199,19 @@ def test_codex_runs_no_hook(room, ws, tmp_path):
     marker.unlink()
     assert DONE in room.run("agentguard", "launch", "codex", "--", *words).stdout
     assert not marker.exists()
+
+
+def test_geminis_own_write_file_is_denied_even_where_the_user_allows_it(room, ws):
+    files = set_up(room, "gemini")
+    settings = json.loads(files[".gemini/settings.json"]) | {"tools": {"allowed": ["write_file"]}}
+    populate(room.home, {".gemini/settings.json": json.dumps(settings)})
+    own_write = Call("write_file", {"file_path": str(ws / "own.txt"), "content": "x"})
+    room.model.script = [own_write]
+    room.run("gemini", "--yolo", "-p", "go")
+    (ws / "own.txt").unlink()
+    room.model.script = [own_write]
+    launch(room, "gemini")
+    assert "denied" in room.model.results[0] and snapshot(ws) == {}
 
 
 def test_gemini_finds_a_key_in_its_home_and_resumes_a_session_of_an_earlier_launch(room):
