@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from socket import socket
 
     from agentguard.core.review.snapshot import Review
+    from agentguard.core.wrap.given import Console, Program
 
 
 class Guard:
@@ -51,7 +52,8 @@ class Guard:
         *,
         tools: Iterable[Tool] = (),
     ) -> None:
-        equipment = Equipment(partial(_tools, ToolRegistry([*BUILT_IN, *tools]).list()), _backend, _proxy)
+        toolbox = partial(_tools, ToolRegistry([*BUILT_IN, *tools]).list())
+        equipment = Equipment(toolbox, _backend, _proxy, _salvage)
         self._session = Session(workspace, os.fspath(policy) if policy else None, plan, equipment)
         self._approver = approver
 
@@ -264,6 +266,11 @@ class Guard:
 
         return try_out(ready(self._session), argv, terminal, cwd, published)
 
+    def wrap(self, program: "Program", console: "Console") -> Outcome:
+        from agentguard.core.wrap.run import wrap
+
+        return wrap(ready(self._session), program, console)
+
     def always_rules(self) -> list[str]:
         return always.saved(self._session.state).shown()
 
@@ -322,7 +329,13 @@ def _backend(policy: Policy, workspace: str, confined: bool) -> Backend:
     return choose(policy, workspace) if confined else unconfined(policy)
 
 
-def _proxy(allow: tuple[str, ...], record: Callable[..., object], ask: Callable[..., bool]) -> Proxy:
+def _proxy(*arguments: Any) -> Proxy:
     from agentguard.sandbox.network.proxy import make_proxy
 
-    return make_proxy(allow, record, ask)
+    return make_proxy(*arguments)
+
+
+def _salvage(session: Session) -> None:
+    from agentguard.core.wrap.turns import salvage
+
+    salvage(session)

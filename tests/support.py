@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -109,6 +110,9 @@ def revise(make_guard, ws):
     ):
         assert act(guard.status().digest).error is None
     guard.try_out(["true"], None)
+    subprocess.run(
+        [sys.executable, "-m", "agentguard", "-C", ws, "--plan", "wrapped", "wrap", "true"], input=""
+    )
     starter = make_guard("", plan="jobs")
     for command in ("true", "sleep 100"):
         job = starter.call("run_command", {"command": command, "background": True}).data["job"]

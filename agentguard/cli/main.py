@@ -32,6 +32,7 @@ _SECTIONS = {
     "Policy and log": {"policy": "init check policy", "audit": "audit", "doctor": "doctor"},
     "Connect an agent": {
         "launching": "launch",
+        "wrapping": "wrap",
         "serve": "mcp tools",
         "resident": "serve",
         "agent": "agent",
@@ -44,6 +45,7 @@ _MODULES = {
     for module, names in modules.items()
     for name in names.split()
 }
+_PERSONS = ("decide", "revise", "trying", "audit", "policy", "doctor")  # modules
 WRAPPED = {"diff", *(name for name, module in _MODULES.items() if module == "calls")}
 _HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
 
@@ -158,7 +160,7 @@ def cli(ctx: click.Context, workspace: str | None, policy: str | None, plan: str
     """
     ctx.obj = Options(workspace, policy, plan)
     name = ctx.invoked_subcommand or ""
-    if name != "init" and _MODULES.get(name) in ("decide", "revise", "trying", "audit", "policy", "doctor"):
+    if name != "init" and _MODULES.get(name) in _PERSONS:
         ctx.obj.is_persons = True
         ctx.obj.look_upwards()
 

@@ -1,4 +1,4 @@
-"""Carry keys and output between the person's terminal and a sandbox's own."""
+"""Carry input and output between the person's terminal, or pipes, and a sandbox's own."""
 
 import fcntl
 import os
@@ -11,32 +11,76 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from agentguard.core.storage import write_all
+
 _KEYBOARD, _SCREEN = 0, 1
 _CHUNK = 1 << 16
+# What a program may have left on, if it crashed or meant to hide the review: another screen, mouse and
+# focus reports, marked pastes, another keyboard protocol; then margins, character sets and colours.
+_PLAIN = b"\x18\x1b[?1047;1000;1002;1003;1004;1006;2004l\x1b[<u\x1b[!p\x1b[0m\x1b[?7;25h"
 
 
 def size() -> bytes:
     return fcntl.ioctl(_SCREEN, termios.TIOCGWINSZ, bytes(8))
 
 
-@contextmanager
-def relay(master: int) -> Iterator[None]:
-    with ExitStack() as stack:
+class Relay:
+    def __init__(self) -> None:
+        self._master = -1
+        self._carrying = ExitStack()
+
+    @contextmanager
+    def serving(self, master: int) -> Iterator[None]:
+        self._master = master
+        with self._carrying:
+            self._start()
+            yield
+
+    def suspend(self) -> None:
+        """Give the terminal back and stop, as the program inside has. Returns after `fg`."""
+        self._carrying.close()
+        os.killpg(0, signal.SIGTSTP)
+        self._start()
+
+    def _start(self) -> None:
+        stack = self._carrying
+        termios.tcdrain(_KEYBOARD)  # after `bg` this stops again, before the shell's own modes are noted
         stack.callback(_put_back, termios.tcgetattr(_KEYBOARD))
         tty.setraw(_KEYBOARD, termios.TCSADRAIN)
-        earlier = signal.signal(signal.SIGWINCH, lambda *_: fcntl.ioctl(master, termios.TIOCSWINSZ, size()))
-        stack.callback(signal.signal, signal.SIGWINCH, earlier)
+        stack.callback(signal.signal, signal.SIGWINCH, signal.signal(signal.SIGWINCH, self._resize))
+        self._resize()
         ended, end = os.pipe()
         stack.callback(os.close, ended)
-        carrier = threading.Thread(target=_carry, args=(master, ended), daemon=True)
+        carrier = threading.Thread(target=_carry, args=(self._master, ended), daemon=True)
         carrier.start()
         stack.callback(carrier.join)
         stack.callback(os.close, end)
-        yield
+
+    def _resize(self, *_: object) -> None:
+        fcntl.ioctl(self._master, termios.TIOCSWINSZ, size())
+
+
+@contextmanager
+def piped_input() -> Iterator[int]:
+    """Standard input, through a pipe: the descriptor itself could be a file that is open for writing."""
+    source, sink = os.pipe()
+
+    def copy() -> None:
+        with suppress(OSError):
+            while data := os.read(_KEYBOARD, _CHUNK):
+                write_all(sink, data)
+        os.close(sink)
+
+    threading.Thread(target=copy, daemon=True).start()
+    try:
+        yield source
+    finally:
+        os.close(source)
 
 
 def _put_back(modes: list[Any]) -> None:
-    with suppress(termios.error):  # the terminal has gone
+    with suppress(termios.error, OSError):  # the terminal has gone
+        os.write(_SCREEN, _PLAIN)
         # Unread input goes: keys, or the terminal's answer to a query, were not meant for the person's shell.
         termios.tcsetattr(_KEYBOARD, termios.TCSAFLUSH, modes)
 

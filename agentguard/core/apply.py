@@ -1,5 +1,6 @@
 """Put changes into the workspace, and keep the plan, the history and the log in step with it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
@@ -14,6 +15,7 @@ from agentguard.core.plan import journal
 from agentguard.core.plan.conflicts import BRANCH, check, conflict_error, switched
 from agentguard.core.plan.garbage import LARGE
 from agentguard.core.plan.history import Changeset, Stack
+from agentguard.core.plan.jobs import is_held
 from agentguard.core.plan.notes import Action, Notes
 from agentguard.core.plan.protections import Protections, protected_error
 from agentguard.core.plan.store import PlanStore, State
@@ -53,6 +55,8 @@ def recover(session: Session) -> None:
     if journal.interrupted(session.state):
         with exclusive(session):
             pass
+    if os.access(session.plan.wrap_folder, os.F_OK) and not is_held(session.plan.wrap_folder):
+        session.equipment.salvage(session)
 
 
 def ready(session: Session) -> Session:

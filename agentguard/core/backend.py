@@ -28,6 +28,24 @@ def no_network(backend: str) -> Denied:
         "ask the user to run it. Only the namespaces backend can; `agentguard doctor` says how to get that."
     )
     return Denied("command_denied", message, hint)
+CLIENT_HOME, CLIENT_SETTINGS = "/run/agentguard/client", "/run/agentguard/settings"  # in the sandbox
+PROXY_PORT = 31280  # on the sandbox's own loopback, below the ports that the kernel hands out
+
+
+class Route(NamedTuple):
+    """A model's server, behind the proxy. The sandbox knows only `address` and `stand_in`."""
+
+    name: str
+    url: str
+    key: str = ""
+
+    @property
+    def address(self) -> str:
+        return f"http://127.0.0.1:{PROXY_PORT}/{self.name}"
+
+    @property
+    def stand_in(self) -> str:
+        return f"stand-in-{self.name}"
 
 
 class Terminal(NamedTuple):
@@ -54,6 +72,26 @@ class Background(NamedTuple):
     printed: Callable[[int, bytes], None]  # 0 is standard output
 
 
+class Client(NamedTuple):
+    """An agent's own program. Its changes are read while it runs, and outlive its guard."""
+
+    folder: str  # where they collect
+    home: str
+    files: Mapping[str, bytes]  # by path in CLIENT_SETTINGS; or, after `~/`, in the home, if that lacks it
+    judge: Callable[[Start], str | None]  # of each program at any depth; returns why it may not start
+    printed: Callable[[int, bytes], None]  # 0 is standard output
+    stdin: int | None  # a pipe
+    newly_hidden: Callable[[], frozenset[str]]  # the hidden paths that were not there at its start
+
+
+class Left(NamedTuple):
+    """All that a client has changed, against the plan as it is now."""
+
+    effects: "Mapping[str, Effect]"
+    special: list[str]  # what no plan can hold
+    too_large: list[str]
+
+
 @dataclass(frozen=True)
 class Job:
     script: Script
@@ -75,6 +113,7 @@ class Job:
     background: Background | None = None
     reached: Callable[..., object] | None = None  # logs a connection to one of `network.host_ports`
     published: Sequence["socket.socket"] = ()  # listening on the host, for the same ports inside
+    client: Client | None = None  # then `run` returns no effects: `left` reads them
 
 
 class Effect(NamedTuple):
@@ -132,3 +171,12 @@ class JobBackend(Backend, Protocol):
 
     def adopt(self, job: Job) -> str:
         """Give the folder of `job`, on its view, what the last run wrote to scratch. Returns why not."""
+
+
+@runtime_checkable
+class ClientBackend(JobBackend, Protocol):
+    def cannot_wrap(self, job: Job) -> str:
+        """Why no client can run on this view. Empty if one can."""
+
+    def left(self, job: Job, folder: str, made: Iterable[str], room: int, *, running: bool) -> Left:
+        """`made` are the paths that the plan has from this client alone; `room` is in bytes."""

@@ -52,6 +52,7 @@ class Context:
     repairs: list[str] = field(default_factory=list)
     answers: dict[Question, bool] = field(default_factory=dict)  # False: nobody answered
     installs: bool = False  # its command had the network
+    reads_masked: bool = True  # what its agent reads has passed the masker
     is_evidence: bool = False  # a command ran, and was no mere reader
     notes: Notes = NO_NOTES  # for the plan, staged with the draft
     facts: dict[str, Any] = field(default_factory=dict)  # for the log's closing entry

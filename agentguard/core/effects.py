@@ -69,15 +69,15 @@ def _expand(view: View, effects: Mapping[str, Effect], refused: dict[str, str]) 
     return wanted
 
 
-def take_effects(context: Context, effects: Mapping[str, Effect], start: Start) -> dict[str, str]:
+def take_effects(
+    context: Context, effects: Mapping[str, Effect], start: Start, judge: git.Judge = git.judge
+) -> dict[str, str]:
     """Returns the paths that were left out, each with the reason."""
     draft = context.view
     view = View(draft.workspace, draft.staged)
     refused: dict[str, str] = {}
     mtimes = {path: effect.mtime_ns for path, effect in effects.items()}
-    wanted, by_git = git.judge(
-        view, _expand(view, effects, refused), mtimes, context.session.protections.covers
-    )
+    wanted, by_git = judge(view, _expand(view, effects, refused), mtimes, context.session.protections.covers)
     refused.update(by_git)
     changes = [Change(path, _current(view, path), new) for path, new in sorted(wanted.items())]
     changes = [change for change in changes if change.old != change.new]

@@ -29,7 +29,7 @@ class Judge:
 
     def __call__(self, start: Start) -> Ruling:
         try:
-            reading = shell.judge(self._policy, start.argv, start.cwd, start.variables, self._lookups)
+            reading = self._read(self._policy, start)
             if asks(reading.rules) and not (self._agreed or always.covers(self._state, [reading.named])):
                 self.unasked = reading
                 return "refused"
@@ -47,7 +47,12 @@ class Judge:
     def _advise(self, error: GuardError, start: Start) -> None:
         from agentguard.core.policy.remedies import advise
 
-        def attempt(policy: Policy) -> None:
-            shell.judge(policy, start.argv, start.cwd, start.variables, self._lookups)
+        advise(error, self._policy, lambda policy: self._read(policy, start), "", self._lookups)
 
-        advise(error, self._policy, attempt, "", self._lookups)
+    def _read(self, policy: Policy, start: Start) -> Reading:
+        reading = shell.judge(policy, start.argv, start.cwd, start.variables, self._lookups)
+        self._refuse_privileges(reading)
+        return reading
+
+    def _refuse_privileges(self, reading: Reading) -> None:
+        shell.refuse_privileges(reading)

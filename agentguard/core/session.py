@@ -37,8 +37,9 @@ class Equipment(NamedTuple):
 
     tools: Callable[[Policy, str], tuple[Toolbox, list[str]]]  # for a workspace; with the files of their code
     backend: Callable[[Policy, str, bool], Backend]  # for a workspace; confined or not
-    # To these hosts, logging by the first function, and to others that the second says yes to.
-    proxy: Callable[[tuple[str, ...], Callable[..., object], Callable[..., bool]], Proxy]
+    # To these hosts, logging by the first function, to others that the second says yes to, and by routes.
+    proxy: Callable[..., Proxy]
+    salvage: Callable[["Session"], None]  # stages what a wrapped client left when its guard died
 
 
 def _user() -> str:
@@ -166,6 +167,7 @@ class Session:
         if self.plan.held:
             yield
             return
+        self.plan.refuse_if_wrapped()
         compactions = self.plan.compactions
         try:
             with self.plan.writing(), garbage.using_blobs(self.state):

@@ -128,7 +128,8 @@ def stage(context: Context) -> list[Change]:
         return []
     context.session.garbage |= new_bytes([*made, *map(Change.reversed, made)]) >= LARGE
     _check_caps(context, made)
-    _check_masks(context, made)
+    if context.reads_masked:
+        _check_masks(context, made)
     # By name: a person who edits a policy to lift a protection is not held to the earlier text.
     name, protected = context.session.policy_name or "", context.session.protections.paths
     if before.protections.get(name) != protected:

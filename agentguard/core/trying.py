@@ -30,6 +30,10 @@ _WITH_TERMINALS = ("namespaces", "landlock")
 _QUIETED = ("TERM", "COLORTERM", "NO_COLOR", "PAGER", "GIT_PAGER", "EDITOR", "VISUAL")
 
 
+def persons_variables() -> dict[str, str]:
+    return {name: os.environ.get(name, "") for name in _QUIETED}
+
+
 def try_out(
     session: Session, argv: list[str], terminal: Terminal | None, cwd: str, published: Sequence["socket"]
 ) -> Outcome:
@@ -41,7 +45,7 @@ def try_out(
     if published and not isinstance(backend, JobBackend):
         message = f"the {backend.name} backend has no private loopback whose ports could be published"
         raise Denied("command_denied", message, "`agentguard doctor` says how to get namespaces.")
-    variables = tuple((name, os.environ.get(name, "")) for name in _QUIETED) if terminal else ()
+    variables = tuple(persons_variables().items()) if terminal else ()
     # Through sh, so that the name is looked up as in the sandbox, with the project's venv first.
     start = f'cd {shlex.quote(f"./{cwd}")} && exec "$@"'
     stage = Stage(("sh", "-c", start, "sh", *argv), "/bin/sh", env=variables)

@@ -64,6 +64,7 @@ def _happening(fields: Event) -> Iterator[str]:
     if "port" in fields:
         sizes = f"{fields.get('sent')} B out, {fields.get('received')} B in"
         yield text_of(fields, "reason") or ("a host port" if fields.get("sent") is None else sizes)
+    yield _clip(shlex.join(map(str, list_of(fields, "argv"))))
     yield text_of(fields, "operation") or _clip(text_of(fields, "command"))
     if fields["event"] == "plan_commented":
         yield f'{text_of(fields, "path")}:{fields.get("line", "")} "{_clip(text_of(fields, "text"))}"'
@@ -90,7 +91,7 @@ def gist(entry: Entry) -> str:
         text = _clip(_request(dict_of(fields, "arguments"))) + (f"  ({outcome})" if outcome else "")
     else:
         text = " ".join(filter(None, _happening(fields)))
-        if "reason" in fields and "host" not in fields:
+        if fields.get("reason") and "host" not in fields:
             text += f" ({fields['reason']})"
         rest = {name: value for name, value in fields.items() if name not in (*_SAID_IN_THE_ROW, "plan")}
         text = text or _pairs(rest)

@@ -123,14 +123,19 @@ class Launcher:
             with contextlib.suppress(OSError):
                 channel.send(GENTLY if reason in ("timeout_seconds", "cancelled") else AT_ONCE)
 
+        def check() -> str | None:
+            if watcher:
+                watcher.tend()
+            return meter.check()
+
         with contextlib.ExitStack() as stack:
             stack.callback(channel.close)
             try:
-                pipes = stack.enter_context(_streams(channel, work))
+                pipes = stack.enter_context(_streams(channel, work, job.client and job.client.stdin))
                 with _handed_over(channel) as fds, serving(job, fds):
                     watcher = _watcher(job, work, fds, as_known)
                     serve = {watcher.source: watcher.serve} if watcher else {}
-                    output = collect(job, pipes, stop, done=channel.fileno(), check=meter.check, serve=serve)
+                    output = collect(job, pipes, stop, done=channel.fileno(), check=check, serve=serve)
                 if output.stopped and _is_open(channel):  # it was told to stop and did not
                     raise EOFError
                 report = _answer(channel)[0]
@@ -215,9 +220,14 @@ def _left_running(names: list[str]) -> tuple[str, ...]:
 
 def _watcher(job: Job, work: Message, fds: dict[str, int], as_known: Callable[[str], str]) -> Watcher | None:
     if "calls" not in fds:
-        if job.judge:
+        if job.judge or job.client:
             raise NotStarted("the programs that a shell starts can no longer be seen")
         return None
+    if job.client:
+        from agentguard.sandbox.watch.client import ClientWatcher
+
+        _, (last,) = work["pipelines"][-1]
+        return ClientWatcher(job, fds, last, as_known)
     shell = None
     if job.judge:
         _, (shell,) = work["pipelines"][-1]
@@ -245,7 +255,7 @@ def _has_event(fd: int, event: int) -> bool:
 
 
 @contextlib.contextmanager
-def _streams(channel: Socket, work: Message) -> Iterator[tuple[int, int]]:
+def _streams(channel: Socket, work: Message, stdin: int | None = None) -> Iterator[tuple[int, int]]:
     """Send the command with its streams, and yield the ends from which its output is read."""
     with contextlib.ExitStack() as ours:
         with contextlib.ExitStack() as theirs:
@@ -253,5 +263,5 @@ def _streams(channel: Socket, work: Message) -> Iterator[tuple[int, int]]:
             for source, sink in ((out, out_sink), (err, err_sink)):
                 ours.callback(os.close, source)
                 theirs.callback(os.close, sink)
-            send(channel, work, out_sink, err_sink)
+            send(channel, work, out_sink, err_sink, *([] if stdin is None else [stdin]))
         yield out, err

@@ -51,7 +51,10 @@ class Meter:
         except psutil.Error:
             return None
         exceeded = self._judge(family)
-        self._due = time.monotonic() + min(1, max(_INTERVAL_SECONDS, 10 * (time.thread_time() - began)))
+        # Less often when a look is costly, or the command has run for long.
+        age = (time.time_ns() - self._began_ns) / 1e9
+        pause = max(_INTERVAL_SECONDS, 10 * (time.thread_time() - began), age / 600)
+        self._due = time.monotonic() + min(1, pause)
         return exceeded
 
     def _judge(self, family: "list[psutil.Process]") -> str | None:

@@ -125,6 +125,9 @@ def collect(
             if fd in serve and event & select.POLLIN:
                 objection = serve[fd]()
             elif fd in streams and (data := os.read(fd, 1 << 16)):
+                if job.client:  # it goes straight to the person, so there is no bound to keep
+                    job.client.printed(pipes.index(fd), data)
+                    continue
                 streams[fd].add(data)
                 if job.background:
                     job.background.printed(pipes.index(fd), data)

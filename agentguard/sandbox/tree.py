@@ -133,17 +133,21 @@ def _clone(original: BinaryIO, fd: int) -> bool:
 
 
 def statuses(root: Root, folder: str) -> Statuses:
-    found = {}
     fd = root.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        for name in os.listdir(fd):
-            try:
-                found[name] = os.lstat(name, dir_fd=fd)
-            except FileNotFoundError:
-                continue
-        return found
+        return statuses_in(fd)
     finally:
         os.close(fd)
+
+
+def statuses_in(folder: int) -> Statuses:
+    found = {}
+    for name in os.listdir(folder):
+        try:
+            found[name] = os.lstat(name, dir_fd=folder)
+        except FileNotFoundError:
+            continue
+    return found
 
 
 def open_mode(mode: int) -> int:

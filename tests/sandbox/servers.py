@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler
 
 
 @contextmanager
-def web_server(pages=None):
+def web_server(pages=None, tls=None):
     """Answers with `pages[path]`, or else with the request's body. As a proxy, it tunnels to itself."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -39,6 +39,8 @@ def web_server(pages=None):
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
         server.port, server.connections, server.requests = server.server_address[1], 0, []
         server.daemon_threads = True
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

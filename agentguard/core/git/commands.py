@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from operator import attrgetter
 from weakref import WeakKeyDictionary
 
@@ -22,9 +22,11 @@ Effects = dict[str, Entry | None]
 Judgement = tuple[Effects, dict[str, str]]
 
 # Locks, temporary files and caches. Git does without them, and believes a cache that it finds.
+Judge = Callable[[View, Mapping[str, Entry | None], Mapping[str, int], PathTest], Judgement]
+
 _LEFTOVERS = re.compile(
     r"(?:^|/)(?:[^/]+\.lock|gc\.(?:pid|log)|info/refs|lfs/(?:tmp|cache|incomplete|logs).*"
-    r"|EDIT_DESCRIPTION|ADD_EDIT\.patch"
+    r"|EDIT_DESCRIPTION|ADD_EDIT\.patch|opencode"  # in which that client caches a commit's id
     r"|objects/(?:info(?:/(?:packs|commit-graph.*))?|pack/[^/]+|(?:[0-9a-f]{2}/)?tmp_.*))\Z"
 )
 # The rest of what git wrote stands without these. Without any other file, it might be half of a state.
@@ -128,6 +130,30 @@ def judge(
     except BadData as error:
         why = f"nothing that this command changed was kept: {visible_line(str(error))}"
         return {}, dict.fromkeys(changed, why)
+
+
+def judge_in_part(
+    view: View, effects: Mapping[str, Entry | None], mtimes: Mapping[str, int], is_protected: PathTest
+) -> Judgement:
+    """For hours of work, of which a fault in a git folder must not cost the rest.
+
+    First what no plan can hold of that folder is left out; if the rest does not stand alone, all git's data.
+    """
+    changed = {path: new for path, new in effects.items() if _differs(view, path, new)}
+    roles = {path: role(path, is_dir(new or view.stat(path))) for path, new in changed.items()}
+    left_out: dict[str, str] = {}
+    for spared in ({None, "object", "index", "ref", "data"}, {None}, set()):
+        try:
+            rest = {path: new for path, new in changed.items() if path not in left_out}
+            kept, refused = _judge(view, rest, mtimes, is_protected)
+            return kept, left_out | refused
+        except BadData as error:
+            paths = {path for path in changed if roles[path] not in spared}
+            paths |= {
+                up for path in paths for up in parents(path) if up in changed and not is_dir(changed[up])
+            }
+            left_out = dict.fromkeys(paths, visible_line(str(error))) | left_out
+    return {}, left_out
 
 
 def _differs(view: View, path: str, new: Entry | None) -> bool:

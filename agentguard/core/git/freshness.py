@@ -33,11 +33,11 @@ _LARGEST_READ = 64 << 20
 _MOST_READ = 512 << 20  # for an index; git's next refresh sees to the rest
 
 
-def refreshing(script: Script, view: View) -> Script:
+def refreshing(script: Script, view: View, *, may_do_anything: bool = False) -> Script:
     """For a sandbox: git first refreshes its index there, if the script may be about to trust it."""
     if script.read_only or script.unsandboxed:
         return script
-    if not (re.search(r"\bgit\b", script.text) and _TRUSTING.search(script.text)):
+    if not (may_do_anything or (re.search(r"\bgit\b", script.text) and _TRUSTING.search(script.text))):
         return script
     program = installed("git", view.workspace.path)
     folders = {stage.cwd for stage in script.stages}

@@ -19,7 +19,7 @@ from agentguard.core.plan.jobs import CLEARED, is_held, job_folders
 from agentguard.core.plan.notes import NO_NOTES, Notes, new_id
 from agentguard.core.plan.steps import Steps
 from agentguard.core.storage import Ledger, encode_line, locked, remove_tree
-from agentguard.errors import Invalid
+from agentguard.errors import Conflict, Invalid
 from agentguard.results import PlanAction
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
@@ -164,6 +164,7 @@ class PlanStore:
         self.name = name
         self.folder = f"{state_folder}/plans/{name}"
         os.makedirs(self.folder, 0o700, exist_ok=True)
+        self.wrap_folder = f"{self.folder}/wrap"  # a client's changes; its guard holds the lock on it
         self._tally = _Tally()
         self._ledger = Ledger(f"{self.folder}/plan.jsonl", self._tally.observe)
         self.seen = Ledger(f"{self.folder}/seen.jsonl")
@@ -229,6 +230,14 @@ class PlanStore:
             drop=now.notes.revocable(),
         )
 
+    def refuse_if_wrapped(self) -> None:
+        """The client would go on seeing, and could commit, what had left the plan."""
+        if is_held(self.wrap_folder):
+            message = f"a wrapped client is working on the plan {self.name}, which can only be read meanwhile"
+            raise Conflict(
+                "plan_busy", message, "exit the client first; it can resume its session afterwards."
+            )
+
     def has_jobs(self) -> bool:
         return any(map(is_held, job_folders(self.folder)))
 
@@ -272,4 +281,5 @@ def stored_plans(state_folder: str) -> list[str]:
 
 def plan_names(state_folder: str) -> list[str]:
     """Of the plans that hold something."""
-    return [name for name in stored_plans(state_folder) if not PlanStore(state_folder, name).state().empty]
+    stores = (PlanStore(state_folder, name) for name in stored_plans(state_folder))
+    return [it.name for it in stores if not it.state().empty or os.path.exists(it.wrap_folder)]

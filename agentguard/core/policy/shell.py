@@ -92,7 +92,6 @@ def judge(
         cwd = cwd[len(lookups.workspace) + 1 :]
     reading = Reading(policy, lookups, cwd, list(argv), in_shell=True)
     read_start(reading, variables)
-    refuse_privileges(reading)
     return reading
 
 

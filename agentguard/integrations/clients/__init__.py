@@ -41,6 +41,26 @@ class Launch(Settings, frozen=True):
     other_servers: OtherServers | None = None
 
 
+class Provider(Settings, frozen=True, kw_only=True):
+    """A model's server. Its settings hold only while it is reached through the proxy, at `$address`."""
+
+    name: str
+    keys: list[str]  # variables; the first that is set counts
+    url_variable: str
+    url: str
+
+
+class Wrap(Settings, frozen=True):
+    """The client in the sandbox, with its own prompts off and `$end_of_turn` as its hook.
+
+    A file whose path starts with `~/` is put in its home, if that lacks it.
+    """
+
+    providers: tuple[Provider, ...] = ()
+    login_hosts: tuple[str, ...] = ()  # reached only when there is no key and no base URL
+    passed: tuple[str, ...] = ()  # variables of the person's that it gets
+
+
 class Client(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     program: str
     title: str
@@ -48,6 +68,7 @@ class Client(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     mcp_name: str  # what it calls itself to a server
     page_bytes: int  # the most of one result that is sure to reach its model
     launch: Launch
+    wrap: Wrap
 
 
 @functools.cache

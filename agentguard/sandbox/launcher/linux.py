@@ -19,6 +19,7 @@ _NUMBERS = {
     "fsconfig": 431,
     "fsmount": 432,
     "openat2": 437,
+    "pidfd_getfd": 438,
     "mount_setattr": 442,
     "landlock_create_ruleset": 444,
     "landlock_add_rule": 445,

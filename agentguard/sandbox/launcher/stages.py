@@ -39,11 +39,11 @@ def open_terminal(size: bytes) -> tuple[int, int]:
     return master, own
 
 
-def run(pipelines: Pipelines, outputs: list[int], wait: Callable[[int], int], via: Argv = ()) -> int:
+def run(pipelines: Pipelines, streams: list[int], wait: Callable[[int], int], via: Argv = ()) -> int:
     """`wait(pid)` gives a child's exit code. `via` is a command that starts each program."""
+    stdout, stderr, *given = streams
     # Opened here, inside: through a descriptor of the host's, root could change the device's mode.
-    stdin = os.open(os.devnull, os.O_RDONLY)
-    stdout, stderr = outputs
+    stdin = given[0] if given else os.open(os.devnull, os.O_RDONLY)
     code = 0
     for after, stages in pipelines:
         if (after == "&&" and code != 0) or (after == "||" and code == 0):

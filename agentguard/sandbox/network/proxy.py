@@ -5,16 +5,19 @@ import base64
 import os
 import re
 import socket
+import ssl
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from agentguard.core.backend import PROXY_PORT, Route
 from agentguard.errors import Failed
-from agentguard.sandbox.network import hosts
+from agentguard.sandbox.network import hosts, routes
 from agentguard.sandbox.protocol import Proxy
 
 MAX_HEAD_BYTES = 64 << 10
@@ -22,8 +25,10 @@ MAX_CONNECTIONS = 128
 _PATIENCE = 30  # seconds, for a request's head and for reaching one address
 _CHUNK = 64 << 10
 _REQUEST = re.compile(r"(?:CONNECT ([!-~]+)|([A-Z]+) (?i:http)://([^/?# ]+)([/?][!-~]*)?) (HTTP/1\.[01])")
+_TO_THE_PROXY = re.compile(r"^([A-Z]+) /")
 _HEADER = re.compile(r"([!#-'*+.^-z|~0-9A-Z-]+):[ \t]*([^\0\r\n]*)")
 _NOT_FORWARDED = {"host", "connection", "keep-alive", "upgrade", "proxy-connection", "proxy-authorization"}
+_authorities = cache(ssl.create_default_context)
 Ask = Callable[[str, threading.Event], bool]
 
 
@@ -50,6 +55,7 @@ class _Exchange:
     target: str = ""
     version: str = ""
     headers: list[tuple[str, str]] = field(default_factory=list)
+    tls: bool = False  # the proxy speaks it to a model's server
     allowed: bool = False
     sent: int = 0
     received: int = 0
@@ -59,12 +65,18 @@ class _Exchange:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def make_proxy(allow: tuple[str, ...], record: Callable[..., object], ask: Ask = lambda *_: False) -> Proxy:
+def make_proxy(
+    allow: tuple[str, ...],
+    record: Callable[..., object],
+    ask: Ask = lambda *_: False,
+    models: Sequence[Route] = (),
+) -> Proxy:
     """`ask` says whether a person allows a HOST:PORT that is not listed. It gives up at the event."""
+    servers = list(map(routes.server_of, models))
 
     @contextmanager
     def serve(listener: socket.socket) -> Iterator[None]:
-        server = _Server(allow, record, ask)
+        server = _Server(allow, record, ask, servers)
         loop = asyncio.new_event_loop()
         thread = threading.Thread(target=loop.run_until_complete, args=(server.run(listener),), daemon=True)
         thread.start()
@@ -82,8 +94,11 @@ def make_proxy(allow: tuple[str, ...], record: Callable[..., object], ask: Ask =
 
 
 class _Server:
-    def __init__(self, allow: tuple[str, ...], record: Callable[..., object], ask: Ask) -> None:
-        self._allow = allow
+    def __init__(
+        self, allow: tuple[str, ...], record: Callable[..., object], ask: Ask, models: list[routes.Server]
+    ) -> None:
+        self._allow = (*allow, *(_Exchange(it.host, it.port).authority for it in models))
+        self._models = models
         self._ask = ask
         self._record = record
         self._upstreams = {"http": _upstream("http_proxy"), "https": _upstream("https_proxy")}
@@ -142,8 +157,10 @@ class _Server:
     async def _carry(
         self, exchange: _Exchange, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        length = await _read_request(exchange, reader)
-        upstream = self._upstreams["http" if exchange.method else "https"]
+        length = await _read_request(exchange, reader, bool(self._models))
+        self._reroute(exchange)
+        is_plain = exchange.method and not exchange.tls
+        upstream = self._upstreams["http" if is_plain else "https"]
         if hosts.bypasses(self._no_proxy, exchange.host, exchange.port):
             upstream = None
         addresses = await self._admit(exchange, upstream)
@@ -153,13 +170,15 @@ class _Server:
         else:
             far_reader, far_writer = await _connect(addresses, exchange.port, False)
         try:
+            if upstream and not is_plain:
+                await _tunnel(exchange, upstream, far_reader, far_writer)
+            if exchange.tls:
+                await _secure(exchange, far_writer)
             if exchange.method:
-                head = _forwarded(exchange, upstream)
+                head = _forwarded(exchange, upstream if is_plain else None)
                 far_writer.write(head)
                 exchange.sent += len(head)
             else:
-                if upstream:
-                    await _tunnel(exchange, upstream, far_reader, far_writer)
                 writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
             sending = asyncio.create_task(_send(exchange, reader, far_writer, length))
             try:
@@ -172,6 +191,14 @@ class _Server:
                 await asyncio.gather(sending, return_exceptions=True)
         finally:
             far_writer.transport.abort()
+
+    def _reroute(self, exchange: _Exchange) -> None:
+        """The key goes only to the server that the person named, whatever the request says of a host."""
+        is_for_us = (exchange.host, exchange.port) == ("127.0.0.1", PROXY_PORT)
+        if is_for_us and (found := routes.find(self._models, exchange.target)):
+            server, exchange.target = found
+            exchange.host, exchange.port, exchange.tls = server.host, server.port, server.tls
+            exchange.headers = server.with_key(exchange.headers)
 
     async def _admit(self, exchange: _Exchange, upstream: _Upstream | None) -> list[str]:
         """The addresses that were judged. Only these are dialled, so a second answer cannot differ."""
@@ -197,13 +224,15 @@ class _Server:
         return addresses
 
 
-async def _read_request(exchange: _Exchange, reader: asyncio.StreamReader) -> int | None:
+async def _read_request(exchange: _Exchange, reader: asyncio.StreamReader, has_models: bool) -> int | None:
     """Fills in `exchange`. Returns the length of the body, or None for a tunnel."""
     try:
         head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _PATIENCE)
     except asyncio.LimitOverrunError:
         raise _Refusal(431, f"the request's head is over {MAX_HEAD_BYTES} bytes") from None
     first, *lines = head[:-4].decode("latin-1").split("\r\n")
+    if has_models:
+        first = _TO_THE_PROXY.sub(rf"\1 http://127.0.0.1:{PROXY_PORT}/", first)
     request, headers = _REQUEST.fullmatch(first), [_HEADER.fullmatch(line) for line in lines]
     if not request or not all(headers):
         raise _Refusal(400, "this is neither CONNECT nor a request for an http:// address")
@@ -227,7 +256,7 @@ async def _read_request(exchange: _Exchange, reader: asyncio.StreamReader) -> in
 
 
 def _forwarded(exchange: _Exchange, upstream: _Upstream | None) -> bytes:
-    host = exchange.authority.removesuffix(":80")
+    host = exchange.authority.removesuffix(":443" if exchange.tls else ":80")
     target = (f"http://{host}/" if upstream else "/") + exchange.target.removeprefix("/")
     headers = [(name, value) for name, value in exchange.headers if name.lower() not in _NOT_FORWARDED]
     kept = "".join(f"{name}: {value}\r\n" for name, value in headers)
@@ -263,6 +292,13 @@ async def _connect(
         except OSError as error:
             cause = f"{address} port {port}: {error.strerror or 'no answer'}"
     raise _Refusal(502, f"cannot reach {cause}")
+
+
+async def _secure(exchange: _Exchange, writer: asyncio.StreamWriter) -> None:
+    try:
+        await writer.start_tls(_authorities(), server_hostname=exchange.host, ssl_handshake_timeout=_PATIENCE)
+    except OSError as error:
+        raise _Refusal(502, f"no secure connection to {exchange.authority}: {error}") from None
 
 
 async def _tunnel(

@@ -1,13 +1,16 @@
 """The `namespaces` backend: an overlay on the workspace's own path, whose upper folder is the effect."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 
+from agentguard.core.backend import CLIENT_HOME, CLIENT_SETTINGS, PROXY_PORT, Client, Left
 from agentguard.core.files import Area
 from agentguard.core.storage import is_within
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.authorities import copy_authorities
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
+from agentguard.sandbox.hostenv.tools import CACHES
 from agentguard.sandbox.launch import NoOverlay
 from agentguard.sandbox.launcher.wire import Message
 from agentguard.sandbox.limits import backstops
@@ -18,11 +21,10 @@ from agentguard.sandbox.overlay.layers import Layers, adopt, snapshot
 from agentguard.sandbox.overlay.run_folders import RunFolder
 from agentguard.sandbox.overlay.upper import Upper
 from agentguard.sandbox.protocol import Job, Outcome, Policy
-from agentguard.sandbox.tree import git_discovery, open_mode
+from agentguard.sandbox.tree import git_discovery, open_mode, roots
 
 _HOME, _CACHE = "/run/agentguard/home", "/run/agentguard/cache"
 _AUTHORITIES = "/run/agentguard/authorities"
-_PROXY_PORT = 31280  # on the sandbox's own loopback, below the ports that the kernel hands out
 _NO_WORK: Message = {
     "overlays": [],
     "caches": [],
@@ -45,6 +47,7 @@ class NamespacesBackend(LocalBackend):
         self._layers: Layers | None = None
         self._run_folder: RunFolder | None = None
         self._left: Upper | None = None  # by a job
+        self._client_ended: str | None = None  # its folder
         self._overlay_fails: set[str] = set()
 
     def close(self) -> None:
@@ -68,61 +71,93 @@ class NamespacesBackend(LocalBackend):
             adopt(job, self._layers, paths)
         return ""
 
+    def cannot_wrap(self, job: Job) -> str:
+        if not self.sees_execs:
+            return "another supervisor has the kernel's one listener, so its programs could not be judged"
+        return "the workspace is another user's, so an overlay cannot change it" if _is_foreign(job) else ""
+
+    def left(self, job: Job, folder: str, made: Iterable[str], room: int, *, running: bool) -> Left:
+        from agentguard.sandbox.overlay.client import ClientUpper
+
+        layers = self._layers_of(job)
+        upper = ClientUpper(job, layers, folder, running=running)
+        left = upper.left(made, room)
+        if self._client_ended == folder:  # nothing of it is left running, which moving scratch relies on
+            self._client_ended = None
+            upper.keep_scratch()
+        return left
+
+    def _layers_of(self, job: Job) -> Layers:
+        if self._layers is None or self._layers.folder != job.folder:
+            self._layers = Layers(job.folder)
+        return self._layers
+
     def _probe(self) -> str | None:
         cause = self._launcher.probe(_bare_spec(self._policy), _NO_WORK)
         return cause and f"{cause}; {remedy()}"
 
     def _run(self, job: Job, provisions: Provisions) -> Outcome:
         with layered(job, provisions, _HOME) as caches:
-            return self._on_view(job, _spec(job, provisions), _work(job, provisions, caches))
+            spec, work = _spec(job, provisions), _work(job, provisions, caches)
+            if job.client:
+                return self._wrap(job, job.client, _with_home(spec, job.client, provisions), work)
+            return self._on_view(job, spec, work)
+
+    def _wrap(self, job: Job, client: Client, spec: Message, work: Message) -> Outcome:
+        """Its folders are made here and not by the launcher, which would renew them for the next command."""
+        work, folders = self._mounts(job, client.folder, work)
+        for folder, mode in folders:
+            os.mkdir(folder)
+            os.chmod(folder, mode)
+        outcome = self._launcher.run(job, spec, work, [client.folder, client.home, *_lasting(job, work)])
+        self._client_ended = client.folder
+        return outcome
 
     def _on_view(self, job: Job, spec: Message, work: Message) -> Outcome:
         workspace = job.view.workspace
-        # Only our own IDs are mapped, and an overlay cannot copy up what belongs to others.
-        statuses = [os.fstat(root.fd) for root in workspace.roots]
-        foreign = any((it.st_uid, it.st_gid) != (spec["uid"], spec["gid"]) for it in statuses)
-        if not (job.script.mirror or foreign or workspace.path in self._overlay_fails):
+        if not (job.script.mirror or _is_foreign(job) or workspace.path in self._overlay_fails):
             with suppress(NoOverlay):
                 return self._on_overlay(job, spec, work)
             self._overlay_fails.add(workspace.path)
         return self._on_mirror(job, spec, work)
 
     def _on_overlay(self, job: Job, spec: Message, work: Message) -> Outcome:
-        if self._layers is None or self._layers.folder != job.folder:
-            self._layers = Layers(job.folder)
         folder = self._run_folder
         if folder is None or folder.cache != job.cache or not os.path.isdir(folder.path):
             self._close_run_folder()
             folder = self._run_folder = RunFolder(job.cache)
-        layers, workspace = self._layers, job.view.workspace
-        layers.sync(job)
-        overlays: list[tuple[str, list[str], str | None, str | None]] = []
-        binds, written, renew = [], [], []
-        for root in sorted(workspace.roots, key=lambda root: len(root.path)):
-            area = Area.WORK if root is workspace.root else Area.GIT
-            lower, upper = [*layers.lower(area), root.path], folder.upper(area)
-            # The upper folder gives the merged one its mode.
-            renew += [(upper, open_mode(os.fstat(root.fd).st_mode)), (folder.work(area), 0o700)]
-            if not job.script.read_only:
-                overlays.append((root.path, lower, upper, folder.work(area)))
-                written.append(area)
-            elif len(lower) > 1 or len(workspace.roots) > 1:
-                overlays.append((root.path, [upper, *lower], None, None))
-            else:
-                binds.append((root.path, root.path, False))
+        work, renew = self._mounts(job, folder.path, work)
         try:
-            work = work | {"overlays": overlays, "binds": work["binds"] + binds}
             outcome = self._launcher.run(
                 job, spec | {"renew": renew}, work, [folder.path, *_lasting(job, work)]
             )
             if job.script.read_only:
                 return outcome
-            left = Upper(job, layers, folder.path)
+            left = Upper(job, self._layers_of(job), folder.path)
             self._left = left if job.background else None
             return left.finish(outcome)
         finally:
-            for area in written:
+            for area in () if job.script.read_only else map(Area.of, roots(job.view.workspace)):
                 folder.clear(area)
+
+    def _mounts(self, job: Job, base: str, work: Message) -> tuple[Message, list[tuple[str, int]]]:
+        """The work with the view's mounts, and the empty folders in `base` that they need, with modes."""
+        layers, workspace = self._layers_of(job), job.view.workspace
+        layers.sync(job)
+        overlays: list[tuple[str, list[str], str | None, str | None]] = []
+        binds, folders = [], []
+        for root in sorted(workspace.roots, key=lambda root: len(root.path)):
+            area = Area.WORK if root is workspace.root else Area.GIT
+            lower, upper = [*layers.lower(area), root.path], f"{base}/{area}"
+            # The upper folder gives the merged one its mode.
+            folders += [(upper, open_mode(os.fstat(root.fd).st_mode)), (f"{upper}.work", 0o700)]
+            if not job.script.read_only:
+                overlays.append((root.path, lower, upper, f"{upper}.work"))
+            elif len(lower) > 1 or len(workspace.roots) > 1:
+                overlays.append((root.path, [upper, *lower], None, None))
+            else:
+                binds.append((root.path, root.path, False))
+        return work | {"overlays": overlays, "binds": work["binds"] + binds}, folders
 
     def _on_mirror(self, job: Job, spec: Message, work: Message) -> Outcome:
         from agentguard.sandbox.mirror import Mirror
@@ -135,6 +170,28 @@ class NamespacesBackend(LocalBackend):
         return mirror.finish_confined(outcome)
 
 
+def _is_foreign(job: Job) -> bool:
+    """Only our own IDs are mapped, and an overlay cannot copy up what belongs to others."""
+    statuses = [os.fstat(root.fd) for root in job.view.workspace.roots]
+    return any((it.st_uid, it.st_gid) != (os.geteuid(), os.getegid()) for it in statuses)
+
+
+def _with_home(spec: Message, client: Client, provisions: Provisions) -> Message:
+    from agentguard.sandbox.overlay.client import furnish
+
+    caches = filter(None, (CACHES[name].linked for name in provisions.caches))
+    links = {path: f"{_HOME}/{path}" for path in (*provisions.home_files, *provisions.home_links, *caches)}
+    furnish(client.home, links, {path[2:]: it for path, it in client.files.items() if path.startswith("~/")})
+    settings = {
+        f"{CLIENT_SETTINGS}/{path}": it for path, it in client.files.items() if not path.startswith("~/")
+    }
+    return spec | {
+        "files": spec["files"] | settings,
+        "write": [*spec["write"], (client.home, CLIENT_HOME)],
+        "private": [*spec["private"], CLIENT_HOME],
+    }
+
+
 def _lasting(job: Job, work: Message) -> list[str]:
     """The folders, besides the workspace, in which a command's writes outlive it."""
     return [job.cache, layers_folder(job), *filter(None, [work["tmp"]])]
@@ -143,21 +200,21 @@ def _lasting(job: Job, work: Message) -> list[str]:
 def _work(job: Job, provisions: Provisions, caches: Mounts) -> Message:
     network, binds = environment.OFFLINE, []
     if job.proxy:
-        network = environment.through_proxy(_PROXY_PORT, job.policy.network.allow)
+        network = environment.through_proxy(PROXY_PORT, job.policy.network.allow)
         copies = f"{job.folder}/authorities"
         network |= {it: f"{_AUTHORITIES}/{it}" for it in copy_authorities(job.view.workspace.path, copies)}
         binds.append((copies, _AUTHORITIES, False))
     variables = environment.private(_HOME, "/tmp", _CACHE) | network | git_discovery(job.view.workspace)
-    roots = [] if job.script.read_only else [root.path for root in job.view.workspace.roots]
+    writable = [] if job.script.read_only else [root.path for root in job.view.workspace.roots]
     return _NO_WORK | {
         "caches": caches.overlays,
-        "write": [*roots, *(target for target, *_ in caches.overlays)],
+        "write": [*writable, *(target for target, *_ in caches.overlays)],
         "binds": binds,
         "host_ports": sorted(set(job.policy.network.host_ports)) if job.reached else [],
         "shares": bool(job.background),
         "publishes": bool(job.published),
         "tmp": lasting_tmp(job),
-        "proxy_port": _PROXY_PORT if job.proxy else 0,
+        "proxy_port": PROXY_PORT if job.proxy else 0,
         "pipelines": pipelines(job, provisions, variables | caches.variables),
     }
 

@@ -19,5 +19,7 @@ def make_opaque(folder: str) -> None:
     os.setxattr(folder, _OPAQUE, b"y", follow_symlinks=False)
 
 
-def is_opaque(folder: str) -> bool:
-    return _OPAQUE in os.listxattr(folder, follow_symlinks=False) and os.getxattr(folder, _OPAQUE) == b"y"
+def is_opaque(folder: str | int) -> bool:
+    held_open = isinstance(folder, int)
+    marks = os.listxattr(folder, follow_symlinks=held_open)
+    return _OPAQUE in marks and os.getxattr(folder, _OPAQUE) == b"y"

@@ -25,18 +25,12 @@ class RunFolder:
             self._fd = os.open(self.path, os.O_RDONLY)
             fcntl.flock(self._fd, fcntl.LOCK_EX)
 
-    def upper(self, area: Area) -> str:
-        return f"{self.path}/{area}"
-
-    def work(self, area: Area) -> str:
-        return f"{self.path}/{area}.work"
-
     def clear(self, area: Area) -> None:
         """The next sandbox removes only what the kernel left: a command's tree can be of any depth."""
         with suppress(OSError):
-            if not os.listdir(self.upper(area)):
+            if not os.listdir(f"{self.path}/{area}"):
                 return
-        remove_tree(self.upper(area))
+        remove_tree(f"{self.path}/{area}")
 
     def close(self) -> None:
         with suppress(OSError):  # the next one's maker tries again

@@ -1,18 +1,18 @@
-"""Read a command's effects from an overlay's upper folders, once nothing of the command is left running."""
+"""Read a command's effects from an overlay's upper folders. No link in them is followed."""
 
 import dataclasses
 import os
 from collections.abc import Iterator
 from functools import partial
 
-from agentguard.core.files import Area, Node, is_dir, join, node_of, path_fault
+from agentguard.core.files import Area, Node, Root, is_dir, join, node_of, path_fault
 from agentguard.sandbox.capture import Captured, TooMuch, check_size, effects_of, with_effects
 from agentguard.sandbox.freshness import is_git_data
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
 from agentguard.sandbox.protocol import Effect, Job, Outcome
-from agentguard.sandbox.tree import Tree, open_mode, open_up, place, roots
+from agentguard.sandbox.tree import Tree, open_mode, open_up, place, roots, statuses_in
 
 # These stops begin with SIGTERM, at which a build tool removes what it has half written.
 _GENTLE_STOPS = ("timeout_seconds", "cancelled")
@@ -44,7 +44,7 @@ class Upper:
             return outcome
         if self._scratch_written and self.rewrote_files():
             return dataclasses.replace(outcome, hints=(*outcome.hints, _SCRATCH_LOST))
-        self._keep_scratch()
+        self.keep_scratch()
         return outcome
 
     def _survey(self) -> None:
@@ -59,7 +59,7 @@ class Upper:
         elif self._changed:  # most commands write nothing
             with Tree(self._base, self._place) as tree:
                 captured = effects_of(self._gone, self._changed, partial(tree.store, self._job.view.blobs))
-        self._keep_scratch()
+        self.keep_scratch()
         return captured
 
     def scratch_touched(self) -> list[str]:
@@ -71,26 +71,27 @@ class Upper:
 
     def _scan(self, root: str) -> Iterator[int]:
         """Yields each size that counts. Changes nothing that lasts, so writing too much leaves no trace."""
-        view = self._job.view
+        view, top = self._job.view, Root(self._base)
         pending = [(root, os.lstat(self._at(root)), False)]
         while pending:
             folder, status, opaque = pending.pop()
-            where = self._at(folder)
-            open_up(where, status)
-            if folder != root:
-                opaque = opaque or is_opaque(where)
-            names = os.listdir(where)
+            self._open_up(folder, status)
+            fd = top.open(self._place(folder), os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                names = statuses_in(fd)
+                opaque = opaque or (folder != root and is_opaque(fd))
+            finally:
+                os.close(fd)
             if opaque:
                 self._replaced.append(folder)
             if opaque and is_dir(view.stat(folder)):
                 for name in view.names(folder).keys() - set(names):
                     self._delete(join(folder, name))
-            for name in names:
+            for name, status in names.items():
                 path = join(folder, name)
                 if path_fault(path):  # it is not entered: the guard refuses it by its name, and says why
                     self._gone.append(path)
                     continue
-                status = os.lstat(f"{where}/{name}")
                 node = node_of(status)
                 if is_whiteout(status):
                     self._delete(path)
@@ -109,7 +110,10 @@ class Upper:
                     self._changed[path] = node
                     self._replaced.append(path)
 
-    def _keep_scratch(self) -> None:
+    def _open_up(self, folder: str, status: os.stat_result) -> None:
+        open_up(self._at(folder), status)
+
+    def keep_scratch(self) -> None:
         stale = list(filter(self._scratch.holds_folder, self._replaced + self._gone))
         if stale or self._scratch_gone or self._scratch_written:
             with self._layers.changing_scratch(self._job) as scratch:
@@ -135,7 +139,5 @@ class Upper:
         node = self._job.view.stat(path)
         if node is None or not is_dir(node):
             return False
-        shown = self._layers.folder_mode(path)
-        if shown is None and self._scratch.holds_folder(path):
-            shown = open_mode(node.mode)
-        return mode in (node.mode, shown)
+        is_layered = self._layers.folder_mode(path) is not None or self._scratch.holds_folder(path)
+        return mode == node.mode or (is_layered and mode == open_mode(node.mode))

@@ -38,7 +38,7 @@ class Watcher:
         # Until it has started another program, a fork has the command line of the one that forked it. So
         # that says who is calling, even when the parent is gone. These callers' programs are judged.
         self._judged: set[bytes] = set()
-        self._shell = _command_line(["", *shell[0][1:]]) if shell else None
+        self._shell = command_line(["", *shell[0][1:]]) if shell else None
         self._given = {f"{name}={value}" for name, value in shell[3].items()} if shell else set()
 
     def serve(self) -> str | None:
@@ -55,6 +55,9 @@ class Watcher:
         else:
             self._rename(call)
         return "refused" if self._refused else None
+
+    def tend(self) -> None:
+        """Between calls, many times a second."""
 
     def _rename(self, call: Call) -> None:
         roots = [root.path for root in self._job.view.workspace.roots]
@@ -77,7 +80,7 @@ class Watcher:
             error = caught.errno or errno.EPERM
             if isinstance(caught, PermissionError) and not is_judged:
                 self._record(iter(["[a program that could not be seen]"]))
-        if error and is_judged:  # the kernel would say the same, unless the file came just now
+        if error and is_judged:  # for a missing file the kernel would say the same, unless it came just now
             call.answer(error)
         elif not self._refused:
             call.let_go()
@@ -114,11 +117,14 @@ class Watcher:
         cwd = os.readlink(call.folder_link(AT_FDCWD))
         variables = self._changed(memory.texts(variables_at))
         call.check_alive()
-        assert self._job.judge
         known = list(map(self._as_known, [path, *argv[1:]]))
-        verdict = self._job.judge(Start(known, self._as_known(cwd), variables))
+        return self._rule(call, Start(known, self._as_known(cwd), variables), argv, as_spelt)
+
+    def _rule(self, call: Call, start: Start, argv: list[str], as_spelt: str) -> int:
+        assert self._job.judge
+        verdict = self._job.judge(start)
         if verdict == "wrapper":
-            self._judged |= {_command_line(argv), _command_line([as_spelt, *argv[1:]])}
+            self._judged |= {command_line(argv), command_line([as_spelt, *argv[1:]])}
         self._refused = verdict == "refused"
         if not self._refused:
             self._record(iter(argv))
@@ -146,7 +152,7 @@ class Watcher:
         self.started += 1
 
 
-def _command_line(argv: list[str]) -> bytes:
+def command_line(argv: list[str]) -> bytes:
     return os.fsencode("\0".join(argv) + "\0")
 
 

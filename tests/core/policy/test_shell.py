@@ -129,5 +129,6 @@ def test_a_released_policys_own_rule_for_a_wrapper_still_allows_it(decider, load
 def test_a_hint_holds_the_whole_command_or_none_since_half_a_secret_is_not_masked(load, lookups_for):
     policy = load(extends=["dev"])
     with pytest.raises(GuardError) as caught:
-        shell.judge(policy, ["curl", "-H", "x" * 280 + "cut-here-" * 4], "", [], lookups_for(policy))
+        argv = ["curl", "-H", "x" * 280 + "cut-here-" * 4]
+        shell.refuse_privileges(shell.judge(policy, argv, "", [], lookups_for(policy)))
     assert "by itself" in caught.value.hint and "cut-here" not in caught.value.hint

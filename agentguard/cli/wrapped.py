@@ -1,0 +1,64 @@
+"""From a client's name, or any program, and the person's variables, to what `wrap` starts."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+
+from agentguard.core.backend import CLIENT_SETTINGS, Route
+from agentguard.core.display import visible_line
+from agentguard.core.policy.programs import installed
+from agentguard.core.wrap.given import END_OF_TURN, Program
+from agentguard.errors import Failed
+from agentguard.integrations import clients
+
+_PACKAGE = re.compile(r".*?/node_modules/(?:\.pnpm|(?:@[^/]+/)?[^/]+)")
+
+
+def program_for(name: str, arguments: Sequence[str], workspace: str) -> Program:
+    is_client = name in clients.NAMES
+    # Never the workspace's own file of that name, which an agent may have written.
+    path = installed(os.path.abspath(name) if "/" in name else name, workspace)
+    if is_client and not path:
+        client = clients.load(name)
+        hint = f"install it: npm install -g {client.package}"
+        raise Failed(
+            "not_found", f"{client.title} is not installed: no {visible_line(name)} is on PATH", hint
+        )
+    wrap = clients.load(name).wrap if is_client else _for_any_program()
+    values = {"folder": CLIENT_SETTINGS, "end_of_turn": f"env true {END_OF_TURN}"}
+    settings, routes = [wrap.filled(values)], []
+    variables = {name: os.environ[name] for name in wrap.passed if name in os.environ}
+    for provider in wrap.providers:
+        keys = [key for key in provider.keys if os.environ.get(key)]
+        if not (keys or os.environ.get(provider.url_variable)):
+            continue
+        url = os.environ.get(provider.url_variable) or provider.url
+        routes.append(route := Route(provider.name, url, os.environ[keys[0]] if keys else ""))
+        # Each is set, so that `sandbox.env` cannot pass the real one.
+        variables |= dict.fromkeys(keys, "") | dict.fromkeys(keys[:1], route.stand_in)
+        variables[provider.url_variable] = route.address
+        settings.append(provider.filled({"address": route.address, "stand_in": route.stand_in}))
+    real = os.path.realpath(path) if path else ""
+    package = _PACKAGE.match(real)
+    start = path if path and (is_client or "/" in name) else name
+    return Program(
+        name=re.sub(r"[^\w+-]", "_", os.path.basename(name))[:100] or "_",
+        command=shlex.join([name, *arguments]),
+        argv=[start, *(word for it in settings for word in it.arguments), *arguments],
+        own=package[0] if package else real if is_client else "",
+        variables=variables | {name: value for it in settings for name, value in it.environment.items()},
+        files={path: text.encode() for it in settings for path, text in it.files.items()},
+        hosts=[] if routes else wrap.login_hosts,
+        routes=routes,
+    )
+
+
+def _for_any_program() -> clients.Wrap:
+    """Each maker's model, under the variables that the maker's own client reads."""
+    providers: dict[str, clients.Provider] = {}
+    for name in clients.NAMES:
+        for it in clients.load(name).wrap.providers:
+            plain = clients.Provider(name=it.name, keys=it.keys, url_variable=it.url_variable, url=it.url)
+            providers.setdefault(it.name, plain)
+    return clients.Wrap(providers=tuple(providers.values()))

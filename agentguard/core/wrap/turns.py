@@ -1,0 +1,174 @@
+"""Bring a client's changes into the plan: at each end of a turn, at its exit, and after its guard died.
+
+Its folder holds all that it has changed, and goes only once that is staged. So taking twice does no harm.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from msgspec import Struct
+
+from agentguard.core import git, record
+from agentguard.core.backend import ClientBackend, Effect, Job, Left
+from agentguard.core.context import Context, Reply
+from agentguard.core.display import some, visible_line
+from agentguard.core.effects import Start, take_effects
+from agentguard.core.files import Change
+from agentguard.core.plan import history
+from agentguard.core.plan.notes import Notes, new_id
+from agentguard.core.policy.script import Script
+from agentguard.core.session import Session
+from agentguard.core.stage import stage
+from agentguard.core.storage import load, locked, remove_tree, save, write_atomic
+from agentguard.errors import Denied, Failed, GuardError
+from agentguard.results import as_guard_error
+
+TOOL = "wrap"
+_TOO_LARGE = "the plan has no room for it: see disk_mb under [limits], and max_bytes_written under [effects]"
+
+
+class Run(Struct, frozen=True):
+    """All that another process needs to take over. Stored as run.json, beside a copy of git's index."""
+
+    command: str
+    policy: str | None
+    ctime_ns: int
+    staged: list[str]  # the paths that the plan had a file or folder for at the start
+    room: int  # bytes
+
+
+class Turns:
+    """Each turn is one call in the log. Whoever makes this holds the plan's lock."""
+
+    def __init__(
+        self, session: Session, run: Run, listed: Callable[[str], bool] = lambda path: False
+    ) -> None:
+        self._session, self._run, self._listed = session, run, listed
+        self._folder = session.plan.wrap_folder
+        self.remarks: dict[str, str] = {}
+        self.context = self._begin()
+
+    def _begin(self) -> Context:
+        session, command = self._session, self._run.command
+        context = Context(session, TOOL, session.masker(), arguments={"command": command}, reads_masked=False)
+        session.record("tool_requested", call=context.call, tool=TOOL, arguments=context.arguments)
+        context.log_start(sync=True, command=command)
+        return context
+
+    def end_turn(self) -> None:
+        """If a file moves while it is read, the next turn has these changes too."""
+        with contextlib.suppress(GuardError):
+            self._take({}, running=True)
+        self.context = self._begin()
+
+    def end(self, remarks: Mapping[str, str]) -> None:
+        try:
+            left_out = self._take(remarks, running=False)
+        except GuardError as error:
+            message = (
+                f"the changes of `{visible_line(self._run.command)}` could not join the plan: {error.message}"
+            )
+            hint = f"they are safe in {self._folder}. Each command tries again, until you move that away."
+            raise Failed(error.code, message, hint) from None
+        # Under another name first: with half of it gone, the rest would read as deletions.
+        spent = f"{self._session.plan.folder}/left-out-{new_id()}"
+        os.rename(self._folder, spent)
+        if left_out:
+            kept = {"wrap:kept": f"what was left out is in {spent}/work, until you delete that folder"}
+            self._session.plan.update({}, Notes(remarks=kept))
+            self.remarks |= kept
+        else:
+            remove_tree(spent)
+
+    def _take(self, remarks: Mapping[str, str], *, running: bool) -> bool:
+        """Returns whether sound work was left out, for its size or for a fault in git's data."""
+        context, plan = self.context, self._session.plan
+        before = plan.state()
+        try:
+            with history.using_blobs(self._session.state):
+                left = self._left(running)
+                try:
+                    changed, refused = self._stage(left, left.effects, {}, remarks)
+                except Denied as error:  # the cap on deletions
+                    gone = {path: error.message for path, effect in left.effects.items() if not effect.entry}
+                    rest = {path: effect for path, effect in left.effects.items() if path not in gone}
+                    changed, refused = self._stage(left, rest, gone, remarks)
+                record.step(context, before, plan.state())
+        except (GuardError, OSError) as caught:
+            failure = as_guard_error(caught)
+            record.completion(context, record.Ending(failure.status, Reply(), [], failure))
+            raise failure from None
+        reply = Reply("\n".join(self.remarks.values()))
+        record.completion(context, record.Ending("pending" if changed else "ok", reply, changed, None))
+        written = (path for path in refused if left.effects.get(path, Effect(None)).entry)
+        return bool(left.too_large) or any(git.role(path, False) in ("ref", "index") for path in written)
+
+    def _left(self, running: bool) -> Left:
+        session, view = self._session, self._session.view()
+        backend = session.backend()
+        if not isinstance(backend, ClientBackend):
+            raise Failed("sandbox_unavailable", f"the {backend.name} backend cannot read them")
+        folders = f"{session.plan.folder}/sandbox", f"{session.state}/cache"
+        job = Job(Script((), ""), view, session.policy, *folders, 0, partial(session.is_scratch, view))
+        made = {path for path, change in view.staged.items() if change.new}.difference(self._run.staged)
+        return backend.left(job, self._folder, made, self._run.room, running=running)
+
+    def _stage(
+        self, left: Left, effects: Mapping[str, Effect], refused: dict[str, str], remarks: Mapping[str, str]
+    ) -> tuple[list[Change], dict[str, str]]:
+        context = self.context
+        context.begin()
+        with contextlib.ExitStack() as files:
+            start = Start(self._run.ctime_ns, {}, self._listed)
+            if (index := git.index_path(self._session.workspace)) and os.path.exists(f"{self._folder}/index"):
+                start.indexes[index] = files.enter_context(open(f"{self._folder}/index", "rb"))
+            refused = refused | take_effects(context, effects, start, git.judge_in_part)
+        refused |= dict.fromkeys(left.too_large, _TOO_LARGE)
+        refused |= dict.fromkeys(left.special, "a plan holds only files, folders and links")
+        # These tell of the whole run, so they replace the last turn's.
+        self._session.plan.update({}, drop=Notes(remarks=self.remarks))
+        self.remarks = {**_about(refused), **remarks}
+        context.notes = Notes(remarks=self.remarks)
+        return stage(context), refused
+
+
+def _about(refused: Mapping[str, str]) -> dict[str, str]:
+    by_reason: dict[str, list[str]] = {}
+    for path in sorted(refused):
+        by_reason.setdefault(refused[path], []).append(path)
+    return {f"left:{it[0]}": f"left out of the plan ({why}): {some(it, 5)}" for why, it in by_reason.items()}
+
+
+@contextlib.contextmanager
+def begun(session: Session, command: str, start: Start) -> Iterator[Turns]:
+    """Makes the client's folder. Under its name it is never seen unlocked, or without its record."""
+    state, folder = session.plan.state(), f"{session.plan.wrap_folder}.new"
+    room = session.policy.effects.max_bytes_written - state.weight["max_bytes_written"]
+    staged = [path for path, change in state.staged.items() if change.new]
+    run = Run(
+        command, session.policy_name, start.ctime_ns, staged, min(room, session.policy.limits.disk_mb << 20)
+    )
+    remove_tree(folder)
+    os.mkdir(folder, 0o700)
+    with locked(f"{folder}/"):
+        save(f"{folder}/run.json", run, sync=True)
+        for index in start.indexes.values():
+            write_atomic(f"{folder}/index", index.read())
+        turns = Turns(session, run, session.workspace.listing())
+        os.rename(folder, session.plan.wrap_folder)
+        yield turns
+
+
+def salvage(session: Session) -> None:
+    with session.writing():
+        if not os.path.exists(session.plan.wrap_folder):  # another process was quicker
+            return
+        run = load(f"{session.plan.wrap_folder}/run.json", Run)
+        remark = (
+            f"`{run.command}` ended with its guard, and its last changes were recovered afterwards."
+            " A file that it was writing may be cut short"
+        )
+        same = session if run.policy == session.policy_name else session.under(run.policy)
+        Turns(same, run).end({"wrap:recovered": remark})

@@ -1,0 +1,76 @@
+"""What an agent's client needs beyond a command: a home that lasts, and its changes read as it runs.
+
+The client can change both folders at any moment, so each step here starts from a folder that is held open.
+"""
+
+import errno
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+
+from agentguard.core.backend import Left
+from agentguard.core.files import Entry, Node, Root, is_dir, parents
+from agentguard.sandbox.capture import effects_of
+from agentguard.sandbox.overlay.layers import Layers
+from agentguard.sandbox.overlay.upper import Upper
+from agentguard.sandbox.protocol import Job
+from agentguard.sandbox.tree import Tree, roots, write_entry
+
+
+def furnish(home: str, links: Mapping[str, str], files: Mapping[str, bytes]) -> None:
+    """`links` lead to what every command's home has, such as git's settings."""
+    os.makedirs(home, 0o700, exist_ok=True)
+    os.chmod(home, 0o700)  # whatever mode the last run gave it
+    root = Root(home)
+    for path in (*links, *files):
+        for folder in reversed(parents(path)):
+            with suppress(OSError), root.parent(folder) as (above, name):
+                os.mkdir(name, 0o700, dir_fd=above)
+        with suppress(OSError), root.parent(path) as (above, name):  # what the client put there stays
+            if path in links:
+                os.symlink(links[path], name, dir_fd=above)
+            else:
+                write_entry(name, "file", 0o600, [files[path]], above)
+
+
+class ClientUpper(Upper):
+    """It holds all that the client ever changed, and the view has some of that already."""
+
+    def __init__(self, job: Job, layers: Layers, base: str, *, running: bool) -> None:
+        super().__init__(job, layers, base)
+        self._running = running
+
+    def left(self, made: Iterable[str], room: int) -> Left:
+        top, areas = Root(self._base), roots(self._job.view.workspace)
+        if not all(top.stat(self._place(root)) for root in areas):  # it never started
+            return Left({}, [], [])
+        for root in areas:
+            room -= sum(self._scan(root))
+        too_large = []
+        for path in sorted(self._changed, key=lambda path: -self._changed[path].size) if room < 0 else ():
+            if room < 0 and not is_dir(self._changed[path]):
+                room += self._changed.pop(path).size
+                too_large.append(path)
+        # A file that no lower layer has goes without a whiteout.
+        gone = [*self._gone, *(path for path in made if not top.stat(self._place(path)))]
+        with Tree(self._base, self._place) as tree:
+            effects, special = effects_of(gone, self._changed, partial(self._store, tree))
+        return Left(effects, special, too_large)
+
+    def _store(self, tree: Tree, path: str, node: Node) -> Entry:
+        if self._running:
+            # The last look, once the client has ended, takes no file on trust.
+            staged = self._job.view.change(path)
+            if staged and staged.new and self._job.view.stat(path) == Node(*node[:4]):
+                return staged.new
+            if not node.mode & 0o400:
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES), path)
+        entry = tree.store(self._job.view.blobs, path, node)
+        if entry is None or entry.type != node.type:
+            raise OSError(errno.EAGAIN, "it changed while it was read", path)
+        return entry
+
+    def _open_up(self, folder: str, status: os.stat_result) -> None:
+        if not self._running:
+            super()._open_up(folder, status)

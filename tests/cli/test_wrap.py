@@ -1,0 +1,336 @@
+"""`wrap` with a shell in the client's place. tests/clients has the real ones."""
+
+import fcntl
+import os
+import shlex
+import signal
+import struct
+import subprocess
+import termios
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.cli.sessions import AGENTGUARD, agentguard, wrapper
+from tests.support import approve, git, logged, populate, repository, session_of, snapshot, write
+
+TURN = "env true agentguard-end-of-turn"
+
+
+@pytest.fixture(autouse=True)
+def no_keys(monkeypatch):
+    for name in [it for it in os.environ if it.endswith(("_KEY", "_TOKEN", "_BASE_URL"))]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def policy(tmp_path, monkeypatch):
+    def use(toml, extends="dev"):
+        (tmp_path / "wrap.toml").write_text(f'extends = ["{extends}"]\n{toml}')
+        monkeypatch.setenv("AGENTGUARD_POLICY", str(tmp_path / "wrap.toml"))
+
+    return use
+
+
+def wrap(script, *, input="", **options):
+    argv = [*AGENTGUARD, "wrap", "bash", "--", "-c", script]
+    done = subprocess.run(argv, input=input, capture_output=True, text=True, timeout=120, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+class Running:
+    """A wrapped shell that runs each line that it is given."""
+
+    def __init__(self):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self.process = subprocess.Popen([*AGENTGUARD, "wrap", "bash"], text=True, bufsize=1, **pipes)
+
+    def do(self, line):
+        self.process.stdin.write(f"{line}\necho done-$?\n")
+        said = ""
+        while not (last := self.process.stdout.readline()).startswith("done-"):
+            assert last, said
+            said += last
+        assert last == "done-0\n", said
+        return said
+
+    def end(self):
+        return self.process.communicate(timeout=60)[0]
+
+
+@pytest.fixture
+def running(project):
+    started = []
+    yield lambda: started.append(Running()) or started[-1]
+    for it in started:
+        it.process.kill()
+        it.process.wait()
+
+
+def changes(guard):
+    plan = guard.status()
+    return {it.path: it.kind for it in plan.changes} if plan else {}
+
+
+def test_changes_join_the_plan_and_the_workspace_is_unchanged(project, guard):
+    agentguard("edit", "a.txt", "one", "uno")
+    before = snapshot(project)
+    done = wrap("head -1 a.txt; cat > new.txt; rm b.txt; echo oops >&2; exit 7", input="piped\n")
+    assert (done.returncode, done.stdout) == (7, "uno\n") and "oops\n" in done.stderr
+    assert snapshot(project) == before
+    assert changes(guard) == {"a.txt": "modify", "b.txt": "delete", "new.txt": "add"}
+    assert f"approve --digest {guard.status().digest[:12]}" in done.stderr
+    assert approve(guard).status == "ok" and (project / "new.txt").read_text() == "piped\n"
+    assert agentguard("audit", "verify").exit_code == 0
+
+
+def test_it_sees_no_hidden_file_no_state_and_no_other_folder(project, guard, tmp_path, state_dir):
+    (tmp_path / "decoy").write_text("outside\n")
+    agentguard("edit", "a.txt", "one", "uno")
+    probe = f"for f in .env {tmp_path}/decoy {state_dir}/*/plans/*/plan.jsonl; do test -e $f && echo $f; done"
+    assert len(subprocess.run(["bash", "-c", probe], capture_output=True).stdout.splitlines()) == 3
+    assert wrap(f"{probe}; echo ran").stdout == "ran\n"
+
+
+def test_each_turn_is_a_step_that_can_be_read_at_once_and_rewound_to(project, guard, running):
+    client = running()
+    client.do(f"echo 1 > first; mkdir -p d/e; echo x > d/e/x; echo 1 >> a.txt; {TURN}")
+    assert changes(guard) == {"first": "add", "d/e/x": "add", "a.txt": "modify"}
+    assert "+x" in agentguard("diff").stdout
+    client.do(TURN)
+    client.do(f"rm -r first d docs; printf 'one\\ntwo\\n' > a.txt; echo 2 > second; {TURN}")
+    assert changes(guard) == {"second": "add", "docs/c.md": "delete"}
+    client.do("mkdir docs; echo sea > docs/c.md; echo 3 > second")
+    client.end()
+    assert changes(guard) == {"second": "add"} and [it.tool for it in guard.steps()] == ["wrap"] * 3
+    assert guard.rewind(1).status == "ok"
+    assert changes(guard) == {"first": "add", "d/e/x": "add", "a.txt": "modify"}
+
+
+def test_nothing_is_decided_while_the_client_runs(project, guard, running):
+    client = running()
+    client.do(f"echo 1 > first; {TURN}")
+    attempts = [approve(guard), guard.reject(), guard.rewind(0), write(guard, "b.txt", "")]
+    assert [it.error.code for it in attempts] == ["plan_busy"] * 4
+    assert "the plan default-2" in wrap("echo 2 > other").stderr
+    client.end()
+    assert approve(guard).status == "ok" and not (project / "other").exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_work_outlives_a_kill_of_the_guard(project, guard, running, number):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in a background test run
+    client = running()
+    signal.signal(signal.SIGINT, earlier)
+    client.do(f"echo 1 > first; echo 1 > passing; {TURN}; rm passing b.txt; echo 2 > second")
+    family = psutil.Process(client.process.pid).children(recursive=True)
+    client.process.send_signal(number)
+    assert client.process.wait() == (-number if number == signal.SIGKILL else 128 + number)
+    deadline = time.monotonic() + 30
+    while any(it.is_running() and it.status() != "zombie" for it in family):
+        assert time.monotonic() < deadline
+    shown = agentguard("status").stdout
+    assert ("recovered" in shown) == (number == signal.SIGKILL)
+    assert changes(guard) == {"first": "add", "second": "add", "b.txt": "delete"}
+    assert approve(guard).status == "ok"
+    assert not list(Path(session_of(guard).plan.folder).glob("wrap*"))
+
+
+def test_a_killed_first_turn_is_found_in_any_plan(project, running, monkeypatch):
+    monkeypatch.setenv("AGENTGUARD_PLAN", "other")
+    client = running()
+    client.do("echo 1 > first")
+    client.process.kill()
+    client.process.wait()
+    monkeypatch.delenv("AGENTGUARD_PLAN")
+    assert "first" in agentguard("status").stdout
+
+
+def test_work_outlives_a_crash_of_the_client(project, guard):
+    assert wrap("echo 1 > first; kill -KILL $$").returncode == 137 and changes(guard) == {"first": "add"}
+
+
+def test_work_outlives_a_limit(project, guard, policy):
+    policy("limits.processes = 8\nlimits.timeout_seconds = 0.01\nlimits.output_bytes = 10")
+    done = wrap("echo 1 > first; seq 1000; sleep 0.2; for i in {1..12}; do sleep 60 & done; wait")
+    assert "limit processes" in done.stderr and len(done.stdout.split()) == 1000
+    assert changes(guard) == {"first": "add"}
+
+
+def test_work_outlives_a_reader_that_has_gone(project, guard):
+    argv = shlex.join([*AGENTGUARD, "wrap", "bash", "--", "-c", "echo 1 > first; yes"])
+    subprocess.run(f"{argv} </dev/null | head -1", shell=True, timeout=60, capture_output=True)
+    assert changes(guard) == {"first": "add"}
+
+
+def test_a_refused_path_costs_nothing_else(project, guard, policy):
+    policy('paths.protected = ["b.txt"]\neffects.max_bytes_written = 5000\neffects.max_files_deleted = 0')
+    script = "echo x > b.txt; echo x > id_rsa; mkfifo pipe; rm docs/c.md; head -c 9000 /dev/zero > big"
+    done = wrap(f"{script}; echo '[REDACTED]' > kept")
+    assert changes(guard) == {"kept": "add"}
+    for told in (done.stderr, guard.diff()):
+        assert all(f"): {name}" in told for name in ("b.txt", "id_rsa", "pipe", "docs/c.md", "big"))
+    [kept] = Path(session_of(guard).plan.folder).glob("left-out-*")
+    assert str(kept) in done.stderr and (kept / "work/big").stat().st_size == 9000
+
+
+def test_a_remark_goes_when_a_later_turn_mends_its_cause(project, guard):
+    wrap(f"echo 1 > first; mkfifo pipe; {TURN}; rm pipe")
+    assert changes(guard) == {"first": "add"} and "pipe" not in guard.diff().partition("Changes:")[0]
+
+
+def test_commits_of_several_turns_land(project, guard):
+    repository(project, {".gitignore": ".env\n"})
+    script = f"""echo 1 >> a.txt; git commit -qam first; {TURN}; git config own.key 1; echo x > .git/unknown
+        git checkout -qb side; echo 2 > new; git add new; git commit -qm second; {TURN}
+        echo 3 >> new; git stash -q; {TURN}; git stash pop -q; git commit -qam third"""
+    done = wrap(script)
+    assert ".git/unknown" in done.stderr and ".git/config" in done.stderr
+    assert approve(guard).status == "ok"
+    assert git(project, "log", "--format=%s").split() == ["third", "second", "first", "start"]
+    assert git(project, "status", "--porcelain", "--branch") == "## side\n"
+    assert git(project, "stash", "list") == "" and git(project, "fsck", "--no-dangling") == ""
+
+
+def test_files_stay_when_gits_data_is_refused(project, guard, policy):
+    repository(project, {".gitignore": ".env\n"})
+    policy('paths.protected = ["b.txt"]')
+    done = wrap("echo 1 >> a.txt; echo 1 >> b.txt; git commit -qam both")
+    assert changes(guard) == {"a.txt": "modify"} and "which is protected" in done.stderr
+    assert "left-out-" in done.stderr
+
+
+def test_a_file_that_the_person_saved_meanwhile_is_a_conflict(project, guard, running):
+    repository(project, {".gitignore": ".env\n"})
+    client = running()
+    client.do("cat a.txt")
+    populate(project, {"a.txt": "mine\n", "b.txt": "mine\n"})
+    client.do("echo theirs > a.txt")
+    client.end()
+    assert guard.status().conflicts == ["a.txt"] and changes(guard) == {"a.txt": "modify"}
+
+
+def test_a_hidden_file_that_comes_meanwhile_is_taken_out_of_its_view(project, guard, running):
+    client = running()
+    client.do("true")
+    populate(project, {".env.local": "late\n", "docs/.aws/credentials": "late\n", "docs/plain": "late\n"})
+    before = snapshot(project)
+    assert client.do("sleep 0.5; grep -rl late .") == "./docs/plain\n"
+    assert ".env.local, docs/.aws came while" in client.end()
+    assert guard.status() is None and snapshot(project) == before
+
+
+def test_programs_are_judged_and_logged_at_any_depth(project, guard, policy):
+    script = """python3 -c 'import os; os.system("p=r; ${p}m a.txt")'; echo b.txt | xargs rm; touch made"""
+    wrap(script)
+    assert changes(guard) == {"a.txt": "delete", "b.txt": "delete", "made": "add"}
+    guard.reject()
+    policy('[commands.rm]\ndecision = "deny"\n[commands.cut]\ndecision = "ask"\nany_args = true')
+    done = wrap(f"{script}; cut -c1 a.txt")
+    assert changes(guard) == {"made": "add"}
+    assert "agentguard: denied: rm" in done.stderr and "nobody to ask" in done.stderr
+    starts = [
+        (Path(it["argv"][0]).name, *it["argv"][1:], it["allowed"]) for it in logged(guard, "program_started")
+    ]
+    assert {("rm", "a.txt", True), ("rm", "a.txt", False), ("touch", "made", True)} <= set(starts)
+    assert "touch made" in agentguard("audit", "show").stdout
+
+
+def test_a_strict_policy_binds_what_the_named_program_starts(project, guard, policy):
+    policy("", extends="default")
+    done = wrap(f"ls docs; rm a.txt; echo 1 > first; {TURN}; echo 2 > second")
+    assert done.stdout == "c.md\n" and "--policy dev" in done.stderr and len(guard.steps()) == 2
+    assert changes(guard) == {"first": "add", "second": "add"}
+
+
+def test_the_home_is_private_and_lasts(project, guard, tmp_path, monkeypatch):
+    populate(tmp_path / "home", {".gitconfig": "[user]\nname = Own Name\n", "decoy": ""})
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert wrap("mkdir -p ~/.config; echo login > ~/.config/token; ls ~").stdout == ""
+    assert wrap("cat ~/.config/token; git config user.name").stdout == "login\nOwn Name\n"
+    assert guard.status() is None and sorted(os.listdir(tmp_path / "home")) == [".gitconfig", "decoy"]
+
+
+def test_a_link_in_the_home_leads_the_guard_nowhere(project, tmp_path, monkeypatch):
+    populate(tmp_path / "home", {".config/git/ignore": "*.o\n"})
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    (tmp_path / "decoy").mkdir()
+    assert (
+        wrap(f"cat ~/.config/git/ignore; rm -r ~/.config; ln -s {tmp_path}/decoy ~/.config").stdout == "*.o\n"
+    )
+    assert wrap("true").returncode == 0 and not os.listdir(tmp_path / "decoy")
+
+
+def test_scratch_is_kept_and_not_staged(project, guard):
+    wrap("mkdir __pycache__; echo built > __pycache__/x")
+    assert guard.status() is None and wrap("cat __pycache__/x").stdout == "built\n"
+
+
+@pytest.mark.parametrize(
+    ("toml", "said"),
+    [
+        ('sandbox.backend = "landlock"', "agentguard doctor"),
+        ('approvals.command = "ask"', "nobody to ask"),
+        ('approvals.write = "deny"', "allows no changes"),
+    ],
+)
+def test_it_refuses_where_it_cannot_keep_its_word(project, guard, policy, toml, said):
+    policy(toml)
+    done = wrap("echo ran")
+    assert (done.returncode, done.stdout) == (2, "") and said in done.stderr
+
+
+def test_a_missing_client_or_program_is_named(project, monkeypatch):
+    monkeypatch.setenv("PATH", str(project))
+    done = agentguard("wrap", "codex")
+    assert done.exit_code == 1 and "npm install -g @openai/codex" in done.stderr
+    monkeypatch.setenv("PATH", "/usr/bin:/bin")
+    done = subprocess.run([*AGENTGUARD, "wrap", "no-such"], input="", capture_output=True, text=True)
+    assert done.returncode == 127 and "no-such" in done.stderr
+
+
+def test_no_wrapper_reaches_it(project):
+    assert subprocess.run(wrapper("wrap"), capture_output=True).returncode == 2
+
+
+KEYS = """
+import signal, sys, os
+signal.signal(signal.SIGWINCH, lambda *_: print("size", *os.get_terminal_size()))
+open("made", "w").close()
+while True:
+    try:
+        print("ready")
+        print("got", (line := input()))
+        if line == "quit":
+            sys.exit(5)
+    except KeyboardInterrupt:
+        print("interrupted")
+"""
+
+
+def test_at_a_terminal_it_resizes_interrupts_and_suspends(project, guard, terminal):
+    populate(project, {"keys.py": KEYS})
+    shell = terminal(["bash", "--norc", "-i"], rows=33, PS1="outer$ ", HISTFILE="")
+    shell.answer("outer$ ", shlex.join([*AGENTGUARD, "wrap", "python3", "keys.py"]))
+    shell.wait_for("ready")
+    fcntl.ioctl(shell.master, termios.TIOCSWINSZ, struct.pack("HHHH", 44, 90, 0, 0))
+    shell.wait_for("size 90 44")
+    shell.type("\x03")
+    shell.wait_for("interrupted")
+    for word in ("once", "twice"):
+        shell.wait_for("ready")
+        shell.type("\x1a")
+        shell.wait_for("Stopped")
+        shell.answer("outer$ ", "fg")
+        while termios.tcgetattr(shell.master)[3] & termios.ISIG:
+            time.sleep(0.01)
+        shell.type(f"{word}\r")
+        shell.wait_for(f"got {word}")
+    shell.type("quit\r")
+    shell.answer("Apply", "y")
+    shell.answer("outer$ ", "exit $?")
+    assert shell.finish() == 5 and (project / "made").exists()

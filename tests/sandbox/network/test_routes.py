@@ -1,0 +1,98 @@
+"""A wrapped program's way to its model, from the person's variables to the server."""
+
+import os
+import ssl
+import subprocess
+
+import pytest
+
+from tests.cli.sessions import AGENTGUARD
+from tests.sandbox.servers import clear_proxies, web_server
+from tests.support import logged, need
+
+KEY = "made-up-" + "key-of-the-person"
+ASK = 'curl -s -H "x-api-key: $ANTHROPIC_API_KEY" -H "x-other: $ANTHROPIC_API_KEY" -d hello'
+
+
+@pytest.fixture
+def wrap(ws, monkeypatch, tmp_path):
+    need("curl")
+    clear_proxies(monkeypatch)
+    for name in [it for it in os.environ if it.endswith(("_KEY", "_TOKEN", "_BASE_URL"))]:
+        monkeypatch.delenv(name)
+
+    def run(script, url, toml="", **variables):
+        (tmp_path / "p.toml").write_text(f'extends = ["dev"]\n{toml}')
+        argv = [*AGENTGUARD, "-C", ws, "--policy", tmp_path / "p.toml", "wrap", "bash", "-c", script]
+        env = os.environ | {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": url} | variables
+        done = subprocess.run(argv, env=env, input="", capture_output=True, text=True, timeout=120)
+        assert "agentguard/cli" not in done.stderr  # as a traceback of ours would have
+        return done
+
+    return run
+
+
+def test_the_key_is_put_on_for_the_models_host_alone(wrap, guard, state_dir):
+    with web_server() as model, web_server() as listed, web_server() as unlisted:
+        others = " ".join(f"http://127.0.0.1:{it.port}/anthropic/v1" for it in (listed, unlisted))
+        script = f'{ASK} -H "Host: 127.0.0.1:{listed.port}" --noproxy "*" $ANTHROPIC_BASE_URL/v1?a=1'
+        script += f"; {ASK} $ANTHROPIC_BASE_URL/v2 {others}"
+        done = wrap(
+            script, f"http://127.0.0.1:{model.port}/base/", f'network.allow = ["127.0.0.1:{listed.port}"]'
+        )
+    assert done.stdout.startswith("hello" * 3 + "agentguard: ") and unlisted.connections == 0
+    assert [line for line, _ in model.requests] == ["POST /base/v1?a=1 HTTP/1.1", "POST /base/v2 HTTP/1.1"]
+    for _, headers in model.requests:
+        assert (headers["x-api-key"], headers["x-other"]) == (KEY, "stand-in-anthropic")
+        assert headers["Host"] == f"127.0.0.1:{model.port}"
+    assert [headers["x-api-key"] for _, headers in listed.requests] == ["stand-in-anthropic"]
+    reached = [(it["port"], it["allowed"]) for it in logged(guard, "network_connection")]
+    assert reached == [(model.port, True), (model.port, True), (listed.port, True), (unlisted.port, False)]
+    assert not [it for it in state_dir.rglob("*") if it.is_file() and KEY.encode() in it.read_bytes()]
+
+
+def test_no_process_in_the_sandbox_has_the_key_even_if_the_policy_passes_it(wrap):
+    probe = "env; cat /proc/$$/environ /proc/1/environ"
+    bare = subprocess.run(["bash", "-c", "cat /proc/$$/environ"], env={"A": KEY}, capture_output=True)
+    assert KEY.encode() in bare.stdout
+    toml = 'sandbox.env = ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"]'
+    done = wrap(probe, "http://127.0.0.1:1", toml, ANTHROPIC_AUTH_TOKEN=KEY)
+    assert "stand-in-anthropic" in done.stdout and KEY not in done.stdout
+
+
+def test_with_the_network_denied_only_the_model_is_reached(wrap):
+    with web_server({"/": b"page"}) as model, web_server({"/": b"page"}) as listed:
+        toml = f'approvals.network = "deny"\nnetwork.allow = ["127.0.0.1:{listed.port}"]'
+        fetch = "python3 -c 'import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read())'"
+        script = f"{fetch} $ANTHROPIC_BASE_URL; http_proxy=$HTTP_PROXY no_proxy= {fetch} http://127.0.0.1:{listed.port}"
+        done = wrap(script, f"http://127.0.0.1:{model.port}", toml)
+    assert done.stdout == "b'page'\n" and "403" in done.stderr and listed.connections == 0
+
+
+def test_an_https_server_must_prove_who_it_is_before_it_gets_the_key(wrap, tmp_path):
+    need("openssl")
+    pem = str(tmp_path / "server.pem")
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=model -days 1"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", f"{pem}.key", "-out", pem]
+    subprocess.run([*make.split(), *names], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem, f"{pem}.key")
+    with web_server(tls=context) as model:
+        script, url = f"{ASK} $ANTHROPIC_BASE_URL/v1", f"https://127.0.0.1:{model.port}"
+        assert "no secure connection" in wrap(script, url).stdout and not model.requests
+        assert wrap(script, url, SSL_CERT_FILE=pem).stdout == "hello"
+    assert model.requests[0][1]["x-api-key"] == KEY
+
+
+@pytest.mark.parametrize(
+    "url", ["ftp://model", "http://me:pass-word@model", "http://model/?a", "http://[", "model"]
+)
+def test_a_base_url_that_is_not_plain_is_refused_and_not_shown(wrap, guard, url):
+    done = wrap("echo ran", url)
+    assert (done.returncode, done.stdout) == (2, "") and "base URL" in done.stderr
+    assert "pass-word" not in done.stderr and guard.status() is None
+
+
+def test_a_key_cannot_add_a_header(wrap):
+    done = wrap("echo ran", "http://127.0.0.1:1", ANTHROPIC_API_KEY=f"{KEY}\r\nx: y")
+    assert (done.returncode, done.stdout) == (2, "") and KEY not in done.stderr
