@@ -46,12 +46,13 @@ def wrap(options: Options, client: str, arguments: tuple[str, ...]) -> None:
     notes = list(outcome.hints)
     if outcome.stopped and not signals:
         notes.append(f"It was stopped at the limit {outcome.stopped} under [limits]; its changes are kept.")
+    is_settled = True
     # Standard output is the client's alone. An OSError says that the terminal has gone.
     with redirect_stdout(sys.stdout if at_terminal() else sys.stderr), suppress(OSError):
         say("\n".join(map(visible_line, notes)), err=True)
         if not signals:
-            offer_review(options, guard)
-    raise click.exceptions.Exit(128 + signals[0] if signals else outcome.exit_code)
+            is_settled = offer_review(options, guard)
+    raise click.exceptions.Exit(128 + signals[0] if signals else outcome.exit_code or int(not is_settled))
 
 
 def _run(guard: Guard, program: Program, signals: list[int]) -> Outcome:

@@ -28,6 +28,8 @@ def no_network(backend: str) -> Denied:
         "ask the user to run it. Only the namespaces backend can; `agentguard doctor` says how to get that."
     )
     return Denied("command_denied", message, hint)
+
+
 CLIENT_HOME, CLIENT_SETTINGS = "/run/agentguard/client", "/run/agentguard/settings"  # in the sandbox
 PROXY_PORT = 31280  # on the sandbox's own loopback, below the ports that the kernel hands out
 

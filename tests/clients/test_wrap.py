@@ -18,7 +18,11 @@ _VARIABLES = {
     "gemini": ("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL", ""),
     "opencode": ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "/v1"),
 }
-_MODEL = {"gemini": ["-m", "gemini-2.5-pro"], "opencode": ["-m", "anthropic/claude-sonnet-4-5"]}
+_MODEL = {
+    "codex": ["-c", "model_reasoning_effort=low"],
+    "gemini": ["-m", "gemini-2.5-pro"],
+    "opencode": ["-m", "anthropic/claude-sonnet-4-5"],
+}
 
 
 @pytest.fixture(params=NAMES)
@@ -98,8 +102,13 @@ _READY = {"claude": "bypass permissions", "codex": "Ask Codex", "gemini": "Type 
 
 
 def test_at_a_terminal_from_a_prompt_to_the_review(room, ws, client, guard):
-    room.model.script = [create(client, ws / "new.txt", "first"), "Turn one is over."]
-    room.model.script += [shell(client, "echo second >> new.txt"), "Turn two is over."]
+    def reply(request):
+        """By what the request holds, since some clients also ask for a title."""
+        if "go for two" not in request.text:
+            return "Turn one is over." if request.results else create(client, ws / "new.txt", "first")
+        return "Turn two is over." if request.results[1:] else shell(client, "echo second >> new.txt")
+
+    room.model.script = [reply] * 20
     terminal = room.terminal("env", "PS1=outer$ ", "PAGER=cat", "bash", "--norc", "-i")
     terminal.enter(shlex.join(["agentguard", "wrap", client, "--", *_MODEL.get(client, [])]))
     if client in _ASKS_FOR_TRUST:
@@ -108,20 +117,20 @@ def test_at_a_terminal_from_a_prompt_to_the_review(room, ws, client, guard):
         terminal.press(*_ASKS_FOR_TRUST[client])
     terminal.wait_for(_READY[client])
     for number, word in enumerate(["one", "two"], 1):
-        terminal.enter("go")
+        terminal.enter(f"go for {word}")
         terminal.wait_for(f"Turn {word} is over.")
         deadline = time.monotonic() + 60
         while len(guard.steps()) < number:
             assert time.monotonic() < deadline
             time.sleep(0.1)
-        if number == 1:
-            assert "+first" in guard.diff()
+        assert "+first" in guard.diff()
+        if number == 1 and client != "gemini":  # for which Ctrl-Z is undo
             terminal.press("C-z")
             terminal.wait_for("Stopped")
             terminal.enter("clear; fg")
             terminal.wait_for(_READY[client] if client != "opencode" else "Turn one")
     terminal.enter("/exit" if client == "opencode" else "/quit")
-    terminal.wait_for("+second")
+    assert "+second" in terminal.wait_for("[y/N]")
     assert not (ws / "new.txt").exists()
     terminal.enter("y")
     terminal.wait_for("Applied 1 change")
