@@ -111,7 +111,8 @@ def revise(make_guard, ws):
         assert act(guard.status().digest).error is None
     guard.try_out(["true"], None)
     subprocess.run(
-        [sys.executable, "-m", "agentguard", "-C", ws, "--plan=wrapped", "--policy=dev", "wrap", "true"], input=""
+        [sys.executable, "-m", "agentguard", "-C", ws, "--plan=wrapped", "--policy=dev", "wrap", "true"],
+        input="",
     )
     starter = make_guard("", plan="jobs")
     for command in ("true", "sleep 100"):

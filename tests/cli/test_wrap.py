@@ -298,17 +298,16 @@ def test_no_wrapper_reaches_it(project):
 
 
 KEYS = """
-import signal, sys, os
-signal.signal(signal.SIGWINCH, lambda *_: print("size", *os.get_terminal_size()))
+import os, select, signal, sys
+signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b"size %d %d " % tuple(os.get_terminal_size())))
+signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted ready "))
 open("made", "w").close()
+os.write(1, b"ready ")
 while True:
-    try:
-        print("ready")
-        print("got", (line := input()))
-        if line == "quit":
+    if select.select([0], [], [], 0.05)[0]:
+        if (line := os.read(0, 100)).startswith(b"quit"):
             sys.exit(5)
-    except KeyboardInterrupt:
-        print("interrupted")
+        os.write(1, b"got %s ready " % line)
 """
 
 

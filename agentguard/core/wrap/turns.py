@@ -16,7 +16,7 @@ from agentguard.core.context import Context, Reply
 from agentguard.core.display import some, visible_line
 from agentguard.core.effects import Start, take_effects
 from agentguard.core.files import Change
-from agentguard.core.plan import history
+from agentguard.core.plan import garbage
 from agentguard.core.plan.notes import Notes, new_id
 from agentguard.core.policy.script import Script
 from agentguard.core.session import Session
@@ -87,7 +87,7 @@ class Turns:
         context, plan = self.context, self._session.plan
         before = plan.state()
         try:
-            with history.using_blobs(self._session.state):
+            with garbage.using_blobs(self._session.state):
                 left = self._left(running)
                 try:
                     changed, refused = self._stage(left, left.effects, {}, remarks)
