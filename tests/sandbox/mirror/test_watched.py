@@ -160,7 +160,7 @@ def test_what_is_beyond_our_share_of_watches_is_read_each_time(lasting, ws, tmp_
     ids=["no more watches", "no inotify", "a new mount"],
 )
 def test_what_the_kernel_will_not_tell_is_read(ws, first, then):
-    need("unshare")
+    need("unshare", "mount")
     populate(ws, FILES)
     source = f"""import os, pathlib, subprocess
 from tests.sandbox.mirror.test_watched import Lasting
