@@ -16,6 +16,7 @@ from agentguard.core.call import call
 from agentguard.core.command import check
 from agentguard.core.context import Approver
 from agentguard.core.cuts import Hunks
+from agentguard.core.log.redact import redact_value
 from agentguard.core.plan.history import Changeset
 from agentguard.core.plan.selection import Only, selection
 from agentguard.core.plan.steps import Steps
@@ -179,6 +180,19 @@ class Guard:
     def take_interruptions(self) -> list[str]:
         """What became of each apply or undo that was cut short. The person is told once."""
         return take_interruptions(self._session)
+
+    @property
+    def plan_folder(self) -> str:
+        """For what a front end keeps with the plan."""
+        return self._session.plan.folder
+
+    def mask(self, text: str) -> str:
+        """As for the log."""
+        return str(redact_value(text, ready(self._session).masker()))
+
+    def take_notices(self) -> list[str]:
+        """For a front end that can tell the model now, and not with its next result."""
+        return list(map(self.mask, ready(self._session).plan.take_notices()))
 
     def plans(self) -> list[str]:
         """The names of the workspace's plans that hold something."""

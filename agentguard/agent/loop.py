@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,8 +12,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from agentguard.agent import conversation, tokens, window
 from agentguard.agent.model import Message, ModelAdapter, ToolCall
 from agentguard.agent.prompt import INSTRUCTIONS, Task, task_list, todo_tool
+from agentguard.core.log.redact import redact_sensitive_text
 from agentguard.errors import Failed, GuardError
 from agentguard.guard import Guard
 from agentguard.results import Answer, ApprovalRequest, Error
@@ -22,6 +25,11 @@ from agentguard.tools.tool import Tool
 
 Event = dict[str, Any]
 _MOST_REPEATS = 2
+_SMALLEST_PAGE = 600  # bytes
+_CUT = (
+    "warning: the server counted only %d tokens, so it seems to have cut the prompt. Give the model's"
+    " context size, as --context-tokens or context_tokens, or give the server a larger one."
+)
 
 
 @dataclass
@@ -35,6 +43,7 @@ class Agent:
     tools: Iterable[Tool] = ()  # besides the guard's
     context: Sequence[Callable[[], str | None]] = ()
     context_files: Sequence[str | os.PathLike[str]] = ()
+    context_tokens: int | None = None  # the size of the model's context, which each request must fit
     history: list[Message] = field(default_factory=list)
     todo: list[Task] = field(default_factory=list)
 
@@ -42,6 +51,18 @@ class Agent:
         self.tools = ToolRegistry(self.tools).list()
         if isinstance(self.context_files, str | os.PathLike):
             raise TypeError("context_files must be a list of paths")
+        if self.context_tokens is not None and self.context_tokens < 1:
+            raise ValueError(f"context_tokens must be 1 or more, not {self.context_tokens!r}")
+
+    def save(self, path: str | os.PathLike[str], guard: Guard | None = None) -> None:
+        """Write `history` and `todo`. Likely secrets are masked, and so are those that `guard` knows."""
+        conversation.Writer(path, guard.mask if guard else redact_sensitive_text).write(
+            self.history, self.todo
+        )
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Replace `history` and `todo` with those that were saved."""
+        self.history, self.todo = conversation.read(path)
 
 
 class RunResult(msgspec.Struct, frozen=True):
@@ -55,7 +76,7 @@ class RunResult(msgspec.Struct, frozen=True):
 
 
 class AgentRunner:
-    """With no `guard`, each run opens one on the current folder."""
+    """With no `guard`, each run opens one on the current folder. `save_to` is written after each message."""
 
     def __init__(
         self,
@@ -63,14 +84,19 @@ class AgentRunner:
         *,
         max_steps: int = 30,
         approval_handler: Callable[[ApprovalRequest], Answer] | None = None,
+        save_to: str | os.PathLike[str] | None = None,
     ) -> None:
         if not isinstance(max_steps, int) or max_steps < 1:
             raise ValueError(f"max_steps must be 1 or more, not {max_steps!r}")
         self.guard = guard
         self.max_steps = max_steps
         self.approval_handler = approval_handler
+        self.save_to = save_to
 
-    def run(self, agent: Agent, task: str) -> RunResult:
+    def run(self, agent: Agent, task: str | None) -> RunResult:
+        """With no task, the agent goes on from where its history ends."""
+        if task is None and not agent.history:
+            raise ValueError("an agent with no history needs a task")
         with contextlib.nullcontext(self.guard) if self.guard else Guard(os.getcwd()) as guard:
             run = _Run(self, guard, agent)
             try:
@@ -102,10 +128,15 @@ class _Run:
         self.trace: list[Event] = []
         self.ever: set[str] = set()
         self.lately: Counter[str] = Counter()  # since the last call that was new
+        self.for_results: int | None = None  # tokens, for those of one step
+        self.counts, self.warned = tokens.Counts(), False
+        self.writer = conversation.Writer(runner.save_to, guard.mask) if runner.save_to else None
 
-    def logged(self, task: str) -> str:
+    def logged(self, task: str | None) -> str:
         with self.guard.listening(self.trace.append):
-            self.record("run_started", agent=self.agent.name, task=task, max_steps=self.runner.max_steps)
+            self.record(
+                "run_started", agent=self.agent.name, task=task or "", max_steps=self.runner.max_steps
+            )
             try:
                 output = self.converse(task)
             except BaseException as error:
@@ -115,11 +146,14 @@ class _Run:
             self.record("run_completed", success=True, steps=self.step)
             return output
 
-    def converse(self, task: str) -> str:
+    def converse(self, task: str | None) -> str:
         own = list(self.agent.tools)
         if all(tool.name != "todo" for tool in (*self.guard.registry(), *own)):
             own.append(todo_tool(self.agent.todo))
-        self.agent.history.append(Message("user", task))
+        if task is not None:
+            self.remember(Message("user", task))
+        elif (last := self.agent.history[-1]).role == "assistant" and not last.tool_calls:
+            return last.content
         while self.step < self.runner.max_steps:
             self.step += 1
             # At each step, since a changed policy brings a new registry.
@@ -127,27 +161,58 @@ class _Run:
                 reply = self.ask()
                 names = [call.name for call in reply.tool_calls]
                 self.record("model_responded", step=self.step, text=reply.content, tools=names)
-                self.agent.history.append(reply)
-                self.answer(reply.tool_calls)
+                self.remember(reply)
+                with self.pages(self.for_results, len(reply.tool_calls)):
+                    self.answer(reply.tool_calls)
             self.record("step_completed", step=self.step)
             if not reply.tool_calls:
                 return reply.content
         raise Failed("max_steps", f"the model had no answer after {self.step} steps", "allow more steps.")
 
+    def remember(self, *messages: Message) -> None:
+        self.agent.history += messages
+        if self.writer and messages:
+            self.writer.write(self.agent.history, self.agent.todo)
+
     def ask(self) -> Message:
-        agent = self.agent
+        agent, tools = self.agent, self.guard.tools()
         with _failing_as("context_error", "a context function"):
             parts = [agent.instructions, *(str(function() or "") for function in agent.context)]
-        parts += [
-            *(self.context_file(os.fspath(path)) for path in agent.context_files),
-            task_list(agent.todo),
-        ]
-        messages = [Message("system", "\n\n".join(filter(None, parts))), *agent.history]
-        tools = self.guard.tools()
+        room = self.room(tools)
+        with self.pages(room and (room - tokens.of_text(agent.instructions)) // 3, len(agent.context_files)):
+            parts += [self.context_file(os.fspath(path)) for path in agent.context_files]
+        system = Message("system", "\n\n".join(filter(None, [*parts, task_list(agent.todo)])))
+        messages = [system, *agent.history]
+        if room is not None:
+            messages = window.fit(system, agent.history, room)
+            tasks = [message for message in messages if message.role == "user"]
+            self.for_results = (room - sum(map(tokens.of_message, [messages[0], *tasks]))) * 2 // 3
         with _failing_as("model_error", "the model adapter"):
             reply = agent.model.complete(messages, tools)
             calls = [replace(call, id=call.id or f"call_{os.urandom(6).hex()}") for call in reply.tool_calls]
-            return Message("assistant", reply.content or "", tuple(calls))
+            count = getattr(reply, "prompt_tokens", None)
+            if count and self.counts.shows_a_cut(messages, tools, count) and not self.warned:
+                self.warned = True
+                logging.getLogger("agentguard").warning(_CUT, count)
+            return Message("assistant", reply.content or "", tuple(calls), getattr(reply, "extra", {}))
+
+    def room(self, tools: Sequence[Tool]) -> int | None:
+        """For the messages. An eighth of the context is left for the reply."""
+        if self.agent.context_tokens is None:
+            return None
+        return int(self.agent.context_tokens * 7 / 8 / self.counts.scale) - tokens.of_tools(tools)
+
+    @contextlib.contextmanager
+    def pages(self, room: int | None, results: int) -> Iterator[None]:
+        """So many results are to share `room` tokens."""
+        if room is None:
+            yield
+            return
+        self.guard.limit_pages(max(_SMALLEST_PAGE, room * tokens.BYTES_A_TOKEN // max(1, results)))
+        try:
+            yield
+        finally:
+            self.guard.limit_pages(None)
 
     def context_file(self, path: str) -> str:
         """Through the guard, so that it is confined, masked and framed like any other read."""
@@ -166,10 +231,9 @@ class _Run:
                 self.stop_if_stuck(call)
                 result = self.guard.call(call.name, call.arguments, approver=self.runner.approval_handler)
                 self.calls.append(replace(waiting.pop(0), result=result))
-                self.agent.history.append(Message("tool", model_text(result), (self.calls[-1],)))
+                self.remember(Message("tool", model_text(result), (self.calls[-1],)))
         finally:
-            # Servers refuse a history in which a call has no answer, and a later turn needs this one.
-            self.agent.history += [Message("tool", "no result: the run was stopped", (c,)) for c in waiting]
+            self.remember(*map(conversation.unanswered, waiting))
 
     def stop_if_stuck(self, call: ToolCall) -> None:
         """Tests may be run again after each new edit. Going round with nothing new in between is a loop."""

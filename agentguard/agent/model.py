@@ -17,6 +17,7 @@ class ToolCall(msgspec.Struct, frozen=True):
     arguments: Any = {}
     id: str = ""
     result: Result | None = None  # set by the loop once the guard has answered
+    extra: dict[str, Any] = {}  # what the server needs back with it, such as a thought signature
 
 
 class Message(msgspec.Struct, frozen=True):
@@ -25,6 +26,8 @@ class Message(msgspec.Struct, frozen=True):
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
+    extra: dict[str, Any] = {}  # what the server needs back with it, such as the model's reasoning
+    prompt_tokens: int | None = None  # of the request that this answers, by the server's own count
 
 
 class ModelAdapter(Protocol):

@@ -1,16 +1,17 @@
 """The chat-completions wire format, as Ollama, LM Studio and llama.cpp serve it."""
 
 import http.client
+import itertools
 import json
 import re
 import urllib.parse
 import urllib.request
-from collections.abc import Mapping, Sequence
-from time import monotonic, sleep
+from collections.abc import Iterator, Mapping, Sequence
+from email.utils import parsedate_to_datetime
+from time import monotonic, sleep, time
 from typing import Any
 
-import msgspec
-
+from agentguard.agent.completion import Completion, OnWords, excerpt
 from agentguard.agent.model import Message, ToolCall
 from agentguard.core.display import visible_line
 from agentguard.errors import Failed, Invalid
@@ -21,32 +22,11 @@ _MAX_REPLY_BYTES = 64 << 20
 _PASSING = (408, 429, 500, 502, 503, 504)
 
 
-class _Function(msgspec.Struct):
-    name: str
-    arguments: Any = None
-
-
-class _Call(msgspec.Struct):
-    function: _Function
-    id: str | None = None
-
-
-class _Said(msgspec.Struct):
-    content: str | None = None
-    tool_calls: list[_Call] | None = None
-
-
-class _Choice(msgspec.Struct):
-    message: _Said
-    finish_reason: str | None = None
-
-
-class _Completion(msgspec.Struct):
-    choices: list[_Choice] | None = None
-
-
 class OpenAICompatibleAdapter:
-    """`options` go into each request as they are: `temperature`, `max_tokens` and the like."""
+    """`options` go into each request as they are: `temperature`, `max_tokens` and the like.
+
+    With `on_words`, the reply is streamed to it.
+    """
 
     def __init__(
         self,
@@ -57,6 +37,7 @@ class OpenAICompatibleAdapter:
         timeout_seconds: float = 300.0,
         retries: int = 2,
         options: Mapping[str, Any] | None = None,
+        on_words: OnWords | None = None,
     ) -> None:
         host = _host(base_url)
         if not (0 < timeout_seconds < 1e6 and retries >= 0):
@@ -66,6 +47,7 @@ class OpenAICompatibleAdapter:
         self.timeout_seconds = timeout_seconds
         self.retries = retries
         self.options = dict(options or {})
+        self.on_words = on_words
         self._headers = {"Content-Type": "application/json"}
         self._key = key = (api_key or "").strip()
         if key:
@@ -83,47 +65,56 @@ class OpenAICompatibleAdapter:
         request = self.options | {"model": self.model, "messages": [_wire(message) for message in messages]}
         if tools:
             request["tools"] = [FORMATS["openai"](tool) for tool in tools]
-        status, body = self._post_patiently(json.dumps(request).encode())
-        if status != 200:
-            if len(self._key) >= 8:  # servers quote a wrong key back; a shorter one is a placeholder
-                body = body.replace(self._key.encode(), b"[REDACTED]")
-            raise self._refusal(status, _excerpt(body))
-        return _message(body)
-
-    def _post_patiently(self, request: bytes) -> tuple[int, bytes]:
+        if self.on_words:
+            request = {"stream": True, "stream_options": {"include_usage": True}} | request
+        data = json.dumps(request).encode()
         attempt = 0
-        while True:
-            try:
-                status, body = self._post(request)
-                if status not in _PASSING or attempt == self.retries:
-                    return status, body
-            except (OSError, http.client.HTTPException) as error:
-                cause = getattr(error, "reason", None) or error
-                if isinstance(cause, TimeoutError):  # not retried: the server is probably still at work
-                    message = f"{self.url} gave no whole reply in {self.timeout_seconds:g} s"
-                    hint = "allow a longer timeout, or use a smaller model."
-                    raise Failed("model_timeout", message, hint) from None
-                if attempt == self.retries:
-                    message = f"{self.url}: {visible_line(str(cause))}"
-                    hint = "start the model server, and check the base URL."
-                    raise Failed("model_unreachable", message, hint) from None
-            sleep(min(0.5 * 2**attempt, 8))
+        while not isinstance(answer := self._attempt(data, is_last=attempt == self.retries), Message):
+            sleep(max(answer, min(0.5 * 2**attempt, 8)))
             attempt += 1
+        return answer
 
-    def _post(self, data: bytes) -> tuple[int, bytes]:
+    def _attempt(self, data: bytes, *, is_last: bool) -> Message | float:
+        """After a fault that may pass, the seconds that the server asks us to wait."""
         deadline = monotonic() + self.timeout_seconds
         request = urllib.request.Request(self.url, data, self._headers)
-        body = bytearray()
-        with self._opener.open(request, timeout=self.timeout_seconds) as response:
-            while chunk := response.read1(1 << 16):
-                body += chunk
-                if monotonic() > deadline:  # the socket's timeout only bounds each silence
-                    raise TimeoutError
-                if len(body) > _MAX_REPLY_BYTES:
-                    raise Failed("bad_reply", f"the reply is larger than {_MAX_REPLY_BYTES >> 20} MB")
-            return response.status, bytes(body)
+        try:
+            with self._opener.open(request, timeout=self.timeout_seconds) as response:
+                chunks = _chunks(response, deadline)
+                if response.status == 200:
+                    return self._read(chunks, response.headers.get_content_type() == "text/event-stream")
+                wait = _seconds(response.headers.get("Retry-After", ""))
+                if response.status in _PASSING and not is_last and wait <= self.timeout_seconds:
+                    return wait
+                raise self._refusal(response.status, b"".join(chunks), wait)
+        except (OSError, http.client.HTTPException) as error:
+            cause = getattr(error, "reason", None) or error
+            if isinstance(cause, TimeoutError):  # not retried: the server is probably still at work
+                message = f"{self.url} gave no whole reply in {self.timeout_seconds:g} s"
+                hint = "allow a longer timeout, or use a smaller model."
+                raise Failed("model_timeout", message, hint) from None
+            if not is_last:
+                return 0
+            hint = "start the model server, and check the base URL."
+            raise Failed("model_unreachable", f"{self.url}: {visible_line(str(cause))}", hint) from None
 
-    def _refusal(self, status: int, said: str) -> Failed:
+    def _read(self, chunks: Iterator[bytes], is_stream: bool) -> Message:
+        completion = Completion(self.on_words)
+        if not is_stream:
+            completion.add(b"".join(chunks))
+            return completion.message()
+        for data in _events(chunks):
+            if data == b"[DONE]":
+                return completion.message()
+            completion.add(data)
+        if not completion.finish_reason:  # half a call must not run
+            raise ConnectionError("the reply broke off")
+        return completion.message()
+
+    def _refusal(self, status: int, body: bytes, wait: float) -> Failed:
+        if len(self._key) >= 8:  # servers quote a wrong key back; a shorter one is a placeholder
+            body = body.replace(self._key.encode(), b"[REDACTED]")
+        said = excerpt(body)
         missing = re.search("not[ _]found|not exist|invalid model", said.lower())
         if status in (400, 404) and missing and "model" in said.lower():
             hint = f"{self.url.removesuffix('chat/completions')}models lists those that it has."
@@ -133,7 +124,38 @@ class OpenAICompatibleAdapter:
             403: "check the API key.",
             404: "the base URL usually ends in /v1.",
         }
-        return Failed("model_error", f"{self.url} answered {status}: {said}", hints.get(status, ""))
+        hint = f"it asks for a pause of {wait:.0f} s." if wait else hints.get(status, "")
+        if re.search("context[ _](size|length|window)", said.lower()):
+            hint = "give the model's context size, as --context-tokens or context_tokens."
+        return Failed("model_error", f"{self.url} answered {status}: {said}", hint)
+
+
+def _chunks(response: http.client.HTTPResponse, deadline: float) -> Iterator[bytes]:
+    size = 0
+    while chunk := response.read1(1 << 16):
+        if monotonic() > deadline:  # the socket's timeout only bounds each silence
+            raise TimeoutError
+        if (size := size + len(chunk)) > _MAX_REPLY_BYTES:
+            raise Failed("bad_reply", f"the reply is larger than {_MAX_REPLY_BYTES >> 20} MB")
+        yield chunk
+
+
+def _events(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The data of each server-sent event. These servers put it on one line."""
+    rest = b""
+    for chunk in itertools.chain(chunks, [b"\n"]):
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from filter(None, (line[5:].strip() for line in lines if line.startswith(b"data:")))
+
+
+def _seconds(retry_after: str) -> float:
+    """The header holds a number or a date."""
+    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", retry_after.strip()):
+        return float(retry_after)
+    try:
+        return max(0, parsedate_to_datetime(retry_after).timestamp() - time())
+    except (ValueError, OverflowError):
+        return 0
 
 
 def _host(base_url: str) -> str:
@@ -149,7 +171,7 @@ def _host(base_url: str) -> str:
 
 
 def _wire(message: Message) -> dict[str, Any]:
-    wire: dict[str, Any] = {"role": message.role, "content": sendable(message.content)}
+    wire: dict[str, Any] = message.extra | {"role": message.role, "content": sendable(message.content)}
     if message.role == "tool":
         wire["tool_call_id"] = message.tool_calls[0].id
     elif message.tool_calls:
@@ -160,41 +182,8 @@ def _wire(message: Message) -> dict[str, Any]:
 def _wire_call(call: ToolCall) -> dict[str, Any]:
     # Servers parse the history's arguments, so broken ones would fail every later request.
     arguments = call.arguments if isinstance(call.arguments, dict) else {}
-    return {
+    return call.extra | {
         "id": call.id,
         "type": "function",
         "function": {"name": call.name, "arguments": json.dumps(arguments)},
     }
-
-
-def _message(body: bytes) -> Message:
-    try:
-        completion = msgspec.json.decode(body, type=_Completion)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        hint = "check the base URL."
-        raise Failed("bad_reply", f"the reply is not a chat completion: {_excerpt(body)}", hint) from None
-    if not completion.choices:
-        raise Failed("bad_reply", f"the reply has no choices: {_excerpt(body)}", "see the server's log.")
-    choice = completion.choices[0]
-    if choice.finish_reason == "length":
-        hint = "give the server a larger context, or raise max_tokens."
-        raise Failed("reply_cut_off", "the model's reply was cut off, so none of its tool calls ran", hint)
-    calls = tuple(
-        ToolCall(call.function.name, _parsed(call.function.arguments), call.id or "")
-        for call in choice.message.tool_calls or ()
-    )
-    return Message("assistant", choice.message.content or "", calls)
-
-
-def _parsed(arguments: Any) -> Any:
-    """Text that is not JSON stays text: the guard refuses and logs it, and the model can try again."""
-    if not isinstance(arguments, str):
-        return arguments
-    try:
-        return msgspec.json.decode(arguments.strip() or "{}")  # unlike json, as strict as the servers
-    except (msgspec.DecodeError, RecursionError):
-        return arguments
-
-
-def _excerpt(body: bytes) -> str:
-    return visible_line(body[:400].decode(errors="replace").strip())

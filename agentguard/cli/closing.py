@@ -1,5 +1,7 @@
 """The review with which an agent's run ends."""
 
+from collections.abc import Callable
+
 import click
 
 from agentguard.cli.options import Options
@@ -10,14 +12,14 @@ from agentguard.core.display import visible_line
 from agentguard.guard import Guard
 
 
-def offer_review(options: Options, guard: Guard) -> bool:
+def offer_review(options: Options, guard: Guard, revise: Callable[[], None] | None = None) -> bool:
     """False if the person approved and the plan could not be applied."""
     if guard.status() is None:
         return True
     click.echo()
     if not at_terminal():
         show(guard.diff_parts())
-    elif result := confirm_plan(guard):
+    elif result := confirm_plan(guard, revise):
         say(result.output, err=result.error is not None)
         return result.error is None
     if plan := guard.status():

@@ -6,7 +6,7 @@ import shlex
 import sys
 import termios
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
 
@@ -34,23 +34,35 @@ def ask(question: str, ended: threading.Event | None = None) -> str:
 
 
 def agrees(question: str) -> bool:
-    return ask(f"{question} [y/N]").lower() in ("y", "yes")
+    return _reply(question, ()) == "yes"
+
+
+def _reply(question: str, rules: Sequence[str]) -> str:
+    """`yes`, `always` if there are rules to save, or else what was typed."""
+    if rules:
+        click.echo(f"a (always): yes, and {always_means(rules)}", err=True)
+    typed = ask(f"{question} {'[y/a/N]' if rules else '[y/N]'}").lower()
+    if typed in ("a", "always"):
+        return "always" if rules else "no"
+    return "yes" if typed == "y" else typed
 
 
 def _agrees_or_always(question: str, rules: Sequence[str]) -> Answer:
-    if not rules:
-        return agrees(question)
-    click.echo(f"a (always): yes, and {always_means(rules)}", err=True)
-    answer = ask(f"{question} [y/a/N]").lower()
-    return "always" if answer in ("a", "always") else answer in ("y", "yes")
+    reply = _reply(question, rules)
+    return "always" if reply == "always" else reply == "yes"
+
+
+def _reply_to_plan(guard: Guard, question: str, review: Review) -> str:
+    rules = guard.always_offer() if review.actions else ()
+    reply = _reply(question, list(map(shlex.join, rules)))
+    if reply == "always":
+        guard.change_always(rules)
+        return "yes"
+    return reply
 
 
 def agrees_to_plan(guard: Guard, question: str, review: Review) -> bool:
-    rules = guard.always_offer() if review.actions else ()
-    answer = _agrees_or_always(question, list(map(shlex.join, rules)))
-    if answer == "always":
-        guard.change_always(rules)
-    return bool(answer)
+    return _reply_to_plan(guard, question, review) == "yes"
 
 
 def _show_review(head: str, rest: Iterable[str]) -> None:
@@ -80,10 +92,10 @@ def ask_about_host(command: str, host: str, ended: threading.Event) -> Answer:
     return None
 
 
-def confirm_plan(guard: Guard) -> Result | None:
+def confirm_plan(guard: Guard, revise: Callable[[], None] | None = None) -> Result | None:
     """Show the diff and ask. None when there is nothing to ask, nobody to ask, or the answer is no."""
     review = prepare_review(guard)
-    return None if review.empty or not at_terminal() else confirm(guard, review)
+    return None if review.empty or not at_terminal() else confirm(guard, review, revise=revise)
 
 
 def prepare_review(guard: Guard, only: tuple[str, ...] = ()) -> Review:
@@ -91,15 +103,29 @@ def prepare_review(guard: Guard, only: tuple[str, ...] = ()) -> Review:
         return guard.review(only)
 
 
-def confirm(guard: Guard, review: Review, *, whole: bool = True, everything: bool = False) -> Result | None:
-    """Of a review that is not the whole plan, just the changes shown are applied."""
+def confirm(
+    guard: Guard,
+    review: Review,
+    *,
+    whole: bool = True,
+    everything: bool = False,
+    revise: Callable[[], None] | None = None,
+) -> Result | None:
+    """Of a review that is not the whole plan, just the changes shown are applied.
+
+    With `revise`, the answer r calls that, and asks again about the plan as it has become.
+    """
     if not review.empty:  # a selection of nothing goes straight to its refusal
         with progress("preparing the diff"):
             parts = render(review, everything)
             head = next(parts)
         _show_review(head, parts)
         question = f"Apply {extent(review)}{'' if whole else ', leaving the rest pending'}?"
-        if not agrees_to_plan(guard, question, review):
+        reply = _reply_to_plan(guard, question + " (r: comment, or reject a part)" * bool(revise), review)
+        if revise and reply == "r":
+            revise()
+            return confirm_plan(guard, revise)
+        if reply != "yes":
             return None
     with progress("applying"):
         shown = {change.path for change in review.changes}

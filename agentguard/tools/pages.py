@@ -1,15 +1,18 @@
 """How much of a file, a listing or a diff goes into one result."""
 
 import json
+import re
 
 from agentguard.core.context import Context
 
 PAGE_CHARS = 64_000
 LINE_CHARS = 10_000
 CLIENT_LINES = 1900  # a client may cut a result at 2,000
-_OUR_WORDS = 1500  # bytes of a client's page, left for what is said around the content
+_OUR_WORDS = 1500  # bytes of a page, or a fifth of a small one, left for what is said around the content
 _AROUND_A_ROW = 12  # bytes: its number, and marks
 _WIDEST_CHARACTER = 6  # bytes, as JSON's \u0001
+_FRAME = re.compile(r"^(<untrusted-([0-9a-f]{16}) [^\n]*>\n)(.*?)(\n</untrusted-\2>)", re.M | re.S)
+_GAP = "\n[... {:,} characters left out, to fit. To see them, ask for less at a time ...]\n"
 
 
 def sent_size(text: str) -> int:
@@ -25,7 +28,7 @@ class Room:
         self._left = self.most_lines = characters
         self.longest_line = LINE_CHARS
         if self._limit:
-            self._left, self.most_lines = self._limit - _OUR_WORDS, CLIENT_LINES
+            self._left, self.most_lines = self._limit - min(_OUR_WORDS, self._limit // 5), CLIENT_LINES
             # Any one line fits, so that each page gets further than the last.
             self.longest_line = min(LINE_CHARS, (self._left - 100) // _WIDEST_CHARACTER)
 
@@ -36,3 +39,31 @@ class Room:
         else:
             self._left -= len(row)
         return self._left >= 0
+
+
+def fitted(text: str, most_bytes: int) -> str:
+    """The longest pieces lose their middles. Every frame keeps both its ends."""
+    if _fits(text, most_bytes):
+        return text
+    pieces, done = [], 0  # each with what comes before and after it
+    for frame in _FRAME.finditer(text):
+        pieces += [("", text[done : frame.start()], ""), (frame[1], frame[3], frame[4])]
+        done = frame.end()
+    pieces.append(("", text[done:], ""))
+    kept = most_bytes // 2
+    while True:
+        kept = kept * 19 // 20
+        text = "".join(before + _ends(piece, kept) + after for before, piece, after in pieces)
+        if not kept or _fits(text, most_bytes):
+            return text
+
+
+def _fits(text: str, most_bytes: int) -> bool:
+    return len(text) <= most_bytes and sent_size(text) <= most_bytes and text.count("\n") <= CLIENT_LINES + 50
+
+
+def _ends(piece: str, kept: int) -> str:
+    left_out = len(piece) - 2 * kept
+    if left_out <= len(_GAP):
+        return piece
+    return piece[:kept] + _GAP.format(left_out) + piece[kept + left_out :]

@@ -44,3 +44,23 @@ def model_server(*answers):
             yield f"http://127.0.0.1:{server.server_port}/v1", requests
         finally:
             server.shutdown()
+
+
+def streams(*pieces, end=b"data: [DONE]\n\n"):
+    """A piece is a delta, a whole chunk if it has `choices` or `error`, or a function to call in between."""
+
+    def answer(handler):
+        handler.send_response(200)
+        handler.send_header("Content-Type", "text/event-stream; charset=utf-8")
+        handler.end_headers()
+        for piece in pieces:
+            if callable(piece):
+                piece()
+                continue
+            chunk = piece if {"choices", "error"} & piece.keys() else {"choices": [{"delta": piece}]}
+            event = f": a comment\r\ndata: {json.dumps(chunk, ensure_ascii=False)}\r\n\r\n".encode()
+            for at in range(0, len(event), 7):
+                handler.wfile.write(event[at : at + 7])
+        handler.wfile.write(end)
+
+    return answer

@@ -1,13 +1,15 @@
 import contextlib
+import email.utils
 import json
 import socket
 import threading
+import time
 
 import pytest
 
 from agentguard import Agent, AgentRunner, Message, OpenAICompatibleAdapter
 from agentguard.errors import Failed, Invalid
-from tests.agent.server import model_server, says
+from tests.agent.server import model_server, says, streams
 
 HELLO = [Message("user", "hello")]
 
@@ -131,3 +133,100 @@ def test_an_error_does_not_repeat_the_key_that_the_server_echoes():
     key = "k3y" + "Zq81Lmx0Pw7"
     with model_server((401, {"error": f"incorrect key {key}"})) as (url, _):
         assert "incorrect key [REDACTED]" in failure(url, api_key=key).message
+
+
+def whole(finish="stop", usage=None, **message):
+    return 200, {"choices": [{"finish_reason": finish, "message": message}], "usage": usage}
+
+
+def completed(answer, **options):
+    with model_server(answer) as (url, _):
+        return OpenAICompatibleAdapter(url, "tiny", **options).complete(HELLO, [])
+
+
+SIGNED = {"extra_content": {"google": {"thought_signature": "c2lnbmVk"}}}
+LISTING = {"id": "a", "function": {"name": "list_files", "arguments": "{}"}}
+
+
+@pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_reasoning_and_signatures_go_back_as_they_came(guard, field, is_streamed):
+    first = whole(**{field: "Let me look."}, tool_calls=[LISTING | SIGNED], annotations=[])
+    if is_streamed:
+        first = streams({field: "Let me"}, {field: " look."}, {"tool_calls": [LISTING | SIGNED]})
+    with model_server(first, says("done")) as (url, requests):
+        assert AgentRunner(guard).run(Agent(OpenAICompatibleAdapter(url, "tiny")), "look").success
+    call = LISTING | SIGNED | {"type": "function"}
+    expected = {"role": "assistant", "content": "", field: "Let me look.", "tool_calls": [call]}
+    assert requests[1]["messages"][2] == expected
+
+
+def test_content_can_be_a_list_of_parts():
+    parts = [{"type": "thinking", "thinking": []}, {"type": "text", "text": "one "}, {"text": "two"}]
+    assert completed(whole(content=parts)).content == "one two"
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        whole("content_filter", content="Half", tool_calls=[LISTING]),
+        whole(content=None, refusal="I cannot."),
+        whole(content=[{"type": "refusal", "refusal": "I cannot."}]),
+        streams({"refusal": "I can"}, {"refusal": "not."}),
+        streams({"content": "Half"}, {"choices": [{"delta": {}, "finish_reason": "content_filter"}]}),
+    ],
+)
+def test_a_refusal_is_no_success(answer):
+    with model_server(answer) as (url, _):
+        assert failure(url).code == "model_refused"
+
+
+def test_retry_after_is_obeyed_unless_it_is_longer_than_the_timeout(pauses):
+    soon = email.utils.formatdate(time.time() + 60, usegmt=True)
+    answers = [(429, {}, {"Retry-After": wait}) for wait in ("7", soon, "whenever", "301")]
+    with model_server(*answers) as (url, requests):
+        assert "a pause of 301 s" in failure(url, retries=9).hint
+    assert (pauses[0], pauses[2:], len(requests)) == (7, [2], 4) and 8 < pauses[1] <= 60
+
+
+def test_words_are_handed_on_before_the_reply_has_ended():
+    words, heard = [], threading.Event()
+
+    def on_words(kind, text):
+        words.append((kind, text))
+        heard.set()
+
+    def wait():
+        words.append(heard.wait(30))
+
+    usage = {"choices": [], "usage": {"prompt_tokens": 12}}
+    with model_server(streams({"reasoning": "Hm"}, wait, {"content": "Grü"}, {"content": "ße"}, usage)) as it:
+        reply = OpenAICompatibleAdapter(it[0], "tiny", on_words=on_words).complete(HELLO, [])
+    assert words == [("reasoning", "Hm"), True, ("content", "Grü"), ("content", "ße")]
+    assert (reply.content, reply.prompt_tokens) == ("Grüße", 12)
+    assert it[1][0]["stream"] and it[1][0]["stream_options"] == {"include_usage": True}
+
+
+def piece(index, id, name, arguments):
+    return {"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}]}
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [(0, "a", "one", ""), (1, "b", "two", '{"n"'), (0, None, None, '{"n":1}'), (1, None, "", ":2}")],
+        [(0, "a", "one", '{"n":1}'), (0, "b", "two", '{"n":2}')],
+        [(None, "a", "one", '{"n":'), (None, None, None, "1}"), (None, "b", "two", {"n": 2})],
+        [(None, "", "one", '{"n":1}'), (None, "", "two", '{"n":2}')],
+    ],
+)
+def test_calls_are_put_together_however_a_server_splits_them(pieces):
+    reply = completed(streams(*(piece(*it) for it in pieces)))
+    assert [(it.name, it.arguments) for it in reply.tool_calls] == [("one", {"n": 1}), ("two", {"n": 2})]
+
+
+def test_a_stream_that_breaks_off_or_fails_gives_no_call():
+    half = piece(0, "a", "write_file", '{"path": "a", "content": "x"}')
+    with model_server(streams(half, end=b""), streams(half, {"error": {"message": "no memory"}})) as (url, _):
+        assert "broke off" in failure(url, retries=0).message
+        assert "no memory" in failure(url).message

@@ -75,7 +75,7 @@ def test_the_model_gets_our_tools_alone_one_copy_in_pages_that_fit_and_no_secret
     assert read.count("one_copy") == 1 and FRAME.search(read)
     for result in (printed, shown, found, *pages):
         assert FRAME.search(result) and "truncated" not in result, result[:500]
-    assert "line_0001" in printed and "line_2000" in printed and "to fit your client" in printed
+    assert "line_0001" in printed and "line_2000" in printed and "left out, to fit" in printed
     assert "more from offset" in shown and "Narrow it" in found
     assert re.findall(r"line_\d+", "".join(pages)) == re.findall(r"line_\d+", BIG)
     assert "approve --digest" in submitted and "PATH=" in variables

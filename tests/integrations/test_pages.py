@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentguard.integrations.mcp_pages import fitted
 from agentguard.tools.formats import model_text
-from agentguard.tools.pages import sent_size
+from agentguard.tools.pages import fitted, sent_size
 from tests.support import populate, write
 
 PAGE = 24_000

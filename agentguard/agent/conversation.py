@@ -1,0 +1,74 @@
+"""A conversation in a file: masked, with a version, and replaced whole."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from agentguard.agent.model import Message, ToolCall
+from agentguard.agent.prompt import Task
+from agentguard.core.display import map_leaves
+from agentguard.core.storage import load, save
+from agentguard.errors import Failed, from_os_error
+
+Mask = Callable[[str], str]
+_UNKNOWN = "no result: the run was stopped. The call may have taken effect; show_plan has your changes."
+
+
+class _Stored(msgspec.Struct):
+    history: list[Message]
+    todo: list[Task]
+
+
+def unanswered(call: ToolCall) -> Message:
+    """Servers refuse a history in which a call has no answer."""
+    return Message("tool", _UNKNOWN, (call,))
+
+
+class Writer:
+    """Masks each message once, however often the file is written."""
+
+    def __init__(self, path: str | os.PathLike[str], mask: Mask) -> None:
+        self._path, self._mask = os.fspath(path), mask
+        self._masked: dict[int, tuple[Message, Message]] = {}  # by the original's id, which it keeps alive
+
+    def write(self, history: Sequence[Message], todo: list[Task]) -> None:
+        self._masked = {id(it): self._masked.get(id(it)) or (it, self._message(it)) for it in history}
+        stored = _Stored([self._masked[id(it)][1] for it in history], self._leaves(todo))
+        try:
+            save(self._path, stored)
+        except OSError as error:
+            raise from_os_error(error, self._path) from None
+
+    def _leaves(self, value: Any) -> Any:
+        return map_leaves(value, lambda leaf: self._mask(leaf) if isinstance(leaf, str) else leaf)
+
+    def _words(self, extra: dict[str, Any]) -> Any:
+        """A signature has no space in it, and masking a part of one would spoil it."""
+        return map_leaves(extra, lambda it: self._mask(it) if isinstance(it, str) and " " in it else it)
+
+    def _message(self, message: Message) -> Message:
+        calls = tuple(replace(it, arguments={}, result=None, extra={}) for it in message.tool_calls)
+        if message.role != "tool":
+            calls = tuple(
+                ToolCall(self._mask(it.name), self._leaves(it.arguments), it.id, extra=self._words(it.extra))
+                for it in message.tool_calls
+            )
+        return Message(message.role, self._mask(message.content), calls, self._words(message.extra))
+
+
+def read(path: str | os.PathLike[str]) -> tuple[list[Message], list[Task]]:
+    """A call that was cut short gets an answer that says so. It is never run again."""
+    try:
+        stored = load(os.fspath(path), _Stored)
+    except OSError as error:
+        raise from_os_error(error) from None
+    history = stored.history
+    if any(it.role == "tool" and len(it.tool_calls) != 1 for it in history):
+        raise Failed("invalid_state", f"{os.fspath(path)} has a result that answers no call", "delete it.")
+    asked = max((at for at, it in enumerate(history) if it.role != "tool"), default=0)
+    if history and history[asked].role == "assistant":
+        history += map(unanswered, history[asked].tool_calls[len(history) - asked - 1 :])
+    return history, stored.todo

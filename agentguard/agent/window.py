@@ -1,0 +1,123 @@
+"""Fit a conversation into a model's context. The history stays whole; only the request is shortened."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
+
+from msgspec.structs import replace
+
+from agentguard.agent import tokens
+from agentguard.agent.model import Message
+from agentguard.core.display import map_leaves
+from agentguard.errors import Failed
+from agentguard.tools.pages import fitted
+
+Turn = list[Message]  # the person's message; or the model's, with the results of its calls
+_LEFT_OUT = "[left out to save room; ask again if you need it]"
+_DROPPED = Message("system", "Your earlier steps are left out to save room. show_plan has your changes.")
+_SHORT_BYTES, _LONGEST_NOTICES, _LONGEST_ARGUMENT = 200, 2000, 200
+
+
+def fit(system: Message, history: Sequence[Message], room: int) -> list[Message]:
+    """Old results are shortened first, then old turns go. The first and the latest task stay."""
+    turns = _turns(history)
+    room -= tokens.of_message(system)
+    if _fits(history, room):
+        return [system, *history]
+    tasks = [number for number, turn in enumerate(turns) if turn[0].role == "user"]
+    last, pinned = len(turns) - 1, {*tasks[:1], *tasks[-1:]}
+    room -= tokens.of_message(_DROPPED)
+    kept = {number: turns[number] for number in (*pinned, last)}
+    if len(pinned) > 1 and _size(*(kept[number] for number in pinned)) > room // 2:
+        del kept[tasks[0]]
+    others = _size(*(turn for number, turn in kept.items() if number != last))
+    kept[last] = _squeezed(turns[last], room - others)
+    room -= others + _size(kept[last])
+    older = [number for number in reversed(range(last)) if number not in pinned]
+    # From the newest back: as many turns as fit in short, and then as many of those as fit in full.
+    for form in (_shortened, list):
+        for number in older:
+            turn = form(turns[number])
+            more = _size(turn) - _size(kept.get(number, []))
+            if more > room:
+                break
+            kept[number], room = turn, room - more
+        if any(number not in kept for number in older):
+            break
+    if len(kept) < len(turns):
+        system = replace(system, content=f"{system.content}\n\n{_DROPPED.content}")
+    return [system, *_alternating([message for number in sorted(kept) for message in kept[number]])]
+
+
+def too_small() -> Failed:
+    message = "the instructions, the tools, the task and one step do not fit in the context"
+    hint = "give the model a larger context and raise the bound, or shorten the task and the context files."
+    return Failed("context_too_small", message, hint)
+
+
+def _turns(history: Sequence[Message]) -> list[Turn]:
+    turns: list[Turn] = []
+    for message in history:
+        if message.role != "tool" or not turns:
+            turns.append([])
+        turns[-1].append(message)
+    return turns
+
+
+def _size(*turns: Turn) -> int:
+    return sum(map(tokens.of_message, chain(*turns)))
+
+
+def _fits(history: Sequence[Message], room: int) -> bool:
+    """Without measuring the whole of a long one."""
+    return all((room := room - tokens.of_message(message)) >= 0 for message in reversed(history))
+
+
+def _with_results(turn: Turn, change: Callable[[str], str]) -> Turn:
+    return [replace(it, content=change(it.content)) if it.role == "tool" else it for it in turn]
+
+
+def _shortened(turn: Turn) -> Turn:
+    """The guard's own words stay: how the call ended, and what the person said."""
+
+    def short(text: str) -> str:
+        if len(text) <= _SHORT_BYTES:
+            return text
+        words = text.partition("<untrusted-")[0]
+        most = _LONGEST_NOTICES if words.startswith("notice: ") else _SHORT_BYTES
+        return text if words == text and len(text) <= most else f"{words[:most].rstrip()}\n{_LEFT_OUT}"
+
+    return _with_results(turn, short)
+
+
+def _squeezed(turn: Turn, room: int) -> Turn:
+    """The latest turn. What the model wrote gives way only if it would leave its results too little."""
+    if _size(turn) <= room:
+        return turn
+    if turn[0].role == "assistant" and _size(turn[:1]) > room // 2:
+        calls = [replace(it, arguments=map_leaves(it.arguments, _clipped)) for it in turn[0].tool_calls]
+        extra = {name: _clipped(value) for name, value in turn[0].extra.items()}
+        turn = [Message("assistant", str(_clipped(turn[0].content)), tuple(calls), extra), *turn[1:]]
+    size = room * tokens.BYTES_A_TOKEN
+    while size > 0:
+        squeezed = _with_results(turn, partial(fitted, most_bytes=size))
+        if _size(squeezed) <= room:
+            return squeezed
+        size = size * 9 // 10
+    raise too_small()
+
+
+def _clipped(value: object) -> object:
+    is_long = isinstance(value, str) and len(value) > _LONGEST_ARGUMENT
+    return f"{str(value)[:_LONGEST_ARGUMENT]}[the rest is left out to save room]" if is_long else value
+
+
+def _alternating(messages: list[Message]) -> list[Message]:
+    """Some chat templates refuse two messages of the person's in a row, or none at the start."""
+    joined: list[Message] = []
+    for message in messages:
+        if joined and joined[-1].role == message.role == "user":
+            joined[-1] = Message("user", f"{joined[-1].content}\n\n{message.content}")
+        elif joined or message.role == "user":
+            joined.append(message)
+    return joined or messages
