@@ -30,6 +30,10 @@ _KINDS = {
     "log": ("the audit log and its evidence", "audit"),
     "sandboxes": ("layers, mirrors and scratch", "plans/*/sandbox plans/*/jobs plans/*/try cache.runs"),
     "caches": ("of toolchains, and of hidden paths", "cache cache.layers readable hidden.json"),
+    "agents": (
+        "conversations; wrapped clients' homes, and what was left out of their plans",
+        "plans/*/conversation*.json homes plans/*/wrap plans/*/left-out-*",
+    ),
     "unused": ("content that nothing names", "blobs"),
     "other": ("left alone", ""),
 }

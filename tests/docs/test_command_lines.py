@@ -74,7 +74,7 @@ def test_a_wrong_command_line_would_be_found():
     [
         ("cli.md", "| option | variable", ()),
         ("audit.md", "| option of `show`", ("audit", "show")),
-        ("connect.md", "| option | default", ("agent",)),
+        ("local-model.md", "| option | default", ("agent",)),
     ],
 )
 def test_the_tables_of_options_are_real(name, header, command):

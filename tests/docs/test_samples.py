@@ -123,5 +123,5 @@ def test_the_receipt_is_as_shown():
     calls = [("read_file", {"path": "calc.py"}), pytest_q, ("edit_file", EDIT), pytest_q, ("show_plan", {})]
     with model_server(*(says(None, call) for call in calls), says("Fixed.")) as (url, _):
         output = printed("agent", "fix the failing test", "--base-url", url, "--model", "scripted")
-    shown = textwrap.dedent(re.search(r"(?m)^    Receipt: (.+\n)+", page("connect.md"))[0])
+    shown = textwrap.dedent(re.search(r"(?m)^    Receipt: (.+\n)+", page("local-model.md"))[0])
     assert output[output.index("Receipt: ") :] == shown
