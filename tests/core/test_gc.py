@@ -130,10 +130,22 @@ def test_gc_leaves_a_plan_in_the_making_and_what_it_does_not_know(guard, make_gu
     run(guard, 'mkdir build; echo built > build/x; echo fetched > "$XDG_CACHE_HOME/x"')
     rebuild(guard)
     rebuild(guard)
-    unknown = ["unknown/client/x", "plans/default/conversation.json", "plans/w/wrap/x", "plans/w/sandbox/x"]
+    unknown = [
+        "unknown/x",
+        "homes/client/x",
+        "plans/default/conversation.json",
+        "plans/w/wrap/x",
+        "plans/w/sandbox/x",
+    ]
     populate(state(guard), dict.fromkeys(unknown, os.urandom(MB)))
     said = agentguard("-C", ws, "gc").stdout
-    assert "3.0 MB  other" in said and "unknown" in said and "1.0 MB  steps" in said and "1.0 MB  plans" in said
+    assert (
+        "3.0 MB  agents" in said
+        and "1.0 MB  other" in said
+        and "unknown" in said
+        and "1.0 MB  steps" in said
+        and "1.0 MB  plans" in said
+    )
     assert all((state(guard) / path).exists() for path in unknown)
     shutil.rmtree(state(guard) / "plans/w")
     assert run(guard, 'cat build/x "$XDG_CACHE_HOME/x"').data["stdout"] == "built\nfetched\n"
