@@ -82,7 +82,9 @@ def _as_json(events: Iterable[Event]) -> Iterator[str]:
 
 @click.group()
 def audit() -> None:
-    """Read, check and export the log of all that was asked, refused, approved and applied.
+    """Read, check and export the log.
+
+    It has all that was asked, refused, approved and applied.
 
     $ agentguard audit show --since 2h
     $ agentguard audit verify

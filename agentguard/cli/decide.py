@@ -58,7 +58,7 @@ def status(options: Options, as_json: bool, everything: bool) -> None:
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.pass_obj
 def diff(options: Options, patch: bool, everything: bool, paths: tuple[str, ...]) -> None:
-    """Show the summary, then every change in full, or those at these paths.
+    """Show the summary, then every change, or those at some paths.
 
     $ agentguard diff
     $ agentguard diff src/app.py

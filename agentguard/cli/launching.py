@@ -31,7 +31,7 @@ from agentguard.integrations.clients.settings import Settings
 @click.argument("arguments", nargs=-1, metavar="[-- ARGS...]")
 @click.pass_obj
 def launch(options: Options, name: str, only_print: bool, arguments: tuple[str, ...]) -> None:
-    """Start your agent's client with agentguard's tools in place of its own.
+    """Start a client with agentguard's tools in place of its own.
 
     CLIENT is claude, codex, gemini or opencode, and ARGS go to it. It keeps your login, and your
     configuration files are not changed. When it exits, you review the plan.

@@ -18,32 +18,28 @@ from agentguard.cli.options import Options
 from agentguard.core.display import visible
 from agentguard.errors import GuardError, exit_status, from_os_error
 
-# Heading in --help -> module -> its commands.
-_SECTIONS = {
-    "The agent's tools": {
-        "calls": "list read search write edit move delete run job discard submit call",
-        "plan_file": "plan",
-    },
-    "Review and decide": {
-        "decide": "status diff review approve reject restore refresh export undo gc",
-        "revise": "comment steps rewind wait jobs",
-        "trying": "try",
-    },
-    "Policy and log": {"policy": "init check policy", "audit": "audit", "doctor": "doctor"},
-    "Connect an agent": {
-        "launching": "launch",
-        "wrapping": "wrap",
-        "serve": "mcp tools",
-        "resident": "serve",
-        "agent": "agent",
-        "demo": "demo",
-    },
+_COMMANDS_OF = {
+    "calls": "list read search write edit move delete run job discard submit call",
+    "decide": "status diff review approve reject restore refresh export undo gc",
+    "revise": "comment steps rewind wait jobs",
+    "policy": "init check policy",
+    "serve": "mcp tools",
+    "plan_file": "plan",
+    "trying": "try",
+    "launching": "launch",
+    "wrapping": "wrap",
+    "resident": "serve",
+    "audit": "audit",
+    "doctor": "doctor",
+    "agent": "agent",
+    "demo": "demo",
 }
-_MODULES = {
-    name: module
-    for modules in _SECTIONS.values()
-    for module, names in modules.items()
-    for name in names.split()
+_MODULES = {name: module for module, names in _COMMANDS_OF.items() for name in names.split()}
+_SECTIONS = {
+    "For you, to start": "init launch wrap agent review approve undo doctor demo",
+    "For the reviewer": "status diff try comment reject restore steps rewind refresh export wait jobs",
+    "For the operator and the auditor": "policy check audit gc mcp serve tools",
+    "For an agent, or a dry run from the shell": f"{_COMMANDS_OF['calls']} plan",
 }
 _PERSONS = ("decide", "revise", "trying", "audit", "policy", "doctor")  # modules
 WRAPPED = {"diff", *(name for name, module in _MODULES.items() if module == "calls")}
@@ -117,15 +113,14 @@ class _Commands(_Reporting, click.Group):
         guess = f" Did you mean {near[0]!r}?" if near else ""
         raise click.UsageError(f"No such command {cmd_name!r}.{guess}", ctx)
 
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for heading, modules in _SECTIONS.items():
-            rows = [
-                (name.ljust(7), _load(module, name).get_short_help_str(formatter.width - 11))
-                for module, names in modules.items()
-                for name in names.split()
-            ]
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """The commands first, so that the first screen is enough to start."""
+        for heading, names in _SECTIONS.items():
+            commands = (_load(_MODULES[name], name) for name in names.split())
+            rows = [(f"{it.name:<7}", it.get_short_help_str(formatter.width - 11)) for it in commands]
             with formatter.section(heading):
                 formatter.write_dl(rows)
+        click.Command.format_options(self, ctx, formatter)
 
 
 @click.group("agentguard", cls=_Commands, context_settings=_HELP_OPTIONS)
@@ -154,9 +149,9 @@ def cli(ctx: click.Context, workspace: str | None, policy: str | None, plan: str
 
     \b
     Example:
-      agentguard edit calc.py 'a - b' 'a + b'
-      agentguard run -- pytest -q
-      agentguard approve
+      agentguard init --preset dev       # once, in your project
+      agentguard launch claude           # the review comes when it exits
+      agentguard run -- ruff format .    # or a dry run of your own; then approve
     """
     ctx.obj = Options(workspace, policy, plan)
     name = ctx.invoked_subcommand or ""

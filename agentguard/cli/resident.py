@@ -137,9 +137,9 @@ def _listen(state: str, stack: ExitStack) -> socket.socket:
 @click.command()
 @click.pass_obj
 def serve(options: Options) -> None:
-    """Keep the workspace's guard open, so that the ag-* wrappers start fast and can run jobs.
+    """Let the ag-* wrappers start fast, and run jobs.
 
-    It stays in the foreground. Ctrl-C ends it, and its jobs.
+    It keeps the workspace's guard open, in the foreground. Ctrl-C ends it, and its jobs.
 
     $ agentguard serve
     """

@@ -21,7 +21,9 @@ _LONGEST_ABOUT = 70
 @click.argument("text")
 @click.pass_obj
 def comment(options: Options, place: str, text: str) -> None:
-    """Tell the agent something about a file, or a line of it as the plan has it.
+    """Tell the agent something about a file or a line.
+
+    Lines are counted as the plan has the file.
 
     $ agentguard comment src/app.py:42 'Use the existing helper.'
     """
@@ -66,7 +68,9 @@ def rewind(options: Options, step: int) -> None:
 @click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0), help="Then exit with 124.")
 @click.pass_obj
 def wait(options: Options, timeout: float | None) -> None:
-    """Wait until a plan is submitted: any of the workspace's, unless one is named.
+    """Wait until a plan is submitted.
+
+    Any of the workspace's counts, unless one is named.
 
     $ agentguard wait && agentguard review
     """

@@ -39,9 +39,10 @@ def _listen(port: int) -> socket.socket:
 @click.argument("argv", nargs=-1, metavar="[-- ARGV...]")
 @click.pass_obj
 def try_out(options: Options, publish: tuple[int, ...], argv: tuple[str, ...]) -> None:
-    """Run your own command, or a shell, on the workspace as the plan would leave it.
+    """Run your own command, or a shell, on the plan.
 
-    It is confined, has no network, and its changes are dropped. The exit status is its own.
+    It sees the workspace as the plan would leave it. It is confined, has no network, and its changes are
+    dropped. The exit status is its own.
 
     $ agentguard try
     $ agentguard try -- pytest -x --pdb

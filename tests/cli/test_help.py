@@ -69,3 +69,11 @@ def test_a_tool_command_loads_no_other_commands_and_no_heavy_library(project):
     loaded = set(done.stdout.split())
     assert "agentguard.cli.calls" in loaded
     assert not loaded & {"agentguard.cli.decide", "agentguard.cli.audit", "mcp", "jsonschema", "rapidfuzz"}
+
+
+def test_the_help_lists_each_command_once_whole_and_starts_with_the_first_ones():
+    lines = agentguard("--help").output.splitlines()
+    rows = [found.groups() for line in lines if (found := re.match(r"  ([a-z]+) {2,}(.*)", line))]
+    assert sorted(name for name, _ in rows) == sorted(cli.list_commands(click.Context(cli)))
+    assert [name for name, text in rows if text.endswith("...")] == []
+    assert all(f"\n  {name} " in "\n".join(lines[:23]) for name in ("init", "launch", "review", "undo"))
