@@ -155,17 +155,23 @@ def cli(ctx: click.Context, workspace: str | None, policy: str | None, plan: str
     """
     ctx.obj = Options(workspace, policy, plan)
     name = ctx.invoked_subcommand or ""
+    if _MODULES.get(name) == "calls":
+        _tune_for_one_call()
     if name != "init" and _MODULES.get(name) in _PERSONS:
         ctx.obj.is_persons = True
         ctx.obj.look_upwards()
 
 
-def main() -> None:
-    signals.treat_as_ctrl_c()
-    # Most of a short run is imports and the plan, whose objects never become garbage. Spare the collector's
-    # searches through them, the one at exit too.
+def _tune_for_one_call() -> None:
+    """Not for a server, whose garbage would pile up."""
+    # Most of so short a run is imports and the plan, whose objects never become garbage. Spare the
+    # collector's searches through them, the one at exit too.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+
+
+def main() -> None:
+    signals.treat_as_ctrl_c()
     # The wrappers start this program, not Python: pip quotes a path with a space only for entry points.
     if sys.argv[1:2] == ["--wrapper"] and sys.argv[2:] and sys.argv[2] in WRAPPED:
         name = sys.argv[2]
@@ -177,6 +183,7 @@ def main() -> None:
 
 def wrapper(name: str) -> None:
     """Run `ag-NAME`: a tool's command, with no way to choose workspace, policy or plan, or to approve."""
+    _tune_for_one_call()
     if name == "run":
         from agentguard.sandbox.spawn import start_early
 
