@@ -139,5 +139,6 @@ class Upper:
         node = self._job.view.stat(path)
         if node is None or not is_dir(node):
             return False
-        is_layered = self._layers.folder_mode(path) is not None or self._scratch.holds_folder(path)
-        return mode == node.mode or (is_layered and mode == open_mode(node.mode))
+        if self._layers.folder_mode(path) is not None:  # which is the true mode, made readable
+            return mode in (node.mode, node.mode | 0o500)
+        return mode == node.mode or (self._scratch.holds_folder(path) and mode == open_mode(node.mode))
