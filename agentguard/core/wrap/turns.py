@@ -61,6 +61,7 @@ class Turns:
         """If a file moves while it is read, the next turn has these changes too."""
         with contextlib.suppress(GuardError):
             self._take({}, running=True)
+        self._session.tidy()
         self.context = self._begin()
 
     def end(self, remarks: Mapping[str, str]) -> None:
