@@ -3,6 +3,7 @@
 import itertools
 import shutil
 import subprocess
+import tempfile
 import time
 
 from agentguard import Guard
@@ -112,9 +113,11 @@ def git_status(stage: Stage, files: int, *, staged: bool) -> dict[str, Sample]:
 
 
 def pytest_suite(stage: Stage, _size: int) -> dict[str, Sample]:
+    in_memory = stage.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))  # as the sandbox's /tmp is
+    bare = ["env", f"TMPDIR={in_memory}", *SUITE]
     return {
         OURS: guarded(stage.guard(projects.checkout(stage.folder / "ours")), SUITE, " passed"),
-        "bare": process(SUITE, projects.checkout(stage.folder / "bare"), " passed"),
+        "bare": process(bare, projects.checkout(stage.folder / "bare"), " passed"),
     }
 
 

@@ -13,8 +13,6 @@ from bench.steady import MB, Finding
 from bench.timing import OURS, Times
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
-# Ten times the work no longer fits the processor's caches, and two runs are never equally disturbed.
-GROWTH_SLACK = 1.25
 
 
 def table(head: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
@@ -69,6 +67,7 @@ def growth(pairs: Sequence[tuple[Measured, Measured]], scale: int) -> str:
             lines.append([small.work, "-", "-", "-", "-", "failed"])
             continue
         time, memory = after.median / before.median, large.peak / small.peak
+        target = scale * small.row.growth
         lines.append(
             [
                 small.work,
@@ -76,10 +75,10 @@ def growth(pairs: Sequence[tuple[Measured, Measured]], scale: int) -> str:
                 f"{time:.1f}",
                 f"{small.peak // MB} to {large.peak // MB}",
                 f"{memory:.1f}",
-                "met" if max(time, memory) <= scale * GROWTH_SLACK else "missed",
+                f"{target:g}: {'met' if max(time, memory) <= target else 'missed'}",
             ]
         )
-    head = [f"work, then {scale} times that", "median ms", "factor", "peak MB", "factor", "linear or better"]
+    head = [f"work, then {scale} times that", "median ms", "factor", "peak MB", "factor", "target"]
     return table(head, lines) + _failures([result for pair in pairs for result in pair])
 
 

@@ -20,6 +20,9 @@ class Row:
     against: str
     target: float
     pace: Pace
+    # The most that a scaled run may cost, over linear. Ten times the work no longer fits the processor's
+    # caches, and two runs are never equally disturbed.
+    growth: float = 1.25
 
 
 _status = partial(commands.git_status, staged=False)
@@ -31,8 +34,8 @@ _landlock = partial(commands.true_under_landlock, after_edit=False)
 _landlock_edit = partial(commands.true_under_landlock, after_edit=True)
 
 ROWS = {
-    "true": Row("warm `true`, calls 50 ms apart", 0, commands.true, "bwrap", 1, Pace(60)),
-    "true-burst": Row("warm `true`, back to back", 0, commands.true, "bwrap", 2, Pace(5, burst=20)),
+    "true": Row("warm `true`, calls 50 ms apart", 0, commands.true, "nono-py", 1, Pace(60)),
+    "true-burst": Row("warm `true`, back to back", 0, commands.true, "bwrap", 1, Pace(5, burst=20)),
     "true-large": Row("warm `true`, {} files", 50_000, _true_large, "ours on 50 files", 2, Pace(50)),
     "landlock": Row("`landlock`: warm `true`, {} files", 20_000, _landlock, "ours on 50 files", 2, Pace(50)),
     "landlock-edit": Row(
@@ -43,21 +46,21 @@ ROWS = {
         "{} short processes, under `dev`", 1_000, commands.short_processes, "bare", 1.5, Pace(9)
     ),
     "git": Row("`git status`, {} files, nothing staged", 5_000, _status, "bare", 3, Pace(20)),
-    "git-plan": Row("`git status`, {} files, with a plan", 5_000, _status_with_plan, "bare", 5, Pace(20)),
+    "git-plan": Row("`git status`, {} files, with a plan", 5_000, _status_with_plan, "bare", 1.5, Pace(20)),
     "pytest": Row("a pytest suite", 0, commands.pytest_suite, "bare", 1.1, Pace(5)),
     "cold": Row("cold `ag-run true`", 0, commands.cold, "srt", 0.7, Pace(15)),
     "served": Row("a whole `ag-run true`, with `serve`", 0, commands.served, "codex", 1, Pace(20)),
     "read": Row("read {} bytes, in process", 4_096, _read, SERVER, 0.5, Pace(10, burst=100)),
-    "read-mcp": Row("read {} bytes, over MCP", 4_096, _read_over_mcp, SERVER, 3, Pace(10, burst=100)),
+    "read-mcp": Row("read {} bytes, over MCP", 4_096, _read_over_mcp, SERVER, 1, Pace(10, burst=100)),
     "edit-1": Row("edit and diff, {} lines, 1 change", 100_000, _edit_1, SERVER, 0.5, Pace(15)),
     "edit-500": Row("edit and diff, {} lines, 500 changes", 100_000, _edit_500, SERVER, 0.1, Pace(5)),
-    "find": Row("find by name, {} files", 50_000, files.find, SERVER, 0.1, Pace(3)),
+    "find": Row("find by name, {} files", 50_000, files.find, SERVER, 0.1, Pace(7), growth=1.1),
     "search": Row("search content, {} files", 50_000, files.search, "rg", 3, Pace(7)),
     "verify": Row(
         "`audit verify`, {} events", 1_000_000, records.verify, "sha256sum", 10, Pace(3, warm=False)
     ),
     "approve": Row(
-        "approve {} changed files", 10_000, records.approve, "cp -a, sync", 5, Pace(3, warm=False)
+        "approve {} changed files", 10_000, records.approve, "cp -a, sync", 3, Pace(3, warm=False)
     ),
 }
 
