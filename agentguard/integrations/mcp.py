@@ -145,7 +145,7 @@ class GuardServer:
 
     async def follow(self, request: Request, call: _Call) -> types.CallToolResult | types.InputRequiredResult:
         while True:
-            news = await _with_progress(request, call, call.news.get())
+            news = await _next_news(request, call)
             if isinstance(news, Exception):
                 raise news
             if isinstance(news, Result):
@@ -183,16 +183,29 @@ class GuardServer:
         call.answers.put(mcp_question.verdict(response))
 
 
+async def _next_news(request: Request, call: _Call) -> Question | Result | Exception:
+    """With no task of its own, which would take a quick call three more turns of the event loop."""
+    while True:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(PROGRESS_SECONDS):
+                return await call.news.get()
+        await _report_progress(request, call)
+
+
 async def _with_progress(request: Request, call: _Call, work: Awaitable[T]) -> T:
-    """A client may give up on a call that is silent, also while its own question is open."""
     task = asyncio.ensure_future(work)
     try:
         while not (await asyncio.wait([task], timeout=PROGRESS_SECONDS))[0]:
-            elapsed = time.monotonic() - call.started
-            await request.session.report_progress(elapsed, message=f"running for {elapsed:.0f} s")
+            await _report_progress(request, call)
         return task.result()
     finally:
         task.cancel()
+
+
+async def _report_progress(request: Request, call: _Call) -> None:
+    """A client may give up on a call that is silent, also while its own question is open."""
+    elapsed = time.monotonic() - call.started
+    await request.session.report_progress(elapsed, message=f"running for {elapsed:.0f} s")
 
 
 def _client_name(request: Request) -> str:
