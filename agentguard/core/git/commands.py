@@ -17,6 +17,7 @@ from agentguard.core.git.objects import SUBMODULE
 from agentguard.core.git.repository import Repository, by_repository, plan_path, read_index
 from agentguard.core.git.tracking import Listing, listing_in_plan, listing_on_disk
 from agentguard.core.git.triggers import Triggers
+from agentguard.core.regex import on_first_use
 
 Effects = dict[str, Entry | None]
 Judgement = tuple[Effects, dict[str, str]]
@@ -24,13 +25,13 @@ Judgement = tuple[Effects, dict[str, str]]
 # Locks, temporary files and caches. Git does without them, and believes a cache that it finds.
 Judge = Callable[[View, Mapping[str, Entry | None], Mapping[str, int], PathTest], Judgement]
 
-_LEFTOVERS = re.compile(
+_LEFTOVERS = on_first_use(
     r"(?:^|/)(?:[^/]+\.lock|gc\.(?:pid|log)|info/refs|lfs/(?:tmp|cache|incomplete|logs).*"
     r"|EDIT_DESCRIPTION|ADD_EDIT\.patch|opencode"  # in which that client caches a commit's id
     r"|objects/(?:info(?:/(?:packs|commit-graph.*))?|pack/[^/]+|(?:[0-9a-f]{2}/)?tmp_.*))\Z"
 )
 # The rest of what git wrote stands without these. Without any other file, it might be half of a state.
-_SEPARABLE = re.compile(
+_SEPARABLE = on_first_use(
     r"(?:^|/)(?:config(?:\.worktree)?|description|commondir|gitdir|locked"
     r"|(?:hooks|branches|remotes|info)/(?!sparse-checkout\Z).*)\Z"
 )

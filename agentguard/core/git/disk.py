@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from agentguard.core.files import parents
+from agentguard.core.regex import on_first_use
 
 _MOST_BYTES = 1 << 22
-_TOKEN = re.compile(
+_TOKEN = on_first_use(
     r"""[#;].*
       | \[ (?P<section>[\w-]+) (?P<sub>(?:"(?:\\.|[^"\\])*"|[^\]"])*) \]
       | (?P<key>[A-Za-z][\w-]*) [ \t]* (?:= (?P<value>(?:\\[\s\S]|"(?:\\[\s\S]|[^"\\\n])*"|[^\n"#;\\])*))?""",

@@ -1,7 +1,6 @@
 """A repository that a plan creates. Only there does a plan hold configuration, and none that git acts on."""
 
 import os
-import re
 from collections.abc import Mapping
 from functools import cache, partial
 
@@ -12,13 +11,14 @@ from agentguard.core.git.honoured import treatment
 from agentguard.core.git.layout import IN_TABLES, dot_git_of, is_planned
 from agentguard.core.git.repository import formats_of, text_in
 from agentguard.core.git.settings import Setting
+from agentguard.core.regex import on_first_use
 
 _FILES = ("config", "description", "info/exclude")
 _FOLDERS = ("hooks", "branches", "info", "objects/info")
 _STUBS = ("HEAD", "refs/heads")  # files, beside reftables, that keep an older git out
-_SAMPLE = re.compile(r"hooks/[^/]+\.sample")
+_SAMPLE = on_first_use(r"hooks/[^/]+\.sample")
 # As git itself writes it, with no quoting or continued line on which two parsers could disagree.
-_PLAIN = re.compile(
+_PLAIN = on_first_use(
     r'(?>(?:\[[A-Za-z0-9]+(?: "[^\x00-\x1f"\\]+")?\]\n(?:\t[A-Za-z-]+ = [^\x00-\x1f"\\]*\n)*)*)'
 )
 _INERT = {

@@ -26,7 +26,7 @@ Treatment = Literal[
 
 class Row(NamedTuple):
     treatment: Treatment
-    keys: str  # expressions, with spaces between them
+    keys: str  # expressions, with spaces between them; each spells out its sections
     values: str = ".*"
 
 
@@ -80,7 +80,10 @@ PATTERN_FILES = {"ignore": "excludesfile", "attributes": "attributesfile"}
 
 
 def treatment(setting: Setting) -> Treatment | None:
+    section = setting.key.partition(".")[0]
     for row in _TABLE:
+        if section not in row.keys:  # spares compiling it
+            continue
         is_named = re.fullmatch(row.keys.replace(" ", "|"), setting.key)
         if is_named and re.fullmatch(row.values, setting.value, re.DOTALL):
             return row.treatment

@@ -19,12 +19,13 @@ from agentguard.core.git.layout import (
     is_table,
     stands_for,
 )
+from agentguard.core.regex import on_first_use
 from agentguard.core.storage import is_within
 
 _LARGEST_FILE = 512 << 20
-_VALUE = re.compile(rf"(ref: refs/[^\x00-\x20\x7f]+|{OID})\n?")
-_PACKED = re.compile(rf"({OID}) (refs/[^\x00-\x20\x7f]+)\n(?:\^({OID})\n)?")
-_LOGGED = re.compile(rf"^{OID} ({OID}) ", re.MULTILINE)
+_VALUE = on_first_use(rf"(ref: refs/[^\x00-\x20\x7f]+|{OID})\n?")
+_PACKED = on_first_use(rf"({OID}) (refs/[^\x00-\x20\x7f]+)\n(?:\^({OID})\n)?")
+_LOGGED = on_first_use(rf"^{OID} ({OID}) ", re.MULTILINE)
 _MOST_HOPS = 5
 STASHES = "logs/refs/stash"
 AUTOSTASHES = ("MERGE_AUTOSTASH", "rebase-merge/autostash")  # each holds one stash, as a ref would

@@ -10,10 +10,11 @@ from contextlib import suppress
 
 from agentguard.core.files import View, is_dir, join, trace
 from agentguard.core.git import disk, settings
+from agentguard.core.regex import on_first_use
 
 _SHAPES = ({"head", "objects", "refs"}, {"head", "commondir"})
 _PARTS = _SHAPES[0] | _SHAPES[1]
-_PROGRAMS = re.compile(
+_PROGRAMS = on_first_use(
     r"core\.(fsmonitor|editor|pager|sshcommand|askpass)|diff\.external|sequence\.editor"
     r"|\w+\..*\.(clean|smudge|process|textconv|command|driver|cmd)"
 )

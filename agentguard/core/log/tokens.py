@@ -4,10 +4,12 @@ import re
 import string
 from collections.abc import Iterator
 
+from agentguard.core.regex import on_first_use
+
 Span = tuple[int, int]
 
 # Every format is one run of `_TOKEN_CHARS`, no shorter than `_LONG_RUN`.
-_TOKEN = re.compile(
+_TOKEN = on_first_use(
     r"""
       gh[pousr]_[A-Za-z0-9]{30,} | github_pat_\w{40,} | glpat-[\w-]{20,}
     | (?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Za-z0-9])
@@ -20,15 +22,17 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
-_WORDS = re.compile(r"[a-z]++(?>(?:[_-][a-z]++){4,})")  # an identifier, or a CSS class with a prefix
+_WORDS = on_first_use(r"[a-z]++(?>(?:[_-][a-z]++){4,})")  # an identifier, or a CSS class with a prefix
 _TOKEN_CHARS = string.ascii_letters + string.digits + "_-"
 _RUNS = bytes(ord("x" if chr(byte) in _TOKEN_CHARS else " ") for byte in range(256))
 _LONG_RUN = b"x" * 20
 
-_KEY_START = re.compile(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+_KEY_START = on_first_use(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 # Neither the n of an escaped line feed nor a diff's leading plus is part of the key.
-_KEY_LINE = re.compile(r"(?<!\\)(?!^\+)[A-Za-z0-9+/]{40,}=*", re.MULTILINE)
-_KEY_END = re.compile(r"(?m)[^A-Za-z]{0,40}?(?>(?:\\[rn])*)(?!^\+)([A-Za-z0-9+/]++=*+)[^A-Z]{0,40}?-----END ")
+_KEY_LINE = on_first_use(r"(?<!\\)(?!^\+)[A-Za-z0-9+/]{40,}=*", re.MULTILINE)
+_KEY_END = on_first_use(
+    r"(?m)[^A-Za-z]{0,40}?(?>(?:\\[rn])*)(?!^\+)([A-Za-z0-9+/]++=*+)[^A-Z]{0,40}?-----END "
+)
 _HEADERS, _GAP = 160, 40  # room for an encrypted key's headers; for quotes, indents and line numbers
 
 

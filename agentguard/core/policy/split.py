@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, cast
 
 from agentguard.core.display import visible_line
+from agentguard.core.regex import on_first_use
 from agentguard.errors import Denied, Invalid
 
 Joiner = Literal[";", "&&", "||", "|"]
@@ -26,18 +27,18 @@ class Simple:
     redirects: list[tuple[int, str, Word]] = field(default_factory=list)
 
 
-_TOKEN = re.compile(
+_TOKEN = on_first_use(
     r"""(?P<blank>[ \t]+|\\\n|\#[^\n]*)
       | (?P<redirect>[0-9]*(?:<<<|<<-|<<|<>|<&|<\(|>\(|>\||>>|>&|<|>))
       | (?P<operator>&&|\|\||&>|\|&|;;|[;|&()\n])
       | (?P<word>(?=.))""",
     re.VERBOSE | re.DOTALL,
 )
-_PIECE = re.compile(r"""[^ \t\n;|&()<>'"\\]++|\\.|'[^']*+'|"(?>(?:[^"\\]++|\\.)*)\"""", re.DOTALL)
+_PIECE = on_first_use(r"""[^ \t\n;|&()<>'"\\]++|\\.|'[^']*+'|"(?>(?:[^"\\]++|\\.)*)\"""", re.DOTALL)
 # The way in which agents pass a long message.
-_CAT = re.compile(r""""\$\(\s*cat[ \t]*(<<-?)[ \t]*('\w+'|"\w+"|\\?\w+)[ \t]*\n""")
-_CAT_END = re.compile(r'\s*\)"')
-_PART = re.compile(r"""\\(.)|'([^']*)'|"((?>(?:[^"\\]++|\\.)*))"|([^'"\\]+)""", re.DOTALL)
+_CAT = on_first_use(r""""\$\(\s*cat[ \t]*(<<-?)[ \t]*('\w+'|"\w+"|\\?\w+)[ \t]*\n""")
+_CAT_END = on_first_use(r'\s*\)"')
+_PART = on_first_use(r"""\\(.)|'([^']*)'|"((?>(?:[^"\\]++|\\.)*))"|([^'"\\]+)""", re.DOTALL)
 _SUBSTITUTION = "run the inner command first, then pass its output as an argument."
 _NEED_A_SHELL = {
     "&": ("a background job", "run it in the foreground; raise timeout_seconds if it is slow."),
