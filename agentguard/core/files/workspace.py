@@ -153,8 +153,10 @@ class Workspace:
             return names
         if self.is_hidden(folder, True):
             return {}
-        prefix, hidden = join(folder, ""), self._rules.matches_name
-        return {name: kind for name, kind in names.items() if not hidden(prefix + name, kind == "dir")}
+        spelt = [f"{name}/" if kind == "dir" else name for name, kind in names.items()]
+        verdicts = self._rules.verdicts(join(folder, ""), spelt)
+        hidden = {name.removesuffix("/") for name, is_hidden in verdicts.items() if is_hidden}
+        return {name: kind for name, kind in names.items() if name not in hidden} if hidden else names
 
     def hidden(self) -> frozenset[str]:
         """The topmost hidden paths on disk now. The same object is returned while they are the same."""
