@@ -14,6 +14,7 @@ MACHINE = os.uname().machine
 _NUMBERS = {
     "clone": 56 if MACHINE == "x86_64" else 220,
     "seccomp": 317 if MACHINE == "x86_64" else 277,
+    "open_tree": 428,
     "move_mount": 429,
     "fsopen": 430,
     "fsconfig": 431,

@@ -19,9 +19,10 @@ from agentguard.sandbox.obstacles import remedy
 from agentguard.sandbox.overlay.caches import Mounts, layered, layers_folder
 from agentguard.sandbox.overlay.layers import Layers, adopt, snapshot
 from agentguard.sandbox.overlay.run_folders import RunFolder
+from agentguard.sandbox.overlay.untouched import only_git_reads, untouched_folders
 from agentguard.sandbox.overlay.upper import Upper
 from agentguard.sandbox.protocol import Job, Outcome, Policy
-from agentguard.sandbox.tree import git_discovery, open_mode, roots
+from agentguard.sandbox.tree import ACROSS_MOUNTS, git_discovery, open_mode, roots
 
 _HOME, _CACHE = "/run/agentguard/home", "/run/agentguard/cache"
 _AUTHORITIES = "/run/agentguard/authorities"
@@ -29,6 +30,7 @@ _NO_WORK: Message = {
     "overlays": [],
     "caches": [],
     "binds": [],
+    "untouched": [],
     "write": [],
     "proxy_port": 0,
     "host_ports": [],
@@ -155,6 +157,8 @@ class NamespacesBackend(LocalBackend):
                 overlays.append((root.path, lower, upper, f"{upper}.work"))
             elif len(lower) > 1 or len(workspace.roots) > 1:
                 overlays.append((root.path, [upper, *lower], None, None))
+                if area is Area.WORK and only_git_reads(job):
+                    work = work | {"untouched": untouched_folders(root, layers.lower(area))}
             else:
                 binds.append((root.path, root.path, False))
         return work | {"overlays": overlays, "binds": work["binds"] + binds}, folders
@@ -205,6 +209,8 @@ def _work(job: Job, provisions: Provisions, caches: Mounts) -> Message:
         network |= {it: f"{_AUTHORITIES}/{it}" for it in copy_authorities(job.view.workspace.path, copies)}
         binds.append((copies, _AUTHORITIES, False))
     variables = environment.private(_HOME, "/tmp", _CACHE) | network | git_discovery(job.view.workspace)
+    if only_git_reads(job):
+        variables |= ACROSS_MOUNTS
     writable = [] if job.script.read_only else [root.path for root in job.view.workspace.roots]
     return _NO_WORK | {
         "caches": caches.overlays,
