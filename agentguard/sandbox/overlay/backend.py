@@ -47,19 +47,25 @@ class NamespacesBackend(LocalBackend):
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
         self._layers: Layers | None = None
-        self._run_folder: RunFolder | None = None
+        self._run_folders: list[RunFolder] = []
         self._left: Upper | None = None  # by a job
         self._client_ended: str | None = None  # its folder
         self._overlay_fails: set[str] = set()
 
     def close(self) -> None:
         super().close()
-        self._close_run_folder()
+        while self._run_folders:
+            self._run_folders.pop().close()
 
-    def _close_run_folder(self) -> None:
-        folder, self._run_folder = self._run_folder, None
-        if folder:
-            folder.close()
+    def _next_run_folder(self, cache: str) -> RunFolder:
+        """Two take turns, so that one's sandbox is prepared while a command runs in the other's."""
+        if not all(it.cache == cache and os.path.isdir(it.path) for it in self._run_folders):
+            self.close()
+        if len(self._run_folders) < 2:
+            self._run_folders.append(RunFolder(cache))
+        else:
+            self._run_folders.reverse()
+        return self._run_folders[-1]
 
     def snapshot(self, folder: str, to: str) -> None:
         snapshot(folder, to)
@@ -124,10 +130,7 @@ class NamespacesBackend(LocalBackend):
         return self._on_mirror(job, spec, work)
 
     def _on_overlay(self, job: Job, spec: Message, work: Message) -> Outcome:
-        folder = self._run_folder
-        if folder is None or folder.cache != job.cache or not os.path.isdir(folder.path):
-            self._close_run_folder()
-            folder = self._run_folder = RunFolder(job.cache)
+        folder = self._next_run_folder(job.cache)
         work, renew = self._mounts(job, folder.path, work)
         try:
             outcome = self._launcher.run(

@@ -8,7 +8,9 @@ from agentguard.sandbox.overlay import backend
 from tests.support import populate, repository
 
 pytestmark = pytest.mark.parametrize("local_backend", ["namespaces"])
-FILES = dict.fromkeys(["top", "a/x", "a/deep/x", "a/calm/x", "b/x", "gone/x", "turned/x/y", "keys/x"], "old\n")
+FILES = dict.fromkeys(
+    ["top", "a/x", "a/deep/x", "a/calm/x", "b/x", "gone/x", "turned/x/y", "keys/x"], "old\n"
+)
 
 
 @pytest.fixture
@@ -35,7 +37,18 @@ def test_git_sees_the_plan_and_no_hidden_file(make_box, ws, shown, approvals):
     assert shown == []
     assert box.out("git status --short -uall") == through_overlay
     assert shown == [".git", "a/calm", "b"]
-    assert through_overlay.split() == "M a/deep/x D gone/x D turned/x/y ?? b/untracked ?? turned".split()
+    assert through_overlay.split() == [
+        "M",
+        "a/deep/x",
+        "D",
+        "gone/x",
+        "D",
+        "turned/x/y",
+        "??",
+        "b/untracked",
+        "??",
+        "turned",
+    ]
     assert box.out("git rev-parse --show-toplevel", cwd="a/calm") == f"{ws}\n"
 
 
