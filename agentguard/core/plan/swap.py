@@ -87,14 +87,13 @@ def chmod_folder(workspace: Workspace, path: str, mode: int, *, sync: bool = Fal
 
 def _move(workspace: Workspace, source: str, target: str, *, exchange: bool = False) -> bool:
     """Never replaces. False when asked for an exchange that the system cannot make."""
-    with contextlib.ExitStack() as stack:
-        here = stack.enter_context(workspace.parent(source))
-        there = here[0], os.path.basename(target)
-        if parent(source) != parent(target):
-            there = stack.enter_context(workspace.parent(target))
-        if exchange:
-            return syscalls.exchange(*here, *there)
-        syscalls.rename_to_new(*here, *there)
+    folder, _, name = target.rpartition("/")
+    with workspace.parent(source) as here:
+        is_beside = parent(source) == folder
+        with contextlib.nullcontext((here[0], name)) if is_beside else workspace.parent(target) as there:
+            if exchange:
+                return syscalls.exchange(*here, *there)
+            syscalls.rename_to_new(*here, *there)
     return True
 
 

@@ -32,7 +32,10 @@ def test_git_sees_the_plan_and_no_hidden_file(make_box, ws, shown, approvals):
     repository(ws, FILES)
     populate(ws, {"keys/.env": "A=1\n", "b/untracked": ""})
     box = make_box(approvals)
-    box.sh("echo new > a/deep/x; rm -r gone turned; ln -s b turned")
+    for folder in ("gone", "turned"):
+        box.call("delete_file", path=folder, recursive=True)
+    box.write("a/deep/x", "new\n")
+    box.python("import os; os.symlink('b', 'turned')")
     through_overlay = box.out("git status --short -uall | cat")
     assert shown == []
     assert box.out("git status --short -uall") == through_overlay
