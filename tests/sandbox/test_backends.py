@@ -147,3 +147,20 @@ for step in 3 * ["true"] + [{A_MOUNT_BENEATH!r}]:
     argv = ["unshare", "-Urm", sys.executable, "-c", source]
     done = subprocess.run(argv, cwd=ws, capture_output=True, text=True, check=False)
     assert done.stdout.split() == 3 * ["covered"] + ["mounted"], done.stderr
+
+
+def test_no_prepared_sandbox_outlasts_a_change_of_the_hosts_mounts(ws, tmp_path):
+    sdk = tmp_path / "sdk"
+    toml = f'extends = ["dev"]\n[sandbox]\nread = ["{sdk}"]'
+    populate(tmp_path, {"policy.toml": toml, "sdk/sub/file": "before\n"})
+    script = f"""
+import subprocess, time, agentguard
+with agentguard.Guard({str(ws)!r}, "{tmp_path}/policy.toml") as guard:
+    for turn in range(8):
+        if turn == 5:
+            time.sleep(0.5)  # for both to be prepared
+            subprocess.run({A_MOUNT_BENEATH!r}, shell=True, cwd={str(sdk)!r}, check=True)
+        print(guard.call("run_command", {{"command": "sh -c 'cat {sdk}/sub/file'"}}).data["stdout"])
+"""
+    printed = subprocess.check_output(["unshare", "-Urm", sys.executable, "-c", script], text=True)
+    assert printed.split() == ["before"] * 5 + ["mounted"] * 3
