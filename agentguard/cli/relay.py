@@ -7,7 +7,7 @@ import signal
 import termios
 import threading
 import tty
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -18,6 +18,17 @@ _CHUNK = 1 << 16
 # What a program may have left on, if it crashed or meant to hide the review: another screen, mouse and
 # focus reports, marked pastes, another keyboard protocol; then margins, character sets and colours.
 _PLAIN = b"\x18\x1b[?1047;1000;1002;1003;1004;1006;2004l\x1b[<u\x1b[!p\x1b[0m\x1b[?7;25h"
+
+
+def send(fd: int, data: bytes, is_cancelled: Callable[[], bool] = lambda: False) -> None:
+    """Waits for room, whether or not `fd` blocks. Once cancelled, what finds none is dropped."""
+    rest = memoryview(data)
+    while rest:
+        if select.select([], [fd], [], 0 if is_cancelled() else 0.1)[1]:
+            with suppress(BlockingIOError):
+                rest = rest[os.write(fd, rest[: select.PIPE_BUF]) :]
+        elif is_cancelled():
+            return
 
 
 def size() -> bytes:
@@ -67,7 +78,7 @@ def piped_input() -> Iterator[int]:
 
     def copy() -> None:
         with suppress(OSError):
-            while data := os.read(_KEYBOARD, _CHUNK):
+            while select.select([_KEYBOARD], [], [])[0] and (data := os.read(_KEYBOARD, _CHUNK)):
                 write_all(sink, data)
         os.close(sink)
 
@@ -80,7 +91,7 @@ def piped_input() -> Iterator[int]:
 
 def _put_back(modes: list[Any]) -> None:
     with suppress(termios.error, OSError):  # the terminal has gone
-        os.write(_SCREEN, _PLAIN)
+        send(_SCREEN, _PLAIN)
         # Unread input goes: keys, or the terminal's answer to a query, were not meant for the person's shell.
         termios.tcsetattr(_KEYBOARD, termios.TCSAFLUSH, modes)
 
@@ -108,5 +119,5 @@ def _carry(master: int, ended: int) -> None:
 
 
 def _show(master: int) -> int:
-    with open(_SCREEN, "wb", closefd=False) as screen:
-        return screen.write(os.read(master, _CHUNK))
+    send(_SCREEN, data := os.read(master, _CHUNK))
+    return len(data)

@@ -12,13 +12,12 @@ import click
 
 from agentguard.cli.closing import offer_review
 from agentguard.cli.options import Options
-from agentguard.cli.relay import Relay, piped_input, size
+from agentguard.cli.relay import Relay, piped_input, send, size
 from agentguard.cli.terminal import at_terminal, say
 from agentguard.cli.wrapped import program_for
 from agentguard.core.backend import Outcome, Terminal
 from agentguard.core.display import visible_line
 from agentguard.core.policy.load import WORKSPACE_POLICY
-from agentguard.core.storage import write_all
 from agentguard.core.wrap.given import Console, Program
 from agentguard.guard import Guard
 
@@ -65,7 +64,7 @@ def _run(guard: Guard, program: Program, signals: list[int]) -> Outcome:
 
     def show(stream: int, data: bytes) -> None:
         try:
-            write_all(1 + stream, data)
+            send(1 + stream, data, cancel.is_set)
         except OSError:
             stop(signal.SIGPIPE)
 

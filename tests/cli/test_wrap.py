@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import select
 import shlex
 import signal
 import struct
@@ -166,6 +167,42 @@ def test_work_outlives_a_reader_that_has_gone(project, guard):
     assert changes(guard) == {"first": "add"}
 
 
+def test_streams_that_do_not_block_lose_nothing(project):
+    (source, feed), (output, sink) = os.pipe2(os.O_NONBLOCK), os.pipe()
+    os.set_blocking(sink, False)
+    argv = [*AGENTGUARD, "wrap", "bash", "-c", "seq 100000; cat"]
+    with subprocess.Popen(argv, stdin=source, stdout=sink) as process, open(output, "rb") as lines:
+        wait_until_full(sink, process)
+        os.write(feed, b"late\n")
+        for fd in (source, feed, sink):
+            os.close(fd)
+        assert lines.read().split()[99_999:] == [b"100000", b"late"]
+    assert process.returncode == 0
+
+
+def test_a_signal_ends_it_while_nobody_reads(project, guard):
+    output, sink = os.pipe()
+    argv = [*AGENTGUARD, "wrap", "bash", "-c", "echo 1 > first; yes"]
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=sink) as process, open(output), open(sink):
+        wait_until_full(sink, process)
+        process.terminate()
+        assert process.wait(60) == 143 and changes(guard) == {"first": "add"}
+
+
+def wait_until_full(pipe, process):
+    while select.select([], [pipe], [], 0)[1] and process.poll() is None:
+        time.sleep(0.05)
+
+
+def test_a_program_named_by_its_whole_path_is_the_plans(project, guard):
+    (project / "tool").write_text("#!/bin/sh\necho old\n")
+    (project / "tool").chmod(0o755)
+    agentguard("edit", "tool", "old", "new")
+    for path, said in ((project / "tool", "new"), ("/", "Is a directory")):
+        done = subprocess.run([*AGENTGUARD, "wrap", path], input="", capture_output=True, text=True)
+        assert said in (done.stderr if done.returncode else done.stdout)
+
+
 def test_a_refused_path_costs_nothing_else(project, guard, policy):
     policy('paths.protected = ["b.txt"]\neffects.max_bytes_written = 5000\neffects.max_files_deleted = 0')
     script = "echo x > b.txt; echo x > id_rsa; mkfifo pipe; rm docs/c.md; head -c 9000 /dev/zero > big"
@@ -175,6 +212,47 @@ def test_a_refused_path_costs_nothing_else(project, guard, policy):
         assert all(f"): {name}" in told for name in ("b.txt", "id_rsa", "pipe", "docs/c.md", "big"))
     [kept] = Path(session_of(guard).plan.folder).glob("left-out-*")
     assert str(kept) in done.stderr and (kept / "work/big").stat().st_size == 9000
+
+
+def test_an_edit_of_a_protected_file_can_be_found_afterwards(project, guard, policy):
+    policy('paths.protected = ["b.txt"]')
+    done = wrap("echo hours > b.txt")
+    [kept] = Path(session_of(guard).plan.folder).glob("left-out-*")
+    assert str(kept) in done.stderr and (kept / "work/b.txt").read_text() == "hours\n"
+    assert guard.gc().data["kept"]["clients"] > 0 and kept.exists()
+
+
+def test_a_path_that_cannot_be_read_does_not_cost_the_turn_its_step(project, guard, running):
+    client = running()
+    client.do(f"mkdir d; echo 1 > d/x; echo 1 > y; {TURN}")
+    client.do(f"echo 2 | tee d/x y > z; chmod 0 d y; {TURN}")
+    assert changes(guard) == dict.fromkeys(["d/x", "y", "z"], "add") and len(guard.steps()) == 2
+    client.do("chmod 700 d y")
+    client.end()
+    assert approve(guard).status == "ok"
+    assert [(project / it).read_text() for it in ("d/x", "y", "z")] == ["2\n"] * 3
+
+
+def test_content_that_no_step_names_is_freed_while_the_client_runs(project, guard, running):
+    blobs = Path(session_of(guard).state, "blobs")
+    client = running()
+    unused = blobs / session_of(guard).workspace.blobs.put(b"unused")
+    client.do(f"head -c 2000000 /dev/urandom > big; {TURN}")
+    assert not unused.exists() and changes(guard) == {"big": "add"}
+
+
+def test_work_waits_for_a_policy_that_has_gone(project, guard, policy, running, monkeypatch, tmp_path):
+    policy("")
+    folder, client = session_of(guard).plan.wrap_folder, running()
+    client.do("echo 1 > first")
+    client.process.kill()
+    client.process.wait()
+    monkeypatch.delenv("AGENTGUARD_POLICY")
+    (tmp_path / "wrap.toml").rename(tmp_path / "away")
+    said = agentguard("status").stderr
+    assert "wrap.toml" in said and f"they are safe in {folder}" in said
+    (tmp_path / "away").rename(tmp_path / "wrap.toml")
+    assert changes(guard) == {"first": "add"}
 
 
 def test_a_remark_goes_when_a_later_turn_mends_its_cause(project, guard):
@@ -193,6 +271,42 @@ def test_commits_of_several_turns_land(project, guard):
     assert git(project, "log", "--format=%s").split() == ["third", "second", "first", "start"]
     assert git(project, "status", "--porcelain", "--branch") == "## side\n"
     assert git(project, "stash", "list") == "" and git(project, "fsck", "--no-dangling") == ""
+
+
+def test_a_worktree_that_is_left_behind_does_not_cost_the_commits(project, guard):
+    repository(project, {".gitignore": ".env\n"})
+    done = wrap("echo 1 >> a.txt; git commit -qam first; git worktree add -q /tmp/other")
+    assert ".git/worktrees" in done.stderr and approve(guard).status == "ok"
+    assert git(project, "log", "--format=%s").split() == ["first", "start"]
+    assert git(project, "status", "--porcelain") == "" and not (project / ".git/worktrees").exists()
+
+
+@pytest.mark.parametrize("tidying", ["git worktree prune", "git reflog expire --expire=now --all"])
+def test_tidying_another_worktree_does_not_cost_the_commits(project, guard, tmp_path, tidying):
+    repository(project, {".gitignore": ".env\n"})
+    git(project, "worktree", "add", "-q", str(tmp_path / "other"))
+    before = snapshot(project / ".git/worktrees")
+    done = wrap(f"{tidying}; echo 1 >> a.txt; git commit -qam first")
+    assert ".git/worktrees" in done.stderr and approve(guard).status == "ok"
+    assert git(project, "log", "--format=%s").split() == ["first", "start"]
+    assert snapshot(project / ".git/worktrees") == before
+
+
+@pytest.mark.parametrize("ignored", [".env\n", ""])  # a hidden file that is tracked gets a stand-in index
+def test_the_person_can_commit_beside_a_client_that_only_looked(project, guard, running, ignored):
+    repository(project, {".gitignore": ignored})
+    client = running()
+    client.do("echo 1 >> a.txt; git update-index -q --refresh --force-write-index; git status")
+    populate(project, {"b.txt": "mine\n"})
+    git(project, "commit", "-qam", "mine")
+    client.end()
+    assert approve(guard).status == "ok" and git(project, "status", "--porcelain") == " M a.txt\n"
+
+
+def test_an_index_that_a_later_turn_puts_back_leaves_the_plan(project, guard):
+    repository(project, {".gitignore": ".env\n"})
+    wrap(f"echo 1 >> a.txt; git add a.txt; {TURN}; git restore --staged a.txt")
+    assert approve(guard).status == "ok" and git(project, "status", "--porcelain") == " M a.txt\n"
 
 
 def test_files_stay_when_gits_data_is_refused(project, guard, policy):
@@ -237,6 +351,11 @@ def test_programs_are_judged_and_logged_at_any_depth(project, guard, policy):
     ]
     assert {("rm", "a.txt", True), ("rm", "a.txt", False), ("touch", "made", True)} <= set(starts)
     assert "touch made" in agentguard("audit", "show").stdout
+
+
+def test_only_the_bare_sign_goes_unlogged(project, guard):
+    wrap(f"echo 1 > first; {TURN} more; echo 2 > second")
+    assert len(guard.steps()) == 1 and any("more" in it["argv"] for it in logged(guard, "program_started"))
 
 
 def test_a_strict_policy_binds_what_the_named_program_starts(project, guard, policy):

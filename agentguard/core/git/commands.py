@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from operator import attrgetter
 from weakref import WeakKeyDictionary
 
@@ -12,7 +12,7 @@ from agentguard.core.git import founding, index, lfs
 from agentguard.core.git.checks import Checks, PathTest
 from agentguard.core.git.disk import Checkout, checkouts
 from agentguard.core.git.index import SKIP_WORKTREE, BadData, Index
-from agentguard.core.git.layout import Place, dot_git_of, is_planned, place, role
+from agentguard.core.git.layout import Place, dot_git_of, is_planned, is_shared, place, role
 from agentguard.core.git.objects import SUBMODULE
 from agentguard.core.git.repository import Repository, by_repository, plan_path, read_index
 from agentguard.core.git.tracking import Listing, listing_in_plan, listing_on_disk
@@ -22,9 +22,9 @@ from agentguard.core.regex import on_first_use
 Effects = dict[str, Entry | None]
 Judgement = tuple[Effects, dict[str, str]]
 
-# Locks, temporary files and caches. Git does without them, and believes a cache that it finds.
 Judge = Callable[[View, Mapping[str, Entry | None], Mapping[str, int], PathTest], Judgement]
 
+# Locks, temporary files and caches. Git does without them, and believes a cache that it finds.
 _LEFTOVERS = on_first_use(
     r"(?:^|/)(?:[^/]+\.lock|gc\.(?:pid|log)|info/refs|lfs/(?:tmp|cache|incomplete|logs).*"
     r"|EDIT_DESCRIPTION|ADD_EDIT\.patch|opencode"  # in which that client caches a commit's id
@@ -141,7 +141,10 @@ def judge_in_part(
     First what no plan can hold of that folder is left out; if the rest does not stand alone, all git's data.
     """
     changed = {path: new for path, new in effects.items() if _differs(view, path, new)}
-    roles = {path: role(path, is_dir(new or view.stat(path))) for path, new in changed.items()}
+    found = (place(path, is_dir(new or view.stat(path))) for path, new in changed.items())
+    places = list(filter(None, found))
+    roles: dict[str, str] = {it.path: it.role for it in places}
+    roles |= dict.fromkeys(_of_other_trees(view, places), "protected")
     left_out: dict[str, str] = {}
     for spared in ({None, "object", "index", "ref", "data"}, {None}, set()):
         try:
@@ -149,12 +152,24 @@ def judge_in_part(
             kept, refused = _judge(view, rest, mtimes, is_protected)
             return kept, left_out | refused
         except BadData as error:
-            paths = {path for path in changed if roles[path] not in spared}
+            paths = {path for path in changed if roles.get(path) not in spared}
             paths |= {
                 up for path in paths for up in parents(path) if up in changed and not is_dir(changed[up])
             }
             left_out = dict.fromkeys(paths, visible_line(str(error))) | left_out
     return {}, left_out
+
+
+def _of_other_trees(view: View, places: list[Place]) -> Iterator[str]:
+    """The data of a new worktree or submodule, and that of a work tree outside the workspace."""
+    for repository, own in by_repository(view, places).items():
+        for found in own:
+            if repository is None:
+                is_ours = is_planned(view.workspace, found.folder)
+            else:
+                is_ours = repository.tree is not None or is_shared(found.name)
+            if not is_ours:
+                yield found.path
 
 
 def _differs(view: View, path: str, new: Entry | None) -> bool:

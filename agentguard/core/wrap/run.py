@@ -52,7 +52,7 @@ def wrap(session: Session, program: Program, console: Console) -> Outcome:
         job, hidden = _job(session, program, console), session.workspace.hidden()
         if why := backend.cannot_wrap(job):
             raise _unavailable(why)
-        turns = stack.enter_context(begun(session, program.command, start))
+        turns = stack.enter_context(begun(session, program.command, start, job.view))
         remarks = {}
 
         def newly_hidden() -> frozenset[str]:
@@ -97,7 +97,8 @@ def _job(session: Session, program: Program, console: Console) -> Job:
     policy, view = session.policy, session.view()
     listed = (*policy.network.allow, *always.saved(session.state).hosts)
     allow = (*program.hosts, *(listed if policy.approvals.network != "deny" else ()))
-    own = filter(os.path.isabs, (program.argv[0], program.own))
+    named = os.path.isabs(program.argv[0]) and installed(program.argv[0], session.path)
+    own = [path for path in (named, program.own) if path]
     policy = replace(
         policy,
         network=replace(policy.network, allow=allow),
@@ -108,7 +109,7 @@ def _job(session: Session, program: Program, console: Console) -> Job:
         **program.variables,
         "HOME": CLIENT_HOME,
     }
-    source = _AS_A_JOB if console.terminal else 'exec "$@"'
+    source = _AS_A_JOB if console.terminal else 'exec -- "$@"'
     argv = "bash", "-mc" if console.terminal else "-c", source, "wrap", *program.argv
     stage = Stage(argv, installed("bash", session.path), "", tuple(variables.items()))
     script = Script((Pipeline((stage,)),), program.command, shell=True, network=True)

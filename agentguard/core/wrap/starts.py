@@ -43,14 +43,12 @@ class Starts:
         self._judge: tuple[str, ClientJudge] | None = None
 
     def __call__(self, start: Start) -> str | None:
-        name, words = os.path.basename(start.argv[0]), start.argv[1:]
-        if name == "env" and words[:1] == ["true"]:
-            name, words = "true", words[1:]
-            if words and words[0] in self._signs:
+        match [os.path.basename(start.argv[0]), *start.argv[1:]]:
+            case ["env", "true", sign] if sign in self._signs:
                 return None
-        if name == "true" and words and words[0] in self._signs:
-            self._signs[words[0]]()
-            return None
+            case ["true", sign] if sign in self._signs:
+                self._signs[sign]()
+                return None
         context = self._turns.context
         refusal = None if self._is_own(start.argv) else self._refusal(start)
         argv = _for_log(start.argv)

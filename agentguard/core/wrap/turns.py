@@ -13,9 +13,9 @@ from msgspec import Struct
 from agentguard.core import git, record
 from agentguard.core.backend import ClientBackend, Effect, Job, Left
 from agentguard.core.context import Context, Reply
-from agentguard.core.display import some, visible_line
+from agentguard.core.display import some
 from agentguard.core.effects import Start, take_effects
-from agentguard.core.files import Change
+from agentguard.core.files import Change, View, is_dir
 from agentguard.core.plan import garbage
 from agentguard.core.plan.notes import Notes, new_id
 from agentguard.core.policy.script import Script
@@ -30,7 +30,10 @@ _TOO_LARGE = "the plan has no room for it: see disk_mb under [limits], and max_b
 
 
 class Run(Struct, frozen=True):
-    """All that another process needs to take over. Stored as run.json, beside a copy of git's index."""
+    """All that another process needs to take over. Stored as run.json.
+
+    Beside it are copies of git's index: `index` as the disk had it, and `index.given` as the client got it.
+    """
 
     command: str
     policy: str | None
@@ -58,7 +61,7 @@ class Turns:
         return context
 
     def end_turn(self) -> None:
-        """If a file moves while it is read, the next turn has these changes too."""
+        """If this fails, the next turn has these changes too."""
         with contextlib.suppress(GuardError):
             self._take({}, running=True)
         self._session.tidy()
@@ -67,24 +70,21 @@ class Turns:
     def end(self, remarks: Mapping[str, str]) -> None:
         try:
             left_out = self._take(remarks, running=False)
-        except GuardError as error:
-            message = (
-                f"the changes of `{visible_line(self._run.command)}` could not join the plan: {error.message}"
-            )
-            hint = f"they are safe in {self._folder}. Each command tries again, until you move that away."
-            raise Failed(error.code, message, hint) from None
+        except (GuardError, OSError) as error:
+            raise _unstaged(self._folder, error) from None
         # Under another name first: with half of it gone, the rest would read as deletions.
         spent = f"{self._session.plan.folder}/left-out-{new_id()}"
         os.rename(self._folder, spent)
         if left_out:
-            kept = {"wrap:kept": f"what was left out is in {spent}/work, until you delete that folder"}
+            kept = {"wrap:kept": f"what was left out is in {spent}, until you delete that folder"}
             self._session.plan.update({}, Notes(remarks=kept))
             self.remarks |= kept
         else:
             remove_tree(spent)
+        self._session.tidy()
 
     def _take(self, remarks: Mapping[str, str], *, running: bool) -> bool:
-        """Returns whether sound work was left out, for its size or for a fault in git's data."""
+        """Returns whether work was left out: a file, a commit, or what git had staged."""
         context, plan = self.context, self._session.plan
         before = plan.state()
         try:
@@ -103,8 +103,9 @@ class Turns:
             raise failure from None
         reply = Reply("\n".join(self.remarks.values()))
         record.completion(context, record.Ending("pending" if changed else "ok", reply, changed, None))
-        written = (path for path in refused if left.effects.get(path, Effect(None)).entry)
-        return bool(left.too_large) or any(git.role(path, False) in ("ref", "index") for path in written)
+        written = (path for path, it in left.effects.items() if it.entry and not is_dir(it.entry))
+        roles = {git.role(path, False) for path in written if path in refused}
+        return bool(left.too_large) or not roles.isdisjoint((None, "ref", "index"))
 
     def _left(self, running: bool) -> Left:
         session, view = self._session, self._session.view()
@@ -125,6 +126,8 @@ class Turns:
             start = Start(self._run.ctime_ns, {}, self._listed)
             if (index := git.index_path(self._session.workspace)) and os.path.exists(f"{self._folder}/index"):
                 start.indexes[index] = files.enter_context(open(f"{self._folder}/index", "rb"))
+                if self._is_only_refreshed(index, effects):
+                    effects = {path: effect for path, effect in effects.items() if path != index}
             refused = refused | take_effects(context, effects, start, git.judge_in_part)
         refused |= dict.fromkeys(left.too_large, _TOO_LARGE)
         refused |= dict.fromkeys(left.special, "a plan holds only files, folders and links")
@@ -133,6 +136,22 @@ class Turns:
         self.remarks = {**_about(refused), **remarks}
         context.notes = Notes(remarks=self.remarks)
         return stage(context), refused
+
+    def _is_only_refreshed(self, index: str, effects: Mapping[str, Effect]) -> bool:
+        """Any look rewrites the index. As a change, that would undo what the person has since added."""
+        view, entry = self.context.view, effects.get(index, Effect(None)).entry
+        if entry is None or entry.type != "file" or index in view.staged:
+            return False
+        with contextlib.suppress(FileNotFoundError), open(f"{self._folder}/index.given", "rb") as given:
+            return git.same_index(given.read(), view.blobs.read(entry.hash))
+        return False
+
+
+def _unstaged(folder: str, caught: GuardError | OSError) -> Failed:
+    error = as_guard_error(caught)
+    message = f"a wrapped client's changes could not join the plan: {error.message}"
+    hint = f"they are safe in {folder}. Each command tries again, until that works or you move it away."
+    return Failed(error.code, message, hint)
 
 
 def _about(refused: Mapping[str, str]) -> dict[str, str]:
@@ -143,7 +162,7 @@ def _about(refused: Mapping[str, str]) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def begun(session: Session, command: str, start: Start) -> Iterator[Turns]:
+def begun(session: Session, command: str, start: Start, given: View) -> Iterator[Turns]:
     """Makes the client's folder. Under its name it is never seen unlocked, or without its record."""
     state, folder = session.plan.state(), f"{session.plan.wrap_folder}.new"
     room = session.policy.effects.max_bytes_written - state.weight["max_bytes_written"]
@@ -155,8 +174,10 @@ def begun(session: Session, command: str, start: Start) -> Iterator[Turns]:
     os.mkdir(folder, 0o700)
     with locked(f"{folder}/"):
         save(f"{folder}/run.json", run, sync=True)
-        for index in start.indexes.values():
+        for path, index in start.indexes.items():
             write_atomic(f"{folder}/index", index.read())
+            if path not in state.staged:
+                write_atomic(f"{folder}/index.given", given.read(path))
         turns = Turns(session, run, session.workspace.listing())
         os.rename(folder, session.plan.wrap_folder)
         yield turns
@@ -166,10 +187,14 @@ def salvage(session: Session) -> None:
     with session.writing():
         if not os.path.exists(session.plan.wrap_folder):  # another process was quicker
             return
-        run = load(f"{session.plan.wrap_folder}/run.json", Run)
+        try:
+            run = load(f"{session.plan.wrap_folder}/run.json", Run)
+            same = session if run.policy == session.policy_name else session.under(run.policy)
+            turns = Turns(same, run)
+        except (GuardError, OSError) as error:
+            raise _unstaged(session.plan.wrap_folder, error) from None
         remark = (
             f"`{run.command}` ended with its guard, and its last changes were recovered afterwards."
             " A file that it was writing may be cut short"
         )
-        same = session if run.policy == session.policy_name else session.under(run.policy)
-        Turns(same, run).end({"wrap:recovered": remark})
+        turns.end({"wrap:recovered": remark})

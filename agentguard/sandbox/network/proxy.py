@@ -183,8 +183,9 @@ class _Server:
             sending = asyncio.create_task(_send(exchange, reader, far_writer, length))
             try:
                 while chunk := await far_reader.read(_CHUNK):
+                    is_head = exchange.method and not exchange.received
                     exchange.received += len(chunk)
-                    writer.write(chunk)
+                    writer.write(_closing(chunk) if is_head else chunk)
                     await writer.drain()
             finally:
                 sending.cancel()
@@ -262,6 +263,11 @@ def _forwarded(exchange: _Exchange, upstream: _Upstream | None) -> bytes:
     kept = "".join(f"{name}: {value}\r\n" for name, value in headers)
     start = f"{exchange.method} {target} {exchange.version}\r\nHost: {host}\r\nConnection: close\r\n"
     return f"{start}{kept}{upstream.login if upstream else ''}\r\n".encode("latin-1")
+
+
+def _closing(start: bytes) -> bytes:
+    """Not every server says that it closes, and a client would send its next request into the void."""
+    return re.sub(rb"\AHTTP/1\.1 [2-5].*\r\n", rb"\g<0>Connection: close\r\n", start)
 
 
 async def _send(

@@ -13,7 +13,7 @@ from agentguard.core.backend import Left
 from agentguard.core.files import Entry, Node, Root, is_dir, parents
 from agentguard.sandbox.capture import effects_of
 from agentguard.sandbox.overlay.layers import Layers
-from agentguard.sandbox.overlay.upper import Upper
+from agentguard.sandbox.overlay.upper import Listing, Upper, listing_of
 from agentguard.sandbox.protocol import Job
 from agentguard.sandbox.tree import Tree, roots, write_entry
 
@@ -40,6 +40,7 @@ class ClientUpper(Upper):
     def __init__(self, job: Job, layers: Layers, base: str, *, running: bool) -> None:
         super().__init__(job, layers, base)
         self._running = running
+        self._unread: set[str] = set()  # locked, or in motion: the plan keeps what it had of these
 
     def left(self, made: Iterable[str], room: int) -> Left:
         top, areas = Root(self._base), roots(self._job.view.workspace)
@@ -53,24 +54,36 @@ class ClientUpper(Upper):
                 room += self._changed.pop(path).size
                 too_large.append(path)
         # A file that no lower layer has goes without a whiteout.
-        gone = [*self._gone, *(path for path in made if not top.stat(self._place(path)))]
+        readable = (path for path in made if self._unread.isdisjoint(parents(path)))
+        gone = [*self._gone, *(path for path in readable if not top.stat(self._place(path)))]
         with Tree(self._base, self._place) as tree:
-            effects, special = effects_of(gone, self._changed, partial(self._store, tree))
-        return Left(effects, special, too_large)
+            store = partial(self._store_running if self._running else self._store, tree)
+            effects, special = effects_of(gone, self._changed, store)
+        return Left(
+            {path: it for path, it in effects.items() if path not in self._unread}, special, too_large
+        )
 
     def _store(self, tree: Tree, path: str, node: Node) -> Entry:
-        if self._running:
-            # The last look, once the client has ended, takes no file on trust.
-            staged = self._job.view.change(path)
-            if staged and staged.new and self._job.view.stat(path) == Node(*node[:4]):
-                return staged.new
-            if not node.mode & 0o400:
-                raise OSError(errno.EACCES, os.strerror(errno.EACCES), path)
         entry = tree.store(self._job.view.blobs, path, node)
         if entry is None or entry.type != node.type:
             raise OSError(errno.EAGAIN, "it changed while it was read", path)
         return entry
 
-    def _open_up(self, folder: str, status: os.stat_result) -> None:
+    def _store_running(self, tree: Tree, path: str, node: Node) -> Entry | None:
+        # The last look, once the client has ended, takes no file on trust.
+        staged = self._job.view.change(path)
+        if staged and staged.new and self._job.view.stat(path) == Node(*node[:4]):
+            return staged.new
+        if node.mode & 0o400:  # nothing is unlocked under a client that runs
+            with suppress(OSError):
+                return self._store(tree, path, node)
+        self._unread.add(path)
+        return None
+
+    def _list(self, top: Root, folder: str, status: os.stat_result) -> Listing | None:
         if not self._running:
-            super()._open_up(folder, status)
+            return super()._list(top, folder, status)
+        with suppress(OSError):
+            return listing_of(top, self._place(folder))
+        self._unread.add(folder)
+        return None

@@ -12,11 +12,20 @@ from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
 from agentguard.sandbox.protocol import Effect, Job, Outcome
-from agentguard.sandbox.tree import Tree, open_mode, open_up, place, roots, statuses_in
+from agentguard.sandbox.tree import Statuses, Tree, open_mode, open_up, place, roots, statuses_in
 
 # These stops begin with SIGTERM, at which a build tool removes what it has half written.
 _GENTLE_STOPS = ("timeout_seconds", "cancelled")
 _SCRATCH_LOST = "its scratch was dropped too, since that may be built from its own changes to files."
+Listing = tuple[Statuses, bool]  # what a folder holds, and whether it is opaque
+
+
+def listing_of(top: Root, folder: str) -> Listing:
+    fd = top.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        return statuses_in(fd), is_opaque(fd)
+    finally:
+        os.close(fd)
 
 
 class Upper:
@@ -75,13 +84,10 @@ class Upper:
         pending = [(root, os.lstat(self._at(root)), False)]
         while pending:
             folder, status, opaque = pending.pop()
-            self._open_up(folder, status)
-            fd = top.open(self._place(folder), os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                names = statuses_in(fd)
-                opaque = opaque or (folder != root and is_opaque(fd))
-            finally:
-                os.close(fd)
+            if (listing := self._list(top, folder, status)) is None:
+                continue
+            names, is_marked = listing
+            opaque = opaque or (folder != root and is_marked)
             if opaque:
                 self._replaced.append(folder)
             if opaque and is_dir(view.stat(folder)):
@@ -110,8 +116,10 @@ class Upper:
                     self._changed[path] = node
                     self._replaced.append(path)
 
-    def _open_up(self, folder: str, status: os.stat_result) -> None:
+    def _list(self, top: Root, folder: str, status: os.stat_result) -> Listing | None:
+        """None if it has to be passed over."""
         open_up(self._at(folder), status)
+        return listing_of(top, self._place(folder))
 
     def keep_scratch(self) -> None:
         stale = list(filter(self._scratch.holds_folder, self._replaced + self._gone))
