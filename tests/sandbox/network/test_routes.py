@@ -1,8 +1,11 @@
 """A wrapped program's way to its model, from the person's variables to the server."""
 
 import os
+import shlex
+import socket
 import ssl
 import subprocess
+import threading
 
 import pytest
 
@@ -49,6 +52,35 @@ def test_the_key_is_put_on_for_the_models_host_alone(wrap, guard, state_dir):
     reached = [(it["port"], it["allowed"]) for it in logged(guard, "network_connection")]
     assert reached == [(model.port, True), (model.port, True), (listed.port, True), (unlisted.port, False)]
     assert not [it for it in state_dir.rglob("*") if it.is_file() and KEY.encode() in it.read_bytes()]
+
+
+LISTENER = """
+import http.client, os
+connection = http.client.HTTPConnection(os.environ["ANTHROPIC_BASE_URL"].split("/")[2])
+connection.request("GET", "/anthropic/events")
+events = connection.getresponse()
+print(events.readline(), events.will_close)
+"""
+
+
+def test_an_answer_is_streamed_and_says_that_its_connection_closes(wrap):
+    def answer():
+        with server.accept()[0] as connection:
+            connection.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n6\r\nfirst\n\r\n")
+            while connection.recv(4096):  # the answer never ends
+                pass
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=answer, daemon=True).start()
+        done = wrap(shlex.join(["python3", "-c", LISTENER]), f"http://127.0.0.1:{server.getsockname()[1]}")
+    assert done.stdout == "b'first\\n' True\n"
+
+
+def test_a_key_that_the_server_sent_back_is_masked_in_the_log(wrap, state_dir):
+    with web_server({"/": KEY.encode()}) as model:
+        done = wrap('/bin/echo "$(curl -s $ANTHROPIC_BASE_URL)" | tee made', f"http://127.0.0.1:{model.port}")
+    [log] = state_dir.glob("*/audit/audit.jsonl")
+    assert KEY in done.stdout and KEY not in log.read_text()
 
 
 def test_no_process_in_the_sandbox_has_the_key_even_if_the_policy_passes_it(wrap):
