@@ -5,6 +5,7 @@ validate arguments -> decide (policy) -> act (confined, into a draft) -> stage -
 
 import os
 import threading
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -15,6 +16,7 @@ from agentguard.core.approval import carry_out
 from agentguard.core.context import Approver, Context, Question, Reply
 from agentguard.core.display import some, visible_line
 from agentguard.core.files import Change
+from agentguard.core.plan.garbage import using_blobs
 from agentguard.core.plan.notes import Action
 from agentguard.core.plan.parts import extent, part_to_apply
 from agentguard.core.plan.read_only import unwritable
@@ -77,7 +79,8 @@ class _Call:
             tool = self.session.tools.find(context.tool, context.policy)
             context.arguments, context.repairs = tool.prepare(arguments)
             gate.admit(context, tool)
-            status = self._change(tool) if stages(tool) else self._look(tool)
+            with ExitStack() as held:
+                status = self._change(tool, held) if stages(tool) else self._look(tool)
         except (GuardError, OSError) as caught:
             error = as_guard_error(caught)
             status = error.status
@@ -104,7 +107,7 @@ class _Call:
         self.reply = value if tool.builtin else _custom_reply(tool, value)
         return "ok"
 
-    def _change(self, tool: Tool) -> Status:
+    def _change(self, tool: Tool, held: ExitStack) -> Status:
         context, session = self.context, self.session
         while True:
             with session.writing():
@@ -120,6 +123,9 @@ class _Call:
                     record.step(context, before, after)
                     if self._apply_if_allowed(after):
                         return "ok"
+                    if self.changed and context.approver:  # a no brings back content that no plan names now
+                        held.callback(session.tidy)
+                        held.enter_context(using_blobs(session.state))
                     break
             context.answers[answer] = gate.ask_about_call(context, answer.text, answer.always)
         return self._gate(before, after)

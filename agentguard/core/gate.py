@@ -1,6 +1,6 @@
 """Who must say yes: to a call before it starts, and to its changes before they apply.
 
-No lock is held while a person is asked: they may answer from another terminal.
+The plan is not locked while a person is asked: they may answer from another terminal.
 """
 
 import hashlib

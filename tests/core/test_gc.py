@@ -185,3 +185,21 @@ def test_gc_frees_no_content_while_a_plan_is_damaged(guard):
 def test_gc_needs_no_policy_and_no_tool_reaches_it(make_guard, guard):
     assert make_guard("broken").gc().status == "ok"
     assert guard.call("gc").error.code == "unknown_tool"
+
+
+@pytest.mark.parametrize("runs_gc", [False, True])
+def test_a_no_finds_the_content_that_it_puts_back(make_guard, monkeypatch, ws, runs_gc):
+    """While the person is asked, only an earlier step names it, and it is too large to be kept for that."""
+    monkeypatch.setattr("agentguard.core.plan.garbage.MOST_FOR_STEPS", 0)
+    toml = '[approvals]\nwrite = "ask"'
+    guard = make_guard(toml)
+    write(guard, "a", "1" * MB)
+
+    def say_no(request):
+        assert not runs_gc or guard.gc().status == "ok"
+        return False
+
+    asking = make_guard(toml, approver=say_no)
+    assert asking.call("write_file", {"path": "a", "content": "2" * MB}).error.code == "declined"
+    assert approve(guard).error is None
+    assert (ws / "a").read_text() == "1" * MB

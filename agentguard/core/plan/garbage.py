@@ -30,7 +30,7 @@ class Uses(NamedTuple):
 
 
 def using_blobs(state: str) -> AbstractContextManager[None]:
-    """Held from storing content until a plan or a changeset names it."""
+    """Held from storing content until a plan or a changeset names it, and while a no may bring it back."""
     return locked(f"{state}/blobs.lock", fcntl.LOCK_SH)
 
 
