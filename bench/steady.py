@@ -64,7 +64,9 @@ def _census(stage: Stage, server: McpServer) -> dict[str, int]:
 
 def many_calls(stage: Stage, quick: bool) -> Iterator[Finding]:
     server = stage.server(projects.tree(stage.folder / "workspace", 50))
-    warming, rounds = (10, 30) if quick else (100, 1000)
+    # A round adds four steps. A plan keeps 200, and drops older ones 50 at a time, each with its content.
+    # So both counts are taken once that history is full, and just after a drop: at a multiple of 25 rounds.
+    warming, rounds = (50, 25) if quick else (100, 1000)
     counts = []
     for numbers in (range(warming), range(warming, warming + rounds)):
         for number in numbers:
