@@ -245,11 +245,16 @@ def _verify_signed(options: Options, path: str, checkpoint: chain.Head | None, s
         click.echo(f"bad signature: {why}")
         return False
     verdict = _verify(path, signed.checkpoint)
+    absent = verdict.absent
     if checkpoint and verdict.fault is None:
         verdict = _verify(path, checkpoint)
     if not _tell(verdict):
         return False
     last = signed.checkpoint.seq
+    if absent:
+        what = f"{visible_line(name)} signed events 1 to {last}, and {absent} are not here"
+        click.echo(f"incomplete: {what}. Verify a folder that holds the whole log")
+        return False
     later = count(verdict.head.seq - last, "later event")
     click.echo(f"signed by {visible_line(name)} up to event {last}; {later} unsigned")
     return True

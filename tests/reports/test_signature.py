@@ -140,3 +140,25 @@ def test_the_workspaces_ssh_keygen_is_not_run(audit, signed, key, ws, monkeypatc
     (ws / "ssh-keygen").chmod(0o755)
     monkeypatch.setenv("PATH", str(ws))
     assert "ssh-keygen is not on PATH" in audit("sign", "--key", key).output
+
+
+def test_signed_events_that_are_not_there_are_not_vouched_for(audit, key, signers, folder, monkeypatch):
+    monkeypatch.setattr("agentguard.core.log.append.ROTATE_AT", 1000)
+    log = AuditLog(folder)
+    for _ in range(20):
+        log.append("tool_started")
+    log.close()
+    audit("sign", "--key", key)
+    assert audit("verify", "--signers", signers).exit_code == 0
+    min(folder.glob("audit-*.jsonl")).unlink()
+    assert audit("verify").exit_code == 0
+    code, line = said(audit("verify", "--signers", signers))
+    assert (code, line.startswith("incomplete: me@example.org signed events 1 to")) == (1, True)
+
+
+def test_signed_evidence_that_is_not_there_is_not_vouched_for(audit, call, key, signers, folder):
+    call("write_file", {"path": "a", "content": "long " * 2000})
+    audit("sign", "--key", key)
+    assert audit("verify", folder / "audit.jsonl", "--signers", signers).exit_code == 0
+    shutil.rmtree(folder / "evidence")
+    assert audit("verify", folder / "audit.jsonl", "--signers", signers).exit_code == 1

@@ -26,6 +26,7 @@ class Verdict(msgspec.Struct, frozen=True):
     fault: str | None = None
     file: str = ""
     line: int = 0
+    absent: str = ""  # what the checkpoint covers, and was not there to be checked
 
     def __str__(self) -> str:
         if self.fault is None:
@@ -65,6 +66,7 @@ class _Walk:
         self.file = chain.CURRENT
         self.torn: list[bytes] = []  # lines that await their `log_torn` event
         self.notes: list[str] = []
+        self.absent = ""
 
     def over(self, files: Iterable[BinaryIO], progress: read.Progress | None) -> Verdict:
         fault = None
@@ -77,7 +79,8 @@ class _Walk:
         notes = self.notes[:_MOST_NOTES]
         if len(self.notes) > _MOST_NOTES:
             notes.append(f"and {len(self.notes) - _MOST_NOTES:,} more notes")
-        return Verdict(self.events, Head(self.seq, self.hash.decode()), notes, fault, self.file, self.line)
+        head = Head(self.seq, self.hash.decode())
+        return Verdict(self.events, head, notes, fault, self.file, self.line, self.absent)
 
     def _file(self, file: BinaryIO, progress: read.Progress | None) -> None:
         if self.torn:
@@ -137,7 +140,7 @@ class _Walk:
             if 0 < self.checkpoint.seq < seq:
                 raise _Broken(f"the log starts at event {seq}, after the checkpoint's {self.checkpoint.seq}")
             self.notes.append(f"the log starts at event {seq}: the files before {self.file} were not checked")
-            self.seq = seq - 1
+            self.seq, self.absent = seq - 1, f"the events before {seq}"
             return True
         if self.torn:
             self._blame_torn()
@@ -165,6 +168,8 @@ class _Walk:
         for field, name in moved.items() if isinstance(moved, dict) else ():
             if self.folder is None:
                 self.unchecked += 1
+                if self.seq < self.checkpoint.seq:
+                    self.absent = self.absent or "their evidence files"
             elif why := evidence.fault(self.folder, name):
                 raise _Broken(f"the evidence of its `{field}` ({evidence.FOLDER}/{name}.json): {why}")
 
