@@ -186,13 +186,13 @@ class Guard:
         """For what a front end keeps with the plan."""
         return self._session.plan.folder
 
-    def mask(self, text: str) -> str:
-        """As for the log."""
-        return str(redact_value(text, ready(self._session).masker()))
+    def mask(self, value: Any) -> Any:
+        """A copy of text or JSON data, masked as for the log."""
+        return redact_value(value, ready(self._session).masker())
 
     def take_notices(self) -> list[str]:
         """For a front end that can tell the model now, and not with its next result."""
-        return list(map(self.mask, ready(self._session).plan.take_notices()))
+        return ready(self._session).plan.take_notices()
 
     def plans(self) -> list[str]:
         """The names of the workspace's plans that hold something."""

@@ -37,7 +37,7 @@ class _Said(msgspec.Struct):
     tool_calls: list[_Call] | None = None
     reasoning_content: str | None = None  # llama.cpp, LM Studio
     reasoning: str | None = None  # Ollama, LM Studio
-    reasoning_details: list[Any] | None = None  # OpenRouter
+    reasoning_details: list[dict[str, Any]] | None = None  # OpenRouter
     extra_content: dict[str, Any] | None = None
 
 
@@ -96,9 +96,11 @@ class Completion:
         content = "".join(part.text or "" for part in parts if part.type in ("text", "output_text"))
         self._content += content
         self._refusal += (said.refusal or "") + "".join(part.refusal or "" for part in parts)
-        for name in ("reasoning_content", "reasoning", "reasoning_details"):
+        for name in ("reasoning_content", "reasoning"):
             if value := getattr(said, name):
-                self._extra[name] = self._extra[name] + value if name in self._extra else value
+                self._extra[name] = self._extra.get(name, "") + value
+        for detail in said.reasoning_details or ():
+            self._add_detail(detail)
         if said.extra_content:
             self._extra["extra_content"] = said.extra_content
         if self.on_words and (reasoning := said.reasoning_content or said.reasoning):
@@ -106,10 +108,22 @@ class Completion:
         if self.on_words and content:
             self.on_words("content", content)
 
+    def _add_detail(self, piece: dict[str, Any]) -> None:
+        """A stream gives a word at a time, and no mask would know a secret in such pieces."""
+        details = self._extra.setdefault("reasoning_details", [])
+        last = details[-1] if details else {}
+        key = str(piece.get("type")).removeprefix("reasoning.")
+        is_same = all(last.get(it) == piece.get(it) for it in ("type", "index")) and not last.get("signature")
+        if is_same and key in ("text", "summary"):
+            words = f"{last.get(key) or ''}{piece.get(key) or ''}"
+            last |= {name: value for name, value in piece.items() if value} | {key: words}
+        else:
+            details.append(piece)
+
     def _add_call(self, piece: _Call, *, is_whole: bool) -> None:
         """Some servers number no call, or each one 0. Then a new id, or a name, starts another."""
         same = [call for call in self._calls if call.index == piece.index and piece.id in (None, "", call.id)]
-        if is_whole or not same or (piece.index is None and piece.function.name and not piece.id):
+        if is_whole or not same or _starts_another(piece, same[-1]):
             self._calls.append(piece)
             return
         call, more = same[-1], piece.function.arguments
@@ -133,6 +147,16 @@ class Completion:
             raise Failed("reply_cut_off", message, hint)
         calls = tuple(map(_tool_call, self._calls))
         return Message("assistant", self._content, calls, self._extra, self._prompt_tokens)
+
+
+def _starts_another(piece: _Call, last: _Call) -> bool:
+    if piece.id or not piece.function.name:
+        return False
+    if piece.index is None:
+        return True
+    # A server may repeat the name in each piece of one call.
+    is_complete = last.function.arguments and isinstance(_parsed(last.function.arguments), dict)
+    return bool(is_complete and (piece.function.arguments or piece.function.name != last.function.name))
 
 
 def _tool_call(call: _Call) -> ToolCall:

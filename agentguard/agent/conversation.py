@@ -9,17 +9,23 @@ from msgspec.structs import replace
 
 from agentguard.agent.model import Message, ToolCall
 from agentguard.agent.prompt import Task
-from agentguard.core.display import map_leaves
+from agentguard.core.log.mask import Masker
+from agentguard.core.log.redact import redact_value
 from agentguard.core.storage import load, save
 from agentguard.errors import Failed, from_os_error
 
-Mask = Callable[[str], str]
+Mask = Callable[[Any], Any]
+_SEALED = ("extra_content", "signature", "data")  # only the server can read these, and a mask would spoil one
 _UNKNOWN = "no result: the run was stopped. The call may have taken effect; show_plan has your changes."
 
 
 class _Stored(msgspec.Struct):
     history: list[Message]
     todo: list[Task]
+
+
+def mask_likely_secrets(value: Any) -> Any:
+    return redact_value(value, Masker())
 
 
 def unanswered(call: ToolCall) -> Message:
@@ -36,24 +42,22 @@ class Writer:
 
     def write(self, history: Sequence[Message], todo: list[Task]) -> None:
         self._masked = {id(it): self._masked.get(id(it)) or (it, self._message(it)) for it in history}
-        stored = _Stored([self._masked[id(it)][1] for it in history], self._leaves(todo))
+        stored = _Stored([self._masked[id(it)][1] for it in history], self._mask(todo))
         try:
             save(self._path, stored)
         except OSError as error:
             raise from_os_error(error, self._path) from None
 
-    def _leaves(self, value: Any) -> Any:
-        return map_leaves(value, lambda leaf: self._mask(leaf) if isinstance(leaf, str) else leaf)
-
-    def _words(self, extra: dict[str, Any]) -> Any:
-        """A signature has no space in it, and masking a part of one would spoil it."""
-        return map_leaves(extra, lambda it: self._mask(it) if isinstance(it, str) and " " in it else it)
+    def _words(self, extra: Any) -> Any:
+        if isinstance(extra, dict):
+            return {name: it if name in _SEALED else self._words(it) for name, it in extra.items()}
+        return list(map(self._words, extra)) if isinstance(extra, list) else self._mask(extra)
 
     def _message(self, message: Message) -> Message:
         calls = tuple(replace(it, arguments={}, result=None, extra={}) for it in message.tool_calls)
         if message.role != "tool":
             calls = tuple(
-                ToolCall(self._mask(it.name), self._leaves(it.arguments), it.id, extra=self._words(it.extra))
+                ToolCall(self._mask(it.name), self._mask(it.arguments), it.id, extra=self._words(it.extra))
                 for it in message.tool_calls
             )
         return Message(message.role, self._mask(message.content), calls, self._words(message.extra))

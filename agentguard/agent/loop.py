@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from agentguard.agent import conversation, tokens, window
 from agentguard.agent.model import Message, ModelAdapter, ToolCall
 from agentguard.agent.prompt import INSTRUCTIONS, Task, task_list, todo_tool
-from agentguard.core.log.redact import redact_sensitive_text
 from agentguard.errors import Failed, GuardError
 from agentguard.guard import Guard
 from agentguard.results import Answer, ApprovalRequest, Error
@@ -56,9 +55,8 @@ class Agent:
 
     def save(self, path: str | os.PathLike[str], guard: Guard | None = None) -> None:
         """Write `history` and `todo`. Likely secrets are masked, and so are those that `guard` knows."""
-        conversation.Writer(path, guard.mask if guard else redact_sensitive_text).write(
-            self.history, self.todo
-        )
+        mask = guard.mask if guard else conversation.mask_likely_secrets
+        conversation.Writer(path, mask).write(self.history, self.todo)
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Replace `history` and `todo` with those that were saved."""
@@ -218,9 +216,9 @@ class _Run:
         """Through the guard, so that it is confined, masked and framed like any other read."""
         result = self.guard.call("read_file", {"path": path}, approver=self.runner.approval_handler)
         if result.notices:  # each is told once, so it belongs in the history and not in this one request
-            last = self.agent.history[-1]
+            last = self.agent.history.pop()
             told = model_text(replace(result, output=""))
-            self.agent.history[-1] = replace(last, content=f"{last.content}\n\n{told}".rstrip())
+            self.remember(replace(last, content=f"{last.content}\n\n{told}".rstrip()))
         return f"Context file {path}:\n{result.output}"
 
     def answer(self, calls: Sequence[ToolCall]) -> None:

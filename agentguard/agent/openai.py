@@ -145,7 +145,12 @@ def _events(chunks: Iterator[bytes]) -> Iterator[bytes]:
     rest = b""
     for chunk in itertools.chain(chunks, [b"\n"]):
         *lines, rest = (rest + chunk).split(b"\n")
-        yield from filter(None, (line[5:].strip() for line in lines if line.startswith(b"data:")))
+        for line in lines:
+            name, _, data = line.strip().partition(b":")
+            if name == b"error":  # a [DONE] may follow, and half a reply would pass for a whole one
+                raise Failed("bad_reply", f"the reply is an error: {excerpt(data)}", "see the server's log.")
+            if name == b"data" and data:
+                yield data.strip()
 
 
 def _seconds(retry_after: str) -> float:

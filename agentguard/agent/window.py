@@ -1,5 +1,6 @@
 """Fit a conversation into a model's context. The history stays whole; only the request is shortened."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
@@ -10,28 +11,35 @@ from agentguard.agent import tokens
 from agentguard.agent.model import Message
 from agentguard.core.display import map_leaves
 from agentguard.errors import Failed
-from agentguard.tools.pages import fitted
+from agentguard.tools.pages import FRAME, fitted
 
 Turn = list[Message]  # the person's message; or the model's, with the results of its calls
 _LEFT_OUT = "[left out to save room; ask again if you need it]"
 _DROPPED = Message("system", "Your earlier steps are left out to save room. show_plan has your changes.")
-_SHORT_BYTES, _LONGEST_NOTICES, _LONGEST_ARGUMENT = 200, 2000, 200
+_SHORT_BYTES, _LONGEST_ARGUMENT = 200, 200
+_NOTICE = re.compile(r"^notice: ", re.M)
+_TAKEN_BACK = re.compile(r"(?<=Taken back:\n)(?:\| .*(?:\n|\Z))+")  # the lines of a rejected hunk
 
 
 def fit(system: Message, history: Sequence[Message], room: int) -> list[Message]:
-    """Old results are shortened first, then old turns go. The first and the latest task stay."""
+    """Old results are shortened first, then old turns go. The task and the person's latest words stay."""
     turns = _turns(history)
     room -= tokens.of_message(system)
     if _fits(history, room):
         return [system, *history]
-    tasks = [number for number, turn in enumerate(turns) if turn[0].role == "user"]
-    last, pinned = len(turns) - 1, {*tasks[:1], *tasks[-1:]}
+    said = [number for number, turn in enumerate(turns) if turn[0].role == "user"]
+    tasks = [number for number in said if not _NOTICE.match(turns[number][0].content)]
+    needed = {*tasks[-1:], *said[-1:]}
+    last, pinned = len(turns) - 1, {*tasks[:1], *needed}
     room -= tokens.of_message(_DROPPED)
-    kept = {number: turns[number] for number in (*pinned, last)}
-    if len(pinned) > 1 and _size(*(kept[number] for number in pinned)) > room // 2:
-        del kept[tasks[0]]
+    kept = {number: turns[number] for number in pinned}
+    if _size(*kept.values()) > room // 2:
+        kept = {number: _without_hunks(turn) for number, turn in kept.items()}
+    if _size(*kept.values()) > room // 2:
+        kept = {number: kept[number] for number in needed}
+    kept.setdefault(last, turns[last])
     others = _size(*(turn for number, turn in kept.items() if number != last))
-    kept[last] = _squeezed(turns[last], room - others)
+    kept[last] = _squeezed(kept[last], room - others)
     room -= others + _size(kept[last])
     older = [number for number in reversed(range(last)) if number not in pinned]
     # From the newest back: as many turns as fit in short, and then as many of those as fit in full.
@@ -77,17 +85,21 @@ def _with_results(turn: Turn, change: Callable[[str], str]) -> Turn:
     return [replace(it, content=change(it.content)) if it.role == "tool" else it for it in turn]
 
 
+def _without_hunks(turn: Turn) -> Turn:
+    return [replace(it, content=_TAKEN_BACK.sub(f"{_LEFT_OUT}\n", it.content)) for it in turn]
+
+
 def _shortened(turn: Turn) -> Turn:
     """The guard's own words stay: how the call ended, and what the person said."""
 
     def short(text: str) -> str:
         if len(text) <= _SHORT_BYTES:
             return text
-        words = text.partition("<untrusted-")[0]
-        most = _LONGEST_NOTICES if words.startswith("notice: ") else _SHORT_BYTES
-        return text if words == text and len(text) <= most else f"{words[:most].rstrip()}\n{_LEFT_OUT}"
+        if _NOTICE.search(words := FRAME.sub(_LEFT_OUT, text)):
+            return words
+        return f"{text.partition('<untrusted-')[0][:_SHORT_BYTES].rstrip()}\n{_LEFT_OUT}"
 
-    return _with_results(turn, short)
+    return _with_results(_without_hunks(turn), short)
 
 
 def _squeezed(turn: Turn, room: int) -> Turn:
@@ -98,12 +110,14 @@ def _squeezed(turn: Turn, room: int) -> Turn:
         calls = [replace(it, arguments=map_leaves(it.arguments, _clipped)) for it in turn[0].tool_calls]
         extra = {name: _clipped(value) for name, value in turn[0].extra.items()}
         turn = [Message("assistant", str(_clipped(turn[0].content)), tuple(calls), extra), *turn[1:]]
-    size = room * tokens.BYTES_A_TOKEN
-    while size > 0:
-        squeezed = _with_results(turn, partial(fitted, most_bytes=size))
-        if _size(squeezed) <= room:
-            return squeezed
-        size = size * 9 // 10
+    # What the person said is outside the frames, and is told once: it is the last to be cut.
+    for form, frames_only in ((list, True), (_without_hunks, True), (_without_hunks, False)):
+        size = room * tokens.BYTES_A_TOKEN
+        while size > 0:
+            squeezed = _with_results(form(turn), partial(fitted, most_bytes=size, frames_only=frames_only))
+            if _size(squeezed) <= room:
+                return squeezed
+            size = size * 9 // 10
     raise too_small()
 
 

@@ -24,6 +24,7 @@ from agentguard.errors import Failed, GuardError
 from agentguard.sandbox import apparmor, backends, obstacles
 from agentguard.sandbox.protocol import Backend, Job
 
+_PROBE_SECONDS = 30
 _PROBE = """
 import json, multiprocessing, os, socket, sys
 outside, state, port, pid = sys.argv[1:]
@@ -154,10 +155,15 @@ def probe(backend: Backend, policy: Policy, state: str) -> dict[str, bool]:
         arguments = (outside, folder, str(tcp.getsockname()[1]), str(decoy.pid))
         stage = Stage((python, "-I", "-S", "-c", _PROBE, *arguments), python)
         script = Script((Pipeline((stage,)),), "probe")
-        job = Job(script, View(workspace), policy, f"{folder}/plan", f"{folder}/cache", 30, lambda *_: False)
+        plan, cache = f"{folder}/plan", f"{folder}/cache"
+        job = Job(script, View(workspace), policy, plan, cache, _PROBE_SECONDS, lambda *_: False)
         outcome = backend.run(job)
+        if outcome.stopped == "timeout_seconds":
+            hint = "the machine may be busy, so run `agentguard doctor` again."
+            raise Failed("backend_error", f"the probe did not finish in {_PROBE_SECONDS} s", hint)
         if outcome.exit_code:
             cause = outcome.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            cause = cause or (f"stopped ({outcome.stopped})" if outcome.stopped else "it printed nothing")
             hint = "report this."
             raise Failed("backend_error", f"the probe failed with status {outcome.exit_code}: {cause}", hint)
         captured = "effect" in outcome.effects and not (project / "effect").exists()

@@ -11,7 +11,7 @@ CLIENT_LINES = 1900  # a client may cut a result at 2,000
 _OUR_WORDS = 1500  # bytes of a page, or a fifth of a small one, left for what is said around the content
 _AROUND_A_ROW = 12  # bytes: its number, and marks
 _WIDEST_CHARACTER = 6  # bytes, as JSON's \u0001
-_FRAME = re.compile(r"^(<untrusted-([0-9a-f]{16}) [^\n]*>\n)(.*?)(\n</untrusted-\2>)", re.M | re.S)
+FRAME = re.compile(r"^(<untrusted-([0-9a-f]{16}) [^\n]*>\n)(.*?)(\n</untrusted-\2>)", re.M | re.S)
 _GAP = "\n[... {:,} characters left out, to fit. To see them, ask for less at a time ...]\n"
 
 
@@ -41,19 +41,22 @@ class Room:
         return self._left >= 0
 
 
-def fitted(text: str, most_bytes: int) -> str:
+def fitted(text: str, most_bytes: int, *, frames_only: bool = False) -> str:
     """The longest pieces lose their middles. Every frame keeps both its ends."""
     if _fits(text, most_bytes):
         return text
     pieces, done = [], 0  # each with what comes before and after it
-    for frame in _FRAME.finditer(text):
+    for frame in FRAME.finditer(text):
         pieces += [("", text[done : frame.start()], ""), (frame[1], frame[3], frame[4])]
         done = frame.end()
     pieces.append(("", text[done:], ""))
     kept = most_bytes // 2
     while True:
         kept = kept * 19 // 20
-        text = "".join(before + _ends(piece, kept) + after for before, piece, after in pieces)
+        text = "".join(
+            piece if frames_only and not before else before + _ends(piece, kept) + after
+            for before, piece, after in pieces
+        )
         if not kept or _fits(text, most_bytes):
             return text
 

@@ -62,3 +62,33 @@ def test_a_file_that_is_missing_damaged_or_newer_is_named(tmp_path, content):
         (tmp_path / "talk.json").write_text(content)
     with pytest.raises(GuardError, match=r"talk\.json"):
         loaded(tmp_path / "talk.json")
+
+
+def test_arguments_and_reasoning_are_masked_as_in_the_log(guard, tmp_path):
+    plain, token, signature = "tangerine" + "Q7x4", "ghp_" + "a1B2" * 9, "AKIA" + "A1B2" * 4
+    deep = json.loads("[" * 600 + "]" * 600)
+    call = ToolCall("login", {"password": plain, "argv": ["--token", plain], "raw": b"x", "deep": deep})
+    extra = {
+        "reasoning": f"\u5bc6\u7801{token}",
+        "reasoning_details": [{"text": token, "signature": signature}],
+    }
+    agent = Agent(ScriptedAdapter([Message("assistant", "", (call,), extra), "done"]))
+    assert AgentRunner(guard, save_to=tmp_path / "kept.json").run(agent, "go").success
+    agent.save(tmp_path / "plain.json")
+    for name in ("kept.json", "plain.json"):
+        saved = (tmp_path / name).read_text()
+        assert plain not in saved and token not in saved and signature in saved
+
+
+def test_a_notice_that_came_with_a_context_file_survives_a_failed_request(guard, tmp_path):
+    guard.call("write_file", {"path": "a", "content": "x\n"})
+    guard.comment("a:1", "Say goodbye")
+    agent = Agent(ScriptedAdapter([]), context_files=["a"])
+    assert not AgentRunner(guard, save_to=tmp_path / "talk.json").run(agent, "go").success
+    assert "Say goodbye" in loaded(tmp_path / "talk.json").history[-1].content
+
+
+def test_a_comment_is_handed_over_as_it_was_written(guard):
+    guard.call("write_file", {"path": "a", "content": "x\n"})
+    guard.comment("a", "pass key_token=next_token here")
+    assert guard.take_notices()[0].endswith("pass key_token=next_token here")

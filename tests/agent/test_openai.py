@@ -218,6 +218,7 @@ def piece(index, id, name, arguments):
         [(0, "a", "one", '{"n":1}'), (0, "b", "two", '{"n":2}')],
         [(None, "a", "one", '{"n":'), (None, None, None, "1}"), (None, "b", "two", {"n": 2})],
         [(None, "", "one", '{"n":1}'), (None, "", "two", '{"n":2}')],
+        [(0, "", "one", '{"n":'), (0, "", "one", "1}"), (0, "", "one", ""), (0, "", "two", '{"n":2}')],
     ],
 )
 def test_calls_are_put_together_however_a_server_splits_them(pieces):
@@ -230,3 +231,17 @@ def test_a_stream_that_breaks_off_or_fails_gives_no_call():
     with model_server(streams(half, end=b""), streams(half, {"error": {"message": "no memory"}})) as (url, _):
         assert "broke off" in failure(url, retries=0).message
         assert "no memory" in failure(url).message
+
+
+def test_an_error_field_in_a_stream_is_no_answer():
+    with model_server(
+        streams({"content": "Half"}, end=b'error: {"message": "full"}\n\ndata: [DONE]\n\n')
+    ) as it:
+        assert "full" in failure(it[0]).message
+
+
+def test_streamed_reasoning_details_are_joined_so_that_they_can_be_masked():
+    text, sealed = {"type": "reasoning.text", "index": 0}, {"type": "reasoning.encrypted", "data": "AA"}
+    details = [text | {"text": "gh"}, text | {"text": "p_"}, text | {"signature": "s"}, sealed, sealed]
+    reply = completed(streams(*({"reasoning_details": [it]} for it in details)))
+    assert reply.extra["reasoning_details"] == [text | {"text": "ghp_", "signature": "s"}, sealed, sealed]

@@ -133,3 +133,31 @@ def test_a_server_that_counts_more_gets_less(guard, ws):
     agent = Agent(counting(lambda size: 2500 + size // 2), context_tokens=8000)
     assert AgentRunner(guard).run(agent, "go").success
     assert max(2500 + sum(len(it.content) for it in request) // 2 for request in agent.model.requests) < 8000
+
+
+def rejection(words):
+    return f"notice: the person rejected a part: {words}\nTaken back:\n" + "| +x = compute(y)\n" * 150
+
+
+@pytest.mark.parametrize("earlier", [[], [Message("user", "Another task."), Message("assistant", "Done.")]])
+@pytest.mark.parametrize("later", [0, 9])
+def test_a_review_displaces_neither_the_task_nor_its_own_words(earlier, later):
+    steps = [message for number in range(9) for message in step(number, 300)]
+    review = Message("user", rejection("too loud") + rejection("too long"))
+    history = [*earlier, Message("user", "The task."), *steps, review, *steps[: 2 * later]]
+    request = fit(SYSTEM, history, 1200)
+    assert sum(map(tokens.of_message, request)) <= 1200
+    assert all(any(words in it.content for it in request) for words in ("The task.", "too loud", "too long"))
+
+
+@pytest.mark.parametrize("later", [[], step(2, 100)])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_comment_outlasts_the_result_that_brought_it(later, is_first):
+    comment = "Please " + "think of the others, " * 110
+    said = f"{rejection('no')}notice: the person commented on f1: {comment}\n"
+    asked, result = step(1, 3000)
+    result = Message(
+        "tool", said + result.content if is_first else f"{result.content}\n\n{said}", asked.tool_calls
+    )
+    request = fit(SYSTEM, [Message("user", "The task."), asked, result, *later], 1500)
+    assert comment in request[3].content and request[3].content.count(MARK) in (0, 2)

@@ -118,6 +118,19 @@ def test_doctors_probe_notices_when_nothing_is_enforced(state_dir):
     assert {row for row, held in found.items() if held} == expected
 
 
+@pytest.mark.parametrize(
+    ("probe", "words"),
+    [
+        ("import time; time.sleep(60)", "did not finish in 1 s; the machine"),
+        ("raise SystemExit(3)", "3: it printed nothing"),
+    ],
+)
+def test_doctor_says_why_its_probe_gave_no_answer(ws, state_dir, monkeypatch, probe, words):
+    monkeypatch.setattr(checkup, "_PROBE", probe)
+    monkeypatch.setattr(checkup, "_PROBE_SECONDS", 1 if "sleep" in probe else 30)
+    assert words in checkup.check_up("namespaces", Policy(), str(ws), str(state_dir))[2]
+
+
 def test_doctor_reports_real_launches_and_tracked_secrets(ws):
     repository(ws, {".env": "KEY=1"})
     report = json.loads(agentguard(ws, "doctor", "--json").stdout)
