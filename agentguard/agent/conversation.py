@@ -9,8 +9,6 @@ from msgspec.structs import replace
 
 from agentguard.agent.model import Message, ToolCall
 from agentguard.agent.prompt import Task
-from agentguard.core.log.mask import Masker
-from agentguard.core.log.redact import redact_value
 from agentguard.core.storage import load, save
 from agentguard.errors import Failed, from_os_error
 
@@ -22,10 +20,6 @@ _UNKNOWN = "no result: the run was stopped. The call may have taken effect; show
 class _Stored(msgspec.Struct):
     history: list[Message]
     todo: list[Task]
-
-
-def mask_likely_secrets(value: Any) -> Any:
-    return redact_value(value, Masker())
 
 
 def unanswered(call: ToolCall) -> Message:
@@ -48,10 +42,15 @@ class Writer:
         except OSError as error:
             raise from_os_error(error, self._path) from None
 
-    def _words(self, extra: Any) -> Any:
-        if isinstance(extra, dict):
-            return {name: it if name in _SEALED else self._words(it) for name, it in extra.items()}
-        return list(map(self._words, extra)) if isinstance(extra, list) else self._mask(extra)
+    def _words(self, extra: Any, levels: int = 8) -> Any:
+        """Sealed fields lie near the top. The mask copes with any depth."""
+        if levels and isinstance(extra, dict):
+            return {
+                name: it if name in _SEALED else self._words(it, levels - 1) for name, it in extra.items()
+            }
+        if levels and isinstance(extra, list):
+            return [self._words(it, levels - 1) for it in extra]
+        return self._mask(extra)
 
     def _message(self, message: Message) -> Message:
         calls = tuple(replace(it, arguments={}, result=None, extra={}) for it in message.tool_calls)

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from agentguard.agent import conversation, tokens, window
 from agentguard.agent.model import Message, ModelAdapter, ToolCall
 from agentguard.agent.prompt import INSTRUCTIONS, Task, task_list, todo_tool
+from agentguard.core.log.redact import redact_value
 from agentguard.errors import Failed, GuardError
 from agentguard.guard import Guard
 from agentguard.results import Answer, ApprovalRequest, Error
@@ -55,8 +56,7 @@ class Agent:
 
     def save(self, path: str | os.PathLike[str], guard: Guard | None = None) -> None:
         """Write `history` and `todo`. Likely secrets are masked, and so are those that `guard` knows."""
-        mask = guard.mask if guard else conversation.mask_likely_secrets
-        conversation.Writer(path, mask).write(self.history, self.todo)
+        conversation.Writer(path, guard.mask if guard else redact_value).write(self.history, self.todo)
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Replace `history` and `todo` with those that were saved."""

@@ -70,7 +70,7 @@ def test_arguments_and_reasoning_are_masked_as_in_the_log(guard, tmp_path):
     call = ToolCall("login", {"password": plain, "argv": ["--token", plain], "raw": b"x", "deep": deep})
     extra = {
         "reasoning": f"\u5bc6\u7801{token}",
-        "reasoning_details": [{"text": token, "signature": signature}],
+        "reasoning_details": [{"text": token, "signature": signature, "deep": deep}],
     }
     agent = Agent(ScriptedAdapter([Message("assistant", "", (call,), extra), "done"]))
     assert AgentRunner(guard, save_to=tmp_path / "kept.json").run(agent, "go").success

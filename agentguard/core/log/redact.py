@@ -116,7 +116,7 @@ def looks_secret(text: str) -> bool:
     return False
 
 
-def redact_value(value: object, masker: Masker, within: tuple[int, ...] = ()) -> Any:
+def redact_value(value: object, masker: Masker = _FORMATS_ONLY, within: tuple[int, ...] = ()) -> Any:
     """A redacted copy that is plain JSON, whatever a caller passed as a tool's arguments."""
     if isinstance(value, str):
         return _redact(value if type(value) is str else "".join(value), masker)
