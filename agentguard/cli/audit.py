@@ -130,7 +130,9 @@ def show(
     follow: bool,
     as_json: bool,
 ) -> None:
-    """Print the timeline, or with SEQ one call whole: arguments, rule, backend, output and diff.
+    """Print the timeline, or with SEQ one call whole.
+
+    That is its arguments, rule, backend, output and diff.
 
     $ agentguard audit show --since 2h --status denied
     $ agentguard audit show 42
@@ -172,7 +174,9 @@ def _show_call(folder: str, seq: int, as_json: bool) -> None:
 @click.argument("path")
 @click.pass_obj
 def why(options: Options, path: str) -> None:
-    """Print every read and change of a file or folder, with the call, the approval and the hashes.
+    """Print every read and change of a file or folder.
+
+    Each comes with the call, the approval and the hashes.
 
     $ agentguard audit why src/calc.py
     """
@@ -270,7 +274,9 @@ def _verify_signed(options: Options, path: str, checkpoint: chain.Head | None, s
 )
 @click.pass_obj
 def sign(options: Options, key: str) -> None:
-    """Verify the log, sign its last event, and keep the signature with it, in place of an earlier one.
+    """Verify the log, and sign it up to its last event.
+
+    The signature is kept with the log, in place of an earlier one.
 
     $ agentguard audit sign --key ~/.ssh/id_ed25519
     """
@@ -316,7 +322,9 @@ def _output(options: Options, path: str) -> Iterator[BinaryIO]:
 @click.option("--since", metavar="TIME", help="An age (15m, 2h, 7d) or an ISO date or time.")
 @click.pass_obj
 def report(options: Options, output: str, since: str | None) -> None:
-    """Write the log as one offline page: totals, refusals, plans with their diffs, and a timeline.
+    """Write the log as one offline page.
+
+    It has totals, refusals, plans with their diffs, and a timeline.
 
     $ agentguard audit report -o audit.html
     """
@@ -334,7 +342,9 @@ def report(options: Options, output: str, since: str | None) -> None:
 @click.option("--since", metavar="TIME", help="An age (15m, 2h, 7d) or an ISO date or time.")
 @click.pass_obj
 def export(options: Options, output: str, since: str | None) -> None:
-    """Print the log as OpenTelemetry logs: OTLP JSON, one export request a line.
+    """Print the log as OpenTelemetry logs.
+
+    The form is OTLP JSON, one export request a line.
 
     $ agentguard audit export --since 1d -o audit.otlp.jsonl
     """

@@ -16,6 +16,7 @@ from agentguard.errors import GuardError
 from agentguard.results import Result, error_result
 
 _PATH = click.Path(readable=False)  # for completion only: the guard judges paths
+_NEXT = "`agentguard approve` shows the plan and asks whether to apply it; `agentguard reject` drops it."
 _encoding = click.option("--encoding", metavar="NAME", help="Of a file that is not UTF-8, such as cp1252.")
 
 
@@ -42,7 +43,10 @@ def _call(tool: str, arguments: Any, ask: bool) -> Result:
 def _use(tool: str, **arguments: Any) -> Result:
     """Options that were not given are left to the tool's own defaults."""
     given = {name: value for name, value in arguments.items() if value is not None and value is not False}
-    return _call(tool, given, _may_ask())
+    result = _call(tool, given, ask := _may_ask())
+    if ask and result.status == "pending" and tool != "submit_plan":  # its output speaks to a model
+        click.get_current_context().call_on_close(lambda: say(_NEXT, err=True))
+    return result
 
 
 @click.command("list")

@@ -146,7 +146,7 @@ def approve(
         raise Invalid(
             "approval_required",
             "approve needs --digest when it is not at a terminal",
-            "read `agentguard diff`, which gives the digest, then run `agentguard approve --digest DIGEST`.",
+            "read `agentguard diff` for the digest, then repeat this command with `--digest DIGEST`.",
         )
     shown = prepare_review(guard, only)
     if shown.empty and guard.status() is None:
@@ -175,6 +175,8 @@ def reject(
     $ agentguard reject -m 'keep the old name'
     $ agentguard reject --hunk src/app.py:2 --digest 3f9a1c07b2e4
     """
+    if hunks and digest is None:
+        raise click.UsageError("--hunk needs --digest, which `agentguard diff` prints above the hunks.")
     guard = waiting(options, ask=True, digest=digest)
     with progress("rejecting"):
         result = guard.reject(message, only=only, hunks=hunks, digest=digest)

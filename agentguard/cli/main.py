@@ -99,6 +99,15 @@ def _drop_output() -> str:
 
 
 class _Commands(_Reporting, click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            if not any(error.option_name in option.opts for option in self.params):
+                raise
+            message = f"{error.option_name} goes before the command, straight after `agentguard`."
+            raise click.UsageError(message, ctx) from None
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 

@@ -101,7 +101,8 @@ def show(options: Options, programs: tuple[str, ...]) -> None:
     policy = load_policy(options.workspace, options.policy, options.state())
     for name in programs:
         if name not in policy.commands:
-            hint = nearest(name, policy.commands) + "A program with no rule is denied."
+            unlisted = f'It falls under unlisted = "{policy.approvals.unlisted}" in [approvals].'
+            hint = nearest(name, policy.commands) + unlisted
             raise Invalid("not_found", f'no rule lists "{visible_line(name)}"', hint)
     click.echo(render_programs(policy, programs) if programs else render(policy), nl=False)
 
@@ -111,8 +112,8 @@ def show(options: Options, programs: tuple[str, ...]) -> None:
 def trust(options: Options) -> None:
     """Accept the workspace's agentguard.toml as it is now.
 
-    The trust covers the files that it extends, and ends when any of them changes. It shows what changed since
-    the last time. Read that: a policy can let commands out of the sandbox, and load Python code.
+    Read it first: a policy can let commands out of the sandbox, and load Python code. The trust covers the
+    files that it extends, and ends when any of them changes. You are then shown what changed.
 
     $ agentguard policy trust
     """
@@ -120,10 +121,10 @@ def trust(options: Options) -> None:
 
 
 @policy_group.command("always")
-@click.option("--forget", metavar="WORDS", help="Ask about these commands again.")
+@click.option("--forget", metavar="WORDS", help="Drop this rule, and be asked again.")
 @click.pass_obj
 def always_rules(options: Options, forget: str | None) -> None:
-    """List the commands and hosts to which you said "always" in this workspace.
+    """List the commands and hosts to which you said "always" here.
 
     $ agentguard policy always
     $ agentguard policy always --forget 'git fetch origin'

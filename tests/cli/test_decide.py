@@ -183,3 +183,19 @@ def test_a_broken_policy_is_named(command):
     done = agentguard("--policy", "a.txt", *command.split())
     assert done.exit_code == 2
     assert "a.txt" in done.stderr
+
+
+def test_a_missing_digest_is_asked_for_in_the_words_of_the_same_decision(project):
+    transcript("""
+        $ agentguard edit a.txt one 1
+        ...
+        $ agentguard approve --actions
+        ...then repeat this command with `--digest DIGEST`.
+        [2]
+        $ agentguard approve --only a.txt
+        ...then repeat this command with `--digest DIGEST`.
+        [2]
+        $ agentguard reject --hunk a.txt:1
+        ...--hunk needs --digest...
+        [2]
+    """)

@@ -77,3 +77,15 @@ def test_the_help_lists_each_command_once_whole_and_starts_with_the_first_ones()
     assert sorted(name for name, _ in rows) == sorted(cli.list_commands(click.Context(cli)))
     assert [name for name, text in rows if text.endswith("...")] == []
     assert all(f"\n  {name} " in "\n".join(lines[:23]) for name in ("init", "launch", "review", "undo"))
+
+
+@pytest.mark.parametrize("group", ["audit", "policy"])
+def test_a_groups_help_cuts_no_summary(group):
+    rows = agentguard("-C", "no-such-folder", group, "--help").output.partition("\nCommands:")[2]
+    assert rows and "..." not in rows
+
+
+@pytest.mark.parametrize("words", ["status -C .", "run --policy dev ls", "audit verify --plan=x"])
+def test_an_option_of_the_program_that_follows_the_command_is_told_where_to_go(project, words):
+    done = agentguard(*words.split())
+    assert done.exit_code == 2 and "goes before the command" in done.output

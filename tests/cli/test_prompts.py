@@ -237,3 +237,9 @@ def test_colour_goes_on_from_one_batch_of_a_long_diff_to_the_next(monkeypatch):
     parts = ["diff a/x b/x\n", "@@ -1 +1,2 @@\n", "-one\n", "+two\n", "+thr", "ee\n+four\n", "diff a/y b/y\n"]
     whole = coloured("".join(parts).removesuffix("\n"))
     assert "".join(_batches(parts[0], iter(parts[1:]), True)) == whole.replace("three\x1b[0m", "thr\x1b[0mee")
+
+
+def test_a_dry_run_at_a_terminal_says_how_to_apply_it(project, terminal):
+    session = terminal([*AGENTGUARD, "run", "--", "cp", "a.txt", "new.txt"])
+    session.wait_for("`agentguard approve` shows the plan")
+    assert session.finish() == 0
