@@ -14,11 +14,11 @@ def offered(*command):
     """A command's options, each with whether it takes a value, and its subcommands."""
     done = agentguard(*command, "--help")
     assert done.exit_code == 0, done.output
-    listed, _, rest = done.output.partition("\nOptions:\n")[2].partition("\n\n")
+    listed = done.output.partition("\nOptions:\n")[2].partition("\n\n")[0]
     options = {}
     for spellings, value in re.findall(r"(?m)^  (-[\w-]+(?:, -[\w-]+)*)( \S)?", listed):
         options |= dict.fromkeys(spellings.split(", "), bool(value))
-    return options, re.findall(r"(?m)^  (\w+)  ", rest)
+    return options, re.findall(r"(?m)^  ([a-z]+)  ", done.output)
 
 
 def fault(line):
