@@ -103,7 +103,9 @@ def _conflicts(context: Context, state: State, changed: list[Change]) -> set[str
 
 
 def _notices(session: Session, state: State, conflicts: set[str]) -> list[str]:
-    notices = session.plan.take_notices() if state.notes.notices else []
+    notices = session.plan.take_notices(session.page_bytes) if state.notes.notices else []
+    if notices and session.plan.state().notes.notices:
+        notices.append("more notices wait, and come with your next result. Read them before you go on.")
     told = set(state.notes.told or ())
     if conflicts != told:
         session.plan.update({}, Notes(told=tuple(sorted(conflicts)) or None), Notes(told=state.notes.told))

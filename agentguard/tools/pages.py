@@ -31,6 +31,9 @@ class Room:
             self._left, self.most_lines = self._limit - min(_OUR_WORDS, self._limit // 5), CLIENT_LINES
             # Any one line fits, so that each page gets further than the last.
             self.longest_line = min(LINE_CHARS, (self._left - 100) // _WIDEST_CHARACTER)
+            notices = context.session.plan.due_notices(self._limit).values()
+            self._left -= sum(sent_size(notice) + _AROUND_A_ROW for notice in notices)
+        self._is_empty = True
 
     def takes(self, row: str) -> bool:
         """Counts the row, and says whether it fits. After one that does not, none does."""
@@ -38,7 +41,8 @@ class Room:
             self._left -= max(sent_size(row) + _AROUND_A_ROW, self._limit // CLIENT_LINES + 1)
         else:
             self._left -= len(row)
-        return self._left >= 0
+        is_first, self._is_empty = self._is_empty, False
+        return self._left >= 0 or is_first  # even if a notice has filled the page
 
 
 def fitted(text: str, most_bytes: int, *, frames_only: bool = False) -> str:

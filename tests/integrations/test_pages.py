@@ -71,3 +71,15 @@ def test_a_cut_leaves_no_content_outside_its_frame(contents):
     assert sent_size(text) <= PAGE and text.count("\n") < 2000
     outside = re.sub(r"<(untrusted-\d{16}) .*</\1>", "", text, flags=re.S)
     assert outside.split() == [word for n in range(len(contents)) for word in ("words", str(n))]
+
+
+def test_comments_wait_their_turn_and_none_cuts_a_page_or_is_cut(guard):
+    guard.limit_pages(PAGE)
+    write(guard, "f", "a line of some length\n" * 3000)
+    comments = [f"comment {number} " + "words " * 400 for number in range(12)]
+    for comment in comments:
+        guard.comment("f", comment)
+    texts = list(pages(guard, "read_file", path="f"))
+    assert all(fitted(text, PAGE) == text for text in texts)
+    assert "more notices" in texts[0] and "more notices" not in texts[-1]
+    assert re.findall(r"comment \d+ (?:words )+", "".join(texts)) == comments

@@ -263,9 +263,20 @@ class PlanStore:
     def tell(self, notice: str) -> None:
         self._ledger.update(Notes(notices={new_id(): notice}).stored())
 
-    def take_notices(self) -> list[str]:
+    def due_notices(self, page_bytes: int | None) -> dict[str, str]:
+        """The oldest, and those after it that fit a third of the page. A client would cut the others."""
+        due: dict[str, str] = {}
+        size = 0
+        for key, notice in self.state().notes.notices.items():
+            size += len(notice.encode(errors="replace"))
+            if due and page_bytes and size > page_bytes // 3:
+                break
+            due[key] = notice
+        return due
+
+    def take_notices(self, page_bytes: int | None = None) -> list[str]:
         with locked(f"{self.folder}/notices.lock"):
-            notices = self.state().notes.notices
+            notices = self.due_notices(page_bytes)
             self._ledger.update(dict.fromkeys(Notes(notices=notices).stored()))
         return list(notices.values())
 
