@@ -6,14 +6,21 @@ times as much as a small file's read.
 
 import asyncio
 import contextlib
+import json
 import os
+import re
 import stat
 from collections.abc import AsyncIterator
 from typing import Any
 
+import mcp_types as types
+
 from agentguard.core.sizes import MAX_BYTES
 
-_MAX_LINE = 8 * MAX_BYTES  # JSON can take six bytes for one
+_MAX_LINE = 3 * MAX_BYTES + (1 << 20)  # JSON can take six bytes for a letter of two
+_END_BYTES = 200
+# The SDKs write a request's id before its parameters, or after them.
+_ID = re.compile(r'\A\{[^{]*?"id": ?(0|[1-9][0-9]*|"[\w-]+")|"id": ?(0|[1-9][0-9]*|"[\w-]+")[^{}]*\}\s*\Z')
 
 
 class _Output(asyncio.Protocol):
@@ -40,10 +47,39 @@ class _Output(asyncio.Protocol):
         await self.room.wait()
 
 
-async def _lines(reader: asyncio.StreamReader) -> AsyncIterator[str]:
-    with contextlib.suppress(ValueError, ConnectionError):  # an endless line ends the connection
-        while line := await reader.readline():
-            yield line.decode(errors="replace")
+async def _lines(reader: asyncio.StreamReader, output: _Output) -> AsyncIterator[str]:
+    """Of a line that is too long only the ends are kept, to say which request is refused."""
+    line, size = bytearray(), 0
+    with contextlib.suppress(ConnectionError):
+        while piece := await _piece(reader):
+            line += piece
+            if (size := size + len(piece)) > _MAX_LINE:
+                del line[_END_BYTES:-_END_BYTES]
+            if piece.endswith(b"\n") or reader.at_eof():
+                text = line.decode(errors="replace")
+                line.clear()
+                if size > _MAX_LINE:
+                    await output.write(_refusal(text))
+                else:
+                    yield text
+                size = 0
+
+
+async def _piece(reader: asyncio.StreamReader) -> bytes:
+    try:
+        return await reader.readuntil(b"\n")
+    except asyncio.LimitOverrunError as so_far:
+        return await reader.read(so_far.consumed)
+    except asyncio.IncompleteReadError as end:
+        return end.partial
+
+
+def _refusal(ends: str) -> str:
+    found = _ID.search(ends)
+    request = json.loads(found[1] or found[2]) if found else None
+    message = f"the request is over {_MAX_LINE >> 20} MB, and was not read: split the work into smaller calls"
+    error = {"code": types.INVALID_REQUEST, "message": message}
+    return json.dumps({"jsonrpc": "2.0", "id": request, "error": error}) + "\n"
 
 
 @contextlib.asynccontextmanager
@@ -59,9 +95,9 @@ async def pipes() -> AsyncIterator[tuple[Any, Any]]:
             os.dup2(null.fileno(), 0)
         os.dup2(2, 1)
         loop = asyncio.get_running_loop()
-        reader, output = asyncio.StreamReader(_MAX_LINE), _Output()
+        reader, output = asyncio.StreamReader(1 << 20), _Output()
         reading, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), incoming)
         output.transport, _ = await loop.connect_write_pipe(lambda: output, outgoing)
         output.transport.set_write_buffer_limits(0)  # so that flush waits for the last byte
         with contextlib.closing(reading), contextlib.closing(output.transport):
-            yield _lines(reader), output
+            yield _lines(reader, output), output

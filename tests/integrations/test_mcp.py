@@ -393,3 +393,15 @@ async def test_progress_goes_on_while_the_person_reads(connect, ws):
     async with connect("legacy", Person(agree_after_a_tick)) as client:
         await call(client, *write("a.txt"))
         assert (await call(client, *SUBMIT, progress_callback=progress))["status"] == "ok"
+
+
+@pytest.mark.parametrize(("head", "tail"), [('"id": 7, ', ""), ("", ', "id": 7')])
+def test_an_oversized_line_is_refused_unread_and_the_server_goes_on(ws, state_dir, head, tail):
+    argv = [sys.executable, "-m", "agentguard", "-C", ws, "mcp"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+        server.stdin.write(f'{{"jsonrpc": "2.0", {head}"method": "ping", "params": {{"id": 1, "a": "')
+        server.stdin.writelines(["x" * (1 << 20)] * 200)
+        server.stdin.write(f'", "id": 2}}{tail}}}\n{{"jsonrpc": "2.0", "id": 8, "method": "ping"}}\n')
+        server.stdin.flush()
+        refusal, answer = (json.loads(server.stdout.readline()) for _ in range(2))
+    assert (refusal["id"], refusal["error"]["code"], answer["id"]) == (7, types.INVALID_REQUEST, 8)
