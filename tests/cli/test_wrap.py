@@ -219,7 +219,7 @@ def test_an_edit_of_a_protected_file_can_be_found_afterwards(project, guard, pol
     done = wrap("echo hours > b.txt")
     [kept] = Path(session_of(guard).plan.folder).glob("left-out-*")
     assert str(kept) in done.stderr and (kept / "work/b.txt").read_text() == "hours\n"
-    assert guard.gc().data["kept"]["clients"] > 0 and kept.exists()
+    assert guard.gc().data["kept"]["agents"] > 0 and kept.exists()
 
 
 def test_a_path_that_cannot_be_read_does_not_cost_the_turn_its_step(project, guard, running):
