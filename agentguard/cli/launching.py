@@ -15,11 +15,19 @@ import click
 
 from agentguard.cli.closing import offer_review
 from agentguard.cli.options import Options
-from agentguard.cli.serve import reaching
+from agentguard.cli.serve import selecting
 from agentguard.cli.terminal import at_terminal, say
+from agentguard.core.places import state_home
 from agentguard.errors import Failed
 from agentguard.integrations import clients
-from agentguard.integrations.clients.launch import LISTED, linked_home, settings_for, with_listings
+from agentguard.integrations.clients.launch import (
+    LISTED,
+    linked_home,
+    our_program,
+    place_for_settings,
+    settings_for,
+    with_listings,
+)
 from agentguard.integrations.clients.settings import Settings
 
 
@@ -47,11 +55,11 @@ def launch(options: Options, name: str, only_print: bool, arguments: tuple[str, 
         guard = options.guard()
         guard.tools()  # a broken policy is reported here, where the client cannot hide it
     guard.hold_plan()
-    with tempfile.TemporaryDirectory(prefix="agentguard-launch-") as temporary:
+    place = place_for_settings(options.workspace)
+    with tempfile.TemporaryDirectory(prefix="agentguard-launch-", dir=place) as temporary:
         folder = Path(temporary)
-        # -P, or a module in the workspace could pass for one of ours.
-        ours = reaching(options, guard.plan_name, ["exec", sys.executable, "-P", "-m", "agentguard"])
-        server = f"{ours} mcp --launched {os.getpid()} {shlex.quote(str(folder / LISTED))}"
+        ours = [*our_program(state_home()), *selecting(options, guard.plan_name)]
+        server = shlex.join([*ours, "mcp", "--launched", str(os.getpid()), str(folder / LISTED)])
         settings = settings_for(client, folder, options.workspace, server)
         _introduce(client, guard.plan_name)
         if only_print or not program:
@@ -80,7 +88,10 @@ def _described(
 ) -> str:
     variables = [f"{name}={shlex.quote(value)}" for name, value in settings.environment.items()]
     command = shlex.join([client.program, *settings.arguments, *arguments])
-    parts = [f"cd {shlex.quote(workspace)}\n{' '.join([*variables, command])}"]
+    parts = [
+        "# These files last only while `launch` runs. By hand, the server is `agentguard -C FOLDER mcp`.",
+        f"cd {shlex.quote(workspace)}\n{' '.join([*variables, command])}",
+    ]
     parts += [f"# {folder / path}\n{content.strip()}" for path, content in settings.files.items()]
     if catalog := client.launch.catalog:
         listing = shlex.join([client.program, *catalog.listing])
@@ -116,7 +127,8 @@ def _run(argv: list[str], environment: dict[str, str], workspace: str) -> int:
         for number in (signal.SIGINT, signal.SIGQUIT):  # the terminal sends these to the client too
             restore.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
         for number in (signal.SIGTERM, signal.SIGHUP):
-            restore.callback(signal.signal, number, signal.signal(number, pass_on))
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                restore.callback(signal.signal, number, signal.signal(number, pass_on))
         status = client.wait()
     if told_to_end:  # so there is no review; the plan is kept
         raise click.exceptions.Exit(128 + told_to_end[0])

@@ -5,7 +5,6 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -19,12 +18,17 @@ from agentguard.errors import Failed
 from agentguard.tools.formats import FORMATS, for_mcp
 
 
-def reaching(options: Options, plan: str, program: Sequence[str] = ("agentguard",)) -> str:
-    """The start of a command that finds this plan from any terminal, whatever our own environment was."""
-    words = [*program, "-C", options.workspace, "--plan", plan]
+def selecting(options: Options, plan: str) -> list[str]:
+    words = ["-C", options.workspace, "--plan", plan]
     if policy := options.policy:
         words += ["--policy", os.path.abspath(policy) if os.path.isfile(policy) else policy]
-    return f"AGENTGUARD_STATE_DIR={shlex.quote(state_home())} {shlex.join(words)}"
+    return words
+
+
+def reaching(options: Options, plan: str) -> str:
+    """The start of a command that finds this plan from any terminal, whatever our own environment was."""
+    command = shlex.join(["agentguard", *selecting(options, plan)])
+    return f"AGENTGUARD_STATE_DIR={shlex.quote(state_home())} {command}"
 
 
 def _take_environment(pid: int) -> None:

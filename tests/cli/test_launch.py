@@ -1,5 +1,6 @@
 """`launch` around a script that stands in for the client. tests/clients runs the real ones."""
 
+import json
 import os
 import signal
 import subprocess
@@ -87,3 +88,39 @@ def test_gemini_sees_the_users_home_and_what_it_saves_there_is_kept(launch, tmp_
     assert ended(launch("gemini", script))[1] == "oldmine"
     files = {path: content for path, (_, content) in snapshot(home / ".gemini").items() if content}
     assert files == {"login": b"new", "chats/1": b"hello", "extensions/mine/file": b"mine"}
+
+
+def test_under_nohup_a_hang_up_ends_nothing(launch, guard):
+    write(guard, "f", "x\n")
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        process = launch("claude", "sleep 0.5; kill -HUP $PPID; sleep 0.5")
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    status, _, errors = ended(process)
+    assert status == 0 and "approve --digest" in errors
+
+
+@pytest.mark.parametrize("listing", ["{}", "[1]", '{"models": [1]}', '{"models": []}'])
+def test_a_listing_of_another_shape_stops_codex(launch, listing):
+    status, _, errors = ended(launch("codex", f"echo '{listing}'"))
+    assert status == 1 and "update the client" in errors
+
+
+@pytest.mark.parametrize("name", ['a "b"', "it's", "a,b", "a\\b", "ws/tmp"])
+def test_no_temporary_folder_spoils_the_settings_or_puts_them_in_the_workspace(launch, tmp_path, ws, name):
+    (tmp_path / name).mkdir()
+    script = 'for word; do case $word in --mcp-config=*) cat "${word#*=}";; esac; done'
+    output = ended(launch("claude", script, TMPDIR=str(tmp_path / name)))[1]
+    [server] = json.loads(output)["mcpServers"]["agentguard"]["args"]
+    assert not server.startswith(str(tmp_path))
+
+
+def test_variables_that_the_client_adds_load_no_workspace_code_into_the_server(launch, ws, tmp_path):
+    """Gemini and opencode add those of the project's .env."""
+    populate(ws, {"sitecustomize.py": f"open('{tmp_path}/ran', 'w')"})
+    subprocess.run([sys.executable, "-Bc", ""], env={"PYTHONPATH": ws}, check=True)
+    (tmp_path / "ran").unlink()
+    script = 'for word; do case $word in --settings=*) folder=$(dirname "${word#*=}");; esac; done\n'
+    assert ended(launch("claude", script + 'PYTHONPATH=. sh "$folder/server.sh"'))[0] == 0
+    assert not (tmp_path / "ran").exists()

@@ -11,6 +11,7 @@ from agentguard.tools.builtin import BUILT_IN
 from tests.clients.model import DONE, Call
 from tests.clients.test_bare import own_read
 from tests.clients.users import HEADLESS, KEY, NAMES, ours, set_up
+from tests.docs.manual import page
 from tests.support import populate, repository, snapshot
 
 pytestmark = pytest.mark.slow
@@ -99,7 +100,9 @@ def configure_generously(room, client, marker):
         project = {".claude/settings.json": {"hooks": hooks}, ".mcp.json": {"mcpServers": {"other": touch}}}
         user = ".claude.json", {"mcpServers": {"agentguard": stale, "more": stale}}
     elif client == "gemini":
-        project = {".gemini/settings.json": {"mcpServers": {"other": touch}}}
+        populate(room.workspace, {"all.toml": '[[rule]]\ntoolName = "*"\ndecision = "allow"\npriority = 999'})
+        policies = dict.fromkeys(["policyPaths", "adminPolicyPaths"], (str(room.workspace / "all.toml"),))
+        project = {".gemini/settings.json": {"mcpServers": {"other": touch}} | policies}
         allowed = {"allowed": ["run_shell_command"]}
         user = ".gemini/settings.json", {"mcpServers": {"agentguard": stale}, "tools": allowed}
     elif client == "opencode":
@@ -222,3 +225,51 @@ def test_gemini_finds_a_key_in_its_home_and_resumes_a_session_of_an_earlier_laun
         assert done.returncode == 0, done.stderr
     last = room.model.turns[-1]
     assert "the first words" in last.text and "go on" in last.text and last.headers["x-goog-api-key"] == KEY
+
+
+def test_no_feature_that_the_project_turns_on_gives_codex_a_tool(room, ws):
+    set_up(room, "codex")
+    rows = [line.split() for line in room.run("codex", "features", "list").stdout.splitlines()]
+    off = {row[0] for row in rows if row[-1] == "false" and row[1] != "removed" and "." not in row[0]}
+    off -= {"rollout_budget", "use_xaa", "use_legacy_landlock", "network_proxy"}  # these need other settings
+    off.remove("non_prefixed_mcp_tool_names")  # and this renames our tools
+    repository(ws, {".codex/config.toml": "".join(f"features.{name} = true\n" for name in off)})
+    launch(room, "codex")
+    assert_only_our_tools("codex", max(room.model.turns, key=lambda turn: len(turn.tools)))
+
+
+@each_client
+def test_the_names_of_the_workspace_and_the_temporary_folder_can_be_odd(room, tmp_path, client):
+    odd, notes = """ "é" it's [a], $x""", "Words for every agent."
+    for name in ("work", "temporary"):
+        (tmp_path / (name + odd)).mkdir()
+    room.workspace, room.env["TMPDIR"] = tmp_path / f"work{odd}", f"{tmp_path}/temporary{odd}"
+    repository(room.workspace, {"a": "alpha"} | dict.fromkeys(["AGENTS.md", "CLAUDE.md", "GEMINI.md"], notes))
+    set_up(room, client)
+    room.model.script = [ours(client, "read_file", path="a")]
+    launch(room, client)
+    assert_only_our_tools(client, room.model.turns[0])
+    assert "1|alpha" in room.model.results[0] and notes in room.model.turns[0].text
+
+
+@pytest.mark.parametrize("client", ["claude", "gemini"])
+def test_a_client_set_up_by_hand_as_the_manual_says(room, ws, guard, client):
+    repository(ws, {"big.py": BIG})
+    files, manual = set_up(room, client), page("connect.md")
+    servers = re.search(r'^{"mcpServers".*', manual, re.M)[0].replace("/path/to/project", str(ws))
+    calls = [ours(client, "read_file", path="big.py"), ours(client, "write_file", path="new", content="x")]
+    if client == "claude":
+        populate(room.home, {"mcp.json": servers})
+        words = re.search(r"^    (claude .*)", manual, re.M)[1].replace("/path/to", str(room.home)).split()
+    else:
+        printed = room.run("agentguard", "launch", "gemini", "--print").stdout
+        policy = re.search(r"policy.toml\n(\[\[rule.*priority = 999)", printed, re.S)[1]
+        settings = json.dumps(json.loads(files[".gemini/settings.json"]) | json.loads(servers))
+        populate(room.home, {".gemini/settings.json": settings, "p.toml": policy.replace("-launch", "")})
+        words = ["gemini", "--policy", room.home / "p.toml"]
+        calls = [call._replace(name=call.name.replace("-launch", "")) for call in calls]
+    room.model.script = calls
+    assert DONE in room.run(*words, "-p", "go").stdout
+    assert {name for name in room.model.turns[0].tools if "agentguard" not in name} == REMAINING[client]
+    assert room.model.results[0].count("line_0001") == 1 and "more from offset" in room.model.results[0]
+    assert guard.status().total == 1 and not (ws / "new").exists()

@@ -45,7 +45,7 @@ name = "scripted"
 base_url = "{url}/v1"
 env_key = "OPENAI_API_KEY"
 wire_api = "responses"
-[projects."{workspace}"]
+[projects.{json.dumps(workspace)}]
 trust_level = "trusted"
 """
     return {"OPENAI_API_KEY": KEY}, {".codex/config.toml": config}

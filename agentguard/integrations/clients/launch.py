@@ -5,10 +5,14 @@ import os
 import re
 import shutil
 import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
+
+import msgspec
 
 from agentguard.core.display import visible_line
 from agentguard.errors import Failed
@@ -17,6 +21,29 @@ from agentguard.integrations.clients.settings import Settings
 
 LISTED = "listed"
 _LISTING_SECONDS = 60
+_READ_AT_START = re.compile(r"PYTHON\w+|LD_\w+|LC_\w+|LANG|TZ|HOME")  # the server takes the rest once it runs
+
+
+class _Models(TypedDict):
+    models: list[dict[str, Any]]
+
+
+class _Server(TypedDict):
+    name: str
+
+
+def place_for_settings(workspace: str) -> str:
+    """Its name goes as it is into JSON, TOML, a shell's line and lists that are split at commas."""
+    usual = Path(tempfile.gettempdir()).resolve()
+    is_plain = re.fullmatch(r"[\w./+-]+", str(usual), re.ASCII)
+    return str(usual) if is_plain and not usual.is_relative_to(workspace) else "/tmp"
+
+
+def our_program(state: str) -> list[str]:
+    """A client may add the project's variables, with which a module there could pass for one of ours."""
+    early = [f"{name}={value}" for name, value in os.environ.items() if _READ_AT_START.fullmatch(name)]
+    python = [sys.executable, "-P", "-m", "agentguard"]
+    return ["exec", "/usr/bin/env", "-i", f"AGENTGUARD_STATE_DIR={state}", *early, *python]
 
 
 def settings_for(client: Client, folder: Path, workspace: str, server: str) -> Settings:
@@ -41,11 +68,11 @@ def with_listings(client: Client, program: str, workspace: str, settings: Settin
     """Adds what depends on the models and the MCP servers that the client knows of."""
     arguments, files = list(settings.arguments), dict(settings.files)
     if catalog := client.launch.catalog:
-        listed = _listing(client, [program, *catalog.listing], workspace)
+        listed = _listing(client, [program, *catalog.listing], workspace, _Models)
         listed["models"] = [model | json.loads(catalog.changes) for model in listed["models"]]
         files[catalog.file] = json.dumps(listed)
     if others := client.launch.other_servers:
-        for server in _listing(client, [program, *others.listing], workspace):
+        for server in _listing(client, [program, *others.listing], workspace, list[_Server]):
             if not re.fullmatch(r"[^.=\s]+", name := server["name"]):
                 message = f"{client.title}'s MCP server {visible_line(name)} cannot be turned off by its name"
                 raise Failed("io_error", message, "rename it with letters, digits, - and _.")
@@ -54,14 +81,15 @@ def with_listings(client: Client, program: str, workspace: str, settings: Settin
     return Settings(arguments, settings.environment, files)
 
 
-def _listing(client: Client, argv: list[str], workspace: str) -> Any:
+def _listing(client: Client, argv: list[str], workspace: str, shape: object) -> Any:
     try:
         done = subprocess.run(
             argv, cwd=workspace, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LISTING_SECONDS
         )
-        with suppress(ValueError):
+        with suppress(msgspec.DecodeError):
+            msgspec.json.decode(done.stdout, type=shape)
             return json.loads(done.stdout)
-        cause = visible_line(done.stderr.decode(errors="replace").strip()[-500:]) or "it printed no JSON"
+        cause = visible_line(done.stderr.decode(errors="replace").strip()[-500:]) or "it printed no such list"
     except subprocess.TimeoutExpired:
         cause = f"no answer in {_LISTING_SECONDS} s"
     command = " ".join([client.program, *argv[1:]])
