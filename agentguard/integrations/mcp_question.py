@@ -4,8 +4,9 @@ import json
 from typing import Any
 
 import mcp_types as types
+from msgspec.structs import replace
 
-from agentguard.core.display import always_means, count, visible, visible_line
+from agentguard.core.display import always_means, count, some, visible, visible_line
 from agentguard.core.review.diff import line_counts
 from agentguard.core.review.snapshot import Review
 from agentguard.core.review.summary import cautions, extent, flags
@@ -31,8 +32,10 @@ def _about_plan(request: ApprovalRequest, review: Review, command: str) -> str |
     added, removed = sum(it[0] for it in counts), sum(it[1] for it in counts)
     size = extent(review) + (f" (+{added:,} -{removed:,})" if added or removed else "")
     labels = [label.partition(" (")[0] for label in flags(review)]
-    if others := cautions(review):
+    if others := cautions(replace(review, actions=[])):
         labels.append(count(len(others), "caution"))
+    if review.actions:  # last, since the agent wrote it
+        labels.append(f"cannot be undone: {some([action.command for action in review.actions])}")
     flagged = f"Look closely ({len(labels)}): {'; '.join(labels)}" if labels else "Nothing is flagged."
     choice = "" if review.name == "default" else f" --plan {review.name}"
     head = [

@@ -370,6 +370,14 @@ async def test_two_lines_give_the_size_the_flags_and_the_way_to_read_it_all(conn
     assert os.listdir(ws) == [".claude"]
 
 
+async def test_the_first_line_names_a_command_that_a_yes_would_run(connect):
+    person = Person(types.ElicitResult(action="decline"))
+    rule = '[commands.od]\ndecision = "ask"\nany_args = true\nnetwork = true'
+    async with connect("legacy", person, rule) as client:
+        await call(client, "run_command", {"command": "od decoy"})
+    assert person.shown[0].startswith("Apply 1 action? Look closely (1): cannot be undone: od decoy\n")
+
+
 @revisions
 async def test_an_unknown_tool_is_a_protocol_error_and_is_logged(connect, guard, mode):
     async with connect(mode) as client:
