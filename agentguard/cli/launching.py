@@ -101,6 +101,9 @@ def _described(
     if others := client.launch.other_servers:
         listing = shlex.join([client.program, *others.listing])
         parts.append(f"# Also, for each server in `{listing}`\n{shlex.join(others.arguments)}")
+    if features := client.launch.features:
+        listing, names = shlex.join([client.program, *features.listing]), ", ".join(features.names)
+        parts.append(f"# Also, for each of these in `{listing}`: {names}\n{shlex.join(features.arguments)}")
     if client.launch.home_variable:
         parts.append(f"# The rest of {folder / 'home'} is links to what your own home holds.")
     return "\n\n".join(parts)

@@ -27,6 +27,12 @@ class OtherServers(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     arguments: list[str]
 
 
+class Features(OtherServers, frozen=True):
+    """Likewise, for each of `names` that starts a line of the listing."""
+
+    names: list[str]
+
+
 class Launch(Settings, frozen=True):
     """The client on the host, with agentguard's tools in place of its own.
 
@@ -39,6 +45,7 @@ class Launch(Settings, frozen=True):
     home_variable: str = ""  # for a client that reads settings only in its home: `$folder/home` stands in
     catalog: Catalog | None = None
     other_servers: OtherServers | None = None
+    features: Features | None = None
 
 
 class Provider(Settings, frozen=True, kw_only=True):

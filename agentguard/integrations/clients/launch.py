@@ -65,7 +65,7 @@ def _over_the_users(variable: str, value: str) -> str:
 
 
 def with_listings(client: Client, program: str, workspace: str, settings: Settings) -> Settings:
-    """Adds what depends on the models and the MCP servers that the client knows of."""
+    """Adds what depends on the models, MCP servers and features that the client knows of."""
     arguments, files = list(settings.arguments), dict(settings.files)
     if catalog := client.launch.catalog:
         listed = _listing(client, [program, *catalog.listing], workspace, _Models)
@@ -78,6 +78,10 @@ def with_listings(client: Client, program: str, workspace: str, settings: Settin
                 raise Failed("io_error", message, "rename it with letters, digits, - and _.")
             # First, so that a server of our own name is replaced and not turned off.
             arguments[:0] = Settings(others.arguments).filled({"name": name}).arguments
+    if features := client.launch.features:
+        known = re.findall(r"^\S+", _listing(client, [program, *features.listing], workspace, str), re.M)
+        for name in filter(known.__contains__, features.names):
+            arguments += Settings(features.arguments).filled({"name": name}).arguments
     return Settings(arguments, settings.environment, files)
 
 
@@ -86,6 +90,8 @@ def _listing(client: Client, argv: list[str], workspace: str, shape: object) -> 
         done = subprocess.run(
             argv, cwd=workspace, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LISTING_SECONDS
         )
+        if shape is str and not done.returncode:
+            return done.stdout.decode(errors="replace")
         with suppress(msgspec.DecodeError):
             msgspec.json.decode(done.stdout, type=shape)
             return json.loads(done.stdout)
