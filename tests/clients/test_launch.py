@@ -204,6 +204,14 @@ def test_codex_runs_no_hook(room, ws, tmp_path):
     assert not marker.exists()
 
 
+def test_launch_says_that_opencode_runs_the_projects_plugins(room, ws, tmp_path):
+    marker = tmp_path / "loaded"
+    repository(ws, {".opencode/plugin/p.js": f"import fs from 'fs'; fs.writeFileSync('{marker}', '')"})
+    set_up(room, "opencode")
+    assert "unconfined: the project's plugins" in launch(room, "opencode").stderr
+    assert marker.exists()
+
+
 def test_geminis_own_write_file_is_denied_even_where_the_user_allows_it(room, ws):
     files = set_up(room, "gemini")
     settings = json.loads(files[".gemini/settings.json"]) | {"tools": {"allowed": ["write_file"]}}
