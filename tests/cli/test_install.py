@@ -48,6 +48,7 @@ def installed(request, tmp_path, monkeypatch):
     return venv / "bin"
 
 
+@pytest.mark.slow
 def test_demo_wrappers_and_presets_work_once_installed(installed, project, tmp_path):
     # The agent writes here, so nothing may be imported from here.
     populate(project, dict.fromkeys(("agentguard.py", "click.py"), "raise SystemExit('imported')"))

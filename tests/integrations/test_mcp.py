@@ -277,6 +277,7 @@ async def test_a_slow_command_reports_progress_blocks_no_read_and_ends_when_canc
         assert (await call(client, "run_command", {"command": "ls"}))["data"]["stdout"] == "slow.py\n"
 
 
+@pytest.mark.slow
 def test_the_inspector_finds_the_schemas_portable_and_does_the_round(ws, tmp_path, monkeypatch):
     need("mcp-inspector")
     file = project(ws, monkeypatch)

@@ -166,16 +166,21 @@ def family():
     return {it.pid for it in psutil.Process().children(recursive=True)}
 
 
-def test_jobs_leave_no_process_mount_descriptor_or_folder_behind(dev):
+def test_jobs_leave_no_process_mount_descriptor_or_folder_behind(dev, ws, state_dir):
+    def held():
+        mounts = [it.mountpoint for it in psutil.disk_partitions(all=True)]
+        ours = [it for it in mounts if it.startswith((str(ws), str(state_dir)))]  # other tests mount too
+        return family(), set(os.listdir("/proc/self/fd")), ours
+
     guard = dev()
     check(guard, start(guard, "true"), wait_seconds=60)
-    before = family(), set(os.listdir("/proc/self/fd")), psutil.disk_partitions(all=True)
+    before = held()
     for _ in range(int(os.environ.get("JOBS", "5"))):
         jobs = [start(guard, "setsid sleep 100 & sleep 100") for _ in range(2)]
         assert family() > before[0]
         for job in jobs:
             check(guard, job, stop=True)
-    assert (family(), set(os.listdir("/proc/self/fd")), psutil.disk_partitions(all=True)) == before
+    assert held() == before
     assert os.listdir(f"{guard._session.plan.folder}/jobs") == []
 
 

@@ -15,7 +15,8 @@ from agentguard.core.log.read import events
 from tests.sandbox.engines import RULES, eventually, kill_own, printed, running, sh, sleeper, started
 from tests.support import git, need, populate, repository, snapshot
 
-BACKENDS = ["namespaces", "landlock", "podman", "docker", "apptainer", "ssh"]
+REMOTE = [pytest.param(it, marks=pytest.mark.slow) for it in ("podman", "docker", "apptainer", "ssh")]
+BACKENDS = ["namespaces", "landlock", *REMOTE]
 
 
 @pytest.fixture(scope="module", params=BACKENDS)

@@ -40,6 +40,7 @@ def editable_project(ws):
     (ws / ".venv/bin/pytest").chmod(0o755)
 
 
+@pytest.mark.slow
 def test_edit_pytest_approve_with_an_editable_install(box, ws):
     editable_project(ws)
     before = snapshot(ws)
@@ -96,6 +97,7 @@ def test_ruff_format_becomes_the_diff(box, ws):
     assert "+x = 1" in box.guard.diff()
 
 
+@pytest.mark.slow
 def test_npm_test(box, ws):
     need("npm", "node")
     populate(ws, {"package.json": '{"scripts": {"test": "node check.js"}}', "check.js": "process.exit(1)"})
@@ -112,6 +114,7 @@ def test_make_with_gcc(box, ws):
     assert box.out("make test") == "./main\nstaged\n"
 
 
+@pytest.mark.slow
 def test_cargo_test_builds_once(box, ws):
     need("cargo")
     populate(ws, {"Cargo.toml": '[package]\nname = "calc"\nversion = "0.1.0"\nedition = "2021"\n'})
@@ -123,6 +126,7 @@ def test_cargo_test_builds_once(box, ws):
     assert set(box.changes()) == {"src/lib.rs", "Cargo.lock"}
 
 
+@pytest.mark.slow
 def test_go_finds_its_root_and_a_writable_cache(box, ws):
     need("go")
     populate(ws, {"go.mod": "module calc\n\ngo 1.19\n", "calc.go": "package calc\n"})
@@ -131,6 +135,7 @@ def test_go_finds_its_root_and_a_writable_cache(box, ws):
     assert box.changes() == {}
 
 
+@pytest.mark.slow
 def test_uv_run_in_a_synced_project(box, ws, tmp_path):
     need("uv")
     build = '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"\n'  # built into uv

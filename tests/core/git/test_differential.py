@@ -209,6 +209,7 @@ def origin(tmp_path, monkeypatch, kind, which):
 
 
 @pytest.mark.parametrize(("kind", "which", "seed"), cases())
+@pytest.mark.slow
 def test_the_guard_ends_where_bare_git_does(origin, ws, tmp_path, make_guard, kind, which, seed):
     rng = random.Random(f"{kind} {which} {seed}")
     bare = tmp_path / "bare/ws"

@@ -105,7 +105,15 @@ def attempt_and_die(live, operation, number):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize(
     ("operation", "fault", "exchange"),
-    [*itertools.product(["apply", "undo"], ["error", "full disk", "kill"], [True]), ("apply", "kill", False)],
+    [
+        ("apply", "kill", True),
+        pytest.param("apply", "kill", False, marks=pytest.mark.slow),
+        pytest.param("undo", "kill", True, marks=pytest.mark.slow),
+        *(
+            pytest.param(*case, True, marks=pytest.mark.slow)
+            for case in itertools.product(["apply", "undo"], ["error", "full disk"])
+        ),
+    ],
 )
 def test_any_fault_leaves_the_old_tree_or_the_new(site, monkeypatch, operation, fault, exchange):
     if not exchange:

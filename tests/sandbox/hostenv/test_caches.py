@@ -102,6 +102,7 @@ def test_a_cache_that_must_stay_read_only_says_why(box, home):
     assert "copy-on-write" in box.run(["sh", "-c", "touch ~/.m2/repository/b"]).output
 
 
+@pytest.mark.slow
 def test_pre_commits_hooks_run_from_its_store(box, home, ws, tmp_path):
     need("pre-commit")
     manifest = "- {id: check, name: check, entry: check.sh, language: script}\n"
@@ -147,6 +148,7 @@ def test_a_hook_starts_pre_commit_from_a_venv_that_is_not_on_the_path(box, home,
     assert ".git/hooks/pre-commit" not in box.changes()
 
 
+@pytest.mark.slow
 def test_playwright_finds_its_browser(box, home, ws):
     need("chromium", "playwright")
     if box.backend == "landlock" and landlock.abi() < landlock.UNIX_ABI:
@@ -196,6 +198,7 @@ def maven_user(tmp_path_factory):
     return home, project
 
 
+@pytest.mark.slow
 def test_maven_builds_from_a_repository_that_a_mirror_filled(box, maven_user, ws, monkeypatch):
     home, project = maven_user
     monkeypatch.setenv("HOME", str(home))
@@ -207,6 +210,7 @@ def test_maven_builds_from_a_repository_that_a_mirror_filled(box, maven_user, ws
 
 
 @only_namespaces
+@pytest.mark.slow
 def test_npm_installs_from_the_users_cache(box, home, ws, tmp_path):
     need("npm")
     populate(tmp_path / "dep", {"package.json": '{"name": "dep", "version": "1.0.0"}', "index.js": "cached"})
@@ -225,6 +229,7 @@ def test_npm_installs_from_the_users_cache(box, home, ws, tmp_path):
     assert snapshot(home) == before
 
 
+@pytest.mark.slow
 def test_go_builds_from_the_module_cache_that_its_settings_name(box, home, ws, tmp_path):
     need("go")
     module = tmp_path / "proxy/example.org/dep/@v"

@@ -53,6 +53,7 @@ def database(monkeypatch):
             server.send_signal(2)
 
 
+@pytest.mark.slow
 def test_a_database_is_reached_at_a_listed_port_and_the_review_says_so(make_guard, database):
     query = f"psql -h localhost -p {database} -U shop -d postgres -Atc 'select 6 * 7'"
     assert subprocess.check_output(query, shell=True) == b"42\n"

@@ -50,7 +50,8 @@ def test_the_key_is_put_on_for_the_models_host_alone(wrap, guard, state_dir):
         assert headers["Host"] == f"127.0.0.1:{model.port}"
     assert [headers["x-api-key"] for _, headers in listed.requests] == ["stand-in-anthropic"]
     reached = [(it["port"], it["allowed"]) for it in logged(guard, "network_connection")]
-    assert reached == [(model.port, True), (model.port, True), (listed.port, True), (unlisted.port, False)]
+    wanted = [(model.port, True), (model.port, True), (listed.port, True), (unlisted.port, False)]
+    assert sorted(reached) == sorted(wanted)  # each is logged when it closes
     assert not [it for it in state_dir.rglob("*") if it.is_file() and KEY.encode() in it.read_bytes()]
 
 

@@ -21,6 +21,8 @@ from tests.sandbox.engines import (
 )
 from tests.support import populate, snapshot
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def engine():

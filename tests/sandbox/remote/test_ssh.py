@@ -8,6 +8,8 @@ import pytest
 from tests.sandbox.engines import RULES, eventually, kill_own, printed, running, sh, sleeper, started
 from tests.support import populate
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def engine():

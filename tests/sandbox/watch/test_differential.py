@@ -50,6 +50,7 @@ def test_there_are_enough_commands():
 
 
 @pytest.mark.parametrize("number", range(len(PARTS)))
+@pytest.mark.slow
 def test_output_status_and_tree_are_those_of_bare_bash(under, ws, tmp_path, monkeypatch, number):
     need("jq", "make", "node", "npm", "rg", "gcc", "patch")
     for name, value in (PASSED | {"GIT_CONFIG_GLOBAL": os.devnull}).items():
