@@ -70,6 +70,8 @@ def from_os_error(error: OSError, path: str = "") -> Failed:
         )
         return Failed("io_error", message, hint)
     hint = "check permissions and free space in the workspace and the state folder, then try again."
+    if name:
+        hint = "check that path, its permissions and the free space there, then try again."
     return Failed("io_error", f"{name}: {cause}" if name else cause, hint)
 
 

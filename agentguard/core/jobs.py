@@ -60,7 +60,8 @@ def _backend(session: Session) -> JobBackend:
     """Raises where no job can start now."""
     instead = "run it in the foreground, with a larger timeout_seconds."
     if session.rehearsing or not session.keeps_jobs:
-        hint = f"{instead} Jobs need a guard that lasts: the MCP server, Python, or `agentguard serve`."
+        lasting = "the MCP server, Python, or the ag-* wrappers while `agentguard serve` runs"
+        hint = f"{instead} Jobs need a guard that lasts: {lasting}."
         raise Denied("jobs_unavailable", "a job would end with this one call's process", hint)
     name = session.policy.sandbox.backend
     backend = session.backend() if name in ("auto", "namespaces") else None

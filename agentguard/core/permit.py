@@ -129,7 +129,8 @@ def weigh(session: Session, script: Script) -> Permit:
         outward.append(f'{why} (unsandboxed = "{approvals.unsandboxed}")')
         reasons[approvals.unsandboxed].append(outward[-1])
     if script.network:
-        hosts = ", ".join([*session.policy.network.allow, *always.saved(session.state).hosts]) or "no host"
+        listed = [*session.policy.network.allow, *always.saved(session.state).hosts]
+        hosts = ", ".join(listed) or "no host is listed under [network] allow"
         outward.append(f'it uses the network: {hosts} (network = "{approvals.network}")')
         reasons[approvals.network].append(outward[-1])
     reasons[approvals.command].append(f'commands have command = "{approvals.command}"')

@@ -1,5 +1,6 @@
 """End a call: log it, and build its result."""
 
+import shlex
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -48,6 +49,8 @@ def step(context: Context, before: State, after: State) -> None:
     files = [change.path for change in listed(made) if not git.role_of(change)]
     if after.digest != before.digest:
         command = facts.get("command") or context.arguments.get("command")
+        if isinstance(command, list) and all(isinstance(word, str) for word in command):
+            command = shlex.join(command)
         about = command if isinstance(command, str) else some(files, 3) or context.arguments.get("path", "")
         entry = Entry(0, "", context.tool, after.digest, context.call, about[:_LONGEST_COMMAND], False)
         steps.add(entry, before.digest, after.staged, after.notes, made, after.files != before.files)

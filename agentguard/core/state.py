@@ -26,6 +26,7 @@ def state_folder(workspace: str) -> str:
     home, folder = state_home(), named_after(workspace)
     hint = "set AGENTGUARD_STATE_DIR to a writable folder outside the workspace."
     if is_within(home, workspace) or is_within(workspace, home):
+        hint = f"run this in a project's folder, or give -C; otherwise {hint}"
         raise Invalid("invalid_state", f"the state folder {home} overlaps the workspace {workspace}", hint)
     owner = _Owner(workspace, _identity(workspace))
     try:

@@ -247,3 +247,9 @@ def test_later_commands_do_not_push_a_failure_out_of_the_summary(make_guard):
     for code in ("raise SystemExit(3)", *map(str, range(9))):
         script(guard, code)
     assert "(3)': exit 3, on this plan" in guard.diff() and "(1 earlier one;" in guard.diff()
+
+
+def test_a_step_names_a_waiting_command_that_came_as_a_list(make_guard, ws):
+    guard = make_guard('[approvals]\ncommand = "ask"')
+    assert guard.call("run_command", {"command": ["cat", "a b"]}).status == "pending"
+    assert "cat 'a b'" in agentguard("-C", str(ws), "steps").stdout

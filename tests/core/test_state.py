@@ -101,3 +101,8 @@ def test_a_guard_that_starts_before_its_worktree_is_made_finds_the_repository(ws
     git(tmp_path / "main", "worktree", "add", "-q", "-b", "topic", str(ws))
     result = guard.call("run_command", {"command": "git branch --show-current"})
     assert result.data["stdout"] == "topic\n"
+
+
+def test_a_folder_that_holds_the_state_is_no_workspace_and_the_hint_says_where_to_go(state_dir):
+    done = CliRunner().invoke(cli, ["-C", str(state_dir.parent), "status"])
+    assert done.exit_code and "run this in a project's folder" in done.stderr

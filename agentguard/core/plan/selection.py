@@ -1,5 +1,6 @@
 """Which of a plan's changes a person's `--only` patterns choose."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 
@@ -21,7 +22,7 @@ def selection(only: Only, staged: Staged) -> Select | None:
     if callable(only):
         return only
     patterns = []
-    for glob in [only] if isinstance(only, str) else only:
+    for glob in map(os.fspath, [only] if isinstance(only, str) else only):
         sign = "!" if glob.startswith("!") else ""
         body = re.sub(r"^\./", "/", glob.removeprefix(sign))
         if any(_spells(body, path) for path in staged):

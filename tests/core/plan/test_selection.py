@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from tests.support import approve, write
@@ -64,3 +66,7 @@ def test_a_rule_that_refuses_covers_the_name_that_it_spells(make_guard, key, cod
     guard = make_guard(f'[paths]\n{key} = ["app/[id]/"]')
     assert [write(guard, f"app/{name}/a", "").error.code for name in ("[id]", "d")] == [code, code]
     assert write(guard, "app/x/a", "").status == "pending"
+
+
+def test_a_path_object_serves_as_a_pattern(choose):
+    assert choose([Path("docs/a.md")]).data["paths"] == ["docs/a.md"]
