@@ -92,6 +92,7 @@ def sleeper(root):
     return found
 
 
+@pytest.mark.slow
 def test_output_and_status_are_the_same_either_way(project, state_dir, monkeypatch, tmp_path):
     populate(project, {"odd.txt": b"caf\xe9 \x1b[1m\n", "request.json": '{"path": "a.txt"}'.encode("utf-16")})
     alone = [ag(line) for line, _ in CALLS]

@@ -17,6 +17,7 @@ import pytest
 from tests.cli.sessions import AGENTGUARD, agentguard, wrapper
 from tests.support import approve, git, logged, populate, repository, session_of, snapshot, write
 
+pytestmark = pytest.mark.slow
 TURN = "env true agentguard-end-of-turn"
 
 

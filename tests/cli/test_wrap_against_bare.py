@@ -75,6 +75,7 @@ def ending(folder):
     return files, [git(folder, *look.split()) for look in LOOKS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_it_ends_as_it_does_bare(tmp_path, layout):
     bare, wrapped, chance = tmp_path / "bare/ws", tmp_path / "wrapped/ws", random.Random(layout)

@@ -13,6 +13,8 @@ import subprocess
 import sys
 import sysconfig
 
+import pytest
+
 from tests.docs.manual import FENCE, ROOT, exchanges, page
 
 SHIPPED = ["agentguard", "policies", "wrappers", "pyproject.toml", "README.md", "LICENSE", ".gitignore"]
@@ -49,6 +51,7 @@ def matches(shown, printed):
     return re.fullmatch(pattern, steady(printed))
 
 
+@pytest.mark.slow
 def test_the_walk_through_prints_what_it_shows(tmp_path):
     home, clone, programs = tmp_path / "home", tmp_path / "clone", tmp_path / "bin"
     for folder in (home, clone, programs):

@@ -21,7 +21,7 @@ from tests.integrations.round import BROKEN, EDIT, FIXED, SUBMIT, TEST, project
 from tests.support import logged, need, populate, session_of, snapshot
 from tests.tools.test_pictures import picture
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 STATELESS = "2026-07-28"
 revisions = pytest.mark.parametrize("mode", ["legacy", STATELESS])
 YES = types.ElicitResult(action="accept", content={"approve": True})
@@ -277,7 +277,6 @@ async def test_a_slow_command_reports_progress_blocks_no_read_and_ends_when_canc
         assert (await call(client, "run_command", {"command": "ls"}))["data"]["stdout"] == "slow.py\n"
 
 
-@pytest.mark.slow
 def test_the_inspector_finds_the_schemas_portable_and_does_the_round(ws, tmp_path, monkeypatch):
     need("mcp-inspector")
     file = project(ws, monkeypatch)

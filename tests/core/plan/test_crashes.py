@@ -102,17 +102,15 @@ def attempt_and_die(live, operation, number):
     return status == 9, "failed" if status else "ok"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize(
     ("operation", "fault", "exchange"),
     [
         ("apply", "kill", True),
-        pytest.param("apply", "kill", False, marks=pytest.mark.slow),
-        pytest.param("undo", "kill", True, marks=pytest.mark.slow),
-        *(
-            pytest.param(*case, True, marks=pytest.mark.slow)
-            for case in itertools.product(["apply", "undo"], ["error", "full disk"])
-        ),
+        ("apply", "kill", False),
+        ("undo", "kill", True),
+        *itertools.product(["apply", "undo"], ["error", "full disk"], [True]),
     ],
 )
 def test_any_fault_leaves_the_old_tree_or_the_new(site, monkeypatch, operation, fault, exchange):

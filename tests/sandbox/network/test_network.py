@@ -53,6 +53,7 @@ def connections(state_dir):
     return [event for event in events(str(folder)) if event["event"] == "network_connection"]
 
 
+@pytest.mark.slow
 def test_pip_installs_from_a_listed_index_into_the_plan(ws, tmp_path, state_dir, servers):
     index, unlisted = servers
     subprocess.run([sys.executable, "-m", "venv", ws / ".venv"], check=True)

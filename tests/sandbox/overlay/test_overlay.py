@@ -28,6 +28,7 @@ _LISTING = "find . -mindepth 1 ! -name build -printf '%p %y %m\\n' | sort; grep 
 
 
 @only_namespaces
+@pytest.mark.slow
 @settings(
     suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25, phases=[Phase.generate]
 )
