@@ -4,6 +4,7 @@ import contextlib
 import html
 import os
 import secrets
+import signal
 import socket
 import sys
 import tempfile
@@ -46,9 +47,12 @@ def serve(workspace: str, policy: str | None, port: int, start: dict[str, str], 
             app, log_level="error", lifespan="off", ws="none", proxy_headers=False, server_header=False
         )
         server: uvicorn.Server = uvicorn.Server(config)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+            # An exception raised inside a request would end only that request.
+            signal.signal(signal.SIGHUP, server.handle_exit)
         with contextlib.suppress(KeyboardInterrupt):
             server.run([listener])
-        # After SIGHUP, a thread may still be applying.
+        # After a second Ctrl-C, a thread may still be applying.
         with contextlib.suppress(OSError), desk.main.between_applies():
             pass
 

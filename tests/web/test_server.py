@@ -5,6 +5,7 @@ import signal
 import socket
 import stat
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ import pytest
 
 from tests.support import approve, logged, session_of, write
 from tests.web.actions import two_files
-from tests.web.served import command, served
+from tests.web.served import Served, command, served
 
 
 def ask(server, name, question, **headers):
@@ -207,6 +208,20 @@ def test_a_diff_that_is_too_long_for_the_page_says_so_above_and_where_it_ends(gu
     last = ask(server, "file", wanted | {"page": (first["total"] - 1) // first["perPage"]})[1]
     assert "too long to show whole" in str(last["rows"][-1])
     assert ask(server, "plan", {"plan": "default"})[1]["files"][0]["added"] == 400_000
+
+
+def test_a_hangup_in_the_middle_of_a_request_ends_the_server(ws):
+    hang_up = (
+        "import signal; from agentguard.web.door import Door; from agentguard.cli.main import main;"
+        "Door._refusal = lambda *_: signal.raise_signal(signal.SIGHUP); main()"
+    )
+    argv = [sys.executable, "-c", hang_up, *command(ws, "--no-open")[3:]]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert ask(Served(process, process.stdout.readline().strip()), "inbox", {})[0] == 200
+            assert "Traceback" not in process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
 
 
 def test_a_hangup_ends_the_server_only_between_applies(guard, server):
