@@ -5,6 +5,7 @@ import shutil
 import stat
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,16 @@ def snapshot(root):
                 content = path.read_bytes() if stat.S_ISREG(mode) else None
             found[str(path.relative_to(root))] = (mode, content)
     return found
+
+
+def all_bytes(root):
+    """Of every file, in a folder that a guard may still be tidying."""
+    found = []
+    for folder, _, files in os.walk(root):
+        for path in filter(Path.is_file, (Path(folder, name) for name in files)):
+            with suppress(FileNotFoundError):
+                found.append(path.read_bytes())
+    return b"".join(found)
 
 
 def git(root, *argv):

@@ -13,7 +13,7 @@ import pytest
 
 from agentguard.core.log.read import events
 from tests.sandbox.engines import RULES, eventually, kill_own, printed, running, sh, sleeper, started
-from tests.support import git, need, populate, repository, snapshot
+from tests.support import all_bytes, git, need, populate, repository, snapshot
 
 REMOTE = [pytest.param(it, marks=pytest.mark.slow) for it in ("podman", "docker", "apptainer", "ssh")]
 BACKENDS = ["namespaces", "landlock", *REMOTE]
@@ -165,7 +165,7 @@ def test_a_secret_reaches_only_the_program_whose_rule_names_it(make_guard, engin
     result = guard.call("run_command", {"command": ["awk", program]})
     assert result.data["stdout"].endswith(" 24\n")
     assert secret not in json.dumps(result.to_dict())
-    kept = b"".join(path.read_bytes() for path in state_dir.rglob("*") if path.is_file())
+    kept = all_bytes(state_dir)
     assert b"length(word)" in kept
     assert secret.encode() not in kept
 

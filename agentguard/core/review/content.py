@@ -12,6 +12,7 @@ LARGEST_HELD = 1 << 20
 _LARGEST_CHECKED = 8 << 20  # against its hash. Apply checks every file
 _MOST_REMEMBERED = 5000
 _NEARBY = 1024
+_READ_AHEAD = 1 << 16
 T = TypeVar("T")
 
 
@@ -20,13 +21,22 @@ class OnDisk:
 
     def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
         self._read, self._size = read, size
+        self._held = 0, b""  # a diff takes many short slices that lie close together
 
     def __len__(self) -> int:
         return self._size
 
     def __getitem__(self, span: slice) -> bytes:
         start, end, _ = span.indices(self._size)
-        return self._read(end - start, start) if start < end else b""
+        if end - start > _READ_AHEAD:
+            return self._read(end - start, start)
+        if end <= start:
+            return b""
+        at, held = self._held
+        if start < at or end > at + len(held):
+            at = max(0, start - 2 * _NEARBY)
+            at, held = self._held = at, self._read(min(self._size, start + _READ_AHEAD) - at, at)
+        return held[start - at : end - at]
 
 
 Content = bytes | OnDisk

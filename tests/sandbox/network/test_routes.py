@@ -11,7 +11,7 @@ import pytest
 
 from tests.cli.sessions import AGENTGUARD
 from tests.sandbox.servers import clear_proxies, web_server
-from tests.support import logged, need
+from tests.support import all_bytes, logged, need
 
 KEY = "made-up-" + "key-of-the-person"
 ASK = 'curl -s -H "x-api-key: $ANTHROPIC_API_KEY" -H "x-other: $ANTHROPIC_API_KEY" -d hello'
@@ -52,7 +52,7 @@ def test_the_key_is_put_on_for_the_models_host_alone(wrap, guard, state_dir):
     reached = [(it["port"], it["allowed"]) for it in logged(guard, "network_connection")]
     wanted = [(model.port, True), (model.port, True), (listed.port, True), (unlisted.port, False)]
     assert sorted(reached) == sorted(wanted)  # each is logged when it closes
-    assert not [it for it in state_dir.rglob("*") if it.is_file() and KEY.encode() in it.read_bytes()]
+    assert KEY.encode() not in all_bytes(state_dir)
 
 
 LISTENER = """
