@@ -28,6 +28,7 @@ from agentguard.errors import Invalid
 MOST_CHARACTERS, MOST_LINES = 8_000_000, 200_000
 CUT = "too long to show whole here; `agentguard diff` shows all of it"
 _MOST_COMPARED = 50_000  # lines inside a binary. Later ones are shown even if they have not changed
+_LONGEST_KEPT = 100_000  # characters of a diff
 _NOUNS = {"file": "file", "dir": "folder", "link": "link", "other": "special file"}
 
 
@@ -40,6 +41,7 @@ class _Comparison:
         self.has_old, self.has_new = old is not None, new is not None
         self.old, self.new = old or Side(), new or Side()
         self.edits = unified.edits(self.old.lines, self.new.lines)
+        self._short_body: list[str] | None = None  # the outline, the log and the review each go through it
 
     @cached_property
     def counts(self) -> tuple[int, int]:
@@ -55,6 +57,9 @@ class _Comparison:
 
     def body(self) -> Iterator[str]:
         """Not escaped."""
+        return self._body() if self._short_body is None else iter(self._short_body)
+
+    def _body(self) -> Iterator[str]:
         all_crlf = set(self._line_ends) == {"CRLF"}  # said once in a note, not on every line
         for part in chain(unified.sections(self.old.lines, self.new.lines, self.edits), self._embedded()):
             if isinstance(part, unified.Head):
@@ -76,11 +81,14 @@ class _Comparison:
         notes = [f"{word} content: binary, {side.binary}" for word, side in sides if side.binary]
         notes += _note("encoding", [it.encoding for _, it in sides if len(it.lines) or it.wide], "8-bit")
         notes += _note("line ends", self._line_ends, "LF")
-        hunks, escaped = 0, set[str]()
+        hunks, escaped, parts, room = 0, set[str](), [], _LONGEST_KEPT
         for part in self.body():
+            if (room := room - len(part)) >= 0:
+                parts.append(part)
             hunks += isinstance(part, _Hunk)
             if not is_plain(part):
                 escaped.update(it for it in set(part) - escaped if visible(it) != it)
+        self._short_body = parts if room >= 0 else None
         if escaped:  # else a real CR, which ends a comment, could pass for the two characters `\r`
             notes.append(f"escaped below: {some(sorted(escaped), 12)}")
         return notes, hunks
