@@ -5,7 +5,6 @@ import os
 import re
 import select
 import shlex
-import signal
 import struct
 import subprocess
 import sys
@@ -56,7 +55,6 @@ def transcript(text):
 
 def take_terminal():
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a test run in the background inherits it ignored
 
 
 class Terminal:

@@ -124,9 +124,7 @@ def test_nothing_is_decided_while_the_client_runs(project, guard, running):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
 def test_work_outlives_a_kill_of_the_guard(project, guard, running, number):
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in a background test run
     client = running()
-    signal.signal(signal.SIGINT, earlier)
     client.do(f"echo 1 > first; echo 1 > passing; {TURN}; rm passing b.txt; echo 2 > second")
     family = psutil.Process(client.process.pid).children(recursive=True)
     client.process.send_signal(number)
