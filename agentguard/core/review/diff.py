@@ -41,7 +41,6 @@ class _Comparison:
         self.has_old, self.has_new = old is not None, new is not None
         self.old, self.new = old or Side(), new or Side()
         self.edits = unified.edits(self.old.lines, self.new.lines)
-        self._short_body: list[str] | None = None  # the outline, the log and the review each go through it
 
     @cached_property
     def counts(self) -> tuple[int, int]:
@@ -58,6 +57,16 @@ class _Comparison:
     def body(self) -> Iterator[str]:
         """Not escaped."""
         return self._body() if self._short_body is None else iter(self._short_body)
+
+    @cached_property
+    def _short_body(self) -> list[str] | None:
+        """Kept, since the outline, the log and the review each go through it. None for a long one."""
+        parts, room = [], _LONGEST_KEPT
+        for part in self._body():
+            if (room := room - len(part)) < 0:
+                return None
+            parts.append(part)
+        return parts
 
     def _body(self) -> Iterator[str]:
         all_crlf = set(self._line_ends) == {"CRLF"}  # said once in a note, not on every line
@@ -81,14 +90,11 @@ class _Comparison:
         notes = [f"{word} content: binary, {side.binary}" for word, side in sides if side.binary]
         notes += _note("encoding", [it.encoding for _, it in sides if len(it.lines) or it.wide], "8-bit")
         notes += _note("line ends", self._line_ends, "LF")
-        hunks, escaped, parts, room = 0, set[str](), [], _LONGEST_KEPT
+        hunks, escaped = 0, set[str]()
         for part in self.body():
-            if (room := room - len(part)) >= 0:
-                parts.append(part)
             hunks += isinstance(part, _Hunk)
             if not is_plain(part):
                 escaped.update(it for it in set(part) - escaped if visible(it) != it)
-        self._short_body = parts if room >= 0 else None
         if escaped:  # else a real CR, which ends a comment, could pass for the two characters `\r`
             notes.append(f"escaped below: {some(sorted(escaped), 12)}")
         return notes, hunks
