@@ -106,12 +106,7 @@ def attempt_and_die(live, operation, number):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize(
     ("operation", "fault", "exchange"),
-    [
-        ("apply", "kill", True),
-        ("apply", "kill", False),
-        ("undo", "kill", True),
-        *itertools.product(["apply", "undo"], ["error", "full disk"], [True]),
-    ],
+    [*itertools.product(["apply", "undo"], ["error", "full disk", "kill"], [True]), ("apply", "kill", False)],
 )
 def test_any_fault_leaves_the_old_tree_or_the_new(site, monkeypatch, operation, fault, exchange):
     if not exchange:
