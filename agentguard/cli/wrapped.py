@@ -11,6 +11,7 @@ from agentguard.core.policy.programs import installed
 from agentguard.core.wrap.given import END_OF_TURN, Program
 from agentguard.errors import Failed
 from agentguard.integrations import clients
+from agentguard.integrations.clients.wrap import Provider, Wrap
 
 _PACKAGE = re.compile(r".*?/node_modules/(?:\.pnpm|(?:@[^/]+/)?[^/]+)")
 
@@ -54,11 +55,11 @@ def program_for(name: str, arguments: Sequence[str], workspace: str) -> Program:
     )
 
 
-def _for_any_program() -> clients.Wrap:
+def _for_any_program() -> Wrap:
     """Each maker's model, under the variables that the maker's own client reads."""
-    providers: dict[str, clients.Provider] = {}
+    providers: dict[str, Provider] = {}
     for name in clients.NAMES:
         for it in clients.load(name).wrap.providers:
-            plain = clients.Provider(name=it.name, keys=it.keys, url_variable=it.url_variable, url=it.url)
+            plain = Provider(name=it.name, keys=it.keys, url_variable=it.url_variable, url=it.url)
             providers.setdefault(it.name, plain)
-    return clients.Wrap(providers=tuple(providers.values()))
+    return Wrap(providers=tuple(providers.values()))

@@ -63,6 +63,7 @@ class Undo(Table, frozen=True):
 class Network(Table, frozen=True):
     allow: tuple[str, ...] = ()
     host_ports: Annotated[tuple[Port, ...], Meta(max_length=20)] = ()
+    model_tools: bool = False  # a wrapped client may use its provider's search and fetch
 
 
 class Ssh(Table, frozen=True):

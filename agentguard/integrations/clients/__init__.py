@@ -1,4 +1,4 @@
-"""What differs between agents' clients. Each is one TOML file in this folder, named for its program."""
+"""What differs between agents' clients. Each is a folder of TOML files here, named for its program."""
 
 import functools
 import tomllib
@@ -7,9 +7,10 @@ from pathlib import Path
 import msgspec
 
 from agentguard.integrations.clients.settings import Settings
+from agentguard.integrations.clients.wrap import Wrap
 
 _FOLDER = Path(__file__).parent
-NAMES = sorted(path.stem for path in _FOLDER.glob("*.toml"))
+NAMES = sorted(path.parent.name for path in _FOLDER.glob("*/client.toml"))
 
 
 class Catalog(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -48,26 +49,6 @@ class Launch(Settings, frozen=True):
     features: Features | None = None
 
 
-class Provider(Settings, frozen=True, kw_only=True):
-    """A model's server. Its settings hold only while it is reached through the proxy, at `$address`."""
-
-    name: str
-    keys: list[str]  # variables; the first that is set counts
-    url_variable: str
-    url: str
-
-
-class Wrap(Settings, frozen=True):
-    """The client in the sandbox, with its own prompts off and `$end_of_turn` as its hook.
-
-    A file whose path starts with `~/` is put in its home, if that lacks it.
-    """
-
-    providers: tuple[Provider, ...] = ()
-    login_hosts: tuple[str, ...] = ()  # reached only when there is no key and no base URL
-    passed: tuple[str, ...] = ()  # variables of the person's that it gets
-
-
 class Client(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     program: str
     title: str
@@ -80,8 +61,11 @@ class Client(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 @functools.cache
 def load(name: str) -> Client:
-    table = tomllib.loads((_FOLDER / f"{name}.toml").read_text())
-    return msgspec.convert(table | {"program": name}, Client)
+    def read(part: str) -> dict[str, object]:
+        return tomllib.loads((_FOLDER / name / f"{part}.toml").read_text())
+
+    parts = {"program": name, "launch": read("launch"), "wrap": read("wrap")}
+    return msgspec.convert(read("client") | parts, Client)
 
 
 def by_mcp_name(name: str) -> Client | None:

@@ -1,4 +1,4 @@
-"""Make a client's settings for one run on the host, from its `[launch]` table."""
+"""Make a client's settings for one run on the host, from its `launch.toml`."""
 
 import json
 import os
