@@ -1,5 +1,6 @@
 """Find what is surely a credential: tokens with a vendor's prefix, and the body of a private key."""
 
+import base64
 import re
 import string
 from collections.abc import Iterator
@@ -33,6 +34,16 @@ _KEY_LINE = on_first_use(r"(?<!\\)(?!^\+)[A-Za-z0-9+/]{40,}=*", re.MULTILINE)
 _KEY_END = on_first_use(
     r"(?m)[^A-Za-z]{0,40}?(?>(?:\\[rn])*)(?!^\+)([A-Za-z0-9+/]++=*+)[^A-Z]{0,40}?-----END "
 )
+_KEY_STOP = on_first_use(r"-----END [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+# A last line is short. Only its padding, or a digit or a capital inside it, tells it from a word.
+_SHORT = r"(?<!\\)(?!^\+)(?=[a-zA-Z0-9+/]++=|[A-Za-z0-9+/]+?[A-Z])([A-Za-z0-9+/]{2,39}+=*+)"
+_LAST_LINE = on_first_use(rf"(?m)(?:(?<![A-Za-z0-9/])|(?<=\\n)){_SHORT}(?:\\[rn]|[^A-Za-z])*+\Z")
+_SHORT_LAST_LINE = on_first_use(rf"(?m)\r?\n(?:[^A-Za-z\n]{{0,20}}[\s:|+-])?{_SHORT}\r?$")
+# A sequence that starts with version 0 or 1, and goes on with an algorithm, a modulus or the key itself.
+_PRIVATE_DER = re.compile(
+    rb"\x30(?:[\x20-\x7f]|\x81.|\x82..)\x02\x01[\x00\x01][\x30\x02\x04]|openssh-key-v1", re.S
+)
+_OPENINGS = ("IBA", "AgEA", "AgEB", "CAQ", "b3BlbnNzaC1rZXk")  # how base64 spells those, at each offset
 _HEADERS, _GAP = 160, 40  # room for an encrypted key's headers; for quotes, indents and line numbers
 
 
@@ -48,6 +59,48 @@ def token_spans(text: str) -> Iterator[Span]:
     if "PRIVATE KEY" in text:
         for match in _KEY_START.finditer(text):
             yield from _key_lines(text, match.end())
+        for match in _KEY_STOP.finditer(text):
+            yield from _lines_before(text, match.start())
+    if any(opening in text for opening in _OPENINGS):
+        yield from _bare_keys(text)
+
+
+def is_private_der(data: bytes) -> bool:
+    """By its first 16 bytes: PKCS #1, PKCS #8, SEC 1 or OpenSSH's own format."""
+    return _PRIVATE_DER.match(data) is not None
+
+
+def _bare_keys(text: str) -> Iterator[Span]:
+    """Those that have lost both their first line and their last."""
+    done = 0
+    for line in _KEY_LINE.finditer(text):
+        if line.start() >= done and is_private_der(base64.b64decode(line[0][:24])):
+            for span in _run_of_lines(text, line.start()):
+                yield span
+                done = span[1]
+
+
+def _run_of_lines(text: str, end: int) -> Iterator[Span]:
+    while line := _KEY_LINE.search(text, end, end + _GAP + 40):
+        whole = _KEY_LINE.match(text, line.start()) or line
+        yield whole.span()
+        end = whole.end()
+    if last := _SHORT_LAST_LINE.match(text, end):
+        yield last.span(1)
+
+
+def _lines_before(text: str, stop: int) -> Iterator[Span]:
+    """Of a key that has lost its first line."""
+    start = text.rfind("-----", 0, stop) + 1
+    lines = [line.span() for line in _KEY_LINE.finditer(text, start, stop)]
+    following = stop
+    if last := _LAST_LINE.search(text, max(lines[-1][1] if lines else start, stop - 2 * _GAP), stop):
+        lines.append(last.span(1))
+    for first, end in reversed(lines):
+        if following - end > _GAP:
+            break
+        yield first, end
+        following = first
 
 
 def _key_lines(text: str, start: int) -> Iterator[Span]:
