@@ -267,7 +267,13 @@ class Guard:
         return cast(ToolRegistry, ready(self._session).tools)
 
     def trust(self, agrees: Callable[[str], bool]) -> list[str]:
-        return decisions.trust(self._session, agrees)
+        from agentguard.core.trust import trust
+
+        return trust(self._session, agrees)
+
+    def hidden_files(self) -> dict[str, str]:
+        """The hidden paths on disk, each with the reason."""
+        return ready(self._session).workspace.hidden_with_reasons()
 
     def ask_about_hosts(self, ask: Callable[[str, str, threading.Event], Answer]) -> None:
         """A person is there: `ask(command, host, ended)` when an action reaches for an unlisted host."""

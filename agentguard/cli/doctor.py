@@ -9,6 +9,7 @@ from agentguard.cli.options import Options
 from agentguard.core.display import visible_line
 
 _CELLS = {None: "-", True: "yes", False: "NO"}
+_MOST_HIDDEN = 20
 _BEFORE_SETUP = (
     "To allow user namespaces to agentguard's launcher, run this. docs/sandbox.md says what it grants."
 )
@@ -33,6 +34,13 @@ def doctor(options: Options, as_json: bool) -> None:
 def _describe(report: dict[str, Any]) -> str:
     none = f'none: commands fall under approvals.unsandboxed = "{report["unsandboxed"]}"'
     lines = [f"{key:<11}{report[key] or none}" for key in ("system", "workspace", "state", "backend")]
+    lines += [f"{'layer':<11}{title}" for title in report["layers"]]
+    hidden = [f"{path} ({why})" for path, why in report["hidden"].items()]
+    if len(hidden) > _MOST_HIDDEN:
+        hidden[_MOST_HIDDEN:] = [
+            f"and {len(hidden) - _MOST_HIDDEN:,} more: `agentguard policy show` lists them"
+        ]
+    lines += [f"{'hidden':<11}{line}" for line in hidden or ["no file here"]]
     backends = report["backends"]
     lines += ["", _row("", [each["name"] for each in backends])]
     lines.append(_row("starts", [_CELLS[each["available"]] for each in backends]))

@@ -45,17 +45,6 @@ class Options:
             self._workspace, self.below = found, os.path.relpath(self.workspace, found)
             click.echo(f"workspace: {visible_line(found)}", err=True)
 
-    def _note_a_policy_above(self) -> None:
-        """In a subfolder of a project, what the project's policy hides is not hidden."""
-        from agentguard.core.policy.load import WORKSPACE_POLICY
-
-        here = folder = self.workspace
-        while folder != "/" and not os.path.lexists(f"{folder}/{WORKSPACE_POLICY}"):
-            folder = os.path.dirname(folder)
-        if folder not in (here, "/"):
-            note = f"note: this folder is the workspace, so {folder}/{WORKSPACE_POLICY} does not apply."
-            click.echo(visible_line(f"{note} To work on that project, start there or give -C."), err=True)
-
     def state(self) -> str:
         return state_folder(self.workspace)
 
@@ -65,8 +54,6 @@ class Options:
         from agentguard.guard import Guard
 
         guard = Guard(self.workspace, **{"policy": self.policy, "plan": self.plan, **keywords})
-        if self.prompts and not (self.guards or self._workspace or self.policy):
-            self._note_a_policy_above()
         if self.prompts and at_terminal():
             from agentguard.cli.prompts import ask_about_host
 

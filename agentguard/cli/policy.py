@@ -12,7 +12,7 @@ from agentguard.cli.terminal import at_terminal, finish
 from agentguard.cli.terminal import show as show_text
 from agentguard.core.display import count, visible_line
 from agentguard.core.log.read import events
-from agentguard.core.policy.load import PRESETS, WORKSPACE_POLICY, load_policy
+from agentguard.core.policy.load import PRESETS, WORKSPACE_POLICY
 from agentguard.core.policy.schema import is_preset, nearest
 from agentguard.errors import Invalid
 from agentguard.reports.policy.examples import examples, failure
@@ -23,8 +23,8 @@ from agentguard.reports.timeline import dict_of, text_of
 _MOST_REFUSALS = 100
 
 
-def _agrees_to(changes: str) -> bool:
-    show_text(f"Changed since it was last trusted:\n{changes}")
+def _agrees_to(shown: str) -> bool:
+    show_text(shown)
     return not at_terminal() or agrees("Trust it?")
 
 
@@ -32,7 +32,10 @@ def _trust(options: Options, accept: Callable[[str], bool] = _agrees_to) -> None
     for name in options.guard(plan="default").trust(accept):
         click.echo(f"trusted {visible_line(name)}")
     if options.policy:
-        click.echo(f"note: {visible_line(options.policy)} is named, and applies in its place.", err=True)
+        click.echo(
+            f"note: {visible_line(options.policy)} is named, so only this file's path rules hold.",
+            err=True,
+        )
 
 
 def _choose_preset() -> str:
@@ -63,7 +66,7 @@ def init(options: Options, preset: str | None) -> None:
         hint = "read it and run `agentguard policy trust`, or remove it first."
         raise Invalid("already_exists", f"{WORKSPACE_POLICY} exists, and was left as it is", hint) from None
     click.echo(f"wrote {WORKSPACE_POLICY}")
-    _trust(options, lambda changes: True)
+    _trust(options, lambda shown: True)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -93,18 +96,21 @@ def policy_group() -> None:
 @click.argument("programs", nargs=-1, metavar="[PROGRAM]...")
 @click.pass_obj
 def show(options: Options, programs: tuple[str, ...]) -> None:
-    """Print the merged policy as TOML, or only some programs' rules.
+    """Print the merged policy and the hidden files, or only some programs' rules.
 
     $ agentguard policy show
     $ agentguard --policy readonly policy show git
     """
-    policy = load_policy(options.workspace, options.policy, options.state())
+    guard = options.guard(plan="default")
+    policy = guard.policy()
     for name in programs:
         if name not in policy.commands:
             unlisted = f'It falls under unlisted = "{policy.approvals.unlisted}" in [approvals].'
             hint = nearest(name, policy.commands) + unlisted
             raise Invalid("not_found", f'no rule lists "{visible_line(name)}"', hint)
-    click.echo(render_programs(policy, programs) if programs else render(policy), nl=False)
+    click.echo(
+        render_programs(policy, programs) if programs else render(policy, guard.hidden_files()), nl=False
+    )
 
 
 @policy_group.command()
@@ -112,8 +118,9 @@ def show(options: Options, programs: tuple[str, ...]) -> None:
 def trust(options: Options) -> None:
     """Accept the workspace's agentguard.toml as it is now.
 
-    Read it first: a policy can let commands out of the sandbox, and load Python code. The trust covers the
-    files that it extends, and ends when any of them changes. You are then shown what changed.
+    A policy can let commands out of the sandbox, and load Python code, so you are shown what it allows
+    beyond `default`. The trust covers the files that it extends, and ends when any of them changes. You are
+    then shown what changed.
 
     $ agentguard policy trust
     """

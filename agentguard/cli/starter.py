@@ -60,7 +60,7 @@ def starter(names: Collection[str], preset: str) -> str:
 [approvals]
 write = "{write}"  # plan: one review at the end | ask: at each change | allow: at once, with undo | deny
 
-# gitignore syntax. No tool sees a hidden path (.env files already are); none changes a protected one.
+# gitignore syntax. No tool sees a hidden path (the usual secrets are); none changes a protected one.
 {table("[paths]", {"hidden": [], "protected": licences})}\
 {review if always else ""}
 {_NARROW if preset == "dev" else _ADD}"""

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from agentguard.core.plan.notes import Action
+from agentguard.core.policy import denials, machine
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.programs import INTERPRETER
 from agentguard.core.policy.rules import rule_for, walk
@@ -51,20 +52,35 @@ def change(state: str, add: Saved, remove: Saved) -> None:
         save(f"{state}/always.json", Saved(sorted(rules), sorted(hosts)))
 
 
-def covers(state: str, commands: Sequence[Words]) -> bool:
+def hosts(state: str, policy: Policy) -> tuple[str, ...]:
+    return machine.permitted_hosts(policy, tuple(saved(state).hosts))
+
+
+def covers(state: str, policy: Policy, commands: Sequence[Words]) -> bool:
+    if any(denials.asks_about(policy, argv) for argv in commands):
+        return False
     rules = list(filter(None, saved(state).rules)) if commands else []
     return bool(rules) and all(any(argv[: len(rule)] == rule for rule in rules) for argv in commands)
 
 
-def is_open_to(script: Script) -> bool:
-    """A secret, or a run outside the sandbox, is asked about each time."""
+def is_open_to(policy: Policy, script: Script) -> bool:
+    """A secret, a run outside the sandbox, and what the machine's policy asks about, is asked each time."""
+    applies = {
+        "approvals.command": True,
+        "approvals.network": script.network,
+        "approvals.unlisted": any(argv[0] not in policy.commands for argv in script.asked),
+    }
+    if any(holds and machine.decides(policy, key) for key, holds in applies.items()):
+        return False
+    if any(denials.asks_about(policy, argv) for argv in script.asked):
+        return False
     return not script.unsandboxed and not any(stage.secrets for stage in script.stages)
 
 
 def offer(policy: Policy, script: Script) -> tuple[Words, ...]:
     """The rules that would answer for this command from now on. None, if one of them could not be narrow."""
     rules = [_narrowed(policy, script, argv, _first_words(policy, argv)) for argv in script.asked]
-    return tuple(dict.fromkeys(rules)) if all(rules) and is_open_to(script) else ()
+    return tuple(dict.fromkeys(rules)) if all(rules) and is_open_to(policy, script) else ()
 
 
 def offer_for(actions: Iterable[Action], policy: Policy) -> tuple[Words, ...]:

@@ -44,8 +44,9 @@ def propose(context: Context, command: Command, cwd: str, seconds: float | None)
     session = context.session
     if action := context.approved:  # the digest covered this very script
         return _run(context, action.script, action.timeout_seconds, judge_for(context, action.script, True))
-    limits = context.policy.limits
-    timeout = timeout_for(seconds, limits.timeout_seconds, limits.max_timeout_seconds, "max_timeout_seconds")
+    timeout = timeout_for(
+        context.policy, seconds, context.policy.limits.timeout_seconds, "max_timeout_seconds"
+    )
     folder = start_folder(context.view, cwd)
     permit = permit_for(session, command, folder, lookups_in(context.view))
     script = permit.script
@@ -123,7 +124,7 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
     hints = _note_unhonoured(context, backend.name) + jobs.out_of_reach(session)
     if context.policy.network.host_ports and backend.name not in ("namespaces", "none"):
         hints.append(f"the {backend.name} backend does not carry network.host_ports; namespaces does.")
-    outcome = dataclasses.replace(outcome, hints=(*outcome.hints, *hints))
+    outcome = dataclasses.replace(outcome, hints=(*outcome.hints, *context.hints, *hints))
     if judge:
         context.facts["rules"] = list(dict.fromkeys([*script.rules, *judge.rules]))
     return Ran(outcome, backend.name, timeout, left_out, judge.refusal if judge else None)

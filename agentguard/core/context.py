@@ -54,6 +54,7 @@ class Context:
     installs: bool = False  # its command had the network
     reads_masked: bool = True  # what its agent reads has passed the masker
     is_evidence: bool = False  # a command ran, and was no mere reader
+    hints: dict[str, None] = field(default_factory=dict)  # that came up while its command ran
     notes: Notes = NO_NOTES  # for the plan, staged with the draft
     facts: dict[str, Any] = field(default_factory=dict)  # for the log's closing entry
 

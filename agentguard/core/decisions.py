@@ -1,7 +1,7 @@
-"""The person's side: approve, reject, restore, refresh, export, undo, trust. No tool reaches it."""
+"""The person's side: approve, reject, restore, refresh, export, undo. No tool reaches it."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,18 +23,9 @@ from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.parts import extent, overlap, part_to_drop
 from agentguard.core.plan.selection import Only, Select, nothing_selected, selection
 from agentguard.core.plan.store import State, listed
-from agentguard.core.policy.load import (
-    WORKSPACE_POLICY,
-    merge,
-    read_sources,
-    record_trust,
-    trust_hash,
-    trusted,
-)
-from agentguard.core.policy.schema import is_preset
 from agentguard.core.session import Session
 from agentguard.core.storage import is_within, real_path
-from agentguard.errors import Conflict, Denied, Failed, GuardError, Invalid
+from agentguard.errors import Conflict, Failed, GuardError, Invalid
 
 _RESTORABLE = "`agentguard restore` brings that back."
 
@@ -224,27 +215,6 @@ def undo(session: Session, redo: bool, digest: str | None) -> Reply:
 def undoable(session: Session, redo: bool) -> Changeset | None:
     stack = Stack(f"{session.state}/{'redo' if redo else 'undo'}")
     return stack.read(name) if (name := stack.top()) else None
-
-
-def trust(session: Session, agrees: Callable[[str], bool]) -> list[str]:
-    """Accept the workspace's own policy, if the person agrees to what changed in it. Returns its files."""
-    from agentguard.core.review.diff import diff_bytes
-
-    path = os.path.join(session.path, WORKSPACE_POLICY)
-    if not os.path.lexists(path):
-        hint = "`agentguard init` writes one. A policy named with --policy needs no trust."
-        raise Invalid("not_found", f"the workspace has no {WORKSPACE_POLICY}", hint)
-    sources = read_sources(path)
-    own = [source for source in sources if not is_preset(source.name)]
-    texts = {os.path.relpath(source.name, session.path): source.text for source in own}
-    earlier = trusted(session.state)
-    if earlier and earlier.hash != trust_hash(sources):
-        old, new = ({name: text.encode() for name, text in side.items()} for side in (earlier.texts, texts))
-        if not agrees("".join(diff_bytes(name, old.get(name), new.get(name)) for name in old | new)):
-            raise Denied("declined", "the policy is not trusted", "change it, and run this again.")
-    session.log.append("policy_trusted", sync=True, by=session.approver_name, policy=merge(sources).hash)
-    record_trust(session.state, trust_hash(sources), texts)
-    return [source.name for source in own]
 
 
 @contextmanager

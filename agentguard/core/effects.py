@@ -99,7 +99,7 @@ def take_effects(
 
 def _refusal(context: Context, change: Change) -> GuardError | None:
     if context.policy.approvals.write == "deny":
-        return write_denied()
+        return write_denied(context.policy)
     if change.old is None and change.path not in context.view.staged:
         # The command saw nothing here, but the disk may hold something hidden, of another type.
         on_disk = context.session.workspace.stat(change.path)

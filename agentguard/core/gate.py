@@ -13,6 +13,7 @@ from agentguard.core.context import Context
 from agentguard.core.files import Change, parents
 from agentguard.core.plan.read_only import unwritable
 from agentguard.core.plan.store import State, listed
+from agentguard.core.policy import machine, stricter
 from agentguard.core.policy.model import Verdict
 from agentguard.core.stage import write_denied
 from agentguard.core.storage import encode_line
@@ -20,12 +21,18 @@ from agentguard.core.tool import Tool, ToolPermission, stages
 from agentguard.errors import Denied
 from agentguard.results import ApprovalRequest
 
+_SETTINGS = {
+    ToolPermission.READ_LOCAL: "approvals.read",
+    ToolPermission.WRITE_LOCAL: "approvals.write",
+    ToolPermission.READ_NETWORK: "approvals.network",
+}
+
 
 def admit(context: Context, tool: Tool) -> None:
     """A tool that stages is judged by what it does; any other, by what it is."""
     if stages(tool):
         if tool.category == "files" and context.policy.approvals.write == "deny":
-            raise write_denied()
+            raise write_denied(context.policy)
         return
     verdict, why = _verdict(context, tool)
     if verdict == "deny":
@@ -36,20 +43,21 @@ def admit(context: Context, tool: Tool) -> None:
 
 
 def _verdict(context: Context, tool: Tool) -> tuple[Verdict, str]:
-    approvals, permission = context.policy.approvals, tool.permission
+    policy, permission = context.policy, tool.permission
     reaches_out = permission not in (ToolPermission.PURE, ToolPermission.READ_LOCAL)
-    named = None if tool.builtin else context.policy.tools.approvals.get(tool.name)
+    usual: Verdict = "ask" if reaches_out else "allow"
+    found = usual, f"permission {permission}, side effect {tool.side_effect}"
+    key = _SETTINGS.get(permission, "")
+    setting = stricter.value_of(policy, key) if key else None
+    if setting == "deny" or (setting and not reaches_out):
+        found = setting, f"{machine.setting(policy, key)} under [approvals]"
+    named = None if tool.builtin else policy.tools.approvals.get(tool.name)
+    # A tool's own entry goes before [approvals], but not before the machine's.
+    if not named or (key and machine.decides(policy, key) and stricter.verdict(named, found[0]) != named):
+        return found
     if named == "allow" and reaches_out and context.session.plan.state().notes.taints:
         return "ask", "the agent has taken in untrusted content"
-    if named:
-        return named, f'{tool.name} = "{named}" under [tools.approvals]'
-    if permission == ToolPermission.READ_LOCAL:
-        return approvals.read, f'read = "{approvals.read}" under [approvals]'
-    if permission == ToolPermission.WRITE_LOCAL and approvals.write == "deny":
-        return "deny", 'write = "deny" under [approvals]'
-    if permission == ToolPermission.READ_NETWORK and approvals.network == "deny":
-        return "deny", 'network = "deny" under [approvals]'
-    return "ask" if reaches_out else "allow", f"permission {permission}, side effect {tool.side_effect}"
+    return named, f'{tool.name} = "{named}" under [tools.approvals]'
 
 
 def needs_no_review(context: Context, changed: list[Change], state: State) -> bool:

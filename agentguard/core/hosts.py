@@ -4,6 +4,7 @@ import threading
 
 from agentguard.core import always
 from agentguard.core.context import Context
+from agentguard.core.policy import machine
 from agentguard.core.session import Session
 
 _MOST_QUESTIONS = 20
@@ -25,11 +26,18 @@ class HostQuestions:
 
     def __init__(self, context: Context, command: str) -> None:
         self._context, self._command = context, command
-        self._answers = dict.fromkeys(always.saved(context.session.state).hosts, True)
+        self._answers = dict.fromkeys(always.hosts(context.session.state, context.policy), True)
         self._left = _MOST_QUESTIONS if context.approved else 0
 
     def __call__(self, host: str, ended: threading.Event) -> bool:
         session = self._context.session
+        policy = self._context.policy
+        if policy.machine and not machine.permitted_hosts(policy, (host,)):
+            if len(self._context.hints) < _MOST_QUESTIONS:
+                self._context.hints[
+                    f"{host} was refused by {policy.machine.title}; no project can list it."
+                ] = None
+            return False
         if host not in self._answers and session.host_approver and self._left and not ended.is_set():
             self._left -= 1
             answer = session.host_approver(self._command, host, ended)

@@ -11,6 +11,7 @@ from agentguard.core.display import count, visible_line
 from agentguard.core.permit import Command, permit_for
 from agentguard.core.plan import jobs
 from agentguard.core.plan.store import stored_plans
+from agentguard.core.policy import machine
 from agentguard.core.preparing import (
     announce,
     job_for,
@@ -35,7 +36,7 @@ def start_job(
 ) -> RunningJob | Question:
     session, limits = context.session, context.policy.limits
     backend = _backend(session)
-    life = timeout_for(seconds, limits.job_seconds, limits.job_seconds, "job_seconds")
+    life = timeout_for(context.policy, seconds, limits.job_seconds, "job_seconds")
     folder = start_folder(context.view, cwd)
     script, asks, why = permit_for(session, command, folder, lookups_in(context.view))
     context.facts["rules"] = list(script.rules)
@@ -72,7 +73,7 @@ def _backend(session: Session) -> JobBackend:
         )
     _clear_lost(session)
     if len(jobs.running(session.plan.folder)) >= (most := session.policy.limits.jobs):
-        hint = "stop one with check_job. An operator can raise `jobs` under [limits]."
+        hint = f"stop one with check_job. {machine.who_can_change(session.policy, 'limits.jobs')}"
         raise Denied("limit_exceeded", f"a plan may have {count(most, 'job')} running", hint)
     return backend
 

@@ -7,7 +7,7 @@ from functools import cache
 from agentguard.core import always
 from agentguard.core.backend import Ruling, Start
 from agentguard.core.display import visible_line
-from agentguard.core.policy import shell
+from agentguard.core.policy import machine, shell
 from agentguard.core.policy.grammar import Reading
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy
@@ -30,7 +30,7 @@ class Judge:
     def __call__(self, start: Start) -> Ruling:
         try:
             reading = self._read(self._policy, start)
-            if asks(reading.rules) and not (self._agreed or always.covers(self._state, [reading.named])):
+            if asks(reading.rules) and not (self._agreed or self._is_always_allowed(reading)):
                 self.unasked = reading
                 return "refused"
         except GuardError as error:
@@ -43,6 +43,12 @@ class Judge:
         _, rule = reading.rules[0]
         self.only_read &= rule.wrapper or any(passed.read_only for _, passed in reading.rules)
         return "wrapper" if rule.wrapper else "allowed"
+
+    def _is_always_allowed(self, reading: Reading) -> bool:
+        is_unlisted = reading.named[0] not in self._policy.commands
+        if is_unlisted and machine.decides(self._policy, "approvals.unlisted"):
+            return False
+        return always.covers(self._state, self._policy, [reading.named])
 
     def _advise(self, error: GuardError, start: Start) -> None:
         from agentguard.core.policy.remedies import advise

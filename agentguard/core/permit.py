@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from agentguard.core import always
 from agentguard.core.backend import OFFLINE, no_network
 from agentguard.core.display import some, visible_line
-from agentguard.core.policy import shell
+from agentguard.core.policy import machine, shell
 from agentguard.core.policy.commands import decide
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy, Verdict
@@ -61,6 +61,8 @@ def _placed(session: Session, command: Command, cwd: str, lookups: Lookups) -> P
     if missing := _missing_sandbox(session):  # then a command is an unsandboxed one, and is judged as that
         if policy.approvals.unsandboxed == "deny":
             hint = f'{missing.hint} Or an operator can set unsandboxed = "ask" under [approvals].'
+            if machine.decides(policy, "approvals.unsandboxed"):
+                hint = f"{missing.hint} {machine.who_can_change(policy, 'approvals.unsandboxed')}"
             raise Denied("sandbox_unavailable", missing.message, hint.strip())
         why = "With no sandbox, a command needs a rule, and gets no shell."
         listed_only = replace(policy, approvals=replace(policy.approvals, unlisted="deny"))
@@ -121,24 +123,34 @@ def sees_execs(session: Session) -> bool:
 
 def weigh(session: Session, script: Script) -> Permit:
     """The rules' verdict with [approvals] on top: deny beats ask beats allow."""
-    approvals = session.policy.approvals
+    policy, approvals = session.policy, session.policy.approvals
     reasons: dict[Verdict, list[str]] = {"deny": [], "ask": [], "allow": []}
+
+    def setting(name: str) -> str:
+        return machine.setting(policy, f"approvals.{name}")
+
     outward = []
     if script.unsandboxed:
         why = "it runs outside the sandbox, and can read and change anything that you can"
-        outward.append(f'{why} (unsandboxed = "{approvals.unsandboxed}")')
+        outward.append(f"{why} ({setting('unsandboxed')})")
         reasons[approvals.unsandboxed].append(outward[-1])
     if script.network:
-        listed = [*session.policy.network.allow, *always.saved(session.state).hosts]
+        listed = [*policy.network.allow, *always.hosts(session.state, policy)]
         hosts = ", ".join(listed) or "no host is listed under [network] allow"
-        outward.append(f'it uses the network: {hosts} (network = "{approvals.network}")')
+        if policy.machine and "network.allow" in policy.machine.keys:
+            hosts += f", within {policy.machine.title}"
+        outward.append(f"it uses the network: {hosts} ({setting('network')})")
         reasons[approvals.network].append(outward[-1])
-    reasons[approvals.command].append(f'commands have command = "{approvals.command}"')
-    reasons[script.verdict].append(_rules_reason(session.policy, script))
+    reasons[approvals.command].append(f"commands have {setting('command')}")
+    reasons[script.verdict].append(_rules_reason(policy, script))
     if script.shell and approvals.shell == "ask":
-        reasons["ask"].append('it needs a shell (shell = "ask")')
+        reasons["ask"].append(f"it needs a shell ({setting('shell')})")
         script = replace(script, asked=())
-    if reasons["ask"] and always.is_open_to(script) and always.covers(session.state, script.asked):
+    if (
+        reasons["ask"]
+        and always.is_open_to(policy, script)
+        and always.covers(session.state, policy, script.asked)
+    ):
         reasons["ask"] = []
     if outward and session.plan.state().notes.taints:
         reasons["ask"].append(f"the agent has taken in untrusted content, and {outward[0]}")
@@ -151,5 +163,6 @@ def weigh(session: Session, script: Script) -> Permit:
 def _rules_reason(policy: Policy, script: Script) -> str:
     unlisted = [argv[0] for argv in script.asked if argv[0] not in policy.commands]
     if unlisted and policy.approvals.unlisted == "ask":
-        return f'no rule lists {some(list(dict.fromkeys(unlisted)))} (unlisted = "ask")'
+        programs = some(list(dict.fromkeys(unlisted)))
+        return f"no rule lists {programs} ({machine.setting(policy, 'approvals.unlisted')})"
     return f'its rule says "{script.verdict}"'

@@ -15,8 +15,9 @@ from agentguard.core.hosts import HostQuestions, reached
 from agentguard.core.judge import Judge
 from agentguard.core.permit import sees_execs
 from agentguard.core.plan.jobs import open_loopback
-from agentguard.core.policy import shell
+from agentguard.core.policy import machine, shell
 from agentguard.core.policy.lookups import Lookups
+from agentguard.core.policy.model import Policy
 from agentguard.core.policy.programs import installed, on_path
 from agentguard.core.policy.script import Script
 from agentguard.errors import Failed, Invalid
@@ -46,9 +47,11 @@ def lookups_in(view: View) -> Lookups:
     )
 
 
-def timeout_for(asked: float | None, default: float, most: float, key: str) -> float:
+def timeout_for(policy: Policy, asked: float | None, default: float, key: str) -> float:
+    """`key` is the limit on what may be asked for."""
+    most = getattr(policy.limits, key)
     if asked is not None and not 0 < asked <= most:
-        hint = f"leave it out for the default. An operator can raise {key} under [limits]."
+        hint = f"leave it out for the default. {machine.who_can_change(policy, f'limits.{key}')}"
         raise Invalid("invalid_arguments", f"timeout_seconds must be above 0 and at most {most:g}", hint)
     return asked or default
 

@@ -18,9 +18,11 @@ from agentguard.core.log.mask import Masker
 from agentguard.core.plan import garbage
 from agentguard.core.plan.protections import ProtectedPaths, Protections
 from agentguard.core.plan.store import PlanStore
-from agentguard.core.policy.load import WORKSPACE_POLICY, load_policy
+from agentguard.core.policy.in_force import load_policy, places
+from agentguard.core.policy.layers import LayeredRules
+from agentguard.core.policy.load import WORKSPACE_POLICY
 from agentguard.core.policy.model import Policy
-from agentguard.core.policy.paths import PathRules, also_as_spelt
+from agentguard.core.policy.paths import PathRules
 from agentguard.core.secrets import KnownSecrets
 from agentguard.core.state import state_folder
 from agentguard.core.storage import is_within, locked, real_workspace
@@ -94,9 +96,9 @@ class Session:
             if self._stamps is not None and all(_stamp(path) == was for path, was in self._stamps.items()):
                 return
             earlier, self._stamps = self._stamps or {}, None
-            own = [] if self.policy_name else [f"{self.path}/{WORKSPACE_POLICY}"]
+            own = places(self.path)
             stamps = {path: _stamp(path) for path in (*own, *earlier)}  # before reading, to miss no save
-            policy = load_policy(self.path, self.policy_name, self.state)
+            policy = load_policy(self.path, self.policy_name, self.state, git.in_other_worktrees)
             if policy.hash != self.policy_hash:
                 self._adopt(policy)
             if self.policy_name and policy.files:  # a later change of folder must not name another file
@@ -107,13 +109,14 @@ class Session:
     def _adopt(self, policy: Policy) -> None:
         self.tools, sources = self.equipment.tools(policy, self.path)
         # The one that this replaces closes itself, once no call in another thread uses it.
-        self.workspace = Workspace(self.path, policy, self.state, git.outside_git)
+        self.workspace = git.open_workspace(self.path, policy, self.state)
         fold = self.workspace.fold
         own = (WORKSPACE_POLICY, *self._inside([*policy.files, *sources]))
-        self.protections = Protections(ProtectedPaths(policy.paths.hidden, policy.paths.protected, own), fold)
-        self.untrusted = PathRules(also_as_spelt(policy.paths.untrusted), fold)
+        paths = ProtectedPaths(policy.paths.hidden, policy.paths.protected, own)
+        self.protections = Protections(paths, fold, policy.layers)
+        self.untrusted = LayeredRules("untrusted", policy.paths.untrusted, policy.layers, fold)
         self.auto_apply = PathRules(policy.effects.auto_apply, fold)
-        self.always_review = PathRules(also_as_spelt(policy.effects.always_review), fold)
+        self.always_review = LayeredRules("always_review", policy.effects.always_review, policy.layers, fold)
         self._scratch = PathRules(policy.paths.scratch, fold)
         self._secrets = KnownSecrets(self.workspace, policy)
         self._outdated += self._backends.values()

@@ -18,6 +18,8 @@ from agentguard.core.plan.notes import NO_NOTES, Notes
 from agentguard.core.plan.parts import part_to_drop
 from agentguard.core.plan.protections import protected_error
 from agentguard.core.plan.store import listed, weight
+from agentguard.core.policy import machine
+from agentguard.core.policy.model import Policy
 from agentguard.errors import Denied
 
 MAX_PLAN_PATHS = 500_000
@@ -26,9 +28,10 @@ _LONGEST_DIFF_LOGGED = 16_000_000  # characters, of all that one call changed
 _LARGEST_SEARCHED = 16 << 20
 
 
-def write_denied() -> Denied:
-    hint = "describe the change instead. An operator can set `write` under [approvals]."
-    return Denied("write_denied", 'the policy allows no changes (write = "deny")', hint)
+def write_denied(policy: Policy) -> Denied:
+    message = f"the policy allows no changes ({machine.setting(policy, 'approvals.write')})"
+    hint = f"describe the change instead. {machine.who_can_change(policy, 'approvals.write')}"
+    return Denied("write_denied", message, hint)
 
 
 def _changes_in(draft: Draft) -> list[Change]:
@@ -84,10 +87,11 @@ def _check_caps(context: Context, made: list[Change]) -> None:
     for key, total in after.items():
         cap = getattr(context.policy.effects, key)
         if total > max(before[key], cap):
+            way = machine.who_can_change(context.policy, f"effects.{key}")
             raise Denied(
                 "limit_exceeded",
                 f"the plan would come to {total:,} against {key} = {cap:,}; nothing of this call was kept",
-                "submit the plan so far, or do less. An operator can raise the cap under [effects].",
+                f"submit the plan so far, or do less. {way}",
             )
     if len(draft.staged) + sum(change.path not in draft.staged for change in made) > MAX_PLAN_PATHS:
         message = f"a plan holds at most {MAX_PLAN_PATHS:,} paths; nothing of this call was kept"
@@ -136,6 +140,9 @@ def stage(context: Context) -> list[Change]:
         notes = replace(notes, protections={name: protected})
     if not draft.staged:
         notes = replace(notes, branch=git.head(draft.workspace) or "")
+    draft.workspace.hiding.note_written(
+        {it.path: it.new.hash for it in made if it.new and it.new.type == "file"}
+    )
     diff = _diff(draft, made)
     installed = _installed(draft, made) if context.installs else set()
     edits = {it.path: draft.edits[it.path]._replace(installed=it.path in installed) for it in made}

@@ -41,6 +41,13 @@ def state_folder(workspace: str) -> str:
     return folder
 
 
+def existing_state(workspace: str) -> str | None:
+    """Of another workspace, to be read. None if what lies under its name is an earlier folder's."""
+    folder = named_after(workspace)
+    owner = _owner(folder)
+    return folder if owner is None or owner.identity == _identity(workspace) else None
+
+
 def nearest_workspace(folder: str) -> str:
     """The nearest folder, from here upwards, in which agentguard has done anything; else this one."""
     above = folder

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from agentguard.core import git
 from agentguard.core.display import some
 from agentguard.core.files import View, Workspace
-from agentguard.core.policy.load import load_policy
+from agentguard.core.policy.in_force import load_policy
 from agentguard.core.policy.model import Limits, Paths, Policy
 from agentguard.core.policy.script import Pipeline, Script, Stage
 from agentguard.core.storage import remove_tree
@@ -85,7 +85,7 @@ def examine(path: str, policy_name: str | None, state: str) -> tuple[dict[str, A
     """The report, and whether the policy loads and commands can run confined."""
     warnings = []
     try:
-        policy, loaded = load_policy(path, policy_name, state), True
+        policy, loaded = load_policy(path, policy_name, state, git.in_other_worktrees), True
     except GuardError as error:
         policy, loaded = Policy(), False
         warnings.append(f"every call is refused: {error.message}; {error.hint}")
@@ -93,8 +93,8 @@ def examine(path: str, policy_name: str | None, state: str) -> tuple[dict[str, A
     names = dict.fromkeys(backends.AUTOMATIC if named == "auto" else (named, *backends.AUTOMATIC))
     checkups = [check_up(name, policy, path, state) for name in names]
     chosen = next((each.name for each in checkups if each.available and named in ("auto", each.name)), None)
-    with closing(Workspace(path, policy, state, git.outside_git)) as workspace:
-        view, hidden = View(workspace), sorted(workspace.hidden())
+    with closing(git.open_workspace(path, policy, state)) as workspace:
+        view, hidden = View(workspace), workspace.hidden_with_reasons()
         tracked = [name for name in hidden if git.tracks(view, name, os.path.isdir(f"{path}/{name}"))]
         warnings += git.withheld(workspace)
     if tracked:
@@ -102,6 +102,8 @@ def examine(path: str, policy_name: str | None, state: str) -> tuple[dict[str, A
             f"git tracks hidden files ({some(tracked)}), so commands can read them from its history;"
             " remove them from history, and replace the secrets."
         )
+    if policy.machine and policy.machine.overruled:
+        warnings.append(f"{policy.machine.title} narrows {', '.join(policy.machine.overruled)}.")
     if policy.sandbox.host_loopback and chosen == "landlock":
         warnings.append("`host_loopback` is set: commands have this machine's whole network.")
     has_namespaces = any(each.available for each in checkups if each.name == "namespaces")
@@ -111,6 +113,8 @@ def examine(path: str, policy_name: str | None, state: str) -> tuple[dict[str, A
         "state": state,
         "backend": chosen,
         "unsandboxed": policy.approvals.unsandboxed,
+        "layers": [layer.title for layer in policy.layers],
+        "hidden": hidden if loaded else {},
         "backends": [each._asdict() for each in checkups],
         "warnings": warnings,
         "setup": apparmor.commands() if obstacles.needs_profile() and not has_namespaces else None,
@@ -150,7 +154,7 @@ def probe(backend: Backend, policy: Policy, state: str) -> dict[str, bool]:
 
         python = os.path.realpath(sys.executable)
         sandbox = replace(policy.sandbox, read=(f"{sys.base_prefix}/lib", python))
-        policy = replace(policy, paths=Paths(hidden=("hidden",)), limits=Limits(), sandbox=sandbox)
+        policy = replace(policy, paths=Paths(hidden=("hidden",)), layers=(), limits=Limits(), sandbox=sandbox)
         workspace = stack.enter_context(closing(Workspace(str(project), policy, folder)))
         arguments = (outside, folder, str(tcp.getsockname()[1]), str(decoy.pid))
         stage = Stage((python, "-I", "-S", "-c", _PROBE, *arguments), python)

@@ -8,6 +8,7 @@ from agentguard.core.command import Ran, propose
 from agentguard.core.context import Context, Question, Reply
 from agentguard.core.display import some, visible_line
 from agentguard.core.jobs import start_job
+from agentguard.core.policy import machine
 from agentguard.core.running_job import RunningJob
 from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.sandbox.output import NewOutput, as_shown
@@ -70,7 +71,7 @@ def _reply(ran: Ran, context: Context) -> Reply:
     elif outcome.stopped == "refused":
         lines.append("Stopped before that program started; the command's file changes were dropped.")
     elif outcome.stopped:
-        limit = f"{outcome.stopped} = {getattr(context.policy.limits, outcome.stopped):,}"
+        limit = machine.setting(context.policy, f"limits.{outcome.stopped}")
         lines.append(f"Stopped at the limit {limit} under [limits]; its file changes were dropped.")
     lines += notes
     for why in dict.fromkeys(refused.values()):

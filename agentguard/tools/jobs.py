@@ -6,6 +6,7 @@ from typing import Annotated
 from agentguard.core.context import Context, Reply
 from agentguard.core.display import count, visible_line
 from agentguard.core.jobs import find
+from agentguard.core.policy import machine
 from agentguard.core.running_job import RunningJob
 from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Invalid
@@ -56,7 +57,7 @@ def check_job(
 
 
 def _ending(job: RunningJob) -> list[str]:
-    outcome, limits = job.outcome, job.job.policy.limits
+    outcome = job.outcome
     if outcome is None:
         return [f"The job {job.info.job} was lost: {job.failure}"]
     lines = [f"The job {job.info.job} has ended with exit code {outcome.exit_code}."]
@@ -67,9 +68,8 @@ def _ending(job: RunningJob) -> list[str]:
     elif outcome.stopped == "refused" and job.judge:
         lines.append(str(job.judge.refusal or "It met a program that needs a yes: run it in the foreground."))
     elif outcome.stopped:
-        lines.append(
-            f"Stopped at the limit {outcome.stopped} = {getattr(limits, outcome.stopped):,} under [limits]."
-        )
+        limit = machine.setting(job.job.policy, f"limits.{outcome.stopped}")
+        lines.append(f"Stopped at the limit {limit} under [limits].")
     elif why := job.lost_scratch or job.failure:
         lines.append(f"What it wrote to scratch was dropped: {why}.")
     if outcome.effects:

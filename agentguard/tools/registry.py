@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from agentguard.core.display import visible_line
+from agentguard.core.policy import machine
 from agentguard.core.policy.model import Policy
 from agentguard.errors import Invalid, ToolConfigurationError
 from agentguard.tools.arguments import suggestion
@@ -76,7 +77,9 @@ class ToolRegistry:
     def why_not(self, tool: Tool, policy: Policy) -> str | None:
         """Why the tool is left out, or None when it is exposed."""
         if tool.category not in policy.tools.toolsets:
-            return f'its category "{tool.category}" is not in the policy\'s [tools] toolsets'
+            limited = policy.machine if machine.decides(policy, "tools.toolsets") else None
+            whose = limited.title if limited else "the policy"
+            return f'its category "{tool.category}" is not among the [tools] toolsets of {whose}'
         if missing := [name for name in tool.requires_env if not os.environ.get(name)]:
             return f"it needs the environment variable {', '.join(missing)}"
         try:

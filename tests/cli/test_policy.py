@@ -6,7 +6,6 @@ from agentguard.cli.main import cli
 from agentguard.core.log.append import AuditLog
 from agentguard.core.log.read import events
 from agentguard.core.state import state_folder
-from tests.cli.sessions import agentguard
 from tests.support import populate, snapshot
 
 
@@ -145,13 +144,3 @@ def test_check_refuses_a_command_when_its_toolset_is_off(ag, tmp_path):
 def test_show_says_what_becomes_of_a_program_with_no_rule(ag):
     assert 'unlisted = "deny"' in ag("policy", "show", "nope").output
     assert 'unlisted = "allow"' in ag("--policy", "dev", "policy", "show", "nope").output
-
-
-def test_in_a_subfolder_the_person_is_told_that_the_projects_policy_does_not_apply(project, monkeypatch):
-    assert agentguard("init").exit_code == 0
-    assert agentguard("list").stderr == ""
-    monkeypatch.chdir(project / "docs")
-    for words in ("list", "list", "status"):
-        assert f"{project}/agentguard.toml does not apply" in agentguard(words).stderr
-    for named in (["-C", "."], ["-C", project], ["--policy", "dev"]):
-        assert agentguard(*named, "list").stderr == ""

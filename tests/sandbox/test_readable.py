@@ -82,12 +82,12 @@ def test_commands_read_and_cannot_write(make_box, lib):
     assert (snapshot(lib), box.changes()) == (before, {})
 
 
-@pytest.mark.parametrize("name", ["notes.key", "src/keys/a", "top"])
+@pytest.mark.parametrize("name", ["notes.own", "src/keys/a", "top"])
 def test_hidden_patterns_apply_to_tools_and_commands(make_box, lib, name):
     populate(lib, {name: DECOY})
     probe = ["sh", "-c", f"cat ../lib/api.md ../lib/{name}; grep -r decoy ../lib"]
     assert DECOY in make_box(readable("../lib")).run(probe).output
-    box = make_box(readable("../lib", hidden=["*.key", "keys/", "/top"]))
+    box = make_box(readable("../lib", hidden=["*.own", "keys/", "/top"]))
     result = box.run(probe)
     assert DECOY not in result.output and "the manual" in result.output
     assert ("keeps commands from listing" in result.output) == (box.backend == "landlock")

@@ -14,8 +14,9 @@ from agentguard.core.files.entries import (
     parent,
     parents,
 )
+from agentguard.core.files.hiding import hidden_error
 from agentguard.core.files.ignore import IgnoreFile, down_to, ignore_files, ignored_names
 from agentguard.core.files.links import Trail, trace
 from agentguard.core.files.root import ABSENT, Root, node_of
-from agentguard.core.files.view import MAX_DEPTH, Staged, View, hidden_error, path_fault
+from agentguard.core.files.view import MAX_DEPTH, Staged, View, path_fault
 from agentguard.core.files.workspace import OutsideGit, Workspace

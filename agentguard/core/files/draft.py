@@ -6,7 +6,8 @@ import time
 
 from agentguard.core.display import visible_line
 from agentguard.core.files.entries import Change, Entry, Type, is_dir, parent, parents
-from agentguard.core.files.view import Staged, View, hidden_error
+from agentguard.core.files.hiding import hidden_error
+from agentguard.core.files.view import Staged, View
 from agentguard.core.files.workspace import Workspace
 from agentguard.errors import Conflict, Failed
 
@@ -55,7 +56,7 @@ class Draft(View):
 
     def put(self, path: str, entry: Entry, mtime_ns: int = 0) -> None:
         if self.workspace.is_hidden(path, entry.type == "dir"):
-            raise hidden_error(path)
+            raise self.workspace.hidden_error(path)
         self._make_folders(path)
         if not is_dir(entry) and is_dir(self.stat(path)) and not self.remove(path):
             raise hidden_error(f"a file in {path}")
@@ -104,7 +105,7 @@ class Draft(View):
     def _baseline(self, path: str) -> Change:
         node = self.workspace.stat(path)
         if node and self.workspace.is_hidden(path, node.type == "dir"):
-            raise hidden_error(path)
+            raise self.workspace.hidden_error(path)
         if node and node.type == "other":
             raise Failed("not_a_file", f"{visible_line(path)} is a special file", "use another path.")
         old = node and self.workspace.entry(path, keep=True)

@@ -7,43 +7,45 @@ A process that keeps asking starts a watch, and then checks nothing until an eve
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from agentguard.core.files.credentials import SETTLED_NS
 from agentguard.core.files.entries import join
+from agentguard.core.files.hiding import Hiding
 from agentguard.core.files.root import ABSENT, Root
 from agentguard.core.files.watch import Watch
-from agentguard.core.policy.paths import PathRules
+from agentguard.core.policy.credentials import Kind
 from agentguard.core.storage import load_if_sound, save
 
-_VERSION = 2
-# Timestamps are coarse. A folder that changed this recently could change again and keep its stamp.
-_SETTLED_NS = 2_000_000_000
+_VERSION = 3
 _SCANS_BEFORE_WATCHING = 4  # more than one shell command needs: starting and ending a watch takes time
 
 
 class _Folder(NamedTuple):
     stamp: str  # empty when it cannot be relied on
     subfolders: list[str]
-    hidden: list[str]
+    hidden: list[str]  # by their names
+    suspects: dict[str, Kind]  # whose content decides
     names: str = ""  # all of them, between slashes
 
 
 class _Saved(Struct):
-    patterns: tuple[str, ...]
+    key: str
     folders: dict[str, _Folder]
 
 
 class HiddenIndex:
-    def __init__(
-        self, root: Root, rules: PathRules, patterns: Sequence[str], saved: str, *, specials: bool = False
-    ) -> None:
+    def __init__(self, root: Root, hiding: Hiding, saved: str, *, specials: bool = False) -> None:
         self._specials = specials  # whether sockets, pipes and devices count as hidden
-        self._root, self._rules, self._patterns, self._saved = root, rules, tuple(patterns), saved
+        self._root, self._hiding, self._saved = root, hiding, saved
         self._lock = threading.Lock()
         self._folders: dict[str, _Folder] = {}
+        self._by_name: frozenset[str] = frozenset()
+        self._suspects: dict[str, Kind] = {}
+        self._judged_at: object = None
         self._hidden: frozenset[str] = frozenset()
         self._watch: Watch | None = None
         self._changed: set[str] | None = None  # the folders to read again; None: check them all
@@ -59,7 +61,19 @@ class HiddenIndex:
             self._drain()
             if self._changed != set():
                 self._scan()
+            self._judge_suspects()
             return self._hidden
+
+    def _judge_suspects(self) -> None:
+        """A file can gain a secret, or git a file, with no change to any folder's names."""
+        credentials = self._hiding.credentials
+        moment = self._generation, self._suspects and credentials.stamp()  # the index may lie outside
+        if moment != self._judged_at:
+            found = (path for path, kind in self._suspects.items() if credentials.hides(path, kind))
+            hidden = self._by_name.union(found)
+            if hidden != self._hidden:
+                self._hidden = hidden
+            self._judged_at = moment
 
     def listing(self) -> Callable[[str], bool]:
         """As of the last `current`."""
@@ -97,12 +111,12 @@ class HiddenIndex:
                 folder = self._look(path, folder)
             folders[path] = folder
             waiting += folder.subfolders
-        hidden = frozenset(path for folder in folders.values() for path in folder.hidden)
-        if hidden != self._hidden:
-            self._hidden = hidden
+        self._by_name = frozenset(path for folder in folders.values() for path in folder.hidden)
+        self._suspects = {path: kind for folder in folders.values() for path, kind in folder.suspects.items()}
+        self._judged_at = None
         if first and folders != known:
             with contextlib.suppress(OSError):  # only a cache
-                save(self._saved, _Saved(self._patterns, folders), _VERSION)
+                save(self._saved, _Saved(self._hiding.key, folders), _VERSION)
         self._folders, self._changed = folders, set()
 
     def _look(self, path: str, known: _Folder | None) -> _Folder:
@@ -112,21 +126,24 @@ class HiddenIndex:
             stamp = f"{status.st_ino}:{status.st_ctime_ns}"
             if known and known.stamp == stamp:
                 return known
-            settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
+            settled = time.time_ns() - status.st_ctime_ns > SETTLED_NS
             names = self._root.names(path)
         except OSError as error:
             if not path:
                 raise
             # A folder that cannot be listed could hold anything.
-            return _Folder("", [], [] if error.errno in ABSENT else [path])
+            return _Folder("", [], [] if error.errno in ABSENT else [path], {})
         subfolders, hidden = [], []
+        rules = self._hiding.by_name
+        matches = rules.matches_name if path else rules.matches  # a layer can hide a folder above the top
         for name, kind in names.items():
             inner = join(path, name)
-            if self._rules.matches_name(inner, kind == "dir") or (self._specials and kind == "other"):
+            if matches(inner, kind == "dir") or (self._specials and kind == "other"):
                 hidden.append(inner)
             elif kind == "dir":
                 subfolders.append(inner)
-        return _Folder(stamp if settled else "", subfolders, hidden, "/".join(["", *names, ""]))
+        suspects = self._hiding.suspects(path, names)
+        return _Folder(stamp if settled else "", subfolders, hidden, suspects, "/".join(["", *names, ""]))
 
     def _start_watching(self, path: str) -> None:
         if self._watch:
@@ -139,7 +156,7 @@ class HiddenIndex:
 
     def _load(self) -> dict[str, _Folder]:
         saved = load_if_sound(self._saved, _Saved, _VERSION)
-        return saved.folders if saved and saved.patterns == self._patterns else {}
+        return saved.folders if saved and saved.key == self._hiding.key else {}
 
     def close(self) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from agentguard.core.files.entries import parent
 from agentguard.core.files.links import Trail, trace
 from agentguard.core.places import state_home
-from agentguard.core.policy.paths import PathRules
+from agentguard.core.policy.layers import LayeredRules
 from agentguard.core.storage import is_within
 
 # /proc has the guard's own variables, and a sandbox makes its own of each.
@@ -20,7 +20,7 @@ class Survey(NamedTuple):
     unusable: dict[str, str]  # entries, each with the reason
 
 
-def survey(entries: Iterable[str], workspace: str, hidden: PathRules) -> Survey:
+def survey(entries: Iterable[str], workspace: str, hidden: LayeredRules) -> Survey:
     found = Survey([], {}, {})
     trails = {entry: trace(os.path.join(workspace, os.path.expanduser(entry))) for entry in entries}
     for entry, trail in sorted(trails.items(), key=lambda item: item[1].real or ""):
@@ -33,7 +33,7 @@ def survey(entries: Iterable[str], workspace: str, hidden: PathRules) -> Survey:
     return found
 
 
-def _fault(trail: Trail, workspace: str, hidden: PathRules) -> str | None:
+def _fault(trail: Trail, workspace: str, hidden: LayeredRules) -> str | None:
     real = trail.real
     if real and is_within(real, workspace):
         return None

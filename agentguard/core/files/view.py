@@ -25,9 +25,15 @@ class Staged(dict[str, Change]):
     Readers share it, so it is never changed once it has been handed on.
     """
 
-    def __init__(self, changes: Mapping[str, Change] | None = None, revision: str = "") -> None:
+    def __init__(
+        self,
+        changes: Mapping[str, Change] | None = None,
+        revision: str = "",
+        stand_ins: frozenset[str] = frozenset(),
+    ) -> None:
         super().__init__(changes or {})
         self.revision = revision  # differs whenever the changes do
+        self.stand_ins = stand_ins  # for a sandbox: hidden paths whose staged copy holds nothing secret
 
     @cached_property
     def by_folder(self) -> dict[str, list[str]]:
@@ -55,11 +61,6 @@ def path_fault(path: str) -> str | None:
     return None
 
 
-def hidden_error(path: str) -> Denied:
-    hint = "work without it. An operator can change `hidden` under [paths]."
-    return Denied("hidden_path", f"{visible_line(path)} is hidden by the policy", hint)
-
-
 class View:
     def __init__(self, workspace: Workspace, staged: Staged | None = None) -> None:
         self.workspace = workspace
@@ -68,6 +69,15 @@ class View:
 
     def change(self, path: str) -> Change | None:
         return self.staged.get(path)
+
+    def is_hidden(self, path: str, is_dir: bool) -> bool:
+        return path not in self.staged.stand_ins and self.workspace.is_hidden(path, is_dir)
+
+    def without_hidden(self, folder: str, names: dict[str, Type]) -> dict[str, Type]:
+        shown = self.workspace.without_hidden(folder, names)
+        if len(shown) == len(names) or not self.staged.stand_ins:
+            return shown
+        return shown | {name: it for name, it in names.items() if join(folder, name) in self.staged.stand_ins}
 
     def _staged_names(self, folder: str) -> list[str]:
         return self.staged.by_folder.get(folder, [])
@@ -85,7 +95,7 @@ class View:
 
     def stat(self, path: str) -> Node | None:
         node = self._node(path)
-        return None if node is None or self.workspace.is_hidden(path, node.type == "dir") else node
+        return None if node is None or self.is_hidden(path, node.type == "dir") else node
 
     def resolve(self, path: str, cwd: str = "", follow: bool = True) -> str:
         """The real path that `path` names. With `follow` off, a link in last place stands for itself."""
@@ -125,7 +135,7 @@ class View:
                 return os.readlink(step) if os.path.islink(step) else None
             node = view._node(here)
             if view.workspace.is_hidden(here, is_dir(node) if node else not last):
-                raise hidden_error(view.workspace.name(here))
+                raise view.workspace.hidden_error(here)
             if node is None or node.type != "link" or (last and not follow):
                 return None
             crossed.append(view.workspace.name(here))
@@ -160,7 +170,7 @@ class View:
         return names
 
     def names(self, folder: str) -> dict[str, Type]:
-        return self.workspace.without_hidden(folder, self._all_names(folder))
+        return self.without_hidden(folder, self._all_names(folder))
 
     def walk(self, folder: str, enter: Callable[[str], bool] | None = None) -> Iterator[tuple[str, Type]]:
         """All beneath `folder`, each folder before its contents. Links are not followed."""
@@ -179,8 +189,8 @@ class View:
 
     def _source(self, path: str, kind: Type) -> Entry | None:
         """The staged entry to read from, or None for the disk."""
-        if self.workspace.is_hidden(path, False):
-            raise hidden_error(path)
+        if self.is_hidden(path, False):
+            raise self.workspace.hidden_error(path)
         change = self.change(path)
         if change and change.new and change.new.type == kind:
             return change.new

@@ -8,15 +8,18 @@ from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
 from agentguard.core.files.blobs import Blobs
-from agentguard.core.files.entries import Area, Entry, Node, Type, join
+from agentguard.core.files.credentials import Credentials, Tracking
+from agentguard.core.files.entries import Area, Entry, Node, Type
 from agentguard.core.files.hidden import HiddenIndex
+from agentguard.core.files.hiding import Hiding
 from agentguard.core.files.readable import Survey, survey
 from agentguard.core.files.root import Root
 from agentguard.core.places import state_home
+from agentguard.core.policy import layers
 from agentguard.core.policy.model import Paths, Policy
-from agentguard.core.policy.paths import PathRules, also_as_spelt, escape
+from agentguard.core.policy.paths import escape
 from agentguard.core.storage import is_within
-from agentguard.errors import Failed
+from agentguard.errors import Denied, Failed
 
 
 class OutsideGit(NamedTuple):
@@ -44,16 +47,23 @@ class Workspace:
 
     _hides_specials = False
 
-    def __init__(self, path: str, policy: Policy, state: str, find_git: FindGit = lambda _: None) -> None:
+    def __init__(
+        self,
+        path: str,
+        policy: Policy,
+        state: str,
+        find_git: FindGit = lambda _: None,
+        tracking: Callable[["Workspace"], Tracking | None] = lambda _: None,
+    ) -> None:
         self.path = path
         self.root = Root(path)
-        self._find_git = find_git
+        self._find_git, self._tracking = find_git, tracking
         self.blobs = Blobs(f"{state}/blobs")
         self.fold = _ignores_case(self.root)
-        patterns = also_as_spelt(policy.paths.hidden)
-        self._rules = PathRules(patterns, self.fold)
-        saved = f"{state}/hidden.json"
-        self._index = HiddenIndex(self.root, self._rules, patterns, saved, specials=self._hides_specials)
+        self.hiding = Hiding(policy, self.fold, Credentials(self.root, state, tracking(self)))
+        self._index = HiddenIndex(
+            self.root, self.hiding, f"{state}/hidden.json", specials=self._hides_specials
+        )
         self._policy, self._state = policy, state
         self._readable: dict[str, ReadableFolder] = {}
 
@@ -62,7 +72,7 @@ class Workspace:
         return path
 
     def survey(self) -> Survey:
-        return survey(self._policy.paths.readable, self.path, self._rules)
+        return survey(self._policy.paths.readable, self.path, self.hiding.by_name)
 
     def unusable(self) -> list[str]:
         """A sentence on each entry of `paths.readable` that does not count."""
@@ -75,21 +85,27 @@ class Workspace:
         """Looked for each time: such a folder can be made, or replaced, while a server runs."""
         found = {}
         for path in self.survey().folders:
-            known = self._readable.get(path)
+            known, policy = self._readable.get(path), self._policy_for(path)
             is_same = known and os.path.samestat(os.fstat(known.root.fd), os.stat(path))
-            found[path] = known if known and is_same else self._open_readable(path)
+            found[path] = (
+                known if known and is_same and known._policy == policy else self._open_readable(path, policy)
+            )
         self._readable = found
         return list(found.values())
 
-    def _open_readable(self, path: str) -> "ReadableFolder":
-        """The workspace is seen only through the plan, and the state folder never."""
+    def _policy_for(self, path: str) -> Policy:
+        """Of a readable folder. The workspace is seen only through the plan, and the state folder never."""
         closed = [state_home(), *(root.path for root in self.roots)]
         inside = [os.path.relpath(it, path) for it in closed if is_within(it, path)]
         patterns = ["*" if inner == "." else f"/{escape(inner)}" for inner in inside]
-        policy = Policy(paths=Paths(hidden=(*self._policy.paths.hidden, *patterns)))
+        ours = layers.seen_from(path, self._policy.layers, self.path)
+        its_own = [layers.of_project(sources, path) for sources in layers.read_projects(path)]
+        return Policy(paths=Paths(hidden=(*self._policy.paths.hidden, *patterns)), layers=(*ours, *its_own))
+
+    def _open_readable(self, path: str, policy: Policy) -> "ReadableFolder":
         state = f"{self._state}/readable/{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
         os.makedirs(state, 0o700, exist_ok=True)
-        return ReadableFolder(path, policy, state)
+        return ReadableFolder(path, policy, state, tracking=self._tracking)
 
     @cached_property
     def outside_git(self) -> OutsideGit | None:
@@ -146,21 +162,35 @@ class Workspace:
         return root.parent(inner)
 
     def is_hidden(self, path: str, is_dir: bool = False) -> bool:
-        return Area.of(path) is Area.WORK and self._rules.matches(path, is_dir)
+        return Area.of(path) is Area.WORK and self.hiding.covers(path, is_dir)
+
+    def hidden_error(self, path: str) -> Denied:
+        return self.hiding.error(path, self.name(path))
+
+    def rules_from(self, folder: str) -> layers.LayeredRules:
+        """The patterns that hide, for the paths of a folder above."""
+        moved = layers.seen_from(folder, self._policy.layers, self.path)
+        return layers.LayeredRules("hidden", self._policy.paths.hidden, moved, self.fold)
 
     def without_hidden(self, folder: str, names: dict[str, Type]) -> dict[str, Type]:
         if Area.of(folder) is Area.GIT:
             return names
         if self.is_hidden(folder, True):
             return {}
-        spelt = [f"{name}/" if kind == "dir" else name for name, kind in names.items()]
-        verdicts = self._rules.verdicts(join(folder, ""), spelt)
-        hidden = {name.removesuffix("/") for name, is_hidden in verdicts.items() if is_hidden}
+        hidden = self.hiding.among(folder, names)
         return {name: kind for name, kind in names.items() if name not in hidden} if hidden else names
 
     def hidden(self) -> frozenset[str]:
         """The topmost hidden paths on disk now. The same object is returned while they are the same."""
         return self._index.current()
+
+    def hidden_with_reasons(self) -> dict[str, str]:
+        return {path: self.hiding.reason(path) for path in sorted(self.hidden())}
+
+    def stand_ins(self) -> dict[str, bytes]:
+        """For the hidden files of settings: what a command gets of each."""
+        found = {path: self.hiding.stand_in(path) for path in sorted(self.hidden())}
+        return {path: content for path, content in found.items() if content is not None}
 
     def listing(self) -> Callable[[str], bool]:
         """Whether a path was on disk when `hidden` last looked."""

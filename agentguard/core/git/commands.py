@@ -1,21 +1,18 @@
-"""Git on both sides of a command: what the sandbox is shown, and what is kept of what it did."""
+"""What is kept of all that a command did to git's data."""
 
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from operator import attrgetter
-from weakref import WeakKeyDictionary
 
 from agentguard.core.display import visible_line
 from agentguard.core.files import Area, Change, Entry, Node, Staged, View, is_dir, parents
 from agentguard.core.git import founding, index, lfs
 from agentguard.core.git.checks import Checks, PathTest
-from agentguard.core.git.disk import Checkout, checkouts
 from agentguard.core.git.index import SKIP_WORKTREE, BadData, Index
 from agentguard.core.git.layout import Place, dot_git_of, is_planned, is_shared, place, role
 from agentguard.core.git.objects import SUBMODULE
-from agentguard.core.git.repository import Repository, by_repository, plan_path, read_index
-from agentguard.core.git.tracking import Listing, listing_in_plan, listing_on_disk
+from agentguard.core.git.repository import Repository, by_repository, read_index
 from agentguard.core.git.triggers import Triggers
 from agentguard.core.regex import on_first_use
 
@@ -40,63 +37,6 @@ _NEW_REPOSITORY = "a plan can create a git repository only as `git init` does"
 _KEPT_OBJECT = "git's objects are never changed or removed"
 
 _without_flags = attrgetter("path", "stage", "mode", "oid")
-# By the index that it stands in for: the hidden paths, and the stand-in's content if one is needed.
-_masks: WeakKeyDictionary[Listing, tuple[frozenset[str], Entry | None]] = WeakKeyDictionary()
-# By workspace: the last staged changes that `prepare` derived.
-_derived: WeakKeyDictionary[object, Staged] = WeakKeyDictionary()
-
-
-def prepare(view: View) -> View:
-    """The view for a sandbox. Each index tells git not to look for what is absent there.
-
-    That is hidden files, and the rest of a work tree of which the workspace is one folder.
-    """
-    workspace, hidden = view.workspace, view.workspace.hidden()
-    stand_ins = {}
-    folders = {os.path.dirname(os.path.join(workspace.path, path)) for path in hidden}
-    if workspace.enclosing_git:
-        folders.add(workspace.path)
-    for checkout in {checkout for folder in folders for checkout in checkouts(folder)}:
-        path = plan_path(workspace, f"{checkout.folder}/index")
-        listing = listing_in_plan(view, checkout) or listing_on_disk(checkout)
-        node = view.stat(path) if path else None
-        if path is None or listing is None or node is None or node.type != "file":
-            continue
-        made_for, masked = _masks.get(listing, (None, None))
-        is_lost = masked and not os.path.exists(view.blobs.path(masked.hash))
-        if made_for != hidden or is_lost:
-            masked = _masked(view, checkout, listing, hidden, node.mtime_ns)
-            _masks[listing] = hidden, masked
-        if masked:
-            stand_ins[path] = Change(path, None, masked._replace(mode=node.mode), node.mtime_ns)
-    if not stand_ins:
-        return view
-    revision = f"{view.staged.revision}+{sorted((c.path, c.new, c.mtime_ns) for c in stand_ins.values())}"
-    staged = _derived.get(workspace)
-    if staged is None or staged.revision != revision:
-        for path, change in stand_ins.items():
-            stand_ins[path] = change._replace(old=workspace.entry(path))
-        staged = _derived[workspace] = Staged(view.staged | stand_ins, revision)
-    return View(workspace, staged)
-
-
-def _masked(
-    view: View, checkout: Checkout, listing: Listing, hidden: frozenset[str], written_ns: int
-) -> Entry | None:
-    """The index with the absent paths skipped. None if it lists none."""
-    absolute = [os.path.join(view.workspace.path, path) for path in hidden]
-    names = [checkout.name_of(path) for path in absolute if path.startswith(f"{checkout.tree}/")]
-    positions = [at for name in names for at in (*listing.at(name), *listing.beneath(name))]
-    if view.workspace.path.startswith(f"{checkout.tree}/"):
-        inside = listing.beneath(checkout.name_of(view.workspace.path))
-        positions += [*range(inside.start), *range(inside.stop, len(listing.index.items))]
-    if not positions:
-        return None
-    items = [index.doubted(item, written_ns) for item in listing.index.items]
-    for at in positions:
-        items[at] = items[at]._replace(flags=items[at].flags | SKIP_WORKTREE)
-    data = index.serialise(listing.index._replace(items=items))
-    return Entry("file", 0, view.blobs.put(data), len(data))
 
 
 class _After(View):

@@ -7,13 +7,19 @@ from agentguard.core.files import OutsideGit, Workspace
 from agentguard.core.git import disk
 from agentguard.core.git.disk import Checkout, checkouts
 from agentguard.core.git.layout import outside_folder
+from agentguard.core.git.on_disk import Tracking
 from agentguard.core.git.tracking import listing_on_disk
 from agentguard.core.log.mask import URL_PASSWORD, is_distinctive, is_secret_name
 from agentguard.core.log.tokens import token_spans
+from agentguard.core.policy.model import Policy
 from agentguard.core.storage import is_within
 
 # Where a credential is often put, under a name that does not say so.
 _SENT = re.compile(r"http\.(.*\.)?extraheader=.+|credential\.(.*\.)?helper=.*password=[^$].*", re.DOTALL)
+
+
+def open_workspace(path: str, policy: Policy, state: str) -> Workspace:
+    return Workspace(path, policy, state, outside_git, Tracking)
 
 
 def outside_git(workspace: Workspace) -> OutsideGit | None:
@@ -63,8 +69,9 @@ def _secret_in(workspace: Workspace, found: OutsideGit) -> str | None:
     listing = listing_on_disk(checkout)
     items = listing.index.items if listing else []
     inside = listing.beneath(checkout.name_of(workspace.path)) if listing else range(0)
+    hidden = workspace.rules_from(found.tree)
     for item in (*items[: inside.start], *items[inside.stop :]):
-        if workspace.is_hidden(name := os.fsdecode(item.path)):
+        if hidden.matches(name := os.fsdecode(item.path)):
             return f"it tracks {name}, which the policy hides"
     return None
 

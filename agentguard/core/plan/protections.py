@@ -1,11 +1,14 @@
 """The paths that no change may touch. Checked when a change is staged, and again when it is applied."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from agentguard.core import git
 from agentguard.core.display import visible_line
 from agentguard.core.files import Area, Change, Entry, hidden_error, is_dir
-from agentguard.core.policy.paths import PathRules, also_as_spelt
+from agentguard.core.policy.layers import LayeredRules
+from agentguard.core.policy.model import Layer
 from agentguard.core.storage import is_within
 from agentguard.errors import Denied
 
@@ -14,7 +17,7 @@ def protected_error(path: str, why: str, hint: str) -> Denied:
     return Denied("protected_path", f"{visible_line(path)} is protected: {why}", hint)
 
 
-def _on_the_way(rules: PathRules, folder: str) -> bool:
+def _on_the_way(rules: LayeredRules, folder: str) -> bool:
     return rules.matches(folder, True) or rules.leads_to(folder)
 
 
@@ -25,10 +28,10 @@ class ProtectedPaths(Struct, frozen=True):
 
 
 class Protections:
-    def __init__(self, paths: ProtectedPaths, fold: bool) -> None:
+    def __init__(self, paths: ProtectedPaths, fold: bool, layers: Sequence[Layer] = ()) -> None:
         self.paths = paths
-        self._hidden = PathRules(also_as_spelt(paths.hidden), fold)
-        self._protected = PathRules(also_as_spelt(paths.protected), fold)
+        self._hidden = LayeredRules("hidden", paths.hidden, layers, fold)
+        self._protected = LayeredRules("protected", paths.protected, layers, fold)
         self._fold = fold
         self._own = [path.casefold() if fold else path for path in paths.own]
 
@@ -46,7 +49,7 @@ class Protections:
             return None
         kinds = {is_dir(entry) for entry in (change.old, change.new) if entry}
         if any(self._hidden.matches(path, kind) for kind in kinds):
-            return hidden_error(path)
+            return hidden_error(path, self._hidden.layer_for(path, True))
         name = path.casefold() if self._fold else path
         # A link in place of a folder would give the guarded paths beneath it any content.
         relinks = change.relinks
@@ -56,6 +59,10 @@ class Protections:
             return hidden_error(f"a path in {path}")
         protected = any(self._protected.matches(path, kind) for kind in kinds)
         if protected or (relinks and _on_the_way(self._protected, path)):
-            hint = "leave it as it is. An operator can change `protected` under [paths]."
-            return protected_error(path, "the policy says so", hint)
+            layer = self._protected.layer_for(path, True)
+            where = " there" if layer else ""
+            hint = f"leave it as it is. An operator can change `protected` under [paths]{where}."
+            return protected_error(
+                path, f"{visible_line(layer.title) if layer else 'the policy'} says so", hint
+            )
         return None

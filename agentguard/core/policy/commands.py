@@ -6,7 +6,7 @@ import shlex
 from msgspec.structs import replace
 
 from agentguard.core.display import visible_line
-from agentguard.core.policy import shell
+from agentguard.core.policy import machine, shell
 from agentguard.core.policy.grammar import Chain, Reading, Refusal
 from agentguard.core.policy.lookups import Lookups, expand, metered, too_many, with_home
 from agentguard.core.policy.model import Policy
@@ -82,8 +82,9 @@ def _plain(policy: Policy, simples: list[Simple], cwd: str, lookups: Lookups) ->
     redirects = [redirect for stage in stages for redirect in stage.redirects]
     writes = any(r.mode in ("write", "append") and r.target != "/dev/null" for r in redirects)
     if writes and policy.approvals.write == "deny":
-        hint = "leave out the redirection. An operator can change `write` under [approvals]."
-        raise Denied("command_denied", 'the command redirects into a file, and write = "deny"', hint)
+        message = f"the command redirects into a file, and {machine.setting(policy, 'approvals.write')}"
+        hint = f"leave out the redirection. {machine.who_can_change(policy, 'approvals.write')}"
+        raise Denied("command_denied", message, hint)
     return Script(
         tuple(pipelines),
         _text(simples, stages),

@@ -7,6 +7,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from agentguard.core.display import some, visible_line
+from agentguard.core.policy import machine
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy, Rule
 from agentguard.core.policy.rules import rule_for
@@ -46,6 +47,7 @@ class Reading:
     in_shell: bool = False  # what a wrapper starts will be judged in its turn
     rules: Chain = field(default_factory=list)
     own_words: int = 1  # where those of the latest rule begin
+    tools_at: list[int] = field(default_factory=list)  # the words that name a program for another to start
 
     @property
     def named(self) -> tuple[str, ...]:
@@ -68,13 +70,15 @@ def read_program(reading: Reading, name: str) -> None:
     """Check the words after the first as the arguments of the program `name`."""
     rule, unlisted = rule_for(reading.policy, name), reading.policy.approvals.unlisted
     if rule is None and unlisted != "deny":
-        rule = Rule(unlisted, any_args=True, source=f'unlisted = "{unlisted}"')
+        rule = Rule(unlisted, any_args=True, source=machine.setting(reading.policy, "approvals.unlisted"))
     if rule is None:
         hint = "" if reading.lookups.installed(name) else typo_of(name, reading.policy.commands)
         files = (source.name for sources in reading.policy.commands.values() for source in sources)
         if not any(map(is_preset, files)):
             hint = 'this policy extends no preset; extends = ["default"] brings the usual programs. '
         message = f'"{name[:200]}" is not an allowed program: no rule lists it'
+        if machine.decides(reading.policy, "approvals.unlisted"):
+            message += f", and {machine.setting(reading.policy, 'approvals.unlisted')}"
         raise Refusal(message, hint.strip(), (name[:200],), _ALLOW, tuple(reading.argv))
     if reading.in_shell and rule.wrapper and rule.decision == "deny":
         rule = replace(rule, decision="allow", any_args=True)
@@ -191,6 +195,7 @@ def _read_tool(reading: Reading, position: int) -> None:
         hint = f"run `{name}` directly." if tool and tool.decision != "deny" else ""
         remedy = None if tool else ("local", True)
         raise reading.refusal(problem, hint, remedy, (name[:200],))
+    reading.tools_at.append(position)
     _read(reading, (name,), tool, position + 1)
 
 

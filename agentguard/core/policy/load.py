@@ -1,21 +1,21 @@
-"""Find a policy, read the files that it extends, and merge them."""
+"""Read a policy and the files that it extends, and merge them."""
 
 import hashlib
 import os
 import re
 import stat
 from collections.abc import Iterable
+from functools import lru_cache
 
 import msgspec
 
 from agentguard.core.policy.model import Policy, Source
 from agentguard.core.policy.rules import add_to, programs_in
 from agentguard.core.policy.schema import PATTERN_LISTS, Toml, invalid, is_preset, nearest, parse
-from agentguard.core.storage import load_if_sound, save
 from agentguard.core.text import decode_document
-from agentguard.errors import Denied
 
 WORKSPACE_POLICY = "agentguard.toml"
+BASE = "policies/base.toml"
 PRESETS = ("default", "dev", "readonly", "install")
 MAX_BYTES = 1 << 20
 MAX_FILES = 64
@@ -28,37 +28,7 @@ _ADDING = {"network.allow", "paths.readable", "sandbox.read", "sandbox.env", "to
 _PATTERNS = {".".join(key) for key in PATTERN_LISTS}
 
 
-class Trust(msgspec.Struct):
-    """What a person accepted as the workspace's own policy."""
-
-    hash: str
-    texts: dict[str, str] = {}  # by file, to show what changes; the first release kept none
-
-
-def trusted(state: str) -> Trust | None:
-    return load_if_sound(f"{state}/trust.json", Trust)
-
-
-def record_trust(state: str, digest: str, texts: dict[str, str] | None = None) -> None:
-    save(f"{state}/trust.json", Trust(digest, texts or {}))
-
-
-def load_policy(workspace: str, named: str | None, state: str) -> Policy:
-    """The policy that is named, else the workspace's own while it is trusted, else `default`."""
-    own = os.path.join(workspace, WORKSPACE_POLICY)
-    if named or not os.path.lexists(own):
-        return merge(read_sources(os.fspath(named or "default")))
-    sources = read_sources(own)
-    trust = trusted(state)
-    if trust is None or trust.hash != trust_hash(sources):
-        changed = "has changed since it was trusted, or a file that it extends has"
-        message = f"the workspace's {WORKSPACE_POLICY} {changed if trust else 'is not trusted'}"
-        hint = "a person reads it and runs `agentguard policy trust`, or names another with --policy."
-        raise Denied("untrusted_policy", message, hint)
-    return merge(sources)
-
-
-def read_sources(name: str) -> list[Source]:
+def read_sources(name: str, *, from_base: bool = True) -> list[Source]:
     """In the order of merging. A file that is extended twice counts at its first place."""
     found: dict[str, Source] = {}
 
@@ -76,7 +46,8 @@ def read_sources(name: str) -> list[Source]:
                 visit(parent, (*chain, source.name))
         found[source.name] = source
 
-    visit("base", ())  # so that no policy loses the hidden list by leaving out `extends`
+    if from_base:
+        visit("base", ())  # so that no policy loses the hidden list by leaving out `extends`
     visit(name, ())
     return list(found.values())
 
@@ -108,32 +79,38 @@ def _read(name: str, referrer: str) -> Source:
     return Source(path, decode_document(data, path, "invalid_policy"))
 
 
-def _hash(sources: Iterable[Source]) -> str:
+def hash_of(sources: Iterable[Source]) -> str:
     return hashlib.sha256("".join(f"{len(s.text)}:{s.text}" for s in sources).encode()).hexdigest()
 
 
-def trust_hash(sources: list[Source]) -> str:
-    """Presets are left out: an upgrade of agentguard is not a change to the workspace's policy."""
-    return _hash(source for source in sources if not is_preset(source.name))
+def files_of(sources: Iterable[Source]) -> tuple[str, ...]:
+    """Both ends of a link need protecting."""
+    files = [source.name for source in sources if not is_preset(source.name)]
+    return tuple(dict.fromkeys(path for file in files for path in (file, os.path.realpath(file))))
+
+
+def settings_in(sources: list[Source]) -> Toml:
+    """All that the files state, but for their command rules."""
+    settings: Toml = {}
+    for source in sources:
+        if not source.name.startswith("policies/commands/"):
+            table = {k: v for k, v in parse(source).items() if k not in ("extends", "version", "commands")}
+            _overlay(settings, table, "", os.path.dirname(source.name))
+    return settings
 
 
 def merge(sources: list[Source]) -> Policy:
-    settings: Toml = {}
     commands: dict[str, tuple[Source, ...]] = {}
     for source in sources:
         for program in programs_in(source):
             commands[program] = (*commands.get(program, ()), source)
-        if not source.name.startswith("policies/commands/"):
-            table = {k: v for k, v in parse(source).items() if k not in ("extends", "version", "commands")}
-            _overlay(settings, table, "", os.path.dirname(source.name))
-    files = [source.name for source in sources if not is_preset(source.name)]
-    return msgspec.structs.replace(
-        msgspec.convert(settings, Policy),
-        commands=commands,
-        hash=_hash(sources),
-        # Both ends of a link need protecting.
-        files=tuple(dict.fromkeys(path for file in files for path in (file, os.path.realpath(file)))),
-    )
+    policy = msgspec.convert(settings_in(sources), Policy)
+    return msgspec.structs.replace(policy, commands=commands, hash=hash_of(sources), files=files_of(sources))
+
+
+@lru_cache
+def preset(name: str) -> Policy:
+    return merge(read_sources(name))
 
 
 def _overlay(old: Toml, new: Toml, where: str, folder: str) -> None:

@@ -136,6 +136,30 @@ class Source(Table, frozen=True):
     text: str
 
 
+class Layer(Table, frozen=True):
+    """The path rules of a policy that holds beside the chosen one."""
+
+    title: str  # how a refusal names it
+    prefixes: tuple[str, ...]  # the workspace's path from each folder at which the patterns start
+    has_base: bool  # so it also hides what holds credentials by convention
+    hidden: tuple[str, ...] = ()
+    protected: tuple[str, ...] = ()
+    untrusted: tuple[str, ...] = ()
+    always_review: tuple[str, ...] = ()
+
+
+class Machine(Table, frozen=True):
+    source: str
+    policy: "Policy"
+    has_base: bool
+    keys: frozenset[str]  # those that it binds, such as limits.memory_mb
+    overruled: tuple[str, ...] = ()  # of those, where the chosen policy allowed more
+
+    @property
+    def title(self) -> str:
+        return f"the machine's policy ({self.source})"
+
+
 class Policy(Table, frozen=True):
     approvals: Approvals = Approvals()
     paths: Paths = Paths()
@@ -148,4 +172,6 @@ class Policy(Table, frozen=True):
     commands: dict[str, tuple[Source, ...]] = {}  # by program; `rules.rule_for` merges them
     # Filled in by the loader; no file may set these.
     hash: str = ""
-    files: tuple[str, ...] = ()  # absolute paths of the files it was merged from, presets apart
+    files: tuple[str, ...] = ()  # absolute paths of its files and its layers', presets apart
+    layers: tuple[Layer, ...] = ()
+    machine: Machine | None = None

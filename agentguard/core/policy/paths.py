@@ -152,6 +152,11 @@ class PathRules:
             path, is_dir = path.rpartition("/")[0], True
         return False
 
+    def takes_out(self, path: str) -> bool:
+        """Whether the last word on this very file is a `!`."""
+        number = self._last_match(path, False)
+        return number > 0 and not self._includes[number]
+
     def selects(self, path: str, is_dir: bool) -> bool:
         """For choosing, where `!` can. A pattern that matches the path itself beats one for its folder."""
         own, above = self._last_match(path, is_dir), 0

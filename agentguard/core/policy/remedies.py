@@ -5,21 +5,21 @@ The command is decided again with those lines in place, so they are given only i
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
 
 from msgspec.structs import replace
 
 from agentguard.core.display import visible_line
+from agentguard.core.policy import machine
 from agentguard.core.policy.commands import decide
 from agentguard.core.policy.grammar import Names, Refusal
-from agentguard.core.policy.load import merge, read_sources
+from agentguard.core.policy.load import preset
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy, Rule, Source
 from agentguard.core.policy.programs import INTERPRETER, in_project
 from agentguard.core.policy.rules import programs_in, rule_for
 from agentguard.core.policy.schema import Toml, is_preset
 from agentguard.core.policy.shell import BUILTINS
-from agentguard.core.policy.toml import table, table_name
+from agentguard.core.policy.toml import one_line, table, table_name
 from agentguard.errors import GuardError
 
 Tables = dict[Names, Toml]  # the empty name stands for [approvals]
@@ -43,6 +43,7 @@ _NO_RULE_HELPS = (
 _TOKENS = {"gh": "GH_TOKEN", "glab": "GITLAB_TOKEN"}  # the user's own login is out of reach
 _NEEDS_NETWORK = "it needs the network. Go on with what is here, and give the user the command to run."
 _HOSTS = ", and its hosts to `allow` under [network]"
+_DEV_ALLOWS = "The dev preset allows this (`--policy dev`, or `agentguard init --preset dev`)."
 _NO_WAY = "Go on without it, or ask the user to run it."
 # For programs with no rule: the program that the way needs, and the way.
 _INSTEAD = {
@@ -72,7 +73,19 @@ def advise(error: GuardError, policy: Policy, attempt: Attempt, cwd: str, lookup
             way = _NEEDS_NETWORK
         elif error.names[0] not in policy.commands:
             way = f"{way} {_instead(policy, error.names[0])}"
+    if error.code == "unsupported_syntax" and machine.decides(policy, "approvals.shell"):
+        line = f"There is no shell, by {machine.setting(policy, 'approvals.shell')}."
+    elif _dev_allows(policy, attempt):
+        line = f"{_DEV_ALLOWS} {line}".strip()
     error.hint = visible_line(f"{way or _NO_WAY} {line}".strip())
+
+
+def _dev_allows(policy: Policy, attempt: Attempt) -> bool:
+    try:
+        attempt(with_presets(policy, "dev"))
+    except GuardError:
+        return False
+    return True
 
 
 def _instead(policy: Policy, program: str) -> str:
@@ -123,7 +136,7 @@ def _gist(error: GuardError) -> str:
 def _sentence(presets: list[str], tables: Tables, network: bool) -> str:
     parts = [f'`extends = ["{name}"]`' for name in presets]
     for names, values in tables.items():
-        lines = [re.sub(r"\n *", "", table("", {key: value})) for key, value in values.items()]
+        lines = [one_line(key, value) for key, value in values.items()]
         parts.append(f"{', '.join(f'`{line}`' for line in lines)} under {_header(names)}")
     return f"An operator can add {'; '.join(parts)}{_HOSTS * network}." if parts else ""
 
@@ -176,7 +189,7 @@ def _is_privileged(policy: Policy, names: Names) -> bool:
 def needs_network(refusal: Refusal, cwd: str, lookups: Lookups) -> bool:
     """As far as the `dev` preset knows."""
     try:
-        return decide(_preset("dev"), list(refusal.argv), cwd, lookups).network
+        return decide(preset("dev"), list(refusal.argv), cwd, lookups).network
     except GuardError:
         return False
 
@@ -195,31 +208,25 @@ def is_install(policy: Policy, refusal: Refusal, cwd: str, lookups: Lookups) -> 
     return False
 
 
-@lru_cache
-def _preset(name: str) -> Policy:
-    return merge(read_sources(name))
-
-
 def with_presets(policy: Policy, *presets: str) -> Policy:
     """As if its `extends` ended with these."""
     for name in presets:
         commands = dict(policy.commands)
-        for program, sources in _preset(name).commands.items():
+        for program, sources in preset(name).commands.items():
             both = dict.fromkeys((*commands.get(program, ()), *sources))
             commands[program] = tuple(sorted(both, key=lambda source: not is_preset(source.name)))
         policy = replace(policy, commands=commands)
         if name == "dev":
             policy = replace(policy, approvals=replace(policy.approvals, shell="allow", unlisted="allow"))
-    return policy
+    return machine.bound(policy)
 
 
 def with_tables(policy: Policy, tables: Tables) -> Policy:
     source = Source("/suggestion", text_of(tables))
     # Reading it back refuses a name or a flag that a policy cannot spell.
     more = {name: (*policy.commands.get(name, ()), source) for name in programs_in(source)}
-    return replace(
-        policy, commands=policy.commands | more, approvals=replace(policy.approvals, **tables.get((), {}))
-    )
+    approvals = replace(policy.approvals, **tables.get((), {}))
+    return machine.bound(replace(policy, commands=policy.commands | more, approvals=approvals))
 
 
 def text_of(tables: Tables) -> str:

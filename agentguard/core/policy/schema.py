@@ -19,7 +19,7 @@ PATTERN_LISTS = (
     *(("paths", key) for key in ("hidden", "protected", "scratch", "untrusted")),
     *(("effects", key) for key in ("auto_apply", "always_review")),
 )
-_FILLED_IN = {"hash", "files", "source", "lifts"}
+_FILLED_IN = {"hash", "files", "layers", "machine", "source", "lifts"}
 _KIND = "(text|path|revision|folder|first)"
 _FLAG = rf"!?-[^\s=]+(=(\?|{_KIND}(,{_KIND})*))?"
 _VARIABLE = r"!?[A-Za-z_][A-Za-z0-9_]*"

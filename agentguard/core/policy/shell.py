@@ -7,6 +7,7 @@ import os
 import shlex
 from collections.abc import Iterable
 
+from agentguard.core.policy.denials import restricts_programs
 from agentguard.core.policy.grammar import Reading, Refusal
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy
@@ -39,7 +40,8 @@ def denies_no_program(policy: Policy) -> bool:
     programs = list(filter(None, (rule_for(policy, name) for name in policy.commands)))
     take_anything = all(program.any_args or program.other_args for program in programs)
     decisions = {rule.decision for program in programs for rule in walk(program)}
-    return take_anything and decisions | {policy.approvals.unlisted} == {"allow"}
+    allows_all = take_anything and decisions | {policy.approvals.unlisted} == {"allow"}
+    return allows_all and not restricts_programs(policy.machine)
 
 
 def script(

@@ -24,6 +24,12 @@ def _value(value: object) -> str:
     return f"[{line}]" if len(line) < 90 else "[\n" + "".join(f"    {item},\n" for item in items) + "]"
 
 
+def one_line(key: str, value: object) -> str:
+    """A setting, for a sentence. `key` may have dots."""
+    text = f"[{', '.join(map(_value, value))}]" if isinstance(value, list | tuple) else _value(value)
+    return f"{key} = {text}"
+
+
 def table_name(names: Iterable[str]) -> str:
     return f"[commands.{'.subcommands.'.join(map(_key, names))}]"
 

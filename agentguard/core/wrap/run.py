@@ -16,6 +16,7 @@ from agentguard.core.backend import CLIENT_HOME, Client, ClientBackend, Job, Out
 from agentguard.core.display import some
 from agentguard.core.effects import starting
 from agentguard.core.hosts import reached
+from agentguard.core.policy import machine
 from agentguard.core.policy.programs import installed
 from agentguard.core.policy.script import Pipeline, Script, Stage
 from agentguard.core.running_job import ending_facts
@@ -78,9 +79,10 @@ def _unavailable(why: str) -> Denied:
 def _backend(session: Session) -> ClientBackend:
     approvals, named = session.policy.approvals, session.policy.sandbox.backend
     if approvals.write == "deny":
-        raise write_denied()
+        raise write_denied(session.policy)
     if approvals.command != "allow":
-        message = f'commands have command = "{approvals.command}", and a wrapped client has nobody to ask'
+        setting = machine.setting(session.policy, "approvals.command")
+        message = f"commands have {setting}, and a wrapped client has nobody to ask"
         raise Denied("command_denied", message, "use `agentguard launch`, or `--policy dev`.")
     if named not in ("auto", "namespaces"):
         raise _unavailable(f'that takes the namespaces backend, and the policy has backend = "{named}"')
@@ -95,7 +97,7 @@ def _backend(session: Session) -> ClientBackend:
 
 def _job(session: Session, program: Program, console: Console) -> Job:
     policy, view = session.policy, session.view()
-    listed = (*policy.network.allow, *always.saved(session.state).hosts)
+    listed = (*policy.network.allow, *always.hosts(session.state, policy))
     allow = (*program.hosts, *(listed if policy.approvals.network != "deny" else ()))
     named = os.path.isabs(program.argv[0]) and installed(program.argv[0], session.path)
     own = [path for path in (named, program.own) if path]

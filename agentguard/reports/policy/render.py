@@ -1,7 +1,7 @@
 """Write a policy, or a part of one, as TOML."""
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
@@ -39,10 +39,31 @@ def render_programs(policy: Policy, programs: Iterable[str]) -> str:
     return "\n".join(text for name, rule in rules if rule for text in _rules((name,), rule))
 
 
-def render(policy: Policy) -> str:
-    """The whole merged policy. Saved as a file, it decides the same."""
-    sections = msgspec.to_builtins(msgspec.structs.replace(policy, commands={}))
-    parts = [f"# hash {policy.hash}\n" + "".join(f"# from {visible_line(path)}\n" for path in policy.files)]
+def _layers(policy: Policy) -> Iterator[str]:
+    for layer in policy.layers:
+        yield f"{layer.title} holds too:"
+        for kind in ("hidden", "protected", "untrusted", "always_review"):
+            if patterns := getattr(layer, kind):
+                yield f"  {kind}: {' '.join(patterns)}"
+        if policy.machine and layer.title == policy.machine.title:
+            yield from (f"  narrows {key}" for key in policy.machine.overruled)
+            for name in sorted(policy.machine.policy.commands):
+                yield from _decisions((name,), rule_for(policy.machine.policy, name) or Rule())
+
+
+def _decisions(names: tuple[str, ...], rule: Rule) -> Iterator[str]:
+    if rule.decision != "allow":
+        yield f"  {rule.decision}: {' '.join(names)}"
+    for name, subcommand in rule.subcommands.items():
+        yield from _decisions((*names, name), subcommand)
+
+
+def render(policy: Policy, hidden: Mapping[str, str]) -> str:
+    """Saved as a file, it decides the same. Its layers and the hidden paths are comments."""
+    sections = msgspec.to_builtins(msgspec.structs.replace(policy, commands={}, machine=None))
+    remarks = [f"hash {policy.hash}", *(f"from {path}" for path in policy.files), *_layers(policy)]
+    remarks += [f"hidden here: {path} ({why})" for path, why in hidden.items()] or ["no file here is hidden"]
+    parts = ["".join(f"# {visible_line(remark)}\n" for remark in remarks)]
     for name, values in sections.items():
         if isinstance(values, dict) and name != "commands":
             parts += _settings(name, values)

@@ -13,6 +13,7 @@ from agentguard.core.display import some, visible_line
 from agentguard.core.policy.commands import decide
 from agentguard.core.policy.grammar import Refusal
 from agentguard.core.policy.lookups import Lookups
+from agentguard.core.policy.machine import permitted_hosts
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.programs import INTERPRETER
 from agentguard.core.policy.remedies import (
@@ -61,7 +62,7 @@ def suggest(policy: Policy, commands: list[Command], hosts: Iterable[str], looku
             lines.append(f"# WARNING: this also allows what was refused on purpose: {some(opened)}")
     parts = ["".join(f"{line}\n" for line in lines), text_of(tables)]
     new = [host for host in hosts if host not in policy.network.allow and re.fullmatch(r"[\w.-]+:\d+", host)]
-    if new:
+    if new := list(permitted_hosts(policy, tuple(new))):
         parts.append(table("[network]", {"allow": new}))
     return "\n".join(filter(None, parts))
 

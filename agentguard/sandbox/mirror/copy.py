@@ -133,7 +133,9 @@ class Mirror:
 
     def _sync(self, tree: Tree, old: Index, rewriter: Rewriter | None) -> None:
         view = self._job.view
-        rules = self._job.policy.paths.hidden, view.workspace.fold
+        rules = view.workspace.hiding.key, view.workspace.fold
+        hidden = sorted(view.workspace.hidden())  # a file can become so with no change to its folder
+        hiding = digest(ascii((rules, hidden)).encode())
         settled_before = time.time_ns() - _COARSEST_CLOCK
         compared = {}
         pending = list(self.places)
@@ -151,7 +153,7 @@ class Mirror:
             kinds |= {name: new.type if new else "other" for name, new in staged.items()}
             rewrites = self._rewrites.setdefault(folder, {})
             rewrites |= rewriter(folder, kinds) if rewriter else {}
-            source = digest(ascii((stamp(on_disk), staged, rewrites, rules)).encode())
+            source = digest(ascii((stamp(on_disk), staged, rewrites, hiding)).encode())
             bundle = old.bundles.get(folder)
             if bundle and (bundle.source, bundle.copy) == (source, stamp(present)):
                 self._index.bundles[folder] = bundle
@@ -162,7 +164,7 @@ class Mirror:
                 compared[folder] = source
                 index = join(folder, "index")
                 tracking_changed |= is_git_data(index) and ("index" in kinds or index in old.records)
-            for name in view.workspace.without_hidden(folder, kinds):
+            for name in view.without_hidden(folder, kinds):
                 path = join(folder, name)
                 node = view.stat(path) if name in staged else node_of(on_disk[name])
                 if node and node.type == "dir":

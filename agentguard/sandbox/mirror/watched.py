@@ -75,7 +75,8 @@ class WatchedMirror(Mirror):
         with suppress(OSError):
             index = os.stat(f"{self._base}/index")
             saved = index.st_ino, index.st_size, index.st_mtime_ns
-            return os.getpid(), self._base, saved, job.view.workspace, self.places, job.policy
+            workspace = job.view.workspace
+            return os.getpid(), self._base, saved, workspace, workspace.hidden(), self.places, job.policy
         return object()
 
     def _load(self, path: str) -> Index | None:

@@ -241,7 +241,7 @@ def _wanted(job: Job, hidden: frozenset[str], built: int) -> dict[str, LayerEntr
         mtimes = {path: entry.mtime_ns for path, entry in entries.items() if entry.type == "file"}
         for path, mtime_ns in fresh_in_order(mtimes, built).items():
             entries[path] = entries[path]._replace(mtime_ns=mtime_ns)
-    entries |= dict.fromkeys(hidden, _GONE)
+    entries |= dict.fromkeys(hidden - view.staged.stand_ins, _GONE)
     covered = set()  # the folders that are gone or replaced, or lie in such a one
     for folder in set(map(parent, entries)):
         chain = list(takewhile(lambda up: up not in areas, (folder, *parents(folder))))

@@ -5,15 +5,21 @@ import shutil
 import pytest
 
 from agentguard.core.files import hidden
+from agentguard.core.files.credentials import Credentials
+from agentguard.core.files.hiding import Hiding
 from agentguard.core.files.root import Root
-from agentguard.core.policy.paths import PathRules
+from agentguard.core.policy.model import Paths, Policy
 from tests.support import populate
 
 PATTERNS = [".env", "/a/private/"]
 
 
 def index_of(ws, tmp_path, patterns=PATTERNS):
-    return hidden.HiddenIndex(Root(str(ws)), PathRules(patterns), patterns, str(tmp_path / "saved.json"))
+    root = Root(str(ws))
+    hiding = Hiding(
+        Policy(paths=Paths(hidden=tuple(patterns))), False, Credentials(root, str(tmp_path), None)
+    )
+    return hidden.HiddenIndex(root, hiding, str(tmp_path / "saved.json"))
 
 
 def by_walking(ws):
@@ -50,7 +56,7 @@ def test_a_new_secret_is_known_at_the_very_next_call(ws, tmp_path, lifetime):
 
 
 def test_the_saved_index_spares_reading_and_still_sees_a_new_secret(ws, tmp_path, monkeypatch):
-    monkeypatch.setattr(hidden, "_SETTLED_NS", 0)
+    monkeypatch.setattr(hidden, "SETTLED_NS", 0)
     populate(ws, {"a/x": "", "b/y": ""})
     assert index_of(ws, tmp_path).current() == set()
     populate(ws, {"b/.env": ""})

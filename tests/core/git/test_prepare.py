@@ -2,8 +2,8 @@ import pytest
 
 from agentguard.core.files.view import View
 from agentguard.core.files.workspace import Workspace
-from agentguard.core.git.commands import prepare
 from agentguard.core.git.index import SKIP_WORKTREE, parse
+from agentguard.core.git.stand_ins import prepare
 from agentguard.core.policy.model import Paths, Policy
 from tests.support import git, populate, repository
 

@@ -6,9 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentguard.core.policy.commands import secret_names
-from agentguard.core.policy.load import load_policy, read_sources, record_trust, trust_hash
+from agentguard.core.policy.in_force import load_policy
+from agentguard.core.policy.load import read_sources
 from agentguard.core.policy.paths import PathRules
 from agentguard.core.policy.rules import rule_for
+from agentguard.core.policy.trust import record_trust, trust_hash
 from agentguard.errors import Denied, Invalid
 from agentguard.reports.policy.render import render
 from tests.support import populate
@@ -202,9 +204,9 @@ def test_no_file_crashes_the_loader(named, tmp_path):
 
 def test_the_printed_policy_loads_as_the_same_policy(named, tmp_path):
     populate(tmp_path, {"p.toml": SAMPLE})
-    first = render(named(tmp_path / "p.toml"))
+    first = render(named(tmp_path / "p.toml"), {})
     populate(tmp_path, {"p.toml": first})
-    second = render(named(tmp_path / "p.toml"))
+    second = render(named(tmp_path / "p.toml"), {})
 
     def from_limits_on(text):  # the path lists come before that, and gain the base lists once more
         return [line.partition("  # ")[0] for line in text.partition("[limits]")[2].splitlines()]

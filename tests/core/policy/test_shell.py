@@ -108,8 +108,8 @@ def test_unlisted_lifts_no_rule(decider):
 
 
 def test_a_shown_policy_decides_the_same(load, decider):
-    assert decider(render(load('approvals.shell = "allow"')), extends=())("ls | xargs cat").shell
-    assert decider(render(load(extends=["dev"])), extends=())("git reset --hard").shell
+    assert decider(render(load('approvals.shell = "allow"'), {}), extends=())("ls | xargs cat").shell
+    assert decider(render(load(extends=["dev"]), {}), extends=())("git reset --hard").shell
 
 
 def test_a_script_too_long_for_bash_is_refused_with_a_way_forward(dev):

@@ -1,0 +1,102 @@
+"""The view for a sandbox, in which some files stand in for others. No plan ever holds them."""
+
+import os
+from collections.abc import Iterator
+from weakref import WeakKeyDictionary
+
+from agentguard.core.files import Change, Entry, Staged, View, parent
+from agentguard.core.git import index
+from agentguard.core.git.disk import Checkout, checkouts, common_folder
+from agentguard.core.git.index import SKIP_WORKTREE
+from agentguard.core.git.repository import plan_path
+from agentguard.core.git.tracking import Listing, listing_in_plan, listing_on_disk
+from agentguard.core.policy.paths import escape
+
+# By the index that it stands in for: the hidden paths, and the stand-in's content if one is needed.
+_masks: WeakKeyDictionary[Listing, tuple[frozenset[str], Entry | None]] = WeakKeyDictionary()
+# By workspace: the last staged changes that `prepare` derived.
+_derived: WeakKeyDictionary[object, Staged] = WeakKeyDictionary()
+
+
+def prepare(view: View) -> View:
+    """Hidden files of settings are there without their credentials, and git leaves those copies alone.
+
+    Each index tells git not to look for what is absent: hidden files, and the rest of a work tree of which
+    the workspace is one folder.
+    """
+    workspace, hidden = view.workspace, view.workspace.hidden()
+    settings = {change.path: change for change in _settings(view)}
+    changes = [*settings.values(), *_indexes(view, hidden), *_exclusions(view, list(settings))]
+    if not changes:
+        return view
+    revision = f"{view.staged.revision}+{sorted((it.path, it.new, it.mtime_ns) for it in changes)}"
+    staged = _derived.get(workspace)
+    if staged is None or staged.revision != revision:
+        stand_ins = {it.path: it._replace(old=workspace.entry(it.path)) for it in changes}
+        staged = _derived[workspace] = Staged(view.staged | stand_ins, revision, frozenset(settings))
+    return View(workspace, staged)
+
+
+def _file(view: View, path: str, content: bytes, mode: int, mtime_ns: int) -> Change:
+    return Change(path, None, Entry("file", mode, view.blobs.put(content), len(content)), mtime_ns)
+
+
+def _settings(view: View) -> Iterator[Change]:
+    for path, content in view.workspace.stand_ins().items():
+        if node := view.workspace.stat(path):
+            yield _file(view, path, content, node.mode, node.mtime_ns)
+
+
+def _exclusions(view: View, paths: list[str]) -> Iterator[Change]:
+    """Or `git add -A` would take such a copy for the file."""
+    lines: dict[str, str] = {}
+    for absolute in (os.path.join(view.workspace.path, path) for path in paths):
+        nearest = next(checkouts(os.path.dirname(absolute)), None)
+        if nearest and (path := plan_path(view.workspace, f"{common_folder(nearest.folder)}/info/exclude")):
+            lines[path] = f"{lines.get(path, '')}\n/{escape(nearest.name_of(absolute))}"
+    for path, added in lines.items():
+        node = view.stat(path)
+        if node is None and view.stat(parent(path)) is None:
+            yield Change(parent(path), None, Entry("dir", 0o755))
+        if node is None or node.type == "file":
+            content = (view.read(path) if node else b"") + os.fsencode(f"{added}\n")
+            yield _file(view, path, content, node.mode if node else 0o644, node.mtime_ns if node else 0)
+
+
+def _indexes(view: View, hidden: frozenset[str]) -> Iterator[Change]:
+    workspace = view.workspace
+    folders = {os.path.dirname(os.path.join(workspace.path, path)) for path in hidden}
+    if workspace.enclosing_git:
+        folders.add(workspace.path)
+    for checkout in {checkout for folder in folders for checkout in checkouts(folder)}:
+        path = plan_path(workspace, f"{checkout.folder}/index")
+        listing = listing_in_plan(view, checkout) or listing_on_disk(checkout)
+        node = view.stat(path) if path else None
+        if path is None or listing is None or node is None or node.type != "file":
+            continue
+        made_for, masked = _masks.get(listing, (None, None))
+        is_lost = masked and not os.path.exists(view.blobs.path(masked.hash))
+        if made_for != hidden or is_lost:
+            masked = _masked(view, checkout, listing, hidden, node.mtime_ns)
+            _masks[listing] = hidden, masked
+        if masked:
+            yield Change(path, None, masked._replace(mode=node.mode), node.mtime_ns)
+
+
+def _masked(
+    view: View, checkout: Checkout, listing: Listing, hidden: frozenset[str], written_ns: int
+) -> Entry | None:
+    """The index with the absent paths skipped. None if it lists none."""
+    absolute = [os.path.join(view.workspace.path, path) for path in hidden]
+    names = [checkout.name_of(path) for path in absolute if path.startswith(f"{checkout.tree}/")]
+    positions = [at for name in names for at in (*listing.at(name), *listing.beneath(name))]
+    if view.workspace.path.startswith(f"{checkout.tree}/"):
+        inside = listing.beneath(checkout.name_of(view.workspace.path))
+        positions += [*range(inside.start), *range(inside.stop, len(listing.index.items))]
+    if not positions:
+        return None
+    items = [index.doubted(item, written_ns) for item in listing.index.items]
+    for at in positions:
+        items[at] = items[at]._replace(flags=items[at].flags | SKIP_WORKTREE)
+    data = index.serialise(listing.index._replace(items=items))
+    return Entry("file", 0, view.blobs.put(data), len(data))
