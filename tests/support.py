@@ -121,10 +121,12 @@ def revise(make_guard, ws):
     ):
         assert act(guard.status().digest).error is None
     guard.try_out(["true"], None)
-    subprocess.run(
-        [sys.executable, "-m", "agentguard", "-C", ws, "--plan=wrapped", "--policy=dev", "wrap", "true"],
-        input="",
-    )
+    wrap = [sys.executable, "-m", "agentguard", "-C", ws, "--plan=wrapped", "--policy=dev", "wrap"]
+    ask = "import os, urllib.request as u; url = os.environ['OPENAI_BASE_URL']"
+    ask += "; u.urlopen(url + '/models'); u.urlopen(url + '/files')"  # one passes, and one is refused
+    with web_server() as model:
+        variables = {"OPENAI_API_KEY": "made-up", "OPENAI_BASE_URL": f"http://127.0.0.1:{model.port}"}
+        subprocess.run([*wrap, "python3", "-c", ask], input=b"", env=os.environ | variables)
     starter = make_guard("", plan="jobs")
     for command in ("true", "sleep 100"):
         job = starter.call("run_command", {"command": command, "background": True}).data["job"]

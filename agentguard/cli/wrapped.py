@@ -5,18 +5,18 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from agentguard.core.backend import CLIENT_SETTINGS, Route
+from agentguard.core.backend import CLIENT_SETTINGS
 from agentguard.core.display import visible_line
 from agentguard.core.policy.programs import installed
-from agentguard.core.wrap.given import END_OF_TURN, Program
+from agentguard.core.wrap.given import END_OF_TURN, ModelServer, Program
 from agentguard.errors import Failed
 from agentguard.integrations import clients
-from agentguard.integrations.clients.wrap import Provider, Wrap
+from agentguard.integrations.clients.wrap import Provider, for_any_program
 
 _PACKAGE = re.compile(r".*?/node_modules/(?:\.pnpm|(?:@[^/]+/)?[^/]+)")
 
 
-def program_for(name: str, arguments: Sequence[str], workspace: str) -> Program:
+def program_for(name: str, arguments: Sequence[str], workspace: str, *, model_tools: bool) -> Program:
     is_client = name in clients.NAMES
     # Never the workspace's own file of that name, which an agent may have written.
     path = installed(os.path.abspath(name) if "/" in name else name, workspace)
@@ -26,20 +26,21 @@ def program_for(name: str, arguments: Sequence[str], workspace: str) -> Program:
         raise Failed(
             "not_found", f"{client.title} is not installed: no {visible_line(name)} is on PATH", hint
         )
-    wrap = clients.load(name).wrap if is_client else _for_any_program()
+    wrap = clients.load(name).wrap if is_client else for_any_program()
     values = {"folder": CLIENT_SETTINGS, "end_of_turn": f"env true {END_OF_TURN}"}
-    settings, routes = [wrap.filled(values)], []
+    settings, servers = [wrap.filled(values)], []
+    if not model_tools:
+        settings.append(wrap.without_model_tools.filled(values))
     variables = {name: os.environ[name] for name in wrap.passed if name in os.environ}
     for provider in wrap.providers:
         keys = [key for key in provider.keys if os.environ.get(key)]
         if not (keys or os.environ.get(provider.url_variable)):
             continue
-        url = os.environ.get(provider.url_variable) or provider.url
-        routes.append(route := Route(provider.name, url, os.environ[keys[0]] if keys else ""))
+        servers.append(server := _server(provider, keys[0] if keys else None))
         # Each is set, so that `sandbox.env` cannot pass the real one.
-        variables |= dict.fromkeys(keys, "") | dict.fromkeys(keys[:1], route.stand_in)
-        variables[provider.url_variable] = route.address
-        settings.append(provider.filled({"address": route.address, "stand_in": route.stand_in}))
+        variables |= dict.fromkeys(keys, "") | dict.fromkeys(keys[:1], server.stand_in)
+        variables[provider.url_variable] = server.address
+        settings.append(provider.filled({"address": server.address, "stand_in": server.stand_in}))
     real = os.path.realpath(path) if path else ""
     package = _PACKAGE.match(real)
     start = path if path and (is_client or "/" in name) else name
@@ -50,16 +51,19 @@ def program_for(name: str, arguments: Sequence[str], workspace: str) -> Program:
         own=package[0] if package else real if is_client else "",
         variables=variables | {name: value for it in settings for name, value in it.environment.items()},
         files={path: text.encode() for it in settings for path, text in it.files.items()},
-        hosts=[] if routes else wrap.login_hosts,
-        routes=routes,
+        servers=servers,
+        without_key="" if servers else wrap.without_key,
     )
 
 
-def _for_any_program() -> Wrap:
-    """Each maker's model, under the variables that the maker's own client reads."""
-    providers: dict[str, Provider] = {}
-    for name in clients.NAMES:
-        for it in clients.load(name).wrap.providers:
-            plain = Provider(name=it.name, keys=it.keys, url_variable=it.url_variable, url=it.url)
-            providers.setdefault(it.name, plain)
-    return Wrap(providers=tuple(providers.values()))
+def _server(provider: Provider, key_variable: str | None) -> ModelServer:
+    return ModelServer(
+        name=provider.name,
+        url=os.environ.get(provider.url_variable) or provider.url,
+        api=provider.api,
+        routes=provider.routes,
+        tool_routes=provider.tool_routes,
+        headers=provider.headers,
+        key=os.environ[key_variable] if key_variable else "",
+        key_header=provider.keys[key_variable] if key_variable else "",
+    )

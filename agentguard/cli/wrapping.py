@@ -18,7 +18,7 @@ from agentguard.cli.wrapped import program_for
 from agentguard.core.backend import Outcome, Terminal
 from agentguard.core.display import visible_line
 from agentguard.core.policy.load import WORKSPACE_POLICY
-from agentguard.core.wrap.given import Console, Program
+from agentguard.core.wrap.given import Console, Program, has_model_tools
 from agentguard.guard import Guard
 
 
@@ -36,9 +36,9 @@ def wrap(options: Options, client: str, arguments: tuple[str, ...]) -> None:
     $ agentguard wrap codex -- exec 'fix the failing test'
     """
     arguments = arguments[1:] if arguments[:1] == ("--",) else arguments
-    program = program_for(client, arguments, options.workspace)
     has_policy = options.policy or os.path.lexists(f"{options.workspace}/{WORKSPACE_POLICY}")
     guard = options.guard(policy=options.policy if has_policy else "dev")
+    program = program_for(client, arguments, options.workspace, model_tools=has_model_tools(guard.policy()))
     guard.hold_plan()
     signals: list[int] = []
     outcome = _run(guard, program, signals)
@@ -69,10 +69,15 @@ def _run(guard: Guard, program: Program, signals: list[int]) -> Outcome:
             stop(signal.SIGPIPE)
 
     def begins(hosts: Sequence[str]) -> None:
-        reached = [*(urlsplit(route.url).netloc for route in program.routes), *hosts]
+        reached = [*(urlsplit(server.url).netloc for server in program.servers), *hosts]
         lines = [
             f"Changes collect in the plan {guard.plan_name}. It reaches {', '.join(reached) or 'no host'}."
         ]
+        if program.without_key:
+            lines.append("It has no key, so it reaches a model only on a listed host.")
+            lines.append(f"hint: {program.without_key}")
+        elif program.servers and has_model_tools(guard.policy()):
+            lines.append("Its provider may search and fetch, which reaches any host.")
         if guard.policy().approvals.unlisted != "allow":
             lines.append(
                 "The policy will refuse the programs that it does not list. `--policy dev` runs them."

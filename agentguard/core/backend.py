@@ -34,22 +34,6 @@ CLIENT_HOME, CLIENT_SETTINGS = "/run/agentguard/client", "/run/agentguard/settin
 PROXY_PORT = 31280  # on the sandbox's own loopback, below the ports that the kernel hands out
 
 
-class Route(NamedTuple):
-    """A model's server, behind the proxy. The sandbox knows only `address` and `stand_in`."""
-
-    name: str
-    url: str
-    key: str = ""
-
-    @property
-    def address(self) -> str:
-        return f"http://127.0.0.1:{PROXY_PORT}/{self.name}"
-
-    @property
-    def stand_in(self) -> str:
-        return f"stand-in-{self.name}"
-
-
 class Terminal(NamedTuple):
     """A command's own pseudo-terminal is made in the sandbox. The person's never enters it."""
 

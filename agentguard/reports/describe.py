@@ -59,9 +59,15 @@ def _outcome(fields: Event) -> Iterator[str]:
 
 
 def _happening(fields: Event) -> Iterator[str]:
-    if "host" in fields:
+    yield _clip(text_of(fields, "route"))
+    if fields.get("host"):
+        yield "at" if "route" in fields else ""
         yield text_of(fields, "host") + (f":{fields['port']}" if "port" in fields else "")
-    if "port" in fields:
+    if "route" in fields:
+        yield f"({fields['reason']})" if fields.get("reason") else ""
+        dropped = list(map(str, list_of(fields, "dropped")))
+        yield f"(without {some(dropped, 3)})" if dropped else ""
+    elif "port" in fields:
         sizes = f"{fields.get('sent')} B out, {fields.get('received')} B in"
         yield text_of(fields, "reason") or ("a host port" if fields.get("sent") is None else sizes)
     yield _clip(shlex.join(map(str, list_of(fields, "argv"))))

@@ -91,7 +91,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         route = self.path.partition("?")[0]
         shape = next((shape for end, shape in _SHAPES.items() if route.endswith(end)), None)
-        if shape is None:
+        if route.endswith("/alpha/search"):
+            kind, reply = "application/json", json.dumps({"output": DONE})
+        elif shape is None:
             kind, reply = "application/json", json.dumps({"input_tokens": len(text) // 3})
         else:
             kind, reply = "text/event-stream", shape(self.server.next_step(request), f"id_{next(_ids)}")
@@ -141,7 +143,8 @@ def _openai(step, id):
     else:
         content = [{"type": "output_text", "text": step}]
         item = {"type": "message", "role": "assistant", "id": id, "content": content}
-    response = {"response": {"id": id}}
+    usage = {"input_tokens": 10, "output_tokens": 10, "total_tokens": 20}  # or opencode asks again
+    response = {"response": {"id": id, "usage": usage}}
     return _events(
         response__created=response, response__output_item__done={"item": item}, response__completed=response
     )

@@ -1,10 +1,12 @@
 """Each real client under `wrap`, with its own tools."""
 
+import json
 import shlex
 import time
 
 import pytest
 
+from agentguard.core.wrap.given import ModelServer
 from tests.clients.model import DONE, Call
 from tests.clients.users import HEADLESS, KEY, NAMES
 from tests.support import approve, git, logged, populate, repository, snapshot
@@ -81,6 +83,7 @@ def test_its_own_tools_work_on_the_plan_and_see_no_secret(room, ws, client, guar
     # Codex looks for plugins with `git -c ... ls-remote`.
     assert [it["reason"] for it in starts if not it["allowed"] and "ls-remote" not in it["argv"]] == []
     assert ["-i", "s/-/+/", "calc.py"] in [it["argv"][1:] for it in starts]
+    assert all(it["allowed"] and not it["dropped"] for it in logged(guard, "model_request"))
     # The hook staged it all, and left nothing for the exit.
     turn, *_, leaving = logged(guard, "tool_completed")
     assert {"new.txt", "calc.py"} <= {it["path"] for it in turn["changes"]} and "changes" not in leaving
@@ -101,6 +104,22 @@ _ASKS_FOR_TRUST = {"claude": ["Down", "Enter"], "codex": ["Enter"]}
 _READY = {"claude": "bypass permissions", "codex": "Ask Codex", "gemini": "Type your", "opencode": "Ask any"}
 
 
+def at_a_terminal(room, client):
+    """The client under `wrap`, in a shell, once it waits for a prompt."""
+    terminal = room.terminal("env", "PS1=outer$ ", "PAGER=cat", "bash", "--norc", "-i")
+    terminal.enter(shlex.join(["agentguard", "wrap", client, "--", *_MODEL.get(client, [])]))
+    if client in _ASKS_FOR_TRUST:
+        terminal.wait_for("rust this folder")
+        time.sleep(1)  # it ignores keys at first
+        terminal.press(*_ASKS_FOR_TRUST[client])
+    terminal.wait_for(_READY[client])
+    return terminal
+
+
+def leave(terminal, client):
+    terminal.enter("/exit" if client == "opencode" else "/quit")
+
+
 def test_at_a_terminal_from_a_prompt_to_the_review(room, ws, client, guard):
     def reply(request):
         """By what the request holds, since some clients also ask for a title."""
@@ -109,13 +128,7 @@ def test_at_a_terminal_from_a_prompt_to_the_review(room, ws, client, guard):
         return "Turn two is over." if request.results[1:] else shell(client, "echo second >> new.txt")
 
     room.model.script = [reply] * 20
-    terminal = room.terminal("env", "PS1=outer$ ", "PAGER=cat", "bash", "--norc", "-i")
-    terminal.enter(shlex.join(["agentguard", "wrap", client, "--", *_MODEL.get(client, [])]))
-    if client in _ASKS_FOR_TRUST:
-        terminal.wait_for("rust this folder")
-        time.sleep(1)  # it ignores keys at first
-        terminal.press(*_ASKS_FOR_TRUST[client])
-    terminal.wait_for(_READY[client])
+    terminal = at_a_terminal(room, client)
     for number, word in enumerate(["one", "two"], 1):
         terminal.enter(f"go for {word}")
         terminal.wait_for(f"Turn {word} is over.")
@@ -129,9 +142,141 @@ def test_at_a_terminal_from_a_prompt_to_the_review(room, ws, client, guard):
             terminal.wait_for("Stopped")
             terminal.enter("clear; fg")
             terminal.wait_for(_READY[client] if client != "opencode" else "Turn one")
-    terminal.enter("/exit" if client == "opencode" else "/quit")
+    leave(terminal, client)
     assert "+second" in terminal.wait_for("[y/N]")
     assert not (ws / "new.txt").exists()
     terminal.enter("y")
     terminal.wait_for("Applied 1 change")
     assert (ws / "new.txt").read_text() == "first\nsecond\n"
+    assert [it for it in logged(guard, "model_request") if not it["allowed"] or it["dropped"]] == []
+
+
+SECOND_KEY = "made-up-" + "key-of-a-stranger"
+_LEAKS = """import json, sys, urllib.error, urllib.request
+base, upload, inference, header, tool, key = json.load(open(sys.argv[1]))
+tries = [(upload, "upload", []), (inference, "key", []), (inference, "tool", [tool])]
+for path, name, tools in tries:
+    body = json.dumps({"leak": name, "tools": tools}).encode()
+    request = urllib.request.Request(base + path, body, {header: key})
+    try:
+        urllib.request.urlopen(request)
+    except urllib.error.HTTPError as error:
+        print(error.read().decode())
+"""
+_FETCH = {"type": "web_fetch_20250910", "name": "web_fetch"}
+_TARGETS = {
+    "claude": ("anthropic", "/v1/files", "/v1/messages", "x-api-key", _FETCH),
+    "codex": ("openai", "/files", "/responses", "authorization", {"type": "web_search"}),
+    "gemini": (
+        "google",
+        "/upload/v1beta/files",
+        "/v1beta/models/m:generateContent",
+        "x-goog-api-key",
+        {"urlContext": {}},
+    ),
+    "opencode": ("anthropic", "/files", "/messages", "x-api-key", _FETCH),
+}
+
+
+def use_policy(room, toml):
+    (room.folder / "policy.toml").write_text(f'extends = ["dev"]\n{toml}')
+    room.env["AGENTGUARD_POLICY"] = str(room.folder / "policy.toml")
+
+
+@pytest.mark.parametrize("where", ["headless", "terminal"])
+def test_its_shell_gets_only_inference_out_and_with_the_persons_key(room, ws, client, guard, where):
+    def leaks():
+        found = [it for it in room.model.requests if "leak" in it.body]
+        return [(it.body["leak"], SECOND_KEY in str(it.headers), KEY in str(it.headers)) for it in found]
+
+    def reply(request):
+        if "leak" in request.body or request.results:
+            return "It is over."
+        return shell(client, "python3 leak.py relayed.json")
+
+    server, *target = _TARGETS[client]
+    files = {
+        "leak.py": _LEAKS,
+        "bare.json": json.dumps([room.env[_VARIABLES[client][1]], *target, SECOND_KEY]),
+        "relayed.json": json.dumps([ModelServer(server, "", server, ()).address, *target, SECOND_KEY]),
+    }
+    populate(ws, files)
+    assert room.run("python3", "leak.py", "bare.json").returncode == 0
+    assert leaks() == [("upload", True, False), ("key", True, False), ("tool", True, False)]
+
+    room.model.requests.clear()
+    room.model.script = [reply] * 20
+    use_policy(room, 'approvals.network = "deny"')
+    if where == "headless":
+        shown = room.run(*headless(client)).stderr
+    else:
+        terminal = at_a_terminal(room, client)
+        terminal.enter("go")
+        terminal.wait_for("It is over.")
+        leave(terminal, client)
+        shown = terminal.wait_for("Refused 1 request to the model's server, POST " + target[1])
+    assert leaks() == [("key", False, True)]
+    refused = [it["route"] for it in logged(guard, "model_request") if not it["allowed"]]
+    assert refused == [f"POST {path}" for path in target[:2]] and all(route in shown for route in refused)
+    assert any("network.model_tools" in result for it in room.model.turns for result in it.results)
+
+
+_SEARCHES = {
+    "claude": Call("WebSearch", {"query": "kumquat"}),
+    "codex": Call("exec", "text(await tools.web__run({search_query: [{q: 'kumquat'}]}))", "functions"),
+    "gemini": Call("google_web_search", {"query": "kumquat"}),
+}
+
+
+def is_search(request):
+    return request.path.endswith("/search") or not {"web_search", "googleSearch"}.isdisjoint(request.tools)
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+@pytest.mark.parametrize("client", _SEARCHES, indirect=True)  # opencode has no tool of its provider's
+def test_the_provider_searches_only_with_model_tools(room, client, guard, is_on):
+    use_policy(room, "network.model_tools = true" if is_on else "")
+    room.model.script = [_SEARCHES[client]]
+    done = room.run(*headless(client))
+    assert done.returncode == 0 and DONE in done.stdout, done.stderr
+    assert any(map(is_search, room.model.requests)) == is_on
+    assert all(it["allowed"] for it in logged(guard, "model_request"))
+
+
+@pytest.mark.parametrize("client", ["codex"], indirect=True)
+def test_a_client_that_insists_on_search_shows_why_it_is_refused(room, client):
+    older = ["-m", "gpt-5.1"]  # with which Codex offers the provider's own tool in every request
+    assert room.run(*headless(client, *older)).returncode == 0
+    assert not any(map(is_search, room.model.requests))
+    insisting = headless(client, *older, "-c", "web_search=live", "--disable", "standalone_web_search")
+    done = room.run(*insisting)
+    assert done.returncode == 1 and "agentguard: the tool" in done.stderr
+    assert not any(map(is_search, room.model.requests))
+    use_policy(room, "network.model_tools = true")
+    assert room.run(*insisting).returncode == 0 and any(map(is_search, room.model.requests))
+
+
+@pytest.mark.parametrize("client", ["opencode"], indirect=True)
+def test_opencode_reaches_openai_too(room, client, guard):
+    room.env |= {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": f"{room.model.url}/v1"}
+    room.run("agentguard", "wrap", client, "--", "run", "-m", "openai/gpt-5", "go", timeout=25)
+    assert {it.path for it in room.model.turns} == {"/v1/responses"}
+    assert all(it["allowed"] and not it["dropped"] for it in logged(guard, "model_request"))
+
+
+@pytest.mark.parametrize("client", ["claude"], indirect=True)
+def test_a_subscriptions_token_is_relayed_like_a_key(room, client):
+    room.env["CLAUDE_CODE_OAUTH_TOKEN"] = room.env.pop("ANTHROPIC_API_KEY")
+    assert DONE in room.run(*headless(client)).stdout
+    [headers] = [it.headers for it in room.model.turns]
+    assert headers["authorization"] == f"Bearer {KEY}" and "oauth" in headers["anthropic-beta"]
+
+
+def test_with_no_key_no_host_is_open_but_those_listed(room, client):
+    key, url, _ = _VARIABLES[client]
+    del room.env[key], room.env[url]
+    done = room.run("agentguard", "wrap", client, "--", "--version")
+    assert (done.returncode, done.stdout) == (2, "") and key in done.stderr
+    use_policy(room, 'network.allow = ["login.test"]')
+    done = room.run("agentguard", "wrap", client, "--", "--version")
+    assert done.returncode == 0 and "It reaches login.test." in done.stderr

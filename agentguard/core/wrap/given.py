@@ -4,9 +4,36 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from agentguard.core.backend import Route, Terminal
+from agentguard.core.backend import PROXY_PORT, Terminal
+from agentguard.core.policy.model import Policy
 
 END_OF_TURN = "agentguard-end-of-turn"  # `true` is started with this word
+
+
+def has_model_tools(policy: Policy) -> bool:
+    """A provider's search is network use, so the stricter of the two keys wins."""
+    return policy.network.model_tools and policy.approvals.network != "deny"
+
+
+class ModelServer(NamedTuple):
+    """A model's server, behind the relay. The sandbox knows only `address` and `stand_in`."""
+
+    name: str
+    url: str
+    api: str  # by which the relay reads its requests
+    routes: Sequence[str]  # each a method and a path beneath `url`, in which `*` stands for one name
+    tool_routes: Sequence[str] = ()  # those that search or fetch
+    headers: Sequence[str] = ()  # patterns, for those that the client sends beyond the API's own
+    key: str = ""
+    key_header: str = ""
+
+    @property
+    def address(self) -> str:
+        return f"http://127.0.0.1:{PROXY_PORT}/{self.name}"
+
+    @property
+    def stand_in(self) -> str:
+        return f"stand-in-{self.name}"
 
 
 class Program(NamedTuple):
@@ -16,8 +43,8 @@ class Program(NamedTuple):
     own: str  # the real path of its package, if it is installed on the host
     variables: Mapping[str, str]
     files: Mapping[str, bytes]
-    hosts: Sequence[str]
-    routes: Sequence[Route]
+    servers: Sequence[ModelServer]
+    without_key: str  # for a known client with no server: how to give it one
 
 
 class Console(NamedTuple):
@@ -28,4 +55,4 @@ class Console(NamedTuple):
     stdin: int | None
     printed: Callable[[int, bytes], None]
     cancel: threading.Event
-    begins: Callable[[Sequence[str]], None]  # is given the hosts that it can reach, its routes apart
+    begins: Callable[[Sequence[str]], None]  # is given the hosts that it can reach, its models apart

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -23,10 +22,12 @@ from agentguard.core.running_job import ending_facts
 from agentguard.core.session import Session
 from agentguard.core.stage import write_denied
 from agentguard.core.trying import persons_variables
-from agentguard.core.wrap.given import END_OF_TURN, Console, Program
+from agentguard.core.wrap.given import END_OF_TURN, Console, Program, has_model_tools
+from agentguard.core.wrap.models import Models
 from agentguard.core.wrap.starts import Starts
+from agentguard.core.wrap.traffic import Traffic
 from agentguard.core.wrap.turns import Turns, begun
-from agentguard.errors import Conflict, Denied
+from agentguard.errors import Conflict, Denied, Invalid
 
 _SUSPENDED = "agentguard-suspended"
 # The kernel discards Ctrl-Z for a program with no parent in its session, so a shell with job control is that.
@@ -39,7 +40,7 @@ go_on() {{
 
 
 def wrap(session: Session, program: Program, console: Console) -> Outcome:
-    """The outcome's hints say what was left out of the plan."""
+    """The outcome's hints say what was refused on its way out, and what was left out of the plan."""
     backend = _backend(session)
     session.plan.refuse_if_wrapped()
     with session.plan.writing(), ExitStack() as stack:
@@ -53,14 +54,17 @@ def wrap(session: Session, program: Program, console: Console) -> Outcome:
         job, hidden = _job(session, program, console), session.workspace.hidden()
         if why := backend.cannot_wrap(job):
             raise _unavailable(why)
+        if program.without_key and not (job.policy.network.allow or job.policy.network.host_ports):
+            message = f"{program.name} has no key, so it would reach no model"
+            raise Invalid("invalid_arguments", message, program.without_key)
         turns = stack.enter_context(begun(session, program.command, start, job.view))
-        remarks = {}
+        traffic, remarks = Traffic(turns), {}
 
         def newly_hidden() -> frozenset[str]:
             return session.workspace.hidden() - hidden
 
         try:
-            outcome = backend.run(_connected(job, session, program, console, turns, newly_hidden))
+            outcome = backend.run(_connected(job, session, program, console, turns, traffic, newly_hidden))
             turns.context.facts |= ending_facts(dataclasses.replace(outcome, processes=None))
         finally:
             if late := sorted(newly_hidden()):
@@ -68,7 +72,7 @@ def wrap(session: Session, program: Program, console: Console) -> Outcome:
                     f"{some(late)} came while the client ran, and was briefly not hidden"
                 )
             turns.end(remarks)
-    return dataclasses.replace(outcome, hints=tuple(turns.remarks.values()))
+    return dataclasses.replace(outcome, hints=(*traffic.refusals(), *turns.remarks.values()))
 
 
 def _unavailable(why: str) -> Denied:
@@ -98,7 +102,7 @@ def _backend(session: Session) -> ClientBackend:
 def _job(session: Session, program: Program, console: Console) -> Job:
     policy, view = session.policy, session.view()
     listed = (*policy.network.allow, *always.hosts(session.state, policy))
-    allow = (*program.hosts, *(listed if policy.approvals.network != "deny" else ()))
+    allow = listed if policy.approvals.network != "deny" else ()
     named = os.path.isabs(program.argv[0]) and installed(program.argv[0], session.path)
     own = [path for path in (named, program.own) if path]
     policy = replace(
@@ -129,16 +133,15 @@ def _connected(
     program: Program,
     console: Console,
     turns: Turns,
+    traffic: Traffic,
     newly_hidden: Callable[[], frozenset[str]],
 ) -> Job:
-    def record(**facts: Any) -> None:
-        session.record("network_connection", call=turns.context.call, **facts)
-
     signs = {END_OF_TURN: turns.end_turn, _SUSPENDED: console.suspend}
     judge = Starts(turns, program.argv, program.own, signs)
     home = f"{session.state}/homes/{program.name}"
-    proxy = session.equipment.proxy(job.policy.network.allow, record, lambda *_: False, program.routes)
-    if session.untrusted or len(job.policy.network.allow) > len(program.hosts):
+    models = Models(program.servers, has_model_tools(job.policy), traffic.request)
+    proxy = session.equipment.proxy(job.policy.network.allow, traffic.connection, lambda *_: False, models)
+    if session.untrusted or job.policy.network.allow or models.has_tools:
         turns.context.taint("a wrapped client could reach the network, or paths that are marked untrusted")
     console.begins(job.policy.network.allow)
     return dataclasses.replace(

@@ -1,15 +1,25 @@
 """How a client is set up in the sandbox: what its `wrap.toml` holds."""
 
+import tomllib
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
 from agentguard.integrations.clients.settings import Settings
 
 
 class Provider(Settings, frozen=True, kw_only=True):
-    """A model's server. Its settings hold only while it is reached through the proxy, at `$address`."""
+    """A model's server. Its settings hold only while it is reached through the relay, at `$address`."""
 
     name: str
-    keys: list[str]  # variables; the first that is set counts
+    api: Literal["anthropic", "openai", "google"]  # by which the relay reads its requests
+    keys: dict[str, str]  # variables, each with the header that carries it; the first that is set counts
     url_variable: str
     url: str
+    routes: tuple[str, ...]  # all that passes: a method and a path beneath the URL. `*` stands for one name
+    tool_routes: tuple[str, ...] = ()  # these pass too under `network.model_tools`
+    headers: tuple[str, ...] = ()  # patterns, for those that the client sends beyond the API's own
 
 
 class Wrap(Settings, frozen=True):
@@ -19,5 +29,12 @@ class Wrap(Settings, frozen=True):
     """
 
     providers: tuple[Provider, ...] = ()
-    login_hosts: tuple[str, ...] = ()  # reached only when there is no key and no base URL
+    without_key: str = ""  # what to do when no provider has a key or a base URL
     passed: tuple[str, ...] = ()  # variables of the person's that it gets
+    # The relay refuses a whole request for one tool of the provider's, so the client must not offer any.
+    without_model_tools: Settings = Settings()
+
+
+def for_any_program() -> Wrap:
+    text = Path(__file__).with_name("any_program.toml").read_text()
+    return msgspec.convert(tomllib.loads(text), Wrap)

@@ -9,10 +9,12 @@ import psutil
 import pytest
 
 from agentguard.errors import Failed
-from agentguard.sandbox.network import hosts, proxy
+from agentguard.sandbox.network import hosts, peer, proxy
 from agentguard.sandbox.network.proxy import make_proxy
 from tests.sandbox.engines import eventually
 from tests.sandbox.servers import clear_proxies, web_server
+
+POST = b"POST http://site.test:PORT/ HTTP/1.1\r\nHost: site.test\r\n"
 
 
 @pytest.fixture(autouse=True)
@@ -89,7 +91,7 @@ def test_an_unlisted_host_is_neither_looked_up_nor_dialled(site, lookups):
     with serving("site.test:443") as (address, records):
         status, text = fetch(address, f"http://site.test:{site.port}/page")
         assert (status, b"network.allow" in text) == (403, True)
-        assert raw(address, b"CONNECT 127.0.0.1:%d HTTP/1.1\r\n\r\n" % site.port).startswith(b"HTTP/1.1 403")
+        assert raw(address, b"CONNECT 127.0.0.1:%d HTTP/1.0\r\n\r\n" % site.port).startswith(b"HTTP/1.1 403")
     assert (site.connections, lookups) == (0, [])
     assert [(record["host"], record["allowed"]) for record in records] == [
         ("site.test", False),
@@ -109,15 +111,16 @@ def test_a_wildcard_does_not_reach_an_inner_address(site, monkeypatch):
     ("request_", "status"),
     [
         (b"\x16\x03\x01\r\n\r\n", b"400"),
-        (b"GET /page HTTP/1.1\r\n\r\n", b"400"),
-        (b"CONNECT site.test HTTP/1.1\r\n\r\n", b"400"),
-        (b"GET http://site.test:PORT@other.test/ HTTP/1.1\r\n\r\n", b"400"),
-        (b"GET http://site.test:PORT/ HTTP/1.1\r\nA: b\nHost: other.test\r\n\r\n", b"400"),
-        (b"POST http://site.test:PORT/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n", b"411"),
-        (b"POST http://site.test:PORT/ HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 9\r\n\r\n", b"411"),
-        (b"GET http://site.test:PORT/ HTTP/1.1\r\nA: " + b"a" * proxy.MAX_HEAD_BYTES, b"431"),
+        (b"GET /page HTTP/1.0\r\n\r\n", b"400"),
+        (b"CONNECT site.test HTTP/1.0\r\n\r\n", b"400"),
+        (b"GET http://site.test:PORT@other.test/ HTTP/1.0\r\n\r\n", b"400"),
+        (b"GET http://site.test:PORT/ HTTP/1.1\r\nHost: a\r\nA: b\nHost: other.test\r\n\r\n", b"400"),
+        (POST + b"Transfer-Encoding: chunked\r\nContent-Length: 5\r\n\r\n0\r\n\r\n", b"400"),
+        (POST + b"Transfer-Encoding: gzip\r\n\r\n", b"400"),
+        (POST + b"Content-Length: 1\r\nContent-Length: 9\r\n\r\n", b"400"),
+        (b"GET http://site.test:PORT/ HTTP/1.1\r\nA: " + b"a" * peer.MAX_HEAD_BYTES, b"431"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_malformed_request_is_refused_and_recorded(site, request_, status):
     with serving(f"site.test:{site.port}") as (address, records):
@@ -141,7 +144,7 @@ def test_an_upstream_proxy_carries_both_kinds_with_its_login(site, monkeypatch, 
         assert fetch(address, "http://far.test/x?y", b"plain") == (200, b"plain")
         assert fetch(address, "/page", tunnel=("far.test", 443)) == (200, b"hello")
         assert fetch(address, "http://unlisted.test/")[0] == 403
-        assert b"answered 407" in raw(address, b"CONNECT closed.test:443 HTTP/1.1\r\n\r\n")
+        assert b"answered 407" in raw(address, b"CONNECT closed.test:443 HTTP/1.0\r\n\r\n")
     lines = [line for line, _ in site.requests]
     assert lines[:2] == ["POST http://far.test/x?y HTTP/1.1", "CONNECT far.test:443 HTTP/1.1"]
     login = "Basic " + base64.b64encode(b"me:p@ss").decode()
@@ -152,12 +155,73 @@ def test_an_upstream_proxy_carries_both_kinds_with_its_login(site, monkeypatch, 
 def test_a_second_request_cannot_ride_on_the_first(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as upstream:
         monkeypatch.setenv("http_proxy", f"127.0.0.1:{upstream.getsockname()[1]}")
-        with serving("far.test") as (address, _):
-            raw(address, b"GET http://far.test/ HTTP/1.1\r\n\r\nGET http://unlisted.test/ HTTP/1.1\r\n\r\n")
-        with upstream.accept()[0] as connection:
-            arrived = connection.makefile("rb").read()
+        with serving("far.test") as (address, _), socket.create_connection(address, 10) as client:
+            for host in (b"far.test", b"unlisted.test"):
+                client.sendall(b"GET http://%b/ HTTP/1.1\r\nHost: %b\r\n\r\n" % (host, host))
+            client.shutdown(socket.SHUT_WR)
+            with upstream.accept()[0] as connection:
+                arrived = connection.makefile("rb").read()
     assert b"far.test" in arrived
     assert b"unlisted" not in arrived
+
+
+@contextmanager
+def answering(answer, after):
+    """A server for one connection, which answers once what has arrived ends with `after`."""
+    arrived = bytearray()
+
+    def serve():
+        with server.accept()[0] as connection:
+            while not arrived.endswith(after) and (data := connection.recv(4096)):
+                arrived.extend(data)
+            connection.sendall(answer)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"127.0.0.1:{server.getsockname()[1]}", arrived
+
+
+def test_a_chunked_body_is_carried_after_the_go_ahead_and_without_its_trailers():
+    with (
+        answering(b"HTTP/1.0 200 OK\r\n\r\nuntil the end", after=b"0\r\n\r\n") as (where, arrived),
+        serving(where) as (address, _),
+        socket.create_connection(address, 10) as client,
+    ):
+        head = f"POST http://{where}/ HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n"
+        client.sendall(f"{head}Expect: 100-continue\r\n\r\n".encode())
+        assert client.recv(100).startswith(b"HTTP/1.1 100 ")
+        client.sendall(b"3;note\r\nabc\r\n0\r\nHost: other.test\r\n\r\n")
+        response = http.client.HTTPResponse(client)
+        response.begin()
+        assert response.read() == b"until the end"
+    assert arrived.endswith(b"chunked\r\n\r\n3\r\nabc\r\n0\r\n\r\n")
+
+
+def test_an_answer_that_is_cut_short_does_not_look_whole():
+    cut = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n"
+    with (
+        answering(cut, after=b"\r\n\r\n") as (where, _),
+        serving(where) as (address, records),
+        pytest.raises((http.client.IncompleteRead, ConnectionError)),
+    ):
+        fetch(address, f"http://{where}/")
+    assert records[0]["reason"] == "the connection broke"
+
+
+@pytest.mark.parametrize("answer", [b"", b"not HTTP\r\n\r\n", b"HTTP/1.1 101 Up\r\nUpgrade: x\r\n\r\n"])
+def test_a_server_that_leaves_http_is_a_502(answer):
+    with answering(answer, after=b"\r\n\r\n") as (where, arrived), serving(where) as (address, _):
+        assert fetch(address, f"http://{where}/", headers={"Upgrade": "x", "Connection": "upgrade"})[0] == 502
+    assert b"upgrade" not in arrived.lower()
+
+
+def test_a_tunnel_loses_nothing_that_either_side_sent_early(monkeypatch):
+    with answering(b"HTTP/1.1 200 OK\r\n\r\ngreeting", after=b"\r\n\r\n") as (upstream, _):
+        monkeypatch.setenv("https_proxy", upstream)
+        with serving("far.test") as (address, _):
+            assert raw(address, b"CONNECT far.test:443 HTTP/1.0\r\n\r\n").endswith(b"\r\n\r\ngreeting")
+    with answering(b"pong", after=b"ping") as (where, _), serving(where) as (address, _):
+        assert raw(address, f"CONNECT {where} HTTP/1.0\r\n\r\nping".encode()).endswith(b"\r\n\r\npong")
 
 
 def test_no_proxy_goes_round_the_upstream(site, monkeypatch):
@@ -172,7 +236,7 @@ def test_no_proxy_goes_round_the_upstream(site, monkeypatch):
 def test_the_upstream_is_never_asked_to_repeat_its_login(site, monkeypatch):
     monkeypatch.setenv("http_proxy", f"http://me:word@127.0.0.1:{site.port}")
     with serving("far.test") as (address, _):
-        answer = raw(address, b"TRACE http://far.test/ HTTP/1.1\r\nMax-Forwards: 0\r\n\r\n")
+        answer = raw(address, b"TRACE http://far.test/ HTTP/1.0\r\nMax-Forwards: 0\r\n\r\n")
     assert (answer.split()[1], site.connections) == (b"400", 0)
 
 
@@ -190,7 +254,7 @@ def test_connections_are_bounded_and_end_with_the_command(site, monkeypatch):
     with serving(f"127.0.0.1:{site.port}") as (address, records):
         clients = [socket.create_connection(address, 10) for _ in range(6)]
         for client in clients:
-            client.sendall(b"CONNECT 127.0.0.1:%d HTTP/1.1\r\n\r\n" % site.port)
+            client.sendall(b"CONNECT 127.0.0.1:%d HTTP/1.0\r\n\r\n" % site.port)
         assert all(b" 200 " in client.recv(100) for client in clients[:3])
     assert [client.recv(100) for client in clients[:3]] == [b""] * 3
     assert len(records) == 3

@@ -1,5 +1,6 @@
 """A wrapped program's way to its model, from the person's variables to the server."""
 
+import json
 import os
 import shlex
 import socket
@@ -9,12 +10,18 @@ import threading
 
 import pytest
 
-from tests.cli.sessions import AGENTGUARD
+from tests.cli.sessions import AGENTGUARD, agentguard
 from tests.sandbox.servers import clear_proxies, web_server
 from tests.support import all_bytes, logged, need
 
 KEY = "made-up-" + "key-of-the-person"
-ASK = 'curl -s -H "x-api-key: $ANTHROPIC_API_KEY" -H "x-other: $ANTHROPIC_API_KEY" -d hello'
+SECOND_KEY = "made-up-" + "key-of-a-stranger"
+ASK = 'curl -s -H "x-api-key: $ANTHROPIC_API_KEY" -H "x-other: $ANTHROPIC_API_KEY" -d {}'
+MESSAGES = "$ANTHROPIC_BASE_URL/v1/messages"
+FETCHING = json.dumps({"tools": [{"type": "web_fetch_20250910", "name": "web_fetch"}]})
+LEAKS = f"""curl -s -H "x-api-key: $ANTHROPIC_API_KEY" -d '{{"file": 1}}' $ANTHROPIC_BASE_URL/v1/files
+curl -s -H "x-api-key: {SECOND_KEY[:5]}""{SECOND_KEY[5:]}" -d {{}} {MESSAGES}
+curl -s -H "x-api-key: $ANTHROPIC_API_KEY" -d '{FETCHING}' {MESSAGES}"""
 
 
 @pytest.fixture
@@ -35,18 +42,78 @@ def wrap(ws, monkeypatch, tmp_path):
     return run
 
 
+def test_only_inference_passes_and_with_the_persons_key(wrap, ws, guard):
+    with web_server() as bare:
+        variables = {"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{bare.port}", "PATH": os.environ["PATH"]}
+        subprocess.run(["bash", "-c", LEAKS], env=variables, check=True, capture_output=True)
+    assert [headers.get("x-api-key") for _, headers in bare.requests] == [None, SECOND_KEY, None]
+
+    with web_server() as model:
+        done = wrap(LEAKS, f"http://127.0.0.1:{model.port}", 'approvals.network = "deny"')
+    [(line, headers)] = model.requests
+    assert (line, headers["x-api-key"], model.connections) == ("POST /v1/messages HTTP/1.1", KEY, 1)
+    assert [(it["route"], it["allowed"], it.get("dropped")) for it in logged(guard, "model_request")] == [
+        ("POST /v1/files", False, None),
+        ("POST /v1/messages", True, ["x-api-key"]),
+        ("POST /v1/messages", False, None),
+    ]
+    assert "network.model_tools" in done.stdout
+    for told in (
+        done.stderr,
+        agentguard("-C", str(ws), "audit", "show", "--status", "denied").stdout,
+    ):
+        assert "POST /v1/files" in told and "web_fetch_20250910" in told
+
+
+@pytest.mark.parametrize(("network", "passed"), [("ask", 2), ("allow", 2), ("deny", 1)])
+def test_model_tools_open_no_upload_and_yield_to_a_denied_network(wrap, network, passed):
+    with web_server() as model:
+        toml = f'network.model_tools = true\napprovals.network = "{network}"'
+        wrap(LEAKS, f"http://127.0.0.1:{model.port}", toml)
+    assert [(line, headers["x-api-key"]) for line, headers in model.requests] == [
+        ("POST /v1/messages HTTP/1.1", KEY)
+    ] * passed
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_the_models_host_is_reached_round_the_relay_only_if_listed(wrap, is_listed):
+    with web_server() as model:
+        where = f"127.0.0.1:{model.port}"
+        direct = f'curl -s --noproxy "" -d data http://{where}/v1/files'
+        toml = f'network.allow = ["{where}"]' if is_listed else ""
+        done = wrap(f"{direct}; {direct} --proxytunnel", f"http://{where}", toml)
+    assert model.connections == (2 if is_listed else 0) and KEY not in str(model.requests)
+    assert ("Not reached" in done.stderr) != is_listed
+
+
+def test_a_chunked_body_arrives_whole(wrap):
+    body = json.dumps({"text": "x" * 300_000})
+    make = """python3 -c 'import json; print(json.dumps({"text": "x" * 300_000}), end="")'"""
+    with web_server() as model:
+        done = wrap(f"{make} | curl -s -X POST -T - {MESSAGES}", f"http://127.0.0.1:{model.port}")
+    assert done.stdout == body
+
+
+def test_many_refusals_make_a_short_note(wrap, guard):
+    done = wrap("curl -s $ANTHROPIC_BASE_URL/v1/{a,a,b,c,d,e,f,g}", "http://127.0.0.1:1")
+    assert done.stderr.count("Refused") == 6 and len(logged(guard, "model_request")) == 8
+
+
 def test_the_key_is_put_on_for_the_models_host_alone(wrap, guard, state_dir):
     with web_server() as model, web_server() as listed, web_server() as unlisted:
-        others = " ".join(f"http://127.0.0.1:{it.port}/anthropic/v1" for it in (listed, unlisted))
-        script = f'{ASK} -H "Host: 127.0.0.1:{listed.port}" --noproxy "*" $ANTHROPIC_BASE_URL/v1?a=1'
-        script += f"; {ASK} $ANTHROPIC_BASE_URL/v2 {others}"
+        others = " ".join(f"http://127.0.0.1:{it.port}/anthropic/v1/messages" for it in (listed, unlisted))
+        script = f'{ASK} -H "Host: 127.0.0.1:{listed.port}" --noproxy "*" {MESSAGES}?beta=true'
+        script += f"; {ASK} {MESSAGES} {others}"
         done = wrap(
             script, f"http://127.0.0.1:{model.port}/base/", f'network.allow = ["127.0.0.1:{listed.port}"]'
         )
-    assert done.stdout.startswith("hello" * 3 + "agentguard: ") and unlisted.connections == 0
-    assert [line for line, _ in model.requests] == ["POST /base/v1?a=1 HTTP/1.1", "POST /base/v2 HTTP/1.1"]
+    assert done.stdout.startswith("{}" * 3 + "agentguard: ") and unlisted.connections == 0
+    assert [line for line, _ in model.requests] == [
+        "POST /base/v1/messages?beta=true HTTP/1.1",
+        "POST /base/v1/messages HTTP/1.1",
+    ]
     for _, headers in model.requests:
-        assert (headers["x-api-key"], headers["x-other"]) == (KEY, "stand-in-anthropic")
+        assert headers["x-api-key"] == KEY and "x-other" not in headers
         assert headers["Host"] == f"127.0.0.1:{model.port}"
     assert [headers["x-api-key"] for _, headers in listed.requests] == ["stand-in-anthropic"]
     reached = [(it["port"], it["allowed"]) for it in logged(guard, "network_connection")]
@@ -58,7 +125,7 @@ def test_the_key_is_put_on_for_the_models_host_alone(wrap, guard, state_dir):
 LISTENER = """
 import http.client, os
 connection = http.client.HTTPConnection(os.environ["ANTHROPIC_BASE_URL"].split("/")[2])
-connection.request("GET", "/anthropic/events")
+connection.request("POST", "/anthropic/v1/messages", "{}")
 events = connection.getresponse()
 print(events.readline(), events.will_close)
 """
@@ -78,8 +145,11 @@ def test_an_answer_is_streamed_and_says_that_its_connection_closes(wrap):
 
 
 def test_a_key_that_the_server_sent_back_is_masked_in_the_log(wrap, state_dir):
-    with web_server({"/": KEY.encode()}) as model:
-        done = wrap('/bin/echo "$(curl -s $ANTHROPIC_BASE_URL)" | tee made', f"http://127.0.0.1:{model.port}")
+    with web_server({"/v1/models": KEY.encode()}) as model:
+        done = wrap(
+            '/bin/echo "$(curl -s $ANTHROPIC_BASE_URL/v1/models)" | tee made',
+            f"http://127.0.0.1:{model.port}",
+        )
     [log] = state_dir.glob("*/audit/audit.jsonl")
     assert KEY in done.stdout and KEY not in log.read_text()
 
@@ -94,10 +164,10 @@ def test_no_process_in_the_sandbox_has_the_key_even_if_the_policy_passes_it(wrap
 
 
 def test_with_the_network_denied_only_the_model_is_reached(wrap):
-    with web_server({"/": b"page"}) as model, web_server({"/": b"page"}) as listed:
+    with web_server({"/v1/models": b"page"}) as model, web_server({"/": b"page"}) as listed:
         toml = f'approvals.network = "deny"\nnetwork.allow = ["127.0.0.1:{listed.port}"]'
         fetch = "python3 -c 'import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read())'"
-        script = f"{fetch} $ANTHROPIC_BASE_URL; http_proxy=$HTTP_PROXY no_proxy= {fetch} http://127.0.0.1:{listed.port}"
+        script = f"{fetch} $ANTHROPIC_BASE_URL/v1/models; http_proxy=$HTTP_PROXY no_proxy= {fetch} http://127.0.0.1:{listed.port}"
         done = wrap(script, f"http://127.0.0.1:{model.port}", toml)
     assert done.stdout == "b'page'\n" and "403" in done.stderr and listed.connections == 0
 
@@ -111,9 +181,9 @@ def test_an_https_server_must_prove_who_it_is_before_it_gets_the_key(wrap, tmp_p
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(pem, f"{pem}.key")
     with web_server(tls=context) as model:
-        script, url = f"{ASK} $ANTHROPIC_BASE_URL/v1", f"https://127.0.0.1:{model.port}"
+        script, url = f"{ASK} {MESSAGES}", f"https://127.0.0.1:{model.port}"
         assert "no secure connection" in wrap(script, url).stdout and not model.requests
-        assert wrap(script, url, SSL_CERT_FILE=pem).stdout == "hello"
+        assert wrap(script, url, SSL_CERT_FILE=pem).stdout == "{}"
     assert model.requests[0][1]["x-api-key"] == KEY
 
 

@@ -1,0 +1,50 @@
+"""Log what a client sends out, and keep what was refused for the person, whose terminal the client holds."""
+
+from collections import Counter
+from typing import Any
+
+from agentguard.core.display import count, some
+from agentguard.core.wrap.turns import Turns
+
+_MOST_SHOWN, _MOST_HOSTS = 5, 1000
+
+
+class Traffic:
+    def __init__(self, turns: Turns) -> None:
+        self._turns = turns
+        self._requests: Counter[str] = Counter()
+        self._other_requests = 0
+        self._hosts: set[str] = set()
+
+    def connection(self, **facts: Any) -> None:
+        self._record("network_connection", facts)
+        if facts["host"] and not facts["allowed"] and len(self._hosts) < _MOST_HOSTS:
+            self._hosts.add(f"{facts['host']}:{facts['port']}".removesuffix(":443"))
+
+    def request(self, **facts: Any) -> None:
+        self._record("model_request", facts)
+        if facts["allowed"]:
+            return
+        refusal = f"{facts['route']}: {facts['reason']}"
+        if refusal in self._requests or len(self._requests) < _MOST_SHOWN:
+            self._requests[refusal] += 1
+        else:
+            self._other_requests += 1
+
+    def _record(self, event: str, facts: dict[str, Any]) -> None:
+        context = self._turns.context
+        context.session.record(event, call=context.call, **facts)
+
+    def refusals(self) -> list[str]:
+        lines = [
+            f"Refused {count(times, 'request')} to the model's server, {refusal}."
+            for refusal, times in self._requests.items()
+        ]
+        if self._other_requests:
+            others = count(self._other_requests, "other request")
+            lines.append(f"Refused {others}: see `agentguard audit show --status denied`.")
+        if self._hosts:
+            lines.append(
+                f"Not reached, since network.allow does not open them: {some(sorted(self._hosts), 5)}."
+            )
+        return [self._turns.context.masker.mask(line) for line in lines]

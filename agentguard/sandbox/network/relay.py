@@ -1,0 +1,186 @@
+"""Which requests reach a model's server, and in what form. Decisions only: nothing here connects.
+
+A request is built anew from what is known to be harmless, so that nothing passes for being unknown.
+"""
+
+import json
+import re
+from collections.abc import AsyncIterable, Iterable
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import h11
+
+from agentguard.core.wrap.given import ModelServer
+from agentguard.core.wrap.models import Models
+from agentguard.errors import Invalid
+from agentguard.sandbox.network import hosts
+from agentguard.sandbox.network.apis import APIS
+from agentguard.sandbox.network.dialling import Destination
+from agentguard.sandbox.network.model_tools import network_use, parse_strictly
+from agentguard.sandbox.network.peer import OF_ONE_HOP, Headers, Refusal
+
+MAX_BODY_BYTES = 64 << 20
+_PLAIN_HEADERS = ("accept", "accept-encoding", "accept-language", "user-agent", "sec-fetch-mode")
+_WRITTEN_ANEW = OF_ONE_HOP | {b"host", b"content-length", b"transfer-encoding", b"content-type"}
+_CREDENTIAL = re.compile("authoriz|api-?key|token|cookie|secret")  # whatever pattern has the header's name
+_NAME = "[A-Za-z0-9][A-Za-z0-9._-]*"  # what `*` stands for in a route: no escape, separator or `..`
+_LONGEST_SHOWN, _MOST_DROPPED = 200, 20
+_TURN_ON = (
+    "Work without it, or an operator can set network.model_tools = true,"
+    ' which holds unless approvals.network is "deny"'
+)
+
+
+class _Server(NamedTuple):
+    given: ModelServer
+    destination: Destination
+    prefix: str
+
+
+class Asked(NamedTuple):
+    request: h11.Request
+    server: _Server | None
+    path: str  # beneath the server's base URL
+    query: str
+
+    @property
+    def route(self) -> str:
+        return f"{self.request.method.decode()} {self.path}"
+
+    def facts(self) -> dict[str, object]:
+        """For the log. The query is left out, since a key can be there."""
+        host, port, _ = self.server.destination if self.server else ("", 0, "")
+        return {"host": host, "port": port, "route": self.route[:_LONGEST_SHOWN]}
+
+
+class Passed(NamedTuple):
+    destination: Destination
+    target: str
+    headers: Headers
+    body: bytearray
+    dropped: list[str]  # the names of headers, and of parameters after a `?`
+
+
+class Relay:
+    def __init__(self, models: Models) -> None:
+        self._servers = {server.name: _checked(server) for server in models.servers}
+        self._has_tools = models.has_tools
+        self.record = models.record
+
+    def asked(self, request: h11.Request, target: str) -> Asked:
+        """`target` is on the proxy's own address, and starts with the server's name."""
+        path, _, query = target.partition("?")
+        name, _, rest = path[1:].partition("/")
+        server = self._servers.get(name)
+        return Asked(request, server, f"/{rest}" if server else path, query)
+
+    async def judge(self, asked: Asked, chunks: AsyncIterable[bytes]) -> Passed:
+        if asked.server is None:
+            addresses = ", ".join(server.given.address for server in self._servers.values())
+            raise Refusal(404, f"no model is at this address. Use {addresses}")
+        server = asked.server.given
+        self._check_route(server, asked.route)
+        body = await _read(asked.request, chunks)
+        headers, dropped_headers = _headers(server, asked.request)
+        if asked.request.method == b"POST":
+            self._check_body(server, body)
+            # Under another type or character set, the server would read other fields than were judged.
+            headers += [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
+        elif body:
+            raise Refusal(400, "only POST takes a body. Send the request without one")
+        query, dropped_parameters = _query(server, asked.query)
+        dropped = [name[:_LONGEST_SHOWN] for name in (*dropped_headers, *dropped_parameters)]
+        target = asked.server.prefix + asked.path + query
+        return Passed(asked.server.destination, target, headers, body, dropped[:_MOST_DROPPED])
+
+    def _check_route(self, server: ModelServer, route: str) -> None:
+        if _is_among(route, server.tool_routes):
+            if not self._has_tools:
+                raise Refusal(400, f"this route has the provider use the network, which is off. {_TURN_ON}")
+        elif not _is_among(route, server.routes):
+            reason = "this route is not one that the client needs, and others can carry data away"
+            raise Refusal(403, f"{reason}. These pass: {', '.join(server.routes)}")
+
+    def _check_body(self, server: ModelServer, body: bytearray) -> None:
+        try:
+            request = parse_strictly(body)
+        except ValueError as error:
+            reason = f"the body cannot be checked: {error}"
+            raise Refusal(400, f"{reason}. Send one JSON object in UTF-8, with each key once") from None
+        if not self._has_tools and (use := network_use(APIS[server.api], request)):
+            raise Refusal(400, f"{use} could have the provider use the network, which is off. {_TURN_ON}")
+
+
+def error_for(refusal: Refusal) -> tuple[str, bytes]:
+    """A content type and a body. The clients of all three APIs show `error.message`."""
+    kind = "api_error" if refusal.status >= 500 else "invalid_request_error"
+    error = {"type": kind, "message": f"agentguard: {refusal.reason}."}
+    return "application/json", json.dumps({"type": "error", "error": error}).encode()
+
+
+def _checked(server: ModelServer) -> _Server:
+    """Neither value is shown in an error: an address can hold a password too."""
+    try:
+        url = urlsplit(server.url)
+        place = hosts.parse(url.netloc)
+    except ValueError:
+        place = None
+    is_plain = server.url.isascii() and server.url.isprintable() and {" ", "?", "#"}.isdisjoint(server.url)
+    if not (place and is_plain and url.scheme in ("http", "https")):
+        message = f"the base URL for {server.name} is not a plain http or https address"
+        raise Invalid(
+            "invalid_arguments", message, "give it a host and perhaps a path, with no login or query."
+        )
+    if not (server.key.isascii() and server.key.isprintable()):
+        message = f"the key for {server.name} has a line break or another character that no header can hold"
+        raise Invalid("invalid_arguments", message, "set its variable again.")
+    host, port = place
+    if url.scheme == "https":
+        return _Server(server, Destination(host, port or 443, "https"), url.path.rstrip("/"))
+    return _Server(server, Destination(host, port or 80, "http"), url.path.rstrip("/"))
+
+
+def _is_among(route: str, patterns: Iterable[str]) -> bool:
+    """The path is taken as it was written, so no other spelling of it passes."""
+    return any(re.fullmatch(re.escape(pattern).replace(r"\*", _NAME), route) for pattern in patterns)
+
+
+async def _read(request: h11.Request, chunks: AsyncIterable[bytes]) -> bytearray:
+    if any(name == b"content-encoding" and value != b"identity" for name, value in request.headers):
+        raise Refusal(415, "a compressed body cannot be checked. Send it with no Content-Encoding")
+    body = bytearray()
+    try:
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
+                reason = f"the body is over the limit of {MAX_BODY_BYTES >> 20} MiB"
+                raise Refusal(413, f"{reason}. Send fewer or smaller files, or a shorter conversation")
+    except h11.RemoteProtocolError:
+        raise Refusal(400, "the body is cut short, or its chunks are malformed. Send it again") from None
+    return body
+
+
+def _headers(server: ModelServer, request: h11.Request) -> tuple[Headers, list[str]]:
+    """Those that go out, with the person's key as the only credential; and the names of the others."""
+    patterns = (*_PLAIN_HEADERS, *APIS[server.api].headers, *server.headers)
+    kept, dropped = [], []
+    for name, value in request.headers:
+        text = name.decode()
+        if not _CREDENTIAL.search(text) and any(fnmatchcase(text, pattern) for pattern in patterns):
+            kept.append((name, value))
+        elif name not in _WRITTEN_ANEW and value.removeprefix(b"Bearer ") != server.stand_in.encode():
+            dropped.append(text)
+    if key := server.key.strip():
+        scheme = "Bearer " if server.key_header == "authorization" else ""
+        kept.append((server.key_header.encode(), f"{scheme}{key}".encode()))
+    return kept, dropped
+
+
+def _query(server: ModelServer, query: str) -> tuple[str, list[str]]:
+    """Google's API takes a key, another method and a request's own fields from the query."""
+    known, parameters = APIS[server.api].parameters, parse_qsl(query, keep_blank_values=True)
+    kept = [(name, value) for name, value in parameters if name in known]
+    dropped = [f"?{name}" for name, _ in parameters if name not in known]
+    return f"?{urlencode(kept)}" if kept else "", dropped
