@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
     from agentguard.core.review.snapshot import Review
     from agentguard.core.wrap.given import Console, Program
+    from agentguard.sandbox.read_only import ReadOnlyProject
 
 
 class Guard:
@@ -329,6 +330,23 @@ class Guard:
             yield
         finally:
             listeners.remove(own)
+
+    def work_trees(self) -> list[str]:
+        """The tops of the git work trees that hold the workspace, nearest first."""
+        return [checkout.tree for checkout in git.checkouts(self._session.path)]
+
+    def read_only_project(self, top: str, left_out: Sequence[str]) -> "ReadOnlyProject":
+        """For a client on the host. `top` is the workspace, or a folder above it."""
+        from agentguard.sandbox.read_only import ReadOnlyProject
+
+        def hidden() -> frozenset[str]:
+            with suppress(GuardError):  # while the policy cannot be read, the last one holds
+                self._session.load()
+            return self._session.workspace.hidden()
+
+        path = ready(self._session).path
+        git_folders = [git.common_folder(checkout.folder) for checkout in git.checkouts(path)]
+        return ReadOnlyProject(top, path, list(filter(os.path.isdir, git_folders)), hidden, left_out)
 
 
 # What the core is handed. Each is imported on first use: a shell call is mostly start-up.

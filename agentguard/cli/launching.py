@@ -2,39 +2,42 @@
 
 import os
 import shlex
-import shutil
-import signal
-import subprocess
 import sys
 import tempfile
-import termios
-from contextlib import ExitStack, redirect_stdout, suppress
+from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
 
 import click
 
 from agentguard.cli.closing import offer_review
+from agentguard.cli.launch_policy import offer_dev
+from agentguard.cli.launch_process import run_client
+from agentguard.cli.launch_project import AsItIs, Project, open_project, project_folders
+from agentguard.cli.launch_servers import Servers
 from agentguard.cli.options import Options
 from agentguard.cli.serve import selecting
 from agentguard.cli.terminal import at_terminal, say
-from agentguard.core.places import state_home
-from agentguard.errors import Failed
+from agentguard.core.policy.programs import installed
+from agentguard.core.storage import is_within
+from agentguard.errors import Denied, Failed
+from agentguard.guard import Guard
 from agentguard.integrations import clients
 from agentguard.integrations.clients.launch import (
     LISTED,
+    SOCKET,
     linked_home,
-    our_program,
     place_for_settings,
     settings_for,
     with_listings,
 )
 from agentguard.integrations.clients.settings import Settings
+from agentguard.integrations.clients.versions import major, version_of
 
 
 @click.command()
 @click.argument("name", metavar="CLIENT", type=click.Choice(clients.NAMES))
 @click.option(
-    "--print", "only_print", is_flag=True, help="Show the command and its files, and start nothing."
+    "--print", "only_print", is_flag=True, help="Show the command and its files, and start no session."
 )
 @click.argument("arguments", nargs=-1, metavar="[-- ARGS...]")
 @click.pass_obj
@@ -47,29 +50,36 @@ def launch(options: Options, name: str, only_print: bool, arguments: tuple[str, 
     $ agentguard launch claude
     $ agentguard launch codex -- exec "fix the failing test"
     """
-    client, program = clients.load(name), shutil.which(name)
+    client = clients.load(name)
+    program = installed(name, options.workspace)  # never the workspace's own file of that name
     if not (program or only_print):
-        hint = f"install {client.title}, as with `npm install -g {client.package}`."
+        hint = f"install {client.title}, as with `npm install -g {client.package}`, outside the workspace."
         raise Failed("not_found", f"{name} is not on PATH", hint)
     with redirect_stdout(sys.stderr):
         guard = options.guard()
         guard.tools()  # a broken policy is reported here, where the client cannot hide it
     guard.hold_plan()
-    place = place_for_settings(options.workspace)
-    with tempfile.TemporaryDirectory(prefix="agentguard-launch-", dir=place) as temporary:
-        folder = Path(temporary)
-        ours = [*our_program(state_home()), *selecting(options, guard.plan_name)]
-        server = shlex.join([*ours, "mcp", "--launched", str(os.getpid()), str(folder / LISTED)])
-        settings = settings_for(client, folder, options.workspace, server)
-        _introduce(client, guard.plan_name)
+    folders = project_folders(guard, options.workspace)
+    with ExitStack() as stack:
+        place = place_for_settings(folders[-1])
+        temporary = tempfile.TemporaryDirectory(prefix="agentguard-launch-", dir=place)
+        folder = Path(stack.enter_context(temporary))
+        if program:
+            project = stack.enter_context(closing(open_project(guard, client, folders)))
+            version = version_of(program, project.enter)
+            client = _tested(client, version)
+            _introduce(client, version, project, guard.plan_name)
+        settings = settings_for(client, folder, options.workspace)
         if only_print or not program:
             say(_described(client, settings, folder, options.workspace, arguments))
             return
-        program = os.path.abspath(program)
-        settings = with_listings(client, program, options.workspace, settings)
+        offer_dev(options)
+        settings = with_listings(client, program, project.enter, settings)
         settings.write(folder)
+        environment = settings.environment | _places(folders)
+        servers = stack.enter_context(closing(Servers(folder / SOCKET, _server(options, guard, folder))))
         with linked_home(client, folder):
-            status = _run([program, *settings.arguments, *arguments], settings.environment, options.workspace)
+            status = run_client([program, *settings.arguments, *arguments], environment, project, servers)
         if not status and not (folder / LISTED).exists():
             say(f"{client.title} never asked for agentguard's tools.", err=True)
     with redirect_stdout(sys.stdout if at_terminal() else sys.stderr):  # a script reads the client's output
@@ -77,10 +87,45 @@ def launch(options: Options, name: str, only_print: bool, arguments: tuple[str, 
     raise click.exceptions.Exit(status or int(not is_settled))
 
 
-def _introduce(client: clients.Client, plan: str) -> None:
-    say(f"{client.title} gets agentguard's tools. Its changes collect in the plan {plan}.", err=True)
-    say(f"Built-in tools that could not be removed: {client.launch.remaining or 'none'}.", err=True)
-    say(f"Still runs on the host, unconfined: {client.launch.on_host}.", err=True)
+def _tested(client: clients.Client, version: str | None) -> clients.Client:
+    """The settings for that version. Another major version may take ours, and keep its tools all the same."""
+    name = client.program
+    known = [client, *(clients.load(name, number) for number in clients.later_majors(name))]
+    for candidate in known:
+        if version and major(candidate.launch.tested) == major(version):
+            return candidate
+    problem = f"{client.title} {version} is untested" if version else f"`{name} --version` gave no version"
+    tested = " and ".join(candidate.launch.tested for candidate in known)
+    message = f"{problem}, so its own tools might stay on (tested: {tested})"
+    raise Denied("command_denied", message, f"`agentguard wrap {name}` confines it, whatever tools it has.")
+
+
+def _introduce(client: clients.Client, version: str | None, project: Project, plan: str) -> None:
+    lines = [f"{client.title} gets agentguard's tools. Its changes collect in the plan {plan}."]
+    remaining = client.launch.remaining or "none"
+    if version == client.launch.tested:
+        lines.append(f"Built-in tools that could not be removed: {remaining}.")
+    else:
+        tested = f"Built-in tools that could not be removed from {client.launch.tested}: {remaining}."
+        lines.append(f"{tested} Yours is {version}, which may have more.")
+    if isinstance(project, AsItIs):
+        lines.append(f"It can itself write the project, and read hidden files ({project.why}).")
+    else:
+        lines.append("It sees the project read-only, without hidden files.")
+    lines.append(f"Still runs on the host: {client.launch.on_host}.")
+    say("\n".join(lines), err=True)
+
+
+def _places(folders: list[str]) -> dict[str, str]:
+    variables = {"PWD": folders[0]}  # some clients believe it over the folder that they are in
+    if is_within(os.path.realpath(tempfile.gettempdir()), folders[-1]):  # where it cannot write
+        variables["TMPDIR"] = "/tmp"
+    return variables
+
+
+def _server(options: Options, guard: Guard, folder: Path) -> list[str]:
+    python = [sys.executable, "-P", "-m", "agentguard"]
+    return [*python, *selecting(options, guard.plan_name), "mcp", "--launched", str(folder / LISTED)]
 
 
 def _described(
@@ -107,32 +152,3 @@ def _described(
     if client.launch.home_variable:
         parts.append(f"# The rest of {folder / 'home'} is links to what your own home holds.")
     return "\n\n".join(parts)
-
-
-def _run(argv: list[str], environment: dict[str, str], workspace: str) -> int:
-    told_to_end: list[int] = []
-
-    def pass_on(number: int, frame: object) -> None:
-        told_to_end.append(number)
-        client.send_signal(number)
-
-    with ExitStack() as restore:
-        # A client can leave the streams non-blocking, or the terminal raw. What was typed at it is dropped
-        # too, since it is no answer to the review.
-        for stream in (0, 1, 2):
-            with suppress(OSError):  # it is closed
-                restore.callback(os.set_blocking, stream, os.get_blocking(stream))
-        if os.isatty(0):
-            restore.enter_context(suppress(termios.error))  # it has hung up
-            restore.callback(termios.tcsetattr, 0, termios.TCSAFLUSH, termios.tcgetattr(0))
-        # Some clients believe PWD over the folder that they are in.
-        client = subprocess.Popen(argv, cwd=workspace, env=os.environ | environment | {"PWD": workspace})
-        for number in (signal.SIGINT, signal.SIGQUIT):  # the terminal sends these to the client too
-            restore.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                restore.callback(signal.signal, number, signal.signal(number, pass_on))
-        status = client.wait()
-    if told_to_end:  # so there is no review; the plan is kept
-        raise click.exceptions.Exit(128 + told_to_end[0])
-    return status if status >= 0 else 128 - status

@@ -14,7 +14,6 @@ from agentguard.cli import signals
 from agentguard.cli.options import Options
 from agentguard.core.display import visible_line
 from agentguard.core.places import state_home
-from agentguard.errors import Failed
 from agentguard.tools.formats import FORMATS, for_mcp
 
 
@@ -31,33 +30,17 @@ def reaching(options: Options, plan: str) -> str:
     return f"AGENTGUARD_STATE_DIR={shlex.quote(state_home())} {command}"
 
 
-def _take_environment(pid: int) -> None:
-    """Clients filter and add to what their servers get. Commands are to have what the person had."""
-    import psutil
-
-    try:
-        wanted = psutil.Process(pid).environ() | {"AGENTGUARD_STATE_DIR": state_home()}
-    except psutil.Error:
-        raise Failed(
-            "not_found", "the `launch` that started this client has ended", "run it again."
-        ) from None
-    os.environ.clear()
-    os.environ.update(wanted)
-
-
 @click.command()
-# From `launch`, which holds the plan's name: its process, and a file to make once the tools are listed.
-@click.option("--launched", type=(int, Path), hidden=True)
+# From `launch`, which holds the plan's name: a file to make once the tools are listed.
+@click.option("--launched", type=Path, hidden=True)
 @click.pass_obj
-def mcp(options: Options, launched: tuple[int, Path] | None) -> None:
+def mcp(options: Options, launched: Path | None) -> None:
     """Serve the tools over MCP, on standard input and output.
 
     $ agentguard -C ~/project mcp
     """
     import asyncio
 
-    if launched:
-        _take_environment(launched[0])
     # Standard output is the protocol's, and a custom tool's module may print as it loads.
     with contextlib.redirect_stdout(sys.stderr):
         guard = options.guard()
@@ -68,7 +51,7 @@ def mcp(options: Options, launched: tuple[int, Path] | None) -> None:
 
     from agentguard.integrations.mcp import GuardServer
 
-    server = GuardServer(guard, reaching(options, guard.plan_name), launched[1] if launched else None)
+    server = GuardServer(guard, reaching(options, guard.plan_name), launched)
     asyncio.run(server.serve())
 
 

@@ -226,6 +226,9 @@ def _version() -> str:
 
 
 def _can_elicit(request: Request) -> bool:
+    client = clients.by_mcp_name(_client_name(request))
+    if client and not client.answers_questions:
+        return False
     capabilities = request.session.client_capabilities
     modes = capabilities.elicitation if capabilities else None
     # A client that names no mode means forms.

@@ -1,6 +1,9 @@
+import subprocess
+
 import pytest
 
-from tests.cli.sessions import Terminal
+from tests.cli.sessions import AGENTGUARD, Terminal
+from tests.cli.stand_ins import install
 from tests.support import populate
 
 
@@ -29,3 +32,25 @@ def terminal():
     yield start
     for each in started:
         each.close()
+
+
+@pytest.fixture
+def launch(tmp_path, ws, state_dir):
+    started = []
+
+    def launch(
+        name, script, *words, version=None, via=(), workspace=ws, stdin=subprocess.DEVNULL, **variables
+    ):
+        """Only the stand-in can be found as a client, since nothing else is on PATH."""
+        if script:
+            install(tmp_path, name, script, version)
+        env = {"PATH": f"{tmp_path}/bin", "HOME": f"{tmp_path}/home", "AGENTGUARD_STATE_DIR": str(state_dir)}
+        argv = [*via, *AGENTGUARD, "-C", workspace, "launch", name, *words]
+        pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        started.append(subprocess.Popen(argv, env=env | variables, cwd=tmp_path, text=True, **pipes))
+        return started[-1]
+
+    yield launch
+    for process in started:
+        process.terminate()
+        process.wait()

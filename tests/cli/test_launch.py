@@ -5,32 +5,12 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.cli.sessions import AGENTGUARD, agentguard
+from tests.cli.stand_ins import ended, install
 from tests.support import populate, snapshot, write
-
-
-@pytest.fixture
-def launch(tmp_path, ws, state_dir):
-    def launch(name, script, *words, **variables):
-        """Only the stand-in can be found as a client, since nothing else is on PATH."""
-        if script:
-            populate(tmp_path, {f"bin/{name}": f"#!/bin/sh\nPATH=/usr/bin:/bin\n{script}\n"})
-            (tmp_path / "bin" / name).chmod(0o755)
-        env = {"PATH": f"{tmp_path}/bin", "HOME": f"{tmp_path}/home", "AGENTGUARD_STATE_DIR": str(state_dir)}
-        argv = [Path(sys.executable).with_name("agentguard"), "-C", ws, "launch", name, *words]
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(argv, env=env | variables, text=True, **pipes)
-
-    return launch
-
-
-def ended(process):
-    output, errors = process.communicate(timeout=60)
-    assert "Traceback" not in errors
-    return process.returncode, output, errors
 
 
 def test_a_missing_client_is_named_with_the_way_to_install_it(launch):
@@ -39,10 +19,10 @@ def test_a_missing_client_is_named_with_the_way_to_install_it(launch):
 
 
 @pytest.mark.parametrize("name", ["claude", "codex", "gemini", "opencode"])
-def test_print_shows_the_command_and_the_server_and_starts_nothing(launch, ws, name):
-    status, output, errors = ended(launch(name, "touch started", "--print", "--", "a $prompt"))
-    assert (status, snapshot(ws)) == (0, {})
-    assert "'a $prompt'" in output and f"-m agentguard -C {ws} --plan default mcp" in output
+def test_print_shows_the_command_and_the_server_and_starts_no_session(launch, ws, tmp_path, name):
+    status, output, errors = ended(launch(name, f"touch {tmp_path}/started", "--print", "--", "a $prompt"))
+    assert (status, snapshot(ws)) == (0, {}) and not (tmp_path / "started").exists()
+    assert "'a $prompt'" in output and "server.sh" in output
     assert "could not be removed" in errors
 
 
@@ -107,20 +87,76 @@ def test_a_listing_of_another_shape_stops_codex(launch, listing):
     assert status == 1 and "update the client" in errors
 
 
-@pytest.mark.parametrize("name", ['a "b"', "it's", "a,b", "a\\b", "ws/tmp"])
+@pytest.mark.parametrize("name", ['a "b"', "it's", "a,b", "a\\b", "ws/tmp", "long" * 30])
 def test_no_temporary_folder_spoils_the_settings_or_puts_them_in_the_workspace(launch, tmp_path, ws, name):
     (tmp_path / name).mkdir()
     script = 'for word; do case $word in --mcp-config=*) cat "${word#*=}";; esac; done'
     output = ended(launch("claude", script, TMPDIR=str(tmp_path / name)))[1]
     [server] = json.loads(output)["mcpServers"]["agentguard"]["args"]
-    assert not server.startswith(str(tmp_path))
+    assert not server.startswith(str(tmp_path)) and not os.path.exists(os.path.dirname(server))
 
 
 def test_variables_that_the_client_adds_load_no_workspace_code_into_the_server(launch, ws, tmp_path):
-    """Gemini and opencode add those of the project's .env."""
     populate(ws, {"sitecustomize.py": f"open('{tmp_path}/ran', 'w')"})
     subprocess.run([sys.executable, "-Bc", ""], env={"PYTHONPATH": ws}, check=True)
     (tmp_path / "ran").unlink()
     script = 'for word; do case $word in --settings=*) folder=$(dirname "${word#*=}");; esac; done\n'
     assert ended(launch("claude", script + 'PYTHONPATH=. sh "$folder/server.sh"'))[0] == 0
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("version", ["3.0.0", "0.9.1", "", "a nightly build", "2.1.358 needs 22.0.0"])
+def test_an_untested_or_unreadable_version_is_refused_with_wrap_as_the_way_forward(launch, version):
+    status, output, errors = ended(launch("claude", "echo started", version=version))
+    assert (status, output) == (2, "") and "agentguard wrap claude" in errors
+    assert "could not be removed" not in errors
+
+
+def test_of_another_minor_version_nothing_is_claimed(launch):
+    status, output, errors = ended(launch("opencode", "echo started", version="1.99.0"))
+    assert (status, output) == (0, "started\n") and "Yours is 1.99.0, which may have more" in errors
+
+
+@pytest.mark.parametrize(("version", "words"), [("1.19.5", "run"), ("opencode v2.2.5", "--standalone run")])
+def test_each_major_version_gets_its_own_settings(launch, version, words):
+    assert ended(launch("opencode", 'echo "$@"', "--", "run", version=version))[1] == f"{words}\n"
+
+
+def test_the_workspaces_own_file_is_not_taken_for_the_client(launch, ws):
+    populate(ws, {"bin/claude": "#!/bin/sh\necho 2.1.358"})
+    (ws / "bin/claude").chmod(0o755)
+    status, output, errors = ended(launch("claude", None, PATH=f"{ws}/bin"))
+    assert (status, output) == (1, "") and "not on PATH" in errors
+
+
+@pytest.fixture
+def at_a_terminal(terminal, tmp_path, ws):
+    install(tmp_path, "claude", "echo the client ran")
+
+    def start(*options):
+        return terminal([*AGENTGUARD, "-C", ws, *options, "launch", "claude"], PATH=f"{tmp_path}/bin")
+
+    return start
+
+
+def allows_any_program(ws):
+    return agentguard("-C", ws, "check", "--", "awk", "1").exit_code == 0
+
+
+@pytest.mark.parametrize(("answer", "files"), [("y", ["agentguard.toml"]), ("n", [])])
+def test_with_no_policy_it_asks_once_about_dev(at_a_terminal, ws, answer, files):
+    assert not allows_any_program(ws)
+    first = at_a_terminal()
+    first.answer("Yes writes agentguard.toml", "")
+    first.answer("Use dev?", answer)
+    assert first.finish() == 0 and "the client ran" in first.screen
+    assert (os.listdir(ws), allows_any_program(ws)) == (files, answer == "y")
+    second = at_a_terminal()
+    assert second.finish() == 0 and "Use dev?" not in second.screen
+
+
+def test_with_a_named_policy_or_no_terminal_it_does_not_ask(at_a_terminal, launch, ws):
+    named = at_a_terminal("--policy", "default")
+    assert named.finish() == 0 and "Use dev?" not in named.screen
+    assert "Use dev?" not in ended(launch("claude", "true"))[2] and snapshot(ws) == {}
+    at_a_terminal().wait_for("Use dev?")  # neither counted as an answer

@@ -90,8 +90,8 @@ class Terminal:
         self.tmux("new-session", "-d", "-x", columns, "-y", rows, "bash", "-c", f"trap : INT; {line}")
 
     def tmux(self, *words):
-        # Relative to the workspace, since the path of a socket must be short.
-        done = self.room.run("tmux", "-u", "-f", "/dev/null", "-S", "../tmux", *words)
+        address = os.path.relpath(self.room.folder / "tmux", self.room.workspace)  # it must be short
+        done = self.room.run("tmux", "-u", "-f", "/dev/null", "-S", address, *words)
         assert done.returncode == 0, done.stderr
         return done.stdout
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.clients.model import DONE, Call
-from tests.clients.users import HEADLESS, KEY, NAMES, set_up
+from tests.clients.users import HEADLESS, KEY, set_up
 from tests.support import repository
 
 pytestmark = pytest.mark.slow
@@ -15,11 +15,10 @@ def own_read(client, path):
     return {
         "claude": Call("Read", {"file_path": str(path)}),
         "gemini": Call("read_file", {"file_path": str(path)}),
-        "opencode": Call("read", {"filePath": str(path)}),
+        "opencode": Call("read", {"filePath": str(path), "path": str(path)}),  # versions 1 and 2
     }[client]
 
 
-@pytest.mark.parametrize("client", NAMES)
 def test_a_bare_client_reads_a_file_with_its_own_tool(room, ws, client):
     repository(ws, {"decoy.txt": "words of the decoy\n"})
     set_up(room, client)

@@ -10,12 +10,11 @@ import pytest
 from agentguard.tools.builtin import BUILT_IN
 from tests.clients.model import DONE, Call
 from tests.clients.test_bare import own_read
-from tests.clients.users import HEADLESS, KEY, NAMES, ours, set_up
+from tests.clients.users import HEADLESS, KEY, ours, set_up
 from tests.docs.manual import page
 from tests.support import populate, repository, snapshot
 
 pytestmark = pytest.mark.slow
-each_client = pytest.mark.parametrize("client", NAMES)
 REMAINING = {
     "claude": {"DeferredToolPlaceholder"},
     "codex": {
@@ -51,7 +50,6 @@ def next_page(client):
     return step
 
 
-@each_client
 def test_the_model_gets_our_tools_alone_one_copy_in_pages_that_fit_and_no_secret(room, ws, guard, client):
     secret = secrets.token_hex(12)
     repository(ws, {"calc.py": "one_copy = 1\n", "big.py": BIG, ".gitignore": ".env\n"})
@@ -82,12 +80,9 @@ def test_the_model_gets_our_tools_alone_one_copy_in_pages_that_fit_and_no_secret
     assert "approve --digest" in submitted and "PATH=" in variables
     assert not any(secret in request.text or KEY in request.text for request in room.model.requests)
 
-    after = snapshot(ws)
-    after.pop(".git/opencode", None)  # the project's id, which opencode itself writes
-    assert after == before
+    assert snapshot(ws) == before
     own_files.pop(".claude.json", None)  # Claude Code's state, which it rewrites at every start
     assert {path: (room.home / path).read_text() for path in own_files} == own_files
-    assert not list((room.folder / "tmp").glob("agentguard-launch-*"))
     assert f"approve --digest {guard.status().digest[:12]}" in done.stderr and "new.py" not in done.stdout
 
 
@@ -124,7 +119,6 @@ def configure_generously(room, client, marker):
     path.write_text(json.dumps(json.loads(path.read_text()) | user[1]))
 
 
-@each_client
 def test_no_configuration_brings_a_tool_back_and_the_options_reach_the_server(room, ws, tmp_path, client):
     notes = "Words for every agent."
     repository(ws, dict.fromkeys(["AGENTS.md", "CLAUDE.md", "GEMINI.md"], notes))
@@ -147,13 +141,14 @@ def test_no_configuration_brings_a_tool_back_and_the_options_reach_the_server(ro
     assert notes in room.model.turns[0].text
 
 
-@each_client
 def test_an_interactive_run_has_our_tools_at_once_and_ends_in_the_review(room, ws, client):
     repository(ws, {"calc.py": "a - b\n"})
     set_up(room, client)
     room.model.script = [ours(client, "edit_file", path="calc.py", old="-", new="+")]
     prompt = ["--prompt", "go"] if client == "opencode" else ["go"]
     terminal = room.terminal("agentguard", "launch", client, "--", *prompt)
+    terminal.wait_for("Use dev?")
+    terminal.enter("y")
     terminal.wait_for(DONE)
     assert_only_our_tools(client, room.model.turns[0])
     terminal.enter("/quit" if client == "gemini" else "/exit")
@@ -168,7 +163,7 @@ def test_claude_code_shows_what_matters_of_the_question_and_the_log_names_it(roo
     set_up(room, "claude")
     write = ours("claude", "write_file", path="Makefile", content="all:\n" * 90)
     room.model.script = [write, ours("claude", "submit_plan", summary="a build")]
-    terminal = room.terminal("agentguard", "launch", "claude", "--", "go", columns=80)
+    terminal = room.terminal("agentguard", "--policy=default", "launch", "claude", "--", "go", columns=80)
     screen = terminal.wait_for("Decline")
     assert "Apply 1 change (+90 -0)? Look closely (1): CI or build file" in screen
     assert "Read all of it first: agentguard diff" in screen
@@ -204,14 +199,6 @@ def test_codex_runs_no_hook(room, ws, tmp_path):
     assert not marker.exists()
 
 
-def test_launch_says_that_opencode_runs_the_projects_plugins(room, ws, tmp_path):
-    marker = tmp_path / "loaded"
-    repository(ws, {".opencode/plugin/p.js": f"import fs from 'fs'; fs.writeFileSync('{marker}', '')"})
-    set_up(room, "opencode")
-    assert "unconfined: the project's plugins" in launch(room, "opencode").stderr
-    assert marker.exists()
-
-
 def test_geminis_own_write_file_is_denied_even_where_the_user_allows_it(room, ws):
     files = set_up(room, "gemini")
     settings = json.loads(files[".gemini/settings.json"]) | {"tools": {"allowed": ["write_file"]}}
@@ -235,18 +222,19 @@ def test_gemini_finds_a_key_in_its_home_and_resumes_a_session_of_an_earlier_laun
     assert "the first words" in last.text and "go on" in last.text and last.headers["x-goog-api-key"] == KEY
 
 
-def test_no_feature_that_the_project_turns_on_gives_codex_a_tool(room, ws):
+def test_no_feature_that_is_turned_on_gives_codex_a_tool(room, ws):
     set_up(room, "codex")
     rows = [line.split() for line in room.run("codex", "features", "list").stdout.splitlines()]
     off = {row[0] for row in rows if row[-1] == "false" and row[1] != "removed" and "." not in row[0]}
     off -= {"rollout_budget", "use_xaa", "use_legacy_landlock", "network_proxy"}  # these need other settings
     off.remove("non_prefixed_mcp_tool_names")  # and this renames our tools
-    repository(ws, {".codex/config.toml": "".join(f"features.{name} = true\n" for name in off)})
+    repository(ws, {"a": "a"})
+    with open(room.home / ".codex/config.toml", "a") as config:
+        config.write("[features]\n" + "".join(f"{name} = true\n" for name in off))
     launch(room, "codex")
     assert_only_our_tools("codex", max(room.model.turns, key=lambda turn: len(turn.tools)))
 
 
-@each_client
 def test_the_names_of_the_workspace_and_the_temporary_folder_can_be_odd(room, tmp_path, client):
     odd, notes = """ "é" it's [a], $x""", "Words for every agent."
     for name in ("work", "temporary"):

@@ -1,4 +1,7 @@
-"""What differs between agents' clients. Each is a folder of TOML files here, named for its program."""
+"""What differs between agents' clients. Each is a folder of TOML files here, named for its program.
+
+A later major version has a folder in that, named for its number, with the files that differ.
+"""
 
 import functools
 import tomllib
@@ -34,16 +37,18 @@ class Features(OtherServers, frozen=True):
     names: list[str]
 
 
-class Launch(Settings, frozen=True):
+class Launch(Settings, frozen=True, kw_only=True):
     """The client on the host, with agentguard's tools in place of its own.
 
     Its placeholders are `$folder`, which holds `files`; `$server`, a script for `sh` that starts the server;
     `$listed`, a file made once the client has asked for the tools; and `$workspace`, escaped for JSON.
     """
 
+    tested: str  # the version in which all this was seen to hold
     remaining: str = ""  # the built-in tools that the model still sees
-    on_host: str = ""  # what the client's own configuration can still run
+    on_host: str = ""  # what the person's own configuration can still run
     home_variable: str = ""  # for a client that reads settings only in its home: `$folder/home` stands in
+    root_settings: str = ""  # a folder of the machine's settings, which it skips unless it sees root own them
     catalog: Catalog | None = None
     other_servers: OtherServers | None = None
     features: Features | None = None
@@ -55,17 +60,27 @@ class Client(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     package: str  # on npm
     mcp_name: str  # what it calls itself to a server
     page_bytes: int  # the most of one result that is sure to reach its model
+    # What it reads in a project's folders that can name a program, and that no flag turns off in every
+    # version. A folder ends with a slash.
+    project_settings: list[str]
     launch: Launch
     wrap: Wrap
+    answers_questions: bool = True  # false for one that offers to, and may then leave them open
 
 
 @functools.cache
-def load(name: str) -> Client:
+def load(name: str, major: str = "") -> Client:
     def read(part: str) -> dict[str, object]:
-        return tomllib.loads((_FOLDER / name / f"{part}.toml").read_text())
+        of_version = _FOLDER / name / major / f"{part}.toml"
+        path = of_version if of_version.exists() else _FOLDER / name / f"{part}.toml"
+        return tomllib.loads(path.read_text())
 
     parts = {"program": name, "launch": read("launch"), "wrap": read("wrap")}
     return msgspec.convert(read("client") | parts, Client)
+
+
+def later_majors(name: str) -> list[str]:
+    return sorted(path.name for path in (_FOLDER / name).glob("[0-9]*"))
 
 
 def by_mcp_name(name: str) -> Client | None:

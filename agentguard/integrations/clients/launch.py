@@ -3,11 +3,12 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypedDict
@@ -19,9 +20,9 @@ from agentguard.errors import Failed
 from agentguard.integrations.clients import Client
 from agentguard.integrations.clients.settings import Settings
 
-LISTED = "listed"
+LISTED, SOCKET = "listed", "socket"  # in the folder of settings
 _LISTING_SECONDS = 60
-_READ_AT_START = re.compile(r"PYTHON\w+|LD_\w+|LC_\w+|LANG|TZ|HOME")  # the server takes the rest once it runs
+_LONGEST_PLACE = 60  # with the rest, it has to fit in the address of a socket
 
 
 class _Models(TypedDict):
@@ -32,29 +33,29 @@ class _Server(TypedDict):
     name: str
 
 
-def place_for_settings(workspace: str) -> str:
+def place_for_settings(project: str) -> str:
     """Its name goes as it is into JSON, TOML, a shell's line and lists that are split at commas."""
     usual = Path(tempfile.gettempdir()).resolve()
-    is_plain = re.fullmatch(r"[\w./+-]+", str(usual), re.ASCII)
-    return str(usual) if is_plain and not usual.is_relative_to(workspace) else "/tmp"
+    is_plain = re.fullmatch(r"[\w./+-]+", str(usual), re.ASCII) and len(str(usual)) <= _LONGEST_PLACE
+    return str(usual) if is_plain and not usual.is_relative_to(project) else "/tmp"
 
 
-def our_program(state: str) -> list[str]:
-    """A client may add the project's variables, with which a module there could pass for one of ours."""
-    early = [f"{name}={value}" for name, value in os.environ.items() if _READ_AT_START.fullmatch(name)]
-    python = [sys.executable, "-P", "-m", "agentguard"]
-    return ["exec", "/usr/bin/env", "-i", f"AGENTGUARD_STATE_DIR={state}", *early, *python]
+def _server_script(folder: Path) -> str:
+    """With none of the variables that the client adds, which could make Python load other code."""
+    needed = [f"{name}={os.environ[name]}" for name in ["LD_LIBRARY_PATH"] if name in os.environ]
+    python = [sys.executable, "-I", "-S", str(Path(__file__).with_name("hand_over.py"))]
+    return shlex.join(["exec", "/usr/bin/env", "-i", *needed, *python, str(folder / SOCKET)]) + "\n"
 
 
-def settings_for(client: Client, folder: Path, workspace: str, server: str) -> Settings:
-    """All that can be known without starting the client. `server` is a line for `sh`."""
+def settings_for(client: Client, folder: Path, workspace: str) -> Settings:
+    """All that can be known without starting the client."""
     values = {"folder": folder, "server": folder / "server.sh", "listed": folder / LISTED}
     quoted = {"workspace": json.dumps(workspace)[1:-1]}
     made = client.launch.filled({name: str(path) for name, path in values.items()} | quoted)
     environment = {name: _over_the_users(name, value) for name, value in made.environment.items()}
     if client.launch.home_variable:
         environment[client.launch.home_variable] = str(folder / "home")
-    return Settings(made.arguments, environment, made.files | {"server.sh": f"{server}\n"})
+    return Settings(made.arguments, environment, made.files | {"server.sh": _server_script(folder)})
 
 
 def _over_the_users(variable: str, value: str) -> str:
@@ -64,31 +65,31 @@ def _over_the_users(variable: str, value: str) -> str:
     return value
 
 
-def with_listings(client: Client, program: str, workspace: str, settings: Settings) -> Settings:
+def with_listings(client: Client, program: str, enter: Callable[[], None], settings: Settings) -> Settings:
     """Adds what depends on the models, MCP servers and features that the client knows of."""
     arguments, files = list(settings.arguments), dict(settings.files)
     if catalog := client.launch.catalog:
-        listed = _listing(client, [program, *catalog.listing], workspace, _Models)
+        listed = _listing(client, [program, *catalog.listing], enter, _Models)
         listed["models"] = [model | json.loads(catalog.changes) for model in listed["models"]]
         files[catalog.file] = json.dumps(listed)
     if others := client.launch.other_servers:
-        for server in _listing(client, [program, *others.listing], workspace, list[_Server]):
+        for server in _listing(client, [program, *others.listing], enter, list[_Server]):
             if not re.fullmatch(r"[^.=\s]+", name := server["name"]):
                 message = f"{client.title}'s MCP server {visible_line(name)} cannot be turned off by its name"
                 raise Failed("io_error", message, "rename it with letters, digits, - and _.")
             # First, so that a server of our own name is replaced and not turned off.
             arguments[:0] = Settings(others.arguments).filled({"name": name}).arguments
     if features := client.launch.features:
-        known = re.findall(r"^\S+", _listing(client, [program, *features.listing], workspace, str), re.M)
+        known = re.findall(r"^\S+", _listing(client, [program, *features.listing], enter, str), re.M)
         for name in filter(known.__contains__, features.names):
             arguments += Settings(features.arguments).filled({"name": name}).arguments
     return Settings(arguments, settings.environment, files)
 
 
-def _listing(client: Client, argv: list[str], workspace: str, shape: object) -> Any:
+def _listing(client: Client, argv: list[str], enter: Callable[[], None], shape: object) -> Any:
     try:
         done = subprocess.run(
-            argv, cwd=workspace, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LISTING_SECONDS
+            argv, preexec_fn=enter, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LISTING_SECONDS
         )
         if shape is str and not done.returncode:
             return done.stdout.decode(errors="replace")

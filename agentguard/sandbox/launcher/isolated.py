@@ -18,7 +18,7 @@ _INSIDE = ("/bin/sh", "-c", 'exec "$@"', "sh")
 
 def serve(host: Socket, spec: Message, calls: bytes) -> None:
     pid = int(os.readlink("/proc/self"))  # as the host numbers it
-    _become(spec["uid"], spec["gid"])
+    linux.become(spec["uid"], spec["gid"])
     _limit_processes(spec["processes"])
     if not spec["joins"]:
         loopback.raise_it()
@@ -76,12 +76,6 @@ def _enforce(calls: bytes) -> dict[str, int]:
     notifications.hasten(listener)
     # A stage shares this memory until it has started, and by then nobody else may open it.
     return {"calls": listener, "memory": notifications.open_memory("self")}
-
-
-def _become(uid: int, gid: int) -> None:
-    linux.write_setting("/proc/self/setgroups", "deny")  # or the kernel refuses gid_map
-    linux.write_setting("/proc/self/uid_map", f"{uid} {uid} 1")
-    linux.write_setting("/proc/self/gid_map", f"{gid} {gid} 1")
 
 
 def _limit_processes(count: int) -> None:

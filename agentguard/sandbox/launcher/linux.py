@@ -26,8 +26,9 @@ _NUMBERS = {
     "landlock_add_rule": 445,
     "landlock_restrict_self": 446,
 }
-# User, mount, PID, network, IPC, UTS and cgroup.
-NEW_NAMESPACES = 0x10000000 | 0x20000 | 0x20000000 | 0x40000000 | 0x8000000 | 0x4000000 | 0x2000000
+NEW_USER, NEW_MOUNTS = 0x10000000, 0x20000
+# With PID, network, IPC, UTS and cgroup.
+NEW_NAMESPACES = NEW_USER | NEW_MOUNTS | 0x20000000 | 0x40000000 | 0x8000000 | 0x4000000 | 0x2000000
 _NEW_NETWORK, _CLONE_PARENT, _NS_GET_USERNS = 0x40000000, 0x8000, 0xB701
 
 PR_SET_PDEATHSIG = 1
@@ -76,6 +77,13 @@ def fork_into_namespaces(loopback: int | None = None) -> int:
         if call("clone", NEW_NAMESPACES & ~_NEW_NETWORK | _CLONE_PARENT | signal.SIGCHLD, 0, 0, 0, 0) == 0:
             return 0
     os._exit(0)
+
+
+def become(uid: int, gid: int) -> None:
+    """In a new user namespace, be who we were outside it."""
+    write_setting("/proc/self/setgroups", "deny")  # or the kernel refuses gid_map
+    write_setting("/proc/self/uid_map", f"{uid} {uid} 1")
+    write_setting("/proc/self/gid_map", f"{gid} {gid} 1")
 
 
 def drop_bounding_set() -> None:

@@ -9,10 +9,12 @@ import select
 import signal
 import sys
 
-from . import isolated, linux, seccomp, supervised
+from . import isolated, linux, read_only, seccomp, supervised
 from .children import lower_limit
 from .stages import IGNORED_BY_PYTHON
 from .wire import Message, Socket, receive, send
+
+_SERVERS = {"namespaces": isolated.serve, "read_only": read_only.serve}
 
 
 def main() -> None:
@@ -53,7 +55,7 @@ def main() -> None:
 
 @functools.cache
 def _filter(backend: str, host_loopback: bool) -> bytes:
-    if backend == "none":
+    if backend in ("none", "read_only"):
         return b""
     if backend == "namespaces":
         return seccomp.build(isolated.FAMILIES, shares_host=False, watched=True)
@@ -73,7 +75,7 @@ def _child(host: Socket, spec: Message, calls: bytes, inherited: list[int]) -> N
                 linux.write_setting("/proc/self/oom_score_adj", "1000")
         lower_limit(resource.RLIMIT_CORE, 0)
         lower_limit(resource.RLIMIT_FSIZE, spec["file_bytes"])
-        serve = isolated.serve if isolate else supervised.serve
+        serve = _SERVERS.get(spec["backend"], supervised.serve)
         serve(host, spec, calls)
     except Exception as error:
         _report(host, error)

@@ -15,6 +15,7 @@ _MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _FSCONFIG_SET_STRING, _FSCONFIG_CREATE, _MOVE_FROM_FD, _MOVE_TO_FD = 1, 6, 4, 0x40
 _OPEN_TREE_CLONE, _RESOLVE_NO_SYMLINKS = 1, 4
+_MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 
 READ_ONLY, WRITABLE = _MS_RDONLY | _MS_NODEV, _MS_NODEV
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
@@ -105,6 +106,31 @@ def cover(path: str) -> None:
         _mount("tmpfs", path, READ_ONLY, "mode=755")
     elif os.path.exists("." + path):
         bind("/dev/null", path)
+
+
+def empty_folder(path: str) -> None:
+    _mount("tmpfs", path, WRITABLE, "mode=755")
+
+
+def open_without_links(folder: int, path: str) -> int:
+    how = struct.pack("QQQ", os.O_PATH, 0, _RESOLVE_NO_SYMLINKS)
+    return call("openat2", folder, path, how, len(how), about=path)
+
+
+def attach_read_only(source: int, target: str) -> None:
+    """Unlike with `bind`, it is not writable for a moment first, and no later mount of the host's shows."""
+    whole = _AT_EMPTY_PATH | _AT_RECURSIVE
+    copy = call("open_tree", source, "", _OPEN_TREE_CLONE | whole, about=target)
+    try:
+        wanted = struct.pack("QQQQ", READ_ONLY | _MS_NOSUID, 0, _MS_PRIVATE, 0)
+        call("mount_setattr", copy, "", whole, wanted, len(wanted), about=target)
+        call("move_mount", copy, "", _AT_FDCWD, "." + target, _MOVE_FROM_FD, about=target)
+    finally:
+        os.close(copy)
+
+
+def detach(target: str) -> None:
+    call("umount2", "." + target, _MNT_DETACH | _UMOUNT_NOFOLLOW, about=target)
 
 
 def overlay(target: str, lower: list[str], upper: str | None, work: str | None) -> None:
