@@ -1,21 +1,26 @@
-"""What the person's own indexes hold: the plan has no say in which of their files are hidden."""
+"""What the person's own indexes hold: the plan has no say in which of their files are hidden.
+
+Every call asks, and parsing a large index would double a cold start. So its bytes are searched first.
+"""
 
 import hashlib
 import os
 from contextlib import suppress
-from weakref import WeakKeyDictionary, ref
+from functools import lru_cache
+from weakref import ref
 
 from agentguard.core.files import View, Workspace
 from agentguard.core.git import lfs
-from agentguard.core.git.disk import checkouts, common_folder
+from agentguard.core.git.disk import Checkout, bytes_of, checkouts, common_folder
 from agentguard.core.git.index import BadData
 from agentguard.core.git.objects import Objects
 from agentguard.core.git.packs import object_id
-from agentguard.core.git.repository import Repository, plan_path
-from agentguard.core.git.tracking import Listing, listing_on_disk
+from agentguard.core.git.repository import Repository, algorithm_of, plan_path
+from agentguard.core.git.tracking import listing_on_disk
 from agentguard.errors import GuardError
 
-_ids: WeakKeyDictionary[Listing, frozenset[bytes]] = WeakKeyDictionary()
+_LARGEST_INDEX = 512 << 20
+_VERSION_4 = b"DIRC\0\0\0\4"  # which spells no path in full
 
 
 class Tracking:
@@ -24,32 +29,41 @@ class Tracking:
 
     def stamp(self, folder: str) -> object:
         nearest = next(checkouts(folder), None)
-        with suppress(OSError):
-            if nearest:
-                status = os.stat(f"{nearest.folder}/index")
-                return status.st_ino, status.st_size, status.st_ctime_ns
-        return None
+        return nearest and _stamp(nearest)
 
     def has(self, path: str, content: bytes) -> bool:
         nearest = next(checkouts(os.path.dirname(path)), None)
-        listing = nearest and listing_on_disk(nearest)
-        if not listing:
+        if nearest is None:
             return False
-        if listing not in _ids:
-            _ids[listing] = frozenset(item.oid for item in listing.index.items)
+        index, algorithm = _read(nearest, _stamp(nearest))
         as_pointer = lfs.pointer(hashlib.sha256(content).hexdigest(), len(content))
-        forms = {content, content.replace(b"\r\n", b"\n"), as_pointer}
-        ids = {bytes.fromhex(object_id(listing.index.algorithm, "blob", form)) for form in forms}
-        return not ids.isdisjoint(_ids[listing])
+        forms = (content, content.replace(b"\r\n", b"\n"), as_pointer)
+        return any(bytes.fromhex(object_id(algorithm, "blob", form)) in index for form in forms)
 
     def version_of(self, path: str) -> bytes | None:
         workspace, nearest = self._workspace(), next(checkouts(os.path.dirname(path)), None)
-        listing = nearest and listing_on_disk(nearest)
-        if not (workspace and nearest and listing and (found := listing.at(nearest.name_of(path)))):
+        if not (workspace and nearest):
             return None
-        common = plan_path(workspace, common_folder(nearest.folder))
+        name, (index, algorithm) = nearest.name_of(path), _read(nearest, _stamp(nearest))
+        may_list = index.startswith(_VERSION_4) or os.fsencode(name) + b"\0" in index
+        listing = listing_on_disk(nearest) if may_list else None
+        if not (listing and (found := listing.at(name))):
+            return None
         with suppress(BadData, OSError, GuardError):
-            if common:
-                objects = Objects(View(workspace), Repository(common, common, None, listing.index.algorithm))
+            if common := plan_path(workspace, common_folder(nearest.folder)):
+                objects = Objects(View(workspace), Repository(common, common, None, algorithm))
                 return objects.data(listing.index.items[found[0]].oid.hex(), "blob")
         return None
+
+
+def _stamp(checkout: Checkout) -> tuple[int, ...]:
+    with suppress(OSError):
+        status = os.stat(f"{checkout.folder}/index")
+        return status.st_ino, status.st_size, status.st_ctime_ns
+    return ()
+
+
+@lru_cache(maxsize=4)
+def _read(checkout: Checkout, stamp: tuple[int, ...]) -> tuple[bytes, str]:
+    """The index and its hash algorithm. `stamp` only keys the cache."""
+    return bytes_of(f"{checkout.folder}/index", _LARGEST_INDEX), algorithm_of(checkout.folder)

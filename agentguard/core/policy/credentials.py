@@ -15,7 +15,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Literal
 
-from agentguard.core.policy.paths import PathRules
+from agentguard.core.policy.paths import PathRules, name_regex
 
 Kind = Literal["registry", "settings", "secret", "key"]
 
@@ -89,22 +89,35 @@ def _patterns(kind: Kind) -> list[str]:
     return " ".join(TABLE[kind].values()).split()
 
 
-def _literal_parts() -> tuple[frozenset[str], tuple[str, ...], tuple[str, ...]]:
-    """What a path has to have for any pattern to match: one of these folders, starts or ends."""
-    folders, starts, ends = set(), set(), set()
-    for pattern in (pattern for kind in TABLE for pattern in _patterns(kind) if pattern[0] != "!"):
-        *above, name = pattern.split("/")
-        pieces = re.split(r"\*+|\[.*?\]", name)
-        if name == "**":
-            folders.add(above[-1])
-        elif len(pieces[0]) > len(pieces[-1]):
-            starts.add(pieces[0])
-        else:
-            ends.add(pieces[-1])
-    return frozenset(folders), tuple(starts), tuple(ends)
+class _Sieve:
+    """Lets through every path that a pattern could match, and few others. It is much quicker."""
+
+    def __init__(self) -> None:
+        self.folders: set[str] = set()  # all that is beneath these
+        self._names: set[str] = set()
+        starts, ends, others = [], [], []
+        for pattern in (pattern for kind in TABLE for pattern in _patterns(kind) if pattern[0] != "!"):
+            *above, name = pattern.split("/")
+            start, *rest = re.split(r"\*|\[.*?\]", name)
+            if name == "**":
+                self.folders.add(above[-1])
+            elif not rest:
+                self._names.add(name)
+            elif start:
+                starts.append(start)
+            elif len(rest) == 1:
+                ends.append(rest[0])
+            else:
+                others.append(name_regex(name.removeprefix("*")))
+        self._starts, self._ends = tuple(starts), tuple(ends)
+        self._search = re.compile("|".join(others)).search
+
+    def passes(self, name: str) -> bool:
+        is_plain = name in self._names or name.endswith(self._ends) or name.startswith(self._starts)
+        return is_plain or self._search(name) is not None
 
 
-_FOLDERS, _STARTS, _ENDS = _literal_parts()
+_sieve = cache(_Sieve)
 
 
 @cache
@@ -117,8 +130,9 @@ def suspects(folder: str, names: Iterable[str]) -> dict[str, Kind]:
     prefix = f"{folder.lower()}/" if folder else ""
     if _PASSED_OVER.search(prefix):
         return {}
-    if _FOLDERS.isdisjoint(prefix.split("/")):
-        names = [name for name in names if (low := name.lower()).endswith(_ENDS) or low.startswith(_STARTS)]
+    sieve = _sieve()
+    if sieve.folders.isdisjoint(prefix.split("/")):
+        names = [name for name in names if sieve.passes(name.lower())]
     found: dict[str, Kind] = {}
     for name in names:
         if kinds := [kind for kind in TABLE if _rules(kind).matches_name(prefix + name.lower(), False)]:
