@@ -96,7 +96,7 @@ def policy_group() -> None:
 @click.argument("programs", nargs=-1, metavar="[PROGRAM]...")
 @click.pass_obj
 def show(options: Options, programs: tuple[str, ...]) -> None:
-    """Print the merged policy and the hidden files, or only some programs' rules.
+    """Print the merged policy and the hidden files, or some rules.
 
     $ agentguard policy show
     $ agentguard --policy readonly policy show git

@@ -103,8 +103,8 @@ def test_a_page_of_a_huge_file_costs_a_page_of_memory(guard, ws, line):
 def test_no_cut_lets_a_part_of_a_secret_through(guard, ws):
     body = "".join(f"{'Qx7' * 20}{n:04}\n" for n in range(30))
     key = f"-----BEGIN {'PRIVATE'} KEY-----\n{body}-----END PRIVATE KEY-----\n"
-    populate(ws, {"key.txt": key, "wide": "-" * (LINE_CHARS - 20) + TOKEN + "-" * 9000})
-    middle, wide = read(guard, "key.txt", offset=10, limit=3), read(guard, "wide")
+    populate(ws, {"notes.txt": key, "wide": "-" * (LINE_CHARS - 20) + TOKEN + "-" * 9000})
+    middle, wide = read(guard, "notes.txt", offset=10, limit=3), read(guard, "wide")
     assert middle.data["text"] == f"{MASK}\n" * 3
     assert "Qx7" not in str(middle)
     assert "---[" in wide.output  # the cut falls in the mask

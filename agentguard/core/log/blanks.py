@@ -7,9 +7,11 @@ from agentguard.core.log.tokens import Span, replace_spans, token_spans
 from agentguard.core.regex import on_first_use
 
 # INI, properties, YAML, TOML and JSON. A value that is not quoted runs to the end of its line.
-_SETTING = on_first_use(
-    r"""(?<![\w.-])(?P<name>[\w.-]++)["']?(?:[ \t]*+[=:][ \t]*+|(?<=["'])[ \t]++(?=["']))"""
-    r"""(?:"(?P<double>(?:[^"\\\n]++|\\.)*+)"(?!")|'(?P<single>[^'\n]*+)'(?!')|(?=(?P<bare>\S[^\r\n]{0,4000}+)))"""
+# One that starts with a brace is a table of further settings.
+_NAME = on_first_use(r"""(?<![\w.-])([\w.-]++)["']?(?:[ \t]*+[=:][ \t]*+|(?<=["'])[ \t]++(?=["']))""")
+_VALUE = on_first_use(
+    r""""(?P<double>(?>(?:[^"\\\n]++|\\.)*))"(?!")|'(?P<single>[^'\n]*+)'(?!')"""
+    r"""|(?!(?:true|false|null)\s*+[,}])(?P<bare>[^\s{][^\r\n]*+)"""
 )
 _IN_XML = on_first_use(
     r"""<(?P<name>[\w.-]++)>(?P<text>[^<]++)<|key="(?P<key>[^"]*+)"\s++value="(?P<value>[^"]*+)\""""
@@ -18,14 +20,14 @@ _IN_CONNECTION_STRING = on_first_use(r"""(?i)(?<=[;&?"])\s*+(?:password|pwd|acco
 _LOGIN_IN_URL = on_first_use(r"""://([^\s/@"']++@)""")
 # Yarn's user:password, and Bundler's, which it names for a host.
 _OTHER_NAMES = on_first_use(r"npmAuthIdent|BUNDLE_(?!BUILD__|LOCAL__|MIRROR__|GEM__|TIMEOUT__)\w+__\w+")
-_LOOKS_UP = on_first_use(r"\$\{.*\}|<%.*%>|\{\{.*\}\}|\$\w+")
+_LOOKS_UP = on_first_use(r"\$\{|<%|\{\{")
 _PLACEHOLDER = on_first_use(
     r"(?i)true|false|yes|no|on|off|null|none|nil|~|[0-9]{1,3}|x+|(?:~|\.{1,2})/[\w./-]*"
     r"|root|test|admin|user|guest|dev|mysql|postgres|pass(?:word)?|secret"
     r"|(?:your|change|replace|example|insert)[a-z_ -]*"
 )
-_COMMENT = on_first_use(r"(?m)^[ \t]*+[#;].*")
-_MORE_LINES = on_first_use(r"""[|>{\[].*|.*\\|(?:"{3}|'{3}).*""")
+_COMMENT = on_first_use(r"(?m)^\ufeff?[ \t]*+[#;][^\r\n]*")
+_MORE_LINES = on_first_use(r"""[|>\[].*|.*\\|(?:"{3}|'{3}).*""")
 
 
 def _is_literal(value: str) -> bool:
@@ -34,16 +36,18 @@ def _is_literal(value: str) -> bool:
 
 
 def _named(text: str) -> Iterator[Span]:
-    for match in _SETTING.finditer(text):
-        group = match.lastgroup or ""
-        value = match[group].partition(" #")[0].rstrip(" \t,") if group == "bare" else match[group]
-        is_named = is_secret_name(match["name"]) or _OTHER_NAMES.fullmatch(match["name"])
-        is_table = group == "bare" and value[:1] == "{"  # of further settings, each of which is judged
-        if is_named and not is_table and _is_literal(value):
-            yield match.span(group)
+    at = 0
+    while name := _NAME.search(text, at):
+        at = name.end()
+        is_named = is_secret_name(name[1]) or _OTHER_NAMES.fullmatch(name[1])
+        if is_named and (match := _VALUE.match(text, at)):
+            group, at = match.lastgroup or "", match.end()
+            value = match[group].partition(" #")[0].rstrip(" \t,") if group == "bare" else match[group]
+            if _is_literal(value):
+                yield match.span(group)
     for match in _IN_XML.finditer(text):
-        name, group = (match["name"], "text") if match["name"] else (match["key"], "value")
-        if is_secret_name(name) and _is_literal(match[group].strip()):
+        label, group = (match["name"], "text") if match["name"] else (match["key"], "value")
+        if is_secret_name(label) and _is_literal(match[group].strip()):
             yield match.span(group)
 
 

@@ -37,7 +37,7 @@ _KEY_END = on_first_use(
 _KEY_STOP = on_first_use(r"-----END [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 # A last line is short. Only its padding, or a digit or a capital inside it, tells it from a word.
 _SHORT = r"(?<!\\)(?!^\+)(?=[a-zA-Z0-9+/]++=|[A-Za-z0-9+/]+?[A-Z])([A-Za-z0-9+/]{2,39}+=*+)"
-_LAST_LINE = on_first_use(rf"(?m)(?:(?<![A-Za-z0-9/])|(?<=\\n)){_SHORT}(?:\\[rn]|[^A-Za-z])*+\Z")
+_LAST_LINE = on_first_use(rf"(?m)(?:(?<![A-Za-z0-9/])|(?<=\\n)){_SHORT}(?>(?:\\[rn]|[^A-Za-z])*)\Z")
 _SHORT_LAST_LINE = on_first_use(rf"(?m)\r?\n(?:[^A-Za-z\n]{{0,20}}[\s:|+-])?{_SHORT}\r?$")
 # A sequence that starts with version 0 or 1, and goes on with an algorithm, a modulus or the key itself.
 _PRIVATE_DER = re.compile(
