@@ -149,6 +149,9 @@ def _settle(session: Session, stored: dict[str, Any], ending: journal.Ending) ->
         stack, name = purpose.pop
         Stack(f"{session.state}/{stack}").remove(name)
     state = plan.write(dict.fromkeys(purpose.paths), dict.fromkeys(purpose.notes), sync=True)
+    if not state.staged and purpose.event == "plan_applied":
+        with suppress(OSError):  # the downloads then stay the plan's own; the apply must still be logged
+            plan.caches.approve()
     if state.empty and purpose.event == "plan_applied":
         plan.steps.end("applied")
     elif made:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, runtime_checkable
 
 from agentguard.core.files import Entry, View
+from agentguard.core.plan.caches import Caches
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.script import Script
 from agentguard.errors import Denied
@@ -84,7 +85,7 @@ class Job:
     view: View  # the files that the command must see; hidden paths are not part of it
     policy: Policy
     folder: str  # this plan's, for layers, mirrors and scratch; one job at a time; may vanish between jobs
-    cache: str  # the workspace's, for the private caches of toolchains
+    cache: str  # for toolchains; shared only with the plan's commands that are trusted as far as this one
     timeout_seconds: float
     is_scratch: Callable[[str, bool], bool]  # (path, is a folder); true of a folder means all beneath it
     secrets: Mapping[str, str] = field(default_factory=dict)  # values for `Stage.secrets`
@@ -100,6 +101,7 @@ class Job:
     reached: Callable[..., object] | None = None  # logs a connection to one of `network.host_ports`
     published: Sequence["socket.socket"] = ()  # listening on the host, for the same ports inside
     client: Client | None = None  # then `run` returns no effects: `left` reads them
+    caches: Caches | None = None  # the plan's, for a backend that can lay `cache` over what was downloaded
 
 
 class Effect(NamedTuple):

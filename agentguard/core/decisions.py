@@ -54,6 +54,7 @@ def reject(session: Session, message: str, only: Only, hunks: Hunks, digest: str
     keep(session, state, changes, actions=True)
     # What the agent has read, it has read: a rejection does not make it trustworthy again.
     after = plan.update(dict.fromkeys(state.staged), drop=state.notes.revocable())
+    plan.caches.drop()
     plan.clear_scratch()
     plan.steps.end("rejected")
     release_others(session.state, plan.name)
@@ -74,6 +75,7 @@ def _reject_part(session: Session, state: State, message: str, select: Select, c
     paths = _record_rejection(session, state, message, changes, **({"hunks": hunks} if hunks else {}))
     keep(session, state, changes, left=list(left.values()))
     after = drop(session, changes, list(left.values()))
+    session.plan.clear_scratch()
     files = [change.path for change in listed(changes) if not git.role_of(change)]
     session.plan.steps.note_rejection(files)
     _tell_of_rejection(session, [path for path in files if path not in left], in_part, message)

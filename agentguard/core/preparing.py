@@ -14,6 +14,7 @@ from agentguard.core.files import View, is_dir
 from agentguard.core.hosts import HostQuestions, reached
 from agentguard.core.judge import Judge
 from agentguard.core.permit import sees_execs
+from agentguard.core.plan.caches import Kind
 from agentguard.core.plan.jobs import open_loopback
 from agentguard.core.policy import machine, shell
 from agentguard.core.policy.lookups import Lookups
@@ -93,13 +94,20 @@ def shared_loopback(context: Context, script: Script) -> Iterator[int | None]:
             os.close(fd)
 
 
+def cache_kind(script: Script) -> Kind:
+    if script.network and not script.unsandboxed:
+        return "network"
+    return "secret" if script.privileged else "ordinary"
+
+
 def job_for(context: Context, script: Script, timeout: float) -> Job:
     session, policy = context.session, context.policy
     view = View(session.workspace, context.view.staged)
-    folders = f"{session.plan.folder}/sandbox", f"{session.state}/cache"
-    for folder in folders:
-        if not os.path.isdir(folder):
-            os.makedirs(folder, 0o700, exist_ok=True)
+    caches, kind = session.plan.caches, cache_kind(script)
+    sandbox = session.plan.sandbox_for(privileged=script.privileged, read_only=script.read_only)
+    folders = sandbox, caches.private(kind)
+    if kind == "network":
+        caches.note_basis(view.staged)
     secrets = {name: os.environ[name] for it in script.stages for name in it.secrets if name in os.environ}
     proxy = None
     if script.network and not script.unsandboxed:
@@ -110,4 +118,4 @@ def job_for(context: Context, script: Script, timeout: float) -> Job:
     script = git.refreshing(script, view)
     spans = context.masker.spans
     job = Job(script, seen, policy, *folders, timeout, is_scratch, secrets, proxy, context.cancel, spans)
-    return dataclasses.replace(job, reached=partial(reached, session, context.call))
+    return dataclasses.replace(job, reached=partial(reached, session, context.call), caches=caches)

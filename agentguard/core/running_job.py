@@ -106,8 +106,10 @@ class RunningJob:
             self._give_to_plan(backend, outcome)
 
     def _give_to_plan(self, backend: JobBackend, outcome: Outcome) -> None:
-        """Its scratch and its evidence. This waits for a command that runs; no command waits for the job."""
+        """Its downloads, scratch and evidence. This waits for a command that runs; none waits for the job."""
         with self._plan.writing(), using_blobs(self._session.state):
+            if self.job.proxy:
+                self._plan.caches.share_downloads()
             if not (self.is_behind() and self._plan.state().empty):
                 info, code = self.info, outcome.exit_code
                 self._plan.steps.add_command(

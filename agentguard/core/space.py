@@ -4,7 +4,6 @@ It waits for no lock, and leaves alone whatever is in use or is not known here. 
 writes no event, so it works on a full disk.
 """
 
-import fcntl
 import glob
 import os
 import stat
@@ -15,6 +14,7 @@ from fnmatch import fnmatchcase
 
 from agentguard.core.display import size, some
 from agentguard.core.plan import garbage
+from agentguard.core.plan.caches import AT_ONCE
 from agentguard.core.plan.idle import between_calls, is_idle
 from agentguard.core.plan.jobs import is_held, job_folders
 from agentguard.core.plan.store import PlanStore, stored_plans
@@ -22,6 +22,8 @@ from agentguard.core.storage import locked, remove_tree
 from agentguard.errors import GuardError
 from agentguard.results import Result, error_result
 
+# An earlier release let every command write to these, so none is given them.
+_SHARED_CACHES = ("cache", "cache.layers", "cache.podman", "cache.docker", "cache.apptainer")
 # Each kind: what it is, and its paths. A * is one name.
 _KINDS = {
     "plans": ("changes that wait", "plans/*/plan.jsonl plans/*/seen.jsonl journal"),
@@ -29,7 +31,10 @@ _KINDS = {
     "undo": ("for undo, redo and restore; `undo.keep` sets how many", "undo redo plans/*/rejected"),
     "log": ("the audit log and its evidence", "audit"),
     "sandboxes": ("layers, mirrors and scratch", "plans/*/sandbox plans/*/jobs plans/*/try cache.runs"),
-    "caches": ("of toolchains, and of hidden paths", "cache cache.layers readable hidden.json"),
+    "caches": (
+        "of toolchains, and of hidden paths",
+        f"plans/*/caches downloads readable hidden.json {' '.join(_SHARED_CACHES)}",
+    ),
     "agents": (
         "conversations; wrapped clients' homes, and what was left out of their plans",
         "plans/*/conversation*.json homes plans/*/wrap plans/*/left-out-*",
@@ -37,7 +42,6 @@ _KINDS = {
     "unused": ("content that nothing names", "blobs"),
     "other": ("left alone", ""),
 }
-_AT_ONCE = fcntl.LOCK_EX | fcntl.LOCK_NB
 
 
 def gc(state: str) -> Result:
@@ -67,17 +71,25 @@ def _free(state: str) -> tuple[int, bool]:
     try:
         with garbage.alone_with_blobs(state):  # so no command starts meanwhile
             freed += garbage.collect(state) if os.path.isdir(f"{state}/blobs") else 0
-            if not busy and all(_is_idle(state, name) for name in stored_plans(state)):
-                # Only then, since a plan in the making may need the packages that it fetched.
-                freed += sum(map(_remove, [*_inside(f"{state}/cache"), f"{state}/cache.layers"]))
+            freed += _free_caches(state)
     except BlockingIOError:
         busy = True
     return freed, busy
 
 
-def _is_idle(state: str, name: str) -> bool:
-    with closing(PlanStore(state, name)) as plan:
-        return is_idle(plan)
+def _free_caches(state: str) -> int:
+    freed = sum(_remove(f"{state}/{name}") for name in _SHARED_CACHES)
+    all_idle = True
+    for name in stored_plans(state):
+        with closing(PlanStore(state, name)) as plan, between_calls(plan):
+            if is_idle(plan):
+                freed += _used(plan.caches.folder)
+                plan.caches.drop()
+            else:
+                all_idle = False
+    if all_idle:  # only then, since a plan in the making may need the packages
+        freed += _remove(f"{state}/downloads")
+    return freed
 
 
 def _free_plan(plan: PlanStore) -> int:
@@ -87,7 +99,7 @@ def _free_plan(plan: PlanStore) -> int:
     for job in job_folders(plan.folder):  # the rest stays, for the next job to log this one as lost
         if not is_held(job) and os.path.exists(f"{job}/job.json"):
             freed += _remove(f"{job}/sandbox")
-    with suppress(BlockingIOError), locked(f"{plan.folder}/try.lock", _AT_ONCE):
+    with suppress(BlockingIOError), locked(f"{plan.folder}/try.lock", AT_ONCE):
         freed += _remove(f"{plan.folder}/try")
     if plan.steps.is_closed:
         freed += _used(f"{plan.folder}/steps")
@@ -96,14 +108,17 @@ def _free_plan(plan: PlanStore) -> int:
 
 
 def _free_runs(state: str) -> int:
-    """What killed guards left of their commands."""
+    """What killed guards left of their commands, and caches that were in use when they were dropped."""
+    freed = 0
     with locked(f"{state}/cache.runs.lock"):
-        return sum(_remove(run) for run in _inside(f"{state}/cache.runs") if not is_held(run))
+        for run in _inside(f"{state}/cache.runs"):
+            with suppress(BlockingIOError, FileNotFoundError), locked(f"{run}/", AT_ONCE):
+                freed += _remove(run)
+    return freed
 
 
 def _inside(folder: str) -> list[str]:
     with suppress(FileNotFoundError):
-        os.chmod(folder, 0o700)  # whatever mode the last command gave it
         return [f"{folder}/{name}" for name in os.listdir(folder)]
     return []
 

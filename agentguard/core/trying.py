@@ -54,12 +54,13 @@ def try_out(
     policy = replace(session.policy, limits=replace(limits, shown_bytes=limits.output_bytes))
     session.masker()
     with _own_folder(f"{session.plan.folder}/try") as folder, garbage.using_blobs(session.state):
+        caches = session.plan.caches
+        folders = folder, caches.private("ordinary")  # first, so that no rejection of this view can spare it
         state, view = session.plan.state(), session.view()
         session.record("plan_tried", by=session.approver_name, digest=state.digest, command=script.text)
-        folders = folder, f"{session.state}/cache"
         is_scratch = partial(session.is_scratch, view)
         job = Job(script, git.prepare(view), policy, *folders, _SECONDS, is_scratch, terminal=terminal)
-        job = dataclasses.replace(job, reached=partial(reached, session, os.urandom(6).hex()))
+        job = dataclasses.replace(job, reached=partial(reached, session, os.urandom(6).hex()), caches=caches)
         return backend.run(dataclasses.replace(job, published=published, keeps_effects=False))
 
 

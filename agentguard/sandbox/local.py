@@ -55,7 +55,9 @@ def lasting_tmp(job: Job) -> str | None:
     """The plan's folder for temporary files, if the policy keeps those from command to command."""
     if not job.policy.sandbox.keep_tmp:
         return None
-    folder = f"{job.background.plan_folder if job.background else job.folder}/tmp"
+    folder = f"{job.folder}/tmp"
+    if job.background and not job.script.privileged:  # else later commands could put anything before it
+        folder = f"{job.background.plan_folder}/tmp"
     if not os.path.isdir(folder):
         os.makedirs(folder, 0o700)
     open_up(folder, os.stat(folder))
@@ -65,7 +67,7 @@ def lasting_tmp(job: Job) -> str | None:
 def open_cache(job: Job) -> int:
     """Make the cache usable, whatever mode the last command gave it. Returns its inode number."""
     if not os.path.isdir(job.cache):
-        os.makedirs(job.cache, 0o700, exist_ok=True)
+        os.mkdir(job.cache, 0o700)  # and not its folder, which a rejection may just have taken
     status = os.stat(job.cache)
     open_up(job.cache, status)
     return status.st_ino

@@ -103,6 +103,7 @@ def test_the_end_of_a_plan_takes_the_mirrors_of_plans_that_ended_earlier(make_gu
             run(guard, f"touch {name}")
             approve(guard)
     assert sorted(path.parent.name for path in plans.glob("*/sandbox")) == ["served", "testing", "two"]
+    assert sorted(path.parent.name for path in plans.glob("*/caches")) == ["one", "served", "testing", "two"]
     assert run(guards["one"], "ls").data["stdout"] == "one\nserved\ntwo\n"
 
 
@@ -112,12 +113,12 @@ def test_gc_frees_what_finished_plans_left_and_all_still_works(make_guard, ws, b
     populate(ws, {"a": "old"})
     write(guard, "a", "applied")
     approve(guard)
-    run(guard, 'mkdir build; head -c 1M /dev/urandom | tee build/x > "$XDG_CACHE_HOME/x"; chmod 0 build')
     rebuild(guard)
     run(guard, "echo small > out")
     guard.reject()
+    run(guard, 'mkdir build; head -c 1M /dev/urandom | tee build/x > "$XDG_CACHE_HOME/x"; chmod 0 build')
     events = logged(guard)
-    assert megabytes(state(guard) / "cache") == megabytes(state(guard) / "blobs") == 1
+    assert megabytes(state(guard) / "plans/default/caches") == megabytes(state(guard) / "blobs") == 1
     result = guard.gc()
     assert megabytes(state(guard)) == 0 and result.data["freed"] >= 2 * MB
     assert logged(guard) == events
@@ -153,26 +154,27 @@ def test_gc_leaves_a_plan_in_the_making_and_what_it_does_not_know(guard, make_gu
 
 
 @pytest.mark.parametrize("background", [False, True])
-def test_gc_is_safe_beside_a_running_command(guard, make_guard, background):
-    run(guard, "mkdir build; echo built > build/x")
-    cache, results = state(guard) / "cache", []
+def test_gc_is_safe_beside_a_running_command(make_guard, background):
+    guard = make_guard(f"{DEV}[sandbox]\nkeep_tmp = true")
+    run(guard, 'mkdir build; echo built > build/x; touch "$XDG_CACHE_HOME/earlier"')
+    tmp, results = state(guard) / "plans/default/sandbox/tmp", []
     command = (
-        'cd "$XDG_CACHE_HOME"; touch started; until [ -e go ]; do sleep 0.02; done; cd - >/dev/null;'
+        'touch "$XDG_CACHE_HOME/x" /tmp/started; until [ -e /tmp/go ]; do sleep 0.02; done;'
         ' cat build/x && ls "$XDG_CACHE_HOME" && touch made'
     )
     arguments = {"command": command, "background": background, "timeout_seconds": 60}
     thread = threading.Thread(target=lambda: results.append(guard.call("run_command", arguments)))
     thread.start()
-    while not (cache / "started").exists():
+    while not (tmp / "started").exists():
         assert thread.is_alive() or (background and results[0].error is None)
         time.sleep(0.02)
     said = make_guard(DEV).gc()
-    (cache / "go").touch()
+    (tmp / "go").touch()
     thread.join()
     assert said.error is None and (background or "A command is running" in said.output)
     if background:
         results = [guard.call("check_job", {"job": results[0].data["job"], "wait_seconds": 60})]
-    assert (results[0].data["exit_code"], results[0].data["stdout"]) == (0, "built\ngo\nstarted\n")
+    assert (results[0].data["exit_code"], results[0].data["stdout"]) == (0, "built\nearlier\nx\n")
 
 
 def test_gc_frees_no_content_while_a_plan_is_damaged(guard):

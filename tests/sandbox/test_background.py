@@ -233,10 +233,12 @@ def test_what_a_job_built_from_its_own_edits_is_dropped_with_them(dev):
 def test_a_job_does_not_bring_back_scratch_that_a_rejection_cleared(dev):
     guard = dev()
     run(guard, "mkdir target; echo unreviewed > target/a")
-    job = start(guard, "until [ -e $XDG_CACHE_HOME/go ]; do sleep 0.02; done; touch target/b")
+    job = start(
+        guard, "python3 -c \"import socket; socket.create_server(('', 8000)).accept()\"; touch target/b"
+    )
     edit(guard, "disk", "unwanted")
     assert guard.reject().status == "ok"
-    run(guard, "touch $XDG_CACHE_HOME/go")
+    run(guard, "until curl -s http://127.0.0.1:8000; [ $? != 7 ]; do sleep 0.05; done")
     assert "scratch was dropped" in check(guard, job, wait_seconds=60).output
     assert run(guard, "cat target/a").data["exit_code"] == 1
 

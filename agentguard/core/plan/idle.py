@@ -1,4 +1,4 @@
-"""Plans that nobody is working in, whose layers and mirrors can go."""
+"""Plans that nobody is working in, whose layers, mirrors and caches can go."""
 
 import fcntl
 import os
@@ -25,7 +25,8 @@ def is_idle(plan: PlanStore) -> bool:
 def release_others(state: str, name: str) -> None:
     """When the plan `name` ends. It keeps its own, since the next task is likely to be its own too."""
     for other in stored_plans(state):
-        if other != name and os.path.exists(f"{state}/plans/{other}/sandbox"):
+        holds_any = any(os.path.exists(f"{state}/plans/{other}/{it}") for it in ("sandbox", "caches"))
+        if other != name and holds_any:
             with suppress(OSError, GuardError), closing(PlanStore(state, other)) as plan:
                 _release(plan)
 
@@ -36,3 +37,5 @@ def _release(plan: PlanStore) -> None:
         with between_calls(plan), locked(f"{plan.folder}/server.lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
             if is_idle(plan):
                 plan.clear_scratch()
+                if is_forgotten:
+                    plan.caches.drop()

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from agentguard.core import git
 from agentguard.core.files import Change, Staged, is_dir, parent
+from agentguard.core.plan.caches import Caches
 from agentguard.core.plan.jobs import CLEARED, is_held, job_folders
 from agentguard.core.plan.notes import NO_NOTES, Notes, new_id
 from agentguard.core.plan.steps import Steps
@@ -169,6 +170,7 @@ class PlanStore:
         self._ledger = Ledger(f"{self.folder}/plan.jsonl", self._tally.observe)
         self.seen = Ledger(f"{self.folder}/seen.jsonl")
         self.steps = Steps(self.folder)
+        self.caches = Caches(state_folder, self.folder)
         self._writer = threading.local()
         self.is_waiting = False  # for its turn to write. Only a progress line relies on it
 
@@ -229,6 +231,8 @@ class PlanStore:
             add=earlier.notes.revocable(),
             drop=now.notes.revocable(),
         )
+        if differing:
+            self.caches.drop_for(differing)
 
     def refuse_if_wrapped(self) -> None:
         """The client would go on seeing, and could commit, what had left the plan."""
@@ -245,10 +249,33 @@ class PlanStore:
         for folder in filter(is_held, job_folders(self.folder)):
             with suppress(FileNotFoundError):  # it has just ended
                 open(f"{folder}/{CLEARED}", "w").close()
+        self._clear_tmp()
+        remove_tree(f"{self.folder}/sandbox")
+
+    def _clear_tmp(self) -> None:
         if self.has_jobs():  # what a job still writes to is not safe to walk
             with suppress(FileNotFoundError):
                 os.rename(f"{self.folder}/sandbox/tmp", f"{self.folder}/jobs/tmp-{new_id()}")
-        remove_tree(f"{self.folder}/sandbox")
+        remove_tree(f"{self.folder}/sandbox/tmp")
+
+    def sandbox_for(self, *, privileged: bool, read_only: bool = False) -> str:
+        """For `Job.folder`. A command with the network or a secret finds nothing that another kind left."""
+        folder = f"{self.folder}/sandbox"
+        # Each of these files says that only such commands have written there.
+        scratch_mark, tmp_mark = f"{folder}/scratch.privileged", f"{folder}/tmp.privileged"
+        if privileged and not os.path.exists(scratch_mark):
+            self.clear_scratch()
+        elif privileged and not os.path.exists(tmp_mark):
+            self._clear_tmp()
+        if not os.path.isdir(folder):
+            os.makedirs(folder, 0o700, exist_ok=True)
+        if privileged:
+            for mark in (scratch_mark, tmp_mark):
+                open(mark, "w").close()
+        else:
+            for mark in (tmp_mark,) if read_only else (scratch_mark, tmp_mark):
+                remove_tree(mark)
+        return folder
 
     def taint(self, why: str) -> None:
         """From here on, nothing in this plan applies or goes out without review. A few reasons are enough."""

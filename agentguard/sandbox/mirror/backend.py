@@ -8,6 +8,7 @@ import os
 
 from agentguard.core.backend import no_network
 from agentguard.core.places import state_home
+from agentguard.core.plan.caches import written_directly
 from agentguard.core.storage import remove_tree, write_atomic
 from agentguard.errors import Failed
 from agentguard.sandbox.hostenv import environment
@@ -39,7 +40,8 @@ class LandlockBackend(LocalBackend):
     def run(self, job: Job) -> Outcome:
         if job.proxy:
             raise no_network(self.name)
-        return super().run(job)
+        with written_directly(job.cache):
+            return super().run(job)
 
     def _probe(self) -> str | None:
         no_work = {"write": [], "read": [], "shm": os.devnull, "pipelines": []}

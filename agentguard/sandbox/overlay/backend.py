@@ -16,15 +16,14 @@ from agentguard.sandbox.launcher.wire import Message
 from agentguard.sandbox.limits import backstops
 from agentguard.sandbox.local import LocalBackend, lasting_tmp, open_cache
 from agentguard.sandbox.obstacles import remedy
-from agentguard.sandbox.overlay.caches import Mounts, layered, layers_folder
+from agentguard.sandbox.overlay.caches import CACHE, HOME, Mounts, layered
 from agentguard.sandbox.overlay.layers import Layers, adopt, snapshot
-from agentguard.sandbox.overlay.run_folders import RunFolder
+from agentguard.sandbox.overlay.run_folders import RunFolder, runs_folder
 from agentguard.sandbox.overlay.untouched import only_git_reads, untouched_folders
 from agentguard.sandbox.overlay.upper import Upper
 from agentguard.sandbox.protocol import Job, Outcome, Policy
 from agentguard.sandbox.tree import ACROSS_MOUNTS, git_discovery, open_mode, roots
 
-_HOME, _CACHE = "/run/agentguard/home", "/run/agentguard/cache"
 _AUTHORITIES = "/run/agentguard/authorities"
 _NO_WORK: Message = {
     "overlays": [],
@@ -57,12 +56,12 @@ class NamespacesBackend(LocalBackend):
         while self._run_folders:
             self._run_folders.pop().close()
 
-    def _next_run_folder(self, cache: str) -> RunFolder:
+    def _next_run_folder(self, runs: str) -> RunFolder:
         """Two take turns, so that one's sandbox is prepared while a command runs in the other's."""
-        if not all(it.cache == cache and os.path.isdir(it.path) for it in self._run_folders):
+        if not all(os.path.dirname(it.path) == runs and os.path.isdir(it.path) for it in self._run_folders):
             self.close()
         if len(self._run_folders) < 2:
-            self._run_folders.append(RunFolder(cache))
+            self._run_folders.append(RunFolder(runs))
         else:
             self._run_folders.reverse()
         return self._run_folders[-1]
@@ -105,7 +104,7 @@ class NamespacesBackend(LocalBackend):
         return cause and f"{cause}; {remedy()}"
 
     def _run(self, job: Job, provisions: Provisions) -> Outcome:
-        with layered(job, provisions, _HOME) as caches:
+        with layered(job, provisions) as caches:
             spec, work = _spec(job, provisions), _work(job, provisions, caches)
             if job.client:
                 return self._wrap(job, job.client, _with_home(spec, job.client, provisions), work)
@@ -130,7 +129,7 @@ class NamespacesBackend(LocalBackend):
         return self._on_mirror(job, spec, work)
 
     def _on_overlay(self, job: Job, spec: Message, work: Message) -> Outcome:
-        folder = self._next_run_folder(job.cache)
+        folder = self._next_run_folder(runs_folder(job))
         work, renew = self._mounts(job, folder.path, work)
         try:
             outcome = self._launcher.run(
@@ -187,7 +186,7 @@ def _with_home(spec: Message, client: Client, provisions: Provisions) -> Message
     from agentguard.sandbox.overlay.client import furnish
 
     caches = filter(None, (CACHES[name].linked for name in provisions.caches))
-    links = {path: f"{_HOME}/{path}" for path in (*provisions.home_files, *provisions.home_links, *caches)}
+    links = {path: f"{HOME}/{path}" for path in (*provisions.home_files, *provisions.home_links, *caches)}
     furnish(client.home, links, {path[2:]: it for path, it in client.files.items() if path.startswith("~/")})
     settings = {
         f"{CLIENT_SETTINGS}/{path}": it for path, it in client.files.items() if not path.startswith("~/")
@@ -201,7 +200,8 @@ def _with_home(spec: Message, client: Client, provisions: Provisions) -> Message
 
 def _lasting(job: Job, work: Message) -> list[str]:
     """The folders, besides the workspace, in which a command's writes outlive it."""
-    return [job.cache, layers_folder(job), *filter(None, [work["tmp"]])]
+    uppers = [upper for _, _, upper, _ in work["caches"]]
+    return [job.cache, *uppers, *filter(None, [work["tmp"]])]
 
 
 def _work(job: Job, provisions: Provisions, caches: Mounts) -> Message:
@@ -211,12 +211,12 @@ def _work(job: Job, provisions: Provisions, caches: Mounts) -> Message:
         copies = f"{job.folder}/authorities"
         network |= {it: f"{_AUTHORITIES}/{it}" for it in copy_authorities(job.view.workspace.path, copies)}
         binds.append((copies, _AUTHORITIES, False))
-    variables = environment.private(_HOME, "/tmp", _CACHE) | network | git_discovery(job.view.workspace)
+    variables = environment.private(HOME, "/tmp", CACHE) | network | git_discovery(job.view.workspace)
     if only_git_reads(job):
         variables |= ACROSS_MOUNTS
     writable = [] if job.script.read_only else [root.path for root in job.view.workspace.roots]
     return _NO_WORK | {
-        "caches": caches.overlays,
+        "caches": list(map(tuple, caches.overlays)),
         "write": [*writable, *(target for target, *_ in caches.overlays)],
         "binds": binds,
         "host_ports": sorted(set(job.policy.network.host_ports)) if job.reached else [],
@@ -244,8 +244,8 @@ def _bare_spec(policy: Policy) -> Message:
 
 def _spec(job: Job, provisions: Provisions) -> Message:
     """All that is set up ahead of the call. A prepared sandbox is used only while this is the same."""
-    home_links = {f"{_HOME}/{name}": target for name, target in provisions.home_links.items()}
-    files = {f"{_HOME}/{name}": content for name, content in provisions.home_files.items()}
+    home_links = {f"{HOME}/{name}": target for name, target in provisions.home_links.items()}
+    files = {f"{HOME}/{name}": content for name, content in provisions.home_files.items()}
     above = job.view.workspace.enclosing_git
     is_bound = above and any(is_within(above.tree, path) for path in provisions.grants.read)
     if above and above.folder != f"{above.tree}/.git" and not is_bound:
@@ -256,8 +256,8 @@ def _spec(job: Job, provisions: Provisions) -> Message:
         "secret": provisions.grants.secret,
         "links": provisions.grants.links | home_links,
         "files": files,
-        "folders": [_HOME, *(root.path for root in job.view.workspace.roots)],
-        "write": [(job.cache, _CACHE)],
-        "private": [_HOME, _CACHE],
+        "folders": [HOME, *(root.path for root in job.view.workspace.roots)],
+        "write": [(job.cache, CACHE)],
+        "private": [HOME, CACHE],
         "stamp": [provisions.stamp, open_cache(job)],
     }

@@ -19,7 +19,7 @@ from agentguard.core.storage import Ledger, remove_tree
 from agentguard.errors import GuardError
 from agentguard.sandbox.freshness import fresh_in_order, is_git_data, last_build, looks_built
 from agentguard.sandbox.launch import NoOverlay
-from agentguard.sandbox.overlay.marks import make_opaque, make_whiteout
+from agentguard.sandbox.overlay.marks import can_hold_layers, make_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
 from agentguard.sandbox.protocol import Job
 from agentguard.sandbox.tree import open_mode, place, roots, write_entry
@@ -145,13 +145,10 @@ class Layers:
     def _start_over(self) -> None:
         self._manifest.close()
         remove_tree(self.base)
-        for name in (f"plan/{Area.WORK}", f"plan/{Area.GIT}", "scratch", "probe"):
+        for name in (f"plan/{Area.WORK}", f"plan/{Area.GIT}", "scratch"):
             os.makedirs(f"{self.base}/{name}", 0o700)
-        try:
-            make_opaque(f"{self.base}/probe")
-            make_whiteout(f"{self.base}/probe/whiteout")
-        except OSError:
-            raise NoOverlay("the state folder's file system cannot hold a layer") from None
+        if not can_hold_layers(f"{self.base}/probe"):
+            raise NoOverlay("the state folder's file system cannot hold a layer")
 
     def _update(
         self, job: Job, scratch: Scratch, wanted: dict[str, LayerEntry], only: Iterable[str] | None

@@ -10,6 +10,17 @@ def make_whiteout(path: str) -> None:
     os.mknod(path, stat.S_IFCHR, 0)
 
 
+def can_hold_layers(probe: str) -> bool:
+    """Of the file system on which the new folder `probe` is made."""
+    os.mkdir(probe, 0o700)
+    try:
+        make_opaque(probe)
+        make_whiteout(f"{probe}/whiteout")
+    except OSError:
+        return False
+    return True
+
+
 def is_whiteout(status: os.stat_result) -> bool:
     return stat.S_ISCHR(status.st_mode) and not status.st_rdev
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from agentguard.core.plan.caches import written_directly
 from agentguard.errors import Failed, GuardError
 from agentguard.sandbox import shell
 from agentguard.sandbox.limits import Meter
@@ -52,11 +53,12 @@ class ContainerBackend:
         mirror.sync()
         # Not inside the local sandbox's cache, where a command could leave a link for the engine to mount.
         status, cache = os.path.join(job.folder, "status"), f"{job.cache}.{self.name}"
-        os.makedirs(cache, 0o700, exist_ok=True)
+        with suppress(FileExistsError):
+            os.mkdir(cache, 0o700)
         with suppress(FileNotFoundError):
             os.unlink(status)
         container, outcome = _new_name(), None
-        with open(status, "xb+") as written:
+        with written_directly(job.cache), open(status, "xb+") as written:
             mounts = [_mount(status, _STATUS), _mount(cache, _CACHE)]
             mounts += [_mount(copy, path, job.script.read_only) for path, copy in mirror.copies.items()]
             watch = partial(self._watch, [job.folder, cache])

@@ -1,6 +1,5 @@
 """Real tools work from the user's caches, change nothing there, and see no credential."""
 
-import fcntl
 import json
 import os
 import shutil
@@ -78,14 +77,14 @@ def test_what_a_command_adds_to_a_cache_lasts_and_never_reaches_the_host(box, ho
 
 
 @only_namespaces
-def test_a_layer_in_use_is_read_and_not_written(box, home, state_dir):
-    box.sh(": cargo; echo first > $CARGO_HOME/registry/a")
-    (layer,) = state_dir.rglob("*.layers/cargo")
-    held = os.open(layer, os.O_RDONLY)
-    fcntl.flock(held, fcntl.LOCK_EX)
-    assert box.sh("cd $CARGO_HOME/registry; echo second >> a; cat a") == "first\nsecond\n"
-    os.close(held)
-    assert box.sh("cat $CARGO_HOME/registry/a") == "first\n"
+def test_what_later_commands_delete_and_replace_in_a_cache_stays_so(box, home):
+    populate(home, {".cargo/registry/hosts/a": "", ".cargo/registry/redone/a": ""})
+    enter = ": cargo; cd $CARGO_HOME/registry; "
+    box.sh(enter + "mkdir -p own/closed; touch own/a own/b own/closed/a hosts/b redone/b; chmod 555 own/*d")
+    box.sh(enter + "rm own/a hosts/*; rm -r redone; mkdir redone; touch redone/c; ln -s / link")
+    box.sh(enter + "rm link; mkdir -p link/etc")
+    listed = ". ./hosts ./link ./link/etc ./own ./own/b ./own/closed ./own/closed/a ./redone ./redone/c"
+    assert sorted(box.sh(enter + "find .").split()) == listed.split()
 
 
 @only_namespaces

@@ -80,7 +80,9 @@ def test_a_link_that_a_local_command_left_in_its_cache_is_not_mounted(make_guard
     printed(make_guard(RULES), f"ln -s {tmp_path}/decoy $XDG_CACHE_HOME/podman")
     guard = make_guard(RULES + engine.toml())
     assert printed(guard, "ls $XDG_CACHE_HOME; echo kept > $XDG_CACHE_HOME/own") == ""
-    assert printed(guard, "cat $XDG_CACHE_HOME/own") == "kept\n"
+    assert printed(guard, "cat $XDG_CACHE_HOME/own; touch unwanted") == "kept\n"
+    assert guard.reject().error is None
+    assert printed(guard, "ls $XDG_CACHE_HOME") == ""
 
 
 def test_a_missing_image_is_named_and_never_pulled(make_guard, engine):

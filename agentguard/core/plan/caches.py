@@ -1,0 +1,143 @@
+"""Where a plan's commands keep their caches, and for how long.
+
+No review shows a cache, and a cache can hold code. So each kind of command writes to a folder of its own,
+and only what the network's kind wrote is ever seen by another kind or, after approval, by another plan.
+
+plans/NAME/caches/KIND/ID/      a folder for each cache. Once dropped, it comes back under a new ID, so a
+                                job that outlives a rejection has nowhere to put what it wrote
+plans/NAME/caches/basis         the paths that were unapproved when a command had the network
+downloads/ID/                   what such commands wrote in plans that were approved, oldest first
+cache.runs/                     what running commands write to, and dropped caches that one still has open
+"""
+
+import fcntl
+import os
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Literal, get_args
+
+from agentguard.core.plan.notes import new_id
+from agentguard.core.storage import locked, remove_tree
+
+Kind = Literal["ordinary", "secret", "network"]
+PRIVATE = "private"  # the cache that a command finds in XDG_CACHE_HOME
+AT_ONCE = fcntl.LOCK_EX | fcntl.LOCK_NB
+_WRITERS = "writers.lock"
+
+
+class Caches:
+    """Whoever drops or approves them holds the plan's `writing()`."""
+
+    def __init__(self, state: str, plan_folder: str) -> None:
+        self.folder = f"{plan_folder}/caches"
+        self.downloads = f"{state}/downloads"
+        self.runs = f"{state}/cache.runs"
+        self._basis = f"{self.folder}/basis"
+
+    def current(self, kind: Kind) -> str | None:
+        with suppress(FileNotFoundError):
+            if names := os.listdir(f"{self.folder}/{kind}"):
+                return f"{self.folder}/{kind}/{min(names)}"
+        return None
+
+    def private(self, kind: Kind) -> str:
+        """For `Job.cache`. The kind's other caches lie beside it."""
+        folder = self.current(kind) or f"{self.folder}/{kind}/{new_id()}"
+        os.makedirs(f"{folder}/{PRIVATE}", 0o700, exist_ok=True)
+        return f"{folder}/{PRIVATE}"
+
+    def note_basis(self, paths: Iterable[str]) -> None:
+        """A command with the network ran on these changes, or made them. Its caches share their fate."""
+        if new := set(paths) - self._read_basis():
+            with open(self._basis, "ab") as file:
+                file.write(b"".join(os.fsencode(path) + b"\0" for path in new))
+
+    def _read_basis(self) -> set[str]:
+        with suppress(FileNotFoundError), open(self._basis, "rb") as file:
+            return set(os.fsdecode(file.read()).split("\0")[:-1])
+        return set()
+
+    def approve(self) -> None:
+        """All of the plan's changes were applied."""
+        remove_tree(self._basis)
+        self.share_downloads()
+
+    def share_downloads(self) -> None:
+        """With the workspace's other plans, unless they depend on something that is yet to be approved."""
+        folder = self.current("network")
+        if folder is None or os.path.exists(self._basis):
+            return
+        # A job that writes straight to it comes here again when it ends.
+        with suppress(BlockingIOError), without_writers(folder):
+            filled = [name for name in caches_in(folder) if _holds_anything(f"{folder}/{name}")]
+            if not filled:
+                return
+            leaving = f"{self.folder}/leaving"
+            remove_tree(leaving)
+            os.mkdir(leaving, 0o700)
+            for name in filled:
+                os.rename(f"{folder}/{name}", f"{leaving}/{name}")
+            os.makedirs(self.downloads, 0o700, exist_ok=True)
+            os.rename(leaving, f"{self.downloads}/{new_id()}")
+
+    def drop_for(self, paths: Collection[str]) -> None:
+        """These changes left the plan unapproved. To download again takes a person, so that is spared."""
+        if self._read_basis().isdisjoint(paths):
+            self._drop(("ordinary", "secret"))
+        else:
+            self.drop()
+
+    def drop(self) -> None:
+        self._drop(get_args(Kind))
+        remove_tree(self._basis)
+        with suppress(OSError):  # `try` takes no lock, and may have begun anew
+            for name in os.listdir(self.folder):
+                os.rmdir(f"{self.folder}/{name}")
+            os.rmdir(self.folder)
+
+    def _drop(self, kinds: Iterable[Kind]) -> None:
+        """What a job or `try` still writes to is not safe to walk, so each is first moved away."""
+        if not os.path.isdir(self.folder):
+            return
+        os.makedirs(self.runs, 0o700, exist_ok=True)
+        moved = []
+        for kind in kinds:
+            while folder := self.current(kind):
+                moved.append(f"{self.runs}/{new_id()}")
+                os.rename(folder, moved[-1])
+        for folder in moved:
+            remove_if_abandoned(folder)
+
+
+def caches_in(folder: str) -> set[str]:
+    with suppress(FileNotFoundError):
+        return set(os.listdir(folder)) - {_WRITERS}
+    return set()
+
+
+def in_use(folder: str) -> AbstractContextManager[None]:
+    """Held while a sandbox has the folder's caches. If they are dropped, it keeps them until it ends."""
+    return locked(f"{folder}/", fcntl.LOCK_SH)
+
+
+@contextmanager
+def written_directly(cache: str) -> Iterator[None]:
+    """Held while a command can write to `cache`, or to one beside it, with no overlay between."""
+    folder = os.path.dirname(cache)
+    with in_use(folder), locked(f"{folder}/{_WRITERS}", fcntl.LOCK_SH):
+        yield
+
+
+def without_writers(folder: str) -> AbstractContextManager[None]:
+    """Raises `BlockingIOError` while a command could put a link in the host's way."""
+    return locked(f"{folder}/{_WRITERS}", AT_ONCE)
+
+
+def remove_if_abandoned(folder: str) -> None:
+    with suppress(OSError), locked(f"{folder}/", AT_ONCE):
+        remove_tree(folder)
+
+
+def _holds_anything(folder: str) -> bool:
+    os.chmod(folder, 0o700)  # whatever mode the last command gave it
+    return bool(os.listdir(folder))
