@@ -119,12 +119,12 @@ def _job(session: Session, program: Program, console: Console) -> Job:
     argv = "bash", "-mc" if console.terminal else "-c", source, "wrap", *program.argv
     stage = Stage(argv, installed("bash", session.path), "", tuple(variables.items()))
     script = Script((Pipeline((stage,)),), program.command, shell=True, network=True)
-    folders = f"{session.plan.folder}/sandbox", f"{session.state}/cache"
-    for folder in folders:
-        os.makedirs(folder, 0o700, exist_ok=True)
+    # It has a proxy, but nobody has approved what it runs.
+    caches = session.plan.caches
+    folders = session.plan.sandbox_for(privileged=False), caches.private("ordinary")
     script = git.refreshing(script, view, may_do_anything=True)
     job = Job(script, git.prepare(view), policy, *folders, math.inf, partial(session.is_scratch, view))
-    return dataclasses.replace(job, terminal=console.terminal, cancel=console.cancel)
+    return dataclasses.replace(job, terminal=console.terminal, cancel=console.cancel, caches=caches)
 
 
 def _connected(

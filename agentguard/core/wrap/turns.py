@@ -112,7 +112,7 @@ class Turns:
         backend = session.backend()
         if not isinstance(backend, ClientBackend):
             raise Failed("sandbox_unavailable", f"the {backend.name} backend cannot read them")
-        folders = f"{session.plan.folder}/sandbox", f"{session.state}/cache"
+        folders = f"{session.plan.folder}/sandbox", ""  # it runs nothing, and so needs no cache
         job = Job(Script((), ""), view, session.policy, *folders, 0, partial(session.is_scratch, view))
         made = {path for path, change in view.staged.items() if change.new}.difference(self._run.staged)
         return backend.left(job, self._folder, made, self._run.room, running=running)
