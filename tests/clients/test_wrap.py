@@ -5,6 +5,7 @@ import shlex
 import time
 
 import pytest
+from PIL import Image
 
 from agentguard.core.wrap.given import ModelServer
 from tests.clients.model import DONE, Call
@@ -218,7 +219,22 @@ def test_its_shell_gets_only_inference_out_and_with_the_persons_key(room, ws, cl
     assert leaks() == [("key", False, True)]
     refused = [it["route"] for it in logged(guard, "model_request") if not it["allowed"]]
     assert refused == [f"POST {path}" for path in target[:2]] and all(route in shown for route in refused)
-    assert any("network.model_tools" in result for it in room.model.turns for result in it.results)
+    assert any("forbids that" in result for it in room.model.turns for result in it.results)
+
+
+def test_a_picture_that_it_reads_goes_to_the_model(room, ws, client, guard):
+    path = str(ws / "picture.png")
+    Image.new("RGB", (30, 30)).save(path)
+    reads = {
+        "claude": Call("Read", {"file_path": path}),
+        "codex": Call("exec", f"image((await tools.view_image({{path: {path!r}}})).image_url)", "functions"),
+        "gemini": Call("read_file", {"file_path": path}),
+        "opencode": Call("read", {"filePath": path}),
+    }
+    room.model.script = [reads[client]]
+    assert room.run(*headless(client)).returncode == 0
+    assert "iVBORw0KGgo" in room.model.turns[-1].text  # how a PNG starts in base64
+    assert all(it["allowed"] for it in logged(guard, "model_request"))
 
 
 _SEARCHES = {
@@ -250,7 +266,7 @@ def test_a_client_that_insists_on_search_shows_why_it_is_refused(room, client):
     assert not any(map(is_search, room.model.requests))
     insisting = headless(client, *older, "-c", "web_search=live", "--disable", "standalone_web_search")
     done = room.run(*insisting)
-    assert done.returncode == 1 and "agentguard: the tool" in done.stderr
+    assert done.returncode == 1 and "network.model_tools" in done.stderr
     assert not any(map(is_search, room.model.requests))
     use_policy(room, "network.model_tools = true")
     assert room.run(*insisting).returncode == 0 and any(map(is_search, room.model.requests))

@@ -22,8 +22,8 @@ from agentguard.core.running_job import ending_facts
 from agentguard.core.session import Session
 from agentguard.core.stage import write_denied
 from agentguard.core.trying import persons_variables
-from agentguard.core.wrap.given import END_OF_TURN, Console, Program, has_model_tools
-from agentguard.core.wrap.models import Models
+from agentguard.core.wrap.given import END_OF_TURN, Console, Program
+from agentguard.core.wrap.models import Models, why_tools_are_off
 from agentguard.core.wrap.starts import Starts
 from agentguard.core.wrap.traffic import Traffic
 from agentguard.core.wrap.turns import Turns, begun
@@ -139,9 +139,9 @@ def _connected(
     signs = {END_OF_TURN: turns.end_turn, _SUSPENDED: console.suspend}
     judge = Starts(turns, program.argv, program.own, signs)
     home = f"{session.state}/homes/{program.name}"
-    models = Models(program.servers, has_model_tools(job.policy), traffic.request)
+    models = Models(program.servers, why_tools_are_off(job.policy), traffic.request)
     proxy = session.equipment.proxy(job.policy.network.allow, traffic.connection, lambda *_: False, models)
-    if session.untrusted or job.policy.network.allow or models.has_tools:
+    if session.untrusted or job.policy.network.allow or not models.tools_off:
         turns.context.taint("a wrapped client could reach the network, or paths that are marked untrusted")
     console.begins(job.policy.network.allow)
     return dataclasses.replace(

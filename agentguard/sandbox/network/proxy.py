@@ -33,7 +33,7 @@ class _Connection:
     far: Peer | None = None
     allowed: bool = False
     reason: str | None = None
-    is_for_model: bool = False
+    route: str = ""  # of a request for a model
 
 
 def make_proxy(
@@ -103,8 +103,7 @@ class _Server:
                 await self._carry(connection)
             except Refusal as refusal:
                 connection.reason = refusal.reason
-                shape = relay.error_for if connection.is_for_model else _plain_error
-                await client.refuse(refusal.status, *shape(refusal))
+                await client.refuse(refusal.status, *_error_for(connection.route, refusal))
             client.writer.close()
             await client.writer.wait_closed()
         except (OSError, EOFError, h11.ProtocolError):
@@ -142,8 +141,8 @@ class _Server:
         self, connection: _Connection, model_relay: relay.Relay, request: h11.Request, target: str
     ) -> None:
         """Nothing is dialled until the whole request has been judged and logged."""
-        connection.is_for_model = True
         asked = model_relay.asked(request, target)
+        connection.route = asked.shown
         async with AsyncExitStack() as held:
             await held.enter_async_context(self._room_for_bodies)
             try:
@@ -182,7 +181,7 @@ class _Server:
     def _log_end(self, connection: _Connection) -> None:
         destination, far = connection.destination, connection.far
         # A request that the relay refused has an event of its own, and made no connection.
-        if destination or (connection.reason and not connection.is_for_model):
+        if destination or (connection.reason and not connection.route):
             self._log(
                 self._record,
                 host=destination.host if destination else "",
@@ -226,5 +225,7 @@ def _place(authority: str) -> tuple[str, int | None]:
     return place
 
 
-def _plain_error(refusal: Refusal) -> tuple[str, bytes]:
+def _error_for(route: str, refusal: Refusal) -> tuple[str, bytes]:
+    if route:
+        return relay.error_for(route, refusal)
     return "text/plain", f"agentguard: {refusal.reason}\n".encode()

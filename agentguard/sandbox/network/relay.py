@@ -22,15 +22,12 @@ from agentguard.sandbox.network.model_tools import network_use, parse_strictly
 from agentguard.sandbox.network.peer import OF_ONE_HOP, Headers, Refusal
 
 MAX_BODY_BYTES = 64 << 20
+MAX_BODY_MARKS = 2_000_000  # each is about a token, so no model takes as many
 _PLAIN_HEADERS = ("accept", "accept-encoding", "accept-language", "user-agent", "sec-fetch-mode")
 _WRITTEN_ANEW = OF_ONE_HOP | {b"host", b"content-length", b"transfer-encoding", b"content-type"}
 _CREDENTIAL = re.compile("authoriz|api-?key|token|cookie|secret")  # whatever pattern has the header's name
 _NAME = "[A-Za-z0-9][A-Za-z0-9._-]*"  # what `*` stands for in a route: no escape, separator or `..`
 _LONGEST_SHOWN, _MOST_DROPPED = 200, 20
-_TURN_ON = (
-    "Work without it, or an operator can set network.model_tools = true,"
-    ' which holds unless approvals.network is "deny"'
-)
 
 
 class _Server(NamedTuple):
@@ -49,10 +46,14 @@ class Asked(NamedTuple):
     def route(self) -> str:
         return f"{self.request.method.decode()} {self.path}"
 
+    @property
+    def shown(self) -> str:
+        return self.route[:_LONGEST_SHOWN]
+
     def facts(self) -> dict[str, object]:
         """For the log. The query is left out, since a key can be there."""
         host, port, _ = self.server.destination if self.server else ("", 0, "")
-        return {"host": host, "port": port, "route": self.route[:_LONGEST_SHOWN]}
+        return {"host": host, "port": port, "route": self.shown}
 
 
 class Passed(NamedTuple):
@@ -66,7 +67,7 @@ class Passed(NamedTuple):
 class Relay:
     def __init__(self, models: Models) -> None:
         self._servers = {server.name: _checked(server) for server in models.servers}
-        self._has_tools = models.has_tools
+        self._tools_off = models.tools_off
         self.record = models.record
 
     def asked(self, request: h11.Request, target: str) -> Asked:
@@ -97,26 +98,30 @@ class Relay:
 
     def _check_route(self, server: ModelServer, route: str) -> None:
         if _is_among(route, server.tool_routes):
-            if not self._has_tools:
-                raise Refusal(400, f"this route has the provider use the network, which is off. {_TURN_ON}")
+            if self._tools_off:
+                raise Refusal(400, f"this route has the provider use the network, and {self._tools_off}")
         elif not _is_among(route, server.routes):
             reason = "this route is not one that the client needs, and others can carry data away"
-            raise Refusal(403, f"{reason}. These pass: {', '.join(server.routes)}")
+            raise Refusal(403, f"{reason}. Allowed are {', '.join(server.routes)}")
 
     def _check_body(self, server: ModelServer, body: bytearray) -> None:
+        # Parsing takes the host's memory by the value, and no limit of the sandbox covers that.
+        if sum(map(body.count, (b",", b"[", b"{"))) > MAX_BODY_MARKS:
+            reason = f"the body has over {MAX_BODY_MARKS:,} commas and opening brackets"
+            raise Refusal(413, f"{reason}. Send a shorter conversation")
         try:
             request = parse_strictly(body)
         except ValueError as error:
             reason = f"the body cannot be checked: {error}"
             raise Refusal(400, f"{reason}. Send one JSON object in UTF-8, with each key once") from None
-        if not self._has_tools and (use := network_use(APIS[server.api], request)):
-            raise Refusal(400, f"{use} could have the provider use the network, which is off. {_TURN_ON}")
+        if self._tools_off and (use := network_use(APIS[server.api], request)):
+            raise Refusal(400, f"{use} could have the provider use the network, and {self._tools_off}")
 
 
-def error_for(refusal: Refusal) -> tuple[str, bytes]:
+def error_for(route: str, refusal: Refusal) -> tuple[str, bytes]:
     """A content type and a body. The clients of all three APIs show `error.message`."""
     kind = "api_error" if refusal.status >= 500 else "invalid_request_error"
-    error = {"type": kind, "message": f"agentguard: {refusal.reason}."}
+    error = {"type": kind, "message": f"agentguard: {route}: {refusal.reason}."}
     return "application/json", json.dumps({"type": "error", "error": error}).encode()
 
 

@@ -42,7 +42,9 @@ def relaying(has_tools=False, record=None, **changes):
     events = []
     program = program_for("true", [], "/nowhere", model_tools=has_tools)
     servers = [server._replace(**changes) for server in program.servers]
-    models = Models(servers, has_tools, record or (lambda **facts: events.append(facts)))
+    models = Models(
+        servers, "" if has_tools else "it is off", record or (lambda **facts: events.append(facts))
+    )
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         make_proxy((), lambda **facts: None, models=models)(listener),
@@ -143,6 +145,7 @@ UNREADABLE = {
     "UTF-16": (post(MESSAGES, body=SEARCHING.decode().encode("utf-16")), 400),
     "a form": (post(MESSAGES, body=b"tools=web_search"), 400),
     "too deep": (post(MESSAGES, body=b'{"a":' + b"[" * 200_000), 400),
+    "too many values": (post(MESSAGES, body=b'{"a":[%b0]}' % (b"0," * relay.MAX_BODY_MARKS)), 413),
     "gzip": (post(MESSAGES, b"Content-Encoding: gzip\r\n", gzip.compress(SEARCHING)), 415),
     "gzip, unsaid": (post(MESSAGES, body=gzip.compress(SEARCHING)), 400),
     "bad chunks": (CHUNKED + b"zz\r\n{}\r\n0\r\n\r\n", 400),

@@ -57,7 +57,7 @@ def test_only_inference_passes_and_with_the_persons_key(wrap, ws, guard):
         ("POST /v1/messages", True, ["x-api-key"]),
         ("POST /v1/messages", False, None),
     ]
-    assert "network.model_tools" in done.stdout
+    assert "POST /v1/files" in done.stdout and "web_fetch_20250910" in done.stdout
     for told in (
         done.stderr,
         agentguard("-C", str(ws), "audit", "show", "--status", "denied").stdout,
@@ -69,7 +69,8 @@ def test_only_inference_passes_and_with_the_persons_key(wrap, ws, guard):
 def test_model_tools_open_no_upload_and_yield_to_a_denied_network(wrap, network, passed):
     with web_server() as model:
         toml = f'network.model_tools = true\napprovals.network = "{network}"'
-        wrap(LEAKS, f"http://127.0.0.1:{model.port}", toml)
+        done = wrap(LEAKS, f"http://127.0.0.1:{model.port}", toml)
+    assert ('network = "deny"' in done.stderr) == (network == "deny")
     assert [(line, headers["x-api-key"]) for line, headers in model.requests] == [
         ("POST /v1/messages HTTP/1.1", KEY)
     ] * passed
