@@ -1,6 +1,7 @@
 """A command: judge it, then run it confined on the plan's view, or leave it waiting as an action."""
 
 import dataclasses
+import os
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -124,13 +125,26 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
         session.plan.caches.share_downloads()
     only_read = script.read_only or (judge and judge.only_read and not outcome.effects)
     context.is_evidence = not only_read and outcome.stopped != "refused"
-    hints = _note_unhonoured(context, backend.name) + jobs.out_of_reach(session)
+    hints = (
+        _about_hidden(context, outcome) + _note_unhonoured(context, backend.name) + jobs.out_of_reach(session)
+    )
     if context.policy.network.host_ports and backend.name not in ("namespaces", "none"):
         hints.append(f"the {backend.name} backend does not carry network.host_ports; namespaces does.")
     outcome = dataclasses.replace(outcome, hints=(*outcome.hints, *context.hints, *hints))
     if judge:
         context.facts["rules"] = list(dict.fromkeys([*script.rules, *judge.rules]))
     return Ran(outcome, backend.name, timeout, left_out, judge.refusal if judge else None)
+
+
+def _about_hidden(context: Context, outcome: Outcome) -> list[str]:
+    """For a failure that names a file of which the command had only a stand-in."""
+    stand_ins = context.view.workspace.stand_ins() if outcome.exit_code else {}
+    return [
+        f"{path} is hidden, and commands get a copy without its credentials. Leave what needs those to the"
+        " person, and also a git command that would change the file."
+        for path in stand_ins
+        if os.fsencode(os.path.basename(path)) in outcome.stderr + outcome.stdout
+    ]
 
 
 def _note_ending(facts: dict[str, Any], outcome: Outcome) -> None:

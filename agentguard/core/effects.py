@@ -1,5 +1,6 @@
 """Turn what a command left behind into a draft. What the policy does not allow is left out, and named."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -84,6 +85,7 @@ def take_effects(
     for change in changes:
         if error := _refusal(context, change):
             refused[change.path] = _reason(error)
+    _leave_out_stand_ins(draft, changes, refused)
     git_paths = [change.path for change in changes if git.role_of(change)]
     if not refused.keys().isdisjoint(git_paths):
         for path in git_paths:
@@ -108,6 +110,18 @@ def _refusal(context: Context, change: Change) -> GuardError | None:
     if staged and git.is_setup(staged):  # of a repository that is not on disk yet
         change = staged
     return context.session.protections.refusal(change)
+
+
+def _leave_out_stand_ins(draft: Draft, changes: list[Change], refused: dict[str, str]) -> None:
+    """When its folder is moved or copied, a stand-in goes along, and would land as if it were the file."""
+    new_files = [
+        change for change in changes if change.old is None and change.new and change.new.type == "file"
+    ]
+    stand_ins = draft.workspace.stand_ins() if new_files else {}
+    known = {(os.path.basename(path), hashlib.sha256(it).hexdigest()) for path, it in stand_ins.items()}
+    for path, _, new, *_ in new_files if known else ():
+        if new and (os.path.basename(path), new.hash) in known:
+            refused[path] = "it is a hidden file's copy, without the credentials"
 
 
 def _put(draft: Draft, changes: list[Change], effects: Mapping[str, Effect], refused: dict[str, str]) -> None:

@@ -155,9 +155,17 @@ def weigh(session: Session, script: Script) -> Permit:
     if outward and session.plan.state().notes.taints:
         reasons["ask"].append(f"the agent has taken in untrusted content, and {outward[0]}")
     if reasons["deny"]:
-        hint = "do without it. An operator can change that under [approvals]."
+        hint = f"do without it. {machine.who_can_change(policy, _denying_key(policy, script))}"
         raise Denied("command_denied", f"{visible_line(script.text)}: {'; '.join(reasons['deny'])}", hint)
     return Permit(script, bool(reasons["ask"]), "; ".join(reasons["ask"]))
+
+
+def _denying_key(policy: Policy, script: Script) -> str:
+    if script.unsandboxed and policy.approvals.unsandboxed == "deny":
+        return "approvals.unsandboxed"
+    return (
+        "approvals.network" if script.network and policy.approvals.network == "deny" else "approvals.command"
+    )
 
 
 def _rules_reason(policy: Policy, script: Script) -> str:

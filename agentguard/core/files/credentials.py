@@ -24,6 +24,7 @@ from agentguard.core.storage import load_if_sound, locked, save
 SETTLED_NS = 2_000_000_000
 _MOST_BYTES = 4 << 20
 _MOST_WRITTEN = 2000
+_SENTENCE = on_first_use(r"[A-Z][^\s0-9]* [^0-9]*")  # as a translation has for "password"
 _PRIVATE_KEY = on_first_use(
     r'PRIVATE KEY(?: BLOCK)?-|PuTTY-User-Key-File|AGE-SECRET-KEY-1|"d"\s*:\s*"[\w-]{40}'
 )
@@ -84,13 +85,12 @@ class Credentials:
 
     def _judge(self, path: str, kind: Kind, node: Node) -> bool:
         content, absolute = self._read(path), f"{self._root.path}/{path}"
+        is_whole = node.size <= _MOST_BYTES
+        if is_whole and hashlib.sha256(content).hexdigest() in self._load().hashes:
+            return False
         if not (content.strip() and _HOLDS[kind](content)):
             return False
-        if node.size > _MOST_BYTES:
-            return True
-        if hashlib.sha256(content).hexdigest() in self._load().hashes:
-            return False
-        if kind == "registry" or self._tracking is None:
+        if kind == "registry" or not is_whole or self._tracking is None:
             return True
         if self._tracking.has(absolute, content):
             return False
@@ -132,7 +132,8 @@ def _has_credential(content: bytes) -> bool:
 
 def _secrets_in(content: bytes) -> set[str]:
     text = _text(content)
-    return values_in(content) | {text[start:end] for start, end in credential_spans(text)}
+    values = values_in(content) | {text[start:end] for start, end in credential_spans(text)}
+    return {value for value in values if not _SENTENCE.fullmatch(value)}
 
 
 def _gained_a_secret(earlier: bytes, content: bytes) -> bool:

@@ -3,6 +3,7 @@
 Every call asks, and parsing a large index would double a cold start. So its bytes are searched first.
 """
 
+import glob
 import hashlib
 import os
 from contextlib import suppress
@@ -66,4 +67,7 @@ def _stamp(checkout: Checkout) -> tuple[int, ...]:
 @lru_cache(maxsize=4)
 def _read(checkout: Checkout, stamp: tuple[int, ...]) -> tuple[bytes, str]:
     """The index and its hash algorithm. `stamp` only keys the cache."""
-    return bytes_of(f"{checkout.folder}/index", _LARGEST_INDEX), algorithm_of(checkout.folder)
+    # A split index keeps most of its entries in a shared one.
+    files = ["index", *glob.glob("sharedindex.*", root_dir=checkout.folder)]
+    parts = (bytes_of(f"{checkout.folder}/{name}", _LARGEST_INDEX) for name in files)
+    return b"".join(parts), algorithm_of(checkout.folder)

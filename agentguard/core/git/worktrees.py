@@ -6,21 +6,21 @@ import os
 from agentguard.core.git import disk
 
 
-def in_other_worktrees(workspace: str) -> list[str]:
-    """The workspace's folder in each of the others.
+def in_other_worktrees(workspace: str) -> dict[str, str]:
+    """The workspace's folder in each of the others, by that one's top.
 
     An archive can hold pointers to any repository or work tree, so each must be pointed to in return.
     """
     nearest = next(disk.checkouts(workspace), None)
     if nearest is None:
-        return []
+        return {}
     common = disk.common_folder(nearest.folder)
     folders = [common, *glob.glob(f"{glob.escape(common)}/worktrees/*")]
     trees = [tree for folder in folders if (tree := _tree_of(folder))]
     if nearest.folder not in folders or nearest.tree not in trees:
-        return []
+        return {}
     inner = nearest.name_of(workspace)
-    return [os.path.join(tree, inner).rstrip("/") for tree in trees if tree != nearest.tree]
+    return {tree: os.path.join(tree, inner).rstrip("/") for tree in trees if tree != nearest.tree}
 
 
 def _tree_of(folder: str) -> str | None:

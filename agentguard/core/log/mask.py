@@ -70,7 +70,7 @@ def is_distinctive(value: str) -> bool:
     if len(value) < 6 or TEMPLATE.fullmatch(value):
         return False
     if _NOT_SECRET.fullmatch(value):
-        return _looks_random(value)  # base64 can look like a path
+        return looks_random(value)  # base64 can look like a path
     if _WORDS.fullmatch(value):
         return len(value) >= 12 or any(word in value.lower() for word in ("secret", "passw"))
     return True
@@ -82,7 +82,7 @@ def _is_secret(name: str, value: str) -> bool:
     return is_secret_name(name) and is_distinctive(value) and not repeats_name
 
 
-def _looks_random(value: str) -> bool:
+def looks_random(value: str) -> bool:
     """Generated text switches between cases and digits every few characters. Names do not."""
     if len(value) < 20 or not re.fullmatch(r"[\w+/.~-]+=*", value, re.ASCII):
         return False
@@ -107,7 +107,7 @@ def values_in(data: bytes) -> set[str]:
     others = {value for name, value in settings if not is_secret_name(name)}
     # A password that is also the user's or the database's name is the project's name.
     found = (named | _url_passwords(text)) - {value for value in others if _WORDS.fullmatch(value)}
-    found |= {value for value in others.union(_BARE.findall(text)) if _looks_random(value)}
+    found |= {value for value in others.union(_BARE.findall(text)) if looks_random(value)}
     return found | {text[start:end] for start, end in token_spans(text) if end - start >= 20}
 
 

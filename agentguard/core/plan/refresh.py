@@ -15,6 +15,8 @@ def refreshed(workspace: Workspace, staged: Staged) -> dict[str, Change]:
     changes = dict(staged)
     for path in sorted(staged, reverse=True):  # contents before their folder
         change = changes[path]
+        if workspace.is_hidden(path, change.is_folder):  # the plan must never come to hold its content
+            continue
         try:
             if change.stale or git.role_of(change) or against_disk(workspace, change, changes):
                 continue

@@ -8,6 +8,7 @@ A name only makes a file a suspect. `files/credentials.py` then looks at it, as 
     registry  like settings, and also when git has it: the copy is all that a build needs
 
 The first kind that matches counts. Names are gitignore patterns, matched at any depth and in any case.
+A backup's ending, such as .bak, is passed over.
 """
 
 import re
@@ -29,9 +30,9 @@ TABLE: dict[Kind, dict[str, str]] = {
     },
     "settings": {
         "Gradle, Maven": "gradle.properties local.properties settings.xml",
-        "Spring": "application-*.properties application-*.yml application-*.yaml",
+        "Spring": "application*.properties application*.yml application*.yaml",
         "Rails": "config/database.yml config/application.yml config/storage.yml config/*.local.yml",
-        "Symfony, .NET": "config/parameters.yml appsettings.*.json",
+        "Symfony, .NET": "config/parameters.yml appsettings*.json",
         "migrations, dbt": "flyway.conf flyway.toml liquibase.properties alembic.ini profiles.yml",
         "Compose": "compose.override.y*ml docker-compose.override.y*ml",
         "Flask, mise": ".flaskenv mise.local.toml .mise.local.toml",
@@ -40,13 +41,15 @@ TABLE: dict[Kind, dict[str, str]] = {
         "agents and editors": ".mcp.json mcp.json .claude/settings.local.json .aider.conf.yml",
     },
     "secret": {
+        # First, so that its `!` takes out no other.
+        "Compose's secrets": "secrets/* !secrets/*.* secrets/*.txt",
         "variables": "*.env .env-* .env_* .envrc .envrc.* .envs/** .dev.vars .dev.vars.*",
-        "by their word": "*.secret *.secrets .secrets/** secrets/*.txt .credentials credentials"
+        "by their word": "*.secret *.secrets .secrets/** .credentials credentials"
         " credentials.json .credentials.json credentials.y*ml secrets.json secrets.y*ml secrets.toml"
         " secrets.properties *.secrets.json *.secrets.y*ml .secrets.toml .secrets.y*ml",
         "private keys": "*.key *.ppk *.p8 *.pk8 *.snk *.pvk secring.gpg *.agekey age/keys.txt",
         "key stores": "*.p12 *.pfx *.jks *.keystore *.bcfks *.kdbx *.keytab *.keychain *.keychain-db",
-        "Terraform, OpenTofu": "*.tfvars *.tfvars.json *.tfstate *.tfstate*.backup *.tfplan tfplan"
+        "Terraform, OpenTofu": "*.tfvars *.tfvars.json *.tfstate *.tfstate.[0-9]* *.tfplan tfplan"
         " *.tfbackend .terraformrc terraform.rc credentials.tfrc.json .tofurc *.pkrvars.hcl",
         "Vault, Ansible, Pulumi": ".vault-token .vault_pass* .vault-pass* vault_pass.txt .pulumi/**",
         "Kubernetes, Helm": ".kube/** kubeconfig kubeconfig.y*ml *.kubeconfig *-kubeconfig *-kubeconfig.y*ml"
@@ -70,9 +73,10 @@ TABLE: dict[Kind, dict[str, str]] = {
         " http-client.private.env.json cypress.env.json playwright/.auth/** .vscode/sftp.json .ftpconfig",
         "VPNs": "*.ovpn wg[0-9].conf",
         # Made to be shared, or needed by every build.
-        "but not": "!*example* !*sample* !*template* !*.dist !*.tpl !*.pub !*public*.key !*-pub.key"
-        " !*_pub.key !*.pub.key !debug.keystore !*truststore* !cacerts* !locale*/** !i18n/** !lang/**"
-        " !translations/** !messages/**",
+        "but not": "!*example !*sample !*template !*example.* !*sample.* !*template.* !*.dist !*.tpl !*.pub"
+        " !*public*.key !*[._-]pub.key !debug.keystore !*truststore* !cacerts*",
+        "nor translations": "!locale*/**/*.json !i18n/**/*.json !lang/**/*.json !messages/**/*.json"
+        " !translations/**/*.json !locale*/**/*.y*ml",
     },
     "key": {
         "TLS": "*.pem *.key *.der *.priv *.private *.jwk jwks.json",
@@ -81,6 +85,7 @@ TABLE: dict[Kind, dict[str, str]] = {
         f" *-{_HEX_12}.json",
     },
 }
+_OF_A_COPY = ("~", ".bak", ".backup", ".old", ".orig", ".save", ".swp")
 # A package was published, so its own test keys stay with it. And a branch can have any name.
 _PASSED_OVER = re.compile(r"(?:\A|/)(?:node_modules|site-packages|dist-packages|\.git/(?:.*/)?refs)/")
 
@@ -99,7 +104,7 @@ class _Sieve:
         for pattern in (pattern for kind in TABLE for pattern in _patterns(kind) if pattern[0] != "!"):
             *above, name = pattern.split("/")
             start, *rest = re.split(r"\*|\[.*?\]", name)
-            if name == "**":
+            if name in ("*", "**"):
                 self.folders.add(above[-1])
             elif not rest:
                 self._names.add(name)
@@ -130,11 +135,14 @@ def suspects(folder: str, names: Iterable[str]) -> dict[str, Kind]:
     prefix = f"{folder.lower()}/" if folder else ""
     if _PASSED_OVER.search(prefix):
         return {}
-    sieve = _sieve()
-    if sieve.folders.isdisjoint(prefix.split("/")):
-        names = [name for name in names if sieve.passes(name.lower())]
-    found: dict[str, Kind] = {}
+    sieve, found = _sieve(), {}
+    takes_all = not sieve.folders.isdisjoint(prefix.split("/"))
     for name in names:
-        if kinds := [kind for kind in TABLE if _rules(kind).matches_name(prefix + name.lower(), False)]:
-            found[name] = kinds[0]
+        plain = name.lower()
+        if plain.endswith(_OF_A_COPY):
+            plain = plain.removesuffix("~") if plain.endswith("~") else plain.rpartition(".")[0]
+        if takes_all or sieve.passes(plain):
+            kinds = (kind for kind in TABLE if _rules(kind).matches_name(prefix + plain, False))
+            if kind := next(kinds, None):
+                found[name] = kind
     return found

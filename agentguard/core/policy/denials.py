@@ -60,6 +60,8 @@ def bind(reading: Reading) -> None:
         if check_words(reading, reading.argv[position:]):
             names, rule = reading.rules[0]
             reading.rules[0] = names, replace(rule, decision="ask", source=layer.title)
+    if "sandbox.env" in layer.keys:
+        _check_secrets(reading, layer)
     name = os.path.basename(reading.argv[0])
     if _judges_wrappers(layer) and (known := rule_for(preset("dev"), name)) and known.wrapper:
         names, rule = reading.rules[0]
@@ -67,6 +69,14 @@ def bind(reading: Reading) -> None:
         if not (reading.in_shell or any(passed.read_only for _, passed in reading.rules)):
             message = f"{name} would start programs that {layer.title} could not judge"
             raise Refusal(message, "run the program directly.", names, None)
+
+
+def _check_secrets(reading: Reading, layer: Machine) -> None:
+    """A rule's `secrets` would be a way round the machine's list of variables."""
+    for names, rule in reading.rules:
+        for secret in set(rule.secrets).difference(layer.policy.sandbox.env):
+            message = f"{' '.join(names)} runs with {secret}, which `env` in {layer.title} does not list"
+            raise Refusal(message, _ASK_THE_PERSON, names, None)
 
 
 def _judges_wrappers(layer: Machine) -> bool:

@@ -1,7 +1,7 @@
 """The policy that is in force in a workspace: the chosen one, narrowed by the layers around it."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -10,12 +10,13 @@ from agentguard.core.policy import layers, machine
 from agentguard.core.policy.load import WORKSPACE_POLICY, files_of, hash_of, merge, read_sources
 from agentguard.core.policy.model import Policy, Source
 from agentguard.core.policy.trust import require_trust
+from agentguard.core.storage import is_within
 from agentguard.errors import Denied
 
-Worktrees = Callable[[str], Iterable[str]]  # the same folder in its repository's other worktrees
+Worktrees = Callable[[str], dict[str, str]]  # the same folder in its repository's other worktrees, by top
 
 
-def load_policy(workspace: str, named: str | None, state: str, worktrees: Worktrees = lambda _: ()) -> Policy:
+def load_policy(workspace: str, named: str | None, state: str, worktrees: Worktrees = lambda _: {}) -> Policy:
     """The policy that is named, else the workspace's own while it is trusted, else `default`."""
     of_machine = machine.read()
     own = os.path.join(workspace, WORKSPACE_POLICY)
@@ -23,18 +24,21 @@ def load_policy(workspace: str, named: str | None, state: str, worktrees: Worktr
         chosen = read_sources(os.fspath(named or "default"))
     else:
         chosen = read_sources(own)
-        require_trust(chosen, state, lambda: worktrees(workspace))
-    return _narrowed(chosen, workspace, of_machine)
+        require_trust(chosen, state, lambda: worktrees(workspace).values())
+    return _narrowed(chosen, workspace, of_machine, worktrees)
 
 
-def _narrowed(chosen: list[Source], workspace: str, of_machine: list[Source]) -> Policy:
+def _narrowed(chosen: list[Source], workspace: str, of_machine: list[Source], worktrees: Worktrees) -> Policy:
     policy = merge(chosen)
     of_projects = layers.read_projects(workspace, but=chosen[-1].name)
-    found = [layers.of_project(sources, workspace) for sources in of_projects]
+    others = worktrees(workspace) if of_projects or of_machine else {}
+    # In a worktree that lies inside another, that one's patterns mean the same paths as they do there.
+    around = {top: folder for top, folder in others.items() if is_within(workspace, top)}
+    found = [layers.of_project(sources, workspace, around) for sources in of_projects]
     if of_machine:
         policy = machine.narrow(policy, of_machine)
     if policy.machine:
-        found.insert(0, layers.of_machine(policy.machine, workspace))
+        found.insert(0, layers.of_machine(policy.machine, workspace, around))
     if not found:
         return policy
     if hiding := layers.LayeredRules("hidden", (), found, fold=False).layer_for("", is_dir=True):

@@ -17,6 +17,7 @@ from agentguard.core.storage import is_within
 from agentguard.errors import Invalid
 
 Kind = Literal["hidden", "protected", "untrusted", "always_review"]
+Around = dict[str, str]  # the worktrees that hold the workspace's own, each with the same folder in it
 
 
 def _upward(folder: str) -> list[str]:
@@ -27,7 +28,10 @@ def _upward(folder: str) -> list[str]:
     return found
 
 
-def _prefix(workspace: str, top: str) -> str:
+def _prefix(workspace: str, top: str, around: Around | None = None) -> str:
+    for tree, folder in (around or {}).items():
+        if is_within(top, tree) and is_within(folder, top):
+            return _prefix(folder, top)
     return "" if workspace == top else f"{os.path.relpath(workspace, top)}/"
 
 
@@ -60,13 +64,13 @@ def _is_a_strangers(path: str) -> bool:
     return bool(is_shared) and os.lstat(path).st_uid not in (0, os.geteuid())
 
 
-def of_project(sources: list[Source], workspace: str) -> Layer:
+def of_project(sources: list[Source], workspace: str, around: Around | None = None) -> Layer:
     path, paths = sources[-1].name, merge(sources).paths
-    prefix = _prefix(workspace, os.path.dirname(path))
+    prefix = _prefix(workspace, os.path.dirname(path), around)
     return Layer(f"the project's policy ({path})", (prefix,), True, paths.hidden, paths.protected)
 
 
-def of_machine(machine: Machine, workspace: str) -> Layer:
+def of_machine(machine: Machine, workspace: str, around: Around) -> Layer:
     """Its patterns start at the workspace and at the top of each project around it.
 
     So the choice of a workspace moves no path out of their reach. Outside any project they start anywhere.
@@ -74,7 +78,7 @@ def of_machine(machine: Machine, workspace: str) -> Layer:
     paths = machine.policy.paths
     lists = [paths.hidden, paths.protected, paths.untrusted, machine.policy.effects.always_review]
     tops = [folder for folder in _upward(workspace) if _is_project(folder)]
-    prefixes = [_prefix(workspace, top) for top in dict.fromkeys([workspace, *tops])]
+    prefixes = list(dict.fromkeys(_prefix(workspace, top, around) for top in (workspace, *tops)))
     if not tops:
         prefixes = [_prefix(workspace, "/")]
         lists = [tuple(_beneath("**", pattern) for pattern in patterns) for patterns in lists]

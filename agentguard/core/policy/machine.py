@@ -47,6 +47,8 @@ def narrow(policy: Policy, sources: list[Source]) -> Policy:
         keys.update(_WAYS_ROUND)
     if "network.allow" in keys or ("approvals.network" in keys and own.approvals.network != "allow"):
         keys.update(_WAYS_ROUND_HOSTS)
+    if own.paths.hidden:  # nothing is hidden in those folders
+        keys.add("sandbox.read")
     if "approvals.write" in keys and own.approvals.write != "allow":
         keys.add("effects.auto_apply")
     machine = Machine(sources[-1].name, own, any(it.name == BASE for it in sources), frozenset(keys))

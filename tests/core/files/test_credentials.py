@@ -28,6 +28,11 @@ HOLDERS = {
     "config/master.key": WORD,
     ".kube/config": f"users:\n- user:\n    token: {WORD}\n",
     "web/.dev.vars": f"DB={WORD}\n",
+    ".env~": f"DB={WORD}\n",
+    "infra/terraform.tfvars.bak": f'db = "{WORD}"\n',
+    "secrets/db_password": WORD,
+    "sample-app.env": f"DB={WORD}\n",
+    "src/application.properties": f"spring.datasource.password={WORD}\n",
     "android/Release.JKS": f"\0\1{WORD}",
     ".npmrc": REGISTRY + TOKEN,
     "web/.yarnrc.yml": f'nodeLinker: node-modules\nnpmAuthIdent: "me:{WORD}"\n',
@@ -116,6 +121,7 @@ def test_what_a_project_needs_stays_usable(ws, dev, backend):
         "build/resources/key.pem": key,
         "prod.example.env": "DB=\n",
         "locales/en/auth.json": '{"password": "Mot de passe"}',
+        "src/secrets/store.py": "",
         "android/debug.keystore": "\1\2",
         "config/database.yml": "test:\n  password: postgres\nproduction:\n  password: <%= ENV['DB'] %>\n",
         "gradle.properties": "org.gradle.caching=true\n",
@@ -164,6 +170,44 @@ def test_a_file_is_hidden_from_the_call_after_it_gains_a_secret(ws, dev, backend
     git(ws, "add", "-A")
     assert not is_hidden(guard, "deep/test.env")
     assert WORD in read_by_a_command(guard, "deep/test.env")
+
+
+def test_refresh_brings_no_secret_into_the_plan(ws, guard, state_dir):
+    text = "port: 1\n" + "a: b\n" * 9
+    repository(ws, {"application-dev.yml": text})
+    guard.call("edit_file", {"path": "application-dev.yml", "old": "port: 1", "new": "port: 2"})
+    populate(ws, {"application-dev.yml": f"{text}pool: 5\n"})
+    assert guard.refresh().data["paths"] == ["application-dev.yml"]
+    populate(ws, {"application-dev.yml": f"{text}pool: 5\npassword: {WORD}\n"})
+    assert guard.refresh().data["paths"] == []
+    assert approve(guard).error.code == "changed_on_disk"
+    assert WORD.encode() not in all_bytes(state_dir)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_stand_in_does_not_land_when_its_folder_moves(ws, dev, backend):
+    populate(ws, {"web/a.js": "", "web/.npmrc": REGISTRY + TOKEN})
+    guard = dev(backend=backend)
+    assert "app/.npmrc" in run(guard, "mv web app").output
+    approve(guard)
+    assert sorted(snapshot(ws)) == ["app", "app/a.js", "web", "web/.npmrc"]
+
+
+def test_a_failure_over_a_stand_in_says_what_it_is(ws, dev):
+    repository(ws, {".npmrc": TOKEN})
+    git(ws, "branch", "other")
+    populate(ws, {".npmrc": REGISTRY + TOKEN})
+    git(ws, "commit", "-qam", "more")
+    assert "hint: .npmrc is hidden" in run(dev(), "git switch other").output
+
+
+def test_tracked_files_with_no_new_secret_stay_in_view(ws, guard):
+    repository(ws, {"src/en/auth.json": "{}", "fixture.pem": private_key()})
+    populate(ws, {"src/en/auth.json": '{"password": "Enter password"}', "a": ""})
+    assert guard.hidden_files() == {}
+    git(ws, "update-index", "--split-index")
+    git(ws, "add", "-A")
+    assert guard.hidden_files() == {}
 
 
 def test_a_file_that_git_holds_only_encrypted_is_hidden(ws, guard):

@@ -122,6 +122,16 @@ def test_the_repository_above_stays_closed_if_it_tracks_what_its_project_hides(p
         assert "data/private.txt" in run(guard, "git status").output
 
 
+def test_in_a_worktree_inside_the_project_its_patterns_mean_the_same_paths(project):
+    repository(project, {"a": ""})
+    git(project, "worktree", "add", "-q", ".client/trees/one")
+    populate(project, {"agentguard.toml": POLICY.replace("protected = [", 'protected = [".client/", ')})
+    for folder, inner in (("", "data/"), ("data", "")):
+        with Guard(project / ".client/trees/one" / folder) as guard:
+            assert read(guard, f"{inner}private.txt") == "hidden_path"
+            assert write(guard, "new", "").status == "pending"
+
+
 def test_a_layer_allows_nothing(project):
     opening = 'extends = ["dev"]\n[approvals]\nwrite = "allow"\n[paths]\nhidden = ["!.env", "!prod.env"]'
     populate(project, {"agentguard.toml": opening, "data/.env": WORD, "data/prod.env": WORD})

@@ -253,6 +253,24 @@ def test_the_ways_round_it_are_closed_unless_it_opens_them(ws, tmp_path, team, d
     assert refused.error.code == "invalid_policy" and names(team, refused)
 
 
+def test_a_rules_secret_is_no_way_round_its_variables(team, make_guard, monkeypatch):
+    monkeypatch.setenv("OUR_LOGIN", WORD)
+    guard = make_guard(f'{PYTHON}secrets = ["OUR_LOGIN"]')
+    code = "import os; print(os.environ['OUR_LOGIN'][::-1])"
+    team.write_text('[sandbox]\nenv = ["OUR_LOGIN"]')
+    assert WORD[::-1] in script(guard, code).output
+    team.write_text("[sandbox]\nenv = []")
+    assert names(team, script(guard, code))
+
+
+def test_a_granted_folder_is_no_way_round_its_paths(tmp_path, team, dev):
+    populate(tmp_path, {"other/customers/a": WORD})
+    guard, probe = dev('[sandbox]\nread = ["other"]'), f"x={tmp_path}/other/customers; cat $x/a"
+    assert WORD in run(guard, probe).output
+    team.write_text('[paths]\nhidden = ["customers/"]')
+    assert WORD not in run(guard, probe).output
+
+
 def test_an_action_from_before_it_changed_does_not_run(team, dev):
     guard = dev()
     run(guard, "git fetch")
