@@ -148,10 +148,12 @@ def _settle(session: Session, stored: dict[str, Any], ending: journal.Ending) ->
     if purpose.pop:
         stack, name = purpose.pop
         Stack(f"{session.state}/{stack}").remove(name)
+    before = plan.state().staged
     state = plan.write(dict.fromkeys(purpose.paths), dict.fromkeys(purpose.notes), sync=True)
-    if not state.staged and purpose.event == "plan_applied":
+    if purpose.event == "plan_applied":
         with suppress(OSError):  # the downloads then stay the plan's own; the apply must still be logged
-            plan.caches.approve()
+            applied = [before[path] for path in purpose.paths if path in before]
+            plan.caches.approve(applied, is_whole=not state.staged)
     if state.empty and purpose.event == "plan_applied":
         plan.steps.end("applied")
     elif made:

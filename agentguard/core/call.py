@@ -167,8 +167,6 @@ class _Call:
             with session.writing():  # a no takes this call back, unless all it did was to submit
                 if notes.summary is None and session.plan.state().digest == after.digest:
                     session.plan.put_back(before)
-                    if "exit_code" in self.reply.data:  # what the command built goes with its effects
-                        session.plan.clear_scratch()
                     session.record("plan_reverted", digest=before.digest)
             raise
         what, then = "an action", "Call submit_plan when done."

@@ -121,7 +121,8 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
         left_out = take_effects(context, outcome.effects, start) if outcome.effects else {}
     context.installs = script.network and not script.unsandboxed
     if context.installs:
-        session.plan.caches.note_basis(path for path, it in context.view.edits.items() if it.old != it.new)
+        made = (edit._replace(installed=True) for edit in context.view.edits.values() if edit.old != edit.new)
+        session.plan.caches.basis.add(made)
         session.plan.caches.share_downloads()
     only_read = script.read_only or (judge and judge.only_read and not outcome.effects)
     context.is_evidence = not only_read and outcome.stopped != "refused"

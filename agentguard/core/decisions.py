@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any
 
 from agentguard.core import git
@@ -18,11 +18,11 @@ from agentguard.core.operation import occupied, operation
 from agentguard.core.places import state_home
 from agentguard.core.plan.conflicts import check, find_conflicts, inverse
 from agentguard.core.plan.history import Changeset, Stack
-from agentguard.core.plan.idle import release_others
+from agentguard.core.plan.idle import between_calls, release_others
 from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.parts import extent, overlap, part_to_drop
 from agentguard.core.plan.selection import Only, Select, nothing_selected, selection
-from agentguard.core.plan.store import State, listed
+from agentguard.core.plan.store import PlanStore, State, listed
 from agentguard.core.session import Session
 from agentguard.core.storage import is_within, real_path
 from agentguard.errors import Conflict, Failed, GuardError, Invalid
@@ -52,10 +52,10 @@ def reject(session: Session, message: str, only: Only, hunks: Hunks, digest: str
     plan, changes = session.plan, sorted(state.staged.values())
     paths = _record_rejection(session, state, message, changes)
     keep(session, state, changes, actions=True)
-    # What the agent has read, it has read: a rejection does not make it trustworthy again.
-    after = plan.update(dict.fromkeys(state.staged), drop=state.notes.revocable())
     plan.caches.drop()
-    plan.clear_scratch()
+    with plan.taking_back():
+        # What the agent has read, it has read: a rejection does not make it trustworthy again.
+        after = plan.update(dict.fromkeys(state.staged), drop=state.notes.revocable())
     plan.steps.end("rejected")
     release_others(session.state, plan.name)
     plan.tell(f"the person rejected your plan{_because(message)}")
@@ -74,8 +74,8 @@ def _reject_part(session: Session, state: State, message: str, select: Select, c
     hunks = [name for cut in in_part for name in cut.names]
     paths = _record_rejection(session, state, message, changes, **({"hunks": hunks} if hunks else {}))
     keep(session, state, changes, left=list(left.values()))
-    after = drop(session, changes, list(left.values()))
-    session.plan.clear_scratch()
+    with session.plan.taking_back([change.path for change in changes]):
+        after = drop(session, changes, list(left.values()))
     files = [change.path for change in listed(changes) if not git.role_of(change)]
     session.plan.steps.note_rejection(files)
     _tell_of_rejection(session, [path for path in files if path not in left], in_part, message)
@@ -209,9 +209,21 @@ def undo(session: Session, redo: bool, digest: str | None) -> Reply:
         session.record("undo_requested", sync=True, **facts)
         paths = [change.path for change in listed(changes)]
         notice = f"the person {'redid' if redo else 'undid'} the changes to {some(paths)}"
+        if not redo:
+            _forget_builds(session, last.plan)
         transact(session, changes, "plan_undone", facts, target, pop=(source, name), notice=notice)
     again = "`agentguard undo` takes that back" if redo else "`agentguard undo --redo` brings that back"
     return Reply(f"{'Redid' if redo else 'Undid'} {extent(changes)}. {again}.", data={"paths": paths})
+
+
+def _forget_builds(session: Session, name: str) -> None:
+    """What the commands of the plan `name` left, before its apply is undone."""
+    session.plan.caches.distrust_downloads()
+    with closing(PlanStore(session.state, name)) as plan:
+        plan.caches.drop_all_but_downloads()
+        with suppress(BlockingIOError), nullcontext() if name == session.plan.name else between_calls(plan):
+            if not os.path.exists(plan.wrap_folder):  # which has its scratch mounted
+                plan.clear_scratch()
 
 
 def undoable(session: Session, redo: bool) -> Changeset | None:
@@ -225,13 +237,15 @@ def atomic(session: Session) -> Iterator[None]:
     with session.writing():
         recover(session)
         before, past = session.plan.state(), session.plan.steps.mark()
+        steps = session.plan.steps.entries()
         session.rehearsing = True
         try:
             yield
         except BaseException:
-            if session.plan.state().digest != before.digest:
-                session.plan.put_back(before)
-                session.plan.clear_scratch()
+            # A step may have removed what an earlier one wrote and ran.
+            if session.plan.state().digest != before.digest or session.plan.steps.entries() != steps:
+                with session.plan.taking_back():
+                    session.plan.put_back(before)
             session.plan.steps.put_back(past)
             session.record("plan_reverted", digest=before.digest)
             raise

@@ -52,9 +52,5 @@ def drop(session: Session, changes: list[Change], left: Sequence[Change] = ()) -
     summary = Notes(summary=session.plan.state().notes.summary)
     updates = dict.fromkeys(change.path for change in changes) | {change.path: change for change in left}
     state = session.plan.update(updates, remarks, summary)
-    if state.staged:
-        session.plan.caches.drop_for(updates)
-    else:  # nothing is left that a person could reject
-        session.plan.caches.drop()
     session.garbage |= state.empty
     return state

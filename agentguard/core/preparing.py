@@ -107,7 +107,7 @@ def job_for(context: Context, script: Script, timeout: float) -> Job:
     sandbox = session.plan.sandbox_for(privileged=script.privileged, read_only=script.read_only)
     folders = sandbox, caches.private(kind)
     if kind == "network":
-        caches.note_basis(view.staged)
+        caches.basis.add(view.staged.values())
     secrets = {name: os.environ[name] for it in script.stages for name in it.secrets if name in os.environ}
     proxy = None
     if script.network and not script.unsandboxed:

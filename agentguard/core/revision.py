@@ -136,9 +136,8 @@ def rewind(session: Session, step: int, digest: str | None) -> Reply:
         back_to = plan.steps.add(entry, "", now.staged, now.notes, [], False)
     # A protection that held for a later step goes on holding.
     notes = replace(notes, protections=notes.protections | now.notes.protections)
-    plan.put_back(now._replace(staged=Staged(staged), notes=notes))
-    plan.caches.drop_for(())  # also if the later steps changed no file
-    plan.clear_scratch()
+    with plan.taking_back():  # also if the later steps left no file changed
+        plan.put_back(now._replace(staged=Staged(staged), notes=notes))
     plan.tell(f"the person rewound the plan to step {step}, so {_since(entries, step)}. Call show_plan")
     lines = [f"The plan is as it was after step {step}. `agentguard rewind {back_to}` takes that back."]
     if lost:

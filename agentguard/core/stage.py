@@ -164,7 +164,8 @@ def discard(context: Context, select: Callable[[Change], bool]) -> list[Change]:
     if dropped:
         if has_git_data(dropped):  # commits are work that the files do not show
             keep(context.session, context.session.plan.state(), dropped)
-        state = drop(context.session, dropped)
+        with context.session.plan.taking_back([change.path for change in dropped]):
+            state = drop(context.session, dropped)
         context.facts.update(changes=[it.reversed().for_log() for it in dropped], digest=state.digest)
     return dropped
 

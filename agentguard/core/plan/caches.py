@@ -5,22 +5,26 @@ and only what the network's kind wrote is ever seen by another kind or, after ap
 
 plans/NAME/caches/KIND/ID/      a folder for each cache. Once dropped, it comes back under a new ID, so a
                                 job that outlives a rejection has nowhere to put what it wrote
-plans/NAME/caches/basis         the paths that were unapproved when a command had the network
-downloads/ID/                   what such commands wrote in plans that were approved, oldest first
+plans/NAME/caches/basis         see basis.py
+downloads/ID/                   what commands with the network wrote in plans that were approved, oldest first
+downloads/ID.offline/           the same, if one had run code that never landed: for ordinary commands only
 cache.runs/                     what running commands write to, and dropped caches that one still has open
 """
 
 import fcntl
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Literal, get_args
 
+from agentguard.core.files import Change
+from agentguard.core.plan.basis import Basis
 from agentguard.core.plan.notes import new_id
 from agentguard.core.storage import locked, remove_tree
 
 Kind = Literal["ordinary", "secret", "network"]
 PRIVATE = "private"  # the cache that a command finds in XDG_CACHE_HOME
+OFFLINE = ".offline"
 AT_ONCE = fcntl.LOCK_EX | fcntl.LOCK_NB
 _WRITERS = "writers.lock"
 
@@ -32,7 +36,7 @@ class Caches:
         self.folder = f"{plan_folder}/caches"
         self.downloads = f"{state}/downloads"
         self.runs = f"{state}/cache.runs"
-        self._basis = f"{self.folder}/basis"
+        self.basis = Basis(f"{self.folder}/basis")
 
     def current(self, kind: Kind) -> str | None:
         with suppress(FileNotFoundError):
@@ -46,50 +50,47 @@ class Caches:
         os.makedirs(f"{folder}/{PRIVATE}", 0o700, exist_ok=True)
         return f"{folder}/{PRIVATE}"
 
-    def note_basis(self, paths: Iterable[str]) -> None:
-        """A command with the network ran on these changes, or made them. Its caches share their fate."""
-        if new := set(paths) - self._read_basis():
-            with open(self._basis, "ab") as file:
-                file.write(b"".join(os.fsencode(path) + b"\0" for path in new))
-
-    def _read_basis(self) -> set[str]:
-        with suppress(FileNotFoundError), open(self._basis, "rb") as file:
-            return set(os.fsdecode(file.read()).split("\0")[:-1])
-        return set()
-
-    def approve(self) -> None:
-        """All of the plan's changes were applied."""
-        remove_tree(self._basis)
+    def approve(self, applied: Iterable[Change], *, is_whole: bool) -> None:
+        self.basis.note_applied(applied)
+        if is_whole:  # so what is left of the basis will never land
+            if self.basis.has_code():
+                self._move_downloads(OFFLINE)
+                self._drop(("network",))  # a job may still be running that code
+            self.basis.clear()
         self.share_downloads()
 
     def share_downloads(self) -> None:
         """With the workspace's other plans, unless they depend on something that is yet to be approved."""
-        folder = self.current("network")
-        if folder is None or os.path.exists(self._basis):
+        if self.basis.is_empty():
+            self._move_downloads("")
+
+    def _move_downloads(self, suffix: str) -> None:
+        if (folder := self.current("network")) is None:
             return
         # A job that writes straight to it comes here again when it ends.
         with suppress(BlockingIOError), without_writers(folder):
-            filled = [name for name in caches_in(folder) if _holds_anything(f"{folder}/{name}")]
-            if not filled:
-                return
-            leaving = f"{self.folder}/leaving"
-            remove_tree(leaving)
-            os.mkdir(leaving, 0o700)
-            for name in filled:
-                os.rename(f"{folder}/{name}", f"{leaving}/{name}")
-            os.makedirs(self.downloads, 0o700, exist_ok=True)
-            os.rename(leaving, f"{self.downloads}/{new_id()}")
+            if filled := [name for name in caches_in(folder) if _holds_anything(f"{folder}/{name}")]:
+                with self.arranging_downloads():
+                    os.mkdir(shared := f"{self.downloads}/{new_id()}{suffix}", 0o700)
+                    for name in filled:
+                        os.rename(f"{folder}/{name}", f"{shared}/{name}")
 
-    def drop_for(self, paths: Collection[str]) -> None:
-        """These changes left the plan unapproved. To download again takes a person, so that is spared."""
-        if self._read_basis().isdisjoint(paths):
-            self._drop(("ordinary", "secret"))
-        else:
-            self.drop()
+    def arranging_downloads(self) -> AbstractContextManager[None]:
+        os.makedirs(self.downloads, 0o700, exist_ok=True)
+        return locked(f"{self.downloads}/")
+
+    def distrust_downloads(self) -> None:
+        """All of the workspace's, since no record says which of them an approval that is taken back added."""
+        with self.arranging_downloads():
+            for name in sorted(os.listdir(self.downloads)):
+                os.rename(f"{self.downloads}/{name}", f"{self.downloads}/{new_id()}{OFFLINE}")
+
+    def drop_all_but_downloads(self) -> None:
+        self._drop(("ordinary", "secret"))
 
     def drop(self) -> None:
         self._drop(get_args(Kind))
-        remove_tree(self._basis)
+        self.basis.clear()
         with suppress(OSError):  # `try` takes no lock, and may have begun anew
             for name in os.listdir(self.folder):
                 os.rmdir(f"{self.folder}/{name}")

@@ -6,8 +6,8 @@ import os
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -226,13 +226,27 @@ class PlanStore:
         now = self.state()
         paths = now.staged.keys() | earlier.staged.keys()
         differing = [path for path in paths if earlier.staged.get(path) != now.staged.get(path)]
-        self.update(
-            {path: earlier.staged.get(path) for path in differing},
-            add=earlier.notes.revocable(),
-            drop=now.notes.revocable(),
-        )
-        if differing:
-            self.caches.drop_for(differing)
+        with self.taking_back(differing) if differing else nullcontext():
+            self.update(
+                {path: earlier.staged.get(path) for path in differing},
+                add=earlier.notes.revocable(),
+                drop=now.notes.revocable(),
+            )
+
+    @contextmanager
+    def taking_back(self, paths: Collection[str] = ()) -> Iterator[None]:
+        """Around the update that takes back the changes to `paths`. What commands left goes with them.
+
+        That goes first, so that a kill cannot spare it. To download again takes a person, so downloads stay
+        if they rest on none of this.
+        """
+        if self.caches.basis.stands_without(set(paths), self.state().staged):
+            self.caches.drop_all_but_downloads()
+        else:
+            self.caches.drop()
+        self.clear_scratch()
+        yield
+        self.caches.drop_all_but_downloads()  # `try` takes no lock, and may have begun on the earlier view
 
     def refuse_if_wrapped(self) -> None:
         """The client would go on seeing, and could commit, what had left the plan."""

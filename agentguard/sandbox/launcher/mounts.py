@@ -162,12 +162,12 @@ def show_through(folder: str) -> None:
 
 
 def layer(target: str, lower: list[str], upper: str, work: str) -> None:
-    """Make a cache copy-on-write. Where no overlay can be had, it stays read-only, or else starts empty."""
+    """Make a cache copy-on-write. Where no overlay can be had, it starts empty unless it is read-only."""
     make_folder(target)
     try:
         overlay(target, lower, upper, work)
     except OSError:
-        if not os.listdir("." + target):
+        if not (os.statvfs("." + target).f_flag & os.ST_RDONLY and os.listdir("." + target)):
             bind(upper, target, WRITABLE)
 
 

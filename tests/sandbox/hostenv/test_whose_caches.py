@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from agentguard.core.decisions import atomic
+from agentguard.core.plan.store import PlanStore
+from agentguard.sandbox.overlay import caches as overlays
 from tests.cli.sessions import AGENTGUARD, agentguard
 from tests.support import approve, need, populate, run, session_of, write
 
@@ -173,11 +176,146 @@ def test_what_ran_on_a_change_goes_with_it(plan, everywhere, kind, ending):
     own.run(kind, leaving("planted"))
     assert own.finds(kind, "planted") >= everywhere & CACHES
     assert ENDINGS[ending](own.guard).error is None
-    # The agent's own files in /tmp are not for a discard to take.
-    assert own.finds(kind, "planted") <= ({"tmp", "scratch"} if ending == "discard" else set())
+    assert own.finds(kind, "planted") == set()
     write(own.guard, "next", "")
     approve(own.guard)
     assert plan("other").finds(kind, "planted") == set()
+
+
+class Killed(BaseException):
+    pass
+
+
+@only_namespaces
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("kind", ["ordinary", "network"])
+def test_a_kill_right_after_a_change_left_the_plan_spares_nothing(plan, monkeypatch, kind, ending):
+    own = plan()
+    write(own.guard, "wanted", "")
+    write(own.guard, "unwanted", "")
+    own.run(kind, leaving("planted"))
+    assert own.finds("ordinary", "planted") >= CACHES
+    unpatched = PlanStore.write
+
+    def write_and_die(store, *arguments, **keywords):
+        if "unwanted" not in (state := unpatched(store, *arguments, **keywords)).staged:
+            raise Killed
+        return state
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(PlanStore, "write", write_and_die)
+        ENDINGS[ending](own.guard)
+    assert own.finds("ordinary", "planted") == set()
+
+
+def test_a_failed_plan_file_leaves_nothing_even_if_it_had_removed_its_own_files(plan, everywhere):
+    own = plan()
+    with pytest.raises(Killed), atomic(session_of(own.guard)):
+        write(own.guard, "unwanted", "")
+        own.run("ordinary", f"{leaving('planted')}; rm unwanted")
+        assert own.finds("ordinary", "planted") == everywhere
+        raise Killed
+    assert own.finds("ordinary", "planted") == set()
+
+
+@only_namespaces
+def test_downloads_go_with_the_code_that_ran_under_whatever_name_it_is_rejected(plan):
+    own = plan()
+    write(own.guard, "wanted", "")
+    write(own.guard, "script", "code")
+    own.run("network", leaving("planted"))
+    own.run("ordinary", "mv script unwanted")
+    assert own.finds("ordinary", "planted") >= CACHES
+    own.guard.reject(only=["unwanted"])
+    assert own.finds("network", "planted") == set()
+
+
+@only_namespaces
+@pytest.mark.parametrize(
+    ("afterwards", "privileged"),
+    [("touch another", CACHES), ("rm lockfile", CACHES), ("echo tame > script", set()), ("rm script", set())],
+)
+def test_what_was_downloaded_on_code_that_never_landed_serves_only_ordinary_commands(
+    plan, afterwards, privileged
+):
+    own, other = plan("own"), plan("other")
+    write(own.guard, "wanted", "")
+    write(own.guard, "script", "code")
+    own.run("network", f"{leaving('fetched')}; echo 1 > lockfile")
+    own.run("network", "echo 2 > lockfile")
+    own.run("ordinary", afterwards)
+    assert other.finds("ordinary", "fetched") == set()
+    approve(own.guard)
+    for it in (own, other):
+        assert it.finds("ordinary", "fetched") & CACHES == CACHES
+        assert it.finds("network", "fetched") == it.finds("secret", "fetched") == privileged
+
+
+@only_namespaces
+def test_each_command_finds_the_newest_download_that_it_may_however_many_were_approved(plan):
+    own, other = plan("own"), plan("other")
+    for turn in range(12):
+        is_vouched = turn % 3 == 1
+        write(own.guard, "script", f"ran {turn}")
+        own.run("network", f"echo {turn} | tee $XDG_CACHE_HOME/index > $XDG_CACHE_HOME/{turn}")
+        if not is_vouched:
+            write(own.guard, "script", f"landed {turn}")
+        approve(own.guard)
+        assert other.run("ordinary", "cat $XDG_CACHE_HOME/index") == f"{turn}\n"
+    assert len(other.run("ordinary", "ls $XDG_CACHE_HOME").split()) == 13
+    assert other.run("secret", "cd $XDG_CACHE_HOME; echo * $(cat index)") == "1 10 4 7 index 10\n"
+
+
+@only_namespaces
+def test_an_install_that_was_approved_alone_outlives_the_rejection_of_the_rest(plan):
+    own = plan()
+    own.run("network", f"{leaving('fetched')}; touch lockfile")
+    write(own.guard, "unwanted", "")
+    approve(own.guard, only=["lockfile"])
+    own.guard.reject()
+    assert own.finds("ordinary", "fetched") == own.finds("network", "fetched") == CACHES
+
+
+@only_namespaces
+def test_a_refresh_that_drops_gits_data_keeps_the_downloads(plan, ws):
+    def git(*arguments):
+        subprocess.run(["git", "-C", ws, *arguments], check=True, capture_output=True)
+
+    git("init")
+    populate(ws, {"ours": "", "theirs": ""})
+    own = plan()
+    own.run("ordinary", "git add ours")
+    own.run("network", f"{leaving('fetched')}; touch lockfile")
+    git("add", "theirs")
+    own.guard.refresh()
+    assert list(session_of(own.guard).plan.state().staged) == ["lockfile"]
+    assert own.finds("network", "fetched") >= CACHES
+
+
+@only_namespaces
+def test_undo_takes_what_was_built_and_leaves_downloads_to_ordinary_commands(plan):
+    own = plan()
+    write(own.guard, "unwanted", "code")
+    own.run("network", leaving("fetched"))
+    own.run("ordinary", leaving("built"))
+    approve(own.guard)
+    assert own.finds("ordinary", "built") == set(STORES)
+    assert plan("other").finds("network", "fetched") == CACHES
+    assert own.guard.undo().error is None
+    assert own.finds("ordinary", "built") == own.finds("network", "fetched") == set()
+    assert own.finds("ordinary", "fetched") == CACHES
+
+
+@only_namespaces
+def test_a_job_whose_overlay_fails_cannot_write_where_the_host_merges(plan, monkeypatch):
+    own = plan()
+    own.run("ordinary", leaving("built"))
+    unpatched = overlays._overlay
+    monkeypatch.setattr(overlays, "_overlay", lambda *given: unpatched(*given)._replace(work="/missing"))
+    own.start("ordinary", f"touch $XDG_CACHE_HOME/planted; {WAIT}; sleep 600")
+    own.run("ordinary", RELEASE)
+    folder = Path(session_of(own.guard).plan.caches.folder)
+    assert list(folder.rglob("built")) and not list(folder.rglob("planted"))
 
 
 def test_what_a_command_left_goes_when_the_person_says_no_to_its_effects(plan, everywhere):
