@@ -15,7 +15,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from agentguard.core.plan.caches import PRIVATE, Caches, caches_in, in_use, without_writers, written_directly
@@ -59,7 +59,7 @@ def layered(job: Job, provisions: Provisions) -> Iterator[Mounts]:
             stack.callback(_uncover_downloads, job.caches, own)
         overlays: dict[str, Overlay] = {}
         if names := _wanted(job, provisions, own, downloads):
-            run = stack.enter_context(closing(RunFolder(runs_folder(job)))).path
+            run = stack.enter_context(_run_folder(job))
             if can_hold_layers(f"{run}/probe"):
                 overlays = {name: _overlay(name, provisions, [own, *downloads], run) for name in names}
                 stack.callback(_keep, job, own, overlays)
@@ -72,6 +72,18 @@ def layered(job: Job, provisions: Provisions) -> Iterator[Mounts]:
         if PRIVATE not in overlays:
             stack.enter_context(written_directly(job.cache))
         yield Mounts(list(overlays.values()), _variables(overlays))
+
+
+@contextmanager
+def _run_folder(job: Job) -> Iterator[str]:
+    folder = RunFolder(runs_folder(job))
+    try:
+        yield folder.path
+    finally:
+        if job.keeps_effects:  # a call is waiting, and removing folders would add a quarter to its time
+            threading.Thread(target=folder.close).start()
+        else:
+            folder.close()
 
 
 def _wanted(job: Job, provisions: Provisions, own: str, downloads: list[str]) -> list[str]:
