@@ -66,7 +66,7 @@ def launch(options: Options, name: str, only_print: bool, arguments: tuple[str, 
         folder = Path(stack.enter_context(temporary))
         if program:
             project = stack.enter_context(closing(open_project(guard, client, folders)))
-            version = version_of(program, project.enter)
+            version = version_of(program, preexec_fn=project.enter)  # there: mise chooses by the folder
             client = _tested(client, version)
             _introduce(client, version, project, guard.plan_name)
         settings = settings_for(client, folder, options.workspace)

@@ -1,6 +1,6 @@
 """What differs between agents' clients. Each is a folder of TOML files here, named for its program.
 
-A later major version has a folder in that, named for its number, with the files that differ.
+A later major version has a folder in that, named for its number, whose files replace the keys they give.
 """
 
 import functools
@@ -71,9 +71,9 @@ class Client(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 @functools.cache
 def load(name: str, major: str = "") -> Client:
     def read(part: str) -> dict[str, object]:
-        of_version = _FOLDER / name / major / f"{part}.toml"
-        path = of_version if of_version.exists() else _FOLDER / name / f"{part}.toml"
-        return tomllib.loads(path.read_text())
+        base, later = _FOLDER / name / f"{part}.toml", _FOLDER / name / major / f"{part}.toml"
+        table = tomllib.loads(base.read_text())
+        return table | tomllib.loads(later.read_text()) if major and later.exists() else table
 
     parts = {"program": name, "launch": read("launch"), "wrap": read("wrap")}
     return msgspec.convert(read("client") | parts, Client)

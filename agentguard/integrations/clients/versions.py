@@ -2,21 +2,19 @@
 
 import re
 import subprocess
-from collections.abc import Callable
+import tempfile
+from typing import Any
+
+from agentguard.integrations import clients
 
 _SECONDS = 60
 
 
-def version_of(program: str, enter: Callable[[], None] | None = None) -> str | None:
-    """`enter` takes its process to the workspace, since a version manager chooses by the folder."""
+def version_of(program: str, **how: Any) -> str | None:
+    """`how` goes to `subprocess.run`."""
     try:
-        done = subprocess.run(
-            [program, "--version"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_SECONDS,
-            preexec_fn=enter,
-        )
+        argv = [program, "--version"]
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS, **how)
     except (OSError, subprocess.TimeoutExpired):
         return None
     found = set(re.findall(rb"(?<![\d.])\d+\.\d+\.\d+", done.stdout))
@@ -25,3 +23,13 @@ def version_of(program: str, enter: Callable[[], None] | None = None) -> str | N
 
 def major(version: str) -> str:
     return version.partition(".")[0]
+
+
+def for_wrap(name: str, program: str, search_path: list[str]) -> clients.Client:
+    """Any version is safe in the sandbox, so one that is unknown gets the first one's settings."""
+    if not clients.later_majors(name):
+        return clients.load(name)
+    # It is not confined yet, so it gets neither the project nor the person's home and variables.
+    with tempfile.TemporaryDirectory() as empty:
+        version = version_of(program, cwd=empty, env={"HOME": empty, "PATH": ":".join(search_path)})
+    return clients.load(name, major(version or ""))
