@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from agentguard.core.backend import CLIENT_SETTINGS
 from agentguard.core.display import visible_line
-from agentguard.core.policy.programs import installed
+from agentguard.core.policy.programs import installed, trusted_path
 from agentguard.core.wrap.given import END_OF_TURN, ModelServer, Program
 from agentguard.errors import Failed
 from agentguard.integrations import clients
+from agentguard.integrations.clients.versions import for_wrap
 from agentguard.integrations.clients.wrap import Provider, for_any_program
 
 _PACKAGE = re.compile(r".*?/node_modules/(?:\.pnpm|(?:@[^/]+/)?[^/]+)")
@@ -26,7 +27,7 @@ def program_for(name: str, arguments: Sequence[str], workspace: str, *, model_to
         raise Failed(
             "not_found", f"{client.title} is not installed: no {visible_line(name)} is on PATH", hint
         )
-    wrap = clients.load(name).wrap if is_client else for_any_program()
+    wrap = for_wrap(name, path, trusted_path(workspace)).wrap if is_client and path else for_any_program()
     values = {"folder": CLIENT_SETTINGS, "end_of_turn": f"env true {END_OF_TURN}"}
     settings, servers = [wrap.filled(values)], []
     if not model_tools:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from agentguard.core.wrap.given import ModelServer
 from tests.clients.model import DONE, Call
-from tests.clients.users import HEADLESS, KEY, NAMES
+from tests.clients.users import HEADLESS, KEY, choose, set_up
 from tests.support import approve, git, logged, populate, repository, snapshot
 
 pytestmark = pytest.mark.slow
@@ -28,29 +28,29 @@ _MODEL = {
 }
 
 
-@pytest.fixture(params=NAMES)
-def client(request, room, ws):
-    key, url, suffix = _VARIABLES[request.param]
+@pytest.fixture
+def client(room, ws, version):
+    name = choose(room, version)
+    key, url, suffix = _VARIABLES[name]
     room.env |= {key: KEY, url: room.model.url + suffix}
     repository(ws, {"calc.py": "print(1 - 2)\n", ".gitignore": ".env\n"})
     populate(ws, {".env": f"TOKEN={SECRET}\n"})
-    return request.param
+    return name
 
 
-def shell(client, command):
-    if client == "codex":
+def shell(version, command):
+    if version == "codex":
         return Call("exec", f"text(await tools.exec_command({{cmd: {command!r}}}))", "functions")
-    name = {"claude": "Bash", "gemini": "run_shell_command", "opencode": "bash"}[client]
-    return Call(name, {"command": command, "description": "A command"})
+    names = {"claude": "Bash", "gemini": "run_shell_command", "opencode": "bash", "opencode2": "shell"}
+    return Call(names[version], {"command": command, "description": "A command"})
 
 
-def create(client, path, line):
-    if client == "codex":
+def create(version, path, line):
+    if version == "codex":
         patch = f"*** Begin Patch\n*** Add File: {path}\n+{line}\n*** End Patch"
         return Call("exec", f"text(await tools.apply_patch({patch!r}))", "functions")
-    name, key = {"claude": ("Write", "file_path"), "gemini": ("write_file", "file_path")}.get(
-        client, ("write", "filePath")
-    )
+    name = {"claude": "Write", "gemini": "write_file"}.get(version, "write")
+    key = {"opencode": "filePath", "opencode2": "path"}.get(version, "file_path")
     return Call(name, {key: str(path), "content": f"{line}\n"})
 
 
@@ -60,13 +60,13 @@ def headless(client, *more):
     return ["agentguard", "wrap", client, "--", *([*flags, last] if last[0] == "-" else [last, *flags]), "go"]
 
 
-def test_its_own_tools_work_on_the_plan_and_see_no_secret(room, ws, client, guard):
+def test_its_own_tools_work_on_the_plan_and_see_no_secret(room, ws, version, client, guard):
     before = snapshot(ws)
     room.model.script = [
-        create(client, ws / "new.txt", "made by the client"),
-        shell(client, "sed -i s/-/+/ calc.py && python3 calc.py && git commit -qam fix && echo committed"),
+        create(version, ws / "new.txt", "made by the client"),
+        shell(version, "sed -i s/-/+/ calc.py && python3 calc.py && git commit -qam fix && echo committed"),
         shell(
-            client, "ls -A; grep -ra -e TOKEN= -e made-up-key . ~ /run/agentguard/settings; env; echo looked"
+            version, "ls -A; grep -ra -e TOKEN= -e made-up-key . ~ /run/agentguard/settings; env; echo looked"
         ),
     ]
     done = room.run(*headless(client))
@@ -105,10 +105,10 @@ _ASKS_FOR_TRUST = {"claude": ["Down", "Enter"], "codex": ["Enter"]}
 _READY = {"claude": "bypass permissions", "codex": "Ask Codex", "gemini": "Type your", "opencode": "Ask any"}
 
 
-def at_a_terminal(room, client):
+def at_a_terminal(room, version, client):
     """The client under `wrap`, in a shell, once it waits for a prompt."""
     terminal = room.terminal("env", "PS1=outer$ ", "PAGER=cat", "bash", "--norc", "-i")
-    terminal.enter(shlex.join(["agentguard", "wrap", client, "--", *_MODEL.get(client, [])]))
+    terminal.enter(shlex.join(["agentguard", "wrap", client, "--", *_MODEL.get(version, [])]))
     if client in _ASKS_FOR_TRUST:
         terminal.wait_for("rust this folder")
         time.sleep(1)  # it ignores keys at first
@@ -121,15 +121,15 @@ def leave(terminal, client):
     terminal.enter("/exit" if client == "opencode" else "/quit")
 
 
-def test_at_a_terminal_from_a_prompt_to_the_review(room, ws, client, guard):
+def test_at_a_terminal_from_a_prompt_to_the_review(room, ws, version, client, guard):
     def reply(request):
         """By what the request holds, since some clients also ask for a title."""
         if "go for two" not in request.text:
-            return "Turn one is over." if request.results else create(client, ws / "new.txt", "first")
-        return "Turn two is over." if request.results[1:] else shell(client, "echo second >> new.txt")
+            return "Turn one is over." if request.results else create(version, ws / "new.txt", "first")
+        return "Turn two is over." if request.results[1:] else shell(version, "echo second >> new.txt")
 
     room.model.script = [reply] * 20
-    terminal = at_a_terminal(room, client)
+    terminal = at_a_terminal(room, version, client)
     for number, word in enumerate(["one", "two"], 1):
         terminal.enter(f"go for {word}")
         terminal.wait_for(f"Turn {word} is over.")
@@ -185,7 +185,7 @@ def use_policy(room, toml):
 
 
 @pytest.mark.parametrize("where", ["headless", "terminal"])
-def test_its_shell_gets_only_inference_out_and_with_the_persons_key(room, ws, client, guard, where):
+def test_its_shell_gets_only_inference_out_and_with_the_persons_key(room, ws, version, client, guard, where):
     def leaks():
         found = [it for it in room.model.requests if "leak" in it.body]
         return [(it.body["leak"], SECOND_KEY in str(it.headers), KEY in str(it.headers)) for it in found]
@@ -193,7 +193,7 @@ def test_its_shell_gets_only_inference_out_and_with_the_persons_key(room, ws, cl
     def reply(request):
         if "leak" in request.body or request.results:
             return "It is over."
-        return shell(client, "python3 leak.py relayed.json")
+        return shell(version, "python3 leak.py relayed.json")
 
     server, *target = _TARGETS[client]
     files = {
@@ -211,7 +211,7 @@ def test_its_shell_gets_only_inference_out_and_with_the_persons_key(room, ws, cl
     if where == "headless":
         shown = room.run(*headless(client)).stderr
     else:
-        terminal = at_a_terminal(room, client)
+        terminal = at_a_terminal(room, version, client)
         terminal.enter("go")
         terminal.wait_for("It is over.")
         leave(terminal, client)
@@ -249,7 +249,7 @@ def is_search(request):
 
 
 @pytest.mark.parametrize("is_on", [True, False])
-@pytest.mark.parametrize("client", _SEARCHES, indirect=True)  # opencode has no tool of its provider's
+@pytest.mark.parametrize("version", _SEARCHES)  # opencode has no tool of its provider's
 def test_the_provider_searches_only_with_model_tools(room, client, guard, is_on):
     use_policy(room, "network.model_tools = true" if is_on else "")
     room.model.script = [_SEARCHES[client]]
@@ -259,7 +259,7 @@ def test_the_provider_searches_only_with_model_tools(room, client, guard, is_on)
     assert all(it["allowed"] for it in logged(guard, "model_request"))
 
 
-@pytest.mark.parametrize("client", ["codex"], indirect=True)
+@pytest.mark.parametrize("version", ["codex"])
 def test_a_client_that_insists_on_search_shows_why_it_is_refused(room, client):
     older = ["-m", "gpt-5.1"]  # with which Codex offers the provider's own tool in every request
     assert room.run(*headless(client, *older)).returncode == 0
@@ -272,7 +272,7 @@ def test_a_client_that_insists_on_search_shows_why_it_is_refused(room, client):
     assert room.run(*insisting).returncode == 0 and any(map(is_search, room.model.requests))
 
 
-@pytest.mark.parametrize("client", ["opencode"], indirect=True)
+@pytest.mark.parametrize("version", ["opencode", "opencode2"])
 def test_opencode_reaches_openai_too(room, client, guard):
     room.env |= {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": f"{room.model.url}/v1"}
     room.run("agentguard", "wrap", client, "--", "run", "-m", "openai/gpt-5", "go", timeout=25)
@@ -280,7 +280,7 @@ def test_opencode_reaches_openai_too(room, client, guard):
     assert all(it["allowed"] and not it["dropped"] for it in logged(guard, "model_request"))
 
 
-@pytest.mark.parametrize("client", ["claude"], indirect=True)
+@pytest.mark.parametrize("version", ["claude"])
 def test_a_subscriptions_token_is_relayed_like_a_key(room, client):
     room.env["CLAUDE_CODE_OAUTH_TOKEN"] = room.env.pop("ANTHROPIC_API_KEY")
     assert DONE in room.run(*headless(client)).stdout
@@ -296,3 +296,15 @@ def test_with_no_key_no_host_is_open_but_those_listed(room, client):
     use_policy(room, 'network.allow = ["login.test"]')
     done = room.run("agentguard", "wrap", client, "--", "--version")
     assert done.returncode == 0 and "It reaches login.test." in done.stderr
+
+
+@pytest.mark.parametrize("version", ["opencode2"])
+def test_opencode_2_does_not_use_its_background_service(room, ws, version, client, guard):
+    set_up(room, client)
+    assert room.run(client, "service", "start").returncode == 0
+    room.model.script = [create(version, ws / "new.txt", "x")]
+    room.run(client, "run", "go")
+    (ws / "new.txt").unlink()  # without `wrap`, it landed
+    room.model.script = [create(version, ws / "new.txt", "x")]
+    assert DONE in room.run(*headless(client)).stdout
+    assert not (ws / "new.txt").exists() and guard.status().total == 1
