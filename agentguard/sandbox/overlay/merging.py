@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from agentguard.core.storage import remove_tree
+from agentguard.sandbox.hostenv.tools import names_in
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout
 from agentguard.sandbox.tree import open_up
 
@@ -41,7 +42,7 @@ def uncover(layer: str, lower: str) -> None:
     pending = [""]
     while pending:
         folder = pending.pop()
-        for name in set(os.listdir(_open(layer + folder))).intersection(os.listdir(lower + folder)):
+        for name in set(os.listdir(_open(layer + folder))).intersection(names_in(lower + folder)):
             path = f"{folder}/{name}"
             if _is_folder(lower + path) and _is_folder(layer + path) and not is_opaque(_open(layer + path)):
                 pending.append(path)

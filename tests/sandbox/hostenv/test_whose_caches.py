@@ -252,6 +252,28 @@ def test_what_was_downloaded_on_code_that_never_landed_serves_only_ordinary_comm
 
 
 @only_namespaces
+@pytest.mark.parametrize("first", ["link", "folder"])
+@pytest.mark.parametrize("alternating", [False, True])
+def test_merging_follows_no_link_and_is_stopped_by_no_mode(plan, tmp_path, first, alternating):
+    decoy = tmp_path / "decoy"
+    populate(decoy, {"file": "decoy"})
+    scripts = {"link": f"ln -s {decoy} it", "folder": "mkdir it; echo > it/file; echo > it/new; chmod 0 it"}
+    own = plan()
+    shapes = sorted(scripts, key=lambda shape: shape != first)
+    for turn, (kind, lands) in enumerate([("network", False), ("ordinary", True), ("network", True)]):
+        for shape in shapes[::-1] if turn and not alternating else shapes:
+            write(own.guard, "script", f"{turn} {shape}")
+            clear = "cd $XDG_CACHE_HOME; [ -L it ] || chmod 700 it || true; rm -rf it"
+            own.run(kind, f"{clear}; {scripts[shape]}; touch {turn}-{shape}")
+            if not lands:
+                write(own.guard, "script", f"tame {shape}")
+            approve(own.guard)
+    assert {path.name: path.read_text() for path in decoy.iterdir()} == {"file": "decoy"}
+    found = plan("other").run("ordinary", "cd $XDG_CACHE_HOME; echo *")
+    assert found == "0-folder 0-link 2-folder 2-link it\n"
+
+
+@only_namespaces
 def test_each_command_finds_the_newest_download_that_it_may_however_many_were_approved(plan):
     own, other = plan("own"), plan("other")
     for turn in range(12):
