@@ -7,7 +7,7 @@ import socket
 import ssl
 from contextlib import suppress
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import h11
@@ -38,6 +38,26 @@ class Upstream(NamedTuple):
     port: int
     tls: bool
     login: Headers
+
+
+class _HearsOut(socket.socket):
+    """Lets a server's last words be read, though it has hung up on what is still being sent.
+
+    asyncio would close the connection at the first failed write, and lose an early answer such as 429.
+    """
+
+    def send(self, data: Any, *more: Any) -> int:
+        try:
+            return super().send(data, *more)
+        except ConnectionError:
+            return len(data)
+
+    def sendmsg(self, buffers: Any, *more: Any) -> int:
+        buffers = list(buffers)
+        try:
+            return super().sendmsg(buffers, *more)
+        except ConnectionError:
+            return sum(map(len, buffers))
 
 
 class Upstreams:
@@ -95,10 +115,33 @@ async def _connect(
     cause = ""
     for address in addresses:
         try:
-            return await asyncio.wait_for(asyncio.open_connection(address, port, ssl=tls), PATIENCE)
+            return await asyncio.wait_for(_open(address, port, tls), PATIENCE)
         except OSError as error:
             cause = f"{address} port {port}: {error.strerror or 'no answer'}"
     raise Refusal(502, f"cannot reach {cause}")
+
+
+async def _open(address: str, port: int, tls: bool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """An upstream proxy is given by name, which can have several addresses."""
+    loop = asyncio.get_running_loop()
+    *others, last = await loop.getaddrinfo(address, port, type=socket.SOCK_STREAM)
+
+    async def open_at(found: Any) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        family, kind, protocol, _, place = found
+        connected = _HearsOut(family, kind, protocol)
+        try:
+            connected.setblocking(False)
+            await loop.sock_connect(connected, place)
+        except BaseException:
+            connected.close()
+            raise
+        name = address if tls else None
+        return await asyncio.open_connection(sock=connected, ssl=tls, server_hostname=name)
+
+    for found in others:
+        with suppress(OSError):
+            return await open_at(found)
+    return await open_at(last)
 
 
 async def _secure(destination: Destination, writer: asyncio.StreamWriter) -> None:
