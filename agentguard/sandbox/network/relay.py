@@ -17,8 +17,9 @@ from agentguard.core.wrap.models import Models
 from agentguard.errors import Invalid
 from agentguard.sandbox.network import hosts
 from agentguard.sandbox.network.apis import APIS
+from agentguard.sandbox.network.bodies import parse_strictly, redirecting_field
 from agentguard.sandbox.network.dialling import Destination
-from agentguard.sandbox.network.model_tools import network_use, parse_strictly
+from agentguard.sandbox.network.model_tools import network_use
 from agentguard.sandbox.network.peer import OF_ONE_HOP, Headers, Refusal
 
 MAX_BODY_BYTES = 64 << 20
@@ -86,7 +87,7 @@ class Relay:
         body = await _read(asked.request, chunks)
         headers, dropped_headers = _headers(server, asked.request)
         if asked.request.method == b"POST":
-            self._check_body(server, body)
+            self._check_body(server, asked.path, body)
             # Under another type or character set, the server would read other fields than were judged.
             headers += [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
         elif body:
@@ -104,7 +105,7 @@ class Relay:
             reason = "this route is not one that the client needs, and others can carry data away"
             raise Refusal(403, f"{reason}. Allowed are {', '.join(server.routes)}")
 
-    def _check_body(self, server: ModelServer, body: bytearray) -> None:
+    def _check_body(self, server: ModelServer, path: str, body: bytearray) -> None:
         # Parsing takes the host's memory by the value, and no limit of the sandbox covers that.
         if sum(map(body.count, (b",", b"[", b"{"))) > MAX_BODY_MARKS:
             reason = f"the body has over {MAX_BODY_MARKS:,} commas and opening brackets"
@@ -114,7 +115,9 @@ class Relay:
         except ValueError as error:
             reason = f"the body cannot be checked: {error}"
             raise Refusal(400, f"{reason}. Send one JSON object in UTF-8, with each key once") from None
-        if self._tools_off and (use := network_use(APIS[server.api], request)):
+        if field := redirecting_field(request):
+            raise Refusal(400, f"the field {field} could choose another key or server. Leave it out")
+        if self._tools_off and (use := network_use(APIS[server.api], request, path)):
             raise Refusal(400, f"{use} could have the provider use the network, and {self._tools_off}")
 
 

@@ -38,6 +38,10 @@ def parts(*given):
     return {"contents": [{"role": "user", "parts": list(given)}]}
 
 
+def update(**changes):
+    return items({"type": "configuration_update", "tools": changes})
+
+
 PICTURE = {"type": "image", "source": {"type": "url", "url": URL}}
 ADDED = {"type": "tool_definition", "definition": {"type": "web_fetch_20250910", "name": "web_fetch"}}
 REFUSED = {
@@ -80,6 +84,14 @@ REFUSED = {
         {"plugins": [{"id": "web"}]},
         {"model": "gpt-4o-search-preview"},
         {"model": "openai/gpt-5:online"},
+        {"model": "a", "models": ["b", "openai/gpt-5:online"]},
+        {"extra_body": {"web_search_options": {}}},
+        {"extra_body": {"google": {"cached_content": "cachedContents/1"}}},
+        update(add=[{"definition": {"type": "web_search"}}]),
+        update(replace=[{"reference": {"type": "mcp", "server_label": "a"}}]),
+        update(add=[{"type": "web_search"}]),
+        update(add=[{"type": "web_search", "reference": {"type": "function"}}]),
+        update(add=[], type="web_search"),
     ],
     "google": [
         *(tools({kind: {}}) for kind in ("googleSearch", "url_context", "codeExecution", "mcpServers")),
@@ -87,6 +99,7 @@ REFUSED = {
         {"tools": {"urlContext": {}}},
         {"generateContentRequest": tools({"urlContext": {}})},
         {"cached_content": "cachedContents/1"},
+        {"generateContentRequest": {"cachedContent": "cachedContents/1"}},
         parts({"fileData": {"fileUri": URL}}),
         parts({"file_data": {"file_uri": URL}}),
         parts({"functionResponse": {"name": "a", "parts": [{"fileData": {"fileUri": URL}}]}}),
@@ -100,6 +113,12 @@ PASSED = {
         ),
         tools({"type": "custom", "name": "a"}, {"type": "text_editor_20250728", "name": "b"}),
         blocks({"type": "text", "text": URL}, {"type": "text", "text": TEXT, "citations": [{"url": URL}]}),
+        tools({"type": "wait_20261101", "name": "wait"}, {"type": "tool_search_tool_regex", "name": "a"}),
+        tools({"type": "browser_toolset_20260801"}, {"type": "computer_toolset_20260801"}),
+        blocks({"type": "tool_result", "content": [{"type": "browser_state", "tabs": [{"url": URL}]}]}),
+        blocks({"type": "browser_state", "state_changes": [{"type": "download_started", "url": URL}]}),
+        blocks({"type": "thinking", "thinking": TEXT, "signature": "gateway:AAAA"}),
+        blocks({"type": "redacted_thinking", "data": "openrouter.reasoning:AAAA"}),
         blocks({"type": "tool_use", "name": "WebFetch", "input": LOOKALIKE}),
         blocks({"type": "tool_result", "content": TEXT}),
         blocks({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}),
@@ -115,6 +134,11 @@ PASSED = {
         tools({"type": "custom", "name": "a", "format": {"type": "grammar", "definition": "start: A"}}),
         tools({"type": "shell", "environment": {"type": "local"}}),
         items({"type": "function_call", "arguments": TEXT}, {"type": "function_call_output", "output": TEXT}),
+        tools({"type": "clock"}),
+        update(add=[{"definition": {"type": "function", "name": "a"}}], remove=[{"type": "web_search"}]),
+        update(replace=[{"reference": {"type": "namespace", "name": "a"}}]),
+        {"messages": [{"reasoning_details": [{"type": "reasoning.encrypted", "data": "gateway:AAAA"}]}]},
+        {"extra_body": {"google": {"thinking_config": {}}}},
         items({"type": "tool_search_call", "arguments": LOOKALIKE}),
         items({"type": "web_search_call", "action": {"type": "open_page", "url": URL}}),
         items({"content": [{"type": "output_text", "text": URL, "annotations": [{"url": URL}]}]}),

@@ -3,6 +3,7 @@
 import gzip
 import json
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -74,6 +75,49 @@ def test_no_credential_but_the_persons_reaches_the_server(model, target, header,
     assert OTHER not in str(model.requests) + str(proxy.events)
     assert [seen[header] for _, seen in model.requests] == [value, value]
     assert {"cookie", "?key"} <= set(proxy.events[0]["dropped"])
+
+
+@pytest.mark.parametrize("has_tools", [True, False])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"api_key": OTHER},
+        {"api_base": "https://site.test"},
+        {"extra_headers": {"Authorization": OTHER}},
+        {"extra_body": {"apiKey": OTHER}},
+        {"fallbacks": [{"model": "a", "api_key": OTHER}]},
+    ],
+)
+def test_a_body_cannot_give_a_gateway_another_key_or_server(model, fields, has_tools):
+    quoted = {"messages": [{"content": [{"type": "tool_use", "input": fields}]}]}
+    with relaying(has_tools) as proxy:
+        assert fetch(proxy.address, MESSAGES, json.dumps(quoted).encode())[0] == 200
+        assert fetch(proxy.address, MESSAGES, json.dumps(fields).encode())[0] == 400
+    assert model.connections == 1 and OTHER not in str(proxy.events)
+
+
+@pytest.mark.parametrize(("has_tools", "status"), [(True, 200), (False, 400)])
+def test_a_model_that_the_path_names_is_judged_too(model, has_tools, status):
+    with relaying(has_tools) as proxy:
+        target = "/google/v1beta/models/gpt-4o-search-preview:generateContent"
+        assert fetch(proxy.address, target, b"{}")[0] == status
+
+
+@pytest.mark.parametrize("size", [10, 200_000, 5_000_000])
+def test_an_error_arrives_as_it_is_though_the_server_hung_up_on_the_body(model, size):
+    head = b"HTTP/1.1 529 Overloaded\r\nRetry-After: 7\r\nContent-Length: 4\r\n"
+
+    def hang_up():
+        for _ in range(10):
+            with server.accept()[0] as connection:
+                connection.recv(4096)
+                connection.sendall(head + b"\r\nbusy")
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=hang_up, daemon=True).start()
+        with relaying(url=f"http://127.0.0.1:{server.getsockname()[1]}") as proxy:
+            answers = {raw(proxy.address, post(MESSAGES, body=b"{}".ljust(size))) for _ in range(10)}
+    assert answers == {head + b"Connection: close\r\n\r\nbusy"}
 
 
 def test_a_server_that_takes_no_key_is_given_none(model, monkeypatch):
