@@ -67,4 +67,6 @@ def _server(provider: Provider, key_variable: str | None) -> ModelServer:
         headers=provider.headers,
         key=os.environ[key_variable] if key_variable else "",
         key_header=provider.keys[key_variable] if key_variable else "",
+        makers_url=provider.url,
+        url_variable=provider.url_variable,
     )

@@ -17,7 +17,9 @@ from agentguard.cli.terminal import at_terminal, say
 from agentguard.cli.wrapped import program_for
 from agentguard.core.backend import Outcome, Terminal
 from agentguard.core.display import visible_line
+from agentguard.core.policy import machine
 from agentguard.core.policy.load import WORKSPACE_POLICY
+from agentguard.core.policy.model import Policy
 from agentguard.core.wrap.given import Console, Program, has_model_tools
 from agentguard.guard import Guard
 
@@ -38,13 +40,14 @@ def wrap(options: Options, client: str, arguments: tuple[str, ...]) -> None:
     arguments = arguments[1:] if arguments[:1] == ("--",) else arguments
     has_policy = options.policy or os.path.lexists(f"{options.workspace}/{WORKSPACE_POLICY}")
     guard = options.guard(policy=options.policy if has_policy else "dev")
-    program = program_for(client, arguments, options.workspace, model_tools=has_model_tools(guard.policy()))
+    policy = guard.policy()
+    program = program_for(client, arguments, options.workspace, model_tools=has_model_tools(policy))
     guard.hold_plan()
     signals: list[int] = []
     outcome = _run(guard, program, signals)
     notes = list(outcome.hints)
     if outcome.stopped and not signals:
-        notes.append(f"It was stopped at the limit {outcome.stopped} under [limits]; its changes are kept.")
+        notes.append(f"It was stopped {_where(outcome.stopped, policy)}; its changes are kept.")
     is_settled = True
     # Standard output is the client's alone. An OSError says that the terminal has gone.
     with redirect_stdout(sys.stdout if at_terminal() else sys.stderr), suppress(OSError):
@@ -52,6 +55,12 @@ def wrap(options: Options, client: str, arguments: tuple[str, ...]) -> None:
         if not signals:
             is_settled = offer_review(options, guard)
     raise click.exceptions.Exit(128 + signals[0] if signals else outcome.exit_code or int(not is_settled))
+
+
+def _where(stopped: str, policy: Policy) -> str:
+    if not hasattr(policy.limits, stopped):
+        return "by the sandbox"
+    return f"at the limit {machine.setting(policy, f'limits.{stopped}')} under [limits]"
 
 
 def _run(guard: Guard, program: Program, signals: list[int]) -> Outcome:

@@ -26,6 +26,8 @@ class ModelServer(NamedTuple):
     headers: Sequence[str] = ()  # patterns, for those that the client sends beyond the API's own
     key: str = ""
     key_header: str = ""
+    makers_url: str = ""  # what `url` is unless the person sets `url_variable`
+    url_variable: str = ""
 
     @property
     def address(self) -> str:

@@ -23,11 +23,11 @@ from agentguard.core.session import Session
 from agentguard.core.stage import write_denied
 from agentguard.core.trying import persons_variables
 from agentguard.core.wrap.given import END_OF_TURN, Console, Program
-from agentguard.core.wrap.models import Models, why_tools_are_off
+from agentguard.core.wrap.models import models_for
 from agentguard.core.wrap.starts import Starts
 from agentguard.core.wrap.traffic import Traffic
 from agentguard.core.wrap.turns import Turns, begun
-from agentguard.errors import Conflict, Denied, Invalid
+from agentguard.errors import Conflict, Denied, GuardError, Invalid
 
 _SUSPENDED = "agentguard-suspended"
 # The kernel discards Ctrl-Z for a program with no parent in its session, so a shell with job control is that.
@@ -66,6 +66,9 @@ def wrap(session: Session, program: Program, console: Console) -> Outcome:
         try:
             outcome = backend.run(_connected(job, session, program, console, turns, traffic, newly_hidden))
             turns.context.facts |= ending_facts(dataclasses.replace(outcome, processes=None))
+        except GuardError as error:
+            turns.failure = error
+            raise
         finally:
             if late := sorted(newly_hidden()):
                 remarks["wrap:unhidden"] = (
@@ -139,7 +142,7 @@ def _connected(
     signs = {END_OF_TURN: turns.end_turn, _SUSPENDED: console.suspend}
     judge = Starts(turns, program.argv, program.own, signs)
     home = f"{session.state}/homes/{program.name}"
-    models = Models(program.servers, why_tools_are_off(job.policy), traffic.request)
+    models = models_for(program.servers, job.policy, traffic.request)
     proxy = session.equipment.proxy(job.policy.network.allow, traffic.connection, lambda *_: False, models)
     if session.untrusted or job.policy.network.allow or not models.tools_off:
         turns.context.taint("a wrapped client could reach the network, or paths that are marked untrusted")

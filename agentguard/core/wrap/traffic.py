@@ -14,12 +14,14 @@ class Traffic:
         self._turns = turns
         self._requests: Counter[str] = Counter()
         self._other_requests = 0
-        self._hosts: set[str] = set()
+        self._hosts: dict[str, str] = {}  # each with why it was not reached
 
     def connection(self, **facts: Any) -> None:
         self._record("network_connection", facts)
         if facts["host"] and not facts["allowed"] and len(self._hosts) < _MOST_HOSTS:
-            self._hosts.add(f"{facts['host']}:{facts['port']}".removesuffix(":443"))
+            authority = f"{facts['host']}:{facts['port']}"
+            why = (facts["reason"] or "the client had ended").removeprefix(f"{authority}: ")
+            self._hosts[authority.removesuffix(":443")] = why
 
     def request(self, **facts: Any) -> None:
         self._record("model_request", facts)
@@ -43,8 +45,7 @@ class Traffic:
         if self._other_requests:
             others = count(self._other_requests, "other request")
             lines.append(f"Refused {others}: see `agentguard audit show --status denied`.")
-        if self._hosts:
-            lines.append(
-                f"Not reached, since network.allow does not open them: {some(sorted(self._hosts), 5)}."
-            )
+        for why, _ in Counter(self._hosts.values()).most_common(_MOST_SHOWN):
+            hosts = sorted(host for host in self._hosts if self._hosts[host] == why)
+            lines.append(f"Not reached: {some(hosts, _MOST_SHOWN)} ({why}).")
         return [self._turns.context.masker.mask(line) for line in lines]

@@ -51,6 +51,7 @@ class Turns:
         self._session, self._run, self._listed = session, run, listed
         self._folder = session.plan.wrap_folder
         self.remarks: dict[str, str] = {}
+        self.failure: GuardError | None = None  # why the client could not run, or go on
         self.context = self._begin()
 
     def _begin(self) -> Context:
@@ -102,7 +103,8 @@ class Turns:
             record.completion(context, record.Ending(failure.status, Reply(), [], failure))
             raise failure from None
         reply = Reply("\n".join(self.remarks.values()))
-        record.completion(context, record.Ending("pending" if changed else "ok", reply, changed, None))
+        status = self.failure.status if self.failure else "pending" if changed else "ok"
+        record.completion(context, record.Ending(status, reply, changed, self.failure))
         written = (path for path, it in left.effects.items() if it.entry and not is_dir(it.entry))
         roles = {git.role(path, False) for path in written if path in refused}
         return bool(left.too_large) or not roles.isdisjoint((None, "ref", "index"))

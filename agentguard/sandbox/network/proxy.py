@@ -47,7 +47,7 @@ def make_proxy(
 
     @contextmanager
     def serve(listener: socket.socket) -> Iterator[None]:
-        server = _Server(allow, record, ask, model_relay)
+        server = _Server(allow, record, ask, model_relay, models.why_unlisted if models else None)
         loop = asyncio.new_event_loop()
         thread = threading.Thread(target=loop.run_until_complete, args=(server.run(listener),), daemon=True)
         thread.start()
@@ -66,9 +66,15 @@ def make_proxy(
 
 class _Server:
     def __init__(
-        self, allow: tuple[str, ...], record: Callable[..., object], ask: Ask, model_relay: relay.Relay | None
+        self,
+        allow: tuple[str, ...],
+        record: Callable[..., object],
+        ask: Ask,
+        model_relay: relay.Relay | None,
+        why_unlisted: Callable[[str], str] | None,
     ) -> None:
         self._allow, self._record, self._ask, self._relay = allow, record, ask, model_relay
+        self._why_unlisted = why_unlisted
         self._upstreams = Upstreams()
         self._room_for_bodies = asyncio.Semaphore(_MOST_HELD_BODIES)
         self.stop = asyncio.Event()
@@ -127,8 +133,7 @@ class _Server:
         if listing is None and self._ask(destination.authority, self.ended):
             listing = hosts.on_request(destination.host)
         if listing is None:
-            reason = f"{destination.authority} is not listed; an operator can add it to network.allow"
-            raise Refusal(403, reason)
+            raise self._unlisted(destination.authority)
         far, upstream = await self._reach(connection, destination, public_only=listing == "wildcard")
         if destination.speaks == "tunnel":
             await carrying.tunnel(client, far)
@@ -136,6 +141,11 @@ class _Server:
             headers = headers_of(request, without=OF_ONE_HOP | {b"host"})
             head = carrying.head_for(destination, upstream, request.method, target, headers)
             await carrying.exchange(client, far, head, client.body())
+
+    def _unlisted(self, authority: str) -> Refusal:
+        if self._why_unlisted:
+            return Refusal(403, f"{authority}: {self._why_unlisted(authority)}")
+        return Refusal(403, f"{authority} is not listed; an operator can add it to network.allow")
 
     async def _carry_to_model(
         self, connection: _Connection, model_relay: relay.Relay, request: h11.Request, target: str
@@ -163,7 +173,7 @@ class _Server:
                     await held.aclose()
 
             connection.destination = passed.destination
-            far, upstream = await self._reach(connection, passed.destination, public_only=False)
+            far, upstream = await self._reach(connection, passed.destination, public_only=passed.public_only)
             head = carrying.head_for(
                 passed.destination, upstream, request.method, passed.target, passed.headers
             )

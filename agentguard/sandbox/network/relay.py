@@ -8,19 +8,18 @@ import re
 from collections.abc import AsyncIterable, Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode
 
 import h11
 
 from agentguard.core.wrap.given import ModelServer
 from agentguard.core.wrap.models import Models
-from agentguard.errors import Invalid
-from agentguard.sandbox.network import hosts
 from agentguard.sandbox.network.apis import APIS
 from agentguard.sandbox.network.bodies import parse_strictly, redirecting_field
 from agentguard.sandbox.network.dialling import Destination
 from agentguard.sandbox.network.model_tools import network_use
 from agentguard.sandbox.network.peer import OF_ONE_HOP, Headers, Refusal
+from agentguard.sandbox.network.servers import Server, checked
 
 MAX_BODY_BYTES = 64 << 20
 MAX_BODY_MARKS = 2_000_000  # each is about a token, so no model takes as many
@@ -31,15 +30,9 @@ _NAME = "[A-Za-z0-9][A-Za-z0-9._-]*"  # what `*` stands for in a route: no escap
 _LONGEST_SHOWN, _MOST_DROPPED = 200, 20
 
 
-class _Server(NamedTuple):
-    given: ModelServer
-    destination: Destination
-    prefix: str
-
-
 class Asked(NamedTuple):
     request: h11.Request
-    server: _Server | None
+    server: Server | None
     path: str  # beneath the server's base URL
     query: str
 
@@ -59,6 +52,7 @@ class Asked(NamedTuple):
 
 class Passed(NamedTuple):
     destination: Destination
+    public_only: bool
     target: str
     headers: Headers
     body: bytearray
@@ -67,7 +61,7 @@ class Passed(NamedTuple):
 
 class Relay:
     def __init__(self, models: Models) -> None:
-        self._servers = {server.name: _checked(server) for server in models.servers}
+        self._servers = {server.name: checked(server, models.limit) for server in models.servers}
         self._tools_off = models.tools_off
         self.record = models.record
 
@@ -95,7 +89,14 @@ class Relay:
         query, dropped_parameters = _query(server, asked.query)
         dropped = [name[:_LONGEST_SHOWN] for name in (*dropped_headers, *dropped_parameters)]
         target = asked.server.prefix + asked.path + query
-        return Passed(asked.server.destination, target, headers, body, dropped[:_MOST_DROPPED])
+        return Passed(
+            destination=asked.server.destination,
+            public_only=asked.server.public_only,
+            target=target,
+            headers=headers,
+            body=body,
+            dropped=dropped[:_MOST_DROPPED],
+        )
 
     def _check_route(self, server: ModelServer, route: str) -> None:
         if _is_among(route, server.tool_routes):
@@ -126,28 +127,6 @@ def error_for(route: str, refusal: Refusal) -> tuple[str, bytes]:
     kind = "api_error" if refusal.status >= 500 else "invalid_request_error"
     error = {"type": kind, "message": f"agentguard: {route}: {refusal.reason}."}
     return "application/json", json.dumps({"type": "error", "error": error}).encode()
-
-
-def _checked(server: ModelServer) -> _Server:
-    """Neither value is shown in an error: an address can hold a password too."""
-    try:
-        url = urlsplit(server.url)
-        place = hosts.parse(url.netloc)
-    except ValueError:
-        place = None
-    is_plain = server.url.isascii() and server.url.isprintable() and {" ", "?", "#"}.isdisjoint(server.url)
-    if not (place and is_plain and url.scheme in ("http", "https")):
-        message = f"the base URL for {server.name} is not a plain http or https address"
-        raise Invalid(
-            "invalid_arguments", message, "give it a host and perhaps a path, with no login or query."
-        )
-    if not (server.key.isascii() and server.key.isprintable()):
-        message = f"the key for {server.name} has a line break or another character that no header can hold"
-        raise Invalid("invalid_arguments", message, "set its variable again.")
-    host, port = place
-    if url.scheme == "https":
-        return _Server(server, Destination(host, port or 443, "https"), url.path.rstrip("/"))
-    return _Server(server, Destination(host, port or 80, "http"), url.path.rstrip("/"))
 
 
 def _is_among(route: str, patterns: Iterable[str]) -> bool:

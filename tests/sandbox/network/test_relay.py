@@ -9,9 +9,11 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from agentguard.cli.wrapped import program_for
-from agentguard.core.wrap.models import Models
+from agentguard.core.policy.model import Policy
+from agentguard.core.wrap.models import models_for
 from agentguard.errors import Failed
 from agentguard.integrations import clients
 from agentguard.sandbox.network import relay
@@ -43,9 +45,8 @@ def relaying(has_tools=False, record=None, **changes):
     events = []
     program = program_for("true", [], "/nowhere", model_tools=has_tools)
     servers = [server._replace(**changes) for server in program.servers]
-    models = Models(
-        servers, "" if has_tools else "it is off", record or (lambda **facts: events.append(facts))
-    )
+    policy = Policy(network=replace(Policy().network, model_tools=has_tools))
+    models = models_for(servers, policy, record or (lambda **facts: events.append(facts)))
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         make_proxy((), lambda **facts: None, models=models)(listener),

@@ -7,9 +7,12 @@ import socket
 import ssl
 import subprocess
 import threading
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
+from agentguard.core.wrap.traffic import Traffic
 from tests.cli.sessions import AGENTGUARD, agentguard
 from tests.sandbox.servers import clear_proxies, web_server
 from tests.support import all_bytes, logged, need
@@ -85,6 +88,14 @@ def test_the_models_host_is_reached_round_the_relay_only_if_listed(wrap, is_list
         done = wrap(f"{direct}; {direct} --proxytunnel", f"http://{where}", toml)
     assert model.connections == (2 if is_listed else 0) and KEY not in str(model.requests)
     assert ("Not reached" in done.stderr) != is_listed
+
+
+def test_a_host_that_does_not_resolve_is_not_said_to_be_unlisted():
+    context = SimpleNamespace(session=Mock(), call="1", masker=SimpleNamespace(mask=str))
+    traffic = Traffic(SimpleNamespace(context=context))
+    traffic.connection(host="model.test", port=443, allowed=False, reason="model.test does not resolve")
+    [note] = traffic.refusals()
+    assert "does not resolve" in note and "network.allow" not in note
 
 
 def test_a_chunked_body_arrives_whole(wrap):
