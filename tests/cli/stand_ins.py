@@ -9,8 +9,8 @@ from tests.support import populate
 _UNSHARE = shutil.which("unshare") or "unshare"
 # Each goes before a command. It gets a user namespace of its own, so nothing of the machine's changes.
 AS_A_USER = [_UNSHARE, "--map-user=1000", "--map-group=1000"]
-AS_ROOT = [_UNSHARE, "-Ur"]
-NO_NAMESPACES = [*AS_ROOT, "/bin/sh", "-ec", 'echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"', "sh"]
+_FORBIDDING = 'echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"'
+NO_NAMESPACES = [_UNSHARE, "-Ur", "/bin/sh", "-ec", _FORBIDDING, "sh"]
 
 
 def install(folder, name, script, version=None):

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from agentguard.core.state import state_folder
 from tests.cli.sessions import AGENTGUARD, agentguard
 from tests.cli.stand_ins import ended, install
 from tests.support import populate, snapshot, write
@@ -160,3 +161,9 @@ def test_with_a_named_policy_or_no_terminal_it_does_not_ask(at_a_terminal, launc
     assert named.finish() == 0 and "Use dev?" not in named.screen
     assert "Use dev?" not in ended(launch("claude", "true"))[2] and snapshot(ws) == {}
     at_a_terminal().wait_for("Use dev?")  # neither counted as an answer
+
+
+def test_a_no_that_was_stored_in_the_first_format_still_counts(at_a_terminal, ws):
+    populate(state_folder(str(ws)), {"launch.json": '{"v":1,"declined_dev":true}\n'})
+    started = at_a_terminal()
+    assert started.finish() == 0 and "Use dev?" not in started.screen

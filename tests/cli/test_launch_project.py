@@ -9,9 +9,12 @@ import subprocess
 import time
 
 import pytest
+from msgspec.structs import replace
 
+from agentguard.cli.launch_project import AsItIs, open_project
+from agentguard.integrations import clients
 from tests.cli.sessions import agentguard
-from tests.cli.stand_ins import AS_A_USER, AS_ROOT, NO_NAMESPACES, ended
+from tests.cli.stand_ins import AS_A_USER, NO_NAMESPACES, ended
 from tests.support import approve, git, need, populate, repository, snapshot, write
 
 OBEYS = 'while read -r line; do eval "$line" </dev/null 2>/dev/null; echo; echo "[done]"; done'
@@ -38,7 +41,7 @@ class Shell:
             time.sleep(0.02)
 
 
-@pytest.fixture(params=[[], AS_ROOT, AS_A_USER], ids=["as it is", "root", "a user"])
+@pytest.fixture(params=[[], AS_A_USER], ids=["as it is", "a user"])
 def shell(request, launch):
     need("unshare")
 
@@ -221,3 +224,11 @@ def test_with_no_namespaces_it_says_so_and_ends_the_client_when_settings_appear(
     status, _, errors = ended(process)
     assert status == 2 and "can itself write the project" in errors and ".gemini/settings.json" in errors
     assert not os.path.exists(f"/proc/{client}")
+
+
+def test_a_client_is_not_put_where_it_would_skip_the_machines_settings(guard, ws, tmp_path, monkeypatch):
+    gemini = clients.load("gemini")
+    gemini = replace(gemini, launch=replace(gemini.launch, root_settings=str(tmp_path)))
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    project = open_project(guard, gemini, [str(ws)])
+    assert isinstance(project, AsItIs) and str(tmp_path) in project.why

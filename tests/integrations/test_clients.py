@@ -27,3 +27,13 @@ def test_the_manual_gives_each_clients_page(guard):
         room = Room(SimpleNamespace(session=session_of(guard)))
         [figures] = [figures for titles, *figures in rows if client.title in titles]
         assert figures == [f"{client.page_bytes:,}", f"{room.longest_line:,}"]
+
+
+def test_the_manual_gives_each_tested_version_and_what_is_absent():
+    manual = page("connect.md")
+    for name in clients.NAMES:
+        client = clients.load(name)
+        [absent] = [row[1] for row in table(manual, "| client | absent") if row[0] == client.title]
+        assert absent == ", ".join(f"`{path}`" for path in client.project_settings)
+        for major in ("", *clients.later_majors(name)):
+            assert clients.load(name, major).launch.tested in manual
