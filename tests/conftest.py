@@ -51,17 +51,17 @@ def ws(tmp_path):
 
 @pytest.fixture
 def make_guard(ws, tmp_path):
-    """Guards on `ws` under `default` plus the given TOML, closed when the test ends."""
+    """Guards on `ws` under a preset plus the given TOML, closed when the test ends."""
     from agentguard import Guard
 
     made = []
 
-    def make(toml=None, **options):
+    def make(toml=None, preset="default", folder=ws, **options):
         if toml is not None:
             policy = tmp_path / f"policy-{len(made)}.toml"
-            policy.write_text('extends = ["default"]\n' + toml)
+            policy.write_text(f'extends = ["{preset}"]\n{toml}')
             options["policy"] = str(policy)
-        made.append(Guard(ws, **options))
+        made.append(Guard(folder, **options))
         return made[-1]
 
     yield make

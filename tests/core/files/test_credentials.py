@@ -8,7 +8,6 @@ import subprocess
 
 import pytest
 
-from agentguard import Guard
 from agentguard.core.policy import credentials
 from agentguard.core.policy.paths import PathRules
 from tests.keys import private_key
@@ -48,18 +47,11 @@ HOLDERS = {
 
 
 @pytest.fixture
-def dev(ws, tmp_path):
-    made = []
-
+def dev(make_guard):
     def make(toml="", backend="auto"):
-        path = tmp_path / f"dev-{len(made)}.toml"
-        path.write_text(f'extends = ["dev"]\n[sandbox]\nbackend = "{backend}"\n{toml}')
-        made.append(Guard(ws, path))
-        return made[-1]
+        return make_guard(f'[sandbox]\nbackend = "{backend}"\n{toml}', preset="dev")
 
-    yield make
-    for guard in made:
-        guard.close()
+    return make
 
 
 def is_hidden(guard, path):

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from agentguard import Guard
 from agentguard.core.policy import machine, stricter
 from agentguard.core.policy.model import Policy
 from tests.sandbox.servers import web_server
@@ -23,18 +22,8 @@ def team(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def dev(ws, tmp_path):
-    made = []
-
-    def make(toml="", folder=ws):
-        path = tmp_path / f"dev-{len(made)}.toml"
-        path.write_text(f'extends = ["dev"]\n{toml}')
-        made.append(Guard(folder, path))
-        return made[-1]
-
-    yield make
-    for guard in made:
-        guard.close()
+def dev(make_guard):
+    return lambda toml="", **options: make_guard(toml, preset="dev", **options)
 
 
 def names(team, result):
@@ -59,7 +48,7 @@ def test_its_paths_hold_from_any_folder(ws, team, dev, folder, in_git):
     if in_git:
         git(ws, "init", "-q")
     inner = "" if folder else "data/"
-    guard = dev('[paths]\nhidden = ["!private.txt"]\nprotected = ["!terms.txt"]', ws / folder)
+    guard = dev('[paths]\nhidden = ["!private.txt"]\nprotected = ["!terms.txt"]', folder=ws / folder)
     assert WORD in run(guard, "grep -r mauve .").data["stdout"]
     team.write_text('[paths]\nhidden = ["/data/private.txt"]\nprotected = ["/data/terms.txt"]')
     assert run(guard, "grep -r mauve .").data["stdout"] == ""
