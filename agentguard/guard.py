@@ -335,14 +335,14 @@ class Guard:
         """The tops of the git work trees that hold the workspace, nearest first."""
         return [checkout.tree for checkout in git.checkouts(self._session.path)]
 
-    def read_only_project(self, top: str, left_out: Sequence[str]) -> "ReadOnlyProject":
-        """For a client on the host. `top` is the workspace, or a folder above it."""
+    def read_only_project(self, top: str, project: str, left_out: Sequence[str]) -> "ReadOnlyProject":
+        """For a client on the host. `top` holds `project`, whose hidden files are left out too."""
         from agentguard.sandbox.read_only import ReadOnlyProject
 
-        def hidden() -> frozenset[str]:
+        def hidden() -> set[str]:
             with suppress(GuardError):  # while the policy cannot be read, the last one holds
                 self._session.load()
-            return self._session.workspace.hidden()
+            return self._session.workspace.hidden_under(project)
 
         path = ready(self._session).path
         git_folders = [git.common_folder(checkout.folder) for checkout in git.checkouts(path)]

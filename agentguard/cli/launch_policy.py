@@ -1,6 +1,7 @@
 """The one question about `dev`, for a workspace that has no policy."""
 
 import os
+import shlex
 
 import click
 from msgspec import Struct
@@ -10,6 +11,8 @@ from agentguard.cli.policy import init
 from agentguard.cli.prompts import ask
 from agentguard.cli.starter import CHOICE
 from agentguard.cli.terminal import at_terminal
+from agentguard.core.display import visible_line
+from agentguard.core.policy.layers import project_files
 from agentguard.core.policy.load import WORKSPACE_POLICY
 from agentguard.core.storage import load_if_sound, save
 
@@ -22,8 +25,17 @@ class Answers(Struct):
 
 def offer_dev(options: Options) -> None:
     """A yes becomes the workspace's own policy, so every later command follows it, `approve` included."""
-    if options.policy or os.path.lexists(f"{options.workspace}/{WORKSPACE_POLICY}") or not at_terminal():
+    own, *above = project_files(options.workspace)
+    if options.policy or os.path.lexists(own):
         return
+    if projects := next(filter(os.path.lexists, above), None):  # a yes would set aside what that one refuses
+        flag = visible_line(f"--policy {shlex.quote(projects)}")
+        click.echo(f"Commands here follow default. For the project's policy, give {flag}", err=True)
+    elif at_terminal():
+        _ask_once(options)
+
+
+def _ask_once(options: Options) -> None:
     path = f"{options.state()}/launch.json"
     earlier = load_if_sound(path, Answers)
     if earlier and earlier.declined_dev:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from agentguard.core.display import visible_line
+from agentguard.core.policy.layers import project_files
 from agentguard.core.storage import is_within
 from agentguard.errors import Denied, Failed
 from agentguard.guard import Guard
@@ -34,7 +35,8 @@ class AsItIs:
         os.chdir(self._folders[0])
 
     def refresh(self) -> None:
-        if found := next(self._settings(), None):
+        settings = (path for folder in self._folders for path in _settings_in(self._client, folder))
+        if found := next(settings, None):
             title = self._client.title
             message = (
                 f"{title} would act on {visible_line(found)}, which can name programs to run on the host,"
@@ -45,17 +47,17 @@ class AsItIs:
             )
             raise Denied("sandbox_unavailable", message, hint)
 
-    def _settings(self) -> Iterator[str]:
-        for folder in self._folders:
-            for name in self._client.project_settings:
-                path = f"{folder}/{name}"
-                if name.endswith("/"):
-                    yield from _files_in(path)
-                elif os.path.exists(path) and not os.path.isdir(path):  # a venv can be called .env
-                    yield path
-
     def close(self) -> None:
         pass
+
+
+def _settings_in(client: Client, folder: str) -> Iterator[str]:
+    for name in client.project_settings:
+        path = f"{folder}/{name}"
+        if name.endswith("/"):
+            yield from _files_in(path)
+        elif os.path.exists(path) and not os.path.isdir(path):  # a venv can be called .env
+            yield path
 
 
 def _files_in(folder: str) -> Iterator[str]:
@@ -64,26 +66,34 @@ def _files_in(folder: str) -> Iterator[str]:
         yield from (os.path.join(place, name) for name in sorted(files + links))
 
 
-def project_folders(guard: Guard, workspace: str) -> list[str]:
-    """From the workspace up to its outermost repository's top.
-
-    It stops below the home and /tmp, even if they are in a repository: the client has to write there.
-    """
-    outermost = [workspace, *guard.work_trees()][-1]
+def _folders_around(workspace: str) -> list[str]:
+    """From the workspace upwards. It stops below the home and /tmp: the client has to write there."""
     needed = [os.path.realpath(Path.home()), os.path.realpath("/tmp")]
-    folders = [workspace]
-    for folder in map(str, Path(workspace).parents):
-        if is_within(folder, outermost) and not any(is_within(path, folder) for path in needed):
-            folders.append(folder)
+    above = map(str, Path(workspace).parents)
+    return [workspace, *(folder for folder in above if not any(is_within(path, folder) for path in needed))]
+
+
+def project_top(guard: Guard, workspace: str) -> str:
+    """The outermost folder that lies in one of the workspace's repositories, or under one of its policies."""
+    policies = filter(os.path.lexists, project_files(workspace))
+    outermost = min([workspace, *guard.work_trees(), *map(os.path.dirname, policies)], key=len)
+    return [folder for folder in _folders_around(workspace) if is_within(folder, outermost)][-1]
+
+
+def project_folders(client: Client, workspace: str, top: str) -> list[str]:
+    """From the workspace up to `top`, and on to the last with the client's settings: some look that far."""
+    folders = _folders_around(workspace)
+    while folders[-1] != top and not any(_settings_in(client, folders[-1])):
+        folders.pop()
     return folders
 
 
-def open_project(guard: Guard, client: Client, folders: list[str]) -> Project:
+def open_project(guard: Guard, client: Client, folders: list[str], top: str) -> Project:
     machines = client.launch.root_settings
     if os.geteuid() != 0 and os.path.isdir(machines):  # in a user's namespace, root's files are nobody's
         return AsItIs(client, folders, f"in a user namespace it would skip the settings in {machines}")
     settings = [f"{folder}/{name.rstrip('/')}" for folder in folders for name in client.project_settings]
     try:
-        return guard.read_only_project(folders[-1], settings)
+        return guard.read_only_project(folders[-1], top, settings)
     except Failed as failure:
         return AsItIs(client, folders, failure.message)

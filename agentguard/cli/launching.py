@@ -12,7 +12,7 @@ import click
 from agentguard.cli.closing import offer_review
 from agentguard.cli.launch_policy import offer_dev
 from agentguard.cli.launch_process import run_client
-from agentguard.cli.launch_project import AsItIs, Project, open_project, project_folders
+from agentguard.cli.launch_project import AsItIs, Project, open_project, project_folders, project_top
 from agentguard.cli.launch_servers import Servers
 from agentguard.cli.options import Options
 from agentguard.cli.serve import selecting
@@ -51,21 +51,22 @@ def launch(options: Options, name: str, only_print: bool, arguments: tuple[str, 
     $ agentguard launch codex -- exec "fix the failing test"
     """
     client = clients.load(name)
-    program = installed(name, options.workspace)  # never the workspace's own file of that name
-    if not (program or only_print):
-        hint = f"install {client.title}, as with `npm install -g {client.package}`, outside the workspace."
-        raise Failed("not_found", f"{name} is not on PATH", hint)
     with redirect_stdout(sys.stderr):
         guard = options.guard()
         guard.tools()  # a broken policy is reported here, where the client cannot hide it
+    top = project_top(guard, options.workspace)
+    program = installed(name, top)  # never the project's own file of that name
+    if not (program or only_print):
+        hint = f"install {client.title}, as with `npm install -g {client.package}`, outside the project."
+        raise Failed("not_found", f"{name} is not on PATH", hint)
     guard.hold_plan()
-    folders = project_folders(guard, options.workspace)
+    folders = project_folders(client, options.workspace, top)
     with ExitStack() as stack:
         place = place_for_settings(folders[-1])
         temporary = tempfile.TemporaryDirectory(prefix="agentguard-launch-", dir=place)
         folder = Path(stack.enter_context(temporary))
         if program:
-            project = stack.enter_context(closing(open_project(guard, client, folders)))
+            project = stack.enter_context(closing(open_project(guard, client, folders, top)))
             version = version_of(program, preexec_fn=project.enter)  # there: mise chooses by the folder
             client = _tested(client, version)
             _introduce(client, version, project, guard.plan_name)

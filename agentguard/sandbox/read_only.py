@@ -21,18 +21,19 @@ _ANSWER_SECONDS = 60.0
 
 
 class ReadOnlyProject:
-    """`left_out` are absolute paths. Raises `Failed` where the machine cannot give this."""
+    """`hidden` and `left_out` give absolute paths. Raises `Failed` where the machine cannot give this."""
 
     def __init__(
         self,
         top: str,
         workspace: str,
         git_folders: Sequence[str],
-        hidden: Callable[[], frozenset[str]],
+        hidden: Callable[[], Collection[str]],
         left_out: Collection[str],
     ) -> None:
         self._top, self._workspace, self._hidden_now = top, workspace, hidden
         self._left_out = set(left_out)  # it only grows: a save can take a hidden file away for a moment
+        self._way = {workspace, *parents(workspace)}
         self._layout: Layout = {}
         self._open = contextlib.ExitStack()
         try:
@@ -98,17 +99,17 @@ class ReadOnlyProject:
     def _note_hidden(self) -> bool:
         """Whether any is new."""
         before = len(self._left_out)
-        self._left_out.update(f"{self._workspace}/{path}" for path in self._hidden_now())
+        self._left_out.update(self._hidden_now())
         return len(self._left_out) > before
 
     def _list(self) -> Layout:
-        rebuilt = {self._workspace, *parents(self._workspace)}.union(*map(parents, self._left_out))
+        rebuilt = self._way.union(*map(parents, self._left_out))
         layout: Layout = {}
         waiting = [self._top]
         while waiting:
             folder = waiting.pop()
             for entry in _entries(folder):
-                if entry.path in self._left_out:
+                if self._is_left_out(entry.path, folder):
                     continue
                 name = entry.path[len(self._top) + 1 :]
                 if entry.path in rebuilt and entry.is_dir(follow_symlinks=False):
@@ -120,6 +121,14 @@ class ReadOnlyProject:
                 else:
                     layout[name] = ("bound", str(entry.inode()))
         return layout
+
+    def _is_left_out(self, path: str, folder: str) -> bool:
+        """The way to the workspace stays, even through a folder that is left out, such as .gemini/."""
+        if path in self._way:
+            return False
+        if folder in self._way and folder != self._workspace:
+            return not self._left_out.isdisjoint([path, *parents(path)])
+        return path in self._left_out
 
     def close(self) -> None:
         self._open.close()

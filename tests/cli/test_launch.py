@@ -11,7 +11,7 @@ import pytest
 from agentguard.core.state import state_folder
 from tests.cli.sessions import AGENTGUARD, agentguard
 from tests.cli.stand_ins import ended, install
-from tests.support import populate, snapshot, write
+from tests.support import populate, repository, snapshot, write
 
 
 def test_a_missing_client_is_named_with_the_way_to_install_it(launch):
@@ -123,10 +123,11 @@ def test_each_major_version_gets_its_own_settings(launch, version, words):
     assert ended(launch("opencode", 'echo "$@"', "--", "run", version=version))[1] == f"{words}\n"
 
 
-def test_the_workspaces_own_file_is_not_taken_for_the_client(launch, ws):
-    populate(ws, {"bin/claude": "#!/bin/sh\necho 2.1.358"})
+@pytest.mark.parametrize("folder", [".", "sub"])
+def test_the_projects_own_file_is_not_taken_for_the_client(launch, ws, folder):
+    repository(ws, {"bin/claude": "#!/bin/sh\necho 2.1.358", "sub/a": "a"})
     (ws / "bin/claude").chmod(0o755)
-    status, output, errors = ended(launch("claude", None, PATH=f"{ws}/bin"))
+    status, output, errors = ended(launch("claude", None, workspace=ws / folder, PATH=f"{ws}/bin"))
     assert (status, output) == (1, "") and "not on PATH" in errors
 
 
@@ -161,6 +162,20 @@ def test_with_a_named_policy_or_no_terminal_it_does_not_ask(at_a_terminal, launc
     assert named.finish() == 0 and "Use dev?" not in named.screen
     assert "Use dev?" not in ended(launch("claude", "true"))[2] and snapshot(ws) == {}
     at_a_terminal().wait_for("Use dev?")  # neither counted as an answer
+
+
+def test_beneath_a_projects_policy_it_does_not_ask_and_says_which_one_applies(at_a_terminal, ws):
+    populate(ws, {"agentguard.toml": 'extends = ["readonly"]', "sub/a": "a"})
+    started = at_a_terminal("-C", ws / "sub")
+    started.wait_for(f"--policy {ws}/agentguard.toml")
+    assert started.finish() == 0 and "Use dev?" not in started.screen
+
+
+def test_the_end_of_input_is_no_answer_and_starts_no_client(at_a_terminal, ws):
+    first = at_a_terminal()
+    first.answer("Use dev?", "\x04")
+    assert first.finish() == 130 and "the client ran" not in first.screen and snapshot(ws) == {}
+    at_a_terminal().wait_for("Use dev?")
 
 
 def test_a_no_that_was_stored_in_the_first_format_still_counts(at_a_terminal, ws):

@@ -108,6 +108,29 @@ def test_it_cannot_read_hidden_files_or_the_state(shell, ws, state_dir, guard):
     assert client.run("ls -A . a/b; cat a/b/c").split() == [".:", "a", "link", "a/b:", "c", "plain"]
 
 
+@pytest.mark.parametrize("make", [repository, populate], ids=["a repository", "only a policy"])
+def test_from_a_subfolder_it_cannot_read_what_the_rest_of_the_project_hides(shell, ws, make):
+    make(ws, {"agentguard.toml": 'paths.hidden = ["/notes/"]', "apps/web/a": "a", "apps/api/b": "b"})
+    populate(ws, dict.fromkeys([".env", "notes/plan", "apps/api/.env", "apps/api/prod.tfvars"], "x"))
+    populate(ws, {"apps/api/.npmrc": "//example.org/:_authToken=" + secrets.token_hex(16)})
+    listing = "cd ../..; find . -name .git -prune -o -type f -print | sort | xargs; cd apps/web"
+    assert len(shell(workspace=ws / "apps/web", via=NO_NAMESPACES).run(listing).split()) == 8
+    client = shell(workspace=ws / "apps/web")
+    assert client.run(listing) == "./agentguard.toml ./apps/api/b ./apps/web/a"
+    assert client.run("touch ../api/new; ls ../api") == "b"
+    save(ws / "agentguard.toml", 'paths.hidden = ["/notes/", "b"]')
+    populate(ws, {"new/.env": "x", "new/c": "c"})
+    client.wait_until(listing, "./agentguard.toml ./apps/web/a ./new/c")
+
+
+def test_a_file_is_taken_away_once_its_content_hides_it(shell, ws):
+    populate(ws, {"api/.npmrc": "fund=false\n"})
+    client = shell()
+    assert client.run("cat api/.npmrc") == "fund=false"
+    (ws / "api/.npmrc").write_text("//example.org/:_authToken=" + secrets.token_hex(16))
+    client.wait_until("ls -A api", "")
+
+
 def test_it_cannot_approve_its_plan(shell, ws, guard):
     write(guard, "staged", "x")
     line = f"{shutil.which('agentguard')} approve --digest {guard.status().digest}"
@@ -173,6 +196,21 @@ def test_its_settings_are_absent_up_to_the_top_also_those_that_come_later(shell,
     client.wait_until(listing, "../../a/b/GEMINI.md ../../a/b/later")
 
 
+def test_its_settings_above_the_workspace_are_absent_with_no_repository_too(shell, launch, ws):
+    populate(ws, {".opencode/plugin/p.js": "x", "a/b/c": "x"})
+    assert shell("opencode", workspace=ws / "a/b").run("find ../.. -type f") == "../../a/b/c"
+    status, output, errors = ended(launch("opencode", "echo ran", via=NO_NAMESPACES, workspace=ws / "a/b"))
+    assert (status, output) == (2, "") and str(ws / ".opencode") in errors
+
+
+def test_a_workspace_inside_the_clients_settings_is_all_that_shows_of_them(shell, ws):
+    repository(ws, {"a": "a"})
+    git(ws, "worktree", "add", "-q", ".gemini/worktrees/fix")
+    populate(ws, {".gemini/settings.json": "{}", ".gemini/worktrees/.env": "x"})
+    client = shell("gemini", workspace=ws / ".gemini/worktrees/fix")
+    assert client.run("ls -A .. ../.. | xargs; git ls-files; cat a") == "..: fix ../..: worktrees\na\na"
+
+
 def test_a_home_that_is_a_repository_stays_writable_with_its_settings(shell, tmp_path):
     repository(tmp_path / "home", {".gemini/mine": "mine", "code/.gemini/.env": "x", "code/app/a": "a"})
     client = shell("gemini", workspace=tmp_path / "home/code/app")
@@ -230,5 +268,5 @@ def test_a_client_is_not_put_where_it_would_skip_the_machines_settings(guard, ws
     gemini = clients.load("gemini")
     gemini = replace(gemini, launch=replace(gemini.launch, root_settings=str(tmp_path)))
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    project = open_project(guard, gemini, [str(ws)])
+    project = open_project(guard, gemini, [str(ws)], str(ws))
     assert isinstance(project, AsItIs) and str(tmp_path) in project.why

@@ -66,6 +66,7 @@ class Workspace:
         )
         self._policy, self._state = policy, state
         self._readable: dict[str, ReadableFolder] = {}
+        self._above: dict[str, ReadableFolder] = {}
 
     def name(self, path: str) -> str:
         """How results and the log spell a path."""
@@ -92,6 +93,16 @@ class Workspace:
             )
         self._readable = found
         return list(found.values())
+
+    def hidden_under(self, top: str) -> set[str]:
+        """The absolute hidden paths of the workspace, and of all else in `top`: itself, or a folder above."""
+        found = {f"{self.path}/{path}" for path in self.hidden()}
+        if top == self.path:
+            return found
+        if top not in self._above:
+            self._above[top] = self._open_readable(top, self._policy_for(top))
+        around = {f"{top}/{path}" for path in self._above[top].hidden()}
+        return found | (around - {root.path for root in self.roots})  # closed there, but not hidden
 
     def _policy_for(self, path: str) -> Policy:
         """Of a readable folder. The workspace is seen only through the plan, and the state folder never."""
@@ -202,7 +213,7 @@ class Workspace:
 
     def close(self) -> None:
         self._index.close()
-        for folder in self._readable.values():
+        for folder in (*self._readable.values(), *self._above.values()):
             folder.close()
         for root in filter(None, (self.root, vars(self).get("git_root"))):
             root.close()
