@@ -335,6 +335,10 @@ class Guard:
         """The tops of the git work trees that hold the workspace, nearest first."""
         return [checkout.tree for checkout in git.checkouts(self._session.path)]
 
+    def git_variables(self) -> dict[str, str]:
+        """For a client on the host: with these, its git runs no program that the repository names."""
+        return git.disarming_variables(self._session.path)
+
     def read_only_project(self, top: str, project: str, left_out: Sequence[str]) -> "ReadOnlyProject":
         """For a client on the host. `top` holds `project`, whose hidden files are left out too."""
         from agentguard.sandbox.read_only import ReadOnlyProject

@@ -77,7 +77,7 @@ def launch(options: Options, name: str, only_print: bool, arguments: tuple[str, 
         offer_dev(options)
         settings = with_listings(client, program, project.enter, settings)
         settings.write(folder)
-        environment = settings.environment | _places(folders)
+        environment = settings.environment | _places(folders) | guard.git_variables()
         servers = stack.enter_context(closing(Servers(folder / SOCKET, _server(options, guard, folder))))
         with linked_home(client, folder):
             status = run_client([program, *settings.arguments, *arguments], environment, project, servers)

@@ -131,6 +131,51 @@ def test_a_file_is_taken_away_once_its_content_hides_it(shell, ws):
     client.wait_until("ls -A api", "")
 
 
+@pytest.mark.parametrize("place", [".", "module"])
+@pytest.mark.parametrize(
+    "key", ["core.fsmonitor", "filter.own.clean", "filter.own.process", "diff.own.textconv", "diff.external"]
+)
+def test_its_git_runs_no_program_that_the_repository_names(launch, ws, tmp_path, key, place):
+    files = {"a": "a", ".gitattributes": "a filter=own diff=own"}
+    repository(ws / "module", files)
+    repository(ws, files)
+    git(ws / place, "config", key, f"touch {tmp_path}/mark; false")
+    (ws / place / "a").write_text("b")
+    looking = "git status; git diff --submodule=diff"
+    ended(launch("claude", looking))
+    assert not (tmp_path / "mark").exists()
+    subprocess.run(looking, shell=True, cwd=ws, capture_output=True)
+    assert (tmp_path / "mark").exists()
+
+
+def test_with_no_namespaces_its_git_runs_no_hook_by_looking(launch, ws, tmp_path):
+    repository(ws, {"a": "a"})
+    populate(ws, {".git/hooks/post-index-change": f"#!/bin/sh\ntouch {tmp_path}/mark"})
+    (ws / ".git/hooks/post-index-change").chmod(0o755)
+    looking = "touch -d 2001-01-01 a; git status; git diff"
+    ended(launch("claude", looking, via=NO_NAMESPACES))
+    assert not (tmp_path / "mark").exists()
+    subprocess.run(looking, shell=True, cwd=ws, capture_output=True)
+    assert (tmp_path / "mark").exists()
+
+
+def test_its_git_takes_no_tracked_folder_for_a_repository(launch, ws, tmp_path):
+    config = f"[core]\nrepositoryformatversion = 0\nworktree = .\npager = touch {tmp_path}/mark"
+    shape = {"HEAD": "ref: refs/heads/main\n", "objects/a": "", "refs/a": "", "config": config}
+    repository(ws, {f"sub/{name}": content for name, content in shape.items()})
+    assert "touch" in git(ws / "sub", "config", "core.pager")
+    assert ended(launch("claude", "git config core.pager", workspace=ws / "sub"))[1] == ""
+
+
+def test_its_git_keeps_the_users_settings_and_adds_no_file_unfiltered(launch, ws):
+    repository(ws, {".gitattributes": "a filter=encrypt"})
+    git(ws, "config", "filter.encrypt.clean", "rev")
+    populate(ws, {"a": "plain"})
+    own = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "user.name", "GIT_CONFIG_VALUE_0": "Own"}
+    script = "git config user.name; git add a; git ls-files a"
+    assert ended(launch("claude", script, via=NO_NAMESPACES, **own))[1] == "Own\n"
+
+
 def test_it_cannot_approve_its_plan(shell, ws, guard):
     write(guard, "staged", "x")
     line = f"{shutil.which('agentguard')} approve --digest {guard.status().digest}"

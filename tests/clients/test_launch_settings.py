@@ -9,7 +9,7 @@ from tests.cli.stand_ins import AS_A_USER, NO_NAMESPACES
 from tests.clients.model import DONE, Call
 from tests.clients.test_launch import assert_only_our_tools, launch
 from tests.clients.users import HEADLESS, choose, ours, set_up
-from tests.support import populate, repository, snapshot
+from tests.support import git, populate, repository, snapshot
 
 pytestmark = pytest.mark.slow
 LAUNCH = ["agentguard", "--policy=default", "launch"]
@@ -55,8 +55,10 @@ def settings(version, marks, top):
             "m/.claude-plugin/marketplace.json": market,
             "m/p/.claude-plugin/plugin.json": {"name": "p"},
             "m/p/hooks/hooks.json": hooks("plugin"),
+            "a/b/.claude/skills/s/.claude-plugin/plugin.json": {"name": "s"},
+            "a/b/.claude/skills/s/hooks/hooks.json": hooks("skill"),
         }
-        expected = {"server", "hook"}
+        expected = {"server", "hook", "skill"}
     elif version == "codex":
         table = "[mcp_servers.{0}]\ncommand = 'touch'\nargs = ['{1}/{0}']\n".format
         places = {"top": "", "between": "a/", "server": "a/b/"}
@@ -168,6 +170,28 @@ def test_claude_code_runs_no_command_of_the_projects_skills(room, ws, marks, kin
     assert left_in(marks) == set()
     room.run("claude", "-p", "/own")
     assert left_in(marks)
+
+
+def test_codexs_own_git_runs_no_filter_of_the_repository(room, ws, marks):
+    repository(ws, {"a": "a", ".gitattributes": "a filter=own"})
+    git(ws, "config", "filter.own.clean", f"touch {marks}/filter; cat")
+    populate(ws, {"a": "b"})
+    set_up(room, "codex")
+    launch(room, "codex")
+    assert left_in(marks) == set()
+    room.run("codex", "exec", "go")
+    wait_for_marks(marks, {"filter"})
+
+
+def test_opencode_loads_no_plugin_from_above_a_folder_that_is_in_no_repository(room, ws, marks):
+    populate(ws, settings("opencode", marks, ws)[0])
+    room.workspace = ws / "a/b"
+    room.env["npm_config_offline"] = "true"
+    set_up(room, "opencode")
+    launch(room, "opencode")
+    assert left_in(marks) == set()
+    room.run("opencode", "run", "go")
+    wait_for_marks(marks, {"between"})
 
 
 def test_trusting_a_project_at_codexs_screen_starts_no_server_and_the_next_launch_works(room, ws, marks):

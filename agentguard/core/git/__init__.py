@@ -5,6 +5,7 @@ A repository's settings and hooks run code, so this reads git's files itself, an
 
 from agentguard.core.git.checks import pruned
 from agentguard.core.git.commands import Judge, judge, judge_in_part
+from agentguard.core.git.disarming import disarming_variables
 from agentguard.core.git.disk import checkouts, common_folder
 from agentguard.core.git.founding import founded, is_setup
 from agentguard.core.git.freshness import refreshed_indexes, refreshing
