@@ -114,6 +114,8 @@ def at_a_terminal(room, version, client):
         time.sleep(1)  # it ignores keys at first
         terminal.press(*_ASKS_FOR_TRUST[client])
     terminal.wait_for(_READY[client])
+    if version == "opencode2":  # it ignores Enter until it shows its model
+        terminal.wait_for("Anthropic")
     return terminal
 
 
@@ -222,7 +224,7 @@ def test_its_shell_gets_only_inference_out_and_with_the_persons_key(room, ws, ve
     assert any("forbids that" in result for it in room.model.turns for result in it.results)
 
 
-def test_a_picture_that_it_reads_goes_to_the_model(room, ws, client, guard):
+def test_a_picture_that_it_reads_goes_to_the_model(room, ws, version, client, guard):
     path = str(ws / "picture.png")
     Image.new("RGB", (30, 30)).save(path)
     reads = {
@@ -230,8 +232,9 @@ def test_a_picture_that_it_reads_goes_to_the_model(room, ws, client, guard):
         "codex": Call("exec", f"image((await tools.view_image({{path: {path!r}}})).image_url)", "functions"),
         "gemini": Call("read_file", {"file_path": path}),
         "opencode": Call("read", {"filePath": path}),
+        "opencode2": Call("read", {"path": path}),
     }
-    room.model.script = [reads[client]]
+    room.model.script = [reads[version]]
     assert room.run(*headless(client)).returncode == 0
     assert "iVBORw0KGgo" in room.model.turns[-1].text  # how a PNG starts in base64
     assert all(it["allowed"] for it in logged(guard, "model_request"))

@@ -57,13 +57,13 @@ def test_the_remote_copy_heals(guard, ws, tmp_path):
     assert guard.status() is None
 
 
-def test_a_discarded_edit_is_newer_than_what_was_built_from_it(guard, ws):
+def test_what_was_built_from_a_discarded_edit_goes_with_it(guard, ws):
     populate(ws, {"a.c": "old"})
-    os.utime(ws / "a.c", (1000, 1000))
     guard.call("edit_file", {"path": "a.c", "old": "old", "new": "new"})
-    assert printed(guard, "mkdir __pycache__; cp a.c __pycache__/a; find a.c -newer __pycache__/a") == ""
+    printed(guard, "mkdir __pycache__; cp a.c __pycache__/a")
+    assert printed(guard, "cat __pycache__/a") == "new"
     guard.call("discard_changes", {"path": "a.c"})
-    assert printed(guard, "find a.c -newer __pycache__/a") == "a.c\n"
+    assert printed(guard, "find . -type f") == "./a.c\n"
 
 
 def test_what_comes_back_is_judged_like_any_change(guard, ws, tmp_path):
