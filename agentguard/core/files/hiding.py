@@ -29,7 +29,9 @@ class Hiding:
 
     def suspects(self, folder: str, names: Mapping[str, Type]) -> dict[str, Kind]:
         """By path: the files of one folder whose content decides."""
-        found = suspects(folder, (name for name, kind in names.items() if kind == "file"))
+        found = suspects(folder, [name for name, kind in names.items() if kind == "file"])
+        if not found:
+            return found
         paths = {join(folder, name): kind for name, kind in found.items()}
         return {path: kind for path, kind in paths.items() if self.by_name.not_lifted_by(path)}
 

@@ -8,15 +8,16 @@ A name only makes a file a suspect. `files/credentials.py` then looks at it, as 
     registry  like settings, and also when git has it: the copy is all that a build needs
 
 The first kind that matches counts. Names are gitignore patterns, matched at any depth and in any case.
-A backup's ending, such as .bak, is passed over.
+A backup's ending, such as .bak, is passed over, and .yml stands for .yaml too.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Literal
 
 from agentguard.core.policy.paths import PathRules, name_regex
+from agentguard.core.regex import on_first_use
 
 Kind = Literal["registry", "settings", "secret", "key"]
 
@@ -30,11 +31,11 @@ TABLE: dict[Kind, dict[str, str]] = {
     },
     "settings": {
         "Gradle, Maven": "gradle.properties local.properties settings.xml",
-        "Spring": "application*.properties application*.yml application*.yaml",
+        "Spring": "application*.properties application*.yml",
         "Rails": "config/database.yml config/application.yml config/storage.yml config/*.local.yml",
         "Symfony, .NET": "config/parameters.yml appsettings*.json",
         "migrations, dbt": "flyway.conf flyway.toml liquibase.properties alembic.ini profiles.yml",
-        "Compose": "compose.override.y*ml docker-compose.override.y*ml",
+        "Compose": "compose.override.yml docker-compose.override.yml",
         "Flask, mise": ".flaskenv mise.local.toml .mise.local.toml",
         "OAuth": "token.json",
         "Sentry, Sonar": ".sentryclirc sentry.properties sonar-project.properties",
@@ -45,14 +46,14 @@ TABLE: dict[Kind, dict[str, str]] = {
         "Compose's secrets": "secrets/* !secrets/*.* secrets/*.txt",
         "variables": "*.env .env-* .env_* .envrc .envrc.* .envs/** .dev.vars .dev.vars.*",
         "by their word": "*.secret *.secrets .secrets/** .credentials credentials"
-        " credentials.json .credentials.json credentials.y*ml secrets.json secrets.y*ml secrets.toml"
-        " secrets.properties *.secrets.json *.secrets.y*ml .secrets.toml .secrets.y*ml",
+        " credentials.json .credentials.json credentials.yml secrets.json secrets.yml secrets.toml"
+        " secrets.properties *.secrets.json *.secrets.yml .secrets.toml .secrets.yml",
         "private keys": "*.key *.ppk *.p8 *.pk8 *.snk *.pvk secring.gpg *.agekey age/keys.txt",
         "key stores": "*.p12 *.pfx *.jks *.keystore *.bcfks *.kdbx *.keytab *.keychain *.keychain-db",
-        "Terraform, OpenTofu": "*.tfvars *.tfvars.json *.tfstate *.tfstate.[0-9]* *.tfplan tfplan"
+        "Terraform, OpenTofu": "*.tfvars *.tfvars.json *.tfstate terraform.tfstate.* *.tfplan tfplan"
         " *.tfbackend .terraformrc terraform.rc credentials.tfrc.json .tofurc *.pkrvars.hcl",
         "Vault, Ansible, Pulumi": ".vault-token .vault_pass* .vault-pass* vault_pass.txt .pulumi/**",
-        "Kubernetes, Helm": ".kube/** kubeconfig kubeconfig.y*ml *.kubeconfig *-kubeconfig *-kubeconfig.y*ml"
+        "Kubernetes, Helm": ".kube/** kubeconfig kubeconfig.yml *.kubeconfig *-kubeconfig *-kubeconfig.yml"
         " talosconfig helm/repositories.yaml",
         "Docker, Podman, Kamal": ".docker/config.json .dockercfg .dockerconfigjson auth.json .kamal/secrets*",
         "AWS, S3": "*_accesskeys.csv *_credentials.csv rootkey.csv .s3cfg .boto .passwd-s3fs rclone.conf",
@@ -76,7 +77,7 @@ TABLE: dict[Kind, dict[str, str]] = {
         "but not": "!*example !*sample !*template !*example.* !*sample.* !*template.* !*.dist !*.tpl !*.pub"
         " !*public*.key !*[._-]pub.key !debug.keystore !*truststore* !cacerts*",
         "nor translations": "!locale*/**/*.json !i18n/**/*.json !lang/**/*.json !messages/**/*.json"
-        " !translations/**/*.json !locale*/**/*.y*ml",
+        " !translations/**/*.json !locale*/**/*.yml",
     },
     "key": {
         "TLS": "*.pem *.key *.der *.priv *.private *.jwk jwks.json",
@@ -91,35 +92,43 @@ _PASSED_OVER = re.compile(r"(?:\A|/)(?:node_modules|site-packages|dist-packages|
 
 
 def _patterns(kind: Kind) -> list[str]:
-    return " ".join(TABLE[kind].values()).split()
+    patterns = " ".join(TABLE[kind].values()).split()
+    return [form for it in patterns for form in dict.fromkeys([it, it.replace(".yml", ".yaml")])]
 
 
 class _Sieve:
-    """Lets through every path that a pattern could match, and few others. It is much quicker."""
+    """Lets through every name that a pattern could match, and few others. It is much quicker."""
 
     def __init__(self) -> None:
         self.folders: set[str] = set()  # all that is beneath these
-        self._names: set[str] = set()
-        starts, ends, others = [], [], []
+        starts, ends = [], list(_OF_A_COPY)
+        by_extension: dict[str, list[str]] = {}
         for pattern in (pattern for kind in TABLE for pattern in _patterns(kind) if pattern[0] != "!"):
             *above, name = pattern.split("/")
-            start, *rest = re.split(r"\*|\[.*?\]", name)
             if name in ("*", "**"):
                 self.folders.add(above[-1])
-            elif not rest:
-                self._names.add(name)
-            elif start:
-                starts.append(start)
-            elif len(rest) == 1:
-                ends.append(rest[0])
+            elif name.endswith("*"):
+                starts.append(name[:-1])
+            elif name.startswith("*") and "." not in name:
+                ends.append(name[1:])
             else:
-                others.append(name_regex(name.removeprefix("*")))
+                by_extension.setdefault(name.rpartition(".")[2], []).append(name)
         self._starts, self._ends = tuple(starts), tuple(ends)
-        self._search = re.compile("|".join(others)).search
+        self._by_extension = {
+            extension: on_first_use("|".join(map(name_regex, names)))
+            for extension, names in by_extension.items()
+        }
 
-    def passes(self, name: str) -> bool:
-        is_plain = name in self._names or name.endswith(self._ends) or name.startswith(self._starts)
-        return is_plain or self._search(name) is not None
+    def passing(self, names: Iterable[str]) -> Iterator[str]:
+        for name in names:
+            plain = name.lower()
+            pattern = self._by_extension.get(plain.rpartition(".")[2])
+            if (
+                (pattern and pattern.fullmatch(plain))
+                or plain.startswith(self._starts)
+                or plain.endswith(self._ends)
+            ):
+                yield name
 
 
 _sieve = cache(_Sieve)
@@ -132,17 +141,17 @@ def _rules(kind: Kind) -> PathRules:
 
 def suspects(folder: str, names: Iterable[str]) -> dict[str, Kind]:
     """Of the names of one folder's files. Every listing comes here, so most never meet a pattern."""
-    prefix = f"{folder.lower()}/" if folder else ""
-    if _PASSED_OVER.search(prefix):
-        return {}
-    sieve, found = _sieve(), {}
-    takes_all = not sieve.folders.isdisjoint(prefix.split("/"))
-    for name in names:
-        plain = name.lower()
-        if plain.endswith(_OF_A_COPY):
-            plain = plain.removesuffix("~") if plain.endswith("~") else plain.rpartition(".")[0]
-        if takes_all or sieve.passes(plain):
-            kinds = (kind for kind in TABLE if _rules(kind).matches_name(prefix + plain, False))
-            if kind := next(kinds, None):
-                found[name] = kind
+    prefix, sieve = f"{folder.lower()}/" if folder else "", _sieve()
+    found: dict[str, Kind] = {}
+    for name in sieve.passing(names) if sieve.folders.isdisjoint(prefix.split("/")) else names:
+        if kind := _kind_of(prefix + name.lower()):
+            found[name] = kind
     return found
+
+
+def _kind_of(path: str) -> Kind | None:
+    if _PASSED_OVER.search(path):
+        return None
+    if path.endswith(_OF_A_COPY):
+        path = path.removesuffix("~") if path.endswith("~") else path.rpartition(".")[0]
+    return next((kind for kind in TABLE if _rules(kind).matches_name(path, False)), None)
