@@ -219,8 +219,10 @@ class Session:
 
 
 def _stamp(path: str) -> object:
+    if not os.access(path, os.F_OK, follow_symlinks=False):  # as for most, and quicker than an exception
+        return False
     try:
         found = os.stat(path)
     except OSError:
-        return os.path.lexists(path)
+        return True
     return found.st_ino, found.st_size, found.st_ctime_ns

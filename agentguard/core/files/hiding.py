@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from agentguard.core.display import visible_line
 from agentguard.core.files.credentials import Credentials
 from agentguard.core.files.entries import Type, join
-from agentguard.core.policy.credentials import TABLE, Kind, suspects
+from agentguard.core.policy.credentials import TABLE, Kind, suspect, suspects
 from agentguard.core.policy.layers import LayeredRules
 from agentguard.core.policy.model import Layer, Policy
 from agentguard.core.policy.paths import escape
@@ -36,8 +36,8 @@ class Hiding:
         return {path: kind for path, kind in paths.items() if self.by_name.not_lifted_by(path)}
 
     def kind_of(self, path: str) -> Kind | None:
-        folder, _, name = path.rpartition("/")
-        return self.suspects(folder, {name: "file"}).get(path)
+        kind = suspect(path)
+        return kind if kind and self.by_name.not_lifted_by(path) else None
 
     def covers(self, path: str, is_dir: bool) -> bool:
         if self.by_name.matches(path, is_dir):

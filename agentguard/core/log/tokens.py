@@ -61,7 +61,7 @@ def token_spans(text: str) -> Iterator[Span]:
             yield from _key_lines(text, match.end())
         for match in _KEY_STOP.finditer(text):
             yield from _lines_before(text, match.start())
-    if any(opening in text for opening in _OPENINGS):
+    if end and any(opening in text for opening in _OPENINGS):  # a key's body has a long run
         yield from _bare_keys(text)
 
 

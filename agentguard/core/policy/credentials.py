@@ -13,7 +13,7 @@ A backup's ending, such as .bak, is passed over, and .yml stands for .yaml too.
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from agentguard.core.policy.paths import PathRules, name_regex
@@ -147,6 +147,12 @@ def suspects(folder: str, names: Iterable[str]) -> dict[str, Kind]:
         if kind := _kind_of(prefix + name.lower()):
             found[name] = kind
     return found
+
+
+@lru_cache(maxsize=256)  # one call asks about its path several times
+def suspect(path: str) -> Kind | None:
+    folder, _, name = path.rpartition("/")
+    return suspects(folder, [name]).get(name)
 
 
 def _kind_of(path: str) -> Kind | None:
