@@ -23,6 +23,14 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
+def upward(folder: str) -> list[str]:
+    """An absolute `folder` and all above it, nearest first."""
+    found = [folder]
+    while folder := folder.rpartition("/")[0]:
+        found.append(folder)
+    return found if found[-1] == "/" else [*found, "/"]
+
+
 def real_path(path: str | os.PathLike[str]) -> str:
     try:
         return os.path.realpath(os.path.expanduser(path))

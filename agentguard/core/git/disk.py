@@ -9,8 +9,8 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agentguard.core.files import parents
 from agentguard.core.regex import on_first_use
+from agentguard.core.storage import upward
 
 _MOST_BYTES = 1 << 22
 _TOKEN = on_first_use(
@@ -120,11 +120,6 @@ def checkouts(folder: str) -> Iterator[Checkout]:
     for tree in upward(folder):
         if found := git_folder(tree):
             yield Checkout(tree, found)
-
-
-def upward(folder: str) -> list[str]:
-    """`folder` and all above it, nearest first."""
-    return ["/"] if folder == "/" else [folder, *parents(folder), "/"]
 
 
 def _follow(folder: str, pointer: str) -> str:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from agentguard.core.files import View, is_dir, join, trace
 from agentguard.core.git import disk, settings
 from agentguard.core.regex import on_first_use
+from agentguard.core.storage import upward
 
 _SHAPES = ({"head", "objects", "refs"}, {"head", "commondir"})
 _PARTS = _SHAPES[0] | _SHAPES[1]
@@ -45,7 +46,7 @@ class Triggers:
         return here in self._ways and not is_dir(self._view.stat(path))
 
     def _holds_all_in(self, folder: str) -> bool:
-        above = disk.upward(os.path.join(self._top, folder).rstrip("/") or "/")
+        above = upward(os.path.join(self._top, folder).rstrip("/") or "/")
         for tree in above:
             if tree not in self._trees:
                 self._trees.add(tree)

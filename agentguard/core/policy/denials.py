@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from agentguard.core.policy.grammar import Chain, Names, Reading, Refusal
 from agentguard.core.policy.load import preset
 from agentguard.core.policy.model import Machine, Policy, Rule
-from agentguard.core.policy.rules import rule_for, walk
+from agentguard.core.policy.rules import rule_at, rule_for, walk
 
 _ASK_THE_PERSON = "Go on without it, or ask the user to run it."
 
@@ -45,10 +45,7 @@ def _reached(names: Names, rule: Rule, words: list[str]) -> Chain:
 
 def _is_subcommand(names: Names, word: str) -> bool:
     """As far as the presets know. Then a later word is only its argument, as in `git commit -m push`."""
-    rule = rule_for(preset("dev"), names[0])
-    for name in names[1:]:
-        rule = rule and rule.subcommands.get(name)
-    return bool(rule and word in rule.subcommands)
+    return rule_at(preset("dev"), (*names, word)) is not None
 
 
 def bind(reading: Reading) -> None:

@@ -13,19 +13,11 @@ from msgspec.structs import replace
 from agentguard.core.policy.load import WORKSPACE_POLICY, merge, read_sources
 from agentguard.core.policy.model import Layer, Machine, Source
 from agentguard.core.policy.paths import PathRules, also_as_spelt, escape
-from agentguard.core.storage import is_within
+from agentguard.core.storage import is_within, upward
 from agentguard.errors import Invalid
 
 Kind = Literal["hidden", "protected", "untrusted", "always_review"]
 Around = dict[str, str]  # the worktrees that hold the workspace's own, each with the same folder in it
-
-
-def _upward(folder: str) -> list[str]:
-    """The folder and all above it, nearest first."""
-    found = [folder]
-    while found[-1] != "/":
-        found.append(os.path.dirname(found[-1]))
-    return found
 
 
 def _prefix(workspace: str, top: str, around: Around | None = None) -> str:
@@ -36,7 +28,7 @@ def _prefix(workspace: str, top: str, around: Around | None = None) -> str:
 
 
 def project_files(workspace: str) -> list[str]:
-    return [os.path.join(folder, WORKSPACE_POLICY) for folder in _upward(workspace)]
+    return [os.path.join(folder, WORKSPACE_POLICY) for folder in upward(workspace)]
 
 
 def read_projects(workspace: str, but: str = "") -> list[list[Source]]:
@@ -77,7 +69,7 @@ def of_machine(machine: Machine, workspace: str, around: Around) -> Layer:
     """
     paths = machine.policy.paths
     lists = [paths.hidden, paths.protected, paths.untrusted, machine.policy.effects.always_review]
-    tops = [folder for folder in _upward(workspace) if _is_project(folder)]
+    tops = [folder for folder in upward(workspace) if _is_project(folder)]
     prefixes = list(dict.fromkeys(_prefix(workspace, top, around) for top in (workspace, *tops)))
     if not tops:
         prefixes = [_prefix(workspace, "/")]

@@ -16,7 +16,7 @@ from agentguard.core.policy.load import preset
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy, Rule, Source
 from agentguard.core.policy.programs import INTERPRETER, in_project
-from agentguard.core.policy.rules import programs_in, rule_for
+from agentguard.core.policy.rules import programs_in, rule_at
 from agentguard.core.policy.schema import Toml, is_preset
 from agentguard.core.policy.shell import BUILTINS
 from agentguard.core.policy.toml import one_line, table, table_name
@@ -172,13 +172,6 @@ def is_plain_flag(rule: Rule | None, names: Names, flag: str) -> bool:
         return False
     # As with `sed -i`: the rule would still keep the workspace read-only.
     return not (rule and rule.read_only and (rule.reason or flag.partition("=")[0] in ("-o", "--output")))
-
-
-def rule_at(policy: Policy, names: Names) -> Rule | None:
-    rule = rule_for(policy, names[0])
-    for name in names[1:]:
-        rule = rule and rule.subcommands.get(name)
-    return rule
 
 
 def _is_privileged(policy: Policy, names: Names) -> bool:

@@ -34,6 +34,14 @@ def rule_for(policy: Policy, program: str) -> Rule | None:
     return _merged(program, sources) if sources else None
 
 
+def rule_at(policy: Policy, names: tuple[str, ...]) -> Rule | None:
+    """Of a program, or of a subcommand beneath it."""
+    rule = rule_for(policy, names[0])
+    for name in names[1:]:
+        rule = rule and rule.subcommands.get(name)
+    return rule
+
+
 def walk(rule: Rule) -> Iterator[Rule]:
     yield rule
     for subcommand in rule.subcommands.values():

@@ -21,11 +21,11 @@ from agentguard.core.policy.remedies import (
     is_install,
     is_plain_flag,
     needs_network,
-    rule_at,
     text_of,
     with_presets,
     with_tables,
 )
+from agentguard.core.policy.rules import rule_at
 from agentguard.core.policy.toml import table
 from agentguard.errors import GuardError
 from agentguard.reports.policy.examples import examples, failure
