@@ -1,0 +1,15 @@
+"""Steps, rejections, undo records and journals that the second release wrote. They are never rewritten."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.formats.answers import answers
+
+SAMPLES = sorted(Path(__file__).parent.glob("2-*"))
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
+def test_every_step_restore_undo_and_redo_ends_as_it_did_in_that_release(sample):
+    assert answers(sample) == json.loads((sample / "answers.json").read_text())
