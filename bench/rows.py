@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from bench import commands, files, records
+from bench import commands, files, records, task
 from bench.files import SERVER
 from bench.stage import Stage, forget_peak
 from bench.timing import OURS, NotDone, Pace, Sample, Times, interleave
@@ -34,6 +34,7 @@ _landlock = partial(commands.true_under_landlock, after_edit=False)
 _landlock_edit = partial(commands.true_under_landlock, after_edit=True)
 
 ROWS = {
+    "task": Row("a task: reading, grep, pytest, an edit, git", 0, task.task, "bare", 1.05, Pace(9)),
     "true": Row("warm `true`, calls 50 ms apart", 0, commands.true, "nono-py", 1, Pace(60)),
     "true-burst": Row("warm `true`, back to back", 0, commands.true, "bwrap", 1, Pace(5, burst=20)),
     "true-large": Row("warm `true`, {} files", 50_000, _true_large, "ours on 50 files", 2, Pace(50)),
