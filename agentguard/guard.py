@@ -8,22 +8,26 @@ from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from agentguard.core import always, decisions, git, jobs, operation, revision
-from agentguard.core.always import Words
-from agentguard.core.apply import applying, ready, take_interruptions
+from agentguard.core import git
+from agentguard.core.apply.apply import applying, ready, take_interruptions
 from agentguard.core.backend import Backend, Outcome, Proxy, Terminal
-from agentguard.core.call import call
-from agentguard.core.command import check
-from agentguard.core.context import Approver
-from agentguard.core.cuts import Hunks
+from agentguard.core.call import jobs
+from agentguard.core.call.command import check
+from agentguard.core.call.context import Approver
+from agentguard.core.call.path import call
+from agentguard.core.call.preparing import lookups_in
+from agentguard.core.decide import decisions, revision
+from agentguard.core.decide import transaction as operation
+from agentguard.core.decide.hunks import Hunks
 from agentguard.core.log.redact import redact_value
 from agentguard.core.plan.history import Changeset
 from agentguard.core.plan.selection import Only, selection
 from agentguard.core.plan.steps import Steps
 from agentguard.core.plan.store import plan_names
+from agentguard.core.policy import always
+from agentguard.core.policy.always import Words
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy
-from agentguard.core.preparing import lookups_in
 from agentguard.core.session import Equipment, Session
 from agentguard.errors import GuardError
 from agentguard.results import Answer, JobInfo, Plan, Result, Step, error_result
@@ -36,7 +40,7 @@ if TYPE_CHECKING:
 
     from agentguard.core.review.snapshot import Review
     from agentguard.core.wrap.given import Console, Program
-    from agentguard.sandbox.read_only import ReadOnlyProject
+    from agentguard.sandbox.local.read_only import ReadOnlyProject
 
 
 class Guard:
@@ -149,7 +153,7 @@ class Guard:
 
     def gc(self) -> Result:
         """Free what no plan, undo record, job or log needs, and say what takes the rest of the space."""
-        from agentguard.core.space import gc
+        from agentguard.core.decide.gc import gc
 
         return gc(self._session.state)
 
@@ -268,7 +272,7 @@ class Guard:
         return cast(ToolRegistry, ready(self._session).tools)
 
     def trust(self, agrees: Callable[[str], bool]) -> list[str]:
-        from agentguard.core.trust import trust
+        from agentguard.core.decide.trust import trust
 
         return trust(self._session, agrees)
 
@@ -283,12 +287,12 @@ class Guard:
     def try_out(
         self, argv: list[str], terminal: Terminal | None, cwd: str = ".", published: Sequence["socket"] = ()
     ) -> Outcome:
-        from agentguard.core.trying import try_out
+        from agentguard.core.run.try_out import try_out
 
         return try_out(ready(self._session), argv, terminal, cwd, published)
 
     def wrap(self, program: "Program", console: "Console") -> Outcome:
-        from agentguard.core.wrap.run import wrap
+        from agentguard.core.wrap.client import wrap
 
         return wrap(ready(self._session), program, console)
 
@@ -298,7 +302,7 @@ class Guard:
     def always_offer(self) -> Sequence[Words]:
         """What "always" would add to those, as the answer to the plan's actions."""
         session = ready(self._session)
-        return always.offer_for(session.plan.state().notes.actions.values(), session.policy)
+        return always.offer_for(session.plan.version().notes.actions.values(), session.policy)
 
     def change_always(self, add: Sequence[Words] = ()) -> None:
         self._session.change_always(add=always.Saved(list(add)))
@@ -307,7 +311,7 @@ class Guard:
         self._session.change_always(remove=always.saved(self._session.state).shown_as(rule))
 
     def doctor(self) -> tuple[dict[str, Any], bool]:
-        from agentguard.sandbox.checkup import examine
+        from agentguard.sandbox.doctor.checkup import examine
 
         return examine(self._session.path, self._session.policy_name, self._session.state)
 
@@ -341,7 +345,7 @@ class Guard:
 
     def read_only_project(self, top: str, project: str, left_out: Sequence[str]) -> "ReadOnlyProject":
         """For a client on the host. `top` holds `project`, whose hidden files are left out too."""
-        from agentguard.sandbox.read_only import ReadOnlyProject
+        from agentguard.sandbox.local.read_only import ReadOnlyProject
 
         def hidden() -> set[str]:
             with suppress(GuardError):  # while the policy cannot be read, the last one holds

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from agentguard.agent.model import Message, ToolCall
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
 from agentguard.errors import Failed
 
 OnWords = Callable[[Literal["reasoning", "content"], str], object]

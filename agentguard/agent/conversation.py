@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from agentguard.agent.model import Message, ToolCall
 from agentguard.agent.prompt import Task
-from agentguard.core.storage import load, save
+from agentguard.base.storage import load, save
 from agentguard.errors import Failed, from_os_error
 
 Mask = Callable[[Any], Any]

@@ -13,7 +13,7 @@ from typing import Any
 
 from agentguard.agent.completion import Completion, OnWords, excerpt
 from agentguard.agent.model import Message, ToolCall
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
 from agentguard.errors import Failed, Invalid
 from agentguard.tools.formats import FORMATS, sendable
 from agentguard.tools.tool import Tool

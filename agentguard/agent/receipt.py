@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from agentguard.core.display import count, some, visible_line
+from agentguard.base.display import count, some, visible_line
 
 
 def receipt(events: Sequence[dict[str, Any]]) -> str:

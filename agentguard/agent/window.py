@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from agentguard.agent import tokens
 from agentguard.agent.model import Message
-from agentguard.core.display import map_leaves
+from agentguard.base.display import map_leaves
 from agentguard.errors import Failed
 from agentguard.tools.pages import FRAME, fitted
 

@@ -5,7 +5,7 @@ import sys
 
 def main() -> None:
     if sys.argv[1:2] == ["--wrapper"] and sys.argv[2:]:
-        from agentguard.cli.handing import hand_over
+        from agentguard.cli.hand_over import hand_over
 
         if (status := hand_over(sys.argv[2], sys.argv[3:])) is not None:
             sys.exit(status)

@@ -13,9 +13,9 @@ from typing import Any
 
 import click
 
+from agentguard.base.display import visible
 from agentguard.cli import signals
 from agentguard.cli.options import Options
-from agentguard.core.display import visible
 from agentguard.errors import GuardError, exit_status, from_os_error
 
 _COMMANDS_OF = {
@@ -23,12 +23,12 @@ _COMMANDS_OF = {
     "decide": "status diff review approve reject restore refresh export undo gc",
     "revise": "comment steps rewind wait jobs",
     "policy": "init check policy",
-    "serve": "mcp tools",
-    "plan_file": "plan",
-    "trying": "try",
-    "launching": "launch",
-    "wrapping": "wrap",
-    "resident": "serve",
+    "mcp": "mcp tools",
+    "plan": "plan",
+    "try_out": "try",
+    "launch": "launch",
+    "wrap": "wrap",
+    "serve": "serve",
     "audit": "audit",
     "doctor": "doctor",
     "agent": "agent",
@@ -41,13 +41,13 @@ _SECTIONS = {
     "For the operator and the auditor": "policy check audit gc mcp serve tools",
     "For an agent, or a dry run from the shell": f"{_COMMANDS_OF['calls']} plan",
 }
-_PERSONS = ("decide", "revise", "trying", "audit", "policy", "doctor")  # modules
+_PERSONS = ("decide", "revise", "try_out", "audit", "policy", "doctor")  # modules
 WRAPPED = {"diff", *(name for name, module in _MODULES.items() if module == "calls")}
 _HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
 
 
 def _load(module: str, name: str) -> click.Command:
-    members = vars(importlib.import_module(f"agentguard.cli.{module}")).values()
+    members = vars(importlib.import_module(f"agentguard.cli.commands.{module}")).values()
     command = next(each for each in members if isinstance(each, click.Command) and each.name == name)
     for each in (command, *getattr(command, "commands", {}).values()):
         # A docstring ends with its examples, each after `$ `. Click leaves unwrapped what follows \b.
@@ -194,7 +194,7 @@ def wrapper(name: str) -> None:
     """Run `ag-NAME`: a tool's command, with no way to choose workspace, policy or plan, or to approve."""
     _tune_for_one_call()
     if name == "run":
-        from agentguard.sandbox.spawn import start_early
+        from agentguard.sandbox.local.spawn import start_early
 
         start_early()
     settings = (os.environ.get(f"AGENTGUARD_{key}") for key in ("WORKSPACE", "POLICY", "PLAN"))

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from agentguard.base.display import visible_line
+from agentguard.base.storage import real_workspace
 from agentguard.cli.caller import Caller
-from agentguard.core.display import visible_line
 from agentguard.core.state import nearest_workspace, state_folder
-from agentguard.core.storage import real_workspace
 
 if TYPE_CHECKING:
     from agentguard.guard import Guard
@@ -50,12 +50,12 @@ class Options:
 
     def guard(self, **keywords: Any) -> "Guard":
         """A guard that is closed when the command ends."""
-        from agentguard.cli.terminal import at_terminal
+        from agentguard.cli.terminal.output import at_terminal
         from agentguard.guard import Guard
 
         guard = Guard(self.workspace, **{"policy": self.policy, "plan": self.plan, **keywords})
         if self.prompts and at_terminal():
-            from agentguard.cli.prompts import ask_about_host
+            from agentguard.cli.terminal.prompts import ask_about_host
 
             guard.ask_about_hosts(ask_about_host)
         click.get_current_context().call_on_close(guard.close)

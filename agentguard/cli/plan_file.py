@@ -1,70 +1,122 @@
-"""`agentguard plan FILE`: rehearse a file of steps, all of them or none."""
+"""A plan file's steps, each with its line: JSON Lines, a JSON array, or TOML's `[[steps]]`."""
 
+import difflib
 import json
-from itertools import chain
+import re
+import tomllib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-import click
+from agentguard.base.text import decode_document
+from agentguard.cli.inputs import DECODER, reading_json
+from agentguard.errors import Invalid
 
-from agentguard.cli.inputs import read_input
-from agentguard.cli.options import Options
-from agentguard.cli.steps import Step, parse_steps
-from agentguard.cli.terminal import progress, say, show, status_of, tell_notices
-from agentguard.core.display import visible, visible_line
-from agentguard.core.review.summary import render
-from agentguard.results import Result
-
-_SUBJECTS = ("command", "pattern", "path", "source", "destination")
-
-
-@click.command()
-@click.argument("file", type=click.Path(readable=False, allow_dash=True))
-@click.pass_obj
-def plan(options: Options, file: str) -> None:
-    """Dry-run a file of steps into the plan, and show the diff.
-
-    FILE (or `-`) holds JSON Lines, a JSON array, or TOML [[steps]]. Each step has `tool` and `arguments`.
-    Nothing is applied. If a step is refused or fails, the plan is left as it was.
-
-    $ echo '{"tool": "delete_file", "arguments": {"path": "a"}}' > steps.jsonl
-    $ agentguard plan steps.jsonl
-    """
-    name = "standard input" if file == "-" else file
-    steps = parse_steps(read_input(file), name)
-    guard = options.guard()
-    with guard.atomic():
-        for step in steps:
-            with progress(f"step {step.number} of {len(steps)}"):
-                result = guard.call(step.tool, step.arguments)
-            tell_notices(result)
-            click.echo(f"step {step.number}: {_subject(step)}: {_verdict(result)}")
-            if result.error or result.data.get("stopped"):
-                where = f"{visible_line(name)}, step {step.number} (line {step.line})"
-                say(f"{where}: {visible(result.output)}", err=True)
-                say("Nothing was written. The plan is as it was before.", err=True)
-                raise click.exceptions.Exit(status_of(result) or 1)
-            if result.data.get("exit_code"):
-                printed = visible(result.data["stdout"] + result.data["stderr"])
-                say("".join(f"  | {line}\n" for line in printed.splitlines()))
-    with progress("preparing the diff"):
-        review = guard.review()
-        parts = render(review)
-        head = next(parts)
-    click.echo()
-    show(chain([head], parts), page=False)
-    if not review.empty:
-        click.echo(f"\nNothing is applied yet. To apply it: agentguard approve --digest {review.digest[:12]}")
+_MOST_STEPS = 100_000
+_LONGEST_TOML = 8 << 20  # its parser takes about a second for each MB
+_SHAPE = 'a step is {"tool": "read_file", "arguments": {"path": "a.py"}}; in TOML, a [[steps]] table.'
+_SPACE = re.compile(r"\s*")
+_JSON_START = re.compile(r"\s*(\{|\[\s*[{\]])")
+# Strings and comments are matched only to be passed over: a step may write a file that holds steps.
+_TOML_TOKEN = re.compile(
+    r'''"""(?>(?:[^"\\]++|\\.|"(?!""))*)"{3,5}|"(?>(?:[^"\\]++|\\.)*)"'''
+    r"""|'''.*?'{3,5}|'[^']*'|#[^\n]*"""
+    r"""|(?P<header>^[ \t]*\[\[[ \t]*["']?steps["']?[ \t]*\]\])|(?P<open>\{)|(?P<close>\})""",
+    re.DOTALL | re.MULTILINE,
+)
 
 
-def _subject(step: Step) -> str:
-    given = step.arguments if isinstance(step.arguments, dict) else {}
-    values = [given[key] for key in _SUBJECTS if key in given]
-    words = [value if isinstance(value, str) else json.dumps(value, default=str) for value in values]
-    text = visible_line(" ".join([step.tool, *words]))
-    return text if len(text) <= 120 else f"{text[:117]}..."
+class Step(NamedTuple):
+    number: int
+    line: int
+    tool: str
+    arguments: Any  # the guard validates these, as it does any call's
 
 
-def _verdict(result: Result) -> str:
-    if limit := result.data.get("stopped"):
-        return f"stopped by {limit}"
-    code = result.data.get("exit_code")
-    return f"{result.status}, exit status {code}" if code else result.status
+def parse_steps(data: bytes, name: str) -> list[Step]:
+    text = decode_document(data, name, "invalid_arguments")
+    is_json = _JSON_START.match(text) or name.lower().endswith((".json", ".jsonl", ".ndjson"))
+    if not is_json and len(text) > _LONGEST_TOML:
+        message = f"{name} is not JSON, and TOML may have {_LONGEST_TOML >> 20} MiB at most"
+        raise Invalid("limit_exceeded", message, "split the file, or write it as JSON Lines.")
+    steps = []
+    for number, (line, value) in enumerate((_json_values if is_json else _toml_values)(text, name), 1):
+        if number > _MOST_STEPS:
+            raise Invalid("limit_exceeded", f"{name} has over {_MOST_STEPS:,} steps", "split the file.")
+        where = f"{name}, step {number} (line {line})"
+        if not isinstance(value, dict):
+            raise Invalid("invalid_arguments", f"{where}: this is not an object", _SHAPE)
+        _check_keys(value, ["tool", "arguments"], where)
+        if not isinstance(value.get("tool"), str):
+            raise Invalid("invalid_arguments", f'{where}: "tool" must name a tool', _SHAPE)
+        steps.append(Step(number, line, value["tool"], value.get("arguments", {})))
+    if not steps:
+        raise Invalid("invalid_arguments", f"{name} holds no steps", _SHAPE)
+    return steps
+
+
+def _check_keys(table: dict[str, Any], known: list[str], where: str) -> None:
+    for key in table:
+        if key not in known:
+            near = difflib.get_close_matches(key.lower(), known, 1, 0.5)
+            hint = f'did you mean "{near[0]}"?' if near else _SHAPE
+            raise Invalid("invalid_arguments", f'{where}: unknown key "{key}"', hint)
+
+
+def _json_values(text: str, name: str) -> Iterator[tuple[int, Any]]:
+    """One value at a time, to learn each one's line. Outside an array a value may span lines too."""
+
+    def skip(index: int) -> int:
+        return _SPACE.match(text, index).end()  # type: ignore[union-attr]  # it matches everywhere
+
+    at = skip(0)
+    in_array = text.startswith("[", at)
+    if in_array:
+        at = skip(at + 1)
+    line, counted = 1, 0
+    ended = text.startswith("]", at) if in_array else at == len(text)
+    while not ended:
+        line, counted = line + text.count("\n", counted, at), at
+        with reading_json(name, line):
+            value, at = DECODER.raw_decode(text, at)
+            at = skip(at)
+            ended = text.startswith("]", at) if in_array else at == len(text)
+            if in_array and not ended:
+                if not text.startswith(",", at):
+                    raise json.JSONDecodeError("Expecting ',' or ']'", text, at)
+                at = skip(at + 1)
+        yield line, value
+    if in_array and skip(at + 1) < len(text):
+        with reading_json(name, line):
+            raise json.JSONDecodeError("Extra data after the array", text, skip(at + 1))
+
+
+def _toml_values(text: str, name: str) -> Iterator[tuple[int, Any]]:
+    try:
+        document = tomllib.loads(text)
+    except ValueError as error:
+        raise Invalid("invalid_arguments", f"{name}: not valid TOML: {error}", _SHAPE) from None
+    except RecursionError:
+        raise Invalid("limit_exceeded", f"{name}: nested too deeply", "flatten it.") from None
+    _check_keys(document, ["steps"], name)
+    values = document.get("steps", [])
+    if not isinstance(values, list):
+        raise Invalid("invalid_arguments", f'{name}: "steps" must be a list', "write [[steps]], not [steps].")
+    lines = iter(_toml_lines(text))
+    return ((next(lines, 1), value) for value in values)
+
+
+def _toml_lines(text: str) -> list[int]:
+    """Where the steps of a valid document start, which tomllib does not tell: headers or inline tables."""
+    headers, inline = [], []
+    line, counted, depth = 1, 0, 0
+    for token in _TOML_TOKEN.finditer(text):
+        line, counted = line + text.count("\n", counted, token.start()), token.start()
+        if token.lastgroup == "header":
+            headers.append(line)
+        elif token.lastgroup == "open":
+            if depth == 0:
+                inline.append(line)
+            depth += 1
+        elif token.lastgroup == "close":
+            depth -= 1
+    return headers or inline

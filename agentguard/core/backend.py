@@ -42,7 +42,7 @@ class Terminal(NamedTuple):
     relay: Callable[[int], AbstractContextManager[object]]  # serves the master's side while it is entered
 
 
-class Start(NamedTuple):
+class Exec(NamedTuple):
     """A program that a shell is starting."""
 
     argv: list[str]  # with its file's absolute path first
@@ -65,7 +65,7 @@ class Client(NamedTuple):
     folder: str  # where they collect
     home: str
     files: Mapping[str, bytes]  # by path in CLIENT_SETTINGS; or, after `~/`, in the home, if that lacks it
-    judge: Callable[[Start], str | None]  # of each program at any depth; returns why it may not start
+    judge: Callable[[Exec], str | None]  # of each program at any depth; returns why it may not start
     printed: Callable[[int, bytes], None]  # 0 is standard output
     stdin: int | None  # a pipe
     newly_hidden: Callable[[], frozenset[str]]  # the hidden paths that were not there at its start
@@ -92,7 +92,7 @@ class Job:
     proxy: Proxy | None = None  # the one way out; a backend that cannot enforce that refuses the job
     cancel: threading.Event | None = None
     secret_spans: Callable[[str], list[tuple[int, int]]] = lambda text: []  # where a text holds secrets
-    judge: Callable[[Start], Ruling] | None = None  # of a shell, for a backend that has `sees_execs`
+    judge: Callable[[Exec], Ruling] | None = None  # of a shell, for a backend that has `sees_execs`
     terminal: Terminal | None = None  # for a script of one stage, on a local backend
     keeps_effects: bool = True  # else only their paths matter
     # The rest is for a `JobBackend`.

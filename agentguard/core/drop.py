@@ -9,7 +9,7 @@ from agentguard.core.files import Change
 from agentguard.core.plan.garbage import LARGE
 from agentguard.core.plan.history import Changeset, Stack, new_bytes
 from agentguard.core.plan.notes import Notes
-from agentguard.core.plan.store import State
+from agentguard.core.plan.store import Version
 from agentguard.core.session import Session
 
 GIT_TOPIC = "git"  # of the remark that stands until there is git data again
@@ -24,17 +24,17 @@ def rejected(session: Session) -> Stack:
 
 def keep(
     session: Session,
-    state: State,
+    version: Version,
     changes: list[Change],
     *,
     actions: bool = False,
     left: Sequence[Change] = (),
 ) -> None:
     """For `restore`."""
-    notes = replace(state.notes, notices={}, told=None, actions=state.notes.actions if actions else {})
+    notes = replace(version.notes, notices={}, told=None, actions=version.notes.actions if actions else {})
     stack, changeset = (
         rejected(session),
-        Changeset(session.plan.name, state.digest, changes, notes.stored(), list(left)),
+        Changeset(session.plan.name, version.digest, changes, notes.stored(), list(left)),
     )
     session.garbage |= stack.write(stack.next_name(), changeset, session.policy.undo.keep)
     if new_bytes(changes) >= LARGE:
@@ -46,11 +46,11 @@ def has_git_data(changes: list[Change]) -> bool:
     return any(map(git.role_of, changes))
 
 
-def drop(session: Session, changes: list[Change], left: Sequence[Change] = ()) -> State:
+def drop(session: Session, changes: list[Change], left: Sequence[Change] = ()) -> Version:
     """A part, but for what is `left` of its files. What the agent said of the plan no longer describes it."""
     remarks = Notes(remarks={GIT_TOPIC: _REMARK} if has_git_data(changes) else {})
-    summary = Notes(summary=session.plan.state().notes.summary)
+    summary = Notes(summary=session.plan.version().notes.summary)
     updates = dict.fromkeys(change.path for change in changes) | {change.path: change for change in left}
-    state = session.plan.update(updates, remarks, summary)
-    session.garbage |= state.empty
-    return state
+    version = session.plan.update(updates, remarks, summary)
+    session.garbage |= version.empty
+    return version

@@ -10,22 +10,23 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, Protocol
 
-from agentguard.core import always, git
+from agentguard.base.storage import is_within, locked, real_workspace
+from agentguard.core import git
 from agentguard.core.backend import Backend, Proxy
 from agentguard.core.files import Area, View, Workspace
+from agentguard.core.files.secrets import KnownSecrets
 from agentguard.core.log.append import AuditLog
 from agentguard.core.log.mask import Masker
 from agentguard.core.plan import garbage
 from agentguard.core.plan.protections import ProtectedPaths, Protections
 from agentguard.core.plan.store import PlanStore
+from agentguard.core.policy import always
 from agentguard.core.policy.in_force import load_policy, places
 from agentguard.core.policy.layers import LayeredRules
 from agentguard.core.policy.load import WORKSPACE_POLICY
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.paths import PathRules
-from agentguard.core.secrets import KnownSecrets
 from agentguard.core.state import state_folder
-from agentguard.core.storage import is_within, locked, real_workspace
 from agentguard.core.tool import Toolbox
 from agentguard.results import Answer
 
@@ -163,7 +164,7 @@ class Session:
             always.change(self.state, add, remove)
 
     def view(self) -> View:
-        return View(self.workspace, self.plan.state().staged)
+        return View(self.workspace, self.plan.version().staged)
 
     @contextmanager
     def writing(self) -> Iterator[None]:

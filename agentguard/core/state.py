@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from agentguard.core.places import named_after, state_home
-from agentguard.core.storage import is_within, load_if_sound, locked, remove_tree, save
+from agentguard.base.places import named_after, state_home
+from agentguard.base.storage import is_within, load_if_sound, locked, remove_tree, save
 from agentguard.errors import Failed, Invalid
 
 _GET_GENERATION = 0x80087601  # FS_IOC_GETVERSION

@@ -15,7 +15,7 @@ from typing import Any
 
 import mcp_types as types
 
-from agentguard.core.sizes import MAX_BYTES
+from agentguard.core.call.sizes import MAX_BYTES
 
 _MAX_LINE = 3 * MAX_BYTES + (1 << 20)  # JSON can take six bytes for a letter of two
 _END_BYTES = 200

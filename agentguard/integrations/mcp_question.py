@@ -6,7 +6,7 @@ from typing import Any
 import mcp_types as types
 from msgspec.structs import replace
 
-from agentguard.core.display import always_means, count, some, visible, visible_line
+from agentguard.base.display import always_means, count, some, visible, visible_line
 from agentguard.core.review.diff import line_counts
 from agentguard.core.review.snapshot import Review
 from agentguard.core.review.summary import cautions, extent, flags

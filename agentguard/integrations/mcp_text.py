@@ -7,7 +7,7 @@ from typing import Any
 import mcp_types as types
 from msgspec.structs import replace
 
-from agentguard.core.display import map_leaves
+from agentguard.base.display import map_leaves
 from agentguard.errors import Denied
 from agentguard.results import Error, PictureResult, Result
 from agentguard.tools.formats import model_text, sendable

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from datetime import datetime
 
-from agentguard.core.display import count, some, visible, visible_line
+from agentguard.base.display import count, some, visible, visible_line
 from agentguard.core.files import Area
 from agentguard.core.log.chain import Event
 from agentguard.reports.timeline import Entry, dict_of, files_of, list_of, text_of

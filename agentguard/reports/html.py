@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from importlib.resources import files
 
-from agentguard.core.display import visible, visible_line
+from agentguard.base.display import visible, visible_line
 from agentguard.core.log.chain import encode
 from agentguard.core.log.verify import Verdict
 from agentguard.reports.describe import changed_files, details, gist

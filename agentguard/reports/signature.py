@@ -7,11 +7,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
+from agentguard.base.storage import load, save
 from agentguard.core.log.chain import Head
 from agentguard.core.log.verify import parse_head
 from agentguard.core.policy.programs import installed
-from agentguard.core.storage import load, save
 from agentguard.errors import Failed, Invalid
 
 FILE = "signature.json"

@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
+from agentguard.base.storage import is_within
 from agentguard.core.log.chain import Event
-from agentguard.core.storage import is_within
 from agentguard.errors import Invalid
 
 _OPENING = ("tool_requested", "tool_started")

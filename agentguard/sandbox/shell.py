@@ -14,16 +14,16 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+from agentguard.base.display import visible
 from agentguard.core import git
 from agentguard.core.backend import no_network
-from agentguard.core.display import visible
 from agentguard.core.policy.programs import installed, trusted_path
 from agentguard.core.policy.script import Redirect, Stage
 from agentguard.errors import Failed
 from agentguard.sandbox.hostenv.environment import GIT_AUTHOR, QUIET
 from agentguard.sandbox.hostenv.home import git_files
 from agentguard.sandbox.launcher.wire import NO_SIGPIPE
-from agentguard.sandbox.output import collect, stopped_status
+from agentguard.sandbox.output.collect import collect, stopped_status
 from agentguard.sandbox.protocol import Job, Outcome
 
 _OPERATORS = {"read": "<", "write": ">", "append": ">>"}

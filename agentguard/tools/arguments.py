@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from agentguard.core.display import visible_line
-from agentguard.core.sizes import MAX_BYTES, MAX_DEPTH, MAX_VALUES, too_much
+from agentguard.base.display import visible_line
+from agentguard.core.call.sizes import MAX_BYTES, MAX_DEPTH, MAX_VALUES, too_much
 from agentguard.errors import Invalid
 from agentguard.tools.schema import Hints, RawSchema, Schema
 

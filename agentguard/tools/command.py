@@ -2,16 +2,16 @@
 
 from typing import Annotated
 
+from agentguard.base.display import some, visible_line
 from agentguard.core import git
 from agentguard.core.backend import Outcome
-from agentguard.core.command import Ran, propose
-from agentguard.core.context import Context, Question, Reply
-from agentguard.core.display import some, visible_line
-from agentguard.core.jobs import start_job
+from agentguard.core.call.command import Ran, propose
+from agentguard.core.call.context import Context, Question, Reply
+from agentguard.core.call.jobs import start_job
 from agentguard.core.policy import machine
-from agentguard.core.running_job import RunningJob
+from agentguard.core.run.job import RunningJob
 from agentguard.core.tool import SideEffectLevel, ToolPermission
-from agentguard.sandbox.output import NewOutput, as_shown
+from agentguard.sandbox.output.collect import NewOutput, as_shown
 from agentguard.tools.tool import tool
 
 
@@ -100,6 +100,6 @@ def _reply(ran: Ran, context: Context) -> Reply:
 def _about_readable(context: Context, backend: str) -> list[str]:
     if not context.policy.paths.readable:
         return []
-    from agentguard.sandbox.readable import shortfalls
+    from agentguard.sandbox.hostenv.readable import shortfalls
 
     return shortfalls(context.view.workspace, backend)

@@ -17,8 +17,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 
+from agentguard.base.storage import is_within
 from agentguard.core.policy.model import Policy
-from agentguard.core.storage import is_within
 from agentguard.errors import Invalid
 from agentguard.tools.registry import ToolRegistry
 from agentguard.tools.tool import Tool

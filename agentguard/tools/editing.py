@@ -3,9 +3,9 @@
 import hashlib
 from typing import Annotated, TypedDict
 
-from agentguard.core import text
-from agentguard.core.context import Context, Reply
-from agentguard.core.display import count
+from agentguard.base import text
+from agentguard.base.display import count
+from agentguard.core.call.context import Context, Reply
 from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Failed, GuardError, Invalid
 from agentguard.tools import seen, splice

@@ -3,11 +3,11 @@
 import time
 from typing import Annotated
 
-from agentguard.core.context import Context, Reply
-from agentguard.core.display import count, visible_line
-from agentguard.core.jobs import find
+from agentguard.base.display import count, visible_line
+from agentguard.core.call.context import Context, Reply
+from agentguard.core.call.jobs import find
 from agentguard.core.policy import machine
-from agentguard.core.running_job import RunningJob
+from agentguard.core.run.job import RunningJob
 from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Invalid
 from agentguard.tools.command import printed

@@ -1,7 +1,7 @@
 """move_file and delete_file. Both act on a link itself, never on what it points to."""
 
-from agentguard.core.context import Context, Reply
-from agentguard.core.display import count
+from agentguard.base.display import count
+from agentguard.core.call.context import Context, Reply
 from agentguard.core.files import Entry, Node, View, is_dir, join, path_fault
 from agentguard.errors import Denied, Failed, Invalid
 from agentguard.tools import seen

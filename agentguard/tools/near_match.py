@@ -5,8 +5,8 @@ import unicodedata
 from collections import Counter
 from itertools import islice
 
-from agentguard.core import text
-from agentguard.core.context import Context
+from agentguard.base import text
+from agentguard.core.call.context import Context
 from agentguard.core.log.mask import MASK
 from agentguard.errors import Failed
 from agentguard.tools.paths import label

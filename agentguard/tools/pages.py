@@ -3,7 +3,7 @@
 import json
 import re
 
-from agentguard.core.context import Context
+from agentguard.core.call.context import Context
 
 PAGE_CHARS = 64_000
 LINE_CHARS = 10_000

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
 from agentguard.core.files import Node, View, is_dir, join
 from agentguard.errors import Failed, Invalid
 

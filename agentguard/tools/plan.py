@@ -6,15 +6,15 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from agentguard.core.context import Context, Reply
-from agentguard.core.display import count, take, visible_line
+from agentguard.base.display import count, take, visible_line
+from agentguard.base.storage import is_within
+from agentguard.core.call.context import Context, Reply
+from agentguard.core.call.stage import discard, withdraw
 from agentguard.core.drop import GIT_WENT, has_git_data
 from agentguard.core.files import Area, Change, is_dir
 from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.parts import extent
 from agentguard.core.plan.store import listed
-from agentguard.core.stage import discard, withdraw
-from agentguard.core.storage import is_within
 from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Failed, Invalid
 from agentguard.tools.pages import Room
@@ -89,9 +89,9 @@ def submit_plan(context: Context, summary: Annotated[str, "What changes, and why
     """Ask the person to approve the plan. Nothing changes in the workspace until they do."""
     if not summary.strip():
         raise Invalid("invalid_arguments", "the summary is empty", "say what changes, and why.")
-    state = context.session.plan.state()
-    if state.empty:
+    version = context.session.plan.version()
+    if version.empty:
         return Reply("The plan is empty, so there is nothing to submit.")
-    context.session.record("plan_submitted", call=context.call, summary=summary, digest=state.digest)
-    context.notes = Notes(summary=summary, submitted=state.digest)
+    context.session.record("plan_submitted", call=context.call, summary=summary, digest=version.digest)
+    context.notes = Notes(summary=summary, submitted=version.digest)
     return Reply("Submitted for review.")

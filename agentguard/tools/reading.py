@@ -6,9 +6,9 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
-from agentguard.core import text
-from agentguard.core.context import Context, Reply
-from agentguard.core.display import count
+from agentguard.base import text
+from agentguard.base.display import count
+from agentguard.core.call.context import Context, Reply
 from agentguard.core.tool import ToolPermission
 from agentguard.errors import Invalid
 from agentguard.tools import pictures, seen

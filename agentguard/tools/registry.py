@@ -7,7 +7,7 @@ import contextvars
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
 from agentguard.core.policy import machine
 from agentguard.core.policy.model import Policy
 from agentguard.errors import Invalid, ToolConfigurationError

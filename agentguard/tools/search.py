@@ -8,9 +8,9 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
-from agentguard.core import text
-from agentguard.core.context import Context, Reply
-from agentguard.core.display import count, visible_line
+from agentguard.base import text
+from agentguard.base.display import count, visible_line
+from agentguard.core.call.context import Context, Reply
 from agentguard.core.files import Node, Type, is_dir, join
 from agentguard.core.tool import ToolPermission
 from agentguard.errors import Invalid

@@ -8,9 +8,9 @@ version and keeps the one before it and the one on disk.
 
 from collections.abc import Mapping
 
-from agentguard.core.context import Context
-from agentguard.core.display import count, visible_line
-from agentguard.core.text import count_lines
+from agentguard.base.display import count, visible_line
+from agentguard.base.text import count_lines
+from agentguard.core.call.context import Context
 from agentguard.errors import Conflict
 
 Unread = list[list[int]] | None  # first and last line of each range

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from agentguard.core import text
+from agentguard.base import text
 
 WHOLE_BYTES = 4 << 20
 _CHUNK = 1 << 18

@@ -3,8 +3,8 @@
 import re
 from bisect import bisect_left
 
-from agentguard.core import text
-from agentguard.core.hunks import hunks, split
+from agentguard.base import text
+from agentguard.base.line_diff import hunks, split
 
 Span = tuple[int, int]
 

@@ -12,7 +12,7 @@ from typing import Any, TypedDict, Unpack, overload
 
 import msgspec
 
-from agentguard.core.context import Context
+from agentguard.core.call.context import Context
 from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Failed, ToolConfigurationError
 from agentguard.tools.arguments import prepare_arguments

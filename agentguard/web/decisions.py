@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from agentguard.core.display import visible
+from agentguard.base.display import visible
 from agentguard.errors import Conflict, Failed
 from agentguard.guard import Guard
 from agentguard.results import Result

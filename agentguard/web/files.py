@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from agentguard.core.display import visible, visible_line
+from agentguard.base.display import visible, visible_line
 from agentguard.core.files.entries import Change, Entry
 from agentguard.core.review.diff import CUT, file_diff, shown_lines
 from agentguard.core.review.words import changed_words

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from agentguard.core.display import some, visible, visible_line
+from agentguard.base.display import some, visible, visible_line
 from agentguard.core.review.snapshot import files_among
 from agentguard.core.review.summary import extent
 from agentguard.guard import Guard

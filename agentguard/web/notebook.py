@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import product, zip_longest
 from typing import Any, NamedTuple
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
 from agentguard.core.review.diff import diff_bytes
 from agentguard.web import pictures
 from agentguard.web.lines import Line, of_text

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentguard.core.display import always_means, visible, visible_line
+from agentguard.base.display import always_means, visible, visible_line
 from agentguard.core.files.entries import Change
 from agentguard.core.review.diff import line_counts
 from agentguard.core.review.renames import renames

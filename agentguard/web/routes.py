@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from agentguard.core.display import visible
+from agentguard.base.display import visible
 from agentguard.errors import GuardError, Invalid, exit_status
 from agentguard.results import as_guard_error
 from agentguard.web import decisions, files, inbox, overview

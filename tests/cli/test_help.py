@@ -67,8 +67,14 @@ def test_a_tool_command_loads_no_other_commands_and_no_heavy_library(project):
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     loaded = set(done.stdout.split())
-    assert "agentguard.cli.calls" in loaded
-    assert not loaded & {"agentguard.cli.decide", "agentguard.cli.audit", "mcp", "jsonschema", "rapidfuzz"}
+    assert "agentguard.cli.commands.calls" in loaded
+    assert not loaded & {
+        "agentguard.cli.commands.decide",
+        "agentguard.cli.commands.audit",
+        "mcp",
+        "jsonschema",
+        "rapidfuzz",
+    }
 
 
 def test_the_help_lists_each_command_once_whole_and_starts_with_the_first_ones():

@@ -11,7 +11,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from agentguard.cli.launch_project import AsItIs, open_project
+from agentguard.cli.clients.project import AsItIs, open_project
 from agentguard.integrations import clients
 from tests.cli.sessions import agentguard
 from tests.cli.stand_ins import AS_A_USER, NO_NAMESPACES, ended

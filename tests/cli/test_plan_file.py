@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from agentguard.cli.steps import parse_steps
+from agentguard.cli.plan_file import parse_steps
 from tests.cli.sessions import CHECKOUT, agentguard, transcript
 from tests.support import snapshot
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agentguard.cli.terminal import _batches, coloured
+from agentguard.cli.terminal.output import _batches, coloured
 from tests.cli.sessions import AGENTGUARD, agentguard, wrapper
 from tests.support import git, repository, snapshot
 
@@ -233,7 +233,7 @@ def test_a_diff_that_is_too_long_to_hold_is_shown_whole(project, terminal, comma
 
 
 def test_colour_goes_on_from_one_batch_of_a_long_diff_to_the_next(monkeypatch):
-    monkeypatch.setattr("agentguard.cli.terminal._AT_ONCE", 1)
+    monkeypatch.setattr("agentguard.cli.terminal.output._AT_ONCE", 1)
     parts = ["diff a/x b/x\n", "@@ -1 +1,2 @@\n", "-one\n", "+two\n", "+thr", "ee\n+four\n", "diff a/y b/y\n"]
     whole = coloured("".join(parts).removesuffix("\n"))
     assert "".join(_batches(parts[0], iter(parts[1:]), True)) == whole.replace("three\x1b[0m", "thr\x1b[0mee")

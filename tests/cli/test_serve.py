@@ -1,69 +1,175 @@
+"""The wrappers behave the same with `serve` and without it."""
+
 import json
+import os
+import re
+import signal
 import subprocess
 import sys
+import time
+from contextlib import contextmanager, suppress
 
+import psutil
 import pytest
 
-from agentguard.cli.options import Options
-from agentguard.cli.serve import reaching
-from tests.support import populate
+from tests.cli.sessions import AGENTGUARD, agentguard, wrapper
+from tests.support import logged, populate
 
-TOOLS = '''
-from agentguard import tool
-print("loading")
+pytestmark = pytest.mark.usefixtures("project")
 
-@tool(requires_env=["AGENTGUARD_TEST_KEY"])
-def search_web(query: str):
-    """Search."""
+CALLS = [
+    ("list --glob '*.md' --depth 2", 0),
+    ("read a.txt --offset 2", 0),
+    ("read odd.txt", 0),
+    ("read missing", 1),
+    ("read .env", 2),
+    ("read ../outside", 3),
+    ("search 'se.' docs", 0),
+    ("write new.txt < odd.txt", 0),
+    ("write closed.txt <&-", 2),
+    ("edit a.txt one uno", 0),
+    ("edit a.txt one", 2),
+    ("edit --help", 0),
+    ("move b.txt bee.txt", 0),
+    ("delete --recursive docs", 0),
+    ("discard docs", 0),
+    ("run -- cat new.txt a.txt", 0),
+    ("run 'grep absent a.txt'", 1),
+    ("run grep -h uno a.txt", 0),
+    ("run rm a.txt", 2),
+    ("run --timeout 0.1 sleep 9", 124),
+    ("job nothing", 1),
+    ("call read_file - < request.json", 0),
+    ("call read_file '{'", 2),
+    ("call approve", 2),
+    ("approve", 2),
+    ("diff", 0),
+    ("submit Done", 0),
+    ("list > /dev/full", 1),
+    ("list >&-", 0),
+]
 
-@tool
-def add(a: int, b: int):
-    """Add."""
-'''
+
+@contextmanager
+def serving(*options):
+    with subprocess.Popen([*AGENTGUARD, *options, "serve"], stdout=subprocess.PIPE) as server:
+        try:
+            assert server.stdout.readline().startswith(b"Serving")
+            yield server
+        finally:
+            server.send_signal(signal.SIGCONT)
+            server.terminate()
 
 
-@pytest.fixture
-def cli(ws, tmp_path):
-    policy = tmp_path / "policy.toml"
-    populate(
-        tmp_path, {"ws/tools/t.py": TOOLS, policy: 'extends = ["default"]\n[tools]\nfolders = ["ws/tools"]'}
+@pytest.fixture(params=["alone", "served"])
+def either_way(request):
+    if request.param == "alone":
+        yield None
+    else:
+        with serving() as server:
+            yield server
+
+
+def ag(line, **variables):
+    argv = ["sh", "-c", f'"$@" {line}', "sh", *AGENTGUARD, "--wrapper"]
+    done = subprocess.run(argv, capture_output=True, env=os.environ | variables, stdin=subprocess.DEVNULL)
+    return done.returncode, *(re.sub(rb"untrusted-\w+", b"", it) for it in (done.stdout, done.stderr))
+
+
+def imports(line):
+    return ag(line, PYTHONPROFILEIMPORTTIME="1")[2].decode()
+
+
+def is_sleep(process):
+    with suppress(psutil.NoSuchProcess):  # a probe that has ended since it was listed
+        return process.name() == "sleep"
+    return False
+
+
+def sleeper(root):
+    while not (found := [it for it in root.children(recursive=True) if is_sleep(it)]):
+        time.sleep(0.01)
+    return found
+
+
+@pytest.mark.slow
+def test_output_and_status_are_the_same_either_way(project, state_dir, monkeypatch, tmp_path):
+    populate(project, {"odd.txt": b"caf\xe9 \x1b[1m\n", "request.json": '{"path": "a.txt"}'.encode("utf-16")})
+    alone = [ag(line) for line, _ in CALLS]
+    assert [it[0] for it in alone] == [status for _, status in CALLS]
+    monkeypatch.setenv("AGENTGUARD_STATE_DIR", str(tmp_path / ("long-" * 30)))
+    with serving():
+        assert [ag(line) for line, _ in CALLS] == alone
+        assert "click" not in imports("run true")
+    assert "click" in imports("run true")
+
+
+def test_settings_come_from_the_wrappers_environment(either_way, project, tmp_path):
+    populate(project, {"strict.toml": 'extends = ["readonly"]'})
+    assert ag("delete b.txt", AGENTGUARD_POLICY="strict.toml")[0] == 2
+    assert ag("delete b.txt", AGENTGUARD_POLICY="a.txt")[2].startswith(b"invalid: ")
+    assert ag("delete b.txt", AGENTGUARD_PLAN="../x")[0] == 2
+    assert ag("delete b.txt", AGENTGUARD_PLAN="side")[0] == 0
+    assert json.loads(agentguard("--plan", "side", "status", "--json").stdout)["total"] == 1
+
+
+def test_a_terminal_gets_no_escape_sequence_and_a_closed_pipe_no_noise(either_way, project, terminal):
+    populate(project, {"trick.txt": "\x1b]0;title\x07text\n"})
+    shell = terminal([*wrapper("read"), "trick.txt"])
+    assert shell.finish() == 0 and "\\x1b]0;title" in shell.screen and "\x1b]" not in shell.screen
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(wrapper("list"), stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_ctrl_c_ends_the_command_and_keeps_nothing(either_way, terminal):
+    shell = terminal([*wrapper("run"), "cp a.txt copy.txt && sleep 100"])
+    started = sleeper(psutil.Process((either_way or shell.process).pid))
+    shell.type("\x03")
+    assert shell.finish() == 130 and shell.screen.endswith("interrupted\n")
+    assert psutil.wait_procs(started, 10)[1] == []
+    assert agentguard("status", "--json").stdout == "null\n"
+
+
+def test_a_call_whose_server_is_killed_is_not_run_again(guard):
+    with (
+        serving() as server,
+        subprocess.Popen([*wrapper("run"), "sleep 100"], stderr=subprocess.PIPE) as call,
+    ):
+        sleeper(psutil.Process(server.pid))
+        server.kill()
+        assert call.wait() == 1 and b"may or may not have taken effect" in call.stderr.read()
+    assert len(logged(guard, "tool_requested")) == 1
+    assert ag("read a.txt")[0] == 0  # with the dead server's socket still there
+    with serving():
+        assert "click" not in imports("read a.txt")
+
+
+def test_a_call_that_a_suspended_server_never_took_runs_once(guard):
+    with serving() as server:
+        server.send_signal(signal.SIGSTOP)
+        assert ag("edit a.txt one 'one more'")[0] == 0
+        server.send_signal(signal.SIGCONT)
+        assert b"one more\n" in ag("run cat a.txt")[1]
+    assert [it["tool"] for it in logged(guard, "tool_requested")] == ["edit_file", "run_command"]
+
+
+def test_a_wrapper_of_another_installation_runs_the_call_itself():
+    source = (
+        "from agentguard.cli import handing as it; it.version = list; exit(str(it.hand_over('list', [])))"
     )
-    start = [sys.executable, "-m", "agentguard", "-C", ws, "--policy", policy]
-    return lambda *words: subprocess.run(
-        [*start, *words], input="", capture_output=True, text=True, timeout=60
-    )
+    with serving():
+        assert subprocess.run([sys.executable, "-c", source], capture_output=True).stderr == b"None\n"
 
 
-def test_the_list_says_why_a_tool_is_left_out(cli):
-    rows = {line.split()[0]: line for line in cli("tools").stdout.splitlines()}
-    assert "left out: it needs the environment variable AGENTGUARD_TEST_KEY" in rows["search_web"]
-    assert rows["add"].split() == ["add", "custom", "pure", "Add"]
-
-
-@pytest.mark.parametrize(
-    ("form", "key"), [("openai", "parameters"), ("anthropic", "input_schema"), ("mcp", "inputSchema")]
-)
-def test_each_format_is_clean_json_of_the_exposed_tools(cli, form, key):
-    definitions = [each.get("function", each) for each in json.loads(cli("tools", "--format", form).stdout)]
-    schemas = {each["name"]: each[key] for each in definitions}
-    assert schemas["add"]["required"] == ["a", "b"]
-    assert "read_file" in schemas and "search_web" not in schemas
-
-
-def test_the_server_keeps_its_output_clean_and_ends_with_its_input(cli):
-    done = cli("mcp")
-    assert (done.returncode, done.stdout, done.stderr) == (0, "", "loading\n")
-
-
-def test_the_server_does_not_start_on_a_broken_policy(cli, tmp_path):
-    (tmp_path / "policy.toml").write_text("[aprovals]")
-    done = cli("mcp")
-    assert (done.returncode, done.stdout, "aprovals" in done.stderr) == (2, "", True)
-
-
-def test_the_printed_command_names_the_state_folder_even_when_no_variable_did(ws, tmp_path, monkeypatch):
-    monkeypatch.delenv("AGENTGUARD_STATE_DIR")
-    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    command = reaching(Options(str(ws), None, None), "default")
-    assert command.startswith(f"AGENTGUARD_STATE_DIR={tmp_path}/.local/state/agentguard agentguard ")
+def test_the_wrappers_start_jobs_which_end_with_the_server(guard):
+    with serving() as server:
+        job = re.search(rb"job (\w+);", ag("run --background 'echo up; sleep 100'")[1])[1].decode()
+        started = sleeper(psutil.Process(server.pid))
+        assert b"is running" in ag(f"job {job}")[1]
+        second = subprocess.run([*AGENTGUARD, "serve"], capture_output=True)
+        assert second.returncode == 4 and b"is running" in second.stderr
+    assert (server.returncode, psutil.wait_procs(started, 10)[1]) == (0, [])
+    assert logged(guard, "job_ended")[0]["stopped"] == "cancelled"

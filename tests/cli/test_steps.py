@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentguard.cli.steps import parse_steps
+from agentguard.cli.plan_file import parse_steps
 from agentguard.errors import Invalid
 
 WRITE = {"tool": "write_file", "arguments": {"path": "é.txt", "content": "a\nb\n"}}

@@ -10,9 +10,9 @@ from click.testing import CliRunner
 
 from agentguard import Agent, AgentRunner, ScriptedAdapter, ToolCall
 from agentguard.cli.main import cli
+from agentguard.core.apply import swap
 from agentguard.core.log.mask import MASK
 from agentguard.core.log.read import events, stored_events
-from agentguard.core.plan import swap
 from tests.sandbox.servers import clear_proxies, web_server
 from tests.support import populate, revise, snapshot
 

@@ -11,7 +11,8 @@ import pytest
 
 from agentguard.core.policy.model import Policy, Sandbox
 from agentguard.errors import GuardError
-from agentguard.sandbox import backends, checkup
+from agentguard.sandbox import backends
+from agentguard.sandbox.doctor import checkup
 from tests.support import populate, repository, snapshot
 
 # Each runs as root of a user namespace of the test's own, so it changes nothing of the machine's.

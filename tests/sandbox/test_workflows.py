@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from agentguard.core.storage import remove_tree
+from agentguard.base.storage import remove_tree
 from tests.support import git, need, populate, repository, snapshot
 
 only_namespaces = pytest.mark.parametrize("local_backend", ["namespaces"])

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from msgspec import Meta
 
 from agentguard import Tool, tool
+from agentguard.core.call.sizes import MAX_BYTES, MAX_VALUES
 from agentguard.core.log.read import events
-from agentguard.core.sizes import MAX_BYTES, MAX_VALUES
 from agentguard.errors import Invalid
 from agentguard.tools.formats import published_schema
 from tests.support import session_of

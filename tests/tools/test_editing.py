@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agentguard.tools import editing
-from tests.core.plan.test_crashes import attempt_and_die
+from tests.core.apply.test_crashes import attempt_and_die
 from tests.support import populate, repository, snapshot
 
 TOKEN = "ghp_" + "a1B2c3" * 6

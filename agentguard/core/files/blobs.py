@@ -6,8 +6,8 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator
 
+from agentguard.base.storage import write_atomic, write_content
 from agentguard.core.files.entries import Change
-from agentguard.core.storage import write_atomic, write_content
 from agentguard.errors import Failed
 
 CHUNK = 1 << 20

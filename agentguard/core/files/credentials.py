@@ -11,14 +11,14 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
+from agentguard.base.regex import on_first_use
+from agentguard.base.storage import load_if_sound, locked, save
 from agentguard.core.files.entries import Node
 from agentguard.core.files.root import Root
 from agentguard.core.log.blanks import credential_spans, without_credentials
 from agentguard.core.log.mask import values_in
 from agentguard.core.log.tokens import is_private_der
 from agentguard.core.policy.credentials import Kind
-from agentguard.core.regex import on_first_use
-from agentguard.core.storage import load_if_sound, locked, save
 
 # Timestamps are coarse. What changed this recently could change again and keep its stamp.
 SETTLED_NS = 2_000_000_000

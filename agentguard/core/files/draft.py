@@ -4,7 +4,7 @@ import os
 import stat
 import time
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
 from agentguard.core.files.entries import Change, Entry, Type, is_dir, parent, parents
 from agentguard.core.files.hiding import hidden_error
 from agentguard.core.files.view import Staged, View

@@ -2,9 +2,9 @@
 
 import os
 
+from agentguard.base.storage import write_content
 from agentguard.core.files.blobs import chunks
 from agentguard.core.files.view import View
-from agentguard.core.storage import write_content
 
 
 def export_view(view: View, target: str) -> int:

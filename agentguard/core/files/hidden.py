@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from agentguard.base.storage import load_if_sound, save
 from agentguard.core.files.credentials import SETTLED_NS
 from agentguard.core.files.entries import join
 from agentguard.core.files.hiding import Hiding
 from agentguard.core.files.root import ABSENT, Root
 from agentguard.core.files.watch import Watch
 from agentguard.core.policy.credentials import Kind
-from agentguard.core.storage import load_if_sound, save
 
 _VERSION = 3
 _SCANS_BEFORE_WATCHING = 4  # more than one shell command needs: starting and ending a watch takes time

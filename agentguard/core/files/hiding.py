@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
 from agentguard.core.files.credentials import Credentials
 from agentguard.core.files.entries import Type, join
 from agentguard.core.policy.credentials import TABLE, Kind, suspect, suspects

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from agentguard.base.places import state_home
+from agentguard.base.storage import is_within
 from agentguard.core.files.entries import parent
 from agentguard.core.files.links import Trail, trace
-from agentguard.core.places import state_home
 from agentguard.core.policy.layers import LayeredRules
-from agentguard.core.storage import is_within
 
 # /proc has the guard's own variables, and a sandbox makes its own of each.
 _SYSTEM = ("/proc", "/sys", "/dev", "/run", "/tmp")

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import BinaryIO
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
+from agentguard.base.storage import is_within
 from agentguard.core.files import links
 from agentguard.core.files.entries import Change, Entry, Node, Type, is_dir, join, parents
 from agentguard.core.files.root import ABSENT
 from agentguard.core.files.workspace import Workspace
-from agentguard.core.storage import is_within
 from agentguard.errors import Denied, Failed, Invalid
 
 MAX_PATH_BYTES = 2048

@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
+from agentguard.base.places import state_home
+from agentguard.base.storage import is_within
 from agentguard.core.files.blobs import Blobs
 from agentguard.core.files.credentials import Credentials, Tracking
 from agentguard.core.files.entries import Area, Entry, Node, Type
@@ -14,11 +16,9 @@ from agentguard.core.files.hidden import HiddenIndex
 from agentguard.core.files.hiding import Hiding
 from agentguard.core.files.readable import Survey, survey
 from agentguard.core.files.root import Root
-from agentguard.core.places import state_home
 from agentguard.core.policy import layers
 from agentguard.core.policy.model import Paths, Policy
 from agentguard.core.policy.paths import escape
-from agentguard.core.storage import is_within
 from agentguard.errors import Denied, Failed
 
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from operator import attrgetter
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
+from agentguard.base.regex import on_first_use
 from agentguard.core.files import Area, Change, Entry, Node, Staged, View, is_dir, parents
 from agentguard.core.git import founding, index, lfs
 from agentguard.core.git.checks import Checks, PathTest
@@ -14,7 +15,6 @@ from agentguard.core.git.layout import Place, dot_git_of, is_planned, is_shared,
 from agentguard.core.git.objects import SUBMODULE
 from agentguard.core.git.repository import Repository, by_repository, read_index
 from agentguard.core.git.triggers import Triggers
-from agentguard.core.regex import on_first_use
 
 Effects = dict[str, Entry | None]
 Judgement = tuple[Effects, dict[str, str]]

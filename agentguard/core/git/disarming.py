@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterator
 
+from agentguard.base.regex import on_first_use
 from agentguard.core.git import disk
 from agentguard.core.git.objects import SUBMODULE
 from agentguard.core.git.settings import settings_for
 from agentguard.core.git.tracking import listing_on_disk
-from agentguard.core.regex import on_first_use
 
 _RUN_BY_LOOKING = on_first_use(
     r"core\.fsmonitor|diff\.external|diff\..*\.(textconv|command)|filter\..*\.(clean|smudge|process)"

@@ -9,8 +9,8 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agentguard.core.regex import on_first_use
-from agentguard.core.storage import upward
+from agentguard.base.regex import on_first_use
+from agentguard.base.storage import upward
 
 _MOST_BYTES = 1 << 22
 _TOKEN = on_first_use(

@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping
 from functools import cache, partial
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
+from agentguard.base.regex import on_first_use
 from agentguard.core.files import Change, Entry, View, is_dir, parent
 from agentguard.core.git import disk
 from agentguard.core.git.honoured import treatment
 from agentguard.core.git.layout import IN_TABLES, dot_git_of, is_planned
 from agentguard.core.git.repository import formats_of, text_in
 from agentguard.core.git.settings import Setting
-from agentguard.core.regex import on_first_use
 
 _FILES = ("config", "description", "info/exclude")
 _FOLDERS = ("hooks", "branches", "info", "objects/info")

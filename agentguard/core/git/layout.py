@@ -5,11 +5,11 @@ import re
 from contextlib import suppress
 from typing import Literal, NamedTuple, cast
 
+from agentguard.base.regex import on_first_use
+from agentguard.base.storage import is_within
 from agentguard.core.files import Area, Change, Workspace
 from agentguard.core.git import disk, reftable
 from agentguard.core.git.index import BadData
-from agentguard.core.regex import on_first_use
-from agentguard.core.storage import is_within
 
 Role = Literal["object", "index", "ref", "data", "protected"]
 

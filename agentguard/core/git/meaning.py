@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from agentguard.core.display import count, some, visible, visible_line
+from agentguard.base.display import count, some, visible, visible_line
 from agentguard.core.files import Change, Staged, View, is_dir
 from agentguard.core.git import lfs
 from agentguard.core.git.checks import LISTS, changed_items

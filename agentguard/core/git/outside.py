@@ -3,6 +3,7 @@
 import os
 import re
 
+from agentguard.base.storage import is_within
 from agentguard.core.files import OutsideGit, Workspace
 from agentguard.core.git import disk
 from agentguard.core.git.disk import Checkout, checkouts
@@ -12,7 +13,6 @@ from agentguard.core.git.tracking import listing_on_disk
 from agentguard.core.log.mask import URL_PASSWORD, is_distinctive, is_secret_name
 from agentguard.core.log.tokens import token_spans
 from agentguard.core.policy.model import Policy
-from agentguard.core.storage import is_within
 
 # Where a credential is often put, under a name that does not say so.
 _SENT = re.compile(r"http\.(.*\.)?extraheader=.+|credential\.(.*\.)?helper=.*password=[^$].*", re.DOTALL)

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
+from agentguard.base.regex import on_first_use
+from agentguard.base.storage import is_within
 from agentguard.core.files import View, Workspace, join, parent
 from agentguard.core.git import disk, index, reftable
 from agentguard.core.git.index import BadData, Index
@@ -19,8 +21,6 @@ from agentguard.core.git.layout import (
     is_table,
     stands_for,
 )
-from agentguard.core.regex import on_first_use
-from agentguard.core.storage import is_within
 
 _LARGEST_FILE = 512 << 20
 _VALUE = on_first_use(rf"(ref: refs/[^\x00-\x20\x7f]+|{OID})\n?")

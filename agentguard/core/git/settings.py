@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from agentguard.base.regex import on_first_use
 from agentguard.core.git import disk
 from agentguard.core.git.disk import Checkout
 from agentguard.core.policy.paths import escape, name_regex
-from agentguard.core.regex import on_first_use
 
 Scope = Literal["system", "global", "repository", "command"]
 

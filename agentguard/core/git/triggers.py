@@ -8,10 +8,10 @@ import os
 import re
 from contextlib import suppress
 
+from agentguard.base.regex import on_first_use
+from agentguard.base.storage import upward
 from agentguard.core.files import View, is_dir, join, trace
 from agentguard.core.git import disk, settings
-from agentguard.core.regex import on_first_use
-from agentguard.core.storage import upward
 
 _SHAPES = ({"head", "objects", "refs"}, {"head", "commondir"})
 _PARTS = _SHAPES[0] | _SHAPES[1]

@@ -15,11 +15,11 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
 
+from agentguard.base.storage import write_all
 from agentguard.core.log import chain, evidence
 from agentguard.core.log.chain import Event, Head
 from agentguard.core.log.mask import Masker
 from agentguard.core.log.redact import redact_value
-from agentguard.core.storage import write_all
 from agentguard.errors import Failed, mount_point
 
 ROTATE_AT = 64 * 1024 * 1024

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from agentguard.base.regex import on_first_use
 from agentguard.core.log.mask import TEMPLATE, is_secret_name, looks_random
 from agentguard.core.log.tokens import Span, replace_spans, token_spans
-from agentguard.core.regex import on_first_use
 
 # A name and its sign, in INI, properties, YAML, TOML or JSON; or a flag, before the next word of a list.
 _NAME = on_first_use(

@@ -5,8 +5,8 @@ import re
 from hashlib import file_digest, sha256
 from typing import Any
 
+from agentguard.base.storage import write_atomic
 from agentguard.core.log.chain import decode
-from agentguard.core.storage import write_atomic
 
 FOLDER = "evidence"
 

@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 
+from agentguard.base.regex import on_first_use
 from agentguard.core.log.tokens import Span, replace_spans, token_spans
-from agentguard.core.regex import on_first_use
 
 # One constant: any process recognises it, and it gives nothing to test guesses against.
 MASK = "[REDACTED:agentguard]"

@@ -11,9 +11,9 @@ from typing import Any
 
 import msgspec
 
+from agentguard.base.regex import on_first_use
 from agentguard.core.log.mask import TEMPLATE, URL_PASSWORD, Masker, is_distinctive, is_secret_name
 from agentguard.core.log.tokens import Span, replace_spans
-from agentguard.core.regex import on_first_use
 
 REDACTED = "[REDACTED]"
 

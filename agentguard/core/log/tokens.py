@@ -5,7 +5,7 @@ import re
 import string
 from collections.abc import Iterator
 
-from agentguard.core.regex import on_first_use
+from agentguard.base.regex import on_first_use
 
 Span = tuple[int, int]
 

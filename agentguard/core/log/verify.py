@@ -8,7 +8,7 @@ from typing import BinaryIO, NoReturn
 
 import msgspec
 
-from agentguard.core.display import count, visible_line
+from agentguard.base.display import count, visible_line
 from agentguard.core.log import chain, evidence, read
 from agentguard.core.log.chain import Event, Head
 from agentguard.errors import Invalid

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from agentguard.base.storage import remove_tree, write_atomic
 from agentguard.core import git
 from agentguard.core.files import Change
-from agentguard.core.storage import remove_tree, write_atomic
 
 
 class _Version(NamedTuple):

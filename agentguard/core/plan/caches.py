@@ -17,10 +17,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Literal, get_args
 
+from agentguard.base.storage import locked, remove_tree
 from agentguard.core.files import Change
 from agentguard.core.plan.basis import Basis
 from agentguard.core.plan.notes import new_id
-from agentguard.core.storage import locked, remove_tree
 
 Kind = Literal["ordinary", "secret", "network"]
 PRIVATE = "private"  # the cache that a command finds in XDG_CACHE_HOME

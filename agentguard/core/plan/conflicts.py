@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
+from agentguard.base.display import some
+from agentguard.base.storage import is_within
 from agentguard.core import git
-from agentguard.core.display import some
 from agentguard.core.files import ABSENT, Change, Staged, View, Workspace, is_dir, join, parent
-from agentguard.core.plan.store import State
-from agentguard.core.storage import is_within
+from agentguard.core.plan.store import Version
 from agentguard.errors import Conflict
 
 BRANCH = ".git/HEAD"  # how a switch of branch is named among the conflicts
@@ -63,8 +63,8 @@ def conflict_error(paths: list[str], hint: str) -> Conflict:
     return Conflict("changed_on_disk", f"{some(paths)} changed in the workspace; nothing was written", hint)
 
 
-def switched(workspace: Workspace, state: State) -> bool:
-    return bool(state.staged) and (state.notes.branch or "") != (git.head(workspace) or "")
+def switched(workspace: Workspace, version: Version) -> bool:
+    return bool(version.staged) and (version.notes.branch or "") != (git.head(workspace) or "")
 
 
 def _in_doubt(workspace: Workspace, changes: Iterable[Change], staged: Staged) -> Iterator[Change]:
@@ -95,18 +95,18 @@ def _looks_untouched(folder: int, change: Change) -> bool:
 
 
 def find_conflicts(
-    workspace: Workspace, state: State, paths: Iterable[str], *, quick: bool = False
+    workspace: Workspace, version: Version, paths: Iterable[str], *, quick: bool = False
 ) -> set[str]:
     """`quick` takes a file whose ctime has not moved to be unchanged: enough for a notice, not for apply."""
     found = set()
-    changes = filter(None, map(state.staged.get, paths))
-    for change in _in_doubt(workspace, changes, state.staged) if quick else changes:
+    changes = filter(None, map(version.staged.get, paths))
+    for change in _in_doubt(workspace, changes, version.staged) if quick else changes:
         try:
-            if against_disk(workspace, change, state.staged) is None:
+            if against_disk(workspace, change, version.staged) is None:
                 found.add(change.path)
         except OSError:
             found.add(change.path)
-    return found | {BRANCH} if switched(workspace, state) else found
+    return found | {BRANCH} if switched(workspace, version) else found
 
 
 def inverse(workspace: Workspace, changes: list[Change]) -> list[Change]:

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, suppress
 from typing import NamedTuple
 
+from agentguard.base.storage import Ledger, encode_line, load, locked
 from agentguard.core import git
 from agentguard.core.plan.history import Changeset
 from agentguard.core.plan.steps import Steps
 from agentguard.core.plan.store import stored_plans
-from agentguard.core.storage import Ledger, encode_line, load, locked
 from agentguard.errors import GuardError
 
 LARGE = 1_000_000  # bytes. Once this much may have lost its use, it is worth a look

@@ -9,8 +9,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentguard.base.storage import load, save
 from agentguard.core.files import Change
-from agentguard.core.storage import load, save
 
 _NUMBERED = re.compile(r"\d{9}\.json")
 

@@ -5,8 +5,8 @@ import os
 import time
 from contextlib import AbstractContextManager, closing, suppress
 
+from agentguard.base.storage import locked
 from agentguard.core.plan.store import PlanStore, stored_plans
-from agentguard.core.storage import locked
 from agentguard.errors import GuardError
 
 _FORGOTTEN_SECONDS = 24 * 3600
@@ -19,7 +19,7 @@ def between_calls(plan: PlanStore) -> AbstractContextManager[None]:
 
 def is_idle(plan: PlanStore) -> bool:
     """A wrapped client's run can hold changes that are not staged yet."""
-    return plan.state().empty and not plan.has_jobs() and not os.path.exists(f"{plan.folder}/wrap")
+    return plan.version().empty and not plan.has_jobs() and not os.path.exists(f"{plan.folder}/wrap")
 
 
 def release_others(state: str, name: str) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from agentguard.core.storage import load_if_sound, locked
+from agentguard.base.storage import load_if_sound, locked
 from agentguard.results import JobInfo
 
 CLEARED = "cleared"  # in a job's folder: the scratch that it started from is no longer the plan's

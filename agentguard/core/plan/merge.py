@@ -4,8 +4,8 @@ from codecs import BOM_UTF8
 from itertools import pairwise
 from typing import NamedTuple
 
-from agentguard.core import text
-from agentguard.core.hunks import hunks, split
+from agentguard.base import text
+from agentguard.base.line_diff import hunks, split
 
 
 class _Edit(NamedTuple):

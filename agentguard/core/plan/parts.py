@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
+from agentguard.base.display import count, visible_line
+from agentguard.base.storage import is_within
 from agentguard.core import git
-from agentguard.core.display import count, visible_line
 from agentguard.core.files import Change, Staged, View, Workspace, is_dir, join, parents
 from agentguard.core.plan.store import listed
-from agentguard.core.storage import is_within
 from agentguard.errors import Invalid
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from agentguard.base.display import visible_line
+from agentguard.base.storage import is_within
 from agentguard.core import git
-from agentguard.core.display import visible_line
 from agentguard.core.files import Area, Change, Entry, hidden_error, is_dir
 from agentguard.core.policy.layers import LayeredRules
 from agentguard.core.policy.model import Layer
-from agentguard.core.storage import is_within
 from agentguard.errors import Denied
 
 

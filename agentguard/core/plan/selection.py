@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
+from agentguard.base.storage import is_within
 from agentguard.core.files import Staged
 from agentguard.core.plan.store import listed
 from agentguard.core.policy.paths import PathRules, escape, is_well_formed
-from agentguard.core.storage import is_within
 from agentguard.errors import Invalid
 
 Select = Callable[[str], bool]

@@ -13,9 +13,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from agentguard.base.storage import Ledger, encode_line, load, remove_tree, save
 from agentguard.core.files import Change, Staged
 from agentguard.core.plan.notes import Notes
-from agentguard.core.storage import Ledger, encode_line, load, remove_tree, save
 
 KEPT = 200  # at least; older steps go a run at a time
 _RUN = 50  # the most steps from one whole plan to the next

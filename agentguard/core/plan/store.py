@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from agentguard.base.storage import Ledger, encode_line, locked, remove_tree
 from agentguard.core import git
 from agentguard.core.files import Change, Staged, is_dir, parent
 from agentguard.core.plan.caches import Caches
 from agentguard.core.plan.jobs import CLEARED, is_held, job_folders
 from agentguard.core.plan.notes import NO_NOTES, Notes, new_id
 from agentguard.core.plan.steps import Steps
-from agentguard.core.storage import Ledger, encode_line, locked, remove_tree
 from agentguard.errors import Conflict, Invalid
 from agentguard.results import PlanAction
 
@@ -60,7 +60,7 @@ def weight(changes: Iterable[Change | None]) -> Counter[str]:
     return Counter(max_files_deleted=deleted, max_bytes_written=written)
 
 
-class State(NamedTuple):
+class Version(NamedTuple):
     """A plan at one moment."""
 
     staged: Staged
@@ -115,7 +115,7 @@ class _Tally:
         actions = [(key, self._stored[key]) for key in sorted(self._stored) if key.startswith("action:")]
         digest = hashlib.sha256(encode_line(["agentguard plan 1", self._staged.revision, actions]))
         total = len(self._staged) - len(self._folders & self._occupants.keys())
-        self.state = State(
+        self.version = Version(
             self._staged, self._notes, digest.hexdigest(), total, self._weight, f"{self._files:x}"
         )
 
@@ -156,7 +156,7 @@ class _Tally:
 
 
 class PlanStore:
-    """Readers take a `state()` and need no lock. Writers, and commands while they run, hold `writing()`."""
+    """Readers take a `version()` and need no lock. Writers, and commands while they run, hold `writing()`."""
 
     def __init__(self, state_folder: str, name: str) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
@@ -174,10 +174,10 @@ class PlanStore:
         self._writer = threading.local()
         self.is_waiting = False  # for its turn to write. Only a progress line relies on it
 
-    def state(self) -> State:
+    def version(self) -> Version:
         with self._ledger.lock:
             self._ledger.load()
-            return self._tally.state
+            return self._tally.version
 
     @property
     def compactions(self) -> int:
@@ -200,30 +200,30 @@ class PlanStore:
             finally:
                 self._writer.inside = False
 
-    def update(self, changes: Updates, add: Notes = NO_NOTES, drop: Notes = NO_NOTES) -> State:
+    def update(self, changes: Updates, add: Notes = NO_NOTES, drop: Notes = NO_NOTES) -> Version:
         """None, or a change with equal sides, takes the path out of the plan."""
         return self.write(changes, dict.fromkeys(drop.stored()) | add.stored())
 
-    def write(self, changes: Updates, notes: dict[str, Any], *, sync: bool = False) -> State:
+    def write(self, changes: Updates, notes: dict[str, Any], *, sync: bool = False) -> Version:
         """`update`, for notes in their stored form, as a journal or a rejected plan has them."""
-        state = self.state()
+        version = self.version()
         coming = {path: it for path, it in changes.items() if it and it.old != it.new}
-        going = [path for path in changes if path not in coming and path in state.staged]
+        going = [path for path in changes if path not in coming and path in version.staged]
         rows = dict.fromkeys(going) | {path: it.stored() for path, it in coming.items()}
         updates = {f"file:{path}": row for path, row in rows.items()} | notes
-        if len(going) == len(state.staged) and not coming:  # no change is left, so what is about them goes
-            after = Notes.load(state.notes.stored() | notes)
+        if len(going) == len(version.staged) and not coming:  # no change is left, so what is about them goes
+            after = Notes.load(version.notes.stored() | notes)
             summary = None if after.actions else after.summary
             remarks = after.remarks if going else {}  # one made before the first change waits for it
             spent = replace(after.revocable(), actions={}, summary=summary, remarks=remarks)
             spent = replace(spent, submitted=None) if after.actions else spent
             updates |= dict.fromkeys(spent.stored())
         self._ledger.update(updates, sync=sync)
-        return self.state()
+        return self.version()
 
-    def put_back(self, earlier: State) -> None:
+    def put_back(self, earlier: Version) -> None:
         """Changes and actions return to `earlier`. What the agent has taken in or been told stays so."""
-        now = self.state()
+        now = self.version()
         paths = now.staged.keys() | earlier.staged.keys()
         differing = [path for path in paths if earlier.staged.get(path) != now.staged.get(path)]
         with self.taking_back(differing) if differing else nullcontext():
@@ -240,7 +240,7 @@ class PlanStore:
         That goes first, so that a kill cannot spare it. To download again takes a person, so downloads stay
         if they rest on none of this.
         """
-        if self.caches.basis.stands_without(set(paths), self.state().staged):
+        if self.caches.basis.stands_without(set(paths), self.version().staged):
             self.caches.drop_all_but_downloads()
         else:
             self.caches.drop()
@@ -293,12 +293,12 @@ class PlanStore:
 
     def taint(self, why: str) -> None:
         """From here on, nothing in this plan applies or goes out without review. A few reasons are enough."""
-        taints = self.state().notes.taints
+        taints = self.version().notes.taints
         if why not in taints and len(taints) < 5:
             self.update({}, Notes(taints={why: True}))
 
     def note_port(self, port: int) -> None:
-        if str(port) not in self.state().notes.ports:
+        if str(port) not in self.version().notes.ports:
             self._ledger.update(Notes(ports={str(port): True}).stored())
 
     def tell(self, notice: str) -> None:
@@ -308,7 +308,7 @@ class PlanStore:
         """The oldest, and those after it that fit a third of the page. A client would cut the others."""
         due: dict[str, str] = {}
         size = 0
-        for key, notice in self.state().notes.notices.items():
+        for key, notice in self.version().notes.notices.items():
             size += len(notice.encode(errors="replace"))
             if due and page_bytes and size > page_bytes // 3:
                 break
@@ -334,4 +334,4 @@ def stored_plans(state_folder: str) -> list[str]:
 def plan_names(state_folder: str) -> list[str]:
     """Of the plans that hold something."""
     stores = (PlanStore(state_folder, name) for name in stored_plans(state_folder))
-    return [it.name for it in stores if not it.state().empty or os.path.exists(it.wrap_folder)]
+    return [it.name for it in stores if not it.version().empty or os.path.exists(it.wrap_folder)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
 from agentguard.core.policy import stricter
 from agentguard.core.policy.load import merge, preset, read_sources
 from agentguard.core.policy.model import Policy, Rule, Source

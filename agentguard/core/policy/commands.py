@@ -5,7 +5,8 @@ import shlex
 
 from msgspec.structs import replace
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
+from agentguard.base.storage import is_within
 from agentguard.core.policy import machine, shell
 from agentguard.core.policy.grammar import Chain, Reading, Refusal
 from agentguard.core.policy.lookups import Lookups, expand, metered, too_many, with_home
@@ -16,7 +17,6 @@ from agentguard.core.policy.schema import is_preset
 from agentguard.core.policy.script import Mode, Pipeline, Redirect, Script, Stage
 from agentguard.core.policy.split import Simple, Word, split, unsupported
 from agentguard.core.policy.starts import add_words, asks, credit, grants, read_start
-from agentguard.core.storage import is_within
 from agentguard.errors import Denied, GuardError, Invalid
 
 MAX_CHARACTERS = 1 << 20

@@ -16,8 +16,8 @@ from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from typing import Literal
 
+from agentguard.base.regex import on_first_use
 from agentguard.core.policy.paths import PathRules, name_regex
-from agentguard.core.regex import on_first_use
 
 Kind = Literal["registry", "settings", "secret", "key"]
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from agentguard.core.display import some, visible_line
+from agentguard.base.display import some, visible_line
 from agentguard.core.policy import machine
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy, Rule

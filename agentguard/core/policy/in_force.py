@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
+from agentguard.base.storage import is_within
 from agentguard.core.policy import layers, machine
 from agentguard.core.policy.load import WORKSPACE_POLICY, files_of, hash_of, merge, read_sources
 from agentguard.core.policy.model import Policy, Source
 from agentguard.core.policy.trust import require_trust
-from agentguard.core.storage import is_within
 from agentguard.errors import Denied
 
 Worktrees = Callable[[str], dict[str, str]]  # the same folder in its repository's other worktrees, by top

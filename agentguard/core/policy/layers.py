@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from agentguard.base.storage import is_within, upward
 from agentguard.core.policy.load import WORKSPACE_POLICY, merge, read_sources
 from agentguard.core.policy.model import Layer, Machine, Source
 from agentguard.core.policy.paths import PathRules, also_as_spelt, escape
-from agentguard.core.storage import is_within, upward
 from agentguard.errors import Invalid
 
 Kind = Literal["hidden", "protected", "untrusted", "always_review"]

@@ -9,10 +9,10 @@ from functools import lru_cache
 
 import msgspec
 
+from agentguard.base.text import decode_document
 from agentguard.core.policy.model import Policy, Source
 from agentguard.core.policy.rules import add_to, programs_in
 from agentguard.core.policy.schema import PATTERN_LISTS, Toml, invalid, is_preset, nearest, parse
-from agentguard.core.text import decode_document
 
 WORKSPACE_POLICY = "agentguard.toml"
 BASE = "policies/base.toml"

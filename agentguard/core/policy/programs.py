@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from agentguard.base.storage import is_within
 from agentguard.core.policy.grammar import Refusal
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.rules import rule_for
-from agentguard.core.storage import is_within
 from agentguard.errors import GuardError
 
 _VENVS = (".venv", "venv", ".env", "env", ".virtualenv", "virtualenv")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
 from agentguard.core.policy import machine
 from agentguard.core.policy.commands import decide
 from agentguard.core.policy.grammar import Names, Refusal

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
 from agentguard.core.policy.model import Policy, Rule, Source, Table
 from agentguard.errors import Invalid
 

@@ -7,6 +7,7 @@ import os
 import shlex
 from collections.abc import Iterable
 
+from agentguard.base.storage import is_within
 from agentguard.core.policy.denials import restricts_programs
 from agentguard.core.policy.grammar import Reading, Refusal
 from agentguard.core.policy.lookups import Lookups
@@ -15,7 +16,6 @@ from agentguard.core.policy.rules import rule_for, walk
 from agentguard.core.policy.script import Pipeline, Script, Stage
 from agentguard.core.policy.split import Simple
 from agentguard.core.policy.starts import add_words, asks, credit, grants, read_start
-from agentguard.core.storage import is_within
 from agentguard.errors import Denied, GuardError
 
 MAX_BYTES = 120_000  # the kernel takes no argument of over 128 KiB

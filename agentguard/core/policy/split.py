@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, cast
 
-from agentguard.core.display import visible_line
-from agentguard.core.regex import on_first_use
+from agentguard.base.display import visible_line
+from agentguard.base.regex import on_first_use
 from agentguard.errors import Denied, Invalid
 
 Joiner = Literal[";", "&&", "||", "|"]

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from agentguard.base.storage import is_within
 from agentguard.core.policy.model import Limits, Policy, Table, Verdict
-from agentguard.core.storage import is_within
 
 _VERDICTS = ("allow", "plan", "ask", "deny")
 _WEB_PORTS = ("80", "443")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
 
 
 def _string(text: str) -> str:

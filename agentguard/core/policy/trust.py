@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
+from agentguard.base.storage import load_if_sound, save
 from agentguard.core.policy.load import WORKSPACE_POLICY, hash_of
 from agentguard.core.policy.model import Source
 from agentguard.core.policy.schema import is_preset
 from agentguard.core.state import existing_state
-from agentguard.core.storage import load_if_sound, save
 from agentguard.errors import Denied
 
 

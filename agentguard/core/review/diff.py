@@ -8,8 +8,8 @@ from functools import cached_property, lru_cache
 from itertools import chain, islice
 from typing import NamedTuple
 
-from agentguard.core import text
-from agentguard.core.display import count, is_plain, some, visible, visible_line
+from agentguard.base import text
+from agentguard.base.display import count, is_plain, some, visible, visible_line
 from agentguard.core.files import Blobs, Change, Entry
 from agentguard.core.review import unified
 from agentguard.core.review.content import (

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from agentguard.core.display import count
+from agentguard.base.display import count
 from agentguard.core.plan.steps import Ran
-from agentguard.core.plan.store import PlanStore, State
+from agentguard.core.plan.store import PlanStore, Version
 
 
 class Trial(Struct, frozen=True):
@@ -25,7 +25,7 @@ class Trial(Struct, frozen=True):
         )
 
 
-def trials(plan: PlanStore, state: State) -> list[Trial]:
+def trials(plan: PlanStore, version: Version) -> list[Trial]:
     """Oldest first."""
-    edits, now = plan.steps.count("edits"), (state.files, plan.steps.count("applies"))
+    edits, now = plan.steps.count("edits"), (version.files, plan.steps.count("applies"))
     return [Trial(ran, (ran.files, ran.applies) == now, edits - ran.edits) for ran in plan.steps.commands()]

@@ -11,8 +11,8 @@ from functools import cache, partial
 
 from msgspec import Struct
 
+from agentguard.base.display import count, some
 from agentguard.core import git
-from agentguard.core.display import count, some
 from agentguard.core.files import Change, Entry, View, down_to, parent
 
 _NODE = re.compile(r"(?:.*/)?node_modules/((?:@[^/]+/)?[^/.][^/]*)/package\.json")

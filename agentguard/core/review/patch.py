@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from agentguard.core.display import is_plain
+from agentguard.base.display import is_plain
 from agentguard.core.files import Blobs, Change, Entry
 from agentguard.core.review.content import Content, blocks, content_of, pieces
 from agentguard.core.review.unified import edits, sections

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from functools import cache
 
-from agentguard.core import hunks
+from agentguard.base import line_diff
 from agentguard.core.files import Blobs, Change
 
 _LEAST_SHARED = 0.5  # of the lines of both
@@ -21,7 +21,7 @@ def renames(changes: list[Change], blobs: Blobs) -> dict[str, Change]:
 
     @cache
     def lines(hash: str) -> frozenset[bytes]:
-        return frozenset(hunks.split(blobs.read(hash)))
+        return frozenset(line_diff.split(blobs.read(hash)))
 
     def likeness(old: Change, new: Change) -> float:
         if gone[old].hash == come[new].hash:

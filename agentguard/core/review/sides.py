@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from agentguard.core import text
-from agentguard.core.display import count
+from agentguard.base import text
+from agentguard.base.display import count
+from agentguard.base.storage import write_all
 from agentguard.core.review.content import PIECE, Content, OnDisk, Replay, blocks, pieces
-from agentguard.core.storage import write_all
 
 _PLAIN = bytes(range(32, 127)) + b"\t\n\r"
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))

@@ -57,20 +57,22 @@ def files_among(changes: Iterable[Change]) -> list[Change]:
 
 
 def review_of(workspace: Workspace, plan: PlanStore) -> Review:
-    state = plan.state()
-    view = View(workspace, state.staged)
-    files = files_among(state.staged.values())
-    conflicts = sorted(find_conflicts(workspace, state, state.staged))
-    summary, reasons = state.notes.summary or "", list(state.notes.taints)
-    meaning = git.describe(view, sorted(state.staged.values()), diff_bytes)
-    review = Review(plan.name, state.digest, view, files, state.actions, conflicts, summary, reasons)
+    version = plan.version()
+    view = View(workspace, version.staged)
+    files = files_among(version.staged.values())
+    conflicts = sorted(find_conflicts(workspace, version, version.staged))
+    summary, reasons = version.notes.summary or "", list(version.notes.taints)
+    meaning = git.describe(view, sorted(version.staged.values()), diff_bytes)
+    review = Review(plan.name, version.digest, view, files, version.actions, conflicts, summary, reasons)
     remarks = [
         f"a command connected to port {port} of this machine; what it did there cannot be undone"
-        for port in state.notes.ports
+        for port in version.notes.ports
     ]
-    for topic, remark in state.notes.remarks.items():
+    for topic, remark in version.notes.remarks.items():
         lost_its_git_data = topic.startswith(git.SETTING_TOPIC) and not meaning.lines
         if remark and not lost_its_git_data:
             remarks.append(remark)
-    review = replace(review, submitted=state.submitted, trials=trials(plan, state), folds=folds(view, files))
+    review = replace(
+        review, submitted=version.submitted, trials=trials(plan, version), folds=folds(view, files)
+    )
     return replace(review, git_lines=meaning.lines, git_diff=meaning.diff, remarks=remarks)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from agentguard.core.display import count, some, visible, visible_line
+from agentguard.base.display import count, some, visible, visible_line
 from agentguard.core.files import Change, View, join, parent
 from agentguard.core.review.diff import CUT, Start, diff_parts, line_counts
 from agentguard.core.review.evidence import Trial

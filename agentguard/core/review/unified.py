@@ -7,7 +7,7 @@ from functools import partial
 from itertools import accumulate, islice
 from typing import NamedTuple
 
-from agentguard.core.hunks import CONTEXT, Hunk, hunks, shared_length
+from agentguard.base.line_diff import CONTEXT, Hunk, hunks, shared_length
 from agentguard.core.review.content import (
     Content,
     Replay,

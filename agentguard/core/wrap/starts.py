@@ -3,13 +3,13 @@
 import os
 from collections.abc import Callable, Mapping
 
-from agentguard.core.backend import Start
-from agentguard.core.display import visible_line
-from agentguard.core.judge import Judge
+from agentguard.base.display import visible_line
+from agentguard.base.storage import is_within
+from agentguard.core.backend import Exec
+from agentguard.core.call.preparing import lookups_in
 from agentguard.core.policy.grammar import Reading, Refusal
 from agentguard.core.policy.starts import grants
-from agentguard.core.preparing import lookups_in
-from agentguard.core.storage import is_within
+from agentguard.core.run.judge import Judge
 from agentguard.core.wrap.turns import Turns
 
 _MOST_WORDS, _LONGEST_WORD = 200, 100_000  # a client hands its shell a whole script as one word
@@ -42,7 +42,7 @@ class Starts:
         self._turns, self._argv, self._own, self._signs = turns, argv, own, signs
         self._judge: tuple[str, ClientJudge] | None = None
 
-    def __call__(self, start: Start) -> str | None:
+    def __call__(self, start: Exec) -> str | None:
         match [os.path.basename(start.argv[0]), *start.argv[1:]]:
             case ["env", "true", sign] if sign in self._signs:
                 return None
@@ -68,7 +68,7 @@ class Starts:
             is_within(os.path.realpath(it), self._own) for it in programs if it[:1] == "/"
         )
 
-    def _refusal(self, start: Start) -> str | None:
+    def _refusal(self, start: Exec) -> str | None:
         context = self._turns.context
         if self._judge is None or self._judge[0] != context.call:  # the plan has changed
             judge = ClientJudge(context.policy, lookups_in(context.view), context.session.state, agreed=False)

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from agentguard.core.display import count, some
+from agentguard.base.display import count, some
 from agentguard.core.wrap.turns import Turns
 
 _MOST_SHOWN, _MOST_HOSTS = 5, 1000

@@ -10,18 +10,19 @@ from functools import partial
 
 from msgspec import Struct
 
-from agentguard.core import git, record
+from agentguard.base.display import some
+from agentguard.base.storage import load, locked, remove_tree, save, write_atomic
+from agentguard.core import git
 from agentguard.core.backend import ClientBackend, Effect, Job, Left
-from agentguard.core.context import Context, Reply
-from agentguard.core.display import some
-from agentguard.core.effects import Start, take_effects
+from agentguard.core.call import record
+from agentguard.core.call.context import Context, Reply
+from agentguard.core.call.effects import Outset, take_effects
+from agentguard.core.call.stage import stage
 from agentguard.core.files import Change, View, is_dir
 from agentguard.core.plan import garbage
 from agentguard.core.plan.notes import Notes, new_id
 from agentguard.core.policy.script import Script
 from agentguard.core.session import Session
-from agentguard.core.stage import stage
-from agentguard.core.storage import load, locked, remove_tree, save, write_atomic
 from agentguard.errors import Denied, Failed, GuardError
 from agentguard.results import as_guard_error
 
@@ -29,7 +30,7 @@ TOOL = "wrap"
 _TOO_LARGE = "the plan has no room for it: see disk_mb under [limits], and max_bytes_written under [effects]"
 
 
-class Run(Struct, frozen=True):
+class Handover(Struct, frozen=True):
     """All that another process needs to take over. Stored as run.json.
 
     Beside it are copies of git's index: `index` as the disk had it, and `index.given` as the client got it.
@@ -46,7 +47,7 @@ class Turns:
     """Each turn is one call in the log. Whoever makes this holds the plan's lock."""
 
     def __init__(
-        self, session: Session, run: Run, listed: Callable[[str], bool] = lambda path: False
+        self, session: Session, run: Handover, listed: Callable[[str], bool] = lambda path: False
     ) -> None:
         self._session, self._run, self._listed = session, run, listed
         self._folder = session.plan.wrap_folder
@@ -87,7 +88,7 @@ class Turns:
     def _take(self, remarks: Mapping[str, str], *, running: bool) -> bool:
         """Returns whether work was left out: a file, a commit, or what git had staged."""
         context, plan = self.context, self._session.plan
-        before = plan.state()
+        before = plan.version()
         try:
             with garbage.using_blobs(self._session.state):
                 left = self._left(running)
@@ -97,7 +98,7 @@ class Turns:
                     gone = {path: error.message for path, effect in left.effects.items() if not effect.entry}
                     rest = {path: effect for path, effect in left.effects.items() if path not in gone}
                     changed, refused = self._stage(left, rest, gone, remarks)
-                record.step(context, before, plan.state())
+                record.step(context, before, plan.version())
         except (GuardError, OSError) as caught:
             failure = as_guard_error(caught)
             record.completion(context, record.Ending(failure.status, Reply(), [], failure))
@@ -125,7 +126,7 @@ class Turns:
         context = self.context
         context.begin()
         with contextlib.ExitStack() as files:
-            start = Start(self._run.ctime_ns, {}, self._listed)
+            start = Outset(self._run.ctime_ns, {}, self._listed)
             if (index := git.index_path(self._session.workspace)) and os.path.exists(f"{self._folder}/index"):
                 start.indexes[index] = files.enter_context(open(f"{self._folder}/index", "rb"))
                 if self._is_only_refreshed(index, effects):
@@ -164,12 +165,12 @@ def _about(refused: Mapping[str, str]) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def begun(session: Session, command: str, start: Start, given: View) -> Iterator[Turns]:
+def begun(session: Session, command: str, start: Outset, given: View) -> Iterator[Turns]:
     """Makes the client's folder. Under its name it is never seen unlocked, or without its record."""
-    state, folder = session.plan.state(), f"{session.plan.wrap_folder}.new"
-    room = session.policy.effects.max_bytes_written - state.weight["max_bytes_written"]
-    staged = [path for path, change in state.staged.items() if change.new]
-    run = Run(
+    version, folder = session.plan.version(), f"{session.plan.wrap_folder}.new"
+    room = session.policy.effects.max_bytes_written - version.weight["max_bytes_written"]
+    staged = [path for path, change in version.staged.items() if change.new]
+    run = Handover(
         command, session.policy_name, start.ctime_ns, staged, min(room, session.policy.limits.disk_mb << 20)
     )
     remove_tree(folder)
@@ -178,7 +179,7 @@ def begun(session: Session, command: str, start: Start, given: View) -> Iterator
         save(f"{folder}/run.json", run, sync=True)
         for path, index in start.indexes.items():
             write_atomic(f"{folder}/index", index.read())
-            if path not in state.staged:
+            if path not in version.staged:
                 write_atomic(f"{folder}/index.given", given.read(path))
         turns = Turns(session, run, session.workspace.listing())
         os.rename(folder, session.plan.wrap_folder)
@@ -190,7 +191,7 @@ def salvage(session: Session) -> None:
         if not os.path.exists(session.plan.wrap_folder):  # another process was quicker
             return
         try:
-            run = load(f"{session.plan.wrap_folder}/run.json", Run)
+            run = load(f"{session.plan.wrap_folder}/run.json", Handover)
             same = session if run.policy == session.policy_name else session.under(run.policy)
             turns = Turns(same, run)
         except (GuardError, OSError) as error:

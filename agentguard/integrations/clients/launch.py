@@ -15,7 +15,7 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
 from agentguard.errors import Failed
 from agentguard.integrations.clients import Client
 from agentguard.integrations.clients.settings import Settings

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
-from agentguard.core.display import visible_line
+from agentguard.base.display import visible_line
 from agentguard.core.policy.model import Policy, Rule
 from agentguard.core.policy.rules import rule_for
 from agentguard.core.policy.toml import table, table_name

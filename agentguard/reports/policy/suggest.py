@@ -9,7 +9,7 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from agentguard.core.display import some, visible_line
+from agentguard.base.display import some, visible_line
 from agentguard.core.policy.commands import decide
 from agentguard.core.policy.grammar import Refusal
 from agentguard.core.policy.lookups import Lookups

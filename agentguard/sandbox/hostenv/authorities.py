@@ -7,7 +7,7 @@ import os
 import re
 from contextlib import suppress
 
-from agentguard.core.storage import is_within, remove_tree
+from agentguard.base.storage import is_within, remove_tree
 
 _VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),

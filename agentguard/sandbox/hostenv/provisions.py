@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from agentguard.base.storage import is_within
 from agentguard.core import git
 from agentguard.core.files import join, parents
 from agentguard.core.policy.model import Sandbox
 from agentguard.core.policy.programs import trusted_path
 from agentguard.core.policy.script import Stage
-from agentguard.core.storage import is_within
 from agentguard.sandbox.hostenv import environment, home, precommit
 from agentguard.sandbox.hostenv.settings import Settings
 from agentguard.sandbox.hostenv.toolchains import Grants, find_caches, find_grants

@@ -5,9 +5,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from agentguard.base.storage import is_within
 from agentguard.core.files import trace
 from agentguard.core.policy.toml import table
-from agentguard.core.storage import is_within
 from agentguard.sandbox.hostenv.tools import CARGO, locate, matching
 
 _MAX_FILE_BYTES = 1 << 20

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from agentguard.base.places import state_home
+from agentguard.base.storage import is_within
 from agentguard.core.files import Trail, trace
-from agentguard.core.places import state_home
-from agentguard.core.storage import is_within
 from agentguard.sandbox.hostenv.settings import read as read_file
 from agentguard.sandbox.hostenv.tools import CACHES, TOOLS, locate, matching, names_in
 

@@ -83,7 +83,7 @@ SHM: Calls = {
     "unlink": (87, None),
     "unlinkat": (263, 35),
 }
-# Not for confinement: the host looks at these, and lets them go on. See sandbox/watch/.
+# Not for confinement: the host looks at these, and lets them go on. See sandbox/local/watch/.
 EXECS: Calls = {"execve": (59, 221), "execveat": (322, 281)}
 _RENAMES: Calls = {"rename": (82, None), "renameat": (264, 38), "renameat2": (316, 276)}
 _BY_ARGUMENT: Calls = {

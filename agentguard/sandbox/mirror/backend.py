@@ -6,22 +6,22 @@
 import hashlib
 import os
 
+from agentguard.base.places import state_home
+from agentguard.base.storage import remove_tree, write_atomic
 from agentguard.core.backend import no_network
-from agentguard.core.places import state_home
 from agentguard.core.plan.caches import written_directly
-from agentguard.core.storage import remove_tree, write_atomic
 from agentguard.errors import Failed
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
+from agentguard.sandbox.hostenv.readable import link_beside
 from agentguard.sandbox.hostenv.toolchains import without
 from agentguard.sandbox.launcher.wire import Message
-from agentguard.sandbox.limits import backstops
-from agentguard.sandbox.local import LocalBackend, lasting_tmp, open_cache
+from agentguard.sandbox.local.backend import LocalBackend, lasting_tmp, open_cache
+from agentguard.sandbox.local.limits import backstops
 from agentguard.sandbox.mirror.copy import Mirror
 from agentguard.sandbox.mirror.repoint import Repointing
 from agentguard.sandbox.mirror.watched import LastSync, WatchedMirror
 from agentguard.sandbox.protocol import Job, Outcome, Policy
-from agentguard.sandbox.readable import link_beside
 
 _REMEDY = "it needs Linux 6.2 with `landlock` in the kernel's `lsm=` list, and in a container, Docker 23"
 

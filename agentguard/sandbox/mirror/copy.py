@@ -9,14 +9,14 @@ from contextlib import suppress
 from functools import partial
 from typing import BinaryIO
 
+from agentguard.base.storage import load_if_sound, remove_tree, write_atomic
 from agentguard.core.files import ABSENT, CHUNK, Node, Type, is_dir, join, node_of, parent, path_fault
 from agentguard.core.files.entries import FOLDER_BITS
-from agentguard.core.storage import load_if_sound, remove_tree, write_atomic
-from agentguard.sandbox import capture
-from agentguard.sandbox.freshness import fresh_mtime, is_git_data, looks_built
+from agentguard.sandbox.effects import capture
+from agentguard.sandbox.effects.mtimes import fresh_mtime, is_git_data, looks_built
+from agentguard.sandbox.effects.tree import Statuses, Tree, place, roots, statuses
 from agentguard.sandbox.mirror.index import VERSION, Copied, Index, digest, signature, stamp
 from agentguard.sandbox.protocol import Effect, Job, Outcome
-from agentguard.sandbox.tree import Statuses, Tree, place, roots, statuses
 
 _COARSEST_CLOCK = 2 * 10**9
 _TYPE_BITS = 0o170000

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from agentguard.base.storage import write_atomic
 from agentguard.core.files import join, parent
 from agentguard.core.log.chain import encode
-from agentguard.core.storage import write_atomic
-from agentguard.sandbox.capture import folder_signature
-from agentguard.sandbox.tree import Statuses
+from agentguard.sandbox.effects.capture import folder_signature
+from agentguard.sandbox.effects.tree import Statuses
 
 VERSION = 2
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
+from agentguard.base.storage import is_within
 from agentguard.core.files import Area, Type, join, parent
-from agentguard.core.storage import is_within
 from agentguard.sandbox.mirror.copy import Mirror
 from agentguard.sandbox.protocol import Effect, Job, Outcome
 

@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from agentguard.core.files import Staged, parent
-from agentguard.sandbox import capture
+from agentguard.sandbox.effects import capture
+from agentguard.sandbox.effects.tree import Tree
 from agentguard.sandbox.mirror.copy import Mirror, Rewriter
 from agentguard.sandbox.mirror.index import Index
 from agentguard.sandbox.mirror.stillness import Exhausted, Stillness
 from agentguard.sandbox.protocol import Job
-from agentguard.sandbox.tree import Tree
 
 _WATCH_LIMIT = Path("/proc/sys/fs/inotify/max_user_watches")
 

@@ -4,25 +4,25 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
+from agentguard.base.storage import is_within
 from agentguard.core.backend import CLIENT_HOME, CLIENT_SETTINGS, PROXY_PORT, Client, Left
 from agentguard.core.files import Area
-from agentguard.core.storage import is_within
+from agentguard.sandbox.effects.tree import ACROSS_MOUNTS, git_discovery, open_mode, roots
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.authorities import copy_authorities
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
 from agentguard.sandbox.hostenv.tools import CACHES
-from agentguard.sandbox.launch import NoOverlay
 from agentguard.sandbox.launcher.wire import Message
-from agentguard.sandbox.limits import backstops
-from agentguard.sandbox.local import LocalBackend, lasting_tmp, open_cache
-from agentguard.sandbox.obstacles import remedy
+from agentguard.sandbox.local.backend import LocalBackend, lasting_tmp, open_cache
+from agentguard.sandbox.local.launch import NoOverlay
+from agentguard.sandbox.local.limits import backstops
+from agentguard.sandbox.local.obstacles import remedy
 from agentguard.sandbox.overlay.caches import CACHE, HOME, Mounts, layered
 from agentguard.sandbox.overlay.layers import Layers, adopt, snapshot
 from agentguard.sandbox.overlay.run_folders import RunFolder, runs_folder
 from agentguard.sandbox.overlay.untouched import only_git_reads, untouched_folders
 from agentguard.sandbox.overlay.upper import Upper
 from agentguard.sandbox.protocol import Job, Outcome, Policy
-from agentguard.sandbox.tree import ACROSS_MOUNTS, git_discovery, open_mode, roots
 
 _AUTHORITIES = "/run/agentguard/authorities"
 _NO_WORK: Message = {

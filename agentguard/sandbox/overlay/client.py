@@ -11,11 +11,11 @@ from functools import partial
 
 from agentguard.core.backend import Left
 from agentguard.core.files import Entry, Node, Root, is_dir, parents
-from agentguard.sandbox.capture import effects_of
+from agentguard.sandbox.effects.capture import effects_of
+from agentguard.sandbox.effects.tree import Tree, roots, write_entry
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.upper import Listing, Upper, listing_of
 from agentguard.sandbox.protocol import Job
-from agentguard.sandbox.tree import Tree, roots, write_entry
 
 
 def furnish(home: str, links: Mapping[str, str], files: Mapping[str, bytes]) -> None:

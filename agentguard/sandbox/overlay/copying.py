@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from agentguard.core.files import CHUNK, Root, join
-from agentguard.sandbox.tree import write_entry
+from agentguard.sandbox.effects.tree import write_entry
 
 
 def copy_newer(lower: str, layer: str) -> None:

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
+from agentguard.base.storage import locked, remove_tree
 from agentguard.core.plan.caches import AT_ONCE, OFFLINE, Caches, caches_in, in_use
-from agentguard.core.storage import locked, remove_tree
 from agentguard.sandbox.hostenv.tools import names_in
 from agentguard.sandbox.overlay.merging import merge, uncover
 

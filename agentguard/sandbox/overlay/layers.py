@@ -14,15 +14,15 @@ from contextlib import contextmanager, suppress
 from itertools import takewhile
 from typing import NamedTuple
 
+from agentguard.base.storage import Ledger, remove_tree
 from agentguard.core.files import Area, Staged, is_dir, parent, parents
-from agentguard.core.storage import Ledger, remove_tree
 from agentguard.errors import GuardError
-from agentguard.sandbox.freshness import fresh_in_order, is_git_data, last_build, looks_built
-from agentguard.sandbox.launch import NoOverlay
+from agentguard.sandbox.effects.mtimes import fresh_in_order, is_git_data, last_build, looks_built
+from agentguard.sandbox.effects.tree import open_mode, place, roots, write_entry
+from agentguard.sandbox.local.launch import NoOverlay
 from agentguard.sandbox.overlay.marks import can_hold_layers, make_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
 from agentguard.sandbox.protocol import Job
-from agentguard.sandbox.tree import open_mode, place, roots, write_entry
 
 
 class LayerEntry(NamedTuple):

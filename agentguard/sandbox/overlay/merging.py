@@ -9,10 +9,10 @@ import stat
 from collections.abc import Sequence
 from contextlib import suppress
 
-from agentguard.core.storage import remove_tree
+from agentguard.base.storage import remove_tree
+from agentguard.sandbox.effects.tree import open_up
 from agentguard.sandbox.hostenv.tools import names_in
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout
-from agentguard.sandbox.tree import open_up
 
 
 def merge(upper: str, layer: str, beneath: Sequence[str]) -> None:

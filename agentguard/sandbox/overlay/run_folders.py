@@ -8,9 +8,9 @@ import fcntl
 import os
 from contextlib import suppress
 
+from agentguard.base.storage import locked, remove_tree
 from agentguard.core.files import Area
 from agentguard.core.plan.caches import remove_if_abandoned
-from agentguard.core.storage import locked, remove_tree
 from agentguard.sandbox.protocol import Job
 
 

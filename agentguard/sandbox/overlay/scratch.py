@@ -7,11 +7,11 @@ that were seen to be folders.
 import os
 import stat
 
+from agentguard.base.storage import remove_tree
 from agentguard.core.files import Area, is_dir, join, parents
-from agentguard.core.storage import remove_tree
+from agentguard.sandbox.effects.tree import open_mode, open_up
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout, make_opaque, make_whiteout
 from agentguard.sandbox.protocol import Job
-from agentguard.sandbox.tree import open_mode, open_up
 
 # On a folder whose whiteouts refer to the workspace's folder. Without that one, they would show as names.
 _MERGED = "user.agentguard.merged"

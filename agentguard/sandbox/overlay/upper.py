@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from functools import partial
 
 from agentguard.core.files import Area, Node, Root, is_dir, join, node_of, path_fault
-from agentguard.sandbox.capture import Captured, TooMuch, check_size, effects_of, with_effects
-from agentguard.sandbox.freshness import is_git_data
+from agentguard.sandbox.effects.capture import Captured, TooMuch, check_size, effects_of, with_effects
+from agentguard.sandbox.effects.mtimes import is_git_data
+from agentguard.sandbox.effects.tree import Statuses, Tree, open_mode, open_up, place, roots, statuses_in
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
 from agentguard.sandbox.protocol import Effect, Job, Outcome
-from agentguard.sandbox.tree import Statuses, Tree, open_mode, open_up, place, roots, statuses_in
 
 # These stops begin with SIGTERM, at which a build tool removes what it has half written.
 _GENTLE_STOPS = ("timeout_seconds", "cancelled")

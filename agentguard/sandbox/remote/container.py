@@ -9,10 +9,10 @@ from functools import partial
 from agentguard.core.plan.caches import written_directly
 from agentguard.errors import Failed, GuardError
 from agentguard.sandbox import shell
-from agentguard.sandbox.limits import Meter
+from agentguard.sandbox.effects.tree import git_discovery
+from agentguard.sandbox.local.limits import Meter
 from agentguard.sandbox.mirror.copy import Mirror
 from agentguard.sandbox.protocol import Job, Outcome, Policy
-from agentguard.sandbox.tree import git_discovery
 
 _STATUS = "/run/agentguard/status"
 _CACHE = "/run/agentguard/cache"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from agentguard.core.files import FOLDER_BITS, Node, Type
-from agentguard.sandbox.capture import Listed, folder_signature
+from agentguard.sandbox.effects.capture import Listed, folder_signature
 
 MAX_PATHS = 2_000_000
 _PATH_MAX = 4096

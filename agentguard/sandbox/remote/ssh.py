@@ -16,13 +16,13 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from agentguard.core import storage
+from agentguard.base import storage
 from agentguard.core.files import FOLDER_BITS, MAX_DEPTH, Entry, Node, is_dir, join
 from agentguard.core.policy.model import Policy, Ssh
 from agentguard.errors import Failed, GuardError
 from agentguard.sandbox import shell
-from agentguard.sandbox.capture import Captured, Listed, compare, effects_of, is_folder, with_effects
-from agentguard.sandbox.freshness import fresh_mtime
+from agentguard.sandbox.effects.capture import Captured, Listed, compare, effects_of, is_folder, with_effects
+from agentguard.sandbox.effects.mtimes import fresh_mtime
 from agentguard.sandbox.mirror import Mirror
 from agentguard.sandbox.protocol import Job, Outcome
 from agentguard.sandbox.remote import listing

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentguard.base.storage import encode_line
 from agentguard.core import git
 from agentguard.core.files import Change, Entry
 from agentguard.core.plan import conflicts, store
-from agentguard.core.storage import encode_line
 from agentguard.sandbox.overlay import layers
 from tests.support import PYTHON, populate, run, script, write
 

@@ -1,10 +1,10 @@
 import pytest
 
+from agentguard.core.call.preparing import lookups_in
 from agentguard.core.files.view import View
 from agentguard.core.files.workspace import Workspace
 from agentguard.core.policy.commands import decide
 from agentguard.core.policy.in_force import load_policy
-from agentguard.core.preparing import lookups_in
 
 
 @pytest.fixture

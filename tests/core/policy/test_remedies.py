@@ -6,7 +6,7 @@ import re
 import pytest
 
 from agentguard import Guard
-from agentguard.core.preparing import lookups_in
+from agentguard.core.call.preparing import lookups_in
 from agentguard.reports.policy.suggest import suggest
 from tests.support import populate, session_of
 

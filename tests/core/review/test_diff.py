@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentguard.core import hunks
+from agentguard.base import line_diff
 from agentguard.core.files.blobs import Blobs
 from agentguard.core.files.entries import Change, Entry
 from agentguard.core.review import content, sides, unified
@@ -50,9 +50,9 @@ def in_miniature(window_bytes=1 << 20, window_lines=50_000):
 
 def follow(old, sections):
     """Apply a unified diff at exactly the lines that it names."""
-    lines, out, at = hunks.split(old), [], 0
+    lines, out, at = line_diff.split(old), [], 0
     sections = sections.replace(b"\n\\ No newline at end of file\n", b"\0\n")
-    for line in hunks.split(sections):
+    for line in line_diff.split(sections):
         if header := re.match(rb"@@ -(\d+)(,0)?\S* \+(\d+)(,0)?", line):
             start = int(header[1]) - (not header[2])
             assert start >= at
@@ -77,7 +77,7 @@ def test_a_diff_leads_from_old_to_new(head, old, new, tail):
 
 @pytest.mark.parametrize("most_work", [10**9, 10**4])
 def test_large_repetitive_files_get_a_true_diff(monkeypatch, most_work):
-    monkeypatch.setattr(hunks, "_MOST_WORK", most_work)
+    monkeypatch.setattr(line_diff, "_MOST_WORK", most_work)
     rng = random.Random(1)
     old = [b"%d\n" % rng.randrange(4) for _ in range(20_000)]
     new = [line for line in old if rng.random() > 0.002]

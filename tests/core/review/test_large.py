@@ -76,7 +76,7 @@ def test_a_question_says_which_diff_it_cuts(make_guard, monkeypatch, most):
 
 
 def test_the_log_keeps_a_bounded_part_of_a_calls_diffs(make_guard, monkeypatch):
-    monkeypatch.setattr("agentguard.core.stage._LONGEST_DIFF_LOGGED", 2000)
+    monkeypatch.setattr("agentguard.core.call.stage._LONGEST_DIFF_LOGGED", 2000)
     guard = make_guard(PYTHON)
     script(guard, "for name in 'abc': open(name, 'w').write(name * 1000)")
     kept = logged(guard, "tool_completed")[-1]["diff"]

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from agentguard.core.storage import is_within
+from agentguard.base.storage import is_within
 from agentguard.sandbox.hostenv.toolchains import find_grants, without
 from tests.support import populate
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agentguard.core.decisions import atomic
+from agentguard.core.decide.decisions import atomic
 from agentguard.core.plan.store import PlanStore
 from agentguard.sandbox.overlay import caches as overlays
 from tests.cli.sessions import AGENTGUARD, agentguard
@@ -310,7 +310,7 @@ def test_a_refresh_that_drops_gits_data_keeps_the_downloads(plan, ws):
     own.run("network", f"{leaving('fetched')}; touch lockfile")
     git("add", "theirs")
     own.guard.refresh()
-    assert list(session_of(own.guard).plan.state().staged) == ["lockfile"]
+    assert list(session_of(own.guard).plan.version().staged) == ["lockfile"]
     assert own.finds("network", "fetched") >= CACHES
 
 

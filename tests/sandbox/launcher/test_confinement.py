@@ -10,9 +10,9 @@ import tempfile
 
 import pytest
 
-from agentguard.sandbox import spawn
 from agentguard.sandbox.hostenv import toolchains
 from agentguard.sandbox.launcher import landlock
+from agentguard.sandbox.local import spawn
 from tests.support import populate, repository, snapshot
 
 only_namespaces = pytest.mark.parametrize("local_backend", ["namespaces"])

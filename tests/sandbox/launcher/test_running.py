@@ -139,7 +139,7 @@ def test_an_interrupt_ends_the_command_before_the_call_returns(box, mark, monkey
         if sleepers(mark):
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("agentguard.sandbox.limits.Meter.check", interrupt)
+    monkeypatch.setattr("agentguard.sandbox.local.limits.Meter.check", interrupt)
     with pytest.raises(KeyboardInterrupt):
         box.sh(f"echo > file; sleep {mark}")
     assert not sleepers(mark)

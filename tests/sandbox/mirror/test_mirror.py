@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from agentguard.sandbox.effects.tree import Tree
 from agentguard.sandbox.mirror.copy import Mirror
 from agentguard.sandbox.protocol import Effect, Outcome
-from agentguard.sandbox.tree import Tree
 from tests.sandbox.jobs import make_job
 from tests.support import git, need, populate, repository, snapshot
 

@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from agentguard.core.files import View, watch
+from agentguard.sandbox.effects.tree import Tree
 from agentguard.sandbox.mirror import watched
 from agentguard.sandbox.mirror.copy import Mirror
 from agentguard.sandbox.mirror.watched import LastSync, WatchedMirror
-from agentguard.sandbox.tree import Tree
 from tests.sandbox.jobs import make_job
 from tests.support import git, need, populate, repository, snapshot
 

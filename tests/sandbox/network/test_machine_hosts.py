@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from agentguard.cli.wrapped import program_for
+from agentguard.cli.clients.wrapped import program_for
 from agentguard.core.policy import machine
 from agentguard.core.wrap.models import models_for
 from agentguard.errors import Denied

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from agentguard.cli.wrapped import program_for
+from agentguard.cli.clients.wrapped import program_for
 from agentguard.core.policy.model import Policy
 from agentguard.core.wrap.models import models_for
 from agentguard.errors import Failed

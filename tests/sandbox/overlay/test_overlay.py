@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from agentguard.core.storage import remove_tree
+from agentguard.base.storage import remove_tree
 from tests.support import populate
 
 only_namespaces = pytest.mark.parametrize("local_backend", ["namespaces"])
@@ -69,6 +69,6 @@ def test_a_layer_left_half_made_is_built_again(make_box, monkeypatch):
     for name in ("one", "two"):
         box.write(name, "2")
     with monkeypatch.context() as patch:
-        patch.setattr("agentguard.sandbox.tree.write_content", lambda fd, chunks: os.write(-1, b""))
+        patch.setattr("agentguard.sandbox.effects.tree.write_content", lambda fd, chunks: os.write(-1, b""))
         assert box.guard.call("run_command", {"command": "cat one"}).error.code == "io_error"
     assert box.out("cat one two") == make_box().out("cat one two") == "22"

@@ -1,0 +1,1 @@
+"""What knows nothing of plans: text, display, storage and the line diff."""

@@ -1,0 +1,1 @@
+"""What `launch` and `wrap` set up around an agent's own client."""

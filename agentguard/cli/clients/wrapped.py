@@ -1,0 +1,72 @@
+"""From a client's name, or any program, and the person's variables, to what `wrap` starts."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+
+from agentguard.base.display import visible_line
+from agentguard.core.backend import CLIENT_SETTINGS
+from agentguard.core.policy.programs import installed, trusted_path
+from agentguard.core.wrap.given import END_OF_TURN, ModelServer, Program
+from agentguard.errors import Failed
+from agentguard.integrations import clients
+from agentguard.integrations.clients.versions import for_wrap
+from agentguard.integrations.clients.wrap import Provider, for_any_program
+
+_PACKAGE = re.compile(r".*?/node_modules/(?:\.pnpm|(?:@[^/]+/)?[^/]+)")
+
+
+def program_for(name: str, arguments: Sequence[str], workspace: str, *, model_tools: bool) -> Program:
+    is_client = name in clients.NAMES
+    # Never the workspace's own file of that name, which an agent may have written.
+    path = installed(os.path.abspath(name) if "/" in name else name, workspace)
+    if is_client and not path:
+        client = clients.load(name)
+        hint = f"install it: npm install -g {client.package}"
+        raise Failed(
+            "not_found", f"{client.title} is not installed: no {visible_line(name)} is on PATH", hint
+        )
+    wrap = for_wrap(name, path, trusted_path(workspace)).wrap if is_client and path else for_any_program()
+    values = {"folder": CLIENT_SETTINGS, "end_of_turn": f"env true {END_OF_TURN}"}
+    settings, servers = [wrap.filled(values)], []
+    if not model_tools:
+        settings.append(wrap.without_model_tools.filled(values))
+    variables = {name: os.environ[name] for name in wrap.passed if name in os.environ}
+    for provider in wrap.providers:
+        keys = [key for key in provider.keys if os.environ.get(key)]
+        if not (keys or os.environ.get(provider.url_variable)):
+            continue
+        servers.append(server := _server(provider, keys[0] if keys else None))
+        # Each is set, so that `sandbox.env` cannot pass the real one.
+        variables |= dict.fromkeys(keys, "") | dict.fromkeys(keys[:1], server.stand_in)
+        variables[provider.url_variable] = server.address
+        settings.append(provider.filled({"address": server.address, "stand_in": server.stand_in}))
+    real = os.path.realpath(path) if path else ""
+    package = _PACKAGE.match(real)
+    start = path if path and (is_client or "/" in name) else name
+    return Program(
+        name=re.sub(r"[^\w+-]", "_", os.path.basename(name))[:100] or "_",
+        command=shlex.join([name, *arguments]),
+        argv=[start, *(word for it in settings for word in it.arguments), *arguments],
+        own=package[0] if package else real if is_client else "",
+        variables=variables | {name: value for it in settings for name, value in it.environment.items()},
+        files={path: text.encode() for it in settings for path, text in it.files.items()},
+        servers=servers,
+        without_key="" if servers else wrap.without_key,
+    )
+
+
+def _server(provider: Provider, key_variable: str | None) -> ModelServer:
+    return ModelServer(
+        name=provider.name,
+        url=os.environ.get(provider.url_variable) or provider.url,
+        api=provider.api,
+        routes=provider.routes,
+        tool_routes=provider.tool_routes,
+        headers=provider.headers,
+        key=os.environ[key_variable] if key_variable else "",
+        key_header=provider.keys[key_variable] if key_variable else "",
+        makers_url=provider.url,
+        url_variable=provider.url_variable,
+    )

@@ -1,0 +1,254 @@
+"""The person's side: look at a plan, then approve, reject or undo it."""
+
+import json
+import os
+import sys
+from itertools import chain
+
+import click
+import msgspec
+
+from agentguard.base.display import some, visible_line
+from agentguard.cli.commands.revise import job_lines
+from agentguard.cli.options import Options
+from agentguard.cli.terminal.hunk_review import walk
+from agentguard.cli.terminal.output import at_terminal, finish, progress, say, say_parts, show, status_of
+from agentguard.cli.terminal.prompts import confirm, confirm_actions, prepare_review
+from agentguard.cli.which_plan import waiting
+from agentguard.core.review.summary import summary
+from agentguard.core.state import set_aside
+from agentguard.errors import Denied, Invalid
+
+_all = click.option(
+    "--all", "everything", is_flag=True, help="Fold nothing: list every path, and show installed files."
+)
+_only = click.option(
+    "--only", metavar="GLOB", multiple=True, help="Just the paths that match (gitignore syntax). Repeatable."
+)
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON, or null when it is empty.")
+@_all
+@click.pass_obj
+def status(options: Options, as_json: bool, everything: bool) -> None:
+    """Summarise the plan, risks first, and name the other plans.
+
+    $ agentguard status --json | jq -r .digest
+    """
+    guard = waiting(options)
+    if as_json:
+        click.echo(json.dumps(msgspec.to_builtins(guard.status())))
+        return
+    with progress("preparing the summary"):
+        text = summary(guard.review(), everything)
+    if jobs := job_lines(guard.jobs()):
+        text += "\n".join(["Jobs (`agentguard jobs --stop JOB` ends one):", *jobs, ""])
+    if others := [name for name in guard.plans() if name != guard.plan_name]:
+        text += f"Other plans (choose with --plan NAME): {some(others, len(others))}"
+    show(text, page=everything)
+    for folder in () if os.path.exists(f"{options.state()}/audit") else set_aside(options.workspace):
+        note = "note: another folder was at this path before. Its plans, undo and log follow it, and wait in"
+        click.echo(f"{note} {visible_line(folder)}", err=True)
+
+
+@click.command()
+@click.option("--patch", is_flag=True, help="Print a patch for `git apply` instead.")
+@_all
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@click.pass_obj
+def diff(options: Options, patch: bool, everything: bool, paths: tuple[str, ...]) -> None:
+    """Show the summary, then every change, or those at some paths.
+
+    $ agentguard diff
+    $ agentguard diff src/app.py
+    $ agentguard diff --patch > plan.patch
+    """
+    guard = waiting(options)
+    with progress("preparing the diff"):
+        parts = guard.diff_parts(paths, patch, everything)
+        first = next(parts, "")
+    if paths and not first:
+        raise Invalid("not_found", "no change in the plan matches", "`agentguard status --all` lists them.")
+    if not (first or patch):
+        first = summary(guard.review())
+    (say_parts if patch else show)(chain([first], parts))
+
+
+@click.command()
+@_all
+@click.option("--web", is_flag=True, help="Review in a browser. The first line printed is the address.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="For --web. Default: a free one.")
+@click.option("--no-open", is_flag=True, help="For --web: start no browser.")
+@click.pass_obj
+def review(options: Options, everything: bool, web: bool, port: int | None, no_open: bool) -> None:
+    """Go through the plan hunk by hunk, or in a browser.
+
+    Accept, skip, reject or comment on each. Git data and actions are offered only when all is accepted.
+
+    $ agentguard review
+    $ agentguard review --web
+    """
+    if web:
+        from agentguard.web.server import serve
+
+        start = {"plan": options.plan} if options.plan_was_named else {}
+        start |= {"all": "1"} if everything else {}
+        return serve(options.workspace, options.policy, port or 0, start, open_browser=not no_open)
+    if port is not None or no_open:
+        raise click.UsageError("--port and --no-open go with --web.")
+    if not at_terminal():
+        hint = (
+            "use --web, or read `agentguard diff` and run `agentguard approve --digest DIGEST [--only GLOB]`."
+        )
+        raise Invalid("approval_required", "review asks questions, and this is not a terminal", hint)
+    guard = waiting(options, ask=True)
+    shown = prepare_review(guard)
+    if shown.empty:
+        show(summary(shown))
+        return None
+    results = walk(guard, shown, everything)
+    for result in results:
+        say(result.output, err=result.error is not None)
+    if not results:
+        say("Nothing was applied. The plan is kept.")
+    sys.exit(max(map(status_of, results), default=0))
+
+
+@click.command()
+@click.option(
+    "--digest", metavar="DIGEST", help="What you reviewed: whole, or its first 12 or more characters."
+)
+@_only
+@click.option("--actions", is_flag=True, help="Only run the waiting actions, on the plan as it is.")
+@_all
+@click.pass_obj
+def approve(
+    options: Options, digest: str | None, only: tuple[str, ...], actions: bool, everything: bool
+) -> None:
+    """Apply the plan to the workspace.
+
+    At a terminal this shows the diff and asks. Elsewhere it needs --digest. A digest that is out of date
+    applies nothing.
+
+    $ agentguard approve
+    $ agentguard approve --digest 3f9a1c07b2e4 --only 'docs/**'
+    $ agentguard approve --actions
+    """
+    if actions and only:
+        raise click.UsageError("--actions applies no file, so it takes no --only.")
+    guard = waiting(options, ask=True, digest=digest)
+    if digest is not None:
+        with progress("applying"):
+            result = guard.approve(digest, only=only, actions=actions)
+        finish(result)
+    if not at_terminal():
+        raise Invalid(
+            "approval_required",
+            "approve needs --digest when it is not at a terminal",
+            "read `agentguard diff` for the digest, then repeat this command with `--digest DIGEST`.",
+        )
+    shown = prepare_review(guard, only)
+    if shown.empty and guard.status() is None:
+        show(summary(shown))
+        return
+    if actions:
+        outcome = confirm_actions(guard, shown)
+    else:
+        outcome = confirm(guard, shown, whole=not only, everything=everything)
+    if outcome is None:
+        raise Denied("declined", "nothing was applied, and the plan is kept", "`agentguard reject` drops it.")
+    finish(outcome)
+
+
+@click.command()
+@_only
+@click.option("-m", "--message", metavar="WHY", default="", help="Reaches the agent with its next result.")
+@click.option("--hunk", "hunks", metavar="PATH:N", multiple=True, help="As `diff` numbers it. Repeatable.")
+@click.option("--digest", metavar="DIGEST", help="Reject only if this is still the plan. --hunk needs it.")
+@click.pass_obj
+def reject(
+    options: Options, only: tuple[str, ...], message: str, hunks: tuple[str, ...], digest: str | None
+) -> None:
+    """Drop the plan, or a part of it. `restore` brings it back.
+
+    $ agentguard reject -m 'keep the old name'
+    $ agentguard reject --hunk src/app.py:2 --digest 3f9a1c07b2e4
+    """
+    if hunks and digest is None:
+        raise click.UsageError("--hunk needs --digest, which `agentguard diff` prints above the hunks.")
+    guard = waiting(options, ask=True, digest=digest)
+    with progress("rejecting"):
+        result = guard.reject(message, only=only, hunks=hunks, digest=digest)
+    if not result.error and (name := guard.plan_name) != options.plan:
+        say(f"This is the plan {name}, so restoring it takes --plan {name}.")
+    finish(result)
+
+
+@click.command()
+@click.pass_obj
+def restore(options: Options) -> None:
+    """Bring back what was last rejected.
+
+    $ agentguard restore
+    """
+    with progress("restoring"):
+        result = options.guard().restore()
+    finish(result)
+
+
+@click.command()
+@click.pass_obj
+def refresh(options: Options) -> None:
+    """Merge your own changes to the workspace into the plan.
+
+    The plan gets a new digest. Where both sides changed the same lines, the conflict stays.
+
+    $ agentguard refresh && agentguard approve
+    """
+    guard = waiting(options, ask=True)
+    with progress("merging"):
+        result = guard.refresh()
+    finish(result)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(readable=False))
+@click.pass_obj
+def export(options: Options, folder: str) -> None:
+    """Write out the workspace as the plan would leave it.
+
+    $ agentguard export ../preview
+    """
+    guard = waiting(options, ask=True)
+    with progress("exporting"):
+        result = guard.export(folder)
+    finish(result)
+
+
+@click.command()
+@click.option("--redo", is_flag=True, help="Apply again what was last undone.")
+@click.pass_obj
+def undo(options: Options, redo: bool) -> None:
+    """Take back the last approval. Repeat it to go further back.
+
+    $ agentguard undo
+    $ agentguard undo --redo
+    """
+    with progress("redoing" if redo else "undoing"):
+        result = options.guard().undo(redo=redo)
+    finish(result)
+
+
+@click.command()
+@click.pass_obj
+def gc(options: Options) -> None:
+    """Free what nothing needs in the state folder, and show the rest.
+
+    Plans, undo and the log stay. It is safe while an agent works.
+
+    $ agentguard gc
+    """
+    with progress("freeing"):
+        result = options.guard().gc()
+    finish(result)

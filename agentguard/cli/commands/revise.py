@@ -1,0 +1,104 @@
+"""The person's side of a plan in the making: wait, comment, go back through its steps, see its jobs."""
+
+import json
+
+import click
+import msgspec
+
+from agentguard.base.display import count, visible_line
+from agentguard.cli.options import Options
+from agentguard.cli.terminal.output import finish, progress, show
+from agentguard.cli.which_plan import waiting
+from agentguard.reports.describe import local_time
+from agentguard.results import JobInfo
+
+_TIMED_OUT = 124
+_LONGEST_ABOUT = 70
+
+
+@click.command()
+@click.argument("place", metavar="PATH[:LINE]")
+@click.argument("text")
+@click.pass_obj
+def comment(options: Options, place: str, text: str) -> None:
+    """Tell the agent something about a file or a line.
+
+    Lines are counted as the plan has the file.
+
+    $ agentguard comment src/app.py:42 'Use the existing helper.'
+    """
+    finish(waiting(options, ask=True).comment(place, text))
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print a list of step, time, tool and digest.")
+@click.pass_obj
+def steps(options: Options, as_json: bool) -> None:
+    """List the calls that changed the plan. A star marks where it stands.
+
+    $ agentguard steps
+    """
+    guard = waiting(options)
+    if as_json:
+        click.echo(json.dumps(msgspec.to_builtins(guard.steps())))
+        return
+    plan, lines = guard.status(), []
+    for it in guard.past().entries():
+        here = "*" if plan and plan.digest == it.digest else " "
+        about = visible_line(it.about[:_LONGEST_ABOUT]) + "..." * (len(it.about) > _LONGEST_ABOUT)
+        lines.append(f" {here}{it.step:>4}  {local_time(it.time)}  {it.digest[:12]}  {it.tool:<15} {about}")
+    show("\n".join(lines) or f"Plan {guard.plan_name} has no steps.")
+
+
+@click.command()
+@click.argument("step", type=int)
+@click.pass_obj
+def rewind(options: Options, step: int) -> None:
+    """Make the plan what it was after a step, or empty for 0. Later steps stay reachable.
+
+    $ agentguard rewind 3
+    """
+    guard = waiting(options, ask=True)
+    with progress("rewinding"):
+        result = guard.rewind(step)
+    finish(result)
+
+
+@click.command()
+@click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0), help="Then exit with 124.")
+@click.pass_obj
+def wait(options: Options, timeout: float | None) -> None:
+    """Wait until a plan is submitted.
+
+    Any of the workspace's counts, unless one is named.
+
+    $ agentguard wait && agentguard review
+    """
+    plan = options.guard().wait(timeout, any_plan=not options.plan_was_named)
+    if plan is None:
+        click.echo("No plan was submitted.", err=True)
+        raise click.exceptions.Exit(_TIMED_OUT)
+    click.echo(f"Plan {plan.name} is submitted: {count(plan.total, 'path')}, digest {plan.digest[:12]}.")
+
+
+def job_lines(jobs: list[JobInfo]) -> list[str]:
+    return [visible_line(f"  {it.job}  {local_time(it.time)}  [{it.plan}] {it.command}") for it in jobs]
+
+
+@click.command()
+@click.option("--stop", metavar="JOB", help="End this one. The agent is told.")
+@click.option("--json", "as_json", is_flag=True, help="Print a list of job, plan, command, cwd and time.")
+@click.pass_obj
+def jobs(options: Options, stop: str | None, as_json: bool) -> None:
+    """List the commands that run in the background, or stop one.
+
+    $ agentguard jobs
+    $ agentguard jobs --stop 3f9a1c07b2e4
+    """
+    guard = options.guard()
+    if stop is not None:
+        finish(guard.stop_job(stop))
+    if as_json:
+        click.echo(json.dumps(msgspec.to_builtins(guard.jobs())))
+    else:
+        show("\n".join(job_lines(guard.jobs())) or "No job is running.")

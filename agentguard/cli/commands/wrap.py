@@ -1,0 +1,105 @@
+"""`wrap`: an agent's own client, with its own tools, on the plan's view."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack, redirect_stdout, suppress
+from urllib.parse import urlsplit
+
+import click
+
+from agentguard.base.display import visible_line
+from agentguard.cli.clients.wrapped import program_for
+from agentguard.cli.options import Options
+from agentguard.cli.terminal.closing_review import offer_review
+from agentguard.cli.terminal.output import at_terminal, say
+from agentguard.cli.terminal.relay import Relay, piped_input, send, size
+from agentguard.core.backend import Outcome, Terminal
+from agentguard.core.policy import machine
+from agentguard.core.policy.load import WORKSPACE_POLICY
+from agentguard.core.policy.model import Policy
+from agentguard.core.wrap.given import Console, Program, has_model_tools
+from agentguard.guard import Guard
+
+
+@click.command("wrap", context_settings={"allow_interspersed_args": False})
+@click.argument("client")
+@click.argument("arguments", nargs=-1, metavar="[-- ARGS...]")
+@click.pass_obj
+def wrap(options: Options, client: str, arguments: tuple[str, ...]) -> None:
+    """Run a client with its own tools, in the sandbox. Its changes join the plan.
+
+    CLIENT is claude, codex, gemini, opencode or any other program. With no policy of yours, `dev` applies.
+    The exit status is the client's.
+
+    $ agentguard wrap claude
+    $ agentguard wrap codex -- exec 'fix the failing test'
+    """
+    arguments = arguments[1:] if arguments[:1] == ("--",) else arguments
+    has_policy = options.policy or os.path.lexists(f"{options.workspace}/{WORKSPACE_POLICY}")
+    guard = options.guard(policy=options.policy if has_policy else "dev")
+    policy = guard.policy()
+    program = program_for(client, arguments, options.workspace, model_tools=has_model_tools(policy))
+    guard.hold_plan()
+    signals: list[int] = []
+    outcome = _run(guard, program, signals)
+    notes = list(outcome.hints)
+    if outcome.stopped and not signals:
+        notes.append(f"It was stopped {_where(outcome.stopped, policy)}; its changes are kept.")
+    is_settled = True
+    # Standard output is the client's alone. An OSError says that the terminal has gone.
+    with redirect_stdout(sys.stdout if at_terminal() else sys.stderr), suppress(OSError):
+        say("\n".join(map(visible_line, notes)), err=True)
+        if not signals:
+            is_settled = offer_review(options, guard)
+    raise click.exceptions.Exit(128 + signals[0] if signals else outcome.exit_code or int(not is_settled))
+
+
+def _where(stopped: str, policy: Policy) -> str:
+    if not hasattr(policy.limits, stopped):
+        return "by the sandbox"
+    return f"at the limit {machine.setting(policy, f'limits.{stopped}')} under [limits]"
+
+
+def _run(guard: Guard, program: Program, signals: list[int]) -> Outcome:
+    """A signal ends the client and is added to `signals`. None cuts the staging short."""
+    cancel, relay = threading.Event(), Relay()
+
+    def stop(number: int, _: object = None) -> None:
+        signals.append(number)
+        cancel.set()
+
+    def show(stream: int, data: bytes) -> None:
+        try:
+            send(1 + stream, data, cancel.is_set)
+        except OSError:
+            stop(signal.SIGPIPE)
+
+    def begins(hosts: Sequence[str]) -> None:
+        reached = [*(urlsplit(server.url).netloc for server in program.servers), *hosts]
+        lines = [
+            f"Changes collect in the plan {guard.plan_name}. It reaches {', '.join(reached) or 'no host'}."
+        ]
+        if program.without_key:
+            lines.append("It has no key, so it reaches a model only on a listed host.")
+            lines.append(f"hint: {program.without_key}")
+        elif program.servers and has_model_tools(guard.policy()):
+            lines.append("Its provider may search and fetch, which reaches any host.")
+        if guard.policy().approvals.unlisted != "allow":
+            lines.append(
+                "The policy will refuse the programs that it does not list. `--policy dev` runs them."
+            )
+        say("\n".join(map(visible_line, lines)), err=True)
+
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                stack.callback(signal.signal, number, signal.signal(number, stop))
+        if at_terminal():
+            console = Console(Terminal(size(), relay.serving), relay.suspend, None, show, cancel, begins)
+        else:
+            stdin = None if sys.stdin is None or sys.stdin.isatty() else stack.enter_context(piped_input())
+            console = Console(None, lambda: None, stdin, show, cancel, begins)
+        return guard.wrap(program, console)

@@ -1,0 +1,154 @@
+"""`review` at a terminal: hunk by hunk, as with `git add -p`. Nothing is done until the last answer."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import click
+from msgspec.structs import replace
+
+from agentguard.base.display import some, visible_line
+from agentguard.cli.terminal.output import progress, show
+from agentguard.cli.terminal.prompts import agrees_to_plan, ask
+from agentguard.core.review.diff import diff_parts, file_diff
+from agentguard.core.review.snapshot import Review
+from agentguard.core.review.summary import action_lines, extent, git_section, summary
+from agentguard.guard import Guard
+from agentguard.results import Result
+
+_KEYS = {
+    "y": "accept this",
+    "n": "skip this; its file stays in the plan",
+    "r": "reject this; `agentguard restore` brings it back",
+    "a": "accept this, and all later changes that you have not answered",
+    "b": "go back to the one before",
+    "c": "comment on a line; the agent is told",
+    "q": "stop here, and carry out what was decided so far (Ctrl-C carries out nothing)",
+}
+_WORDS = {"yes": "y", "accept": "y", "no": "n", "skip": "n", "s": "n", "reject": "r", "all": "a", "quit": "q"}
+_WORDS |= {"back": "b", "k": "b", "comment": "c"}
+
+
+class _Piece(NamedTuple):
+    """What one question is about: a hunk, a whole file, or an install."""
+
+    paths: list[str]
+    subject: str
+    text: str | Callable[[], Iterator[str]]  # a diff that is too long to hold is made when it is shown
+    hunk: int = 0  # its number, in a file that has several
+
+
+class _Answers(NamedTuple):
+    keys: dict[int, str]  # by a piece's index
+    comments: list[tuple[str, str]]
+
+
+def walk(guard: Guard, review: Review, everything: bool) -> list[Result]:
+    show(summary(review, everything), page=False)
+    with progress("preparing the diff"):
+        pieces = _pieces(review, everything)
+    answers = _ask_each(pieces)
+    keys = [answers.keys.get(index, "n") for index in range(len(pieces))]
+    rejected = [piece for piece, key in zip(pieces, keys, strict=True) if key == "r"]
+    accepted, skipped = _paths(pieces, keys, "y"), _paths(pieces, keys, "n")
+    whole = set(keys) <= {"y"} and _ask_rest(guard, review)
+    message = ask("Why reject? The agent is told. (Enter for no reason)") if rejected else ""
+    if mixed := sorted(accepted & skipped):
+        click.echo(f"With a hunk skipped, all of {some(mixed)} stays in the plan.", err=True)
+    with progress("applying"):
+        results = [guard.comment(place, text, digest=review.digest) for place, text in answers.comments]
+        digest = review.digest
+        if rejected:
+            files = {path for piece in rejected if not piece.hunk for path in piece.paths}
+            hunks = [f"{piece.paths[0]}:{piece.hunk}" for piece in rejected if piece.hunk]
+            results.append(guard.reject(message, only=files.__contains__, hunks=hunks, digest=digest))
+            if results[-1].error:
+                return results
+            digest = results[-1].data["digest"]  # of exactly what was shown, less what was rejected
+        if whole or accepted - skipped:
+            results.append(guard.approve(digest, only=() if whole else (accepted - skipped).__contains__))
+    return results
+
+
+def _paths(pieces: list[_Piece], keys: list[str], wanted: str) -> set[str]:
+    return {path for piece, key in zip(pieces, keys, strict=True) if key == wanted for path in piece.paths}
+
+
+def _pieces(review: Review, everything: bool) -> list[_Piece]:
+    pieces = []
+    for change in review.unfolded(everything):
+        name = visible_line(change.path)
+        notes, hunks, is_cut = file_diff(change, review.view.blobs)
+        if is_cut:
+            whole = partial(diff_parts, change, review.view.blobs)
+            pieces.append(_Piece([change.path], f"{change.kind} {name}", whole))
+            continue
+        head = "\n".join([f"diff a/{name} b/{name}", *notes]) + "\n"
+        if len(hunks) < 2 or change.kind != "modify":
+            pieces.append(_Piece([change.path], f"{change.kind} {name}", head + "".join(hunks)))
+            continue
+        for number, hunk in enumerate(hunks, 1):
+            pieces.append(
+                _Piece([change.path], f"{name}, hunk {number} of {len(hunks)}", head + hunk, number)
+            )
+    for fold in () if everything else review.folds:
+        text = f"{fold.meaning()}\n(`agentguard review --all` goes through every file)"
+        pieces.append(_Piece([change.path for change in fold.changes], "the install", text))
+    return pieces
+
+
+def _ask_each(pieces: list[_Piece]) -> _Answers:
+    answers, index = _Answers({}, []), 0
+    while index < len(pieces):
+        click.echo()
+        text = pieces[index].text
+        show(text if isinstance(text, str) else text(), page=not isinstance(text, str))
+        while (key := _ask_key(f"({index + 1}/{len(pieces)}) {pieces[index].subject}")) == "c":
+            answers.comments.extend(_ask_comment(pieces[index]))
+        if key == "q":
+            break
+        if key == "b":
+            index = max(0, index - 1)
+            continue
+        if key == "a":  # an answer that was given before going back stands
+            answers.keys.update({at: answers.keys.get(at, "y") for at in range(len(pieces))} | {index: "y"})
+            break
+        answers.keys[index] = key
+        index += 1
+    return answers
+
+
+def _ask_key(subject: str) -> str:
+    while True:
+        answer = ask(f"{subject}: accept? (b back, c comment) [y,n,r,a,q,?]").lower()
+        if (key := _WORDS.get(answer, answer)) in _KEYS:
+            return key
+        click.echo("\n".join(f"{key} - {meaning}" for key, meaning in _KEYS.items()), err=True)
+
+
+def _ask_comment(piece: _Piece) -> list[tuple[str, str]]:
+    place, shown = piece.paths[0], piece.text if isinstance(piece.text, str) else ""
+    if found := re.search(r"(?m)^@@ -\S+ \+([1-9]\d*),?(\d*) @@\n((?: .*\n)*)", shown):
+        first, past = int(found[1]), int(found[1]) + int(found[2] or 1)
+        changed = min(first + found[3].count("\n"), past - 1)
+        line = "none yet"
+        while line not in map(str, range(first, past)):
+            line = ask(f"On which line, {first} to {past - 1}? [{changed}]") or str(changed)
+        place += f":{line}"
+    text = ask("Comment (Enter for none):")
+    return [(place, text)] if text else []
+
+
+def _ask_rest(guard: Guard, review: Review) -> bool:
+    """Git's data and the actions rest on the files, so they are offered only with every file accepted."""
+    rest = replace(review, changes=[])
+    if rest.empty:
+        return True
+    lines = [f"  * {visible_line(line)}" for line in review.git_lines]
+    lines += [f"  {line}" for line in action_lines(review.actions)]
+    if review.git_diff:
+        lines.append(git_section(review))
+    click.echo()
+    show("\n".join(lines), page=False)
+    return agrees_to_plan(guard, f"Apply {extent(rest)}{' too' if review.changes else ''}?", review)

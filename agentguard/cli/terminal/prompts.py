@@ -1,0 +1,155 @@
+"""Questions for the person at the terminal. A yes covers the digest of the text that was shown."""
+
+import json
+import select
+import shlex
+import sys
+import termios
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import chain
+
+import click
+
+from agentguard.base.display import always_means, count, visible, visible_line
+from agentguard.cli.terminal.output import at_terminal, progress, show, without_progress
+from agentguard.core.review.snapshot import Review
+from agentguard.core.review.summary import extent, render, summary
+from agentguard.guard import Guard
+from agentguard.results import Answer, ApprovalRequest, Result
+
+
+def ask(question: str, ended: threading.Event | None = None) -> str:
+    """The end of input counts as an interruption, never as an answer. So does `ended`."""
+    click.echo(f"{question} ", err=True, nl=False)
+    while ended and not select.select([sys.stdin], [], [], 0.1)[0]:
+        if ended.is_set():
+            click.echo(err=True)
+            raise KeyboardInterrupt
+    line = sys.stdin.buffer.readline()
+    if not line:
+        raise KeyboardInterrupt
+    return line.decode(errors="replace").strip()
+
+
+def agrees(question: str) -> bool:
+    return _reply(question, ()) == "yes"
+
+
+def _reply(question: str, rules: Sequence[str]) -> str:
+    """`yes`, `always` if there are rules to save, or else what was typed."""
+    if rules:
+        click.echo(f"a (always): yes, and {always_means(rules)}", err=True)
+    typed = ask(f"{question} {'[y/a/N]' if rules else '[y/N]'}").lower()
+    if typed in ("a", "always"):
+        return "always" if rules else "no"
+    return "yes" if typed == "y" else typed
+
+
+def _agrees_or_always(question: str, rules: Sequence[str]) -> Answer:
+    reply = _reply(question, rules)
+    return "always" if reply == "always" else reply == "yes"
+
+
+def _reply_to_plan(guard: Guard, question: str, review: Review) -> str:
+    rules = guard.always_offer() if review.actions else ()
+    reply = _reply(question, list(map(shlex.join, rules)))
+    if reply == "always":
+        guard.change_always(rules)
+        return "yes"
+    return reply
+
+
+def agrees_to_plan(guard: Guard, question: str, review: Review) -> bool:
+    return _reply_to_plan(guard, question, review) == "yes"
+
+
+def _show_review(head: str, rest: Iterable[str]) -> None:
+    if show(chain([head], rest)):  # the pager may have taken it off the screen, so repeat the summary
+        show(head, page=False)
+
+
+def terminal_approver(request: ApprovalRequest) -> Answer:
+    if not at_terminal():
+        return None
+    with without_progress():
+        if request.diff:  # the whole review, which holds the agent's summary
+            head, gap, rest = visible(request.diff).partition("\n\n")
+            _show_review(head, [gap, rest])
+            return _agrees_or_always(f"Apply the plan {request.digest[:12]}?", request.always)
+        arguments = json.dumps(request.arguments, ensure_ascii=False, default=str)
+        show(f"{visible_line(request.tool)} {visible_line(arguments)}")
+        return _agrees_or_always(f"May the agent {visible_line(request.summary)}?", request.always)
+
+
+def ask_about_host(command: str, host: str, ended: threading.Event) -> Answer:
+    with without_progress(), suppress(KeyboardInterrupt, termios.error):
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it
+        show(f"`{visible_line(command)}` reaches for {visible_line(host)}, which the policy does not list.")
+        answer = ask("Allow it? o: once; a: always, in this workspace [o/a/N]", ended).lower()
+        return "always" if answer in ("a", "always") else answer in ("o", "once", "y", "yes")
+    return None
+
+
+def confirm_plan(guard: Guard, revise: Callable[[], None] | None = None) -> Result | None:
+    """Show the diff and ask. None when there is nothing to ask, nobody to ask, or the answer is no."""
+    review = prepare_review(guard)
+    return None if review.empty or not at_terminal() else confirm(guard, review, revise=revise)
+
+
+def prepare_review(guard: Guard, only: tuple[str, ...] = ()) -> Review:
+    with progress("preparing the review"):
+        return guard.review(only)
+
+
+def confirm(
+    guard: Guard,
+    review: Review,
+    *,
+    whole: bool = True,
+    everything: bool = False,
+    revise: Callable[[], None] | None = None,
+) -> Result | None:
+    """Of a review that is not the whole plan, just the changes shown are applied.
+
+    With `revise`, the answer r calls that, and asks again about the plan as it has become.
+    """
+    if not review.empty:  # a selection of nothing goes straight to its refusal
+        with progress("preparing the diff"):
+            parts = render(review, everything)
+            head = next(parts)
+        _show_review(head, parts)
+        question = f"Apply {extent(review)}{'' if whole else ', leaving the rest pending'}?"
+        reply = _reply_to_plan(guard, question + " (r: comment, or reject a part)" * bool(revise), review)
+        if revise and reply == "r":
+            revise()
+            return confirm_plan(guard, revise)
+        if reply != "yes":
+            return None
+    with progress("applying"):
+        shown = {change.path for change in review.changes}
+        return guard.approve(review.digest, only=() if whole else shown.__contains__)
+
+
+def confirm_actions(guard: Guard, review: Review) -> Result | None:
+    show(summary(review), page=False)
+    if review.actions:
+        question = (
+            f"Run {count(len(review.actions), 'action')} on the plan's files as they are, and apply nothing?"
+        )
+        if not agrees_to_plan(guard, question, review):
+            return None
+    with progress("running"):
+        return guard.approve(review.digest, actions=True)
+
+
+def choose_plan(names: list[str]) -> str:
+    choices = {str(number): name for number, name in enumerate(names, 1)}
+    click.echo("Several plans are waiting:", err=True)
+    for number, name in choices.items():
+        click.echo(f"  {number}  {visible_line(name)}", err=True)
+    while True:
+        answer = ask(f"Which? [1-{len(names)}]")
+        if answer in choices or answer in names:
+            return choices.get(answer, answer)

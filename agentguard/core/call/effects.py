@@ -1,0 +1,209 @@
+"""Turn what a command left behind into a draft. What the policy does not allow is left out, and named."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO, NamedTuple
+
+from msgspec.structs import replace
+
+from agentguard.base.display import some
+from agentguard.core import git
+from agentguard.core.backend import Effect
+from agentguard.core.call.context import Context
+from agentguard.core.call.stage import write_denied
+from agentguard.core.files import FOLDER_BITS, Change, Draft, Entry, View, is_dir, parents, path_fault
+from agentguard.core.session import Session
+from agentguard.errors import GuardError
+
+
+class Outset(NamedTuple):
+    """What is needed to tell, afterwards, whether a person changed a file while the command ran."""
+
+    ctime_ns: int  # every later change gets this ctime or a greater one
+    indexes: dict[str, BinaryIO]  # git replaces an index by rename, so these keep the content at the start
+    listed: Callable[[str], bool] = lambda path: False  # whether a path was on disk
+
+
+@contextmanager
+def starting(session: Session) -> Iterator[Outset]:
+    workspace, folder = session.workspace, session.plan.folder
+    # A stamp that has been looked at is replaced by a fine-grained one, on kernels that have those.
+    for _ in range(2):
+        os.stat(folder)
+        os.utime(folder)
+    with ExitStack() as files:
+        start = Outset(os.stat(folder).st_ctime_ns, {})
+        if path := git.index_path(workspace):
+            with suppress(OSError):
+                start.indexes[path] = files.enter_context(workspace.file(path))
+        yield start
+
+
+def _usable(view: View, path: str, entry: Entry) -> Entry:
+    """A command adds no setuid bit, and nothing that its owner could not read."""
+    node = view.stat(path)
+    if node and (node.type, node.mode) == entry[:2]:
+        return entry
+    kept, needed = (FOLDER_BITS, 0o500) if is_dir(entry) else (0o777, 0o400)
+    return entry._replace(mode=entry.mode & kept | needed)
+
+
+def _current(view: View, path: str) -> Entry | None:
+    if change := view.change(path):
+        return change.new
+    return view.workspace.entry(path) if view.stat(path) else None
+
+
+def _expand(view: View, effects: Mapping[str, Effect], refused: dict[str, str]) -> dict[str, Entry | None]:
+    wanted: dict[str, Entry | None] = {}
+    for path, (entry, _) in effects.items():
+        if fault := path_fault(path):
+            refused[path[:200]] = f"the path {fault}"
+            continue
+        node = view.stat(path)
+        if is_dir(node) and not is_dir(entry):
+            wanted.update((inner, None) for inner, kind in view.walk(path) if kind != "other")
+        if entry or node:
+            wanted[path] = entry and _usable(view, path, entry)
+    return wanted
+
+
+def take_effects(
+    context: Context, effects: Mapping[str, Effect], start: Outset, judge: git.Judge = git.judge
+) -> dict[str, str]:
+    """Returns the paths that were left out, each with the reason."""
+    draft = context.view
+    view = View(draft.workspace, draft.staged)
+    refused: dict[str, str] = {}
+    mtimes = {path: effect.mtime_ns for path, effect in effects.items()}
+    wanted, by_git = judge(view, _expand(view, effects, refused), mtimes, context.session.protections.covers)
+    refused.update(by_git)
+    changes = [Change(path, _current(view, path), new) for path, new in sorted(wanted.items())]
+    changes = [change for change in changes if change.old != change.new]
+    for change in changes:
+        if error := _refusal(context, change):
+            refused[change.path] = _reason(error)
+    _leave_out_stand_ins(draft, changes, refused)
+    git_paths = [change.path for change in changes if git.role_of(change)]
+    if not refused.keys().isdisjoint(git_paths):
+        for path in git_paths:
+            refused.setdefault(path, "git's data is kept whole or not at all")
+    _put(draft, changes, effects, refused)
+    _drop_emptied_folders(draft, refused)
+    _mark_stale(draft, start)
+    _name_left_behind(context, wanted, refused)
+    _name_lost_git_data(context, refused)
+    _name_added_scratch(context, view, refused)
+    return refused
+
+
+def _refusal(context: Context, change: Change) -> GuardError | None:
+    if context.policy.approvals.write == "deny":
+        return write_denied(context.policy)
+    if change.old is None and change.path not in context.view.staged:
+        # The command saw nothing here, but the disk may hold something hidden, of another type.
+        on_disk = context.session.workspace.stat(change.path)
+        change = change._replace(old=on_disk and Entry(on_disk.type, on_disk.mode))
+    staged = context.view.staged.get(change.path)
+    if staged and git.is_setup(staged):  # of a repository that is not on disk yet
+        change = staged
+    return context.session.protections.refusal(change)
+
+
+def _leave_out_stand_ins(draft: Draft, changes: list[Change], refused: dict[str, str]) -> None:
+    """When its folder is moved or copied, a stand-in goes along, and would land as if it were the file."""
+    new_files = [
+        change for change in changes if change.old is None and change.new and change.new.type == "file"
+    ]
+    stand_ins = draft.workspace.stand_ins() if new_files else {}
+    known = {(os.path.basename(path), hashlib.sha256(it).hexdigest()) for path, it in stand_ins.items()}
+    for path, _, new, *_ in new_files if known else ():
+        if new and (os.path.basename(path), new.hash) in known:
+            refused[path] = "it is a hidden file's copy, without the credentials"
+
+
+def _put(draft: Draft, changes: list[Change], effects: Mapping[str, Effect], refused: dict[str, str]) -> None:
+    """A folder must stay while something in it does, and nothing can lie in a folder that was not made."""
+    staying = {folder for path in refused if draft.stat(path) for folder in parents(path)}
+    unmade = {path for path in refused if not is_dir(draft.stat(path))}
+    for change in sorted(changes, key=lambda change: change.new is not None):  # removals first
+        path = change.path
+        if path in refused or not unmade.isdisjoint(parents(path)):
+            continue
+        if path in staying and not is_dir(change.new):
+            refused[path] = "it holds something that may not be removed"
+            continue
+        try:
+            if change.new is None:
+                draft.remove(path)
+            else:
+                draft.put(path, change.new, effects[path].mtime_ns if path in effects else 0)
+        except GuardError as error:
+            refused[path] = _reason(error)
+            unmade.add(path)
+
+
+def _reason(error: GuardError) -> str:
+    reasons = {"hidden_path": "hidden by the policy", "protected_path": "protected"}
+    return reasons.get(error.code, error.message)
+
+
+def _drop_emptied_folders(draft: Draft, refused: Mapping[str, str]) -> None:
+    """Folders that were made only to hold what was refused."""
+    for folder in sorted({folder for path in refused for folder in parents(path)}, reverse=True):
+        edit = draft.edits.get(folder)
+        is_new = edit and edit.old is None and folder not in draft.staged and not git.is_setup(edit)
+        if is_new and not draft.names(folder):
+            del draft.edits[folder]
+
+
+def _name_left_behind(context: Context, wanted: Mapping[str, Entry | None], refused: dict[str, str]) -> None:
+    """The command saw no hidden file in a folder that it moved or removed, and the folder stays for them."""
+    gone = {path for path, new in wanted.items() if new is None}
+    hidden = context.session.workspace.hidden() if gone else ()
+    remarks = {}
+    for path in sorted(path for path in hidden if not gone.isdisjoint(parents(path))):
+        refused[path] = "hidden by the policy, so it and its folder stay where they are"
+        remarks[f"left:{path}"] = (
+            f"a command moved or removed the folder of {path}, which is hidden and stays"
+        )
+    context.notes = replace(context.notes, remarks=context.notes.remarks | remarks)
+
+
+def _name_lost_git_data(context: Context, refused: Mapping[str, str]) -> None:
+    """No diff shows the reviewer that a remote, a hook or a commit which the agent made is missing."""
+    by_reason: dict[str, list[str]] = {}
+    for path in sorted(refused):
+        if git.role(path, False):
+            by_reason.setdefault(refused[path], []).append(path)
+    remarks = {
+        f"left:{paths[0]}": f"left out of the plan ({why}): {some(paths, 3)}"
+        for why, paths in by_reason.items()
+    }
+    context.notes = replace(context.notes, remarks=context.notes.remarks | remarks)
+
+
+def _name_added_scratch(context: Context, before: View, refused: dict[str, str]) -> None:
+    """A backend tells scratch from effects by what was tracked when the command started."""
+    paths = git.only_in_git(context.view, lambda path: context.session.is_scratch(before, path, False))
+    if paths:
+        why = "it was scratch when git added it, so only git has it; `git restore` writes it out"
+        refused.update(dict.fromkeys(paths, why))
+        remark = {f"left:{paths[0]}": f"a command's file was left out ({why}): {some(paths, 3)}"}
+        context.notes = replace(context.notes, remarks=context.notes.remarks | remark)
+
+
+def _mark_stale(draft: Draft, start: Outset) -> None:
+    """The command may have worked from a file that was saved over, or deleted, after it started."""
+    for path, edit in draft.edits.items():
+        is_added = path not in draft.staged and edit.old is None and not edit.is_folder
+        if is_added and start.listed(path) and not git.role_of(edit):
+            draft.edits[path] = edit._replace(stale=True)
+        if path in draft.staged or not edit.old or is_dir(edit.old) or edit.old_ctime_ns < start.ctime_ns:
+            continue
+        earlier = start.indexes.get(path)
+        only_refreshed = earlier and git.same_index(earlier.read(), draft.blobs.read(edit.old.hash))
+        if not only_refreshed:
+            draft.edits[path] = edit._replace(stale=True)

@@ -1,0 +1,1 @@
+"""Runs: a confined process tree on a version of a plan."""

@@ -1,0 +1,48 @@
+"""Where a command reaches beyond `network.allow`: a port of this host, or a host that a person allows."""
+
+import threading
+
+from agentguard.core.call.context import Context
+from agentguard.core.policy import always, machine
+from agentguard.core.session import Session
+
+_MOST_QUESTIONS = 20
+
+
+def reached(session: Session, call: str, *, port: int, allowed: bool, reason: str | None) -> bool:
+    """Whether a connection to a host port may be made. It is logged first, so its size is not known."""
+    if port not in session.policy.network.host_ports:  # a job can outlive the policy that it started under
+        allowed, reason = False, "the policy no longer lists it"
+    facts = {"host": "127.0.0.1", "port": port, "allowed": allowed, "reason": reason}
+    session.record("network_connection", sync=False, call=call, **facts, sent=None, received=None)
+    if allowed:
+        session.plan.note_port(port)
+    return allowed
+
+
+class HostQuestions:
+    """For one command: whether a person lets it reach a host that the policy does not list."""
+
+    def __init__(self, context: Context, command: str) -> None:
+        self._context, self._command = context, command
+        self._answers = dict.fromkeys(always.hosts(context.session.state, context.policy), True)
+        self._left = _MOST_QUESTIONS if context.approved else 0
+
+    def __call__(self, host: str, ended: threading.Event) -> bool:
+        session = self._context.session
+        policy = self._context.policy
+        if policy.machine and not machine.permitted_hosts(policy, (host,)):
+            if len(self._context.hints) < _MOST_QUESTIONS:
+                self._context.hints[
+                    f"{host} was refused by {policy.machine.title}; no project can list it."
+                ] = None
+            return False
+        if host not in self._answers and session.host_approver and self._left and not ended.is_set():
+            self._left -= 1
+            answer = session.host_approver(self._command, host, ended)
+            if answer == "always":
+                session.change_always(always.Saved(hosts=[host]))
+            if answer:
+                session.record("host_approved", call=self._context.call, by=session.approver_name, host=host)
+            self._answers[host] = bool(answer)
+        return self._answers.get(host, False)

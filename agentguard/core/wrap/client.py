@@ -1,0 +1,157 @@
+"""Start a client, and see its changes into the plan however it ends."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+from msgspec.structs import replace
+
+from agentguard.base.display import some
+from agentguard.core import git
+from agentguard.core.apply.apply import recover
+from agentguard.core.backend import CLIENT_HOME, Client, ClientBackend, Job, Outcome
+from agentguard.core.call.effects import starting
+from agentguard.core.call.stage import write_denied
+from agentguard.core.policy import always, machine
+from agentguard.core.policy.programs import installed
+from agentguard.core.policy.script import Pipeline, Script, Stage
+from agentguard.core.run.hosts import reached
+from agentguard.core.run.job import ending_facts
+from agentguard.core.run.try_out import persons_variables
+from agentguard.core.session import Session
+from agentguard.core.wrap.given import END_OF_TURN, Console, Program
+from agentguard.core.wrap.models import models_for
+from agentguard.core.wrap.starts import Starts
+from agentguard.core.wrap.traffic import Traffic
+from agentguard.core.wrap.turns import Turns, begun
+from agentguard.errors import Conflict, Denied, GuardError, Invalid
+
+_SUSPENDED = "agentguard-suspended"
+# The kernel discards Ctrl-Z for a program with no parent in its session, so a shell with job control is that.
+_AS_A_JOB = f"""exec 3>&2 2>/dev/null
+go_on() {{
+    [ -n "$(jobs -sp)" ] || exit "$1"
+    (exec true {_SUSPENDED}); fg >/dev/null; go_on $?
+}}
+"$@" 2>&3 3>&-; go_on $?"""
+
+
+def wrap(session: Session, program: Program, console: Console) -> Outcome:
+    """The outcome's hints say what was refused on its way out, and what was left out of the plan."""
+    backend = _backend(session)
+    session.plan.refuse_if_wrapped()
+    with session.plan.writing(), ExitStack() as stack:
+        recover(session)
+        if session.plan.has_jobs():
+            message = f"the plan {session.plan.name} has a job running"
+            raise Conflict(
+                "plan_busy", message, "`agentguard jobs` can stop it; or name another with --plan."
+            )
+        start = stack.enter_context(starting(session))
+        job, hidden = _job(session, program, console), session.workspace.hidden()
+        if why := backend.cannot_wrap(job):
+            raise _unavailable(why)
+        if program.without_key and not (job.policy.network.allow or job.policy.network.host_ports):
+            message = f"{program.name} has no key, so it would reach no model"
+            raise Invalid("invalid_arguments", message, program.without_key)
+        turns = stack.enter_context(begun(session, program.command, start, job.view))
+        traffic, remarks = Traffic(turns), {}
+
+        def newly_hidden() -> frozenset[str]:
+            return session.workspace.hidden() - hidden
+
+        try:
+            outcome = backend.run(_connected(job, session, program, console, turns, traffic, newly_hidden))
+            turns.context.facts |= ending_facts(dataclasses.replace(outcome, processes=None))
+        except GuardError as error:
+            turns.failure = error
+            raise
+        finally:
+            if late := sorted(newly_hidden()):
+                remarks["wrap:unhidden"] = (
+                    f"{some(late)} came while the client ran, and was briefly not hidden"
+                )
+            turns.end(remarks)
+    return dataclasses.replace(outcome, hints=(*traffic.refusals(), *turns.remarks.values()))
+
+
+def _unavailable(why: str) -> Denied:
+    hint = "`agentguard doctor` says what this machine lacks. `agentguard launch` works with any backend."
+    return Denied("sandbox_unavailable", f"a client cannot be wrapped here: {why}", hint)
+
+
+def _backend(session: Session) -> ClientBackend:
+    approvals, named = session.policy.approvals, session.policy.sandbox.backend
+    if approvals.write == "deny":
+        raise write_denied(session.policy)
+    if approvals.command != "allow":
+        setting = machine.setting(session.policy, "approvals.command")
+        message = f"commands have {setting}, and a wrapped client has nobody to ask"
+        raise Denied("command_denied", message, "use `agentguard launch`, or `--policy dev`.")
+    if named not in ("auto", "namespaces"):
+        raise _unavailable(f'that takes the namespaces backend, and the policy has backend = "{named}"')
+    if not isinstance(backend := session.backend(), ClientBackend):
+        strict = replace(session.policy, sandbox=replace(session.policy.sandbox, backend="namespaces"))
+        session.equipment.backend(
+            strict, session.path, True
+        ).close()  # which raises with the cause and its fix
+        raise _unavailable("that takes the namespaces backend")
+    return backend
+
+
+def _job(session: Session, program: Program, console: Console) -> Job:
+    policy, view = session.policy, session.view()
+    listed = (*policy.network.allow, *always.hosts(session.state, policy))
+    allow = listed if policy.approvals.network != "deny" else ()
+    named = os.path.isabs(program.argv[0]) and installed(program.argv[0], session.path)
+    own = [path for path in (named, program.own) if path]
+    policy = replace(
+        policy,
+        network=replace(policy.network, allow=allow),
+        sandbox=replace(policy.sandbox, read=(*policy.sandbox.read, *own)),
+    )
+    variables = {
+        **(persons_variables() if console.terminal else {}),
+        **program.variables,
+        "HOME": CLIENT_HOME,
+    }
+    source = _AS_A_JOB if console.terminal else 'exec -- "$@"'
+    argv = "bash", "-mc" if console.terminal else "-c", source, "wrap", *program.argv
+    stage = Stage(argv, installed("bash", session.path), "", tuple(variables.items()))
+    script = Script((Pipeline((stage,)),), program.command, shell=True, network=True)
+    # It has a proxy, but nobody has approved what it runs.
+    caches = session.plan.caches
+    folders = session.plan.sandbox_for(privileged=False), caches.private("ordinary")
+    script = git.refreshing(script, view, may_do_anything=True)
+    job = Job(script, git.prepare(view), policy, *folders, math.inf, partial(session.is_scratch, view))
+    return dataclasses.replace(job, terminal=console.terminal, cancel=console.cancel, caches=caches)
+
+
+def _connected(
+    job: Job,
+    session: Session,
+    program: Program,
+    console: Console,
+    turns: Turns,
+    traffic: Traffic,
+    newly_hidden: Callable[[], frozenset[str]],
+) -> Job:
+    signs = {END_OF_TURN: turns.end_turn, _SUSPENDED: console.suspend}
+    judge = Starts(turns, program.argv, program.own, signs)
+    home = f"{session.state}/homes/{program.name}"
+    models = models_for(program.servers, job.policy, traffic.request)
+    proxy = session.equipment.proxy(job.policy.network.allow, traffic.connection, lambda *_: False, models)
+    if session.untrusted or job.policy.network.allow or not models.tools_off:
+        turns.context.taint("a wrapped client could reach the network, or paths that are marked untrusted")
+    console.begins(job.policy.network.allow)
+    return dataclasses.replace(
+        job,
+        proxy=proxy,
+        reached=lambda **facts: reached(session, turns.context.call, **facts),
+        client=Client(
+            session.plan.wrap_folder, home, program.files, judge, console.printed, console.stdin, newly_hidden
+        ),
+    )

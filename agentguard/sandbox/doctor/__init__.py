@@ -1,0 +1,1 @@
+"""What this machine enforces, and what would let it enforce more."""

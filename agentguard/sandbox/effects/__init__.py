@@ -1,0 +1,1 @@
+"""From what a command left in a folder to its effects."""

@@ -1,0 +1,1 @@
+"""What the backends that start commands on this host have in common."""

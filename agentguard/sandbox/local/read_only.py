@@ -1,0 +1,141 @@
+"""The project as a launched client sees it: read-only, with no hidden path and none of the client's settings.
+
+A folder that holds something to leave out is rebuilt name by name, so whatever appears in it stays unseen
+until `refresh` has judged it. Every other folder is the real one, bound whole.
+"""
+
+import _socket
+import contextlib
+import os
+from collections.abc import Callable, Collection, Sequence
+
+from agentguard.base.places import state_home
+from agentguard.core.files import parents
+from agentguard.errors import Failed
+from agentguard.sandbox.launcher import linux
+from agentguard.sandbox.launcher.read_only import Layout
+from agentguard.sandbox.launcher.wire import Message, receive, send
+from agentguard.sandbox.local.spawn import take_launcher
+
+_ANSWER_SECONDS = 60.0
+
+
+class ReadOnlyProject:
+    """`hidden` and `left_out` give absolute paths. Raises `Failed` where the machine cannot give this."""
+
+    def __init__(
+        self,
+        top: str,
+        workspace: str,
+        git_folders: Sequence[str],
+        hidden: Callable[[], Collection[str]],
+        left_out: Collection[str],
+    ) -> None:
+        self._top, self._workspace, self._hidden_now = top, workspace, hidden
+        self._left_out = set(left_out)  # it only grows: a save can take a hidden file away for a moment
+        self._way = {workspace, *parents(workspace)}
+        self._layout: Layout = {}
+        self._open = contextlib.ExitStack()
+        try:
+            self._start(git_folders)
+            self.refresh()
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self, git_folders: Sequence[str]) -> None:
+        launcher, control = take_launcher()
+        self._open.callback(os.waitpid, launcher, 0)
+        self._open.callback(control.close)  # which ends it
+        self._channel, theirs = _socket.socketpair()
+        self._open.callback(self._channel.close)
+        self._channel.settimeout(_ANSWER_SECONDS)
+        spec = {
+            "backend": "read_only",
+            "host_loopback": True,
+            "file_bytes": 0,
+            "uid": os.geteuid(),
+            "gid": os.getegid(),
+            "top": self._top,
+            "read_only": list(git_folders),
+            "closed": [state_home()],
+        }
+        with contextlib.closing(theirs), contextlib.suppress(OSError):  # then there is no answer either
+            send(control, spec, theirs.fileno())
+        self._namespaces = self._answer()
+        for fd in self._namespaces:
+            self._open.callback(os.close, fd)
+
+    def _answer(self, request: Message | None = None) -> list[int]:
+        try:
+            if request:
+                send(self._channel, request)
+            message, fds = receive(self._channel)
+        except (OSError, EOFError):
+            message, fds = {"error": "the launcher did not answer"}, []
+        if "error" in message:
+            hint = "`agentguard doctor` shows what this machine lacks."
+            raise Failed("sandbox_unavailable", message["error"], hint)
+        return fds
+
+    def enter(self) -> None:
+        """For a child, between fork and exec."""
+        for fd in self._namespaces:
+            linux.call("setns", fd, 0)
+        os.chdir(self._workspace)
+        linux.drop_bounding_set()  # or root could take the mounts away
+        linux.drop_privileges()
+
+    def refresh(self) -> None:
+        """Follow what has changed in the project."""
+        self._note_hidden()
+        layout = self._list()
+        while self._note_hidden():  # one came meanwhile, and may have been listed
+            layout = self._list()
+        if layout != self._layout:
+            self._answer({"layout": layout})
+            self._layout = layout
+
+    def _note_hidden(self) -> bool:
+        """Whether any is new."""
+        before = len(self._left_out)
+        self._left_out.update(self._hidden_now())
+        return len(self._left_out) > before
+
+    def _list(self) -> Layout:
+        rebuilt = self._way.union(*map(parents, self._left_out))
+        layout: Layout = {}
+        waiting = [self._top]
+        while waiting:
+            folder = waiting.pop()
+            for entry in _entries(folder):
+                if self._is_left_out(entry.path, folder):
+                    continue
+                name = entry.path[len(self._top) + 1 :]
+                if entry.path in rebuilt and entry.is_dir(follow_symlinks=False):
+                    layout[name] = ("folder", "")
+                    waiting.append(entry.path)
+                elif entry.is_symlink():
+                    with contextlib.suppress(OSError):  # it has just been replaced
+                        layout[name] = ("link", os.readlink(entry))
+                else:
+                    layout[name] = ("bound", str(entry.inode()))
+        return layout
+
+    def _is_left_out(self, path: str, folder: str) -> bool:
+        """The way to the workspace stays, even through a folder that is left out, such as .gemini/."""
+        if path in self._way:
+            return False
+        if folder in self._way and folder != self._workspace:
+            return not self._left_out.isdisjoint([path, *parents(path)])
+        return path in self._left_out
+
+    def close(self) -> None:
+        self._open.close()
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except (FileNotFoundError, NotADirectoryError):  # since its parent was listed
+        return []

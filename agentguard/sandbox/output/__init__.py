@@ -1,0 +1,1 @@
+"""What a command printed: collected in bounded memory, and shown as a terminal would."""

@@ -1,0 +1,108 @@
+"""Running a plan's actions early, and folding what an install wrote."""
+
+import pytest
+
+from tests.core.decide.test_revision import edit, read
+from tests.support import PYTHON, git, populate, repository, script, write
+
+INSTALL = """
+import json, os
+for name in ('left', '@scope/right'):
+    os.makedirs(f'node_modules/{name}', exist_ok=True)
+    json.dump({'version': '1.2.3'}, open(f'node_modules/{name}/package.json', 'w'))
+    open(f'node_modules/{name}/index.js', 'w').write('installed code')
+os.makedirs('.venv/lib/site-packages/six-1.17.0.dist-info')
+open('.venv/lib/site-packages/six-1.17.0.dist-info/METADATA', 'w')
+open('.venv/pyvenv.cfg', 'w')
+open('.venv/.gitignore', 'w').write('*')
+open('src/hook.js', 'w').write('beside the sources' + open('src/app.js').read())
+open('vendor/more.js', 'w').write('in a tracked folder')
+"""
+
+
+@pytest.fixture
+def installing(make_guard, ws):
+    repository(ws, {"src/app.js": "old", "vendor/kept.js": ""})
+    populate(ws, {".gitignore": "node_modules\nvendor\n"})
+    guard = make_guard(PYTHON + "network = true")
+    edit(guard, "src/app.js", "old", "half done")
+    assert script(guard, INSTALL).plan.actions
+    return guard
+
+
+def test_actions_run_on_the_plan_and_nothing_is_applied(installing, ws):
+    digest = installing.status().digest
+    result = installing.approve(digest, actions=True)
+    assert result.data["actions"][0]["exit_code"] == 0 and not result.plan.actions
+    assert git(ws, "status", "--porcelain") == "?? .gitignore\n"
+    assert read(installing, "src/hook.js") == "beside the sourceshalf done"
+    assert not installing.rewind(2).plan.actions
+    assert installing.approve(digest, actions=True).error.code == "stale_digest"
+
+
+def test_an_install_folds_to_its_meaning_and_hides_no_edit(installing):
+    installing.approve(installing.status().digest, actions=True)
+    edit(installing, "node_modules/left/index.js", "installed", "tampered")
+    write(installing, "node_modules/planted.js", "planted code")
+    diff = installing.diff()
+    assert "  + node_modules: 2 packages added (@scope/right 1.2.3, left 1.2.3), 3 files\n" in diff
+    assert "  + .venv: 1 package added (six 1.17.0), 1 file\n" in diff
+    assert "not from the install: node_modules/left/index.js, node_modules/planted.js\n" in diff
+    assert all(
+        f"+{it}" in diff for it in ("tampered code", "planted code", "beside the", "in a tracked folder")
+    )
+    assert "installed code" not in diff
+    assert "+installed code" in installing.diff(all=True) and "+installed code" in installing.diff(
+        "node_modules"
+    )
+
+
+def test_what_a_command_without_the_network_writes_there_is_not_folded(make_guard, ws):
+    repository(ws, {"src/app.js": "", "vendor/kept.js": "", ".gitignore": "node_modules\n"})
+    guard = make_guard(PYTHON)
+    script(guard, INSTALL)
+    assert "+installed code" in guard.diff()
+
+
+@pytest.mark.parametrize("everything", [False, True])
+def test_the_agent_can_withdraw_an_action(installing, everything):
+    command = installing.status().actions[0].command
+    result = installing.call("discard_changes", {"path": "." if everything else command})
+    assert result.output.startswith("Withdrew 1 action")
+    assert result.plan is None if everything else (result.plan.actions, result.plan.total) == ([], 1)
+
+
+def install(guard, code):
+    assert script(guard, code).plan.actions
+    assert guard.approve(guard.status().digest, actions=True).data["actions"][0]["exit_code"] == 0
+    return guard.diff()
+
+
+@pytest.mark.parametrize("touch", ["chmod(it, 0o755)", "rename(it, 'node_modules/b/cli.js')"])
+def test_an_install_that_only_moves_or_marks_an_edit_does_not_fold_it(make_guard, ws, touch):
+    repository(ws, {".gitignore": "node_modules\n"})
+    guard = make_guard(PYTHON + "network = true")
+    write(guard, "node_modules/b/planted.js", "planted code")
+    assert "+planted code" in install(guard, f"import os; it = 'node_modules/b/planted.js'; os.{touch}")
+
+
+def test_a_folder_that_only_the_plan_ignores_is_not_folded_if_it_is_there_already(make_guard, ws):
+    populate(ws, {"src/app.js": "old"})
+    guard = make_guard(PYTHON + "network = true")
+    write(guard, ".gitignore", "src\nnode_modules\n")
+    code = (
+        "import os; os.mkdir('node_modules')\nfor it in 'src', 'node_modules': open(it + '/x', 'w').write(it)"
+    )
+    diff = install(guard, code)
+    assert "\n+src\n\\ No newline" in diff and "  + node_modules: 1 file\n" in diff
+
+
+def test_a_fold_hides_no_loss_of_ignored_files(make_guard, ws):
+    repository(ws, {".gitignore": "data\nnode_modules\n"})
+    manifest = "node_modules/old/package.json"
+    populate(ws, {"data/a.csv": "1", "data/b.csv": "2", manifest: '{"version": "1"}', "node_modules/x": "1"})
+    guard = make_guard(PYTHON + "network = true")
+    code = f"import os; os.remove('data/a.csv'); os.remove('{manifest}')"
+    diff = install(guard, f"{code}; open('data/b.csv', 'w'); open('node_modules/x', 'w')")
+    assert "! deleted: data/a.csv\n" in diff and "modify data/b.csv" in diff
+    assert "node_modules: 1 package removed (old 1), 2 files (1 changed, 1 deleted)\n" in diff
