@@ -5,6 +5,7 @@ import shutil
 import stat
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -59,6 +60,21 @@ def repository(root, files):
     git(root, "config", "user.email", "test@example.org")
     git(root, "add", "-A")
     git(root, "commit", "-q", "-m", "start")
+
+
+def eventually(condition, seconds=60):
+    """Wait for `condition` to give a true value, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
+
+
+def waits_for_a_lock(pid):
+    """Whether the kernel lists the process as blocked on a file's lock."""
+    rows = map(str.split, Path("/proc/locks").read_text().splitlines())
+    return any("->" in row and str(pid) in row for row in rows)
 
 
 def need(*programs):

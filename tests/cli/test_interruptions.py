@@ -8,13 +8,13 @@ import sys
 import pytest
 
 from tests.cli.sessions import AGENTGUARD, agentguard
-from tests.support import approve, populate, run, session_of, snapshot, write
+from tests.support import approve, eventually, populate, run, session_of, snapshot, waits_for_a_lock, write
 
 # The real program, which sends itself a signal each time that it is about to take this step for the file b.
 SIGNALLED = """
 import os, sys
 from agentguard.cli.main import main
-from agentguard.core.plan import swap
+from agentguard.core.apply import swap
 number, names = int(sys.argv.pop(1)), sys.argv.pop(1).split()
 def signalling(real):
     def act(workspace, step):
@@ -97,8 +97,8 @@ def test_an_mcp_server_ends_only_between_applies(guard, ws):
         assert server.stdout.readline()
         with guard.between_applies():
             server.terminate()
-            with pytest.raises(subprocess.TimeoutExpired):
-                server.wait(0.5)
+            eventually(lambda: waits_for_a_lock(server.pid) or server.poll() is not None)
+            assert server.poll() is None
         assert server.wait(60) == 128 + signal.SIGTERM
 
 

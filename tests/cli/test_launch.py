@@ -73,9 +73,11 @@ def test_gemini_sees_the_users_home_and_what_it_saves_there_is_kept(launch, tmp_
 
 def test_under_nohup_a_hang_up_ends_nothing(launch, guard):
     write(guard, "f", "x\n")
+    # `launch` sets its handlers once the client has started, and only then waits.
+    until_attended = "until grep -q '^State:.S' /proc/$PPID/status; do :; done"
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
-        process = launch("claude", "sleep 0.5; kill -HUP $PPID; sleep 0.5")
+        process = launch("claude", f"{until_attended}; kill -HUP $PPID")
     finally:
         signal.signal(signal.SIGHUP, before)
     status, _, errors = ended(process)

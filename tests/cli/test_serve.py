@@ -6,14 +6,13 @@ import re
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
 
 from tests.cli.sessions import AGENTGUARD, agentguard, wrapper
-from tests.support import logged, populate
+from tests.support import eventually, logged, populate
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -87,9 +86,7 @@ def is_sleep(process):
 
 
 def sleeper(root):
-    while not (found := [it for it in root.children(recursive=True) if is_sleep(it)]):
-        time.sleep(0.01)
-    return found
+    return eventually(lambda: [it for it in root.children(recursive=True) if is_sleep(it)])
 
 
 @pytest.mark.slow

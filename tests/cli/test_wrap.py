@@ -8,14 +8,13 @@ import signal
 import struct
 import subprocess
 import termios
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.cli.sessions import AGENTGUARD, agentguard, wrapper
-from tests.support import approve, git, logged, populate, repository, session_of, snapshot, write
+from tests.support import approve, eventually, git, logged, populate, repository, session_of, snapshot, write
 
 pytestmark = pytest.mark.slow
 TURN = "env true agentguard-end-of-turn"
@@ -70,6 +69,13 @@ def running(project):
     for it in started:
         it.process.kill()
         it.process.wait()
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def changes(guard):
@@ -129,9 +135,7 @@ def test_work_outlives_a_kill_of_the_guard(project, guard, running, number):
     family = psutil.Process(client.process.pid).children(recursive=True)
     client.process.send_signal(number)
     assert client.process.wait() == (-number if number == signal.SIGKILL else 128 + number)
-    deadline = time.monotonic() + 30
-    while any(it.is_running() and it.status() != "zombie" for it in family):
-        assert time.monotonic() < deadline
+    eventually(lambda: all(map(has_ended, family)))
     shown = agentguard("status").stdout
     assert ("recovered" in shown) == (number == signal.SIGKILL)
     assert changes(guard) == {"first": "add", "second": "add", "b.txt": "delete"}
@@ -189,8 +193,7 @@ def test_a_signal_ends_it_while_nobody_reads(project, guard):
 
 
 def wait_until_full(pipe, process):
-    while select.select([], [pipe], [], 0)[1] and process.poll() is None:
-        time.sleep(0.05)
+    eventually(lambda: not select.select([], [pipe], [], 0)[1] or process.poll() is not None)
 
 
 def test_a_program_named_by_its_whole_path_is_the_plans(project, guard):
@@ -331,7 +334,7 @@ def test_a_hidden_file_that_comes_meanwhile_is_taken_out_of_its_view(project, gu
     client.do("true")
     populate(project, {".env.local": "late\n", "docs/.aws/credentials": "late\n", "docs/plain": "late\n"})
     before = snapshot(project)
-    assert client.do("sleep 0.5; grep -rl late .") == "./docs/plain\n"
+    eventually(lambda: client.do("grep -rls late .; true") == "./docs/plain\n")
     assert ".env.local, docs/.aws came while" in client.end()
     assert guard.status() is None and snapshot(project) == before
 
@@ -443,8 +446,7 @@ def test_at_a_terminal_it_resizes_interrupts_and_suspends(project, guard, termin
         shell.type("\x1a")
         shell.wait_for("Stopped")
         shell.answer("outer$ ", "fg")
-        while termios.tcgetattr(shell.master)[3] & termios.ISIG:
-            time.sleep(0.01)
+        eventually(lambda: not termios.tcgetattr(shell.master)[3] & termios.ISIG)
         shell.type(f"{word}\r")
         shell.wait_for(f"got {word}")
     shell.type("quit\r")

@@ -200,9 +200,12 @@ async def test_a_question_that_nobody_answers_in_time_leaves_the_plan_pending(gu
     monkeypatch.setattr(server_module, "ANSWER_SECONDS", 0.05)
     server = server_module.GuardServer(guard, "agentguard").server
     guard.call(*write("a.txt"))
-    async with Client(
-        server, mode=mode, elicitation_callback=Person(lambda: asyncio.sleep(1, YES))
-    ) as client:
+
+    async def agree_too_late():
+        await until(lambda: logged(guard, "tool_completed")[1:])
+        return YES
+
+    async with Client(server, mode=mode, elicitation_callback=Person(agree_too_late)) as client:
         result = await call(client, *SUBMIT)
     assert (result["status"], "approve --digest" in result["output"], snapshot(ws)) == ("pending", True, {})
 

@@ -7,7 +7,6 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from typing import NamedTuple
 import psutil
 import pytest
 
-from tests.support import need
+from tests.support import eventually, need
 
 IMAGE = "localhost/agentguard-test"
 # Below the hard limits of most machines; an engine's defaults can be above them.
@@ -70,14 +69,6 @@ def printed(guard, script, *arguments):
     result = sh(guard, script, *arguments)
     assert result.data.get("exit_code") == 0, result.output
     return result.data["stdout"]
-
-
-def eventually(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return value
 
 
 def sleeper():

@@ -4,15 +4,16 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import closing
-from pathlib import Path
+from contextlib import closing, suppress
 
+import psutil
 import pytest
 
 from agentguard.core.policy.model import Policy, Sandbox
 from agentguard.errors import GuardError
 from agentguard.sandbox import backends
 from agentguard.sandbox.doctor import checkup
+from tests.cli.sessions import CHECKOUT
 from tests.support import populate, repository, snapshot
 
 # Each runs as root of a user namespace of the test's own, so it changes nothing of the machine's.
@@ -92,7 +93,7 @@ def test_an_unknown_backend_is_an_invalid_policy(name):
 
 
 def test_another_package_can_add_a_backend_as_the_manual_shows(make_guard, ws, tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs/remote.md").read_text()
+    manual = (CHECKOUT / "docs/remote.md").read_text()
     source = manual.partition("```python\n")[2].partition("```")[0]
     files = {"own_backend.py": source, "own-1.dist-info/METADATA": "Name: own\nVersion: 1\n"}
     populate(
@@ -150,31 +151,37 @@ def test_doctor_still_reports_under_a_broken_policy(ws, tmp_path):
     assert "every call is refused" in done.stdout
 
 
-def test_a_sandbox_prepared_before_a_mount_was_made_is_not_used(ws):
-    populate(ws, {"sub/file": "covered\n"})
-    source = f"""import agentguard, os, time
-guard = agentguard.Guard(".")
-for step in 3 * ["true"] + [{A_MOUNT_BENEATH!r}]:
-    time.sleep(0.1)
-    os.system(step)
-    print(guard.call("run_command", {{"command": "cat sub/file"}}).data["stdout"], end="")"""
-    argv = ["unshare", "-Urm", sys.executable, "-c", source]
-    done = subprocess.run(argv, cwd=ws, capture_output=True, text=True, check=False)
-    assert done.stdout.split() == 3 * ["covered"] + ["mounted"], done.stderr
+MOUNTS_BETWEEN_COMMANDS = f"""
+import subprocess, sys, agentguard
+from tests.sandbox.test_backends import has_a_prepared_sandbox
+from tests.cli.sessions import CHECKOUT
+from tests.support import eventually, run
 
-
-def test_no_prepared_sandbox_outlasts_a_change_of_the_hosts_mounts(ws, tmp_path):
-    sdk = tmp_path / "sdk"
-    toml = f'extends = ["dev"]\n[sandbox]\nread = ["{sdk}"]'
-    populate(tmp_path, {"policy.toml": toml, "sdk/sub/file": "before\n"})
-    script = f"""
-import subprocess, time, agentguard
-with agentguard.Guard({str(ws)!r}, "{tmp_path}/policy.toml") as guard:
+workspace, policy, folder = sys.argv[1:]
+with agentguard.Guard(workspace, policy) as guard:
     for turn in range(8):
         if turn == 5:
-            time.sleep(0.5)  # for both to be prepared
-            subprocess.run({A_MOUNT_BENEATH!r}, shell=True, cwd={str(sdk)!r}, check=True)
-        print(guard.call("run_command", {{"command": "sh -c 'cat {sdk}/sub/file'"}}).data["stdout"])
+            eventually(has_a_prepared_sandbox)
+            subprocess.run({A_MOUNT_BENEATH!r}, shell=True, cwd=folder, check=True)
+        print(run(guard, f"sh -c 'cat {{folder}}/sub/file'").data["stdout"])
 """
-    printed = subprocess.check_output(["unshare", "-Urm", sys.executable, "-c", script], text=True)
+
+
+def has_a_prepared_sandbox():
+    """Whether a process of ours has its own copy of the mounts, and all of them wait for work."""
+    with suppress(OSError, psutil.NoSuchProcess):  # the last command's is still ending
+        family = psutil.Process().children(recursive=True)
+        waiting = [it for it in family if it.status() == psutil.STATUS_SLEEPING]
+        mounts = {os.readlink(f"/proc/{it.pid}/ns/mnt") for it in waiting}
+        at_rest = all(it.status() in (psutil.STATUS_SLEEPING, psutil.STATUS_ZOMBIE) for it in family)
+        return at_rest and mounts - {os.readlink("/proc/self/ns/mnt")}
+    return False
+
+
+@pytest.mark.parametrize("name", ["ws", "sdk"])
+def test_a_sandbox_prepared_before_a_mount_was_made_is_not_used(ws, tmp_path, name):
+    toml = f'extends = ["dev"]\n[sandbox]\nread = ["{tmp_path}/sdk"]'
+    populate(tmp_path, {"policy.toml": toml, "ws/sub/file": "before\n", "sdk/sub/file": "before\n"})
+    script = [sys.executable, "-c", MOUNTS_BETWEEN_COMMANDS, ws, tmp_path / "policy.toml", tmp_path / name]
+    printed = subprocess.check_output(["unshare", "-Urm", *script], cwd=CHECKOUT, text=True)
     assert printed.split() == ["before"] * 5 + ["mounted"] * 3

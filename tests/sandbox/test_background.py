@@ -5,14 +5,13 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
 
 from agentguard import Guard
 from tests.cli.sessions import agentguard
-from tests.support import approve, logged, need, populate, run, snapshot
+from tests.support import approve, eventually, logged, need, populate, run, snapshot
 
 SERVE = "exec python3 -u -m http.server -b 127.0.0.1 {}"
 FETCH = "until curl -sf http://127.0.0.1:{}/page; do sleep 0.05; done"
@@ -200,9 +199,9 @@ input()
         host.stdout.readline()
         guard = dev()
         assert len(guard.jobs()) == 2
-        while [it.name() for it in psutil.Process(host.pid).children(recursive=True)].count("sleep") < 2:
-            time.sleep(0.01)
-        children = psutil.Process(host.pid).children(recursive=True)
+        process = psutil.Process(host.pid)
+        eventually(lambda: [it.name() for it in process.children(recursive=True)].count("sleep") == 2)
+        children = process.children(recursive=True)
         host.send_signal(signal.SIGKILL)
     _, alive = psutil.wait_procs(children, 30)
     assert [it for it in alive if it.status() != psutil.STATUS_ZOMBIE] == [] == guard.jobs()

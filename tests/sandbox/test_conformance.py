@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agentguard.core.log.read import events
-from tests.sandbox.engines import RULES, eventually, kill_own, printed, running, sh, sleeper, started
-from tests.support import all_bytes, git, need, populate, repository, snapshot
+from tests.sandbox.engines import RULES, kill_own, printed, running, sh, sleeper, started
+from tests.support import all_bytes, eventually, git, need, populate, repository, snapshot
 
 REMOTE = [pytest.param(it, marks=pytest.mark.slow) for it in ("podman", "docker", "apptainer", "ssh")]
 BACKENDS = ["namespaces", "landlock", *REMOTE]
@@ -207,7 +207,9 @@ def test_a_cancel_keeps_nothing_and_leaves_nothing(guard, engine):
 
 def test_background_processes_end_with_the_command(guard):
     nap = sleeper()
-    script = f"{nap} & plain=$!; setsid {nap} & sleep 0.2; kill -0 $plain && kill -0 $! && echo done"
+    script = f"""{nap} & plain=$!
+        setsid sh -c ': > detached; exec {nap}' &
+        until [ -e detached ]; do sleep 0.01; done; kill -0 $plain && kill -0 $! && echo done"""
     assert printed(guard, script) == "done\n"
     eventually(lambda: not running(nap))
 

@@ -7,7 +7,6 @@ import stat
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
@@ -17,7 +16,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support import approve, logged, session_of, write
+from tests.support import approve, eventually, logged, session_of, waits_for_a_lock, write
 from tests.web.actions import two_files
 from tests.web.served import Served, command, served
 
@@ -155,8 +154,7 @@ def test_the_server_answers_while_an_approval_waits(guard, ws, server):
     with ThreadPoolExecutor() as pool:
         with session_of(guard).plan.writing():  # as while a command runs
             waiting = pool.submit(ask, server, "decide", approval(guard))
-            while f" {server.process.pid} " not in Path("/proc/locks").read_text() and not waiting.done():
-                time.sleep(0.01)
+            eventually(lambda: waits_for_a_lock(server.process.pid) or waiting.done())
             assert ask(server, "plan", {"plan": "default"})[1]["extent"] == "1 change" and not waiting.done()
         assert waiting.result()[0] == 200
 
@@ -167,9 +165,7 @@ def test_the_browser_is_given_a_private_file_and_not_the_token(ws, tmp_path, mon
     browser.chmod(0o755)
     monkeypatch.setenv("BROWSER", str(browser))
     with served(ws, before=["--plan", "mine"]) as server:
-        for _ in range(3000):
-            if not given.exists():
-                time.sleep(0.01)
+        eventually(given.exists)
         redirect = Path(given.read_text().strip().removeprefix("file://"))
         assert server.token not in str(redirect) and server.token in redirect.read_text()
         assert stat.S_IMODE(redirect.stat().st_mode) == 0o600 and server.address.endswith("&plan=mine")

@@ -5,22 +5,13 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from tests.sandbox.conftest import PROBES
-from tests.support import git, populate, repository, snapshot
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
+from tests.support import eventually, git, populate, repository, snapshot
 
 
 def alive(process):
@@ -111,7 +102,7 @@ def test_a_timeout_asks_then_kills_every_descendant_and_keeps_the_output(box, ma
 trap 'echo asked' TERM; sleep {mark} & wait"""
     with ThreadPoolExecutor() as pool:
         call = pool.submit(box.run, ["sh", "-c", script], timeout_seconds=2)
-        until(lambda: len(sleepers(mark)) == 2)
+        eventually(lambda: len(sleepers(mark)) == 2)
     result = call.result()
     assert (result.data["exit_code"], result.data["timed_out"]) == (124, True)
     assert result.data["stdout"] == "partial\nasked\n"
@@ -120,13 +111,14 @@ trap 'echo asked' TERM; sleep {mark} & wait"""
 
 
 def test_what_a_command_leaves_running_is_ended(box, mark):
-    assert box.sh(f"setsid sleep {mark} & sleep 0.2; kill -0 $!; echo done", timeout_seconds=30) == "done\n"
+    script = f"mkfifo $TMPDIR/up; setsid sh -c ': > $TMPDIR/up; exec sleep {mark}' & cat $TMPDIR/up"
+    assert box.sh(f"{script}; kill -0 $!; echo done", timeout_seconds=30) == "done\n"
     assert not sleepers(mark)
 
 
 def test_cancelling_ends_the_command(box, mark):
     cancel = threading.Event()
-    watcher = threading.Thread(target=lambda: (until(lambda: sleepers(mark)), cancel.set()))
+    watcher = threading.Thread(target=lambda: (eventually(lambda: sleepers(mark)), cancel.set()))
     watcher.start()
     result = box.guard.call("run_command", {"command": ["sh", "-c", f"sleep {mark}"]}, cancel=cancel)
     watcher.join()
@@ -159,13 +151,13 @@ def test_killing_agentguard_leaves_no_process_and_no_change(ws, tmp_path, local_
     command = [sys.executable, "-m", "agentguard", "-C", ws, "--policy", policy]
     with subprocess.Popen([*command, "run", "--", "sh", "-c", f"echo new > a; setsid sleep {mark}"]) as host:
         try:
-            until(lambda: sleepers(mark))
+            eventually(lambda: sleepers(mark))
             family = psutil.Process(host.pid).children(recursive=True)
             assert snapshot(ws) == before
         finally:
             host.kill()
 
-    until(lambda: not any(map(alive, family)))
+    eventually(lambda: not any(map(alive, family)))
     assert snapshot(ws) == before
     assert subprocess.check_output([*command, "run", "--", "cat", "a"], text=True).count("old") == 1
 
@@ -178,9 +170,9 @@ def test_the_launcher_outlives_the_thread_that_started_it_and_is_replaced_if_kil
     (launcher,) = set(psutil.Process().children()) - before
     box.sh("true")
     assert set(psutil.Process().children()) - before == {launcher}
-    family = until(launcher.children)
+    family = eventually(launcher.children)
     launcher.send_signal(signal.SIGKILL)
-    until(lambda: not any(map(alive, [launcher, *family])))
+    eventually(lambda: not any(map(alive, [launcher, *family])))
     assert box.sh("echo again") == "again\n"
 
 

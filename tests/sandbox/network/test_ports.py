@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -20,7 +21,7 @@ import pytest
 from agentguard import Guard
 from tests.cli.sessions import AGENTGUARD, agentguard
 from tests.sandbox.servers import clear_proxies, web_server
-from tests.support import approve, logged, need, populate, run, write
+from tests.support import approve, eventually, logged, need, populate, run, write
 
 FREE = '[approvals]\nshell = "allow"\nunlisted = "allow"\nnetwork = "allow"\n'
 CURL = '[commands.curl]\ndecision = "allow"\nany_args = true\n'
@@ -102,12 +103,17 @@ def test_a_port_that_leaves_the_policy_is_reached_by_no_command_and_no_job(ws, t
 
 def test_a_command_keeps_the_hosts_ports_when_the_job_that_it_joined_ends(make_guard):
     need("curl")
-    with web_server() as server:
+    pages = {"/": b"running"}
+    with web_server(pages) as server, ThreadPoolExecutor() as pool:
         python = "[commands.python3]\nany_args = true\n"
         guard = make_guard(f"{FREE}{CURL}{python}[network]\nhost_ports = [{server.port}]")
         background(guard, "python3 -c \"import socket; socket.create_server(('', 8000)).accept()\"")
-        end_it = "while curl -s http://127.0.0.1:8000/; [ $? = 7 ]; do sleep 0.02; done; sleep 1"
-        assert run(guard, f"{end_it}; curl -s http://127.0.0.1:{server.port}/").data["exit_code"] == 0
+        end_it = "while curl -s http://127.0.0.1:8000/; [ $? = 7 ]; do sleep 0.02; done"
+        ask = f'while said=$(curl -s http://127.0.0.1:{server.port}/); [ "$said" = running ]; do :; done'
+        command = pool.submit(run, guard, f"{end_it}; {ask}; echo $said")
+        eventually(lambda: not guard.jobs())
+        pages["/"] = b"ended"
+        assert command.result().data["stdout"] == "ended\n"
 
 
 @pytest.mark.parametrize("event", ["discard", "rewind", "reject", "apply under a job"])

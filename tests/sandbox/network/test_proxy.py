@@ -11,8 +11,8 @@ import pytest
 from agentguard.errors import Failed
 from agentguard.sandbox.network import hosts, peer, proxy
 from agentguard.sandbox.network.proxy import make_proxy
-from tests.sandbox.engines import eventually
 from tests.sandbox.servers import clear_proxies, web_server
+from tests.support import eventually
 
 POST = b"POST http://site.test:PORT/ HTTP/1.1\r\nHost: site.test\r\n"
 

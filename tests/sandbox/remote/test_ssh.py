@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from tests.sandbox.engines import RULES, eventually, kill_own, printed, running, sh, sleeper, started
-from tests.support import populate
+from tests.sandbox.engines import RULES, kill_own, printed, running, sh, sleeper, started
+from tests.support import eventually, populate
 
 pytestmark = pytest.mark.slow
 
