@@ -1,15 +1,17 @@
 """The chat-completions wire format, as Ollama, LM Studio and llama.cpp serve it."""
 
-import http.client
 import itertools
 import json
 import re
 import urllib.parse
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from time import monotonic, sleep, time
 from typing import Any
+
+import httpx2
 
 from agentguard.agent.completion import Completion, OnWords, excerpt
 from agentguard.agent.model import Message, ToolCall
@@ -39,7 +41,7 @@ class OpenAICompatibleAdapter:
         options: Mapping[str, Any] | None = None,
         on_words: OnWords | None = None,
     ) -> None:
-        host = _host(base_url)
+        self._proxy = _proxy_for(_address(base_url))
         if not (0 < timeout_seconds < 1e6 and retries >= 0):
             raise Invalid("invalid_arguments", "the timeout must be positive, and retries not negative")
         self.url = base_url.rstrip("/") + "/chat/completions"
@@ -48,18 +50,12 @@ class OpenAICompatibleAdapter:
         self.retries = retries
         self.options = dict(options or {})
         self.on_words = on_words
-        self._headers = {"Content-Type": "application/json"}
+        self._headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
         self._key = key = (api_key or "").strip()
         if key:
             if not (key.isascii() and key.isprintable()):
                 raise Invalid("invalid_arguments", "the API key holds characters that no HTTP header can")
             self._headers["Authorization"] = f"Bearer {key}"
-        # No handler for redirects: one would carry the key and the conversation to another host.
-        self._opener = urllib.request.OpenerDirector()
-        self._opener.add_handler(urllib.request.HTTPHandler())
-        self._opener.add_handler(urllib.request.HTTPSHandler())
-        if host not in ("localhost", "127.0.0.1", "::1"):
-            self._opener.add_handler(urllib.request.ProxyHandler())
 
     def complete(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Message:
         request = self.options | {"model": self.model, "messages": [_wire(message) for message in messages]}
@@ -77,26 +73,35 @@ class OpenAICompatibleAdapter:
     def _attempt(self, data: bytes, *, is_last: bool) -> Message | float:
         """After a fault that may pass, the seconds that the server asks us to wait."""
         deadline = monotonic() + self.timeout_seconds
-        request = urllib.request.Request(self.url, data, self._headers)
         try:
-            with self._opener.open(request, timeout=self.timeout_seconds) as response:
+            with httpx2.stream(
+                "POST",
+                self.url,
+                content=data,
+                headers=self._headers,
+                timeout=self.timeout_seconds,
+                proxy=self._proxy,
+                trust_env=False,
+                follow_redirects=False,  # one would carry the key and the conversation to another host
+            ) as response:
                 chunks = _chunks(response, deadline)
-                if response.status == 200:
-                    return self._read(chunks, response.headers.get_content_type() == "text/event-stream")
+                if response.status_code == 200:
+                    kind = response.headers.get("Content-Type", "").lower()
+                    return self._read(chunks, is_stream=kind.startswith("text/event-stream"))
                 wait = _seconds(response.headers.get("Retry-After", ""))
-                if response.status in _PASSING and not is_last and wait <= self.timeout_seconds:
+                if response.status_code in _PASSING and not is_last and wait <= self.timeout_seconds:
                     return wait
-                raise self._refusal(response.status, b"".join(chunks), wait)
-        except (OSError, http.client.HTTPException) as error:
-            cause = getattr(error, "reason", None) or error
-            if isinstance(cause, TimeoutError):  # not retried: the server is probably still at work
-                message = f"{self.url} gave no whole reply in {self.timeout_seconds:g} s"
-                hint = "allow a longer timeout, or use a smaller model."
-                raise Failed("model_timeout", message, hint) from None
+                raise self._refusal(response.status_code, b"".join(chunks), wait)
+        except httpx2.TimeoutException:  # not retried: the server is probably still at work
+            message = f"{self.url} gave no whole reply in {self.timeout_seconds:g} s"
+            raise Failed(
+                "model_timeout", message, "allow a longer timeout, or use a smaller model."
+            ) from None
+        except httpx2.TransportError as error:
             if not is_last:
                 return 0
             hint = "start the model server, and check the base URL."
-            raise Failed("model_unreachable", f"{self.url}: {visible_line(str(cause))}", hint) from None
+            raise Failed("model_unreachable", f"{self.url}: {visible_line(str(error))}", hint) from None
 
     def _read(self, chunks: Iterator[bytes], is_stream: bool) -> Message:
         completion = Completion(self.on_words)
@@ -108,7 +113,7 @@ class OpenAICompatibleAdapter:
                 return completion.message()
             completion.add(data)
         if not completion.finish_reason:  # half a call must not run
-            raise ConnectionError("the reply broke off")
+            raise httpx2.ReadError("the reply broke off")
         return completion.message()
 
     def _refusal(self, status: int, body: bytes, wait: float) -> Failed:
@@ -130,18 +135,21 @@ class OpenAICompatibleAdapter:
         return Failed("model_error", f"{self.url} answered {status}: {said}", hint)
 
 
-def _chunks(response: http.client.HTTPResponse, deadline: float) -> Iterator[bytes]:
+def _chunks(response: httpx2.Response, deadline: float) -> Iterator[bytes]:
     size = 0
-    while chunk := response.read1(1 << 16):
+    for chunk in response.iter_raw():
         if monotonic() > deadline:  # the socket's timeout only bounds each silence
-            raise TimeoutError
+            raise httpx2.ReadTimeout("the reply took too long")
         if (size := size + len(chunk)) > _MAX_REPLY_BYTES:
             raise Failed("bad_reply", f"the reply is larger than {_MAX_REPLY_BYTES >> 20} MB")
         yield chunk
 
 
 def _events(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """The data of each server-sent event. These servers put it on one line."""
+    """The data of each server-sent event. These servers put it on one line.
+
+    httpx's own reader drops the `error` field, which llama.cpp sends.
+    """
     rest = b""
     for chunk in itertools.chain(chunks, [b"\n"]):
         *lines, rest = (rest + chunk).split(b"\n")
@@ -163,16 +171,34 @@ def _seconds(retry_after: str) -> float:
         return 0
 
 
-def _host(base_url: str) -> str:
+def _address(base_url: str) -> urllib.parse.SplitResult:
     try:
         url = urllib.parse.urlsplit(base_url)
         plain = base_url.isascii() and url.username is None and url.port != 0
         if plain and url.scheme in ("http", "https") and url.hostname and url.hostname.encode("idna"):
-            return url.hostname
-    except ValueError:
+            httpx2.URL(base_url)  # it refuses what urlsplit strips, such as a line feed
+            return url
+    except (ValueError, httpx2.InvalidURL):
         pass
     message = "the base URL must be an http or https address, with no credentials in it"
     raise Invalid("invalid_arguments", message, "for Ollama it is http://localhost:11434/v1.")
+
+
+def _proxy_for(url: urllib.parse.SplitResult) -> str | None:
+    """The environment's, but never for this machine. httpx would also try ALL_PROXY, and fail on SOCKS."""
+    proxy = urllib.request.getproxies().get(url.scheme)
+    if (
+        not proxy
+        or url.hostname in ("localhost", "127.0.0.1", "::1")
+        or urllib.request.proxy_bypass(url.netloc)
+    ):
+        return None
+    address = proxy if "://" in proxy else f"http://{proxy}"
+    with suppress(httpx2.InvalidURL):
+        if httpx2.URL(address).scheme in ("http", "https"):
+            return address
+    message = f"{url.scheme}_proxy must be an http or https address"
+    raise Invalid("invalid_arguments", message, "correct it, or list the model's host in no_proxy.")
 
 
 def _wire(message: Message) -> dict[str, Any]:

@@ -121,8 +121,26 @@ def test_neither_a_redirect_nor_a_proxy_takes_a_local_conversation_elsewhere(mon
     assert seen == []
 
 
+def test_a_remote_model_is_reached_through_the_proxy(monkeypatch):
+    with model_server(says("hi")) as (proxy, seen):
+        monkeypatch.setenv("http_proxy", proxy.removeprefix("http://").removesuffix("/v1"))
+        monkeypatch.setenv("all_proxy", proxy.replace("http", "socks5"))
+        monkeypatch.setenv("no_proxy", "")
+        assert OpenAICompatibleAdapter("http://model.invalid/v1", "tiny").complete(HELLO, []).content == "hi"
+    assert seen[0]["path"] == "http://model.invalid/v1/chat/completions"
+
+
+def test_a_proxy_that_is_not_http_is_refused_unless_the_host_is_exempt(monkeypatch):
+    monkeypatch.setenv("http_proxy", "socks5://proxy.invalid")
+    monkeypatch.setenv("no_proxy", "exempt.invalid")
+    OpenAICompatibleAdapter("http://exempt.invalid/v1", "tiny")
+    with pytest.raises(Invalid, match="http_proxy"):
+        OpenAICompatibleAdapter("http://model.invalid/v1", "tiny")
+
+
 @pytest.mark.parametrize(
-    "url", ["", "localhost:1", "file:///x", "http://", "http://[", "http://u:p@h", "http://h:x"]
+    "url",
+    ["", "http://h/\n", "localhost:1", "file:///x", "http://", "http://[", "http://u:p@h", "http://h:x"],
 )
 def test_a_base_url_must_be_a_plain_http_address(url):
     with pytest.raises(Invalid, match="base URL"):

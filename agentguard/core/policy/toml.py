@@ -1,38 +1,48 @@
-"""Write TOML: for a refusal that names the table to change, and for a policy that is shown."""
+"""TOML for a person to read: for a refusal that names the table to change, and for a policy that is shown."""
 
 import re
 from collections.abc import Iterable, Mapping
 
 from agentguard.base.display import visible_line
 
-
-def _string(text: str) -> str:
-    escaped = re.sub(r'["\\]', r"\\\g<0>", text)
-    chars = [char if visible_line(char) == char else f"\\U{ord(char):08x}" for char in escaped]
-    return f'"{"".join(chars)}"'
+_WIDTH = 100
 
 
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _string(name)
+def _dumps(document: Mapping[str, object]) -> str:
+    """With no final line feed. What a terminal would hide is escaped, in TOML's way."""
+    import tomli_w
+
+    return re.sub(r"[^\n -~]", _escaped, tomli_w.dumps(document)).removesuffix("\n")
 
 
-def _value(value: object) -> str:
-    if not isinstance(value, list | tuple):
-        return _string(value) if isinstance(value, str) else str(value).lower()
-    items = [_value(item) for item in value]
-    line = ", ".join(items)
-    return f"[{line}]" if len(line) < 90 else "[\n" + "".join(f"    {item},\n" for item in items) + "]"
+def _escaped(found: re.Match[str]) -> str:
+    char = found[0]
+    return char if visible_line(char) == char else f"\\U{ord(char):08x}"
+
+
+def _folded(setting: str) -> str:
+    """tomli-w gives each item of a list a line. No string holds a bare line feed."""
+    return setting.replace("[\n    ", "[").replace(",\n]", "]").replace("\n    ", " ")
 
 
 def one_line(key: str, value: object) -> str:
     """A setting, for a sentence. `key` may have dots."""
-    text = f"[{', '.join(map(_value, value))}]" if isinstance(value, list | tuple) else _value(value)
-    return f"{key} = {text}"
+    return key + _folded(_dumps({"key": value})).removeprefix("key")
 
 
 def table_name(names: Iterable[str]) -> str:
-    return f"[commands.{'.subcommands.'.join(map(_key, names))}]"
+    """The header of a program's rule, or of a subcommand's."""
+    program, *subcommands = names
+    rule: dict[str, object] = {}
+    for name in reversed(subcommands):
+        rule = {"subcommands": {name: rule}}
+    return _dumps({"commands": {program: rule}})
 
 
 def table(header: str, values: Mapping[str, object]) -> str:
-    return "".join([f"{header}\n", *(f"{_key(key)} = {_value(value)}\n" for key, value in values.items())])
+    lines = [header]
+    for key, value in values.items():
+        setting = _dumps({key: value})
+        is_short = len(_folded(setting)) <= _WIDTH
+        lines.append(_folded(setting) if is_short else setting)
+    return "".join(f"{line}\n" for line in lines)

@@ -7,7 +7,6 @@ from typing import Any
 
 from agentguard.base.storage import is_within
 from agentguard.core.files import trace
-from agentguard.core.policy.toml import table
 from agentguard.sandbox.hostenv.tools import CARGO, locate, matching
 
 _MAX_FILE_BYTES = 1 << 20
@@ -143,9 +142,9 @@ class Settings:
         settings = {key: value for config in users for key, value in _table(config, "settings").items()}
         kept = {key: settings[key] for key in _MISE_SETTINGS if key in settings}
         tools = {name: each for name, each in tools.items() if not re.search(r"://[^/]*@", f"{name}{each}")}
-        self.files[".config/mise/config.toml"] = (
-            table("[tools]", tools) + table("[settings]", kept)
-        ).encode()
+        import tomli_w
+
+        self.files[".config/mise/config.toml"] = tomli_w.dumps({"tools": tools, "settings": kept}).encode()
         self.variables["MISE_TRUSTED_CONFIG_PATHS"] = ":".join(self._trusted_by_mise(settings))
 
     def _mise_file(self, path: str) -> dict[str, Any]:
