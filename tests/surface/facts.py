@@ -1,10 +1,9 @@
-"""The public surface as lines of text, each a fact that a program can rely on.
+"""What the manual shows, as lines of text, each a fact that a program can rely on.
 
-A release keeps its lines in a file here: `python -m tests.surface.facts > tests/surface/N.txt`.
+A release keeps its new lines in a file here: `python -m tests.surface.facts > tests/surface/N.txt`.
 """
 
 import ast
-import dataclasses
 import enum
 import importlib
 import inspect
@@ -19,62 +18,83 @@ from agentguard.cli.main import cli
 from agentguard.errors import exit_status
 
 ROOT = Path(agentguard.__file__).parent.parent
-MODULES = ("errors", "sandbox.protocol", "sandbox.shell", "sandbox.mirror")
+# By module and name, the members that the manual describes. `()` stands for the arguments of the name itself.
+DOCUMENTED = {
+    "agentguard": {
+        "Agent": "() name instructions tools context context_files context_tokens history todo save load",
+        "AgentRunner": "() run run_workflow",
+        "ApprovalRequest": "tool arguments summary diff digest always",
+        "Guard": "() __enter__ __exit__ close call check tools status diff approve reject comment steps"
+        " rewind jobs stop_job wait restore refresh undo export gc",
+        "GuardError": "",
+        "Message": "() role content tool_calls extra prompt_tokens",
+        "ModelAdapter": "complete",
+        "OpenAICompatibleAdapter": "() complete",
+        "Result": "status output data plan notices error to_dict",
+        "RunResult": "success output error tool_calls trace",
+        "ScriptedAdapter": "() complete",
+        "SideEffectLevel": "NONE REVERSIBLE IRREVERSIBLE",
+        "Tool": "()",
+        "ToolCall": "() name arguments id result extra",
+        "ToolConfigurationError": "",
+        "ToolPermission": "PURE READ_LOCAL WRITE_LOCAL READ_NETWORK EXTERNAL_ACTION SENSITIVE",
+        "ToolRegistry": "() register get list",
+        "langchain_tools": "()",
+        "openai_agents_tools": "()",
+        "pydantic_ai_tools": "()",
+        "redact_sensitive_text": "()",
+        "tool": "()",
+    },
+    "agentguard.errors": {"Failed": "()"},
+    "agentguard.sandbox.mirror": {"Mirror": "() sync finish"},
+    "agentguard.sandbox.shell": dict.fromkeys(
+        ["attempt", "conclude", "converse", "quote", "refuse_network", "render", "supervised"], "()"
+    ),
+    "agentguard.sandbox.protocol": {
+        "Backend": "unavailable run close",
+        "Job": "folder",
+        "Outcome": "stopped",
+    },
+}
 STATUSES = {"Denied": "denied", "Invalid": "invalid", "Conflict": "conflict", "Failed": "failed"}
-PROTOCOL_METHODS = ("__init__", "__iter__", "__enter__", "__exit__")
 
 
 def signature(name, function):
     """What it requires is one fact, so that a new argument can only be an optional one."""
-    parameters = list(inspect.signature(function).parameters.values())
-    named = [it for it in parameters if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
-    yield f"{name} requires {[it.name for it in named if it.default is it.empty]}"
-    for position, it in enumerate(parameters):
-        place = "" if it.kind in (it.KEYWORD_ONLY, it.VAR_KEYWORD) else f" {position}"
-        plain = isinstance(it.default, str | int | float | tuple | None) and len(repr(it.default)) < 40
-        default = f" = {it.default!r}" if plain else ""  # the wording of a prompt may change
-        yield f"{name} takes {it.kind.description}{place} {it.name}{default}"
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    yield f"{name} requires {[each.name for each in named if each.default is each.empty]}"
+    for position, parameter in enumerate(parameters):
+        kind, default = parameter.kind, parameter.default
+        place = "" if kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD) else f" {position}"
+        is_plain = isinstance(default, str | int | float | tuple | None) and len(repr(default)) < 40
+        value = f" = {default!r}" if is_plain else ""  # the wording of a prompt may change
+        yield f"{name} takes {kind.description}{place} {parameter.name}{value}"
 
 
-def members(name, value):
+def members(name, value, documented):
     yield name
-    if inspect.isfunction(value):
-        yield from signature(name, value)
-    if not inspect.isclass(value):
-        return
-    bases = [it for it in value.__mro__[1:-1] if it.__module__ in ("builtins", "agentguard.errors")]
-    yield from (f"{name} is a {base.__name__}" for base in bases)
-    if issubclass(value, enum.Enum):
-        yield from (f"{name}.{member.name} = {member.value!r}" for member in value)
-        return
-    if dataclasses.is_dataclass(value) or hasattr(value, "_fields") or hasattr(value, "__struct_fields__"):
-        yield from signature(name, value)
-        skipped = "__init__"
-    else:
-        skipped = "__init__" if getattr(value, "_is_protocol", False) else None
-    for key, member in vars(value).items():
-        if key != skipped and (not key.startswith("_") or key in PROTOCOL_METHODS):
-            yield from members(f"{name}.{key}", member)
-
-
-def public_names(module):
-    """Its `__all__`, or else what its own text defines."""
-    if hasattr(module, "__all__"):
-        return module.__all__
-    tree = ast.parse(inspect.getsource(module))
-    names = [node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
-    names += [node.targets[0].id for node in tree.body if isinstance(node, ast.Assign)]
-    return [name for name in names if not name.startswith("_")]
+    bases = value.__mro__[1:-1] if inspect.isclass(value) else ()
+    for base in bases:
+        if base.__module__ in ("builtins", "agentguard.errors") and base is not tuple:
+            yield f"{name} is a {base.__name__}"
+    for key in documented:
+        member = getattr(value, key, None)
+        if key == "()":
+            yield from signature(name, value)
+        elif isinstance(member, enum.Enum):
+            yield f"{name}.{key} = {member.value!r}"
+        elif inspect.isfunction(member) and not key.startswith("__"):
+            yield from signature(f"{name}.{key}", member)
+        elif hasattr(value, key) or key in getattr(value, "__annotations__", ()):
+            yield f"{name}.{key}"
 
 
 def python_api():
-    for module in (agentguard, *(importlib.import_module(f"agentguard.{name}") for name in MODULES)):
-        for name in public_names(module):
-            yield from members(f"{module.__name__}.{name}", getattr(module, name))
-    # What a backend is handed in a job, or must make for an effect.
-    protocol = importlib.import_module("agentguard.sandbox.protocol")
-    for name in ("Entry", "Policy", "Script", "View"):
-        yield from members(f"agentguard.sandbox.protocol.{name}", getattr(protocol, name))
+    for module, names in DOCUMENTED.items():
+        for name, documented in names.items():
+            if value := getattr(importlib.import_module(module), name, None):
+                yield from members(f"{module}.{name}", value, documented.split())
     plan = typing.get_args(typing.get_type_hints(agentguard.Result)["plan"])[0]
     parts = [typing.get_args(typing.get_type_hints(plan)[key])[0] for key in ("changes", "actions")]
     error = typing.get_args(typing.get_type_hints(agentguard.Result)["error"])[0]
@@ -87,7 +107,7 @@ def command_line(name, command):
     arguments = [it for it in command.params if isinstance(it, click.Argument)]
     for position, it in enumerate(arguments):
         yield f"{name} takes argument {position}, nargs {it.nargs}"
-    for it in (it for it in command.params if isinstance(it, click.Option)):
+    for it in (it for it in command.params if isinstance(it, click.Option) and not it.hidden):
         kind = "a switch" if it.is_flag else f"repeated {it.type.name}" if it.multiple else it.type.name
         yield from (f"{name} {flag} is {kind}" for flag in it.opts)
         yield from (f"{name} {it.opts[0]} accepts {choice}" for choice in getattr(it.type, "choices", ()))
@@ -126,5 +146,9 @@ def facts():
     return {*python_api(), *command_line("agentguard", cli), *wrappers, *tools(), *error_codes()}
 
 
+def released():
+    return {line for file in Path(__file__).parent.glob("*.txt") for line in file.read_text().splitlines()}
+
+
 if __name__ == "__main__":
-    print("\n".join(sorted(facts())))
+    print("\n".join(sorted(facts() - released())))
