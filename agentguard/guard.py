@@ -302,7 +302,8 @@ class Guard:
     def always_offer(self) -> Sequence[Words]:
         """What "always" would add to those, as the answer to the plan's actions."""
         session = ready(self._session)
-        return always.offer_for(session.plan.version().notes.actions.values(), session.policy)
+        actions = session.plan.version().notes.actions.values()
+        return always.offer_for([action.script for action in actions], session.policy)
 
     def change_always(self, add: Sequence[Words] = ()) -> None:
         self._session.change_always(add=always.Saved(list(add)))

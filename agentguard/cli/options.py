@@ -1,11 +1,13 @@
 """Which workspace, policy and plan a command works on. This is click's `ctx.obj`."""
 
 import os
+import shlex
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from agentguard.base.display import visible_line
+from agentguard.base.places import state_home
 from agentguard.base.storage import real_workspace
 from agentguard.cli.caller import Caller
 from agentguard.core.state import nearest_workspace, state_folder
@@ -47,6 +49,18 @@ class Options:
 
     def state(self) -> str:
         return state_folder(self.workspace)
+
+    def flags_for(self, plan: str) -> list[str]:
+        """Those that select this workspace and policy, and that plan."""
+        flags = ["-C", self.workspace, "--plan", plan]
+        if policy := self.policy:
+            flags += ["--policy", os.path.abspath(policy) if os.path.isfile(policy) else policy]
+        return flags
+
+    def command_for(self, plan: str) -> str:
+        """The start of a command that finds this plan from any terminal, whatever our own environment was."""
+        command = shlex.join(["agentguard", *self.flags_for(plan)])
+        return f"AGENTGUARD_STATE_DIR={shlex.quote(state_home())} {command}"
 
     def guard(self, **keywords: Any) -> "Guard":
         """A guard that is closed when the command ends."""

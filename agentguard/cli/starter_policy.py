@@ -1,9 +1,16 @@
 """The short policy that `init` writes for the project that it finds."""
 
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
+import click
+
+from agentguard.base.display import visible_line
+from agentguard.cli.options import Options
+from agentguard.core.policy.load import WORKSPACE_POLICY
 from agentguard.core.policy.toml import table
+from agentguard.errors import Invalid
 
 # Name, the files that show it, and what `default` allows for it.
 _PROJECTS = (
@@ -36,6 +43,31 @@ _NARROW = """# The hosts that installs, git fetch and their like may reach:
 # [commands.terraform]
 # decision = "deny"
 """
+
+
+def write_starter(options: Options, preset: str) -> None:
+    """Write it, unless the workspace has a policy, and trust it."""
+    path = os.path.join(options.workspace, WORKSPACE_POLICY)
+    text = starter(os.listdir(options.workspace), preset)
+    options.state()  # if there can be no record of trust, leave no file that would refuse every call
+    try:
+        with open(path, "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        hint = "read it and run `agentguard policy trust`, or remove it first."
+        raise Invalid("already_exists", f"{WORKSPACE_POLICY} exists, and was left as it is", hint) from None
+    click.echo(f"wrote {WORKSPACE_POLICY}")
+    trust_policy(options, lambda shown: True)
+
+
+def trust_policy(options: Options, accept: Callable[[str], bool]) -> None:
+    for name in options.guard(plan="default").trust(accept):
+        click.echo(f"trusted {visible_line(name)}")
+    if options.policy:
+        click.echo(
+            f"note: {visible_line(options.policy)} is named, so only this file's path rules hold.",
+            err=True,
+        )
 
 
 def starter(names: Collection[str], preset: str) -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import getpass
 import itertools
 import os
 import threading
@@ -11,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, Protocol
 
 from agentguard.base.storage import is_within, locked, real_workspace
+from agentguard.base.user import user_name
 from agentguard.core import git
 from agentguard.core.backend import Backend, Proxy
 from agentguard.core.files import Area, View, Workspace
@@ -45,13 +45,6 @@ class Equipment(NamedTuple):
     salvage: Callable[["Session"], None]  # stages what a wrapped client left when its guard died
 
 
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (OSError, KeyError):
-        return f"uid {os.getuid()}"
-
-
 class Session:
     """The attributes that depend on the policy exist once `load` has returned."""
 
@@ -67,7 +60,7 @@ class Session:
         self.state = state_folder(self.path)
         self.plan = PlanStore(self.state, plan)
         self.log = AuditLog(f"{self.state}/audit")
-        self.approver_name = _user()
+        self.approver_name = user_name()
         self.host_approver: Callable[[str, str, threading.Event], Answer] | None = None
         self.policy_name = policy
         self.policy_hash = ""

@@ -1,11 +1,9 @@
 """The workspace's plans, and the last few reviews that were handed to a page."""
 
-import getpass
 import hashlib
-import os
 import threading
-from contextlib import suppress
 
+from agentguard.base.user import user_name
 from agentguard.core.review.snapshot import Review
 from agentguard.core.state import state_folder
 from agentguard.errors import Conflict, Failed
@@ -30,7 +28,7 @@ class Desk:
         with self._lock:
             if name not in self._guards:
                 self._guards[name] = Guard(self.workspace, self._policy, name)
-                self._guards[name].name_approver(f"web:{_user()}")
+                self._guards[name].name_approver(f"web:{user_name()}")
             return self._guards[name]
 
     def guards(self) -> list[Guard]:
@@ -64,9 +62,3 @@ class Desk:
 
 def stamp(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
-
-
-def _user() -> str:
-    with suppress(OSError, KeyError):
-        return getpass.getuser()
-    return f"uid {os.getuid()}"

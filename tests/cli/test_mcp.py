@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-from agentguard.cli.commands.mcp import reaching
 from agentguard.cli.options import Options
 from tests.support import populate
 
@@ -65,5 +64,5 @@ def test_the_printed_command_names_the_state_folder_even_when_no_variable_did(ws
     monkeypatch.delenv("AGENTGUARD_STATE_DIR")
     monkeypatch.delenv("XDG_STATE_HOME", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
-    command = reaching(Options(str(ws), None, None), "default")
+    command = Options(str(ws), None, None).command_for("default")
     assert command.startswith(f"AGENTGUARD_STATE_DIR={tmp_path}/.local/state/agentguard agentguard ")

@@ -8,9 +8,8 @@ from msgspec import Struct
 
 from agentguard.base.display import visible_line
 from agentguard.base.storage import load_if_sound, save
-from agentguard.cli.commands.policy import init
 from agentguard.cli.options import Options
-from agentguard.cli.starter_policy import CHOICE
+from agentguard.cli.starter_policy import CHOICE, write_starter
 from agentguard.cli.terminal.output import at_terminal
 from agentguard.cli.terminal.prompts import ask
 from agentguard.core.policy.layers import project_files
@@ -45,7 +44,7 @@ def _ask_once(options: Options) -> None:
     while answer not in ("y", "yes", "n", "no"):  # a bare Enter is too little for an answer that lasts
         answer = ask(_QUESTION).lower()
     if answer.startswith("y"):
-        click.get_current_context().invoke(init, preset="dev")
+        write_starter(options, "dev")
     else:
         save(path, Answers(declined_dev=True))
         click.echo("To change your mind: agentguard init --preset dev", err=True)

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
+from agentguard.cli.closing_review import offer_review
 from agentguard.cli.options import Options
-from agentguard.cli.terminal.closing_review import offer_review
 from agentguard.cli.terminal.prompts import terminal_approver
 from agentguard.errors import Failed
 

@@ -14,9 +14,8 @@ from agentguard.cli.clients.policy import offer_dev
 from agentguard.cli.clients.process import run_client
 from agentguard.cli.clients.project import AsItIs, Project, open_project, project_folders, project_top
 from agentguard.cli.clients.servers import Servers
-from agentguard.cli.commands.mcp import selecting
+from agentguard.cli.closing_review import offer_review
 from agentguard.cli.options import Options
-from agentguard.cli.terminal.closing_review import offer_review
 from agentguard.cli.terminal.output import at_terminal, say
 from agentguard.core.policy.programs import installed
 from agentguard.errors import Denied, Failed
@@ -126,7 +125,7 @@ def _places(folders: list[str]) -> dict[str, str]:
 
 def _server(options: Options, guard: Guard, folder: Path) -> list[str]:
     python = [sys.executable, "-P", "-m", "agentguard"]
-    return [*python, *selecting(options, guard.plan_name), "mcp", "--launched", str(folder / LISTED)]
+    return [*python, *options.flags_for(guard.plan_name), "mcp", "--launched", str(folder / LISTED)]
 
 
 def _described(

@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import os
-import shlex
 import sys
 from functools import partial
 from pathlib import Path
@@ -11,23 +9,9 @@ from pathlib import Path
 import click
 
 from agentguard.base.display import visible_line
-from agentguard.base.places import state_home
 from agentguard.cli import signals
 from agentguard.cli.options import Options
 from agentguard.tools.formats import FORMATS, for_mcp
-
-
-def selecting(options: Options, plan: str) -> list[str]:
-    words = ["-C", options.workspace, "--plan", plan]
-    if policy := options.policy:
-        words += ["--policy", os.path.abspath(policy) if os.path.isfile(policy) else policy]
-    return words
-
-
-def reaching(options: Options, plan: str) -> str:
-    """The start of a command that finds this plan from any terminal, whatever our own environment was."""
-    command = shlex.join(["agentguard", *selecting(options, plan)])
-    return f"AGENTGUARD_STATE_DIR={shlex.quote(state_home())} {command}"
 
 
 @click.command()
@@ -51,7 +35,7 @@ def mcp(options: Options, launched: Path | None) -> None:
 
     from agentguard.integrations.mcp import GuardServer
 
-    server = GuardServer(guard, reaching(options, guard.plan_name), launched)
+    server = GuardServer(guard, options.command_for(guard.plan_name), launched)
     asyncio.run(server.serve())
 
 

@@ -1,13 +1,12 @@
 """`init`, `check` and `policy`: write a policy, and ask it questions. None of them runs a command."""
 
 import os
-from collections.abc import Callable
 
 import click
 
 from agentguard.base.display import count, visible_line
 from agentguard.cli.options import Options
-from agentguard.cli.starter_policy import CHOICE, starter
+from agentguard.cli.starter_policy import CHOICE, trust_policy, write_starter
 from agentguard.cli.terminal.output import at_terminal, finish
 from agentguard.cli.terminal.output import show as show_text
 from agentguard.cli.terminal.prompts import agrees, ask
@@ -26,16 +25,6 @@ _MOST_REFUSALS = 100
 def _agrees_to(shown: str) -> bool:
     show_text(shown)
     return not at_terminal() or agrees("Trust it?")
-
-
-def _trust(options: Options, accept: Callable[[str], bool] = _agrees_to) -> None:
-    for name in options.guard(plan="default").trust(accept):
-        click.echo(f"trusted {visible_line(name)}")
-    if options.policy:
-        click.echo(
-            f"note: {visible_line(options.policy)} is named, so only this file's path rules hold.",
-            err=True,
-        )
 
 
 def _choose_preset() -> str:
@@ -57,16 +46,7 @@ def init(options: Options, preset: str | None) -> None:
     path = os.path.join(options.workspace, WORKSPACE_POLICY)
     if preset is None and at_terminal() and not os.path.lexists(path):
         preset = _choose_preset()
-    text = starter(os.listdir(options.workspace), preset or "default")
-    options.state()  # if there can be no record of trust, leave no file that would refuse every call
-    try:
-        with open(path, "x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError:
-        hint = "read it and run `agentguard policy trust`, or remove it first."
-        raise Invalid("already_exists", f"{WORKSPACE_POLICY} exists, and was left as it is", hint) from None
-    click.echo(f"wrote {WORKSPACE_POLICY}")
-    _trust(options, lambda shown: True)
+    write_starter(options, preset or "default")
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -124,7 +104,7 @@ def trust(options: Options) -> None:
 
     $ agentguard policy trust
     """
-    _trust(options)
+    trust_policy(options, _agrees_to)
 
 
 @policy_group.command("always")

@@ -12,8 +12,8 @@ import click
 
 from agentguard.base.display import visible_line
 from agentguard.cli.clients.wrapped import program_for
+from agentguard.cli.closing_review import offer_review
 from agentguard.cli.options import Options
-from agentguard.cli.terminal.closing_review import offer_review
 from agentguard.cli.terminal.output import at_terminal, say
 from agentguard.cli.terminal.relay import Relay, piped_input, send, size
 from agentguard.core.backend import Outcome, Terminal

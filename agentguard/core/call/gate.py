@@ -110,7 +110,8 @@ def ask_about_plan(context: Context, changed: list[Change]) -> str | None:
 
     review = review_of(context.session.workspace, context.session.plan)
     summary = review.summary or f"apply the plan, after {context.tool}"
-    rules = always.offer_for(context.session.plan.version().notes.actions.values(), context.policy)
+    actions = context.session.plan.version().notes.actions.values()
+    rules = always.offer_for([action.script for action in actions], context.policy)
     return review.digest if _ask(context, summary, render_held(review), review.digest, rules) else None
 
 

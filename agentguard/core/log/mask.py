@@ -96,8 +96,7 @@ def _url_passwords(text: str) -> set[str]:
 
 def values_in(data: bytes) -> set[str]:
     """The secrets in a hidden file: dotenv, INI, JSON, YAML, TOML, netrc, pgpass, a key or a bare token."""
-    data = data[:_LARGEST_FILE]
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    text = data[:_LARGEST_FILE].decode(json.detect_encoding(data), "replace")
     if "\0" in text:
         return set()
     settings = [(name, "".join(forms)) for name, *forms in _SETTING.findall(text)]

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from agentguard.base.storage import load_if_sound, locked, save
-from agentguard.core.plan.notes import Action
 from agentguard.core.policy import denials, machine
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.programs import INTERPRETER
@@ -57,7 +56,7 @@ def hosts(state: str, policy: Policy) -> tuple[str, ...]:
 
 
 def covers(state: str, policy: Policy, commands: Sequence[Words]) -> bool:
-    if any(denials.asks_about(policy, argv) for argv in commands):
+    if denials.asks_about(policy, commands):
         return False
     rules = list(filter(None, saved(state).rules)) if commands else []
     return bool(rules) and all(any(argv[: len(rule)] == rule for rule in rules) for argv in commands)
@@ -72,7 +71,7 @@ def is_open_to(policy: Policy, script: Script) -> bool:
     }
     if any(holds and machine.decides(policy, key) for key, holds in applies.items()):
         return False
-    if any(denials.asks_about(policy, argv) for argv in script.asked):
+    if denials.asks_about(policy, script.asked):
         return False
     return not script.unsandboxed and not any(stage.secrets for stage in script.stages)
 
@@ -83,8 +82,8 @@ def offer(policy: Policy, script: Script) -> tuple[Words, ...]:
     return tuple(dict.fromkeys(rules)) if all(rules) and is_open_to(policy, script) else ()
 
 
-def offer_for(actions: Iterable[Action], policy: Policy) -> tuple[Words, ...]:
-    return tuple(dict.fromkeys(rule for action in actions for rule in offer(policy, action.script)))
+def offer_for(scripts: Iterable[Script], policy: Policy) -> tuple[Words, ...]:
+    return tuple(dict.fromkeys(rule for script in scripts for rule in offer(policy, script)))
 
 
 def _first_words(policy: Policy, argv: Words) -> Words:

@@ -5,6 +5,7 @@ to read them another way.
 """
 
 import os
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -86,9 +87,9 @@ def restricts_programs(layer: Machine | None) -> bool:
     return any(rule.decision != "allow" for program in programs if program for rule in walk(program))
 
 
-def asks_about(policy: Policy, argv: Names) -> bool:
-    """Whether the machine may have asked about these words. No saved "always" answers it."""
-    for at, word in enumerate(argv if policy.machine else ()):
-        if any(rule.decision == "ask" for _, rule in _rules_for(policy, [word, *argv[at + 1 :]])):
-            return True
-    return False
+def asks_about(policy: Policy, commands: Iterable[Names]) -> bool:
+    """Whether the machine may have asked about any of these. No saved "always" answers it."""
+    if policy.machine is None:
+        return False
+    tails = (list(argv[start:]) for argv in commands for start in range(len(argv)))
+    return any(rule.decision == "ask" for words in tails for _, rule in _rules_for(policy, words))

@@ -1,14 +1,14 @@
 """Of two values of a setting, the one that allows no more than either."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from agentguard.base.storage import is_within
+from agentguard.core.policy import hosts
 from agentguard.core.policy.model import Limits, Policy, Table, Verdict
 
 _VERDICTS = ("allow", "plan", "ask", "deny")
-_WEB_PORTS = ("80", "443")
 
 
 def verdict(*values: Any) -> Any:
@@ -17,8 +17,8 @@ def verdict(*values: Any) -> Any:
 
 def _by_tool(ours: dict[str, Verdict], theirs: dict[str, Verdict]) -> dict[str, Verdict]:
     """An `allow` that only the other side has would lift the usual question."""
-    limits = {name: its for name, its in theirs.items() if its != "allow"}
-    return ours | {name: verdict(its, ours.get(name, its)) for name, its in limits.items()}
+    limits = {name: limit for name, limit in theirs.items() if limit != "allow"}
+    return ours | {name: verdict(limit, ours.get(name, limit)) for name, limit in limits.items()}
 
 
 def _common(ours: tuple[Any, ...], theirs: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -44,35 +44,6 @@ def _folders_within(ours: tuple[str, ...], theirs: tuple[str, ...]) -> tuple[str
     return tuple(filter(is_listed, ours))
 
 
-def _places(entry: str) -> Iterator[tuple[str, str]]:
-    """An entry of `network.allow`, as a name with each of its ports."""
-    name, colon, port = entry.lower().rpartition(":")
-    if colon and port.isdigit():
-        yield name.removesuffix("."), str(int(port))
-    else:
-        yield from ((entry.lower().removesuffix("."), port) for port in _WEB_PORTS)
-
-
-def _covers(wide: str, name: str) -> bool:
-    return name == wide or (wide.startswith("*.") and name.endswith(wide[1:]))
-
-
-def hosts(ours: tuple[str, ...], theirs: tuple[str, ...]) -> tuple[str, ...]:
-    """An entry that the other list covers whole keeps its spelling."""
-    limits = [place for entry in theirs for place in _places(entry)]
-    found: list[str] = []
-    for entry in ours:
-        wanted, shared = list(_places(entry)), []
-        for name, port in wanted:
-            others = [other for other, other_port in limits if other_port == port]
-            if any(_covers(other, name) for other in others):
-                shared.append((name, port))
-            else:
-                shared += [(other, port) for other in others if _covers(name, other)]
-        found += [entry] if shared == wanted else [f"{name}:{port}" for name, port in shared]
-    return tuple(dict.fromkeys(found))
-
-
 # Path rules are not here, since layers.py keeps each policy's list apart.
 BY_KEY: dict[str, Callable[[Any, Any], Any]] = {
     **{f"approvals.{key}": verdict for key in Policy().approvals.__struct_fields__},
@@ -82,7 +53,7 @@ BY_KEY: dict[str, Callable[[Any, Any], Any]] = {
     "effects.max_files_deleted": min,
     "effects.max_bytes_written": min,
     "undo.keep": max,
-    "network.allow": hosts,
+    "network.allow": hosts.shared,
     "network.host_ports": _common,
     "network.model_tools": min,
     "sandbox.read": _folders_within,

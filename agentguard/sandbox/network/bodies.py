@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 # These hold further options of the request, which a server reads as it does those at the top.
@@ -32,8 +32,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def options(request: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The request's own fields that are set, as against those of its conversation."""
+def fields_in(
+    request: dict[str, Any], enter: Callable[[str], bool]
+) -> Iterator[tuple[dict[str, Any], str, Any]]:
+    """Each field, after the object that holds it. `enter` is asked, by folded name, whether to look in."""
     pending: list[Any] = [request]
     while pending:
         node = pending.pop()
@@ -41,10 +43,17 @@ def options(request: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             pending += node
         elif isinstance(node, dict):
             for name, value in node.items():
-                if folded(name) in _MORE_OPTIONS:
+                yield node, name, value
+                if enter(folded(name)):
                     pending.append(value)
-                elif value not in (None, False, "", []):  # an empty object asks for the defaults
-                    yield name, value
+
+
+def options(request: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The request's own fields that are set, as against those of its conversation."""
+    for _, name, value in fields_in(request, lambda field: field in _MORE_OPTIONS):
+        is_set = value not in (None, False, "", [])  # an empty object asks for the defaults
+        if is_set and folded(name) not in _MORE_OPTIONS:
+            yield name, value
 
 
 def redirecting_field(request: dict[str, Any]) -> str | None:

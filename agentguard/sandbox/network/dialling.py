@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 import h11
 
 from agentguard.errors import Failed
-from agentguard.sandbox.network import hosts
+from agentguard.sandbox.network.addresses import bypasses, is_public
 from agentguard.sandbox.network.peer import PATIENCE, Headers, Peer, Refusal
 
 _authorities = cache(ssl.create_default_context)
@@ -66,7 +66,7 @@ class Upstreams:
         self._no_proxy = _variable("no_proxy")
 
     def towards(self, destination: Destination) -> Upstream | None:
-        if hosts.bypasses(self._no_proxy, destination.host, destination.port):
+        if bypasses(self._no_proxy, destination.host, destination.port):
             return None
         return self._http if destination.speaks == "http" else self._https
 
@@ -83,7 +83,7 @@ async def resolve(destination: Destination, upstream: Upstream | None, *, public
             return []
         raise Refusal(502, f"{destination.host} does not resolve: {error.strerror}") from None
     addresses = [str(entry[4][0]) for entry in found]
-    if public_only and not all(map(hosts.is_public, addresses)):
+    if public_only and not all(map(is_public, addresses)):
         raise Refusal(403, f"{destination.host} has an address that is not public; list that very host")
     return addresses
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentguard.sandbox.network.apis import Api
-from agentguard.sandbox.network.bodies import folded, options, shown, values_of
+from agentguard.sandbox.network.bodies import fields_in, folded, options, shown, values_of
 
 # Fields of the request itself: MCP servers, and the switches that providers and gateways have for search.
 _SWITCH = re.compile("mcpservers|plugins|search|grounding|datasources")
@@ -26,18 +26,11 @@ def network_use(api: Api, request: dict[str, Any], path: str = "") -> str | None
         if _SWITCH.search(folded(name)) or folded(name) in _STORED:
             return f"the field {shown(name)}"
     # Tools and pictures can be in many places, and each release of an API adds some. So all are searched.
-    pending: list[Any] = [request]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, list):
-            pending += node
-        elif isinstance(node, dict):
-            for name, value in node.items():
-                if value is None or folded(name) in api.data_fields:
-                    continue
-                if use := _use_by_field(api, node, name, value):
-                    return use
-                pending.append(value)
+    for holder, name, value in fields_in(request, lambda field: field not in api.data_fields):
+        if value is None or folded(name) in api.data_fields:
+            continue
+        if use := _use_by_field(api, holder, name, value):
+            return use
     return None
 
 

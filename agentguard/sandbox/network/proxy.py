@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import h11
 
 from agentguard.core.backend import PROXY_PORT
+from agentguard.core.policy import hosts
 from agentguard.core.wrap.models import Models
-from agentguard.sandbox.network import carrying, hosts, relay
+from agentguard.sandbox.network import carrying, relay
 from agentguard.sandbox.network.dialling import Destination, Upstream, Upstreams, dial, resolve
 from agentguard.sandbox.network.peer import CHUNK, OF_ONE_HOP, Peer, Refusal, headers_of
 from agentguard.sandbox.protocol import Proxy

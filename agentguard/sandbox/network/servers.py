@@ -3,10 +3,10 @@
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from agentguard.core.policy import hosts
 from agentguard.core.wrap.given import ModelServer
 from agentguard.core.wrap.models import HostLimit
 from agentguard.errors import Denied, Invalid
-from agentguard.sandbox.network import hosts
 from agentguard.sandbox.network.dialling import Destination
 
 

@@ -232,7 +232,7 @@ def test_no_known_value_survives_however_values_overlap(values, text):
         "db:5432:app:me:%s\n",
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 def test_a_hidden_file_gives_up_its_secret(form, encoding):
     assert values_in((form % "tr0ub4dor-3").encode(encoding)) == {"tr0ub4dor-3"}
 

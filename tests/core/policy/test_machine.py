@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from agentguard.core.policy import machine, stricter
+from agentguard.core.policy.hosts import shared
 from agentguard.core.policy.model import Policy
 from tests.sandbox.servers import web_server
 from tests.support import PYTHON, approve, git, need, populate, run, script, write
@@ -189,11 +190,12 @@ def test_no_always_answers_its_question(team, make_guard, asking):
         (["*.a.org:443"], ["x.a.org", "a.org"], ["x.a.org:443"]),
         (["x.a.org:443", "xa.org:443", "*.y.a.org:443"], ["*.a.org"], ["x.a.org:443", "*.y.a.org:443"]),
         (["[::1]:80", "[::1]:81"], ["[::1]"], ["[::1]:80"]),
+        (["[0::1]:80", "127.0.0.1:80"], ["[::1]", "*.0.0.1"], ["[0::1]:80"]),
         ([], ["a.org"], []),
     ],
 )
 def test_hosts_are_those_that_both_list(ours, theirs, left):
-    assert list(stricter.hosts(tuple(ours), tuple(theirs))) == left
+    assert list(shared(tuple(ours), tuple(theirs))) == left
 
 
 @pytest.mark.parametrize("by", ["the list", "a yes", "always"])

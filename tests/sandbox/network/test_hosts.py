@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentguard.sandbox.network.hosts import bypasses, is_public, listing, on_request, parse
+from agentguard.core.policy.hosts import listing, on_request, parse
+from agentguard.sandbox.network.addresses import bypasses, is_public
 
 ALLOW = ("Example.org:443", "*.files.example:443", "plain.example", "[::1]:8080", "10.0.0.5:80")
 

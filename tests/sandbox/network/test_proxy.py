@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from agentguard.errors import Failed
-from agentguard.sandbox.network import hosts, peer, proxy
+from agentguard.sandbox.network import dialling, peer, proxy
 from agentguard.sandbox.network.proxy import make_proxy
 from tests.sandbox.servers import clear_proxies, web_server
 from tests.support import eventually
@@ -103,7 +103,7 @@ def test_a_wildcard_does_not_reach_an_inner_address(site, monkeypatch):
     with serving(f"*.site.test:{site.port}") as (address, _):
         assert fetch(address, f"http://a.site.test:{site.port}/page")[0] == 403
         assert site.connections == 0
-        monkeypatch.setattr(hosts, "is_public", lambda address: True)
+        monkeypatch.setattr(dialling, "is_public", lambda address: True)
         assert fetch(address, f"http://a.site.test:{site.port}/page")[0] == 200
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import click
 
 from agentguard.base.display import visible_line
-from agentguard.cli.commands.mcp import reaching
 from agentguard.cli.options import Options
 from agentguard.cli.terminal.output import at_terminal, say, show
 from agentguard.cli.terminal.prompts import confirm_plan
@@ -23,6 +22,6 @@ def offer_review(options: Options, guard: Guard, revise: Callable[[], None] | No
         say(result.output, err=result.error is not None)
         return result.error is None
     if plan := guard.status():
-        command = f"{reaching(options, plan.name)} approve --digest {plan.digest[:12]}"
+        command = f"{options.command_for(plan.name)} approve --digest {plan.digest[:12]}"
         click.echo(f"\nThe plan has not been applied. To apply it:\n  {visible_line(command)}")
     return True
