@@ -18,7 +18,7 @@ class _Function(msgspec.Struct):
     arguments: Any = None
 
 
-class _Call(msgspec.Struct):
+class _WireCall(msgspec.Struct):
     function: _Function = msgspec.field(default_factory=_Function)
     id: str | None = None
     index: int | None = None
@@ -34,7 +34,7 @@ class _Part(msgspec.Struct):
 class _Said(msgspec.Struct):
     content: str | list[_Part | str] | None = None
     refusal: str | None = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: list[_WireCall] | None = None
     reasoning_content: str | None = None  # llama.cpp, LM Studio
     reasoning: str | None = None  # Ollama, LM Studio
     reasoning_details: list[dict[str, Any]] | None = None  # OpenRouter
@@ -52,7 +52,7 @@ class _Usage(msgspec.Struct):
     prompt_tokens: int | None = None
 
 
-class _Piece(msgspec.Struct):
+class _Chunk(msgspec.Struct):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     error: Any = None
@@ -65,14 +65,14 @@ class Completion:
     _has_choice: bool = False
     _content: str = ""
     _refusal: str = ""
-    _calls: list[_Call] = field(default_factory=list)
+    _calls: list[_WireCall] = field(default_factory=list)
     _extra: dict[str, Any] = field(default_factory=dict)
     _prompt_tokens: int | None = None
     _last: bytes = b""
 
     def add(self, body: bytes) -> None:
         try:
-            piece = msgspec.json.decode(body, type=_Piece)
+            piece = msgspec.json.decode(body, type=_Chunk)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             hint = "check the base URL."
             raise Failed("bad_reply", f"the reply is not a chat completion: {excerpt(body)}", hint) from None
@@ -120,7 +120,7 @@ class Completion:
         else:
             details.append(piece)
 
-    def _add_call(self, piece: _Call, *, is_whole: bool) -> None:
+    def _add_call(self, piece: _WireCall, *, is_whole: bool) -> None:
         """Some servers number no call, or each one 0. Then a new id, or a name, starts another."""
         same = [call for call in self._calls if call.index == piece.index and piece.id in (None, "", call.id)]
         if is_whole or not same or _starts_another(piece, same[-1]):
@@ -149,7 +149,7 @@ class Completion:
         return Message("assistant", self._content, calls, self._extra, self._prompt_tokens)
 
 
-def _starts_another(piece: _Call, last: _Call) -> bool:
+def _starts_another(piece: _WireCall, last: _WireCall) -> bool:
     if piece.id or not piece.function.name:
         return False
     if piece.index is None:
@@ -159,7 +159,7 @@ def _starts_another(piece: _Call, last: _Call) -> bool:
     return bool(is_complete and (piece.function.arguments or piece.function.name != last.function.name))
 
 
-def _tool_call(call: _Call) -> ToolCall:
+def _tool_call(call: _WireCall) -> ToolCall:
     extra = {"extra_content": call.extra_content} if call.extra_content else {}
     return ToolCall(call.function.name or "", _parsed(call.function.arguments), call.id or "", extra=extra)
 

@@ -8,7 +8,7 @@ import _socket
 import os
 import sys
 
-from agentguard.base.places import named_after
+from agentguard.base.state_home import named_after
 from agentguard.sandbox.launcher.wire import Message, Socket, receive, send
 
 SOCKET = "serve.sock"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agentguard.base.display import visible_line
-from agentguard.base.places import state_home
+from agentguard.base.state_home import state_home
 from agentguard.base.storage import real_workspace
 from agentguard.cli.caller import Caller
 from agentguard.core.state import nearest_workspace, state_folder

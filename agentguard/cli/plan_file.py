@@ -25,14 +25,14 @@ _TOML_TOKEN = re.compile(
 )
 
 
-class Step(NamedTuple):
+class PlannedCall(NamedTuple):
     number: int
     line: int
     tool: str
     arguments: Any  # the guard validates these, as it does any call's
 
 
-def parse_steps(data: bytes, name: str) -> list[Step]:
+def parse_steps(data: bytes, name: str) -> list[PlannedCall]:
     text = decode_document(data, name, "invalid_arguments")
     is_json = _JSON_START.match(text) or name.lower().endswith((".json", ".jsonl", ".ndjson"))
     if not is_json and len(text) > _LONGEST_TOML:
@@ -48,7 +48,7 @@ def parse_steps(data: bytes, name: str) -> list[Step]:
         _check_keys(value, ["tool", "arguments"], where)
         if not isinstance(value.get("tool"), str):
             raise Invalid("invalid_arguments", f'{where}: "tool" must name a tool', _SHAPE)
-        steps.append(Step(number, line, value["tool"], value.get("arguments", {})))
+        steps.append(PlannedCall(number, line, value["tool"], value.get("arguments", {})))
     if not steps:
         raise Invalid("invalid_arguments", f"{name} holds no steps", _SHAPE)
     return steps

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from agentguard.base.places import named_after, state_home
+from agentguard.base.state_home import named_after, state_home
 from agentguard.base.storage import is_within, load_if_sound, locked, remove_tree, save
 from agentguard.errors import Failed, Invalid
 

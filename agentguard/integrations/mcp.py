@@ -42,7 +42,7 @@ Question = types.ElicitRequestFormParams
 T = TypeVar("T")
 
 
-class _Call:
+class _CallInFlight:
     """One `Guard.call` in flight."""
 
     def __init__(
@@ -95,7 +95,7 @@ class GuardServer:
         self.guard, self.command, self.listed = guard, command, listed
         guard.take_pictures()
         self.threads = ThreadPoolExecutor(_MOST_CALLS)
-        self.asking: dict[str, _Call] = {}
+        self.asking: dict[str, _CallInFlight] = {}
         self.server = Server(
             "agentguard",
             version=_version(),
@@ -129,7 +129,7 @@ class GuardServer:
     ) -> types.CallToolResult | types.InputRequiredResult:
         if params.request_state is None and not params.input_responses:
             self.guard.limit_pages(_page_bytes(request))
-            call = _Call(self.guard, self.command, params, _can_elicit(request))
+            call = _CallInFlight(self.guard, self.command, params, _can_elicit(request))
             self.threads.submit(call.run)
         else:
             asked = self.asking.get(params.request_state or "")
@@ -143,7 +143,9 @@ class GuardServer:
             call.abandon()
             raise
 
-    async def follow(self, request: Request, call: _Call) -> types.CallToolResult | types.InputRequiredResult:
+    async def follow(
+        self, request: Request, call: _CallInFlight
+    ) -> types.CallToolResult | types.InputRequiredResult:
         while True:
             news = await _next_news(request, call)
             if isinstance(news, Exception):
@@ -161,7 +163,7 @@ class GuardServer:
                     response = await _with_progress(request, call, asked)
             self.answer(request, call, response)
 
-    def finish(self, request: Request, call: _Call, result: Result) -> types.CallToolResult:
+    def finish(self, request: Request, call: _CallInFlight, result: Result) -> types.CallToolResult:
         code = result.error and result.error.code
         if code == "unknown_tool":
             raise MCPError(types.INVALID_PARAMS, model_text(result))
@@ -170,7 +172,7 @@ class GuardServer:
             result = mcp_text.with_command(result, self.command)
         return mcp_text.reply(result, _page_bytes(request))
 
-    def park(self, call: _Call, question: Question) -> types.InputRequiredResult:
+    def park(self, call: _CallInFlight, question: Question) -> types.InputRequiredResult:
         if len(self.asking) >= _MOST_QUESTIONS:
             self.asking.pop(next(iter(self.asking))).abandon()
         token = secrets.token_urlsafe(24)
@@ -178,12 +180,12 @@ class GuardServer:
         requests: types.InputRequests = {"approval": types.ElicitRequest(params=question)}
         return types.InputRequiredResult(input_requests=requests, request_state=token)
 
-    def answer(self, request: Request, call: _Call, response: object) -> None:
+    def answer(self, request: Request, call: _CallInFlight, response: object) -> None:
         self.guard.name_approver(f"mcp:{_client_name(request)}")
         call.answers.put(mcp_question.verdict(response))
 
 
-async def _next_news(request: Request, call: _Call) -> Question | Result | Exception:
+async def _next_news(request: Request, call: _CallInFlight) -> Question | Result | Exception:
     """With no task of its own, which would take a quick call three more turns of the event loop."""
     while True:
         with contextlib.suppress(TimeoutError):
@@ -192,7 +194,7 @@ async def _next_news(request: Request, call: _Call) -> Question | Result | Excep
         await _report_progress(request, call)
 
 
-async def _with_progress(request: Request, call: _Call, work: Awaitable[T]) -> T:
+async def _with_progress(request: Request, call: _CallInFlight, work: Awaitable[T]) -> T:
     task = asyncio.ensure_future(work)
     try:
         while not (await asyncio.wait([task], timeout=PROGRESS_SECONDS))[0]:
@@ -202,7 +204,7 @@ async def _with_progress(request: Request, call: _Call, work: Awaitable[T]) -> T
         task.cancel()
 
 
-async def _report_progress(request: Request, call: _Call) -> None:
+async def _report_progress(request: Request, call: _CallInFlight) -> None:
     """A client may give up on a call that is silent, also while its own question is open."""
     elapsed = time.monotonic() - call.started
     await request.session.report_progress(elapsed, message=f"running for {elapsed:.0f} s")

@@ -8,7 +8,7 @@ from datetime import datetime
 from agentguard.base.display import count, some, visible, visible_line
 from agentguard.core.files import Area
 from agentguard.core.log.chain import Event
-from agentguard.reports.timeline import Entry, dict_of, files_of, list_of, text_of
+from agentguard.reports.timeline import TimelineEntry, dict_of, files_of, list_of, text_of
 
 _SAID_IN_THE_ROW = {"v", "seq", "ts", "event", "prev", "hash", "evidence", "call", "tool", "status"}
 _LAST = ("error", "processes", "reads", "changes", "output", "diff")
@@ -89,7 +89,7 @@ def _happening(fields: Event) -> Iterator[str]:
     yield from (f'"{_clip(text_of(fields, name))}"' for name in ("summary", "message") if fields.get(name))
 
 
-def gist(entry: Entry) -> str:
+def gist(entry: TimelineEntry) -> str:
     """What an entry was about, in a line."""
     fields = entry.fields
     if entry.is_call:
@@ -111,7 +111,7 @@ def local_time(ts: str) -> str:
         return ts
 
 
-def row(entry: Entry) -> str:
+def row(entry: TimelineEntry) -> str:
     fields = entry.fields
     plan = text_of(fields, "plan")
     start = f"{fields['seq']:<6} {local_time(fields['ts'])}  {entry.status:<8} {_clip(entry.name, 40):<17} "
@@ -122,7 +122,7 @@ def _hash(value: object, length: int) -> str:
     return "(none)" if value is None else str(value)[:length]
 
 
-def file_lines(entry: Entry, top: str = ".", length: int = 64) -> Iterator[str]:
+def file_lines(entry: TimelineEntry, top: str = ".", length: int = 64) -> Iterator[str]:
     """Its reads and changes at or beneath `top`, with the hashes."""
     for item in files_of(entry.fields, "reads", top):
         source = " (the plan's version)" if item.get("staged") else ""
@@ -143,7 +143,7 @@ def _field(name: str, value: object) -> Iterator[str]:
         yield f"{label:<22} {visible_line(text)}"
 
 
-def details(entry: Entry, without: tuple[str, ...] = ()) -> Iterator[str]:
+def details(entry: TimelineEntry, without: tuple[str, ...] = ()) -> Iterator[str]:
     """Every field, a line each. Text of several lines is set behind a bar."""
     fields = entry.fields
     yield from _field("events", ", ".join(f"{event['seq']} {event['event']}" for event in entry.events))
@@ -162,7 +162,7 @@ def details(entry: Entry, without: tuple[str, ...] = ()) -> Iterator[str]:
                 words = argv if isinstance(argv, list) else [argv]
                 yield from _field("process", visible_line(shlex.join(map(str, words))))
         elif name in ("reads", "changes"):
-            yield from ("  " + line for line in file_lines(Entry([{name: value}])))
+            yield from ("  " + line for line in file_lines(TimelineEntry([{name: value}])))
         else:
             yield from _field(name, value)
     for event in entry.events:

@@ -10,7 +10,7 @@ from agentguard.core.log.chain import Event
 from agentguard.reports.timeline import files_of, text_of
 
 
-class Word(NamedTuple):
+class LoggedContent(NamedTuple):
     """`content` is a SHA-256, "dir", or None for a path that was removed."""
 
     content: str | None
@@ -21,17 +21,17 @@ class Word(NamedTuple):
 _WRITES = {"plan_applied": "applied", "plan_undone": "undone"}
 
 
-def _last_words(events: Iterable[Event]) -> dict[str, Word]:
+def _last_words(events: Iterable[Event]) -> dict[str, LoggedContent]:
     """A change that was only staged says nothing of the disk, and nor does a read of it."""
     words = {}
     for event in events:
         for item in files_of(event, "reads"):
             if item.get("hash") and not item.get("staged"):
-                words[item["path"]] = Word(text_of(item, "hash"), event["seq"], "read")
+                words[item["path"]] = LoggedContent(text_of(item, "hash"), event["seq"], "read")
         if verb := _WRITES.get(event["event"]):
             verb = "redone" if event.get("redo") else verb
             for item in files_of(event, "changes"):
-                words[item["path"]] = Word(text_of(item, "after") or None, event["seq"], verb)
+                words[item["path"]] = LoggedContent(text_of(item, "after") or None, event["seq"], verb)
     return words
 
 
@@ -44,7 +44,7 @@ def compare(workspace: str, events: Iterable[Event]) -> tuple[int, list[str]]:
         return len(paths), [line for path in paths if (line := _difference(root, path, words[path]))]
 
 
-def _difference(root: Root, path: str, word: Word) -> str | None:
+def _difference(root: Root, path: str, word: LoggedContent) -> str | None:
     was = f"event {word.seq} {word.verb} {word.content[:12] if word.content else 'its removal'}"
     try:
         entry = root.entry(path)

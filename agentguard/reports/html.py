@@ -14,7 +14,7 @@ from agentguard.core.log.chain import encode
 from agentguard.core.log.verify import Verdict
 from agentguard.reports.describe import changed_files, details, gist
 from agentguard.reports.rounds import Rounds
-from agentguard.reports.timeline import Entry, dict_of, text_of
+from agentguard.reports.timeline import TimelineEntry, dict_of, text_of
 
 _LONGEST_TEXT = 200_000
 
@@ -29,7 +29,7 @@ def _cut(text: str, seq: int) -> str:
     return f"{text[:_LONGEST_TEXT]}\n[cut here: `agentguard audit show {seq}` has the rest]"
 
 
-def _row(entry: Entry) -> dict[str, object]:
+def _row(entry: TimelineEntry) -> dict[str, object]:
     fields = entry.fields
     words = {
         "ts": fields["ts"],
@@ -51,7 +51,7 @@ def _row(entry: Entry) -> dict[str, object]:
     return {name: value for name, value in row.items() if value}
 
 
-def page(entries: Iterable[Entry], verdict: Verdict, workspace: str) -> Iterator[bytes]:
+def page(entries: Iterable[TimelineEntry], verdict: Verdict, workspace: str) -> Iterator[bytes]:
     template, style, script = (
         files("agentguard.reports").joinpath("page", name).read_bytes().replace(b"\r\n", b"\n")
         for name in ("report.html", "report.css", "report.js")

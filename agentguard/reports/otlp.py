@@ -6,7 +6,7 @@ from typing import Any
 
 from agentguard.core.log.chain import Event, encode
 from agentguard.reports.describe import gist
-from agentguard.reports.timeline import Entry
+from agentguard.reports.timeline import TimelineEntry
 
 # Collectors limit the length of a line and of a request; 1 MiB is the lowest usual limit.
 _REQUEST_BYTES = 512 * 1024
@@ -54,7 +54,7 @@ def _nanoseconds(ts: str) -> int:
 
 
 def _record(event: Event) -> bytes:
-    entry = Entry([event])
+    entry = TimelineEntry([event])
     number, name = _SEVERITY.get(entry.status, _INFO)
     words = (event["event"], entry.name if entry.is_call else "", gist(entry))
     return encode(

@@ -8,7 +8,7 @@ from collections import defaultdict
 import msgspec
 
 from agentguard.core.log.chain import Event
-from agentguard.reports.timeline import Entry, files_of, list_of, text_of
+from agentguard.reports.timeline import TimelineEntry, files_of, list_of, text_of
 
 
 class Round(msgspec.Struct):
@@ -49,7 +49,7 @@ class Rounds:
         waiting = (plan for plan in self._plans.values() if plan.paths)
         return self._closed + [Round("open", _steps(plan.paths, plan.remarks)) for plan in waiting]
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: TimelineEntry) -> None:
         fields = entry.fields
         seq, digest = fields["seq"], text_of(fields, "digest")
         plan = self._plans[text_of(fields, "plan")]

@@ -42,7 +42,7 @@ def files_of(fields: Event, name: str, top: str = ".") -> list[Event]:
     return items if top == "." else [item for item in items if is_within(item["path"], top)]
 
 
-class Entry:
+class TimelineEntry:
     """`fields` are those of all its events, so `seq`, `ts` and `event` are the last one's."""
 
     def __init__(self, events: list[Event]) -> None:
@@ -81,7 +81,7 @@ class Entry:
             yield from (path for path in list_of(self.fields, name) if isinstance(path, str))
 
 
-def entries(events: Iterable[Event]) -> Iterator[Entry]:
+def entries(events: Iterable[Event]) -> Iterator[TimelineEntry]:
     """A call takes the place of its `tool_completed`. Calls that have none come last."""
     calls: dict[str, list[Event]] = {}
     for event in events:
@@ -89,12 +89,12 @@ def entries(events: Iterable[Event]) -> Iterator[Entry]:
         if kind in _OPENING:
             calls.setdefault(text_of(event, "call") or str(event["seq"]), []).append(event)
             if len(calls) > _MOST_OPEN_CALLS:
-                yield Entry(calls.pop(next(iter(calls))))
+                yield TimelineEntry(calls.pop(next(iter(calls))))
         elif kind == "tool_completed":
-            yield Entry([*calls.pop(text_of(event, "call"), ()), event])
+            yield TimelineEntry([*calls.pop(text_of(event, "call"), ()), event])
         else:
-            yield Entry([event])
-    yield from map(Entry, calls.values())
+            yield TimelineEntry([event])
+    yield from map(TimelineEntry, calls.values())
 
 
 class Filter(msgspec.Struct, frozen=True):
@@ -107,7 +107,7 @@ class Filter(msgspec.Struct, frozen=True):
     statuses: tuple[str, ...] = ()
     path: str | None = None
 
-    def matches(self, entry: Entry) -> bool:
+    def matches(self, entry: TimelineEntry) -> bool:
         return (
             (self.since is None or entry.fields["ts"] >= self.since)
             and (self.until is None or entry.events[0]["ts"] <= self.until)

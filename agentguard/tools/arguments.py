@@ -31,7 +31,7 @@ def prepare_arguments(
     tool: str, shape: Hints | RawSchema, arguments: object, *, argv: bool
 ) -> tuple[dict[str, Any], list[str]]:
     """With `argv`, where a string or a list is taken, a string that spells a JSON list is that list."""
-    walk = _Walk(tool, shape.inlined, argv)
+    walk = _Copier(tool, shape.inlined, argv)
     prepared = walk.value({} if arguments is None else arguments, shape.inlined, "", 0)
     try:
         fault = shape.fault(prepared)
@@ -78,7 +78,7 @@ def _fitting(kind: str, options: list[Schema]) -> list[Schema]:
     return [option for option in options if option.get("type") in accepted]
 
 
-class _Walk:
+class _Copier:
     """One pass that copies the arguments, so that nobody can change them between check and use."""
 
     def __init__(self, tool: str, schema: Schema, argv: bool) -> None:

@@ -11,7 +11,7 @@ from agentguard.core.log.mask import MASK
 from agentguard.errors import Failed
 from agentguard.tools.paths import label
 from agentguard.tools.reading import page_of
-from agentguard.tools.source import Source
+from agentguard.tools.source import TextSource
 from agentguard.tools.splice import plain_ends
 
 _AROUND = 2
@@ -44,7 +44,7 @@ def no_match(context: Context, path: str, content: str, old: str, new: str) -> F
     if start is None or context.policy.approvals.read != "allow":  # a miss is no way round that setting
         return Failed("no_match", message, hint)
     first = max(1, start + 1 - _AROUND)
-    source = Source(text.UTF8, None, None, "\n", (content,))
+    source = TextSource(text.UTF8, None, None, "\n", (content,))
     page = page_of(context, source, first, min(len(wanted), _MOST_SHOWN) + 2 * _AROUND)
     message = f"{message}; the nearest text is at line {start + 1}"
     return Failed("no_match", message, hint, content=page.numbered())

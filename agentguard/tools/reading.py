@@ -14,7 +14,7 @@ from agentguard.errors import Invalid
 from agentguard.tools import pictures, seen
 from agentguard.tools.pages import Room
 from agentguard.tools.paths import existing_file, for_reading, label
-from agentguard.tools.source import Source, lines_of, source_of
+from agentguard.tools.source import TextSource, lines_of, source_of
 from agentguard.tools.tool import tool
 
 PAGE_LINES = 2000
@@ -41,7 +41,7 @@ class Page(NamedTuple):
         return text.readable("\n".join(rows))
 
 
-def page_of(context: Context, source: Source, first: int, limit: int) -> Page:
+def page_of(context: Context, source: TextSource, first: int, limit: int) -> Page:
     end, room = source.separator, Room(context)
     longest, limit = room.longest_line, min(limit, room.most_lines)
     if first == 1 and source.lines and source.lines <= limit:

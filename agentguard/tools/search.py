@@ -19,7 +19,7 @@ from agentguard.tools.pages import Room
 from agentguard.tools.paths import existing, for_reading, not_a_file
 from agentguard.tools.reading import MARGIN_CHARS
 from agentguard.tools.scan import HEAD_BYTES, Scan
-from agentguard.tools.source import Source, source_of
+from agentguard.tools.source import TextSource, source_of
 from agentguard.tools.tool import tool
 
 OVERVIEW_ENTRIES = 200
@@ -37,7 +37,7 @@ Glob = Annotated[str, "Such as *.py or src/**/*.{ts,tsx}."]
 Search = Callable[..., Any]  # a compiled pattern's `search`, over UTF-8
 
 
-class Line(NamedTuple):
+class FoundLine(NamedTuple):
     path: str
     number: int
     text: str
@@ -139,7 +139,7 @@ def search_files(
     return replace(reply, text=" ".join(notes))
 
 
-def _files_reply(first_matches: Iterable[Line], room: Room) -> Reply:
+def _files_reply(first_matches: Iterable[FoundLine], room: Room) -> Reply:
     files: list[str] = []
     cut = False
     for line in first_matches:
@@ -152,7 +152,7 @@ def _files_reply(first_matches: Iterable[Line], room: Room) -> Reply:
     return Reply(summary, "\n".join(map(visible_line, files)) or None, data)
 
 
-def _lines_reply(found: Iterable[Line], around: int, room: Room) -> Reply:
+def _lines_reply(found: Iterable[FoundLine], around: int, room: Room) -> Reply:
     lines, cut = _as_many_as_fit(found, around, room)
     lines.sort(key=lambda line: line.path.split("/"))
     rows = []
@@ -171,9 +171,9 @@ def _lines_reply(found: Iterable[Line], around: int, room: Room) -> Reply:
     return Reply(summary, "\n".join(rows) or None, data)
 
 
-def _as_many_as_fit(found: Iterable[Line], around: int, room: Room) -> tuple[list[Line], bool]:
+def _as_many_as_fit(found: Iterable[FoundLine], around: int, room: Room) -> tuple[list[FoundLine], bool]:
     """Also whether there were more. The first match is always reached, and no context outlives its match."""
-    lines: list[Line] = []
+    lines: list[FoundLine] = []
     matches, last = 0, None
     for line in found:
         fits = room.takes(line.path + line.text)
@@ -239,18 +239,18 @@ def _candidates(scan: Scan, search: Search) -> Iterator[str]:
 
 def _lines(
     context: Context, scan: Scan, paths: Iterable[str], search: Search, most: int, around: int
-) -> Iterator[Line]:
+) -> Iterator[FoundLine]:
     """Of each file in turn: its first `most` matching lines, with the lines around them."""
     for path in paths:
         node, name = scan.view.stat(path), scan.view.workspace.name(path)
         size = node.size if node else 0
-        lines: dict[int, Line] = {}
+        lines: dict[int, FoundLine] = {}
         try:
             with scan.view.open(path) as file:
                 source = source_of(file, size)
                 for number, shown, clipped in _hits(context, source, search):
                     # A very long line is searched in pieces.
-                    lines.setdefault(number, Line(name, number, shown, clipped, True))
+                    lines.setdefault(number, FoundLine(name, number, shown, clipped, True))
                     if len(lines) == most:
                         break
                 if lines and around:
@@ -258,7 +258,7 @@ def _lines(
                     file.seek(0)
                     again = source if source.hash else source_of(file, size)
                     for number, shown, clipped in _numbered(context, again, wanted):
-                        lines.setdefault(number, Line(name, number, shown, clipped, False))
+                        lines.setdefault(number, FoundLine(name, number, shown, clipped, False))
         except OSError:
             scan.unreadable += 1
             continue
@@ -267,7 +267,7 @@ def _lines(
             yield from sorted(lines.values())
 
 
-def _blocks(source: Source) -> Iterator[tuple[str, int]]:
+def _blocks(source: TextSource) -> Iterator[tuple[str, int]]:
     """Runs of whole lines, each with the number of characters at its start that the one before also held."""
     held, repeated = "", 0
     for chunk in source.chunks:
@@ -282,7 +282,7 @@ def _blocks(source: Source) -> Iterator[tuple[str, int]]:
         yield held, repeated
 
 
-def _hits(context: Context, source: Source, search: Search) -> Iterator[tuple[int, str, bool]]:
+def _hits(context: Context, source: TextSource, search: Search) -> Iterator[tuple[int, str, bool]]:
     """Each matching line's number, its text around the match, and whether that is less than the line."""
     first = 1
     for block, repeated in _blocks(source):
@@ -301,7 +301,7 @@ def _hits(context: Context, source: Source, search: Search) -> Iterator[tuple[in
         first += block.count(source.separator)
 
 
-def _numbered(context: Context, source: Source, wanted: set[int]) -> Iterator[tuple[int, str, bool]]:
+def _numbered(context: Context, source: TextSource, wanted: set[int]) -> Iterator[tuple[int, str, bool]]:
     """The start of each line whose number is wanted, masked, in the form of `_hits`."""
     first, last = 1, max(wanted)
     for block, _ in _blocks(source):

@@ -10,7 +10,7 @@ WHOLE_BYTES = 4 << 20
 _CHUNK = 1 << 18
 
 
-class Source(NamedTuple):
+class TextSource(NamedTuple):
     """`encoding` is None for a binary. `hash` and `lines` are None for a file over `WHOLE_BYTES`."""
 
     encoding: text.Encoding | None
@@ -20,25 +20,25 @@ class Source(NamedTuple):
     chunks: Iterable[str]
 
 
-def source_of(file: BinaryIO, size: int, given: text.Encoding | None = None) -> Source:
+def source_of(file: BinaryIO, size: int, given: text.Encoding | None = None) -> TextSource:
     if size <= WHOLE_BYTES:
         data = file.read()
         hash = hashlib.sha256(data).hexdigest()
         decoded = text.decode(data, given)
         if decoded is None:
-            return Source(None, hash, None, "\n", ())
+            return TextSource(None, hash, None, "\n", ())
         content, encoding = decoded
         separator = text.separator(content)
-        return Source(encoding, hash, text.count_lines(content), separator, (content,))
+        return TextSource(encoding, hash, text.count_lines(content), separator, (content,))
     head = file.read(_CHUNK)
     found = text.detect(head, given)
     if found is None:
-        return Source(None, None, None, "\n", ())
+        return TextSource(None, None, None, "\n", ())
     rest = iter(lambda: file.read(_CHUNK), b"")
-    return Source(found, None, None, "\n", found.decode_chunks(head, rest))
+    return TextSource(found, None, None, "\n", found.decode_chunks(head, rest))
 
 
-def lines_of(source: Source, skip: int, most: int, width: int) -> Iterator[str]:
+def lines_of(source: TextSource, skip: int, most: int, width: int) -> Iterator[str]:
     """Up to `most` lines after the first `skip`, with their endings, each cut to `width` characters."""
     separator, line = source.separator, ""
     for chunk in source.chunks:

@@ -114,7 +114,7 @@ class Tool:
         return outcome[0]
 
 
-class Options(TypedDict, total=False):
+class ToolOptions(TypedDict, total=False):
     timeout_seconds: float
     category: str
     permission: ToolPermission
@@ -125,7 +125,7 @@ class Options(TypedDict, total=False):
 
 class _FunctionTool(Tool):
     def __init__(
-        self, function: Callable[..., Any], name: str | None, description: str | None, options: Options
+        self, function: Callable[..., Any], name: str | None, description: str | None, options: ToolOptions
     ) -> None:
         if not inspect.isroutine(function):
             raise ToolConfigurationError(f"@tool goes on a function, not on {function!r}")
@@ -157,10 +157,10 @@ class _FunctionTool(Tool):
 
 
 @overload
-def tool(function: Callable[..., Any], /, **options: Unpack[Options]) -> Tool: ...
+def tool(function: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool: ...
 @overload
 def tool(
-    *, name: str | None = None, description: str | None = None, **options: Unpack[Options]
+    *, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -168,7 +168,7 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[ToolOptions],
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Make a Tool of a typed function. The schema comes from its hints and its docstring."""
 

@@ -23,7 +23,7 @@ _LARGEST_READ = 64 << 20  # of a notebook
 Natural = Annotated[int, Meta(ge=0)]
 
 
-class Wanted(overview.Wanted, frozen=True, kw_only=True):
+class FileQuery(overview.PlanQuery, frozen=True, kw_only=True):
     path: str
     source: str | None = None  # where a renamed file was
     view: Literal["best", "raw", "since"] = "best"
@@ -32,14 +32,14 @@ class Wanted(overview.Wanted, frozen=True, kw_only=True):
     page: Natural = 0
 
 
-class Gap(Wanted, frozen=True, kw_only=True):
+class Gap(FileQuery, frozen=True, kw_only=True):
     old: Natural
     new: Annotated[int, Meta(ge=1)]
     size: Annotated[int, Meta(ge=1, le=1000)]
 
 
 class _Diff:
-    def __init__(self, desk: Desk, wanted: Wanted) -> None:
+    def __init__(self, desk: Desk, wanted: FileQuery) -> None:
         self.review = overview.chosen(desk, wanted)
         self.path, self._lexer = wanted.path, desk.lexer
         self.notes: list[str] = []
@@ -139,16 +139,16 @@ class _Diff:
         return [(start - 1, end - 1) for start, end in found[pair.index(at)]] if found else []
 
 
-def _diff(desk: Desk, it: Wanted) -> _Diff:
+def _diff(desk: Desk, it: FileQuery) -> _Diff:
     fields = ("plan", "digest", "step", "path", "source", "view", "since")
-    wanted = Wanted(**{name: getattr(it, name) for name in fields})
+    wanted = FileQuery(**{name: getattr(it, name) for name in fields})
     return _kept_diff(desk, wanted) if wanted.digest else _Diff(desk, wanted)
 
 
 _kept_diff = lru_cache(8)(_Diff)
 
 
-def page(desk: Desk, wanted: Wanted) -> dict[str, Any]:
+def page(desk: Desk, wanted: FileQuery) -> dict[str, Any]:
     diff = _diff(desk, wanted)
     total, start = len(diff.pairs if wanted.split else diff.lines), wanted.page * ROWS
     rows: list[tuple[int | None, ...]] = [(at,) for at in range(start, min(total, start + ROWS))]

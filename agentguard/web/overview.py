@@ -21,14 +21,14 @@ GIT = "/git"  # no file of the workspace has such a path
 Row = dict[str, Any]
 
 
-class Wanted(Struct, frozen=True, kw_only=True):
+class PlanQuery(Struct, frozen=True, kw_only=True):
     plan: str
     digest: str | None = None
     step: int | None = None
     all: bool = False
 
 
-def chosen(desk: Desk, wanted: Wanted) -> Review:
+def chosen(desk: Desk, wanted: PlanQuery) -> Review:
     """The plan's review, or one that holds just what a step did."""
     review = desk.review(wanted.plan, wanted.digest)
     if wanted.step is None:
@@ -50,7 +50,7 @@ def _made(guard: Guard, step: int, time: str) -> list[Change]:
     return files_among(guard.past().made(step))
 
 
-def plan(desk: Desk, wanted: Wanted) -> Row:
+def plan(desk: Desk, wanted: PlanQuery) -> Row:
     review, guard = desk.review(wanted.plan, wanted.digest), desk.guard(wanted.plan)
     steps, steps_of = [], dict[str, list[int]]()
     for it in guard.past().entries():
@@ -97,7 +97,7 @@ def plan(desk: Desk, wanted: Wanted) -> Row:
     }
 
 
-def step(desk: Desk, wanted: Wanted) -> list[Row]:
+def step(desk: Desk, wanted: PlanQuery) -> list[Row]:
     return _files(chosen(desk, wanted), True)[0]
 
 

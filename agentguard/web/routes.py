@@ -28,9 +28,9 @@ _LONGEST_WAIT, _SHORTEST_PAUSE, _FIRST_PAUSE = 25, 0.3, 0.6  # seconds
 _QUESTIONS: dict[str, tuple[type[msgspec.Struct], Callable[[Desk, Any], object]]] = {
     "inbox": (inbox.Known, inbox.inbox),
     "history": (inbox.Known, inbox.history),
-    "plan": (overview.Wanted, overview.plan),
-    "step": (overview.Wanted, overview.step),
-    "file": (files.Wanted, files.page),
+    "plan": (overview.PlanQuery, overview.plan),
+    "step": (overview.PlanQuery, overview.step),
+    "file": (files.FileQuery, files.page),
     "context": (files.Gap, files.context),
     "decide": (decisions.Decision, decisions.decide),
 }

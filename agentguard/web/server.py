@@ -16,8 +16,8 @@ import click
 import uvicorn
 
 from agentguard.errors import Failed, GuardError
+from agentguard.web.access import AccessControl
 from agentguard.web.desk import Desk
-from agentguard.web.door import Door
 from agentguard.web.inbox import Known, inbox
 from agentguard.web.routes import application
 
@@ -42,7 +42,7 @@ def serve(workspace: str, policy: str | None, port: int, start: dict[str, str], 
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="page-", dir=desk.state))
             threading.Thread(target=_open, args=(Path(folder, "review.html"), address), daemon=True).start()
         threading.Thread(target=_warm_up, args=(desk,), daemon=True).start()
-        app = Door(application(desk, lambda: server.should_exit), token)
+        app = AccessControl(application(desk, lambda: server.should_exit), token)
         config = uvicorn.Config(
             app, log_level="error", lifespan="off", ws="none", proxy_headers=False, server_header=False
         )

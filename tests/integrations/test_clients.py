@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from agentguard.integrations import clients
-from agentguard.integrations.clients.settings import Settings
+from agentguard.integrations.clients.settings import ClientSettings
 from agentguard.tools.pages import Room
 from tests.docs.manual import page, table
 from tests.support import session_of
@@ -14,7 +14,9 @@ def test_every_client_loads():
 
 
 def test_a_filled_value_is_not_searched_for_more_placeholders(tmp_path):
-    settings = Settings(["--at=$place"], {"PRICE": "$$5"}, {"a/b.txt": "$place"}).filled({"place": "/$x"})
+    settings = ClientSettings(["--at=$place"], {"PRICE": "$$5"}, {"a/b.txt": "$place"}).filled(
+        {"place": "/$x"}
+    )
     settings.write(tmp_path)
     assert (settings.arguments, settings.environment) == (["--at=/$x"], {"PRICE": "$5"})
     assert (tmp_path / "a/b.txt").read_text() == "/$x"

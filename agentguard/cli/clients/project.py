@@ -10,7 +10,7 @@ from agentguard.base.storage import is_within
 from agentguard.core.policy.layers import project_files
 from agentguard.errors import Denied, Failed
 from agentguard.guard import Guard
-from agentguard.integrations.clients import Client
+from agentguard.integrations.clients import KnownClient
 
 
 class Project(Protocol):
@@ -26,7 +26,7 @@ class Project(Protocol):
 class AsItIs:
     """The real project, for a machine that can give no other. It has to be free of the client's settings."""
 
-    def __init__(self, client: Client, folders: list[str], why: str) -> None:
+    def __init__(self, client: KnownClient, folders: list[str], why: str) -> None:
         self._client, self._folders = client, folders
         self.why = why
         self.refresh()
@@ -51,7 +51,7 @@ class AsItIs:
         pass
 
 
-def _settings_in(client: Client, folder: str) -> Iterator[str]:
+def _settings_in(client: KnownClient, folder: str) -> Iterator[str]:
     for name in client.project_settings:
         path = f"{folder}/{name}"
         if name.endswith("/"):
@@ -80,7 +80,7 @@ def project_top(guard: Guard, workspace: str) -> str:
     return [folder for folder in _folders_around(workspace) if is_within(folder, outermost)][-1]
 
 
-def project_folders(client: Client, workspace: str, top: str) -> list[str]:
+def project_folders(client: KnownClient, workspace: str, top: str) -> list[str]:
     """From the workspace up to `top`, and on to the last with the client's settings: some look that far."""
     folders = _folders_around(workspace)
     while folders[-1] != top and not any(_settings_in(client, folders[-1])):
@@ -88,7 +88,7 @@ def project_folders(client: Client, workspace: str, top: str) -> list[str]:
     return folders
 
 
-def open_project(guard: Guard, client: Client, folders: list[str], top: str) -> Project:
+def open_project(guard: Guard, client: KnownClient, folders: list[str], top: str) -> Project:
     machines = client.launch.root_settings
     if os.geteuid() != 0 and os.path.isdir(machines):  # in a user's namespace, root's files are nobody's
         return AsItIs(client, folders, f"in a user namespace it would skip the settings in {machines}")

@@ -19,7 +19,7 @@ from agentguard.core.log.verify import Verdict, parse_head, verify
 from agentguard.errors import Failed, Invalid
 from agentguard.reports import describe, otlp, timeline
 from agentguard.reports.html import page
-from agentguard.reports.timeline import Entry, Filter
+from agentguard.reports.timeline import Filter, TimelineEntry
 
 _COLOURS = {"pending": "cyan", "denied": "red", "failed": "red"}
 _COLOURS |= dict.fromkeys(("invalid", "conflict", "unfinished"), "yellow")
@@ -69,7 +69,7 @@ def _print(lines: Iterable[str]) -> bool:
     return line is not None
 
 
-def _rows(entries: Iterable[Entry]) -> Iterator[str]:
+def _rows(entries: Iterable[TimelineEntry]) -> Iterator[str]:
     coloured = use_colour()
     for entry in entries:
         colour = _COLOURS.get(entry.status) if coloured else None

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from agentguard.base.storage import is_within
-from agentguard.cli.clients.policy import offer_dev
+from agentguard.cli.clients.offer_dev import offer_dev
 from agentguard.cli.clients.process import run_client
 from agentguard.cli.clients.project import AsItIs, Project, open_project, project_folders, project_top
 from agentguard.cli.clients.servers import Servers
@@ -29,7 +29,7 @@ from agentguard.integrations.clients.launch import (
     settings_for,
     with_listings,
 )
-from agentguard.integrations.clients.settings import Settings
+from agentguard.integrations.clients.settings import ClientSettings
 from agentguard.integrations.clients.versions import major, version_of
 
 
@@ -87,7 +87,7 @@ def launch(options: Options, name: str, only_print: bool, arguments: tuple[str, 
     raise click.exceptions.Exit(status or int(not is_settled))
 
 
-def _tested(client: clients.Client, version: str | None) -> clients.Client:
+def _tested(client: clients.KnownClient, version: str | None) -> clients.KnownClient:
     """The settings for that version. Another major version may take ours, and keep its tools all the same."""
     name = client.program
     known = [client, *(clients.load(name, number) for number in clients.later_majors(name))]
@@ -100,7 +100,7 @@ def _tested(client: clients.Client, version: str | None) -> clients.Client:
     raise Denied("command_denied", message, f"`agentguard wrap {name}` confines it, whatever tools it has.")
 
 
-def _introduce(client: clients.Client, version: str | None, project: Project, plan: str) -> None:
+def _introduce(client: clients.KnownClient, version: str | None, project: Project, plan: str) -> None:
     lines = [f"{client.title} gets agentguard's tools. Its changes collect in the plan {plan}."]
     remaining = client.launch.remaining or "none"
     if version == client.launch.tested:
@@ -129,7 +129,11 @@ def _server(options: Options, guard: Guard, folder: Path) -> list[str]:
 
 
 def _described(
-    client: clients.Client, settings: Settings, folder: Path, workspace: str, arguments: tuple[str, ...]
+    client: clients.KnownClient,
+    settings: ClientSettings,
+    folder: Path,
+    workspace: str,
+    arguments: tuple[str, ...],
 ) -> str:
     variables = [f"{name}={shlex.quote(value)}" for name, value in settings.environment.items()]
     command = shlex.join([client.program, *settings.arguments, *arguments])

@@ -8,7 +8,7 @@ import click
 from agentguard.base.display import visible, visible_line
 from agentguard.cli.inputs import read_input
 from agentguard.cli.options import Options
-from agentguard.cli.plan_file import Step, parse_steps
+from agentguard.cli.plan_file import PlannedCall, parse_steps
 from agentguard.cli.terminal.output import progress, say, show, status_of, tell_notices
 from agentguard.core.review.summary import render
 from agentguard.results import Result
@@ -55,7 +55,7 @@ def plan(options: Options, file: str) -> None:
         click.echo(f"\nNothing is applied yet. To apply it: agentguard approve --digest {review.digest[:12]}")
 
 
-def _subject(step: Step) -> str:
+def _subject(step: PlannedCall) -> str:
     given = step.arguments if isinstance(step.arguments, dict) else {}
     values = [given[key] for key in _SUBJECTS if key in given]
     words = [value if isinstance(value, str) else json.dumps(value, default=str) for value in values]

@@ -48,7 +48,7 @@ def try_out(options: Options, publish: tuple[int, ...], argv: tuple[str, ...]) -
     $ agentguard try -- pytest -x --pdb
     $ agentguard try --publish 5173 -- npm run dev
     """
-    terminal = Terminal(relay.size(), relay.Relay().serving) if at_terminal() else None
+    terminal = Terminal(relay.size(), relay.TerminalLink().serving) if at_terminal() else None
     if not (argv or terminal):
         raise click.UsageError("a shell needs a terminal. Name a program: agentguard try -- pytest")
     guard = waiting(options, ask=True)

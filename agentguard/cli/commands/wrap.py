@@ -15,7 +15,7 @@ from agentguard.cli.clients.wrapped import program_for
 from agentguard.cli.closing_review import offer_review
 from agentguard.cli.options import Options
 from agentguard.cli.terminal.output import at_terminal, say
-from agentguard.cli.terminal.relay import Relay, piped_input, send, size
+from agentguard.cli.terminal.relay import TerminalLink, piped_input, send, size
 from agentguard.core.backend import Outcome, Terminal
 from agentguard.core.policy import machine
 from agentguard.core.policy.load import WORKSPACE_POLICY
@@ -65,7 +65,7 @@ def _where(stopped: str, policy: Policy) -> str:
 
 def _run(guard: Guard, program: Program, signals: list[int]) -> Outcome:
     """A signal ends the client and is added to `signals`. None cuts the staging short."""
-    cancel, relay = threading.Event(), Relay()
+    cancel, relay = threading.Event(), TerminalLink()
 
     def stop(number: int, _: object = None) -> None:
         signals.append(number)

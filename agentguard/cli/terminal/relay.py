@@ -35,7 +35,7 @@ def size() -> bytes:
     return fcntl.ioctl(_SCREEN, termios.TIOCGWINSZ, bytes(8))
 
 
-class Relay:
+class TerminalLink:
     def __init__(self) -> None:
         self._master = -1
         self._carrying = ExitStack()

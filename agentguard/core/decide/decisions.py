@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any
 
 from agentguard.base.display import count, some, visible_line
-from agentguard.base.places import state_home
+from agentguard.base.state_home import state_home
 from agentguard.base.storage import is_within, real_path
 from agentguard.core import git
 from agentguard.core.apply.apply import exclusive, recover, transact

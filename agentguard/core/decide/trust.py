@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from agentguard.core.policy.beyond import beyond_default
+from agentguard.core.policy.beyond_default import beyond_default
 from agentguard.core.policy.load import WORKSPACE_POLICY, merge, read_sources
 from agentguard.core.policy.schema import is_preset
 from agentguard.core.policy.trust import Trust, record_trust, trust_hash, trusted

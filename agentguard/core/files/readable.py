@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from agentguard.base.places import state_home
+from agentguard.base.state_home import state_home
 from agentguard.base.storage import is_within
 from agentguard.core.files.entries import parent
 from agentguard.core.files.links import Trail, trace

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
-from agentguard.base.places import state_home
+from agentguard.base.state_home import state_home
 from agentguard.base.storage import is_within
 from agentguard.core.files.blobs import Blobs
 from agentguard.core.files.credentials import Credentials, Tracking

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from agentguard.core.files import View, is_dir, parents
 from agentguard.core.git import lfs, records, reftable
-from agentguard.core.git.index import INTENT_TO_ADD, SKIP_WORKTREE, BadData, Index, Item, meaning_of
+from agentguard.core.git.index import INTENT_TO_ADD, SKIP_WORKTREE, BadData, GitIndex, Item, meaning_of
 from agentguard.core.git.layout import (
     Place,
     is_listable,
@@ -42,7 +42,7 @@ _NEEDED = ("HEAD", "index", "refs", reftable.LIST)
 _MODES = (0o100644, 0o100755, LINK, SUBMODULE, TREE)
 
 
-def changed_items(old: Index, new: Index, objects: Objects) -> dict[str, tuple[list[Item], list[Item]]]:
+def changed_items(old: GitIndex, new: GitIndex, objects: Objects) -> dict[str, tuple[list[Item], list[Item]]]:
     """For each path whose entries differ, those that only one side has. A sparse folder is its files."""
     removed = _expanded(_only_in(old.items, new.items), objects)
     added = _expanded(_only_in(new.items, old.items), objects)

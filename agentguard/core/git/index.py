@@ -32,7 +32,7 @@ class Item(NamedTuple):
 meaning_of = attrgetter("path", "stage", "mode", "oid", "flags")  # all of an item that a refresh leaves alone
 
 
-class Index(NamedTuple):
+class GitIndex(NamedTuple):
     version: int
     algorithm: str
     items: list[Item]
@@ -43,7 +43,7 @@ class Index(NamedTuple):
 
 
 @lru_cache(maxsize=3)  # judging, reviewing and preparing a command each ask for the same few
-def parse(data: bytes, algorithm: str) -> Index:
+def parse(data: bytes, algorithm: str) -> GitIndex:
     end = len(data) - ID_BYTES[algorithm]
     if end < 12 or data[:4] != b"DIRC":
         raise BadData("the index is not an index")
@@ -69,7 +69,7 @@ def parse(data: bytes, algorithm: str) -> Index:
         raise BadData("the index has an extension that is not understood")
     if any((a.path, a.stage) >= (b.path, b.stage) for a, b in pairwise(items)):
         raise BadData("the index is out of order")
-    return Index(version, algorithm, items, bool(required))
+    return GitIndex(version, algorithm, items, bool(required))
 
 
 def _items(data: bytes, version: int, count: int, id_bytes: int) -> tuple[list[Item], int]:
@@ -101,7 +101,7 @@ def _items(data: bytes, version: int, count: int, id_bytes: int) -> tuple[list[I
     return items, at
 
 
-def serialise(index: Index) -> bytes:
+def serialise(index: GitIndex) -> bytes:
     """With no optional extension. They are caches that git believes: the cached tree, for one, decides
     what the next commit holds, whatever the entries say."""
     least_version = 3 if any(item.flags & 0xFFFF for item in index.items) else 2

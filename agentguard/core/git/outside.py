@@ -7,8 +7,8 @@ from agentguard.base.storage import is_within
 from agentguard.core.files import OutsideGit, Workspace
 from agentguard.core.git import disk
 from agentguard.core.git.disk import Checkout, checkouts
+from agentguard.core.git.indexes_on_disk import IndexesOnDisk
 from agentguard.core.git.layout import outside_folder
-from agentguard.core.git.on_disk import Tracking
 from agentguard.core.git.tracking import listing_on_disk
 from agentguard.core.log.mask import URL_PASSWORD, is_distinctive, is_secret_name
 from agentguard.core.log.tokens import token_spans
@@ -19,7 +19,7 @@ _SENT = re.compile(r"http\.(.*\.)?extraheader=.+|credential\.(.*\.)?helper=.*pas
 
 
 def open_workspace(path: str, policy: Policy, state: str) -> Workspace:
-    return Workspace(path, policy, state, outside_git, Tracking)
+    return Workspace(path, policy, state, outside_git, IndexesOnDisk)
 
 
 def outside_git(workspace: Workspace) -> OutsideGit | None:

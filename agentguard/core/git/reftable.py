@@ -29,14 +29,14 @@ _RECORD_BYTES = 200
 Listed = tuple[str, str]  # a ref's value and, for an annotated tag, what it is said to lead to
 
 
-class Table(NamedTuple):
+class Reftable(NamedTuple):
     """None is a deletion, which hides what the tables below hold."""
 
     refs: dict[bytes, Listed | None]
     logs: dict[bytes, str | None]  # by the ref's name and a number that falls with time
 
 
-class Stack(NamedTuple):
+class ReftableStack(NamedTuple):
     refs: dict[str, Listed]
     logs: dict[str, str]  # each as a reflog file would start its lines
 
@@ -50,13 +50,13 @@ def names_in(text: str) -> list[str]:
 
 
 @lru_cache(maxsize=4)  # judging and reviewing each ask for the same few
-def merged(tables: tuple[bytes, ...], algorithm: str) -> Stack:
+def merged(tables: tuple[bytes, ...], algorithm: str) -> ReftableStack:
     refs: dict[bytes, Listed | None] = {}
     entries: dict[bytes, str | None] = {}
     room = _Room()
     for data in tables:
         with _reading():
-            table = _Reader(data, room).whole(algorithm)
+            table = _ReftableReader(data, room).whole(algorithm)
         refs |= table.refs
         entries |= table.logs
     lines: dict[str, list[str]] = {}
@@ -64,13 +64,13 @@ def merged(tables: tuple[bytes, ...], algorithm: str) -> Stack:
         if line is not None:
             lines.setdefault(os.fsdecode(key[:-9]), []).append(line)
     listed = {os.fsdecode(name): value for name, value in refs.items() if value}
-    return Stack(listed, {name: "".join(log) for name, log in lines.items()})
+    return ReftableStack(listed, {name: "".join(log) for name, log in lines.items()})
 
 
 def head_in(data: bytes) -> str | None:
     """The value that one table gives HEAD. It sorts before `refs/`, so this reads little."""
     with _reading():
-        reader = _Reader(data, _Room())
+        reader = _ReftableReader(data, _Room())
         for kind, _, keys in reader.blocks():
             if kind != "r" or keys[-1] >= b"HEAD":
                 break
@@ -118,7 +118,7 @@ class _Cursor:
         return self.take(self.number())
 
 
-class _Reader:
+class _ReftableReader:
     """Of one table."""
 
     def __init__(self, data: bytes, room: _Room) -> None:
@@ -134,9 +134,9 @@ class _Reader:
         self._algorithm = _HASHES[header[24:]]
         self._id_bytes = ID_BYTES[self._algorithm]
         self._pointers: dict[int, list[tuple[bytes, int]]] = {}  # by the position of an index block
-        self.table = Table({}, {})
+        self.table = Reftable({}, {})
 
-    def whole(self, algorithm: str) -> Table:
+    def whole(self, algorithm: str) -> Reftable:
         blocks = list(self.blocks())
         kinds = "".join(kind for kind, _, _ in blocks)
         _require(_ORDER.fullmatch(kinds) and algorithm == self._algorithm)

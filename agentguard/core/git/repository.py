@@ -10,7 +10,7 @@ from agentguard.base.regex import on_first_use
 from agentguard.base.storage import is_within
 from agentguard.core.files import View, Workspace, join, parent
 from agentguard.core.git import disk, index, reftable
-from agentguard.core.git.index import BadData, Index
+from agentguard.core.git.index import BadData, GitIndex
 from agentguard.core.git.layout import (
     OID,
     Place,
@@ -127,16 +127,16 @@ def content(view: View, path: str) -> bytes | None:
     return view.read(path)
 
 
-def read_index(view: View, repository: Repository) -> Index:
+def read_index(view: View, repository: Repository) -> GitIndex:
     data = content(view, f"{repository.folder}/index")
-    return Index(2, repository.algorithm, []) if data is None else index.parse(data, repository.algorithm)
+    return GitIndex(2, repository.algorithm, []) if data is None else index.parse(data, repository.algorithm)
 
 
 def text_in(view: View, path: str) -> str:
     return os.fsdecode(content(view, path) or b"")
 
 
-def stack_in(view: View, folder: str, algorithm: str) -> reftable.Stack:
+def stack_in(view: View, folder: str, algorithm: str) -> reftable.ReftableStack:
     names = reftable.names_in(text_in(view, f"{folder}/{reftable.LIST}"))
     tables = [content(view, f"{folder}/reftable/{name}") for name in names]
     if None in tables:

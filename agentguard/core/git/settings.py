@@ -41,11 +41,11 @@ class Settings(NamedTuple):
 def settings_for(folder: str) -> Settings:
     """As git finds them when it starts in `folder`. Outside a repository, as for a new one there."""
     checkout = next(disk.checkouts(folder), Checkout(folder, f"{folder}/.git"))
-    reader = _Reader(checkout, [])
+    reader = _SettingsReader(checkout, [])
     if any(it.key.startswith(f"includeif.{_BY_REMOTE}") for it in reader.entries):
         # The condition looks ahead, to remotes that later files name.
         urls = [it.value for it in reader.entries if _REMOTE_URL.fullmatch(it.key)]
-        reader = _Reader(checkout, urls)
+        reader = _SettingsReader(checkout, urls)
         return Settings(reader.entries, [file for _, file in reader.files])
     return Settings(reader.entries, [file for scope, file in reader.files if scope == "global"])
 
@@ -109,7 +109,7 @@ def _from_variables() -> Iterator[Setting]:
         yield Setting(key, os.environ.get(f"GIT_CONFIG_VALUE_{number}", ""), "command", "")
 
 
-class _Reader:
+class _SettingsReader:
     def __init__(self, checkout: Checkout, urls: list[str]) -> None:
         self._checkout, self._urls = checkout, urls
         self.entries: list[Setting] = []

@@ -9,11 +9,11 @@ from agentguard.core.git import index
 from agentguard.core.git.disk import Checkout, checkouts, common_folder
 from agentguard.core.git.index import SKIP_WORKTREE
 from agentguard.core.git.repository import plan_path
-from agentguard.core.git.tracking import Listing, listing_in_plan, listing_on_disk
+from agentguard.core.git.tracking import TrackedPaths, listing_in_plan, listing_on_disk
 from agentguard.core.policy.paths import escape
 
 # By the index that it stands in for: the hidden paths, and the stand-in's content if one is needed.
-_masks: WeakKeyDictionary[Listing, tuple[frozenset[str], Entry | None]] = WeakKeyDictionary()
+_masks: WeakKeyDictionary[TrackedPaths, tuple[frozenset[str], Entry | None]] = WeakKeyDictionary()
 # By workspace: the last staged changes that `prepare` derived.
 _derived: WeakKeyDictionary[object, Staged] = WeakKeyDictionary()
 
@@ -84,7 +84,7 @@ def _indexes(view: View, hidden: frozenset[str]) -> Iterator[Change]:
 
 
 def _masked(
-    view: View, checkout: Checkout, listing: Listing, hidden: frozenset[str], written_ns: int
+    view: View, checkout: Checkout, listing: TrackedPaths, hidden: frozenset[str], written_ns: int
 ) -> Entry | None:
     """The index with the absent paths skipped. None if it lists none."""
     absolute = [os.path.join(view.workspace.path, path) for path in hidden]

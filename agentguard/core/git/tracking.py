@@ -10,7 +10,7 @@ from functools import lru_cache
 from agentguard.core.files import Draft, View, join, parents
 from agentguard.core.git import disk
 from agentguard.core.git.disk import Checkout, checkouts
-from agentguard.core.git.index import BadData, Index, parse
+from agentguard.core.git.index import BadData, GitIndex, parse
 from agentguard.core.git.layout import place, role
 from agentguard.core.git.objects import file_leaf
 from agentguard.core.git.repository import (
@@ -23,10 +23,10 @@ from agentguard.core.git.repository import (
 )
 
 
-class Listing:
+class TrackedPaths:
     """An index, searchable by path."""
 
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: GitIndex) -> None:
         self.index = index
 
     def at(self, path: str) -> range:
@@ -42,7 +42,7 @@ class Listing:
         return range(bisect_left(self.index.items, (low,)), bisect_left(self.index.items, (high,)))
 
 
-def listing_on_disk(checkout: Checkout) -> Listing | None:
+def listing_on_disk(checkout: Checkout) -> TrackedPaths | None:
     path = f"{checkout.folder}/index"
     try:
         found = os.stat(path)
@@ -52,7 +52,7 @@ def listing_on_disk(checkout: Checkout) -> Listing | None:
     return _load(path, checkout.folder, identity) if stat.S_ISREG(found.st_mode) else None
 
 
-def listing_in_plan(view: View, checkout: Checkout) -> Listing | None:
+def listing_in_plan(view: View, checkout: Checkout) -> TrackedPaths | None:
     path = plan_path(view.workspace, f"{checkout.folder}/index")
     change = view.change(path) if path else None
     if not (path and change and change.new):
@@ -63,11 +63,11 @@ def listing_in_plan(view: View, checkout: Checkout) -> Listing | None:
 
 
 @lru_cache(maxsize=8)
-def _load(path: str, folder: str, identity: tuple[int, ...], algorithm: str = "") -> Listing | None:
+def _load(path: str, folder: str, identity: tuple[int, ...], algorithm: str = "") -> TrackedPaths | None:
     """`identity` only keys the cache."""
     try:
         with open(path, "rb") as file:
-            return Listing(parse(file.read(), algorithm or algorithm_of(folder)))
+            return TrackedPaths(parse(file.read(), algorithm or algorithm_of(folder)))
     except (OSError, BadData):
         return None
 

@@ -29,12 +29,12 @@ def unhonoured(draft: Draft, sees_system: bool) -> dict[str, Remark]:
     for repository in by_repository(draft, list(filter(None, written))):
         if repository is not None:
             with suppress(BadData, OSError):  # the review says what it cannot read
-                for topic, remark in _Comparison(draft, repository, sees_system).remarks().items():
+                for topic, remark in _SettingsGap(draft, repository, sees_system).remarks().items():
                     remarks[f"{SETTING_TOPIC}{repository.folder}:{topic}"] = remark
     return remarks
 
 
-class _Comparison:
+class _SettingsGap:
     """Of what bare git would read in one repository with what the command's git did."""
 
     def __init__(self, draft: Draft, repository: Repository, sees_system: bool) -> None:

@@ -51,13 +51,13 @@ def verify(path: str, checkpoint: Head | None = None, progress: read.Progress | 
     if os.path.exists(path) and not os.path.isdir(path):
         folder = os.path.dirname(path)
         has_evidence = os.path.isdir(os.path.join(folder, evidence.FOLDER))
-        walk = _Walk(folder if has_evidence else None, checkpoint)
+        walk = _Verifier(folder if has_evidence else None, checkpoint)
         with open(path, "rb") as file:
             return walk.over([file], progress)
-    return _Walk(path, checkpoint).over(read.files(path), progress)
+    return _Verifier(path, checkpoint).over(read.files(path), progress)
 
 
-class _Walk:
+class _Verifier:
     def __init__(self, folder: str | None, checkpoint: Head | None) -> None:
         self.folder = folder
         self.checkpoint = checkpoint or Head()

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from agentguard.base.storage import load_if_sound, locked, save
-from agentguard.core.policy import denials, machine
+from agentguard.core.policy import machine, machine_rules
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.programs import INTERPRETER
 from agentguard.core.policy.rules import rule_for, walk
@@ -56,7 +56,7 @@ def hosts(state: str, policy: Policy) -> tuple[str, ...]:
 
 
 def covers(state: str, policy: Policy, commands: Sequence[Words]) -> bool:
-    if denials.asks_about(policy, commands):
+    if machine_rules.asks_about(policy, commands):
         return False
     rules = list(filter(None, saved(state).rules)) if commands else []
     return bool(rules) and all(any(argv[: len(rule)] == rule for rule in rules) for argv in commands)
@@ -71,7 +71,7 @@ def is_open_to(policy: Policy, script: Script) -> bool:
     }
     if any(holds and machine.decides(policy, key) for key, holds in applies.items()):
         return False
-    if denials.asks_about(policy, script.asked):
+    if machine_rules.asks_about(policy, script.asked):
         return False
     return not script.unsandboxed and not any(stage.secrets for stage in script.stages)
 

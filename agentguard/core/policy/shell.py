@@ -8,9 +8,9 @@ import shlex
 from collections.abc import Iterable
 
 from agentguard.base.storage import is_within
-from agentguard.core.policy.denials import restricts_programs
 from agentguard.core.policy.grammar import Reading, Refusal
 from agentguard.core.policy.lookups import Lookups
+from agentguard.core.policy.machine_rules import restricts_programs
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.rules import rule_for, walk
 from agentguard.core.policy.script import Pipeline, Script, Stage

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from agentguard.core.policy import denials
+from agentguard.core.policy import machine_rules
 from agentguard.core.policy.grammar import Chain, Reading, check_path, read_program
 from agentguard.core.policy.lookups import MAX_WORDS, expand, too_many
 from agentguard.core.policy.programs import locate
@@ -32,12 +32,12 @@ def add_words(reading: Reading, words: list[Word]) -> None:
 def read_start(reading: Reading, variables: Iterable[tuple[str, str]]) -> str | None:
     """Check the program, its arguments and the variables that are set for it. Returns the file to run."""
     cwd = reading.cwd  # which an argument may move
-    denials.check_words(reading, reading.argv)  # first, since no change to another policy would help
+    machine_rules.check_words(reading, reading.argv)  # first, since no change to another policy would help
     name, program = locate(reading.policy, reading.argv[0], cwd, reading.lookups)
     read_program(reading, name)
     if name not in reading.policy.commands:
         _bind_namesake(reading, os.path.basename(name))
-    denials.bind(reading)
+    machine_rules.bind(reading)
     if reading.policy.approvals.unlisted == "allow" and not grants(reading.rules):
         # A variable can load no code that could not simply be run. But then the program is no mere reader.
         if not reading.in_shell and any(variable not in _HARMLESS.split() for variable, _ in variables):

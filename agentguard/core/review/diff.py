@@ -71,13 +71,13 @@ class _Comparison:
     def _body(self) -> Iterator[str]:
         all_crlf = set(self._line_ends) == {"CRLF"}  # said once in a note, not on every line
         for part in chain(unified.sections(self.old.lines, self.new.lines, self.edits), self._embedded()):
-            if isinstance(part, unified.Head):
+            if isinstance(part, unified.SectionHead):
                 yield _Hunk(part.decode())
             else:
                 yield text.UTF8.decode(part.replace(b"\r\n", b"\n") if all_crlf else part)
 
     def _embedded(self) -> Iterator[bytes]:
-        head = [unified.Head(b"@@ lines of ASCII among the raw bytes @@\n")]
+        head = [unified.SectionHead(b"@@ lines of ASCII among the raw bytes @@\n")]
         for mark, side, other in ((b"-", self.old, self.new), (b"+", self.new, self.old)):
             for line in _only_in(side, other):
                 yield from chain(head, [mark], blocks(side.raw, line.start, line.end), [b"\n"])

@@ -22,23 +22,23 @@ _WINDOW_BYTES, _WINDOW_LINES = 2 << 20, 50_000
 _IN_STEP = 12  # equal lines in a row, which show that two windows cover the same part
 
 
-class Place(NamedTuple):
+class LineStart(NamedTuple):
     """Where a line starts."""
 
     byte: int
     line: int
 
 
-class Edit(NamedTuple):
+class LineEdit(NamedTuple):
     """The old lines from `start` to `end` become the new ones from `new_start` to `new_end`."""
 
-    start: Place
-    end: Place
-    new_start: Place
-    new_end: Place
+    start: LineStart
+    end: LineStart
+    new_start: LineStart
+    new_end: LineStart
 
 
-class Head(bytes):
+class SectionHead(bytes):
     """The first line of a section."""
 
 
@@ -47,23 +47,23 @@ class _Window(NamedTuple):
     offsets: list[int]  # of each line, and of the end
     first: int  # the first line's number
 
-    def place(self, index: int) -> Place:
-        return Place(self.offsets[index], self.first + index)
+    def place(self, index: int) -> LineStart:
+        return LineStart(self.offsets[index], self.first + index)
 
 
-def edits(old: Content, new: Content) -> Iterable[Edit]:
+def edits(old: Content, new: Content) -> Iterable[LineEdit]:
     return Replay(partial(_edits, old, new))
 
 
-def _edits(old: Content, new: Content) -> Iterator[Edit]:
+def _edits(old: Content, new: Content) -> Iterator[LineEdit]:
     shortest = min(len(old), len(new))
     head = shared_length(old, new, shortest)
     end = line_end(old, len(old) - shared_length(old, new, shortest - head, at_end=True))
     new_end = end + len(new) - len(old)
-    here = there = Place(0, 0)
+    here = there = LineStart(0, 0)
     while True:
         skipped = _place(old, here, line_start(old, here.byte + head)) if head else here
-        there = Place(there.byte + skipped.byte - here.byte, there.line + skipped.line - here.line)
+        there = LineStart(there.byte + skipped.byte - here.byte, there.line + skipped.line - here.line)
         here = skipped
         if here.byte == end or there.byte == new_end:
             break
@@ -72,19 +72,19 @@ def _edits(old: Content, new: Content) -> Iterator[Edit]:
         if (a.offsets[-1], b.offsets[-1]) != (end, new_end):
             found, used = _trusted(found, a, b, (end - here.byte) - (new_end - there.byte))
         for it in found:
-            yield Edit(a.place(it.start), a.place(it.end), b.place(it.new_start), b.place(it.new_end))
+            yield LineEdit(a.place(it.start), a.place(it.end), b.place(it.new_start), b.place(it.new_end))
         here, there = a.place(used[0]), b.place(used[1])
         most = min(end - here.byte, new_end - there.byte)
         head = shared_length(old, new, most, starts=(here.byte, there.byte))
     if (here.byte, there.byte) != (end, new_end):
-        yield Edit(here, _place(old, here, end), there, _place(new, there, new_end))
+        yield LineEdit(here, _place(old, here, end), there, _place(new, there, new_end))
 
 
-def _place(content: Content, known: Place, byte: int) -> Place:
-    return Place(byte, known.line + count_lines(content, known.byte, byte))
+def _place(content: Content, known: LineStart, byte: int) -> LineStart:
+    return LineStart(byte, known.line + count_lines(content, known.byte, byte))
 
 
-def _window(content: Content, start: Place, end: int) -> _Window:
+def _window(content: Content, start: LineStart, end: int) -> _Window:
     data = content[start.byte : min(end, start.byte + _WINDOW_BYTES)]
     if start.byte + len(data) < end:
         data = data[: data.rfind(b"\n") + 1]
@@ -115,20 +115,20 @@ def _trusted(found: list[Hunk], a: _Window, b: _Window, surplus: int) -> tuple[l
     return found, (len(a.lines), len(b.lines))
 
 
-def groups(found: Iterable[Edit]) -> Iterator[tuple[Edit, int]]:
+def groups(found: Iterable[LineEdit]) -> Iterator[tuple[LineEdit, int]]:
     """For each section: one edit that spans all of its own, and their number."""
     first = last = None
     count = 0
     for edit in found:
         if first and last and edit.start.line - last.end.line > 2 * CONTEXT:
-            yield Edit(first.start, last.end, first.new_start, last.new_end), count
+            yield LineEdit(first.start, last.end, first.new_start, last.new_end), count
             first, count = None, 0
         first, last, count = first or edit, edit, count + 1
     if first and last:
-        yield Edit(first.start, last.end, first.new_start, last.new_end), count
+        yield LineEdit(first.start, last.end, first.new_start, last.new_end), count
 
 
-def sections(old: Content, new: Content, found: Iterable[Edit]) -> Iterator[bytes]:
+def sections(old: Content, new: Content, found: Iterable[LineEdit]) -> Iterator[bytes]:
     """In parts, none of which ends inside a character or a CRLF."""
     rest = iter(found)
     for whole, count in groups(found):
@@ -140,7 +140,7 @@ def sections(old: Content, new: Content, found: Iterable[Edit]) -> Iterator[byte
             after, end = after + 1, line_end(old, end)
         old_span = _span(whole.start.line - before, whole.end.line + after)
         new_span = _span(whole.new_start.line - before, whole.new_end.line + after)
-        yield Head(b"@@ -%s +%s @@\n" % (old_span, new_span))
+        yield SectionHead(b"@@ -%s +%s @@\n" % (old_span, new_span))
         for edit in islice(rest, count):
             yield from _marked(b" ", old, at, edit.start.byte)
             yield from _marked(b"-", old, edit.start.byte, edit.end.byte)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from agentguard.integrations.clients.settings import Settings
+from agentguard.integrations.clients.settings import ClientSettings
 from agentguard.integrations.clients.wrap import Wrap
 
 _FOLDER = Path(__file__).parent
@@ -37,7 +37,7 @@ class Features(OtherServers, frozen=True):
     names: list[str]
 
 
-class Launch(Settings, frozen=True, kw_only=True):
+class Launch(ClientSettings, frozen=True, kw_only=True):
     """The client on the host, with agentguard's tools in place of its own.
 
     Its placeholders are `$folder`, which holds `files`; `$server`, a script for `sh` that starts the server;
@@ -54,7 +54,7 @@ class Launch(Settings, frozen=True, kw_only=True):
     features: Features | None = None
 
 
-class Client(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class KnownClient(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     program: str
     title: str
     package: str  # on npm
@@ -69,19 +69,19 @@ class Client(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @functools.cache
-def load(name: str, major: str = "") -> Client:
+def load(name: str, major: str = "") -> KnownClient:
     def read(part: str) -> dict[str, object]:
         base, later = _FOLDER / name / f"{part}.toml", _FOLDER / name / major / f"{part}.toml"
         table = tomllib.loads(base.read_text())
         return table | tomllib.loads(later.read_text()) if major and later.exists() else table
 
     parts = {"program": name, "launch": read("launch"), "wrap": read("wrap")}
-    return msgspec.convert(read("client") | parts, Client)
+    return msgspec.convert(read("client") | parts, KnownClient)
 
 
 def later_majors(name: str) -> list[str]:
     return sorted(path.name for path in (_FOLDER / name).glob("[0-9]*"))
 
 
-def by_mcp_name(name: str) -> Client | None:
+def by_mcp_name(name: str) -> KnownClient | None:
     return next((client for client in map(load, NAMES) if client.mcp_name == name), None)

@@ -17,8 +17,8 @@ import msgspec
 
 from agentguard.base.display import visible_line
 from agentguard.errors import Failed
-from agentguard.integrations.clients import Client
-from agentguard.integrations.clients.settings import Settings
+from agentguard.integrations.clients import KnownClient
+from agentguard.integrations.clients.settings import ClientSettings
 
 LISTED, SOCKET = "listed", "socket"  # in the folder of settings
 _LISTING_SECONDS = 60
@@ -29,7 +29,7 @@ class _Models(TypedDict):
     models: list[dict[str, Any]]
 
 
-class _Server(TypedDict):
+class _ListedServer(TypedDict):
     name: str
 
 
@@ -47,7 +47,7 @@ def _server_script(folder: Path) -> str:
     return shlex.join(["exec", "/usr/bin/env", "-i", *needed, *python, str(folder / SOCKET)]) + "\n"
 
 
-def settings_for(client: Client, folder: Path, workspace: str) -> Settings:
+def settings_for(client: KnownClient, folder: Path, workspace: str) -> ClientSettings:
     """All that can be known without starting the client."""
     values = {"folder": folder, "server": folder / "server.sh", "listed": folder / LISTED}
     quoted = {"workspace": json.dumps(workspace)[1:-1]}
@@ -55,7 +55,7 @@ def settings_for(client: Client, folder: Path, workspace: str) -> Settings:
     environment = {name: _over_the_users(name, value) for name, value in made.environment.items()}
     if client.launch.home_variable:
         environment[client.launch.home_variable] = str(folder / "home")
-    return Settings(made.arguments, environment, made.files | {"server.sh": _server_script(folder)})
+    return ClientSettings(made.arguments, environment, made.files | {"server.sh": _server_script(folder)})
 
 
 def _over_the_users(variable: str, value: str) -> str:
@@ -65,7 +65,9 @@ def _over_the_users(variable: str, value: str) -> str:
     return value
 
 
-def with_listings(client: Client, program: str, enter: Callable[[], None], settings: Settings) -> Settings:
+def with_listings(
+    client: KnownClient, program: str, enter: Callable[[], None], settings: ClientSettings
+) -> ClientSettings:
     """Adds what depends on the models, MCP servers and features that the client knows of."""
     arguments, files = list(settings.arguments), dict(settings.files)
     if catalog := client.launch.catalog:
@@ -73,20 +75,20 @@ def with_listings(client: Client, program: str, enter: Callable[[], None], setti
         listed["models"] = [model | json.loads(catalog.changes) for model in listed["models"]]
         files[catalog.file] = json.dumps(listed)
     if others := client.launch.other_servers:
-        for server in _listing(client, [program, *others.listing], enter, list[_Server]):
+        for server in _listing(client, [program, *others.listing], enter, list[_ListedServer]):
             if not re.fullmatch(r"[^.=\s]+", name := server["name"]):
                 message = f"{client.title}'s MCP server {visible_line(name)} cannot be turned off by its name"
                 raise Failed("io_error", message, "rename it with letters, digits, - and _.")
             # First, so that a server of our own name is replaced and not turned off.
-            arguments[:0] = Settings(others.arguments).filled({"name": name}).arguments
+            arguments[:0] = ClientSettings(others.arguments).filled({"name": name}).arguments
     if features := client.launch.features:
         known = re.findall(r"^\S+", _listing(client, [program, *features.listing], enter, str), re.M)
         for name in filter(known.__contains__, features.names):
-            arguments += Settings(features.arguments).filled({"name": name}).arguments
-    return Settings(arguments, settings.environment, files)
+            arguments += ClientSettings(features.arguments).filled({"name": name}).arguments
+    return ClientSettings(arguments, settings.environment, files)
 
 
-def _listing(client: Client, argv: list[str], enter: Callable[[], None], shape: object) -> Any:
+def _listing(client: KnownClient, argv: list[str], enter: Callable[[], None], shape: object) -> Any:
     try:
         done = subprocess.run(
             argv, preexec_fn=enter, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LISTING_SECONDS
@@ -105,7 +107,7 @@ def _listing(client: Client, argv: list[str], enter: Callable[[], None], shape: 
 
 
 @contextmanager
-def linked_home(client: Client, folder: Path) -> Iterator[None]:
+def linked_home(client: KnownClient, folder: Path) -> Iterator[None]:
     """Fill the home that stands in with links to the user's, around the files that are already there.
 
     What the client adds beside the links, such as a first login, is moved to the user's home at the end.

@@ -7,18 +7,18 @@ from string import Template
 import msgspec
 
 
-class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class ClientSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Any value can hold `$name` placeholders, and `$$` for a dollar sign."""
 
     arguments: list[str] = []  # before the user's own
     environment: dict[str, str] = {}
     files: dict[str, str] = {}  # by path in the folder that `write` is given
 
-    def filled(self, values: Mapping[str, str]) -> "Settings":
+    def filled(self, values: Mapping[str, str]) -> "ClientSettings":
         def fill(text: str) -> str:
             return Template(text).substitute(values)
 
-        return Settings(
+        return ClientSettings(
             [fill(word) for word in self.arguments],
             {name: fill(value) for name, value in self.environment.items()},
             {path: fill(content) for path, content in self.files.items()},

@@ -25,7 +25,7 @@ def major(version: str) -> str:
     return version.partition(".")[0]
 
 
-def for_wrap(name: str, program: str, search_path: list[str]) -> clients.Client:
+def for_wrap(name: str, program: str, search_path: list[str]) -> clients.KnownClient:
     """Any version is safe in the sandbox, so one that is unknown gets the first one's settings."""
     if not clients.later_majors(name):
         return clients.load(name)

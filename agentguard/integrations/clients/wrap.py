@@ -6,10 +6,10 @@ from typing import Literal
 
 import msgspec
 
-from agentguard.integrations.clients.settings import Settings
+from agentguard.integrations.clients.settings import ClientSettings
 
 
-class Provider(Settings, frozen=True, kw_only=True):
+class Provider(ClientSettings, frozen=True, kw_only=True):
     """A model's server. Its settings hold only while it is reached through the relay, at `$address`."""
 
     name: str
@@ -22,7 +22,7 @@ class Provider(Settings, frozen=True, kw_only=True):
     headers: tuple[str, ...] = ()  # patterns, for those that the client sends beyond the API's own
 
 
-class Wrap(Settings, frozen=True):
+class Wrap(ClientSettings, frozen=True):
     """The client in the sandbox, with its own prompts off and `$end_of_turn` as its hook.
 
     A file whose path starts with `~/` is put in its home, if that lacks it.
@@ -32,7 +32,7 @@ class Wrap(Settings, frozen=True):
     without_key: str = ""  # what to do when no provider has a key or a base URL
     passed: tuple[str, ...] = ()  # variables of the person's that it gets
     # The relay refuses a whole request for one tool of the provider's, so the client must not offer any.
-    without_model_tools: Settings = Settings()
+    without_model_tools: ClientSettings = ClientSettings()
 
 
 def for_any_program() -> Wrap:

@@ -12,7 +12,7 @@ from agentguard.core.policy.model import Sandbox
 from agentguard.core.policy.programs import trusted_path
 from agentguard.core.policy.script import Stage
 from agentguard.sandbox.hostenv import environment, home, precommit
-from agentguard.sandbox.hostenv.settings import Settings
+from agentguard.sandbox.hostenv.settings import UserSettings
 from agentguard.sandbox.hostenv.toolchains import Grants, find_caches, find_grants
 from agentguard.sandbox.hostenv.tools import matching
 from agentguard.sandbox.launcher import stages
@@ -64,7 +64,7 @@ def _find(
 ) -> tuple[Provisions, list[str]]:
     """Also the paths whose change calls for a new search."""
     path = list(trusted_path(workspace))
-    settings, git_settings = Settings(workspace), git.settings_for(workspace)
+    settings, git_settings = UserSettings(workspace), git.settings_for(workspace)
     store = precommit.store_for(workspace, git_folder)
     pythons = pythons + [python for hook in store.hooks for python in matching(hook, "py_env*/bin/python")]
     variables = settings.places | dict(os.environ)

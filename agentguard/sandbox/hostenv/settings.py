@@ -51,7 +51,7 @@ _MISE_SETTINGS = (
 )
 
 
-class Settings:
+class UserSettings:
     """Reads them all. Afterwards `sources` has each file whose change would alter the result.
 
     `files` are for the private home.

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from agentguard.base.places import state_home
+from agentguard.base.state_home import state_home
 from agentguard.base.storage import is_within
 from agentguard.core.files import Trail, trace
 from agentguard.sandbox.hostenv.settings import read as read_file

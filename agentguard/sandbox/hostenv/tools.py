@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 
-class Tool(NamedTuple):
+class HostTool(NamedTuple):
     places: str  # the first whose variable is set is the tool's folder
     read: str = "."  # patterns of the parts that are granted, read-only
     installs: str = ""  # the pattern of the versions among those, each a prefix
@@ -43,44 +43,46 @@ _NPM = "$npm_config_cache/{0} $NPM_CONFIG_CACHE/{0} ~/.npm/{0}"
 _RBENV_PARTS = "versions version shims bin libexec plugins *env.d"
 
 TOOLS = {
-    "asdf": Tool("$ASDF_DATA_DIR ~/.asdf", "installs shims plugins", "installs/*/*"),
-    "asdf's scripts": Tool("$ASDF_DIR ~/.asdf", "bin lib version.txt"),
-    "fnm": Tool("$FNM_DIR $XDG_DATA_HOME/fnm", "node-versions aliases", "node-versions/*/installation"),
-    "mise": Tool("$MISE_DATA_DIR $XDG_DATA_HOME/mise", "installs shims plugins migrations", "installs/*/*"),
-    "nodenv": Tool("$NODENV_ROOT ~/.nodenv", _RBENV_PARTS, "versions/*"),
-    "nvm": Tool("$NVM_DIR ~/.nvm", "versions alias nvm.sh nvm-exec", "versions/*/*"),
-    "pyenv": Tool("$PYENV_ROOT ~/.pyenv", installs="versions/*"),
-    "rbenv": Tool("$RBENV_ROOT ~/.rbenv", _RBENV_PARTS, "versions/*"),
-    "rustup": Tool("$RUSTUP_HOME ~/.rustup", installs="toolchains/*"),
-    "sdkman": Tool("$SDKMAN_DIR ~/.sdkman", "candidates bin src", "candidates/*/*"),
-    "uv": Tool("$UV_PYTHON_INSTALL_DIR $XDG_DATA_HOME/uv/python", installs="*"),
-    "volta": Tool("$VOLTA_HOME ~/.volta", "bin tools layout.v*", "tools/image/node/*"),
-    "cargo": Tool(CARGO, "registry git", linked=".cargo"),
-    "corepack": Tool(_COREPACK),
-    "gem": Tool("~/.gem", "ruby", linked=".gem"),
-    "gem, by XDG": Tool("$XDG_DATA_HOME/gem", "ruby", linked=".local/share/gem"),
-    "go": Tool(_GO),
-    "gradle": Tool("$GRADLE_RO_DEP_CACHE $GRADLE_USER_HOME/caches ~/.gradle/caches", "modules-2"),
+    "asdf": HostTool("$ASDF_DATA_DIR ~/.asdf", "installs shims plugins", "installs/*/*"),
+    "asdf's scripts": HostTool("$ASDF_DIR ~/.asdf", "bin lib version.txt"),
+    "fnm": HostTool("$FNM_DIR $XDG_DATA_HOME/fnm", "node-versions aliases", "node-versions/*/installation"),
+    "mise": HostTool(
+        "$MISE_DATA_DIR $XDG_DATA_HOME/mise", "installs shims plugins migrations", "installs/*/*"
+    ),
+    "nodenv": HostTool("$NODENV_ROOT ~/.nodenv", _RBENV_PARTS, "versions/*"),
+    "nvm": HostTool("$NVM_DIR ~/.nvm", "versions alias nvm.sh nvm-exec", "versions/*/*"),
+    "pyenv": HostTool("$PYENV_ROOT ~/.pyenv", installs="versions/*"),
+    "rbenv": HostTool("$RBENV_ROOT ~/.rbenv", _RBENV_PARTS, "versions/*"),
+    "rustup": HostTool("$RUSTUP_HOME ~/.rustup", installs="toolchains/*"),
+    "sdkman": HostTool("$SDKMAN_DIR ~/.sdkman", "candidates bin src", "candidates/*/*"),
+    "uv": HostTool("$UV_PYTHON_INSTALL_DIR $XDG_DATA_HOME/uv/python", installs="*"),
+    "volta": HostTool("$VOLTA_HOME ~/.volta", "bin tools layout.v*", "tools/image/node/*"),
+    "cargo": HostTool(CARGO, "registry git", linked=".cargo"),
+    "corepack": HostTool(_COREPACK),
+    "gem": HostTool("~/.gem", "ruby", linked=".gem"),
+    "gem, by XDG": HostTool("$XDG_DATA_HOME/gem", "ruby", linked=".local/share/gem"),
+    "go": HostTool(_GO),
+    "gradle": HostTool("$GRADLE_RO_DEP_CACHE $GRADLE_USER_HOME/caches ~/.gradle/caches", "modules-2"),
     # The wrapper locks a file beside its distribution.
-    "gradlew": Tool(
+    "gradlew": HostTool(
         "$GRADLE_USER_HOME ~/.gradle",
         "wrapper/dists/*/*/gradle-*[0-9] wrapper/dists/*/*/*.ok",
         linked=".gradle",
     ),
-    "maven": Tool(_MAVEN, linked=".m2/repository"),
-    "mvnw": Tool("$MAVEN_USER_HOME ~/.m2", "wrapper/dists", linked=".m2"),
-    "pnpm": Tool("$PNPM_HOME $XDG_DATA_HOME/pnpm", ".tools", linked=".local/share/pnpm"),
-    "poetry": Tool(
+    "maven": HostTool(_MAVEN, linked=".m2/repository"),
+    "mvnw": HostTool("$MAVEN_USER_HOME ~/.m2", "wrapper/dists", linked=".m2"),
+    "pnpm": HostTool("$PNPM_HOME $XDG_DATA_HOME/pnpm", ".tools", linked=".local/share/pnpm"),
+    "poetry": HostTool(
         "$POETRY_VIRTUALENVS_PATH $POETRY_CACHE_DIR/virtualenvs $XDG_CACHE_HOME/pypoetry/virtualenvs",
         installs="*",
     ),
-    "yarn": Tool("$YARN_GLOBAL_FOLDER ~/.yarn/berry", "cache"),
-    "cypress": Tool("$CYPRESS_CACHE_FOLDER $XDG_CACHE_HOME/Cypress"),
+    "yarn": HostTool("$YARN_GLOBAL_FOLDER ~/.yarn/berry", "cache"),
+    "cypress": HostTool("$CYPRESS_CACHE_FOLDER $XDG_CACHE_HOME/Cypress"),
     # Playwright's MCP server keeps logged-in profiles beside the browsers.
-    "playwright": Tool(
+    "playwright": HostTool(
         "$PLAYWRIGHT_BROWSERS_PATH $XDG_CACHE_HOME/ms-playwright", "chromium* firefox* webkit* ffmpeg*"
     ),
-    "puppeteer": Tool("$PUPPETEER_CACHE_DIR ~/.cache/puppeteer"),
+    "puppeteer": HostTool("$PUPPETEER_CACHE_DIR ~/.cache/puppeteer"),
 }
 # Go's build cache is not among them: it holds what every project embedded and its tests printed.
 CACHES = {

@@ -9,7 +9,7 @@ import contextlib
 import os
 from collections.abc import Callable, Collection, Sequence
 
-from agentguard.base.places import state_home
+from agentguard.base.state_home import state_home
 from agentguard.core.files import parents
 from agentguard.errors import Failed
 from agentguard.sandbox.launcher import linux

@@ -6,7 +6,7 @@
 import hashlib
 import os
 
-from agentguard.base.places import state_home
+from agentguard.base.state_home import state_home
 from agentguard.base.storage import remove_tree, write_atomic
 from agentguard.core.backend import no_network
 from agentguard.core.plan.caches import written_directly

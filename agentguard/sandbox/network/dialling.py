@@ -14,7 +14,7 @@ import h11
 
 from agentguard.errors import Failed
 from agentguard.sandbox.network.addresses import bypasses, is_public
-from agentguard.sandbox.network.peer import PATIENCE, Headers, Peer, Refusal
+from agentguard.sandbox.network.peer import PATIENCE, Headers, HttpRefusal, Peer
 
 _authorities = cache(ssl.create_default_context)
 
@@ -81,10 +81,10 @@ async def resolve(destination: Destination, upstream: Upstream | None, *, public
     except OSError as error:
         if upstream:  # behind a proxy, outside names often do not resolve
             return []
-        raise Refusal(502, f"{destination.host} does not resolve: {error.strerror}") from None
+        raise HttpRefusal(502, f"{destination.host} does not resolve: {error.strerror}") from None
     addresses = [str(entry[4][0]) for entry in found]
     if public_only and not all(map(is_public, addresses)):
-        raise Refusal(403, f"{destination.host} has an address that is not public; list that very host")
+        raise HttpRefusal(403, f"{destination.host} has an address that is not public; list that very host")
     return addresses
 
 
@@ -118,7 +118,7 @@ async def _connect(
             return await asyncio.wait_for(_open(address, port, tls), PATIENCE)
         except OSError as error:
             cause = f"{address} port {port}: {error.strerror or 'no answer'}"
-    raise Refusal(502, f"cannot reach {cause}")
+    raise HttpRefusal(502, f"cannot reach {cause}")
 
 
 async def _open(address: str, port: int, tls: bool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
@@ -150,7 +150,7 @@ async def _secure(destination: Destination, writer: asyncio.StreamWriter) -> Non
             _authorities(), server_hostname=destination.host, ssl_handshake_timeout=PATIENCE
         )
     except OSError as error:
-        raise Refusal(502, f"no secure connection to {destination.authority}: {error}") from None
+        raise HttpRefusal(502, f"no secure connection to {destination.authority}: {error}") from None
 
 
 async def _open_tunnel(destination: Destination, upstream: Upstream, proxy: Peer) -> bytes:
@@ -161,9 +161,9 @@ async def _open_tunnel(destination: Destination, upstream: Upstream, proxy: Peer
     try:
         answer = await asyncio.wait_for(proxy.response(), PATIENCE)
     except (OSError, EOFError, h11.RemoteProtocolError):
-        raise Refusal(502, "the upstream proxy answered nothing") from None
+        raise HttpRefusal(502, "the upstream proxy answered nothing") from None
     if proxy.http.their_state is not h11.SWITCHED_PROTOCOL:
-        raise Refusal(502, f"the upstream proxy answered {answer.status_code}")
+        raise HttpRefusal(502, f"the upstream proxy answered {answer.status_code}")
     return proxy.http.trailing_data[0]
 
 

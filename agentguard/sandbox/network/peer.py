@@ -17,7 +17,7 @@ OF_ONE_HOP = frozenset(
 Headers = list[tuple[bytes, bytes]]
 
 
-class Refusal(Exception):
+class HttpRefusal(Exception):
     def __init__(self, status: int, reason: str) -> None:
         self.status = HTTPStatus(status)
         self.reason = reason
@@ -62,13 +62,13 @@ class Peer:
             request = await asyncio.wait_for(self.receive(), PATIENCE)
         except h11.RemoteProtocolError as error:
             if error.error_status_hint == HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE:
-                raise Refusal(431, f"the request's head is over {MAX_HEAD_BYTES} bytes") from None
+                raise HttpRefusal(431, f"the request's head is over {MAX_HEAD_BYTES} bytes") from None
             # h11's own words would repeat the line, which may hold a password.
-            raise Refusal(400, "this is not a well-formed HTTP/1 request, with one Host") from None
+            raise HttpRefusal(400, "this is not a well-formed HTTP/1 request, with one Host") from None
         if not isinstance(request, h11.Request):
             raise EOFError
         if {b"content-length", b"transfer-encoding"} <= {name for name, _ in request.headers}:
-            raise Refusal(400, "a body cannot have both a Content-Length and chunks")
+            raise HttpRefusal(400, "a body cannot have both a Content-Length and chunks")
         return request
 
     async def response(self) -> h11.Response:

@@ -13,9 +13,9 @@ import h11
 from agentguard.core.backend import PROXY_PORT
 from agentguard.core.policy import hosts
 from agentguard.core.wrap.models import Models
-from agentguard.sandbox.network import carrying, relay
+from agentguard.sandbox.network import forwarding, relay
 from agentguard.sandbox.network.dialling import Destination, Upstream, Upstreams, dial, resolve
-from agentguard.sandbox.network.peer import CHUNK, OF_ONE_HOP, Peer, Refusal, headers_of
+from agentguard.sandbox.network.peer import CHUNK, OF_ONE_HOP, HttpRefusal, Peer, headers_of
 from agentguard.sandbox.protocol import Proxy
 
 MAX_CONNECTIONS = 128
@@ -48,7 +48,7 @@ def make_proxy(
 
     @contextmanager
     def serve(listener: socket.socket) -> Iterator[None]:
-        server = _Server(allow, record, ask, model_relay, models.why_unlisted if models else None)
+        server = _ProxyServer(allow, record, ask, model_relay, models.why_unlisted if models else None)
         loop = asyncio.new_event_loop()
         thread = threading.Thread(target=loop.run_until_complete, args=(server.run(listener),), daemon=True)
         thread.start()
@@ -65,7 +65,7 @@ def make_proxy(
     return serve
 
 
-class _Server:
+class _ProxyServer:
     def __init__(
         self,
         allow: tuple[str, ...],
@@ -108,7 +108,7 @@ class _Server:
         try:
             try:
                 await self._carry(connection)
-            except Refusal as refusal:
+            except HttpRefusal as refusal:
                 connection.reason = refusal.reason
                 await client.refuse(refusal.status, *_error_for(connection.route, refusal))
             client.writer.close()
@@ -137,16 +137,16 @@ class _Server:
             raise self._unlisted(destination.authority)
         far, upstream = await self._reach(connection, destination, public_only=listing == "wildcard")
         if destination.speaks == "tunnel":
-            await carrying.tunnel(client, far)
+            await forwarding.tunnel(client, far)
         else:
             headers = headers_of(request, without=OF_ONE_HOP | {b"host"})
-            head = carrying.head_for(destination, upstream, request.method, target, headers)
-            await carrying.exchange(client, far, head, client.body())
+            head = forwarding.head_for(destination, upstream, request.method, target, headers)
+            await forwarding.exchange(client, far, head, client.body())
 
-    def _unlisted(self, authority: str) -> Refusal:
+    def _unlisted(self, authority: str) -> HttpRefusal:
         if self._why_unlisted:
-            return Refusal(403, f"{authority}: {self._why_unlisted(authority)}")
-        return Refusal(403, f"{authority} is not listed; an operator can add it to network.allow")
+            return HttpRefusal(403, f"{authority}: {self._why_unlisted(authority)}")
+        return HttpRefusal(403, f"{authority} is not listed; an operator can add it to network.allow")
 
     async def _carry_to_model(
         self, connection: _Connection, model_relay: relay.Relay, request: h11.Request, target: str
@@ -158,7 +158,7 @@ class _Server:
             await held.enter_async_context(self._room_for_bodies)
             try:
                 passed = await model_relay.judge(asked, connection.client.body())
-            except Refusal as refusal:
+            except HttpRefusal as refusal:
                 self._log(model_relay.record, **asked.facts(), allowed=False, reason=refusal.reason)
                 raise
             facts = asked.facts() | {"allowed": True, "reason": None, "dropped": passed.dropped}
@@ -175,10 +175,10 @@ class _Server:
 
             connection.destination = passed.destination
             far, upstream = await self._reach(connection, passed.destination, public_only=passed.public_only)
-            head = carrying.head_for(
+            head = forwarding.head_for(
                 passed.destination, upstream, request.method, passed.target, passed.headers
             )
-            await carrying.exchange(connection.client, far, head, body())
+            await forwarding.exchange(connection.client, far, head, body())
 
     async def _reach(
         self, connection: _Connection, destination: Destination, *, public_only: bool
@@ -216,27 +216,27 @@ def _addressed(request: h11.Request, has_relay: bool) -> tuple[Destination, str]
     """Where a request goes, and its target there. Its Host header has no say."""
     target = request.target.decode()
     if request.method == b"TRACE":  # an upstream proxy answers it with the request, its login included
-        raise Refusal(400, "TRACE is not carried")
+        raise HttpRefusal(400, "TRACE is not carried")
     if request.method == b"CONNECT":
         host, port = _place(target)
         if port is None:
-            raise Refusal(400, "CONNECT needs a port")
+            raise HttpRefusal(400, "CONNECT needs a port")
         return Destination(host, port, "tunnel"), ""
     if has_relay and target.startswith("/"):
         return _OURSELVES, target
     if not (address := _ADDRESS.fullmatch(target)):
-        raise Refusal(400, "this is neither CONNECT nor a request for an http:// address")
+        raise HttpRefusal(400, "this is neither CONNECT nor a request for an http:// address")
     host, port = _place(address[1])
     return Destination(host, port or 80, "http"), "/" + (address[2] or "").removeprefix("/")
 
 
 def _place(authority: str) -> tuple[str, int | None]:
     if not (place := hosts.parse(authority)):
-        raise Refusal(400, f"{authority[:80]!a} is not a plain host and port")
+        raise HttpRefusal(400, f"{authority[:80]!a} is not a plain host and port")
     return place
 
 
-def _error_for(route: str, refusal: Refusal) -> tuple[str, bytes]:
+def _error_for(route: str, refusal: HttpRefusal) -> tuple[str, bytes]:
     if route:
         return relay.error_for(route, refusal)
     return "text/plain", f"agentguard: {refusal.reason}\n".encode()

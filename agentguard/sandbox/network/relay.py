@@ -18,7 +18,7 @@ from agentguard.sandbox.network.apis import APIS
 from agentguard.sandbox.network.bodies import parse_strictly, redirecting_field
 from agentguard.sandbox.network.dialling import Destination
 from agentguard.sandbox.network.model_tools import network_use
-from agentguard.sandbox.network.peer import OF_ONE_HOP, Headers, Refusal
+from agentguard.sandbox.network.peer import OF_ONE_HOP, Headers, HttpRefusal
 from agentguard.sandbox.network.servers import Server, checked
 
 MAX_BODY_BYTES = 64 << 20
@@ -75,7 +75,7 @@ class Relay:
     async def judge(self, asked: Asked, chunks: AsyncIterable[bytes]) -> Passed:
         if asked.server is None:
             addresses = ", ".join(server.given.address for server in self._servers.values())
-            raise Refusal(404, f"no model is at this address. Use {addresses}")
+            raise HttpRefusal(404, f"no model is at this address. Use {addresses}")
         server = asked.server.given
         self._check_route(server, asked.route)
         body = await _read(asked.request, chunks)
@@ -85,7 +85,7 @@ class Relay:
             # Under another type or character set, the server would read other fields than were judged.
             headers += [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
         elif body:
-            raise Refusal(400, "only POST takes a body. Send the request without one")
+            raise HttpRefusal(400, "only POST takes a body. Send the request without one")
         query, dropped_parameters = _query(server, asked.query)
         dropped = [name[:_LONGEST_SHOWN] for name in (*dropped_headers, *dropped_parameters)]
         target = asked.server.prefix + asked.path + query
@@ -101,28 +101,28 @@ class Relay:
     def _check_route(self, server: ModelServer, route: str) -> None:
         if _is_among(route, server.tool_routes):
             if self._tools_off:
-                raise Refusal(400, f"this route has the provider use the network, and {self._tools_off}")
+                raise HttpRefusal(400, f"this route has the provider use the network, and {self._tools_off}")
         elif not _is_among(route, server.routes):
             reason = "this route is not one that the client needs, and others can carry data away"
-            raise Refusal(403, f"{reason}. Allowed are {', '.join(server.routes)}")
+            raise HttpRefusal(403, f"{reason}. Allowed are {', '.join(server.routes)}")
 
     def _check_body(self, server: ModelServer, path: str, body: bytearray) -> None:
         # Parsing takes the host's memory by the value, and no limit of the sandbox covers that.
         if sum(map(body.count, (b",", b"[", b"{"))) > MAX_BODY_MARKS:
             reason = f"the body has over {MAX_BODY_MARKS:,} commas and opening brackets"
-            raise Refusal(413, f"{reason}. Send a shorter conversation")
+            raise HttpRefusal(413, f"{reason}. Send a shorter conversation")
         try:
             request = parse_strictly(body)
         except ValueError as error:
             reason = f"the body cannot be checked: {error}"
-            raise Refusal(400, f"{reason}. Send one JSON object in UTF-8, with each key once") from None
+            raise HttpRefusal(400, f"{reason}. Send one JSON object in UTF-8, with each key once") from None
         if field := redirecting_field(request):
-            raise Refusal(400, f"the field {field} could choose another key or server. Leave it out")
+            raise HttpRefusal(400, f"the field {field} could choose another key or server. Leave it out")
         if self._tools_off and (use := network_use(APIS[server.api], request, path)):
-            raise Refusal(400, f"{use} could have the provider use the network, and {self._tools_off}")
+            raise HttpRefusal(400, f"{use} could have the provider use the network, and {self._tools_off}")
 
 
-def error_for(route: str, refusal: Refusal) -> tuple[str, bytes]:
+def error_for(route: str, refusal: HttpRefusal) -> tuple[str, bytes]:
     """A content type and a body. The clients of all three APIs show `error.message`."""
     kind = "api_error" if refusal.status >= 500 else "invalid_request_error"
     error = {"type": kind, "message": f"agentguard: {route}: {refusal.reason}."}
@@ -136,16 +136,16 @@ def _is_among(route: str, patterns: Iterable[str]) -> bool:
 
 async def _read(request: h11.Request, chunks: AsyncIterable[bytes]) -> bytearray:
     if any(name == b"content-encoding" and value != b"identity" for name, value in request.headers):
-        raise Refusal(415, "a compressed body cannot be checked. Send it with no Content-Encoding")
+        raise HttpRefusal(415, "a compressed body cannot be checked. Send it with no Content-Encoding")
     body = bytearray()
     try:
         async for chunk in chunks:
             body += chunk
             if len(body) > MAX_BODY_BYTES:
                 reason = f"the body is over the limit of {MAX_BODY_BYTES >> 20} MiB"
-                raise Refusal(413, f"{reason}. Send fewer or smaller files, or a shorter conversation")
+                raise HttpRefusal(413, f"{reason}. Send fewer or smaller files, or a shorter conversation")
     except h11.RemoteProtocolError:
-        raise Refusal(400, "the body is cut short, or its chunks are malformed. Send it again") from None
+        raise HttpRefusal(400, "the body is cut short, or its chunks are malformed. Send it again") from None
     return body
 
 

@@ -165,7 +165,7 @@ class _Remote:
             if not stays:
                 unwanted.append(path)
         if unwanted:
-            _Stream(self._ask("remove old files", "xargs -0 rm -rf --", self._names(unwanted))).finish()
+            _JoinedFiles(self._ask("remove old files", "xargs -0 rm -rf --", self._names(unwanted))).finish()
         command = f"{_UNPACK} && {_TICK} && {self._find} ! -readable -prune"
         after = self._parse(self._ask("send the files", command, self._archive(wanted, held)))
         self._sent = {path: [versions[path], after[path].signature] for path in versions if path in after}
@@ -223,7 +223,7 @@ class _Remote:
         changed = {path: node._replace(mtime_ns=time.time_ns()) for path, node in changed.items()}
         files = [path for path, node in changed.items() if node.type == "file"]
         fetched = self._ask("fetch the changes", "xargs -0 cat --", self._names(files)) if files else iter(())
-        stream, blobs = _Stream(fetched), self._job.view.blobs
+        stream, blobs = _JoinedFiles(fetched), self._job.view.blobs
 
         def store(path: str, node: Node) -> Entry:
             if node.type == "link":
@@ -251,7 +251,7 @@ class _Remote:
         storage.save(self._index, _Sent(self._job.policy.sandbox.ssh, self._sent), _INDEX_VERSION)
 
 
-class _Stream:
+class _JoinedFiles:
     """Files end to end, cut at the sizes that were listed and checked against the limit."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:

@@ -4,12 +4,12 @@ import os
 
 from agentguard.core.git import settings_for
 from agentguard.sandbox.hostenv import home as private_home
-from agentguard.sandbox.hostenv.settings import Settings
+from agentguard.sandbox.hostenv.settings import UserSettings
 from tests.support import populate, repository
 
 
 def home_files(workspace):
-    return Settings(workspace).files | private_home.git_files(workspace, settings_for(workspace))
+    return UserSettings(workspace).files | private_home.git_files(workspace, settings_for(workspace))
 
 
 def test_cargos_settings_are_passed_on_only_when_they_hold_no_credential(home):

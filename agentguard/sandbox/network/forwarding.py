@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 import h11
 
 from agentguard.sandbox.network.dialling import Destination, Upstream
-from agentguard.sandbox.network.peer import OF_ONE_HOP, Headers, Peer, Refusal, headers_of
+from agentguard.sandbox.network.peer import OF_ONE_HOP, Headers, HttpRefusal, Peer, headers_of
 
 
 def head_for(
@@ -29,8 +29,10 @@ async def exchange(client: Peer, far: Peer, head: h11.Request, body: AsyncIterab
             response = await far.response()
         except (h11.RemoteProtocolError, OSError, EOFError):
             if client.http.their_state is h11.ERROR:
-                raise Refusal(400, "the request's body is cut short, or its chunks are malformed") from None
-            raise Refusal(502, "the server gave no well-formed answer") from None
+                raise HttpRefusal(
+                    400, "the request's body is cut short, or its chunks are malformed"
+                ) from None
+            raise HttpRefusal(502, "the server gave no well-formed answer") from None
         # Not every server says that it closes, and a client would send its next request into the void.
         headers = [(b"Connection", b"close"), *headers_of(response, without=OF_ONE_HOP)]
         await client.send(
@@ -48,7 +50,7 @@ async def tunnel(client: Peer, far: Peer) -> None:
         _pass_on_the_end(far)
 
     async for _ in client.body():
-        raise Refusal(400, "CONNECT takes no body")
+        raise HttpRefusal(400, "CONNECT takes no body")
     await client.send(h11.Response(status_code=200, headers=[], reason="Connection established"))
     async with _meanwhile(send()):
         await _copy(far, client)

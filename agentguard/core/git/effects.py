@@ -8,9 +8,9 @@ from operator import attrgetter
 from agentguard.base.display import visible_line
 from agentguard.base.regex import on_first_use
 from agentguard.core.files import Area, Change, Entry, Node, Staged, View, is_dir, parents
-from agentguard.core.git import founding, index, lfs
+from agentguard.core.git import index, lfs, new_repository
 from agentguard.core.git.checks import Checks, PathTest
-from agentguard.core.git.index import SKIP_WORKTREE, BadData, Index
+from agentguard.core.git.index import SKIP_WORKTREE, BadData, GitIndex
 from agentguard.core.git.layout import Place, dot_git_of, is_planned, is_shared, place, role
 from agentguard.core.git.objects import SUBMODULE
 from agentguard.core.git.repository import Repository, by_repository, read_index
@@ -129,7 +129,7 @@ def _judge(view: View, effects: Effects, mtimes: Mapping[str, int], is_protected
     refused: dict[str, str] = {}
     places = []
     after = _After(view, effects)
-    triggers, settled = Triggers(after), founding.settle(view, after, effects)
+    triggers, settled = Triggers(after), new_repository.settle(view, after, effects)
     for path, new in effects.items():
         old = view.stat(path)
         if path in settled:
@@ -217,7 +217,7 @@ def _check_repositories(
             Checks(view, _After(view, kept), repository, is_protected).run(own)
 
 
-def _unmasked(view: View, repository: Repository, old: Index, new: Index) -> Index:
+def _unmasked(view: View, repository: Repository, old: GitIndex, new: GitIndex) -> GitIndex:
     """Undo `prepare`. An absent path keeps the very entry that it had, for the sandbox never saw the file."""
     skipped_before = {_without_flags(item) for item in old.items if item.flags & SKIP_WORKTREE}
     items, originals = [], None

@@ -24,7 +24,7 @@ _LARGEST_INDEX = 512 << 20
 _VERSION_4 = b"DIRC\0\0\0\4"  # which spells no path in full
 
 
-class Tracking:
+class IndexesOnDisk:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = ref(workspace)  # which holds this, and closes itself once nothing holds it
 

@@ -25,7 +25,7 @@ _HEADERS = {
 _HINT = "open the whole address that `agentguard review --web` printed."
 
 
-class Door:
+class AccessControl:
     """Only the page's own files are had by GET. All else takes the token."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:
