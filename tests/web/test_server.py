@@ -208,8 +208,9 @@ def test_a_diff_that_is_too_long_for_the_page_says_so_above_and_where_it_ends(gu
 
 def test_a_hangup_in_the_middle_of_a_request_ends_the_server(ws):
     hang_up = (
-        "import signal; from agentguard.web.access import Door; from agentguard.cli.main import main;"
-        "Door._refusal = lambda *_: signal.raise_signal(signal.SIGHUP); main()"
+        "import signal; from agentguard.web.access import AccessControl;"
+        "from agentguard.cli.main import main;"
+        "AccessControl._refusal = lambda *_: signal.raise_signal(signal.SIGHUP); main()"
     )
     argv = [sys.executable, "-c", hang_up, *command(ws, "--no-open")[3:]]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
