@@ -6,23 +6,30 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, cast
 
 from agentguard.core import git
 from agentguard.core.apply.apply import applying, ready, take_interruptions
 from agentguard.core.backend import Backend, Outcome, Proxy, Terminal
 from agentguard.core.call import jobs
+from agentguard.core.call.atomic import atomic
 from agentguard.core.call.command import check
 from agentguard.core.call.context import Approver
-from agentguard.core.call.path import call
+from agentguard.core.call.path import call, run_action
 from agentguard.core.call.preparing import lookups_in
-from agentguard.core.decide import decisions, revision
-from agentguard.core.decide import transaction as operation
-from agentguard.core.decide.hunks import Hunks
+from agentguard.core.decide.decision import Approval, Comment, Decision, Hunks, Rejection
+from agentguard.core.decide.export import export
+from agentguard.core.decide.refresh import refresh
+from agentguard.core.decide.restore import restore
+from agentguard.core.decide.rewind import rewind
+from agentguard.core.decide.status import status, wait
+from agentguard.core.decide.transaction import Report, transaction
+from agentguard.core.decide.undo import Undoable, undo, undoable
+from agentguard.core.decide.verdicts import decide
+from agentguard.core.files import Change
 from agentguard.core.log.redact import redact_value
-from agentguard.core.plan.history import Changeset
+from agentguard.core.plan.operations import Operation
 from agentguard.core.plan.selection import Only, selection
-from agentguard.core.plan.steps import Steps
 from agentguard.core.plan.store import plan_names
 from agentguard.core.policy import always
 from agentguard.core.policy.always import Words
@@ -41,6 +48,8 @@ if TYPE_CHECKING:
     from agentguard.core.review.snapshot import Review
     from agentguard.core.wrap.given import Console, Program
     from agentguard.sandbox.local.read_only import ReadOnlyProject
+
+P = ParamSpec("P")
 
 
 class Guard:
@@ -90,7 +99,7 @@ class Guard:
 
     def status(self) -> Plan | None:
         """The whole plan, or None when it is empty."""
-        return operation.status(ready(self._session))
+        return status(ready(self._session))
 
     def diff(self, *paths: str, patch: bool = False, all: bool = False) -> str:
         """The review: a summary with the digest, then every change, or those that match `paths`.
@@ -104,29 +113,29 @@ class Guard:
 
         With `only`, just apply the matching paths. With `actions`, just run those, on the plan as it is.
         """
-        return decisions.approve(self._session, digest, only, actions)
+        return self.decide(Decision(digest=digest, approval=Approval(only=only, actions=actions)))
 
     def reject(
         self, message: str = "", *, only: Only = (), hunks: Hunks = (), digest: str | None = None
     ) -> Result:
         """Drop the plan, the matching paths, or hunks (`PATH:N`, with `digest`). The agent is told."""
-        return decisions.reject(self._session, message, only, hunks, digest)
+        return self.decide(Decision(digest=digest, rejection=Rejection(message, only=only, hunks=hunks)))
 
     def comment(self, place: str, text: str, *, digest: str | None = None, on_old: bool = False) -> Result:
         """Say something about `PATH` or `PATH:LINE`. It reaches the agent once, as a notice."""
-        return revision.comment(self._session, place, text, digest, on_old)
+        return self.decide(Decision(digest=digest, comments=[Comment(place, text, on_old=on_old)]))
 
     def steps(self) -> list[Step]:
         """The calls that changed the plan, oldest first."""
-        return [Step(it.step, it.time, it.tool, it.digest) for it in self.past().entries()]
+        return [Step(it.step, it.time, it.by, it.after) for it in self.past_steps()]
 
     def rewind(self, step: int, *, digest: str | None = None) -> Result:
         """Make the plan what it was after that step. Later steps stay reachable."""
-        return revision.rewind(self._session, step, digest)
+        return self._transaction(rewind, step, digest)
 
     def wait(self, timeout: float | None = None, *, any_plan: bool = False) -> Plan | None:
         """The plan, once it is submitted; None if `timeout` seconds pass first."""
-        return operation.wait(ready(self._session), timeout, any_plan)
+        return wait(ready(self._session), timeout, any_plan)
 
     def jobs(self) -> list[JobInfo]:
         """The jobs that run in any of the workspace's plans, whichever process started them."""
@@ -137,19 +146,19 @@ class Guard:
 
     def restore(self, *, digest: str | None = None) -> Result:
         """Bring back what was last rejected."""
-        return decisions.restore(self._session, digest)
+        return self._transaction(restore, digest)
 
     def refresh(self, *, digest: str | None = None) -> Result:
         """Merge the person's changes into the plan."""
-        return decisions.refresh(self._session, digest)
+        return self._transaction(refresh, digest)
 
     def export(self, folder: str | os.PathLike[str]) -> Result:
         """Write the workspace as the plan would leave it into a new folder."""
-        return decisions.export(self._session, folder)
+        return self._transaction(export, folder)
 
     def undo(self, *, redo: bool = False, digest: str | None = None) -> Result:
         """Take back the last apply; with `redo`, the last undo. With `digest`, only if it was that plan's."""
-        return decisions.undo(self._session, redo, digest)
+        return self._transaction(undo, redo, digest)
 
     def gc(self) -> Result:
         """Free what no plan, undo record, job or log needs, and say what takes the rest of the space."""
@@ -168,7 +177,20 @@ class Guard:
     ) -> None:
         self.close()
 
+    def _transaction(
+        self, act: Callable[Concatenate[Session, P], Report], /, *arguments: P.args, **keywords: P.kwargs
+    ) -> Result:
+        return transaction(self._session, act.__name__, partial(act, self._session, *arguments, **keywords))
+
     # The rest serves agentguard's own front ends. It is not in the manual, and may change.
+
+    def decide(self, decision: Decision) -> Result:
+        """A person's verdicts on one digest, as one transaction."""
+        return decide(self._session, decision, run_action)
+
+    def reading(self) -> AbstractContextManager[None]:
+        """Held from `review` until the last look at its content, which `gc` then leaves alone."""
+        return self._session.reading()
 
     @property
     def plan_name(self) -> str:
@@ -197,7 +219,7 @@ class Guard:
 
     def take_notices(self) -> list[str]:
         """For a front end that can tell the model now, and not with its next result."""
-        return ready(self._session).plan.take_notices()
+        return ready(self._session).plan.inbox.take()
 
     def plans(self) -> list[str]:
         """The names of the workspace's plans that hold something."""
@@ -222,7 +244,8 @@ class Guard:
     def review(self, only: Only = ()) -> "Review":
         from agentguard.core.review.snapshot import review_of
 
-        review = review_of(ready(self._session).workspace, self._session.plan)
+        with self.reading():
+            review = review_of(ready(self._session).workspace, self._session.plan)
         select = selection(only, review.view.staged)
         return review.narrowed(select) if select else review
 
@@ -231,30 +254,28 @@ class Guard:
         from agentguard.core.review.patch import patch as make_patch
         from agentguard.core.review.summary import render
 
-        if patch:
-            view = ready(self._session).view()
-            files = [change for change in view.staged.values() if not git.role_of(change)]
-            if select := selection(paths, view.staged):
-                files = [change for change in files if select(change.path)]
-            return map(bytes.decode, make_patch(files, view.blobs))
-        review = self.review(paths)
-        return iter(()) if review.empty else render(review, all)
+        with self.reading():
+            if patch:
+                view = ready(self._session).view()
+                files = [change for change in view.staged.values() if not git.role_of(change)]
+                if select := selection(paths, view.staged):
+                    files = [change for change in files if select(change.path)]
+                yield from map(bytes.decode, make_patch(files, view.blobs))
+            elif not (review := self.review(paths)).empty:
+                yield from render(review, all)
 
-    def past(self) -> Steps:
-        return ready(self._session).plan.steps
+    def past_steps(self) -> list[Operation]:
+        return ready(self._session).plan.past().steps
 
-    def undoable(self, redo: bool = False) -> Changeset | None:
+    def made_by(self, step: Operation) -> list[Change]:
+        return self._session.plan.history.detail(step).made
+
+    def undoable(self, redo: bool = False) -> Undoable | None:
         """What `undo` would take back."""
-        return decisions.undoable(ready(self._session), redo)
-
-    def comment_on_earlier(self, path: str, line: str, text: str, digest: str) -> Result:
-        return revision.comment_on_earlier(self._session, path, line, text, digest)
-
-    def send_back(self, message: str, digest: str) -> Result:
-        return revision.send_back(self._session, message, digest)
+        return undoable(ready(self._session), redo)
 
     def atomic(self) -> AbstractContextManager[None]:
-        return decisions.atomic(ready(self._session))
+        return atomic(ready(self._session))
 
     def name_approver(self, name: str) -> None:
         """Who the log says that approvals come from."""
@@ -304,9 +325,6 @@ class Guard:
         session = ready(self._session)
         actions = session.plan.version().notes.actions.values()
         return always.offer_for([action.script for action in actions], session.policy)
-
-    def change_always(self, add: Sequence[Words] = ()) -> None:
-        self._session.change_always(add=always.Saved(list(add)))
 
     def forget_always(self, rule: str) -> None:
         self._session.change_always(remove=always.saved(self._session.state).shown_as(rule))

@@ -113,6 +113,11 @@ def as_guard_error(caught: GuardError | OSError) -> GuardError:
     return caught if isinstance(caught, GuardError) else from_os_error(caught)
 
 
+def refusal_facts(error: GuardError) -> dict[str, Any]:
+    """For the log."""
+    return {"status": error.status, "error": msgspec.to_builtins(Error.of(error))}
+
+
 def error_result(caught: GuardError | OSError) -> Result:
     error = as_guard_error(caught)
     return Result(error.status, str(error), error=Error.of(error))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from agentguard.core.decide.decision import Decision
 from tests.sandbox.servers import web_server
 
 
@@ -132,7 +133,7 @@ def revise(make_guard, ws):
         lambda digest: guard.comment("long.txt:1", "Why?"),
         lambda digest: guard.comment("long.txt", "Why not?"),
         lambda digest: guard.reject(hunks="long.txt:1", digest=digest),
-        lambda digest: guard.send_back("Again", digest),
+        lambda digest: guard.decide(Decision(digest=digest, send_back="Again")),
         lambda digest: guard.rewind(0),
     ):
         assert act(guard.status().digest).error is None

@@ -17,6 +17,7 @@ from agentguard.errors import Failed, Invalid
 VERSION = 1
 T = TypeVar("T")
 _ZEROS = bytes(4096)
+_ENCODER = json.JSONEncoder(separators=(",", ":"))  # msgspec's cannot carry a file name that is not UTF-8
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -164,8 +165,7 @@ def _empty(folder: int, top: int) -> list[str]:
 
 
 def encode_line(record: object) -> bytes:
-    # The standard encoder, because it can carry a file name that is not UTF-8.
-    return json.dumps(record, separators=(",", ":")).encode() + b"\n"
+    return _ENCODER.encode(record).encode() + b"\n"
 
 
 def save(path: str, content: msgspec.Struct, version: int = VERSION, *, sync: bool = False) -> None:
@@ -191,14 +191,22 @@ def load_if_sound(path: str, kind: type[T], version: int = VERSION) -> T | None:
     return None
 
 
+def write_ledger(path: str, values: Mapping[str, Any], version: int = VERSION) -> None:
+    """A whole new file for a `Ledger`."""
+    write_atomic(path, encode_line({"v": version}) + encode_line(values), sync=True)
+
+
 class Ledger:
     """A dict that several processes share, kept as JSON lines: a version, then one line an update.
 
     An update is whole or absent: a line counts only with its line feed. `observe(updates, reset)` sees each.
     """
 
-    def __init__(self, path: str, observe: Callable[[dict[str, Any], bool], None] | None = None) -> None:
+    def __init__(
+        self, path: str, observe: Callable[[dict[str, Any], bool], None] | None = None, version: int = VERSION
+    ) -> None:
         self.path = path
+        self._version = version
         self._observe = observe or (lambda updates, reset: None)
         self.lock = threading.RLock()
         self._values: dict[str, Any] = {}
@@ -228,7 +236,7 @@ class Ledger:
         try:
             records = [json.loads(line) for line in whole.splitlines()]
             if not self._offset:
-                _check_version(records.pop(0), self.path)
+                _check_version(records.pop(0), self.path, self._version)
             for record in records:
                 updates.update(record)
             self._observe(updates, False)
@@ -253,7 +261,7 @@ class Ledger:
             if mostly_superseded:
                 self.compactions += 1
             if self._fd < 0 or mostly_superseded:
-                write_atomic(self.path, encode_line({"v": VERSION}) + encode_line(self._values), sync=True)
+                write_ledger(self.path, self._values, self._version)
                 self.load()
             if os.fstat(self._fd).st_size > self._offset:  # a writer died in mid-line
                 os.ftruncate(self._fd, self._offset)

@@ -17,7 +17,9 @@ from agentguard.core.files import Area, View, Workspace
 from agentguard.core.files.secrets import KnownSecrets
 from agentguard.core.log.append import AuditLog
 from agentguard.core.log.mask import Masker
+from agentguard.core.migration import migrate
 from agentguard.core.plan import garbage
+from agentguard.core.plan.operations import RESTORABLE
 from agentguard.core.plan.protections import ProtectedPaths, Protections
 from agentguard.core.plan.store import PlanStore
 from agentguard.core.policy import always
@@ -59,6 +61,7 @@ class Session:
         self.path = real_workspace(workspace)
         self.state = state_folder(self.path)
         self.plan = PlanStore(self.state, plan)
+        migrate(self.state)
         self.log = AuditLog(f"{self.state}/audit")
         self.approver_name = user_name()
         self.host_approver: Callable[[str, str, threading.Event], Answer] | None = None
@@ -70,7 +73,6 @@ class Session:
         self.keeps_jobs = True  # not in a process that ends with its one call
         self.jobs: dict[str, Closable] = {}
         self.garbage = False  # stored content may have lost its last use
-        self.known_conflicts: tuple[object, set[str]] = (None, set())
         self.equipment = equipment
         self._lock = threading.RLock()
         self._open = ExitStack()
@@ -87,6 +89,7 @@ class Session:
             if held and not os.path.samestat(held, os.stat(self.path)):
                 self._stamps, self.policy_hash = None, ""
                 self.plan = PlanStore(state_folder(self.path), self.plan.name)
+                migrate(self.state)
             if self._stamps is not None and all(_stamp(path) == was for path, was in self._stamps.items()):
                 return
             earlier, self._stamps = self._stamps or {}, None
@@ -160,22 +163,28 @@ class Session:
         return View(self.workspace, self.plan.version().staged)
 
     @contextmanager
+    def reading(self) -> Iterator[None]:
+        """No stored content is freed meanwhile. What has lost its use goes once nobody reads."""
+        compactions = self.plan.compactions
+        try:
+            with garbage.using_blobs(self.state):
+                yield
+        finally:  # also after a call that was refused, which may have stored much
+            self.garbage |= compactions != self.plan.compactions
+            self.garbage = self.garbage and not garbage.collect_if_alone(self.state)
+
+    @contextmanager
     def writing(self) -> Iterator[None]:
         if self.plan.held:
             yield
             return
         self.plan.refuse_if_wrapped()
-        compactions = self.plan.compactions
-        try:
-            with self.plan.writing(), garbage.using_blobs(self.state):
-                yield
-        finally:  # a call that was refused may have stored much
-            self.garbage |= compactions != self.plan.compactions
-            self.tidy()
+        with self.reading(), self.plan.writing():
+            yield
 
-    def tidy(self) -> None:
-        """While another call is storing content, this is left for our next."""
-        self.garbage = self.garbage and not garbage.collect_if_alone(self.state)
+    def limit_rejections(self) -> None:
+        """After an operation that `restore` can take back."""
+        self.garbage |= self.plan.history.limit(RESTORABLE, self.policy.undo.keep, self.plan.name)
 
     def hold_name(self) -> None:
         """For a long-lived server: take the plan's name, or the first of NAME-2, NAME-3... that is free."""

@@ -31,7 +31,7 @@ class Room:
             self._left, self.most_lines = self._limit - min(_OUR_WORDS, self._limit // 5), CLIENT_LINES
             # Any one line fits, so that each page gets further than the last.
             self.longest_line = min(LINE_CHARS, (self._left - 100) // _WIDEST_CHARACTER)
-            notices = context.session.plan.due_notices(self._limit).values()
+            notices = context.session.plan.inbox.due(self._limit).values()
             self._left -= sum(sent_size(notice) + _AROUND_A_ROW for notice in notices)
         self._is_empty = True
 

@@ -9,12 +9,12 @@ from msgspec import Meta
 from agentguard.base.display import count, take, visible_line
 from agentguard.base.storage import is_within
 from agentguard.core.call.context import Context, Reply
-from agentguard.core.call.stage import discard, withdraw
-from agentguard.core.drop import GIT_WENT, has_git_data
+from agentguard.core.call.discard import actions_named, discard
 from agentguard.core.files import Area, Change, is_dir
+from agentguard.core.plan.drop import GIT_WENT, has_git_data
 from agentguard.core.plan.notes import Notes
-from agentguard.core.plan.parts import extent
-from agentguard.core.plan.store import listed
+from agentguard.core.plan.parts import extent, part_to_drop
+from agentguard.core.plan.version import listed
 from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Failed, Invalid
 from agentguard.tools.pages import Room
@@ -64,9 +64,10 @@ def discard_changes(
 ) -> Reply:
     """Drop the plan's changes at a path, so that the person's version shows again, or withdraw an action."""
     view = context.view
-    withdrawn = withdraw(context, path)
-    said = f"Withdrew {count(withdrawn, 'action')}. " if withdrawn else ""
-    if withdrawn and (path != "." or not view.staged):
+    actions = actions_named(context, path)
+    said = f"Withdrew {count(len(actions), 'action')}. " if actions else ""
+    if actions and (path != "." or not view.staged):
+        discard(context, [], actions)
         return Reply(said.strip(), data={"paths": []})
     real = path if path in view.staged else view.resolve(as_on_disk(view, path), follow=False)
     if not any(is_within(it, real) for it in view.staged):
@@ -76,9 +77,10 @@ def discard_changes(
         outside = Area.of(change.path) is Area.GIT and is_within(real, ".git")
         return not real or outside or is_within(change.path, real)
 
-    dropped = discard(context, select)
+    dropped = part_to_drop(view, select)
     if not dropped:
         raise Failed("not_found", f"the plan changes nothing at {visible_line(path)}", "show_plan lists it.")
+    discard(context, dropped, actions)
     paths = [change.path for change in listed(dropped)]
     again = f" Since {GIT_WENT}, commit again what you still want." if has_git_data(dropped) else ""
     return Reply(f"{said}Discarded {extent(dropped)}.{again}", data={"paths": paths})

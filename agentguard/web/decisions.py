@@ -1,4 +1,4 @@
-"""A button of the page, as a call of `Guard`. Each names the digest that was on screen."""
+"""A button of the page, as one call of `Guard`. Each names the digest that was on screen."""
 
 import shlex
 from collections.abc import Callable
@@ -7,68 +7,65 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from agentguard.base.display import visible
+from agentguard.core.decide.decision import Approval, Comment, Decision, Rejection
 from agentguard.errors import Conflict, Failed
 from agentguard.guard import Guard
 from agentguard.results import Result
 from agentguard.web.desk import Desk
 
-Verb = Literal[
-    "approve",
-    "actions",
-    "reject",
-    "comment",
-    "earlier",
-    "send_back",
-    "rewind",
-    "restore",
-    "refresh",
-    "undo",
-    "redo",
-]
+Verb = Literal["approve", "actions", "reject", "send_back", "rewind", "restore", "refresh", "undo", "redo"]
 
 
-class Decision(Struct, frozen=True, forbid_unknown_fields=True):
+class Press(Struct, frozen=True, forbid_unknown_fields=True):
     verb: Verb
     plan: str
     digest: str
+    comments: list[Comment] = []
     message: str = ""
     paths: frozenset[str] | None = None  # None is the whole plan
     hunks: list[str] = []
-    place: str = ""
-    on_old: bool = False
-    quote: str = ""  # the earlier line that a comment is about
     step: int = 0
     always: list[str] = []  # the rules that the person saw and agreed to
 
-    @property
-    def only(self) -> Callable[[str], bool] | tuple[()]:
-        return () if self.paths is None else self.paths.__contains__
+
+def _verdicts(guard: Guard, press: Press) -> Result:
+    only = () if press.paths is None else press.paths.__contains__
+    approval = rejection = None
+    if press.verb in ("approve", "actions"):
+        always = [rule for rule in guard.always_offer() if shlex.join(rule) in press.always]
+        approval = Approval(only=only, actions=press.verb == "actions", always=always)
+    if press.verb == "reject":
+        rejection = Rejection(press.message, only=only, hunks=press.hunks)
+    decision = Decision(
+        digest=press.digest,
+        comments=press.comments,
+        rejection=rejection,
+        send_back=press.message if press.verb == "send_back" else None,
+        approval=approval,
+    )
+    return guard.decide(decision)
 
 
-_VERBS: dict[Verb, Callable[[Guard, Decision], Result]] = {
-    "approve": lambda guard, it: guard.approve(it.digest, only=it.only),
-    "actions": lambda guard, it: guard.approve(it.digest, actions=True),
-    "reject": lambda guard, it: guard.reject(it.message, only=it.only, hunks=it.hunks, digest=it.digest),
-    "comment": lambda guard, it: guard.comment(it.place, it.message, digest=it.digest, on_old=it.on_old),
-    "earlier": lambda guard, it: guard.comment_on_earlier(it.place, it.quote, it.message, it.digest),
-    "send_back": lambda guard, it: guard.send_back(it.message, it.digest),
-    "rewind": lambda guard, it: guard.rewind(it.step, digest=it.digest),
-    "restore": lambda guard, it: guard.restore(digest=it.digest),
-    "refresh": lambda guard, it: guard.refresh(digest=it.digest),
-    "undo": lambda guard, it: guard.undo(digest=it.digest),
-    "redo": lambda guard, it: guard.undo(redo=True, digest=it.digest),
+_OTHERS: dict[Verb, Callable[[Guard, Press], Result]] = {
+    "rewind": lambda guard, press: guard.rewind(press.step, digest=press.digest),
+    "restore": lambda guard, press: guard.restore(digest=press.digest),
+    "refresh": lambda guard, press: guard.refresh(digest=press.digest),
+    "undo": lambda guard, press: guard.undo(digest=press.digest),
+    "redo": lambda guard, press: guard.undo(redo=True, digest=press.digest),
 }
 
 
-def decide(desk: Desk, decision: Decision) -> dict[str, Any]:
-    guard = desk.main if decision.verb in ("undo", "redo") else desk.guard(decision.plan)
-    offered = guard.always_offer() if decision.always else ()
-    result = _VERBS[decision.verb](guard, decision)
-    if result.error:
-        kind = Conflict if result.status == "conflict" else Failed
-        raise kind(result.error.code, result.error.message, result.error.hint)
-    guard.change_always([rule for rule in offered if shlex.join(rule) in decision.always])
+def decide(desk: Desk, press: Press) -> dict[str, Any]:
+    """With `refusal`, the comments were sent and the rest was refused."""
+    guard = desk.main if press.verb in ("undo", "redo") else desk.guard(press.plan)
+    result = _OTHERS.get(press.verb, _verdicts)(guard, press)
+    if (error := result.error) and "comments" in result.data:
+        return {
+            "refusal": {"code": error.code, "message": visible(error.message), "hint": visible(error.hint)}
+        }
+    if error:
+        raise (Conflict if result.status == "conflict" else Failed)(error.code, error.message, error.hint)
     failed = any(action.get("exit_code") != 0 for action in result.data.get("actions", ()))
     # What this decision left. The page takes any other plan for somebody else's work.
-    left = decision.digest if decision.verb == "send_back" else result.plan and result.plan.digest
+    left = press.digest if press.verb == "send_back" else result.plan and result.plan.digest
     return {"output": visible(result.output), "digest": result.data.get("digest", left), "failed": failed}

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from agentguard.base.display import some, visible, visible_line
-from agentguard.core.review.snapshot import files_among
+from agentguard.core.plan.version import files_among
 from agentguard.core.review.summary import extent
 from agentguard.guard import Guard
 from agentguard.web.desk import Desk, stamp
@@ -45,6 +45,8 @@ def history(desk: Desk, known: Known) -> list[dict[str, Any]]:
     found = []
     for redo in (False, True):
         if last := desk.main.undoable(redo):
-            paths = some([change.path for change in files_among(last.changes)]) or "git data"
-            found.append({"redo": redo, "plan": last.plan, "digest": last.digest, "paths": paths})
+            paths = some([change.path for change in files_among(last.made)]) or "git data"
+            found.append(
+                {"redo": redo, "plan": last.operation.plan, "digest": last.operation.before, "paths": paths}
+            )
     return found

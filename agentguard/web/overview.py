@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from agentguard.base.display import always_means, visible, visible_line
 from agentguard.core.files.entries import Change
+from agentguard.core.plan.operations import Operation
+from agentguard.core.plan.version import files_among
 from agentguard.core.review.diff import line_counts
 from agentguard.core.review.renames import renames
-from agentguard.core.review.snapshot import Review, files_among
+from agentguard.core.review.snapshot import Review
 from agentguard.core.review.summary import cautions, extent, flags
 from agentguard.errors import Failed
 from agentguard.guard import Guard
@@ -34,9 +36,9 @@ def chosen(desk: Desk, wanted: PlanQuery) -> Review:
     if wanted.step is None:
         return review
     guard = desk.guard(wanted.plan)
-    for step in guard.steps():
+    for step in guard.past_steps():
         if step.step == wanted.step:
-            made = _made(guard, step.step, step.time)
+            made = _made(guard, step)
             if not all(map(review.view.blobs.has_sides, made)):
                 message = f"the large files of step {step.step} are no longer kept"
                 raise Failed("not_found", message, "look at a later step, or the whole plan.")
@@ -45,18 +47,17 @@ def chosen(desk: Desk, wanted: PlanQuery) -> Review:
 
 
 @lru_cache(256)
-def _made(guard: Guard, step: int, time: str) -> list[Change]:
-    """The time is for the cache: numbers start again with each new plan."""
-    return files_among(guard.past().made(step))
+def _made(guard: Guard, step: Operation) -> list[Change]:
+    return files_among(guard.made_by(step))
 
 
 def plan(desk: Desk, wanted: PlanQuery) -> Row:
     review, guard = desk.review(wanted.plan, wanted.digest), desk.guard(wanted.plan)
     steps, steps_of = [], dict[str, list[int]]()
-    for it in guard.past().entries():
+    for it in guard.past_steps():
         about = visible_line(it.about)
-        steps.append({"step": it.step, "time": it.time, "tool": it.tool, "digest": it.digest, "about": about})
-        for change in _made(guard, it.step, it.time):
+        steps.append({"step": it.step, "time": it.time, "tool": it.by, "digest": it.after, "about": about})
+        for change in _made(guard, it):
             steps_of.setdefault(change.path, []).append(it.step)
     files, flagged = _files(review, wanted.all)
     for file in files:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ _QUESTIONS: dict[str, tuple[type[msgspec.Struct], Callable[[Desk, Any], object]]
     "step": (overview.PlanQuery, overview.step),
     "file": (files.FileQuery, files.page),
     "context": (files.Gap, files.context),
-    "decide": (decisions.Decision, decisions.decide),
+    "decide": (decisions.Press, decisions.decide),
 }
 
 
@@ -50,7 +51,7 @@ def application(desk: Desk, is_stopping: Callable[[], bool]) -> Starlette:
         while True:
             await asyncio.sleep(pause)
             began = time.monotonic()
-            found = await run_in_threadpool(inbox.inbox, desk, known)
+            found = await run_in_threadpool(_answer, desk, "inbox", known)
             if found["stamp"] != known.stamp or began > deadline or is_stopping():
                 return found
             pause = min(2, max(_SHORTEST_PAUSE, 10 * (time.monotonic() - began)))
@@ -59,7 +60,7 @@ def application(desk: Desk, is_stopping: Callable[[], bool]) -> Starlette:
         name = request.path_params["name"]
         try:
             asked = _read(name, await request.body())
-            answer = watch(asked) if name == "inbox" else run_in_threadpool(_QUESTIONS[name][1], desk, asked)
+            answer = watch(asked) if name == "inbox" else run_in_threadpool(_answer, desk, name, asked)
             return _json(await answer)
         except (GuardError, OSError) as caught:
             error = as_guard_error(caught)
@@ -67,6 +68,12 @@ def application(desk: Desk, is_stopping: Callable[[], bool]) -> Starlette:
             return _json({"error": said}, _STATUS[exit_status(error.status)])
 
     return Starlette(routes=[Route("/api/{name}", question, methods=["POST"]), Route("/{name:path}", asset)])
+
+
+def _answer(desk: Desk, name: str, asked: Any) -> Any:
+    # A decision takes its own locks, and frees what it leaves unused.
+    with nullcontext() if name == "decide" else desk.main.reading():
+        return _QUESTIONS[name][1](desk, asked)
 
 
 def _read(name: str, body: bytes) -> Any:

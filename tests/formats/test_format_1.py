@@ -1,6 +1,5 @@
 """What version 1 of each format stored must open, whole, for ever. The files in 1/ are never rewritten."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -72,16 +71,3 @@ def test_the_log_verifies_reads_and_grows(ws, guard):
 
 def test_the_plan_file_runs(ws):
     assert "+two" in shell(ws, "--plan", "steps", "plan", str(SAMPLES / "steps.jsonl"))
-
-
-def test_an_edit_is_still_stored_as_format_1_has_it(ws, guard):
-    """A server of the first release may go on running, and it takes a longer row for damage."""
-    state = Path(state_folder(str(ws)))
-    guard.reject()
-    guard.call("write_file", {"path": "b", "content": "b"})
-    *_, line = (it for it in (state / "plans/default/plan.jsonl").read_text().splitlines() if "file:b" in it)
-    approve(guard)
-    records = [max(state.glob(f"{stack}/*.json")) for stack in ("undo", "plans/default/rejected")]
-    rows = [json.loads(line)["file:b"], *(json.loads(it.read_text())["changes"][0] for it in records)]
-    first = json.loads(min((SAMPLES / "state/undo").glob("*.json")).read_text())["changes"][0]
-    assert list(map(len, rows)) == [len(first)] * 3

@@ -109,15 +109,13 @@ def test_no_decision_goes_through_on_a_stale_digest(guard, ws, server):
     write(guard, "applied.txt", "x\n")
     approve(guard)
     two_files(guard, ws)
-    stale = approval(guard) | {"place": "a.py", "message": "m", "step": 1}
+    stale = approval(guard) | {"comments": [{"place": "a.py", "text": "t"}], "message": "m", "step": 1}
     write(guard, "late.txt", "x\n")
     now = guard.status().digest
     for verb in [
         "approve",
         "actions",
         "reject",
-        "comment",
-        "earlier",
         "send_back",
         "rewind",
         "restore",

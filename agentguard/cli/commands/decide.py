@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from itertools import chain
 
 import click
@@ -12,7 +11,7 @@ from agentguard.base.display import some, visible_line
 from agentguard.cli.commands.revise import job_lines
 from agentguard.cli.options import Options
 from agentguard.cli.terminal.hunk_review import walk
-from agentguard.cli.terminal.output import at_terminal, finish, progress, say, say_parts, show, status_of
+from agentguard.cli.terminal.output import at_terminal, finish, progress, say, say_parts, show
 from agentguard.cli.terminal.prompts import confirm, confirm_actions, prepare_review
 from agentguard.cli.which_plan import waiting
 from agentguard.core.review.summary import summary
@@ -107,12 +106,9 @@ def review(options: Options, everything: bool, web: bool, port: int | None, no_o
     if shown.empty:
         show(summary(shown))
         return None
-    results = walk(guard, shown, everything)
-    for result in results:
-        say(result.output, err=result.error is not None)
-    if not results:
-        say("Nothing was applied. The plan is kept.")
-    sys.exit(max(map(status_of, results), default=0))
+    if result := walk(guard, shown, everything):
+        finish(result)
+    return say("Nothing was applied. The plan is kept.")
 
 
 @click.command()

@@ -43,10 +43,10 @@ def steps(options: Options, as_json: bool) -> None:
         click.echo(json.dumps(msgspec.to_builtins(guard.steps())))
         return
     plan, lines = guard.status(), []
-    for it in guard.past().entries():
-        here = "*" if plan and plan.digest == it.digest else " "
+    for it in guard.past_steps():
+        here = "*" if plan and plan.digest == it.after else " "
         about = visible_line(it.about[:_LONGEST_ABOUT]) + "..." * (len(it.about) > _LONGEST_ABOUT)
-        lines.append(f" {here}{it.step:>4}  {local_time(it.time)}  {it.digest[:12]}  {it.tool:<15} {about}")
+        lines.append(f" {here}{it.step:>4}  {local_time(it.time)}  {it.after[:12]}  {it.by:<15} {about}")
     show("\n".join(lines) or f"Plan {guard.plan_name} has no steps.")
 
 

@@ -78,13 +78,14 @@ class Chat:
 
     def revise(self) -> None:
         """Go through the plan hunk by hunk. The model then works on what was said or rejected."""
-        review, events = prepare_review(self._guard), list[dict[str, Any]]()
-        if review.empty or not at_terminal():
-            click.echo("That takes a plan with changes, and a terminal.", err=True)
-            return
-        with self._guard.listening(events.append):
-            results = walk(self._guard, review, False)
-        for result in results:
+        events: list[dict[str, Any]] = []
+        with self._guard.reading(), self._guard.listening(events.append):
+            review = prepare_review(self._guard)
+            if review.empty or not at_terminal():
+                click.echo("That takes a plan with changes, and a terminal.", err=True)
+                return
+            result = walk(self._guard, review, False)
+        if result:
             say(result.output, err=result.error is not None)
         if any(event["event"] in _FEEDBACK for event in events):
             self.say()

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from agentguard.base.display import some, visible_line
 from agentguard.cli.terminal.output import progress, show
-from agentguard.cli.terminal.prompts import agrees_to_plan, ask
+from agentguard.cli.terminal.prompts import ask, ask_for_approval
+from agentguard.core.decide.decision import Approval, Comment, Decision, Rejection
 from agentguard.core.review.diff import diff_parts, file_diff
 from agentguard.core.review.snapshot import Review
 from agentguard.core.review.summary import action_lines, extent, git_section, summary
@@ -41,10 +42,11 @@ class _Piece(NamedTuple):
 
 class _Answers(NamedTuple):
     keys: dict[int, str]  # by a piece's index
-    comments: list[tuple[str, str]]
+    comments: list[Comment]
 
 
-def walk(guard: Guard, review: Review, everything: bool) -> list[Result]:
+def walk(guard: Guard, review: Review, everything: bool) -> Result | None:
+    """None if nothing was decided."""
     show(summary(review, everything), page=False)
     with progress("preparing the diff"):
         pieces = _pieces(review, everything)
@@ -52,23 +54,26 @@ def walk(guard: Guard, review: Review, everything: bool) -> list[Result]:
     keys = [answers.keys.get(index, "n") for index in range(len(pieces))]
     rejected = [piece for piece, key in zip(pieces, keys, strict=True) if key == "r"]
     accepted, skipped = _paths(pieces, keys, "y"), _paths(pieces, keys, "n")
-    whole = set(keys) <= {"y"} and _ask_rest(guard, review)
-    message = ask("Why reject? The agent is told. (Enter for no reason)") if rejected else ""
+    approval = _ask_rest(guard, review) if set(keys) <= {"y"} else None
+    if approval is None and accepted - skipped:
+        approval = Approval(only=(accepted - skipped).__contains__)
+    rejection = _ask_why(rejected) if rejected else None
     if mixed := sorted(accepted & skipped):
         click.echo(f"With a hunk skipped, all of {some(mixed)} stays in the plan.", err=True)
+    if not (answers.comments or rejection or approval):
+        return None
+    decision = Decision(
+        digest=review.digest, comments=answers.comments, rejection=rejection, approval=approval
+    )
     with progress("applying"):
-        results = [guard.comment(place, text, digest=review.digest) for place, text in answers.comments]
-        digest = review.digest
-        if rejected:
-            files = {path for piece in rejected if not piece.hunk for path in piece.paths}
-            hunks = [f"{piece.paths[0]}:{piece.hunk}" for piece in rejected if piece.hunk]
-            results.append(guard.reject(message, only=files.__contains__, hunks=hunks, digest=digest))
-            if results[-1].error:
-                return results
-            digest = results[-1].data["digest"]  # of exactly what was shown, less what was rejected
-        if whole or accepted - skipped:
-            results.append(guard.approve(digest, only=() if whole else (accepted - skipped).__contains__))
-    return results
+        return guard.decide(decision)
+
+
+def _ask_why(rejected: list[_Piece]) -> Rejection:
+    message = ask("Why reject? The agent is told. (Enter for no reason)")
+    files = {path for piece in rejected if not piece.hunk for path in piece.paths}
+    hunks = [f"{piece.paths[0]}:{piece.hunk}" for piece in rejected if piece.hunk]
+    return Rejection(message, only=files.__contains__, hunks=hunks)
 
 
 def _paths(pieces: list[_Piece], keys: list[str], wanted: str) -> set[str]:
@@ -127,7 +132,7 @@ def _ask_key(subject: str) -> str:
         click.echo("\n".join(f"{key} - {meaning}" for key, meaning in _KEYS.items()), err=True)
 
 
-def _ask_comment(piece: _Piece) -> list[tuple[str, str]]:
+def _ask_comment(piece: _Piece) -> list[Comment]:
     place, shown = piece.paths[0], piece.text if isinstance(piece.text, str) else ""
     if found := re.search(r"(?m)^@@ -\S+ \+([1-9]\d*),?(\d*) @@\n((?: .*\n)*)", shown):
         first, past = int(found[1]), int(found[1]) + int(found[2] or 1)
@@ -137,18 +142,18 @@ def _ask_comment(piece: _Piece) -> list[tuple[str, str]]:
             line = ask(f"On which line, {first} to {past - 1}? [{changed}]") or str(changed)
         place += f":{line}"
     text = ask("Comment (Enter for none):")
-    return [(place, text)] if text else []
+    return [Comment(place, text)] if text else []
 
 
-def _ask_rest(guard: Guard, review: Review) -> bool:
+def _ask_rest(guard: Guard, review: Review) -> Approval | None:
     """Git's data and the actions rest on the files, so they are offered only with every file accepted."""
     rest = replace(review, changes=[])
     if rest.empty:
-        return True
+        return Approval()
     lines = [f"  * {visible_line(line)}" for line in review.git_lines]
     lines += [f"  {line}" for line in action_lines(review.actions)]
     if review.git_diff:
         lines.append(git_section(review))
     click.echo()
     show("\n".join(lines), page=False)
-    return agrees_to_plan(guard, f"Apply {extent(rest)}{' too' if review.changes else ''}?", review)
+    return ask_for_approval(guard, f"Apply {extent(rest)}{' too' if review.changes else ''}?", review)

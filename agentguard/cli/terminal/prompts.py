@@ -8,12 +8,14 @@ import termios
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 
 import click
 
 from agentguard.base.display import always_means, count, visible, visible_line
 from agentguard.cli.terminal.output import at_terminal, progress, show, without_progress
+from agentguard.core.decide.decision import Approval, Decision
 from agentguard.core.review.snapshot import Review
 from agentguard.core.review.summary import extent, render, summary
 from agentguard.guard import Guard
@@ -52,17 +54,16 @@ def _agrees_or_always(question: str, rules: Sequence[str]) -> Answer:
     return "always" if reply == "always" else reply == "yes"
 
 
-def _reply_to_plan(guard: Guard, question: str, review: Review) -> str:
+def _reply_to_plan(guard: Guard, question: str, review: Review) -> Approval | str:
+    """For a yes, the approval of the whole plan. Else what was typed."""
     rules = guard.always_offer() if review.actions else ()
     reply = _reply(question, list(map(shlex.join, rules)))
-    if reply == "always":
-        guard.change_always(rules)
-        return "yes"
-    return reply
+    return Approval(always=rules if reply == "always" else ()) if reply in ("yes", "always") else reply
 
 
-def agrees_to_plan(guard: Guard, question: str, review: Review) -> bool:
-    return _reply_to_plan(guard, question, review) == "yes"
+def ask_for_approval(guard: Guard, question: str, review: Review) -> Approval | None:
+    reply = _reply_to_plan(guard, question, review)
+    return reply if isinstance(reply, Approval) else None
 
 
 def _show_review(head: str, rest: Iterable[str]) -> None:
@@ -94,8 +95,9 @@ def ask_about_host(command: str, host: str, ended: threading.Event) -> Answer:
 
 def confirm_plan(guard: Guard, revise: Callable[[], None] | None = None) -> Result | None:
     """Show the diff and ask. None when there is nothing to ask, nobody to ask, or the answer is no."""
-    review = prepare_review(guard)
-    return None if review.empty or not at_terminal() else confirm(guard, review, revise=revise)
+    with guard.reading():
+        review = prepare_review(guard)
+        return None if review.empty or not at_terminal() else confirm(guard, review, revise=revise)
 
 
 def prepare_review(guard: Guard, only: tuple[str, ...] = ()) -> Review:
@@ -115,6 +117,7 @@ def confirm(
 
     With `revise`, the answer r calls that, and asks again about the plan as it has become.
     """
+    approval = Approval()
     if not review.empty:  # a selection of nothing goes straight to its refusal
         with progress("preparing the diff"):
             parts = render(review, everything)
@@ -125,23 +128,27 @@ def confirm(
         if revise and reply == "r":
             revise()
             return confirm_plan(guard, revise)
-        if reply != "yes":
+        if not isinstance(reply, Approval):
             return None
+        approval = reply
+    if not whole:
+        approval = replace(approval, only={change.path for change in review.changes}.__contains__)
     with progress("applying"):
-        shown = {change.path for change in review.changes}
-        return guard.approve(review.digest, only=() if whole else shown.__contains__)
+        return guard.decide(Decision(digest=review.digest, approval=approval))
 
 
 def confirm_actions(guard: Guard, review: Review) -> Result | None:
     show(summary(review), page=False)
+    approval: Approval | None = Approval()  # with no action, it goes straight to its refusal
     if review.actions:
         question = (
             f"Run {count(len(review.actions), 'action')} on the plan's files as they are, and apply nothing?"
         )
-        if not agrees_to_plan(guard, question, review):
-            return None
+        approval = ask_for_approval(guard, question, review)
+    if approval is None:
+        return None
     with progress("running"):
-        return guard.approve(review.digest, actions=True)
+        return guard.decide(Decision(digest=review.digest, approval=replace(approval, actions=True)))
 
 
 def choose_plan(names: list[str]) -> str:

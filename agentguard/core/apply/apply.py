@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from agentguard.base.display import some
 from agentguard.base.storage import Ledger, locked
@@ -14,29 +15,31 @@ from agentguard.core import git
 from agentguard.core.apply import journal
 from agentguard.core.files import Change, View
 from agentguard.core.plan.conflicts import BRANCH, check, conflict_error, switched
-from agentguard.core.plan.garbage import LARGE
-from agentguard.core.plan.history import Changeset, Stack
+from agentguard.core.plan.garbage import LARGE, using_blobs
 from agentguard.core.plan.jobs import is_held
 from agentguard.core.plan.notes import Action, Notes
+from agentguard.core.plan.operations import REDOABLE, UNDOABLE, Detail, Operation
 from agentguard.core.plan.protections import Protections, protected_error
-from agentguard.core.plan.store import PlanStore, Version
+from agentguard.core.plan.store import PlanStore
+from agentguard.core.plan.version import Update, Version
 from agentguard.core.session import Session
 from agentguard.errors import GuardError, from_os_error
 
 _REFRESH = "`agentguard refresh` merges both sides; `reject --only PATH` or discard_changes drops the plan's."
 
 
-class Purpose(msgspec.Struct, frozen=True, omit_defaults=True):
+class Purpose(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Kept in the journal: all that a later process needs to finish the bookkeeping."""
 
-    event: str
-    facts: dict[str, Any]  # for the log
-    push: tuple[str, str]  # the stack that gains the changes, and their name there
+    operation: Operation
+    policy: str  # its hash, for the log
     keep: int
-    notice: str
-    pop: tuple[str, str] | None = None
-    paths: list[str] = []  # these leave the plan
-    notes: list[str] = []  # and these, by their stored keys
+    notice: str = ""
+    reverses: str = ""  # the id of the operation that is undone or redone
+    # What leaves the plan, and its exposure:
+    paths: list[str] = []
+    actions: list[str] = []  # by their stored keys
+    ports: list[str] = []
 
 
 def applying(session: Session) -> AbstractContextManager[None]:
@@ -46,7 +49,7 @@ def applying(session: Session) -> AbstractContextManager[None]:
 @contextmanager
 def exclusive(session: Session) -> Iterator[None]:
     """The right to change the workspace. What was cut short is first finished or rolled back."""
-    with applying(session):
+    with using_blobs(session.state), applying(session):
         journal.recover(session.workspace, session.state, partial(_settle, session))
         yield
 
@@ -94,11 +97,18 @@ def apply(session: Session, changes: list[Change], by: str, actions: dict[str, A
         needed = check(session.workspace, changes, _REFRESH)
         part = len(changes) < len(version.staged) or len(actions) < len(version.notes.actions)
         session.record("plan_approved", sync=True, by=by, digest=version.digest, partial=part)
-        facts = {"plan": session.plan.name, "by": by, "digest": version.digest}
         # A job may hold its connection open, and so go on reaching the port during the next plan.
-        ports = {} if part or by == "policy" or session.plan.has_jobs() else version.notes.ports
-        paths, notes = [change.path for change in changes], list(Notes(actions=actions, ports=ports).stored())
-        transact(session, needed, "plan_applied", facts, "undo", notice=notice, paths=paths, notes=notes)
+        keeps_ports = part or by == "policy" or session.plan.has_jobs()
+        purpose = Purpose(
+            operation=Operation(kind="apply", by=by, plan=session.plan.name, before=version.digest),
+            policy=session.policy_hash,
+            keep=session.policy.undo.keep,
+            notice=notice,
+            paths=[change.path for change in changes],
+            actions=list(Notes(actions=actions).stored()),
+            ports=[] if keeps_ports else session.plan.exposure.ports(),
+        )
+        write(session, needed, purpose)
 
 
 def _check_protections(session: Session, version: Version, changes: list[Change]) -> None:
@@ -116,70 +126,76 @@ def _check_protections(session: Session, version: Version, changes: list[Change]
             raise protected_error(change.path, "git reads or runs it", hint)
 
 
-def transact(
-    session: Session, changes: list[Change], event: str, facts: dict[str, Any], stack: str, **rest: Any
-) -> None:
-    """The caller holds `exclusive`. `rest` are the other fields of the `Purpose`."""
-    push = stack, Stack(f"{session.state}/{stack}").next_name()
-    purpose = Purpose(event, {**facts, "policy": session.policy_hash}, push, session.policy.undo.keep, **rest)
+def write(session: Session, changes: list[Change], purpose: Purpose) -> None:
+    """Change the workspace, all or nothing. The caller holds `exclusive`."""
     settle = partial(_settle, session)
     journal.apply(session.workspace, session.state, changes, msgspec.to_builtins(purpose), settle)
 
 
-def _settle(session: Session, stored: dict[str, Any], ending: journal.Settlement) -> None:
-    made, kept, was_cut_short = ending
+def _settle(session: Session, stored: dict[str, Any], settlement: journal.Settlement) -> None:
+    """The bookkeeping, once the workspace is wholly old or wholly new. Each part of it can be done twice."""
+    made, kept, was_cut_short = settlement
     purpose = msgspec.convert(stored, Purpose)
-    facts = purpose.facts
-    plan = session.plan if facts["plan"] == session.plan.name else PlanStore(session.state, facts["plan"])
+    operation = purpose.operation
+    plan = session.plan if operation.plan == session.plan.name else PlanStore(session.state, operation.plan)
+    facts: dict[str, Any] = {"plan": plan.name, "by": operation.by, "digest": operation.before}
+    if operation.kind != "apply":
+        facts["redo"] = operation.kind == "redo"
+    facts["policy"] = purpose.policy
     saves = f"a save made meanwhile is kept as {some(kept)}" if kept else ""
     if saves:
-        plan.tell(saves)
+        plan.inbox.tell(saves)
     if was_cut_short:
         _tell_of_interruption(session, plan, purpose, made is not None, saves)
     if made is None:
         reason = "it was interrupted" if was_cut_short else "it could not be completed"
         session.record("apply_rolled_back", **facts, reason=saves or reason)
         return
-    if made:
-        stack, name = purpose.push
-        changeset = Changeset(facts["plan"], facts["digest"], made, {})
-        session.garbage |= Stack(f"{session.state}/{stack}").write(name, changeset, purpose.keep)
-        session.garbage |= any(change.new and change.new.size >= LARGE for change in made)
-    if purpose.pop:
-        stack, name = purpose.pop
-        Stack(f"{session.state}/{stack}").remove(name)
-    before = plan.version().staged
-    version = plan.write(dict.fromkeys(purpose.paths), dict.fromkeys(purpose.notes), sync=True)
-    if purpose.event == "plan_applied":
-        with suppress(OSError):  # the downloads then stay the plan's own; the apply must still be logged
-            applied = [before[path] for path in purpose.paths if path in before]
-            plan.caches.approve(applied, is_whole=not version.staged)
-    if version.empty and purpose.event == "plan_applied":
-        plan.steps.end("applied")
-    elif made:
-        plan.steps.note_apply()
-    session.record(purpose.event, sync=True, **facts, changes=[change.for_log() for change in made])
+    if operation.kind == "apply":
+        _take_out_of_plan(plan, purpose, made)
+    else:
+        _note_reversal(plan, purpose, made)
+    session.garbage |= plan.history.limit(REDOABLE if operation.kind == "undo" else UNDOABLE, purpose.keep)
+    session.garbage |= any(change.new and change.new.size >= LARGE for change in made)
+    event = "plan_applied" if operation.kind == "apply" else "plan_undone"
+    session.record(event, sync=True, **facts, changes=[change.for_log() for change in made])
     if purpose.notice:
-        plan.tell(purpose.notice)
+        plan.inbox.tell(purpose.notice)
+
+
+def _take_out_of_plan(plan: PlanStore, purpose: Purpose, made: list[Change]) -> None:
+    before = plan.version()
+    update = Update(dict.fromkeys(purpose.paths), dict.fromkeys(purpose.actions))
+    operation = replace(purpose.operation, is_reversible=bool(made), ends=before.updated(update).empty)
+    after = plan.change(operation, update, made)
+    plan.exposure.forget_ports(purpose.ports)
+    with suppress(OSError):  # the downloads then stay the plan's own; the apply must still be logged
+        applied = [before.staged[path] for path in purpose.paths if path in before.staged]
+        plan.caches.approve(applied, is_whole=not after.staged)
+
+
+def _note_reversal(plan: PlanStore, purpose: Purpose, made: list[Change]) -> None:
+    plan.history.record(replace(purpose.operation, is_reversible=bool(made)), Detail(made=made), sync=True)
+    if reversed_one := plan.history.find(purpose.reverses):
+        plan.history.retire(reversed_one)
 
 
 def _tell_of_interruption(
     session: Session, plan: PlanStore, purpose: Purpose, done: bool, saves: str
 ) -> None:
-    is_apply = purpose.event == "plan_applied"
-    what = "applying" if is_apply else f"the {'redo' if purpose.facts['redo'] else 'undo'} of"
-    line = f"{what} the plan {plan.name} ({purpose.facts['digest'][:12]}) was interrupted"
+    operation = purpose.operation
+    is_apply = operation.kind == "apply"
+    what = "applying" if is_apply else f"the {operation.kind} of"
+    line = f"{what} the plan {plan.name} ({operation.before[:12]}) was interrupted"
     if done:
         line += " near its end, and has been finished"
-        if any(key.startswith("action:") for key in purpose.notes):
+        if purpose.actions:
             line += ". Its actions did not run, and have to be proposed again"
     else:
         line += ", and has been rolled back: the workspace is as it was before"
         line += ", and the plan is kept" if is_apply else ""
     if is_apply and not done:  # for the review page, and a host that shows the diff
-        plan.update(
-            {}, Notes(remarks={"interrupted": "an earlier approval was interrupted, and rolled back"})
-        )
-    plan.tell(line)
+        plan.annotate(Notes(remarks={"interrupted": "an earlier approval was interrupted, and rolled back"}))
+    plan.inbox.tell(line)
     with closing(_interruptions(session)) as ledger:
-        ledger.update({"/".join(purpose.push): f"{line}; {saves}." if saves else f"{line}."}, sync=True)
+        ledger.update({operation.id: f"{line}; {saves}." if saves else f"{line}."}, sync=True)

@@ -13,9 +13,7 @@ import contextlib
 import errno
 import os
 import stat
-import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -27,11 +25,11 @@ from agentguard.core.apply import read_only, swap
 from agentguard.core.apply.swap import Swap
 from agentguard.core.files import Change, Workspace, is_dir, join, parent, parents, syscalls
 from agentguard.core.plan.conflicts import conflict_error
+from agentguard.core.plan.store import FORMAT
 from agentguard.errors import Conflict
 
 _PHASES = ("done", "swapping", "preparing")
 _RANKS = {"object": 0, "ref": 2}  # a ref must never name an object that is not there yet
-_COARSEST_CLOCK_NS = 2_000_000_000  # FAT's
 _FEW = 16  # up to here each file is synced; past it, one sync of the file system is quicker
 
 
@@ -82,12 +80,12 @@ def _make_journal(workspace: Workspace, changes: list[Change], purpose: dict[str
 def apply(
     workspace: Workspace, state: str, changes: list[Change], purpose: dict[str, Any], settle: Settle
 ) -> None:
-    journal, started_ns = _make_journal(workspace, changes, purpose), time.time_ns()
+    journal = _make_journal(workspace, changes, purpose)
     is_done = False
     try:
         os.mkdir(f"{state}/journal", 0o700)
         sync_path(state)
-        save(f"{state}/journal/preparing", journal, sync=True)
+        save(f"{state}/journal/preparing", journal, FORMAT, sync=True)
         with _in(workspace):
             steps = read_only.lift(workspace, journal.steps)
             for path in journal.locks:
@@ -105,8 +103,7 @@ def apply(
         _sync(workspace, steps)
         _enter(state, "swapping", "done")
         is_done = True
-        left = steps if len(changes) <= _FEW else _sweep(workspace, steps, started_ns)
-        _conclude(workspace, state, journal, [swap.clean(workspace, step) for step in left], True, settle)
+        _conclude(workspace, state, journal, [swap.clean(workspace, step) for step in steps], True, settle)
     except BaseException as error:
         is_fault = isinstance(error, Exception)
         if not (is_done and is_fault):
@@ -126,23 +123,11 @@ def _in(workspace: Workspace) -> Iterator[None]:
         raise
 
 
-def _sweep(workspace: Workspace, steps: list[Swap], started_ns: int) -> list[Swap]:
-    """In threads, because freeing a file's blocks can wait on the disk."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    folders: dict[tuple[str, int], list[Swap]] = {}
-    for number, step in enumerate(steps):
-        folders.setdefault((parent(step.temp), number // 256), []).append(step)
-    with ThreadPoolExecutor(16) as threads:
-        sweep = partial(swap.sweep, workspace, quiet_since_ns=started_ns - _COARSEST_CLOCK_NS)
-        return [step for rest in threads.map(sweep, folders.values()) for step in rest]
-
-
 def recover(workspace: Workspace, state: str, settle: Settle, *, was_cut_short: bool = True) -> None:
     for phase in _PHASES:
         path = f"{state}/journal/{phase}"
         if os.access(path, os.F_OK):
-            journal = load(path, Journal)
+            journal = load(path, Journal, FORMAT)
             kept = _finish(workspace, state, read_only.lift(workspace, journal.steps), phase)
             return _conclude(workspace, state, journal, kept, phase == "done", settle, was_cut_short)
     return remove_tree(f"{state}/journal")

@@ -4,7 +4,6 @@ An apply lets the owner write to each for as long as its journal exists, and the
 The journal has those modes among its steps, so both halves can be repeated after a crash.
 """
 
-import os
 import stat
 
 from agentguard.core.apply.swap import Swap, chmod_folder
@@ -24,17 +23,6 @@ def around(workspace: Workspace, changes: list[Change]) -> list[Change]:
     paths = {change.path for change in changes}
     entries = {folder: _folder_at(workspace, folder) for folder in set(map(parent, paths)) - paths}
     return [Change(folder, entry, entry) for folder, entry in entries.items() if _is_closed(entry)]
-
-
-def unwritable(workspace: Workspace, changes: list[Change]) -> dict[str, bool]:
-    """The folders of these changes that we may not write to now, and whether an apply could open each."""
-    found = {}
-    for folder in {parent(change.path) for change in changes}:
-        if not os.access(os.path.join(workspace.path, folder), os.W_OK) and _folder_at(workspace, folder):
-            root, inner = workspace.split(folder)
-            status = root.lstat(inner)
-            found[folder] = status.st_uid == os.geteuid() and not status.st_mode & stat.S_IWUSR
-    return found
 
 
 def lift(workspace: Workspace, steps: list[Swap]) -> list[Swap]:

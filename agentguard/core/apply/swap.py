@@ -177,21 +177,3 @@ def clean(workspace: Workspace, step: Swap) -> str | None:
             kept = f"{folder}{os.path.basename(step.change.path)[:50]}.saved-{name}"
             _move(workspace, temp, kept)
     return kept
-
-
-def sweep(workspace: Workspace, steps: list[Swap], quiet_since_ns: int) -> list[Swap]:
-    """A quick `clean` after a run in which every swap was checked, for steps whose names share a folder.
-
-    A displaced file that nobody has written since need not be hashed again. Returns the other steps.
-    """
-    rest = []
-    with workspace.parent(steps[0].temp) as (fd, _):
-        for step in steps:
-            name, old = os.path.basename(step.temp), step.change.old
-            if old is None:
-                continue
-            if old.type == "file" and os.lstat(name, dir_fd=fd).st_mtime_ns < quiet_since_ns:
-                os.unlink(name, dir_fd=fd)
-            else:
-                rest.append(step)
-    return rest

@@ -115,6 +115,7 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
     session = context.session
     backend = session.backend(confined=not script.unsandboxed)
     announce(context, script, backend.name)
+    context.base = session.plan.history.base()
     with starting(session) as start, shared_loopback(context, script) as loopback:
         job = job_for(context, script, timeout)  # which looks for hidden files, and so lists every folder
         start = start._replace(listed=session.workspace.listing())

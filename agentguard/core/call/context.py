@@ -54,6 +54,7 @@ class Context:
     installs: bool = False  # its command had the network
     reads_masked: bool = True  # what its agent reads has passed the masker
     is_evidence: bool = False  # a command ran, and was no mere reader
+    base: str = ""  # what it started on: see `History.base`
     hints: dict[str, None] = field(default_factory=dict)  # that came up while its command ran
     notes: Notes = NO_NOTES  # for the plan, staged with the draft
     facts: dict[str, Any] = field(default_factory=dict)  # for the log's closing entry
@@ -81,7 +82,7 @@ class Context:
             self.taint(f"the agent read {visible_line(path)}, which the policy marks untrusted")
 
     def taint(self, why: str) -> None:
-        self.session.plan.taint(why)
+        self.session.plan.exposure.taint(why)
 
     def masked(self, value: Any) -> Any:
         return map_leaves(value, lambda leaf: self.masker.mask(leaf) if isinstance(leaf, str) else leaf)

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 from agentguard.base.storage import encode_line
 from agentguard.core import git
-from agentguard.core.apply.read_only import unwritable
 from agentguard.core.call.context import Context
 from agentguard.core.call.stage import write_denied
 from agentguard.core.files import Change, parents
-from agentguard.core.plan.store import Version, listed
+from agentguard.core.plan.conflicts import unwritable
+from agentguard.core.plan.version import Version, listed
 from agentguard.core.policy import always, machine, stricter
 from agentguard.core.policy.always import Words
 from agentguard.core.policy.model import Verdict
@@ -55,7 +55,7 @@ def _verdict(context: Context, tool: Tool) -> tuple[Verdict, str]:
     # A tool's own entry goes before [approvals], but not before the machine's.
     if not named or (key and machine.decides(policy, key) and stricter.verdict(named, found[0]) != named):
         return found
-    if named == "allow" and reaches_out and context.session.plan.version().notes.taints:
+    if named == "allow" and reaches_out and context.session.plan.exposure.taints():
         return "ask", "the agent has taken in untrusted content"
     return named, f'{tool.name} = "{named}" under [tools.approvals]'
 
@@ -66,7 +66,7 @@ def needs_no_review(context: Context, changed: list[Change], version: Version) -
     if (
         session.rehearsing
         or context.approved
-        or version.notes.taints
+        or session.plan.exposure.taints()
         or not (everything or session.auto_apply)
     ):
         return False

@@ -5,7 +5,6 @@ validate arguments -> decide (policy) -> act (confined, into a draft) -> stage -
 
 import os
 import threading
-from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -13,21 +12,23 @@ from typing import Any
 from agentguard.base.display import some, visible_line
 from agentguard.base.storage import encode_line
 from agentguard.core.apply.apply import apply, ready, recover
-from agentguard.core.apply.read_only import unwritable
 from agentguard.core.call import gate, record
 from agentguard.core.call.context import Approver, Context, Question, Reply
 from agentguard.core.call.sizes import excess
-from agentguard.core.call.stage import judge_edits, stage
-from agentguard.core.decide.approve import carry_out
+from agentguard.core.call.stage import changes_in, judge_edits, stage
+from agentguard.core.decide.decision import Approval, Decision
+from agentguard.core.decide.transaction import Report
+from agentguard.core.decide.verdicts import carry_out
 from agentguard.core.files import Change
-from agentguard.core.plan.garbage import using_blobs
+from agentguard.core.plan.conflicts import unwritable
 from agentguard.core.plan.notes import Action
+from agentguard.core.plan.operations import Operation
 from agentguard.core.plan.parts import extent, part_to_apply
-from agentguard.core.plan.store import Version
+from agentguard.core.plan.version import Version
 from agentguard.core.session import Session
 from agentguard.core.tool import Tool, ToolPermission, stages
 from agentguard.errors import Denied, Failed, GuardError, Status
-from agentguard.results import Result, as_guard_error, error_result
+from agentguard.results import Result, as_guard_error, error_result, refusal_facts
 
 _DEEPEST = 100
 _MOST_KEPT, _LONGEST_KEPT = 20, 4096
@@ -45,12 +46,13 @@ def call(
     except GuardError as error:  # with no policy there is no call, but the attempt is logged
         facts: dict[str, Any] = {"call": os.urandom(6).hex(), "tool": tool}
         session.record("tool_requested", **facts, arguments=_for_log(arguments, excess(tool, arguments)))
-        session.record("tool_completed", **facts, **record.refusal_facts(error))
+        session.record("tool_completed", **facts, **refusal_facts(error))
         return error_result(error)
-    return record.result(context, _Call(context).run(arguments))
+    with session.reading():  # also while a person is asked: a no brings back content that no plan names then
+        return record.result(context, _Call(context).run(arguments))
 
 
-def run_action(session: Session, action: Action) -> Reply:
+def run_action(session: Session, action: Action) -> Report:
     context = Context(session, "run_command", session.masker(), approved=action)
     was_empty = not context.view.staged
     ending = _Call(context).run({"command": action.command, "cwd": action.cwd or "."})
@@ -59,7 +61,7 @@ def run_action(session: Session, action: Action) -> Reply:
         report += (
             f"\nIts effects ({extent(ending.changed)}) {'start the next' if was_empty else 'join the'} plan."
         )
-    return Reply(report, data=context.masked(ending.reply.data))
+    return Report(report, context.masked(ending.reply.data))
 
 
 class _Call:
@@ -79,8 +81,7 @@ class _Call:
             tool = self.session.tools.find(context.tool, context.policy)
             context.arguments, context.repairs = tool.prepare(arguments)
             gate.admit(context, tool)
-            with ExitStack() as held:
-                status = self._change(tool, held) if stages(tool) else self._look(tool)
+            status = self._change(tool) if stages(tool) else self._look(tool)
         except (GuardError, OSError) as caught:
             error = as_guard_error(caught)
             status = error.status
@@ -107,7 +108,7 @@ class _Call:
         self.reply = value if tool.builtin else _custom_reply(tool, value)
         return "ok"
 
-    def _change(self, tool: Tool, held: ExitStack) -> Status:
+    def _change(self, tool: Tool) -> Status:
         context, session = self.context, self.session
         while True:
             with session.writing():
@@ -120,12 +121,10 @@ class _Call:
                     if answer.refusal:
                         raise answer.refusal
                     after = self._stage(tool)
-                    record.step(context, before, after)
+                    if context.is_evidence:
+                        record.evidence(context, changes_in(context.view))
                     if self._apply_if_allowed(after):
                         return "ok"
-                    if self.changed and context.approver:  # a no brings back content that no plan names now
-                        held.callback(session.tidy)
-                        held.enter_context(using_blobs(session.state))
                     break
             context.answers[answer] = gate.ask_about_call(context, answer.text, answer.always)
         return self._gate(before, after)
@@ -166,7 +165,7 @@ class _Call:
         except Denied:
             with session.writing():  # a no takes this call back, unless all it did was to submit
                 if notes.summary is None and session.plan.version().digest == after.digest:
-                    session.plan.put_back(before)
+                    session.plan.go_back(Operation(kind="revert", by=session.approver_name), before)
                     session.record("plan_reverted", digest=before.digest)
             raise
         what, then = "an action", "Call submit_plan when done."
@@ -183,7 +182,9 @@ class _Call:
         with session.writing():
             recover(session)
             actions = session.plan.version().notes.actions
-            done = carry_out(session, digest, (), run_action, tell=False)
+            done = carry_out(session, Decision(digest=digest, approval=Approval()), run_action, tell=False)
+            if done.refusal:
+                raise done.refusal
             self.changed = list(session.plan.version().staged.values())  # what the actions wrote
         for key, ran in zip(actions, done.data["actions"], strict=True):
             if key in self.context.notes.actions:  # this call's own command

@@ -151,7 +151,7 @@ def weigh(session: Session, script: Script) -> Permit:
         and always.covers(session.state, policy, script.asked)
     ):
         reasons["ask"] = []
-    if outward and session.plan.version().notes.taints:
+    if outward and session.plan.exposure.taints():
         reasons["ask"].append(f"the agent has taken in untrusted content, and {outward[0]}")
     if reasons["deny"]:
         hint = f"do without it. {machine.who_can_change(policy, _denying_key(policy, script))}"

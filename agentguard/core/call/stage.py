@@ -2,22 +2,20 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from agentguard.base.display import some, take, visible_line
 from agentguard.core import git
+from agentguard.core.call import record
 from agentguard.core.call.context import Context
-from agentguard.core.drop import GIT_TOPIC, drop, has_git_data, keep
 from agentguard.core.files import Change, Draft, Entry, is_dir, parents
 from agentguard.core.log.mask import MASK
+from agentguard.core.plan.drop import GIT_TOPIC, has_git_data
 from agentguard.core.plan.garbage import LARGE
-from agentguard.core.plan.history import new_bytes
 from agentguard.core.plan.notes import NO_NOTES, Notes
-from agentguard.core.plan.parts import part_to_drop
 from agentguard.core.plan.protections import protected_error
-from agentguard.core.plan.store import listed, weight
+from agentguard.core.plan.version import Update, Version, files_among, new_bytes, noting, weight
 from agentguard.core.policy import machine
 from agentguard.core.policy.model import Policy
 from agentguard.errors import Denied
@@ -34,7 +32,7 @@ def write_denied(policy: Policy) -> Denied:
     return Denied("write_denied", message, hint)
 
 
-def _changes_in(draft: Draft) -> list[Change]:
+def changes_in(draft: Draft) -> list[Change]:
     """What the call did, against the plan's view before it and not against the disk."""
     made = []
     for path, edit in draft.edits.items():
@@ -47,7 +45,7 @@ def _changes_in(draft: Draft) -> list[Change]:
 def judge_edits(context: Context) -> None:
     """A file tool's draft stands or falls whole."""
     draft, session = context.view, context.session
-    made = _changes_in(draft)
+    made = changes_in(draft)
     _keep_out_of_scratch(context, made)
     triggers = git.Triggers(draft)
     for change in sorted(made, key=lambda change: change.is_folder):
@@ -121,14 +119,14 @@ def _check_masks(context: Context, made: list[Change]) -> None:
 def stage(context: Context) -> list[Change]:
     """Returns this call's changes as the plan now holds them."""
     draft, plan, notes = context.view, context.session.plan, context.notes
-    made, before = _changes_in(draft), plan.version().notes
+    made, before = changes_in(draft), plan.version().notes
     # A summary describes the plan as it was submitted.
     outdated = Notes(summary=before.summary if made or notes.actions else None)
     if has_git_data(made) and GIT_TOPIC in before.remarks:
         outdated = replace(outdated, remarks={GIT_TOPIC: ""})
     if not made:
         if notes != NO_NOTES:
-            context.facts["digest"] = plan.update({}, notes, outdated).digest
+            context.facts["digest"] = _stage_notes(context, outdated).digest
         return []
     context.session.garbage |= new_bytes([*made, *map(Change.reversed, made)]) >= LARGE
     _check_caps(context, made)
@@ -146,9 +144,18 @@ def stage(context: Context) -> list[Change]:
     diff = _diff(draft, made)
     installed = _installed(draft, made) if context.installs else set()
     edits = {it.path: draft.edits[it.path]._replace(installed=it.path in installed) for it in made}
-    version = plan.update(edits, notes, outdated)
+    version = plan.change(record.step(context, made), Update(edits, noting(notes, outdated)))
     context.facts.update(digest=version.digest, changes=[change.for_log() for change in made], diff=diff)
     return [version.staged[change.path] for change in made if change.path in version.staged]
+
+
+def _stage_notes(context: Context, outdated: Notes) -> Version:
+    """A call that changed no file is a step only if it left a new action."""
+    plan, notes = context.session.plan, context.notes
+    update = Update(notes=noting(notes, outdated))
+    if plan.version().updated(update).digest != plan.version().digest:
+        return plan.change(record.step(context, []), update)
+    return plan.annotate(replace(notes, actions={}), outdated)
 
 
 def _installed(draft: Draft, made: list[Change]) -> set[str]:
@@ -158,32 +165,10 @@ def _installed(draft: Draft, made: list[Change]) -> set[str]:
     return {it.path for it in made if not (it.new and it.new.hash in others)}
 
 
-def discard(context: Context, select: Callable[[Change], bool]) -> list[Change]:
-    """Take the agent's own changes out of the plan again. Returns those that went."""
-    dropped = part_to_drop(context.view, select)
-    if dropped:
-        if has_git_data(dropped):  # commits are work that the files do not show
-            keep(context.session, context.session.plan.version(), dropped)
-        with context.session.plan.taking_back([change.path for change in dropped]):
-            version = drop(context.session, dropped)
-        context.facts.update(changes=[it.reversed().for_log() for it in dropped], digest=version.digest)
-    return dropped
-
-
-def withdraw(context: Context, command: str) -> int:
-    """Take the agent's own actions out: those with this command, or all for `.`. Returns their number."""
-    plan = context.session.plan
-    notes = plan.version().notes
-    actions = {key: it for key, it in notes.actions.items() if command.strip() in (".", it.command)}
-    if actions:
-        context.facts["digest"] = plan.update({}, drop=Notes(actions, summary=notes.summary)).digest
-    return len(actions)
-
-
 def _diff(draft: Draft, made: list[Change]) -> str:
     from agentguard.core.review.diff import diff_parts
 
-    files = [change for change in listed(made) if not git.role_of(change)]
+    files = files_among(made)
     small = [it for it in files if all(side.size <= _LARGEST_SEARCHED for side in (it.old, it.new) if side)]
     diffs, room = [], _LONGEST_DIFF_LOGGED
     for change in small[:_MOST_DIFFS_LOGGED]:

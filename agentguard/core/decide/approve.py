@@ -1,101 +1,80 @@
-"""What a person's yes to a digest sets off: the plan is applied, and its actions run."""
+"""What a person's yes sets off: the plan is applied, and its actions run."""
 
 from collections.abc import Callable
 
 from agentguard.base.display import some, visible_line
 from agentguard.core import git
 from agentguard.core.apply.apply import apply
-from agentguard.core.call.context import Reply
+from agentguard.core.decide.decision import Approval
+from agentguard.core.decide.transaction import Report, occupied
 from agentguard.core.plan.idle import release_others
 from agentguard.core.plan.notes import Action, Notes
+from agentguard.core.plan.operations import Operation
 from agentguard.core.plan.parts import extent, part_to_apply
 from agentguard.core.plan.selection import Only, nothing_selected, selection
-from agentguard.core.plan.store import Version, listed
+from agentguard.core.plan.version import Update, listed
+from agentguard.core.policy.always import Saved
 from agentguard.core.session import Session
 from agentguard.errors import Conflict, Invalid
 
-_SHORTEST_DIGEST = 12
+RunAction = Callable[[Session, Action], Report]  # an action takes the path of any call, which lies above
+_Runs = list[tuple[Session, Action]]  # each with the session of the policy that allowed it
 
 
-def carry_out(
-    session: Session, digest: str, only: Only, run: Callable[[Session, Action], Reply], *, tell: bool
-) -> Reply:
+def approve(session: Session, approval: Approval, run_action: RunAction, *, tell: bool) -> Report:
     """The caller holds `writing()`, so the actions run on what was reviewed. `tell` is for the agent."""
-    version = session.plan.version()
-    check_digest(version, digest)
+    report, runs = _release_actions(session) if approval.actions else _apply(session, approval.only, tell)
+    session.change_always(Saved(list(approval.always)))
+    lines, endings = [report.text], []
+    for runner, action in runs:
+        ran = run_action(runner, action)
+        lines.append(ran.text)
+        endings.append({"command": action.command, **ran.data})
+        if tell:
+            session.plan.inbox.tell(ran.text)
+    return Report("\n".join(filter(None, lines)), report.data | {"actions": endings})
+
+
+def _apply(session: Session, only: Only, tell: bool) -> tuple[Report, _Runs]:
+    version = occupied(session)
     changes, actions = list(version.staged.values()), version.notes.actions
     if select := selection(only, version.staged):
-        changes, actions = (
-            part_to_apply(version.staged, lambda it: not git.role_of(it) and select(it.path)),
-            {},
+        changes = part_to_apply(
+            version.staged, lambda change: not git.role_of(change) and select(change.path)
         )
+        actions = {}
         if not changes:
             raise nothing_selected()
-    runners = _prepare(session, actions)
+    runs = _prepare(session, actions)
     paths = [change.path for change in listed(changes)]
     what = f"your changes to {some(paths)}" if select else "your plan"
     notice = f"the person approved and applied {what}" if tell else ""
     apply(session, changes, session.approver_name, actions, notice)
     if not select:
         release_others(session.state, session.plan.name)
-    lines = [f"Applied {extent(changes)}. `agentguard undo` takes that back."] if paths else []
-    return _run_each(session, runners, run, lines, paths, tell=tell)
+    text = f"Applied {extent(changes)}. `agentguard undo` takes that back." if paths else ""
+    return Report(text, {"paths": paths}), runs
 
 
-def run_actions(session: Session, digest: str, run: Callable[[Session, Action], Reply]) -> Reply:
-    """On the plan as it is. Nothing is applied."""
-    version = session.plan.version()
-    check_digest(version, digest, "run")
+def _release_actions(session: Session) -> tuple[Report, _Runs]:
+    """Take them out of the plan, for good, before any runs."""
+    plan, version = session.plan, session.plan.version()
     if not (actions := version.notes.actions):
         raise Invalid("invalid_arguments", "no action waits in the plan", "leave out --actions to apply it.")
-    runners = _prepare(session, actions)
+    runs = _prepare(session, actions)
     session.record("actions_approved", sync=True, by=session.approver_name, digest=version.digest)
-    keys = list(Notes(actions=actions).stored())
-    session.plan.steps.spend(keys)
-    session.plan.write({}, dict.fromkeys(keys), sync=True)
-    session.plan.tell("the person let your actions run. Nothing was applied: go on, and submit when done")
-    return _run_each(session, runners, run, ["Nothing was applied."], [], tell=True)
+    keys = tuple(Notes(actions=actions).stored())
+    operation = Operation(kind="actions", by=session.approver_name, spent=keys)
+    plan.change(operation, Update(notes=dict.fromkeys(keys)))
+    plan.inbox.tell("the person let your actions run. Nothing was applied: go on, and submit when done")
+    return Report("Nothing was applied.", {"paths": []}), runs
 
 
-def _prepare(session: Session, actions: dict[str, Action]) -> list[tuple[Session, Action]]:
-    runners = [(_runner(session, action), action) for action in actions.values()]
-    if any(it.script.network or it.script.unsandboxed for it in actions.values()):
+def _prepare(session: Session, actions: dict[str, Action]) -> _Runs:
+    runs = [(_runner(session, action), action) for action in actions.values()]
+    if any(action.script.network or action.script.unsandboxed for action in actions.values()):
         session.plan.clear_scratch()  # scratch can hold code, and no review showed it
-    return runners
-
-
-def _run_each(
-    session: Session,
-    runners: list[tuple[Session, Action]],
-    run: Callable[[Session, Action], Reply],
-    lines: list[str],
-    paths: list[str],
-    *,
-    tell: bool,
-) -> Reply:
-    ran = []
-    for runner, action in runners:
-        report = run(runner, action)
-        lines.append(report.text)
-        ran.append({"command": action.command, **report.data})
-        if tell:
-            session.plan.tell(report.text)
-    return Reply("\n".join(lines), data={"paths": paths, "actions": ran})
-
-
-def check_digest(version: Version, digest: object, done: str = "applied") -> None:
-    if not isinstance(digest, str) or len(digest) < _SHORTEST_DIGEST:
-        message = f"a digest needs at least {_SHORTEST_DIGEST} characters"
-        raise Invalid("invalid_arguments", message, "`agentguard diff` shows the plan and its digest.")
-    if version.empty or not version.digest.startswith(digest.lower()):
-        fault = f"the digest {visible_line(digest[:64])} is not that of the plan as it is now"
-        raise Conflict("stale_digest", f"{fault}; nothing was {done}", "review it again: `agentguard diff`.")
-
-
-def check_unmoved(version: Version, digest: str | None) -> None:
-    """For a decision that needs no digest, and that can be about an empty plan."""
-    if digest not in (None, version.digest):
-        check_digest(version, digest, "changed")
+    return runs
 
 
 def _runner(session: Session, action: Action) -> Session:

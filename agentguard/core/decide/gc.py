@@ -16,6 +16,7 @@ from agentguard.base.display import size, some
 from agentguard.base.storage import locked, remove_tree
 from agentguard.core.plan import garbage
 from agentguard.core.plan.caches import AT_ONCE
+from agentguard.core.plan.history import History
 from agentguard.core.plan.idle import between_calls, is_idle
 from agentguard.core.plan.jobs import is_held, job_folders
 from agentguard.core.plan.store import PlanStore, stored_plans
@@ -26,9 +27,9 @@ from agentguard.results import Result, error_result
 _SHARED_CACHES = ("cache", "cache.layers", "cache.podman", "cache.docker", "cache.apptainer")
 # Each kind: what it is, and its paths. A * is one name.
 _KINDS = {
-    "plans": ("changes that wait", "plans/*/plan.jsonl plans/*/seen.jsonl journal"),
-    "steps": ("earlier versions, for rewind", "plans/*/steps plans/*/steps.jsonl"),
-    "undo": ("for undo, redo and restore; `undo.keep` sets how many", "undo redo plans/*/rejected"),
+    "plans": ("changes that wait", "plans/*/*.jsonl journal"),
+    "steps": ("earlier versions, for rewind", "history history.jsonl"),
+    "undo": ("for undo, redo and restore; `undo.keep` sets how many", ""),
     "log": ("the audit log and its evidence", "audit"),
     "sandboxes": ("layers, mirrors and scratch", "plans/*/sandbox plans/*/jobs plans/*/try cache.runs"),
     "caches": (
@@ -72,6 +73,8 @@ def _free(state: str) -> tuple[int, bool]:
         with garbage.alone_with_blobs(state):  # so no command starts meanwhile
             freed += garbage.collect(state) if os.path.isdir(f"{state}/blobs") else 0
             freed += _free_caches(state)
+            with closing(History(state)) as history:
+                history.remove_strays()
     except BlockingIOError:
         busy = True
     return freed, busy
@@ -101,9 +104,10 @@ def _free_plan(plan: PlanStore) -> int:
             freed += _remove(f"{job}/sandbox")
     with suppress(BlockingIOError), locked(f"{plan.folder}/try.lock", AT_ONCE):
         freed += _remove(f"{plan.folder}/try")
-    if plan.steps.is_closed:
-        freed += _used(f"{plan.folder}/steps")
-        plan.steps.forget()
+    past = plan.past()
+    forgettable = [it for it in (*past.set_aside, *past.outdated()) if not it.is_reversible]
+    freed += sum(_used(plan.history.detail_file(operation)) for operation in set(forgettable))
+    plan.history.forget(forgettable)
     return freed
 
 
@@ -138,6 +142,9 @@ def _survey(state: str) -> tuple[Counter[str], Counter[str]]:
         kept[kind] += used
         if kind == "other" and used:
             others[path] = used
+    with closing(History(state)) as history:
+        used = sum(_used(history.detail_file(it)) for it in history.operations() if it.is_reversible)
+    kept["undo"], kept["steps"] = used, max(0, kept["steps"] - used)
     for kind, hashes in zip(("plans", "undo", "steps"), garbage.uses(state), strict=True):
         used = sum(_used(f"{state}/blobs/{hash}") for hash in hashes)
         kept[kind] += used

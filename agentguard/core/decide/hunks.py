@@ -2,16 +2,15 @@
 
 import re
 import time
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from agentguard.base.display import take, visible_line
 from agentguard.core import git
+from agentguard.core.decide.decision import Hunks
 from agentguard.core.files import Change, View
 from agentguard.core.session import Session
 from agentguard.errors import Invalid
 
-Hunks = str | Iterable[str]  # each PATH:N
 _MOST_LINES, _LONGEST_LINE = 40, 200  # that the agent is shown
 _MOST_READ = 1_000_000  # characters
 

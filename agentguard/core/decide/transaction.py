@@ -1,71 +1,49 @@
-"""What each of a person's decisions has around it: the lock, the log of a refusal, and a result."""
+"""What every decision has around it: the plan's lock, a check of the digest, and the log of a refusal."""
 
-import math
-import time
 from collections.abc import Callable
-from functools import wraps
-from typing import Concatenate, ParamSpec
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
+from agentguard.base.display import visible_line
 from agentguard.core.apply.apply import recover
-from agentguard.core.call.context import Reply
-from agentguard.core.call.record import plan_result, refusal_facts
-from agentguard.core.plan.conflicts import find_conflicts
-from agentguard.core.plan.store import PlanStore, Version, stored_plans
-from agentguard.core.review.evidence import trials
+from agentguard.core.decide.status import status
+from agentguard.core.plan.version import Version
 from agentguard.core.session import Session
-from agentguard.errors import Failed, GuardError
-from agentguard.results import Evidence, Plan, Result, as_guard_error, error_result
+from agentguard.errors import Conflict, Failed, GuardError, Invalid
+from agentguard.results import Result, as_guard_error, error_result, refusal_facts
 
-P = ParamSpec("P")
-_POLL_SECONDS = 0.1
-
-
-def status(session: Session, store: PlanStore | None = None) -> Plan | None:
-    store = store or session.plan
-    version = store.version()
-    conflicts = find_conflicts(session.workspace, version, version.staged)
-    plan = plan_result(store.name, version, version.staged.values(), conflicts)
-    evidence = [Evidence(it.ran.command, it.ran.exit_code, it.current) for it in trials(store, version)]
-    return plan and replace(plan, evidence=evidence)
+_SHORTEST_DIGEST = 12
 
 
-def wait(session: Session, timeout: float | None, any_plan: bool) -> Plan | None:
-    deadline = math.inf if timeout is None else time.monotonic() + timeout
-    stores = {session.plan.name: session.plan}
-    while True:
-        for name in stored_plans(session.state) if any_plan else ():
-            stores[name] = stores.get(name) or PlanStore(session.state, name)
-        for store in stores.values():
-            if store.version().submitted and (plan := status(session, store)) and plan.submitted:
-                return plan
-        if not time.monotonic() < deadline:
-            return None
-        time.sleep(_POLL_SECONDS)
+class Report(Struct, frozen=True):
+    """What was done. With `refusal`, the rest was not."""
+
+    text: str
+    data: dict[str, Any] = {}
+    refusal: GuardError | None = None
 
 
-def operation(act: Callable[Concatenate[Session, P], Reply]) -> Callable[Concatenate[Session, P], Result]:
-    """Run with the plan locked, and make a result of whatever happens."""
-
-    @wraps(act)
-    def run(session: Session, /, *arguments: P.args, **keywords: P.kwargs) -> Result:
+def transaction(session: Session, name: str, act: Callable[[], Report]) -> Result:
+    """Run `act` with the plan locked, and make a result of whatever happens. `name` is for the log."""
+    try:
+        session.load()
+        session.masker()
         try:
-            session.load()
-            session.masker()
-            try:
-                with session.writing():
-                    recover(session)
-                    reply = act(session, *arguments, **keywords)
-                return Result("ok", reply.text, reply.data, status(session))
-            except (GuardError, OSError) as caught:
-                facts = refusal_facts(as_guard_error(caught))
-                session.record("operation_refused", operation=act.__name__, by=session.approver_name, **facts)
-                return replace(error_result(caught), plan=status(session))
+            with session.writing():
+                recover(session)
+                report = act()
         except (GuardError, OSError) as caught:
-            return error_result(caught)
-
-    return run
+            report = Report("", refusal=as_guard_error(caught))
+        if report.refusal is None:
+            return Result("ok", report.text, report.data, status(session))
+        facts = refusal_facts(report.refusal)
+        session.record("operation_refused", operation=name, by=session.approver_name, **facts)
+        output = f"{report.text}\n{report.refusal}".lstrip()
+        return replace(error_result(report.refusal), output=output, data=report.data, plan=status(session))
+    except (GuardError, OSError) as caught:
+        return error_result(caught)
 
 
 def occupied(session: Session) -> Version:
@@ -74,3 +52,18 @@ def occupied(session: Session) -> Version:
         hint = "`agentguard status` lists plans."
         raise Failed("empty_plan", f"the plan {session.plan.name} is empty", hint)
     return version
+
+
+def check_digest(version: Version, digest: object, done: str = "applied") -> None:
+    if not isinstance(digest, str) or len(digest) < _SHORTEST_DIGEST:
+        message = f"a digest needs at least {_SHORTEST_DIGEST} characters"
+        raise Invalid("invalid_arguments", message, "`agentguard diff` shows the plan and its digest.")
+    if version.empty or not version.digest.startswith(digest.lower()):
+        fault = f"the digest {visible_line(digest[:64])} is not that of the plan as it is now"
+        raise Conflict("stale_digest", f"{fault}; nothing was {done}", "review it again: `agentguard diff`.")
+
+
+def check_unmoved(version: Version, digest: str | None) -> None:
+    """For a decision that needs no digest, and that can be about an empty plan."""
+    if digest not in (None, version.digest):
+        check_digest(version, digest, "changed")

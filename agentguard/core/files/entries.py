@@ -1,7 +1,7 @@
 """What a path holds, and a change from one holding to another."""
 
 from enum import StrEnum
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from agentguard.results import Kind
 
@@ -72,10 +72,6 @@ class Change(NamedTuple):
 
     def reversed(self) -> "Change":
         return Change(self.path, self.new, self.old)
-
-    def stored(self) -> tuple[Any, ...]:
-        """The first release takes a longer row for damage, and one of its servers may still be running."""
-        return self if self.installed else self[:-1]
 
     def for_log(self) -> dict[str, str | None]:
         before = self.old and (self.old.hash or self.old.type)

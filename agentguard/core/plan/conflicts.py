@@ -1,13 +1,14 @@
 """Where the workspace no longer holds what a change was made against."""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 
 from agentguard.base.display import some
 from agentguard.base.storage import is_within
 from agentguard.core import git
 from agentguard.core.files import ABSENT, Change, Staged, View, Workspace, is_dir, join, parent
-from agentguard.core.plan.store import Version
+from agentguard.core.plan.version import Version
 from agentguard.errors import Conflict
 
 BRANCH = ".git/HEAD"  # how a switch of branch is named among the conflicts
@@ -57,6 +58,17 @@ def check(workspace: Workspace, changes: Iterable[Change], hint: str) -> list[Ch
             "make the change again with git. `agentguard reject --only .git` drops a plan's git data.",
         )
     return [change for change in found.values() if change and change.old != change.new]
+
+
+def unwritable(workspace: Workspace, changes: list[Change]) -> dict[str, bool]:
+    """The folders of these changes that we may not write to now, and whether an apply could open each."""
+    found = {}
+    for folder in {parent(change.path) for change in changes}:
+        if not os.access(os.path.join(workspace.path, folder), os.W_OK) and is_dir(workspace.stat(folder)):
+            root, inner = workspace.split(folder)
+            status = root.lstat(inner)
+            found[folder] = status.st_uid == os.geteuid() and not status.st_mode & stat.S_IWUSR
+    return found
 
 
 def conflict_error(paths: list[str], hint: str) -> Conflict:

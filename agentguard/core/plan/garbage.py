@@ -1,24 +1,27 @@
-"""Which stored content is still needed, and freeing the rest."""
+"""Which stored content is still needed, by following references from the plans and the history.
+
+Whoever reads or stores content holds `using_blobs`. It is freed only while nobody does.
+"""
 
 import fcntl
 import glob
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, closing, suppress
 from typing import NamedTuple
 
-from agentguard.base.storage import Ledger, encode_line, load, locked
+from msgspec import Struct
+
+from agentguard.base.storage import load, locked
 from agentguard.core import git
-from agentguard.core.plan.history import Changeset
-from agentguard.core.plan.steps import Steps
-from agentguard.core.plan.store import stored_plans
+from agentguard.core.files import Change, Entry
+from agentguard.core.plan.history import History
+from agentguard.core.plan.operations import WRITES, Operation
+from agentguard.core.plan.store import FORMAT, PlanStore, stored_plans
 from agentguard.errors import GuardError
 
 LARGE = 1_000_000  # bytes. Once this much may have lost its use, it is worth a look
 MOST_FOR_STEPS = 256 << 20  # of content that only earlier steps name, in all of a workspace's plans
-_HASH = re.compile(rb'"([0-9a-f]{64})"')
-_LARGE_ENTRY = re.compile(rb'",[0-9]{7,}\]')
 
 
 class Uses(NamedTuple):
@@ -29,13 +32,19 @@ class Uses(NamedTuple):
     steps: set[str]
 
 
+class _Unfinished(Struct):
+    """As much of an apply's journal as names content."""
+
+    steps: list[tuple[Change, str]]
+
+
 def using_blobs(state: str) -> AbstractContextManager[None]:
-    """Held from storing content until a plan or a changeset names it, and while a no may bring it back."""
+    """While it is held, all that a version named when it was taken stays, and so does what is stored."""
     return locked(f"{state}/blobs.lock", fcntl.LOCK_SH)
 
 
 def alone_with_blobs(state: str) -> AbstractContextManager[None]:
-    """Raises `BlockingIOError` while any plan is being written."""
+    """Raises `BlockingIOError` while any plan is being read or written."""
     return locked(f"{state}/blobs.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
@@ -70,51 +79,54 @@ def collect(state: str) -> int:
     return sum(sizes[name] for name in going)
 
 
-def _in_last_steps(state: str) -> set[str]:
-    """So that a rewind can always be taken back."""
-    found = set()
-    for name in stored_plans(state):
-        with closing(Steps(f"{state}/plans/{name}")) as steps:
-            for last in steps.entries()[-1:]:
-                found |= _hashes(encode_line(steps.plan_at(last.step)[0]))
-    return found
-
-
 def uses(state: str) -> Uses:
-    def files(*patterns: str) -> Iterator[str]:
-        return (path for it in patterns for path in glob.glob(f"{glob.escape(state)}/{it}"))
-
-    plans = set[str]().union(*map(_named_in, files("journal/*")))
-    for path in files("plans/*/plan.jsonl"):
-        with closing(Ledger(path)) as ledger:
-            plans |= _hashes(encode_line(ledger.load()))
-    records = set[str]().union(
-        *map(_needed_to_undo, files("undo/*.json", "redo/*.json")),
-        *map(_named_in, files("plans/*/rejected/*.json")),
-    )
-    steps = set[str]().union(*map(_named_in, files("plans/*/steps/*.json")))
+    plans, records, steps = set[str](), set[str](), set[str]()
+    for name in stored_plans(state):
+        with closing(PlanStore(state, name)) as plan:
+            plans |= _sides(plan.version().staged.values())
+    for path in glob.glob(f"{glob.escape(state)}/journal/*"):
+        if not path.endswith(".tmp"):
+            with suppress(FileNotFoundError):  # `gc` also counts while an apply runs
+                plans |= _sides(change for change, _ in load(path, _Unfinished, FORMAT).steps)
+    with closing(History(state)) as history:
+        for operation in history.operations():
+            with suppress(FileNotFoundError):  # a command has no detail
+                to_reverse, to_rewind = _named_by(history, operation)
+                records |= to_reverse
+                steps |= to_rewind
     return Uses(plans, records - plans, steps - records - plans)
 
 
-def _read(path: str) -> bytes:
-    with suppress(FileNotFoundError), open(path, "rb") as file:  # a recovery takes no lock on the blobs
-        return file.read()
-    return b""
+def _named_by(history: History, operation: Operation) -> tuple[set[str], set[str]]:
+    """The content that it takes to reverse the operation, and to see or rewind the steps before it."""
+    detail = history.detail(operation)
+    earlier = _sides(detail.earlier.values())
+    if operation.kind in WRITES:
+        return _needed_to_undo(detail.made) if operation.is_reversible else set(), earlier
+    shown = _sides(detail.made) if operation.kind == "step" else set()
+    return earlier if operation.is_reversible else set(), earlier | shown
 
 
-def _hashes(data: bytes) -> set[str]:
-    return set(map(bytes.decode, _HASH.findall(data)))
+def _needed_to_undo(made: list[Change]) -> set[str]:
+    """Not a large file that was written. Undo goes ahead only if the workspace still has that."""
+    written = (it.new for it in made if it.new and (it.new.size < LARGE or git.role_of(it)))
+    return _hashes([*written, *(change.old for change in made)])
 
 
-def _named_in(path: str) -> set[str]:
-    return _hashes(_read(path))
+def _in_last_steps(state: str) -> set[str]:
+    """So that a rewind can always be taken back."""
+    found = set[str]()
+    for name in stored_plans(state):
+        with closing(PlanStore(state, name)) as plan, suppress(GuardError):
+            past = plan.past()
+            for last in past.steps[-1:]:
+                found |= _sides(plan.history.version_after(last, past, plan.version()).staged.values())
+    return found
 
 
-def _needed_to_undo(path: str) -> set[str]:
-    """Not a large file that the apply wrote. Undo goes ahead only if the workspace still has that."""
-    data = _read(path)
-    if not _LARGE_ENTRY.search(data):
-        return _hashes(data)
-    changes = load(path, Changeset).changes
-    written = (it.new for it in changes if it.new and (it.new.size < LARGE or git.role_of(it)))
-    return {entry.hash for entry in (*written, *(it.old for it in changes)) if entry}
+def _sides(changes: Iterable[Change | None]) -> set[str]:
+    return _hashes(entry for change in changes if change for entry in (change.old, change.new))
+
+
+def _hashes(entries: Iterable[Entry | None]) -> set[str]:
+    return {entry.hash for entry in entries if entry and entry.hash}

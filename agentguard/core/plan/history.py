@@ -1,67 +1,136 @@
-"""Stacks of changes: what undo takes back, what redo makes again, and rejected plans."""
+"""A workspace's one history. `steps`, `rewind`, `restore`, `undo`, the evidence and `gc` all read it.
+
+history.jsonl       the operations of every plan, in order
+history/ID.json     each one's detail
+
+An operation is recorded before the plan changes, so whatever leaves a plan can be found again.
+"""
 
 import contextlib
 import os
-import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from msgspec import Struct
+import msgspec
 from msgspec.structs import replace
 
-from agentguard.base.storage import load, save
-from agentguard.core.files import Change
+from agentguard.base.storage import Ledger, load, save
+from agentguard.core.plan.operations import WRITES, Detail, Kind, Operation
+from agentguard.core.plan.past import Past
+from agentguard.core.plan.version import EMPTY, Update, Version
+from agentguard.errors import Failed
 
-_NUMBERED = re.compile(r"\d{9}\.json")
-
-
-class Changeset(Struct, frozen=True):
-    plan: str
-    digest: str
-    changes: list[Change]
-    notes: dict[str, Any]  # of a rejected plan, as they are stored
-    left: list[Change] = []  # what stayed in the plan of files whose hunks were rejected
+MOST_REJECTED = 512 << 20  # bytes, for one plan
 
 
-class Stack:
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+class History:
+    """Whoever records an operation holds its plan's `writing()`, or the right to change the workspace."""
 
-    def _names(self) -> list[str]:
-        os.makedirs(self._folder, 0o700, exist_ok=True)
-        return sorted(filter(_NUMBERED.fullmatch, os.listdir(self._folder)))
+    def __init__(self, state: str) -> None:
+        self.folder = f"{state}/history"
+        self._operations: dict[str, Operation] = {}
+        self._ledger = Ledger(f"{state}/history.jsonl", self._observe)
 
-    def top(self) -> str | None:
-        return next(reversed(self._names()), None)
+    def _observe(self, updates: dict[str, Any], reset: bool) -> None:
+        if reset:
+            self._operations = {}
+        for id, operation in msgspec.convert(updates, dict[str, Operation | None]).items():
+            if operation:
+                self._operations[id] = operation
+            else:
+                self._operations.pop(id, None)
 
-    def next_name(self) -> str:
-        last = (self.top() or "0").removesuffix(".json")
-        return f"{int(last) + 1:09d}.json"
+    @property
+    def compactions(self) -> int:
+        return self._ledger.compactions
 
-    def read(self, name: str) -> Changeset:
-        return load(f"{self._folder}/{name}", Changeset)
+    def operations(self, plan: str | None = None) -> list[Operation]:
+        """Oldest first."""
+        with self._ledger.lock:
+            self._ledger.load()
+            return [it for it in self._operations.values() if plan is None or it.plan == plan]
 
-    def write(self, name: str, changeset: Changeset, keep: int) -> bool:
-        """Returns whether it is time to look for content that nothing names any more."""
-        rows = [change.stored() for change in changeset.changes]
-        save(f"{self._folder}/{name}", replace(changeset, changes=rows), sync=True)
-        oldest = self._names()[:-keep]
-        for old in oldest:
-            self.remove(old)
-        return bool(oldest) or name.endswith("0.json")
+    def find(self, id: str) -> Operation | None:
+        with self._ledger.lock:
+            self._ledger.load()
+            return self._operations.get(id)
 
-    def remove(self, name: str) -> None:
+    def past(self, plan: str) -> Past:
+        return Past(self.operations(plan))
+
+    def reversible(self, kinds: Collection[Kind], plan: str | None = None) -> list[Operation]:
+        """Newest first."""
+        return [it for it in reversed(self.operations(plan)) if it.is_reversible and it.kind in kinds]
+
+    def base(self) -> str:
+        """Names the workspace as far as we have written it: the id of the last operation that did."""
+        return next((operation.id for operation in self.reversible(WRITES)), "")
+
+    def detail(self, operation: Operation) -> Detail:
+        return load(self.detail_file(operation), Detail)
+
+    def detail_file(self, operation: Operation) -> str:
+        return f"{self.folder}/{operation.id}.json"
+
+    def version_after(self, step: Operation, past: Past, now: Version) -> Version:
+        """Found by taking back each later operation."""
+        changes, notes = dict[str, Any](now.staged), now.stored_notes
+        for operation in reversed(past.since(step)):
+            detail = self.detail(operation)
+            changes |= detail.earlier
+            notes = detail.notes
+        version = EMPTY.updated(Update(changes, notes))
+        if version.digest != step.after:  # as when a power cut kept the history's end, and not the plan's
+            message = f"the history no longer leads back to step {step.step}; nothing was changed"
+            raise Failed("not_found", message, "choose a later step, or 0.")
+        return version
+
+    def record(self, operation: Operation, detail: Detail | None = None, *, sync: bool = False) -> None:
+        """Add it, or replace the one with its id. What that outdates of its plan's past goes."""
+        if detail is not None:
+            os.makedirs(self.folder, 0o700, exist_ok=True)
+            save(self.detail_file(operation), detail, sync=sync)
+        operations = {it.id: it for it in self.operations(operation.plan)} | {operation.id: operation}
+        self._write([operation], Past(operations.values()).outdated(), sync=sync)
+
+    def add_all(self, entries: list[tuple[Operation, Detail | None]]) -> None:
+        """In one update, and as they are."""
+        os.makedirs(self.folder, 0o700, exist_ok=True)
+        for operation, detail in entries:
+            if detail is not None:
+                save(self.detail_file(operation), detail, sync=True)
+        self._write([operation for operation, _ in entries], [], sync=True)
+
+    def retire(self, operation: Operation) -> None:
+        """It has been reversed, or is too old to be."""
+        self.record(replace(operation, is_reversible=False), sync=True)
+
+    def limit(self, kinds: Collection[Kind], keep: int, plan: str | None = None) -> bool:
+        """Keep the last few reversible, within their size; the latest always. Returns whether any went."""
+        size, has_retired = 0, False
+        for age, operation in enumerate(self.reversible(kinds, plan)):
+            size += operation.size
+            if age >= keep or (age and size > MOST_REJECTED):
+                self.retire(operation)
+                has_retired = True
+        return has_retired
+
+    def forget(self, operations: Iterable[Operation]) -> None:
+        self._write([], list(operations), sync=False)
+
+    def remove_strays(self) -> None:
+        """Details whose operation a crash kept from being recorded. Nobody may be recording one."""
+        known = {f"{operation.id}.json" for operation in self.operations()}
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(f"{self._folder}/{name}")
+            for name in set(os.listdir(self.folder)) - known:
+                os.unlink(f"{self.folder}/{name}")
 
-    def trim(self, most_bytes: int) -> None:
-        """Remove the oldest, so that the new content of the others comes to no more. The latest stays."""
-        for age, name in enumerate(reversed(self._names())):
-            if most_bytes >= 0:
-                most_bytes -= new_bytes(self.read(name).changes)
-            if most_bytes < 0 and age:
-                self.remove(name)
+    def _write(self, coming: list[Operation], going: list[Operation], *, sync: bool) -> None:
+        updates = {it.id: msgspec.to_builtins(it) for it in coming} | {it.id: None for it in going}
+        self._ledger.update(updates, sync=sync)
+        for operation in going:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self.detail_file(operation))
 
-
-def new_bytes(changes: Iterable[Change]) -> int:
-    return sum(change.new.size for change in changes if change.new)
+    def close(self) -> None:
+        self._ledger.close()

@@ -33,7 +33,7 @@ def release_others(state: str, name: str) -> None:
 
 def _release(plan: PlanStore) -> None:
     is_forgotten = time.time() - os.stat(plan.folder).st_mtime > _FORGOTTEN_SECONDS  # a command touches it
-    if is_forgotten or plan.steps.is_closed:
+    if is_forgotten or plan.past().ending:
         with between_calls(plan), locked(f"{plan.folder}/server.lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
             if is_idle(plan):
                 plan.clear_scratch()

@@ -1,4 +1,4 @@
-"""All that a plan holds besides its changes."""
+"""All that a version holds besides its changes."""
 
 import os
 import time
@@ -28,17 +28,12 @@ class Notes(Struct, frozen=True, omit_defaults=True):
     """Stored under the given names, with a key `NAME:ITEM` for each item of a dict."""
 
     actions: dict[str, Action] = field(default={}, name="action")  # by id, oldest first
-    notices: dict[str, str] = field(default={}, name="notice")  # likewise; the agent is told each once
-    taints: dict[str, bool] = field(default={}, name="taint")  # the keys say what untrusted input it took in
     remarks: dict[str, str] = field(default={}, name="remark")  # by topic: what the reviewer should know
-    # Of the host, that were reached. No rewind or rejection undoes that, so none drops these.
-    ports: dict[str, bool] = field(default={}, name="port")
     # By a policy's name: what that protected when a change was last staged under it.
     protections: dict[str, ProtectedPaths] = field(default={}, name="policy")
     branch: str | None = field(default=None, name="head")  # when the first change was staged
     summary: str | None = None  # the agent's words
     submitted: str | None = None  # the digest that came with them; empty once the person has sent it back
-    told: tuple[str, ...] | None = None  # the conflicts that the agent has heard of
 
     @staticmethod
     def load(stored: Mapping[str, Any]) -> "Notes":
@@ -50,10 +45,6 @@ class Notes(Struct, frozen=True, omit_defaults=True):
             else:
                 fields[name] = stored[key]
         return msgspec.convert(fields, Notes)
-
-    def revocable(self) -> "Notes":
-        """Without what has happened for good: what the agent took in, reached, or is to be told."""
-        return msgspec.structs.replace(self, notices={}, taints={}, ports={})
 
     def stored(self) -> dict[str, Any]:
         stored: dict[str, Any] = {}

@@ -6,13 +6,13 @@ from agentguard.base.display import count, visible_line
 from agentguard.base.storage import is_within
 from agentguard.core import git
 from agentguard.core.files import Change, Staged, View, Workspace, is_dir, join, parents
-from agentguard.core.plan.store import listed
+from agentguard.core.plan.version import files_among, listed
 from agentguard.errors import Invalid
 
 
 def extent(changes: list[Change]) -> str:
     """`2 changes and git data`: git's own files are many, and their number tells a person nothing."""
-    files = listed(change for change in changes if not git.role_of(change))
+    files = files_among(changes)
     if not any(map(git.role_of, changes)):
         return count(len(files), "change")
     return f"{count(len(files), 'change')} and git data" if files else "git data"

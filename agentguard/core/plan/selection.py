@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from agentguard.base.display import visible_line
 from agentguard.base.storage import is_within
 from agentguard.core.files import Staged
-from agentguard.core.plan.store import listed
+from agentguard.core.plan.version import listed
 from agentguard.core.policy.paths import PathRules, escape, is_well_formed
 from agentguard.errors import Invalid
 

@@ -1,162 +1,45 @@
-"""One named plan on disk: a ledger with a key `file:PATH` for each change, and the keys of its notes."""
+"""One named plan on disk: its current version, and all that is kept beside that.
 
-import bisect
-import hashlib
+plan.jsonl is a ledger with a key `file:PATH` for each change, and the keys of the version's notes.
+"""
+
 import os
 import re
 import threading
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from agentguard.base.storage import Ledger, encode_line, locked, remove_tree
-from agentguard.core import git
-from agentguard.core.files import Change, Staged, is_dir, parent
+from agentguard.base.storage import Ledger, locked, remove_tree
+from agentguard.core.files import Change
 from agentguard.core.plan.caches import Caches
+from agentguard.core.plan.exposure import Exposure
+from agentguard.core.plan.history import History
+from agentguard.core.plan.inbox import Inbox
 from agentguard.core.plan.jobs import CLEARED, is_held, job_folders
 from agentguard.core.plan.notes import NO_NOTES, Notes, new_id
-from agentguard.core.plan.steps import Steps
+from agentguard.core.plan.operations import Detail, Operation
+from agentguard.core.plan.past import Past
+from agentguard.core.plan.version import EMPTY, Update, Version, noting
 from agentguard.errors import Conflict, Invalid
-from agentguard.results import PlanAction
 
+FORMAT = 2
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
-Updates = Mapping[str, Change | None]
+_FILE = "file:"
 
 
-def _hash(change: Change) -> bytes:
-    row = change[:3]
-    is_plain = change.path.isascii() and change.path.isprintable()  # then the quicker encoder writes the same
-    return hashlib.sha256(msgspec.json.encode(row) + b"\n" if is_plain else encode_line(row)).digest()
-
-
-def _is_plain_folder(change: Change) -> bool:
-    """One that comes or goes, and is not made setuid, sticky or writable by all."""
-    if change.new is None:
-        return is_dir(change.old)
-    return change.old is None and is_dir(change.new) and not change.new.mode & 0o5002
-
-
-def listed(changes: Iterable[Change]) -> list[Change]:
-    """What people are shown: a folder that comes or goes with the files in it needs no line of its own."""
-    changes = sorted(changes)
-    occupied = {parent(change.path) for change in changes}
-    return [change for change in changes if not (change.path in occupied and _is_plain_folder(change))]
-
-
-def weight(changes: Iterable[Change | None]) -> Counter[str]:
-    """What changes count for against the policy's caps."""
-    deleted = written = 0
-    for change in changes:
-        if change is None or change.old == change.new:
-            continue
-        if change.old and not is_dir(change.old) and (change.new is None or is_dir(change.new)):
-            deleted += 1
-        if change.new:
-            written += change.new.size
-    return Counter(max_files_deleted=deleted, max_bytes_written=written)
-
-
-class Version(NamedTuple):
-    """A plan at one moment."""
-
-    staged: Staged
-    notes: Notes
-    digest: str
-    total: int  # of the listed changes
-    weight: Counter[str]
-    files: str  # a revision that leaves out git's data
-
-    @property
-    def submitted(self) -> bool:
-        # The first release kept no digest.
-        return self.notes.summary is not None and self.notes.submitted in (None, self.digest)
-
-    @property
-    def actions(self) -> list[PlanAction]:
-        return [PlanAction(it.command, it.cwd, it.reason) for it in self.notes.actions.values()]
-
-    @property
-    def empty(self) -> bool:
-        return not self.staged and not self.notes.actions
-
-
-class _Tally:
-    """Keeps the state current at a cost that depends on the update, not on the size of the plan."""
-
-    def __init__(self) -> None:
-        self.observe({}, reset=True)
-
-    def _forget_changes(self) -> None:
-        self._staged = Staged()
-        self._weight: Counter[str] = Counter()
-        self._hashes: list[bytes] = []  # sorted
-        self._occupants: Counter[str] = Counter()  # by folder
-        self._folders: set[str] = set()  # the plain ones
-        self._files = 0  # the sum of the hashes, git's data apart
-
-    def observe(self, updates: dict[str, Any], reset: bool) -> None:
-        if reset:
-            self._forget_changes()
-            self._stored: dict[str, Any] = {}
-            self._notes = NO_NOTES
-        files = {key.removeprefix("file:"): it for key, it in updates.items() if key.startswith("file:")}
-        if others := {key: it for key, it in updates.items() if not key.startswith("file:")}:
-            self._stored = {key: it for key, it in (self._stored | others).items() if it is not None}
-            self._notes = Notes.load(self._stored)
-        if not any(files.values()) and files.keys() >= self._staged.keys():
-            self._forget_changes()
-        elif files:
-            self._change(msgspec.convert(files, dict[str, Change | None]))
-        # The actions as they are stored, so that no later release gives a waiting plan another digest.
-        actions = [(key, self._stored[key]) for key in sorted(self._stored) if key.startswith("action:")]
-        digest = hashlib.sha256(encode_line(["agentguard plan 1", self._staged.revision, actions]))
-        total = len(self._staged) - len(self._folders & self._occupants.keys())
-        self.version = Version(
-            self._staged, self._notes, digest.hexdigest(), total, self._weight, f"{self._files:x}"
-        )
-
-    def _change(self, files: dict[str, Change | None]) -> None:
-        staged = Staged(self._staged)
-        self._weight = self._weight.copy()
-        self._weight.subtract(weight(map(staged.get, files)))
-        self._weight.update(weight(files.values()))
-        for path in files.keys() & staged.keys():
-            self._remove(staged.pop(path))
-        coming = {path: change for path, change in files.items() if change}
-        staged.update(coming)
-        self._add(list(coming.values()))
-        staged.revision = hashlib.sha256(b"".join(self._hashes)).hexdigest() if staged else ""
-        self._staged = staged
-
-    def _add(self, changes: list[Change]) -> None:
-        hashes = list(map(_hash, changes))
-        if len(hashes) > len(self._hashes):
-            self._hashes = sorted(self._hashes + hashes)
-        else:
-            for own in hashes:
-                bisect.insort(self._hashes, own)
-        self._files += sum(
-            int.from_bytes(own) for it, own in zip(changes, hashes, strict=True) if not git.role_of(it)
-        )
-        self._occupants.update(parent(change.path) for change in changes)
-        self._folders.update(change.path for change in changes if _is_plain_folder(change))
-
-    def _remove(self, change: Change) -> None:
-        del self._hashes[bisect.bisect_left(self._hashes, own := _hash(change))]
-        self._files -= 0 if git.role_of(change) else int.from_bytes(own)
-        folder = parent(change.path)
-        self._occupants[folder] -= 1
-        if not self._occupants[folder]:
-            del self._occupants[folder]
-        self._folders.discard(change.path)
+def read_update(stored: dict[str, Any]) -> Update:
+    """From the keys of plan.jsonl."""
+    rows = {key.removeprefix(_FILE): row for key, row in stored.items() if key.startswith(_FILE)}
+    notes = {key: value for key, value in stored.items() if not key.startswith(_FILE)}
+    return Update(msgspec.convert(rows, dict[str, Change | None]), notes)
 
 
 class PlanStore:
-    """Readers take a `version()` and need no lock. Writers, and commands while they run, hold `writing()`."""
+    """Readers take a `version()`. Writers, and commands while they run, hold `writing()`."""
 
     def __init__(self, state_folder: str, name: str) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
@@ -166,23 +49,31 @@ class PlanStore:
         self.folder = f"{state_folder}/plans/{name}"
         os.makedirs(self.folder, 0o700, exist_ok=True)
         self.wrap_folder = f"{self.folder}/wrap"  # a client's changes; its guard holds the lock on it
-        self._tally = _Tally()
-        self._ledger = Ledger(f"{self.folder}/plan.jsonl", self._tally.observe)
+        self._version = EMPTY
+        self._ledger = Ledger(f"{self.folder}/plan.jsonl", self._observe, FORMAT)
+        self.history = History(state_folder)
+        self.inbox = Inbox(self.folder)
+        self.exposure = Exposure(self.folder)
         self.seen = Ledger(f"{self.folder}/seen.jsonl")
-        self.steps = Steps(self.folder)
         self.caches = Caches(state_folder, self.folder)
         self._writer = threading.local()
         self.is_waiting = False  # for its turn to write. Only a progress line relies on it
 
+    def _observe(self, stored: dict[str, Any], reset: bool) -> None:
+        self._version = (EMPTY if reset else self._version).updated(read_update(stored))
+
     def version(self) -> Version:
         with self._ledger.lock:
             self._ledger.load()
-            return self._tally.version
+            return self._version
+
+    def past(self) -> Past:
+        return self.history.past(self.name)
 
     @property
     def compactions(self) -> int:
         """Rises after every few hundred updates: a fair time to look for superseded content."""
-        return self._ledger.compactions
+        return self._ledger.compactions + self.history.compactions
 
     @property
     def held(self) -> bool:
@@ -200,38 +91,40 @@ class PlanStore:
             finally:
                 self._writer.inside = False
 
-    def update(self, changes: Updates, add: Notes = NO_NOTES, drop: Notes = NO_NOTES) -> Version:
-        """None, or a change with equal sides, takes the path out of the plan."""
-        return self.write(changes, dict.fromkeys(drop.stored()) | add.stored())
+    def change(self, operation: Operation, update: Update, made: list[Change] | None = None) -> Version:
+        """The one way in which the plan gets another digest. `made` is given by an apply."""
+        before = self.version()
+        update = before.completed(update)
+        # What can be reversed, or must not be repeated, has to outlast a power cut.
+        sync = operation.is_reversible or operation.ends or operation.kind in ("apply", "actions", "restore")
+        if self.history.find(operation.id) is None:  # an apply that was interrupted may come twice
+            placed = self._placed(operation, before, before.updated(update))
+            self.history.record(placed, _detail(operation, before, update, made), sync=sync)
+        return self._write(update, sync=sync)
 
-    def write(self, changes: Updates, notes: dict[str, Any], *, sync: bool = False) -> Version:
-        """`update`, for notes in their stored form, as a journal or a rejected plan has them."""
-        version = self.version()
-        coming = {path: it for path, it in changes.items() if it and it.old != it.new}
-        going = [path for path in changes if path not in coming and path in version.staged]
-        rows = dict.fromkeys(going) | {path: it.stored() for path, it in coming.items()}
-        updates = {f"file:{path}": row for path, row in rows.items()} | notes
-        if len(going) == len(version.staged) and not coming:  # no change is left, so what is about them goes
-            after = Notes.load(version.notes.stored() | notes)
-            summary = None if after.actions else after.summary
-            remarks = after.remarks if going else {}  # one made before the first change waits for it
-            spent = replace(after.revocable(), actions={}, summary=summary, remarks=remarks)
-            spent = replace(spent, submitted=None) if after.actions else spent
-            updates |= dict.fromkeys(spent.stored())
-        self._ledger.update(updates, sync=sync)
+    def _placed(self, operation: Operation, before: Version, after: Version) -> Operation:
+        operation = replace(operation, plan=self.name, before=before.digest, after=after.digest)
+        if operation.kind != "step":
+            return operation
+        past = self.past()
+        number = max((it.step for it in past.steps), default=0) + 1
+        return replace(operation, step=number, edits=past.edits + (after.files != before.files))
+
+    def annotate(self, add: Notes = NO_NOTES, drop: Notes = NO_NOTES) -> Version:
+        """For notes that the digest does not cover."""
+        assert not (add.actions or drop.actions)
+        return self._write(self.version().completed(Update(notes=noting(add, drop))), sync=False)
+
+    def _write(self, update: Update, *, sync: bool) -> Version:
+        rows = {f"{_FILE}{path}": change for path, change in update.changes.items()}
+        self._ledger.update({**rows, **update.notes}, sync=sync)
         return self.version()
 
-    def put_back(self, earlier: Version) -> None:
-        """Changes and actions return to `earlier`. What the agent has taken in or been told stays so."""
-        now = self.version()
-        paths = now.staged.keys() | earlier.staged.keys()
-        differing = [path for path in paths if earlier.staged.get(path) != now.staged.get(path)]
-        with self.taking_back(differing) if differing else nullcontext():
-            self.update(
-                {path: earlier.staged.get(path) for path in differing},
-                add=earlier.notes.revocable(),
-                drop=now.notes.revocable(),
-            )
+    def go_back(self, operation: Operation, earlier: Version) -> Version:
+        """Make the plan that version again."""
+        update = self.version().update_to(earlier)
+        with self.taking_back(update.changes) if update.changes else nullcontext():
+            return self.change(operation, update)
 
     @contextmanager
     def taking_back(self, paths: Collection[str] = ()) -> Iterator[None]:
@@ -291,40 +184,18 @@ class PlanStore:
                 remove_tree(mark)
         return folder
 
-    def taint(self, why: str) -> None:
-        """From here on, nothing in this plan applies or goes out without review. A few reasons are enough."""
-        taints = self.version().notes.taints
-        if why not in taints and len(taints) < 5:
-            self.update({}, Notes(taints={why: True}))
-
-    def note_port(self, port: int) -> None:
-        if str(port) not in self.version().notes.ports:
-            self._ledger.update(Notes(ports={str(port): True}).stored())
-
-    def tell(self, notice: str) -> None:
-        self._ledger.update(Notes(notices={new_id(): notice}).stored())
-
-    def due_notices(self, page_bytes: int | None) -> dict[str, str]:
-        """The oldest, and those after it that fit a third of the page. A client would cut the others."""
-        due: dict[str, str] = {}
-        size = 0
-        for key, notice in self.version().notes.notices.items():
-            size += len(notice.encode(errors="replace"))
-            if due and page_bytes and size > page_bytes // 3:
-                break
-            due[key] = notice
-        return due
-
-    def take_notices(self, page_bytes: int | None = None) -> list[str]:
-        with locked(f"{self.folder}/notices.lock"):
-            notices = self.due_notices(page_bytes)
-            self._ledger.update(dict.fromkeys(Notes(notices=notices).stored()))
-        return list(notices.values())
-
     def close(self) -> None:
-        self._ledger.close()
-        self.seen.close()
-        self.steps.close()
+        for part in (self._ledger, self.history, self.inbox, self.exposure, self.seen):
+            part.close()
+
+
+def _detail(operation: Operation, before: Version, update: Update, made: list[Change] | None) -> Detail:
+    if made is None:
+        made = [before.seen_change(path, later) for path, later in update.changes.items()]
+    elif operation.ends:  # nothing leads back past a whole apply
+        return Detail(made=made)
+    earlier = {path: before.staged.get(path) for path in update.changes}
+    return Detail(earlier=earlier, notes=dict(before.stored_notes), made=made)
 
 
 def stored_plans(state_folder: str) -> list[str]:

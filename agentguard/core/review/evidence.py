@@ -3,8 +3,9 @@
 from msgspec import Struct
 
 from agentguard.base.display import count
-from agentguard.core.plan.steps import Ran
-from agentguard.core.plan.store import PlanStore, Version
+from agentguard.core.plan.operations import Ran
+from agentguard.core.plan.store import PlanStore
+from agentguard.core.plan.version import Version
 
 
 class Trial(Struct, frozen=True):
@@ -27,5 +28,9 @@ class Trial(Struct, frozen=True):
 
 def trials(plan: PlanStore, version: Version) -> list[Trial]:
     """Oldest first."""
-    edits, now = plan.steps.count("edits"), (version.files, plan.steps.count("applies"))
-    return [Trial(ran, (ran.files, ran.applies) == now, edits - ran.edits) for ran in plan.steps.commands()]
+    past, now = plan.past(), (version.files, plan.history.base())
+    return [
+        Trial(ran=it.ran, current=(it.ran.files, it.ran.base) == now, later_edits=past.edits - it.edits)
+        for it in past.commands
+        if it.ran
+    ]

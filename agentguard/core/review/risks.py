@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import cache
 
-from agentguard.core.apply.read_only import unwritable
 from agentguard.core.files import Change, Entry, View, parent
 from agentguard.core.log.redact import looks_secret
+from agentguard.core.plan.conflicts import unwritable
 from agentguard.core.review.diff import added_text, adds_binary
 from agentguard.errors import GuardError
 

@@ -1,7 +1,5 @@
 """What a person is asked to approve, gathered in one go."""
 
-from collections.abc import Iterable
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -9,7 +7,8 @@ from agentguard.core import git
 from agentguard.core.files import Change, View, Workspace
 from agentguard.core.plan.conflicts import find_conflicts
 from agentguard.core.plan.selection import Select
-from agentguard.core.plan.store import PlanStore, listed
+from agentguard.core.plan.store import PlanStore
+from agentguard.core.plan.version import files_among
 from agentguard.core.review.diff import diff_bytes
 from agentguard.core.review.evidence import Trial, trials
 from agentguard.core.review.installs import Fold, folds
@@ -52,21 +51,17 @@ class Review(Struct, frozen=True):
         )
 
 
-def files_among(changes: Iterable[Change]) -> list[Change]:
-    return listed(change for change in changes if not git.role_of(change))
-
-
 def review_of(workspace: Workspace, plan: PlanStore) -> Review:
     version = plan.version()
     view = View(workspace, version.staged)
     files = files_among(version.staged.values())
     conflicts = sorted(find_conflicts(workspace, version, version.staged))
-    summary, reasons = version.notes.summary or "", list(version.notes.taints)
+    summary, reasons = version.notes.summary or "", plan.exposure.taints()
     meaning = git.describe(view, sorted(version.staged.values()), diff_bytes)
     review = Review(plan.name, version.digest, view, files, version.actions, conflicts, summary, reasons)
     remarks = [
         f"a command connected to port {port} of this machine; what it did there cannot be undone"
-        for port in version.notes.ports
+        for port in plan.exposure.ports()
     ]
     for topic, remark in version.notes.remarks.items():
         lost_its_git_data = topic.startswith(git.SETTING_TOPIC) and not meaning.lines

@@ -16,7 +16,7 @@ def reached(session: Session, call: str, *, port: int, allowed: bool, reason: st
     facts = {"host": "127.0.0.1", "port": port, "allowed": allowed, "reason": reason}
     session.record("network_connection", sync=False, call=call, **facts, sent=None, received=None)
     if allowed:
-        session.plan.note_port(port)
+        session.plan.exposure.note_port(port)
     return allowed
 
 

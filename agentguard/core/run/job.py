@@ -12,8 +12,7 @@ from agentguard.core.backend import Background, Job, JobBackend, Outcome
 from agentguard.core.call.context import Context
 from agentguard.core.plan import jobs
 from agentguard.core.plan.garbage import using_blobs
-from agentguard.core.plan.history import Stack
-from agentguard.core.plan.steps import Ran, now
+from agentguard.core.plan.operations import Operation, Ran, now
 from agentguard.core.run.judge import Judge
 from agentguard.core.session import Session
 from agentguard.errors import GuardError
@@ -35,7 +34,7 @@ class RunningJob:
             context.call, self._plan.name, job.script.text, context.arguments.get("cwd", "."), now()
         )
         self.output, self.judge = output, judge
-        self._files, self._counts = self._plan.version().files, self._plan.steps.counts()
+        self._edits = self._plan.past().edits
         self._saw = _version(self._session)
         self.outcome: Outcome | None = None
         self.failure: GuardError | None = None
@@ -101,7 +100,7 @@ class RunningJob:
         self._session.record("job_ended", sync=False, job=self.info.job, **facts)
         self.outcome = outcome
         if self.stop.is_requested():
-            self._plan.tell(f"the person stopped your job {self.info.job}")
+            self._plan.inbox.tell(f"the person stopped your job {self.info.job}")
         if not (outcome.stopped or self.job.script.read_only):
             self._give_to_plan(backend, outcome)
 
@@ -111,9 +110,19 @@ class RunningJob:
             if self.job.proxy:
                 self._plan.caches.share_downloads()
             if not (self.is_behind() and self._plan.version().empty):
-                info, code = self.info, outcome.exit_code
-                self._plan.steps.add_command(
-                    Ran(info.command, info.cwd, info.job, code, None, self._files, *self._counts)
+                info, (files, base) = self.info, self._saw
+                ran = Ran(
+                    command=info.command, cwd=info.cwd, exit_code=outcome.exit_code, files=files, base=base
+                )
+                self._plan.history.record(
+                    Operation(
+                        kind="command",
+                        by="run_command",
+                        plan=info.plan,
+                        call=info.job,
+                        edits=self._edits,
+                        ran=ran,
+                    )
                 )
             if self.is_behind():  # what it built would pass for up to date
                 self.lost_scratch = "that was built from older files"
@@ -125,9 +134,9 @@ class RunningJob:
                 self.lost_scratch = backend.adopt(plans)
 
 
-def _version(session: Session) -> tuple[str, str | None]:
+def _version(session: Session) -> tuple[str, str]:
     """Of the files that a command sees: the plan's, and the last apply to the workspace."""
-    return session.plan.version().files, Stack(f"{session.state}/undo").top()
+    return session.plan.version().files, session.plan.history.base()
 
 
 def ending_facts(outcome: Outcome) -> dict[str, Any]:

@@ -19,7 +19,6 @@ from agentguard.core.call.context import Context, Reply
 from agentguard.core.call.effects import Outset, take_effects
 from agentguard.core.call.stage import stage
 from agentguard.core.files import Change, View, is_dir
-from agentguard.core.plan import garbage
 from agentguard.core.plan.notes import Notes, new_id
 from agentguard.core.policy.script import Script
 from agentguard.core.session import Session
@@ -66,7 +65,6 @@ class Turns:
         """If this fails, the next turn has these changes too."""
         with contextlib.suppress(GuardError):
             self._take({}, running=True)
-        self._session.tidy()
         self.context = self._begin()
 
     def end(self, remarks: Mapping[str, str]) -> None:
@@ -79,18 +77,16 @@ class Turns:
         os.rename(self._folder, spent)
         if left_out:
             kept = {"wrap:kept": f"what was left out is in {spent}, until you delete that folder"}
-            self._session.plan.update({}, Notes(remarks=kept))
+            self._session.plan.annotate(Notes(remarks=kept))
             self.remarks |= kept
         else:
             remove_tree(spent)
-        self._session.tidy()
 
     def _take(self, remarks: Mapping[str, str], *, running: bool) -> bool:
         """Returns whether work was left out: a file, a commit, or what git had staged."""
-        context, plan = self.context, self._session.plan
-        before = plan.version()
+        context = self.context
         try:
-            with garbage.using_blobs(self._session.state):
+            with self._session.reading():
                 left = self._left(running)
                 try:
                     changed, refused = self._stage(left, left.effects, {}, remarks)
@@ -98,7 +94,6 @@ class Turns:
                     gone = {path: error.message for path, effect in left.effects.items() if not effect.entry}
                     rest = {path: effect for path, effect in left.effects.items() if path not in gone}
                     changed, refused = self._stage(left, rest, gone, remarks)
-                record.step(context, before, plan.version())
         except (GuardError, OSError) as caught:
             failure = as_guard_error(caught)
             record.completion(context, record.Ending(failure.status, Reply(), [], failure))
@@ -135,7 +130,7 @@ class Turns:
         refused |= dict.fromkeys(left.too_large, _TOO_LARGE)
         refused |= dict.fromkeys(left.special, "a plan holds only files, folders and links")
         # These tell of the whole run, so they replace the last turn's.
-        self._session.plan.update({}, drop=Notes(remarks=self.remarks))
+        self._session.plan.annotate(drop=Notes(remarks=self.remarks))
         self.remarks = {**_about(refused), **remarks}
         context.notes = Notes(remarks=self.remarks)
         return stage(context), refused

@@ -31,7 +31,8 @@ async function attempt(doing, work) {
 }
 
 /** The core's words, less what only a terminal needs. @param {Outcome} outcome */
-const said = ({ output }) => output.replace(/^(.*?) `agentguard (undo|restore|rewind)[^`\n]*` \w+ that back\./, "$1").replace(/\nDigest \w+$/, "");
+const said = ({ output }) => output.replace(/^The agent gets .* with its next result\.\n/, "")
+  .replace(/^(.*?) `agentguard (undo|restore|rewind)[^`\n]*` \w+ that back\./, "$1").replace(/\nDigest \w+$/, "");
 
 /** @param {string} title @param {Outcome} outcome @param {HTMLElement} [then] */
 function finish(title, outcome, then) {
@@ -47,15 +48,23 @@ function carryOn(outcome, action) {
   emit("reload", outcome.digest);
 }
 
-/** @param {Plan} shown @param {Draft[]} drafts */
-async function sendComments(shown, drafts) {
-  for (const draft of drafts.filter((it) => unsent().includes(it))) {
-    const { target, line, onOld, quote, text: message } = draft;
-    // The core adds the quote, since the page's lines are not masked.
-    if (isOutdated(draft)) await send(shown, "earlier", { place: target, quote, message });
-    else await send(shown, "comment", { place: line ? `${target}:${line}` : target, on_old: onOld, message });
-    discard(draft);
-  }
+/** The core adds the quote, since the page's lines are not masked. @param {Draft} draft */
+function asComment(draft) {
+  const { target, line, onOld, quote, text } = draft;
+  if (isOutdated(draft)) return { place: target, text, earlier_line: quote ?? "" };
+  return { place: line ? `${target}:${line}` : target, text, on_old: onOld };
+}
+
+/**
+ * A verdict and its comments, as one decision.
+ * @param {Plan} shown @param {string} verb @param {Draft[]} drafts @param {object} details
+ */
+async function sendWithComments(shown, verb, drafts, details) {
+  const going = drafts.filter((draft) => unsent().includes(draft));
+  const outcome = await send(shown, verb, { ...details, comments: going.map(asComment) });
+  going.forEach((draft) => discard(draft));
+  if (outcome.refusal) throw new Refusal({ ...outcome.refusal, hint: `${outcome.refusal.hint} Your comments were sent.` });
+  return outcome;
 }
 
 /** @param {Draft[]} drafts */
@@ -82,8 +91,7 @@ const messageField = (label) => h("label.field", {}, label, h("textarea", {
 
 /** @param {Plan} shown @param {string} verb @param {FormData} form */
 async function sendWithWords(shown, verb, form) {
-  await sendComments(shown, unsent());
-  const outcome = await send(shown, verb, { message: String(form.get("message")).trim() });
+  const outcome = await sendWithComments(shown, verb, unsent(), { message: String(form.get("message")).trim() });
   Object.assign(state.memory, { message: "", drafts: [] });
   save();
   return outcome;
@@ -118,9 +126,8 @@ export async function approve() {
   ], "Approve and apply");
   if (!form) return;
   await attempt("Applying", async () => {
-    await sendComments(shown, drafts);
     const part = form.has("part") && { paths: viewed.flatMap((file) => file.paths) };
-    const outcome = await send(shown, "approve", part || { always: form.has("always") ? shown.always.rules : [] });
+    const outcome = await sendWithComments(shown, "approve", drafts, part || { always: form.has("always") ? shown.always.rules : [] });
     if (!part && state.plan?.name === shown.name) forget();
     finish("Approved", outcome);
   });
@@ -178,9 +185,8 @@ export async function rejectPart(file, hunk) {
   ], "Reject", "danger");
   if (!form) return;
   await attempt("Rejecting", async () => {
-    await sendComments(shown, drafts);
     const part = hunk ? { hunks: [`${file.path}:${hunk}`] } : { paths: file.paths };
-    const outcome = await send(shown, "reject", { ...part, message: String(form.get("message")).trim() });
+    const outcome = await sendWithComments(shown, "reject", drafts, { ...part, message: String(form.get("message")).trim() });
     carryOn(outcome, restoreButton(shown.name, outcome));
   });
 }

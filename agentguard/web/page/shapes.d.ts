@@ -49,4 +49,4 @@ interface Memory {
   viewed: Record<string, string>; drafts: Draft[]; message: string;
   began: string; digest: string; looked: Look | null; before: Look | null;
 }
-interface Outcome { output: string; digest: string | null; failed: boolean }
+interface Outcome { output: string; digest: string | null; failed: boolean; refusal?: { code: string; message: string; hint: string } }

@@ -388,8 +388,7 @@ def test_changes_can_be_discarded_in_a_folder_that_has_become_a_link(ws, tmp_pat
 
 
 def test_superseded_and_discarded_content_does_not_pile_up(guard, monkeypatch):
-    monkeypatch.setattr("agentguard.core.plan.steps.KEPT", 1)
-    monkeypatch.setattr("agentguard.core.plan.steps._RUN", 2)
+    monkeypatch.setattr("agentguard.core.plan.past.KEPT_STEPS", 3)
     for number in range(600):
         write(guard, "a", str(number))
     folder = session_of(guard).workspace.blobs.folder

@@ -5,9 +5,10 @@ import threading
 
 import pytest
 
-from agentguard.core.plan import steps
+from agentguard.core.decide.decision import Decision
+from agentguard.core.plan import past
 from tests.cli.sessions import agentguard, transcript
-from tests.support import PYTHON, approve, logged, populate, repository, run, script, write
+from tests.support import PYTHON, approve, logged, populate, repository, run, script, session_of, write
 
 DEV = '[approvals]\nshell = "allow"\nunlisted = "allow"\n'
 
@@ -109,8 +110,7 @@ def test_rewinding_keeps_what_the_person_made_of_the_plan(guard):
 
 
 def test_old_steps_go_and_the_kept_ones_stay_whole(guard, monkeypatch):
-    monkeypatch.setattr(steps, "KEPT", 6)
-    monkeypatch.setattr(steps, "_RUN", 4)
+    monkeypatch.setattr(past, "KEPT_STEPS", 7)
     for number in range(1, 16):
         write(guard, f"f{number}", "x")
     assert [it.step for it in guard.steps()] == list(range(9, 16))
@@ -151,7 +151,7 @@ def test_evidence_says_how_each_command_last_ended_and_on_what(make_guard, ws):
     guard.rewind(2)
     assert evidence()[0] == ("python3 check.py", 0, True)
     calls = {event["call"]: event for event in logged(guard, "tool_completed")}
-    assert all(calls[ran.call]["command"] == ran.command for ran in guard.past().commands())
+    assert all(calls[it.call]["command"] == it.ran.command for it in session_of(guard).plan.past().commands)
 
 
 def test_a_long_command_keeps_its_end_in_the_evidence(make_guard):
@@ -166,7 +166,7 @@ def test_submitted_lasts_until_the_plan_changes(guard):
     for change in (
         lambda: write(guard, "c", "c"),
         lambda: approve(guard, only="a"),
-        lambda: guard.send_back("More tests", guard.status().digest),
+        lambda: guard.decide(Decision(digest=guard.status().digest, send_back="More tests")),
         lambda: guard.rewind(2),
     ):
         assert not guard.status().submitted

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from agentguard.core.files.blobs import Blobs
 from tests.cli.sessions import agentguard
 from tests.support import approve, logged, populate, run, session_of, write
 
@@ -82,7 +83,7 @@ def test_undo_and_redo_need_no_copy_of_what_the_workspace_holds(guard, ws):
 
 
 def test_only_the_latest_large_rejections_are_kept(guard, monkeypatch):
-    monkeypatch.setattr("agentguard.core.drop._MOST_REJECTED", 2 * MB)
+    monkeypatch.setattr("agentguard.core.plan.history.MOST_REJECTED", 2 * MB)
     for name in "abcd":
         rebuild(guard, name)
         guard.reject()
@@ -205,3 +206,44 @@ def test_a_no_finds_the_content_that_it_puts_back(make_guard, monkeypatch, ws, r
     assert asking.call("write_file", {"path": "a", "content": "2" * MB}).error.code == "declined"
     assert approve(guard).error is None
     assert (ws / "a").read_text() == "1" * MB
+
+
+def replace_and_collect(make_guard):
+    """What another process may do at any moment. Returns whether the plan's first content went."""
+    other = make_guard()
+    other.call("discard_changes", {"path": "a"})
+    write(other, "b", "later")
+    approve(other)
+    assert other.gc().error is None
+    return all("first" not in path.read_text() for path in (state(other) / "blobs").iterdir())
+
+
+READERS = {
+    "diff": lambda guard, ws: guard.diff(),
+    "patch": lambda guard, ws: guard.diff(patch=True),
+    "the command diff": lambda guard, ws: agentguard("-C", ws, "diff").output,
+    "the command status": lambda guard, ws: agentguard("-C", ws, "status").output.replace("+1 -0", "first"),
+    "read_file": lambda guard, ws: guard.call("read_file", {"path": "a"}).output,
+    "search": lambda guard, ws: guard.call("search_files", {"pattern": "fir"}).output,
+    "show_plan": lambda guard, ws: guard.call("show_plan").output,
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_gc_frees_nothing_that_a_reader_is_about_to_read(make_guard, ws, monkeypatch, reader):
+    guard, unpatched, went = make_guard(), Blobs.path, []
+    write(guard, "a", "draft")  # so that the diff in the log is not the plan's, which would then be cached
+    write(guard, "a", f"first, for {reader}\n")
+
+    def collect_first(blobs, hash):
+        monkeypatch.setattr(Blobs, "path", unpatched)
+        went.append(replace_and_collect(make_guard))
+        return unpatched(blobs, hash)
+
+    monkeypatch.setattr(Blobs, "path", collect_first)
+    assert "first" in READERS[reader](guard, ws) and went == [False]
+
+
+def test_with_no_reader_that_content_does_go(make_guard):
+    write(make_guard(), "a", "first\n")
+    assert replace_and_collect(make_guard)

@@ -1,15 +1,10 @@
 """What a new process does again for a plan that has not changed."""
 
-import hashlib
-
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from agentguard.base.storage import encode_line
 from agentguard.core import git
 from agentguard.core.files import Change, Entry
-from agentguard.core.plan import conflicts, store
+from agentguard.core.plan import conflicts
 from agentguard.sandbox.overlay import layers
 from tests.support import PYTHON, populate, run, script, write
 
@@ -20,12 +15,6 @@ for n in range(20):
     for folder in ("new", "old"):
         open(f"{folder}/{n}", "w").write("agent")
 """
-
-
-@given(st.text(st.sampled_from([*map(chr, range(1, 130)), "é", "\udc80"])), st.integers(0, 1 << 40))
-def test_the_quick_encoder_gives_the_same_digest(path, size):
-    change = Change(path, None, Entry("file", 0o644, "a" * 64, size))
-    assert store._hash(change) == hashlib.sha256(encode_line(change[:3])).digest()
 
 
 @pytest.mark.parametrize("path", [".git/x", "a/.GIT/x", "GIT~1/x", ".g\u200cit/x", "/outside/x"])

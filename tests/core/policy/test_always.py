@@ -1,9 +1,10 @@
 import pytest
 
+from agentguard.core.policy.always import Saved
 from agentguard.errors import Failed
 from agentguard.sandbox import backends
 from tests.cli.sessions import transcript
-from tests.support import PYTHON, logged, populate, run
+from tests.support import PYTHON, logged, populate, run, session_of
 
 ASKS = f'[approvals]\ncommand = "ask"\nshell = "allow"\nunlisted = "allow"\n{PYTHON}'
 
@@ -75,7 +76,7 @@ def test_a_secret_is_asked_about_each_time_and_so_is_the_network_after_untrusted
     rules = '[paths]\nuntrusted = ["inbox"]\n[commands.true]\nnetwork = true\n'
     guard = make_guard(rules)
     assert offered(guard, "true") == ("true",)
-    guard.change_always([("true",)])
+    session_of(guard).change_always(Saved([("true",)]))
     assert guard.check("true").status == "ok"
     with_secret = make_guard(rules + 'secrets = ["TOKEN"]', plan="secret")
     assert with_secret.check("true").status == "pending" and offered(with_secret, "true") == ()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agentguard.core.decide.decisions import atomic
+from agentguard.core.call.atomic import atomic
 from agentguard.core.plan.store import PlanStore
 from agentguard.sandbox.overlay import caches as overlays
 from tests.cli.sessions import AGENTGUARD, agentguard
@@ -195,7 +195,7 @@ def test_a_kill_right_after_a_change_left_the_plan_spares_nothing(plan, monkeypa
     write(own.guard, "unwanted", "")
     own.run(kind, leaving("planted"))
     assert own.finds("ordinary", "planted") >= CACHES
-    unpatched = PlanStore.write
+    unpatched = PlanStore.change
 
     def write_and_die(store, *arguments, **keywords):
         if "unwanted" not in (state := unpatched(store, *arguments, **keywords)).staged:
@@ -203,7 +203,7 @@ def test_a_kill_right_after_a_change_left_the_plan_spares_nothing(plan, monkeypa
         return state
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(PlanStore, "write", write_and_die)
+        patch.setattr(PlanStore, "change", write_and_die)
         ENDINGS[ending](own.guard)
     assert own.finds("ordinary", "planted") == set()
 

@@ -1,0 +1,35 @@
+"""The agent takes its own changes, or its waiting commands, out of the plan again."""
+
+from contextlib import nullcontext
+
+from msgspec.structs import replace
+
+from agentguard.core.call import record
+from agentguard.core.call.context import Context
+from agentguard.core.files import Change
+from agentguard.core.plan.drop import dropping, has_git_data
+from agentguard.core.plan.notes import Action, Notes
+from agentguard.core.plan.version import new_bytes, noting
+
+
+def actions_named(context: Context, command: str) -> dict[str, Action]:
+    """Those with this command, or all for `.`."""
+    waiting = context.session.plan.version().notes.actions
+    return {key: action for key, action in waiting.items() if command.strip() in (".", action.command)}
+
+
+def discard(context: Context, changes: list[Change], actions: dict[str, Action]) -> None:
+    session, plan = context.session, context.session.plan
+    reversals = [change.reversed() for change in changes]
+    step = record.step(context, reversals)
+    if has_git_data(changes):  # commits are work that the files do not show, so a person can restore them
+        step = replace(step, is_reversible=True, size=new_bytes(changes))
+    update = dropping(plan.version(), changes)
+    update = update._replace(notes={**update.notes, **noting(drop=Notes(actions=actions))})
+    with plan.taking_back([change.path for change in changes]) if changes else nullcontext():
+        version = plan.change(step, update)
+    session.limit_rejections()
+    session.garbage |= version.empty
+    context.facts["digest"] = version.digest
+    if changes:
+        context.facts["changes"] = [change.for_log() for change in reversals]

@@ -1,0 +1,114 @@
+"""Take the plan, some of its files or some hunks out, keep them for `restore`, and tell the agent."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from agentguard.base.display import count, some, visible_line
+from agentguard.core.decide.decision import Rejection
+from agentguard.core.decide.hunks import Cut, cut_hunks, quote
+from agentguard.core.decide.transaction import Report, occupied
+from agentguard.core.files import Area, Change
+from agentguard.core.plan.drop import GIT_WENT, dropping, has_git_data
+from agentguard.core.plan.garbage import LARGE
+from agentguard.core.plan.idle import release_others
+from agentguard.core.plan.operations import Operation
+from agentguard.core.plan.parts import extent, part_to_drop
+from agentguard.core.plan.selection import nothing_selected, selection
+from agentguard.core.plan.version import EMPTY, Update, Version, files_among, listed, new_bytes
+from agentguard.core.session import Session
+
+_RESTORABLE = "`agentguard restore` brings that back."
+
+
+def prepare(session: Session, rejection: Rejection) -> Callable[[], Report]:
+    """Raises if it names nothing. Nothing is done until what this returns is called."""
+    version = occupied(session)
+    select, cuts = selection(rejection.only, version.staged), cut_hunks(session.view(), rejection.hunks)
+    if not (select or cuts):
+        return partial(_reject_whole, session, version, rejection.message)
+    is_selected = select or (lambda path: False)
+    cut_paths = {cut.left.path for cut in cuts}
+    changes = part_to_drop(session.view(), lambda it: it.path in cut_paths or is_selected(_name(it)))
+    if not changes:
+        raise nothing_selected()
+    in_part = [cut for cut in cuts if cut.left.old != cut.left.new and not is_selected(cut.left.path)]
+    return partial(
+        _reject_part, session, version, rejection.message, changes, in_part, says_digest=bool(cuts)
+    )
+
+
+def _name(change: Change) -> str:
+    """For selecting, a git folder outside the workspace is `.git` like any other."""
+    return f".git/{os.path.basename(change.path)}" if Area.of(change.path) is Area.GIT else change.path
+
+
+def _reject_whole(session: Session, version: Version, message: str) -> Report:
+    plan, changes = session.plan, sorted(version.staged.values())
+    paths = _log(session, version, message, changes)
+    plan.caches.drop()
+    with plan.taking_back():
+        after = _take_out(session, changes, version.update_to(EMPTY), ends=True)
+    release_others(session.state, plan.name)
+    plan.inbox.tell(f"the person rejected your plan{_because(message)}")
+    dropped = "the plan" if version.notes.actions else extent(changes)
+    return Report(f"Rejected {dropped}. {_RESTORABLE}", {"paths": paths, "digest": after.digest})
+
+
+def _reject_part(
+    session: Session,
+    version: Version,
+    message: str,
+    changes: list[Change],
+    cuts: list[Cut],
+    *,
+    says_digest: bool,
+) -> Report:
+    """Of the files of `cuts`, something stays."""
+    left = {cut.left.path: cut.left for cut in cuts}
+    gone = [change for change in changes if change.path not in left]
+    hunks = [name for cut in cuts for name in cut.names]
+    paths = _log(session, version, message, changes, **({"hunks": hunks} if hunks else {}))
+    with session.plan.taking_back([change.path for change in changes]):
+        after = _take_out(session, changes, dropping(version, changes, list(left.values())), ends=False)
+    _tell(session, [change.path for change in files_among(changes) if change.path not in left], cuts, message)
+    dropped = [count(len(hunks), "hunk")] if hunks else []
+    dropped += [extent(gone)] if gone else []
+    lines = [f"Rejected {' and '.join(dropped)}. {_RESTORABLE}"]
+    if has_git_data(changes):
+        session.plan.inbox.tell(f"{GIT_WENT}, since it held what was rejected. Commit again what is left.")
+        lines.append("Nothing that is left is committed. The agent is told to commit again.")
+    if says_digest and not after.empty:
+        lines.append(f"Digest {after.digest}")
+    return Report("\n".join(lines), {"paths": paths, "digest": after.digest})
+
+
+def _take_out(session: Session, changes: list[Change], update: Update, *, ends: bool) -> Version:
+    size = new_bytes(changes)
+    operation = Operation(kind="reject", by=session.approver_name, ends=ends, is_reversible=True, size=size)
+    after = session.plan.change(operation, update)
+    session.limit_rejections()
+    session.garbage |= size >= LARGE
+    return after
+
+
+def _log(session: Session, version: Version, message: str, changes: list[Change], **facts: Any) -> list[str]:
+    paths, by = [change.path for change in listed(changes)], session.approver_name
+    session.record("plan_rejected", by=by, digest=version.digest, message=message, paths=paths, **facts)
+    return paths
+
+
+def _tell(session: Session, files: list[str], cuts: list[Cut], message: str) -> None:
+    inbox = session.plan.inbox
+    if files or not cuts:
+        inbox.tell(f"the person rejected your changes to {some(files or ['.git'])}{_because(message)}")
+    for cut in cuts:
+        what = f"a part of your changes to {visible_line(cut.left.path)}{_because(message)}"
+        inbox.tell(
+            f"the person rejected {what}\nThe rest stays; read it again. Taken back:\n{quote(session, cut)}"
+        )
+
+
+def _because(message: str) -> str:
+    return f": {message}" if message else ""

@@ -1,0 +1,39 @@
+"""A plan as a person's program sees it, now or once it is submitted."""
+
+import math
+import time
+
+from msgspec.structs import replace
+
+from agentguard.core.plan.conflicts import find_conflicts
+from agentguard.core.plan.store import PlanStore, stored_plans
+from agentguard.core.review.evidence import trials
+from agentguard.core.session import Session
+from agentguard.results import Evidence, Plan
+
+_POLL_SECONDS = 0.1
+
+
+def status(session: Session, store: PlanStore | None = None) -> Plan | None:
+    store = store or session.plan
+    with session.reading():
+        version = store.version()
+        conflicts = find_conflicts(session.workspace, version, version.staged)
+    if (plan := version.for_result(store.name, version.staged.values(), conflicts)) is None:
+        return None
+    evidence = [Evidence(it.ran.command, it.ran.exit_code, it.current) for it in trials(store, version)]
+    return replace(plan, evidence=evidence)
+
+
+def wait(session: Session, timeout: float | None, any_plan: bool) -> Plan | None:
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    stores = {session.plan.name: session.plan}
+    while True:
+        for name in stored_plans(session.state) if any_plan else ():
+            stores[name] = stores.get(name) or PlanStore(session.state, name)
+        for store in stores.values():
+            if store.version().submitted and (plan := status(session, store)) and plan.submitted:
+                return plan
+        if not time.monotonic() < deadline:
+            return None
+        time.sleep(_POLL_SECONDS)

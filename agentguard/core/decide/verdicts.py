@@ -1,0 +1,66 @@
+"""Carry out a decision: every approval, rejection and comment, from any front end, comes through here.
+
+The digest is checked once, under the plan's lock, so all the verdicts are about the version that was shown.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from agentguard.core.decide import comment, reject
+from agentguard.core.decide.approve import RunAction, approve
+from agentguard.core.decide.decision import Decision
+from agentguard.core.decide.transaction import Report, check_digest, transaction
+from agentguard.core.session import Session
+from agentguard.errors import GuardError, Invalid
+from agentguard.results import Result, as_guard_error
+
+
+def decide(session: Session, decision: Decision, run_action: RunAction) -> Result:
+    name, _ = _last_verdict(decision)
+    return transaction(session, name, partial(carry_out, session, decision, run_action))
+
+
+def carry_out(session: Session, decision: Decision, run_action: RunAction, *, tell: bool = True) -> Report:
+    """The caller holds `writing()`. Without `tell`, it tells the agent of an approval itself.
+
+    If a comment or the rejection is unsound, nothing is done. If the approval then fails, as for a conflict,
+    they stand: they are the person's work, and the report says so.
+    """
+    approval, rejection = decision.approval, decision.rejection
+    if approval and approval.actions and approval.only:
+        message = "--actions applies no file, so it takes no --only"
+        raise Invalid("invalid_arguments", message, "leave one out.")
+    needs_digest = approval or decision.send_back is not None or (rejection and rejection.hunks)
+    if needs_digest or decision.digest is not None:
+        _, done = _last_verdict(decision)
+        check_digest(session.plan.version(), decision.digest, done)
+    acts: list[Callable[[], Report]] = []
+    if decision.comments:
+        acts.append(comment.prepare(session, decision.comments))
+    if rejection:
+        acts.append(reject.prepare(session, rejection))
+    if decision.send_back is not None:
+        acts.append(comment.prepare_sending_back(session, decision.send_back))
+    if approval:
+        acts.append(partial(approve, session, approval, run_action, tell=tell))
+    return _in_turn(acts)
+
+
+def _last_verdict(decision: Decision) -> tuple[str, str]:
+    """Its name in the log, and its word in "nothing was ..."."""
+    if decision.approval:
+        return "approve", "run" if decision.approval.actions else "applied"
+    if decision.send_back is not None:
+        return "send_back", "sent"
+    return ("reject", "rejected") if decision.rejection else ("comment", "sent")
+
+
+def _in_turn(acts: list[Callable[[], Report]]) -> Report:
+    done = Report("")
+    for act in acts:
+        try:
+            report = act()
+        except (GuardError, OSError) as caught:
+            return Report(done.text, done.data, refusal=as_guard_error(caught))
+        done = Report(f"{done.text}\n{report.text}".lstrip(), done.data | report.data)
+    return done

@@ -1,0 +1,70 @@
+"""An operation, one entry in the history: who did what to which plan, from which version to which."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from agentguard.core.files import Change
+from agentguard.core.plan.notes import new_id
+
+Kind = Literal[
+    "step",  # a call changed the plan
+    "command",  # one ran on it
+    "revert",  # a call was taken back, after a no or a failed rehearsal
+    "reject",
+    "restore",
+    "rewind",
+    "refresh",
+    "actions",  # they left the plan, to run
+    "apply",
+    "undo",
+    "redo",
+]
+UNDOABLE: tuple[Kind, ...] = ("apply", "redo")
+REDOABLE: tuple[Kind, ...] = ("undo",)
+WRITES = (*UNDOABLE, *REDOABLE)  # to the workspace
+RESTORABLE: tuple[Kind, ...] = ("reject", "step", "refresh")  # the last two, when they dropped commits
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+class Ran(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a command ended, and on what."""
+
+    command: str
+    cwd: str
+    exit_code: int
+    stopped: str | None = None
+    files: str  # the revision of the plan's files that it left
+    base: str  # the last operation that had written to the workspace when it started
+    changed: str = ""  # the files that it changed itself; escaped
+
+
+class Operation(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str = field(default_factory=new_id)
+    time: str = field(default_factory=now)
+    kind: Kind
+    by: str  # a person, "policy", or the agent's tool
+    plan: str = ""
+    before: str = ""  # a digest; for an undo or redo, of the plan that had been applied
+    after: str = ""
+    call: str = ""  # its id in the log
+    about: str = ""  # the command, or the paths
+    step: int = 0
+    edits: int = 0  # how many of the plan's steps had changed its files by then
+    ends: bool = False  # the whole plan was applied or rejected, so the next step starts a new past
+    is_reversible: bool = False  # by `undo`, `undo --redo` or `restore`
+    size: int = 0  # of the content that `restore` would bring back
+    spent: tuple[str, ...] = ()  # the stored keys of actions that have run, and must never come back
+    ran: Ran | None = None
+
+
+class Detail(Struct, frozen=True, omit_defaults=True):
+    """The bulk of an operation. `earlier` and `notes` lead from the version after it to the one before."""
+
+    earlier: dict[str, Change | None] = {}  # what the plan held for each path that the operation touched
+    notes: dict[str, Any] = {}  # all of the earlier version's, as they were stored
+    made: list[Change] = []  # to the workspace, if it wrote there; else to the files that the agent sees

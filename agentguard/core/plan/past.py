@@ -1,0 +1,80 @@
+"""A plan's past: its operations since it was last applied or rejected whole, and how many are kept."""
+
+from collections.abc import Iterable
+
+from agentguard.core.plan.operations import Operation
+
+KEPT_STEPS = 200
+_KEPT_COMMANDS = 100
+
+
+class Past:
+    """Of one plan's operations, oldest first."""
+
+    def __init__(self, operations: Iterable[Operation]) -> None:
+        self._all = list(operations)
+        self.operations: list[Operation] = []
+        self._ending: Operation | None = None  # of the past before this one
+        self._ended: list[Operation] = []  # what that held
+        for operation in self._all:
+            if operation.ends:
+                self._ending, self._ended, self.operations = operation, self.operations, []
+            elif operation.kind not in ("undo", "redo"):  # which leave the plan as it is
+                self.operations.append(operation)
+
+    @property
+    def steps(self) -> list[Operation]:
+        return _steps(self.operations)
+
+    @property
+    def commands(self) -> list[Operation]:
+        """The last run of each."""
+        return _commands(self.operations)
+
+    @property
+    def edits(self) -> int:
+        """How many steps have changed the plan's files."""
+        return next((it.edits for it in reversed(self.operations) if it.kind == "step"), 0)
+
+    @property
+    def ending(self) -> Operation | None:
+        """What ended the plan, if no call has worked in it since."""
+        has_begun = any(it.kind in ("step", "command") for it in self.operations)
+        return None if has_begun else self._ending
+
+    @property
+    def set_aside(self) -> list[Operation]:
+        """The past of a plan that was just rejected, which comes back if it is restored.
+
+        Never that of a plan that was applied: its actions have run, and their digests were used.
+        """
+        return self._ended if self.ending and self.ending.kind == "reject" else []
+
+    def since(self, step: Operation) -> list[Operation]:
+        """Those that have changed the plan after it, oldest first."""
+        later = self.operations[self.operations.index(step) + 1 :]
+        return [operation for operation in later if operation.kind != "command"]
+
+    def outdated(self) -> list[Operation]:
+        """The operations that nothing needs any more."""
+        needed = {it.id for it in (*_needed(self.operations), *_needed(self.set_aside))}
+        return [it for it in self._all if not (it.is_reversible or it.id in needed or it is self._ending)]
+
+
+def _steps(operations: list[Operation]) -> list[Operation]:
+    return [operation for operation in operations if operation.kind == "step"][-KEPT_STEPS:]
+
+
+def _commands(operations: list[Operation]) -> list[Operation]:
+    last_runs: dict[tuple[str, str], Operation] = {}
+    for operation in reversed(operations):
+        if operation.ran:
+            last_runs.setdefault((operation.ran.command, operation.ran.cwd), operation)
+    return list(last_runs.values())[:_KEPT_COMMANDS][::-1]
+
+
+def _needed(operations: list[Operation]) -> list[Operation]:
+    """An earlier version is found by taking back each later operation, so none of those may be missing."""
+    steps = _steps(operations)
+    reachable = operations[operations.index(steps[0]) :] if steps else []
+    return [*(it for it in reachable if it.kind != "command"), *_commands(operations)]
