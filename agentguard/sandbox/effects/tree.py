@@ -15,7 +15,6 @@ from agentguard.core.files import CHUNK, Area, Blobs, Entry, Node, Root, Workspa
 
 _FICLONE = 0x40049409
 Statuses = dict[str, os.stat_result]  # of what a folder holds, by name
-ACROSS_MOUNTS = {"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}
 
 
 def roots(workspace: Workspace) -> list[str]:
@@ -25,7 +24,7 @@ def roots(workspace: Workspace) -> list[str]:
 
 def git_discovery(workspace: Workspace) -> dict[str, str]:
     """Where each area is a mount of its own, git would stop looking upwards at the workspace."""
-    return ACROSS_MOUNTS if workspace.enclosing_git else {}
+    return {"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"} if workspace.enclosing_git else {}
 
 
 def place(workspace: Workspace, path: str, work: str = Area.WORK) -> str:

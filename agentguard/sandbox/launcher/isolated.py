@@ -39,8 +39,6 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
             mounts.overlay(target, lower, upper, work)
     except OSError as error:
         return send(host, {"error": error.strerror, "overlay": True})
-    for folder in job["untouched"]:
-        mounts.show_through(folder)
     for cache in job["caches"]:
         mounts.layer(*cache)
     for source, target, writable in job["binds"]:

@@ -13,7 +13,7 @@ from .linux import call
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOEXEC = 1, 2, 4, 8  # mount_setattr numbers its flags the same
 _MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
-_FSCONFIG_SET_STRING, _FSCONFIG_CREATE, _MOVE_FROM_FD, _MOVE_TO_FD = 1, 6, 4, 0x40
+_FSCONFIG_SET_STRING, _FSCONFIG_CREATE, _MOVE_FROM_FD = 1, 6, 4
 _OPEN_TREE_CLONE, _RESOLVE_NO_SYMLINKS = 1, 4
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 
@@ -143,22 +143,6 @@ def overlay(target: str, lower: list[str], upper: str | None, work: str | None) 
     if upper and work:
         options += f",upperdir={escaped(upper)},workdir={escaped(work)},volatile"
     _mount("overlay", target, WRITABLE if upper else READ_ONLY, options)
-
-
-def show_through(folder: str) -> None:
-    """Put the host's folder, read-only, over an overlay's view of it. If that fails, the overlay serves."""
-    # It lies in the workspace, where any name may have become a link since the host looked.
-    how = struct.pack("QQQ", os.O_PATH | os.O_DIRECTORY, 0, _RESOLVE_NO_SYMLINKS)
-    wanted = struct.pack("QQQQ", READ_ONLY | _MS_NOSUID, 0, 0, 0)
-    fds = []
-    with contextlib.suppress(OSError):
-        fds.append(source := call("openat2", _AT_FDCWD, folder, how, len(how)))
-        fds.append(target := call("openat2", _AT_FDCWD, "." + folder, how, len(how)))
-        fds.append(copy := call("open_tree", source, "", _OPEN_TREE_CLONE | _AT_EMPTY_PATH))
-        call("mount_setattr", copy, "", _AT_EMPTY_PATH, wanted, len(wanted))
-        call("move_mount", copy, "", target, "", _MOVE_FROM_FD | _MOVE_TO_FD)
-    for fd in fds:
-        os.close(fd)
 
 
 def layer(target: str, lower: list[str], upper: str, work: str) -> None:

@@ -1,4 +1,4 @@
-"""The host's side of the launcher: keep the next sandboxes ready, and run one command in it."""
+"""The host's side of the launcher: keep the next sandbox ready, and run one command in it."""
 
 import _socket
 import contextlib
@@ -46,7 +46,7 @@ class Launcher:
         self._pid = 0
         self._control: Socket | None = None
         self._mounts: int | None = None
-        self._spares: dict[str, tuple[Message, Socket]] = {}  # by `_seat`
+        self._spare: tuple[Message, Socket] | None = None  # with the spec that it was prepared for
         self._last: Message = {}
         self._runs = 0
         self.sees_execs = False  # as the last probe found
@@ -67,25 +67,28 @@ class Launcher:
         return ours
 
     def _take_spare(self, spec: Message) -> tuple[Socket, int] | None:
-        """One that does not fit is waited for too: until it answers, it may be renewing folders."""
-        # Each has a copy of the mounts as they were. The kernel marks our list when one comes or goes.
-        if self._mounts is not None and _has_event(self._mounts, select.POLLPRI):
-            self._drop_spares()
-        if _seat(spec) not in self._spares:
+        """The sandbox that was prepared ahead, if it still fits."""
+        # It has a copy of the mounts as they were. The kernel marks our list when one comes or goes.
+        remounted = self._mounts is not None and _has_event(self._mounts, select.POLLPRI)
+        if self._spare is None or self._spare[0] != spec or remounted:
+            self._drop_spare()
             return None
-        prepared_for, channel = self._spares.pop(_seat(spec))
+        _, channel = self._spare
+        self._spare = None
         with contextlib.suppress(OSError, EOFError, NotStarted):
             pid = _answer(channel)[0]["pid"]
-            if prepared_for == spec and _is_open(channel):
+            if _is_open(channel):
                 return channel, pid
         channel.close()
         return None
 
-    def _drop_spares(self) -> None:
-        while self._spares:
-            _, (_, channel) = self._spares.popitem()
-            with contextlib.closing(channel), contextlib.suppress(OSError, EOFError, NotStarted):
-                _answer(channel)
+    def _drop_spare(self) -> None:
+        if self._spare is None:
+            return
+        _, channel = self._spare
+        self._spare = None
+        with contextlib.closing(channel), contextlib.suppress(OSError, EOFError, NotStarted):
+            _answer(channel)  # until it answers, it may be renewing folders that the next one needs
 
     def _take(self, spec: Message, *loopback: int) -> tuple[Socket, int]:
         """A prepared sandbox, and the ID of its first process."""
@@ -175,10 +178,10 @@ class Launcher:
         """A sandbox like the last. Not after the first command: a process that runs only one is common."""
         if self._runs > 1 and not self._last.get("joins"):
             with contextlib.suppress(OSError):
-                self._spares[_seat(self._last)] = self._last, self._request(self._last)
+                self._spare = self._last, self._request(self._last)
 
     def close(self) -> None:
-        self._drop_spares()
+        self._drop_spare()
         if self._control:
             self._control.close()
         if self._pid:
@@ -195,11 +198,6 @@ class Launcher:
         # A fork of the host has a copy of this object, but the launcher is not its to end.
         if self._owner == os.getpid():
             self.close()
-
-
-def _seat(spec: Message) -> str:
-    """Only one sandbox at a time may have the folders that it renews."""
-    return next((folder for folder, _ in spec.get("renew", ())), "")
 
 
 def _answer(channel: Socket) -> tuple[Message, list[int]]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from agentguard.base.storage import is_within
 from agentguard.core.backend import CLIENT_HOME, CLIENT_SETTINGS, PROXY_PORT, Client, Left
 from agentguard.core.files import Area
-from agentguard.sandbox.effects.tree import ACROSS_MOUNTS, git_discovery, open_mode, roots
+from agentguard.sandbox.effects.tree import git_discovery, open_mode, roots
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.authorities import copy_authorities
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
@@ -20,7 +20,6 @@ from agentguard.sandbox.local.obstacles import remedy
 from agentguard.sandbox.overlay.caches import CACHE, HOME, Mounts, layered
 from agentguard.sandbox.overlay.layers import Layers, adopt, snapshot
 from agentguard.sandbox.overlay.run_folders import RunFolder, runs_folder
-from agentguard.sandbox.overlay.untouched import only_git_reads, untouched_folders
 from agentguard.sandbox.overlay.upper import Upper
 from agentguard.sandbox.protocol import Job, Outcome, Policy
 
@@ -29,7 +28,6 @@ _NO_WORK: Message = {
     "overlays": [],
     "caches": [],
     "binds": [],
-    "untouched": [],
     "write": [],
     "proxy_port": 0,
     "host_ports": [],
@@ -46,25 +44,25 @@ class NamespacesBackend(LocalBackend):
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
         self._layers: Layers | None = None
-        self._run_folders: list[RunFolder] = []
+        self._run_folder: RunFolder | None = None
         self._left: Upper | None = None  # by a job
         self._client_ended: str | None = None  # its folder
         self._overlay_fails: set[str] = set()
 
     def close(self) -> None:
         super().close()
-        while self._run_folders:
-            self._run_folders.pop().close()
+        if self._run_folder:
+            self._run_folder.close()
+            self._run_folder = None
 
-    def _next_run_folder(self, runs: str) -> RunFolder:
-        """Two take turns, so that one's sandbox is prepared while a command runs in the other's."""
-        if not all(os.path.dirname(it.path) == runs and os.path.isdir(it.path) for it in self._run_folders):
+    def _run_folder_in(self, runs: str) -> RunFolder:
+        """The last command's folder, which the prepared sandbox has renewed, if it is still there."""
+        last = self._run_folder
+        if last and not (os.path.dirname(last.path) == runs and os.path.isdir(last.path)):
             self.close()
-        if len(self._run_folders) < 2:
-            self._run_folders.append(RunFolder(runs))
-        else:
-            self._run_folders.reverse()
-        return self._run_folders[-1]
+        if self._run_folder is None:
+            self._run_folder = RunFolder(runs)
+        return self._run_folder
 
     def snapshot(self, folder: str, to: str) -> None:
         snapshot(folder, to)
@@ -129,7 +127,7 @@ class NamespacesBackend(LocalBackend):
         return self._on_mirror(job, spec, work)
 
     def _on_overlay(self, job: Job, spec: Message, work: Message) -> Outcome:
-        folder = self._next_run_folder(runs_folder(job))
+        folder = self._run_folder_in(runs_folder(job))
         work, renew = self._mounts(job, folder.path, work)
         try:
             outcome = self._launcher.run(
@@ -159,8 +157,6 @@ class NamespacesBackend(LocalBackend):
                 overlays.append((root.path, lower, upper, f"{upper}.work"))
             elif len(lower) > 1 or len(workspace.roots) > 1:
                 overlays.append((root.path, [upper, *lower], None, None))
-                if area is Area.WORK and only_git_reads(job):
-                    work = work | {"untouched": untouched_folders(root, layers.lower(area))}
             else:
                 binds.append((root.path, root.path, False))
         return work | {"overlays": overlays, "binds": work["binds"] + binds}, folders
@@ -212,8 +208,6 @@ def _work(job: Job, provisions: Provisions, caches: Mounts) -> Message:
         network |= {it: f"{_AUTHORITIES}/{it}" for it in copy_authorities(job.view.workspace.path, copies)}
         binds.append((copies, _AUTHORITIES, False))
     variables = environment.private(HOME, "/tmp", CACHE) | network | git_discovery(job.view.workspace)
-    if only_git_reads(job):
-        variables |= ACROSS_MOUNTS
     writable = [] if job.script.read_only else [root.path for root in job.view.workspace.roots]
     return _NO_WORK | {
         "caches": list(map(tuple, caches.overlays)),
