@@ -8,7 +8,8 @@ from bench import projects
 from bench.stage import Stage
 from bench.timing import OURS, Sample, expect, run
 
-_TESTS = "pytest -q tests/core/policy/test_split.py tests/core/policy/test_paths.py"
+# No sandbox can start inside another, and the test of here-documents needs one.
+_TESTS = "pytest -q tests/core/policy/test_split.py tests/core/policy/test_paths.py -k 'not here_document'"
 # Each command, and a piece of what it must print.
 STEPS = [
     ("ls; git log --oneline | head -5", "Start"),
