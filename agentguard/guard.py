@@ -16,7 +16,6 @@ from agentguard.core.call.atomic import atomic
 from agentguard.core.call.command import check
 from agentguard.core.call.context import Approver
 from agentguard.core.call.path import call, run_action
-from agentguard.core.call.preparing import lookups_in
 from agentguard.core.decide.decision import Approval, Comment, Decision, Hunks, Rejection
 from agentguard.core.decide.export import export
 from agentguard.core.decide.refresh import refresh
@@ -35,6 +34,7 @@ from agentguard.core.policy import always
 from agentguard.core.policy.always import Words
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy
+from agentguard.core.run.lookups import lookups_in
 from agentguard.core.session import Equipment, Session
 from agentguard.errors import GuardError
 from agentguard.results import Answer, JobInfo, Plan, Result, Step, error_result

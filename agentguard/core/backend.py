@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, runtime_checkable
 
-from agentguard.core.files import Entry, View
+from agentguard.core.files import Disk, Entry, View, Workspace
 from agentguard.core.plan.caches import Caches
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.script import Script
@@ -54,7 +54,7 @@ Ruling = Literal["allowed", "wrapper", "refused"]  # what a wrapper starts is ju
 
 
 class Background(NamedTuple):
-    plan_folder: str  # of which the job's `folder` is a snapshot
+    plan_folder: str  # of which the job's `folder` is a copy
     started: Callable[[int], None]  # is given the sandbox's network namespace, to keep
     printed: Callable[[int, bytes], None]  # 0 is standard output
 
@@ -71,8 +71,8 @@ class Client(NamedTuple):
     newly_hidden: Callable[[], frozenset[str]]  # the hidden paths that were not there at its start
 
 
-class Left(NamedTuple):
-    """All that a client has changed, against the plan as it is now."""
+class Snapshot(NamedTuple):
+    """All that a lasting run has changed, against the version that it is on."""
 
     effects: "Mapping[str, Effect]"
     special: list[str]  # what no plan can hold
@@ -95,12 +95,12 @@ class Job:
     judge: Callable[[Exec], Ruling] | None = None  # of a shell, for a backend that has `sees_execs`
     terminal: Terminal | None = None  # for a script of one stage, on a local backend
     keeps_effects: bool = True  # else only their paths matter
-    # The rest is for a `JobBackend`.
+    # The rest is for a `LiveBackend`.
     loopback: int | None = None  # the network namespace to share
     background: Background | None = None
     reached: Callable[..., object] | None = None  # logs a connection to one of `network.host_ports`
     published: Sequence["socket.socket"] = ()  # listening on the host, for the same ports inside
-    client: Client | None = None  # then `run` returns no effects: `left` reads them
+    client: Client | None = None  # then `run` returns no effects: `snapshot` reads them
     caches: Caches | None = None  # the plan's, for a backend that can lay `cache` over what was downloaded
 
 
@@ -151,20 +151,23 @@ class Backend(Protocol):
 
 
 @runtime_checkable
-class JobBackend(Backend, Protocol):
-    """One with a private loopback, whose commands can run side by side."""
+class LiveBackend(Backend, Protocol):
+    """One for runs that last, jobs and clients: it has a private loopback, and reaches into their views."""
 
-    def snapshot(self, folder: str, to: str) -> None:
+    def copy_layers(self, folder: str, to: str) -> None:
         """Give a job's new folder what the plan's holds now."""
 
     def adopt(self, job: Job) -> str:
         """Give the folder of `job`, on its view, what the last run wrote to scratch. Returns why not."""
 
+    def cannot_wrap(self, workspace: Workspace) -> str:
+        """Why no client can run on it. Empty if one can."""
 
-@runtime_checkable
-class ClientBackend(JobBackend, Protocol):
-    def cannot_wrap(self, job: Job) -> str:
-        """Why no client can run on this view. Empty if one can."""
+    def snapshot(self, job: Job, added: Iterable[str], room: int, *, left_in: str | None) -> Snapshot:
+        """Of the run that is going on, or of the client that left the folder `left_in`.
 
-    def left(self, job: Job, folder: str, made: Iterable[str], room: int, *, running: bool) -> Left:
-        """`made` are the paths that the plan has from this client alone; `room` is in bytes."""
+        `added` are the paths that the view has gained since the run started; `room` is in bytes.
+        """
+
+    def live_view(self) -> AbstractContextManager[Disk]:
+        """The files as the run that is going on sees them, to read and write."""

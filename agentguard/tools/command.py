@@ -5,7 +5,7 @@ from typing import Annotated
 from agentguard.base.display import some, visible_line
 from agentguard.core import git
 from agentguard.core.backend import Outcome
-from agentguard.core.call.command import Ran, propose
+from agentguard.core.call.command import Finished, propose
 from agentguard.core.call.context import Context, Question, Reply
 from agentguard.core.call.jobs import start_job
 from agentguard.core.policy import machine
@@ -32,7 +32,7 @@ def run_command(
         job = start_job(context, command, cwd, timeout_seconds, output)
         return job if isinstance(job, Question) else _started(job)
     done = propose(context, command, cwd, timeout_seconds)
-    return _reply(done, context) if isinstance(done, Ran) else done
+    return _reply(done, context) if isinstance(done, Finished) else done
 
 
 def _started(job: RunningJob) -> Reply:
@@ -41,7 +41,7 @@ def _started(job: RunningJob) -> Reply:
         " restart it after an edit. The files that it writes do not join the plan."
     )
     where = (
-        " It has a loopback of its own." if job.job.script.privileged else " Commands reach it on localhost."
+        " It has a loopback of its own." if job.run.script.privileged else " Commands reach it on localhost."
     )
     return Reply(text + where, data={"job": job.info.job})
 
@@ -59,7 +59,7 @@ def printed(outcome: Outcome, context: Context) -> tuple[list[str], str]:
     return notes, stdout + labelled
 
 
-def _reply(ran: Ran, context: Context) -> Reply:
+def _reply(ran: Finished, context: Context) -> Reply:
     outcome, backend, timeout, refused, refusal = ran
     notes, content = printed(outcome, context)
     where = "NOT SANDBOXED" if backend == "none" else f"sandbox: {backend}"

@@ -33,15 +33,15 @@ def check_job(
     found = find(context.session, job)
     deadline = time.monotonic() + wait_seconds
     while time.monotonic() < deadline and not (context.cancel and context.cancel.is_set()):
-        if found.ended.wait(min(_TICK_SECONDS, wait_seconds)):
+        if found.run.wait(min(_TICK_SECONDS, wait_seconds)):
             break
     if stop:
         found.close()
-    is_running = not found.ended.is_set()  # before the output is taken, so that none is left behind
-    output, outcome = found.output.take(is_last=not is_running), None if is_running else found.outcome
+    is_running = not found.run.wait(0)  # before the output is taken, so that none is left behind
+    output, outcome = found.output.take(is_last=not is_running), None if is_running else found.run.outcome
     notes, content = printed(output, context)
     lines = [f"The job {job} is running."] if is_running else _ending(found)
-    if found.is_behind():
+    if found.run.is_behind():
         lines.append(
             "The plan has changed since it started, and it has not seen that. Start it again if it must."
         )
@@ -57,20 +57,20 @@ def check_job(
 
 
 def _ending(job: RunningJob) -> list[str]:
-    outcome = job.outcome
+    outcome = job.run.outcome
     if outcome is None:
-        return [f"The job {job.info.job} was lost: {job.failure}"]
+        return [f"The job {job.info.job} was lost: {job.run.failure}"]
     lines = [f"The job {job.info.job} has ended with exit code {outcome.exit_code}."]
     if outcome.stopped == "cancelled":
         lines.append("It was stopped on request.")
     elif outcome.stopped == "timeout_seconds":
-        lines.append(f"It was stopped after its {job.job.timeout_seconds:g} s.")
+        lines.append(f"It was stopped after its {job.run.timeout_seconds:g} s.")
     elif outcome.stopped == "refused" and job.judge:
         lines.append(str(job.judge.refusal or "It met a program that needs a yes: run it in the foreground."))
     elif outcome.stopped:
-        limit = machine.setting(job.job.policy, f"limits.{outcome.stopped}")
+        limit = machine.setting(job.run.policy, f"limits.{outcome.stopped}")
         lines.append(f"Stopped at the limit {limit} under [limits].")
-    elif why := job.lost_scratch or job.failure:
+    elif why := job.lost_scratch or job.run.failure:
         lines.append(f"What it wrote to scratch was dropped: {why}.")
     if outcome.effects:
         lines.append(f"Its changes to {count(len(outcome.effects), 'path')} did not join the plan.")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from agentguard.base.storage import write_content
 from agentguard.core import git
-from agentguard.core.files import Change, Entry, Node, Workspace, is_dir, parent, syscalls
+from agentguard.core.files import Change, Disk, Entry, Node, is_dir, parent, syscalls
 
 
 class Swap(NamedTuple):
@@ -28,34 +28,34 @@ def _changes_mode_only(change: Change) -> bool:
     return is_dir(change.old) and is_dir(change.new)
 
 
-def prepare(workspace: Workspace, step: Swap, *, sync: bool) -> None:
+def prepare(disk: Disk, step: Swap, *, sync: bool) -> None:
     new = step.change.new
     if new is None or _changes_mode_only(step.change):
         return
     if new.type == "file":
-        fd = workspace.open(step.temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+        fd = disk.open(step.temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
         try:
-            write_content(fd, workspace.blobs.stream(new.hash))
+            write_content(fd, disk.blobs.stream(new.hash))
             if step.change.old and step.change.old.type == "file":
-                _inherit(workspace, step.change.path, fd)
+                _inherit(disk, step.change.path, fd)
             os.fchmod(fd, new.mode)
             if sync:
                 os.fsync(fd)
         finally:
             os.close(fd)
         return
-    with workspace.parent(step.temp) as (folder, name):
+    with disk.parent(step.temp) as (folder, name):
         if new.type == "link":
-            os.symlink(os.fsdecode(workspace.blobs.read(new.hash)), name, dir_fd=folder)
+            os.symlink(os.fsdecode(disk.blobs.read(new.hash)), name, dir_fd=folder)
         else:
             os.mkdir(name, 0o700, dir_fd=folder)
     if new.type == "dir":
-        chmod_folder(workspace, step.temp, new.mode)
+        chmod_folder(disk, step.temp, new.mode)
 
 
-def _inherit(workspace: Workspace, path: str, fd: int) -> None:
+def _inherit(disk: Disk, path: str, fd: int) -> None:
     """Owner, group and attributes (ACLs among them) of the file being replaced, as far as we may set them."""
-    old = workspace.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    old = disk.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     try:
         was, now = os.fstat(old), os.fstat(fd)
         if (was.st_uid, was.st_gid) != (now.st_uid, now.st_gid):
@@ -75,8 +75,8 @@ def _inherit(workspace: Workspace, path: str, fd: int) -> None:
         os.close(old)
 
 
-def chmod_folder(workspace: Workspace, path: str, mode: int, *, sync: bool = False) -> None:
-    fd = workspace.open(path, os.O_RDONLY | os.O_DIRECTORY)
+def chmod_folder(disk: Disk, path: str, mode: int, *, sync: bool = False) -> None:
+    fd = disk.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fchmod(fd, mode)
         if sync:
@@ -85,95 +85,95 @@ def chmod_folder(workspace: Workspace, path: str, mode: int, *, sync: bool = Fal
         os.close(fd)
 
 
-def _move(workspace: Workspace, source: str, target: str, *, exchange: bool = False) -> bool:
+def _move(disk: Disk, source: str, target: str, *, exchange: bool = False) -> bool:
     """Never replaces. False when asked for an exchange that the system cannot make."""
     folder, _, name = target.rpartition("/")
-    with workspace.parent(source) as here:
+    with disk.parent(source) as here:
         is_beside = parent(source) == folder
-        with contextlib.nullcontext((here[0], name)) if is_beside else workspace.parent(target) as there:
+        with contextlib.nullcontext((here[0], name)) if is_beside else disk.parent(target) as there:
             if exchange:
                 return syscalls.exchange(*here, *there)
             syscalls.rename_to_new(*here, *there)
     return True
 
 
-def _flip(workspace: Workspace, step: Swap, incoming: Entry | None, outgoing: Entry | None) -> None:
+def _flip(disk: Disk, step: Swap, incoming: Entry | None, outgoing: Entry | None) -> None:
     path = step.change.path
     if outgoing is None:
-        _move(workspace, step.temp, path)
+        _move(disk, step.temp, path)
     elif incoming is None:
-        _move(workspace, path, step.temp)
-    elif not _move(workspace, step.temp, path, exchange=True):
-        _move(workspace, path, step.aside)
-        _move(workspace, step.temp, path)
-        _move(workspace, step.aside, step.temp)
+        _move(disk, path, step.temp)
+    elif not _move(disk, step.temp, path, exchange=True):
+        _move(disk, path, step.aside)
+        _move(disk, step.temp, path)
+        _move(disk, step.aside, step.temp)
 
 
-def _holds(workspace: Workspace, path: str, entry: Entry | None) -> bool:
+def _holds(disk: Disk, path: str, entry: Entry | None) -> bool:
     """A folder counts only while it is empty."""
-    return workspace.entry(path) == entry and not (is_dir(entry) and workspace.names(path))
+    return disk.entry(path) == entry and not (is_dir(entry) and disk.names(path))
 
 
-def _swap(workspace: Workspace, step: Swap, incoming: Entry | None, outgoing: Entry | None) -> bool:
+def _swap(disk: Disk, step: Swap, incoming: Entry | None, outgoing: Entry | None) -> bool:
     """Put `incoming` in place of `outgoing`. False, with nothing changed, if something else is there."""
     if _changes_mode_only(step.change):
-        if incoming is None or workspace.entry(step.change.path) != outgoing:
+        if incoming is None or disk.entry(step.change.path) != outgoing:
             return False
-        chmod_folder(workspace, step.change.path, incoming.mode)
+        chmod_folder(disk, step.change.path, incoming.mode)
         return True
     try:
-        _flip(workspace, step, incoming, outgoing)
+        _flip(disk, step, incoming, outgoing)
     except (FileExistsError, FileNotFoundError, NotADirectoryError):
         return False
-    if outgoing is None or _holds(workspace, step.temp, outgoing):
+    if outgoing is None or _holds(disk, step.temp, outgoing):
         return True
-    _flip(workspace, step, outgoing, incoming)
+    _flip(disk, step, outgoing, incoming)
     return False
 
 
-def forward(workspace: Workspace, step: Swap) -> bool:
-    return _swap(workspace, step, step.change.new, step.change.old)
+def forward(disk: Disk, step: Swap) -> bool:
+    return _swap(disk, step, step.change.new, step.change.old)
 
 
-def backward(workspace: Workspace, step: Swap) -> None:
+def backward(disk: Disk, step: Swap) -> None:
     """Take the step back if it was taken, unless a person has saved the path since."""
     change = step.change
-    if workspace.stat(step.aside):  # stopped in the middle of a three-name swap
+    if disk.stat(step.aside):  # stopped in the middle of a three-name swap
         with contextlib.suppress(FileExistsError):
-            _move(workspace, step.aside, change.path if workspace.stat(step.temp) else step.temp)
+            _move(disk, step.aside, change.path if disk.stat(step.temp) else step.temp)
     if _changes_mode_only(change):
-        _swap(workspace, step, change.old, change.new)
+        _swap(disk, step, change.old, change.new)
         return
-    displaced = workspace.stat(step.temp) or change.old is None
-    if not displaced or _holds(workspace, step.temp, change.new):
+    displaced = disk.stat(step.temp) or change.old is None
+    if not displaced or _holds(disk, step.temp, change.new):
         return  # it was never taken
-    if _holds(workspace, change.path, change.new):
-        _swap(workspace, step, change.old, change.new)
+    if _holds(disk, change.path, change.new):
+        _swap(disk, step, change.old, change.new)
 
 
-def _remove(workspace: Workspace, path: str, held: Entry | Node) -> None:
-    with workspace.parent(path) as (folder, name):
+def _remove(disk: Disk, path: str, held: Entry | Node) -> None:
+    with disk.parent(path) as (folder, name):
         (os.rmdir if is_dir(held) else os.unlink)(name, dir_fd=folder)
 
 
-def abandon(workspace: Workspace, step: Swap) -> None:
+def abandon(disk: Disk, step: Swap) -> None:
     """Remove what `prepare` wrote, whole or not."""
-    if held := workspace.stat(step.temp):
-        _remove(workspace, step.temp, held)
+    if held := disk.stat(step.temp):
+        _remove(disk, step.temp, held)
 
 
-def clean(workspace: Workspace, step: Swap) -> str | None:
+def clean(disk: Disk, step: Swap) -> str | None:
     """Remove the temporary names. Should one hold a person's save, keep that and return its new name."""
     kept = None
     for temp in (step.temp, step.aside):
-        held = workspace.entry(temp)
+        held = disk.entry(temp)
         if held is None:
             continue
         expected = held in (step.change.old, step.change.new)
-        if expected and not (is_dir(held) and workspace.names(temp)):
-            _remove(workspace, temp, held)
+        if expected and not (is_dir(held) and disk.names(temp)):
+            _remove(disk, temp, held)
         else:
             folder, _, name = temp.rpartition(".agentguard-")
             kept = f"{folder}{os.path.basename(step.change.path)[:50]}.saved-{name}"
-            _move(workspace, temp, kept)
+            _move(disk, temp, kept)
     return kept

@@ -15,18 +15,17 @@ from agentguard.core.call.effects import starting, take_effects
 from agentguard.core.call.permit import Command, Permit, permit_for, weigh
 from agentguard.core.call.preparing import (
     announce,
-    job_for,
     judge_for,
-    lookups_in,
-    shared_loopback,
     start_folder,
+    ties_for,
     timeout_for,
 )
 from agentguard.core.plan.notes import Action, Notes, new_id
 from agentguard.core.policy import always
 from agentguard.core.policy.script import Script
-from agentguard.core.run.job import ending_facts
 from agentguard.core.run.judge import Judge
+from agentguard.core.run.lookups import lookups_in
+from agentguard.core.run.run import Run, ending_facts
 from agentguard.core.session import Session
 from agentguard.errors import Denied, GuardError
 from agentguard.results import Result
@@ -35,7 +34,7 @@ MAX_ACTIONS = 100
 _ON_THIS_HOST = ("namespaces", "landlock", "none")  # the backends whose commands read this host's /etc
 
 
-class Ran(NamedTuple):
+class Finished(NamedTuple):
     outcome: Outcome
     backend: str
     timeout_seconds: float
@@ -43,7 +42,9 @@ class Ran(NamedTuple):
     refusal: GuardError | None = None  # of a program that its shell was about to start
 
 
-def propose(context: Context, command: Command, cwd: str, seconds: float | None) -> Ran | Question | Reply:
+def propose(
+    context: Context, command: Command, cwd: str, seconds: float | None
+) -> Finished | Question | Reply:
     session = context.session
     if action := context.approved:  # the digest covered this very script
         return _run(context, action.script, action.timeout_seconds, judge_for(context, action.script, True))
@@ -111,24 +112,23 @@ def _queue(context: Context, permit: Permit, cwd: str, timeout: float, *, was_st
     return Reply(f"The command {so_far}. It waits as an action, to run once after approval: {permit.why}.")
 
 
-def _run(context: Context, script: Script, timeout: float, judge: Judge | None) -> Ran:
+def _run(context: Context, script: Script, timeout: float, judge: Judge | None) -> Finished:
     session = context.session
     backend = session.backend(confined=not script.unsandboxed)
     announce(context, script, backend.name)
-    context.base = session.plan.history.base()
-    with starting(session) as start, shared_loopback(context, script) as loopback:
-        job = job_for(context, script, timeout)  # which looks for hidden files, and so lists every folder
-        start = start._replace(listed=session.workspace.listing())
-        outcome = backend.run(dataclasses.replace(job, judge=judge, loopback=loopback))
+    with starting(session) as outset:
+        run = Run(session, script, timeout)  # which looks for hidden files, and so lists every folder
+        outset = outset._replace(listed=session.workspace.listing())
+        outcome = run.to_end(ties_for(context, script, judge))
         _note_ending(context.facts, outcome)
-        left_out = take_effects(context, outcome.effects, start) if outcome.effects else {}
+        left_out = take_effects(context, outcome.effects, outset) if outcome.effects else {}
     context.installs = script.network and not script.unsandboxed
     if context.installs:
         made = (edit._replace(installed=True) for edit in context.view.edits.values() if edit.old != edit.new)
         session.plan.caches.basis.add(made)
         session.plan.caches.share_downloads()
     only_read = script.read_only or (judge and judge.only_read and not outcome.effects)
-    context.is_evidence = not only_read and outcome.stopped != "refused"
+    context.evidence = None if only_read or outcome.stopped == "refused" else (run, outcome)
     hints = (
         _about_hidden(context, outcome) + _note_unhonoured(context, backend.name) + jobs.out_of_reach(session)
     )
@@ -137,7 +137,7 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
     outcome = dataclasses.replace(outcome, hints=(*outcome.hints, *context.hints, *hints))
     if judge:
         context.facts["rules"] = list(dict.fromkeys([*script.rules, *judge.rules]))
-    return Ran(outcome, backend.name, timeout, left_out, judge.refusal if judge else None)
+    return Finished(outcome, backend.name, timeout, left_out, judge.refusal if judge else None)
 
 
 def _about_hidden(context: Context, outcome: Outcome) -> list[str]:

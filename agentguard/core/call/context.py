@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from agentguard.base.display import map_leaves, visible_line
+from agentguard.core.backend import Outcome
 from agentguard.core.files import Draft
 from agentguard.core.log.mask import Masker
 from agentguard.core.plan.notes import NO_NOTES, Action, Notes
 from agentguard.core.policy.always import Words
 from agentguard.core.policy.model import Policy
+from agentguard.core.run.run import Run
 from agentguard.core.session import Session
 from agentguard.errors import GuardError
 from agentguard.results import Answer, ApprovalRequest, Picture
@@ -53,8 +55,7 @@ class Context:
     answers: dict[Question, bool] = field(default_factory=dict)  # False: nobody answered
     installs: bool = False  # its command had the network
     reads_masked: bool = True  # what its agent reads has passed the masker
-    is_evidence: bool = False  # a command ran, and was no mere reader
-    base: str = ""  # what it started on: see `History.base`
+    evidence: tuple[Run, Outcome] | None = None  # of a command that ran, and was no mere reader
     hints: dict[str, None] = field(default_factory=dict)  # that came up while its command ran
     notes: Notes = NO_NOTES  # for the plan, staged with the draft
     facts: dict[str, Any] = field(default_factory=dict)  # for the log's closing entry

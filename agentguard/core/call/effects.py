@@ -14,6 +14,7 @@ from agentguard.core.backend import Effect
 from agentguard.core.call.context import Context
 from agentguard.core.call.stage import write_denied
 from agentguard.core.files import FOLDER_BITS, Change, Draft, Entry, View, is_dir, parents, path_fault
+from agentguard.core.run.check_out import entry_in
 from agentguard.core.session import Session
 from agentguard.errors import GuardError
 
@@ -34,11 +35,11 @@ def starting(session: Session) -> Iterator[Outset]:
         os.stat(folder)
         os.utime(folder)
     with ExitStack() as files:
-        start = Outset(os.stat(folder).st_ctime_ns, {})
+        outset = Outset(os.stat(folder).st_ctime_ns, {})
         if path := git.index_path(workspace):
             with suppress(OSError):
-                start.indexes[path] = files.enter_context(workspace.file(path))
-        yield start
+                outset.indexes[path] = files.enter_context(workspace.file(path))
+        yield outset
 
 
 def _usable(view: View, path: str, entry: Entry) -> Entry:
@@ -48,12 +49,6 @@ def _usable(view: View, path: str, entry: Entry) -> Entry:
         return entry
     kept, needed = (FOLDER_BITS, 0o500) if is_dir(entry) else (0o777, 0o400)
     return entry._replace(mode=entry.mode & kept | needed)
-
-
-def _current(view: View, path: str) -> Entry | None:
-    if change := view.change(path):
-        return change.new
-    return view.workspace.entry(path) if view.stat(path) else None
 
 
 def _expand(view: View, effects: Mapping[str, Effect], refused: dict[str, str]) -> dict[str, Entry | None]:
@@ -71,7 +66,7 @@ def _expand(view: View, effects: Mapping[str, Effect], refused: dict[str, str]) 
 
 
 def take_effects(
-    context: Context, effects: Mapping[str, Effect], start: Outset, judge: git.Judge = git.judge
+    context: Context, effects: Mapping[str, Effect], outset: Outset, judge: git.Judge = git.judge
 ) -> dict[str, str]:
     """Returns the paths that were left out, each with the reason."""
     draft = context.view
@@ -80,7 +75,7 @@ def take_effects(
     mtimes = {path: effect.mtime_ns for path, effect in effects.items()}
     wanted, by_git = judge(view, _expand(view, effects, refused), mtimes, context.session.protections.covers)
     refused.update(by_git)
-    changes = [Change(path, _current(view, path), new) for path, new in sorted(wanted.items())]
+    changes = [Change(path, entry_in(view, path), new) for path, new in sorted(wanted.items())]
     changes = [change for change in changes if change.old != change.new]
     for change in changes:
         if error := _refusal(context, change):
@@ -92,7 +87,7 @@ def take_effects(
             refused.setdefault(path, "git's data is kept whole or not at all")
     _put(draft, changes, effects, refused)
     _drop_emptied_folders(draft, refused)
-    _mark_stale(draft, start)
+    _mark_stale(draft, outset)
     _name_left_behind(context, wanted, refused)
     _name_lost_git_data(context, refused)
     _name_added_scratch(context, view, refused)
@@ -195,15 +190,15 @@ def _name_added_scratch(context: Context, before: View, refused: dict[str, str])
         context.notes = replace(context.notes, remarks=context.notes.remarks | remark)
 
 
-def _mark_stale(draft: Draft, start: Outset) -> None:
+def _mark_stale(draft: Draft, outset: Outset) -> None:
     """The command may have worked from a file that was saved over, or deleted, after it started."""
     for path, edit in draft.edits.items():
         is_added = path not in draft.staged and edit.old is None and not edit.is_folder
-        if is_added and start.listed(path) and not git.role_of(edit):
+        if is_added and outset.listed(path) and not git.role_of(edit):
             draft.edits[path] = edit._replace(stale=True)
-        if path in draft.staged or not edit.old or is_dir(edit.old) or edit.old_ctime_ns < start.ctime_ns:
+        if path in draft.staged or not edit.old or is_dir(edit.old) or edit.old_ctime_ns < outset.ctime_ns:
             continue
-        earlier = start.indexes.get(path)
+        earlier = outset.indexes.get(path)
         only_refreshed = earlier and git.same_index(earlier.read(), draft.blobs.read(edit.old.hash))
         if not only_refreshed:
             draft.edits[path] = edit._replace(stale=True)

@@ -1,27 +1,25 @@
 """Start a command in the background; find, list and stop those that run."""
 
-import dataclasses
 import time
 from contextlib import suppress
 
 from agentguard.base.display import count, visible_line
 from agentguard.base.storage import remove_tree
-from agentguard.core.backend import JobBackend
+from agentguard.core.backend import LiveBackend
 from agentguard.core.call.context import Context, Question
 from agentguard.core.call.permit import Command, permit_for
 from agentguard.core.call.preparing import (
     announce,
-    job_for,
     judge_for,
-    lookups_in,
-    shared_loopback,
     start_folder,
+    ties_for,
     timeout_for,
 )
 from agentguard.core.plan import jobs
 from agentguard.core.plan.store import stored_plans
 from agentguard.core.policy import always, machine
 from agentguard.core.run.job import Output, RunningJob, log_lost
+from agentguard.core.run.lookups import lookups_in
 from agentguard.core.session import Session
 from agentguard.errors import Denied, Failed, GuardError
 from agentguard.results import JobInfo, Result, error_result
@@ -47,16 +45,14 @@ def start_job(
         message = f"{visible_line(script.text)} cannot be a job: {why or 'it runs outside the sandbox'}"
         raise Denied("approval_required", message, "send it without background, so that it can wait.")
     announce(context, script, backend.name)
-    with shared_loopback(context, script) as loopback:
-        job = dataclasses.replace(job_for(context, script, life), loopback=loopback)
-        running = RunningJob(context, job, judge_for(context, script, agreed), output)
-        running.start(backend)
+    running = RunningJob(session, context.call, script, context.arguments.get("cwd", "."), life, output)
+    running.start(backend, ties_for(context, script, judge=None), judge_for(context, script, agreed))
     _keep(session, running)
     context.facts["job"] = running.info.job
     return running
 
 
-def _backend(session: Session) -> JobBackend:
+def _backend(session: Session) -> LiveBackend:
     """Raises where no job can start now."""
     instead = "run it in the foreground, with a larger timeout_seconds."
     if session.rehearsing or not session.keeps_jobs:
@@ -65,7 +61,7 @@ def _backend(session: Session) -> JobBackend:
         raise Denied("jobs_unavailable", "a job would end with this one call's process", hint)
     name = session.policy.sandbox.backend
     backend = session.backend() if name in ("auto", "namespaces") else None
-    if not isinstance(backend, JobBackend):
+    if not isinstance(backend, LiveBackend):
         message = f"the {backend.name if backend else name} backend has no private loopback, and runs no jobs"
         raise Denied(
             "jobs_unavailable", message, f"{instead} `agentguard doctor` says how to get namespaces."
@@ -88,7 +84,7 @@ def out_of_reach(session: Session) -> list[str]:
 
 
 def _keep(session: Session, job: RunningJob) -> None:
-    ended = [name for name, it in session.jobs.items() if isinstance(it, RunningJob) and it.ended.is_set()]
+    ended = [name for name, it in session.jobs.items() if isinstance(it, RunningJob) and it.run.wait(0)]
     for name in ended[:-_MOST_ENDED]:
         del session.jobs[name]
     session.jobs[job.info.job] = job

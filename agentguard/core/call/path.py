@@ -121,8 +121,7 @@ class _Call:
                     if answer.refusal:
                         raise answer.refusal
                     after = self._stage(tool)
-                    if context.is_evidence:
-                        record.evidence(context, changes_in(context.view))
+                    record.evidence(context, changes_in(context.view))
                     if self._apply_if_allowed(after):
                         return "ok"
                     break

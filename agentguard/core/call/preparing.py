@@ -1,51 +1,19 @@
 """What a command needs before it starts, in the foreground or as a job."""
 
-import dataclasses
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 from agentguard.base.display import visible_line
-from agentguard.core import git
-from agentguard.core.backend import Job
 from agentguard.core.call.context import Context
 from agentguard.core.call.permit import sees_execs
 from agentguard.core.files import View, is_dir
-from agentguard.core.plan.caches import Kind
-from agentguard.core.plan.jobs import open_loopback
 from agentguard.core.policy import machine, shell
-from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy
-from agentguard.core.policy.programs import installed, on_path
 from agentguard.core.policy.script import Script
-from agentguard.core.run.hosts import HostQuestions, reached
+from agentguard.core.run.hosts import HostQuestions
 from agentguard.core.run.judge import Judge
+from agentguard.core.run.lookups import lookups_in
+from agentguard.core.run.run import Ties
 from agentguard.errors import Failed, Invalid
-
-
-def lookups_in(view: View) -> Lookups:
-    """What the policy's decisions may know of the plan's view and of this host."""
-    workspace = view.workspace.path
-
-    def locate(path: str, cwd: str) -> str:
-        holder, real = view.locate(path, cwd)
-        return holder.workspace.name(real)
-
-    def held(real: str) -> tuple[View, str]:
-        return view.locate(real) if real.startswith("/") else (view, real)
-
-    return Lookups(
-        workspace=workspace,
-        home=os.path.expanduser("~"),
-        virtual_env=os.environ.get("VIRTUAL_ENV", ""),
-        resolve=view.resolve,
-        locate=locate,
-        type_of=lambda path: node.type if (node := View.stat(*held(path))) else None,
-        names=lambda path: View.names(*held(path)),
-        installed=partial(installed, workspace=workspace),
-        on_path=partial(on_path, workspace=workspace),
-    )
 
 
 def timeout_for(policy: Policy, asked: float | None, default: float, key: str) -> float:
@@ -82,40 +50,10 @@ def announce(context: Context, script: Script, backend: str) -> None:
         context.taint("a command ran, and it could read the paths that the policy marks untrusted")
 
 
-@contextmanager
-def shared_loopback(context: Context, script: Script) -> Iterator[int | None]:
-    """The jobs' own. Not for a command with the network: any job could use its proxy."""
-    ports = context.policy.network.host_ports
-    fd = None if script.privileged else open_loopback(context.session.plan.folder, ports)
-    try:
-        yield fd
-    finally:
-        if fd is not None:
-            os.close(fd)
-
-
-def cache_kind(script: Script) -> Kind:
-    if script.network and not script.unsandboxed:
-        return "network"
-    return "secret" if script.privileged else "ordinary"
-
-
-def job_for(context: Context, script: Script, timeout: float) -> Job:
-    session, policy = context.session, context.policy
-    view = View(session.workspace, context.view.staged)
-    caches, kind = session.plan.caches, cache_kind(script)
-    sandbox = session.plan.sandbox_for(privileged=script.privileged, read_only=script.read_only)
-    folders = sandbox, caches.private(kind)
-    if kind == "network":
-        caches.basis.add(view.staged.values())
-    secrets = {name: os.environ[name] for it in script.stages for name in it.secrets if name in os.environ}
-    proxy = None
+def ties_for(context: Context, script: Script, judge: Judge | None) -> Ties:
+    session, proxy = context.session, None
     if script.network and not script.unsandboxed:
         record = partial(session.record, "network_connection", call=context.call)
-        proxy = session.equipment.proxy(policy.network.allow, record, HostQuestions(context, script.text))
-    is_scratch = partial(session.is_scratch, view)
-    seen = git.prepare(view)
-    script = git.refreshing(script, view)
-    spans = context.masker.spans
-    job = Job(script, seen, policy, *folders, timeout, is_scratch, secrets, proxy, context.cancel, spans)
-    return dataclasses.replace(job, reached=partial(reached, session, context.call), caches=caches)
+        ask = HostQuestions(session, context.call, script.text, context.hints, may_ask=bool(context.approved))
+        proxy = session.equipment.proxy(context.policy.network.allow, record, ask)
+    return Ties(call=lambda: context.call, cancel=context.cancel, judge=judge, proxy=proxy, joins_jobs=True)

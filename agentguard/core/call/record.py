@@ -7,7 +7,7 @@ from agentguard.base.display import some
 from agentguard.core.call.context import Context, Reply
 from agentguard.core.files import Change
 from agentguard.core.plan.conflicts import find_conflicts
-from agentguard.core.plan.operations import Operation, Ran
+from agentguard.core.plan.operations import Operation
 from agentguard.core.plan.version import files_among
 from agentguard.core.session import Session
 from agentguard.errors import GuardError, Status
@@ -42,25 +42,12 @@ def step(context: Context, made: list[Change]) -> Operation:
     return Operation(kind="step", by=context.tool, call=context.call, about=about[:_LONGEST_COMMAND])
 
 
-def evidence(context: Context, changed: list[Change]) -> None:
-    """Add how the call's command ended to the plan's past, from the facts that the log will have."""
-    plan, facts = context.session.plan, context.facts
-    command = facts["command"]
-    if len(command) > _LONGEST_COMMAND:
-        command = f"{command[: _LONGEST_COMMAND // 2]} [...] {command[-_LONGEST_COMMAND // 2 :]}"
-    ran = Ran(
-        command=command,
-        cwd=context.arguments.get("cwd", "."),
-        exit_code=facts["exit_code"],
-        stopped=facts.get("stopped"),
-        files=plan.version().files,
-        base=context.base,
-        changed=_paths(changed, 2),
-    )
-    edits = plan.past().edits
-    plan.history.record(
-        Operation(kind="command", by=context.tool, plan=plan.name, call=context.call, edits=edits, ran=ran)
-    )
+def evidence(context: Context, made: list[Change]) -> None:
+    """Once the call's changes are staged: add how its command ended to the plan's past."""
+    if context.evidence:
+        run, outcome = context.evidence
+        run.advance()
+        run.add_evidence(context.call, context.arguments.get("cwd", "."), outcome, _paths(made, 2))
 
 
 def _paths(changes: list[Change], most: int) -> str:

@@ -3,15 +3,15 @@
 import hashlib
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from agentguard.base.state_home import state_home
 from agentguard.base.storage import is_within
 from agentguard.core.files.blobs import Blobs
 from agentguard.core.files.credentials import Credentials, Tracking
-from agentguard.core.files.entries import Area, Entry, Node, Type
+from agentguard.core.files.disk import Disk
+from agentguard.core.files.entries import Area, Type
 from agentguard.core.files.hidden import HiddenIndex
 from agentguard.core.files.hiding import Hiding
 from agentguard.core.files.readable import Survey, survey
@@ -42,7 +42,7 @@ def _ignores_case(root: Root) -> bool:
     return not os.path.exists("/proc")  # with no name to try: Linux tells case apart, and macOS does not
 
 
-class Workspace:
+class Workspace(Disk):
     """Its methods take a plan's paths, and see the disk as it is, hidden paths included."""
 
     _hides_specials = False
@@ -143,34 +143,6 @@ class Workspace:
             return self.git_root, path[len(self.git_root.path) + 1 :]
         hint = "reject the plan's git data."
         raise Failed("invalid_state", f"{path} is no longer in this workspace's git folder", hint)
-
-    def stat(self, path: str) -> Node | None:
-        root, inner = self.split(path)
-        return root.stat(inner)
-
-    def entry(self, path: str, *, keep: bool = False) -> Entry | None:
-        root, inner = self.split(path)
-        return root.entry(inner, self.blobs if keep else None)
-
-    def names(self, folder: str) -> dict[str, Type]:
-        root, inner = self.split(folder)
-        return root.names(inner)
-
-    def readlink(self, path: str) -> str:
-        root, inner = self.split(path)
-        return root.readlink(inner)
-
-    def file(self, path: str) -> BinaryIO:
-        root, inner = self.split(path)
-        return root.file(inner)
-
-    def open(self, path: str, flags: int) -> int:
-        root, inner = self.split(path)
-        return root.open(inner, flags)
-
-    def parent(self, path: str) -> AbstractContextManager[tuple[int, str]]:
-        root, inner = self.split(path)
-        return root.parent(inner)
 
     def is_hidden(self, path: str, is_dir: bool = False) -> bool:
         return Area.of(path) is Area.WORK and self.hiding.covers(path, is_dir)

@@ -2,7 +2,6 @@
 
 import threading
 
-from agentguard.core.call.context import Context
 from agentguard.core.policy import always, machine
 from agentguard.core.session import Session
 
@@ -23,19 +22,17 @@ def reached(session: Session, call: str, *, port: int, allowed: bool, reason: st
 class HostQuestions:
     """For one command: whether a person lets it reach a host that the policy does not list."""
 
-    def __init__(self, context: Context, command: str) -> None:
-        self._context, self._command = context, command
-        self._answers = dict.fromkeys(always.hosts(context.session.state, context.policy), True)
-        self._left = _MOST_QUESTIONS if context.approved else 0
+    def __init__(self, session: Session, call: str, command: str, hints: dict[str, None], *, may_ask: bool):
+        """`hints` gains a line for each host that the machine's policy refuses."""
+        self._session, self._call, self._command, self._hints = session, call, command, hints
+        self._answers = dict.fromkeys(always.hosts(session.state, session.policy), True)
+        self._left = _MOST_QUESTIONS if may_ask else 0
 
     def __call__(self, host: str, ended: threading.Event) -> bool:
-        session = self._context.session
-        policy = self._context.policy
+        session, policy = self._session, self._session.policy
         if policy.machine and not machine.permitted_hosts(policy, (host,)):
-            if len(self._context.hints) < _MOST_QUESTIONS:
-                self._context.hints[
-                    f"{host} was refused by {policy.machine.title}; no project can list it."
-                ] = None
+            if len(self._hints) < _MOST_QUESTIONS:
+                self._hints[f"{host} was refused by {policy.machine.title}; no project can list it."] = None
             return False
         if host not in self._answers and session.host_approver and self._left and not ended.is_set():
             self._left -= 1
@@ -43,6 +40,6 @@ class HostQuestions:
             if answer == "always":
                 session.change_always(always.Saved(hosts=[host]))
             if answer:
-                session.record("host_approved", call=self._context.call, by=session.approver_name, host=host)
+                session.record("host_approved", call=self._call, by=session.approver_name, host=host)
             self._answers[host] = bool(answer)
         return self._answers.get(host, False)

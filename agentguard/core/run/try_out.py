@@ -1,23 +1,19 @@
 """A person's own program, confined, on the plan's view. Its effects are dropped. No tool reaches it."""
 
-import dataclasses
 import fcntl
 import os
 import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from agentguard.base.storage import locked, remove_tree
-from agentguard.core import git
-from agentguard.core.backend import Job, JobBackend, Outcome, Terminal
-from agentguard.core.plan import garbage
+from agentguard.core.backend import LiveBackend, Outcome, Terminal
 from agentguard.core.policy.script import Pipeline, Script, Stage
-from agentguard.core.run.hosts import reached
+from agentguard.core.run.run import Run, Ties
 from agentguard.core.session import Session
 from agentguard.errors import Denied
 
@@ -42,7 +38,7 @@ def try_out(
     if terminal and backend.name not in _WITH_TERMINALS:
         message = f"the {backend.name} backend has no terminal"
         raise Denied("command_denied", message, "name a program, and run it with `</dev/null`.")
-    if published and not isinstance(backend, JobBackend):
+    if published and not isinstance(backend, LiveBackend):
         message = f"the {backend.name} backend has no private loopback whose ports could be published"
         raise Denied("command_denied", message, "`agentguard doctor` says how to get namespaces.")
     variables = tuple(persons_variables().items()) if terminal else ()
@@ -53,15 +49,10 @@ def try_out(
     limits = session.policy.limits
     policy = replace(session.policy, limits=replace(limits, shown_bytes=limits.output_bytes))
     session.masker()
-    with _own_folder(f"{session.plan.folder}/try") as folder, garbage.using_blobs(session.state):
-        caches = session.plan.caches
-        folders = folder, caches.private("ordinary")  # first, so that no rejection of this view can spare it
-        version, view = session.plan.version(), session.view()
-        session.record("plan_tried", by=session.approver_name, digest=version.digest, command=script.text)
-        is_scratch = partial(session.is_scratch, view)
-        job = Job(script, git.prepare(view), policy, *folders, _SECONDS, is_scratch, terminal=terminal)
-        job = dataclasses.replace(job, reached=partial(reached, session, os.urandom(6).hex()), caches=caches)
-        return backend.run(dataclasses.replace(job, published=published, keeps_effects=False))
+    with _own_folder(f"{session.plan.folder}/try") as folder, session.reading():
+        run, call = Run(session, script, _SECONDS, policy=policy, folder=folder), os.urandom(6).hex()
+        session.record("plan_tried", by=session.approver_name, digest=run.version.digest, command=script.text)
+        return run.to_end(Ties(call=lambda: call, terminal=terminal, published=published))
 
 
 @contextmanager

@@ -5,21 +5,19 @@ import math
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 
 from msgspec.structs import replace
 
 from agentguard.base.display import some
-from agentguard.core import git
 from agentguard.core.apply.apply import recover
-from agentguard.core.backend import CLIENT_HOME, Client, ClientBackend, Job, Outcome
+from agentguard.core.backend import CLIENT_HOME, Client, LiveBackend, Outcome
 from agentguard.core.call.effects import starting
 from agentguard.core.call.stage import write_denied
 from agentguard.core.policy import always, machine
+from agentguard.core.policy.model import Policy
 from agentguard.core.policy.programs import installed
 from agentguard.core.policy.script import Pipeline, Script, Stage
-from agentguard.core.run.hosts import reached
-from agentguard.core.run.job import ending_facts
+from agentguard.core.run.run import Run, Ties, ending_facts
 from agentguard.core.run.try_out import persons_variables
 from agentguard.core.session import Session
 from agentguard.core.wrap.given import END_OF_TURN, Console, Program
@@ -50,21 +48,21 @@ def wrap(session: Session, program: Program, console: Console) -> Outcome:
             raise Conflict(
                 "plan_busy", message, "`agentguard jobs` can stop it; or name another with --plan."
             )
-        start = stack.enter_context(starting(session))
-        job, hidden = _job(session, program, console), session.workspace.hidden()
-        if why := backend.cannot_wrap(job):
+        if why := backend.cannot_wrap(session.workspace):
             raise _unavailable(why)
-        if program.without_key and not (job.policy.network.allow or job.policy.network.host_ports):
+        outset = stack.enter_context(starting(session))
+        run, hidden = _run_of(session, program, console), session.workspace.hidden()
+        if program.without_key and not (run.policy.network.allow or run.policy.network.host_ports):
             message = f"{program.name} has no key, so it would reach no model"
             raise Invalid("invalid_arguments", message, program.without_key)
-        turns = stack.enter_context(begun(session, program.command, start, job.view))
+        turns = stack.enter_context(begun(session, run, outset))
         traffic, remarks = Traffic(turns), {}
 
         def newly_hidden() -> frozenset[str]:
             return session.workspace.hidden() - hidden
 
         try:
-            outcome = backend.run(_connected(job, session, program, console, turns, traffic, newly_hidden))
+            outcome = run.to_end(_ties(run.policy, program, console, turns, traffic, newly_hidden))
             turns.context.facts |= ending_facts(dataclasses.replace(outcome, processes=None))
         except GuardError as error:
             turns.failure = error
@@ -83,7 +81,7 @@ def _unavailable(why: str) -> Denied:
     return Denied("sandbox_unavailable", f"a client cannot be wrapped here: {why}", hint)
 
 
-def _backend(session: Session) -> ClientBackend:
+def _backend(session: Session) -> LiveBackend:
     approvals, named = session.policy.approvals, session.policy.sandbox.backend
     if approvals.write == "deny":
         raise write_denied(session.policy)
@@ -93,7 +91,7 @@ def _backend(session: Session) -> ClientBackend:
         raise Denied("command_denied", message, "use `agentguard launch`, or `--policy dev`.")
     if named not in ("auto", "namespaces"):
         raise _unavailable(f'that takes the namespaces backend, and the policy has backend = "{named}"')
-    if not isinstance(backend := session.backend(), ClientBackend):
+    if not isinstance(backend := session.backend(), LiveBackend):
         strict = replace(session.policy, sandbox=replace(session.policy.sandbox, backend="namespaces"))
         session.equipment.backend(
             strict, session.path, True
@@ -102,8 +100,8 @@ def _backend(session: Session) -> ClientBackend:
     return backend
 
 
-def _job(session: Session, program: Program, console: Console) -> Job:
-    policy, view = session.policy, session.view()
+def _run_of(session: Session, program: Program, console: Console) -> Run:
+    policy = session.policy
     listed = (*policy.network.allow, *always.hosts(session.state, policy))
     allow = listed if policy.approvals.network != "deny" else ()
     named = os.path.isabs(program.argv[0]) and installed(program.argv[0], session.path)
@@ -122,36 +120,37 @@ def _job(session: Session, program: Program, console: Console) -> Job:
     argv = "bash", "-mc" if console.terminal else "-c", source, "wrap", *program.argv
     stage = Stage(argv, installed("bash", session.path), "", tuple(variables.items()))
     script = Script((Pipeline((stage,)),), program.command, shell=True, network=True)
-    # It has a proxy, but nobody has approved what it runs.
-    caches = session.plan.caches
-    folders = session.plan.sandbox_for(privileged=False), caches.private("ordinary")
-    script = git.refreshing(script, view, may_do_anything=True)
-    job = Job(script, git.prepare(view), policy, *folders, math.inf, partial(session.is_scratch, view))
-    return dataclasses.replace(job, terminal=console.terminal, cancel=console.cancel, caches=caches)
+    return Run(session, script, math.inf, policy=policy, is_client=True)
 
 
-def _connected(
-    job: Job,
-    session: Session,
+def _ties(
+    policy: Policy,
     program: Program,
     console: Console,
     turns: Turns,
     traffic: Traffic,
     newly_hidden: Callable[[], frozenset[str]],
-) -> Job:
-    signs = {END_OF_TURN: turns.end_turn, _SUSPENDED: console.suspend}
-    judge = Starts(turns, program.argv, program.own, signs)
-    home = f"{session.state}/homes/{program.name}"
-    models = models_for(program.servers, job.policy, traffic.request)
-    proxy = session.equipment.proxy(job.policy.network.allow, traffic.connection, lambda *_: False, models)
-    if session.untrusted or job.policy.network.allow or not models.tools_off:
+) -> Ties:
+    session, allow = turns.context.session, policy.network.allow
+    models = models_for(program.servers, policy, traffic.request)
+    proxy = session.equipment.proxy(allow, traffic.connection, lambda *_: False, models)
+    if session.untrusted or allow or not models.tools_off:
         turns.context.taint("a wrapped client could reach the network, or paths that are marked untrusted")
-    console.begins(job.policy.network.allow)
-    return dataclasses.replace(
-        job,
+    console.begins(allow)
+    signs = {END_OF_TURN: turns.end_turn, _SUSPENDED: console.suspend}
+    client = Client(
+        folder=session.plan.wrap_folder,
+        home=f"{session.state}/homes/{program.name}",
+        files=program.files,
+        judge=Starts(turns, program.argv, program.own, signs),
+        printed=console.printed,
+        stdin=console.stdin,
+        newly_hidden=newly_hidden,
+    )
+    return Ties(
+        call=lambda: turns.context.call,
+        cancel=console.cancel,
         proxy=proxy,
-        reached=lambda **facts: reached(session, turns.context.call, **facts),
-        client=Client(
-            session.plan.wrap_folder, home, program.files, judge, console.printed, console.stdin, newly_hidden
-        ),
+        terminal=console.terminal,
+        client=client,
     )

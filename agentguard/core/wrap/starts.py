@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from agentguard.base.display import visible_line
 from agentguard.base.storage import is_within
 from agentguard.core.backend import Exec
-from agentguard.core.call.preparing import lookups_in
 from agentguard.core.policy.grammar import Reading, Refusal
 from agentguard.core.policy.starts import grants
 from agentguard.core.run.judge import Judge
+from agentguard.core.run.lookups import lookups_in
 from agentguard.core.wrap.turns import Turns
 
 _MOST_WORDS, _LONGEST_WORD = 200, 100_000  # a client hands its shell a whole script as one word

@@ -6,21 +6,21 @@ Its folder holds all that it has changed, and goes only once that is staged. So 
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 
 from msgspec import Struct
 
 from agentguard.base.display import some
 from agentguard.base.storage import load, locked, remove_tree, save, write_atomic
 from agentguard.core import git
-from agentguard.core.backend import ClientBackend, Effect, Job, Left
+from agentguard.core.backend import Effect, Snapshot
 from agentguard.core.call import record
 from agentguard.core.call.context import Context, Reply
 from agentguard.core.call.effects import Outset, take_effects
 from agentguard.core.call.stage import stage
-from agentguard.core.files import Change, View, is_dir
+from agentguard.core.files import Change, is_dir
 from agentguard.core.plan.notes import Notes, new_id
 from agentguard.core.policy.script import Script
+from agentguard.core.run.run import Run
 from agentguard.core.session import Session
 from agentguard.errors import Denied, Failed, GuardError
 from agentguard.results import as_guard_error
@@ -46,16 +46,20 @@ class Turns:
     """Each turn is one call in the log. Whoever makes this holds the plan's lock."""
 
     def __init__(
-        self, session: Session, run: Handover, listed: Callable[[str], bool] = lambda path: False
+        self,
+        session: Session,
+        run: Run,
+        handover: Handover,
+        listed: Callable[[str], bool] = lambda path: False,
     ) -> None:
-        self._session, self._run, self._listed = session, run, listed
+        self._session, self._run, self._handover, self._listed = session, run, handover, listed
         self._folder = session.plan.wrap_folder
         self.remarks: dict[str, str] = {}
         self.failure: GuardError | None = None  # why the client could not run, or go on
         self.context = self._begin()
 
     def _begin(self) -> Context:
-        session, command = self._session, self._run.command
+        session, command = self._session, self._handover.command
         context = Context(session, TOOL, session.masker(), arguments={"command": command}, reads_masked=False)
         session.record("tool_requested", call=context.call, tool=TOOL, arguments=context.arguments)
         context.log_start(sync=True, command=command)
@@ -87,7 +91,7 @@ class Turns:
         context = self.context
         try:
             with self._session.reading():
-                left = self._left(running)
+                left = self._snapshot(running)
                 try:
                     changed, refused = self._stage(left, left.effects, {}, remarks)
                 except Denied as error:  # the cap on deletions
@@ -105,23 +109,20 @@ class Turns:
         roles = {git.role(path, False) for path in written if path in refused}
         return bool(left.too_large) or not roles.isdisjoint((None, "ref", "index"))
 
-    def _left(self, running: bool) -> Left:
-        session, view = self._session, self._session.view()
-        backend = session.backend()
-        if not isinstance(backend, ClientBackend):
-            raise Failed("sandbox_unavailable", f"the {backend.name} backend cannot read them")
-        folders = f"{session.plan.folder}/sandbox", ""  # it runs nothing, and so needs no cache
-        job = Job(Script((), ""), view, session.policy, *folders, 0, partial(session.is_scratch, view))
-        made = {path for path, change in view.staged.items() if change.new}.difference(self._run.staged)
-        return backend.left(job, self._folder, made, self._run.room, running=running)
+    def _snapshot(self, running: bool) -> Snapshot:
+        return self._run.snapshot(self._handover.room, left_in=None if running else self._folder)
 
     def _stage(
-        self, left: Left, effects: Mapping[str, Effect], refused: dict[str, str], remarks: Mapping[str, str]
+        self,
+        left: Snapshot,
+        effects: Mapping[str, Effect],
+        refused: dict[str, str],
+        remarks: Mapping[str, str],
     ) -> tuple[list[Change], dict[str, str]]:
         context = self.context
         context.begin()
         with contextlib.ExitStack() as files:
-            start = Outset(self._run.ctime_ns, {}, self._listed)
+            start = Outset(self._handover.ctime_ns, {}, self._listed)
             if (index := git.index_path(self._session.workspace)) and os.path.exists(f"{self._folder}/index"):
                 start.indexes[index] = files.enter_context(open(f"{self._folder}/index", "rb"))
                 if self._is_only_refreshed(index, effects):
@@ -133,7 +134,9 @@ class Turns:
         self._session.plan.annotate(drop=Notes(remarks=self.remarks))
         self.remarks = {**_about(refused), **remarks}
         context.notes = Notes(remarks=self.remarks)
-        return stage(context), refused
+        changed = stage(context)
+        self._run.advance()
+        return changed, refused
 
     def _is_only_refreshed(self, index: str, effects: Mapping[str, Effect]) -> bool:
         """Any look rewrites the index. As a change, that would undo what the person has since added."""
@@ -160,23 +163,26 @@ def _about(refused: Mapping[str, str]) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def begun(session: Session, command: str, start: Outset, given: View) -> Iterator[Turns]:
+def begun(session: Session, run: Run, outset: Outset) -> Iterator[Turns]:
     """Makes the client's folder. Under its name it is never seen unlocked, or without its record."""
-    version, folder = session.plan.version(), f"{session.plan.wrap_folder}.new"
-    room = session.policy.effects.max_bytes_written - version.weight["max_bytes_written"]
-    staged = [path for path, change in version.staged.items() if change.new]
-    run = Handover(
-        command, session.policy_name, start.ctime_ns, staged, min(room, session.policy.limits.disk_mb << 20)
+    staged, folder = run.version.staged, f"{session.plan.wrap_folder}.new"
+    room = session.policy.effects.max_bytes_written - run.version.weight["max_bytes_written"]
+    handover = Handover(
+        command=run.script.text,
+        policy=session.policy_name,
+        ctime_ns=outset.ctime_ns,
+        staged=list(run.mounted),
+        room=min(room, session.policy.limits.disk_mb << 20),
     )
     remove_tree(folder)
     os.mkdir(folder, 0o700)
     with locked(f"{folder}/"):
-        save(f"{folder}/run.json", run, sync=True)
-        for path, index in start.indexes.items():
+        save(f"{folder}/run.json", handover, sync=True)
+        for path, index in outset.indexes.items():
             write_atomic(f"{folder}/index", index.read())
-            if path not in version.staged:
-                write_atomic(f"{folder}/index.given", given.read(path))
-        turns = Turns(session, run, session.workspace.listing())
+            if path not in staged:
+                write_atomic(f"{folder}/index.given", run.shown.read(path))
+        turns = Turns(session, run, handover, session.workspace.listing())
         os.rename(folder, session.plan.wrap_folder)
         yield turns
 
@@ -186,13 +192,15 @@ def salvage(session: Session) -> None:
         if not os.path.exists(session.plan.wrap_folder):  # another process was quicker
             return
         try:
-            run = load(f"{session.plan.wrap_folder}/run.json", Handover)
-            same = session if run.policy == session.policy_name else session.under(run.policy)
-            turns = Turns(same, run)
+            handover = load(f"{session.plan.wrap_folder}/run.json", Handover)
+            same = session if handover.policy == session.policy_name else session.under(handover.policy)
+            run = Run(same, Script((), handover.command), 0, is_client=True)  # which is never started
+            run.mounted = handover.staged
+            turns = Turns(same, run, handover)
         except (GuardError, OSError) as error:
             raise _unstaged(session.plan.wrap_folder, error) from None
         remark = (
-            f"`{run.command}` ended with its guard, and its last changes were recovered afterwards."
+            f"`{handover.command}` ended with its guard, and its last changes were recovered afterwards."
             " A file that it was writing may be cut short"
         )
         turns.end({"wrap:recovered": remark})

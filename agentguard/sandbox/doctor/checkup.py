@@ -161,8 +161,15 @@ def probe(backend: Backend, policy: Policy, state: str) -> dict[str, bool]:
         arguments = (outside, folder, str(tcp.getsockname()[1]), str(decoy.pid))
         stage = Stage((python, "-I", "-S", "-c", _PROBE, *arguments), python)
         script = Script((Pipeline((stage,)),), "probe")
-        plan, cache = f"{folder}/plan", f"{folder}/cache"
-        job = Job(script, View(workspace), policy, plan, cache, _PROBE_SECONDS, lambda *_: False)
+        job = Job(  # by hand, since it is on no plan
+            script=script,
+            view=View(workspace),
+            policy=policy,
+            folder=f"{folder}/plan",
+            cache=f"{folder}/cache",
+            timeout_seconds=_PROBE_SECONDS,
+            is_scratch=lambda path, is_folder: False,
+        )
         outcome = backend.run(job)
         if outcome.stopped == "timeout_seconds":
             hint = "the machine may be busy, so run `agentguard doctor` again."

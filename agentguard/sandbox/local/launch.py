@@ -120,7 +120,15 @@ class Launcher:
         return None
 
     def run(
-        self, job: Job, spec: Message, work: Message, folders: list[str], as_known: Callable[[str], str] = str
+        self,
+        job: Job,
+        spec: Message,
+        work: Message,
+        folders: list[str],
+        as_known: Callable[[str], str] = str,
+        serve_view: Callable[
+            [dict[str, int]], contextlib.AbstractContextManager[object]
+        ] = contextlib.nullcontext,
     ) -> Outcome:
         """`folders` are the host's paths to which the command can write. On return, none of it still runs."""
         began = time.monotonic()
@@ -142,7 +150,7 @@ class Launcher:
             stack.callback(channel.close)
             try:
                 pipes = stack.enter_context(_streams(channel, work, job.client and job.client.stdin))
-                with _handed_over(channel) as fds, serving(job, fds):
+                with _handed_over(channel) as fds, serve_view(fds), serving(job, fds):
                     watcher = _watcher(job, work, fds, as_known)
                     serve = {watcher.source: watcher.serve} if watcher else {}
                     output = collect(job, pipes, stop, done=channel.fileno(), check=check, serve=serve)

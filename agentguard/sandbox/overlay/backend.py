@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 
 from agentguard.base.storage import is_within
-from agentguard.core.backend import CLIENT_HOME, CLIENT_SETTINGS, PROXY_PORT, Client, Left
-from agentguard.core.files import Area
+from agentguard.core.backend import CLIENT_HOME, CLIENT_SETTINGS, PROXY_PORT, Client, Snapshot
+from agentguard.core.files import Area, Disk, Workspace
 from agentguard.sandbox.effects.tree import git_discovery, open_mode, roots
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.authorities import copy_authorities
@@ -19,6 +20,7 @@ from agentguard.sandbox.local.limits import backstops
 from agentguard.sandbox.local.obstacles import remedy
 from agentguard.sandbox.overlay.caches import CACHE, HOME, Mounts, layered
 from agentguard.sandbox.overlay.layers import Layers, adopt, snapshot
+from agentguard.sandbox.overlay.live import LiveView
 from agentguard.sandbox.overlay.run_folders import RunFolder, runs_folder
 from agentguard.sandbox.overlay.upper import Upper
 from agentguard.sandbox.protocol import Job, Outcome, Policy
@@ -33,6 +35,7 @@ _NO_WORK: Message = {
     "host_ports": [],
     "shares": False,
     "publishes": False,
+    "views": [],
     "tmp": None,
     "pipelines": [],
 }
@@ -47,6 +50,7 @@ class NamespacesBackend(LocalBackend):
         self._run_folder: RunFolder | None = None
         self._left: Upper | None = None  # by a job
         self._client_ended: str | None = None  # its folder
+        self._live = LiveView()
         self._overlay_fails: set[str] = set()
 
     def close(self) -> None:
@@ -64,7 +68,7 @@ class NamespacesBackend(LocalBackend):
             self._run_folder = RunFolder(runs)
         return self._run_folder
 
-    def snapshot(self, folder: str, to: str) -> None:
+    def copy_layers(self, folder: str, to: str) -> None:
         snapshot(folder, to)
 
     def adopt(self, job: Job) -> str:
@@ -76,21 +80,32 @@ class NamespacesBackend(LocalBackend):
             adopt(job, self._layers, paths)
         return ""
 
-    def cannot_wrap(self, job: Job) -> str:
+    def cannot_wrap(self, workspace: Workspace) -> str:
         if not self.sees_execs:
             return "another supervisor has the kernel's one listener, so its programs could not be judged"
-        return "the workspace is another user's, so an overlay cannot change it" if _is_foreign(job) else ""
+        return (
+            "the workspace is another user's, so an overlay cannot change it"
+            if _is_foreign(workspace)
+            else ""
+        )
 
-    def left(self, job: Job, folder: str, made: Iterable[str], room: int, *, running: bool) -> Left:
-        from agentguard.sandbox.overlay.client import ClientUpper
+    def snapshot(self, job: Job, added: Iterable[str], room: int, *, left_in: str | None) -> Snapshot:
+        from agentguard.sandbox.overlay.snapshot import LastingUpper
 
-        layers = self._layers_of(job)
-        upper = ClientUpper(job, layers, folder, running=running)
-        left = upper.left(made, room)
-        if self._client_ended == folder:  # nothing of it is left running, which moving scratch relies on
+        if left_in is None:
+            with self._live.held() as mounted:
+                return LastingUpper(job, self._layers_of(job), mounted.upper, running=True).snapshot(
+                    added, room
+                )
+        upper = LastingUpper(job, self._layers_of(job), left_in, running=False)
+        found = upper.snapshot(added, room)
+        if self._client_ended == left_in:  # nothing of it is left running, which moving scratch relies on
             self._client_ended = None
             upper.keep_scratch()
-        return left
+        return found
+
+    def live_view(self) -> AbstractContextManager[Disk]:
+        return self._live.held()
 
     def _layers_of(self, job: Job) -> Layers:
         if self._layers is None or self._layers.folder != job.folder:
@@ -114,13 +129,13 @@ class NamespacesBackend(LocalBackend):
         for folder, mode in folders:
             os.mkdir(folder)
             os.chmod(folder, mode)
-        outcome = self._launcher.run(job, spec, work, [client.folder, client.home, *_lasting(job, work)])
+        outcome = self._launch(job, spec, work, client.folder, client.home)
         self._client_ended = client.folder
         return outcome
 
     def _on_view(self, job: Job, spec: Message, work: Message) -> Outcome:
         workspace = job.view.workspace
-        if not (job.script.mirror or _is_foreign(job) or workspace.path in self._overlay_fails):
+        if not (job.script.mirror or _is_foreign(workspace) or workspace.path in self._overlay_fails):
             with suppress(NoOverlay):
                 return self._on_overlay(job, spec, work)
             self._overlay_fails.add(workspace.path)
@@ -130,9 +145,7 @@ class NamespacesBackend(LocalBackend):
         folder = self._run_folder_in(runs_folder(job))
         work, renew = self._mounts(job, folder.path, work)
         try:
-            outcome = self._launcher.run(
-                job, spec | {"renew": renew}, work, [folder.path, *_lasting(job, work)]
-            )
+            outcome = self._launch(job, spec | {"renew": renew}, work, folder.path)
             if job.script.read_only:
                 return outcome
             left = Upper(job, self._layers_of(job), folder.path)
@@ -141,6 +154,16 @@ class NamespacesBackend(LocalBackend):
         finally:
             for area in () if job.script.read_only else map(Area.of, roots(job.view.workspace)):
                 folder.clear(area)
+
+    def _launch(self, job: Job, spec: Message, work: Message, upper: str, *also_written: str) -> Outcome:
+        """On overlays. A run that lasts hands its mounts over."""
+        workspace, written = job.view.workspace, [upper, *also_written, *_lasting(job, work)]
+        if job.script.read_only or not (job.background or job.client):
+            return self._launcher.run(job, spec, work, written)
+        work = work | {"views": [root.path for root in workspace.roots]}
+        return self._launcher.run(
+            job, spec, work, written, serve_view=partial(self._live.serving, workspace, upper)
+        )
 
     def _mounts(self, job: Job, base: str, work: Message) -> tuple[Message, list[tuple[str, int]]]:
         """The work with the view's mounts, and the empty folders in `base` that they need, with modes."""
@@ -172,14 +195,14 @@ class NamespacesBackend(LocalBackend):
         return mirror.finish_confined(outcome)
 
 
-def _is_foreign(job: Job) -> bool:
+def _is_foreign(workspace: Workspace) -> bool:
     """Only our own IDs are mapped, and an overlay cannot copy up what belongs to others."""
-    statuses = [os.fstat(root.fd) for root in job.view.workspace.roots]
+    statuses = [os.fstat(root.fd) for root in workspace.roots]
     return any((it.st_uid, it.st_gid) != (os.geteuid(), os.getegid()) for it in statuses)
 
 
 def _with_home(spec: Message, client: Client, provisions: Provisions) -> Message:
-    from agentguard.sandbox.overlay.client import furnish
+    from agentguard.sandbox.overlay.client_home import furnish
 
     caches = filter(None, (CACHES[name].linked for name in provisions.caches))
     links = {path: f"{HOME}/{path}" for path in (*provisions.home_files, *provisions.home_links, *caches)}

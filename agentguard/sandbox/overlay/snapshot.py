@@ -1,51 +1,35 @@
-"""What an agent's client needs beyond a command: a home that lasts, and its changes read as it runs.
+"""Read a lasting run's changes, also while it runs.
 
-The client can change both folders at any moment, so each step here starts from a folder that is held open.
+It can change its upper folder at any moment, so each step here starts from a folder that is held open.
 """
 
 import errno
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
-from agentguard.core.backend import Left
+from agentguard.core.backend import Snapshot
 from agentguard.core.files import Entry, Node, Root, is_dir, parents
 from agentguard.sandbox.effects.capture import effects_of
-from agentguard.sandbox.effects.tree import Tree, roots, write_entry
+from agentguard.sandbox.effects.tree import Tree, roots
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.upper import Listing, Upper, listing_of
 from agentguard.sandbox.protocol import Job
 
 
-def furnish(home: str, links: Mapping[str, str], files: Mapping[str, bytes]) -> None:
-    """`links` lead to what every command's home has, such as git's settings."""
-    os.makedirs(home, 0o700, exist_ok=True)
-    os.chmod(home, 0o700)  # whatever mode the last run gave it
-    root = Root(home)
-    for path in (*links, *files):
-        for folder in reversed(parents(path)):
-            with suppress(OSError), root.parent(folder) as (above, name):
-                os.mkdir(name, 0o700, dir_fd=above)
-        with suppress(OSError), root.parent(path) as (above, name):  # what the client put there stays
-            if path in links:
-                os.symlink(links[path], name, dir_fd=above)
-            else:
-                write_entry(name, "file", 0o600, [files[path]], above)
-
-
-class ClientUpper(Upper):
-    """It holds all that the client ever changed, and the view has some of that already."""
+class LastingUpper(Upper):
+    """It holds all that the run ever changed, and the view has some of that already."""
 
     def __init__(self, job: Job, layers: Layers, base: str, *, running: bool) -> None:
         super().__init__(job, layers, base)
         self._running = running
         self._unread: set[str] = set()  # locked, or in motion: the plan keeps what it had of these
 
-    def left(self, made: Iterable[str], room: int) -> Left:
+    def snapshot(self, added: Iterable[str], room: int) -> Snapshot:
         top, areas = Root(self._base), roots(self._job.view.workspace)
         if not all(top.stat(self._place(root)) for root in areas):  # it never started
-            return Left({}, [], [])
+            return Snapshot({}, [], [])
         for root in areas:
             room -= sum(self._scan(root))
         too_large = []
@@ -54,12 +38,12 @@ class ClientUpper(Upper):
                 room += self._changed.pop(path).size
                 too_large.append(path)
         # A file that no lower layer has goes without a whiteout.
-        readable = (path for path in made if self._unread.isdisjoint(parents(path)))
+        readable = (path for path in added if self._unread.isdisjoint(parents(path)))
         gone = [*self._gone, *(path for path in readable if not top.stat(self._place(path)))]
         with Tree(self._base, self._place) as tree:
             store = partial(self._store_running if self._running else self._store, tree)
             effects, special = effects_of(gone, self._changed, store)
-        return Left(
+        return Snapshot(
             {path: it for path, it in effects.items() if path not in self._unread}, special, too_large
         )
 
@@ -70,11 +54,11 @@ class ClientUpper(Upper):
         return entry
 
     def _store_running(self, tree: Tree, path: str, node: Node) -> Entry | None:
-        # The last look, once the client has ended, takes no file on trust.
+        # The last look, once the run has ended, takes no file on trust.
         staged = self._job.view.change(path)
         if staged and staged.new and self._job.view.stat(path) == Node(*node[:4]):
             return staged.new
-        if node.mode & 0o400:  # nothing is unlocked under a client that runs
+        if node.mode & 0o400:  # nothing is unlocked under a run that goes on
             with suppress(OSError):
                 return self._store(tree, path, node)
         self._unread.add(path)

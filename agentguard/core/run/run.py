@@ -1,0 +1,278 @@
+"""A run: a confined process tree on a version of a plan. A command, a job, `try` and `wrap` are each one."""
+
+import dataclasses
+import os
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from agentguard.core import git
+from agentguard.core.backend import (
+    Backend,
+    Background,
+    Client,
+    Exec,
+    Job,
+    LiveBackend,
+    Outcome,
+    Proxy,
+    Ruling,
+    Snapshot,
+    Terminal,
+)
+from agentguard.core.files import View
+from agentguard.core.plan.caches import Kind
+from agentguard.core.plan.jobs import open_loopback
+from agentguard.core.plan.operations import Operation, Ran
+from agentguard.core.plan.version import Version
+from agentguard.core.policy.model import Policy
+from agentguard.core.policy.script import Script
+from agentguard.core.run.check_out import entry_in, push
+from agentguard.core.run.hosts import reached
+from agentguard.core.session import Session
+from agentguard.errors import Failed, GuardError
+from agentguard.results import as_guard_error
+
+if TYPE_CHECKING:
+    from socket import socket
+
+_LONGEST_COMMAND = 4000  # characters of evidence; the log has all of a longer one
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ties:
+    """All that connects a run with the world outside its sandbox. `Job` says what each is."""
+
+    call: Callable[[], str] = lambda: ""  # the id under which its connections are logged just now
+    cancel: threading.Event | None = None
+    judge: Callable[[Exec], Ruling] | None = None
+    proxy: Proxy | None = None
+    terminal: Terminal | None = None
+    published: Sequence["socket"] = ()
+    background: Background | None = None
+    client: Client | None = None
+    joins_jobs: bool = False  # it shares their loopback
+
+
+class Run:
+    """Without `folder`, it works in the plan's own layers and scratch, and its maker holds the plan's lock.
+
+    With one, the plan goes on without it, and its outcome only names the paths that it changed.
+    """
+
+    version: Version
+
+    def __init__(
+        self,
+        session: Session,
+        script: Script,
+        timeout_seconds: float,
+        *,
+        policy: Policy | None = None,
+        folder: str | None = None,
+        is_client: bool = False,
+    ) -> None:
+        self._session, self._plan = session, session.plan
+        self.policy, self.timeout_seconds = policy or session.policy, timeout_seconds
+        self.backend: Backend = session.backend(confined=not script.unsandboxed)
+        # A client has a proxy, but nobody has approved what it runs.
+        kind = "ordinary" if is_client else _cache_kind(script)
+        self._keeps_effects = folder is None
+        self._folder = folder or self._plan.sandbox_for(
+            privileged=kind != "ordinary", read_only=script.read_only
+        )
+        self._cache = self._plan.caches.private(kind)  # first, so that no rejection of this version spares it
+        self._base = self._plan.history.base()
+        self.advance()
+        if kind == "network":
+            self._plan.caches.basis.add(self.version.staged.values())
+        self.shown = git.prepare(self._view())  # the version as the sandbox first has it
+        self.script = git.refreshing(script, self._view(), may_do_anything=is_client)
+        self.mounted: Collection[str] = _present(
+            self.version
+        )  # the paths that its layers have a file or folder for
+        self._pushed: set[str] = set()
+        self._reaching_in = threading.RLock()
+        self._cancel: threading.Event | None = None
+        self._ended = threading.Event()
+        self.outcome: Outcome | None = (
+            None  # after `start`, this or `failure` is set by the time it has ended
+        )
+        self.failure: GuardError | None = None
+
+    def to_end(self, ties: Ties) -> Outcome:
+        """Start it, and wait in this thread."""
+        with self._loopback(ties) as loopback:
+            return self.backend.run(dataclasses.replace(self._job(ties, self.shown), loopback=loopback))
+
+    def start(self, ties: Ties, then: Callable[[], None]) -> None:
+        """In a thread of its own, which calls `then` at its end. Returns once its sandbox is there."""
+        assert ties.background and ties.cancel
+        started, told = threading.Event(), ties.background.started
+
+        def on_start(loopback: int) -> None:
+            told(loopback)
+            started.set()
+
+        def see_through() -> None:
+            try:
+                self._apart(dataclasses.replace(ties, background=background))
+                then()
+            except (GuardError, OSError) as error:
+                self.failure = as_guard_error(error)
+            finally:
+                self._ended.set()
+                started.set()
+
+        background, self._cancel = ties.background._replace(started=on_start), ties.cancel
+        threading.Thread(target=see_through, daemon=True).start()
+        started.wait()
+        if self.failure:
+            raise self.failure
+
+    def _apart(self, ties: Ties) -> None:
+        """On a backend of its own, since one runs a single job at a time."""
+        try:
+            with closing(
+                self._session.equipment.backend(self.policy, self._session.path, True)
+            ) as self.backend:
+                self.outcome = self.to_end(ties)
+        except (GuardError, OSError) as error:
+            self.failure = as_guard_error(error)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """For one that was started. Returns whether it has ended."""
+        return self._ended.wait(timeout)
+
+    def stop(self) -> None:
+        """End one that was started, and wait for that."""
+        if self._cancel:
+            self._cancel.set()
+            self.wait()
+
+    def snapshot(self, room: int, *, left_in: str | None = None) -> Snapshot:
+        """All that a job or a client has changed so far, against the version that it is on.
+
+        `room` is in bytes. A client that has ended left its changes in the folder `left_in`.
+        """
+        with self._reaching_in:
+            view, added = self._view(), set(_present(self.version)).difference(self.mounted)
+            found = self._live().snapshot(self._job(Ties(), view), added, room, left_in=left_in)
+            own = {
+                path: effect
+                for path, effect in found.effects.items()
+                if path not in self._pushed or effect.entry != entry_in(view, path)
+            }
+            return found._replace(effects=own)
+
+    def check_out(self, version: Version) -> list[str]:
+        """Show a job or a client that version, while it runs. Its watchers see the files change.
+
+        Returns the paths that it has changed itself and that the version changes too. Those stay as they are.
+        """
+        with self._reaching_in, self._session.reading(), self._live().live_view() as disk:
+            target = View(self._session.workspace, version.staged)
+            pushed, clashes = push(disk, git.prepare(self._view()), git.prepare(target))
+            self._pushed.update(pushed)
+            self.version = version
+            return clashes
+
+    def advance(self) -> None:
+        """The plan has taken this run's changes, so the run is on the version that the plan is now."""
+        self.version, self._edits = self._plan.version(), self._plan.past().edits
+
+    def is_behind(self) -> bool:
+        """Whether the plan's files, or the workspace by an apply, have changed without it."""
+        return (self.version.files, self._base) != (self._plan.version().files, self._plan.history.base())
+
+    def add_evidence(self, call: str, cwd: str, outcome: Outcome, changed: str = "") -> None:
+        """Note in the plan's past how it ended, and on what. The caller holds the plan's lock."""
+        command, half = self.script.text, _LONGEST_COMMAND // 2
+        ran = Ran(
+            command=f"{command[:half]} [...] {command[-half:]}"
+            if len(command) > _LONGEST_COMMAND
+            else command,
+            cwd=cwd,
+            exit_code=outcome.exit_code,
+            stopped=outcome.stopped,
+            files=self.version.files,
+            base=self._base,
+            changed=changed,
+        )
+        self._plan.history.record(
+            Operation(
+                kind="command", by="run_command", plan=self._plan.name, call=call, edits=self._edits, ran=ran
+            )
+        )
+
+    def give_scratch_to(self, folder: str) -> str:
+        """Once it has ended, on the plan as it is now. Returns why that cannot be done."""
+        job = self._job(Ties(), git.prepare(self._session.view()))
+        return self._live().adopt(dataclasses.replace(job, folder=folder))
+
+    def _view(self) -> View:
+        return View(self._session.workspace, self.version.staged)
+
+    def _live(self) -> LiveBackend:
+        if not isinstance(self.backend, LiveBackend):
+            raise Failed("sandbox_unavailable", f"the {self.backend.name} backend cannot look into a run")
+        return self.backend
+
+    def _job(self, ties: Ties, view: View) -> Job:
+        """The one place where a backend's `Job` is put together."""
+        session, stages = self._session, self.script.stages
+        return Job(
+            script=self.script,
+            view=view,
+            policy=self.policy,
+            folder=self._folder,
+            cache=self._cache,
+            caches=self._plan.caches,
+            timeout_seconds=self.timeout_seconds,
+            is_scratch=partial(session.is_scratch, self._view()),
+            secrets={name: os.environ[name] for it in stages for name in it.secrets if name in os.environ},
+            secret_spans=session.log.masker.spans,
+            keeps_effects=self._keeps_effects,
+            reached=lambda **facts: reached(session, ties.call(), **facts),
+            cancel=ties.cancel,
+            judge=ties.judge,
+            proxy=ties.proxy,
+            terminal=ties.terminal,
+            published=ties.published,
+            background=ties.background,
+            client=ties.client,
+        )
+
+    @contextmanager
+    def _loopback(self, ties: Ties) -> Iterator[int | None]:
+        """The jobs' own. Not for a command with the network: any job could use its proxy."""
+        joins = ties.joins_jobs and not self.script.privileged
+        fd = open_loopback(self._plan.folder, self.policy.network.host_ports) if joins else None
+        try:
+            yield fd
+        finally:
+            if fd is not None:
+                os.close(fd)
+
+
+def _cache_kind(script: Script) -> Kind:
+    if script.network and not script.unsandboxed:
+        return "network"
+    return "secret" if script.privileged else "ordinary"
+
+
+def _present(version: Version) -> list[str]:
+    return [path for path, change in version.staged.items() if change.new]
+
+
+def ending_facts(outcome: Outcome) -> dict[str, Any]:
+    """For the log."""
+    facts: dict[str, Any] = {"exit_code": outcome.exit_code}
+    if outcome.stopped:
+        facts["stopped"] = outcome.stopped
+    if outcome.processes is not None:
+        facts |= {"processes": list(map(list, outcome.processes)), "processes_started": outcome.started}
+    return facts
