@@ -113,7 +113,9 @@ class Completion:
         details = self._extra.setdefault("reasoning_details", [])
         last = details[-1] if details else {}
         key = str(piece.get("type")).removeprefix("reasoning.")
-        is_same = all(last.get(it) == piece.get(it) for it in ("type", "index")) and not last.get("signature")
+        is_same = all(last.get(field) == piece.get(field) for field in ("type", "index")) and not last.get(
+            "signature"
+        )
         if is_same and key in ("text", "summary"):
             words = f"{last.get(key) or ''}{piece.get(key) or ''}"
             last |= {name: value for name, value in piece.items() if value} | {key: words}

@@ -35,8 +35,11 @@ class Writer:
         self._masked: dict[int, tuple[Message, Message]] = {}  # by the original's id, which it keeps alive
 
     def write(self, history: Sequence[Message], todo: list[Task]) -> None:
-        self._masked = {id(it): self._masked.get(id(it)) or (it, self._message(it)) for it in history}
-        stored = _Stored([self._masked[id(it)][1] for it in history], self._mask(todo))
+        self._masked = {
+            id(message): self._masked.get(id(message)) or (message, self._message(message))
+            for message in history
+        }
+        stored = _Stored([self._masked[id(message)][1] for message in history], self._mask(todo))
         try:
             save(self._path, stored)
         except OSError as error:
@@ -46,18 +49,21 @@ class Writer:
         """Sealed fields lie near the top. The mask copes with any depth."""
         if levels and isinstance(extra, dict):
             return {
-                name: it if name in _SEALED else self._words(it, levels - 1) for name, it in extra.items()
+                name: value if name in _SEALED else self._words(value, levels - 1)
+                for name, value in extra.items()
             }
         if levels and isinstance(extra, list):
-            return [self._words(it, levels - 1) for it in extra]
+            return [self._words(item, levels - 1) for item in extra]
         return self._mask(extra)
 
     def _message(self, message: Message) -> Message:
-        calls = tuple(replace(it, arguments={}, result=None, extra={}) for it in message.tool_calls)
+        calls = tuple(replace(call, arguments={}, result=None, extra={}) for call in message.tool_calls)
         if message.role != "tool":
             calls = tuple(
-                ToolCall(self._mask(it.name), self._mask(it.arguments), it.id, extra=self._words(it.extra))
-                for it in message.tool_calls
+                ToolCall(
+                    self._mask(call.name), self._mask(call.arguments), call.id, extra=self._words(call.extra)
+                )
+                for call in message.tool_calls
             )
         return Message(message.role, self._mask(message.content), calls, self._words(message.extra))
 
@@ -69,9 +75,9 @@ def read(path: str | os.PathLike[str]) -> tuple[list[Message], list[Task]]:
     except OSError as error:
         raise from_os_error(error) from None
     history = stored.history
-    if any(it.role == "tool" and len(it.tool_calls) != 1 for it in history):
+    if any(message.role == "tool" and len(message.tool_calls) != 1 for message in history):
         raise Failed("invalid_state", f"{os.fspath(path)} has a result that answers no call", "delete it.")
-    asked = max((at for at, it in enumerate(history) if it.role != "tool"), default=0)
+    asked = max((at for at, message in enumerate(history) if message.role != "tool"), default=0)
     if history and history[asked].role == "assistant":
         history += map(unanswered, history[asked].tool_calls[len(history) - asked - 1 :])
     return history, stored.todo

@@ -6,16 +6,35 @@ from typing import Any
 
 from agentguard.base.display import count, some, visible_line
 
+Event = dict[str, Any]
+Row = tuple[str, str]  # a label and its text
 
-def receipt(events: Sequence[dict[str, Any]]) -> str:
-    asked = {e["call"]: e["arguments"] for e in events if e["event"] == "tool_requested"}
-    commands = {e["call"]: e["command"] for e in events if e["event"] == "tool_started" and "command" in e}
-    calls = [event for event in events if event["event"] == "tool_completed"]
-    rows: list[tuple[str, str]] = []
+
+def receipt(events: Sequence[Event]) -> str:
+    calls = _named(events, "tool_completed")
+    rows = _rows(events)
+    if paths := list(dict.fromkeys(read["path"] for call in calls for read in call.get("reads", ()))):
+        rows.insert(0, ("read", some(paths)))
+    if not _named(events, "plan_applied"):
+        rows.append(("applied", "nothing by this run"))
+    span = f", events {events[0]['seq']} to {events[-1]['seq']}" if events else ""
+    lines = [f"  {label:<9}{visible_line(text)}" for label, text in rows]
+    return "\n".join([f"Receipt: {count(len(calls), 'tool call')} (audit log{span})", *lines])
+
+
+def _named(events: Sequence[Event], name: str) -> list[Event]:
+    return [event for event in events if event["event"] == name]
+
+
+def _rows(events: Sequence[Event]) -> list[Row]:
+    arguments = {event["call"]: event["arguments"] for event in _named(events, "tool_requested")}
+    started = _named(events, "tool_started")
+    commands = {event["call"]: event["command"] for event in started if "command" in event}
+    rows: list[Row] = []
     others: Counter[str] = Counter()  # calls that no other row tells of: a custom tool's above all
     for event in events:
         if event["event"] == "tool_completed":
-            own = list(_call_rows(event, commands.get(event["call"]), asked.get(event["call"])))
+            own = list(_call_rows(event, commands.get(event["call"]), arguments.get(event["call"])))
             rows += own
             if not (own or event.get("reads") or event.get("changes")):
                 others[event["tool"]] += 1
@@ -25,16 +44,10 @@ def receipt(events: Sequence[dict[str, Any]]) -> str:
     if others:
         names = [name if times == 1 else f"{name} ({times} times)" for name, times in others.items()]
         rows.insert(0, ("called", ", ".join(names)))
-    if read := list(dict.fromkeys(read["path"] for call in calls for read in call.get("reads", ()))):
-        rows.insert(0, ("read", some(read)))
-    if all(label != "applied" for label, _ in rows):
-        rows.append(("applied", "nothing by this run"))
-    span = f", events {events[0]['seq']} to {events[-1]['seq']}" if events else ""
-    lines = [f"  {label:<9}{visible_line(text)}" for label, text in rows]
-    return "\n".join([f"Receipt: {count(len(calls), 'tool call')} (audit log{span})", *lines])
+    return rows
 
 
-def _call_rows(event: dict[str, Any], command: str | None, arguments: Any) -> Iterator[tuple[str, str]]:
+def _call_rows(event: Event, command: str | None, arguments: Any) -> Iterator[Row]:
     if "exit_code" in event:
         ending = f"stopped: {event['stopped']}" if event.get("stopped") else f"exit {event['exit_code']}"
         yield "ran", f"{command} ({ending})"

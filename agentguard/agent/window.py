@@ -42,19 +42,23 @@ def fit(system: Message, history: Sequence[Message], room: int) -> list[Message]
     kept[last] = _squeezed(kept[last], room - others)
     room -= others + _size(kept[last])
     older = [number for number in reversed(range(last)) if number not in pinned]
-    # From the newest back: as many turns as fit in short, and then as many of those as fit in full.
+    _fill(kept, {number: turns[number] for number in older}, room)
+    if len(kept) < len(turns):
+        system = replace(system, content=f"{system.content}\n\n{_DROPPED.content}")
+    return [system, *_alternating([message for number in sorted(kept) for message in kept[number]])]
+
+
+def _fill(kept: dict[int, Turn], older: dict[int, Turn], room: int) -> None:
+    """From the newest back: add as many turns as fit in short, and then as many of those as fit in full."""
     for form in (_shortened, list):
-        for number in older:
-            turn = form(turns[number])
+        for number, whole in older.items():
+            turn = form(whole)
             more = _size(turn) - _size(kept.get(number, []))
             if more > room:
                 break
             kept[number], room = turn, room - more
         if any(number not in kept for number in older):
             break
-    if len(kept) < len(turns):
-        system = replace(system, content=f"{system.content}\n\n{_DROPPED.content}")
-    return [system, *_alternating([message for number in sorted(kept) for message in kept[number]])]
 
 
 def too_small() -> Failed:
@@ -82,11 +86,14 @@ def _fits(history: Sequence[Message], room: int) -> bool:
 
 
 def _with_results(turn: Turn, change: Callable[[str], str]) -> Turn:
-    return [replace(it, content=change(it.content)) if it.role == "tool" else it for it in turn]
+    return [
+        replace(message, content=change(message.content)) if message.role == "tool" else message
+        for message in turn
+    ]
 
 
 def _without_hunks(turn: Turn) -> Turn:
-    return [replace(it, content=_TAKEN_BACK.sub(f"{_LEFT_OUT}\n", it.content)) for it in turn]
+    return [replace(message, content=_TAKEN_BACK.sub(f"{_LEFT_OUT}\n", message.content)) for message in turn]
 
 
 def _shortened(turn: Turn) -> Turn:
@@ -107,7 +114,7 @@ def _squeezed(turn: Turn, room: int) -> Turn:
     if _size(turn) <= room:
         return turn
     if turn[0].role == "assistant" and _size(turn[:1]) > room // 2:
-        calls = [replace(it, arguments=map_leaves(it.arguments, _clipped)) for it in turn[0].tool_calls]
+        calls = [replace(call, arguments=map_leaves(call.arguments, _clipped)) for call in turn[0].tool_calls]
         extra = {name: _clipped(value) for name, value in turn[0].extra.items()}
         turn = [Message("assistant", str(_clipped(turn[0].content)), tuple(calls), extra), *turn[1:]]
     # What the person said is outside the frames, and is told once: it is the last to be cut.

@@ -13,5 +13,5 @@ def state_home() -> str:
 
 def named_after(workspace: str) -> str:
     name = os.path.basename(workspace)[:40]
-    label = "".join(it if it.isascii() and (it.isalnum() or it == "-") else "_" for it in name)
+    label = "".join(char if char.isascii() and (char.isalnum() or char == "-") else "_" for char in name)
     return f"{state_home()}/{label}-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]}"

@@ -31,7 +31,7 @@ def address(folder: int) -> str:
 
 def hand_over(name: str, argv: list[str]) -> int | None:
     """The exit status; or None, and then nothing has run."""
-    workspace, policy, plan = (os.environ.get(f"AGENTGUARD_{it}") for it in ("WORKSPACE", "POLICY", "PLAN"))
+    workspace, policy, plan = (os.environ.get(f"AGENTGUARD_{key}") for key in ("WORKSPACE", "POLICY", "PLAN"))
     server = Socket(_socket.AF_UNIX)
     try:
         try:

@@ -126,7 +126,10 @@ class _Commands(_Reporting, click.Group):
         """The commands first, so that the first screen is enough to start."""
         for heading, names in _SECTIONS.items():
             commands = (_load(_MODULES[name], name) for name in names.split())
-            rows = [(f"{it.name:<7}", it.get_short_help_str(formatter.width - 11)) for it in commands]
+            rows = [
+                (f"{command.name:<7}", command.get_short_help_str(formatter.width - 11))
+                for command in commands
+            ]
             with formatter.section(heading):
                 formatter.write_dl(rows)
         click.Command.format_options(self, ctx, formatter)

@@ -122,7 +122,9 @@ class GuardServer:
             raise MCPError(types.INTERNAL_ERROR, sendable(str(error))) from None
         if self.listed:
             self.listed.touch()
-        return types.ListToolsResult(tools=[types.Tool.model_validate(for_mcp(it, policy)) for it in tools])
+        return types.ListToolsResult(
+            tools=[types.Tool.model_validate(for_mcp(tool, policy)) for tool in tools]
+        )
 
     async def call_tool(
         self, request: Request, params: types.CallToolRequestParams

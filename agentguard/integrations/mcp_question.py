@@ -29,7 +29,7 @@ def _about_plan(request: ApprovalRequest, review: Review, command: str) -> str |
     if review.digest != request.digest:
         return None
     counts = [line_counts(change, review.view.blobs) for change in review.unfolded()]
-    added, removed = sum(it[0] for it in counts), sum(it[1] for it in counts)
+    added, removed = sum(pair[0] for pair in counts), sum(pair[1] for pair in counts)
     size = extent(review) + (f" (+{added:,} -{removed:,})" if added or removed else "")
     labels = [label.partition(" (")[0] for label in flags(review)]
     if others := cautions(replace(review, actions=[])):

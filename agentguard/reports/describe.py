@@ -59,33 +59,50 @@ def _outcome(fields: Event) -> Iterator[str]:
 
 
 def _happening(fields: Event) -> Iterator[str]:
+    """The phrases for an event that is no call. A field that it lacks gives an empty one."""
+    yield from _connection(fields)
+    yield from _subject(fields)
+    yield from _verdict(fields)
+
+
+def _connection(fields: Event) -> Iterator[str]:
+    is_relayed = "route" in fields
     yield _clip(text_of(fields, "route"))
     if fields.get("host"):
-        yield "at" if "route" in fields else ""
-        yield text_of(fields, "host") + (f":{fields['port']}" if "port" in fields else "")
-    if "route" in fields:
-        yield f"({fields['reason']})" if fields.get("reason") else ""
-        dropped = list(map(str, list_of(fields, "dropped")))
-        yield f"(without {some(dropped, 3)})" if dropped else ""
+        port = f":{fields['port']}" if "port" in fields else ""
+        yield ("at " if is_relayed else "") + text_of(fields, "host") + port
+    if is_relayed:
+        if reason := fields.get("reason"):
+            yield f"({reason})"
+        if dropped := list(map(str, list_of(fields, "dropped"))):
+            yield f"(without {some(dropped, 3)})"
     elif "port" in fields:
         sizes = f"{fields.get('sent')} B out, {fields.get('received')} B in"
         yield text_of(fields, "reason") or ("a host port" if fields.get("sent") is None else sizes)
+
+
+def _subject(fields: Event) -> Iterator[str]:
     yield _clip(shlex.join(map(str, list_of(fields, "argv"))))
     yield text_of(fields, "operation") or _clip(text_of(fields, "command"))
     if fields["event"] == "plan_commented":
         yield f'{text_of(fields, "path")}:{fields.get("line", "")} "{_clip(text_of(fields, "text"))}"'
-    yield f"to step {fields.get('step')}" if fields["event"] == "plan_rewound" else ""
+    if fields["event"] == "plan_rewound":
+        yield f"to step {fields.get('step')}"
     yield some(list(map(str, list_of(fields, "hunks"))), 3)
-    yield " ".join([text_of(fields, "job"), *_outcome(fields)]) if "job" in fields else ""
+    if "job" in fields:
+        yield " ".join([text_of(fields, "job"), *_outcome(fields)])
     yield from (f"{name} `{rule}`" for name in ("added", "removed") for rule in list_of(fields, name))
+
+
+def _verdict(fields: Event) -> Iterator[str]:
     yield text_of(fields, "digest")[:12]
-    by = text_of(fields, "by")
-    yield f"through the client {by.removeprefix('mcp:')}" if by.startswith("mcp:") else by and f"by {by}"
+    if by := text_of(fields, "by"):
+        yield f"through the client {by.removeprefix('mcp:')}" if by.startswith("mcp:") else f"by {by}"
     yield from (f"({flag})" for flag in ("partial", "redo") if fields.get(flag))
     if changed := changed_files(fields):
         yield f"({some(changed, 3)})"
-    error = text_of(dict_of(fields, "error"), "code")
-    yield f"({error})" if error else ""
+    if error := text_of(dict_of(fields, "error"), "code"):
+        yield f"({error})"
     yield from (f'"{_clip(text_of(fields, name))}"' for name in ("summary", "message") if fields.get(name))
 
 

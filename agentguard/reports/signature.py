@@ -54,8 +54,8 @@ def sign(folder: str, head: Head, key: str, workspace: str) -> None:
         if done.returncode:
             hint = "name a private SSH key, or the public half of one that ssh-agent holds."
             raise Invalid("invalid_arguments", f"ssh-keygen did not sign: {_last_words(done)}", hint)
-        made = Signature(str(head), Path(f"{message}.sig").read_text())
-    save(os.path.join(folder, FILE), made, _VERSION, sync=True)
+        signed = Signature(str(head), Path(f"{message}.sig").read_text())
+    save(os.path.join(folder, FILE), signed, _VERSION, sync=True)
 
 
 class NotSigned(Exception):

@@ -157,7 +157,7 @@ def _edited(
     if converting:
         spans = splice.find_exactly(content, old, overlapping=not replace_all)
         # The LF of a CRLF is no line end of its own: converting it would give CR CR LF.
-        spans = [it for it in spans if not (it[0] and content.startswith("\r\n", it[0] - 1))]
+        spans = [span for span in spans if not (span[0] and content.startswith("\r\n", span[0] - 1))]
     else:
         spans = splice.find(content, old, overlapping=not replace_all)
     if not spans:

@@ -27,7 +27,9 @@ def parse_glob(view: View, glob: str, base: str) -> Glob:
             waiting += [one[: braces.start()] + word + one[braces.end() :] for word in braces[1].split(",")]
         else:
             done.append(one)
-            done += {one[len(it) - 1 :] for it in (base, escape(base)) if base and one.startswith(it)}
+            done += {
+                one[len(prefix) - 1 :] for prefix in (base, escape(base)) if base and one.startswith(prefix)
+            }
         if len(waiting) + len(done) > _MOST_ALTERNATIVES:
             message = f"the glob has more than {_MOST_ALTERNATIVES} alternatives"
             raise Invalid("limit_exceeded", message, "use fewer braces.")
@@ -40,6 +42,8 @@ def _as_spelt(view: View, glob: str, base: str) -> str:
     for start in [glob, *parents(glob)]:
         paths = {base + start.lstrip("/"), start.lstrip("/")}
         with suppress(OSError):
-            if re.search(r"[*?[{]", start) and any(not path_fault(it) and view.stat(it) for it in paths):
+            if re.search(r"[*?[{]", start) and any(
+                not path_fault(path) and view.stat(path) for path in paths
+            ):
                 return escape(start).replace("{", "\\{") + glob[len(start) :]
     return glob

@@ -24,7 +24,9 @@ def as_on_disk(view: View, request: str) -> str:
     for name in view.resolve(request, follow=False).split("/"):
         folder = view.resolve(found)
         if is_dir(view.stat(folder)) and not view.stat(join(folder, name)):
-            twins = [it for it in view.names(folder) if normalize("NFC", it) == normalize("NFC", name)]
+            twins = [
+                other for other in view.names(folder) if normalize("NFC", other) == normalize("NFC", name)
+            ]
             if len(twins) > 1:
                 message = f"{label(join(folder, name))} could mean {len(twins)} names that look the same"
                 raise Invalid("invalid_arguments", message, "copy the name from list_files.")

@@ -36,7 +36,9 @@ def show_plan(context: Context, offset: Annotated[int, Meta(ge=1), "First line, 
         return Reply("The plan is empty.")
     # A change can date from a policy under which its path was not hidden.
     hidden = context.session.workspace.is_hidden
-    changes = [it for it in shown.changes if not hidden(it.path, is_dir(it.old or it.new))]
+    changes = [
+        change for change in shown.changes if not hidden(change.path, is_dir(change.old or change.new))
+    ]
     text = take(render(msgspec.structs.replace(shown, changes=changes)), _MOST_READ)
     diff = context.masker.mask(text)
     if len(text) > _MOST_READ:  # it may end in a part of a secret, which no mask knows
@@ -70,7 +72,7 @@ def discard_changes(
         discard(context, [], actions)
         return Reply(said.strip(), data={"paths": []})
     real = path if path in view.staged else view.resolve(as_on_disk(view, path), follow=False)
-    if not any(is_within(it, real) for it in view.staged):
+    if not any(is_within(staged, real) for staged in view.staged):
         real = view.resolve(path)
 
     def select(change: Change) -> bool:

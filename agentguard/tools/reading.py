@@ -105,7 +105,8 @@ def read_file(
         "truncated": page.more or bool(page.clipped),
     }
     if looked:
-        return Reply(looked[0], None, data, looked[1])
+        caption, picture = looked
+        return Reply(caption, None, data, picture)
     if source.encoding is None:
         summary = f"{name} is a binary file of {count(node.size, 'byte')}. It is not shown."
         return Reply(
@@ -115,17 +116,21 @@ def read_file(
         return Reply(f"{name} is empty.", None, data)
     extent = f"of {total}" if total else f"({count(node.size, 'byte')} in all)"
     notes = [f"{name}, lines {offset}-{page.lines[-1]} {extent}."]
-    if source.encoding.codec != "utf-8":
-        notes.append(f"Encoding: {source.encoding.name}.")
-    if lossy:
-        notes.append("U+FFFD stands for a byte that could not be decoded.")
-    if lossy or not source.encoding.known:
-        notes.append(f"The file is not {source.encoding.codec.upper()}. {text.NAME_IT}")
+    notes += _encoding_notes(source.encoding, lossy=lossy)
     if page.clipped:
         notes.append(f"{count(len(page.clipped), 'long line')} clipped; search_files finds text further in.")
     if page.more:
         notes.append(f"Truncated: there is more from offset {page.lines.stop}.")
     return Reply(" ".join(notes), page.numbered(), data)
+
+
+def _encoding_notes(encoding: text.Encoding, *, lossy: bool) -> Iterator[str]:
+    if encoding.codec != "utf-8":
+        yield f"Encoding: {encoding.name}."
+    if lossy:
+        yield "U+FFFD stands for a byte that could not be decoded."
+    if lossy or not encoding.known:
+        yield f"The file is not {encoding.codec.upper()}. {text.NAME_IT}"
 
 
 def _in_full(page: Page, *, lossy: bool) -> list[range]:

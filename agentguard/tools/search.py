@@ -254,7 +254,9 @@ def _lines(
                     if len(lines) == most:
                         break
                 if lines and around:
-                    wanted = {near for it in lines for near in range(it - around, it + around + 1)}
+                    wanted = {
+                        near for number in lines for near in range(number - around, number + around + 1)
+                    }
                     file.seek(0)
                     again = source if source.hash else source_of(file, size)
                     for number, shown, clipped in _numbered(context, again, wanted):

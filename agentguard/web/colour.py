@@ -31,7 +31,10 @@ class Lexer:
 
     def colours(self, path: str, lines: list[str]) -> list[Colours]:
         stem, suffix = os.path.splitext(os.path.basename(path))
-        request = f"a{suffix}" if suffix else stem, [it if len(it) <= _LONGEST_LINE else "" for it in lines]
+        request = (
+            f"a{suffix}" if suffix else stem,
+            [line if len(line) <= _LONGEST_LINE else "" for line in lines],
+        )
         assert self._process.stdin and self._process.stdout
         with self._lock, suppress(OSError, ValueError):
             print(json.dumps(request), file=self._process.stdin, flush=True)

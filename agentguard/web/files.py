@@ -56,7 +56,9 @@ class _Diff:
             change = change._replace(old=self._change(wanted.source).old)
         self._sides = change.old, change.new
         self.notes, hunks, is_cut = file_diff(change, self.review.view.blobs)
-        is_edit = all(it and it.type == "file" and 0 < it.size <= _LARGEST_OPENED for it in self._sides)
+        is_edit = all(
+            side and side.type == "file" and 0 < side.size <= _LARGEST_OPENED for side in self._sides
+        )
         self.lines = lines.of_hunks(hunks, len(self.new_lines) if is_edit and not is_cut else None)
         if wanted.view != "raw" and hunks and self.path.endswith(".ipynb"):
             self._take_cells()
@@ -97,7 +99,11 @@ class _Diff:
 
     def _pictures(self) -> list[Line]:
         found = [pictures.address(self.path, self._content(side, pictures.LARGEST) or b"") for side in (0, 1)]
-        return [Line(f"{side} picture", it) for side, it in zip(("old", "new"), found, strict=True) if it]
+        return [
+            Line(f"{side} picture", picture)
+            for side, picture in zip(("old", "new"), found, strict=True)
+            if picture
+        ]
 
     @cached_property
     def new_lines(self) -> list[str]:
@@ -135,13 +141,13 @@ class _Diff:
 
     def words(self, at: int) -> list[tuple[int, int]]:
         pair = self.partners.get(at, ())
-        found = changed_words([self.lines[it].kind + self.lines[it].text for it in pair])
+        found = changed_words([self.lines[number].kind + self.lines[number].text for number in pair])
         return [(start - 1, end - 1) for start, end in found[pair.index(at)]] if found else []
 
 
-def _diff(desk: Desk, it: FileQuery) -> _Diff:
+def _diff(desk: Desk, query: FileQuery) -> _Diff:
     fields = ("plan", "digest", "step", "path", "source", "view", "since")
-    wanted = FileQuery(**{name: getattr(it, name) for name in fields})
+    wanted = FileQuery(**{name: getattr(query, name) for name in fields})
     return _kept_diff(desk, wanted) if wanted.digest else _Diff(desk, wanted)
 
 

@@ -41,25 +41,31 @@ def by_cell(old: bytes | None, new: bytes | None) -> list[Line] | None:
         return None
     numbers = {cell: number for number, cell in enumerate({*before.cells, *after.cells})}
     lines: list[Line] = []
-    for step in Levenshtein.opcodes(*([numbers[it] for it in side.cells] for side in (before, after))):
+    for step in Levenshtein.opcodes(*([numbers[cell] for cell in side.cells] for side in (before, after))):
         places = zip_longest(range(step.src_start, step.src_end), range(step.dest_start, step.dest_end))
         for was, now in places if step.tag != "equal" else ():
-            a = _Cell() if was is None else before.cells[was]
-            b = _Cell() if now is None else after.cells[now]
-            state = ", new" if was is None else ", deleted" if now is None else ""
-            title = f"Cell {(was if now is None else now) + 1} ({visible_line(b.kind or a.kind)}{state})"
-            lines += _section(title, a.source, b.source) or [Line("title", title)]
-            if a.pictures != b.pictures:
-                lines += [Line("old picture", it) for it in a.pictures]
-                lines += [Line("new picture", it) for it in b.pictures]
-            lines += _section(f"{title}: outputs and metadata", a.rest, b.rest)
+            lines += _cell_lines(before, after, was, now)
     return lines + _section("The notebook's metadata", before.rest, after.rest)
+
+
+def _cell_lines(before: _Notebook, after: _Notebook, was: int | None, now: int | None) -> list[Line]:
+    """`was` and `now` are the cell's positions. A new or deleted one lacks one of them."""
+    old = _Cell() if was is None else before.cells[was]
+    new = _Cell() if now is None else after.cells[now]
+    state = ", new" if was is None else ", deleted" if now is None else ""
+    position = (was or 0) if now is None else now
+    title = f"Cell {position + 1} ({visible_line(new.kind or old.kind)}{state})"
+    lines = _section(title, old.source, new.source) or [Line("title", title)]
+    if old.pictures != new.pictures:
+        lines += [Line("old picture", picture) for picture in old.pictures]
+        lines += [Line("new picture", picture) for picture in new.pictures]
+    return lines + _section(f"{title}: outputs and metadata", old.rest, new.rest)
 
 
 def _section(title: str, old: str | None, new: str | None) -> list[Line]:
     sides = [None if text is None else f"{text}\n".encode("utf-8", "surrogatepass") for text in (old, new)]
     lines = of_text(diff_bytes("", *sides))[1:]
-    body = [it for it in lines if it not in (Line("note", "new file"), Line("note", "deleted file"))]
+    body = [line for line in lines if line not in (Line("note", "new file"), Line("note", "deleted file"))]
     return [Line("title", title), *body] if lines else []
 
 

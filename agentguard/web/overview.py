@@ -77,22 +77,22 @@ def plan(desk: Desk, wanted: PlanQuery) -> Row:
         "git": list(map(visible_line, review.git_lines)),
         "actions": [
             {
-                "command": visible(it.command).replace("\n", "\n> "),
-                "cwd": visible_line(it.cwd),
-                "reason": visible_line(it.reason),
+                "command": visible(action.command).replace("\n", "\n> "),
+                "cwd": visible_line(action.cwd),
+                "reason": visible_line(action.reason),
             }
-            for it in review.actions
+            for action in review.actions
         ],
         "always": {"rules": rules, "meaning": always_means(rules)},
         "evidence": [
             {
-                "command": visible_line(it.ran.command),
-                "cwd": visible_line(it.ran.cwd),
-                "ending": it.ending,
-                "passed": it.ran.exit_code == 0 and not it.ran.stopped,
-                "current": it.current,
+                "command": visible_line(trial.ran.command),
+                "cwd": visible_line(trial.ran.cwd),
+                "ending": trial.ending,
+                "passed": trial.ran.exit_code == 0 and not trial.ran.stopped,
+                "current": trial.current,
             }
-            for it in review.trials
+            for trial in review.trials
         ],
         "steps": steps,
     }
@@ -114,8 +114,8 @@ def _files(review: Review, all: bool) -> tuple[list[Row], dict[str, list[str]]]:
         if change.path not in moved:
             rows.append(_file(review, change, sources.get(change.path)))
     for fold in () if all else review.folds:
-        paths = [it.path for it in fold.changes]
-        version = stamp([(it.path, _version(it)) for it in fold.changes])
+        paths = [change.path for change in fold.changes]
+        version = stamp([(change.path, _version(change)) for change in fold.changes])
         name = visible_line(fold.folder)
         rows.append(
             _row(f"{fold.folder}/", name, "install", paths, version) | {"meaning": fold.meaning(True)}

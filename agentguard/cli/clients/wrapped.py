@@ -22,11 +22,7 @@ def program_for(name: str, arguments: Sequence[str], workspace: str, *, model_to
     # Never the workspace's own file of that name, which an agent may have written.
     path = installed(os.path.abspath(name) if "/" in name else name, workspace)
     if is_client and not path:
-        client = clients.load(name)
-        hint = f"install it: npm install -g {client.package}"
-        raise Failed(
-            "not_found", f"{client.title} is not installed: no {visible_line(name)} is on PATH", hint
-        )
+        raise _not_installed(name)
     wrap = for_wrap(name, path, trusted_path(workspace)).wrap if is_client and path else for_any_program()
     values = {"folder": CLIENT_SETTINGS, "end_of_turn": f"env true {END_OF_TURN}"}
     settings, servers = [wrap.filled(values)], []
@@ -42,19 +38,32 @@ def program_for(name: str, arguments: Sequence[str], workspace: str, *, model_to
         variables |= dict.fromkeys(keys, "") | dict.fromkeys(keys[:1], server.stand_in)
         variables[provider.url_variable] = server.address
         settings.append(provider.filled({"address": server.address, "stand_in": server.stand_in}))
-    real = os.path.realpath(path) if path else ""
-    package = _PACKAGE.match(real)
     start = path if path and (is_client or "/" in name) else name
     return Program(
         name=re.sub(r"[^\w+-]", "_", os.path.basename(name))[:100] or "_",
         command=shlex.join([name, *arguments]),
-        argv=[start, *(word for it in settings for word in it.arguments), *arguments],
-        own=package[0] if package else real if is_client else "",
-        variables=variables | {name: value for it in settings for name, value in it.environment.items()},
-        files={path: text.encode() for it in settings for path, text in it.files.items()},
+        argv=[start, *(word for layer in settings for word in layer.arguments), *arguments],
+        own=_own_files(path, is_client=is_client) if path else "",
+        variables=variables
+        | {name: value for layer in settings for name, value in layer.environment.items()},
+        files={path: text.encode() for layer in settings for path, text in layer.files.items()},
         servers=servers,
         without_key="" if servers else wrap.without_key,
     )
+
+
+def _not_installed(name: str) -> Failed:
+    client = clients.load(name)
+    message = f"{client.title} is not installed: no {visible_line(name)} is on PATH"
+    return Failed("not_found", message, f"install it: npm install -g {client.package}")
+
+
+def _own_files(path: str, *, is_client: bool) -> str:
+    """The npm package that holds the program, or else a known client's one file."""
+    real = os.path.realpath(path)
+    if package := _PACKAGE.match(real):
+        return package[0]
+    return real if is_client else ""
 
 
 def _server(provider: Provider, key_variable: str | None) -> ModelServer:

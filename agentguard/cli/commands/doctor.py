@@ -46,7 +46,9 @@ def _describe(report: dict[str, Any]) -> str:
     lines.append(_row("starts", [_CELLS[each["available"]] for each in backends]))
     for row in dict.fromkeys(row for each in backends for row in each["enforces"]):
         lines.append(_row(row.replace("_", " "), [_CELLS[each["enforces"].get(row)] for each in backends]))
-    notes = [f"{it['name']}: {note}" for it in backends for note in (it["reason"], *it["notes"]) if note]
+    notes = [
+        f"{each['name']}: {note}" for each in backends for note in (each["reason"], *each["notes"]) if note
+    ]
     notes += [f"warning: {warning}" for warning in report["warnings"]]
     if report["setup"]:
         notes += ["", _BEFORE_SETUP, "", *report["setup"].splitlines()]

@@ -81,7 +81,7 @@ class _Wrapper:
 
     def call(self, tool: str, arguments: Any) -> Result:
         self.has_begun = True
-        guard = self._guards.get(*(self._request[it] for it in ("policy", "plan", "cwd")))
+        guard = self._guards.get(*(self._request[key] for key in ("policy", "plan", "cwd")))
         return guard.call(tool, arguments, cancel=self._hangup)
 
     def status(self) -> int | None:
@@ -158,7 +158,7 @@ def serve(options: Options) -> None:
                 target=_answer, args=(connection, version, guards, closing), daemon=True
             )
             thread.start()
-            calls[:] = [*(it for it in calls if it[0].is_alive()), (thread, connection)]
+            calls[:] = [*(call for call in calls if call[0].is_alive()), (thread, connection)]
 
 
 def _end_calls(calls: list[tuple[threading.Thread, socket.socket]], closing: threading.Event) -> None:

@@ -64,7 +64,7 @@ class Chat:
     def say(self, text: str = "") -> None:
         """With what the person has said of the plan since, anywhere. With neither, finish the task."""
         history = self._agent.history
-        notices = [f"notice: {it}" for it in self._guard.take_notices()] if history else []
+        notices = [f"notice: {notice}" for notice in self._guard.take_notices()] if history else []
         message = "\n".join(filter(None, [text, *notices]))  # notices alone are no new task
         is_finished = not history or (history[-1].role == "assistant" and not history[-1].tool_calls)
         if is_finished and not message:

@@ -13,7 +13,7 @@ class Conversions:
     def __init__(self, tree: str, common: str) -> None:
         self._tree, self._common = tree, common
         self._text_of = cache(disk.text_of)
-        self._settings = {it.key: it.value for it in settings_for(tree).on("")}
+        self._settings = {setting.key: setting.value for setting in settings_for(tree).on("")}
 
     def to_pointer(self, name: str) -> bool:
         has_filter = self._settings.get("filter.lfs.process") or self._settings.get("filter.lfs.clean")

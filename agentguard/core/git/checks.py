@@ -86,13 +86,19 @@ def pruned(after: View) -> list[str]:
     """The staged refs and indexes that name an object which `git gc` has removed since they were made."""
     files = [change.path for change in after.staged.values() if change.new and change.new.type == "file"]
     places = filter(None, (place(path, False) for path in files))
-    naming = [it for it in places if it.name in ("HEAD", "index", *_OF_REFS) or is_ref(it.name)]
+    naming = [
+        changed for each in places if each.name in ("HEAD", "index", *_OF_REFS) or is_ref(each.name)
+    ]
     found = []
     for repository, own in by_repository(after, naming).items():
         if repository and not after.stat(f"{repository.common}/objects/info/alternates"):
             with suppress(BadData):  # undo puts back what was there, readable or not
                 objects = Objects(after, repository)
-                found += [it.path for it in own if not all(map(objects.has, _named(after, repository, it)))]
+                found += [
+                    each.path
+                    for each in own
+                    if not all(map(objects.has, _named(after, repository, each)))
+                ]
     return sorted(found)
 
 
@@ -181,7 +187,9 @@ class Checks:
             raise BadData(f"{path} is not added or removed as git would do it")
 
     def _stack(self, folder: str) -> None:
-        old, new = (stack_in(it, folder, self._repository.algorithm) for it in (self._before, self._after))
+        old, new = (
+            stack_in(side, folder, self._repository.algorithm) for side in (self._before, self._after)
+        )
         changed = differing(old.refs, new.refs)
         for name in sorted(changed | differing(old.logs, new.logs)):
             if not is_listable(name):
@@ -242,7 +250,7 @@ class Checks:
             oid = todo.pop()
             if oid not in seen:
                 seen.add(oid)
-                todo += [it for it in self._new.commit(oid).parents if not self._on_disk.has(it)]
+                todo += [above for above in self._new.commit(oid).parents if not self._on_disk.has(above)]
 
     def _promisor(self, path: str, name: str) -> None:
         if not is_partial(self._after.workspace, self._repository):

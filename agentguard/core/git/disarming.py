@@ -41,7 +41,9 @@ def _repository_keys(workspace: str) -> Iterator[str]:
         if checkout.folder in seen:
             continue
         seen.add(checkout.folder)
-        yield from (it.key for it in settings_for(checkout.tree).entries if it.scope == "repository")
+        yield from (
+            setting.key for setting in settings_for(checkout.tree).entries if setting.scope == "repository"
+        )
         waiting += _submodules(checkout)
 
 

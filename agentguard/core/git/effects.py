@@ -83,7 +83,7 @@ def judge_in_part(
     changed = {path: new for path, new in effects.items() if _differs(view, path, new)}
     found = (place(path, is_dir(new or view.stat(path))) for path, new in changed.items())
     places = list(filter(None, found))
-    roles: dict[str, str] = {it.path: it.role for it in places}
+    roles: dict[str, str] = {each.path: each.role for each in places}
     roles |= dict.fromkeys(_of_other_trees(view, places), "protected")
     left_out: dict[str, str] = {}
     for spared in ({None, "object", "index", "ref", "data"}, {None}, set()):
@@ -136,42 +136,56 @@ def _judge(view: View, effects: Effects, mtimes: Mapping[str, int], is_protected
             if why := settled[path]:
                 refused[path] = why
             else:
-                kept[path] = new and new._replace(mode=_kept_mode(old, new))
+                kept[path] = _with_kept_mode(old, new)
             continue
         found = place(path, is_dir(new or old))
-        if is_dir(old) and not is_dir(new) and (found is None or found.role in ("ref", "data")):
+        removes_folder = is_dir(old) and not is_dir(new)
+        if removes_folder and (found is None or found.role in ("ref", "data")):
             _check_removal(view, path)
         if found is None:
             if triggers.holds(path):
                 refused[path] = _SETTINGS
             else:
                 kept[path] = new
-            continue
-        is_outermost = Area.of(path) is Area.WORK and "/.git/" not in f"/{found.folder}"
-        if is_outermost and not (is_dir(view.stat(found.folder)) or is_planned(view.workspace, found.folder)):
+        elif _is_in_unplanned_repository(view, found):
             refused[path] = _NEW_REPOSITORY if found.name or is_dir(new) else _SETTINGS
         elif found.role == "protected" or (old and role(path, is_dir(old)) == "protected"):
-            if _LEFTOVERS.search(found.name):
-                continue
-            if found.name and not is_dir(new or old) and not _is_separable(found.name):
-                raise BadData(f"git needs {path}, which a plan cannot hold")
-            refused[path] = _SETTINGS
+            if not _LEFTOVERS.search(found.name):
+                _check_dispensable(found, is_folder=is_dir(new or old))
+                refused[path] = _SETTINGS
         elif any(side and side.type not in ("file", "dir") for side in (old, new)):
             raise BadData(f"{path} is not a regular file")
         elif old and found.role == "object":
             refused[path] = _KEPT_OBJECT
-        elif is_dir(new) and lfs.is_stored(found.name):
-            continue  # a mere look makes these; an object brings its own
-        elif not (is_dir(old) and is_dir(new)):
-            kept[path] = new._replace(mode=_kept_mode(old, new)) if new else None
+        elif not _is_idle_folder(found, old, new):
+            kept[path] = _with_kept_mode(old, new)
             places.append(found)
     _check_repositories(view, kept, places, mtimes, is_protected)
     return kept, refused
 
 
+def _is_in_unplanned_repository(view: View, found: Place) -> bool:
+    is_outermost = Area.of(found.path) is Area.WORK and "/.git/" not in f"/{found.folder}"
+    return is_outermost and not (is_dir(view.stat(found.folder)) or is_planned(view.workspace, found.folder))
+
+
+def _is_idle_folder(found: Place, old: Node | None, new: Entry | None) -> bool:
+    """One that was there already, or one of LFS's: a mere look makes those, and an object brings its own."""
+    return is_dir(new) and (is_dir(old) or lfs.is_stored(found.name))
+
+
+def _check_dispensable(found: Place, *, is_folder: bool) -> None:
+    if found.name and not is_folder and not _is_separable(found.name):
+        raise BadData(f"git needs {found.path}, which a plan cannot hold")
+
+
 def _is_separable(name: str) -> bool:
     is_ref_or_state = re.search(r"(?:^|/)(?:refs|rebase-merge|rebase-apply|sequencer|reftable)/", name)
     return not is_ref_or_state and _SEPARABLE.search(name) is not None
+
+
+def _with_kept_mode(old: Node | None, new: Entry | None) -> Entry | None:
+    return new._replace(mode=_kept_mode(old, new)) if new else None
 
 
 def _kept_mode(old: Node | None, new: Entry) -> int:

@@ -41,7 +41,9 @@ def refreshing(script: Script, view: View, *, may_do_anything: bool = False) -> 
         return script
     program = installed("git", view.workspace.path)
     folders = {stage.cwd for stage in script.stages}
-    folders.update(it.tree for it in _with_new_index(view, list(view.staged.values())) if it.tree)
+    folders.update(
+        repository.tree for repository in _with_new_index(view, list(view.staged.values())) if repository.tree
+    )
     first = [Pipeline((Stage(_REFRESH, program, cwd, redirects=_SILENT),)) for cwd in sorted(folders)]
     return replace(script, pipelines=(*first, *script.pipelines))
 
@@ -61,7 +63,9 @@ def refreshed_indexes(workspace: Workspace, applied: list[Change]) -> Iterator[t
 def _with_new_index(view: View, changes: list[Change]) -> list[Repository]:
     paths = [change.path for change in changes if change.new and role_of(change) == "index"]
     places: list[Place] = list(filter(None, (place(path, False) for path in paths)))
-    return [it for it in by_repository(view, places) if it and it.tree is not None]
+    return [
+        repository for repository in by_repository(view, places) if repository and repository.tree is not None
+    ]
 
 
 def _refreshed(workspace: Workspace, repository: Repository, old: list[Item], first: set[str]) -> list[Item]:

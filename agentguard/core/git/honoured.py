@@ -109,7 +109,7 @@ def is_inside(path: str, workspace: str) -> bool:
 
 def pattern_files(settings: Settings, workspace: str) -> dict[str, str]:
     """The user's ignore and attributes files, by name. The workspace has no say in which they are."""
-    own = {it.key: it.value for it in settings.on("") if it.scope != "repository"}
+    own = {setting.key: setting.value for setting in settings.on("") if setting.scope != "repository"}
     files = {}
     for name, key in PATTERN_FILES.items():
         path = as_path(own.get(f"core.{key}", f"{user_folder()}/{name}"))

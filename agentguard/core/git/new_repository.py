@@ -40,7 +40,11 @@ def is_setup(change: Change) -> bool:
 
 def founded(changes: list[Change]) -> list[str]:
     """The git folders that these changes create."""
-    return [it.path for it in changes if it.old is None and is_dir(it.new) and dot_git_of(it.path) == it.path]
+    return [
+        change.path
+        for change in changes
+        if change.old is None and is_dir(change.new) and dot_git_of(change.path) == change.path
+    ]
 
 
 def settle(view: View, after: View, effects: Mapping[str, Entry | None]) -> dict[str, str | None]:

@@ -60,7 +60,9 @@ def _candidate(workspace: str) -> OutsideGit | None:
 
 def _secret_in(workspace: Workspace, found: OutsideGit) -> str | None:
     """What a repository above would give away, unless the policy already lets its work tree be read."""
-    if found.tree == workspace.path or any(is_within(found.tree, it) for it in workspace.survey().folders):
+    if found.tree == workspace.path or any(
+        is_within(found.tree, folder) for folder in workspace.survey().folders
+    ):
         return None
     for file in _configurations(found.common):
         if any(_is_credential(key, value) for key, value in disk.entries(file)):

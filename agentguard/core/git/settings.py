@@ -35,16 +35,20 @@ class Settings(NamedTuple):
 
     def on(self, branch: str) -> list[Setting]:
         """Those that hold on this branch. With a detached HEAD it is empty."""
-        return [it for it in self.entries if all(_is_on(pattern, branch) for pattern in it.branches)]
+        return [
+            setting
+            for setting in self.entries
+            if all(_is_on(pattern, branch) for pattern in setting.branches)
+        ]
 
 
 def settings_for(folder: str) -> Settings:
     """As git finds them when it starts in `folder`. Outside a repository, as for a new one there."""
     checkout = next(disk.checkouts(folder), Checkout(folder, f"{folder}/.git"))
     reader = _SettingsReader(checkout, [])
-    if any(it.key.startswith(f"includeif.{_BY_REMOTE}") for it in reader.entries):
+    if any(setting.key.startswith(f"includeif.{_BY_REMOTE}") for setting in reader.entries):
         # The condition looks ahead, to remotes that later files name.
-        urls = [it.value for it in reader.entries if _REMOTE_URL.fullmatch(it.key)]
+        urls = [setting.value for setting in reader.entries if _REMOTE_URL.fullmatch(setting.key)]
         reader = _SettingsReader(checkout, urls)
         return Settings(reader.entries, [file for _, file in reader.files])
     return Settings(reader.entries, [file for scope, file in reader.files if scope == "global"])

@@ -19,11 +19,11 @@ def for_commits(disk: View, plan: View, repository: Repository, written: list[st
     remote = [name for name in written if name.startswith("refs/remotes/")]
     fetched = _new(objects, had, map(refs.resolve, remote), {})
     branches = dict.fromkeys([head, *(name for name in written if name.startswith("refs/heads/"))])
-    made = {name: _new(objects, had, [refs.resolve(name)], fetched) for name in branches}
-    unsigned = [name for name in branches if not all(map(_is_signed, made[name].values()))]
+    added = {name: _new(objects, had, [refs.resolve(name)], fetched) for name in branches}
+    unsigned = [name for name in branches if not all(map(_is_signed, added[name].values()))]
     if not unsigned:
         return None
-    commits = {oid: commit for name in unsigned for oid, commit in made[name].items()}
+    commits = {oid: commit for name in unsigned for oid, commit in added[name].items()}
     bases = sorted({parent for commit in commits.values() for parent in commit.parents} - commits.keys())
     if unsigned == [head] and len(commits) == 1:
         return f"{_git(repository)} commit --amend --only --allow-empty --no-edit -S"

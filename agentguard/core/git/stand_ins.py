@@ -29,10 +29,12 @@ def prepare(view: View) -> View:
     changes = [*settings.values(), *_indexes(view, hidden), *_exclusions(view, list(settings))]
     if not changes:
         return view
-    revision = f"{view.staged.revision}+{sorted((it.path, it.new, it.mtime_ns) for it in changes)}"
+    revision = (
+        f"{view.staged.revision}+{sorted((change.path, change.new, change.mtime_ns) for change in changes)}"
+    )
     staged = _derived.get(workspace)
     if staged is None or staged.revision != revision:
-        stand_ins = {it.path: it._replace(old=workspace.entry(it.path)) for it in changes}
+        stand_ins = {change.path: change._replace(old=workspace.entry(change.path)) for change in changes}
         staged = _derived[workspace] = Staged(view.staged | stand_ins, revision, frozenset(settings))
     return View(workspace, staged)
 

@@ -44,11 +44,11 @@ class _SettingsGap:
         branch = stands_for(Refs(draft, repository).value("HEAD")).removeprefix("refs/heads/")
         own, outer = settings_for(self._tree), settings_for(workspace)
         wanted = own.on(branch)
-        system = [it for it in wanted if sees_system and it.file == SYSTEM_FILE]
+        system = [setting for setting in wanted if sees_system and setting.file == SYSTEM_FILE]
         handed = outer._replace(entries=carried(outer, workspace)).on(branch)
-        seen = [it for it in wanted if is_seen(it, workspace)]
-        self._wanted = {it.key: it for it in wanted}
-        self._given = {it.key: it for it in (*system, *handed, *seen)}
+        seen = [setting for setting in wanted if is_seen(setting, workspace)]
+        self._wanted = {setting.key: setting for setting in wanted}
+        self._given = {setting.key: setting for setting in (*system, *handed, *seen)}
         self._copies = pattern_files(outer, workspace)
 
     def remarks(self) -> dict[str, Remark]:
@@ -99,7 +99,8 @@ class _SettingsGap:
         draft, repository = self._draft, self._repository
         tracked = [os.fsdecode(item.path) for item in read_index(draft, repository).items]
         folders = {"", *(folder for path in tracked for folder in parents(path))}
-        names = {name: repository.path_of(name) for name in (join(it, ".gitattributes") for it in folders)}
+        candidates = [join(folder, ".gitattributes") for folder in folders]
+        names = {name: repository.path_of(name) for name in candidates}
         paths = [*filter(None, names.values()), f"{repository.common}/info/attributes"]
         texts = [text_in(draft, path) for path in paths if (node := draft.stat(path)) and node.type == "file"]
         texts += [disk.text_of(f"{self._tree}/{name}") for name, path in names.items() if path is None]
@@ -111,7 +112,7 @@ class _SettingsGap:
         """The disk, the plan with this command's part, the repository, and the refs that the plan writes."""
         draft, repository = self._draft, self._repository
         written = filter(None, (place(path, False) for path in (*draft.staged, *draft.edits)))
-        refs = {it.name for it in written if it.role == "ref" and it.folder == repository.common}
+        refs = {place.name for place in written if place.role == "ref" and place.folder == repository.common}
         on_disk = View(draft.workspace, Staged({}))
         refs |= differing(Refs(on_disk, repository).listed, Refs(draft, repository).listed)
         return on_disk, draft, repository, sorted(refs)

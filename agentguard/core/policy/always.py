@@ -107,7 +107,9 @@ def _narrowed(policy: Policy, script: Script, argv: Words, words: Words) -> Word
     if not (words and rule):
         return words
     below = [inner for subcommand in rule.subcommands.values() for inner in walk(subcommand)]
-    is_open_ended = len(words) <= position and any(it.network or it.decision == "ask" for it in below)
+    is_open_ended = len(words) <= position and any(
+        inner.network or inner.decision == "ask" for inner in below
+    )
     if is_open_ended or (rule.network and not script.network):
         return ()
     return argv[: max(len(words), position)]

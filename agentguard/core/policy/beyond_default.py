@@ -55,8 +55,12 @@ def _looser_settings(policy: Policy, default: Policy) -> Iterator[tuple[str, obj
         if ours != (stricter.BY_KEY[key](ours, usual) if key in stricter.BY_KEY else usual):
             yield key, ours
     more = {
-        "paths.hidden": [it for it in policy.paths.hidden[len(default.paths.hidden) :] if it.startswith("!")],
-        "paths.scratch": [it for it in policy.paths.scratch[len(default.paths.scratch) :] if it[0] != "!"],
+        "paths.hidden": [
+            pattern for pattern in policy.paths.hidden[len(default.paths.hidden) :] if pattern.startswith("!")
+        ],
+        "paths.scratch": [
+            pattern for pattern in policy.paths.scratch[len(default.paths.scratch) :] if pattern[0] != "!"
+        ],
         "tools.approvals": [name for name, verdict in policy.tools.approvals.items() if verdict == "allow"],
     }
     yield from ((key, value) for key, value in more.items() if value)
@@ -65,7 +69,9 @@ def _looser_settings(policy: Policy, default: Policy) -> Iterator[tuple[str, obj
 def _line(key: str, value: object) -> str:
     plain = msgspec.to_builtins(value)
     values = (
-        {f"{key}.{name}": it for name, it in plain.items() if it} if isinstance(plain, dict) else {key: plain}
+        {f"{key}.{name}": item for name, item in plain.items() if item}
+        if isinstance(plain, dict)
+        else {key: plain}
     )
     return _listed(values) + (f"  # {_MEANINGS[key]}" if key in _MEANINGS else "")
 

@@ -93,7 +93,9 @@ _PASSED_OVER = re.compile(r"(?:\A|/)(?:node_modules|site-packages|dist-packages|
 
 def _patterns(kind: Kind) -> list[str]:
     patterns = " ".join(TABLE[kind].values()).split()
-    return [form for it in patterns for form in dict.fromkeys([it, it.replace(".yml", ".yaml")])]
+    return [
+        form for pattern in patterns for form in dict.fromkeys([pattern, pattern.replace(".yml", ".yaml")])
+    ]
 
 
 class _Sieve:
@@ -136,7 +138,9 @@ _sieve = cache(_Sieve)
 
 @cache
 def _rules(kind: Kind) -> PathRules:
-    return PathRules(f"!**/{it[1:]}" if it[0] == "!" else f"**/{it}" for it in _patterns(kind))
+    return PathRules(
+        f"!**/{pattern[1:]}" if pattern[0] == "!" else f"**/{pattern}" for pattern in _patterns(kind)
+    )
 
 
 def suspects(folder: str, names: Iterable[str]) -> dict[str, Kind]:

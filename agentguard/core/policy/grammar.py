@@ -140,13 +140,8 @@ def _read(reading: Reading, names: Names, rule: Rule, position: int) -> None:
         if word == "--" and getopt and not ended:
             ended = True
         elif word.startswith("-") and word != "-" and not ended:
-            kinds, attached = _flag(reading, flags, position, getopt)
-            wanted = len(kinds) - len(attached)
-            given = attached + argv[position + 1 : position + 1 + wanted]
-            if len(given) < len(kinds):
-                raise reading.refusal(f"{word} needs a value", "give it one.")
-            values += zip(kinds, given, strict=True)
-            position += wanted
+            taken, position = _flag_values(reading, flags, position, getopt)
+            values += taken
         elif rule.subcommands and not rule.args:
             problem = f'"{word[:200]}" is not an allowed subcommand of {" ".join(names)}'
             raise reading.refusal(problem, _choices(rule), _ALLOW, (*names, word[:200]))
@@ -202,6 +197,17 @@ def _read_tool(reading: Reading, position: int) -> None:
 def _choices(rule: Rule) -> str:
     allowed = [name for name, sub in rule.subcommands.items() if sub.decision != "deny"]
     return f"allowed are {some(allowed, 60)}." if allowed else ""
+
+
+def _flag_values(reading: Reading, flags: dict[str, str], at: int, getopt: bool) -> tuple[Values, int]:
+    """The values of the flag at that position, and the position of the last word that it takes."""
+    word = reading.argv[at]
+    kinds, attached = _flag(reading, flags, at, getopt)
+    last = at + len(kinds) - len(attached)
+    given = attached + reading.argv[at + 1 : last + 1]
+    if len(given) < len(kinds):
+        raise reading.refusal(f"{word} needs a value", "give it one.")
+    return list(zip(kinds, given, strict=True)), last
 
 
 def _flag(reading: Reading, flags: dict[str, str], at: int, getopt: bool) -> tuple[list[str], list[str]]:

@@ -146,5 +146,5 @@ class LayeredRules:
 
     def not_lifted_by(self, path: str) -> list[Layer | None]:
         """Of the policies that hide credentials by default, those in which no `!` names this file."""
-        having = (it for it in self._matchers if it.layer is None or it.layer.has_base)
+        having = (matcher for matcher in self._matchers if matcher.layer is None or matcher.layer.has_base)
         return [layer for layer, prefix, rules in having if not rules.takes_out(prefix + path)]

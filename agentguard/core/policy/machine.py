@@ -52,7 +52,7 @@ def narrow(policy: Policy, sources: list[Source]) -> Policy:
         keys.add("sandbox.read")
     if "approvals.write" in keys and own.approvals.write != "allow":
         keys.add("effects.auto_apply")
-    machine = Machine(sources[-1].name, own, any(it.name == BASE for it in sources), frozenset(keys))
+    machine = Machine(sources[-1].name, own, any(source.name == BASE for source in sources), frozenset(keys))
     return bound(replace(policy, machine=machine))
 
 

@@ -70,6 +70,12 @@ def _is_venv(folder: str, lookups: Lookups) -> bool:
     return real is not None and "pyvenv.cfg" in lookups.names(real)
 
 
+def _holds_tools(folder: str, lookups: Lookups) -> bool:
+    above, _, last = folder.rpartition("/")
+    in_venv = last == "bin" and (above.rpartition("/")[2] in _VENVS or _is_venv(above, lookups))
+    return in_venv or f"/{folder}".endswith("/node_modules/.bin")
+
+
 def _in_project(path: str, lookups: Lookups) -> str | None:
     # The last link is not followed: a venv's python is one, and must be started by that name.
     return f"{lookups.workspace}/{path}" if lookups.type_of(path) in ("file", "link") else None
@@ -85,11 +91,12 @@ def locate(policy: Policy, word: str, cwd: str, lookups: Lookups) -> tuple[str, 
     """The name of the rule that governs the word, and the file to run (None if it is not installed)."""
     folder, slash, name = word.rpartition("/")
     rule = rule_for(policy, name)
+    may_be_local = rule is None or rule.local
     takes_unlisted = policy.approvals.unlisted != "deny"
     if not slash:
         if rule is None and not takes_unlisted:
             return name, None
-        own = in_project(name, cwd, lookups) if rule is None or rule.local else None
+        own = in_project(name, cwd, lookups) if may_be_local else None
         return name, own or lookups.installed(name)
     if os.path.isabs(word):
         if word in policy.commands and not is_within(word, lookups.workspace):
@@ -106,10 +113,7 @@ def locate(policy: Policy, word: str, cwd: str, lookups: Lookups) -> tuple[str, 
         for form in (key, path):
             if "/" in form and form in policy.commands:
                 return form, _in_project(path, lookups)
-        above, _, last = real.rpartition("/")
-        in_venv = last == "bin" and (above.rpartition("/")[2] in _VENVS or _is_venv(above, lookups))
-        among_tools = in_venv or f"/{real}".endswith("/node_modules/.bin")
-        if among_tools and (rule is None or rule.local):
+        if _holds_tools(real, lookups) and may_be_local:
             return name, _in_project(path, lookups)
     if takes_unlisted and (rule is None or rule.decision != "deny"):  # a namesake gets nothing of the rule
         return key, os.path.join(lookups.workspace, cwd, word)

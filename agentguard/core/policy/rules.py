@@ -68,6 +68,24 @@ def _with_other_args(rule: Toml, value: bool) -> Toml:
 
 
 def _merge(old: Toml, new: Toml, source: str) -> Toml:
+    rule = _inherited(old, new, source)
+    for key, value in new.items():
+        if key == "subcommands":
+            subcommands = rule[key] = dict(rule.get(key, {}))
+            for names, table in value.items():
+                for name in names.split("|"):
+                    subcommands[name] = _merge(subcommands.get(name, {}), table, source)
+        elif key == "flags":
+            rule[key] = _merge_flags(rule.get(key, ()), value)
+        elif key in ("env", "secrets"):
+            rule[key] = add_to(rule.get(key, ()), value)
+        elif key != "examples":  # those are run file by file
+            rule[key] = value
+    return rule
+
+
+def _inherited(old: Toml, new: Toml, source: str) -> Toml:
+    """What is left of the `old` rule for the keys of `new` to go on top of."""
     # A denial that stands is still its own file's: a refusal names that one, and a later file lifts it.
     was_denied = old.get("decision") == "deny"
     stands = was_denied and "decision" not in new
@@ -88,20 +106,13 @@ def _merge(old: Toml, new: Toml, source: str) -> Toml:
         rule["other_args"] = False  # or narrowing the rule would do nothing
     if "other_args" in new:
         rule = _with_other_args(rule, new["other_args"])
-    for key, value in new.items():
-        if key == "subcommands":
-            subcommands = rule[key] = dict(rule.get(key, {}))
-            for names, table in value.items():
-                for name in names.split("|"):
-                    subcommands[name] = _merge(subcommands.get(name, {}), table, source)
-        elif key == "flags":
-            flags = {flag.partition("=")[0]: flag for flag in rule.get(key, ())}
-            for flag in " ".join(value).split():
-                name, _, _ = flag.lstrip("!").partition("=")
-                flags[name] = flag
-            rule[key] = [flag for flag in flags.values() if not flag.startswith("!")]
-        elif key in ("env", "secrets"):
-            rule[key] = add_to(rule.get(key, ()), value)
-        elif key != "examples":  # those are run file by file
-            rule[key] = value
     return rule
+
+
+def _merge_flags(old: Iterable[str], new: Iterable[str]) -> list[str]:
+    """A flag replaces the one of its name, and `!flag` takes it out."""
+    flags = {flag.partition("=")[0]: flag for flag in old}
+    for flag in " ".join(new).split():
+        name, _, _ = flag.lstrip("!").partition("=")
+        flags[name] = flag
+    return [flag for flag in flags.values() if not flag.startswith("!")]

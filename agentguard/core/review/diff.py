@@ -88,13 +88,14 @@ class _Comparison:
         """The notes, and the number of hunks."""
         sides = (("old", self.old), ("new", self.new))
         notes = [f"{word} content: binary, {side.binary}" for word, side in sides if side.binary]
-        notes += _note("encoding", [it.encoding for _, it in sides if len(it.lines) or it.wide], "8-bit")
+        encodings = [side.encoding for _, side in sides if len(side.lines) or side.wide]
+        notes += _note("encoding", encodings, "8-bit")
         notes += _note("line ends", self._line_ends, "LF")
         hunks, escaped = 0, set[str]()
         for part in self.body():
             hunks += isinstance(part, _Hunk)
             if not is_plain(part):
-                escaped.update(it for it in set(part) - escaped if visible(it) != it)
+                escaped.update(char for char in set(part) - escaped if visible(char) != char)
         if escaped:  # else a real CR, which ends a comment, could pass for the two characters `\r`
             notes.append(f"escaped below: {some(sorted(escaped), 12)}")
         return notes, hunks
@@ -178,7 +179,8 @@ def without_hunks(change: Change, blobs: Blobs, numbers: set[int]) -> Entry | No
     if len(numbers) == len(every):
         return old._replace(mode=new.mode) if old and new else change.old
     sides = comparison.old, comparison.new
-    is_mixed = sides[0].encoding != sides[1].encoding or any(it.binary or any(it.embedded) for it in sides)
+    has_more_than_lines = any(side.binary or any(side.embedded) for side in sides)
+    is_mixed = sides[0].encoding != sides[1].encoding or has_more_than_lines
     if not (old and new) or is_mixed:
         hint = "reject all of its hunks, or the file."
         raise Invalid("invalid_arguments", f"{visible_line(change.path)} cannot be taken in parts", hint)
@@ -229,8 +231,8 @@ def added_text(change: Change, blobs: Blobs, most: int) -> str:
     comparison, added = _comparison(change, blobs), bytearray()
     new = comparison.new
     spans = chain(
-        ((new.lines, it.new_start.byte, it.new_end.byte) for it in comparison.edits),
-        ((new.raw, it.start, it.end) for it in _only_in(new, comparison.old)),
+        ((new.lines, edit.new_start.byte, edit.new_end.byte) for edit in comparison.edits),
+        ((new.raw, span.start, span.end) for span in _only_in(new, comparison.old)),
     )
     for content, start, end in spans:
         added += b"\n" if added and not added.endswith(b"\n") else b""
@@ -253,7 +255,8 @@ def _comparison(change: Change, blobs: Blobs) -> _Comparison:
 
 @lru_cache(4)  # the log, the summary and the review each ask about a new change
 def _compare(old: Entry | None, new: Entry | None, blobs: Blobs) -> _Comparison:
-    return _Comparison(*(it and side_of(content_of(it, blobs), it.hash, blobs.folder) for it in (old, new)))
+    sides = (entry and side_of(content_of(entry, blobs), entry.hash, blobs.folder) for entry in (old, new))
+    return _Comparison(*sides)
 
 
 def _file(entry: Entry | None) -> Entry | None:

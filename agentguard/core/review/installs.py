@@ -53,8 +53,8 @@ def folds(view: View, changes: list[Change]) -> list[Fold]:
     found = []
     for folder, inside in sorted(by_folder.items()):
         installed = [change for change in inside if change.installed]
-        old = {_package(view, it.path, it.old) for it in installed} - {""}
-        new = {_package(view, it.path, it.new) for it in installed} - {""}
+        old = {_package(view, change.path, change.old) for change in installed} - {""}
+        new = {_package(view, change.path, change.new) for change in installed} - {""}
         if old == new:  # with no package to account for it, a file that is lost may be the person's only copy
             installed = [change for change in installed if change.kind == "add"]
         if installed and not git.tracks(view, folder, True) and _was_ignored(view, installed[0].path, folder):

@@ -36,13 +36,10 @@ def patch(changes: Iterable[Change], blobs: Blobs) -> Iterator[bytes]:
 
 
 def _section(path: str, old: Entry | None, new: Entry | None, blobs: Blobs) -> Iterator[bytes]:
-    a, b = _quoted("a/" + path), _quoted("b/" + path)
-    if old and new:
-        modes = b"" if _mode(old) == _mode(new) else b"old mode %s\nnew mode %s\n" % (_mode(old), _mode(new))
-    elif entry := old or new:
-        modes = b"%s file mode %s\n" % (b"new" if new else b"deleted", _mode(entry))
-    else:
+    if not (old or new):
         return
+    a, b = _quoted("a/" + path), _quoted("b/" + path)
+    modes = _mode_lines(old, new)
     is_same = old and new and old.hash == new.hash
     if modes or not is_same:
         yield b"diff --git %s %s\n%s" % (a, b, modes)
@@ -51,13 +48,25 @@ def _section(path: str, old: Entry | None, new: Entry | None, blobs: Blobs) -> I
     same_mode = b" " + _mode(old) if old and not modes else b""
     yield b"index %s..%s%s\n" % (_object_id(old, blobs), _object_id(new, blobs), same_mode)
     before, after = (content_of(side, blobs) if side else b"" for side in (old, new))
-    texts = (piece.decode("utf-8", "surrogateescape") for side in (before, after) for piece in pieces(side))
-    if any(not is_plain(text) and _NOT_PLAIN.search(text) for text in texts):
+    if _needs_binary_patch(before) or _needs_binary_patch(after):
         yield b"GIT binary patch\n"
         yield from chain(_literal(after), _literal(before))
     elif len(before) or len(after):
         yield b"--- %s\n+++ %s\n" % (a if old else b"/dev/null", b if new else b"/dev/null")
         yield from sections(before, after, edits(before, after))
+
+
+def _needs_binary_patch(content: Content) -> bool:
+    texts = (piece.decode("utf-8", "surrogateescape") for piece in pieces(content))
+    return any(not is_plain(text) and _NOT_PLAIN.search(text) for text in texts)
+
+
+def _mode_lines(old: Entry | None, new: Entry | None) -> bytes:
+    if old is None:
+        return b"new file mode %s\n" % _mode(new) if new else b""
+    if new is None:
+        return b"deleted file mode %s\n" % _mode(old)
+    return b"" if _mode(old) == _mode(new) else b"old mode %s\nnew mode %s\n" % (_mode(old), _mode(new))
 
 
 def _mode(entry: Entry) -> bytes:

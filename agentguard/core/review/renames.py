@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable
 from functools import cache
+from typing import TypeGuard
 
 from agentguard.base import line_diff
-from agentguard.core.files import Blobs, Change
+from agentguard.core.files import Blobs, Change, Entry
 
 _LEAST_SHARED = 0.5  # of the lines of both
 _LARGEST = 1 << 20
@@ -13,10 +14,14 @@ _MOST_PAIRS = 2500  # past this, only files of the same name are compared
 _MOST_RIVALS = 5
 
 
+def _has_content(entry: Entry | None) -> TypeGuard[Entry]:
+    return entry is not None and entry.type == "file" and entry.size > 0
+
+
 def renames(changes: list[Change], blobs: Blobs) -> dict[str, Change]:
     """By a new file's path, the deletion that it came from."""
-    gone = {it: it.old for it in changes if it.old and not it.new and it.old.type == "file" and it.old.size}
-    come = {it: it.new for it in changes if it.new and not it.old and it.new.type == "file" and it.new.size}
+    gone = {change: change.old for change in changes if _has_content(change.old) and not change.new}
+    come = {change: change.new for change in changes if _has_content(change.new) and not change.old}
     found: dict[str, Change] = {}
 
     @cache

@@ -45,7 +45,7 @@ def summary(review: Review, all: bool = False) -> str:
         "Actions (each runs once, after the files are applied)": action_lines(review.actions),
         "Changes": _change_lines(review, all),
         "Installed (`agentguard diff --all` shows every file)": [
-            f"+ {it.meaning(all)}" for it in review.folds
+            f"+ {fold.meaning(all)}" for fold in review.folds
         ],
         "Git": [f"* {visible_line(line)}" for line in review.git_lines],
         "Commands that ran": _evidence_lines(review.trials, all),
@@ -102,7 +102,7 @@ def flags(review: Review, all: bool = False) -> dict[str, list[str]]:
     """What to look at closely: each label, with its paths."""
     found = {"in conflict (`agentguard refresh` merges)": review.conflicts}
     found["among installed files, but not from the install"] = [
-        it for fold in review.folds for it in fold.strays
+        stray for fold in review.folds for stray in fold.strays
     ]
     found |= risks(review.view, review.unfolded(all), review.git_diff)
     return {label: paths for label, paths in found.items() if paths}

@@ -71,8 +71,10 @@ def _edits(old: Content, new: Content) -> Iterator[LineEdit]:
         found, used = hunks(a.lines, b.lines), (len(a.lines), len(b.lines))
         if (a.offsets[-1], b.offsets[-1]) != (end, new_end):
             found, used = _trusted(found, a, b, (end - here.byte) - (new_end - there.byte))
-        for it in found:
-            yield LineEdit(a.place(it.start), a.place(it.end), b.place(it.new_start), b.place(it.new_end))
+        for hunk in found:
+            yield LineEdit(
+                a.place(hunk.start), a.place(hunk.end), b.place(hunk.new_start), b.place(hunk.new_end)
+            )
         here, there = a.place(used[0]), b.place(used[1])
         most = min(end - here.byte, new_end - there.byte)
         head = shared_length(old, new, most, starts=(here.byte, there.byte))

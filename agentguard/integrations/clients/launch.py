@@ -51,11 +51,11 @@ def settings_for(client: KnownClient, folder: Path, workspace: str) -> ClientSet
     """All that can be known without starting the client."""
     values = {"folder": folder, "server": folder / "server.sh", "listed": folder / LISTED}
     quoted = {"workspace": json.dumps(workspace)[1:-1]}
-    made = client.launch.filled({name: str(path) for name, path in values.items()} | quoted)
-    environment = {name: _over_the_users(name, value) for name, value in made.environment.items()}
+    filled = client.launch.filled({name: str(path) for name, path in values.items()} | quoted)
+    environment = {name: _over_the_users(name, value) for name, value in filled.environment.items()}
     if client.launch.home_variable:
         environment[client.launch.home_variable] = str(folder / "home")
-    return ClientSettings(made.arguments, environment, made.files | {"server.sh": _server_script(folder)})
+    return ClientSettings(filled.arguments, environment, filled.files | {"server.sh": _server_script(folder)})
 
 
 def _over_the_users(variable: str, value: str) -> str:
@@ -118,7 +118,7 @@ def linked_home(client: KnownClient, folder: Path) -> Iterator[None]:
         return
     home = Path(os.environ.get(variable) or Path.home()).absolute()
     ours = {stand_in, *stand_in.rglob("*")}
-    pairs = [(it, home / it.relative_to(stand_in)) for it in ours if it.is_dir()]
+    pairs = [(path, home / path.relative_to(stand_in)) for path in ours if path.is_dir()]
     for shared, real in pairs:
         for entry in real.iterdir() if real.is_dir() else ():
             if shared / entry.name not in ours:

@@ -139,7 +139,9 @@ def pipelines(
             own["VIRTUAL_ENV"] = f"{root}/{venv}"
         if job.script.shell:  # what a rule finds in the project, a shell finds too
             tools = (join(above, "node_modules/.bin") for above in (stage.cwd, *parents(stage.cwd), ""))
-            own["PATH"] += "".join(f":{root}/{it}" for it in dict.fromkeys(tools) if job.view.stat(it))
+            own["PATH"] += "".join(
+                f":{root}/{folder}" for folder in dict.fromkeys(tools) if job.view.stat(folder)
+            )
         own |= {name: moved(value) for name, value in stage.env}
         own |= {name: job.secrets[name] for name in stage.secrets if name in job.secrets}
         redirections = [

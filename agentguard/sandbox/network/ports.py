@@ -42,7 +42,7 @@ def carrying(listeners: Sequence[socket.socket], make: Maker, record: Record) ->
     carriers: list[threading.Thread] = []
 
     def take(listener: socket.socket) -> bool:
-        carriers[:] = [it for it in carriers if it.is_alive()]
+        carriers[:] = [carrier for carrier in carriers if carrier.is_alive()]
         try:
             near, _ = listener.accept()
         except OSError:  # there is none, or the client has gone

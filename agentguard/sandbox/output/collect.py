@@ -44,8 +44,8 @@ def _has_controls(data: bytes) -> bool:
 
 
 def _shown(*streams: _Stream) -> Shown:
-    out, err = (it.screen.finish() if it.screen else it.raw for it in streams)
-    overwritten = any(it.screen and it.screen.overwritten for it in streams)
+    out, err = (stream.screen.finish() if stream.screen else stream.raw for stream in streams)
+    overwritten = any(stream.screen and stream.screen.overwritten for stream in streams)
     return Shown(out.value(), err.value(), out.truncated or err.truncated, overwritten)
 
 

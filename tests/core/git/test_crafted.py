@@ -60,7 +60,7 @@ def refusal(agent, script):
 @pytest.fixture
 def small_budget(monkeypatch):
     monkeypatch.setattr("agentguard.core.git.packs._MOST_WORK", 20 << 20)
-    monkeypatch.setattr("agentguard.core.git.meaning._MOST_SHOWN", 1 << 20)
+    monkeypatch.setattr("agentguard.core.git.object_diffs._MOST_SHOWN", 1 << 20)
 
 
 def test_a_tag_that_claims_to_be_its_own_target(agent, ws):
