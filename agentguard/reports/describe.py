@@ -135,18 +135,18 @@ def row(entry: TimelineEntry) -> str:
     return (visible_line(start + ("" if plan in ("", "default") else f"[{plan}] ")) + gist(entry)).rstrip()
 
 
-def _hash(value: object, length: int) -> str:
-    return "(none)" if value is None else str(value)[:length]
+def _hash(value: object) -> str:
+    return "(none)" if value is None else str(value)[:64]
 
 
-def file_lines(entry: TimelineEntry, top: str = ".", length: int = 64) -> Iterator[str]:
+def file_lines(entry: TimelineEntry, top: str = ".") -> Iterator[str]:
     """Its reads and changes at or beneath `top`, with the hashes."""
     for item in files_of(entry.fields, "reads", top):
         source = " (the plan's version)" if item.get("staged") else ""
-        digest = _hash(item.get("hash") or "(not hashed)", length)
+        digest = _hash(item.get("hash") or "(not hashed)")
         yield visible_line(f"read   {item['path']}  {digest}{source}")
     for item in files_of(entry.fields, "changes", top):
-        before, after = _hash(item.get("before"), length), _hash(item.get("after"), length)
+        before, after = _hash(item.get("before")), _hash(item.get("after"))
         yield visible_line(f"{text_of(item, 'kind'):<6} {item['path']}  {before} -> {after}")
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from itertools import filterfalse
 
 from agentguard.core.files import View, is_dir, parents
 from agentguard.core.git import lfs, records, reftable
@@ -86,18 +87,14 @@ def pruned(after: View) -> list[str]:
     """The staged refs and indexes that name an object which `git gc` has removed since they were made."""
     files = [change.path for change in after.staged.values() if change.new and change.new.type == "file"]
     places = filter(None, (place(path, False) for path in files))
-    naming = [
-        changed for each in places if each.name in ("HEAD", "index", *_OF_REFS) or is_ref(each.name)
-    ]
+    naming = [each for each in places if each.name in ("HEAD", "index", *_OF_REFS) or is_ref(each.name)]
     found = []
     for repository, own in by_repository(after, naming).items():
         if repository and not after.stat(f"{repository.common}/objects/info/alternates"):
             with suppress(BadData):  # undo puts back what was there, readable or not
                 objects = Objects(after, repository)
                 found += [
-                    each.path
-                    for each in own
-                    if not all(map(objects.has, _named(after, repository, each)))
+                    each.path for each in own if not all(map(objects.has, _named(after, repository, each)))
                 ]
     return sorted(found)
 
@@ -250,7 +247,7 @@ class Checks:
             oid = todo.pop()
             if oid not in seen:
                 seen.add(oid)
-                todo += [above for above in self._new.commit(oid).parents if not self._on_disk.has(above)]
+                todo += filterfalse(self._on_disk.has, self._new.commit(oid).parents)
 
     def _promisor(self, path: str, name: str) -> None:
         if not is_partial(self._after.workspace, self._repository):
