@@ -6,12 +6,13 @@ import stat
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from agentguard.core.decide.decision import Decision
+from agentguard.errors import GuardError
 from tests.sandbox.servers import web_server
 
 
@@ -76,6 +77,13 @@ def waits_for_a_lock(pid):
     """Whether the kernel lists the process as blocked on a file's lock."""
     rows = map(str.split, Path("/proc/locks").read_text().splitlines())
     return any("->" in row and str(pid) in row for row in rows)
+
+
+@contextmanager
+def refused_with(code):
+    with pytest.raises(GuardError) as caught:
+        yield
+    assert caught.value.code == code, caught.value
 
 
 def need(*programs):

@@ -124,7 +124,7 @@ def test_the_policy_judges_a_job_like_any_command(dev):
     ]
     assert [it.error.code for it in refused] == ["command_denied", "approval_required", "approval_required"]
     assert guard.call("run_command", {"command": "od page", "background": True}, approver=lambda _: True).data
-    assert "rm: the policy denies it" in check(guard, start(guard, "x=rm; $x page"), wait_seconds=60).output
+    assert check(guard, start(guard, "x=rm; $x page"), wait_seconds=60).data["stopped"] == "refused"
     assert guard.status() is None
 
 

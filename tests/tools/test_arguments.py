@@ -13,7 +13,7 @@ from agentguard.core.call.sizes import MAX_BYTES, MAX_VALUES
 from agentguard.core.log.read import events
 from agentguard.errors import Invalid
 from agentguard.tools.formats import published_schema
-from tests.support import session_of
+from tests.support import refused_with, session_of
 
 
 @dataclass
@@ -182,7 +182,7 @@ def test_references_may_recur_through_a_union_and_point_into_a_list():
 
 @pytest.mark.parametrize("field", [{"$ref": "#/properties/a"}, {"$dynamicRef": "#nowhere"}])
 def test_a_schema_that_breaks_its_validator_gives_a_refusal(field):
-    with pytest.raises(Invalid, match="checking them raised"):
+    with refused_with("invalid_arguments"):
         Tool("t", "A tool.", {"properties": {"a": field}}, dict).prepare({"a": {}})
 
 

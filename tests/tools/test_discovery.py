@@ -7,7 +7,7 @@ import pytest
 from agentguard.core.policy.model import Policy, Tools
 from agentguard.errors import Invalid
 from agentguard.tools.discovery import discover
-from tests.support import populate, snapshot
+from tests.support import populate, refused_with, snapshot
 
 
 def source(name, value="1", head=""):
@@ -85,9 +85,8 @@ def test_what_a_linked_tool_file_leads_to_is_protected_too(ws):
 @pytest.mark.parametrize("named", [{"folders": ("none",)}, {"modules": ("none",)}, {"folders": ("bad",)}])
 def test_code_that_does_not_load_makes_the_policy_invalid(ws, named):
     populate(ws, {"bad/a.py": "def ("})
-    with pytest.raises(Invalid, match="did not load") as caught:
+    with refused_with("invalid_policy"):
         found(ws, **named)
-    assert caught.value.code == "invalid_policy"
 
 
 def test_discovered_tools_run_and_their_folder_is_protected(ws, make_guard):
@@ -101,7 +100,7 @@ def test_discovered_tools_run_and_their_folder_is_protected(ws, make_guard):
 def test_a_name_that_is_taken_makes_the_policy_invalid(ws, make_guard):
     populate(ws, {"tools/one.py": source("same"), "tools/two.py": source("same")})
     error = make_guard('[tools]\nfolders = ["ws/tools"]').call("list_files").error
-    assert error.code == "invalid_policy" and "already a tool named same" in error.message
+    assert error.code == "invalid_policy" and "same" in error.message
     populate(ws, {"other/one.py": source("show_plan")})
-    with pytest.raises(Invalid, match="already a tool named show_plan"):
+    with pytest.raises(Invalid, match="show_plan"):
         discover(Policy(tools=Tools(folders=("other",))), str(ws), make_guard().tools())

@@ -11,6 +11,7 @@ import pytest
 from agentguard import Tool, ToolConfigurationError, ToolPermission, ToolRegistry, tool
 from agentguard.core.policy.model import Policy, Tools
 from agentguard.errors import Failed, Invalid
+from tests.support import refused_with
 
 GOOD = {"name": "t", "description": "A tool.", "input_schema": {"type": "object"}, "execute": dict}
 
@@ -184,7 +185,7 @@ def test_a_timeout_cancels_a_coroutine():
             cancelled.set()
             raise
 
-    with pytest.raises(Failed, match="did not finish"):
+    with refused_with("tool_timeout"):
         call(nap, seconds=60)
     assert cancelled.wait(10)
     nap.timeout_seconds = 30

@@ -48,7 +48,7 @@ def test_an_autostash_is_shown_and_comes_back_when_the_person_aborts(diverged, w
 def test_an_autostash_is_checked_as_a_stash(agent, name):
     stash = "echo x > LICENSE; stash=$(git stash create); git checkout LICENSE"
     result = agent.script(f"{stash}; mkdir .git/rebase-merge; echo $stash > .git/{name}")
-    assert "would change LICENSE" in result.output
+    assert "LICENSE" in result.output and f".git/{name}" not in agent.staged()
 
 
 @both_sandboxes
@@ -157,7 +157,8 @@ def test_a_shallow_clone_is_deepened(clone, ws, option, commits):
 
 
 def test_a_clone_cannot_be_called_whole_while_it_lacks_history(clone):
-    assert "is missing" in clone("--depth=1").script("rm .git/shallow").output
+    result = clone("--depth=1").script("rm .git/shallow")
+    assert (result.data["left_out"], result.plan) == ([".git/shallow"], None)
 
 
 def test_a_partial_clone_keeps_the_promise_of_what_it_fetched(clone, ws):

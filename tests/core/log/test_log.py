@@ -17,6 +17,7 @@ from agentguard.core.log.mask import Masker
 from agentguard.core.log.read import events
 from agentguard.core.log.verify import verify
 from agentguard.errors import Failed
+from tests.support import refused_with
 
 WRITER = """
 import os, sys
@@ -154,11 +155,10 @@ def test_a_write_that_the_kernel_cuts_short_is_taken_back(log):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 50, limits[1]))
     try:
-        with pytest.raises(Failed, match="cannot be written") as refusal:
+        with refused_with("log_unwritable"):
             log.append("lost")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert refusal.value.code == "log_unwritable"
     assert Path(log.path).read_bytes() == before
     assert log.append("later")["seq"] == intact(log.folder).events == 2
 

@@ -176,7 +176,8 @@ def test_deny_beats_ask_beats_allow(decider):
     )
     assert (decide("x").verdict, decide("x | git status").verdict) == ("allow", "ask")
     for command in ("git status; pytest", "python -m pytest", "uv run python -m pytest"):
-        assert "pytest: the policy denies it" in refusal(decide, command).message
+        error = refusal(decide, command)
+        assert error.code == "command_denied" and error.message.startswith("pytest:")
 
 
 def test_a_subcommands_rule_holds_under_any_args(decider):

@@ -13,7 +13,7 @@ from agentguard.core.policy.rules import rule_for
 from agentguard.core.policy.trust import record_trust, trust_hash
 from agentguard.errors import Denied, Invalid
 from agentguard.reports.policy.render import render
-from tests.support import populate
+from tests.support import populate, refused_with
 
 SAMPLE = """extends = ["default"]
 
@@ -141,7 +141,7 @@ def test_both_ends_of_a_linked_policy_are_listed(named, ws, tmp_path):
 
 def test_the_workspaces_policy_counts_only_while_all_its_files_are_trusted(named, ws, state_dir):
     populate(ws, {"agentguard.toml": "extends=['more.toml']", "more.toml": "[approvals]\nwrite='ask'"})
-    with pytest.raises(Denied, match="is not trusted"):
+    with refused_with("untrusted_policy"):
         named(None)
     assert named(ws / "agentguard.toml").approvals.write == "ask"
     record_trust(str(state_dir), trust_hash(read_sources(str(ws / "agentguard.toml"))))
@@ -150,14 +150,14 @@ def test_the_workspaces_policy_counts_only_while_all_its_files_are_trusted(named
     with pytest.raises(Denied, match="has changed"):
         named(None)
     populate(state_dir, {"trust.json": "[1"})
-    with pytest.raises(Denied, match="is not trusted"):
+    with refused_with("untrusted_policy"):
         named(None)
 
 
 def test_a_dangling_workspace_policy_does_not_fall_back(named, ws):
     assert named(None) == named("default")
     (ws / "agentguard.toml").symlink_to("gone")
-    with pytest.raises(Invalid, match="cannot read"):
+    with refused_with("invalid_policy"):
         named(None)
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from agentguard.core.policy.script import Redirect
 from agentguard.errors import GuardError
-from tests.support import populate
+from tests.support import populate, refused_with
 
 PIECES = [
     *[
@@ -158,7 +158,7 @@ def test_limits(default, command):
 def test_globs_share_one_budget(default, ws):
     populate(ws, dict.fromkeys(map(str, range(2000)), ""))
     assert default("ls" + " x*" * 10).stages
-    with pytest.raises(GuardError, match="names for its globs"):
+    with refused_with("limit_exceeded"):
         default("ls" + " x*" * 1000)
 
 

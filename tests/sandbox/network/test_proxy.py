@@ -12,7 +12,7 @@ from agentguard.errors import Failed
 from agentguard.sandbox.network import dialling, peer, proxy
 from agentguard.sandbox.network.proxy import make_proxy
 from tests.sandbox.servers import clear_proxies, web_server
-from tests.support import eventually
+from tests.support import eventually, refused_with
 
 POST = b"POST http://site.test:PORT/ HTTP/1.1\r\nHost: site.test\r\n"
 
@@ -268,7 +268,7 @@ def test_a_log_that_cannot_be_written_fails_the_command(site):
         raise Failed("log_unwritable", "full")
 
     with (
-        pytest.raises(Failed, match="full"),
+        refused_with("log_unwritable"),
         serving(f"127.0.0.1:{site.port}", record=record) as (address, _),
     ):
         fetch(address, f"http://127.0.0.1:{site.port}/page")

@@ -20,6 +20,7 @@ from agentguard.sandbox.network import relay
 from agentguard.sandbox.network.proxy import make_proxy
 from tests.sandbox.network.test_proxy import fetch, raw
 from tests.sandbox.servers import clear_proxies, web_server
+from tests.support import refused_with
 
 KEY = "made-up-" + "key-of-the-person"
 OTHER = "made-up-" + "key-of-a-stranger"
@@ -243,6 +244,6 @@ def test_a_request_that_cannot_be_logged_is_not_sent(model):
     def record(**facts):
         raise Failed("log_unwritable", "full")
 
-    with pytest.raises(Failed, match="full"), relaying(record=record) as proxy:
+    with refused_with("log_unwritable"), relaying(record=record) as proxy:
         raw(proxy.address, post(MESSAGES))
     assert model.connections == 0

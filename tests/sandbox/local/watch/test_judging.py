@@ -78,7 +78,7 @@ def test_a_workspace_file_does_not_pass_for_an_allowed_program(under, ws):
     populate(ws, {"bin/cat": "#!/bin/sh\necho mine\n"})
     (ws / "bin/cat").chmod(0o755)
     assert run(under("dev"), "x=bin; $x/cat").data["stdout"] == "mine\n"
-    assert "is not the cat that the policy allows" in run(under("default", SHELL), "x=bin; $x/cat").output
+    assert run(under("default", SHELL), "x=bin; $x/cat").error.code == "command_denied"
 
 
 def test_what_an_allowed_program_starts_is_recorded_and_not_judged(under, ws):
@@ -129,7 +129,7 @@ def test_a_list_is_judged_behind_its_wrapper_too(under):
 
 def test_an_operators_denial_of_a_wrapper_holds(under):
     guard = under("default", SHELL + '[commands.xargs]\ndecision = "deny"')
-    assert "xargs: the policy denies it" in run(guard, "x=xargs; ls | $x echo").output
+    assert run(guard, "x=xargs; ls | $x echo").error.code == "command_denied"
 
 
 def test_the_network_is_refused_inside_a_script_and_waits_by_itself(under, local_backend):
@@ -158,7 +158,8 @@ def test_an_unlisted_program_in_a_script_is_put_to_the_person(under):
 
 def test_with_nobody_to_ask_the_script_waits_and_is_judged_when_it_runs(under):
     guard = under("default", SHELL + 'approvals.unlisted = "ask"')
-    assert "was stopped" in run(guard, "x=touch; $x new").output
+    plan = run(guard, "x=touch; $x new").plan
+    assert (len(plan.actions), plan.changes) == (1, [])
     run(guard, "x=touch; $x other; x=rm; $x file")
     done = guard.approve(guard.status().digest)
     assert [action["stopped"] for action in done.data["actions"]] == [None, "refused"]
@@ -213,7 +214,7 @@ def test_an_operators_rule_binds_the_projects_own_copy_of_a_program(under, ws):
     assert run(guard, "x=show; migrate $x").data["stdout"] == "ran show\n"
     for command in ("x=down; migrate $x", "x=other; migrate $x", ".venv/bin/migrate down"):
         assert run(guard, command).status == "denied", command
-    assert "was stopped" in run(guard, "x=up; migrate $x").output
+    assert len(run(guard, "x=up; migrate $x").plan.actions) == 1
 
 
 def test_a_flag_that_is_cut_short_is_checked_as_it_runs(under):
