@@ -1,15 +1,24 @@
+import gc
+import itertools
 import os
 import signal
+from collections import defaultdict
+from contextlib import contextmanager, suppress
 
 import pytest
 from hypothesis import settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
-settings.load_profile("seeded")
+from agentguard.base.storage import remove_tree
+from tests.sweeps import representatives
+
+settings.register_profile("slow", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile("quick", settings.get_profile("slow"), max_examples=15)
+NUMBERS = itertools.count()
 
 
-def pytest_configure():
-    """Under nohup or `&`, children would inherit ignored signals. A handler is not inherited."""
+def pytest_configure(config):
+    settings.load_profile("slow" if config.getoption("--slow") else "quick")
+    # Under nohup or `&`, children would inherit ignored signals. A handler is not inherited.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
@@ -17,28 +26,63 @@ def pytest_configure():
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--slow", action="store_true", help="also run the tests that are marked slow, or use a browser"
+        "--slow", action="store_true", help="also run the slow tests, those with a browser, and whole sweeps"
     )
 
 
+@pytest.hookimpl(trylast=True)  # after -k, so that it chooses among the cases that were asked for
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--slow"):
-        config.hook.pytest_deselected(items=list(filter(is_slow, items)))
-        items[:] = [item for item in items if not is_slow(item)]
+        quick = quick_ones(items)
+        config.hook.pytest_deselected(items=[item for item in items if item not in quick])
+        items[:] = [item for item in items if item in quick]
 
 
-def is_slow(item):
-    return item.get_closest_marker("slow") or "browser" in item.fixturenames
+def quick_ones(items):
+    by_test = defaultdict(list)
+    for item in items:
+        if not (item.get_closest_marker("slow") or "browser" in item.fixturenames):
+            by_test[item.parent, item.originalname].append(item)
+    quick = set()
+    for cases in by_test.values():
+        sweep = cases[0].get_closest_marker("sweep")
+        quick.update(representatives(cases, *sweep.args) if sweep and len(cases) > 1 else cases)
+    return quick
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all the tests and all that they import
+
+
+@contextmanager
+def temporary(request, kind):
+    """A folder that stays only if its test fails.
+
+    Left to pytest, a whole run's folders are removed by one process, at the end of a later run. No name
+    comes twice, since agentguard remembers some things by path.
+    """
+    folder = request.getfixturevalue("tmp_path_factory").mktemp(f"{kind}{next(NUMBERS)}", numbered=False)
+    failures = request.session.testsfailed
+    yield folder
+    if request.session.testsfailed == failures:
+        with suppress(OSError):  # a guard that nobody closed may still be tidying
+            remove_tree(str(folder))
+
+
+@pytest.fixture
+def tmp_path(request):
+    with temporary(request, "test") as folder:
+        yield folder
 
 
 @pytest.fixture(autouse=True)
-def state_dir(tmp_path_factory, monkeypatch):
+def state_dir(request, monkeypatch):
     """No test sees the real state folder or the developer's own settings."""
     for name in [name for name in os.environ if name.startswith("AGENTGUARD_")]:
         monkeypatch.delenv(name)
-    folder = tmp_path_factory.mktemp("state")
-    monkeypatch.setenv("AGENTGUARD_STATE_DIR", str(folder))
-    return folder
+    with temporary(request, "state") as folder:
+        monkeypatch.setenv("AGENTGUARD_STATE_DIR", str(folder))
+        yield folder
 
 
 @pytest.fixture

@@ -58,8 +58,8 @@ def repository(root, files):
     """A repository on `main` with `files` in one commit."""
     populate(root, files)
     git(root, "init", "-q", "-b", "main")
-    git(root, "config", "user.name", "Test")
-    git(root, "config", "user.email", "test@example.org")
+    with open(Path(root, ".git/config"), "a") as config:
+        config.write("[user]\n\tname = Test\n\temail = test@example.org\n")
     git(root, "add", "-A")
     git(root, "commit", "-q", "-m", "start")
 

@@ -171,6 +171,7 @@ def sixty_steps(ws, guard):
     return sent
 
 
+@pytest.mark.slow
 def test_sixty_steps_survive_a_kill_and_keep_what_matters(ws, guard):
     for request in sixty_steps(ws, guard)[1:]:
         system, task, *rest = request["messages"]

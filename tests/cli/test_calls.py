@@ -141,6 +141,7 @@ def test_call_reads_standard_input_and_keeps_a_commands_status_out_of_its_own():
     assert (json.loads(done.stdout)["data"]["exit_code"], done.exit_code) == (1, 0)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", sorted(path.name[3:] for path in (CHECKOUT / "wrappers").iterdir()))
 def test_a_wrapper_has_an_example_and_no_option_of_the_operators(name, tmp_path):
     script = shutil.copy(CHECKOUT / "wrappers" / f"ag-{name}", tmp_path)

@@ -19,6 +19,7 @@ def test_a_missing_client_is_named_with_the_way_to_install_it(launch):
     assert status == 1 and "codex is not on PATH" in errors and "npm install -g @openai/codex" in errors
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("name", ["claude", "codex", "gemini", "opencode"])
 def test_print_shows_the_command_and_the_server_and_starts_no_session(launch, ws, tmp_path, name):
     status, output, errors = ended(launch(name, f"touch {tmp_path}/started", "--print", "--", "a $prompt"))
@@ -84,12 +85,14 @@ def test_under_nohup_a_hang_up_ends_nothing(launch, guard):
     assert status == 0 and "approve --digest" in errors
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("listing", ["{}", "[1]", '{"models": [1]}', '{"models": []}'])
 def test_a_listing_of_another_shape_stops_codex(launch, listing):
     status, _, errors = ended(launch("codex", f"echo '{listing}'"))
     assert status == 1 and "update the client" in errors
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", ['a "b"', "it's", "a,b", "a\\b", "ws/tmp", "long" * 30])
 def test_no_temporary_folder_spoils_the_settings_or_puts_them_in_the_workspace(launch, tmp_path, ws, name):
     (tmp_path / name).mkdir()
@@ -108,6 +111,7 @@ def test_variables_that_the_client_adds_load_no_workspace_code_into_the_server(l
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("version", ["3.0.0", "0.9.1", "", "a nightly build", "2.1.358 needs 22.0.0"])
 def test_an_untested_or_unreadable_version_is_refused_with_wrap_as_the_way_forward(launch, version):
     status, output, errors = ended(launch("claude", "echo started", version=version))
@@ -147,6 +151,7 @@ def allows_any_program(ws):
     return agentguard("-C", ws, "check", "--", "awk", "1").exit_code == 0
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("answer", "files"), [("y", ["agentguard.toml"]), ("n", [])])
 def test_with_no_policy_it_asks_once_about_dev(at_a_terminal, ws, answer, files):
     assert not allows_any_program(ws)

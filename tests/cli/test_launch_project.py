@@ -17,6 +17,7 @@ from tests.cli.sessions import agentguard
 from tests.cli.stand_ins import AS_A_USER, NO_NAMESPACES, ended
 from tests.support import approve, git, need, populate, repository, snapshot, write
 
+pytestmark = pytest.mark.sweep(1)
 OBEYS = 'while read -r line; do eval "$line" </dev/null 2>/dev/null; echo; echo "[done]"; done'
 
 
@@ -71,6 +72,7 @@ WRITES = [
 ]
 
 
+@pytest.mark.sweep
 def test_it_cannot_write_the_project(shell, ws):
     repository(ws, {"a.txt": "a\n", "src/b.txt": "b\n"})
     before, client = snapshot(ws), shell()
@@ -95,6 +97,7 @@ def test_it_cannot_write_a_git_folder_that_lies_elsewhere(shell, ws, tmp_path):
         assert f"own-{number}" in shell(workspace=workspace, via=NO_NAMESPACES).run(line)
 
 
+@pytest.mark.sweep
 def test_it_cannot_read_hidden_files_or_the_state(shell, ws, state_dir, guard):
     secret = secrets.token_hex(8)
     populate(ws, dict.fromkeys([".env", "a/b/.env", ".ssh/key"], secret) | {"a/b/c": "plain"})
@@ -131,6 +134,7 @@ def test_a_file_is_taken_away_once_its_content_hides_it(shell, ws):
     client.wait_until("ls -A api", "")
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("place", [".", "module"])
 @pytest.mark.parametrize(
     "key", ["core.fsmonitor", "filter.own.clean", "filter.own.process", "diff.own.textconv", "diff.external"]
@@ -283,6 +287,7 @@ def test_the_server_works_outside_what_the_client_sees(launch, ws, guard):
     assert ended(process)[0] == 0 and "+more" in guard.diff() and snapshot(ws) == {}
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("name", "path"),
     [

@@ -26,6 +26,7 @@ def pending():
     return [change["path"] for change in plan["changes"]] if plan else []
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("command", [["approve"], ["submit", "Change all"]])
 @pytest.mark.parametrize(("reply", "status", "count"), [("y", 0, 3), ("", 2, 0), ("\x04", 130, 0)])
 def test_the_diff_is_shown_and_only_a_yes_applies_it(
@@ -79,6 +80,7 @@ def test_review_accepts_skips_and_rejects(project, staged, terminal):
     assert "leave the docs" in agentguard("list").stderr
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("replies", "status", "expected"),
     [("na", 0, ["b.txt", "docs/c.md"]), ("yq", 0, ["a.txt"]), ("q", 0, []), ("y\x03", 130, [])],
@@ -92,6 +94,7 @@ def test_review_all_quit_and_ctrl_c(project, staged, terminal, replies, status, 
     assert len(pending()) == 3 - len(expected)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("replies", "subject"), [("yyy", "work"), ("yyn", "start"), ("yn", "start")])
 def test_review_offers_a_commit_only_with_every_file(project, terminal, replies, subject):
     repository(project, {".gitignore": ".env\n"})
@@ -178,6 +181,7 @@ def test_init_takes_a_preset(project, preset, statuses):
     assert agentguard("policy", "test").exit_code == 0
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("where", ["run", "approve", "review"])
 def test_always_shows_its_rule_and_saves_it(project, terminal, tmp_path, monkeypatch, where):
     (tmp_path / "asks.toml").write_text('extends = ["default"]\napprovals.unlisted = "ask"')
@@ -223,6 +227,7 @@ def test_accepting_all_that_is_left_keeps_a_rejection(project, staged, terminal)
     assert "b.txt" not in applied(project) and "a.txt" in applied(project)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("command", ["approve", "review"])
 def test_a_diff_that_is_too_long_to_hold_is_shown_whole(project, terminal, command):
     agentguard("write", "long.txt", stdin="line\n" * 260_000 + "the end\n")

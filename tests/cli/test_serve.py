@@ -155,7 +155,7 @@ def test_a_call_that_a_suspended_server_never_took_runs_once(guard):
 
 def test_a_wrapper_of_another_installation_runs_the_call_itself():
     source = (
-        "from agentguard.cli import handing as it; it.version = list; exit(str(it.hand_over('list', [])))"
+        "from agentguard.cli import hand_over as it; it.version = list; exit(str(it.hand_over('list', [])))"
     )
     with serving():
         assert subprocess.run([sys.executable, "-c", source], capture_output=True).stderr == b"None\n"

@@ -67,6 +67,7 @@ def test_no_wrapper_reaches_the_persons_commands(project):
         assert subprocess.run(wrapper(name), capture_output=True).returncode == 2
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(("reply", "connections"), [("o", [2, 2]), ("a", [2, 4]), ("", [0, 0])])
 def test_a_person_is_asked_about_an_unlisted_host(
     project, make_guard, terminal, monkeypatch, reply, connections
@@ -92,6 +93,7 @@ def leftovers(guard):
     return list(Path(session_of(guard).plan.folder).glob("try*/*"))
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_try_that_is_killed_leaves_nothing_behind(project, staged, terminal, guard, number):
     shell = terminal([*AGENTGUARD, "try", "touch made; echo st''arted; cat"])
@@ -107,6 +109,7 @@ def test_a_try_that_is_killed_leaves_nothing_behind(project, staged, terminal, g
     assert not leftovers(guard)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("ending", ["ctrl-c", "timeout"])
 def test_a_question_about_a_host_ends_with_its_action(project, make_guard, terminal, monkeypatch, ending):
     clear_proxies(monkeypatch)

@@ -16,7 +16,6 @@ import pytest
 from tests.cli.sessions import AGENTGUARD, agentguard, wrapper
 from tests.support import approve, eventually, git, logged, populate, repository, session_of, snapshot, write
 
-pytestmark = pytest.mark.slow
 TURN = "env true agentguard-end-of-turn"
 
 
@@ -128,6 +127,7 @@ def test_nothing_is_decided_while_the_client_runs(project, guard, running):
     assert approve(guard).status == "ok" and not (project / "other").exists()
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
 def test_work_outlives_a_kill_of_the_guard(project, guard, running, number):
     client = running()
@@ -143,6 +143,7 @@ def test_work_outlives_a_kill_of_the_guard(project, guard, running, number):
     assert not list(Path(session_of(guard).plan.folder).glob("wrap*"))
 
 
+@pytest.mark.slow
 def test_a_killed_first_turn_is_found_in_any_plan(project, running, monkeypatch):
     monkeypatch.setenv("AGENTGUARD_PLAN", "other")
     client = running()
@@ -164,12 +165,14 @@ def test_work_outlives_a_limit(project, guard, policy):
     assert changes(guard) == {"first": "add"}
 
 
+@pytest.mark.slow
 def test_work_outlives_a_reader_that_has_gone(project, guard):
     argv = shlex.join([*AGENTGUARD, "wrap", "bash", "--", "-c", "echo 1 > first; yes"])
     subprocess.run(f"{argv} </dev/null | head -1", shell=True, timeout=60, capture_output=True)
     assert changes(guard) == {"first": "add"}
 
 
+@pytest.mark.slow
 def test_streams_that_do_not_block_lose_nothing(project):
     (source, feed), (output, sink) = os.pipe2(os.O_NONBLOCK), os.pipe()
     os.set_blocking(sink, False)
@@ -196,6 +199,7 @@ def wait_until_full(pipe, process):
     eventually(lambda: not select.select([], [pipe], [], 0)[1] or process.poll() is not None)
 
 
+@pytest.mark.slow
 def test_a_program_named_by_its_whole_path_is_the_plans(project, guard):
     (project / "tool").write_text("#!/bin/sh\necho old\n")
     (project / "tool").chmod(0o755)
@@ -216,6 +220,7 @@ def test_a_refused_path_costs_nothing_else(project, guard, policy):
     assert str(kept) in done.stderr and (kept / "work/big").stat().st_size == 9000
 
 
+@pytest.mark.slow
 def test_an_edit_of_a_protected_file_can_be_found_afterwards(project, guard, policy):
     policy('paths.protected = ["b.txt"]')
     done = wrap("echo hours > b.txt")
@@ -224,6 +229,7 @@ def test_an_edit_of_a_protected_file_can_be_found_afterwards(project, guard, pol
     assert guard.gc().data["kept"]["agents"] > 0 and kept.exists()
 
 
+@pytest.mark.slow
 def test_a_path_that_cannot_be_read_does_not_cost_the_turn_its_step(project, guard, running):
     client = running()
     client.do(f"mkdir d; echo 1 > d/x; echo 1 > y; {TURN}")
@@ -235,6 +241,7 @@ def test_a_path_that_cannot_be_read_does_not_cost_the_turn_its_step(project, gua
     assert [(project / it).read_text() for it in ("d/x", "y", "z")] == ["2\n"] * 3
 
 
+@pytest.mark.slow
 def test_content_that_no_step_names_is_freed_while_the_client_runs(project, guard, running):
     blobs = Path(session_of(guard).state, "blobs")
     client = running()
@@ -243,6 +250,7 @@ def test_content_that_no_step_names_is_freed_while_the_client_runs(project, guar
     assert not unused.exists() and changes(guard) == {"big": "add"}
 
 
+@pytest.mark.slow
 def test_work_waits_for_a_policy_that_has_gone(project, guard, policy, running, monkeypatch, tmp_path):
     policy("")
     folder, client = session_of(guard).plan.wrap_folder, running()
@@ -257,6 +265,7 @@ def test_work_waits_for_a_policy_that_has_gone(project, guard, policy, running, 
     assert changes(guard) == {"first": "add"}
 
 
+@pytest.mark.slow
 def test_a_remark_goes_when_a_later_turn_mends_its_cause(project, guard):
     wrap(f"echo 1 > first; mkfifo pipe; {TURN}; rm pipe")
     assert changes(guard) == {"first": "add"} and "pipe" not in guard.diff().partition("Changes:")[0]
@@ -275,6 +284,7 @@ def test_commits_of_several_turns_land(project, guard):
     assert git(project, "stash", "list") == "" and git(project, "fsck", "--no-dangling") == ""
 
 
+@pytest.mark.slow
 def test_a_worktree_that_is_left_behind_does_not_cost_the_commits(project, guard):
     repository(project, {".gitignore": ".env\n"})
     done = wrap("echo 1 >> a.txt; git commit -qam first; git worktree add -q /tmp/other")
@@ -283,6 +293,7 @@ def test_a_worktree_that_is_left_behind_does_not_cost_the_commits(project, guard
     assert git(project, "status", "--porcelain") == "" and not (project / ".git/worktrees").exists()
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("tidying", ["git worktree prune", "git reflog expire --expire=now --all"])
 def test_tidying_another_worktree_does_not_cost_the_commits(project, guard, tmp_path, tidying):
     repository(project, {".gitignore": ".env\n"})
@@ -294,6 +305,7 @@ def test_tidying_another_worktree_does_not_cost_the_commits(project, guard, tmp_
     assert snapshot(project / ".git/worktrees") == before
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("ignored", [".env\n", ""])  # a hidden file that is tracked gets a stand-in index
 def test_the_person_can_commit_beside_a_client_that_only_looked(project, guard, running, ignored):
     repository(project, {".gitignore": ignored})
@@ -305,6 +317,7 @@ def test_the_person_can_commit_beside_a_client_that_only_looked(project, guard, 
     assert approve(guard).status == "ok" and git(project, "status", "--porcelain") == " M a.txt\n"
 
 
+@pytest.mark.slow
 def test_an_index_that_a_later_turn_puts_back_leaves_the_plan(project, guard):
     repository(project, {".gitignore": ".env\n"})
     wrap(f"echo 1 >> a.txt; git add a.txt; {TURN}; git restore --staged a.txt")
@@ -386,6 +399,7 @@ def test_a_link_in_the_home_leads_the_guard_nowhere(project, tmp_path, monkeypat
     assert wrap("true").returncode == 0 and not os.listdir(tmp_path / "decoy")
 
 
+@pytest.mark.slow
 def test_scratch_is_kept_and_not_staged(project, guard):
     wrap("mkdir __pycache__; echo built > __pycache__/x")
     assert guard.status() is None and wrap("cat __pycache__/x").stdout == "built\n"

@@ -15,15 +15,17 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.shared.exceptions import MCPError
 
+from agentguard.cli.options import Options
 from agentguard.core.log.read import events
 from agentguard.integrations import mcp as server_module
 from tests.integrations.round import BROKEN, EDIT, FIXED, SUBMIT, TEST, project
 from tests.support import logged, need, populate, session_of, snapshot
 from tests.tools.test_pictures import picture
 
-pytestmark = [pytest.mark.anyio, pytest.mark.slow]
+pytestmark = pytest.mark.anyio
 STATELESS = "2026-07-28"
 revisions = pytest.mark.parametrize("mode", ["legacy", STATELESS])
+over_stdio = pytest.mark.parametrize("transport", ["stdio"])
 YES = types.ElicitResult(action="accept", content={"approve": True})
 PYTHON = '[commands.python3]\ndecision = "allow"\nany_args = true\n'
 
@@ -43,19 +45,38 @@ class Person:
         return await answer() if callable(answer) else answer
 
 
+@pytest.fixture(params=["in process", pytest.param("stdio", marks=pytest.mark.slow)])
+def transport(request):
+    """A server of its own takes a second to start."""
+    return request.param
+
+
 @pytest.fixture
-def connect(ws, tmp_path):
+def connect(ws, tmp_path, transport, make_guard):
+    def server_for(policy):
+        if transport == "stdio":
+            words = ["-m", "agentguard", "-C", str(ws), "--policy", policy, "mcp"]
+            return StdioServerParameters(command=sys.executable, args=words, env=dict(os.environ))
+        command = Options(str(ws), policy, None).command_for("default")
+        return server_module.GuardServer(make_guard(policy=policy), command).server
+
     def connect(mode, person=None, toml="", name="a program"):
         policy = tmp_path / "the policy.toml"
         policy.write_text('extends = ["default"]\n' + toml)
-        words = ["-m", "agentguard", "-C", str(ws), "--policy", str(policy), "mcp"]
-        server = StdioServerParameters(command=sys.executable, args=words, env=dict(os.environ))
-        info = types.Implementation(name=name, version="1")
         return Client(
-            server, mode=mode, elicitation_callback=person, read_timeout_seconds=90, client_info=info
+            server_for(str(policy)),
+            mode=mode,
+            elicitation_callback=person,
+            read_timeout_seconds=90,
+            client_info=types.Implementation(name=name, version="1"),
         )
 
     return connect
+
+
+@pytest.fixture(autouse=True)
+def frequent_progress(monkeypatch):
+    monkeypatch.setattr(server_module, "PROGRESS_SECONDS", 0.05)
 
 
 async def call(client, name, arguments=None, **options):
@@ -78,6 +99,7 @@ def run_the_suggested_command(output):
 
 
 @revisions
+@over_stdio
 async def test_edit_test_submit_and_only_a_yes_applies(connect, ws, monkeypatch, guard, mode):
     file = project(ws, monkeypatch)
     before = snapshot(ws)
@@ -158,6 +180,7 @@ async def test_a_policy_that_breaks_later_is_named_when_tools_are_listed(connect
             await client.list_tools()
 
 
+@over_stdio
 async def test_an_answer_works_once_and_only_for_its_own_call(connect, ws, guard):
     async with connect(STATELESS, Person()) as client:
 
@@ -180,7 +203,9 @@ async def test_an_answer_works_once_and_only_for_its_own_call(connect, ws, guard
     assert snapshot(ws) == {}
 
 
+@pytest.mark.sweep(1)
 @revisions
+@over_stdio
 async def test_a_client_that_cannot_elicit_gets_the_command_that_approves(connect, ws, mode):
     async with contextlib.AsyncExitStack() as servers:
         # A stateless client connects without waiting for its server, so only an answer fixes their order.
@@ -210,6 +235,7 @@ async def test_a_question_that_nobody_answers_in_time_leaves_the_plan_pending(gu
     assert (result["status"], "approve --digest" in result["output"], snapshot(ws)) == ("pending", True, {})
 
 
+@over_stdio
 async def test_odd_bytes_and_long_diffs_reach_the_client_safely(connect, ws):
     populate(ws, {"caf\udce9.txt": b"\xff\xfe\xfd"})
     person = Person(types.ElicitResult(action="decline"))
@@ -236,6 +262,7 @@ def noisy():
 '''
 
 
+@over_stdio
 async def test_no_command_and_no_custom_tool_can_touch_the_protocols_streams(connect, tmp_path):
     populate(tmp_path, {"tools/noisy.py": NOISY})
     async with connect("legacy", toml='[tools]\nfolders = ["tools"]') as client:
@@ -280,6 +307,7 @@ async def test_a_slow_command_reports_progress_blocks_no_read_and_ends_when_canc
         assert (await call(client, "run_command", {"command": "ls"}))["data"]["stdout"] == "slow.py\n"
 
 
+@pytest.mark.slow
 def test_the_inspector_finds_the_schemas_portable_and_does_the_round(ws, tmp_path, monkeypatch):
     need("mcp-inspector")
     file = project(ws, monkeypatch)
@@ -406,6 +434,7 @@ async def test_progress_goes_on_while_the_person_reads(connect, ws):
         assert (await call(client, *SUBMIT, progress_callback=progress))["status"] == "ok"
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("head", "tail"), [('"id": 7, ', ""), ("", ', "id": 7')])
 def test_an_oversized_line_is_refused_unread_and_the_server_goes_on(ws, state_dir, head, tail):
     argv = [sys.executable, "-m", "agentguard", "-C", ws, "mcp"]

@@ -23,6 +23,7 @@ def pages(guard, tool, **arguments):
         offset = more and int(more[1])
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("kind", LINES)
 def test_pages_fit_uncut_and_miss_no_line(guard, kind):
     guard.limit_pages(PAGE)

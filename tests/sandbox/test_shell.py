@@ -24,6 +24,7 @@ def output(job, program=("sh",)):
     return subprocess.run(program, input=script, capture_output=True, cwd=job.view.workspace.path).stdout
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("program", [("sh",), ("bash", "--posix"), ("busybox", "sh")], ids=" ".join)
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(words=st.lists(WORDS, min_size=1), value=WORDS)

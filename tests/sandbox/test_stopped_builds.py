@@ -1,5 +1,7 @@
 """What is left of a build that takes longer than its timeout."""
 
+import pytest
+
 from tests.support import populate
 
 BUILD = '[paths]\nscratch = ["build/"]'
@@ -11,6 +13,7 @@ def timed_out(box, script):
     return result
 
 
+@pytest.mark.sweep(1)
 def test_a_build_advances_from_one_timeout_to_the_next(make_box):
     box = make_box(BUILD)
     for _ in range(2):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from agentguard.tools import editing
 from tests.core.apply.test_crashes import attempt_and_die
 from tests.support import populate, repository, snapshot
+from tests.sweeps import rounds
 
 TOKEN = "ghp_" + "a1B2c3" * 6
 
@@ -73,7 +74,7 @@ AROUND = [
 around = st.lists(st.sampled_from(AROUND), max_size=12).map(b"".join)
 
 
-@settings(suppress_health_check=list(HealthCheck), max_examples=80)
+@settings(suppress_health_check=list(HealthCheck), max_examples=rounds(80))
 @given(around, around, st.text("xy\n$\\", max_size=8), st.sampled_from([None, None, "utf-16", "utf-32"]))
 def test_bytes_outside_an_edit_never_change(guard, ws, head, tail, new, wide):
     old = b"<<OLD>>"
@@ -88,7 +89,7 @@ def test_bytes_outside_an_edit_never_change(guard, ws, head, tail, new, wide):
     assert middle.replace("\r\n", "\n").replace("\r", "\n") == new
 
 
-@settings(suppress_health_check=list(HealthCheck), max_examples=30)
+@settings(suppress_health_check=list(HealthCheck), max_examples=rounds(30))
 @given(st.lists(st.sampled_from(["\n", "\r\n"]), min_size=1, max_size=8), st.data())
 def test_lines_that_an_edit_only_quotes_keep_their_ends(guard, ws, ends, data):
     changed = data.draw(st.integers(0, len(ends) - 1))

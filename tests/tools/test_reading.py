@@ -10,6 +10,7 @@ from agentguard.core.log.mask import MASK
 from agentguard.tools import source
 from agentguard.tools.pages import LINE_CHARS, PAGE_CHARS
 from tests.support import populate
+from tests.sweeps import rounds
 
 TOKEN = "ghp_" + "a1B2c3" * 6
 
@@ -65,7 +66,7 @@ def test_a_cut_is_marked_with_where_to_go_on(guard, ws):
 
 
 @pytest.mark.parametrize("streamed", [False, True])
-@settings(suppress_health_check=list(HealthCheck), max_examples=30)
+@settings(suppress_health_check=list(HealthCheck), max_examples=rounds(30))
 @given(st.text("aé\n", min_size=1, max_size=60), st.integers(1, 5), st.sampled_from(["utf-8", "utf-16"]))
 def test_pages_add_up_to_the_file(guard, ws, monkeypatch, streamed, content, limit, encoding):
     if streamed:

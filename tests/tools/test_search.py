@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from agentguard.tools import source
 from agentguard.tools.search import MOST_ENTRIES, MOST_MATCHES
 from tests.support import git, need, populate
+from tests.sweeps import rounds
 
 TOKEN = "ghp_" + "a1B2c3" * 6
 TREE = ["a.py", "b.ts", "src/c.py", "src/d.tsx", "src/deep/e.py"]
@@ -96,7 +97,7 @@ FILES = ["x", "y.log", "keep.log", "a/x", "a/keep.log", "a/b/x", "a/a/y", "b/x",
 ignore_files = st.lists(st.sampled_from(RULES), max_size=4)
 
 
-@settings(suppress_health_check=list(HealthCheck), max_examples=120)
+@settings(suppress_health_check=list(HealthCheck), max_examples=rounds(120))
 @given(ignore_files, ignore_files, ignore_files, st.sampled_from(["\n", "\r\n"]))
 def test_what_is_left_out_is_what_git_ignores(guard, ws, top, nested, exclude, end):
     if not (ws / ".git").exists():
@@ -200,7 +201,7 @@ def test_a_bad_search_is_refused(guard, arguments, code):
     assert guard.call("search_files", arguments).error.code == code
 
 
-@settings(suppress_health_check=list(HealthCheck), max_examples=200)
+@settings(suppress_health_check=list(HealthCheck), max_examples=rounds(200))
 @given(st.text("a*?[]!^-\\/{},.:# ", max_size=8))
 def test_any_glob_is_answered(guard, ws, glob):
     populate(ws, {"a/a": "", ".gitignore": glob[::-1]})
@@ -215,7 +216,7 @@ def oracle(ws, *argv):
     return subprocess.run(argv, cwd=ws, capture_output=True, text=True, check=False).stdout.splitlines()
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=rounds(40))
 @given(
     st.lists(
         st.lists(st.sampled_from(["hit\n", "hay\n", "hay\n", "\n", "é"]), max_size=20), min_size=3, max_size=3

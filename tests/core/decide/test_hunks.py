@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from agentguard import Guard
 from tests.cli.sessions import transcript
 from tests.support import PYTHON, approve, git, populate, repository, run, script
+from tests.sweeps import rounds
 
 EDITS = st.sampled_from([[], [b"new"], [b"old", b"more"], [b"\xff\x1b[2J", b"@@ -1 +1 @@"], [b""], [b"a\rb"]])
 
@@ -38,7 +39,7 @@ def test_any_choice_of_hunks_gives_exactly_those_bytes(make_guard, ws):
         st.booleans(),
         st.sampled_from([None, "utf-16"]),
     )
-    @settings(max_examples=80)
+    @settings(max_examples=rounds(80))
     def check(edits, end, ends_in_newline, encoding):
         """Edits that lie far apart are a hunk each, so the right bytes are known without any diff."""
 
@@ -72,7 +73,7 @@ def test_what_is_left_is_what_git_apply_makes_of_the_other_hunks(make_guard, ws,
     )
 
     @given(text, text, st.randoms(use_true_random=False))
-    @settings(max_examples=40)
+    @settings(max_examples=rounds(40))
     def check(old, new, random):
         path = f"file-{next(names)}"
         for root in (ws, tmp_path / "bare"):

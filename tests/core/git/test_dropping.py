@@ -15,6 +15,7 @@ def everything_in_git(ws):
     return git(ws, "log", "--all", "--reflog", "--patch", "-m") + git(ws, "diff", "--cached")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("layout", ["plain", "worktree"])
 @pytest.mark.parametrize("drop", DROPS)
 @pytest.mark.parametrize(

@@ -104,6 +104,7 @@ def their_entries(data, object_format):
     return found
 
 
+@pytest.mark.sweep(2)
 @both_algorithms
 @pytest.mark.parametrize("version", [2, 3, 4])
 def test_an_index_reads_alike_and_so_does_the_one_we_write(ws, tmp_path, readers, algorithm, version):

@@ -23,6 +23,7 @@ def fresh(ws, make_guard, backend, gitconfig):
     return Agent(make_guard(f'{POLICY}[sandbox]\nbackend = "{backend}"\n'))
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("backend", ["auto", "landlock"])
 @pytest.mark.parametrize("option", ["-q", "--object-format=sha256", "--ref-format=reftable"])
 def test_a_new_repository_is_committed_to_applied_and_undone(fresh, ws, option, monkeypatch):
@@ -147,6 +148,7 @@ def test_one_inside_another_can_be_moved_and_removed_again(agent, gitconfig):
     assert agent.staged() == set()
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("command", "says"),
     [

@@ -37,6 +37,7 @@ def pack_files(ws):
     ]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("offsets", [None, "true", "false"], ids=["loose", "offset deltas", "id deltas"])
 @pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
 def test_every_object_reads_as_git_reads_it(ws, objects, algorithm, offsets):

@@ -45,6 +45,7 @@ def refs_by_git(root):
     return {name: (value, peeled) for name, value, peeled in rows}
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
 @pytest.mark.parametrize("block_size", [320, 4096])
 def test_the_reader_finds_what_git_does(ws, monkeypatch, algorithm, block_size):
@@ -156,6 +157,7 @@ def test_unsigned_commits_and_tags_are_said(agent, ws):
     assert "commits are not signed" in agent.guard.diff() and "tag v1 is not signed" in agent.guard.diff()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("script", "reason"),
     [

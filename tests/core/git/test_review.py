@@ -7,6 +7,7 @@ from tests.support import git, populate
 HIDE = "echo smuggled > x.txt; git add x.txt"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("script", "line"),
     [
@@ -34,6 +35,7 @@ def test_content_that_no_file_holds_is_shown(agent, script, line):
     assert "\n+smuggled\n" in review
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("script", "lines"),
     [

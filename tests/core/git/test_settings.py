@@ -123,6 +123,7 @@ def test_a_file_that_includes_itself_is_read_to_an_end(home, ws):
     assert settings_for(str(ws)).entries[0].value == "Me"
 
 
+@pytest.mark.sweep(2)
 @both_backends
 @pytest.mark.parametrize(
     "condition",
@@ -153,6 +154,7 @@ DIVERGE = FORK + "echo main > b; git commit -qam main; "
 CLASH = FORK + "echo main > a; git commit -qam main; "
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize(
     ("setting", "script"),
     [
@@ -204,6 +206,7 @@ def test_credentials_hosts_and_programs_stay_outside(home, ws, start):
     assert "decoy" not in seen
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("file", "setting", "key"),
     [
@@ -245,6 +248,7 @@ def signer(home, ws):
     configure(home / ".gitconfig", f"{settings}[user]\nsigningKey = {home}/key")
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("file", "script", "commits"),
     [

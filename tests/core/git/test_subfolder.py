@@ -5,6 +5,7 @@ import pytest
 from tests.core.git.conftest import POLICY, Agent
 from tests.support import git, populate, repository, snapshot
 
+pytestmark = pytest.mark.sweep
 FILES = {
     ".gitignore": "*.log\n",
     "top.txt": "top\n",
@@ -34,6 +35,7 @@ def agent(request, make_guard):
     return Agent(make_guard(f'{POLICY}[sandbox]\nbackend = "{request.param}"\n'))
 
 
+@pytest.mark.sweep(2)
 def test_status_and_commit_work_and_nothing_outside_looks_deleted(agent, top):
     populate(top, {"top.txt": "the person's own edit\n"})
     before = snapshot(top)

@@ -12,6 +12,7 @@ from tests.support import all_bytes, repository, run
 CUTS = ["tail -n +2 key.pem", "tail -n 2 key.pem", "sed '1d;$d' key.pem", "nl key.pem | tail -n +2"]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("form", FORMS)
 def test_in_output_and_in_the_log(ws, state_dir, form):
     key = private_key(form)

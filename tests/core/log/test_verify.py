@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from agentguard.core.log.read import events
 from agentguard.core.log.verify import verify
+from tests.sweeps import rounds
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ def test_every_flipped_or_dropped_byte_is_found_on_its_line(sample):
             assert verdict.fault and verdict.line == line, (at, altered, verdict)
 
 
-@settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=rounds(400), suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.data(), st.sampled_from(b'\r\n\0 #"') | st.integers(0, 255), st.booleans())
 def test_any_replaced_or_inserted_byte_is_found(sample, draw, byte, insert):
     path, data, head = sample

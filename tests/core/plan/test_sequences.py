@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from agentguard import Guard
 from tests.support import PYTHON, approve, populate, script, snapshot
+from tests.sweeps import rounds
 
 paths = st.lists(st.sampled_from(["a", "b", "é c"]), min_size=1, max_size=3).map("/".join)
 file_steps = st.one_of(
@@ -100,13 +101,13 @@ def check_sequence(steps):
             assert snapshot(ws) == original
 
 
-@settings(max_examples=150)
+@settings(max_examples=rounds(150))
 @given(st.lists(file_steps, max_size=12))
 def test_approved_tool_calls_equal_the_same_on_a_plain_copy_and_undo_restores(steps):
     check_sequence(steps)
 
 
-@settings(max_examples=25)
+@settings(max_examples=rounds(25))
 @given(st.lists(file_steps | command_steps, min_size=4, max_size=10))
 def test_so_do_tool_calls_mixed_with_commands(steps):
     check_sequence(steps)

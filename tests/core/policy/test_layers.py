@@ -62,6 +62,7 @@ def test_with_no_trust(project, tmp_path, folder, policy):
         assert guard.status() is None
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("folder", "argv", "variables"),
     [

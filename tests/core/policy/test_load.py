@@ -14,6 +14,7 @@ from agentguard.core.policy.trust import record_trust, trust_hash
 from agentguard.errors import Denied, Invalid
 from agentguard.reports.policy.render import render
 from tests.support import populate, refused_with
+from tests.sweeps import rounds
 
 SAMPLE = """extends = ["default"]
 
@@ -188,7 +189,7 @@ MUTANTS = st.builds(
 
 
 def test_no_file_crashes_the_loader(named, tmp_path):
-    @settings(max_examples=1000)
+    @settings(max_examples=rounds(1000))
     @given(
         st.binary(max_size=40) | MUTANTS | st.lists(LINES, max_size=2).map(lambda x: "\n".join(x).encode())
     )

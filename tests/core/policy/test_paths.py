@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from agentguard.core.policy.paths import PathRules
 from tests.support import git, populate
+from tests.sweeps import rounds
 
 FILES = ["b", "ab", "1", "a/a", "a/b/a", "a/b/b/1", "a/ab/b", "ba/b/a", "ba/1", "a/x\ny", "a/b\n", "*"]
 FOLDERS = ["a", "a/b", "a/b/b", "a/ab", "ba", "ba/b"]
@@ -39,7 +40,7 @@ def test_rules_agree_with_git(ws):
     populate(ws, dict.fromkeys(FILES, ""))
     git(ws, "init", "-q")
 
-    @settings(max_examples=400)
+    @settings(max_examples=rounds(400))
     @given(st.lists(PATTERNS, min_size=1, max_size=4))
     def agree(patterns):
         (ws / ".gitignore").write_text("\n".join(patterns) + "\n")

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from agentguard.core.policy.script import Redirect
 from agentguard.errors import GuardError
 from tests.support import populate, refused_with
+from tests.sweeps import rounds
 
 PIECES = [
     *[
@@ -62,7 +63,7 @@ def test_what_is_accepted_means_what_it_means_to_sh(decider, ws, monkeypatch):
     functions = 'p() { printf \'%s\\0\' "$V" "$@" END; }; f() { p "$@"; return 1; }\n'
     accepted = []
 
-    @settings(max_examples=1500)
+    @settings(max_examples=rounds(1500))
     @example(["\\~/*"])
     @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=7))
     def agree(pieces):
@@ -87,7 +88,7 @@ def test_what_is_accepted_means_what_it_means_to_sh(decider, ws, monkeypatch):
         accepted.append(command)
 
     agree()
-    assert len(accepted) > 300
+    assert len(accepted) > rounds(300)
 
 
 WORDS = (
@@ -98,7 +99,7 @@ WORDS = (
 def test_no_command_crashes_the_decision(default):
     word = st.sampled_from([*PIECES, *WORDS.split(), "\udc80", "\ud800"]) | st.text(max_size=3)
 
-    @settings(max_examples=1500)
+    @settings(max_examples=rounds(1500))
     @given(st.sampled_from(["", "ls", "git", "grep", "cd"]), st.lists(word, max_size=6), st.booleans())
     def decides_or_refuses(program, words, spaced):
         for command in ([program, *words], f"{program} " + (" " * spaced).join(words)):
@@ -179,7 +180,7 @@ def test_a_constant_here_document_means_what_it_means_to_bash(guard, ws):
         st.sampled_from(["'EOF'", '"EOF"', "\\EOF", "EOF", " 'EOF'"]),
         st.lists(st.sampled_from(DOCUMENT_PIECES), max_size=8).map("".join),
     )
-    @settings(max_examples=150)
+    @settings(max_examples=max(rounds(150), 30))  # enough to meet each form
     def compare(form, mark, text):
         command = form.format(mark=mark, text=text)
         result = guard.call("run_command", {"command": command})

@@ -11,6 +11,7 @@ from agentguard.core.files.blobs import Blobs
 from agentguard.core.files.entries import Change, Entry
 from agentguard.core.review import content, sides, unified
 from agentguard.core.review.diff import added_text, diff_bytes, diff_parts, line_counts, without_hunks
+from tests.sweeps import rounds
 
 NOISE = random.Random(0).randbytes(20_000)
 contents = st.lists(st.sampled_from([b"a\n", b"b\n", b"c\r\n", b"\n", b"d", b"a\n" * 8]), max_size=25).map(
@@ -68,7 +69,7 @@ def follow(old, sections):
     return b"".join(out + lines[at:])
 
 
-@settings(max_examples=400)
+@settings(max_examples=rounds(400))
 @given(contents, contents, contents, contents)
 def test_a_diff_leads_from_old_to_new(head, old, new, tail):
     old, new = head + old + tail, head + new + tail
@@ -127,7 +128,7 @@ def test_every_kind_of_change_can_be_seen(old, new, shown):
     assert shown in diff_bytes("f", old, new)
 
 
-@settings(max_examples=300)
+@settings(max_examples=rounds(300))
 @given(
     st.lists(st.sampled_from([b"\xff\xfe", b"a", b"a\0", b"\0", b"\n", b"\r", b"\r\n", b"\xe9"])), st.data()
 )
@@ -191,7 +192,7 @@ def test_a_file_that_gains_only_a_bom_says_so():
     assert "UTF-32-LE with BOM" in diff_bytes("f", b"", b"\xff\xfe\0\0")
 
 
-@settings(max_examples=400)
+@settings(max_examples=rounds(400))
 @given(contents, contents, contents, contents, st.integers(1, 60), st.integers(1, 30))
 def test_a_diff_by_windows_leads_from_old_to_new(head, old, new, tail, window_bytes, window_lines):
     old, new = head + old + tail + new, new + head + tail + old
@@ -213,7 +214,7 @@ texts = st.lists(words, max_size=30).map("".join)
 padded = texts.map(lambda it: it.encode() + b"\0" * 999)
 
 
-@settings(max_examples=200)
+@settings(max_examples=rounds(200))
 @given(st.data(), st.sampled_from([texts.map(str.encode), texts.map(lambda it: it.encode("utf-16")), padded]))
 def test_a_file_that_is_read_in_pieces_gets_the_same_diff(tmp_path_factory, data, kind):
     folder = str(tmp_path_factory.getbasetemp() / "pieces")

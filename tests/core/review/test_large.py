@@ -33,6 +33,7 @@ def peak_of(act):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_no_view_of_a_plan_reads_a_file_whole(make_guard, ws):
     populate(ws, dict.fromkeys(["deleted.log", "edited"], LINE * 40_000))
     guard = make_guard(PYTHON)

@@ -11,6 +11,7 @@ from agentguard.core.files.entries import Change
 from agentguard.core.files.root import Root
 from agentguard.core.review.patch import patch
 from tests.support import snapshot
+from tests.sweeps import rounds
 
 NAMES = [
     "a",
@@ -51,7 +52,7 @@ def as_git_sees_it(root):
     return {path: (mode & 0o170100, content) for path, (mode, content) in snapshot(root).items()}
 
 
-@settings(max_examples=150)
+@settings(max_examples=rounds(150))
 @given(trees, trees, trees)
 @example({}, {"a": (0o644, b"x")}, {"a/b": (0o644, b"x")})
 @example({}, {"a/b/c": (0o644, b"")}, {"a": (None, b"d")})

@@ -79,6 +79,7 @@ def test_version_files_above_the_workspace_are_found(box, home, ws, monkeypatch)
     assert box.run(["sh", "-c", "cat ../.python-version"]).data["stdout"] == ""
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("variable", "prefix"),
     [

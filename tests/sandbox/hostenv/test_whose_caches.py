@@ -13,6 +13,7 @@ from agentguard.sandbox.overlay import caches as overlays
 from tests.cli.sessions import AGENTGUARD, agentguard
 from tests.support import approve, need, populate, run, session_of, write
 
+pytestmark = pytest.mark.sweep(1)
 POLICY = """
 [approvals]
 shell = "allow"
@@ -159,6 +160,7 @@ ENDINGS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize(
     ("local_backend", "kind"),
@@ -434,9 +436,10 @@ def test_a_jobs_downloads_reach_other_plans(plan):
     assert plan().finds("ordinary", "fetched") == CACHES
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("local_backend", "way"),
-    [("namespaces", "try"), ("landlock", "try"), pytest.param("namespaces", "wrap", marks=pytest.mark.slow)],
+    [("namespaces", "try"), ("landlock", "try"), ("namespaces", "wrap")],
 )
 def test_try_and_a_wrapped_client_count_as_ordinary_commands(plan, ws, everywhere, way):
     own, other = plan(), plan("other")
@@ -493,6 +496,7 @@ other.guard.close()
 """
 
 
+@pytest.mark.slow
 @only_namespaces
 def test_all_this_holds_where_the_state_folder_cannot_hold_a_layer(plan, ws, tmp_path):
     """As in a container with no volume, whose files lie on an overlay."""

@@ -31,6 +31,7 @@ def mark():
     return f"60.{int.from_bytes(os.urandom(4))}"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "script",
     [

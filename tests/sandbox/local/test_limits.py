@@ -1,8 +1,11 @@
 """Every load here is bounded in itself."""
 
 import os
+import subprocess
 
 import pytest
+
+from agentguard.sandbox.local import limits
 
 only_namespaces = pytest.mark.parametrize("local_backend", ["namespaces"])
 
@@ -45,6 +48,7 @@ def test_too_much_memory_is_stopped_but_pages_that_forks_share_count_once(make_b
     assert (shared.data["stopped"], shared.data["stdout"]) == (None, "5\n")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "script",
     [
@@ -56,13 +60,21 @@ def test_too_much_memory_is_stopped_but_pages_that_forks_share_count_once(make_b
     ],
     ids=["one file", "sparse", "temporary", "scratch", "cache"],
 )
-def test_too_much_disk_is_stopped(make_box, script):
+def test_too_much_disk_is_stopped(make_box, script, state_dir, monkeypatch):
+    def free(folder):
+        """As on a disk of its own: what other tests free meanwhile would hide what the command takes."""
+        used = subprocess.run(["du", "-sB1", state_dir], capture_output=True).stdout.split()[0]
+        return real_free - int(used)
+
+    real_free = limits._free(str(state_dir))
+    monkeypatch.setattr(limits, "_free", free)
     box = make_box("[limits]\ndisk_mb = 4")
     assert box.run(["sh", "-c", script]).data["stopped"] == "disk_mb"
     assert box.changes() == {}
     assert box.sh("ls") == ""
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("depth", [140, 2500])
 def test_what_lies_deeper_than_a_plan_can_hold_is_left_out_and_named(box, depth):
     result = box.python(f"import os\nopen('top', 'w')\nfor _ in range({depth}): os.mkdir('d'); os.chdir('d')")

@@ -23,7 +23,7 @@ LIKE_UBUNTU = f"""{NO_USER_NAMESPACES}
 mount -t tmpfs none /proc/sys/kernel
 echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns"""
 # The tests may themselves run in a container.
-DOCTOR = """from agentguard.sandbox import obstacles
+DOCTOR = """from agentguard.sandbox.local import obstacles
 from agentguard.cli.main import cli
 obstacles._CONTAINERS.clear()
 cli(["doctor"])"""

@@ -141,6 +141,5 @@ def test_the_machine_turns_model_tools_off_in_its_name(wrap, team):
 
 def test_a_stop_at_the_machines_limit_names_it(wrap, team):
     team.write_text("limits.disk_mb = 1")
-    assert (
-        f"disk_mb = 1 in the machine's policy ({team})" in wrap("head -c 3M /dev/zero >big; sleep 20").stderr
-    )
+    fill = "for n in $(seq 500); do head -c 900K /dev/zero >$n; done; sleep 20"
+    assert f"disk_mb = 1 in the machine's policy ({team})" in wrap(fill).stderr

@@ -199,6 +199,7 @@ def test_an_https_server_must_prove_who_it_is_before_it_gets_the_key(wrap, tmp_p
     assert model.requests[0][1]["x-api-key"] == KEY
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     "url", ["ftp://model", "http://me:pass-word@model", "http://model/?a", "http://[", "model"]
 )

@@ -19,6 +19,7 @@ from agentguard.sandbox.output.excerpt import Excerpt
 from agentguard.sandbox.output.screen import Screen
 from agentguard.sandbox.protocol import Outcome
 from tests.support import need, populate, repository
+from tests.sweeps import rounds
 
 TOKEN = "ghp_" + "a1B2c3" * 6
 
@@ -47,7 +48,7 @@ PIECES = [
 ]
 
 
-@settings(max_examples=400)
+@settings(max_examples=rounds(400))
 @given(st.lists(st.sampled_from(PIECES), max_size=30), st.sampled_from([1, 3, 1000]))
 def test_it_shows_what_a_terminal_shows_however_the_bytes_arrive(pieces, step):
     data = "".join(pieces).encode()
@@ -98,6 +99,7 @@ def test_bars_are_redrawn_in_place_after_the_middle_was_cut():
     assert b"[... %d bytes left out ...]" % (500_200 - 600) in shown
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     "unit", [b"\x1b[mx" * 99, b"\x1b[999999Cx", b"x" * 999 + b"\n\x1b[999A", b"\x1b]0;" + b"x" * 999]
 )
@@ -149,6 +151,7 @@ def cargo_build(folder):
     return printed(["cargo", "check", "--offline", "--color=always"], folder, **bar)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("program", [tqdm_bars, pip_bar, git_clone, cargo_build])
 def test_real_programs_look_as_on_a_terminal(program, ws):
     data = program(ws)

@@ -42,6 +42,7 @@ def test_default_with_a_shell_has_loops_and_substitutions(under):
     assert (result.data["exit_code"], [it.path for it in result.plan.changes]) == (0, ["all"]), result.output
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("preset", "toml"), [("default", SHELL), ("dev", NO_RM)])
 def test_a_denied_program_is_stopped_however_it_is_reached(under, preset, toml):
     free, guard = under("dev", plan="free"), under(preset, toml)
@@ -56,6 +57,7 @@ def test_a_denied_program_is_stopped_however_it_is_reached(under, preset, toml):
         assert result.data["stopped"] == "refused" and "late" not in result.data["stdout"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("command", "named"),
     [
@@ -103,6 +105,7 @@ def test_they_are_recorded_without_the_right_to_read_any_process(ws):
     assert json.loads(subprocess.check_output(argv))["data"]["processes"] == [["cat", "file"]]
 
 
+@pytest.mark.sweep(1)
 def test_the_record_is_capped_and_masked(under, ws):
     secret = "s" + os.urandom(12).hex()
     populate(ws, {".env": f"TOKEN={secret}\n"})
