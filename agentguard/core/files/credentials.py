@@ -49,7 +49,7 @@ class _Written(Struct):
     hashes: list[str] = []
 
 
-class _Verdict(NamedTuple):
+class _Finding(NamedTuple):
     stamp: object
     is_hidden: bool
 
@@ -58,7 +58,7 @@ class Credentials:
     def __init__(self, root: Root, state: str, tracking: Tracking | None) -> None:
         self._root, self._tracking = root, tracking
         self._written = f"{state}/written.json"
-        self._verdicts: dict[str, _Verdict] = {}
+        self._verdicts: dict[str, _Finding] = {}
 
     def stamp(self, path: str = "") -> object:
         return self._tracking and self._tracking.stamp(f"{self._root.path}/{path}".rpartition("/")[0])
@@ -76,7 +76,7 @@ class Credentials:
         except OSError:
             return True  # it could hold anything
         if is_settled:
-            self._verdicts[path] = _Verdict(stamp, is_hidden)
+            self._verdicts[path] = _Finding(stamp, is_hidden)
         return is_hidden
 
     def _read(self, path: str) -> bytes:

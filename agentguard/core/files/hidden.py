@@ -1,30 +1,30 @@
 """Which hidden paths exist, without reading every folder on every call.
 
 A folder's names change only with its ctime, so a new process checks one stamp a folder against a saved index.
-A process that keeps asking starts a watch, and then checks nothing until an event arrives.
+A process that keeps asking starts the drift detector, and then checks only what that names.
 """
 
 import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from agentguard.base.storage import load_if_sound, save
 from agentguard.core.files.credentials import SETTLED_NS
+from agentguard.core.files.drift import Drift, Look, Moment
 from agentguard.core.files.entries import join
 from agentguard.core.files.hiding import Hiding
 from agentguard.core.files.root import ABSENT, Root
-from agentguard.core.files.watch import Watch
 from agentguard.core.policy.credentials import Kind
 
 _VERSION = 3
 _SCANS_BEFORE_WATCHING = 4  # more than one shell command needs: starting and ending a watch takes time
 
 
-class _Folder(NamedTuple):
+class _IndexedFolder(NamedTuple):
     stamp: str  # empty when it cannot be relied on
     subfolders: list[str]
     hidden: list[str]  # by their names
@@ -32,48 +32,60 @@ class _Folder(NamedTuple):
     names: str = ""  # all of them, between slashes
 
 
-class _Saved(Struct):
+class _SavedIndex(Struct):
     key: str
-    folders: dict[str, _Folder]
+    folders: dict[str, _IndexedFolder]
 
 
 class HiddenIndex:
-    def __init__(self, root: Root, hiding: Hiding, saved: str, *, specials: bool = False) -> None:
+    def __init__(
+        self, root: Root, drift: Drift, hiding: Hiding, saved: str, *, specials: bool = False
+    ) -> None:
         self._specials = specials  # whether sockets, pipes and devices count as hidden
-        self._root, self._hiding, self._saved = root, hiding, saved
+        self._root, self._drift, self._hiding, self._saved = root, drift, hiding, saved
         self._lock = threading.Lock()
-        self._folders: dict[str, _Folder] = {}
+        self._scans = 0
+        self._moment: Moment | None = None
+        self._folders: dict[str, _IndexedFolder] = {}
         self._by_name: frozenset[str] = frozenset()
-        self._suspects: dict[str, Kind] = {}
-        self._judged_at: object = None
+        self._with_suspects: frozenset[str] = frozenset()  # folders
+        self._by_content: set[str] = set()
+        self._tracked: object = None  # the stamp of git's index when the suspects were judged
         self._hidden: frozenset[str] = frozenset()
-        self._watch: Watch | None = None
-        self._changed: set[str] | None = None  # the folders to read again; None: check them all
-        self._scans = self._generation = 0
-
-    def generation(self) -> int | None:
-        with self._lock:
-            self._drain()
-            return self._generation if self._watch and self._changed == set() else None
 
     def current(self) -> frozenset[str]:
         with self._lock:
-            self._drain()
-            if self._changed != set():
-                self._scan()
-            self._judge_suspects()
+            if self._scans + 1 == _SCANS_BEFORE_WATCHING:
+                self._drift.start()
+            look = self._drift.look(self._moment)
+            self._moment = None  # stays so if this fails half way
+            if not look.is_quiet:
+                self._scan(look.changed)
+            self._judge_suspects(look)
+            self._moment = look.moment
             return self._hidden
 
-    def _judge_suspects(self) -> None:
+    def _judge_suspects(self, look: Look) -> None:
         """A file can gain a secret, or git a file, with no change to any folder's names."""
-        credentials = self._hiding.credentials
-        moment = self._generation, self._suspects and credentials.stamp()  # the index may lie outside
-        if moment != self._judged_at:
-            found = (path for path, kind in self._suspects.items() if credentials.hides(path, kind))
-            hidden = self._by_name.union(found)
-            if hidden != self._hidden:
-                self._hidden = hidden
-            self._judged_at = moment
+        tracked = self._with_suspects and self._hiding.credentials.stamp()  # the index may lie outside
+        if look.is_quiet and tracked == self._tracked:
+            verdicts = self._verdicts(self._with_suspects & look.unsure)
+            if all(hides == (path in self._by_content) for path, hides in verdicts.items()):
+                return
+        self._by_content = {path for path, hides in self._verdicts(self._with_suspects).items() if hides}
+        self._tracked = tracked
+        hidden = self._by_name | self._by_content
+        if hidden != self._hidden:
+            self._hidden = hidden
+
+    def _verdicts(self, folders: Iterable[str]) -> dict[str, bool]:
+        """Whether each suspect in these folders is hidden."""
+        verdicts: dict[str, bool] = {}
+        for folder in folders:
+            suspects = self._folders[folder].suspects
+            self._drift.watch_files(folder, [path.rpartition("/")[2] for path in suspects])
+            verdicts |= {path: self._hiding.credentials.hides(path, kind) for path, kind in suspects.items()}
+        return verdicts
 
     def listing(self) -> Callable[[str], bool]:
         """As of the last `current`."""
@@ -85,43 +97,39 @@ class HiddenIndex:
 
         return held
 
-    def _drain(self) -> None:
-        happened, changed = self._watch.drain() if self._watch else (True, None)
-        if happened:
-            self._generation += 1
-        self._changed = None if changed is None or self._changed is None else self._changed | changed
-
-    def _scan(self) -> None:
+    def _scan(self, changed: frozenset[str] | None) -> None:
         self._scans += 1
-        first = self._scans == 1
-        known = self._load() if first else self._folders
-        changed = self._changed
-        if self._scans == _SCANS_BEFORE_WATCHING:
-            with contextlib.suppress(OSError):
-                self._watch = Watch(self._root)
-        if self._watch and changed is None:
-            self._watch.forget()
-        self._changed = None  # stays so if the scan fails
-        folders: dict[str, _Folder] = {}
+        if changed is None:
+            self._check_all()
+            return
+        known = self._folders
+        fresh = {path: self._read(path, known[path]) for path in sorted(known.keys() & changed)}
+        if any(folder != known[path] for path, folder in fresh.items()):
+            current = known | fresh
+            self._walk(lambda path: current.get(path) or self._read(path, None))
+
+    def _check_all(self) -> None:
+        is_first = self._scans == 1
+        known = self._load() if is_first else self._folders
+        self._walk(lambda path: self._read(path, known.get(path)))
+        if is_first and self._folders != known:
+            with contextlib.suppress(OSError):  # only a cache
+                save(self._saved, _SavedIndex(self._hiding.key, self._folders), _VERSION)
+
+    def _walk(self, folder_at: Callable[[str], _IndexedFolder]) -> None:
+        folders: dict[str, _IndexedFolder] = {}
         waiting = [""]
         while waiting:
             path = waiting.pop()
-            folder = known.get(path)
-            if changed is None or path in changed or folder is None:
-                folder = self._look(path, folder)
-            folders[path] = folder
-            waiting += folder.subfolders
+            folders[path] = folder_at(path)
+            waiting += folders[path].subfolders
+        self._folders = folders
         self._by_name = frozenset(path for folder in folders.values() for path in folder.hidden)
-        self._suspects = {path: kind for folder in folders.values() for path, kind in folder.suspects.items()}
-        self._judged_at = None
-        if first and folders != known:
-            with contextlib.suppress(OSError):  # only a cache
-                save(self._saved, _Saved(self._hiding.key, folders), _VERSION)
-        self._folders, self._changed = folders, set()
+        self._with_suspects = frozenset(path for path, folder in folders.items() if folder.suspects)
 
-    def _look(self, path: str, known: _Folder | None) -> _Folder:
+    def _read(self, path: str, known: _IndexedFolder | None) -> _IndexedFolder:
+        self._drift.watch(path)
         try:
-            self._start_watching(path)  # before reading, so that no change falls between the two
             status = self._root.lstat(path)
             stamp = f"{status.st_ino}:{status.st_ctime_ns}"
             if known and known.stamp == stamp:
@@ -132,7 +140,7 @@ class HiddenIndex:
             if not path:
                 raise
             # A folder that cannot be listed could hold anything.
-            return _Folder("", [], [] if error.errno in ABSENT else [path], {})
+            return _IndexedFolder("", [], [] if error.errno in ABSENT else [path], {})
         subfolders, hidden = [], []
         rules = self._hiding.by_name
         matches = rules.matches_name if path else rules.matches  # a layer can hide a folder above the top
@@ -143,23 +151,10 @@ class HiddenIndex:
             elif kind == "dir":
                 subfolders.append(inner)
         suspects = self._hiding.suspects(path, names)
-        return _Folder(stamp if settled else "", subfolders, hidden, suspects, "/".join(["", *names, ""]))
+        return _IndexedFolder(
+            stamp if settled else "", subfolders, hidden, suspects, "/".join(["", *names, ""])
+        )
 
-    def _start_watching(self, path: str) -> None:
-        if self._watch:
-            try:
-                self._watch.add(path)
-            except OSError as error:
-                if error.errno is not None:  # the folder's fault, not the watch's
-                    raise
-                self._watch = None
-
-    def _load(self) -> dict[str, _Folder]:
-        saved = load_if_sound(self._saved, _Saved, _VERSION)
+    def _load(self) -> dict[str, _IndexedFolder]:
+        saved = load_if_sound(self._saved, _SavedIndex, _VERSION)
         return saved.folders if saved and saved.key == self._hiding.key else {}
-
-    def close(self) -> None:
-        with self._lock:
-            if self._watch:
-                self._watch.close()
-            self._watch = None

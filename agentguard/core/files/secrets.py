@@ -5,6 +5,7 @@ import os
 import threading
 
 from agentguard.core.files import Node, Workspace, join
+from agentguard.core.files.drift import Moment
 from agentguard.core.log.mask import Masker, values_in, values_in_environment
 from agentguard.core.policy.commands import secret_names
 from agentguard.core.policy.model import Policy
@@ -18,37 +19,45 @@ class KnownSecrets:
         self._workspace = workspace
         self._named = tuple(secret_names(policy))
         self._lock = threading.Lock()
-        self._generation: int | None = None
+        self._moment: Moment | None = None
+        self._paths: list[str] = []  # of the hidden files
         self._source: object = None
         self._masker = Masker()
 
     def masker(self) -> Masker:
         with self._lock:
-            generation = self._workspace.generation()
-            if generation is None or generation != self._generation or self._named:
-                files = self._files()
-                source = files, [os.environ.get(name) for name in self._named]
-                if source != self._source:
-                    values = values_in_environment(os.environ, self._named)
-                    self._masker = Masker(values.union(*map(self._values, files)))
-                    self._source = source
-                self._generation = generation
+            look = self._workspace.drift.look(self._moment)
+            if not look.is_quiet:
+                self._paths = self._find_files()
+            # They are few, so a write that no folder's watch would see is simply looked for.
+            files = {path: self._stat(path) for path in self._paths}
+            source = files, [os.environ.get(name) for name in self._named]
+            if source != self._source:
+                values = values_in_environment(os.environ, self._named)
+                self._masker = Masker(values.union(*map(self._values, files)))
+                self._source = source
+            self._moment = look.moment
             return self._masker
 
-    def _files(self) -> dict[str, Node]:
-        root = self._workspace.root
-        found: dict[str, Node] = {}
+    def _find_files(self) -> list[str]:
+        found: list[str] = []
         waiting = sorted(self._workspace.hidden(), key=lambda path: (path.count("/"), path))
         for path in waiting:  # it grows: the shallowest come first
             if len(found) == _MOST_FILES:
                 break
-            with contextlib.suppress(OSError):
-                node = root.stat(path)
-                if node and node.type == "file":
-                    found[path] = node
-                elif node and node.type == "dir" and len(waiting) < 10 * _MOST_FILES:
-                    waiting += [join(path, name) for name in sorted(root.names(path))]
+            node = self._stat(path)
+            if node and node.type == "file":
+                found.append(path)
+            elif node and node.type == "dir" and len(waiting) < 10 * _MOST_FILES:
+                self._workspace.drift.watch(path)
+                with contextlib.suppress(OSError):
+                    waiting += [join(path, name) for name in sorted(self._workspace.root.names(path))]
         return found
+
+    def _stat(self, path: str) -> Node | None:
+        with contextlib.suppress(OSError):
+            return self._workspace.root.stat(path)
+        return None
 
     def _values(self, path: str) -> set[str]:
         try:

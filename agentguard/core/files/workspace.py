@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import weakref
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from agentguard.base.storage import is_within
 from agentguard.core.files.blobs import Blobs
 from agentguard.core.files.credentials import Credentials, Tracking
 from agentguard.core.files.disk import Disk
+from agentguard.core.files.drift import Drift
 from agentguard.core.files.entries import Area, Type
 from agentguard.core.files.hidden import HiddenIndex
 from agentguard.core.files.hiding import Hiding
@@ -42,6 +44,12 @@ def _ignores_case(root: Root) -> bool:
     return not os.path.exists("/proc")  # with no name to try: Linux tells case apart, and macOS does not
 
 
+def _folder_opener(workspace: "Workspace") -> Callable[[str], int]:
+    """It does not keep the workspace alive, so one that is dropped unclosed frees its watches at once."""
+    weak = weakref.proxy(workspace)
+    return lambda folder: weak.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+
+
 class Workspace(Disk):
     """Its methods take a plan's paths, and see the disk as it is, hidden paths included."""
 
@@ -61,8 +69,11 @@ class Workspace(Disk):
         self.blobs = Blobs(f"{state}/blobs")
         self.fold = _ignores_case(self.root)
         self.hiding = Hiding(policy, self.fold, Credentials(self.root, state, tracking(self)))
+        self.drift = Drift(_folder_opener(self))  # `hidden` has it watch every folder that is not hidden
+        if self.fold:  # an event could spell a name another way
+            self.drift.close()
         self._index = HiddenIndex(
-            self.root, self.hiding, f"{state}/hidden.json", specials=self._hides_specials
+            self.root, self.drift, self.hiding, f"{state}/hidden.json", specials=self._hides_specials
         )
         self._policy, self._state = policy, state
         self._readable: dict[str, ReadableFolder] = {}
@@ -179,12 +190,8 @@ class Workspace(Disk):
         """Whether a path was on disk when `hidden` last looked."""
         return self._index.listing()
 
-    def generation(self) -> int | None:
-        """A number that stays the same only while nothing on disk changes; None when that is not known."""
-        return self._index.generation()
-
     def close(self) -> None:
-        self._index.close()
+        self.drift.close()
         for folder in (*self._readable.values(), *self._above.values()):
             folder.close()
         for root in filter(None, (self.root, vars(self).get("git_root"))):

@@ -6,6 +6,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import BinaryIO
 
@@ -24,6 +25,19 @@ _TYPES: dict[int, Type] = {stat.S_IFREG: "file", stat.S_IFDIR: "dir", stat.S_IFL
 
 # Given a folder and what may be in it, hidden paths too, the rewrites there.
 Rewriter = Callable[[str, Mapping[str, Type]], Mapping[str, bytes]]
+
+
+@dataclass(kw_only=True)
+class _Walk:
+    """One sync's way through the folders."""
+
+    tree: Tree
+    old: Index
+    rewriter: Rewriter | None
+    hiding: str  # a digest of what is hidden
+    settled_before: int  # a file with a later ctime could change again and keep it
+    compared: dict[str, str] = field(default_factory=dict)  # the folders read file by file, with their source
+    tracking_changed: bool = False  # and with it, anywhere, what counts as scratch
 
 
 class Mirror:
@@ -121,8 +135,9 @@ class Mirror:
     def _load(self, path: str) -> Index | None:
         return load_if_sound(path, Index, VERSION)
 
-    def _entering(self, tree: Tree, folder: str) -> None:
-        """`sync` is about to read the folder, in the view and in the copy."""
+    def _list(self, tree: Tree, folder: str) -> tuple[Statuses, Statuses]:
+        """What the folder holds in the workspace, and in the copy."""
+        return _on_disk(self._job, folder), tree.list(folder)
 
     def _view_is_still(self, folder: str) -> bool:
         """Whether all beneath the folder is known to be as it was when `sync` last entered it."""
@@ -132,61 +147,73 @@ class Mirror:
         return False
 
     def _sync(self, tree: Tree, old: Index, rewriter: Rewriter | None) -> None:
-        view = self._job.view
-        rules = view.workspace.hiding.key, view.workspace.fold
-        hidden = sorted(view.workspace.hidden())  # a file can become so with no change to its folder
-        hiding = digest(ascii((rules, hidden)).encode())
-        settled_before = time.time_ns() - _COARSEST_CLOCK
-        compared = {}
+        workspace = self._job.view.workspace
+        hidden = sorted(workspace.hidden())  # a file can become so with no change to its folder
+        walk = _Walk(
+            tree=tree,
+            old=old,
+            rewriter=rewriter,
+            hiding=digest(ascii(((workspace.hiding.key, workspace.fold), hidden)).encode()),
+            settled_before=time.time_ns() - _COARSEST_CLOCK,
+        )
         pending = list(self.places)
         still: list[str] = []
-        tracking_changed = False  # and with it, anywhere, what counts as scratch
         for root in pending:
-            for_new_folders = os.fstat(view.workspace.split(root)[0].fd).st_mode & stat.S_ISGID
+            for_new_folders = os.fstat(workspace.split(root)[0].fd).st_mode & stat.S_ISGID
             tree.make_folder(root, 0o755 | for_new_folders, tree.lstat(root))
-        while pending or (still and tracking_changed):
-            folder = (pending or still).pop()
-            self._entering(tree, folder)
-            on_disk, present = _on_disk(self._job, folder), tree.list(folder)
-            staged = {n: view.staged[join(folder, n)].new for n in view.staged.by_folder.get(folder, ())}
-            kinds = {name: _TYPES.get(it.st_mode & _TYPE_BITS, "other") for name, it in on_disk.items()}
-            kinds |= {name: new.type if new else "other" for name, new in staged.items()}
-            rewrites = self._rewrites.setdefault(folder, {})
-            rewrites |= rewriter(folder, kinds) if rewriter else {}
-            source = digest(ascii((stamp(on_disk), staged, rewrites, hiding)).encode())
-            bundle = old.bundles.get(folder)
-            if bundle and (bundle.source, bundle.copy) == (source, stamp(present)):
-                self._index.bundles[folder] = bundle
-                kinds = {name: kind for name, kind in kinds.items() if kind == "dir"}
-                present = _folders(present)
-            else:
-                old.unbundle(folder)
-                compared[folder] = source
-                index = join(folder, "index")
-                tracking_changed |= is_git_data(index) and ("index" in kinds or index in old.records)
-            for name in view.without_hidden(folder, kinds):
-                path = join(folder, name)
-                node = view.stat(path) if name in staged else node_of(on_disk[name])
-                if node and node.type == "dir":
-                    tree.make_folder(path, node.mode, present.get(name))
-                    self._index.records[path] = Copied("dir", capture.folder_signature(node.mode))
-                    is_still = self._view_is_still(path) and self._copy_is_still(path)
-                    (still if is_still else pending).append(path)
-                elif node and node.type != "other":
-                    settled = name in staged or node.ctime_ns < settled_before
-                    self._sync_file(tree, path, node, present.get(name), old.records.get(path), settled)
-            for name in present:
-                path = join(folder, name)
-                if path in self._index.records or not (now := tree.lstat(path)):
-                    continue
-                if path in old.records or not self._job.is_scratch(path, stat.S_ISDIR(now.st_mode)):
-                    tree.remove(path)
+        while pending or (still and walk.tracking_changed):
+            for subfolder in self._sync_folder(walk, (pending or still).pop()):
+                is_still = self._view_is_still(subfolder) and self._copy_is_still(subfolder)
+                (still if is_still else pending).append(subfolder)
         self._passed_over = self._index.take_over(old, still)
         if self._imported:
             self._freshen_staged(tree)
-        for folder, source in compared.items():
+        for folder, source in walk.compared.items():
             if folder not in self._incomplete:
                 self._index.bundle(folder, source, tree.list(folder))
+
+    def _sync_folder(self, walk: _Walk, folder: str) -> list[str]:
+        """Returns its subfolders, which are made but not filled."""
+        view, tree, old = self._job.view, walk.tree, walk.old
+        on_disk, present = self._list(tree, folder)
+        staged = {name: view.staged[join(folder, name)].new for name in view.staged.by_folder.get(folder, ())}
+        kinds = {name: _TYPES.get(it.st_mode & _TYPE_BITS, "other") for name, it in on_disk.items()}
+        kinds |= {name: new.type if new else "other" for name, new in staged.items()}
+        rewrites = self._rewrites.setdefault(folder, {})
+        if walk.rewriter:
+            rewrites |= walk.rewriter(folder, kinds)
+        source = digest(ascii((stamp(on_disk), staged, rewrites, walk.hiding)).encode())
+        bundle = old.bundles.get(folder)
+        if bundle and (bundle.source, bundle.copy) == (source, stamp(present)):
+            self._index.bundles[folder] = bundle
+            kinds = {name: kind for name, kind in kinds.items() if kind == "dir"}
+            present = _folders(present)
+        else:
+            old.unbundle(folder)
+            walk.compared[folder] = source
+            git_index = join(folder, "index")
+            if is_git_data(git_index) and ("index" in kinds or git_index in old.records):
+                walk.tracking_changed = True
+        subfolders = []
+        for name in view.without_hidden(folder, kinds):
+            path = join(folder, name)
+            node = view.stat(path) if name in staged else node_of(on_disk[name])
+            if node and node.type == "dir":
+                tree.make_folder(path, node.mode, present.get(name))
+                self._index.records[path] = Copied("dir", capture.folder_signature(node.mode))
+                subfolders.append(path)
+            elif node and node.type != "other":
+                settled = name in staged or node.ctime_ns < walk.settled_before
+                self._sync_file(tree, path, node, present.get(name), old.records.get(path), settled)
+        for name in present:
+            self._remove_if_left_over(walk, join(folder, name))
+        return subfolders
+
+    def _remove_if_left_over(self, walk: _Walk, path: str) -> None:
+        """What the view does not have stays only if a command made it, as scratch."""
+        now = None if path in self._index.records else walk.tree.lstat(path)
+        if now and (path in walk.old.records or not self._job.is_scratch(path, stat.S_ISDIR(now.st_mode))):
+            walk.tree.remove(path)
 
     def _sync_file(
         self, tree: Tree, path: str, node: Node, now: os.stat_result | None, was: Copied | None, settled: bool

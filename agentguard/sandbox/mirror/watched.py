@@ -1,53 +1,44 @@
-"""A mirror for a process that runs many commands: it reads only the folders in which something happened."""
+"""A mirror for a process that runs many commands: it reads only the folders that may have drifted."""
 
 import os
-import select
-from collections.abc import Mapping
+import stat
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import partial
-from pathlib import Path
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from agentguard.core.files import Staged, parent
+from agentguard.core.files import Staged, parent, parents
+from agentguard.core.files.drift import Drift, Look, Moment
 from agentguard.sandbox.effects import capture
-from agentguard.sandbox.effects.tree import Tree
+from agentguard.sandbox.effects.tree import Statuses, Tree
 from agentguard.sandbox.mirror.copy import Mirror, Rewriter
 from agentguard.sandbox.mirror.index import Index
-from agentguard.sandbox.mirror.stillness import Exhausted, Stillness
 from agentguard.sandbox.protocol import Job
 
-_WATCH_LIMIT = Path("/proc/sys/fs/inotify/max_user_watches")
+
+class _Watching(NamedTuple):
+    """The copy's detector, and the moments at which a sync began."""
+
+    copy: Drift
+    copy_moment: Moment
+    workspace_moment: Moment
 
 
-class _Watches:
-    def __init__(self) -> None:
-        share = int(_WATCH_LIMIT.read_text()) // 4  # together, half of what the user may have
-        self.view = Stillness(share, writers_live_on=True)
-        self.copy = Stillness(share, writers_live_on=False)
-        self._mounts = os.open("/proc/self/mounts", os.O_RDONLY)
-
-    def catch_up(self) -> None:
-        poll = select.poll()
-        poll.register(self._mounts, select.POLLPRI)
-        if poll.poll(0):  # no watch tells of a mount over a folder
-            self.view.forget()
-            self.copy.forget()
-        self.view.catch_up()
-        self.copy.catch_up()
-
-    def __del__(self) -> None:
-        with suppress(AttributeError):  # it was never made whole
-            os.close(self._mounts)
+@dataclass(frozen=True, kw_only=True)
+class _Synced:
+    circumstances: object  # the rest counts only while these are the same
+    index: Index
+    rewrites: dict[str, dict[str, bytes]]
+    staged: Staged
+    incomplete: set[str]
+    watching: _Watching | None
 
 
 class LastSync:
-    """What one sync leaves for the next. It counts only while `circumstances` are the same."""
+    """What one sync leaves for the next."""
 
     def __init__(self) -> None:
-        self.circumstances: object = None
-        self.index = Index()
-        self.rewrites: dict[str, dict[str, bytes]] = {}
-        self.staged = Staged()
-        self.watches: _Watches | None = None
+        self.synced: _Synced | None = None
         self.may_watch = True
 
 
@@ -55,19 +46,27 @@ class WatchedMirror(Mirror):
     def __init__(self, job: Job, last: LastSync) -> None:
         super().__init__(job)
         self._last = last
-        self._watches: _Watches | None = None
+        self._watching: _Watching | None = None
+        self._watched = Index()  # has the folders that a sync entered or passed over
+        # On each side, the folders that may have changed and those that lead to them. None: all.
+        self._view_doubts: set[str] | None = None
+        self._copy_doubts: set[str] | None = None
 
     def sync(self, rewrites: Mapping[str, bytes] | None = None, rewriter: Rewriter | None = None) -> None:
         """Every sync with the same `LastSync` must have an equal `rewriter`, and no `rewrites`."""
-        last = self._last
+        earlier = self._last.synced.rewrites if self._last.synced else {}
         super().sync(rewrites, rewriter)
-        self._catch_up()
         self._rewrites = {folder: found for folder, found in self._rewrites.items() if found}
-        self._rewrites |= {folder: it for folder, it in last.rewrites.items() if folder in self._passed_over}
-        for folder in self._incomplete:
-            self._disturb(folder)
-        last.index, last.rewrites, last.staged = self._index.copy(), self._rewrites, self._job.view.staged
-        last.circumstances, last.watches = self._circumstances(), self._watches
+        self._rewrites |= {folder: found for folder, found in earlier.items() if folder in self._passed_over}
+        self._watched = self._index.copy()
+        self._last.synced = _Synced(
+            circumstances=self._circumstances(),
+            index=self._watched,
+            rewrites=self._rewrites,
+            staged=self._job.view.staged,
+            incomplete=self._incomplete,
+            watching=self._watching,
+        )
 
     def _circumstances(self) -> object:
         """The index is another file once another process has changed the copy's records, or removed it."""
@@ -76,58 +75,78 @@ class WatchedMirror(Mirror):
             index = os.stat(f"{self._base}/index")
             saved = index.st_ino, index.st_size, index.st_mtime_ns
             workspace = job.view.workspace
-            return os.getpid(), self._base, saved, workspace, workspace.hidden(), self.places, job.policy
+            return self._base, saved, workspace, workspace.hidden(), self.places, job.policy
         return object()
 
     def _load(self, path: str) -> Index | None:
-        last = self._last
         # Taken away, so that a sync that fails half way leaves nothing to be trusted.
-        circumstances, watches = last.circumstances, last.watches
-        last.circumstances = last.watches = self._watches = None
-        if circumstances != self._circumstances():
+        synced, self._last.synced = self._last.synced, None
+        self._watching = self._view_doubts = self._copy_doubts = None
+        if synced is None or synced.circumstances != self._circumstances():
             return super()._load(path)
         # Watching starts with a second command in a row, since it costs more than one reading of everything.
-        if last.may_watch and not self._job.view.workspace.fold:  # or an event could spell a name another way
-            with suppress(OSError):
-                self._watches = watches or _Watches()
-                self._watches.view.begin_round()
-                self._watches.copy.begin_round()
-        self._catch_up()
-        before, now = last.staged, self._job.view.staged
-        for changed in before.keys() | now.keys() if before is not now else ():
-            if before.get(changed) != now.get(changed):
-                self._disturb(parent(changed))
-                self._disturb(changed)
-        return last.index
+        if self._last.may_watch:
+            self._look_since(synced)
+        return synced.index
 
-    def _catch_up(self) -> None:
-        try:
-            if self._watches:
-                self._watches.catch_up()
-        except (Exhausted, OSError):
-            self._last.may_watch = False
-            self._watches = self._last.watches = None
+    def _look_since(self, synced: _Synced) -> None:
+        view, before = self._job.view, synced.watching
+        copy = before.copy if before else Drift(self.tree().open_folder, writers_live_on=False)
+        if not view.workspace.fold:  # or an event could spell a name another way
+            copy.start()
+        view.workspace.drift.start()
+        in_workspace = view.workspace.drift.look(before.workspace_moment if before else None)
+        in_copy = copy.look(before.copy_moment if before else None)
+        self._watching = _Watching(
+            copy=copy, copy_moment=in_copy.moment, workspace_moment=in_workspace.moment
+        )
+        self._watched = synced.index
+        restaged = _differing(synced.staged, view.staged)
+        self._view_doubts = _doubts(
+            in_workspace, also=[*synced.incomplete, *restaged, *map(parent, restaged)]
+        )
+        self._copy_doubts = _doubts(in_copy)
 
-    def _disturb(self, folder: str) -> None:
-        if self._watches:
-            self._watches.view.disturb(folder)
-
-    def _entering(self, tree: Tree, folder: str) -> None:
-        if not self._watches:
-            return
-        workspace = self._job.view.workspace
-        on_disk = partial(workspace.open, folder, os.O_RDONLY | os.O_DIRECTORY)
-        self._watches.view.enter(folder, on_disk, partial(workspace.without_hidden, folder))
-        self._watches.copy.enter(folder, partial(tree.open_folder, folder))
+    def _list(self, tree: Tree, folder: str) -> tuple[Statuses, Statuses]:
+        if self._watching is None:
+            return super()._list(tree, folder)
+        workspace, copy = self._job.view.workspace, self._watching.copy
+        for drift in (workspace.drift, copy):
+            drift.watch(folder, is_top=folder in self.places)
+        on_disk, present = super()._list(tree, folder)
+        workspace.drift.watch_files(folder, _files(on_disk))
+        copy.watch_files(folder, _files(present))
+        return on_disk, present
 
     def _view_is_still(self, folder: str) -> bool:
         # A venv's scripts are rewritten only if the folder above, which was just entered, has a pyvenv.cfg.
-        is_bin = os.path.basename(folder) == "bin"
-        return self._watches is not None and self._watches.view.holds(folder) and not is_bin
+        return os.path.basename(folder) != "bin" and self._is_still(folder, self._view_doubts)
 
     def _copy_is_still(self, folder: str) -> bool:
-        return self._watches is not None and self._watches.copy.holds(folder)
+        return self._is_still(folder, self._copy_doubts)
+
+    def _is_still(self, folder: str, doubts: set[str] | None) -> bool:
+        record = self._watched.records.get(folder)
+        was_watched = record is not None and record.source == "dir"
+        return was_watched and doubts is not None and folder not in doubts
 
     def _capture(self) -> capture.Captured:
-        self._catch_up()
+        if self._watching:
+            self._copy_doubts = _doubts(self._watching.copy.look(self._watching.copy_moment))
         return super()._capture()
+
+
+def _differing(before: Staged, now: Staged) -> list[str]:
+    if before is now:
+        return []
+    return [path for path in before.keys() | now.keys() if before.get(path) != now.get(path)]
+
+
+def _doubts(look: Look, also: Iterable[str] = ()) -> set[str] | None:
+    if look.changed is None:
+        return None
+    return {up for folder in look.changed.union(look.unsure, also) for up in (folder, *parents(folder))}
+
+
+def _files(listed: Statuses) -> list[str]:
+    return [name for name, status in listed.items() if not stat.S_ISDIR(status.st_mode)]

@@ -9,13 +9,14 @@ overlay/stamp                 new after each change, and absent during one: then
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agentguard.base.storage import Ledger, remove_tree
-from agentguard.core.files import Area, Staged, is_dir, parent, parents
+from agentguard.core.files import Area, Change, Staged, View, is_dir, parent, parents
+from agentguard.core.files.drift import Moment
 from agentguard.errors import GuardError
 from agentguard.sandbox.effects.mtimes import fresh_in_order, is_git_data, last_build, looks_built
 from agentguard.sandbox.effects.tree import open_mode, place, roots, write_entry
@@ -32,6 +33,22 @@ class LayerEntry(NamedTuple):
     mtime_ns: int = 0
 
 
+class _Ingredients(NamedTuple):
+    """All that the plan's layers are made from."""
+
+    workspace: str
+    staged: Staged
+    hidden: frozenset[str]
+    built: int  # when the person last built into scratch
+
+    def digest(self) -> bytes:
+        facts = ascii((self.staged.revision, sorted(self.hidden), self.built, self.workspace))
+        return hashlib.sha256(facts.encode()).digest()
+
+    def differs_only_in_plan(self, other: "_Ingredients") -> bool:
+        return (self.workspace, self.hidden, self.built) == (other.workspace, other.hidden, other.built)
+
+
 _GONE = LayerEntry("gone")
 _READABLE = 0o500  # the host walks the layer, also as an ordinary user
 
@@ -43,11 +60,9 @@ class Layers:
         self.scratch = f"{self.base}/scratch"
         self._manifest = Ledger(f"{self.base}/manifest")
         self._stamp = b""
-        self._staged = Staged()  # with `_hidden`, what the layers were last made equal to
-        self._hidden: frozenset[str] | None = None
-        self._disk: int | None = None
-        self._built = 0  # when the person last built into scratch
-        self._built_at: object = None  # what that was found for
+        self._ingredients: _Ingredients | None = None  # of the last sync
+        self._moment: Moment | None = None  # of the last sync
+        self._is_pruned = False  # whether no command has changed scratch since then
         self._known: dict[str, LayerEntry] | None = {}  # None: the manifest has it, and is not read yet
         self._source = b""  # the stamp's digest
         self._used: set[Area] = set()
@@ -69,49 +84,82 @@ class Layers:
         return entry.mode if entry.type == "dir" else None
 
     def sync(self, job: Job) -> None:
+        """Make the layers equal to the job's view."""
         workspace = job.view.workspace
-        staged, hidden, disk = job.view.staged, workspace.hidden(), workspace.generation()
+        hidden = workspace.hidden()  # first: it has the detector watch new folders
+        look = workspace.drift.look(self._moment)
+        built = self._last_build(job, has_drifted=not look.is_quiet)
+        ingredients = _Ingredients(
+            workspace=workspace.path, staged=job.view.staged, hidden=hidden, built=built
+        )
         stamp = self._read_stamp()
         if not stamp:
             self._start_over()
-        intact = bool(stamp) and stamp == self._stamp and hidden == self._hidden and bool(self._source)
-        if disk is None or (disk, bool(job.view.staged)) != self._built_at:
-            before, self._built = self._built, last_build(job)
-            self._built_at = disk, bool(job.view.staged)
-            intact = intact and before == self._built
-        current = intact and staged.revision == self._staged.revision
-        if not current:
-            source = ascii((staged.revision, sorted(hidden), self._built, workspace.path))
-            self._source = hashlib.sha256(source.encode()).digest()
-            if current := not intact and stamp.endswith(self._source):  # another process left them so
-                self._known, self._used, self._has_scratch, self._disk = None, self._areas(), True, None
-        if current and (not self._has_scratch or (disk is not None and disk == self._disk)):
-            return
-        scratch = Scratch(job, self.scratch)
+        before = self._ingredients if self._can_build_on_last(stamp, ingredients) else None
+        if before and before.staged.revision == ingredients.staged.revision:
+            if self._has_scratch and not (look.is_quiet and self._is_pruned):
+                self._prune(job)
+        elif before is None and stamp.endswith(ingredients.digest()):  # another process left them so
+            self._source = ingredients.digest()
+            self._known = None
+            self._used = self._areas()
+            self._prune(job)
+        else:
+            self._rebuild(job, ingredients, before)
+        self._ingredients = ingredients
+        self._moment = look.moment
+        self._is_pruned = True
+
+    def _last_build(self, job: Job, *, has_drifted: bool) -> int:
+        last = self._ingredients
+        if last and not has_drifted and bool(last.staged) == bool(job.view.staged):
+            return last.built
+        return last_build(job)
+
+    def _can_build_on_last(self, stamp: bytes, ingredients: _Ingredients) -> bool:
+        are_as_we_left_them = bool(stamp and self._source) and stamp == self._stamp
+        return (
+            are_as_we_left_them
+            and self._ingredients is not None
+            and self._ingredients.differs_only_in_plan(ingredients)
+        )
+
+    def _prune(self, job: Job) -> None:
         with self._changing():
-            if not current:
-                edits = self._plain_edits(staged) if intact else None
-                wanted = self._held | edits if edits else _wanted(job, hidden, self._built)
-                self._update(job, scratch, wanted, edits)
-                if not edits and any(map(_is_read_only, wanted.values())):
+            Scratch(job, self.scratch).prune()
+
+    def _rebuild(self, job: Job, ingredients: _Ingredients, before: _Ingredients | None) -> None:
+        scratch = Scratch(job, self.scratch)
+        self._source = ingredients.digest()
+        with self._changing():
+            if before and (edits := self._plain_edits(before.staged, ingredients)):
+                self._update(job, scratch, self._held | edits, only=edits)
+            else:
+                wanted = _wanted(job, ingredients)
+                self._update(job, scratch, wanted, only=None)
+                if any(map(_is_read_only, wanted.values())):
                     self._source = b""  # the person may open that folder, and no digest would show it
             scratch.prune()
-        self._staged, self._hidden, self._disk = staged, hidden, disk
 
-    def _plain_edits(self, staged: Staged) -> dict[str, LayerEntry] | None:
-        """The usual difference, files written in folders that the layer has, without building all anew."""
-        before = self._staged
-        fresh = [change for path, change in staged.items() if before.get(path) is not change]
-        if len(staged) != len(before) + sum(change.path not in before for change in fresh):
+    def _plain_edits(self, before: Staged, ingredients: _Ingredients) -> dict[str, LayerEntry] | None:
+        """The usual difference, files written in folders that the layer has. None if there is any other."""
+        if not before.keys() <= ingredients.staged.keys():
             return None
         edits: dict[str, LayerEntry] = {}
-        for path, _, new, mtime_ns, *_ in fresh:
-            placed = not parent(path) or self.folder_mode(parent(path)) is not None
-            was_file = path not in self._held or self._held[path].type == "file"
-            if not (new and new.type == "file" and placed and was_file) or looks_built(mtime_ns, self._built):
+        for path, change in ingredients.staged.items():
+            if before.get(path) is change:
+                continue
+            new = change.new
+            if new is None or new.type != "file" or not self._has_place_for_file(path):
                 return None
-            edits[path] = LayerEntry(new.type, new.mode, new.hash, mtime_ns)
+            if looks_built(change.mtime_ns, ingredients.built):
+                return None
+            edits[path] = _entry_for(change)
         return edits
+
+    def _has_place_for_file(self, path: str) -> bool:
+        has_folder = not parent(path) or self.folder_mode(parent(path)) is not None
+        return has_folder and (path not in self._held or self._held[path].type == "file")
 
     @contextmanager
     def changing_scratch(self, job: Job) -> Iterator[Scratch]:
@@ -121,7 +169,7 @@ class Layers:
                 yield scratch
             except OSError:  # too deep, or locked: none of it is precious
                 scratch.clear()
-        self._disk = None
+        self._is_pruned = False
 
     def _read_stamp(self) -> bytes:
         try:
@@ -163,24 +211,37 @@ class Layers:
         replaced = {path: LayerEntry(*held[path]) for path in changed if path in held}
         if any(_goes_back(job, path, old, wanted.get(path)) for path, old in replaced.items()):
             scratch.clear()
-        plan, workspace = f"{self.base}/plan", job.view.workspace
-        folders = {*changed, *map(parent, changed)}
-        for path in folders:
-            if path in held and _is_read_only(entry := LayerEntry(*held[path])):
-                os.chmod(f"{plan}/{place(workspace, path)}", open_mode(entry.mode))
-        # Children first: a folder is emptied while it still is one, so no path here leads through a link.
-        for path, old in reversed(replaced.items()):
-            if not old.type == wanted.get(path, _GONE).type == "dir":
-                remove_tree(f"{plan}/{place(workspace, path)}")
+        self._write(job, changed, held=held, wanted=wanted)
         for path in filter(wanted.__contains__, changed):
-            _make(job, f"{plan}/{place(workspace, path)}", wanted[path])
             if path.endswith(".py") and Area.of(path) is Area.WORK:
                 scratch.forget_bytecode(path)
-        for path in folders:
-            if _is_read_only(entry := wanted.get(path, _GONE)):
-                os.chmod(f"{plan}/{place(workspace, path)}", entry.mode)
         self._manifest.update({path: wanted.get(path) for path in changed})
-        self._known, self._used = wanted, self._areas()
+        self._known = wanted
+        self._used = self._areas()
+
+    def _write(
+        self, job: Job, changed: list[str], *, held: Mapping[str, Any], wanted: Mapping[str, LayerEntry]
+    ) -> None:
+        """`changed` is sorted, and `held` has the manifest's rows."""
+
+        def in_layer(path: str) -> str:
+            return f"{self.base}/plan/{place(job.view.workspace, path)}"
+
+        touched = {*changed, *map(parent, changed)}
+        old = {path: LayerEntry(*held[path]) for path in touched if path in held}
+        for path, entry in old.items():
+            if _is_read_only(entry):
+                os.chmod(in_layer(path), open_mode(entry.mode))
+        # Children first: a folder is emptied while it still is one, so no path here leads through a link.
+        for path in filter(old.__contains__, reversed(changed)):
+            stays_a_folder = old[path].type == wanted.get(path, _GONE).type == "dir"
+            if not stays_a_folder:
+                remove_tree(in_layer(path))
+        for path in filter(wanted.__contains__, changed):
+            _make(job, in_layer(path), wanted[path])
+        for path in filter(wanted.__contains__, touched):
+            if _is_read_only(wanted[path]):
+                os.chmod(in_layer(path), wanted[path].mode)
 
     def _areas(self) -> set[Area]:
         return {area for area in Area if os.listdir(f"{self.base}/plan/{area}")}
@@ -222,36 +283,42 @@ def _boot() -> bytes:
 _BOOT = _boot()
 
 
-def _wanted(job: Job, hidden: frozenset[str], built: int) -> dict[str, LayerEntry]:
-    view, areas = job.view, roots(job.view.workspace)
-    entries = {}
-    for path, change in view.staged.items():
-        if path in areas:
-            continue
-        if (new := change.new) is None:
-            entries[path] = _GONE
-        elif new.type == "dir":
-            entries[path] = LayerEntry("dir", new.mode | _READABLE)
-        else:
-            entries[path] = LayerEntry(new.type, new.mode, new.hash, change.mtime_ns)
-    if built:
+def _wanted(job: Job, ingredients: _Ingredients) -> dict[str, LayerEntry]:
+    areas = roots(job.view.workspace)
+    entries = {path: _entry_for(change) for path, change in ingredients.staged.items() if path not in areas}
+    if ingredients.built:
         mtimes = {path: entry.mtime_ns for path, entry in entries.items() if entry.type == "file"}
-        for path, mtime_ns in fresh_in_order(mtimes, built).items():
+        for path, mtime_ns in fresh_in_order(mtimes, ingredients.built).items():
             entries[path] = entries[path]._replace(mtime_ns=mtime_ns)
-    entries |= dict.fromkeys(hidden - view.staged.stand_ins, _GONE)
-    covered = set()  # the folders that are gone or replaced, or lie in such a one
+    entries |= dict.fromkeys(ingredients.hidden - ingredients.staged.stand_ins, _GONE)
+    return _with_folders(job.view, entries)
+
+
+def _entry_for(change: Change) -> LayerEntry:
+    new = change.new
+    if new is None:
+        return _GONE
+    if new.type == "dir":
+        return LayerEntry(type="dir", mode=new.mode | _READABLE)
+    return LayerEntry(type=new.type, mode=new.mode, hash=new.hash, mtime_ns=change.mtime_ns)
+
+
+def _with_folders(view: View, entries: dict[str, LayerEntry]) -> dict[str, LayerEntry]:
+    """The entries and the folders that lead to them, without what lies in one that is gone or replaced."""
+    areas = roots(view.workspace)
+    folders: dict[str, LayerEntry] = {}
+    covered = set()
     for folder in set(map(parent, entries)):
         chain = list(takewhile(lambda up: up not in areas, (folder, *parents(folder))))
         if any(up in entries and entries[up].type != "dir" for up in chain):
             covered.add(folder)
             continue
         for up in chain:
-            if up not in entries:
+            if up not in entries and up not in folders:
                 node = view.stat(up)
-                entries[up] = LayerEntry("dir", node.mode | _READABLE if node and is_dir(node) else 0o755)
-    if covered:
-        return {path: entry for path, entry in entries.items() if parent(path) not in covered}
-    return entries
+                mode = node.mode | _READABLE if node and is_dir(node) else 0o755
+                folders[up] = LayerEntry(type="dir", mode=mode)
+    return folders | {path: entry for path, entry in entries.items() if parent(path) not in covered}
 
 
 def _goes_back(job: Job, path: str, old: LayerEntry, new: LayerEntry | None) -> bool:

@@ -14,7 +14,7 @@ from agentguard.core.files import Entry, Node, Root, is_dir, parents
 from agentguard.sandbox.effects.capture import effects_of
 from agentguard.sandbox.effects.tree import Tree, roots
 from agentguard.sandbox.overlay.layers import Layers
-from agentguard.sandbox.overlay.upper import Listing, Upper, listing_of
+from agentguard.sandbox.overlay.upper import Upper, UpperFolder, listing_of
 from agentguard.sandbox.protocol import Job
 
 
@@ -64,7 +64,7 @@ class LastingUpper(Upper):
         self._unread.add(path)
         return None
 
-    def _list(self, top: Root, folder: str, status: os.stat_result) -> Listing | None:
+    def _list(self, top: Root, folder: str, status: os.stat_result) -> UpperFolder | None:
         if not self._running:
             return super()._list(top, folder, status)
         with suppress(OSError):

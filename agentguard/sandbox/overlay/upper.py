@@ -17,10 +17,10 @@ from agentguard.sandbox.protocol import Effect, Job, Outcome
 # These stops begin with SIGTERM, at which a build tool removes what it has half written.
 _GENTLE_STOPS = ("timeout_seconds", "cancelled")
 _SCRATCH_LOST = "its scratch was dropped too, since that may be built from its own changes to files."
-Listing = tuple[Statuses, bool]  # what a folder holds, and whether it is opaque
+UpperFolder = tuple[Statuses, bool]  # what a folder holds, and whether it is opaque
 
 
-def listing_of(top: Root, folder: str) -> Listing:
+def listing_of(top: Root, folder: str) -> UpperFolder:
     fd = top.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         return statuses_in(fd), is_opaque(fd)
@@ -116,7 +116,7 @@ class Upper:
                     self._changed[path] = node
                     self._replaced.append(path)
 
-    def _list(self, top: Root, folder: str, status: os.stat_result) -> Listing | None:
+    def _list(self, top: Root, folder: str, status: os.stat_result) -> UpperFolder | None:
         """None if it has to be passed over."""
         open_up(self._at(folder), status)
         return listing_of(top, self._place(folder))

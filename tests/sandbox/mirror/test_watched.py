@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import mmap
+import fcntl
 import os
 import random
 import shutil
@@ -12,11 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from agentguard.core.files import View, watch
+from agentguard.core.files import View, drift, inotify
 from agentguard.sandbox.effects.tree import Tree
-from agentguard.sandbox.mirror import watched
 from agentguard.sandbox.mirror.copy import Mirror
 from agentguard.sandbox.mirror.watched import LastSync, WatchedMirror
+from tests.core.files.test_drift import fill_the_queue, mapped
 from tests.sandbox.jobs import make_job
 from tests.support import git, need, populate, repository, snapshot
 
@@ -27,6 +27,12 @@ only_landlock = pytest.mark.parametrize("local_backend", ["landlock"])
 @pytest.fixture(autouse=True)
 def old_files(monkeypatch):
     monkeypatch.setattr("agentguard.sandbox.mirror.copy._COARSEST_CLOCK", 0)
+
+
+@pytest.fixture(autouse=True)
+def files_are_watched_soon(monkeypatch):
+    monkeypatch.setattr(drift, "_COST_OF_FINDING_WRITERS", 0)
+    monkeypatch.setattr(drift, "_COST_OF_A_WATCH", 0)
 
 
 class Lasting:
@@ -55,7 +61,7 @@ def lasting(ws):
 
 @pytest.fixture
 def can_be_watched(lasting):
-    if watch.local_kind(lasting.job.view.workspace.root.fd) in (None, "overlay"):
+    if inotify.local_kind(lasting.job.view.workspace.root.fd) in (None, "overlay"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(
             "needs TMPDIR on a local file system, no overlay"
         )
@@ -69,23 +75,15 @@ def read(monkeypatch):
     return listed
 
 
-@contextlib.contextmanager
-def mapped(path):
-    with open(path, "r+b") as file:
-        data = mmap.mmap(file.fileno(), 0)
-    with data:
-        yield data
-
-
 @pytest.mark.usefixtures("can_be_watched")
 def test_only_the_way_to_a_change_is_read(lasting, ws, read):
-    lasting.sync(3)
+    lasting.sync(4)
     read.clear()
     copy = lasting.sync()
     assert (lasting.mirror.effects(), set(read)) == ({}, {""})
     (ws / "a/c/f").write_text("2")
     assert (snapshot(lasting.sync()), set(read)) == (snapshot(ws), {"", "a", "a/c"})
-    lasting.sync(3)
+    lasting.sync(4)
     read.clear()
     (copy / "b/d/f").unlink()
     assert (list(lasting.mirror.effects()), set(read)) == (["b/d/f"], {"", "b", "b/d"})
@@ -93,15 +91,15 @@ def test_only_the_way_to_a_change_is_read(lasting, ws, read):
 
 @pytest.mark.parametrize("since", ["before the watch", "after it"])
 def test_a_write_through_a_map_that_stays_arrives(lasting, ws, since):
-    lasting.sync(3 if since == "after it" else 1)
+    lasting.sync(4 if since == "after it" else 1)
     with mapped(ws / "a/c/f") as data:
-        lasting.sync(3)
+        lasting.sync(4)
         data[:] = b"2"
         assert (lasting.sync() / "a/c/f").read_text() == "2"
 
 
 def test_a_write_by_a_new_link_elsewhere_is_seen_on_both_sides(lasting, ws, tmp_path):
-    copy = lasting.sync(3)
+    copy = lasting.sync(4)
     for number, path in enumerate([ws / "a/c/f", copy / "b/d/f"]):
         os.link(path, tmp_path / str(number))
         (tmp_path / str(number)).write_text("2")
@@ -109,28 +107,32 @@ def test_a_write_by_a_new_link_elsewhere_is_seen_on_both_sides(lasting, ws, tmp_
     assert snapshot(lasting.sync()) == snapshot(ws)
 
 
-def fill_the_queue(root):
-    for _ in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 4 + 1):
-        os.utime(root / "a")  # an event for its own watch, and one for that of the folder above
-        os.utime(root / "b")
+@pytest.mark.usefixtures("can_be_watched")
+def test_files_get_watches_only_once_reading_them_has_cost_as_much(lasting, read, monkeypatch):
+    monkeypatch.setattr(drift, "_COST_OF_FINDING_WRITERS", 10 * len(FILES))
+    for syncs, passes_over in ((8, False), (6, True)):
+        lasting.sync(syncs)
+        read.clear()
+        lasting.sync()
+        assert ("b/d" not in read) == passes_over
 
 
 @pytest.mark.usefixtures("can_be_watched")
-def test_watches_that_are_lost_again_and_again_are_set_only_later(lasting, ws, read):
-    lasting.sync(3)
-    for _ in range(2):
-        fill_the_queue(ws)
-        lasting.sync()
-    for text, passes_over in (("2", False), ("3", True)):
-        read.clear()
-        (ws / "a/c/f").write_text(text)
-        assert (lasting.sync() / "a/c/f").read_text() == text
-        assert ("b/d" not in read) == passes_over
-        lasting.sync(10)
+def test_no_lease_is_taken_on_the_persons_files(lasting, ws, read, monkeypatch):
+    commands, real = [], fcntl.fcntl
+    monkeypatch.setattr(fcntl, "fcntl", lambda fd, *rest: commands.append(rest[0]) or real(fd, *rest))
+    with open(ws / "a/c/f") as file:
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    assert commands.pop() == fcntl.F_SETLEASE
+    lasting.sync(4)
+    read.clear()
+    lasting.sync()
+    assert read == [""]  # so every file is vouched for
+    assert fcntl.F_SETLEASE not in commands
 
 
 def test_a_change_after_the_queue_is_full_is_seen_on_both_sides(lasting, ws):
-    copy = lasting.sync(3)
+    copy = lasting.sync(4)
     for root, folder in ((ws, "a/c"), (copy, "b/d")):
         fill_the_queue(root)
         (root / folder / "f").write_text("2")
@@ -138,14 +140,13 @@ def test_a_change_after_the_queue_is_full_is_seen_on_both_sides(lasting, ws):
     assert snapshot(lasting.sync()) == snapshot(ws)
 
 
-def test_what_is_beyond_our_share_of_watches_is_read_each_time(lasting, ws, tmp_path, monkeypatch):
-    (tmp_path / "limit").write_text("32")
-    monkeypatch.setattr(watched, "_WATCH_LIMIT", tmp_path / "limit")
+def test_what_is_beyond_our_share_of_watches_is_read_each_time(lasting, ws, monkeypatch):
+    monkeypatch.setattr(inotify, "most_watches", lambda: 40)
     for path in FILES:
-        copy = lasting.sync(3)
+        copy = lasting.sync(4)
         (copy / path).write_text("command")
         assert list(lasting.mirror.effects()) == [path]
-        lasting.sync(3)
+        lasting.sync(4)
         (ws / path).write_text("person")
         assert snapshot(lasting.sync()) == snapshot(ws)
 
@@ -176,9 +177,9 @@ print((lasting.sync() / "a/c/f").read_text(), end="")"""
 
 
 def test_another_process_may_sync_or_remove_the_copy(lasting, ws):
-    lasting.sync(3)
+    lasting.sync(4)
     Mirror(make_job(ws, {"a/c/f": "theirs", "b/new": ""})).sync()
-    assert snapshot(lasting.sync(3)) == snapshot(ws)
+    assert snapshot(lasting.sync(4)) == snapshot(ws)
     shutil.rmtree(lasting.job.folder)
     assert snapshot(lasting.sync()) == snapshot(ws)
 
@@ -254,7 +255,7 @@ def test_any_sequence_ends_as_with_the_full_walk(lasting, ws, tmp_path, seed):
 
 
 def warm(box):
-    for _ in range(4):
+    for _ in range(5):
         box.sh("true")
 
 
