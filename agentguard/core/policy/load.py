@@ -38,8 +38,7 @@ def read_sources(name: str, *, from_base: bool = True) -> list[Source]:
             raise invalid(chain[-1], f'extending "{name}" makes a circle', "remove it from extends.")
         if source.name in found:
             return
-        files = len(chain) + sum(not is_preset(known) for known in found)
-        if files >= MAX_FILES and not is_preset(source.name):
+        if not is_preset(source.name) and len(chain) + sum(not is_preset(it) for it in found) >= MAX_FILES:
             raise invalid(chain[0], f"a policy may be made of at most {MAX_FILES} files", "join some.")
         if not source.name.startswith("policies/commands/"):
             for parent in parse(source).get("extends", ()):

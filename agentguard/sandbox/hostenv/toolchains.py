@@ -115,10 +115,10 @@ def without(paths: Iterable[str], excluded: list[str]) -> Iterator[str]:
     for path in paths:
         if _inside(path, excluded):
             continue
-        if not any(is_within(other, path) for other in excluded):
+        if beneath := [other for other in excluded if is_within(other, path)]:
+            yield from without([os.path.join(path, name) for name in names_in(path)], beneath)
+        else:
             yield path
-            continue
-        yield from without([os.path.join(path, name) for name in names_in(path)], excluded)
 
 
 class _Found:
