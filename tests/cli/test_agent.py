@@ -53,6 +53,7 @@ def test_it_ends_with_the_review_and_a_receipt_that_ignores_the_models_claims(ws
     assert not (ws / "a.txt").exists()
 
 
+@pytest.mark.slow
 def test_a_chat_keeps_its_history(ws):
     with model_server(says("one"), says("two")) as (url, requests):
         assert "| one\n| two\n" in agent(ws, url, typed="first\n\nsecond\n").stdout
@@ -127,6 +128,7 @@ def test_comments_and_rejected_hunks_go_back_to_the_model(project, terminal):
     assert (project / "long.txt").read_text() == "First\n" + "same\n" * 20 + "last\n"
 
 
+@pytest.mark.slow
 def test_a_comment_from_elsewhere_reaches_the_resumed_conversation(ws, guard):
     with model_server(says(None, WRITE), says("done"), says("noted"), says("new")) as (url, requests):
         assert "has no conversation" in agent(ws, url, "--resume").stderr

@@ -175,6 +175,7 @@ def test_a_closed_pipe_ends_quietly():
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("closed", "status"), [(">&-", 0), ("2>&-", 0), ("<&-", 2)])
 def test_a_stream_that_is_closed_from_the_start_is_no_crash(closed, status):
     argv = ["sh", "-c", f'"$@" {closed}', "sh", *AGENTGUARD, "write", "new.txt"]

@@ -42,6 +42,7 @@ def test_a_misspelt_command_gets_a_suggestion():
     """)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [

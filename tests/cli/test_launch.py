@@ -34,6 +34,7 @@ def test_a_broken_policy_is_reported_before_the_client_starts(launch, ws):
     assert (status, output) == (2, "") and "agentguard.toml" in errors
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("ending", "expected"), [("exit 7", 7), ("kill -9 $$", 137)])
 def test_the_status_and_the_output_are_the_clients_and_the_review_follows(launch, guard, ending, expected):
     write(guard, "long.txt", "a line\n" * 20_000)
@@ -85,14 +86,14 @@ def test_under_nohup_a_hang_up_ends_nothing(launch, guard):
     assert status == 0 and "approve --digest" in errors
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("listing", ["{}", "[1]", '{"models": [1]}', '{"models": []}'])
 def test_a_listing_of_another_shape_stops_codex(launch, listing):
     status, _, errors = ended(launch("codex", f"echo '{listing}'"))
     assert status == 1 and "update the client" in errors
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("name", ['a "b"', "it's", "a,b", "a\\b", "ws/tmp", "long" * 30])
 def test_no_temporary_folder_spoils_the_settings_or_puts_them_in_the_workspace(launch, tmp_path, ws, name):
     (tmp_path / name).mkdir()
@@ -111,7 +112,7 @@ def test_variables_that_the_client_adds_load_no_workspace_code_into_the_server(l
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("version", ["3.0.0", "0.9.1", "", "a nightly build", "2.1.358 needs 22.0.0"])
 def test_an_untested_or_unreadable_version_is_refused_with_wrap_as_the_way_forward(launch, version):
     status, output, errors = ended(launch("claude", "echo started", version=version))
@@ -119,11 +120,13 @@ def test_an_untested_or_unreadable_version_is_refused_with_wrap_as_the_way_forwa
     assert "could not be removed" not in errors
 
 
+@pytest.mark.slow
 def test_of_another_minor_version_nothing_is_claimed(launch):
     status, output, errors = ended(launch("opencode", "echo started", version="1.99.0"))
     assert (status, output) == (0, "started\n") and "Yours is 1.99.0, which may have more" in errors
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("version", "words"), [("1.19.5", "run"), ("opencode v2.2.5", "--standalone run")])
 def test_each_major_version_gets_its_own_settings(launch, version, words):
     assert ended(launch("opencode", 'echo "$@"', "--", "run", version=version))[1] == f"{words}\n"
@@ -164,6 +167,7 @@ def test_with_no_policy_it_asks_once_about_dev(at_a_terminal, ws, answer, files)
     assert second.finish() == 0 and "Use dev?" not in second.screen
 
 
+@pytest.mark.slow
 def test_with_a_named_policy_or_no_terminal_it_does_not_ask(at_a_terminal, launch, ws):
     named = at_a_terminal("--policy", "default")
     assert named.finish() == 0 and "Use dev?" not in named.screen
@@ -171,6 +175,7 @@ def test_with_a_named_policy_or_no_terminal_it_does_not_ask(at_a_terminal, launc
     at_a_terminal().wait_for("Use dev?")  # neither counted as an answer
 
 
+@pytest.mark.slow
 def test_beneath_a_projects_policy_it_does_not_ask_and_says_which_one_applies(at_a_terminal, ws):
     populate(ws, {"agentguard.toml": 'extends = ["readonly"]', "sub/a": "a"})
     started = at_a_terminal("-C", ws / "sub")
@@ -178,6 +183,7 @@ def test_beneath_a_projects_policy_it_does_not_ask_and_says_which_one_applies(at
     assert started.finish() == 0 and "Use dev?" not in started.screen
 
 
+@pytest.mark.slow
 def test_the_end_of_input_is_no_answer_and_starts_no_client(at_a_terminal, ws):
     first = at_a_terminal()
     first.answer("Use dev?", "\x04")

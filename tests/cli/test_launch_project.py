@@ -97,7 +97,7 @@ def test_it_cannot_write_a_git_folder_that_lies_elsewhere(shell, ws, tmp_path):
         assert f"own-{number}" in shell(workspace=workspace, via=NO_NAMESPACES).run(line)
 
 
-@pytest.mark.sweep
+@pytest.mark.sweep(1)
 def test_it_cannot_read_hidden_files_or_the_state(shell, ws, state_dir, guard):
     secret = secrets.token_hex(8)
     populate(ws, dict.fromkeys([".env", "a/b/.env", ".ssh/key"], secret) | {"a/b/c": "plain"})
@@ -171,6 +171,7 @@ def test_its_git_takes_no_tracked_folder_for_a_repository(launch, ws, tmp_path):
     assert ended(launch("claude", "git config core.pager", workspace=ws / "sub"))[1] == ""
 
 
+@pytest.mark.slow
 def test_its_git_keeps_the_users_settings_and_adds_no_file_unfiltered(launch, ws):
     repository(ws, {".gitattributes": "a filter=encrypt"})
     git(ws, "config", "filter.encrypt.clean", "rev")
@@ -245,6 +246,7 @@ def test_its_settings_are_absent_up_to_the_top_also_those_that_come_later(shell,
     client.wait_until(listing, "../../a/b/GEMINI.md ../../a/b/later")
 
 
+@pytest.mark.slow
 def test_its_settings_above_the_workspace_are_absent_with_no_repository_too(shell, launch, ws):
     populate(ws, {".opencode/plugin/p.js": "x", "a/b/c": "x"})
     assert shell("opencode", workspace=ws / "a/b").run("find ../.. -type f") == "../../a/b/c"
@@ -260,6 +262,7 @@ def test_a_workspace_inside_the_clients_settings_is_all_that_shows_of_them(shell
     assert client.run("ls -A .. ../.. | xargs; git ls-files; cat a") == "..: fix ../..: worktrees\na\na"
 
 
+@pytest.mark.slow
 def test_a_home_that_is_a_repository_stays_writable_with_its_settings(shell, tmp_path):
     repository(tmp_path / "home", {".gemini/mine": "mine", "code/.gemini/.env": "x", "code/app/a": "a"})
     client = shell("gemini", workspace=tmp_path / "home/code/app")

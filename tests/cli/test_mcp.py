@@ -39,6 +39,7 @@ def test_the_list_says_why_a_tool_is_left_out(cli):
     assert rows["add"].split() == ["add", "custom", "pure", "Add"]
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("form", "key"), [("openai", "parameters"), ("anthropic", "input_schema"), ("mcp", "inputSchema")]
 )
@@ -49,6 +50,7 @@ def test_each_format_is_clean_json_of_the_exposed_tools(cli, form, key):
     assert "read_file" in schemas and "search_web" not in schemas
 
 
+@pytest.mark.slow
 def test_the_server_keeps_its_output_clean_and_ends_with_its_input(cli):
     done = cli("mcp")
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "loading\n")

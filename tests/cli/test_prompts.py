@@ -26,7 +26,7 @@ def pending():
     return [change["path"] for change in plan["changes"]] if plan else []
 
 
-@pytest.mark.sweep(3)
+@pytest.mark.sweep
 @pytest.mark.parametrize("command", [["approve"], ["submit", "Change all"]])
 @pytest.mark.parametrize(("reply", "status", "count"), [("y", 0, 3), ("", 2, 0), ("\x04", 130, 0)])
 def test_the_diff_is_shown_and_only_a_yes_applies_it(
@@ -80,7 +80,7 @@ def test_review_accepts_skips_and_rejects(project, staged, terminal):
     assert "leave the docs" in agentguard("list").stderr
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("replies", "status", "expected"),
     [("na", 0, ["b.txt", "docs/c.md"]), ("yq", 0, ["a.txt"]), ("q", 0, []), ("y\x03", 130, [])],
@@ -110,6 +110,7 @@ def test_review_offers_a_commit_only_with_every_file(project, terminal, replies,
     assert len(applied(project)) == replies[:2].count("y")
 
 
+@pytest.mark.slow
 def test_a_bare_approve_asks_which_of_several_plans(project, terminal):
     agentguard("edit", "a.txt", "one", "changed")
     agentguard("--plan", "default-2", "edit", "b.txt", "bee", "changed")
@@ -121,6 +122,7 @@ def test_a_bare_approve_asks_which_of_several_plans(project, terminal):
     assert applied(project) == ["b.txt"]
 
 
+@pytest.mark.slow
 def test_a_long_diff_is_paged_and_no_color_is_honoured(staged, terminal):
     def shown(rows):
         shell = terminal([*AGENTGUARD, "diff"], rows=rows, PAGER="sed s/^/paged:/", NO_COLOR="1")
@@ -145,6 +147,7 @@ def test_content_that_looks_like_a_header_keeps_the_colour_of_content():
     ]
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("reply", "status"), [("y", 0), ("n", 2)])
 def test_a_question_about_one_call_shows_its_arguments(project, terminal, tmp_path, reply, status):
     (tmp_path / "ask.toml").write_text('extends = ["default"]\n[approvals]\nread = "ask"\n')
@@ -218,6 +221,7 @@ def test_review_goes_hunk_by_hunk_with_back_and_comment_and_no_pager(project, te
     )
 
 
+@pytest.mark.slow
 def test_accepting_all_that_is_left_keeps_a_rejection(project, staged, terminal):
     shell = terminal([*AGENTGUARD, "review"])
     for question, reply in [("(1/", "n"), ("(2/", "r"), ("(3/", "b"), ("(2/", "b"), ("(1/", "a")]:
@@ -227,7 +231,7 @@ def test_accepting_all_that_is_left_keeps_a_rejection(project, staged, terminal)
     assert "b.txt" not in applied(project) and "a.txt" in applied(project)
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["approve", "review"])
 def test_a_diff_that_is_too_long_to_hold_is_shown_whole(project, terminal, command):
     agentguard("write", "long.txt", stdin="line\n" * 260_000 + "the end\n")

@@ -144,6 +144,7 @@ def test_a_call_whose_server_is_killed_is_not_run_again(guard):
         assert "click" not in imports("read a.txt")
 
 
+@pytest.mark.slow
 def test_a_call_that_a_suspended_server_never_took_runs_once(guard):
     with serving() as server:
         server.send_signal(signal.SIGSTOP)

@@ -32,6 +32,7 @@ def test_any_program_sees_the_plan_and_keeps_nothing(project, staged, guard, tmp
     assert subprocess.run(command, shell=True, capture_output=True).stdout == b"one\nCOLOUR=green\noutside"
 
 
+@pytest.mark.sweep(1)
 def test_the_shell_has_a_terminal_of_its_own_with_job_control(project, staged, terminal, guard):
     shell = terminal([*AGENTGUARD, "try"], rows=33, SHELL="/bin/bash")
     shell.wait_for("`exit` leaves")
@@ -93,7 +94,7 @@ def leftovers(guard):
     return list(Path(session_of(guard).plan.folder).glob("try*/*"))
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_try_that_is_killed_leaves_nothing_behind(project, staged, terminal, guard, number):
     shell = terminal([*AGENTGUARD, "try", "touch made; echo st''arted; cat"])
@@ -109,7 +110,7 @@ def test_a_try_that_is_killed_leaves_nothing_behind(project, staged, terminal, g
     assert not leftovers(guard)
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["ctrl-c", "timeout"])
 def test_a_question_about_a_host_ends_with_its_action(project, make_guard, terminal, monkeypatch, ending):
     clear_proxies(monkeypatch)

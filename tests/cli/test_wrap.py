@@ -127,7 +127,7 @@ def test_nothing_is_decided_while_the_client_runs(project, guard, running):
     assert approve(guard).status == "ok" and not (project / "other").exists()
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
 def test_work_outlives_a_kill_of_the_guard(project, guard, running, number):
     client = running()
@@ -154,6 +154,7 @@ def test_a_killed_first_turn_is_found_in_any_plan(project, running, monkeypatch)
     assert "first" in agentguard("status").stdout
 
 
+@pytest.mark.slow
 def test_work_outlives_a_crash_of_the_client(project, guard):
     assert wrap("echo 1 > first; kill -KILL $$").returncode == 137 and changes(guard) == {"first": "add"}
 
@@ -186,6 +187,7 @@ def test_streams_that_do_not_block_lose_nothing(project):
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 def test_a_signal_ends_it_while_nobody_reads(project, guard):
     output, sink = os.pipe()
     argv = [*AGENTGUARD, "wrap", "bash", "-c", "echo 1 > first; yes"]
@@ -293,7 +295,7 @@ def test_a_worktree_that_is_left_behind_does_not_cost_the_commits(project, guard
     assert git(project, "status", "--porcelain") == "" and not (project / ".git/worktrees").exists()
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("tidying", ["git worktree prune", "git reflog expire --expire=now --all"])
 def test_tidying_another_worktree_does_not_cost_the_commits(project, guard, tmp_path, tidying):
     repository(project, {".gitignore": ".env\n"})
@@ -305,7 +307,7 @@ def test_tidying_another_worktree_does_not_cost_the_commits(project, guard, tmp_
     assert snapshot(project / ".git/worktrees") == before
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("ignored", [".env\n", ""])  # a hidden file that is tracked gets a stand-in index
 def test_the_person_can_commit_beside_a_client_that_only_looked(project, guard, running, ignored):
     repository(project, {".gitignore": ignored})
@@ -419,6 +421,7 @@ def test_it_refuses_where_it_cannot_keep_its_word(project, guard, policy, toml, 
     assert (done.returncode, done.stdout) == (2, "") and said in done.stderr
 
 
+@pytest.mark.slow
 def test_a_missing_client_or_program_is_named(project, monkeypatch):
     monkeypatch.setenv("PATH", str(project))
     done = agentguard("wrap", "codex")

@@ -63,6 +63,7 @@ def test_the_defaults_are_the_programs():
     assert policy["limits"].keys() - limits.keys() == {"max_timeout_seconds"}
 
 
+@pytest.mark.slow
 def test_the_clients_settings_start_the_server():
     text = page("connect.md")
     settings = [*map(json.loads, blocks(text, "json")), *map(tomllib.loads, blocks(text, "toml"))]

@@ -203,7 +203,7 @@ async def test_an_answer_works_once_and_only_for_its_own_call(connect, ws, guard
     assert snapshot(ws) == {}
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.slow
 @revisions
 @over_stdio
 async def test_a_client_that_cannot_elicit_gets_the_command_that_approves(connect, ws, mode):
@@ -383,6 +383,7 @@ async def test_an_agents_client_is_known_by_its_name_and_gets_one_copy_that_fits
     assert "more from offset" in page.content[0].text and "left out" not in page.content[0].text
 
 
+@pytest.mark.sweep(1)
 @revisions
 async def test_two_lines_give_the_size_the_flags_and_the_way_to_read_it_all(connect, ws, guard, mode):
     populate(ws, {"old.txt": "a\nb\n"})

@@ -194,6 +194,7 @@ def test_follow_prints_each_new_event_once_across_rotations_and_tears(log, ws, m
             reader.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["verify", "show"])
 def test_a_long_log_shows_progress_at_a_terminal(log, ws, command):
     padding = ["x" * 3500]

@@ -97,6 +97,7 @@ def test_a_change_that_keeps_size_and_mtime_is_captured(guard, ws):
     assert [change.path for change in result.plan.changes] == ["a"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("code", [125, 153, 255])
 def test_the_exit_status_and_both_streams_are_the_commands(guard, code):
     result = sh(guard, f"echo out; echo err >&2; : > made; exit {code}")
@@ -231,6 +232,7 @@ def test_killing_agentguard_leaves_no_process_and_no_change(guard, engine, ws, t
     assert guard.status() is None
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("limit", "script"),
     [

@@ -11,6 +11,7 @@ import pytest
 from agentguard.base.storage import remove_tree
 from tests.support import git, need, populate, repository, snapshot
 
+pytestmark = pytest.mark.sweep(1)
 only_namespaces = pytest.mark.parametrize("local_backend", ["namespaces"])
 
 

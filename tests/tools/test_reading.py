@@ -82,6 +82,7 @@ def test_pages_add_up_to_the_file(guard, ws, monkeypatch, streamed, content, lim
     assert "".join(pages) == content
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("line", [b"x" * 63 + b"\n", b"x" * 64])
 def test_a_page_of_a_huge_file_costs_a_page_of_memory(guard, ws, line):
     with open(ws / "huge", "wb") as file:

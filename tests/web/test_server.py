@@ -194,6 +194,7 @@ def test_a_policy_that_breaks_later_is_said_until_it_is_mended(guard, ws, visit,
     expect(page.locator("#banner")).to_be_empty()
 
 
+@pytest.mark.slow
 def test_a_diff_that_is_too_long_for_the_page_says_so_above_and_where_it_ends(guard, server):
     write(guard, "long.txt", "a line\n" * 400_000)
     wanted = {"plan": "default", "digest": guard.status().digest, "path": "long.txt"}

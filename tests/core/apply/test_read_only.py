@@ -39,7 +39,7 @@ def user(ws, tmp_path):
     return make
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["namespaces", "landlock"])
 def test_a_plan_gives_the_tree_that_its_commands_would_and_undo_takes_it_back(user, ws, tmp_path, backend):
     ws.chmod(0o2755)

@@ -387,6 +387,7 @@ def test_changes_can_be_discarded_in_a_folder_that_has_become_a_link(ws, tmp_pat
     assert guard.call("discard_changes", {"path": "d"}).data["paths"] == ["d/a"]
 
 
+@pytest.mark.slow
 def test_superseded_and_discarded_content_does_not_pile_up(guard, monkeypatch):
     monkeypatch.setattr("agentguard.core.plan.past.KEPT_STEPS", 3)
     for number in range(600):

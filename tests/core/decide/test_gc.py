@@ -39,7 +39,7 @@ def test_a_sparse_file_keeps_its_holes_everywhere(make_guard, ws, tmp_path, stat
     assert max(map(used, (ws, state_dir, tmp_path / "export"))) < MB
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("full", ["ws", "state"])
 def test_a_full_disk_is_named(ws, tmp_path, monkeypatch, full):
     need("unshare", "mount")

@@ -126,6 +126,7 @@ def test_what_a_project_needs_stays_usable(ws, dev, backend):
         assert read_by_a_command(guard, name).strip() == content.strip(), name
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("in_git", ["tracked", "ignored", "untracked"])
 def test_npm_has_the_registry_lines_and_git_never_takes_the_copy(ws, dev, backend, in_git):
@@ -235,6 +236,7 @@ def test_a_readable_folder_hides_them_too(tmp_path, dev):
     assert guard.call("read_file", {"path": "../lib/prod.env"}).error.code == "hidden_path"
 
 
+@pytest.mark.slow
 def test_doctor_and_policy_show_list_what_is_hidden(ws):
     populate(ws, {"prod.env": WORD, ".env": WORD, "a.txt": ""})
 

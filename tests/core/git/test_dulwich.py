@@ -136,6 +136,7 @@ def test_an_index_reads_alike_and_so_does_the_one_we_write(ws, tmp_path, readers
     assert Index(tmp_path / "index", object_format=repo.object_format).has_conflicts()  # checks the checksum
 
 
+@pytest.mark.sweep(2)
 @both_algorithms
 @pytest.mark.parametrize("delta", [None, OFS_DELTA, REF_DELTA], ids=["loose", "offset deltas", "id deltas"])
 def test_every_object_reads_alike(ws, readers, delta):

@@ -157,7 +157,7 @@ def test_unsigned_commits_and_tags_are_said(agent, ws):
     assert "commits are not signed" in agent.guard.diff() and "tag v1 is not signed" in agent.guard.diff()
 
 
-@pytest.mark.sweep
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize(
     ("script", "reason"),
     [

@@ -7,7 +7,7 @@ from tests.support import git, populate
 HIDE = "echo smuggled > x.txt; git add x.txt"
 
 
-@pytest.mark.sweep
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize(
     ("script", "line"),
     [
@@ -35,7 +35,7 @@ def test_content_that_no_file_holds_is_shown(agent, script, line):
     assert "\n+smuggled\n" in review
 
 
-@pytest.mark.sweep
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize(
     ("script", "lines"),
     [

@@ -10,7 +10,7 @@ import pytest
 from tests.core.git.conftest import FILES, POLICY, Agent, use_lfs
 from tests.support import git, populate, repository
 
-pytestmark = pytest.mark.sweep(2)
+pytestmark = [pytest.mark.sweep(2), pytest.mark.sweep(1)]
 both_sandboxes = pytest.mark.parametrize("backend", ["auto", "landlock"])
 
 
@@ -112,7 +112,7 @@ def test_the_person_finishes_what_stopped(diverged, ws, setting, command):
     assert git(ws, "status", "--porcelain") == ""
 
 
-@pytest.mark.sweep
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("script", "reason"),
     [

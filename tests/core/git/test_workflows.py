@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import git, populate, snapshot
 
-pytestmark = pytest.mark.sweep(2)
+pytestmark = [pytest.mark.sweep(2), pytest.mark.sweep(1)]
 every_layout = pytest.mark.parametrize("layout", ["plain", "worktree", "submodule", "packed", "sha256"])
 both_sandboxes = pytest.mark.parametrize("backend", ["auto", "landlock"])
 
@@ -18,6 +18,7 @@ def assert_sound(root, status=""):
     assert git(root, "show", "HEAD:.env") == (root / ".env").read_text()
 
 
+@pytest.mark.sweep(2)
 @every_layout
 @both_sandboxes
 def test_a_commit_waits_in_the_plan_applies_and_is_undone(agent, ws, tmp_path):

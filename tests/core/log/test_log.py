@@ -163,6 +163,7 @@ def test_a_write_that_the_kernel_cuts_short_is_taken_back(log):
     assert log.append("later")["seq"] == intact(log.folder).events == 2
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("persistent", [False, True])
 def test_failing_each_io_call_in_turn_leaves_a_log_that_verifies(tmp_path, monkeypatch, persistent):
     monkeypatch.setattr("agentguard.core.log.append.ROTATE_AT", 400)

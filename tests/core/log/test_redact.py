@@ -120,7 +120,7 @@ def test_hashes_paths_templates_and_code_are_not_secrets(text):
     assert not looks_secret(text)
 
 
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     "unit",
     [

@@ -190,6 +190,7 @@ def test_gc_needs_no_policy_and_no_tool_reaches_it(make_guard, guard):
     assert guard.call("gc").error.code == "unknown_tool"
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("runs_gc", [False, True])
 def test_a_no_finds_the_content_that_it_puts_back(make_guard, monkeypatch, ws, runs_gc):
     """While the person is asked, only an earlier step names it, and it is too large to be kept for that."""

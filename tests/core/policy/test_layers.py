@@ -62,7 +62,6 @@ def test_with_no_trust(project, tmp_path, folder, policy):
         assert guard.status() is None
 
 
-@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("folder", "argv", "variables"),
     [
@@ -191,6 +190,7 @@ def test_the_first_trust_shows_what_goes_beyond_default(ws):
     assert [word for word in ("approvals.read", "/mine", "terraform", "jobs") if word in shown] == []
 
 
+@pytest.mark.slow
 def test_worktrees_share_trust_in_the_same_content(ws, tmp_path):
     repository(ws, {"agentguard.toml": POLICY})
     one, two, clone = (tmp_path / name for name in ("one", "two", "clone"))
@@ -206,6 +206,7 @@ def test_worktrees_share_trust_in_the_same_content(ws, tmp_path):
     assert not is_trusted(two)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("claim", ["to be its worktree", "to have it as a worktree"])
 def test_an_archive_cannot_claim_another_folders_trust(ws, tmp_path, claim):
     repository(ws, {"agentguard.toml": POLICY})

@@ -121,6 +121,7 @@ wrapper = false
 """
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("toml", ["", LOOSENING])
 @pytest.mark.parametrize(
     "command",

@@ -42,6 +42,7 @@ def pasted(hint, ws):
     return Guard(ws, policy=str(ws.parent / "pasted.toml"))
 
 
+@pytest.mark.sweep(12)
 @pytest.mark.parametrize("command", REFUSED)
 def test_the_operators_lines_lift_the_refusal(guard, project, ws, command):
     hint = guard.check(command).error.hint
@@ -61,6 +62,7 @@ def test_a_refusal_names_dev_just_when_dev_would_allow_it(guard, make_guard, pro
     assert "--policy dev" not in make_guard('[commands.tar]\ndecision = "deny"').check("tar xf a").error.hint
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("command", "changed"),
     [

@@ -3,8 +3,11 @@
 import shutil
 import subprocess
 
+import pytest
+
 from tests.support import git, populate, repository, snapshot
 
+pytestmark = pytest.mark.sweep
 BUILD = '[paths]\nscratch = ["build/"]'
 
 

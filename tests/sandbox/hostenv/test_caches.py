@@ -130,6 +130,7 @@ def test_pre_commits_hooks_run_from_its_store(box, home, ws, tmp_path):
     assert git(ws, "log", "--format=%s") == "accepted\nstart\n"
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("place", ["ws/.venv", "home/tools"])
 def test_a_hook_starts_pre_commit_from_a_venv_that_is_not_on_the_path(box, home, ws, tmp_path, place):
     repository(ws, {".pre-commit-config.yaml": "", ".gitignore": ".venv"})

@@ -82,6 +82,7 @@ def test_commands_read_and_cannot_write(make_box, lib):
     assert (snapshot(lib), box.changes()) == (before, {})
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["notes.own", "src/keys/a", "top"])
 def test_hidden_patterns_apply_to_tools_and_commands(make_box, lib, name):
     populate(lib, {name: DECOY})
@@ -149,6 +150,7 @@ def test_a_folder_above_shows_the_plan_and_never_the_state(make_box, ws, tmp_pat
     assert box.changes() == {"a": "modify", "b": "add"}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("linked", [False, True])
 def test_a_package_of_a_monorepo_reads_its_siblings(make_box, ws, lib, tmp_path, linked):
     if linked:

@@ -275,6 +275,7 @@ def test_merging_follows_no_link_and_is_stopped_by_no_mode(plan, tmp_path, first
     assert found == "0-folder 0-link 2-folder 2-link it\n"
 
 
+@pytest.mark.slow
 @only_namespaces
 def test_each_command_finds_the_newest_download_that_it_may_however_many_were_approved(plan):
     own, other = plan("own"), plan("other")
@@ -416,6 +417,7 @@ def test_a_privileged_job_finds_nothing_that_a_later_command_leaves(plan, ws, ki
     assert own.finish(job) == found
 
 
+@pytest.mark.slow
 @only_namespaces
 def test_a_job_keeps_finding_downloads_while_more_are_approved(plan):
     own = plan()

@@ -97,6 +97,7 @@ def test_git_waits_for_no_pager_or_editor(box, ws):
     assert "empty commit message" in box.sh("git commit --allow-empty 2>&1 || true", timeout_seconds=20)
 
 
+@pytest.mark.sweep(1)
 def test_a_timeout_asks_then_kills_every_descendant_and_keeps_the_output(box, mark):
     script = f"""echo partial; echo x > dropped
 (trap '' TERM; exec setsid sleep {mark}) &
@@ -144,6 +145,7 @@ def test_a_redirection_from_a_fifo_does_not_hang(box):
     assert (result.data["timed_out"], result.data["stdout"]) == (False, "read\n")
 
 
+@pytest.mark.slow
 def test_killing_agentguard_leaves_no_process_and_no_change(ws, tmp_path, local_backend, mark):
     repository(ws, {"a": "old"})
     before = snapshot(ws)
@@ -177,6 +179,7 @@ def test_the_launcher_outlives_the_thread_that_started_it_and_is_replaced_if_kil
     assert box.sh("echo again") == "again\n"
 
 
+@pytest.mark.sweep(1)
 def test_many_commands_leave_nothing_behind(box, state_dir):
     def held():
         return psutil.Process().num_fds(), len(psutil.Process().children()), threading.active_count()

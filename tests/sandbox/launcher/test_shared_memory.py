@@ -41,6 +41,7 @@ def decoy():
         yield Path(file.name)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_process_pools_work(box, ws, method):
     populate(ws, {"pool.py": POOL})
@@ -103,6 +104,7 @@ def test_a_literal_tmp_fails_with_a_hint_that_says_why(box, command):
     assert "use $TMPDIR. /tmp holds other programs' files" in result.output
 
 
+@pytest.mark.sweep(1)
 def test_a_command_that_is_told_to_stop_can_still_remove_its_files(box):
     source = """import os, signal, time
 signal.signal(signal.SIGTERM, lambda *_: (os.unlink("partial"), print("tidied", flush=True), os._exit(1)))

@@ -48,7 +48,6 @@ def test_too_much_memory_is_stopped_but_pages_that_forks_share_count_once(make_b
     assert (shared.data["stopped"], shared.data["stdout"]) == (None, "5\n")
 
 
-@pytest.mark.sweep
 @pytest.mark.parametrize(
     "script",
     [

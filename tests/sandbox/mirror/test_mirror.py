@@ -130,6 +130,7 @@ def test_links_and_fifos_that_a_command_left_are_never_entered(ws, tmp_path):
     assert snapshot(tmp_path / "decoy") == before
 
 
+@pytest.mark.sweep(1)
 def test_mode_000_is_captured_and_then_undone(ws, request, tmp_path):
     if os.geteuid() == 0:  # modes do not stop root, so run it again as someone they do stop
         need("unshare")
@@ -247,6 +248,7 @@ def test_a_linked_worktrees_git_folder_is_copied_too(tmp_path):
     assert list(mirror.effects()) == [str(tmp_path / "main/.git/refs/heads/new")]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount a disk's image")
 def test_the_first_copy_shares_blocks_where_the_file_system_can(tmp_path):
     need("mkfs.xfs", "unshare")

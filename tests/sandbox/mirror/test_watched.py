@@ -151,6 +151,7 @@ def test_what_is_beyond_our_share_of_watches_is_read_each_time(lasting, ws, monk
         assert snapshot(lasting.sync()) == snapshot(ws)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("first", "then"),
     [
@@ -226,6 +227,7 @@ def change(root, outside, seed):
         choose(acts)()
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("seed", [0, 1, 2, 16])
 @pytest.mark.usefixtures("can_be_watched")
 def test_any_sequence_ends_as_with_the_full_walk(lasting, ws, tmp_path, seed):

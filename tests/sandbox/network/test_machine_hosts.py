@@ -116,6 +116,7 @@ def test_the_machines_wildcard_leads_the_relay_to_no_inner_address(ws, team, mon
     assert model.connections == 1
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("toml", [LISTING, 'approvals.network = "deny"'])
 def test_a_host_that_the_machine_closes_is_refused_in_its_name(wrap, team, toml):
     with web_server({"/": b"page"}) as site:
@@ -139,6 +140,7 @@ def test_the_machine_turns_model_tools_off_in_its_name(wrap, team):
     assert model.connections == 1 and str(team) in done.stdout and str(team) in done.stderr
 
 
+@pytest.mark.slow
 def test_a_stop_at_the_machines_limit_names_it(wrap, team):
     team.write_text("limits.disk_mb = 1")
     fill = "for n in $(seq 500); do head -c 900K /dev/zero >$n; done; sleep 20"

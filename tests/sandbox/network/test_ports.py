@@ -116,6 +116,7 @@ def test_a_command_keeps_the_hosts_ports_when_the_job_that_it_joined_ends(make_g
         assert command.result().data["stdout"] == "ended\n"
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("event", ["discard", "rewind", "reject", "apply under a job"])
 def test_the_review_names_a_reached_port_until_a_person_has_applied_all_that_came_of_it(make_guard, event):
     need("curl")
@@ -143,6 +144,7 @@ def test_a_backend_that_cannot_carry_ports_says_so(make_guard):
     assert "does not carry network.host_ports" in result.output
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
 def test_the_person_opens_the_plans_app_on_a_published_port(guard, ws, monkeypatch, address):
     clear_proxies(monkeypatch)

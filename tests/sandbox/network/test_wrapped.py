@@ -68,6 +68,7 @@ def test_only_inference_passes_and_with_the_persons_key(wrap, ws, guard):
         assert "POST /v1/files" in told and "web_fetch_20250910" in told
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("network", "passed"), [("ask", 2), ("allow", 2), ("deny", 1)])
 def test_model_tools_open_no_upload_and_yield_to_a_denied_network(wrap, network, passed):
     with web_server() as model:
@@ -98,6 +99,7 @@ def test_a_host_that_does_not_resolve_is_not_said_to_be_unlisted():
     assert "does not resolve" in note and "network.allow" not in note
 
 
+@pytest.mark.slow
 def test_a_chunked_body_arrives_whole(wrap):
     body = json.dumps({"text": "x" * 300_000})
     make = """python3 -c 'import json; print(json.dumps({"text": "x" * 300_000}), end="")'"""
@@ -106,6 +108,7 @@ def test_a_chunked_body_arrives_whole(wrap):
     assert done.stdout == body
 
 
+@pytest.mark.slow
 def test_many_refusals_make_a_short_note(wrap, guard):
     done = wrap("curl -s $ANTHROPIC_BASE_URL/v1/{a,a,b,c,d,e,f,g}", "http://127.0.0.1:1")
     assert done.stderr.count("Refused") == 6 and len(logged(guard, "model_request")) == 8
@@ -143,6 +146,7 @@ print(events.readline(), events.will_close)
 """
 
 
+@pytest.mark.slow
 def test_an_answer_is_streamed_and_says_that_its_connection_closes(wrap):
     def answer():
         with server.accept()[0] as connection:
@@ -199,7 +203,7 @@ def test_an_https_server_must_prove_who_it_is_before_it_gets_the_key(wrap, tmp_p
     assert model.requests[0][1]["x-api-key"] == KEY
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     "url", ["ftp://model", "http://me:pass-word@model", "http://model/?a", "http://[", "model"]
 )

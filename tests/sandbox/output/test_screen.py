@@ -99,7 +99,7 @@ def test_bars_are_redrawn_in_place_after_the_middle_was_cut():
     assert b"[... %d bytes left out ...]" % (500_200 - 600) in shown
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "unit", [b"\x1b[mx" * 99, b"\x1b[999999Cx", b"x" * 999 + b"\n\x1b[999A", b"\x1b]0;" + b"x" * 999]
 )
@@ -185,6 +185,7 @@ def test_coloured_output_names_the_workspace_and_not_its_mirror(box, ws):
     assert f">\n{ws}\n<" in result.output and "overwrote" not in result.output
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("form", ["{0}\x1b[31m{1}", "{0}x\b{1}", "{0}{1}\rok", "{0}{1}\x1b[20D\x1b[K"])
 @pytest.mark.parametrize("secret", [TOKEN, "k9Xw2" * 8], ids=["format", "known"])
 def test_a_secret_that_cleaning_joins_or_breaks_is_masked(make_box, ws, form, secret):
