@@ -7,7 +7,6 @@ import msgspec
 from msgspec.structs import replace
 
 from agentguard.core.policy import stricter
-from agentguard.core.policy.hosts import shared
 from agentguard.core.policy.load import BASE, merge, read_sources, settings_in
 from agentguard.core.policy.model import Machine, Policy, Source
 from agentguard.core.policy.schema import invalid
@@ -124,4 +123,4 @@ def permitted_hosts(policy: Policy, hosts: tuple[str, ...]) -> tuple[str, ...]:
     machine = policy.machine
     if machine is None or "network.allow" not in machine.keys:
         return hosts
-    return shared(hosts, machine.policy.network.allow)
+    return stricter.hosts(hosts, machine.policy.network.allow)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from agentguard.base.storage import is_within
-from agentguard.core.policy import hosts
 from agentguard.core.policy.model import Limits, Policy, Table, Verdict
 
 _VERDICTS = ("allow", "plan", "ask", "deny")
@@ -44,6 +43,12 @@ def _folders_within(ours: tuple[str, ...], theirs: tuple[str, ...]) -> tuple[str
     return tuple(filter(is_listed, ours))
 
 
+def hosts(ours: tuple[str, ...], theirs: tuple[str, ...]) -> tuple[str, ...]:
+    from agentguard.core.policy.hosts import shared  # late: `ipaddress` would slow every shell call
+
+    return shared(ours, theirs)
+
+
 # Path rules are not here, since layers.py keeps each policy's list apart.
 BY_KEY: dict[str, Callable[[Any, Any], Any]] = {
     **{f"approvals.{key}": verdict for key in Policy().approvals.__struct_fields__},
@@ -53,7 +58,7 @@ BY_KEY: dict[str, Callable[[Any, Any], Any]] = {
     "effects.max_files_deleted": min,
     "effects.max_bytes_written": min,
     "undo.keep": max,
-    "network.allow": hosts.shared,
+    "network.allow": hosts,
     "network.host_ports": _common,
     "network.model_tools": min,
     "sandbox.read": _folders_within,
