@@ -17,7 +17,7 @@ from agentguard.sandbox.effects import capture
 from agentguard.sandbox.effects.mtimes import fresh_mtime, is_git_data, looks_built
 from agentguard.sandbox.effects.tree import Statuses, Tree, place, roots, statuses
 from agentguard.sandbox.mirror.index import VERSION, Copied, Index, digest, signature, stamp
-from agentguard.sandbox.protocol import Effect, Job, Outcome
+from agentguard.sandbox.protocol import Job, Outcome
 
 _COARSEST_CLOCK = 2 * 10**9
 _TYPE_BITS = 0o170000
@@ -116,10 +116,6 @@ class Mirror:
             os.replace(f"{index}.old", index)
         else:
             self._index.save(index)
-
-    def effects(self) -> dict[str, Effect]:
-        """What changed since `sync`. Raises `Denied` when that is more than `limits.disk_mb`."""
-        return self._capture()[0]
 
     def finish(self, outcome: Outcome) -> Outcome:
         """`outcome` with the command's effects. One that was stopped has none."""
@@ -317,17 +313,25 @@ class Mirror:
             else:
                 self._index.unbundle(folder)
             for name, now in present.items():
-                path, node = join(folder, name), node_of(now)
-                if is_dir(node):
-                    node = Node("dir", node.mode & FOLDER_BITS, node.size, mtime_ns=0)
-                listed = capture.Listed(node, signature(now))
-                record = self._index.records.get(path)
-                intact_file = record and record.copy == listed.signature and not is_dir(node)
-                if intact_file or not self._job.is_scratch(path, is_dir(node)):
-                    yield path, listed
-                    # The guard refuses a faulty path, with all beneath it.
-                    if is_dir(node) and not path_fault(path) and not self._copy_is_still(path):
-                        pending.append((path, now))
+                path, listed = join(folder, name), _listed(now)
+                if self._is_commands_scratch(path, listed):
+                    continue
+                yield path, listed
+                # The guard refuses a faulty path, with all beneath it.
+                if is_dir(listed.node) and not path_fault(path) and not self._copy_is_still(path):
+                    pending.append((path, now))
+
+    def _is_commands_scratch(self, path: str, listed: capture.Listed) -> bool:
+        record = self._index.records.get(path)
+        is_as_synced = record and record.copy == listed.signature and not is_dir(listed.node)
+        return not is_as_synced and self._job.is_scratch(path, is_dir(listed.node))
+
+
+def _listed(now: os.stat_result) -> capture.Listed:
+    node = node_of(now)
+    if is_dir(node):
+        node = Node(type="dir", mode=node.mode & FOLDER_BITS, size=node.size, mtime_ns=0)
+    return capture.Listed(node, signature(now))
 
 
 def _on_disk(job: Job, folder: str) -> Statuses:

@@ -50,16 +50,23 @@ class Repointing:
     def rewrites(self, folder: str, kinds: Mapping[str, Type]) -> dict[str, bytes]:
         if Area.of(folder) is Area.GIT:
             return self._git_rewrites(f"{folder}/config") if folder in self._mirror.places else {}
-        found, in_venv = {}, _VENV_FOLDER.search(folder)
+        holds_scripts = _VENV_FOLDER.search(folder) or folder == _HOOKS
+        found: dict[str, bytes] = {}
         for name, kind in kinds.items():
-            if kind == "link" or (kind == "file" and (in_venv or name == ".git" or folder == _HOOKS)):
-                path = join(folder, name)
+            if kind == "link" or (kind == "file" and (holds_scripts or name == ".git")):
                 with suppress(OSError):
-                    if (kind == "link" or self._names_workspace(path)) and self._job.view.stat(path):
-                        old = self._content(path, kind)
-                        if (new := self._rewritten(path, kind, old)) != old:
-                            found[path] = os.fsencode(new)
+                    found |= self._rewrite_of(join(folder, name), kind)
         return found
+
+    def _rewrite_of(self, path: str, kind: Type) -> dict[str, bytes]:
+        """Empty if it can stay as it is."""
+        if kind == "file" and not self._names_workspace(path):
+            return {}
+        if self._job.view.stat(path) is None:
+            return {}
+        old = self._content(path, kind)
+        new = self._rewritten(path, kind, old)
+        return {} if new == old else {path: os.fsencode(new)}
 
     def restored(self, outcome: Outcome) -> Outcome:
         """Nothing that reaches the plan may point into the state folder."""

@@ -117,12 +117,9 @@ class Layers:
         return last_build(job)
 
     def _can_build_on_last(self, stamp: bytes, ingredients: _Ingredients) -> bool:
+        last = self._ingredients
         are_as_we_left_them = bool(stamp and self._source) and stamp == self._stamp
-        return (
-            are_as_we_left_them
-            and self._ingredients is not None
-            and self._ingredients.differs_only_in_plan(ingredients)
-        )
+        return are_as_we_left_them and last is not None and last.differs_only_in_plan(ingredients)
 
     def _prune(self, job: Job) -> None:
         with self._changing():

@@ -80,41 +80,54 @@ class Upper:
 
     def _scan(self, root: str) -> Iterator[int]:
         """Yields each size that counts. Changes nothing that lasts, so writing too much leaves no trace."""
-        view, top = self._job.view, Root(self._base)
+        top = Root(self._base)
         pending = [(root, os.lstat(self._at(root)), False)]
         while pending:
-            folder, status, opaque = pending.pop()
-            if (listing := self._list(top, folder, status)) is None:
+            folder, status, is_in_opaque = pending.pop()
+            listing = self._list(top, folder, status)
+            if listing is None:
                 continue
             names, is_marked = listing
-            opaque = opaque or (folder != root and is_marked)
+            opaque = is_in_opaque or (folder != root and is_marked)
             if opaque:
-                self._replaced.append(folder)
-            if opaque and is_dir(view.stat(folder)):
-                for name in view.names(folder).keys() - set(names):
-                    self._delete(join(folder, name))
+                self._note_replaced(folder, names)
             for name, status in names.items():
                 path = join(folder, name)
-                if path_fault(path):  # it is not entered: the guard refuses it by its name, and says why
-                    self._gone.append(path)
-                    continue
-                node = node_of(status)
-                if is_whiteout(status):
-                    self._delete(path)
-                elif self._scratch.covers(path, is_dir(node)):
-                    self._scratch_written.append((path, opaque))
-                elif node.type == "other":
-                    self._changed[path] = node
-                    self._delete(path)
-                elif node.type == "dir":
+                node = self._note(path, status, is_in_opaque=opaque)
+                if is_dir(node):
                     yield 0
                     pending.append((path, status, opaque))
-                    if not self._is_copy(path, node.mode):
-                        self._changed[path] = node
-                else:
+                elif node:
                     yield node.size
-                    self._changed[path] = node
-                    self._replaced.append(path)
+
+    def _note_replaced(self, folder: str, kept: Statuses) -> None:
+        """An opaque folder hides all that the view had in it."""
+        self._replaced.append(folder)
+        if is_dir(self._job.view.stat(folder)):
+            for name in self._job.view.names(folder).keys() - kept.keys():
+                self._delete(join(folder, name))
+
+    def _note(self, path: str, status: os.stat_result, *, is_in_opaque: bool) -> Node | None:
+        """Note what became of a path. Returns its node, if the plan could take it."""
+        node = node_of(status)
+        if path_fault(path):  # it is not entered: the guard refuses it by its name, and says why
+            self._gone.append(path)
+        elif is_whiteout(status):
+            self._delete(path)
+        elif self._scratch.covers(path, is_dir(node)):
+            self._scratch_written.append((path, is_in_opaque))
+        elif node.type == "other":
+            self._changed[path] = node
+            self._delete(path)
+        elif node.type == "dir":
+            if not self._is_copy(path, node.mode):
+                self._changed[path] = node
+            return node
+        else:
+            self._changed[path] = node
+            self._replaced.append(path)
+            return node
+        return None
 
     def _list(self, top: Root, folder: str, status: os.stat_result) -> UpperFolder | None:
         """None if it has to be passed over."""

@@ -43,7 +43,7 @@ def test_the_copy_is_the_view_with_its_mtimes_and_shares_no_inode(ws):
     }
     assert (copy / "d/\udcff\n").stat().st_mtime_ns == 1_000_000_123
     assert (copy / "d/\udcff\n").stat().st_nlink == 1
-    assert mirror.effects() == {}
+    assert mirror.finish(DONE).effects == {}
 
 
 def test_a_second_sync_rewrites_only_what_differs(ws):
@@ -71,7 +71,7 @@ def test_an_unchanged_folder_is_not_compared_file_by_file(ws, monkeypatch):
     mirror, copy = synced(ws, {"busy/c": "2"})
     assert compared == ["busy/c"]
     (copy / "still/a").unlink()
-    assert mirror.effects() == {"still/a": Effect(None)}
+    assert mirror.finish(DONE).effects == {"still/a": Effect(None)}
     assert set(mirror.records) == {"still", "still/a", "still/b", "busy", "busy/c"}
 
 
@@ -100,7 +100,7 @@ def test_a_change_that_keeps_size_and_mtime_is_an_effect(ws):
     was = (copy / "a").stat()
     (copy / "a").write_text("2")
     os.utime(copy / "a", ns=(was.st_atime_ns, was.st_mtime_ns))
-    assert list(mirror.effects()) == ["a"]
+    assert list(mirror.finish(DONE).effects) == ["a"]
 
 
 def test_swapped_folders_are_effects(ws):
@@ -108,7 +108,7 @@ def test_swapped_folders_are_effects(ws):
     mirror, copy = synced(ws)
     for source, target in ("ac", "ba", "cb"):
         os.rename(copy / source, copy / target)
-    assert set(mirror.effects()) == {"a/f", "b/f"}
+    assert set(mirror.finish(DONE).effects) == {"a/f", "b/f"}
 
 
 def test_links_and_fifos_that_a_command_left_are_never_entered(ws, tmp_path):
@@ -141,7 +141,10 @@ def test_mode_000_is_captured_and_then_undone(ws, request, tmp_path):
     (copy / "d/f").write_text("2")
     for path in ("d/f", "d", ""):
         (copy / path).chmod(0)
-    assert {path: effect.entry.mode for path, effect in mirror.effects().items()} == {"d": 0, "d/f": 0}
+    assert {path: effect.entry.mode for path, effect in mirror.finish(DONE).effects.items()} == {
+        "d": 0,
+        "d/f": 0,
+    }
     assert snapshot(synced(ws)[1]) == snapshot(ws)
 
 
@@ -149,14 +152,14 @@ def test_a_removed_folder_is_one_effect(ws):
     populate(ws, {"d/e/f": "1"})
     mirror, copy = synced(ws)
     shutil.rmtree(copy / "d")
-    assert mirror.effects() == {"d": Effect(None)}
+    assert mirror.finish(DONE).effects == {"d": Effect(None)}
 
 
 def test_scratch_stays_and_is_no_effect(ws):
     populate(ws, {"build/mine": "person"})
     mirror, copy = synced(ws)
     populate(copy, {"build/mine": "command", "build/new": "command", "stray": "command"})
-    assert list(mirror.effects()) == ["stray"]
+    assert list(mirror.finish(DONE).effects) == ["stray"]
     copy = synced(ws)[1]
     assert [(copy / path).read_text() for path in ("build/mine", "build/new")] == ["command"] * 2
     assert not (copy / "stray").exists()
@@ -180,7 +183,7 @@ def test_a_discarded_edit_leaves_builds_out_of_date(ws):
     os.utime(ws / "a.c", (1000, 1000))
     mirror, copy = synced(ws, {"a.c": "new"})
     populate(copy, {"build/a.o": "from new"})
-    mirror.effects()
+    mirror.finish(DONE)
     copy = synced(ws)[1]
     assert (copy / "a.c").stat().st_mtime_ns > (copy / "build/a.o").stat().st_mtime_ns
 
@@ -195,14 +198,14 @@ def test_the_persons_builds_are_older_than_staged_edits(ws):
     mirror = Mirror(job)
     mirror.sync()
     assert os.stat(mirror.locate("a.c")).st_mtime_ns > later
-    assert mirror.effects() == {}
+    assert mirror.finish(DONE).effects == {}
 
 
 def test_a_file_that_the_plan_took_keeps_its_mtime(ws):
     mirror, copy = synced(ws)
     populate(copy, {"made": "by a command"})
     (copy / "made").chmod(0o644)
-    mtime = mirror.effects()["made"].mtime_ns
+    mtime = mirror.finish(DONE).effects["made"].mtime_ns
     assert (synced(ws, {"made": "by a command"})[1] / "made").stat().st_mtime_ns == mtime
 
 
@@ -212,7 +215,7 @@ def test_a_rewrite_is_no_effect_until_a_command_changes_it(ws):
     assert (copy / "a").read_text() == "moved"
     os.utime(copy / "a")
     (copy / "b").write_text("changed")
-    assert list(mirror.effects()) == ["b"]
+    assert list(mirror.finish(DONE).effects) == ["b"]
     assert snapshot(synced(ws)[1]) == snapshot(ws)
 
 
@@ -245,7 +248,7 @@ def test_a_linked_worktrees_git_folder_is_copied_too(tmp_path):
     git(tmp_path / "main", "worktree", "add", "-q", str(tmp_path / "linked"))
     mirror, _ = synced(tmp_path / "linked")
     populate(mirror.git_path, {"refs/heads/new": "x"})
-    assert list(mirror.effects()) == [str(tmp_path / "main/.git/refs/heads/new")]
+    assert list(mirror.finish(DONE).effects) == [str(tmp_path / "main/.git/refs/heads/new")]
 
 
 @pytest.mark.slow

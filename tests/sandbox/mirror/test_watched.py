@@ -18,6 +18,7 @@ from agentguard.sandbox.mirror.copy import Mirror
 from agentguard.sandbox.mirror.watched import LastSync, WatchedMirror
 from tests.core.files.test_drift import fill_the_queue, mapped
 from tests.sandbox.jobs import make_job
+from tests.sandbox.mirror.test_mirror import DONE
 from tests.support import git, need, populate, repository, snapshot
 
 FILES = {f"{top}/{inner}/{name}": "1" for top in "ab" for inner in "cd" for name in "fg"}
@@ -80,13 +81,13 @@ def test_only_the_way_to_a_change_is_read(lasting, ws, read):
     lasting.sync(4)
     read.clear()
     copy = lasting.sync()
-    assert (lasting.mirror.effects(), set(read)) == ({}, {""})
+    assert (lasting.mirror.finish(DONE).effects, set(read)) == ({}, {""})
     (ws / "a/c/f").write_text("2")
     assert (snapshot(lasting.sync()), set(read)) == (snapshot(ws), {"", "a", "a/c"})
     lasting.sync(4)
     read.clear()
     (copy / "b/d/f").unlink()
-    assert (list(lasting.mirror.effects()), set(read)) == (["b/d/f"], {"", "b", "b/d"})
+    assert (list(lasting.mirror.finish(DONE).effects), set(read)) == (["b/d/f"], {"", "b", "b/d"})
 
 
 @pytest.mark.parametrize("since", ["before the watch", "after it"])
@@ -103,7 +104,7 @@ def test_a_write_by_a_new_link_elsewhere_is_seen_on_both_sides(lasting, ws, tmp_
     for number, path in enumerate([ws / "a/c/f", copy / "b/d/f"]):
         os.link(path, tmp_path / str(number))
         (tmp_path / str(number)).write_text("2")
-    assert list(lasting.mirror.effects()) == ["b/d/f"]
+    assert list(lasting.mirror.finish(DONE).effects) == ["b/d/f"]
     assert snapshot(lasting.sync()) == snapshot(ws)
 
 
@@ -136,7 +137,7 @@ def test_a_change_after_the_queue_is_full_is_seen_on_both_sides(lasting, ws):
     for root, folder in ((ws, "a/c"), (copy, "b/d")):
         fill_the_queue(root)
         (root / folder / "f").write_text("2")
-    assert list(lasting.mirror.effects()) == ["b/d/f"]
+    assert list(lasting.mirror.finish(DONE).effects) == ["b/d/f"]
     assert snapshot(lasting.sync()) == snapshot(ws)
 
 
@@ -145,7 +146,7 @@ def test_what_is_beyond_our_share_of_watches_is_read_each_time(lasting, ws, monk
     for path in FILES:
         copy = lasting.sync(4)
         (copy / path).write_text("command")
-        assert list(lasting.mirror.effects()) == [path]
+        assert list(lasting.mirror.finish(DONE).effects) == [path]
         lasting.sync(4)
         (ws / path).write_text("person")
         assert snapshot(lasting.sync()) == snapshot(ws)
@@ -250,7 +251,8 @@ def test_any_sequence_ends_as_with_the_full_walk(lasting, ws, tmp_path, seed):
             for copy in copies:
                 change(copy, tmp_path / "outside", command)
         ours, theirs = (
-            {path: it.entry for path, it in each.effects().items()} for each in (lasting.mirror, full)
+            {path: it.entry for path, it in each.finish(DONE).effects.items()}
+            for each in (lasting.mirror, full)
         )
         assert ours == theirs
     assert passed_over > 5
