@@ -85,7 +85,7 @@ def true_under_landlock(stage: Stage, files: int, *, after_edit: bool) -> dict[s
         guard = capturing(stage.guard(projects.shared_tree(stage, size), policy))
         command, versions = guarded(guard, ["true"]), itertools.count()
         time.sleep(2)  # a file that is newer than this is compared by its content
-        for _ in range(2):  # the first of them sets the watches
+        for _ in range(5):  # files get their watches after a few commands
             command()
 
         def edit_then_command() -> float:
