@@ -56,7 +56,7 @@ def gc(state: str) -> Result:
         names = f": {some([name for name, _ in others.most_common()], 3)}" if kind == "other" else ""
         lines += [f"  {size(kept[kind]):>9}  {kind:<9}  {meaning}{names}"] if kept[kind] else []
     if busy:
-        lines.append("A command is running or a question is open, so some was left. Run this again later.")
+        lines.append("A command is running or a review is open, so some was left. Run this again later.")
     return Result("ok", "\n".join(lines), {"freed": freed, "kept": {kind: kept[kind] for kind in _KINDS}})
 
 
