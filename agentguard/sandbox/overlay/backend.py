@@ -19,7 +19,7 @@ from agentguard.sandbox.local.launch import NoOverlay
 from agentguard.sandbox.local.limits import backstops
 from agentguard.sandbox.local.obstacles import remedy
 from agentguard.sandbox.overlay.caches import CACHE, HOME, Mounts, layered
-from agentguard.sandbox.overlay.layers import Layers, adopt, snapshot
+from agentguard.sandbox.overlay.layers import Layers, adopt, copy_layers
 from agentguard.sandbox.overlay.live import LiveView
 from agentguard.sandbox.overlay.run_folders import RunFolder, runs_folder
 from agentguard.sandbox.overlay.upper import Upper
@@ -69,7 +69,7 @@ class NamespacesBackend(LocalBackend):
         return self._run_folder
 
     def copy_layers(self, folder: str, to: str) -> None:
-        snapshot(folder, to)
+        copy_layers(folder, to)
 
     def adopt(self, job: Job) -> str:
         if not (self._layers and self._left):

@@ -244,7 +244,7 @@ class Layers:
         return {area for area in Area if os.listdir(f"{self.base}/plan/{area}")}
 
 
-def snapshot(folder: str, to: str) -> None:
+def copy_layers(folder: str, to: str) -> None:
     """An overlay's layers must not change while it is mounted, so a job gets its own.
 
     A layer's files are replaced and never rewritten, so both can have the same ones.
