@@ -25,7 +25,7 @@ class SideEffectLevel(enum.StrEnum):
     IRREVERSIBLE = "irreversible"
 
 
-class Tool(Protocol):
+class CallableTool(Protocol):
     name: str
     category: str
     permission: ToolPermission
@@ -38,9 +38,9 @@ class Tool(Protocol):
 
 
 class Toolbox(Protocol):
-    def find(self, name: object, policy: Policy) -> Tool: ...
+    def find(self, name: object, policy: Policy) -> CallableTool: ...
 
 
-def stages(tool: Tool) -> bool:
+def stages(tool: CallableTool) -> bool:
     """Whether what it does goes into the plan."""
     return tool.builtin and tool.permission == ToolPermission.WRITE_LOCAL

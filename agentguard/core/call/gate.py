@@ -17,7 +17,7 @@ from agentguard.core.plan.version import Version, listed
 from agentguard.core.policy import always, machine, stricter
 from agentguard.core.policy.always import Words
 from agentguard.core.policy.model import Verdict
-from agentguard.core.tool import Tool, ToolPermission, stages
+from agentguard.core.tool import CallableTool, ToolPermission, stages
 from agentguard.errors import Denied
 from agentguard.results import ApprovalRequest
 
@@ -28,7 +28,7 @@ _SETTINGS = {
 }
 
 
-def admit(context: Context, tool: Tool) -> None:
+def admit(context: Context, tool: CallableTool) -> None:
     """A tool that stages is judged by what it does; any other, by what it is."""
     if stages(tool):
         if tool.category == "files" and context.policy.approvals.write == "deny":
@@ -42,7 +42,7 @@ def admit(context: Context, tool: Tool) -> None:
         raise Denied("approval_required", f"{tool.name} needs approval ({why}), and nobody answered", hint)
 
 
-def _verdict(context: Context, tool: Tool) -> tuple[Verdict, str]:
+def _verdict(context: Context, tool: CallableTool) -> tuple[Verdict, str]:
     policy, permission = context.policy, tool.permission
     reaches_out = permission not in (ToolPermission.PURE, ToolPermission.READ_LOCAL)
     usual: Verdict = "ask" if reaches_out else "allow"

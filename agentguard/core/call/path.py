@@ -26,7 +26,7 @@ from agentguard.core.plan.operations import Operation
 from agentguard.core.plan.parts import extent, part_to_apply
 from agentguard.core.plan.version import Version
 from agentguard.core.session import Session
-from agentguard.core.tool import Tool, ToolPermission, stages
+from agentguard.core.tool import CallableTool, ToolPermission, stages
 from agentguard.errors import Denied, Failed, GuardError, Status
 from agentguard.results import Result, as_guard_error, error_result, refusal_facts
 
@@ -92,14 +92,14 @@ class _Call:
         record.completion(context, ending)
         return ending
 
-    def _start(self, tool: Tool) -> None:
+    def _start(self, tool: CallableTool) -> None:
         if self.context.cancel and self.context.cancel.is_set():  # while it waited for its turn, or a person
             raise Failed("cancelled", f"{tool.name} was cancelled before it started", "nothing was done.")
         self.context.begin()
         if not (stages(tool) and tool.category == "commands"):  # logged once it is known what runs, and where
             self.context.log_start()
 
-    def _look(self, tool: Tool) -> Status:
+    def _look(self, tool: CallableTool) -> Status:
         """A tool that stages nothing. It takes no lock, so a slow command does not hold it up."""
         self._start(tool)
         if tool.permission == ToolPermission.READ_NETWORK:
@@ -108,7 +108,7 @@ class _Call:
         self.reply = value if tool.builtin else _custom_reply(tool, value)
         return "ok"
 
-    def _change(self, tool: Tool) -> Status:
+    def _change(self, tool: CallableTool) -> Status:
         context, session = self.context, self.session
         while True:
             with session.writing():
@@ -128,7 +128,7 @@ class _Call:
             context.answers[answer] = gate.ask_about_call(context, answer.text, answer.always)
         return self._gate(before, after)
 
-    def _stage(self, tool: Tool) -> Version:
+    def _stage(self, tool: CallableTool) -> Version:
         if tool.category == "files":
             judge_edits(self.context)
         self.changed = stage(self.context)
@@ -206,7 +206,7 @@ def _for_log(arguments: object, too_much: GuardError | None) -> object:
     return {key: value if is_short(value) else "[not logged]" for key, value in items if is_short(key)}
 
 
-def _custom_reply(tool: Tool, value: object) -> Reply:
+def _custom_reply(tool: CallableTool, value: object) -> Reply:
     level = [value]
     for _ in range(_DEEPEST + 1):
         holders = [it for it in level if isinstance(it, dict | list | tuple)]
