@@ -224,6 +224,6 @@ def test_a_hangup_ends_the_server_only_between_applies(guard, server):
     assert ask(server, "inbox", {})[0] == 200
     with guard.between_applies():
         server.process.send_signal(signal.SIGHUP)
-        with pytest.raises(subprocess.TimeoutExpired):
-            server.process.wait(1)
+        eventually(lambda: waits_for_a_lock(server.process.pid) or server.process.poll() is not None)
+        assert server.process.poll() is None
     assert "Traceback" not in server.process.communicate(timeout=60)[1]

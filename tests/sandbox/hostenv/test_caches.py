@@ -92,7 +92,9 @@ def test_what_later_commands_delete_and_replace_in_a_cache_stays_so(box, home):
 def test_a_caches_variable_cannot_open_the_home_folder_or_the_workspace(box, home, ws, monkeypatch, folder):
     populate(ws, {"cache/.env": "decoy"})
     monkeypatch.setenv("UV_CACHE_DIR", str(home / folder))
-    assert "decoy" not in box.run(["sh", "-c", f": uv; cat {home}/.ssh/key {ws}/cache/.env"]).output
+    probe = ["sh", "-c", f": uv; cat {home}/.ssh/key {ws}/cache/.env"]
+    assert subprocess.check_output(probe) == b"decoydecoy"
+    assert "decoy" not in box.run(probe).output
 
 
 @pytest.mark.parametrize("local_backend", ["landlock"])
