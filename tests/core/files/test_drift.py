@@ -15,6 +15,7 @@ from agentguard.core.files import Root, drift, inotify, join
 from agentguard.core.files.drift import Drift
 from agentguard.core.files.writers import held_inodes
 from tests.support import need, populate
+from tests.sweeps import rounds
 
 FILES = {f"{top}/{inner}/{name}": "1" for top in "ab" for inner in "cd" for name in "fg"}
 
@@ -148,13 +149,15 @@ def work(ws, outside, chance, maps):
     outside.unlink(missing_ok=True)
 
 
-@pytest.mark.parametrize(("seed", "most_watches"), [(0, 10**5), (1, 10**5), (2, 10**5), (3, 60)])
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize(("seed", "most_watches"), [(0, 10**5), (3, 60), (1, 10**5), (2, 10**5)])
 def test_each_reader_knows_what_a_scan_would_tell(ws, tmp_path, monkeypatch, seed, most_watches):
     monkeypatch.setattr(inotify, "most_watches", lambda: most_watches)
     chance, shared, maps, spared = random.Random(seed), detector(ws), [], 0
     readers = {Reader(ws, shared): eagerness for eagerness in (1, 0.5, 0.1)}
-    for step in range(200):
-        if step == 100:
+    steps = max(rounds(200), 40)
+    for step in range(steps):
+        if step == steps // 2:
             fill_the_queue(ws)
         for _ in range(chance.randrange(3)):
             work(ws, tmp_path / "outside", chance, maps)
@@ -162,7 +165,7 @@ def test_each_reader_knows_what_a_scan_would_tell(ws, tmp_path, monkeypatch, see
             if chance.random() < eagerness:
                 assert each.catch_up() == scan(ws), step
                 spared += len(each.folders) - len(each.read)
-    assert spared > 100
+    assert spared > steps // 2
 
 
 def test_nothing_is_vouched_for_before_the_start_or_after_the_end(ws):
