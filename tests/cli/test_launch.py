@@ -132,6 +132,7 @@ def test_each_major_version_gets_its_own_settings(launch, version, words):
     assert ended(launch("opencode", 'echo "$@"', "--", "run", version=version))[1] == f"{words}\n"
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("folder", [".", "sub"])
 def test_the_projects_own_file_is_not_taken_for_the_client(launch, ws, folder):
     repository(ws, {"bin/claude": "#!/bin/sh\necho 2.1.358", "sub/a": "a"})

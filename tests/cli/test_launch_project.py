@@ -72,7 +72,7 @@ WRITES = [
 ]
 
 
-@pytest.mark.sweep
+@pytest.mark.sweep(1)
 def test_it_cannot_write_the_project(shell, ws):
     repository(ws, {"a.txt": "a\n", "src/b.txt": "b\n"})
     before, client = snapshot(ws), shell()
@@ -290,7 +290,7 @@ def test_the_server_works_outside_what_the_client_sees(launch, ws, guard):
     assert ended(process)[0] == 0 and "+more" in guard.diff() and snapshot(ws) == {}
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("name", "path"),
     [

@@ -39,6 +39,7 @@ def test_the_diff_is_shown_and_only_a_yes_applies_it(
     assert (len(applied(project)), len(pending())) == (count, 3 - count)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("command", "question", "reply"), [("approve", "[y/N]", "y"), ("review", KEYS, "a")])
 def test_a_yes_does_not_cover_what_was_staged_after_the_diff_was_shown(
     project, staged, terminal, command, question, reply

@@ -79,6 +79,7 @@ def rare_events(session, ws, make_guard, tmp_path, monkeypatch):
         ok(guard.call("run_command", {"command": ["python3", "-c", fetch, *urls]}))
 
 
+@pytest.mark.slow
 def test_real_events_hold_to_the_schema_and_the_manual(rare_events, folder):
     validator = jsonschema.Draft202012Validator(SCHEMA)
     for event in [*stored_events(str(folder)), *events(folder)]:

@@ -165,6 +165,7 @@ def family():
     return {it.pid for it in psutil.Process().children(recursive=True)}
 
 
+@pytest.mark.slow
 def test_jobs_leave_no_process_mount_descriptor_or_folder_behind(dev, ws, state_dir):
     def held():
         mounts = [it.mountpoint for it in psutil.disk_partitions(all=True)]

@@ -246,6 +246,7 @@ def test_a_file_system_that_can_change_unseen_is_never_vouched_for(ws, monkeypat
     assert reader.read == {"a", "a/c", "a/d"}
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("first", "then"),
     [

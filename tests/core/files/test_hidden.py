@@ -33,6 +33,7 @@ def by_walking(ws):
     return {path for path in found if not path.startswith("a/private/")}
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("lifetime", ["one process", "a process a call"])
 def test_a_new_secret_is_known_at_the_very_next_call(ws, tmp_path, lifetime):
     choose = random.Random(7)

@@ -15,7 +15,7 @@ def everything_in_git(ws):
     return git(ws, "log", "--all", "--reflog", "--patch", "-m") + git(ws, "diff", "--cached")
 
 
-@pytest.mark.sweep
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("layout", ["plain", "worktree"])
 @pytest.mark.parametrize("drop", DROPS)
 @pytest.mark.parametrize(
@@ -65,6 +65,7 @@ def test_both_sides_are_told_to_commit_again_until_that_is_done(agent, ws):
     assert "commit again" in DROPS["discard"](agent.guard, "a.txt").output
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("layout", ["plain", "worktree"])
 def test_the_advice_to_refresh_works_for_a_conflict_on_the_index(agent, ws):
     agent.script("echo changed > a.txt; git commit -qam first")

@@ -23,7 +23,7 @@ def fresh(ws, make_guard, backend, gitconfig):
     return Agent(make_guard(f'{POLICY}[sandbox]\nbackend = "{backend}"\n'))
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("backend", ["auto", "landlock"])
 @pytest.mark.parametrize("option", ["-q", "--object-format=sha256", "--ref-format=reftable"])
 def test_a_new_repository_is_committed_to_applied_and_undone(fresh, ws, option, monkeypatch):
@@ -139,6 +139,7 @@ def test_a_rejected_file_takes_the_repository_along(fresh):
     assert fresh.staged() == {"kept"}
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("backend", ["auto", "landlock"])
 def test_one_inside_another_can_be_moved_and_removed_again(agent, gitconfig):
     agent.script(f"git init one; cd one; touch x; {COMMIT}")

@@ -45,7 +45,7 @@ def refs_by_git(root):
     return {name: (value, peeled) for name, value, peeled in rows}
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
 @pytest.mark.parametrize("block_size", [320, 4096])
 def test_the_reader_finds_what_git_does(ws, monkeypatch, algorithm, block_size):
@@ -99,6 +99,7 @@ def test_a_restart_point_in_the_middle_of_a_record_is_refused(ws):
         reftable.merged((bytes(data),), "sha1")
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("layout", ["plain", "worktree"])
 def test_the_review_says_what_the_tables_mean(agent, ws):
     git(ws, "branch", "old")

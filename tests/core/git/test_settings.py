@@ -123,7 +123,7 @@ def test_a_file_that_includes_itself_is_read_to_an_end(home, ws):
     assert settings_for(str(ws)).entries[0].value == "Me"
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @both_backends
 @pytest.mark.parametrize(
     "condition",
@@ -154,7 +154,7 @@ DIVERGE = FORK + "echo main > b; git commit -qam main; "
 CLASH = FORK + "echo main > a; git commit -qam main; "
 
 
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("setting", "script"),
     [

@@ -10,7 +10,7 @@ import pytest
 from tests.core.git.conftest import FILES, POLICY, Agent, use_lfs
 from tests.support import git, populate, repository
 
-pytestmark = [pytest.mark.sweep(2), pytest.mark.sweep(1)]
+pytestmark = pytest.mark.sweep(1)
 both_sandboxes = pytest.mark.parametrize("backend", ["auto", "landlock"])
 
 

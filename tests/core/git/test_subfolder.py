@@ -5,7 +5,7 @@ import pytest
 from tests.core.git.conftest import POLICY, Agent
 from tests.support import git, populate, repository, snapshot
 
-pytestmark = pytest.mark.sweep
+pytestmark = pytest.mark.sweep(1)
 FILES = {
     ".gitignore": "*.log\n",
     "top.txt": "top\n",
@@ -35,7 +35,7 @@ def agent(request, make_guard):
     return Agent(make_guard(f'{POLICY}[sandbox]\nbackend = "{request.param}"\n'))
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 def test_status_and_commit_work_and_nothing_outside_looks_deleted(agent, top):
     populate(top, {"top.txt": "the person's own edit\n"})
     before = snapshot(top)
@@ -56,6 +56,7 @@ def test_status_and_commit_work_and_nothing_outside_looks_deleted(agent, top):
     assert git(top, "log", "--format=%s") == "start\n"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("script", "says"),
     [
@@ -127,6 +128,7 @@ SECRETS = {
 }
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("secret", SECRETS)
 def test_a_repository_with_a_secret_is_opened_only_by_the_policy(top, make_guard, secret):
     SECRETS[secret](top)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import git, populate, snapshot
 
-pytestmark = [pytest.mark.sweep(2), pytest.mark.sweep(1)]
+pytestmark = pytest.mark.sweep(1)
 every_layout = pytest.mark.parametrize("layout", ["plain", "worktree", "submodule", "packed", "sha256"])
 both_sandboxes = pytest.mark.parametrize("backend", ["auto", "landlock"])
 

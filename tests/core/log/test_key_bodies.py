@@ -29,6 +29,7 @@ def test_in_output_and_in_the_log(ws, state_dir, form):
     assert "key.pem" in logged and [line for line in body if line in logged] == []
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("form", FORMS)
 def test_on_one_line_with_escaped_line_feeds(form):
     lines = private_key(form).splitlines()

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from agentguard import Guard
 from agentguard.core.plan.store import PlanStore
 from tests.support import PYTHON, approve, populate, script, session_of, snapshot, write
+from tests.sweeps import rounds
 
 names = st.sampled_from(["a", "b", "d/c"])
 moves = st.one_of(
@@ -56,7 +57,7 @@ def contents(guard):
     }
 
 
-@settings(max_examples=40)
+@settings(max_examples=rounds(40))
 @given(st.lists(moves, min_size=6, max_size=25))
 def test_every_listed_step_comes_back_as_it_was_and_undo_leads_back_to_the_start(sequence):
     with tempfile.TemporaryDirectory() as ws:

@@ -438,7 +438,6 @@ def test_a_jobs_downloads_reach_other_plans(plan):
     assert plan().finds("ordinary", "fetched") == CACHES
 
 
-@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("local_backend", "way"),
     [("namespaces", "try"), ("landlock", "try"), ("namespaces", "wrap")],

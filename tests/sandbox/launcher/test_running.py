@@ -31,7 +31,7 @@ def mark():
     return f"60.{int.from_bytes(os.urandom(4))}"
 
 
-@pytest.mark.sweep
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize(
     "script",
     [
