@@ -92,6 +92,71 @@ def stopped_status(reason: str, own: int = 0) -> int:
     return 124 if reason == "timeout_seconds" else own or 137
 
 
+class _Reader:
+    """Waits on a command's pipes, on `done`, and on the descriptors in `serve`."""
+
+    def __init__(
+        self,
+        job: Job,
+        pipes: tuple[int, int],
+        done: int | None,
+        serve: Mapping[int, Callable[[], str | None]],
+    ) -> None:
+        self._job, self._pipes, self._done, self._serve = job, pipes, done, serve
+        self.streams = {fd: _Stream(job.policy.limits.shown_bytes, job.secret_spans) for fd in pipes}
+        self.has_ended = False  # the command; its pipes may still hold something
+        self.objection: str | None = None  # from `serve`, in the last round
+        self._open = {*pipes} if done is None else {*pipes, done}
+        self._poll = select.poll()
+        for fd in (*self._open, *serve):
+            self._poll.register(fd, select.POLLIN)
+
+    def read(self, seconds: float) -> bool:
+        """One round. False once nothing more can come."""
+        if not self._open:
+            return False
+        events = self._poll.poll(0 if self.has_ended else 1000 * max(0, seconds))
+        if self.has_ended and not events:
+            return False
+        self.objection = None
+        for fd, event in events:
+            if fd in self._serve and event & select.POLLIN:
+                self.objection = self._serve[fd]()
+            elif fd in self.streams and (data := os.read(fd, 1 << 16)):
+                self._take(fd, data)
+            else:
+                self._close(fd)
+        return True
+
+    def _take(self, fd: int, data: bytes) -> None:
+        if self._job.client:  # it goes straight to the person, so there is no bound to keep
+            self._job.client.printed(self._pipes.index(fd), data)
+            return
+        self.streams[fd].add(data)
+        if self._job.background:
+            self._job.background.printed(self._pipes.index(fd), data)
+
+    def _close(self, fd: int) -> None:
+        self._open.discard(fd)
+        self._poll.unregister(fd)
+        if fd == self._done or not self._open:
+            self.has_ended = True
+
+
+def _reason_to_stop(
+    job: Job, reader: _Reader, check: Callable[[], str | None], *, is_late: bool
+) -> str | None:
+    if reader.objection:
+        return reader.objection
+    if sum(stream.raw.total for stream in reader.streams.values()) > job.policy.limits.output_bytes:
+        return "output_bytes"
+    if reader.has_ended:
+        return None
+    if job.cancel and job.cancel.is_set():
+        return "cancelled"
+    return "timeout_seconds" if is_late else check()
+
+
 def collect(
     job: Job,
     pipes: tuple[int, int],
@@ -107,51 +172,17 @@ def collect(
     `check` or from `serve`, whose functions are called when their descriptors are readable. Five seconds
     after that, reading is given up. The descriptors stay the caller's, and so does the exit code, 0 here.
     """
-    limits = job.policy.limits
-    streams = {fd: _Stream(limits.shown_bytes, job.secret_spans) for fd in pipes}
-    out, err = (stream.raw for stream in streams.values())
-    waiting = {*pipes} if done is None else {*pipes, done}
-    poll = select.poll()
-    for fd in (*waiting, *serve):
-        poll.register(fd, select.POLLIN)
-    deadline = time.monotonic() + job.timeout_seconds
-    stopped, ended = None, False
-    while waiting:
-        events = poll.poll(0 if ended else 1000 * max(0, min(_TICK_SECONDS, deadline - time.monotonic())))
-        if ended and not events:
+    reader = _Reader(job, pipes, done, serve)
+    deadline, stopped = time.monotonic() + job.timeout_seconds, None
+    while reader.read(min(_TICK_SECONDS, deadline - time.monotonic())):
+        is_late = time.monotonic() >= deadline
+        if stopped and is_late:
             break
-        objection = None
-        for fd, event in events:
-            if fd in serve and event & select.POLLIN:
-                objection = serve[fd]()
-            elif fd in streams and (data := os.read(fd, 1 << 16)):
-                if job.client:  # it goes straight to the person, so there is no bound to keep
-                    job.client.printed(pipes.index(fd), data)
-                    continue
-                streams[fd].add(data)
-                if job.background:
-                    job.background.printed(pipes.index(fd), data)
-            else:
-                ended = ended or fd == done
-                waiting.discard(fd)
-                poll.unregister(fd)
-        ended = ended or not waiting
-        late = time.monotonic() >= deadline
-        if stopped:
-            if late:
-                break
-            continue
-        if objection:
-            stopped = objection
-        elif out.total + err.total > limits.output_bytes:
-            stopped = "output_bytes"
-        elif not ended and job.cancel and job.cancel.is_set():
-            stopped = "cancelled"
-        elif not ended:
-            stopped = "timeout_seconds" if late else check()
-        if stopped:
+        if not stopped and (stopped := _reason_to_stop(job, reader, check, is_late=is_late)):
             deadline = time.monotonic() + _PATIENCE_SECONDS
             stop(stopped)
-    shown = _shown(*streams.values()) if any(stream.screen for stream in streams.values()) else None
+    streams = reader.streams.values()
+    out, err = (stream.raw for stream in streams)
+    shown = _shown(*streams) if any(stream.screen for stream in streams) else None
     truncated = out.truncated or err.truncated
     return Outcome(0, out.value(), err.value(), stopped=stopped, truncated=truncated, shown=shown)
