@@ -1,6 +1,5 @@
 import os
 import threading
-import time
 from pathlib import Path
 
 import pytest
@@ -11,8 +10,8 @@ from agentguard.errors import Failed
 from tests.support import (
     PYTHON,
     approve,
+    eventually,
     git,
-    logged,
     populate,
     repository,
     script,
@@ -86,15 +85,19 @@ def test_any_change_by_the_person_is_a_conflict_and_nothing_is_written(ws, guard
 
 def test_a_save_while_a_command_runs_is_a_conflict(ws, make_guard):
     populate(ws, {"a": "old"})
-    guard = make_guard(PYTHON)
-    code = "import time; text = open('a').read(); time.sleep(1.5); open('a', 'w').write(text + '!')"
+    guard = make_guard(f"{PYTHON}[sandbox]\nkeep_tmp = true")
+    tmp = Path(session_of(guard).plan.folder, "sandbox/tmp")
+    code = (
+        "import os, time; text = open('a').read(); open('/tmp/read', 'w')\n"
+        "while not os.path.exists('/tmp/saved'): time.sleep(0.01)\n"
+        "open('a', 'w').write(text + '!')"
+    )
     running = threading.Thread(target=script, args=(guard, code))
     running.start()
-    while not logged(guard, "tool_started"):
-        time.sleep(0.01)
-    time.sleep(0.5)
+    eventually((tmp / "read").exists)
     assert guard.call("read_file", {"path": "a"}).status == "ok"
     (ws / "a").write_text("person")
+    (tmp / "saved").touch()
     running.join()
     assert approve(guard).status == "conflict"
     assert guard.refresh().plan.conflicts == ["a"]
