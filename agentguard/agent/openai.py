@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import ssl
 import urllib.parse
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
@@ -82,6 +83,7 @@ class OpenAICompatibleAdapter:
                 timeout=self.timeout_seconds,
                 proxy=self._proxy,
                 trust_env=False,
+                verify=_authorities(),
                 follow_redirects=False,  # one would carry the key and the conversation to another host
             ) as response:
                 chunks = _chunks(response, deadline)
@@ -135,6 +137,13 @@ class OpenAICompatibleAdapter:
         return Failed("model_error", f"{self.url} answered {status}: {said}", hint)
 
 
+def _authorities() -> ssl.SSLContext:
+    """The system's, or those in SSL_CERT_FILE and SSL_CERT_DIR, which httpx ignores without `trust_env`."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_default_certs()
+    return context
+
+
 def _chunks(response: httpx2.Response, deadline: float) -> Iterator[bytes]:
     size = 0
     for chunk in response.iter_raw():
@@ -171,15 +180,18 @@ def _seconds(retry_after: str) -> float:
         return 0
 
 
+def _is_http(address: str) -> bool:
+    """Raises for one that cannot be read."""
+    httpx2.URL(address)  # it refuses what urlsplit strips, such as a line feed
+    url = urllib.parse.urlsplit(address)
+    return url.scheme in ("http", "https") and url.port != 0 and bool((url.hostname or "").encode("idna"))
+
+
 def _address(base_url: str) -> urllib.parse.SplitResult:
-    try:
+    with suppress(ValueError, httpx2.InvalidURL):
         url = urllib.parse.urlsplit(base_url)
-        plain = base_url.isascii() and url.username is None and url.port != 0
-        if plain and url.scheme in ("http", "https") and url.hostname and url.hostname.encode("idna"):
-            httpx2.URL(base_url)  # it refuses what urlsplit strips, such as a line feed
+        if base_url.isascii() and url.username is None and _is_http(base_url):
             return url
-    except (ValueError, httpx2.InvalidURL):
-        pass
     message = "the base URL must be an http or https address, with no credentials in it"
     raise Invalid("invalid_arguments", message, "for Ollama it is http://localhost:11434/v1.")
 
@@ -194,8 +206,8 @@ def _proxy_for(url: urllib.parse.SplitResult) -> str | None:
     ):
         return None
     address = proxy if "://" in proxy else f"http://{proxy}"
-    with suppress(httpx2.InvalidURL):
-        if httpx2.URL(address).scheme in ("http", "https"):
+    with suppress(ValueError, httpx2.InvalidURL):
+        if _is_http(address):
             return address
     message = f"{url.scheme}_proxy must be an http or https address"
     raise Invalid("invalid_arguments", message, "correct it, or list the model's host in no_proxy.")

@@ -10,6 +10,8 @@ import pytest
 from agentguard import Agent, AgentRunner, Message, OpenAICompatibleAdapter
 from agentguard.errors import Failed, Invalid
 from tests.agent.server import model_server, says, streams
+from tests.sandbox.servers import self_signed, web_server
+from tests.support import need
 
 HELLO = [Message("user", "hello")]
 
@@ -130,8 +132,19 @@ def test_a_remote_model_is_reached_through_the_proxy(monkeypatch):
     assert seen[0]["path"] == "http://model.invalid/v1/chat/completions"
 
 
-def test_a_proxy_that_is_not_http_is_refused_unless_the_host_is_exempt(monkeypatch):
-    monkeypatch.setenv("http_proxy", "socks5://proxy.invalid")
+def test_an_https_server_is_believed_only_by_an_authority_that_the_person_has(tmp_path, monkeypatch):
+    need("openssl")
+    pem, pages = str(tmp_path / "server.pem"), {"/v1/chat/completions": json.dumps(says("hi")[1]).encode()}
+    with web_server(pages, tls=self_signed(pem)) as server:
+        url = f"https://127.0.0.1:{server.port}/v1"
+        assert (failure(url, retries=0).code, server.requests) == ("model_unreachable", [])
+        monkeypatch.setenv("SSL_CERT_FILE", pem)
+        assert OpenAICompatibleAdapter(url, "tiny").complete(HELLO, []).content == "hi"
+
+
+@pytest.mark.parametrize("proxy", ["socks5://proxy.invalid", "proxy.invalid:99999", "http://a..invalid"])
+def test_a_proxy_that_is_not_http_is_refused_unless_the_host_is_exempt(monkeypatch, proxy):
+    monkeypatch.setenv("http_proxy", proxy)
     monkeypatch.setenv("no_proxy", "exempt.invalid")
     OpenAICompatibleAdapter("http://exempt.invalid/v1", "tiny")
     with pytest.raises(Invalid, match="http_proxy"):

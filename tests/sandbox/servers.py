@@ -2,6 +2,8 @@
 
 import os
 import socketserver
+import ssl
+import subprocess
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
@@ -46,6 +48,16 @@ def web_server(pages=None, tls=None):
             yield server
         finally:
             server.shutdown()
+
+
+def self_signed(pem):
+    """A server's context for 127.0.0.1. Its certificate is written to `pem`."""
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=model -days 1"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", f"{pem}.key", "-out", pem]
+    subprocess.run([*make.split(), *names], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem, f"{pem}.key")
+    return context
 
 
 def clear_proxies(monkeypatch):

@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import socket
-import ssl
 import subprocess
 import threading
 from types import SimpleNamespace
@@ -14,7 +13,7 @@ import pytest
 
 from agentguard.core.wrap.traffic import Traffic
 from tests.cli.sessions import AGENTGUARD, agentguard
-from tests.sandbox.servers import clear_proxies, web_server
+from tests.sandbox.servers import clear_proxies, self_signed, web_server
 from tests.support import all_bytes, logged, need
 
 KEY = "made-up-" + "key-of-the-person"
@@ -191,12 +190,7 @@ def test_with_the_network_denied_only_the_model_is_reached(wrap):
 def test_an_https_server_must_prove_who_it_is_before_it_gets_the_key(wrap, tmp_path):
     need("openssl")
     pem = str(tmp_path / "server.pem")
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=model -days 1"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", f"{pem}.key", "-out", pem]
-    subprocess.run([*make.split(), *names], check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(pem, f"{pem}.key")
-    with web_server(tls=context) as model:
+    with web_server(tls=self_signed(pem)) as model:
         script, url = f"{ASK} {MESSAGES}", f"https://127.0.0.1:{model.port}"
         assert "no secure connection" in wrap(script, url).stdout and not model.requests
         assert wrap(script, url, SSL_CERT_FILE=pem).stdout == "{}"
