@@ -20,15 +20,18 @@ class KnownSecrets:
         self._named = tuple(secret_names(policy))
         self._lock = threading.Lock()
         self._moment: Moment | None = None
-        self._paths: list[str] = []  # of the hidden files
+        self._hidden: frozenset[str] = frozenset()
+        self._paths: list[str] = []  # of the files in those
         self._source: object = None
         self._masker = Masker()
 
     def masker(self) -> Masker:
         with self._lock:
+            hidden = self._workspace.hidden()  # a file can become so with no change to its folder
             look = self._workspace.drift.look(self._moment)
-            if not look.is_quiet:
-                self._paths = self._find_files()
+            if hidden is not self._hidden or not look.is_quiet:
+                self._paths = self._find_files(hidden)
+                self._hidden = hidden
             # They are few, so a write that no folder's watch would see is simply looked for.
             files = {path: self._stat(path) for path in self._paths}
             source = files, [os.environ.get(name) for name in self._named]
@@ -39,9 +42,9 @@ class KnownSecrets:
             self._moment = look.moment
             return self._masker
 
-    def _find_files(self) -> list[str]:
+    def _find_files(self, hidden: frozenset[str]) -> list[str]:
         found: list[str] = []
-        waiting = sorted(self._workspace.hidden(), key=lambda path: (path.count("/"), path))
+        waiting = sorted(hidden, key=lambda path: (path.count("/"), path))
         for path in waiting:  # it grows: the shallowest come first
             if len(found) == _MOST_FILES:
                 break

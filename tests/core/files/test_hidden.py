@@ -13,7 +13,7 @@ from agentguard.core.files.secrets import KnownSecrets
 from agentguard.core.files.workspace import Workspace
 from agentguard.core.policy.model import Paths, Policy
 from tests.core.files.test_drift import mapped
-from tests.support import populate
+from tests.support import git, populate, repository
 
 PATTERNS = [".env", "/a/private/"]
 
@@ -106,6 +106,21 @@ def test_a_new_value_in_a_hidden_folder_is_masked_at_once(ws, state_dir):
         populate(ws, {f"keys/deep/{name}": f"TOKEN={value}\n"})
         assert value in before.mask(value)
         assert value not in secrets.masker().mask(value)
+
+
+@pytest.mark.parametrize("way", ["a link elsewhere", "an index outside"])
+def test_a_file_that_becomes_hidden_with_no_event_in_its_folder_is_masked(guard, ws, tmp_path, way):
+    value = "Zq8vXk2LmN4pRt7wYb3cDe9f"
+    setting = f"API_KEY={value}\n"
+    repository(tmp_path, {"ws/prod.env": setting if way == "an index outside" else "", "ws/copy": value})
+    for _ in range(8):
+        assert value in guard.call("run_command", {"command": "cat copy"}).output
+    if way == "an index outside":
+        git(ws, "rm", "--cached", "prod.env")
+    else:
+        os.link(ws / "prod.env", tmp_path / "link")
+        (tmp_path / "link").write_text(setting)
+    assert guard.call("run_command", {"command": "cat copy"}).data["stdout"] == "[REDACTED:agentguard]"
 
 
 def test_the_saved_index_spares_reading_and_still_sees_a_new_secret(ws, tmp_path, monkeypatch):
