@@ -190,6 +190,10 @@ class Workspace(Disk):
         """Whether a path was on disk when `hidden` last looked."""
         return self._index.listing()
 
+    def index_stamp(self) -> object:
+        """Differs once git's index does. That may lie outside, where `drift` does not look."""
+        return self.hiding.credentials.stamp()
+
     def close(self) -> None:
         self.drift.close()
         for folder in (*self._readable.values(), *self._above.values()):

@@ -17,11 +17,12 @@ from agentguard.sandbox.protocol import Job
 
 
 class _Watching(NamedTuple):
-    """The copy's detector, and the moments at which a sync began."""
+    """The copy's detector, and how things stood when a sync began."""
 
     copy: Drift
     copy_moment: Moment
     workspace_moment: Moment
+    index_stamp: object
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,13 +99,17 @@ class WatchedMirror(Mirror):
         in_workspace = view.workspace.drift.look(before.workspace_moment if before else None)
         in_copy = copy.look(before.copy_moment if before else None)
         self._watching = _Watching(
-            copy=copy, copy_moment=in_copy.moment, workspace_moment=in_workspace.moment
+            copy=copy,
+            copy_moment=in_copy.moment,
+            workspace_moment=in_workspace.moment,
+            index_stamp=view.workspace.index_stamp(),
         )
         self._watched = synced.index
         restaged = _differing(synced.staged, view.staged)
-        self._view_doubts = _doubts(
-            in_workspace, also=[*synced.incomplete, *restaged, *map(parent, restaged)]
-        )
+        if before and before.index_stamp == self._watching.index_stamp:  # what git tracks is no scratch
+            self._view_doubts = _doubts(
+                in_workspace, also=[*synced.incomplete, *restaged, *map(parent, restaged)]
+            )
         self._copy_doubts = _doubts(in_copy)
 
     def _list(self, tree: Tree, folder: str) -> tuple[Statuses, Statuses]:

@@ -62,6 +62,7 @@ class Layers:
         self._stamp = b""
         self._ingredients: _Ingredients | None = None  # of the last sync
         self._moment: Moment | None = None  # of the last sync
+        self._index_stamp: object = None  # at the last sync
         self._is_pruned = False  # whether no command has changed scratch since then
         self._known: dict[str, LayerEntry] | None = {}  # None: the manifest has it, and is not read yet
         self._source = b""  # the stamp's digest
@@ -88,7 +89,9 @@ class Layers:
         workspace = job.view.workspace
         hidden = workspace.hidden()  # first: it has the detector watch new folders
         look = workspace.drift.look(self._moment)
-        built = self._last_build(job, has_drifted=not look.is_quiet)
+        index_stamp = workspace.index_stamp()  # what git tracks is no scratch
+        has_drifted = not look.is_quiet or index_stamp != self._index_stamp
+        built = self._last_build(job, has_drifted=has_drifted)
         ingredients = _Ingredients(
             workspace=workspace.path, staged=job.view.staged, hidden=hidden, built=built
         )
@@ -97,7 +100,7 @@ class Layers:
             self._start_over()
         before = self._ingredients if self._can_build_on_last(stamp, ingredients) else None
         if before and before.staged.revision == ingredients.staged.revision:
-            if self._has_scratch and not (look.is_quiet and self._is_pruned):
+            if self._has_scratch and (has_drifted or not self._is_pruned):
                 self._prune(job)
         elif before is None and stamp.endswith(ingredients.digest()):  # another process left them so
             self._source = ingredients.digest()
@@ -108,11 +111,13 @@ class Layers:
             self._rebuild(job, ingredients, before)
         self._ingredients = ingredients
         self._moment = look.moment
+        self._index_stamp = index_stamp
         self._is_pruned = True
 
     def _last_build(self, job: Job, *, has_drifted: bool) -> int:
+        """Where builds are looked for depends on the folders that have staged files."""
         last = self._ingredients
-        if last and not has_drifted and bool(last.staged) == bool(job.view.staged):
+        if last and not has_drifted and _in_same_folders(last.staged, job.view.staged):
             return last.built
         return last_build(job)
 
@@ -278,6 +283,10 @@ def _boot() -> bytes:
 
 
 _BOOT = _boot()
+
+
+def _in_same_folders(one: Staged, other: Staged) -> bool:
+    return one is other or one.by_folder.keys() == other.by_folder.keys()
 
 
 def _wanted(job: Job, ingredients: _Ingredients) -> dict[str, LayerEntry]:

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from agentguard.core.files import drift
 from tests.support import git, populate, repository, snapshot
 
 pytestmark = pytest.mark.sweep
@@ -72,6 +73,22 @@ def test_scratch_gives_way_to_a_file_that_git_has_come_to_track(make_box, ws):
     assert box.sh("cat build/out") == "scratch\n"
     populate(ws, {"build/out": "tracked\n"})
     git(ws, "add", "build/out")
+    assert box.sh("cat build/out") == "tracked\n"
+
+
+def test_scratch_gives_way_when_only_an_index_outside_changes(make_box, ws, tmp_path, monkeypatch):
+    monkeypatch.setattr(drift, "_COST_OF_FINDING_WRITERS", 0)
+    monkeypatch.setattr(drift, "_COST_OF_A_WATCH", 0)
+    repository(tmp_path, {"ws/a": "tracked\n"})
+    git(tmp_path, "remote", "add", "origin", "https://me:Zq8vXk2LmN4p@host.invalid")  # so it is in no mirror
+    populate(ws, {"build/out": "tracked\n"})
+    box = make_box(BUILD)
+    box.sh("echo scratch > build/out")
+    assert box.sh("cat build/out") == "scratch\n"
+    for _ in range(6):  # until it is warm
+        box.sh("true")
+    blob = git(ws, "rev-parse", "HEAD:ws/a").strip()
+    git(ws, "update-index", "--add", "--cacheinfo", f"100644,{blob},ws/build/out")
     assert box.sh("cat build/out") == "tracked\n"
 
 

@@ -54,3 +54,17 @@ def test_what_the_person_builds_meanwhile_does_not_pass_for_a_build_of_the_plan(
     make = "make -s && cat build/out"
     assert box.out(make) == "built\nnew\n"
     assert box.out(make) == make_box(BUILD).out(make) == "new\n"
+
+
+def test_an_edit_that_comes_back_is_newer_than_what_the_person_built_beside_it(make_box, ws):
+    need("make")
+    populate(ws, {"sub/Makefile": "build/out: in\n\t@mkdir -p build; cp in $@\n", "sub/in": "old\n"})
+    box = make_box(BUILD)
+    box.write("elsewhere", "")
+    box.write("sub/in", "new\n")
+    box.call("discard_changes", path="sub/in")
+    subprocess.run(["make", "-s"], cwd=ws / "sub", check=True)
+    for _ in range(6):  # until it is warm
+        box.sh("true")
+    box.guard.rewind(2)
+    assert box.sh("cd sub; make -s; cat build/out") == "new\n"
