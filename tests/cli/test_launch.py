@@ -86,7 +86,7 @@ def test_under_nohup_a_hang_up_ends_nothing(launch, guard):
     assert status == 0 and "approve --digest" in errors
 
 
-@pytest.mark.slow
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("listing", ["{}", "[1]", '{"models": [1]}', '{"models": []}'])
 def test_a_listing_of_another_shape_stops_codex(launch, listing):
     status, _, errors = ended(launch("codex", f"echo '{listing}'"))

@@ -222,7 +222,6 @@ def test_review_goes_hunk_by_hunk_with_back_and_comment_and_no_pager(project, te
     )
 
 
-@pytest.mark.slow
 def test_accepting_all_that_is_left_keeps_a_rejection(project, staged, terminal):
     shell = terminal([*AGENTGUARD, "review"])
     for question, reply in [("(1/", "n"), ("(2/", "r"), ("(3/", "b"), ("(2/", "b"), ("(1/", "a")]:

@@ -56,6 +56,7 @@ def test_edit_pytest_approve_with_an_editable_install(box, ws):
     assert "b + a" in (ws / "src/calc.py").read_text()
 
 
+@pytest.mark.sweep
 def test_no_path_of_the_mirror_reaches_the_plan_or_the_output(box, ws):
     editable_project(ws)
     script = 'ln -s "$PWD/src" link; echo "#" >> .venv/bin/pytest; cat "$0"; pwd'
@@ -165,6 +166,7 @@ def commit_stash_and_switch(box, ws):
     git(ws, "fsck", "--strict")
 
 
+@pytest.mark.sweep
 def test_git_has_the_users_name_and_none_of_their_credentials(box, ws, user):
     repository(ws, {"a": "old"})
     git(ws, "config", "--remove-section", "user")
@@ -227,6 +229,7 @@ def test_a_repository_whose_hooks_folder_is_a_link(box, ws):
     assert "from the hook" in box.run("git commit -am change").data["stderr"]
 
 
+@pytest.mark.sweep
 def test_text_that_mentions_the_workspaces_path_stays_as_it_is(box, ws):
     """In a container the path can be as plain as /app."""
     repository(ws, {"file": f"see {ws}/p\n"})

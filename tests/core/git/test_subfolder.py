@@ -90,6 +90,7 @@ def test_a_rejected_file_takes_its_commit_along(agent):
     assert agent.staged() == {"a.txt"}
 
 
+@pytest.mark.sweep
 def test_files_outside_cannot_be_read_or_written(agent, top):
     assert agent.script("cat a.txt; cat ../../top.txt || true").data["stdout"] == "one\n"
     agent.script("touch ../../made ../made || true")

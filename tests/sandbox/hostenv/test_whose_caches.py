@@ -115,6 +115,7 @@ def everywhere(local_backend):
         ("landlock", "secret", "ask"),
     ],
 )
+@pytest.mark.sweep
 def test_a_privileged_command_finds_nothing_that_an_ordinary_one_left(plan, everywhere, kind, network):
     own = plan(approvals=f'network = "{network}"')
     own.run("ordinary", leaving("planted"))
@@ -343,6 +344,7 @@ def test_a_job_whose_overlay_fails_cannot_write_where_the_host_merges(plan, monk
     assert list(folder.rglob("built")) and not list(folder.rglob("planted"))
 
 
+@pytest.mark.sweep
 def test_what_a_command_left_goes_when_the_person_says_no_to_its_effects(plan, everywhere):
     own = plan(approvals='write = "ask"', approver=lambda request: False)
     own.run("ordinary", leaving("planted"))
