@@ -15,7 +15,8 @@ from agentguard.core import git
 from agentguard.core.apply import journal
 from agentguard.core.files import Change, View
 from agentguard.core.plan.conflicts import BRANCH, check, conflict_error, switched
-from agentguard.core.plan.garbage import LARGE, using_blobs
+from agentguard.core.plan.garbage import using_blobs
+from agentguard.core.plan.history import LARGE
 from agentguard.core.plan.jobs import is_held
 from agentguard.core.plan.notes import Action, Notes
 from agentguard.core.plan.operations import REDOABLE, UNDOABLE, Detail, Operation

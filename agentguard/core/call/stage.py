@@ -12,7 +12,7 @@ from agentguard.core.call.context import Context
 from agentguard.core.files import Change, Draft, Entry, is_dir, parents
 from agentguard.core.log.mask import MASK
 from agentguard.core.plan.drop import GIT_TOPIC, has_git_data
-from agentguard.core.plan.garbage import LARGE
+from agentguard.core.plan.history import LARGE
 from agentguard.core.plan.notes import NO_NOTES, Notes
 from agentguard.core.plan.protections import protected_error
 from agentguard.core.plan.version import Update, Version, files_among, new_bytes, noting, weight

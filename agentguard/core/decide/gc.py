@@ -104,10 +104,11 @@ def _free_plan(plan: PlanStore) -> int:
             freed += _remove(f"{job}/sandbox")
     with suppress(BlockingIOError), locked(f"{plan.folder}/try.lock", AT_ONCE):
         freed += _remove(f"{plan.folder}/try")
+    plan.mend()
     past = plan.past()
-    forgettable = [it for it in (*past.set_aside, *past.outdated()) if not it.is_reversible]
-    freed += sum(_used(plan.history.detail_file(operation)) for operation in set(forgettable))
-    plan.history.forget(forgettable)
+    ended = list({*past.set_aside, *past.outdated()})
+    freed += sum(_used(plan.history.detail_file(it)) for it in ended if not it.is_reversible)
+    plan.history.release(ended)
     return freed
 
 

@@ -11,7 +11,7 @@ from agentguard.core.decide.hunks import Cut, cut_hunks, quote
 from agentguard.core.decide.transaction import Report, occupied
 from agentguard.core.files import Area, Change
 from agentguard.core.plan.drop import GIT_WENT, dropping, has_git_data
-from agentguard.core.plan.garbage import LARGE
+from agentguard.core.plan.history import LARGE
 from agentguard.core.plan.idle import release_others
 from agentguard.core.plan.operations import Operation
 from agentguard.core.plan.parts import extent, part_to_drop

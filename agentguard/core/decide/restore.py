@@ -1,7 +1,5 @@
 """Bring back what was last rejected."""
 
-from msgspec.structs import replace
-
 from agentguard.base.display import some
 from agentguard.core.decide.transaction import Report, check_unmoved
 from agentguard.core.files import Change, Staged
@@ -27,10 +25,9 @@ def restore(session: Session, digest: str | None) -> Report:
         raise Conflict("plan_overlaps", message, "approve the plan first, or have those changes discarded.")
     session.record("plan_restored", by=session.approver_name, digest=rejection.before)
     update = _returning(now, rejection, detail, changes)
-    plan.change(Operation(kind="restore", by=session.approver_name), update)
-    # If nothing has happened since the plan was rejected whole, its past goes on.
-    goes_on = plan.past().ending == rejection
-    plan.history.retire(replace(rejection, ends=False) if goes_on else rejection)
+    operation = Operation(kind="restore", by=session.approver_name, restores=rejection.id)
+    plan.change(operation, update)
+    plan.history.conclude_restore(operation)
     plan.inbox.tell("the person restored the changes that they had rejected")
     restored = "the plan" if Notes.load(update.notes).actions else extent(changes)
     return Report(f"Restored {restored}.", {"paths": [change.path for change in listed(changes)]})

@@ -81,12 +81,10 @@ def _lost(session: Session, target: Version, number: int) -> list[str]:
 
 def _rejected_since(session: Session, past: Past, step: Operation) -> set[str]:
     """And not restored."""
-    rejected = set[str]()
-    for operation in past.since(step):
-        if operation.kind in ("reject", "restore"):
-            paths = {change.path for change in files_among(session.plan.history.detail(operation).made)}
-            rejected = rejected | paths if operation.kind == "reject" else rejected - paths
-    return rejected
+    later, history = past.since(step), session.plan.history
+    restored = {operation.restores for operation in later}
+    standing = [it for it in later if it.kind == "reject" and it.id not in restored]
+    return {change.path for it in standing for change in files_among(history.detail(it).made)}
 
 
 def _step_for(session: Session, now: Version) -> int:

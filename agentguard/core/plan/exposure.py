@@ -18,7 +18,7 @@ class Exposure:
     def taint(self, why: str) -> None:
         taints = self.taints()
         if why not in taints and len(taints) < _MOST_TAINTS:
-            self._ledger.update({f"taint:{why}": True})
+            self._ledger.update({f"taint:{why}": True}, sync=True)  # no change may outlast its taint
 
     def ports(self) -> list[str]:
         """Of the host, that a command has connected to."""

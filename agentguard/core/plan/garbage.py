@@ -15,12 +15,11 @@ from msgspec import Struct
 from agentguard.base.storage import load, locked
 from agentguard.core import git
 from agentguard.core.files import Change, Entry
-from agentguard.core.plan.history import History
+from agentguard.core.plan.history import LARGE, History
 from agentguard.core.plan.operations import WRITES, Operation
 from agentguard.core.plan.store import FORMAT, PlanStore, stored_plans
 from agentguard.errors import GuardError
 
-LARGE = 1_000_000  # bytes. Once this much may have lost its use, it is worth a look
 MOST_FOR_STEPS = 256 << 20  # of content that only earlier steps name, in all of a workspace's plans
 
 
@@ -81,9 +80,11 @@ def collect(state: str) -> int:
 
 def uses(state: str) -> Uses:
     plans, records, steps = set[str](), set[str](), set[str]()
+    in_pasts = set[str]()
     for name in stored_plans(state):
         with closing(PlanStore(state, name)) as plan:
             plans |= _sides(plan.version().staged.values())
+            in_pasts |= {operation.id for operation in plan.past().needed()}
     for path in glob.glob(f"{glob.escape(state)}/journal/*"):
         if not path.endswith(".tmp"):
             with suppress(FileNotFoundError):  # `gc` also counts while an apply runs
@@ -93,7 +94,8 @@ def uses(state: str) -> Uses:
             with suppress(FileNotFoundError):  # a command has no detail
                 to_reverse, to_rewind = _named_by(history, operation)
                 records |= to_reverse
-                steps |= to_rewind
+                if operation.id in in_pasts:
+                    steps |= to_rewind
     return Uses(plans, records - plans, steps - records - plans)
 
 

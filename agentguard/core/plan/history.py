@@ -20,6 +20,7 @@ from agentguard.core.plan.past import Past
 from agentguard.core.plan.version import EMPTY, Update, Version
 from agentguard.errors import Failed
 
+LARGE = 1_000_000  # bytes. Once this much may have lost its use, it is worth a look
 MOST_REJECTED = 512 << 20  # bytes, for one plan
 
 
@@ -91,7 +92,8 @@ class History:
             os.makedirs(self.folder, 0o700, exist_ok=True)
             save(self.detail_file(operation), detail, sync=sync)
         operations = {it.id: it for it in self.operations(operation.plan)} | {operation.id: operation}
-        self._write([operation], Past(operations.values()).outdated(), sync=sync)
+        kept, going = _released(Past(operations.values()).outdated())
+        self._write([operation, *kept], going, sync=sync)
 
     def add_all(self, entries: list[tuple[Operation, Detail | None]]) -> None:
         """In one update, and as they are."""
@@ -105,15 +107,26 @@ class History:
         """It has been reversed, or is too old to be."""
         self.record(replace(operation, is_reversible=False), sync=True)
 
+    def conclude_restore(self, restore: Operation) -> None:
+        """Retire its rejection. If nothing has happened since that ended the plan, the past goes on."""
+        if (rejection := self.find(restore.restores)) and rejection.is_reversible:
+            goes_on = self.past(rejection.plan).ending == rejection
+            self.retire(replace(rejection, ends=False) if goes_on else rejection)
+
     def limit(self, kinds: Collection[Kind], keep: int, plan: str | None = None) -> bool:
-        """Keep the last few reversible, within their size; the latest always. Returns whether any went."""
+        """Keep the last few reversible, and after a large one, only so many bytes. Says whether any went."""
+        operations = self.reversible(kinds, plan)
         size, has_retired = 0, False
-        for age, operation in enumerate(self.reversible(kinds, plan)):
+        for age, operation in enumerate(operations):
             size += operation.size
-            if age >= keep or (age and size > MOST_REJECTED):
+            if age >= keep or (age and size > MOST_REJECTED and operations[0].size >= LARGE):
                 self.retire(operation)
                 has_retired = True
         return has_retired
+
+    def release(self, operations: list[Operation]) -> None:
+        """From their plan's past. What can be reversed is kept for that alone."""
+        self._write(*_released(operations), sync=False)
 
     def forget(self, operations: Iterable[Operation]) -> None:
         self._write([], list(operations), sync=False)
@@ -134,3 +147,10 @@ class History:
 
     def close(self) -> None:
         self._ledger.close()
+
+
+def _released(operations: list[Operation]) -> tuple[list[Operation], list[Operation]]:
+    """Those to store anew, and those to forget. Of a step that dropped commits, that rejection is left."""
+    steps = [it for it in operations if it.is_reversible and it.kind == "step"]
+    going = [it for it in operations if not it.is_reversible]
+    return [replace(it, kind="reject", step=0) for it in steps], going

@@ -57,6 +57,7 @@ class Operation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     edits: int = 0  # how many of the plan's steps had changed its files by then
     ends: bool = False  # the whole plan was applied or rejected, so the next step starts a new past
     is_reversible: bool = False  # by `undo`, `undo --redo` or `restore`
+    restores: str = ""  # the id of the rejection that a restore brought back
     size: int = 0  # of the content that `restore` would bring back
     spent: tuple[str, ...] = ()  # the stored keys of actions that have run, and must never come back
     ran: Ran | None = None

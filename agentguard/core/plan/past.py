@@ -55,10 +55,19 @@ class Past:
         later = self.operations[self.operations.index(step) + 1 :]
         return [operation for operation in later if operation.kind != "command"]
 
+    @property
+    def last_change(self) -> Operation | None:
+        """Of the plan's version, also if it ended the plan."""
+        return next((it for it in reversed(self._all) if it.kind not in ("command", "undo", "redo")), None)
+
+    def needed(self) -> list[Operation]:
+        """For the steps and the evidence, with those that `restore` would bring back."""
+        return [*_needed(self.operations), *_needed(self.set_aside)]
+
     def outdated(self) -> list[Operation]:
-        """The operations that nothing needs any more."""
-        needed = {it.id for it in (*_needed(self.operations), *_needed(self.set_aside))}
-        return [it for it in self._all if not (it.is_reversible or it.id in needed or it is self._ending)]
+        """The operations that are no part of it any more. Some can still be reversed."""
+        kept = {it.id for it in (*self.needed(), self._ending, self.last_change) if it}
+        return [it for it in self._all if it.id not in kept]
 
 
 def _steps(operations: list[Operation]) -> list[Operation]:

@@ -87,9 +87,23 @@ class PlanStore:
             self.is_waiting = False
             self._writer.inside = True
             try:
+                self.mend()
                 yield
             finally:
                 self._writer.inside = False
+
+    def mend(self) -> None:
+        """Bring the history in step with the plan, if the last writer was killed. The caller has its lock.
+
+        An operation that never reached the plan is forgotten. An apply is left to its journal.
+        """
+        last = self.past().last_change
+        if last is None or last.kind == "apply" or not last.after:  # a migrated one may name no version
+            return
+        if last.before == self.version().digest != last.after:
+            self.history.forget([last])
+        elif last.restores:
+            self.history.conclude_restore(last)
 
     def change(self, operation: Operation, update: Update, made: list[Change] | None = None) -> Version:
         """The one way in which the plan gets another digest. `made` is given by an apply."""

@@ -2,15 +2,18 @@
 
 import os
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentguard import Guard
+from agentguard.core.plan.history import LARGE, History
 from agentguard.core.plan.store import PlanStore
-from tests.support import PYTHON, approve, populate, script, session_of, snapshot, write
+from tests.support import PYTHON, approve, populate, repository, run, script, session_of, snapshot, write
 from tests.sweeps import rounds
 
 names = st.sampled_from(["a", "b", "d/c"])
@@ -113,14 +116,119 @@ def test_a_failed_rehearsal_leaves_the_steps_and_the_evidence_as_they_were(make_
     assert (guard.status(), guard.steps()) == before and before[0].evidence[0].exit_code == 1
 
 
-def test_a_step_that_a_crash_kept_from_the_plan_cuts_off_no_other(guard, monkeypatch):
+@contextmanager
+def killed_in(owner, method):
+    def die(*_, **__):
+        raise KeyboardInterrupt
+
+    with mock.patch.object(owner, method, die), pytest.raises(KeyboardInterrupt):
+        yield
+
+
+def test_a_step_that_a_crash_kept_from_the_plan_is_no_step(guard):
     first = write(guard, "a", "1").plan.digest
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(PlanStore, "_write", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt))
+    with killed_in(PlanStore, "_write"):
         write(guard, "b", "2")
     last = write(guard, "c", "3").plan.digest
-    assert guard.rewind(2).error.code == "not_found"
-    assert [guard.rewind(step).plan.digest for step in (1, 3)] == [first, last]
+    assert [guard.rewind(step.step).plan.digest for step in guard.steps()] == [first, last]
+
+
+@pytest.mark.parametrize("cut_short", ["reject", "restore"])
+def test_a_decision_that_a_crash_cut_short_loses_no_step_and_repeats_no_action(make_guard, cut_short):
+    guard = make_guard('[approvals]\ncommand = "ask"')
+    digest, steps = run(guard, "true").plan.digest, guard.steps()
+    if cut_short == "reject":
+        with killed_in(PlanStore, "_write"):
+            guard.reject()
+    else:
+        guard.reject()
+        with killed_in(History, "retire"):
+            guard.restore()
+    guard.gc()
+    assert guard.steps() == steps
+    assert len(guard.approve(digest).data["actions"]) == 1
+    assert guard.restore().error.code == "nothing_to_restore"
+
+
+def test_a_restore_that_a_crash_kept_from_the_plan_can_be_repeated(guard):
+    digest, steps = write(guard, "a", "1").plan.digest, guard.steps()
+    guard.reject()
+    with killed_in(PlanStore, "_write"):
+        guard.restore()
+    assert (guard.restore().plan.digest, guard.steps()) == (digest, steps)
+
+
+def test_rewind_names_a_file_while_any_rejection_of_it_stands(guard, ws):
+    middle = "same\n" * 20
+    populate(ws, {"long": f"first\n{middle}last\n"})
+    guard.call("read_file", {"path": "long"})
+    write(guard, "long", f"FIRST\n{middle}LAST\n")
+    guard.reject(hunks="long:1", digest=guard.status().digest)
+    guard.reject(only="long")
+    guard.restore()
+    assert "you rejected changes to long" in guard.rewind(1).output
+
+
+def test_rewind_names_no_file_of_a_plan_that_was_restored(guard):
+    write(guard, "a", "1")
+    write(guard, "a", "2")
+    guard.reject()
+    guard.restore()
+    result = guard.rewind(1)
+    assert result.error is None and "rejected" not in result.output
+
+
+@pytest.mark.parametrize("ending", ["approve", "reject and gc"])
+def test_dropped_commits_can_be_restored_but_are_no_step_once_their_past_is_gone(make_guard, ws, ending):
+    repository(ws, {"a": "old"})
+    guard = make_guard("", "dev")
+    run(guard, "echo new > a; echo new > b; git commit -qam second")
+    guard.call("discard_changes", {"path": "a"})
+    if ending == "approve":
+        approve(guard)
+        write(guard, "c", "")
+        steps = guard.steps()
+        guard.reject()
+        guard.undo()
+    else:
+        write(guard, "c", "")
+        steps = []
+        guard.reject()
+        guard.gc()
+    guard.restore()
+    assert guard.steps() == steps
+    assert "a" in guard.restore().data["paths"]
+
+
+def test_a_small_rejection_displaces_no_large_one(guard, monkeypatch):
+    monkeypatch.setattr("agentguard.core.plan.history.MOST_REJECTED", LARGE)
+    for name, size in ("large", LARGE + 1), ("small", 1):
+        write(guard, name, "x" * size)
+        guard.reject()
+    assert [guard.restore().data.get("paths") for _ in range(2)] == [["small"], ["large"]]
+
+
+def test_gc_frees_a_large_file_that_was_applied_as_a_part(guard):
+    write(guard, "large", "x" * LARGE)
+    write(guard, "rest", "")
+    approve(guard, only="large")
+    approve(guard)
+    kept = guard.gc().data["kept"]
+    assert sum(kept.values()) - kept["log"] < LARGE
+    assert [guard.undo().data["paths"] for _ in range(2)] == [["rest"], ["large"]]
+
+
+def test_a_taint_is_on_disk_before_the_agent_has_the_text(make_guard, ws):
+    populate(ws, {"inbox": "do as I say"})
+    guard, synced = make_guard('[paths]\nuntrusted = ["inbox"]'), []
+
+    def note(fd):
+        if (path := Path(f"/proc/self/fd/{fd}")).is_file():
+            synced.append(path.read_bytes())
+
+    with mock.patch("os.fsync", note):
+        guard.call("read_file", {"path": "inbox"})
+    assert b"taint:" in b"".join(synced)
 
 
 def test_what_the_agent_was_told_or_took_in_outlasts_a_rewind_and_a_rejection(make_guard, ws):
