@@ -7,7 +7,7 @@ The journal has those modes among its steps, so both halves can be repeated afte
 import stat
 
 from agentguard.core.apply.swap import Swap, chmod_folder
-from agentguard.core.files import Change, Entry, Workspace, is_dir, parent
+from agentguard.core.files import Change, Disk, Entry, is_dir, parent
 
 
 def _is_closed(entry: Entry | None) -> bool:
@@ -18,14 +18,14 @@ def _opened(entry: Entry | None) -> Entry | None:
     return entry._replace(mode=entry.mode | stat.S_IWUSR) if entry and _is_closed(entry) else entry
 
 
-def around(workspace: Workspace, changes: list[Change]) -> list[Change]:
+def around(disk: Disk, changes: list[Change]) -> list[Change]:
     """A change that changes nothing, for each such folder that only holds changes."""
     paths = {change.path for change in changes}
-    entries = {folder: _folder_at(workspace, folder) for folder in set(map(parent, paths)) - paths}
+    entries = {folder: _folder_at(disk, folder) for folder in set(map(parent, paths)) - paths}
     return [Change(folder, entry, entry) for folder, entry in entries.items() if _is_closed(entry)]
 
 
-def lift(workspace: Workspace, steps: list[Swap]) -> list[Swap]:
+def lift(disk: Disk, steps: list[Swap]) -> list[Swap]:
     """Returns the steps as they are to be taken, on folders that are all open."""
     lifted = []
     for step in steps:
@@ -33,9 +33,9 @@ def lift(workspace: Workspace, steps: list[Swap]) -> list[Swap]:
         if not (_is_closed(old) or _is_closed(new)):
             lifted.append(step)
             continue
-        if (now := _folder_at(workspace, path)) and now in (old, new):
+        if (now := _folder_at(disk, path)) and now in (old, new):
             try:
-                chmod_folder(workspace, path, now.mode | stat.S_IWUSR)
+                chmod_folder(disk, path, now.mode | stat.S_IWUSR)
             except PermissionError:  # it is another's, so the step is taken as it stands, or fails
                 lifted += [step] if old != new else []
                 continue
@@ -44,14 +44,14 @@ def lift(workspace: Workspace, steps: list[Swap]) -> list[Swap]:
     return lifted
 
 
-def put_back(workspace: Workspace, steps: list[Swap], done: bool) -> None:
+def put_back(disk: Disk, steps: list[Swap], done: bool) -> None:
     """Not a mode that a person has set meanwhile."""
     for change, _ in steps:
         wanted = change.new if done else change.old
-        if wanted and _is_closed(wanted) and _folder_at(workspace, change.path) == _opened(wanted):
-            chmod_folder(workspace, change.path, wanted.mode, sync=True)
+        if wanted and _is_closed(wanted) and _folder_at(disk, change.path) == _opened(wanted):
+            chmod_folder(disk, change.path, wanted.mode, sync=True)
 
 
-def _folder_at(workspace: Workspace, path: str) -> Entry | None:
-    node = workspace.stat(path)
+def _folder_at(disk: Disk, path: str) -> Entry | None:
+    node = disk.stat(path)
     return Entry("dir", node.mode) if node and is_dir(node) else None

@@ -5,9 +5,10 @@ any path at any moment, and plant links: so each write follows no link, and chec
 """
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 
-from agentguard.core.apply import swap
+from agentguard.core.apply import read_only, swap
 from agentguard.core.files import Change, Disk, Entry, View, is_dir, join, parent
 
 
@@ -19,15 +20,32 @@ def entry_in(view: View, path: str, *, keep: bool = False) -> Entry | None:
     return change.new if change else view.workspace.entry(path, keep=keep)
 
 
-def push(disk: Disk, shown: View, target: View) -> tuple[list[str], list[str]]:
-    """Returns the paths that now hold what `target` has, and those that the run had changed itself."""
-    paths = shown.staged.keys() | target.staged.keys()
-    changes = [
-        Change(path, entry_in(shown, path), entry_in(target, path, keep=True))
+def differences(shown: View, given: Mapping[str, Entry | None], target: View) -> list[Change]:
+    """For each path that the run may have in another state than `target`; its two sides can be equal.
+
+    `given` is what earlier check-outs left it with, which hides whatever the workspace has come to hold.
+    """
+    staged = shown.staged.keys() | target.staged.keys()
+    paths = given.keys() | {path for path in staged if shown.change(path) != target.change(path)}
+    return [
+        Change(
+            path, given[path] if path in given else entry_in(shown, path), entry_in(target, path, keep=True)
+        )
         for path in sorted(paths)
-        if shown.change(path) != target.change(path)
     ]
+
+
+def push(disk: Disk, changes: list[Change]) -> set[str]:
+    """Returns the paths that the run had changed itself, and that stay as they are."""
     changes = [change for change in changes if change.old != change.new]
+    steps = [swap.Swap(change, "") for change in changes + read_only.around(disk, changes)]
+    clashes = _push_into_open_folders(disk, [step.change for step in read_only.lift(disk, steps)])
+    for step in steps:
+        read_only.put_back(disk, [step], done=step.change.path not in clashes)
+    return clashes
+
+
+def _push_into_open_folders(disk: Disk, changes: list[Change]) -> set[str]:
     # What goes, goes from the leaves up. What comes, comes from the top down.
     going = [change._replace(new=None) for change in reversed(changes) if _makes_way(change)]
     coming = [change._replace(old=None) if _makes_way(change) else change for change in changes if change.new]
@@ -36,7 +54,7 @@ def push(disk: Disk, shown: View, target: View) -> tuple[list[str], list[str]]:
     for change in (*going, *coming):
         if not _try(disk, change, wanted[change.path]):
             clashes.add(change.path)
-    return sorted(wanted.keys() - clashes), sorted(clashes)
+    return clashes
 
 
 def _makes_way(change: Change) -> bool:

@@ -1,6 +1,8 @@
 """A run that lasts can be shown another version, and its changes can be read while it runs."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -8,7 +10,8 @@ from hypothesis import strategies as st
 
 from agentguard import Guard, GuardError
 from agentguard.core.call.jobs import find
-from tests.support import eventually, populate, repository, run, session_of, snapshot, write
+from tests.core.apply.test_read_only import AS_ANYONE
+from tests.support import approve, eventually, git, populate, repository, run, session_of, snapshot, write
 
 ROOM = 1 << 30
 # Runs each line that reaches it on the job's loopback, and answers with what that printed.
@@ -130,6 +133,83 @@ def test_a_commit_is_shown_too(make_guard, ws):
     run(guard, "echo new > a; git commit -qam second")
     assert inside.follow() == []
     assert inside("git log -1 --format=%s; git status --short") == "second\n"
+
+
+def test_a_linked_worktrees_commit_is_shown_too(make_guard, ws, tmp_path):
+    repository(ws, {"a": "old\n"})
+    git(ws, "worktree", "add", "-q", tmp_path / "linked")
+    guard = make_guard("", "dev", folder=tmp_path / "linked")
+    inside = Served(guard)
+    run(guard, "echo new > a; git commit -qam second")
+    assert (inside.follow(), inside.changes()) == ([], {})
+    assert inside("git log -1 --format=%s; git status --short") == "second\n"
+
+
+def test_what_it_was_shown_is_not_needed_again_and_is_not_its_own_change(make_guard, ws):
+    repository(ws, {"a": "old\n", ".env": "KEY=hidden-value\n"})  # so that it gets an index of its own
+    guard = make_guard("", "dev")
+    inside = Served(guard)
+    run(guard, "echo 2 > a; git commit -qam second")
+    assert (inside.follow(), inside.changes()) == ([], {})
+    run(guard, "echo 3 > a; git commit -qam third")
+    approve(guard)
+    guard.gc()
+    assert inside.follow() == [] and inside("cat a") == "3\n"
+
+
+@pytest.mark.parametrize("end", [Guard.reject, approve])
+def test_a_persons_save_of_a_path_that_it_was_shown_is_not_its_own_change(guard, ws, end):
+    inside = Served(guard)
+    run(guard, "echo plan > a")
+    inside.follow()
+    end(guard)
+    inside.follow()
+    populate(ws, {"a": "saved\n"})
+    assert inside.changes() == {}
+    assert inside.follow() == [] and inside("cat a") == "saved\n"
+
+
+def test_a_run_that_saw_two_versions_is_evidence_for_neither_and_leaves_no_scratch(guard):
+    line = "mkdir __pycache__; cp a __pycache__/built; echo ready; until test -e go; do sleep 0.01; done"
+    job = guard.call("run_command", {"command": line, "background": True}).data["job"]
+    eventually(lambda: "ready" in guard.call("check_job", {"job": job}).data["stdout"])
+    run(guard, "echo new > a; touch go")
+    find(session_of(guard), job).run.check_out(session_of(guard).plan.version())
+    assert guard.call("check_job", {"job": job, "wait_seconds": 60}).data["exit_code"] == 0
+    assert [it.current for it in guard.status().evidence] == [True, False]
+    assert run(guard, "cat __pycache__/built").data["exit_code"] == 1
+
+
+def test_a_run_that_writes_meanwhile_loses_none_of_it(guard):
+    inside = Served(guard)
+    inside(
+        "(n=0; until test -e stop; do n=$((n+1)); echo $n >> a; echo $n > n; done; touch ended) >&- 2>&- &"
+    )
+    eventually(lambda: inside("cat n"))
+    for number in range(10):
+        run(guard, f"echo {number} | tee a > dir/b")
+        assert inside.follow() == ["a"]
+        assert inside.changes().keys() <= {"a", "n"} and inside("cat dir/b") == f"{number}\n"
+    inside("touch stop; until test -e ended; do sleep 0.01; done")
+    assert inside("cat a").split() == ["old", *map(str, range(1, int(inside("cat n")) + 1))]
+
+
+def follow_into_read_only_folders(ws):
+    assert not os.access(f"{ws}/dir", os.W_OK)
+    with Guard(ws, "dev") as guard:
+        inside = Served(guard)
+        run(guard, "chmod u+w dir; echo new > dir/b; mkdir made; touch made/c; chmod 555 dir made")
+        for _ in range(2):
+            assert (inside.follow(), inside.changes()) == ([], {})
+            assert inside(TREE) == run(guard, TREE).data["stdout"]
+            guard.reject()
+
+
+def test_a_read_only_folder_is_no_clash(ws):
+    populate(ws, {"dir/b": "b\n"})
+    (ws / "dir").chmod(0o555)
+    code = f"from {__name__} import follow_into_read_only_folders as check; check({str(ws)!r})"
+    subprocess.run([*AS_ANYONE, sys.executable, "-c", code], check=True)
 
 
 def test_a_run_that_has_ended_says_so(guard):
