@@ -97,10 +97,11 @@ class PlanStore:
 
         An operation that never reached the plan is forgotten. An apply is left to its journal.
         """
+        digest = self.version().digest  # first, since an apply's recovery can come between
         last = self.past().last_change
         if last is None or last.kind == "apply" or not last.after:  # a migrated one may name no version
             return
-        if last.before == self.version().digest != last.after:
+        if last.before == digest != last.after:
             self.history.forget([last])
         elif last.restores:
             self.history.conclude_restore(last)
