@@ -40,6 +40,7 @@ def _revert(plan: PlanStore, before: Version, known: list[Operation]) -> None:
         with plan.taking_back():  # even if a step removed what an earlier one wrote and ran
             plan.go_back(Operation(kind="revert", by="plan"), before)
     plan.history.forget(added())
-    if plan.past().ending is None:  # how a command ended before is evidence again
-        gone = [it for it in Past(known).commands if not plan.history.find(it.id)]
-        plan.history.add_all([(operation, None) for operation in gone])
+    if plan.past().ending is None:  # how a command ended before is evidence again, in its old place
+        commands = Past(known).commands
+        plan.history.forget(commands)
+        plan.history.add_all([(operation, None) for operation in commands])

@@ -108,6 +108,7 @@ def test_a_failed_rehearsal_leaves_the_steps_and_the_evidence_as_they_were(make_
     guard, check = make_guard(PYTHON), "open('b')"
     write(guard, "a", "1")
     script(guard, check)
+    script(guard, "'a later one'")
     before = guard.status(), guard.steps()
     with pytest.raises(ZeroDivisionError), guard.atomic():
         write(guard, "b", "1")
