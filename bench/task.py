@@ -8,20 +8,19 @@ from bench import projects
 from bench.stage import Stage
 from bench.timing import OURS, Sample, expect, run
 
-# No sandbox can start inside another, and the test of here-documents needs one.
-_TESTS = "pytest -q tests/core/policy/test_split.py tests/core/policy/test_paths.py -k 'not here_document'"
+_TESTS = "pytest -q tests/core/log/test_redact.py tests/base/test_text.py tests/core/plan/test_merge.py"
 # Each command, and a piece of what it must print.
 STEPS = [
     ("ls; git log --oneline | head -5", "Start"),
     ("cat pyproject.toml", "[project]"),
     ("grep -rn 'def is_within' agentguard tests", "def is_within"),
-    ("sed -n 1,120p agentguard/core/policy/split.py", "def "),
-    ("grep -rl --include='*.py' split agentguard tests | sort", "test_split.py"),
+    ("sed -n 1,120p agentguard/core/log/redact.py", "def "),
+    ("grep -rl --include='*.py' redact agentguard tests | sort", "test_redact.py"),
     (_TESTS, " passed"),
-    ("sed -i '1a # Checked again.' agentguard/core/policy/split.py", ""),
-    ("head -3 agentguard/core/policy/split.py", "Checked again"),
+    ("sed -i '1a # Checked again.' agentguard/core/log/redact.py", ""),
+    ("head -3 agentguard/core/log/redact.py", "Checked again"),
     (_TESTS, " passed"),
-    ("git status --short", " M agentguard/core/policy/split.py"),
+    ("git status --short", " M agentguard/core/log/redact.py"),
     ("git diff", "+# Checked again."),
     ("git commit -qam 'Check again' && git show --stat", "1 insertion"),
 ]
