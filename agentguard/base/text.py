@@ -13,7 +13,6 @@ from itertools import chain
 from typing import NamedTuple
 
 from agentguard.base.display import visible_line
-from agentguard.base.regex import on_first_use
 from agentguard.errors import Invalid
 
 
@@ -63,11 +62,11 @@ _DECLARATION = re.compile(
     rb"""|\s*+(?=<)(?s:.*?)<meta[^<>]*charset=)[ \t"']*([-\w.]+)"""  # in a page, not in a program's string
 )
 # Python also has codecs that are no superset of ASCII, or no character set at all.
-_DECLARABLE = on_first_use(
+_DECLARABLE = re.compile(
     r"utf-8$|iso8859-|koi8-|mac-|shift_jis$|euc_|gb|big5|cp(125.|437|85.|866|874|9[345].)$"
 )
 _WITH_BOM = {"utf-32": _MARKED[0], "utf-16": _MARKED[2], "utf-8-sig": _MARKED[4]}
-_UNDECODED = on_first_use("[\ud800-\udfff]")
+_UNDECODED = re.compile("[\ud800-\udfff]")
 
 
 def named(name: str | None) -> Encoding | None:

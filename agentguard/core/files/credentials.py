@@ -4,6 +4,7 @@ It is not if the agent could have what it holds anyway: because git has it, or b
 """
 
 import hashlib
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +12,6 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
-from agentguard.base.regex import on_first_use
 from agentguard.base.storage import load_if_sound, locked, save
 from agentguard.core.files.entries import Node
 from agentguard.core.files.root import Root
@@ -24,8 +24,8 @@ from agentguard.core.policy.credentials import Kind
 SETTLED_NS = 2_000_000_000
 _MOST_BYTES = 4 << 20
 _MOST_WRITTEN = 2000
-_SENTENCE = on_first_use(r"[A-Z][^\s0-9]* [^0-9]*")  # as a translation has for "password"
-_PRIVATE_KEY = on_first_use(
+_SENTENCE = re.compile(r"[A-Z][^\s0-9]* [^0-9]*")  # as a translation has for "password"
+_PRIVATE_KEY = re.compile(
     r'PRIVATE KEY(?: BLOCK)?-|PuTTY-User-Key-File|AGE-SECRET-KEY-1|"d"\s*:\s*"[\w-]{40}'
 )
 

@@ -14,7 +14,7 @@ from agentguard.core.files.credentials import Credentials, Tracking
 from agentguard.core.files.disk import Disk
 from agentguard.core.files.drift import Drift
 from agentguard.core.files.entries import Area, Type
-from agentguard.core.files.hidden import HiddenIndex
+from agentguard.core.files.hidden_index import HiddenIndex
 from agentguard.core.files.hiding import Hiding
 from agentguard.core.files.readable import Survey, survey
 from agentguard.core.files.root import Root

@@ -1,15 +1,15 @@
 """Keep another program's git from running what a repository names, when it looks at the work tree."""
 
 import os
+import re
 from collections.abc import Iterator
 
-from agentguard.base.regex import on_first_use
 from agentguard.core.git import disk
 from agentguard.core.git.objects import SUBMODULE
 from agentguard.core.git.settings import settings_for
 from agentguard.core.git.tracking import listing_on_disk
 
-_RUN_BY_LOOKING = on_first_use(
+_RUN_BY_LOOKING = re.compile(
     r"core\.fsmonitor|diff\.external|diff\..*\.(textconv|command)|filter\..*\.(clean|smudge|process)"
 )
 _ALWAYS = {

@@ -9,11 +9,10 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agentguard.base.regex import on_first_use
 from agentguard.base.storage import upward
 
 _MOST_BYTES = 1 << 22
-_TOKEN = on_first_use(
+_TOKEN = re.compile(
     r"""[#;].*
       | \[ (?P<section>[\w-]+) (?P<sub>(?:"(?:\\.|[^"\\])*"|[^\]"])*) \]
       | (?P<key>[A-Za-z][\w-]*) [ \t]* (?:= (?P<value>(?:\\[\s\S]|"(?:\\[\s\S]|[^"\\\n])*"|[^\n"#;\\])*))?""",

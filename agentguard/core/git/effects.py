@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from operator import attrgetter
 
 from agentguard.base.display import visible_line
-from agentguard.base.regex import on_first_use
 from agentguard.core.files import Area, Change, Entry, Node, Staged, View, is_dir, parents
 from agentguard.core.git import index, lfs, new_repository
 from agentguard.core.git.checks import Checks, PathTest
@@ -22,13 +21,13 @@ Judgement = tuple[Effects, dict[str, str]]
 Judge = Callable[[View, Mapping[str, Entry | None], Mapping[str, int], PathTest], Judgement]
 
 # Locks, temporary files and caches. Git does without them, and believes a cache that it finds.
-_LEFTOVERS = on_first_use(
+_LEFTOVERS = re.compile(
     r"(?:^|/)(?:[^/]+\.lock|gc\.(?:pid|log)|info/refs|lfs/(?:tmp|cache|incomplete|logs).*"
     r"|EDIT_DESCRIPTION|ADD_EDIT\.patch|opencode"  # in which that client caches a commit's id
     r"|objects/(?:info(?:/(?:packs|commit-graph.*))?|pack/[^/]+|(?:[0-9a-f]{2}/)?tmp_.*))\Z"
 )
 # The rest of what git wrote stands without these. Without any other file, it might be half of a state.
-_SEPARABLE = on_first_use(
+_SEPARABLE = re.compile(
     r"(?:^|/)(?:config(?:\.worktree)?|description|commondir|gitdir|locked"
     r"|(?:hooks|branches|remotes|info)/(?!sparse-checkout\Z).*)\Z"
 )

@@ -5,7 +5,6 @@ import re
 from contextlib import suppress
 from typing import Literal, NamedTuple, cast
 
-from agentguard.base.regex import on_first_use
 from agentguard.base.storage import is_within
 from agentguard.core.files import Area, Change, Workspace
 from agentguard.core.git import disk, reftable
@@ -27,7 +26,7 @@ _REBASE = (
     "|update-refs|refs-to-delete|squash-onto|dropped|allow_rerere_autoupdate|cdate_is_adate|ignore_date"
 )
 _PACKED = "(?:pack|idx|promisor)"
-_FILES = on_first_use(
+_FILES = re.compile(
     rf"(?P<object>objects/(?:[0-9a-f]{{2}}/[0-9a-f]{{38}}(?:[0-9a-f]{{24}})?|pack/pack-{OID}\.{_PACKED})"
     "|lfs/objects/[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{64})"
     "|(?P<index>index)"
@@ -37,21 +36,21 @@ _FILES = on_first_use(
     f"|rebase-merge/(?:{_REBASE})|sequencer/(?:head|todo|abort-safety|opts)"
     rf"|reftable/(?a:{reftable.TABLE})|rr-cache/{OID}/(?:pre|post|this)image(?:\.[0-9]+)?)"
 )
-_FOLDERS = on_first_use(
+_FOLDERS = re.compile(
     "(?P<object>objects(?:/[0-9a-f]{2}|/pack)?|lfs(?:/objects(?:/[0-9a-f]{2}){0,2})?)"
     f"|(?P<ref>refs|{_SPACES}{NAME}*)"
     f"|(?P<data>logs(?:/refs|/{_SPACES}{NAME}*)?|rebase-merge|sequencer|reftable|rr-cache(?:/{OID})?)"
 )
-_SHARED = on_first_use("objects|lfs|shallow|rr-cache|packed-refs|(?:logs/)?refs/(?!worktree|rewritten)")
+_SHARED = re.compile("objects|lfs|shallow|rr-cache|packed-refs|(?:logs/)?refs/(?!worktree|rewritten)")
 
 # Every spelling that some file system takes for ".git": any case, HFS+'s ignored characters, NTFS's aliases.
 _IGNORED = "[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]*"
-_DOT_GIT = on_first_use(
+_DOT_GIT = re.compile(
     rf"(?:^|/)({_IGNORED.join(['', '[.]', 'g', 'i', 't', ''])}[. ]*|git~1)(?=/|\Z)", re.IGNORECASE
 )
-_BARE = on_first_use(r"/([^/]+\.git|\.bare)(?=/|\Z)")
+_BARE = re.compile(r"/([^/]+\.git|\.bare)(?=/|\Z)")
 IN_TABLES = "ref: refs/heads/.invalid"  # all that the file HEAD says in a reftable repository
-_HEAD = on_first_use(f"ref: (refs/.+)|({OID})")
+_HEAD = re.compile(f"ref: (refs/.+)|({OID})")
 
 
 class Place(NamedTuple):

@@ -1,11 +1,11 @@
 """A repository that a plan creates. Only there does a plan hold configuration, and none that git acts on."""
 
 import os
+import re
 from collections.abc import Mapping
 from functools import cache, partial
 
 from agentguard.base.display import visible_line
-from agentguard.base.regex import on_first_use
 from agentguard.core.files import Change, Entry, View, is_dir, parent
 from agentguard.core.git import disk
 from agentguard.core.git.honoured import treatment
@@ -16,9 +16,9 @@ from agentguard.core.git.settings import Setting
 _FILES = ("config", "description", "info/exclude")
 _FOLDERS = ("hooks", "branches", "info", "objects/info")
 _STUBS = ("HEAD", "refs/heads")  # files, beside reftables, that keep an older git out
-_SAMPLE = on_first_use(r"hooks/[^/]+\.sample")
+_SAMPLE = re.compile(r"hooks/[^/]+\.sample")
 # As git itself writes it, with no quoting or continued line on which two parsers could disagree.
-_PLAIN = on_first_use(
+_PLAIN = re.compile(
     r'(?>(?:\[[A-Za-z0-9]+(?: "[^\x00-\x1f"\\]+")?\]\n(?:\t[A-Za-z-]+ = [^\x00-\x1f"\\]*\n)*)*)'
 )
 _INERT = {

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
-from agentguard.base.regex import on_first_use
 from agentguard.base.storage import is_within
 from agentguard.core.files import View, Workspace, join, parent
 from agentguard.core.git import disk, index, reftable
@@ -23,9 +22,9 @@ from agentguard.core.git.layout import (
 )
 
 _LARGEST_FILE = 512 << 20
-_VALUE = on_first_use(rf"(ref: refs/[^\x00-\x20\x7f]+|{OID})\n?")
-_PACKED = on_first_use(rf"({OID}) (refs/[^\x00-\x20\x7f]+)\n(?:\^({OID})\n)?")
-_LOGGED = on_first_use(rf"^{OID} ({OID}) ", re.MULTILINE)
+_VALUE = re.compile(rf"(ref: refs/[^\x00-\x20\x7f]+|{OID})\n?")
+_PACKED = re.compile(rf"({OID}) (refs/[^\x00-\x20\x7f]+)\n(?:\^({OID})\n)?")
+_LOGGED = re.compile(rf"^{OID} ({OID}) ", re.MULTILINE)
 _MOST_HOPS = 5
 STASHES = "logs/refs/stash"
 AUTOSTASHES = ("MERGE_AUTOSTASH", "rebase-merge/autostash")  # each holds one stash, as a ref would

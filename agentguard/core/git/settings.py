@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from agentguard.base.regex import on_first_use
 from agentguard.core.git import disk
 from agentguard.core.git.disk import Checkout
 from agentguard.core.policy.paths import escape, name_regex
@@ -13,8 +12,8 @@ from agentguard.core.policy.paths import escape, name_regex
 Scope = Literal["system", "global", "repository", "command"]
 
 SYSTEM_FILE = "/etc/gitconfig"
-_INCLUDE = on_first_use(r"include\.path|includeif\.(.*)\.path")
-_REMOTE_URL = on_first_use(r"remote\..*\.url")
+_INCLUDE = re.compile(r"include\.path|includeif\.(.*)\.path")
+_REMOTE_URL = re.compile(r"remote\..*\.url")
 _BY_REMOTE = "hasconfig:remote.*.url:"
 _DEEPEST = 10  # git's own limit
 _MOST_FILES = 1000  # files that include each other multiply

@@ -8,14 +8,13 @@ import os
 import re
 from contextlib import suppress
 
-from agentguard.base.regex import on_first_use
 from agentguard.base.storage import upward
 from agentguard.core.files import View, is_dir, join, trace
 from agentguard.core.git import disk, settings
 
 _SHAPES = ({"head", "objects", "refs"}, {"head", "commondir"})
 _PARTS = _SHAPES[0] | _SHAPES[1]
-_PROGRAMS = on_first_use(
+_PROGRAMS = re.compile(
     r"core\.(fsmonitor|editor|pager|sshcommand|askpass)|diff\.external|sequence\.editor"
     r"|\w+\..*\.(clean|smudge|process|textconv|command|driver|cmd)"
 )

@@ -1,47 +1,47 @@
 """Find the credentials in a file of settings, and write the file again without them."""
 
+import re
 from collections.abc import Iterator
 
-from agentguard.base.regex import on_first_use
 from agentguard.core.log.mask import TEMPLATE, is_secret_name, looks_random
 from agentguard.core.log.tokens import Span, replace_spans, token_spans
 
 # A name and its sign, in INI, properties, YAML, TOML or JSON; or a flag, before the next word of a list.
-_NAME = on_first_use(
+_NAME = re.compile(
     r"""(?<![\w.-])(?!key="[^"]{0,200}+"\s++value=)(?:(--[\w-]++)",\s*+(?="[^-])"""
     r"""|([\w.-]++)["']?(?:[ \t]*+[=:][ \t]*+|(?<=["'])[ \t]++(?=["'])))"""
 )
 # If not quoted, it runs to the end of its line. A brace starts a table of further settings.
-_VALUE = on_first_use(
+_VALUE = re.compile(
     r""""(?P<double>(?>(?:[^"\\\n]++|\\.)*))"(?!")|'(?P<single>[^'\n]*+)'(?!')"""
     r"""|(?!(?:true|false|null)\s*+[,}])(?P<bare>[^\s{][^\r\n]*+)"""
 )
-_VALUE_IN_STRING = on_first_use(r"""(?P<part>(?>(?:[^;"\\\n]++|\\.)*))""")  # as in a connection string
-_IN_XML = on_first_use(
+_VALUE_IN_STRING = re.compile(r"""(?P<part>(?>(?:[^;"\\\n]++|\\.)*))""")  # as in a connection string
+_IN_XML = re.compile(
     r"""<(?P<tag>[\w.-]++)>(?:<!\[CDATA\[(?P<data>[^\]]*+)|(?P<text>[^<]++)(?=</))"""
     r"""|key="(?P<key>[^"]*+)"\s++value="(?P<value>[^"]*+)\""""
 )
 # A login, which may itself hold a slash or an @; a long name alone, which is a token; conda's token.
-_IN_URL = on_first_use(
+_IN_URL = re.compile(
     r"""://(?:(?P<login>[^\s/:@"']{0,200}+:(?![0-9]++/)(?P<password>[^\s"']{1,500})@)"""
     r"""|(?P<name>[^\s/:@"']{16,500}+@)|[^\s/"']{1,200}+/t/(?P<token>[\w-]{8,}+))"""
 )
 # Bundler names a login for its host.
-_OTHER_NAMES = on_first_use(
+_OTHER_NAMES = re.compile(
     r"npmAuthIdent|sonar\.login|[Pp]wd|BUNDLE_(?!BUILD__|LOCAL__|MIRROR__|GEM__|TIMEOUT__)\w+__\w+"
 )
-_SOMETIMES_SECRET = on_first_use(r"(?i:(?:.*[._-])?(?:key|pat)|.*[a-z](?-i:Key))")  # if the value has a digit
-_NEVER_SECRET = on_first_use(r"(?i).*(?:checksum|hash|integrity|sha[0-9]*|version|id)")
-_OPAQUE = on_first_use(r"(?=.*[0-9])\S{8,}")
-_GENERATED = on_first_use(r"""(?<![\w.-])([\w.-]++)["']?[ \t]*+[=:][ \t]*+["']?([\w+/.~-]{20,}+=*+)""")
-_LOOKS_UP = on_first_use(r"\$\{|<%|\{\{")
-_PLACEHOLDER = on_first_use(
+_SOMETIMES_SECRET = re.compile(r"(?i:(?:.*[._-])?(?:key|pat)|.*[a-z](?-i:Key))")  # if the value has a digit
+_NEVER_SECRET = re.compile(r"(?i).*(?:checksum|hash|integrity|sha[0-9]*|version|id)")
+_OPAQUE = re.compile(r"(?=.*[0-9])\S{8,}")
+_GENERATED = re.compile(r"""(?<![\w.-])([\w.-]++)["']?[ \t]*+[=:][ \t]*+["']?([\w+/.~-]{20,}+=*+)""")
+_LOOKS_UP = re.compile(r"\$\{|<%|\{\{")
+_PLACEHOLDER = re.compile(
     r"(?i)true|false|yes|no|on|off|null|none|nil|~|[0-9]{1,3}|x+|(?:~|\.{1,2})/[\w./-]*"
     r"|root|test|admin|user|guest|dev|mysql|postgres|pass(?:word)?|secret"
     r"|(?:your|change|replace|example|insert)[a-z_ -]*"
 )
-_COMMENT = on_first_use(r"(?m)^\ufeff?[ \t]*+[#;][^\r\n]*")
-_MORE_LINES = on_first_use(r"""[|>\[].*|.*\\|(?:"{3}|'{3}).*""")
+_COMMENT = re.compile(r"(?m)^\ufeff?[ \t]*+[#;][^\r\n]*")
+_MORE_LINES = re.compile(r"""[|>\[].*|.*\\|(?:"{3}|'{3}).*""")
 
 
 def _is_literal(value: str) -> bool:

@@ -4,39 +4,36 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 
-from agentguard.base.regex import on_first_use
 from agentguard.core.log.tokens import Span, replace_spans, token_spans
 
 # One constant: any process recognises it, and it gives nothing to test guesses against.
 MASK = "[REDACTED:agentguard]"
 
-_SECRET_NAME = on_first_use(
+_SECRET_NAME = re.compile(
     r"(?:pass(?:word|wd|phrase)|(?<![a-z])(?:pass|pw|auth)|[_-]pwd|secret|token|credentials?|authorization"
     r"|(?-i:[a-z]P(?:ass|wd))"
     r"|(?:api|access|secret|private|signing|encryption|master|license|auth|app|account|client)[_-]?key)"
     r"(?:[_-]?(?:base|value|data|[0-9]{1,3}))?\Z",
     re.IGNORECASE,
 )
-_SETTING = on_first_use(
+_SETTING = re.compile(
     r"""(?<![\w.-])([\w.-]++)["']?[ \t]*+[=:][ \t]*+"""
     r"""(?:"((?>(?:[^"\\\n]++|\\.)*))"|'([^'\n]*+)'|([^\s{\[]\S*+))"""
 )
-_PHRASE = on_first_use(
-    r"""(?m)^[ \t]*+([\w.-]++)[ \t]*+[=:][ \t]*+([^\s"'{\[]\S*+(?>(?:[ ]++[^\s#]\S*+)+))"""
-)
-_NETRC = on_first_use(r"(?<!\S)(password)[ \t]++([^\s=:]\S*+)")
-_PGPASS = on_first_use(r"^[^\s:]++:[0-9*]++:[^\s:]++:[^\s:]++:(\S++)", re.MULTILINE)
-_BARE = on_first_use(r"^[ \t]*+([\w+/.~-]++=*+)[ \t\r]*+$", re.MULTILINE)
-URL_PASSWORD = on_first_use(r"""://[^\s:/@"']*+:([^\s/"']+)@""")
-TEMPLATE = on_first_use(r"\$?\{.*\}|\$\(.*\)|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|%(?:\(\w+\))?s|%\w+%|<.*>|\*+")
-_NOT_SECRET = on_first_use(
+_PHRASE = re.compile(r"""(?m)^[ \t]*+([\w.-]++)[ \t]*+[=:][ \t]*+([^\s"'{\[]\S*+(?>(?:[ ]++[^\s#]\S*+)+))""")
+_NETRC = re.compile(r"(?<!\S)(password)[ \t]++([^\s=:]\S*+)")
+_PGPASS = re.compile(r"^[^\s:]++:[0-9*]++:[^\s:]++:[^\s:]++:(\S++)", re.MULTILINE)
+_BARE = re.compile(r"^[ \t]*+([\w+/.~-]++=*+)[ \t\r]*+$", re.MULTILINE)
+URL_PASSWORD = re.compile(r"""://[^\s:/@"']*+:([^\s/"']+)@""")
+TEMPLATE = re.compile(r"\$?\{.*\}|\$\(.*\)|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|%(?:\(\w+\))?s|%\w+%|<.*>|\*+")
+_NOT_SECRET = re.compile(
     r"(?:~|\.{0,2})/[\w.-]+/[\w./-]*|[a-z+]+://.*|(?:your|change|replace|example|insert)[a-z_ -]*"
     r"|(?:pass(?:word|wd|phrase)|secret|token)s?(?:[_-]?key)?|development|production|localhost|postgres(?:ql)?"
     r"|undefined|disabled|required|administrator|elasticsearch|x+|[0-9.]{1,11}",
     re.IGNORECASE,
 )
-_WORDS = on_first_use(r"[A-Za-z_. -]+")
-_PIECES = on_first_use(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
+_WORDS = re.compile(r"[A-Za-z_. -]+")
+_PIECES = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
 _LARGEST_FILE = 256 * 1024
 
 

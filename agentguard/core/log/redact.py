@@ -11,7 +11,6 @@ from typing import Any
 
 import msgspec
 
-from agentguard.base.regex import on_first_use
 from agentguard.core.log.mask import TEMPLATE, URL_PASSWORD, Masker, is_distinctive, is_secret_name
 from agentguard.core.log.tokens import Span, replace_spans
 
@@ -44,12 +43,12 @@ _PATTERNS = (
     (("eyj",), r"(?P<bare>eyj(?<![\w-]eyj)[\w-]{8,}+\.eyj[\w-]{8,}+\.[\w-]*+)"),
     (("hooks.slack",), r"hooks\.slack\.com/services/(?P<bare>[\w/]++)"),
 )
-_ANY_WORD = on_first_use("|".join({re.escape(word): 0 for words, _ in _PATTERNS for word in words}))
+_ANY_WORD = re.compile("|".join({re.escape(word): 0 for words, _ in _PATTERNS for word in words}))
 _ASCII_LOWER = bytes(range(256)).lower()
-_BEFORE_HUMP = on_first_use(r"[a-z](?=P(?:ass|wd)(?![a-z]))")
-_CODE = on_first_use(r"[\w.]++(?:[(\[]|\(.*\)|\[.*\])|(?i:none|null|true|false|str|bytes|int|bool)[:)]*")
-_PROSE = on_first_use(r"[a-z]+ [a-z]")
-_NAME_LIKE = on_first_use(r"[a-z0-9]*+(?>(?:[_.][A-Za-z0-9]{1,19}+)+)|#[0-9a-f]{6}|.*[ {].*")
+_BEFORE_HUMP = re.compile(r"[a-z](?=P(?:ass|wd)(?![a-z]))")
+_CODE = re.compile(r"[\w.]++(?:[(\[]|\(.*\)|\[.*\])|(?i:none|null|true|false|str|bytes|int|bool)[:)]*")
+_PROSE = re.compile(r"[a-z]+ [a-z]")
+_NAME_LIKE = re.compile(r"[a-z0-9]*+(?>(?:[_.][A-Za-z0-9]{1,19}+)+)|#[0-9a-f]{6}|.*[ {].*")
 _PATH_KEYS = frozenset({"path", "source", "destination", "cwd", "glob"})
 _DEEPEST = 40
 _LONGEST_NAME = 40

@@ -5,12 +5,10 @@ import re
 import string
 from collections.abc import Iterator
 
-from agentguard.base.regex import on_first_use
-
 Span = tuple[int, int]
 
 # Every format is one run of `_TOKEN_CHARS`, no shorter than `_LONG_RUN`.
-_TOKEN = on_first_use(
+_TOKEN = re.compile(
     r"""
       gh[pousr]_[A-Za-z0-9]{30,} | github_pat_\w{40,} | glpat-[\w-]{20,}
     | (?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Za-z0-9])
@@ -23,22 +21,20 @@ _TOKEN = on_first_use(
     """,
     re.VERBOSE | re.ASCII,
 )
-_WORDS = on_first_use(r"[a-z]++(?>(?:[_-][a-z]++){4,})")  # an identifier, or a CSS class with a prefix
+_WORDS = re.compile(r"[a-z]++(?>(?:[_-][a-z]++){4,})")  # an identifier, or a CSS class with a prefix
 _TOKEN_CHARS = string.ascii_letters + string.digits + "_-"
 _RUNS = bytes(ord("x" if chr(byte) in _TOKEN_CHARS else " ") for byte in range(256))
 _LONG_RUN = b"x" * 20
 
-_KEY_START = on_first_use(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+_KEY_START = re.compile(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 # Neither the n of an escaped line feed nor a diff's leading plus is part of the key.
-_KEY_LINE = on_first_use(r"(?<!\\)(?!^\+)[A-Za-z0-9+/]{40,}=*", re.MULTILINE)
-_KEY_END = on_first_use(
-    r"(?m)[^A-Za-z]{0,40}?(?>(?:\\[rn])*)(?!^\+)([A-Za-z0-9+/]++=*+)[^A-Z]{0,40}?-----END "
-)
-_KEY_STOP = on_first_use(r"-----END [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+_KEY_LINE = re.compile(r"(?<!\\)(?!^\+)[A-Za-z0-9+/]{40,}=*", re.MULTILINE)
+_KEY_END = re.compile(r"(?m)[^A-Za-z]{0,40}?(?>(?:\\[rn])*)(?!^\+)([A-Za-z0-9+/]++=*+)[^A-Z]{0,40}?-----END ")
+_KEY_STOP = re.compile(r"-----END [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 # A last line is short. Only its padding, or a digit or a capital inside it, tells it from a word.
 _SHORT = r"(?<!\\)(?!^\+)(?=[a-zA-Z0-9+/]++=|[A-Za-z0-9+/]+?[A-Z])([A-Za-z0-9+/]{2,39}+=*+)"
-_LAST_LINE = on_first_use(rf"(?m)(?:(?<![A-Za-z0-9/])|(?<=\\n)){_SHORT}(?>(?:\\[rn]|[^A-Za-z])*)\Z")
-_SHORT_LAST_LINE = on_first_use(rf"(?m)\r?\n(?:[^A-Za-z\n]{{0,20}}[\s:|+-])?{_SHORT}\r?$")
+_LAST_LINE = re.compile(rf"(?m)(?:(?<![A-Za-z0-9/])|(?<=\\n)){_SHORT}(?>(?:\\[rn]|[^A-Za-z])*)\Z")
+_SHORT_LAST_LINE = re.compile(rf"(?m)\r?\n(?:[^A-Za-z\n]{{0,20}}[\s:|+-])?{_SHORT}\r?$")
 # A sequence that starts with version 0 or 1, and goes on with an algorithm, a modulus or the key itself.
 _PRIVATE_DER = re.compile(
     rb"\x30(?:[\x20-\x7f]|\x81.|\x82..)\x02\x01[\x00\x01][\x30\x02\x04]|openssh-key-v1", re.S

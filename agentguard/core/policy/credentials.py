@@ -16,7 +16,6 @@ from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from typing import Literal
 
-from agentguard.base.regex import on_first_use
 from agentguard.core.policy.paths import PathRules, name_regex
 
 Kind = Literal["registry", "settings", "secret", "key"]
@@ -117,7 +116,7 @@ class _Sieve:
                 by_extension.setdefault(name.rpartition(".")[2], []).append(name)
         self._starts, self._ends = tuple(starts), tuple(ends)
         self._by_extension = {
-            extension: on_first_use("|".join(map(name_regex, names)))
+            extension: re.compile("|".join(map(name_regex, names)))
             for extension, names in by_extension.items()
         }
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, cast
 
 from agentguard.base.display import visible_line
-from agentguard.base.regex import on_first_use
 from agentguard.errors import Denied, Invalid
 
 Joiner = Literal[";", "&&", "||", "|"]
@@ -27,18 +26,18 @@ class Simple:
     redirects: list[tuple[int, str, Word]] = field(default_factory=list)
 
 
-_TOKEN = on_first_use(
+_TOKEN = re.compile(
     r"""(?P<blank>[ \t]+|\\\n|\#[^\n]*)
       | (?P<redirect>[0-9]*(?:<<<|<<-|<<|<>|<&|<\(|>\(|>\||>>|>&|<|>))
       | (?P<operator>&&|\|\||&>|\|&|;;|[;|&()\n])
       | (?P<word>(?=.))""",
     re.VERBOSE | re.DOTALL,
 )
-_PIECE = on_first_use(r"""[^ \t\n;|&()<>'"\\]++|\\.|'[^']*+'|"(?>(?:[^"\\]++|\\.)*)\"""", re.DOTALL)
+_PIECE = re.compile(r"""[^ \t\n;|&()<>'"\\]++|\\.|'[^']*+'|"(?>(?:[^"\\]++|\\.)*)\"""", re.DOTALL)
 # The way in which agents pass a long message.
-_CAT = on_first_use(r""""\$\(\s*cat[ \t]*(<<-?)[ \t]*('\w+'|"\w+"|\\?\w+)[ \t]*\n""")
-_CAT_END = on_first_use(r'\s*\)"')
-_PART = on_first_use(r"""\\(.)|'([^']*)'|"((?>(?:[^"\\]++|\\.)*))"|([^'"\\]+)""", re.DOTALL)
+_CAT = re.compile(r""""\$\(\s*cat[ \t]*(<<-?)[ \t]*('\w+'|"\w+"|\\?\w+)[ \t]*\n""")
+_CAT_END = re.compile(r'\s*\)"')
+_PART = re.compile(r"""\\(.)|'([^']*)'|"((?>(?:[^"\\]++|\\.)*))"|([^'"\\]+)""", re.DOTALL)
 _SUBSTITUTION = "run the inner command first, then pass its output as an argument."
 _NEED_A_SHELL = {
     "&": ("a background job", "run it in the foreground; raise timeout_seconds if it is slow."),

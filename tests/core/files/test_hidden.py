@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from agentguard.core.files import drift, hidden
+from agentguard.core.files import drift
+from agentguard.core.files import hidden_index as hidden
 from agentguard.core.files.credentials import Credentials
 from agentguard.core.files.drift import Drift
 from agentguard.core.files.hiding import Hiding
