@@ -5,9 +5,9 @@ any path at any moment, and plant links: so each write follows no link, and chec
 """
 
 import os
-from collections.abc import Mapping
 from contextlib import suppress
 
+from agentguard.core import git
 from agentguard.core.apply import read_only, swap
 from agentguard.core.files import Change, Disk, Entry, View, is_dir, join, parent
 
@@ -20,22 +20,53 @@ def entry_in(view: View, path: str, *, keep: bool = False) -> Entry | None:
     return change.new if change else view.workspace.entry(path, keep=keep)
 
 
-def differences(shown: View, given: Mapping[str, Entry | None], target: View) -> list[Change]:
-    """For each path that the run may have in another state than `target`; its two sides can be equal.
+class Given:
+    """What a run has been given to see: first through its layers, then by each check-out."""
 
-    `given` is what earlier check-outs left it with, which hides whatever the workspace has come to hold.
-    """
-    staged = shown.staged.keys() | target.staged.keys()
-    paths = given.keys() | {path for path in staged if shown.change(path) != target.change(path)}
-    return [
-        Change(
-            path, given[path] if path in given else entry_in(shown, path), entry_in(target, path, keep=True)
-        )
-        for path in sorted(paths)
-    ]
+    def __init__(self, view: View) -> None:
+        self.view = git.prepare(view)  # as the sandbox was last given it
+        self.is_one_version = True  # else what the run built or tested may be of any that it was shown
+        self._staged = self._prepared_from = view.staged  # of the version that the run is on
+        self._written: dict[str, Entry | None] = {}  # these hide whatever the workspace has come to hold
+
+    def check_out(self, disk: Disk, version: View) -> list[str]:
+        """Returns the paths that the run had changed itself, and that stay as they are."""
+        target = git.prepare(version)
+        changes = self._differences(target)
+        clashes = _push(disk, changes)
+        self._written = {change.path: change.new for change in changes}
+        self.is_one_version &= all(it.old == it.new or git.role_of(it) for it in changes)
+        self.view, self._staged, self._prepared_from = target, version.staged, version.staged
+        return sorted(clashes)
+
+    def advance(self, version: View) -> None:
+        """The plan has taken the run's changes, and become that."""
+        taken = [path for path in self._written if self._staged.get(path) != version.change(path)]
+        self._written |= {path: entry_in(version, path) for path in taken}
+        self._staged = version.staged
+
+    def wrote(self, path: str, entry: Entry | None) -> bool:
+        """Whether a check-out did, which leaves it among the run's own writes."""
+        return path in self._written and self._written[path] == entry
+
+    def _differences(self, target: View) -> list[Change]:
+        """For each path that the run may have in another state than `target`. The two sides can be equal."""
+        shown = self.view
+        if self._staged is not self._prepared_from:  # only then: what it was given may have been freed since
+            shown = git.prepare(View(shown.workspace, self._staged))
+        staged = shown.staged.keys() | target.staged.keys()
+        paths = self._written.keys() | {path for path in staged if shown.change(path) != target.change(path)}
+        return [
+            Change(
+                path,
+                old=self._written[path] if path in self._written else entry_in(shown, path),
+                new=entry_in(target, path, keep=True),
+            )
+            for path in sorted(paths)
+        ]
 
 
-def push(disk: Disk, changes: list[Change]) -> set[str]:
+def _push(disk: Disk, changes: list[Change]) -> set[str]:
     """Returns the paths that the run had changed itself, and that stay as they are."""
     changes = [change for change in changes if change.old != change.new]
     steps = [swap.Swap(change, "") for change in changes + read_only.around(disk, changes)]

@@ -90,7 +90,7 @@ class RunningJob:
             is_behind = self.run.is_behind()
             if not (is_behind and self._plan.version().empty):
                 self.run.add_evidence(self.info.job, self.info.cwd, outcome)
-            if is_behind or not self.run.saw_one_version:  # what it built would pass for up to date
+            if is_behind or not self.run.given.is_one_version:  # what it built would pass for up to date
                 self.lost_scratch = "that was built from older files"
             elif os.path.exists(f"{self._folder}/{jobs.CLEARED}"):
                 self.lost_scratch = "the plan's was cleared meanwhile"

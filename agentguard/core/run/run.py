@@ -23,14 +23,14 @@ from agentguard.core.backend import (
     Snapshot,
     Terminal,
 )
-from agentguard.core.files import Entry, View
+from agentguard.core.files import View
 from agentguard.core.plan.caches import Kind
 from agentguard.core.plan.jobs import open_loopback
 from agentguard.core.plan.operations import Operation, Ran
 from agentguard.core.plan.version import Version
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.script import Script
-from agentguard.core.run.check_out import differences, entry_in, push
+from agentguard.core.run.check_out import Given
 from agentguard.core.run.hosts import reached
 from agentguard.core.session import Session
 from agentguard.errors import Failed, GuardError
@@ -85,15 +85,12 @@ class Run:
         self._cache = self._plan.caches.private(kind)  # first, so that no rejection of this version spares it
         self._base = self._plan.history.base()
         self.version, self._edits = self._plan.version(), self._plan.past().edits
-        self.saw_one_version = True  # else what it built or tested may be of any that it was shown
         if kind == "network":
             self._plan.caches.basis.add(self.version.staged.values())
-        self.shown = git.prepare(self._view())  # the version as the sandbox was last given it
-        self._shown_version = self.version
+        self.given = Given(self._view())
         self.script = git.refreshing(script, self._view(), may_do_anything=is_client)
         # The paths that its layers have a file or folder for.
         self.mounted: Collection[str] = _present(self.version)
-        self._given: dict[str, Entry | None] = {}  # by `check_out`
         self._reaching_in = threading.RLock()
         self._cancel: threading.Event | None = None
         self._ended = threading.Event()
@@ -104,7 +101,7 @@ class Run:
     def to_end(self, ties: Ties) -> Outcome:
         """Start it, and wait in this thread."""
         with self._loopback(ties) as loopback:
-            return self.backend.run(dataclasses.replace(self._job(ties, self.shown), loopback=loopback))
+            return self.backend.run(dataclasses.replace(self._job(ties, self.given.view), loopback=loopback))
 
     def start(self, ties: Ties, then: Callable[[], None]) -> None:
         """In a thread of its own, which calls `then` at its end. Returns once its sandbox is there."""
@@ -159,11 +156,7 @@ class Run:
         with self._reaching_in:
             view, added = self._view(), set(_present(self.version)).difference(self.mounted)
             found = self._live().snapshot(self._job(Ties(), view), added, room, left_in=left_in)
-            own = {
-                path: effect
-                for path, effect in found.effects.items()
-                if path not in self._given or effect.entry != self._given[path]
-            }
+            own = {path: it for path, it in found.effects.items() if not self.given.wrote(path, it.entry)}
             return found._replace(effects=own)
 
     def check_out(self, version: Version) -> list[str]:
@@ -172,25 +165,15 @@ class Run:
         Returns the paths that it has changed itself and that the version changes too. Those stay as they are.
         """
         with self._reaching_in, self._session.reading(), self._live().live_view() as disk:
-            target = git.prepare(View(self._session.workspace, version.staged))
-            # What it was given may have been freed since. What the plan took from it has not.
-            shown = self.shown if self._shown_version is self.version else git.prepare(self._view())
-            changes = differences(shown, self._given, target)
-            clashes = push(disk, changes)
-            self._given = {change.path: change.new for change in changes}
-            self.saw_one_version &= all(it.old == it.new or git.role_of(it) for it in changes)
-            self.version, self._shown_version, self.shown = version, version, target
-            return sorted(clashes)
+            clashes = self.given.check_out(disk, View(self._session.workspace, version.staged))
+            self.version = version
+            return clashes
 
     def advance(self) -> None:
         """The plan has taken this run's changes, so the run is on the version that the plan is now."""
         with self._reaching_in:
-            earlier = self.version
             self.version, self._edits = self._plan.version(), self._plan.past().edits
-            taken = (
-                path for path in self._given if earlier.staged.get(path) != self.version.staged.get(path)
-            )
-            self._given |= {path: entry_in(self._view(), path) for path in taken}
+            self.given.advance(self._view())
 
     def is_behind(self) -> bool:
         """Whether the plan's files, or the workspace by an apply, have changed without it."""
@@ -206,7 +189,7 @@ class Run:
             cwd=cwd,
             exit_code=outcome.exit_code,
             stopped=outcome.stopped,
-            files=self.version.files if self.saw_one_version else "",
+            files=self.version.files if self.given.is_one_version else "",
             base=self._base,
             changed=changed,
         )

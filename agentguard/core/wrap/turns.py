@@ -181,7 +181,7 @@ def begun(session: Session, run: Run, outset: Outset) -> Iterator[Turns]:
         for path, index in outset.indexes.items():
             write_atomic(f"{folder}/index", index.read())
             if path not in staged:
-                write_atomic(f"{folder}/index.given", run.shown.read(path))
+                write_atomic(f"{folder}/index.given", run.given.view.read(path))
         turns = Turns(session, run, handover, session.workspace.listing())
         os.rename(folder, session.plan.wrap_folder)
         yield turns
