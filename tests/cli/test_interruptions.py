@@ -90,6 +90,7 @@ def test_actions_that_a_killed_approval_did_not_run_are_told(planned, make_guard
     assert "finished. Its actions did not run" in agentguard("status").stderr
 
 
+@pytest.mark.slow
 def test_an_mcp_server_ends_only_between_applies(guard, ws):
     argv, pipe = [*AGENTGUARD, "-C", ws, "mcp"], subprocess.PIPE
     with subprocess.Popen(argv, stdin=pipe, stdout=pipe) as server:

@@ -103,6 +103,7 @@ def test_no_temporary_folder_spoils_the_settings_or_puts_them_in_the_workspace(l
     assert not server.startswith(str(tmp_path)) and not os.path.exists(os.path.dirname(server))
 
 
+@pytest.mark.slow
 def test_variables_that_the_client_adds_load_no_workspace_code_into_the_server(launch, ws, tmp_path):
     populate(ws, {"sitecustomize.py": f"open('{tmp_path}/ran', 'w')"})
     subprocess.run([sys.executable, "-Bc", ""], env={"PYTHONPATH": ws}, check=True)

@@ -88,6 +88,7 @@ def test_it_cannot_write_the_project(shell, ws):
         assert snapshot(ws) != before, line
 
 
+@pytest.mark.slow
 def test_it_cannot_write_a_git_folder_that_lies_elsewhere(shell, ws, tmp_path):
     repository(ws, {"sub/a": "a"})
     git(ws, "worktree", "add", "-q", tmp_path / "linked")
@@ -271,6 +272,7 @@ def test_a_home_that_is_a_repository_stays_writable_with_its_settings(shell, tmp
     )
 
 
+@pytest.mark.slow
 def test_the_server_works_outside_what_the_client_sees(launch, ws, guard):
     client = {
         "protocolVersion": "2025-06-18",

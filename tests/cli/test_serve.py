@@ -101,6 +101,7 @@ def test_output_and_status_are_the_same_either_way(project, state_dir, monkeypat
     assert "click" in imports("run true")
 
 
+@pytest.mark.slow
 def test_settings_come_from_the_wrappers_environment(either_way, project, tmp_path):
     populate(project, {"strict.toml": 'extends = ["readonly"]'})
     assert ag("delete b.txt", AGENTGUARD_POLICY="strict.toml")[0] == 2

@@ -70,6 +70,7 @@ def test_no_wrapper_reaches_the_persons_commands(project):
 
 @pytest.mark.sweep(2)
 @pytest.mark.parametrize(("reply", "connections"), [("o", [2, 2]), ("a", [2, 4]), ("", [0, 0])])
+@pytest.mark.slow
 def test_a_person_is_asked_about_an_unlisted_host(
     project, make_guard, terminal, monkeypatch, reply, connections
 ):

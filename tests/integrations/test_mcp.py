@@ -236,6 +236,7 @@ async def test_a_question_that_nobody_answers_in_time_leaves_the_plan_pending(gu
 
 
 @over_stdio
+@pytest.mark.slow
 async def test_odd_bytes_and_long_diffs_reach_the_client_safely(connect, ws):
     populate(ws, {"caf\udce9.txt": b"\xff\xfe\xfd"})
     person = Person(types.ElicitResult(action="decline"))
@@ -263,6 +264,7 @@ def noisy():
 
 
 @over_stdio
+@pytest.mark.slow
 async def test_no_command_and_no_custom_tool_can_touch_the_protocols_streams(connect, tmp_path):
     populate(tmp_path, {"tools/noisy.py": NOISY})
     async with connect("legacy", toml='[tools]\nfolders = ["tools"]') as client:
@@ -437,6 +439,7 @@ async def test_progress_goes_on_while_the_person_reads(connect, ws):
 
 @pytest.mark.sweep(1)
 @pytest.mark.parametrize(("head", "tail"), [('"id": 7, ', ""), ("", ', "id": 7')])
+@pytest.mark.slow
 def test_an_oversized_line_is_refused_unread_and_the_server_goes_on(ws, state_dir, head, tail):
     argv = [sys.executable, "-m", "agentguard", "-C", ws, "mcp"]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:

@@ -133,6 +133,7 @@ def test_doctor_says_why_its_probe_gave_no_answer(ws, state_dir, monkeypatch, pr
     assert words in checkup.check_up("namespaces", Policy(), str(ws), str(state_dir))[2]
 
 
+@pytest.mark.slow
 def test_doctor_reports_real_launches_and_tracked_secrets(ws):
     repository(ws, {".env": "KEY=1"})
     report = json.loads(agentguard(ws, "doctor", "--json").stdout)
@@ -179,6 +180,7 @@ def has_a_prepared_sandbox():
 
 
 @pytest.mark.parametrize("name", ["ws", "sdk"])
+@pytest.mark.slow
 def test_a_sandbox_prepared_before_a_mount_was_made_is_not_used(ws, tmp_path, name):
     toml = f'extends = ["dev"]\n[sandbox]\nread = ["{tmp_path}/sdk"]'
     populate(tmp_path, {"policy.toml": toml, "ws/sub/file": "before\n", "sdk/sub/file": "before\n"})

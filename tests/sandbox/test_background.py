@@ -184,6 +184,7 @@ def test_jobs_leave_no_process_mount_descriptor_or_folder_behind(dev, ws, state_
     assert os.listdir(f"{guard._session.plan.folder}/jobs") == []
 
 
+@pytest.mark.slow
 def test_jobs_end_with_a_guard_that_is_killed(dev, ws):
     source = """
 import sys

@@ -182,6 +182,7 @@ def test_a_timeout_keeps_nothing_and_leaves_nothing(guard, engine):
     assert printed(guard, "ls") == ""
 
 
+@pytest.mark.slow
 def test_a_command_that_signals_its_process_group_is_still_supervised(guard):
     nap, signal = sleeper(), 'trap "" TERM; kill 0'
     result = guard.call("run_command", {"command": f"sh -c '{signal}' && sh -c ': > made'"})

@@ -14,6 +14,7 @@ def timed_out(box, script):
 
 
 @pytest.mark.sweep(1)
+@pytest.mark.slow
 def test_a_build_advances_from_one_timeout_to_the_next(make_box):
     box = make_box(BUILD)
     for _ in range(2):
@@ -21,6 +22,7 @@ def test_a_build_advances_from_one_timeout_to_the_next(make_box):
     assert box.sh("cat build/parts; ls") == "part\npart\nbuild\n"
 
 
+@pytest.mark.slow
 def test_what_was_built_from_a_dropped_change_does_not_look_up_to_date(make_box, ws):
     populate(ws, {"source": "old"})
     box = make_box(BUILD)

@@ -346,6 +346,7 @@ def test_a_rewritten_page_is_in_the_encoding_that_it_declares(guard, ws, charset
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.slow
 def test_an_interrupted_approval_never_touches_a_nested_repository(make_guard, ws):
     repository(ws / "inner", {"f": "0"})
     before, guard, number = snapshot(ws / "inner/.git"), make_guard(), 0

@@ -44,6 +44,7 @@ def test_colour_changes_no_text(lexer, texts, name):
         assert "".join(piece for piece, _, _ in colour.pieces(text, colours, [(1, 3)])) == text
 
 
+@pytest.mark.slow
 def test_a_lexer_that_runs_too_long_is_stopped_and_the_next_file_has_colour(lexer):
     endless = lexer.colours("a.py", ["x = [1, 2]"] * 300_000)
     assert endless[0] and not endless[-1]

@@ -67,6 +67,7 @@ def test_the_policy_alone_opens_no_read_only_folder(user, ws):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+@pytest.mark.slow
 def test_anothers_folder_is_named_before_approval_and_stays_as_it_is(user, ws):
     os.chown(ws / "fixed", 12345, 12345)
     agentguard, before = user(), snapshot(ws)

@@ -129,6 +129,7 @@ def test_what_a_project_needs_stays_usable(ws, dev, backend):
 @pytest.mark.sweep
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("in_git", ["tracked", "ignored", "untracked"])
+@pytest.mark.slow
 def test_npm_has_the_registry_lines_and_git_never_takes_the_copy(ws, dev, backend, in_git):
     need("npm")
     files = {"web/package.json": "{}", ".gitignore": ".npmrc\n" * (in_git == "ignored")}

@@ -37,6 +37,7 @@ def rehashed(line, old, new):
     return b'%b,"hash":"%b"}\n' % (body, hashlib.sha256(body).hexdigest().encode())
 
 
+@pytest.mark.slow
 def test_every_flipped_or_dropped_byte_is_found_on_its_line(sample):
     path, data, head = sample
     for at in range(len(data)):

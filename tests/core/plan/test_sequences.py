@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -124,6 +125,7 @@ with Guard(sys.argv[1]) as guard:
 """
 
 
+@pytest.mark.slow
 def test_eight_processes_editing_one_plan_lose_no_edit(ws, guard):
     lines = [f"<{worker}.{line}>\n" for worker in range(8) for line in range(25)]
     populate(ws, {"shared": "".join(lines)})

@@ -40,6 +40,7 @@ def read(guard, path):
         ("", "landlock"),
     ],
 )
+@pytest.mark.slow
 def test_with_no_trust(project, tmp_path, folder, policy):
     if policy in ("namespaces", "landlock"):  # a file that tries to lift the rules, on that backend
         backend, policy = policy, tmp_path / "opening.toml"

@@ -156,6 +156,7 @@ def test_limits(default, command):
     assert caught.value.code == "limit_exceeded"
 
 
+@pytest.mark.slow
 def test_globs_share_one_budget(default, ws):
     populate(ws, dict.fromkeys(map(str, range(2000)), ""))
     assert default("ls" + " x*" * 10).stages

@@ -180,6 +180,7 @@ def test_a_run_that_saw_two_versions_is_evidence_for_neither_and_leaves_no_scrat
     assert run(guard, "cat __pycache__/built").data["exit_code"] == 1
 
 
+@pytest.mark.slow
 def test_a_run_that_writes_meanwhile_loses_none_of_it(guard):
     inside = Served(guard)
     inside(
@@ -205,6 +206,7 @@ def follow_into_read_only_folders(ws):
             guard.reject()
 
 
+@pytest.mark.slow
 def test_a_read_only_folder_is_no_clash(ws):
     populate(ws, {"dir/b": "b\n"})
     (ws / "dir").chmod(0o555)

@@ -468,7 +468,8 @@ def test_caches_that_every_command_could_write_are_given_to_none_and_gc_frees_th
     earlier = ["cache/planted", "cache.layers/cargo/planted", "cache.podman/planted"]
     populate(state, dict.fromkeys([*earlier, "plans/default/sandbox/tmp/planted"], "x"))
     assert own.finds("secret", "planted") == own.finds("ordinary", "planted") == set()
-    assert own.guard.gc().data["freed"] and not list(state.rglob("planted"))
+    assert own.guard.gc().data["freed"]
+    assert not any("planted" in files for _, _, files in os.walk(state))  # the next sandbox is being prepared
 
 
 @only_namespaces

@@ -98,6 +98,7 @@ def test_git_waits_for_no_pager_or_editor(box, ws):
 
 
 @pytest.mark.sweep(1)
+@pytest.mark.slow
 def test_a_timeout_asks_then_kills_every_descendant_and_keeps_the_output(box, mark):
     script = f"""echo partial; echo x > dropped
 (trap '' TERM; exec setsid sleep {mark}) &

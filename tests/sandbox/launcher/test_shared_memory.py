@@ -105,6 +105,7 @@ def test_a_literal_tmp_fails_with_a_hint_that_says_why(box, command):
 
 
 @pytest.mark.sweep(1)
+@pytest.mark.slow
 def test_a_command_that_is_told_to_stop_can_still_remove_its_files(box):
     source = """import os, signal, time
 signal.signal(signal.SIGTERM, lambda *_: (os.unlink("partial"), print("tidied", flush=True), os._exit(1)))

@@ -85,6 +85,7 @@ def test_a_base_url_is_the_makers_or_one_that_the_machine_lists(ws, team, monkey
             Relay(models)
 
 
+@pytest.mark.slow
 def test_a_variable_reaches_no_host_that_the_machine_leaves_out(wrap, team, guard):
     with web_server() as model:
         where = f"127.0.0.1:{model.port}"

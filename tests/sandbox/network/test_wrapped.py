@@ -187,6 +187,7 @@ def test_with_the_network_denied_only_the_model_is_reached(wrap):
     assert done.stdout == "b'page'\n" and "403" in done.stderr and listed.connections == 0
 
 
+@pytest.mark.slow
 def test_an_https_server_must_prove_who_it_is_before_it_gets_the_key(wrap, tmp_path):
     need("openssl")
     pem = str(tmp_path / "server.pem")

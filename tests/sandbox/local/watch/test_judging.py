@@ -106,6 +106,7 @@ def test_they_are_recorded_without_the_right_to_read_any_process(ws):
 
 
 @pytest.mark.sweep(1)
+@pytest.mark.slow
 def test_the_record_is_capped_and_masked(under, ws):
     secret = "s" + os.urandom(12).hex()
     populate(ws, {".env": f"TOKEN={secret}\n"})
