@@ -319,3 +319,14 @@ def test_a_server_that_is_gone_is_said(page, server, expect):
     assert "Traceback" not in server.stop() and server.process.returncode == 0
     expect(page.locator("#banner")).to_contain_text("The server does not answer")
     expect(page.get_by_role("button", name="Approve")).to_be_disabled()
+
+
+def test_comments_are_sent_once_when_a_conflict_stops_their_approval(page, guard, ws, expect):
+    press(page, "Comment on line 10")
+    page.keyboard.type("why a word?")
+    populate(ws, {"a.py": LINES.replace("= 50", "= 'mine'")})
+    expect(file(page, "a.py").locator(".flag")).to_contain_text("in conflict")
+    approve(page)
+    expect(page.locator("#toast")).to_contain_text("Your comments were sent")
+    expect(page.locator(".comment")).to_have_count(0)
+    assert told(guard).count("why a word?") == 1 and not (ws / "b.txt").exists()

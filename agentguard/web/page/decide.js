@@ -63,8 +63,9 @@ async function sendWithComments(shown, verb, drafts, details) {
   const going = drafts.filter((draft) => unsent().includes(draft));
   const outcome = await send(shown, verb, { ...details, comments: going.map(asComment) });
   going.forEach((draft) => discard(draft));
-  if (outcome.refusal) throw new Refusal({ ...outcome.refusal, hint: `${outcome.refusal.hint} Your comments were sent.` });
-  return outcome;
+  if (!outcome.refusal) return outcome;
+  emit("redraw");
+  throw new Refusal({ ...outcome.refusal, hint: `${outcome.refusal.hint} Your comments were sent.` });
 }
 
 /** @param {Draft[]} drafts */
