@@ -19,6 +19,7 @@ from agentguard.core.log.append import AuditLog
 from agentguard.core.log.mask import Masker
 from agentguard.core.migration import migrate
 from agentguard.core.plan import garbage
+from agentguard.core.plan.likely_conflicts import LikelyConflicts
 from agentguard.core.plan.operations import RESTORABLE
 from agentguard.core.plan.protections import ProtectedPaths, Protections
 from agentguard.core.plan.store import PlanStore
@@ -73,6 +74,7 @@ class Session:
         self.keeps_jobs = True  # not in a process that ends with its one call
         self.jobs: dict[str, Closable] = {}
         self.garbage = False  # stored content may have lost its last use
+        self.conflicts = LikelyConflicts()
         self.equipment = equipment
         self._lock = threading.RLock()
         self._open = ExitStack()

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from agentguard.base.display import some
 from agentguard.core.call.context import Context, Reply
 from agentguard.core.files import Change
-from agentguard.core.plan.conflicts import likely_conflicts
 from agentguard.core.plan.operations import Operation
 from agentguard.core.plan.version import files_among
 from agentguard.core.session import Session
@@ -58,7 +57,7 @@ def result(context: Context, ending: Ending) -> Result:
     status, reply, changed, error = ending
     session = context.session
     version = session.plan.version()
-    conflicts = likely_conflicts(session.workspace, version)
+    conflicts = session.conflicts.find(session.workspace, version)
     plan = version.for_result(session.plan.name, changed, conflicts)
     notices = _notices(session, conflicts)
     problem = Error(error.code, *context.masked([error.message, error.hint])) if error else None

@@ -2,12 +2,12 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from agentguard.base.display import some
 from agentguard.base.storage import is_within
 from agentguard.core import git
-from agentguard.core.files import ABSENT, Change, Staged, View, Workspace, is_dir, join, parent
+from agentguard.core.files import Change, Staged, View, Workspace, is_dir, join, parent
 from agentguard.core.plan.version import Version
 from agentguard.errors import Conflict
 
@@ -77,52 +77,6 @@ def conflict_error(paths: list[str], hint: str) -> Conflict:
 
 def switched(workspace: Workspace, version: Version) -> bool:
     return bool(version.staged) and (version.notes.branch or "") != (git.head(workspace) or "")
-
-
-def _in_doubt(workspace: Workspace, staged: Staged) -> Iterator[Change]:
-    """All but the files that keep their ctime, and the additions whose names are still free.
-
-    While the name of a new folder is free, so is each beneath it, and none of those is looked at.
-    """
-    yield from (change for change in staged.values() if change.stale)
-    folders = [folder for folder in staged.by_folder if not _adds_folder(staged.get(folder))]
-    for folder in folders:  # it grows
-        for change in _touched_in(workspace, folder, staged):
-            yield change
-            if _adds_folder(change) and change.path in staged.by_folder:
-                folders.append(change.path)
-
-
-def _adds_folder(change: Change | None) -> bool:
-    return change is not None and change.old is None and is_dir(change.new)
-
-
-def _touched_in(workspace: Workspace, folder: str, staged: Staged) -> list[Change]:
-    within = [staged[join(folder, name)] for name in staged.by_folder[folder]]
-    try:
-        fd = workspace.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    except OSError as error:
-        is_to_come = error.errno in ABSENT and folder in staged
-        return [change for change in within if change.old or not is_to_come]
-    try:
-        return [change for change in within if not _looks_untouched(fd, change)]
-    finally:
-        os.close(fd)
-
-
-def _looks_untouched(folder: int, change: Change) -> bool:
-    try:
-        status = os.lstat(change.path.rpartition("/")[2], dir_fd=folder)
-    except OSError as error:
-        return change.old is None and isinstance(error, FileNotFoundError)
-    return change.old is not None and not is_dir(change.old) and status.st_ctime_ns == change.old_ctime_ns
-
-
-def likely_conflicts(workspace: Workspace, version: Version) -> set[str]:
-    """Takes a file whose ctime has not moved to be unchanged: enough for a notice, not for apply."""
-    return find_conflicts(
-        workspace, version, {change.path for change in _in_doubt(workspace, version.staged)}
-    )
 
 
 def find_conflicts(workspace: Workspace, version: Version, paths: Iterable[str]) -> set[str]:

@@ -4,7 +4,7 @@ import pytest
 
 from agentguard.core import git
 from agentguard.core.files import Change, Entry
-from agentguard.core.plan import conflicts
+from agentguard.core.plan import conflicts, likely_conflicts
 from agentguard.sandbox.overlay import layers
 from tests.support import PYTHON, populate, run, script, write
 
@@ -38,6 +38,23 @@ def test_a_new_guard_neither_rebuilds_the_layers_nor_opens_each_file(make_guard,
     result = run(make_guard(PYTHON), "cat another")
     assert result.data["stdout"] == "!" and result.plan.conflicts == ["new/2", "old/1", "old/15"]
     assert done.count("_wanted") == 1
+
+
+def test_a_guard_that_lasts_looks_at_the_plans_paths_only_after_drift(make_guard, ws, monkeypatch):
+    populate(ws, {"old/0": "person"})
+    guard, other, looks, unpatched = make_guard(PYTHON), make_guard(), [], likely_conflicts._in_doubt
+    script(guard, MANY)
+    for _ in range(8):  # until it watches the workspace
+        guard.call("list_files")
+    monkeypatch.setattr(likely_conflicts, "_in_doubt", lambda *it: looks.append(1) or unpatched(*it))
+    assert write(guard, "another", "!").plan.conflicts == [] and not looks
+    populate(ws, {"old/0": "saved", "new/2": "saved"})
+    for _ in range(3):
+        assert guard.call("list_files").plan.conflicts == ["new/2", "old/0"]
+    other.reject(only="old/0")
+    assert guard.call("list_files").plan.conflicts == ["new/2"]
+    other.restore()
+    assert guard.call("list_files").plan.conflicts == ["new/2", "old/0"]
 
 
 def test_a_folder_that_the_person_opens_is_open_to_the_next_command(guard, make_guard, ws):
