@@ -121,7 +121,8 @@ class _Call:
                     if answer.refusal:
                         raise answer.refusal
                     after = self._stage(tool)
-                    record.evidence(context, changes_in(context.view))
+                    if context.evidence:
+                        record.evidence(context, *context.evidence, changes_in(context.view))
                     if self._apply_if_allowed(after):
                         return "ok"
                     break

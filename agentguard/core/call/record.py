@@ -4,15 +4,15 @@ import shlex
 from typing import NamedTuple
 
 from agentguard.base.display import some
+from agentguard.core.backend import Outcome
 from agentguard.core.call.context import Context, Reply
 from agentguard.core.files import Change
-from agentguard.core.plan.operations import Operation
+from agentguard.core.plan.operations import LONGEST_COMMAND, Operation
 from agentguard.core.plan.version import files_among
+from agentguard.core.run.run import Run
 from agentguard.core.session import Session
 from agentguard.errors import GuardError, Status
 from agentguard.results import Error, PictureResult, Result, refusal_facts
-
-_LONGEST_COMMAND = 4000  # characters; the log has all of a longer one
 
 
 class Ending(NamedTuple):
@@ -38,15 +38,13 @@ def step(context: Context, made: list[Change]) -> Operation:
     if isinstance(command, list) and all(isinstance(word, str) for word in command):
         command = shlex.join(command)
     about = command if isinstance(command, str) else _paths(made, 3) or context.arguments.get("path", "")
-    return Operation(kind="step", by=context.tool, call=context.call, about=about[:_LONGEST_COMMAND])
+    return Operation(kind="step", by=context.tool, call=context.call, about=about[:LONGEST_COMMAND])
 
 
-def evidence(context: Context, made: list[Change]) -> None:
+def evidence(context: Context, run: Run, outcome: Outcome, made: list[Change]) -> None:
     """Once the call's changes are staged: add how its command ended to the plan's past."""
-    if context.evidence:
-        run, outcome = context.evidence
-        run.advance()
-        run.add_evidence(context.call, context.arguments.get("cwd", "."), outcome, _paths(made, 2))
+    run.advance()
+    run.add_evidence(context.call, context.arguments.get("cwd", "."), outcome, _paths(made, 2))
 
 
 def _paths(changes: list[Change], most: int) -> str:

@@ -25,6 +25,7 @@ UNDOABLE: tuple[Kind, ...] = ("apply", "redo")
 REDOABLE: tuple[Kind, ...] = ("undo",)
 WRITES = (*UNDOABLE, *REDOABLE)  # to the workspace
 RESTORABLE: tuple[Kind, ...] = ("reject", "step", "refresh")  # the last two, when they dropped commits
+LONGEST_COMMAND = 4000  # characters that an operation keeps; the log has all of a longer one
 
 
 def now() -> str:

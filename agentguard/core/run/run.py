@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from agentguard.core import git
@@ -26,7 +26,7 @@ from agentguard.core.backend import (
 from agentguard.core.files import View
 from agentguard.core.plan.caches import Kind
 from agentguard.core.plan.jobs import open_loopback
-from agentguard.core.plan.operations import Operation, Ran
+from agentguard.core.plan.operations import LONGEST_COMMAND, Operation, Ran
 from agentguard.core.plan.version import Version
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.script import Script
@@ -38,8 +38,6 @@ from agentguard.results import as_guard_error
 
 if TYPE_CHECKING:
     from socket import socket
-
-_LONGEST_COMMAND = 4000  # characters of evidence; the log has all of a longer one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,14 +87,18 @@ class Run:
             self._plan.caches.basis.add(self.version.staged.values())
         self.given = Given(self._view())
         self.script = git.refreshing(script, self._view(), may_do_anything=is_client)
-        # The paths that its layers have a file or folder for.
-        self.mounted: Collection[str] = _present(self.version)
+        self._first = self.version
         self._reaching_in = threading.RLock()
         self._cancel: threading.Event | None = None
         self._ended = threading.Event()
         # After `start`, one of these is set by the time that it has ended.
         self.outcome: Outcome | None = None
         self.failure: GuardError | None = None
+
+    @cached_property
+    def mounted(self) -> Collection[str]:
+        """The paths that its layers have a file or folder for. Only a run that lasts needs them."""
+        return _present(self._first)
 
     def to_end(self, ties: Ties) -> Outcome:
         """Start it, and wait in this thread."""
@@ -181,10 +183,10 @@ class Run:
 
     def add_evidence(self, call: str, cwd: str, outcome: Outcome, changed: str = "") -> None:
         """Note in the plan's past how it ended, and on what. The caller holds the plan's lock."""
-        command, half = self.script.text, _LONGEST_COMMAND // 2
+        command, half = self.script.text, LONGEST_COMMAND // 2
         ran = Ran(
             command=f"{command[:half]} [...] {command[-half:]}"
-            if len(command) > _LONGEST_COMMAND
+            if len(command) > LONGEST_COMMAND
             else command,
             cwd=cwd,
             exit_code=outcome.exit_code,
