@@ -84,7 +84,7 @@ def uses(state: str) -> Uses:
     for name in stored_plans(state):
         with closing(PlanStore(state, name)) as plan:
             plans |= _sides(plan.version().staged.values())
-            in_pasts |= {operation.id for operation in plan.past().needed()}
+            in_pasts |= {operation.id for operation in plan.history.past(name).needed()}
     for path in glob.glob(f"{glob.escape(state)}/journal/*"):
         if not path.endswith(".tmp"):
             with suppress(FileNotFoundError):  # `gc` also counts while an apply runs

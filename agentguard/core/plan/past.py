@@ -60,6 +60,15 @@ class Past:
         """Of the plan's version, also if it ended the plan."""
         return next((it for it in reversed(self._all) if it.kind not in ("command", "undo", "redo")), None)
 
+    def unreached(self, digest: str) -> Operation | None:
+        """The last change, if a plan with this digest is still as it was before that."""
+        last = self.last_change
+        if last is None or last.kind == "apply":  # which is left to its journal
+            return None
+        if not last.after:  # a migrated one may name no version
+            return None
+        return last if last.before == digest != last.after else None
+
     def needed(self) -> list[Operation]:
         """For the steps and the evidence, with those that `restore` would bring back."""
         return [*_needed(self.operations), *_needed(self.set_aside)]

@@ -68,7 +68,14 @@ class PlanStore:
             return self._version
 
     def past(self) -> Past:
-        return self.history.past(self.name)
+        """Without an operation that has not reached the plan, because its writer is at work or was killed."""
+        if self.held:  # so it has been mended
+            return self.history.past(self.name)
+        while True:
+            operations, digest = self.history.operations(self.name), self.version().digest
+            if operations == self.history.operations(self.name):  # or the two are of different moments
+                unreached = Past(operations).unreached(digest)
+                return Past(operation for operation in operations if operation is not unreached)
 
     @property
     def compactions(self) -> int:
@@ -93,17 +100,12 @@ class PlanStore:
                 self._writer.inside = False
 
     def mend(self) -> None:
-        """Bring the history in step with the plan, if the last writer was killed. The caller has its lock.
-
-        An operation that never reached the plan is forgotten. An apply is left to its journal.
-        """
+        """Bring the history in step with the plan, if the last writer was killed. The caller has its lock."""
         digest = self.version().digest  # first, since an apply's recovery can come between
-        last = self.past().last_change
-        if last is None or last.kind == "apply" or not last.after:  # a migrated one may name no version
-            return
-        if last.before == digest != last.after:
-            self.history.forget([last])
-        elif last.restores:
+        past = self.history.past(self.name)
+        if unreached := past.unreached(digest):
+            self.history.forget([unreached])
+        elif (last := past.last_change) and last.restores:
             self.history.conclude_restore(last)
 
     def change(self, operation: Operation, update: Update, made: list[Change] | None = None) -> Version:

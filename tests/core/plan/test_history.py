@@ -134,6 +134,40 @@ def test_a_step_that_a_crash_kept_from_the_plan_is_no_step(guard):
     assert [guard.rewind(step.step).plan.digest for step in guard.steps()] == [first, last]
 
 
+@pytest.mark.parametrize("move", ["write", "reject"])
+def test_a_reader_sees_an_operation_only_once_it_has_reached_the_plan(guard, make_guard, move):
+    write(guard, "a", "1")
+    reader, seen, write_plan = make_guard(), [], PlanStore._write
+    before = reader.steps()
+
+    def look_first(*arguments, **options):
+        seen.append(reader.steps())
+        return write_plan(*arguments, **options)
+
+    with mock.patch.object(PlanStore, "_write", look_first):
+        make(guard, 2, move, "b")
+    assert seen[0] == before != reader.steps()
+
+
+def test_a_reader_sees_no_step_that_a_crash_kept_from_the_plan(guard):
+    with killed_in(PlanStore, "_write"):
+        write(guard, "a", "1")
+    assert guard.steps() == []
+
+
+def test_a_reader_keeps_a_step_that_is_taken_back_while_it_reads(guard, make_guard):
+    digest = write(guard, "a", "1").plan.digest
+    plan = session_of(make_guard()).plan
+
+    def rewind_first():
+        del plan.version
+        guard.rewind(0)
+        return plan.version()
+
+    plan.version = rewind_first
+    assert [step.after for step in plan.past().steps] == [digest]
+
+
 @pytest.mark.parametrize("cut_short", ["reject", "restore"])
 def test_a_decision_that_a_crash_cut_short_loses_no_step_and_repeats_no_action(make_guard, cut_short):
     guard = make_guard('[approvals]\ncommand = "ask"')
