@@ -199,6 +199,8 @@ def _mark_stale(draft: Draft, outset: Outset) -> None:
         if path in draft.staged or not edit.old or is_dir(edit.old) or edit.old_ctime_ns < outset.ctime_ns:
             continue
         earlier = outset.indexes.get(path)
-        only_refreshed = earlier and git.same_index(earlier.read(), draft.blobs.read(edit.old.hash))
+        only_refreshed = earlier and git.same_index(
+            draft.workspace, path, earlier.read(), draft.blobs.read(edit.old.hash)
+        )
         if not only_refreshed:
             draft.edits[path] = edit._replace(stale=True)

@@ -9,12 +9,11 @@ from agentguard.core.git.disk import checkouts, common_folder
 from agentguard.core.git.effects import Judge, judge, judge_in_part
 from agentguard.core.git.freshness import refreshed_indexes, refreshing
 from agentguard.core.git.honoured import FORCED, PATTERN_FILES, carried, pattern_files
-from agentguard.core.git.index import same_index
 from agentguard.core.git.layout import head, lock_for, role, role_of
 from agentguard.core.git.meaning import describe
 from agentguard.core.git.new_repository import founded, is_setup
 from agentguard.core.git.outside import open_workspace, outside_git, withheld
-from agentguard.core.git.repository import index_path
+from agentguard.core.git.repository import index_path, same_index
 from agentguard.core.git.settings import Settings, reads_system_file, settings_for
 from agentguard.core.git.stand_ins import prepare
 from agentguard.core.git.tracking import only_in_git, tracks

@@ -102,13 +102,14 @@ def pruned(after: View) -> list[str]:
 def _named(after: View, repository: Repository, found: Place) -> list[str]:
     on_disk = View(after.workspace)
     if found.name in _OF_REFS:
-        old, new = Refs(on_disk, repository).listed, Refs(after, repository).listed
-        values = [value for name, (value, _) in new.items() - old.items() if name == "HEAD" or is_ref(name)]
+        added_refs = Refs(after, repository).listed.items() - Refs(on_disk, repository).listed.items()
+        values = [value for name, (value, _) in added_refs if name == "HEAD" or is_ref(name)]
         return [value for value in values if not stands_for(value)]
     if found.role == "ref":
         target = Refs(after, repository).resolve(found.name)
         return [target] if target else []
-    added = _only_in(read_index(after, repository).items, read_index(on_disk, repository).items)
+    old, new = read_index(on_disk, repository), read_index(after, repository)
+    added = _only_in([*new.items, *new.resolve_undo], [*old.items, *old.resolve_undo])
     return [item.oid.hex() for item in added if item.mode != SUBMODULE and not item.flags & _NO_CONTENT]
 
 
@@ -315,6 +316,17 @@ class Checks:
                     self._unchanged("index", path, Leaf(item.mode, item.oid.hex()))
                 if not items:
                     self._unchanged("index", path, None)
+        for item in sorted(set(new.resolve_undo) - set(old.resolve_undo)):
+            self._resolved(item)
+
+    def _resolved(self, side: Item) -> None:
+        """`git checkout -m` would write it out, perhaps on the host."""
+        path = os.fsdecode(side.path)
+        _check_path("index", path)
+        if not self._on_disk.has(side.oid.hex()):
+            self._present(path, side.mode, side.oid.hex())
+            if self._guarded(path):
+                self._unchanged("index", path, Leaf(side.mode, side.oid.hex()))
 
     def _present(self, path: str, mode: int, oid: str) -> None:
         if mode != SUBMODULE and not self._new.has(oid):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from agentguard.base.storage import upward
 
 _MOST_BYTES = 1 << 22
+_LARGEST_INDEX = 512 << 20
 _TOKEN = re.compile(
     r"""[#;].*
       | \[ (?P<section>[\w-]+) (?P<sub>(?:"(?:\\.|[^"\\])*"|[^\]"])*) \]
@@ -42,6 +43,11 @@ def bytes_of(path: str, most: int) -> bytes:
         return os.read(fd, min(found.st_size, most)) if stat.S_ISREG(found.st_mode) else b""
     finally:
         os.close(fd)
+
+
+def index_file(folder: str, name: str) -> bytes:
+    """A git folder's index, or the shared part of a split one."""
+    return bytes_of(f"{folder}/{name}", _LARGEST_INDEX)
 
 
 def text_of(path: str) -> str:

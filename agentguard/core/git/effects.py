@@ -23,6 +23,7 @@ Judge = Callable[[View, Mapping[str, Entry | None], Mapping[str, int], PathTest]
 # Locks, temporary files and caches. Git does without them, and believes a cache that it finds.
 _LEFTOVERS = re.compile(
     r"(?:^|/)(?:[^/]+\.lock|gc\.(?:pid|log)|info/refs|lfs/(?:tmp|cache|incomplete|logs).*"
+    r"|sharedindex\.[0-9a-f]+"  # a plan holds an index joined
     r"|EDIT_DESCRIPTION|ADD_EDIT\.patch|opencode"  # in which that client caches a commit's id
     r"|objects/(?:info(?:/(?:packs|commit-graph.*))?|pack/[^/]+|(?:[0-9a-f]{2}/)?tmp_.*))\Z"
 )
@@ -159,7 +160,7 @@ def _judge(view: View, effects: Effects, mtimes: Mapping[str, int], is_protected
         elif not _is_idle_folder(found, old, new):
             kept[path] = _with_kept_mode(old, new)
             places.append(found)
-    _check_repositories(view, kept, places, mtimes, is_protected)
+    _check_repositories(view, after, kept, places, mtimes, is_protected)
     return kept, refused
 
 
@@ -201,7 +202,12 @@ def _check_removal(view: View, folder: str) -> None:
 
 
 def _check_repositories(
-    view: View, kept: Effects, places: list[Place], mtimes: Mapping[str, int], is_protected: PathTest
+    view: View,
+    after: View,
+    kept: Effects,
+    places: list[Place],
+    mtimes: Mapping[str, int],
+    is_protected: PathTest,
 ) -> None:
     """Also leaves each index in `kept` as it should be stored."""
     for repository, own in by_repository(_After(view, kept), places).items():
@@ -214,7 +220,7 @@ def _check_repositories(
             if found.role != "index" or entry is None:
                 continue
             old = read_index(view, repository)
-            new = _unmasked(view, repository, old, read_index(_After(view, kept), repository))
+            new = _unmasked(view, repository, old, read_index(after, repository))
             if new.meaning() == old.meaning():
                 del kept[found.path]
                 own.remove(found)

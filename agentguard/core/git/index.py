@@ -2,9 +2,11 @@
 
 import hashlib
 import mmap
+import re
 import struct
+from collections.abc import Callable
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, islice, pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -14,6 +16,9 @@ ASSUME_VALID, SKIP_WORKTREE, INTENT_TO_ADD = 0x8000_0000, 0x4000, 0x2000
 _EXTENDED, _LONG_NAME, _LONGEST_PATH = 0x4000, 0xFFF, 1 << 14
 _MOST_BYTES = 1 << 30  # in memory; version 4 can spell a long path in two bytes
 _ITEM_BYTES = 300
+_SPLIT, _SPARSE, _RESOLVE_UNDO = b"link", b"sdir", b"REUC"
+_RESOLVED = re.compile(rb"([^\0]+)\0([0-7]{1,6})\0([0-7]{1,6})\0([0-7]{1,6})\0")
+_STAGES = (1, 2, 3)
 
 
 class BadData(Exception):
@@ -37,14 +42,29 @@ class GitIndex(NamedTuple):
     algorithm: str
     items: list[Item]
     sparse: bool = False
+    resolve_undo: tuple[Item, ...] = ()  # the sides of resolved conflicts, for `git checkout -m`
 
     def meaning(self) -> list[tuple[object, ...]]:
-        return list(map(meaning_of, self.items))
+        return [*map(meaning_of, self.items), *self.resolve_undo]
+
+
+def parse(data: bytes, algorithm: str, beside: Callable[[str], bytes | None] = lambda name: None) -> GitIndex:
+    """A split index comes out joined. `beside` reads a file of its folder, by name."""
+    index, link = _parse_file(data, algorithm)
+    shared_id = link[: ID_BYTES[algorithm]]
+    if not any(shared_id):
+        return index
+    shared = beside(f"sharedindex.{shared_id.hex()}")
+    if not shared:
+        raise BadData("the shared part of the split index is missing")
+    return _joined(data, shared, algorithm)
 
 
 @lru_cache(maxsize=3)  # judging, reviewing and preparing a command each ask for the same few
-def parse(data: bytes, algorithm: str) -> GitIndex:
-    end = len(data) - ID_BYTES[algorithm]
+def _parse_file(data: bytes, algorithm: str) -> tuple[GitIndex, bytes]:
+    """Also what links it to a shared index."""
+    id_bytes = ID_BYTES[algorithm]
+    end = len(data) - id_bytes
     if end < 12 or data[:4] != b"DIRC":
         raise BadData("the index is not an index")
     # index.skipHash leaves the checksum zero.
@@ -54,22 +74,91 @@ def parse(data: bytes, algorithm: str) -> GitIndex:
     if version not in (2, 3, 4):
         raise BadData(f"index version {version} is not supported")
     try:
-        items, at = _items(data[:end], version, count, ID_BYTES[algorithm])
-        required = set()
+        items, at = _items(data[:end], version, count, id_bytes)
+        extensions = {}
         while at < end:
             name, size = struct.unpack_from(">4sI", data, at)
+            extensions[name] = data[at + 8 : at + 8 + size]
             at += 8 + size
-            if not name[:1].isupper():
-                required.add(name)
+        resolve_undo = _read_resolve_undo(extensions.get(_RESOLVE_UNDO, b""), id_bytes)
     except (struct.error, ValueError, IndexError):
         raise BadData("the index is damaged") from None
-    if b"link" in required:
-        raise BadData("a split index is not supported (`git update-index --no-split-index` joins it)")
-    if at != end or required - {b"sdir"}:
+    required = {name for name in extensions if not name[:1].isupper()}
+    if at != end or required - {_SPLIT, _SPARSE}:
         raise BadData("the index has an extension that is not understood")
+    link = extensions.get(_SPLIT, b"")
+    if not any(link[:id_bytes]):
+        _check_order(items)
+    return GitIndex(version, algorithm, items, sparse=_SPARSE in required, resolve_undo=resolve_undo), link
+
+
+def _check_order(items: list[Item]) -> None:
     if any((a.path, a.stage) >= (b.path, b.stage) for a, b in pairwise(items)):
         raise BadData("the index is out of order")
-    return GitIndex(version, algorithm, items, bool(required))
+
+
+@lru_cache(maxsize=2)
+def _joined(data: bytes, shared: bytes, algorithm: str) -> GitIndex:
+    """Its first entries have no path, and replace those of the shared index. The others are added."""
+    index, link = _parse_file(data, algorithm)
+    base = dict(enumerate(parse(shared, algorithm).items))
+    try:
+        deleted, at = _read_bitmap(link, ID_BYTES[algorithm], len(base))
+        replaced, _ = _read_bitmap(link, at, len(base))
+        for position, item in zip(replaced, index.items[: len(replaced)], strict=True):
+            base[position] = item._replace(path=base[position].path)
+        for position in deleted:
+            del base[position]
+    except (struct.error, ValueError, KeyError):
+        raise BadData("the split index is damaged") from None
+    by_name = {(item.path, item.stage): item for item in (*base.values(), *index.items[len(replaced) :])}
+    return index._replace(items=sorted(by_name.values()))
+
+
+def _read_bitmap(data: bytes, at: int, bits: int) -> tuple[list[int], int]:
+    """The set bits of an EWAH bitmap of at most that many, and where it ends."""
+    if at == len(data):
+        return [], at
+    (count,) = struct.unpack_from(">4xI", data, at)
+    words = iter(struct.unpack_from(f">{count}Q", data, at + 8))
+    found: list[int] = []
+    position = 0
+    for marker in words:  # a run of equal words, then a number of literal ones
+        run_end = position + 64 * (marker >> 1 & 0xFFFF_FFFF)
+        if run_end > bits + 64:
+            raise ValueError
+        if marker & 1:
+            found += range(position, run_end)
+        position = run_end
+        for word in islice(words, marker >> 33):
+            found += [position + bit for bit in range(64) if word >> bit & 1]
+            position += 64
+    return found, at + 12 + 8 * count
+
+
+def _read_resolve_undo(data: bytes, id_bytes: int) -> tuple[Item, ...]:
+    found, at = [], 0
+    while at < len(data):
+        entry = _RESOLVED.match(data, at)
+        if entry is None:
+            raise ValueError
+        at = entry.end()
+        for stage in _STAGES:
+            if mode := int(entry[stage + 1], 8):
+                (oid,) = struct.unpack_from(f"{id_bytes}s", data, at)
+                found.append(Item(path=entry[1], stage=stage, mode=mode, oid=oid, flags=0, stat=b""))
+                at += id_bytes
+    return tuple(found)
+
+
+def _write_resolve_undo(items: tuple[Item, ...]) -> bytes:
+    out = []
+    for path, group in groupby(items, attrgetter("path")):
+        sides = {item.stage: item for item in group}
+        out.append(path + b"\0")
+        out += [b"%o\0" % (sides[stage].mode if stage in sides else 0) for stage in _STAGES]
+        out += [sides[stage].oid for stage in sorted(sides)]
+    return b"".join(out)
 
 
 def _items(data: bytes, version: int, count: int, id_bytes: int) -> tuple[list[Item], int]:
@@ -102,8 +191,8 @@ def _items(data: bytes, version: int, count: int, id_bytes: int) -> tuple[list[I
 
 
 def serialise(index: GitIndex) -> bytes:
-    """With no optional extension. They are caches that git believes: the cached tree, for one, decides
-    what the next commit holds, whatever the entries say."""
+    """Never split, and without the caches that git believes: the cached tree, for one, decides what the
+    next commit holds, whatever the entries say."""
     least_version = 3 if any(item.flags & 0xFFFF for item in index.items) else 2
     version = 4 if index.version == 4 else least_version
     out, previous = [b"DIRC", struct.pack(">II", version, len(index.items))], b""
@@ -118,8 +207,10 @@ def serialise(index: GitIndex) -> bytes:
             previous = path
         else:
             out += fixed, path, bytes(8 - (len(fixed) + len(path)) % 8)
+    if resolve_undo := _write_resolve_undo(index.resolve_undo):
+        out += _RESOLVE_UNDO, len(resolve_undo).to_bytes(4), resolve_undo
     if index.sparse:
-        out.append(b"sdir\0\0\0\0")
+        out += _SPARSE, bytes(4)
     body = b"".join(out)
     return body + hashlib.new(index.algorithm, body).digest()
 
@@ -138,16 +229,6 @@ def doubted(item: Item, written_ns: int) -> Item:
     if mtime_ns(item) + 10**9 <= written_ns:
         return item
     return item._replace(stat=item.stat[:8] + bytes(8) + item.stat[16:])
-
-
-def same_index(a: bytes, b: bytes) -> bool:
-    """Equal but for a refresh, such as an editor's `git status` makes."""
-    for algorithm in ID_BYTES:
-        try:
-            return parse(a, algorithm).meaning() == parse(b, algorithm).meaning()
-        except BadData:
-            continue
-    return a == b
 
 
 def read_offset(data: bytes | mmap.mmap, at: int) -> tuple[int, int]:

@@ -12,7 +12,7 @@ from weakref import ref
 
 from agentguard.core.files import View, Workspace
 from agentguard.core.git import lfs
-from agentguard.core.git.disk import Checkout, bytes_of, checkouts, common_folder
+from agentguard.core.git.disk import Checkout, checkouts, common_folder, index_file
 from agentguard.core.git.index import BadData
 from agentguard.core.git.objects import Objects
 from agentguard.core.git.packs import object_id
@@ -20,7 +20,6 @@ from agentguard.core.git.repository import Repository, algorithm_of, plan_path
 from agentguard.core.git.tracking import listing_on_disk
 from agentguard.errors import GuardError
 
-_LARGEST_INDEX = 512 << 20
 _VERSION_4 = b"DIRC\0\0\0\4"  # which spells no path in full
 
 
@@ -69,5 +68,5 @@ def _read(checkout: Checkout, stamp: tuple[int, ...]) -> tuple[bytes, str]:
     """The index and its hash algorithm. `stamp` only keys the cache."""
     # A split index keeps most of its entries in a shared one.
     files = ["index", *glob.glob("sharedindex.*", root_dir=checkout.folder)]
-    parts = (bytes_of(f"{checkout.folder}/{name}", _LARGEST_INDEX) for name in files)
+    parts = (index_file(checkout.folder, name) for name in files)
     return b"".join(parts), algorithm_of(checkout.folder)

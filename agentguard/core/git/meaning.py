@@ -298,6 +298,12 @@ class _Story:
             for item in come[:-1]:
                 self._diffs.file("the index", path, head, _leaf(item))
             self._diffs.file("the index", path, head, new)
+        for side in sorted(set(after.resolve_undo) - set(before.resolve_undo)):
+            path, remembered = os.fsdecode(side.path), groups["remembers the resolved conflict in"]
+            if path not in remembered[-1:]:
+                remembered.append(path)
+            if side.oid.hex() in self._new and side.oid.hex() not in self._diffs.told:
+                self._diffs.file("a resolved conflict", path, objects.leaf(new_tree, path), _leaf(side))
         for note, paths in groups.items():
             self.lines.append(f"{note} {some(paths)}")
             if len(paths) > 5 and note != "stages":

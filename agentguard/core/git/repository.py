@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -128,7 +129,18 @@ def content(view: View, path: str) -> bytes | None:
 
 def read_index(view: View, repository: Repository) -> GitIndex:
     data = content(view, f"{repository.folder}/index")
-    return GitIndex(2, repository.algorithm, []) if data is None else index.parse(data, repository.algorithm)
+    if data is None:
+        return GitIndex(2, repository.algorithm, [])
+    return index.parse(data, repository.algorithm, lambda name: content(view, f"{repository.folder}/{name}"))
+
+
+def same_index(workspace: Workspace, path: str, a: bytes, b: bytes) -> bool:
+    """Whether two versions of the index at `path` are equal but for a refresh, such as an editor makes."""
+    beside = partial(disk.index_file, os.path.join(workspace.path, parent(path)))
+    for algorithm in index.ID_BYTES:
+        with suppress(BadData):
+            return index.parse(a, algorithm, beside).meaning() == index.parse(b, algorithm, beside).meaning()
+    return a == b
 
 
 def text_in(view: View, path: str) -> str:

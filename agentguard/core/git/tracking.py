@@ -5,7 +5,7 @@ import stat
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from agentguard.core.files import Draft, View, join, parents
 from agentguard.core.git import disk
@@ -67,7 +67,8 @@ def _load(path: str, folder: str, identity: tuple[int, ...], algorithm: str = ""
     """`identity` only keys the cache."""
     try:
         with open(path, "rb") as file:
-            return TrackedPaths(parse(file.read(), algorithm or algorithm_of(folder)))
+            beside = partial(disk.index_file, folder)
+            return TrackedPaths(parse(file.read(), algorithm or algorithm_of(folder), beside))
     except (OSError, BadData):
         return None
 

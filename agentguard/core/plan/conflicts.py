@@ -40,7 +40,9 @@ def against_disk(workspace: Workspace, change: Change, changes: Mapping[str, Cha
     if both_made_it and (is_dir(now) or role == "object"):  # an object's name is its content's hash
         return change._replace(old=now, new=now)
     if role == "index" and change.old and now.type == change.old.type == "file":
-        same = git.same_index(workspace.blobs.read(change.old.hash), workspace.blobs.read(now.hash))
+        same = git.same_index(
+            workspace, path, workspace.blobs.read(change.old.hash), workspace.blobs.read(now.hash)
+        )
         return change._replace(old=now) if same else None
     return None
 

@@ -144,7 +144,7 @@ class Turns:
         if entry is None or entry.type != "file" or index in view.staged:
             return False
         with contextlib.suppress(FileNotFoundError), open(f"{self._folder}/index.given", "rb") as given:
-            return git.same_index(given.read(), view.blobs.read(entry.hash))
+            return git.same_index(view.workspace, index, given.read(), view.blobs.read(entry.hash))
         return False
 
 

@@ -2,10 +2,13 @@ import contextlib
 import hashlib
 import os
 import random
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
-from agentguard.core.git.index import BadData, parse, same_index, serialise
+from agentguard.core.git import disk, same_index
+from agentguard.core.git.index import BadData, parse, serialise
 from tests.support import git, populate
 
 FILES = {
@@ -46,24 +49,36 @@ def test_an_index_is_read_and_written_as_git_does(ws, algorithm, version):
     assert (git(ws, "ls-files", "-sz"), git(ws, "ls-files", "-v", "--debug")) == (listing, debug)
 
 
+@pytest.mark.parametrize("form", ["--no-split-index", "--split-index"])
 @pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
-def test_a_refresh_is_the_same_index_and_a_flag_is_not(ws, algorithm):
+def test_a_refresh_is_the_same_index_and_a_flag_is_not(ws, algorithm, form):
     file = indexed(ws, algorithm)
+    git(ws, "update-index", form)
+    is_same = partial(same_index, SimpleNamespace(path=str(ws)), ".git/index", file.read_bytes())
     before = file.read_bytes()
     os.utime(ws / "a", (1, 1))
     git(ws, "status")
     assert file.read_bytes() != before
-    assert same_index(before, file.read_bytes())
+    assert is_same(file.read_bytes())
     git(ws, "update-index", "--assume-unchanged", "a")
-    assert not same_index(before, file.read_bytes())
-    assert not same_index(before, b"junk")
+    assert not is_same(file.read_bytes())
+    assert not is_same(b"junk")
 
 
-def test_a_split_index_is_refused_with_the_remedy(ws):
-    file = indexed(ws)
+@pytest.mark.parametrize("version", [2, 4])
+def test_a_split_index_is_joined_as_git_joins_it(ws, version):
+    populate(ws, {f"{folder}/{number:03}": "old" for folder in "dkr" for number in range(150)})
+    file = indexed(ws, version=version)
+    git(ws, "config", "splitIndex.maxPercentChange", "100")
     git(ws, "update-index", "--split-index")
-    with pytest.raises(BadData, match="--no-split-index"):
+    git(ws, "rm", "-qrf", "d", "k/007")
+    populate(ws, {f"r/{number:03}": "new" for number in range(160)})
+    git(ws, "add", "r")
+    with pytest.raises(BadData, match="shared part"):
         parse(file.read_bytes(), "sha1")
+    listing = git(ws, "ls-files", "-sv")
+    file.write_bytes(serialise(parse(file.read_bytes(), "sha1", partial(disk.index_file, str(ws / ".git")))))
+    assert (git(ws, "ls-files", "-sv"), git(ws, "rev-parse", "--shared-index-path")) == (listing, "")
 
 
 def test_entries_out_of_order_are_refused(ws):

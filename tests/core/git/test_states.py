@@ -70,6 +70,33 @@ def test_the_person_can_abort(diverged, ws, autocrlf):
     assert git(ws, "status", "--porcelain") == ""
 
 
+@both_sandboxes
+def test_a_resolved_conflict_can_be_brought_back(diverged, ws):
+    diverged.script("! git merge topic")
+    diverged.script("echo both > a.txt; git add a.txt")
+    assert "remembers the resolved conflict in a.txt" in diverged.guard.diff()
+    assert "<<<<<<<" in diverged.script("git checkout -m a.txt; cat a.txt").data["stdout"]
+    diverged.script("echo both > a.txt; git add a.txt")
+    diverged.approve()
+    git(ws, "checkout", "-m", "a.txt")
+    assert "UU a.txt" in git(ws, "status", "--short")
+
+
+@both_sandboxes
+def test_a_split_index_is_committed_from_and_undone(agent, ws):
+    git(ws, "config", "core.splitIndex", "true")
+    git(ws, "update-index", "--split-index")
+    assert agent.run("git status --short").data["stdout"] == ""
+    for text in ("two", "three"):
+        assert not agent.script(f"echo {text} > a.txt; git commit -qam {text}").data["left_out"]
+    os.utime(ws / "src/b.txt", (1, 1))
+    git(ws, "status")
+    agent.approve()
+    assert (git(ws, "status", "--short"), git(ws, "show", "HEAD:a.txt")) == ("", "three\n")
+    assert agent.guard.undo().status == "ok"
+    assert git(ws, "status", "--short") == ""
+
+
 def test_an_edit_of_the_same_size_is_not_taken_for_the_staged_version(agent, ws):
     agent.script("echo two > a.txt; git add a.txt; echo six > a.txt")
     agent.approve()
