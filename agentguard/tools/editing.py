@@ -5,6 +5,7 @@ from typing import Annotated, TypedDict
 
 from agentguard.base import text
 from agentguard.base.display import count
+from agentguard.core import git
 from agentguard.core.call.context import Context, Reply
 from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Failed, GuardError, Invalid
@@ -46,7 +47,7 @@ def write_file(context: Context, path: str, content: str, encoding: EncodingName
             "delete it first.",
         )
     if node:
-        old = view.read(path)
+        old = git.disguised(view, path).read(path)
         version = hashlib.sha256(old).hexdigest()
     seen.check_replaceable(context, path, version)
     data = _in_the_form_of(old, content, path, text.named(encoding))
@@ -99,7 +100,7 @@ def edit_file(
     name = label(path)
     if node.size > MOST_EDITED_BYTES:
         raise _too_much(f"{name} is larger than {MOST_EDITED_BYTES >> 20} MB")
-    data = context.view.read(path)
+    data = git.disguised(context.view, path).read(path)
     decoded = text.decode(data, text.named(encoding))
     if decoded is None:
         raise Failed("binary_file", f"{name} is a binary file", "change it with a command, or replace it.")

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from agentguard.base import text
 from agentguard.base.display import count
+from agentguard.core import git
 from agentguard.core.call.context import Context, Reply
 from agentguard.core.tool import ToolPermission
 from agentguard.errors import Invalid
@@ -81,7 +82,7 @@ def read_file(
     view, request = for_reading(context.view, path)
     inner, node = existing_file(view, request)
     path = view.workspace.name(inner)
-    with view.open(inner) as file:
+    with git.disguised(view, inner).open(inner) as file:
         source = source_of(file, node.size, text.named(encoding))
         page = page_of(context, source, offset, limit)
         name, total = label(path), source.lines

@@ -37,6 +37,10 @@ class _SavedIndex(Struct):
     folders: dict[str, _IndexedFolder]
 
 
+def _is_git_folder(names: str) -> bool:
+    return "/HEAD/" in names and ("/objects/" in names or "/commondir/" in names)
+
+
 class HiddenIndex:
     def __init__(
         self, root: Root, drift: Drift, hiding: Hiding, saved: str, *, specials: bool = False
@@ -49,6 +53,7 @@ class HiddenIndex:
         self._folders: dict[str, _IndexedFolder] = {}
         self._by_name: frozenset[str] = frozenset()
         self._with_suspects: frozenset[str] = frozenset()  # folders
+        self._git_folders: frozenset[str] = frozenset()
         self._by_content: set[str] = set()
         self._tracked: object = None  # the stamp of git's index when the suspects were judged
         self._hidden: frozenset[str] = frozenset()
@@ -97,6 +102,12 @@ class HiddenIndex:
 
         return held
 
+    def git_folders(self) -> frozenset[str]:
+        """Those that are shaped like one, as of the last `current`."""
+        if not self._scans:
+            self.current()
+        return self._git_folders
+
     def _scan(self, changed: frozenset[str] | None) -> None:
         self._scans += 1
         if changed is None:
@@ -126,6 +137,9 @@ class HiddenIndex:
         self._folders = folders
         self._by_name = frozenset(path for folder in folders.values() for path in folder.hidden)
         self._with_suspects = frozenset(path for path, folder in folders.items() if folder.suspects)
+        self._git_folders = frozenset(
+            path for path, folder in folders.items() if _is_git_folder(folder.names)
+        )
 
     def _read(self, path: str, known: _IndexedFolder | None) -> _IndexedFolder:
         self._drift.watch(path)

@@ -190,6 +190,10 @@ class Workspace(Disk):
         """Whether a path was on disk when `hidden` last looked."""
         return self._index.listing()
 
+    def git_folders(self) -> frozenset[str]:
+        """Those inside the workspace, when `hidden` last looked."""
+        return self._index.git_folders()
+
     def index_stamp(self) -> object:
         """Differs once git's index does. That may lie outside, where `drift` does not look."""
         return self.hiding.credentials.stamp()

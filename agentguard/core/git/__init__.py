@@ -14,6 +14,7 @@ from agentguard.core.git.meaning import describe
 from agentguard.core.git.new_repository import founded, is_setup
 from agentguard.core.git.outside import open_workspace, outside_git, withheld
 from agentguard.core.git.repository import index_path, same_index
+from agentguard.core.git.secrets.disguise import disguised
 from agentguard.core.git.settings import Settings, reads_system_file, settings_for
 from agentguard.core.git.stand_ins import prepare
 from agentguard.core.git.tracking import only_in_git, tracks

@@ -13,7 +13,7 @@ from agentguard.base.storage import upward
 
 _MOST_BYTES = 1 << 22
 _LARGEST_INDEX = 512 << 20
-_TOKEN = re.compile(
+TOKEN = re.compile(
     r"""[#;].*
       | \[ (?P<section>[\w-]+) (?P<sub>(?:"(?:\\.|[^"\\])*"|[^\]"])*) \]
       | (?P<key>[A-Za-z][\w-]*) [ \t]* (?:= (?P<value>(?:\\[\s\S]|"(?:\\[\s\S]|[^"\\\n])*"|[^\n"#;\\])*))?""",
@@ -68,7 +68,7 @@ def entries(path: str) -> list[tuple[str, str]]:
 def parse(text: str) -> list[tuple[str, str]]:
     """One configuration file as (key, value), with keys as git lists them. A key alone means true."""
     found, section = [], ""
-    for token in _TOKEN.finditer(text.replace("\r\n", "\n")):
+    for token in TOKEN.finditer(text.replace("\r\n", "\n")):
         if token["section"]:
             section = token["section"].lower() + _subsection(token["sub"])
         elif token["key"]:

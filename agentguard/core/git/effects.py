@@ -13,6 +13,7 @@ from agentguard.core.git.index import SKIP_WORKTREE, BadData, GitIndex
 from agentguard.core.git.layout import Place, dot_git_of, is_planned, is_shared, place, role
 from agentguard.core.git.objects import SUBMODULE
 from agentguard.core.git.repository import Repository, by_repository, read_index
+from agentguard.core.git.secrets.disguise import undisguised
 from agentguard.core.git.triggers import Triggers
 
 Effects = dict[str, Entry | None]
@@ -65,7 +66,7 @@ def judge(
     `view` is the plan's, not `prepare`'s. Where git data is refused, so is all else that the command did:
     the files that a refused `git stash` put back would otherwise be lost work.
     """
-    changed = {path: new for path, new in effects.items() if _differs(view, path, new)}
+    changed = {path: new for path, new in undisguised(view, effects).items() if _differs(view, path, new)}
     try:
         return _judge(view, changed, mtimes, is_protected)
     except BadData as error:
@@ -80,7 +81,7 @@ def judge_in_part(
 
     First what no plan can hold of that folder is left out; if the rest does not stand alone, all git's data.
     """
-    changed = {path: new for path, new in effects.items() if _differs(view, path, new)}
+    changed = {path: new for path, new in undisguised(view, effects).items() if _differs(view, path, new)}
     found = (place(path, is_dir(new or view.stat(path))) for path, new in changed.items())
     places = list(filter(None, found))
     roles: dict[str, str] = {each.path: each.role for each in places}

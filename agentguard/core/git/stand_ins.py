@@ -8,7 +8,9 @@ from agentguard.core.files import Change, Entry, Staged, View, parent
 from agentguard.core.git import index
 from agentguard.core.git.disk import Checkout, checkouts, common_folder
 from agentguard.core.git.index import SKIP_WORKTREE
+from agentguard.core.git.layout import role_of
 from agentguard.core.git.repository import plan_path
+from agentguard.core.git.secrets.disguise import disguise
 from agentguard.core.git.tracking import TrackedPaths, listing_in_plan, listing_on_disk
 from agentguard.core.policy.paths import escape
 
@@ -26,7 +28,15 @@ def prepare(view: View) -> View:
     """
     workspace, hidden = view.workspace, view.workspace.hidden()
     settings = {change.path: change for change in _settings(view)}
-    changes = [*settings.values(), *_indexes(view, hidden), *_exclusions(view, list(settings))]
+    of_git = disguise(view)
+    # Such as a file that git's settings include.
+    in_work_tree = [change.path for change in of_git if change.new and not role_of(change)]
+    changes = [
+        *settings.values(),
+        *of_git,
+        *_indexes(view, hidden.union(in_work_tree) if in_work_tree else hidden),
+        *_exclusions(view, [*settings, *in_work_tree]),
+    ]
     if not changes:
         return view
     revision = (

@@ -53,7 +53,7 @@ def _is_secret(name: str) -> bool:
     return is_secret_name(name) or _OTHER_NAMES.fullmatch(name) is not None
 
 
-def _is_credential(name: str, value: str) -> bool:
+def is_credential(name: str, value: str) -> bool:
     is_opaque_key = _SOMETIMES_SECRET.fullmatch(name[-40:]) and _OPAQUE.fullmatch(value)
     return bool(_is_secret(name) or is_opaque_key) and _is_literal(value)
 
@@ -71,14 +71,14 @@ def _in_settings(text: str) -> Iterator[Span]:
         if match := (_VALUE_IN_STRING if quotes % 2 else _VALUE).match(text, at):
             group, at = match.lastgroup or "", match.end()
             value = match[group].partition(" #")[0].rstrip(" \t,") if group == "bare" else match[group]
-            if _is_credential(name, value):
+            if is_credential(name, value):
                 yield match.span(group)
 
 
 def _in_xml(text: str) -> Iterator[Span]:
     for match in _IN_XML.finditer(text):
         group = match.lastgroup or ""
-        if _is_credential(match["tag"] or match["key"], match[group].strip()):
+        if is_credential(match["tag"] or match["key"], match[group].strip()):
             yield match.span(group)
 
 

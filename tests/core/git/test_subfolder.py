@@ -139,7 +139,6 @@ def test_a_repository_with_a_secret_is_opened_only_by_the_policy(top, make_guard
     assert 'readable = ["../.."]' in closed.output
 
     opened = Agent(make_guard(POLICY.replace("[paths]", '[paths]\nreadable = ["../.."]')))
-    assert "NOT-FOR-THIS-PACKAGE" in opened.guard.call("run_command", look).output
     opened.script("echo two > a.txt; git commit -qam two")
     opened.approve()
     assert git(top, "status", "--short") == "" and git(top, "log", "-1", "--format=%s") == "two\n"

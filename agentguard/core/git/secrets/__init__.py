@@ -1,0 +1,1 @@
+"""What git's folders would give away, and the disguise that the agent gets in its place."""

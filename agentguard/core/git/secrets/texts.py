@@ -1,0 +1,73 @@
+"""The text files of git's folders that can hold a secret: settings, and records of what git did."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal
+
+from agentguard.core.files import View, Workspace, join
+from agentguard.core.git import disk
+from agentguard.core.git.repository import plan_path
+from agentguard.core.git.secrets.credentials import record_without_credentials, settings_without_credentials
+from agentguard.core.git.secrets.folders import Watch
+from agentguard.core.git.settings import included
+
+TextKind = Literal["settings", "record", "excerpt"]  # an excerpt can quote the work tree's files
+
+_FOLDERS = ("logs", "remotes", "branches", "rr-cache", "rebase-merge", "rebase-apply", "lost-found")
+_KINDS = re.compile(
+    r"(?P<settings>config[^/]*)"
+    r"|(?P<excerpt>(?:rr-cache|lost-found)/.*|rebase-(?:merge|apply)/(?:patch|[0-9]+)|[^/]*(?:MSG|\.patch|\.diff))"
+    r"|(?!(?:shared)?index|packed-refs)(?P<record>[^/]+|(?:logs|remotes|branches)/.*)",
+    re.DOTALL,
+)
+
+
+def kind_of(name: str) -> TextKind | None:
+    """By a file's name within its git folder."""
+    found = _KINDS.fullmatch(name)
+    kinds: tuple[TextKind, ...] = ("settings", "record", "excerpt")
+    return next((kind for kind in kinds if found and found[kind]), None)
+
+
+def texts_in(watch: Watch, git_folder: str) -> Iterator[tuple[str, TextKind]]:
+    """Those on disk, and the files that its settings include."""
+    names = watch.names(git_folder)
+    files = [join(git_folder, name) for name, kind in names.items() if kind == "file"]
+    for name in _FOLDERS:
+        if names.get(name) == "dir":
+            files += watch.files_under(join(git_folder, name))
+    for path in files:
+        if kind := kind_of(path.removeprefix(join(git_folder, ""))):
+            yield path, kind
+    for path in _included(watch.workspace, git_folder):
+        watch.add(os.path.dirname(path))
+        yield path, "settings"
+
+
+def _included(workspace: Workspace, git_folder: str) -> Iterator[str]:
+    """Whatever their conditions, and by their real paths: `config` itself can be a link."""
+    waiting = [os.path.join(workspace.path, git_folder, name) for name in ("config", "config.worktree")]
+    seen = set()
+    while waiting:
+        file = waiting.pop()
+        if not os.path.isfile(file) or (real := os.path.realpath(file)) in seen:
+            continue
+        seen.add(real)
+        if path := plan_path(workspace, real):
+            yield path
+        waiting += filter(None, (included(file, key, value) for key, value in disk.entries(file)))
+
+
+def without_credentials(view: View, path: str, kind: TextKind) -> bytes | None:
+    """None if the file can be shown as it is."""
+    node = view.stat(path)
+    if node is None or node.type != "file" or kind == "excerpt":
+        return None
+    with suppress(OSError):  # what we may not read, a command may not either
+        content = view.read(path)
+        rewrite = settings_without_credentials if kind == "settings" else record_without_credentials
+        if (rest := rewrite(content)) != content:
+            return rest
+    return None
