@@ -78,8 +78,10 @@ def _reply(ran: Finished, context: Context) -> Reply:
         paths = sorted(path for path in refused if refused[path] == why)
         lines.append(f"Left out of the plan ({visible_line(why)}): {some(paths)}")
     hints = [*outcome.hints, *_about_readable(context, backend)]
-    if b"git" in outcome.stderr.lower():
+    if b"git" in outcome.stderr.lower() or b"fatal: " in outcome.stderr:
         hints += git.withheld(context.view.workspace)
+    if b"promisor remote" in outcome.stderr:
+        hints += git.unfetched(context.view.workspace)
     lines += [f"hint: {visible_line(hint)}" for hint in hints]
     data = {
         "exit_code": outcome.exit_code,

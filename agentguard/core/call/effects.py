@@ -25,6 +25,7 @@ class Outset(NamedTuple):
     ctime_ns: int  # every later change gets this ctime or a greater one
     indexes: dict[str, BinaryIO]  # git replaces an index by rename, so these keep the content at the start
     listed: Callable[[str], bool] = lambda path: False  # whether a path was on disk
+    configs: Mapping[str, bytes] = {}  # git's configuration on disk, unless the plan has its own
 
 
 @contextmanager
@@ -35,7 +36,9 @@ def starting(session: Session) -> Iterator[Outset]:
         os.stat(folder)
         os.utime(folder)
     with ExitStack() as files:
-        outset = Outset(os.stat(folder).st_ctime_ns, {})
+        ctime_ns, staged = os.stat(folder).st_ctime_ns, session.plan.version().staged
+        configs = {path: text for path, text in git.config_now(workspace).items() if path not in staged}
+        outset = Outset(ctime_ns=ctime_ns, indexes={}, configs=configs)
         if path := git.index_path(workspace):
             with suppress(OSError):
                 outset.indexes[path] = files.enter_context(workspace.file(path))
@@ -66,15 +69,22 @@ def _expand(view: View, effects: Mapping[str, Effect], refused: dict[str, str]) 
 
 
 def take_effects(
-    context: Context, effects: Mapping[str, Effect], outset: Outset, judge: git.Judge = git.judge
+    context: Context, effects: Mapping[str, Effect], outset: Outset, *, is_long: bool = False
 ) -> dict[str, str]:
-    """Returns the paths that were left out, each with the reason."""
+    """Returns the paths that were left out, wholly or in part, each with the reason."""
     draft = context.view
     view = View(draft.workspace, draft.staged)
     refused: dict[str, str] = {}
-    mtimes = {path: effect.mtime_ns for path, effect in effects.items()}
-    wanted, by_git = judge(view, _expand(view, effects, refused), mtimes, context.session.protections.covers)
-    refused.update(by_git)
+    circumstances = git.Circumstances(
+        mtimes={path: effect.mtime_ns for path, effect in effects.items()},
+        is_protected=context.session.protections.covers,
+        configs=outset.configs,
+        is_long=is_long,
+    )
+    # A setting is put into the file as it is now, so only a save from here on could be lost.
+    merged_at = {path: node.ctime_ns for path in outset.configs if (node := draft.workspace.stat(path))}
+    wanted, by_git, by_hand = git.judge(view, _expand(view, effects, refused), circumstances)
+    refused.update((path, why) for path, why in by_git.items() if path not in wanted)
     changes = [Change(path, entry_in(view, path), new) for path, new in sorted(wanted.items())]
     changes = [change for change in changes if change.old != change.new]
     for change in changes:
@@ -87,7 +97,10 @@ def take_effects(
             refused.setdefault(path, "git's data is kept whole or not at all")
     _put(draft, changes, effects, refused)
     _drop_emptied_folders(draft, refused)
-    _mark_stale(draft, outset)
+    _mark_stale(draft, outset, merged_at)
+    refused = by_git | refused
+    context.notes = replace(context.notes, remarks=context.notes.remarks | by_hand)
+    context.hints.update(dict.fromkeys(f"the review tells the person: {it}" for it in by_hand.values()))
     _name_left_behind(context, wanted, refused)
     _name_lost_git_data(context, refused)
     _name_added_scratch(context, view, refused)
@@ -190,7 +203,7 @@ def _name_added_scratch(context: Context, before: View, refused: dict[str, str])
         context.notes = replace(context.notes, remarks=context.notes.remarks | remark)
 
 
-def _mark_stale(draft: Draft, outset: Outset) -> None:
+def _mark_stale(draft: Draft, outset: Outset, merged_at: Mapping[str, int]) -> None:
     """The command may have worked from a file that was saved over, or deleted, after it started."""
     for path, edit in draft.edits.items():
         is_added = path not in draft.staged and edit.old is None and not edit.is_folder
@@ -202,5 +215,5 @@ def _mark_stale(draft: Draft, outset: Outset) -> None:
         only_refreshed = earlier and git.same_index(
             draft.workspace, path, earlier.read(), draft.blobs.read(edit.old.hash)
         )
-        if not only_refreshed:
+        if not only_refreshed and merged_at.get(path) != edit.old_ctime_ns:
             draft.edits[path] = edit._replace(stale=True)

@@ -16,6 +16,7 @@ from agentguard.core.files.drift import Drift
 from agentguard.core.files.entries import Area, Type
 from agentguard.core.files.hidden_index import HiddenIndex
 from agentguard.core.files.hiding import Hiding
+from agentguard.core.files.links import trace
 from agentguard.core.files.readable import Survey, survey
 from agentguard.core.files.root import Root
 from agentguard.core.policy import layers
@@ -85,6 +86,15 @@ class Workspace(Disk):
 
     def survey(self) -> Survey:
         return survey(self._policy.paths.readable, self.path, self.hiding.by_name)
+
+    def commands_may_read(self, real: str) -> bool:
+        """Whether this absolute path is in the workspace, its git folder, or what the policy opens."""
+        named = (os.path.join(self.path, os.path.expanduser(it)) for it in self._policy.sandbox.read)
+        trails = [trail for trail in map(trace, named) if trail.real]
+        # A link in the workspace must not choose what is opened.
+        granted = [it.real for it in trails if not any(is_within(link, self.path) for link in it.links)]
+        folders = [*(root.path for root in self.roots), *self.survey().folders, *filter(None, granted)]
+        return any(is_within(real, folder) for folder in folders)
 
     def unusable(self) -> list[str]:
         """A sentence on each entry of `paths.readable` that does not count."""

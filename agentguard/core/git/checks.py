@@ -20,7 +20,7 @@ from agentguard.core.git.layout import (
     role,
     stands_for,
 )
-from agentguard.core.git.objects import LINK, SUBMODULE, TREE, Leaf, Objects, file_leaf
+from agentguard.core.git.objects import LINK, SUBMODULE, TREE, Leaf, Objects, closed_stores, file_leaf
 from agentguard.core.git.repository import (
     AUTOSTASHES,
     STASHES,
@@ -75,7 +75,8 @@ def _expanded(items: list[Item], objects: Objects) -> list[Item]:
 
 def _is_own(ref: str) -> bool:
     """What was fetched is other people's history, and may change any path."""
-    return ref in ("HEAD", "refs/stash", *AUTOSTASHES) or ref.startswith("refs/heads/")
+    folded = ref.lower()  # as some file systems take it
+    return ref in ("HEAD", *AUTOSTASHES) or folded == "refs/stash" or folded.startswith("refs/heads/")
 
 
 def _check_path(holder: str, path: str) -> None:
@@ -90,7 +91,7 @@ def pruned(after: View) -> list[str]:
     naming = [each for each in places if each.name in ("HEAD", "index", *_OF_REFS) or is_ref(each.name)]
     found = []
     for repository, own in by_repository(after, naming).items():
-        if repository and not after.stat(f"{repository.common}/objects/info/alternates"):
+        if repository and not closed_stores(after.workspace, repository.common):
             with suppress(BadData):  # undo puts back what was there, readable or not
                 objects = Objects(after, repository)
                 found += [
@@ -108,6 +109,8 @@ def _named(after: View, repository: Repository, found: Place) -> list[str]:
     if found.role == "ref":
         target = Refs(after, repository).resolve(found.name)
         return [target] if target else []
+    if is_partial(after.workspace, repository.common):  # it need not have what its index names
+        return []
     old, new = read_index(on_disk, repository), read_index(after, repository)
     added = _only_in([*new.items, *new.resolve_undo], [*old.items, *old.resolve_undo])
     return [item.oid.hex() for item in added if item.mode != SUBMODULE and not item.flags & _NO_CONTENT]
@@ -124,9 +127,11 @@ class Checks:
 
     def run(self, places: list[Place]) -> None:
         objects = []
-        for folder, name, kind in places:
-            path = f"{folder}/{name}"
+        for found in places:
+            path, (folder, name, kind) = found.path, found
             node = self._after.stat(path)
+            if not is_dir(node or self._before.stat(path)) and self._is_closed(path):
+                raise BadData(f"git needs {path}, which the policy hides or protects")
             if self._is_in_other_format(name, is_dir(node)):
                 raise BadData(f"{path} is not where this repository keeps its refs")
             if not is_table(name):
@@ -251,7 +256,7 @@ class Checks:
                 todo += filterfalse(self._on_disk.has, self._new.commit(oid).parents)
 
     def _promisor(self, path: str, name: str) -> None:
-        if not is_partial(self._after.workspace, self._repository):
+        if not self._is_partial:
             raise BadData(f"{path} needs the configuration of a partial clone, which a plan cannot hold")
         records.check(self._after, path, name)
 
@@ -277,7 +282,7 @@ class Checks:
         if name == "AUTO_MERGE":  # a tree
             return
         kind, oid = self._new.peel(oid)
-        if kind != "commit" and not name.startswith("refs/tags/"):
+        if kind != "commit" and (_is_own(name) or not name.startswith("refs/")):
             raise BadData(f"{name} does not lead to a commit")
         if _is_own(name):
             self._walked |= {self._old_refs.resolve("HEAD"), self._old_refs.resolve(name)}
@@ -329,8 +334,13 @@ class Checks:
                 self._unchanged("index", path, Leaf(side.mode, side.oid.hex()))
 
     def _present(self, path: str, mode: int, oid: str) -> None:
-        if mode != SUBMODULE and not self._new.has(oid):
+        """A partial clone fetches what it lacks once that is needed."""
+        if mode != SUBMODULE and not self._new.has(oid) and not self._is_partial:
             raise BadData(f"the content of {path} is missing from the repository")
+
+    @cached_property
+    def _is_partial(self) -> bool:
+        return is_partial(self._after.workspace, self._repository.common)
 
     @cached_property
     def _staged(self) -> dict[str, str]:
@@ -339,7 +349,10 @@ class Checks:
 
     def _guarded(self, name: str) -> bool:
         path = self._repository.path_of(name)
-        return path is None or self._before.workspace.is_hidden(path) or self._is_protected(path)
+        return path is None or self._is_closed(path)
+
+    def _is_closed(self, path: str) -> bool:
+        return self._before.workspace.is_hidden(path) or self._is_protected(path)
 
     def _committed(self, name: str) -> Leaf | None:
         return self._old.leaf(self._old.tree_of(self._old_refs.resolve("HEAD")), name)

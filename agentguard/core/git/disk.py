@@ -67,15 +67,23 @@ def entries(path: str) -> list[tuple[str, str]]:
 
 def parse(text: str) -> list[tuple[str, str]]:
     """One configuration file as (key, value), with keys as git lists them. A key alone means true."""
-    found, section = [], ""
-    for token in TOKEN.finditer(text.replace("\r\n", "\n")):
+    found = []
+    for key, token in tokens(text.replace("\r\n", "\n")):
+        if token["key"]:
+            written = "true" if token["value"] is None else token["value"].strip(" \t\r")
+            found.append((key, re.sub(r'(?s)\\(.)|"', _unquote, written)))
+    return found
+
+
+def tokens(text: str) -> Iterator[tuple[str, re.Match[str]]]:
+    """Each section's header and each entry, with its full name."""
+    section = ""
+    for token in TOKEN.finditer(text):
         if token["section"]:
             section = token["section"].lower() + _subsection(token["sub"])
+            yield section, token
         elif token["key"]:
-            written = "true" if token["value"] is None else token["value"].strip(" \t\r")
-            value = re.sub(r'(?s)\\(.)|"', _unquote, written)
-            found.append((f"{section}.{token['key'].lower()}", value))
-    return found
+            yield f"{section}.{token['key'].lower()}", token
 
 
 def _subsection(written: str) -> str:
@@ -102,6 +110,12 @@ def git_folder(tree: str) -> str | None:
         return os.path.realpath(dot_git)
     pointer = text_of(dot_git)
     return _follow(tree, pointer.removeprefix("gitdir: ")) if pointer.startswith("gitdir: ") else None
+
+
+def is_repository(folder: str) -> bool:
+    return os.path.isfile(f"{folder}/HEAD") and all(
+        os.path.isdir(f"{folder}/{it}") for it in ("objects", "refs")
+    )
 
 
 def common_folder(folder: str) -> str:

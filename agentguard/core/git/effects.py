@@ -2,40 +2,42 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from operator import attrgetter
+from typing import NamedTuple
 
 from agentguard.base.display import visible_line
-from agentguard.core.files import Area, Change, Entry, Node, Staged, View, is_dir, parents
-from agentguard.core.git import index, lfs, new_repository
+from agentguard.core.files import Change, Entry, Staged, View, is_dir, parents
+from agentguard.core.git import index
 from agentguard.core.git.checks import Checks, PathTest
+from agentguard.core.git.config.effects import ConfigEffects
 from agentguard.core.git.index import SKIP_WORKTREE, BadData, GitIndex
-from agentguard.core.git.layout import Place, dot_git_of, is_planned, is_shared, place, role
-from agentguard.core.git.objects import SUBMODULE
+from agentguard.core.git.layout import Place, dot_git_of, place, role
+from agentguard.core.git.objects import SUBMODULE, Objects
+from agentguard.core.git.put_away import files_stand_alone
 from agentguard.core.git.repository import Repository, by_repository, read_index
 from agentguard.core.git.secrets.disguise import undisguised
-from agentguard.core.git.triggers import Triggers
+from agentguard.core.git.sorting import Effects, Sorting
 
-Effects = dict[str, Entry | None]
-Judgement = tuple[Effects, dict[str, str]]
+_OF_A_TOOL = re.compile(r"(?:logs/)?refs/(?!(?:heads|tags|remotes|stash|bisect|rewritten)(?:/|\Z))")
 
-Judge = Callable[[View, Mapping[str, Entry | None], Mapping[str, int], PathTest], Judgement]
 
-# Locks, temporary files and caches. Git does without them, and believes a cache that it finds.
-_LEFTOVERS = re.compile(
-    r"(?:^|/)(?:[^/]+\.lock|gc\.(?:pid|log)|info/refs|lfs/(?:tmp|cache|incomplete|logs).*"
-    r"|sharedindex\.[0-9a-f]+"  # a plan holds an index joined
-    r"|EDIT_DESCRIPTION|ADD_EDIT\.patch|opencode"  # in which that client caches a commit's id
-    r"|objects/(?:info(?:/(?:packs|commit-graph.*))?|pack/[^/]+|(?:[0-9a-f]{2}/)?tmp_.*))\Z"
-)
-# The rest of what git wrote stands without these. Without any other file, it might be half of a state.
-_SEPARABLE = re.compile(
-    r"(?:^|/)(?:config(?:\.worktree)?|description|commondir|gitdir|locked"
-    r"|(?:hooks|branches|remotes|info)/(?!sparse-checkout\Z).*)\Z"
-)
-_SETTINGS = "git's configuration, hooks and pointers are protected: git would act on them outside the sandbox"
-_NEW_REPOSITORY = "a plan can create a git repository only as `git init` does"
-_KEPT_OBJECT = "git's objects are never changed or removed"
+class Circumstances(NamedTuple):
+    """Of the command whose effects are judged."""
+
+    mtimes: Mapping[str, int]  # of the effects
+    is_protected: PathTest
+    configs: Mapping[str, bytes] = {}  # as `config_now` gave them when it started
+    is_long: bool = False  # hours of work, whose files are kept whatever becomes of git's data
+
+
+class Judgement(NamedTuple):
+    """A path that is neither kept nor refused made no difference. Of one that is both, a part is kept."""
+
+    kept: Effects
+    refused: dict[str, str]  # with the reason
+    remarks: dict[str, str]  # by topic: how the person can set what cannot land
+
 
 _without_flags = attrgetter("path", "stage", "mode", "oid")
 
@@ -58,59 +60,45 @@ class _After(View):
         return super()._staged_names(folder) + self._below._staged_names(folder)
 
 
-def judge(
-    view: View, effects: Mapping[str, Entry | None], mtimes: Mapping[str, int], is_protected: PathTest
-) -> Judgement:
-    """The effects to keep, and why others are refused. Those in neither made no difference.
+def judge(view: View, effects: Mapping[str, Entry | None], circumstances: Circumstances) -> Judgement:
+    """`view` is the plan's, not `prepare`'s. While the data is unsound, ever more of it is left out.
 
-    `view` is the plan's, not `prepare`'s. Where git data is refused, so is all else that the command did:
-    the files that a refused `git stash` put back would otherwise be lost work.
+    The files go too only if they depend on it: those that a refused `git stash` put back would be lost work.
     """
     changed = {path: new for path, new in undisguised(view, effects).items() if _differs(view, path, new)}
-    try:
-        return _judge(view, changed, mtimes, is_protected)
-    except BadData as error:
-        why = f"nothing that this command changed was kept: {visible_line(str(error))}"
-        return {}, dict.fromkeys(changed, why)
-
-
-def judge_in_part(
-    view: View, effects: Mapping[str, Entry | None], mtimes: Mapping[str, int], is_protected: PathTest
-) -> Judgement:
-    """For hours of work, of which a fault in a git folder must not cost the rest.
-
-    First what no plan can hold of that folder is left out; if the rest does not stand alone, all git's data.
-    """
-    changed = {path: new for path, new in undisguised(view, effects).items() if _differs(view, path, new)}
-    found = (place(path, is_dir(new or view.stat(path))) for path, new in changed.items())
-    places = list(filter(None, found))
-    roles: dict[str, str] = {each.path: each.role for each in places}
-    roles |= dict.fromkeys(_of_other_trees(view, places), "protected")
     left_out: dict[str, str] = {}
-    for spared in ({None, "object", "index", "ref", "data"}, {None}, set()):
+    retreats = _retreats(view, changed)
+    while True:
+        rest = {path: new for path, new in changed.items() if path not in left_out}
         try:
-            rest = {path: new for path, new in changed.items() if path not in left_out}
-            kept, refused = _judge(view, rest, mtimes, is_protected)
-            return kept, left_out | refused
+            judgement = _judge(view, rest, circumstances)
+            return judgement._replace(refused=left_out | judgement.refused)
         except BadData as error:
-            paths = {path for path in changed if roles.get(path) not in spared}
-            paths |= {
-                up for path in paths for up in parents(path) if up in changed and not is_dir(changed[up])
-            }
-            left_out = dict.fromkeys(paths, visible_line(str(error))) | left_out
-    return {}, left_out
+            fault = visible_line(str(error))
+        places = next((places for places in retreats if any(it.path in rest for it in places)), None)
+        if places is None or not (circumstances.is_long or _can_do_without(view, changed, places)):
+            why = f"nothing that this command changed was kept: {fault}"
+            return Judgement(kept={}, refused=dict.fromkeys(changed, why), remarks={})
+        paths = {found.path for found in places}
+        paths |= {up for path in paths for up in parents(path) if up in changed and not is_dir(changed[up])}
+        left_out = dict.fromkeys(paths, f"the command's files are kept, but {fault}") | left_out
 
 
-def _of_other_trees(view: View, places: list[Place]) -> Iterator[str]:
-    """The data of a new worktree or submodule, and that of a work tree outside the workspace."""
-    for repository, own in by_repository(view, places).items():
-        for found in own:
-            if repository is None:
-                is_ours = is_planned(view.workspace, found.folder)
-            else:
-                is_ours = repository.tree is not None or is_shared(found.name)
-            if not is_ours:
-                yield found.path
+def _retreats(view: View, changed: Effects) -> Iterator[list[Place]]:
+    """What to leave out in turn: new repositories, the refs of other tools, and then all of git's data."""
+    placed = (place(path, is_dir(new or view.stat(path))) for path, new in changed.items())
+    places = list(filter(None, placed))
+    yield [found for found in places if (folder := dot_git_of(found.path)) and not view.stat(folder)]
+    yield [found for found in places if _OF_A_TOOL.match(found.name)]
+    yield places
+
+
+def _can_do_without(view: View, changed: Effects, places: list[Place]) -> bool:
+    """A repository cannot be left behind by a folder that is moved or removed."""
+    if any(not found.name and view.stat(found.path) and not is_dir(changed[found.path]) for found in places):
+        return False
+    data = [found for found in places if found.role != "protected" and not _OF_A_TOOL.match(found.name)]
+    return files_stand_alone(view, _After(view, changed), data)
 
 
 def _differs(view: View, path: str, new: Entry | None) -> bool:
@@ -125,116 +113,45 @@ def _differs(view: View, path: str, new: Entry | None) -> bool:
     return role(path, False) is None or node.size != new.size or view.entry(path) != new
 
 
-def _judge(view: View, effects: Effects, mtimes: Mapping[str, int], is_protected: PathTest) -> Judgement:
-    kept: Effects = {}
-    refused: dict[str, str] = {}
-    places = []
+def _judge(view: View, effects: Effects, circumstances: Circumstances) -> Judgement:
     after = _After(view, effects)
-    triggers, settled = Triggers(after), new_repository.settle(view, after, effects)
-    for path, new in effects.items():
-        old = view.stat(path)
-        if path in settled:
-            if why := settled[path]:
-                refused[path] = why
-            else:
-                kept[path] = _with_kept_mode(old, new)
-            continue
-        found = place(path, is_dir(new or old))
-        removes_folder = is_dir(old) and not is_dir(new)
-        if removes_folder and (found is None or found.role in ("ref", "data")):
-            _check_removal(view, path)
-        if found is None:
-            if triggers.holds(path):
-                refused[path] = _SETTINGS
-            else:
-                kept[path] = new
-        elif _is_in_unplanned_repository(view, found):
-            refused[path] = _NEW_REPOSITORY if found.name or is_dir(new) else _SETTINGS
-        elif found.role == "protected" or (old and role(path, is_dir(old)) == "protected"):
-            if not _LEFTOVERS.search(found.name):
-                _check_dispensable(found, is_folder=is_dir(new or old))
-                refused[path] = _SETTINGS
-        elif any(side and side.type not in ("file", "dir") for side in (old, new)):
-            raise BadData(f"{path} is not a regular file")
-        elif old and found.role == "object":
-            refused[path] = _KEPT_OBJECT
-        elif not _is_idle_folder(found, old, new):
-            kept[path] = _with_kept_mode(old, new)
-            places.append(found)
-    _check_repositories(view, after, kept, places, mtimes, is_protected)
-    return kept, refused
-
-
-def _is_in_unplanned_repository(view: View, found: Place) -> bool:
-    is_outermost = Area.of(found.path) is Area.WORK and "/.git/" not in f"/{found.folder}"
-    return is_outermost and not (is_dir(view.stat(found.folder)) or is_planned(view.workspace, found.folder))
-
-
-def _is_idle_folder(found: Place, old: Node | None, new: Entry | None) -> bool:
-    """One that was there already, or one of LFS's: a mere look makes those, and an object brings its own."""
-    return is_dir(new) and (is_dir(old) or lfs.is_stored(found.name))
-
-
-def _check_dispensable(found: Place, *, is_folder: bool) -> None:
-    if found.name and not is_folder and not _is_separable(found.name):
-        raise BadData(f"git needs {found.path}, which a plan cannot hold")
-
-
-def _is_separable(name: str) -> bool:
-    is_ref_or_state = re.search(r"(?:^|/)(?:refs|rebase-merge|rebase-apply|sequencer|reftable)/", name)
-    return not is_ref_or_state and _SEPARABLE.search(name) is not None
-
-
-def _with_kept_mode(old: Node | None, new: Entry | None) -> Entry | None:
-    return new._replace(mode=_kept_mode(old, new)) if new else None
-
-
-def _kept_mode(old: Node | None, new: Entry) -> int:
-    """The mode that the path had, or else one with which its owner can use it."""
-    if old and old.type == new.type and old.mode:
-        return old.mode
-    return new.mode & 0o775 | 0o700 if new.type == "dir" else new.mode & 0o664 | 0o400
-
-
-def _check_removal(view: View, folder: str) -> None:
-    for path, kind in view.walk(folder):
-        if role(path, kind == "dir") == "protected" and not is_planned(view.workspace, dot_git_of(path)):
-            raise BadData(f"removing {folder} would remove {path}, which is protected")
-
-
-def _check_repositories(
-    view: View,
-    after: View,
-    kept: Effects,
-    places: list[Place],
-    mtimes: Mapping[str, int],
-    is_protected: PathTest,
-) -> None:
-    """Also leaves each index in `kept` as it should be stored."""
-    for repository, own in by_repository(_After(view, kept), places).items():
+    config = ConfigEffects(view, after, circumstances.configs, circumstances.is_protected)
+    sorting = Sorting(view, after, effects, config)
+    kept = sorting.kept
+    for repository, places in by_repository(_After(view, kept), sorting.places).items():
         if repository is None:
-            raise BadData(
-                f"{own[0].folder} is not a repository, and a plan cannot add a worktree or a submodule"
-            )
-        for found in list(own):
-            entry = kept[found.path]
-            if found.role != "index" or entry is None:
-                continue
-            old = read_index(view, repository)
-            new = _unmasked(view, repository, old, read_index(after, repository))
-            if new.meaning() == old.meaning():
-                del kept[found.path]
-                own.remove(found)
-            else:
-                items = [index.doubted(item, mtimes[found.path]) for item in new.items]
-                data = index.serialise(new._replace(items=items))
-                kept[found.path] = entry._replace(hash=view.blobs.put(data), size=len(data))
-        for found in own:
-            is_folder = is_dir(kept[found.path] or view.stat(found.path))
-            if not is_folder and (view.workspace.is_hidden(found.path) or is_protected(found.path)):
-                raise BadData(f"git needs {found.path}, which the policy hides or protects")
-        if own:
-            Checks(view, _After(view, kept), repository, is_protected).run(own)
+            raise BadData(f"{places[0].folder} is not a repository")
+        index_path = f"{repository.folder}/index"
+        if (left := kept.get(index_path)) and left.type == "file":
+            kept[index_path] = _stored_index(view, after, repository, left, circumstances.mtimes[index_path])
+            if kept[index_path] is None:
+                del kept[index_path]
+        for path in _repacked(view, after, repository, places):
+            del kept[path]
+        if places := [found for found in places if found.path in kept]:
+            Checks(view, _After(view, kept), repository, circumstances.is_protected).run(places)
+    return Judgement(kept=kept, refused=sorting.refused, remarks=config.remarks)
+
+
+def _repacked(view: View, after: View, repository: Repository, places: list[Place]) -> list[str]:
+    """The files of new packs that hold nothing new, as `git gc` makes. The old copies stay in any case."""
+    paths = {found.path for found in places if found.role == "object"}
+    stems = [path.removesuffix(".idx") for path in paths if path.endswith(".idx")]
+    old, new = Objects(view, repository), Objects(after, repository)
+    idle = {stem for stem in stems if f"{stem}.promisor" not in paths and old.has_all_in(new, stem)}
+    return [path for path in paths if path.rpartition(".")[0] in idle]
+
+
+def _stored_index(
+    view: View, after: View, repository: Repository, left: Entry, mtime_ns: int
+) -> Entry | None:
+    """The index as a plan holds it. None if the command only refreshed it."""
+    old = read_index(view, repository)
+    new = _unmasked(view, repository, old, read_index(after, repository))
+    if new.meaning() == old.meaning():
+        return None
+    data = index.serialise(new._replace(items=[index.doubted(item, mtime_ns) for item in new.items]))
+    return left._replace(hash=view.blobs.put(data), size=len(data))
 
 
 def _unmasked(view: View, repository: Repository, old: GitIndex, new: GitIndex) -> GitIndex:

@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from functools import lru_cache
 from typing import Literal, NamedTuple, cast
 
 from agentguard.base.storage import is_within
@@ -10,45 +11,57 @@ from agentguard.core.files import Area, Change, Workspace
 from agentguard.core.git import disk, reftable
 from agentguard.core.git.index import BadData
 
-Role = Literal["object", "index", "ref", "data", "protected"]
+Role = Literal["object", "index", "ref", "data", "config", "protected"]
 
 OID = r"(?:[0-9a-f]{40}|[0-9a-f]{64})"
 NAME = r"(?:/(?!\.)[^\x00-\x20\x7f~^:?*\[\\/]+(?<!\.lock))"
-# Not refs/replace, which makes git show one object in place of another.
-_SPACES = "refs/(?:heads|tags|remotes|notes|rewritten|worktree)"
-_REF = f"{_SPACES}{NAME}+|refs/stash"
-_ROOT_REFS = ("ORIG_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "AUTO_MERGE", "MERGE_AUTOSTASH")
-# Not strategy, strategy_opts or gpg_sign_opt, which choose a program or its arguments.
+# Not refs/replace, which makes git show one object in place of another, nor the cache of what a diff shows.
+_SPACE = r"refs/(?!(?i:replace|notes/textconv)(?:/|\Z))(?!\.)[A-Za-z0-9_.-]+(?<!\.lock)"
+_REF = rf"(?!refs/(?:heads|tags|remotes)\Z){_SPACE}{NAME}*"
+_ROOT_REFS = (
+    *("ORIG_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "AUTO_MERGE", "MERGE_AUTOSTASH"),
+    *("BISECT_HEAD", "BISECT_EXPECTED_REV"),
+)
 _REBASE = (
     r"head-name|onto|orig-head|git-rebase-todo(?:\.backup)?|done|msgnum|end|message(?:-squash|-fixup)?"
     "|current-fixups|author-script|stopped-sha|patch|interactive|amend|rewritten-(?:list|pending)"
     "|(?:drop|keep)_redundant_commits|no-reschedule-failed-exec|quiet|verbose|signoff|autostash"
     "|update-refs|refs-to-delete|squash-onto|dropped|allow_rerere_autoupdate|cdate_is_adate|ignore_date"
+    "|strategy|strategy_opts|gpg_sign_opt"
 )
+_AM = (
+    "[0-9]{4,}|next|last|applying|rebasing|abort-safety|dirtyindex|apply-opt|author-script|final-commit|info"
+    "|msg|patch|keep|messageid|quiet|quoted-cr|scissors|sign|threeway|utf8|rerere-autoupdate|original-commit"
+    "|rewritten|head-name|onto|orig-head|autostash|verbose|signoff|allow_rerere_autoupdate|gpg_sign_opt"
+    "|patch-merge-index"
+)
+_BISECT = "START|TERMS|NAMES|LOG|RUN|ANCESTORS_OK|FIRST_PARENT"
 _PACKED = "(?:pack|idx|promisor)"
 _FILES = re.compile(
-    rf"(?P<object>objects/(?:[0-9a-f]{{2}}/[0-9a-f]{{38}}(?:[0-9a-f]{{24}})?|pack/pack-{OID}\.{_PACKED})"
+    rf"(?P<object>objects/(?:[0-9a-f]{{2}}/[0-9a-f]{{38}}(?:[0-9a-f]{{24}})?|pack/(?:pack|loose)-{OID}\.{_PACKED})"
     "|lfs/objects/[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{64})"
-    "|(?P<index>index)"
+    "|(?P<index>index)|(?P<config>config)"
     f"|(?P<ref>{_REF}|packed-refs|(?:FETCH_|MERGE_)?HEAD|{'|'.join(_ROOT_REFS)}"
     rf"|shallow|{re.escape(reftable.LIST)})"
     f"|(?P<data>logs/(?:HEAD|{_REF})|(?:COMMIT|TAG|NOTES)_EDITMSG|MERGE_(?:MSG|MODE|RR)|SQUASH_MSG"
     f"|rebase-merge/(?:{_REBASE})|sequencer/(?:head|todo|abort-safety|opts)"
+    f"|rebase-apply/(?:{_AM})|BISECT_(?:{_BISECT})"
     rf"|reftable/(?a:{reftable.TABLE})|rr-cache/{OID}/(?:pre|post|this)image(?:\.[0-9]+)?)"
 )
 _FOLDERS = re.compile(
     "(?P<object>objects(?:/[0-9a-f]{2}|/pack)?|lfs(?:/objects(?:/[0-9a-f]{2}){0,2})?)"
-    f"|(?P<ref>refs|{_SPACES}{NAME}*)"
-    f"|(?P<data>logs(?:/refs|/{_SPACES}{NAME}*)?|rebase-merge|sequencer|reftable|rr-cache(?:/{OID})?)"
+    f"|(?P<ref>refs|{_SPACE}{NAME}*)"
+    f"|(?P<data>logs(?:/refs|/{_SPACE}{NAME}*)?|rebase-(?:merge|apply)|sequencer|reftable|rr-cache(?:/{OID})?)"
 )
-_SHARED = re.compile("objects|lfs|shallow|rr-cache|packed-refs|(?:logs/)?refs/(?!worktree|rewritten)")
+_SHARED = re.compile(
+    r"objects|lfs|shallow|rr-cache|packed-refs|config|(?:logs/)?refs/(?!(?:worktree|rewritten|bisect)(?:/|\Z))"
+)
 
 # Every spelling that some file system takes for ".git": any case, HFS+'s ignored characters, NTFS's aliases.
 _IGNORED = "[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]*"
 _DOT_GIT = re.compile(
     rf"(?:^|/)({_IGNORED.join(['', '[.]', 'g', 'i', 't', ''])}[. ]*|git~1)(?=/|\Z)", re.IGNORECASE
 )
-_BARE = re.compile(r"/([^/]+\.git|\.bare)(?=/|\Z)")
 IN_TABLES = "ref: refs/heads/.invalid"  # all that the file HEAD says in a reftable repository
 _HEAD = re.compile(f"ref: (refs/.+)|({OID})")
 
@@ -67,15 +80,15 @@ class Place(NamedTuple):
 
 def place(path: str, is_dir: bool) -> Place | None:
     """None for a path in no git folder."""
-    outside = Area.of(path) is Area.GIT
-    found = _DOT_GIT.search(path)
-    is_alias = found and found[1] != ".git"
-    if outside and not found:
-        found = _BARE.search(path)
-    if not found:
-        return Place(path, "", "protected") if outside else None
-    folder, name = path[: found.end()], path[found.end() + 1 :]
-    if is_alias:
+    is_outside = Area.of(path) is Area.GIT
+    folder = _repository_around(path if is_dir else os.path.dirname(path)) if is_outside else ""
+    found = None if folder else _DOT_GIT.search(path)
+    if found:
+        folder = path[: found.end()]
+    if not folder:
+        return Place(path, "", "protected") if is_outside else None
+    name = path[len(folder) + 1 :]
+    if found and found[1] != ".git":
         return Place(folder, name, "protected")
     if not name:
         return Place(folder, name, "data" if is_dir else "protected")
@@ -89,6 +102,15 @@ def place(path: str, is_dir: bool) -> Place | None:
         if match := listed.fullmatch("/".join(parts[start:])):
             return Place("/".join([folder, *parts[:start]]), match[0], cast(Role, match.lastgroup))
     return Place(folder, name, "protected")
+
+
+@lru_cache(maxsize=4096)
+def _repository_around(folder: str) -> str:
+    """The outermost git folder, of any name, that is or holds this absolute one. Empty if there is none."""
+    if folder == "/":
+        return ""
+    outer = _repository_around(os.path.dirname(folder))
+    return outer or (folder if disk.is_repository(folder) else "")
 
 
 def role(path: str, is_dir: bool) -> Role | None:
@@ -140,7 +162,7 @@ def is_shared(name: str) -> bool:
 
 def lock_for(path: str) -> str | None:
     """The file that git creates while it changes `path`."""
-    return f"{path}.lock" if role(path, False) in ("index", "ref") else None
+    return f"{path}.lock" if role(path, False) in ("index", "ref", "config") else None
 
 
 def outside_folder(workspace: str) -> str | None:
@@ -154,10 +176,7 @@ def outside_folder(workspace: str) -> str | None:
     common = disk.common_folder(folder)
     if common != folder and os.path.dirname(folder) != f"{common}/worktrees":
         return None
-    # Through a folder that holds the workspace, hidden files could be read by another name.
-    if is_within(workspace, common) or not os.path.isdir(f"{common}/objects"):
-        return None
-    return common
+    return common if disk.is_repository(common) and not is_within(common, workspace) else None
 
 
 def head(workspace: Workspace) -> str | None:

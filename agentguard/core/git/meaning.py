@@ -13,6 +13,7 @@ from agentguard.base.display import count, some, visible_line
 from agentguard.core.files import Change, Staged, View, is_dir
 from agentguard.core.git import lfs
 from agentguard.core.git.checks import LISTS, changed_items
+from agentguard.core.git.config.landing import described
 from agentguard.core.git.index import BadData, Item
 from agentguard.core.git.layout import Place, is_listable, is_table, place, stands_for
 from agentguard.core.git.object_diffs import Differ, ObjectDiffs, noting, short
@@ -20,23 +21,22 @@ from agentguard.core.git.objects import Commit, Leaf, Objects
 from agentguard.core.git.repository import (
     AUTOSTASHES,
     STASHES,
+    UNFINISHED,
     Refs,
     Repository,
     by_repository,
     content,
     differing,
     read_index,
+    text_in,
 )
 
 _NOUNS = {"refs/heads/": "", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
 # Git overwrites these before it reads them, or reads them only on request.
-_RECORDS = ("COMMIT_EDITMSG", "TAG_EDITMSG", "NOTES_EDITMSG", "ORIG_HEAD", "AUTO_MERGE", "REBASE_HEAD")
-_UNFINISHED = {
-    "MERGE_HEAD": "merge",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REVERT_HEAD": "revert",
-    "rebase-merge/head-name": "rebase",
-}
+_RECORDS = (
+    *("COMMIT_EDITMSG", "TAG_EDITMSG", "NOTES_EDITMSG"),
+    *("ORIG_HEAD", "AUTO_MERGE", "REBASE_HEAD", "BISECT_EXPECTED_REV"),
+)
 
 
 class GitReview(NamedTuple):
@@ -149,12 +149,14 @@ class _Story:
         self, refs: set[str], files: dict[str, Place], large: list[str]
     ) -> Iterator[Callable[[], None]]:
         """In the order of telling. The last takes the objects that no other has accounted for."""
-        for name in sorted(refs - {"HEAD", "refs/stash", *AUTOSTASHES, *_UNFINISHED}):
+        for name in sorted(refs - {"HEAD", "refs/stash", *AUTOSTASHES, *UNFINISHED}):
             yield partial(self._ref, name)
         yield self._head
         if {"refs/stash", STASHES} & {*refs, *files}:
             yield self._stashes
         yield from (partial(self._autostash, name) for name in AUTOSTASHES if name in files)
+        if "config" in files:
+            yield partial(self._config, files["config"].path)
         if "shallow" in files:
             yield self._depth
         if "index" in files:
@@ -168,9 +170,9 @@ class _Story:
         records = [
             found
             for name, found in files.items()
-            if found.role not in ("object", "index") and name not in refs
+            if found.role not in ("object", "index", "config") and name not in refs
         ]
-        records += [files[name] for name in sorted(refs & _UNFINISHED.keys())]
+        records += [files[name] for name in sorted(refs & UNFINISHED.keys())]
         for found in records:
             with noting(self._faults):
                 self._record(found)
@@ -258,6 +260,13 @@ class _Story:
         if new and old != new:
             self._stash("autostash", new)
 
+    def _config(self, path: str) -> None:
+        """Only a new repository's is shown as text: another's may hold a credential."""
+        if self._before.stat(path):
+            self.lines += described(text_in(self._before, path), text_in(self._after, path))
+        else:
+            self._diffs.compare(path, None, content(self._after, path))
+
     def _depth(self) -> None:
         old = self._old_refs.shallow()
         if cut := sorted(self._shallow - old):
@@ -333,9 +342,9 @@ class _Story:
 
     def _record(self, found: Place) -> None:
         old, new = self._held(self._before, self._old_refs, found), self._held(self._after, self._refs, found)
-        if found.name in _UNFINISHED:
+        if found.name in UNFINISHED:
             verb = "ends the" if new is None else "leaves an unfinished"
-            self.lines.append(f"{verb} {_UNFINISHED[found.name]}")
+            self.lines.append(f"{verb} {UNFINISHED[found.name]}")
         is_log = found.name.startswith("logs/")
         only_grew = (new or b"").startswith(old or b"")
         if is_log and not only_grew and found.name != STASHES:

@@ -1,6 +1,5 @@
-"""A repository that a plan creates. Only there does a plan hold configuration, and none that git acts on."""
+"""A repository that a plan creates. It comes with files that are protected in any other."""
 
-import os
 import re
 from collections.abc import Mapping
 from functools import cache, partial
@@ -8,27 +7,17 @@ from functools import cache, partial
 from agentguard.base.display import visible_line
 from agentguard.core.files import Change, Entry, View, is_dir, parent
 from agentguard.core.git import disk
-from agentguard.core.git.honoured import treatment
+from agentguard.core.git.config.landing import is_inert
 from agentguard.core.git.layout import IN_TABLES, dot_git_of, is_planned
 from agentguard.core.git.repository import formats_of, text_in
-from agentguard.core.git.settings import Setting
 
-_FILES = ("config", "description", "info/exclude")
+_FILES = ("description", "info/exclude")
 _FOLDERS = ("hooks", "branches", "info", "objects/info")
 _STUBS = ("HEAD", "refs/heads")  # files, beside reftables, that keep an older git out
 _SAMPLE = re.compile(r"hooks/[^/]+\.sample")
-# As git itself writes it, with no quoting or continued line on which two parsers could disagree.
-_PLAIN = re.compile(
-    r'(?>(?:\[[A-Za-z0-9]+(?: "[^\x00-\x1f"\\]+")?\]\n(?:\t[A-Za-z-]+ = [^\x00-\x1f"\\]*\n)*)*)'
-)
-_INERT = {
-    "core.repositoryformatversion": ("0", "1"),
-    "core.bare": ("false",),
-    "core.logallrefupdates": ("true", "false", "always"),
-    "extensions.objectformat": ("sha1", "sha256"),
-    "extensions.refstorage": ("files", "reftable"),
-    "lfs.repositoryformatversion": ("0",),
-}
+# Without one of these, git would take the repository for something else.
+_OF_LAYOUT = re.compile(r"core\.(?:bare|worktree|repositoryformatversion)|extensions\.(?!worktreeconfig).*")
+_LARGEST_CLONE = 4 << 20  # of objects; the review shows every commit
 
 
 def is_setup(change: Change) -> bool:
@@ -82,10 +71,9 @@ def _entries(view: View, folder: str) -> list[tuple[str, str]]:
     return disk.parse(text_in(view, f"{folder}/config"))
 
 
-def _is_inert(key: str, value: str) -> bool:
-    """Of what the user's own settings may carry into a sandbox, only the filter of Git LFS runs anything."""
-    is_carried = treatment(Setting(key, value, "repository", "")) == "carry"
-    return value in _INERT.get(key, ()) or (is_carried and not key.startswith("filter."))
+def _size(view: View, folder: str) -> int:
+    nodes = (view.stat(path) for path, kind in view.walk(folder) if kind == "file")
+    return sum(node.size for node in nodes if node)
 
 
 def _fault(view: View, after: View, folder: str) -> str | None:
@@ -94,13 +82,15 @@ def _fault(view: View, after: View, folder: str) -> str | None:
     needed = {"HEAD": "file", "config": "file", "objects": "dir", "refs": "dir"}
     if not needed.items() <= after.names(folder).items():
         return f"{folder} is not a whole repository"
-    config, entries = os.path.join(folder, "config"), _entries(after, folder)
-    if not _PLAIN.fullmatch(text_in(after, config)):
-        return f"{config} is not in the plain form that git writes"
+    entries = _entries(after, folder)
     for key, value in entries:
-        if not _is_inert(key, value):
-            why = "a new repository may have only settings that run nothing and point nowhere"
-            return f"{why}, and {visible_line(key)} is not known to be one"
+        if _OF_LAYOUT.fullmatch(key) and not is_inert(key, value):
+            return f"a plan cannot create a repository with this {visible_line(key)}"
+    is_clone = not view.stat(folder) and any(key.startswith("remote.") for key, _ in entries)
+    if is_clone and _size(after, f"{folder}/objects") > _LARGEST_CLONE:
+        return (
+            f"a clone's history of over {_LARGEST_CLONE >> 20} MB is too much to review; its files are kept"
+        )
     if view.stat(folder) and formats_of(entries) != formats_of(_entries(view, folder)):
         return "a repository's formats cannot change"
     return None

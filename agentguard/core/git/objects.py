@@ -13,11 +13,12 @@ from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from agentguard.core.files import MAX_DEPTH, View, is_dir, join
+from agentguard.core.files import MAX_DEPTH, View, Workspace, is_dir, join
+from agentguard.core.git import alternates
 from agentguard.core.git.index import ID_BYTES, BadData
 from agentguard.core.git.layout import OID
 from agentguard.core.git.packs import DAMAGE, LARGEST_OBJECT, STEP, Pack, PackIndex, Work, inflate, object_id
-from agentguard.core.git.repository import Repository, content
+from agentguard.core.git.repository import Repository
 
 TREE, LINK, SUBMODULE = 0o040000, 0o120000, 0o160000
 _LOOSE = re.compile(rb"(commit|tree|blob|tag) (0|[1-9][0-9]{0,11})\0")
@@ -77,12 +78,18 @@ def file_leaf(view: View, path: str, algorithm: str) -> Leaf | None:
     return Leaf(0o100755 if node.mode & 0o100 else 0o100644, digest.hexdigest())
 
 
+def closed_stores(workspace: Workspace, common: str) -> list[str]:
+    """Those that the repository borrows from and no command may read. Its word alone opens none."""
+    stores = alternates.stores_of(os.path.join(workspace.path, common))
+    return [store for store in stores if not workspace.commands_may_read(store)]
+
+
 class Objects:
     """Methods raise `BadData`."""
 
     def __init__(self, view: View, repository: Repository) -> None:
         self._view, self._algorithm = view, repository.algorithm
-        self._folder = f"{repository.common}/objects"
+        self._common = repository.common
         self._entry = re.compile(rb"([0-7]{5,6}) ([^\0/]+)\0(.{%d})" % ID_BYTES[self._algorithm], re.DOTALL)
         self._commits: dict[str, Commit] = {}
         self._trees: dict[str | None, dict[str, Leaf]] = {}
@@ -91,11 +98,23 @@ class Objects:
         self._pack = lru_cache(maxsize=8)(self._open_pack)
 
     @cached_property
+    def _stores(self) -> list[str]:
+        """Its own, and then those that it borrows from."""
+        workspace = self._view.workspace
+        borrowed = alternates.stores_of(os.path.join(workspace.path, self._common))
+        return [f"{self._common}/objects", *filter(workspace.commands_may_read, borrowed)]
+
+    def _source(self, path: str) -> View | alternates.OnHost:
+        return self._view if path.startswith(f"{self._stores[0]}/") else alternates.OnHost()
+
+    @cached_property
     def _indexes(self) -> dict[str, PackIndex]:
-        folder = f"{self._folder}/pack"
-        names = self._view.names(folder) if is_dir(self._view.stat(folder)) else {}
-        stems = [name.removesuffix(".idx") for name in names if name.endswith(".idx")]
-        paired = [f"{folder}/{stem}" for stem in stems if f"{stem}.pack" in names]
+        paired = []
+        for folder in (f"{store}/pack" for store in self._stores):
+            source = self._source(folder)
+            names = source.names(folder) if is_dir(source.stat(folder)) else {}
+            stems = [name.removesuffix(".idx") for name in names if name.endswith(".idx")]
+            paired += [f"{folder}/{stem}" for stem in stems if f"{stem}.pack" in names]
         return {stem: self._index(stem) for stem in paired}
 
     def _index(self, stem: str) -> PackIndex:
@@ -107,22 +126,35 @@ class Objects:
 
     def _map(self, path: str) -> bytes | mmap.mmap:
         """A map holds a descriptor, and a repository can have more packs than a process has descriptors."""
-        node = self._view.stat(path)
+        node = self._source(path).stat(path)
         if node is None or node.type != "file":
             raise BadData(f"{path} is missing")
         self._work.spend(min(node.size, _LARGEST_UNMAPPED))
-        with self._view.open(path) as file:
+        with self._source(path).open(path) as file:
             small = node.size <= _LARGEST_UNMAPPED
             return file.read() if small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
-    def _loose(self, oid: str) -> str:
-        return f"{self._folder}/{oid[:2]}/{oid[2:]}"
+    def _loose(self, oid: str) -> str | None:
+        """The file of its own that holds it."""
+        paths = (f"{store}/{oid[:2]}/{oid[2:]}" for store in self._stores)
+        return next((path for path in paths if self._source(path).stat(path)), None)
+
+    def _stored(self, path: str) -> bytes:
+        node = self._source(path).stat(path)
+        if node is None or node.type != "file" or node.size > LARGEST_OBJECT:
+            raise BadData(f"{path} is too large, or not a regular file")
+        with self._source(path).open(path) as file:
+            return file.read()
 
     def ids_in(self, path: str) -> list[str]:
         """The objects that this file of the store adds. A pack's are listed by its index."""
         if path.endswith(".idx"):
             return self._index(path.removesuffix(".idx")).ids()
         return [] if path.endswith(_OF_PACK) else ["".join(path.split("/")[-2:])]
+
+    def has_all_in(self, other: "Objects", stem: str) -> bool:
+        """Whether the other's pack of this name, without its ending, would add no object."""
+        return all(self._packed(oid) or self._loose(oid) for oid in other.ids_in(f"{stem}.idx"))
 
     def verify(self, paths: list[str]) -> None:
         """That these files of the store hold the objects that they claim to, and nothing else."""
@@ -143,13 +175,13 @@ class Objects:
 
     def has(self, oid: str) -> bool:
         self._work.spend(16 * STEP)
-        return self._view.stat(self._loose(oid)) is not None or self._packed(oid) is not None
+        return self._loose(oid) is not None or self._packed(oid) is not None
 
     def read(self, oid: str) -> tuple[str, bytes]:
         """Its kind and its bytes. They are what the id says, so no object can lead back to itself."""
         with _reading(f"the object {oid}"):
-            stored = content(self._view, self._loose(oid))
-            if stored is not None:
+            if path := self._loose(oid):
+                stored = self._stored(path)
                 raw, end = inflate(stored, 0, LARGEST_OBJECT, self._work)
                 head = _LOOSE.match(raw)
                 if head is None or end != len(stored) or int(head[2]) != len(raw) - head.end():

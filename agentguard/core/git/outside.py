@@ -1,7 +1,9 @@
 """Which git folder outside a workspace joins its plans."""
 
+import json
 import os
 import re
+import shlex
 
 from agentguard.base.storage import is_within
 from agentguard.core.files import OutsideGit, Workspace
@@ -9,6 +11,8 @@ from agentguard.core.git import disk
 from agentguard.core.git.disk import Checkout, checkouts
 from agentguard.core.git.indexes_on_disk import IndexesOnDisk
 from agentguard.core.git.layout import outside_folder
+from agentguard.core.git.objects import closed_stores
+from agentguard.core.git.repository import is_partial
 from agentguard.core.git.tracking import listing_on_disk
 from agentguard.core.log.mask import URL_PASSWORD, is_distinctive, is_secret_name
 from agentguard.core.log.tokens import token_spans
@@ -28,8 +32,52 @@ def outside_git(workspace: Workspace) -> OutsideGit | None:
 
 
 def withheld(workspace: Workspace) -> list[str]:
-    """Why commands find no repository, if one above the workspace is kept from them."""
-    found = None if workspace.outside_git else _candidate(workspace.path)
+    """Why git cannot work in commands, where that is so, and what to set."""
+    nearest = next(checkouts(workspace.path), None)
+    if nearest is None:
+        return []
+    if workspace.outside_git or is_within(nearest.folder, workspace.path):
+        return _borrowing(workspace, nearest)
+    return _holding_a_secret(workspace) or _not_named_in_return(workspace, nearest)
+
+
+def unfetched(workspace: Workspace) -> list[str]:
+    """Why git may stop for want of a file's content, in a partial clone."""
+    nearest = next(checkouts(workspace.path), None)
+    if nearest is None or not is_partial(workspace, disk.common_folder(nearest.folder)):
+        return []
+    return [
+        "the git repository is a partial clone, and a command without the network cannot fetch what it lacks."
+        " The person can fetch all of it with: git fetch --refetch --no-filter"
+    ]
+
+
+def _borrowing(workspace: Workspace, checkout: Checkout) -> list[str]:
+    stores = closed_stores(workspace, disk.common_folder(checkout.folder))
+    if not stores:
+        return []
+    return [
+        "the git repository borrows objects from a folder that is closed to commands. An operator can open"
+        f" all the history there with read = {json.dumps(stores, ensure_ascii=False)} under [sandbox]. Or"
+        " `git repack -a -d` copies what the repository needs, and objects/info/alternates can then go."
+    ]
+
+
+def _not_named_in_return(workspace: Workspace, checkout: Checkout) -> list[str]:
+    is_ours = checkout.tree == workspace.path or _tracks_workspace(checkout, workspace.path)
+    if not is_ours or disk.work_tree(checkout.folder) == checkout.tree:
+        return []
+    is_linked = disk.common_folder(checkout.folder) != checkout.folder
+    remedy = ["worktree", "repair"] if is_linked else ["config", "core.worktree", checkout.tree]
+    return [
+        f"the git folder {checkout.folder} is closed to commands, since it does not name this work tree in"
+        " return, and a .git file could name any repository. If it is the right one, the person can run:"
+        f" {shlex.join(['git', '-C', checkout.tree, *remedy])}"
+    ]
+
+
+def _holding_a_secret(workspace: Workspace) -> list[str]:
+    found = _candidate(workspace.path)
     secret = found and _secret_in(workspace, found)
     if not (found and secret):
         return []
@@ -49,13 +97,16 @@ def _candidate(workspace: str) -> OutsideGit | None:
     tree, folder = nearest
     common = outside_folder(tree)
     if tree != workspace:
-        listing = listing_on_disk(nearest)
-        tracked = listing and listing.beneath(nearest.name_of(workspace))
-        if not tracked or os.stat(folder).st_uid != os.stat(workspace).st_uid:
+        if not _tracks_workspace(nearest, workspace) or os.stat(folder).st_uid != os.stat(workspace).st_uid:
             return None
         if folder == f"{tree}/.git":
             common = folder
     return OutsideGit(common, folder, tree) if common else None
+
+
+def _tracks_workspace(checkout: Checkout, workspace: str) -> bool:
+    listing = listing_on_disk(checkout)
+    return bool(listing and listing.beneath(checkout.name_of(workspace)))
 
 
 def _secret_in(workspace: Workspace, found: OutsideGit) -> str | None:

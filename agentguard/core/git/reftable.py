@@ -226,7 +226,8 @@ class _ReftableReader:
         self.table.logs[key] = None
         if form:
             old, new = cursor.take(self._id_bytes), cursor.take(self._id_bytes)
-            rest = cursor.string(), cursor.string(), cursor.number(), cursor.take(2), cursor.string()
+            who_and_when = cursor.string(), cursor.string(), cursor.number(), cursor.take(2)
+            rest = f"{who_and_when}\t{' '.join(os.fsdecode(cursor.string()).splitlines())}"
             # With two null ids, it says only that the reflog exists.
             self.table.logs[key] = f"{old.hex()} {new.hex()} {rest}\n" if any(old + new) else ""
 

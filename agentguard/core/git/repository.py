@@ -28,7 +28,17 @@ _PACKED = re.compile(rf"({OID}) (refs/[^\x00-\x20\x7f]+)\n(?:\^({OID})\n)?")
 _LOGGED = re.compile(rf"^{OID} ({OID}) ", re.MULTILINE)
 _MOST_HOPS = 5
 STASHES = "logs/refs/stash"
-AUTOSTASHES = ("MERGE_AUTOSTASH", "rebase-merge/autostash")  # each holds one stash, as a ref would
+# Each holds one stash, as a ref would.
+AUTOSTASHES = ("MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash")
+UNFINISHED = {
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "rebase-merge/head-name": "rebase",
+    "rebase-apply/rebasing": "rebase",
+    "rebase-apply/applying": "am",
+    "BISECT_START": "bisection",
+}
 
 
 class Repository(NamedTuple):
@@ -68,6 +78,11 @@ def index_path(workspace: Workspace) -> str | None:
     return f"{folder}/index" if folder else None
 
 
+def config_path(workspace: Workspace) -> str | None:
+    nearest = next(disk.checkouts(workspace.path), None)
+    return plan_path(workspace, f"{disk.common_folder(nearest.folder)}/config") if nearest else None
+
+
 def algorithm_of(folder: str) -> str:
     return formats_of(disk.entries(f"{disk.common_folder(folder)}/config"))[0]
 
@@ -79,8 +94,8 @@ def formats_of(entries: list[tuple[str, str]]) -> tuple[str, bool]:
     return algorithm, config.get("extensions.refstorage") == "reftable"
 
 
-def is_partial(workspace: Workspace, repository: Repository) -> bool:
-    config = dict(disk.settings(os.path.join(workspace.path, repository.common, "config")))
+def is_partial(workspace: Workspace, common: str) -> bool:
+    config = dict(disk.settings(os.path.join(workspace.path, common, "config")))
     return "remote.*.promisor" in config or "extensions.partialclone" in config
 
 
@@ -196,6 +211,10 @@ class Refs:
         if self._repository.has_tables:
             return self.logs.get(name, "")
         return text_in(self._view, f"{self.home(name)}/logs/{name}")
+
+    def has(self, name: str) -> bool:
+        """Also of a file that is no ref."""
+        return name in self.listed or self._view.stat(f"{self.home(name)}/{name}") is not None
 
     def value(self, name: str) -> str | None:
         """An object's id, or `ref: ` and another ref's name."""

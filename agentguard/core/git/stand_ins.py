@@ -12,6 +12,7 @@ from agentguard.core.git.layout import role_of
 from agentguard.core.git.repository import plan_path
 from agentguard.core.git.secrets.disguise import disguise
 from agentguard.core.git.tracking import TrackedPaths, listing_in_plan, listing_on_disk
+from agentguard.core.git.worktrees import in_git_folder
 from agentguard.core.policy.paths import escape
 
 # By the index that it stands in for: the hidden paths, and the stand-in's content if one is needed.
@@ -36,6 +37,7 @@ def prepare(view: View) -> View:
         *of_git,
         *_indexes(view, hidden.union(in_work_tree) if in_work_tree else hidden),
         *_exclusions(view, [*settings, *in_work_tree]),
+        *(Change(path, None, None) for path in in_git_folder(workspace)),
     ]
     if not changes:
         return view

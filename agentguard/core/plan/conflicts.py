@@ -44,6 +44,8 @@ def against_disk(workspace: Workspace, change: Change, changes: Mapping[str, Cha
             workspace, path, workspace.blobs.read(change.old.hash), workspace.blobs.read(now.hash)
         )
         return change._replace(old=now) if same else None
+    if role == "config":
+        return git.config_on_top_of(workspace, change)
     return None
 
 

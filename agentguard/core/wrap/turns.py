@@ -122,21 +122,28 @@ class Turns:
         context = self.context
         context.begin()
         with contextlib.ExitStack() as files:
-            start = Outset(self._handover.ctime_ns, {}, self._listed)
+            start = Outset(self._handover.ctime_ns, {}, self._listed, self._configs_at_start())
             if (index := git.index_path(self._session.workspace)) and os.path.exists(f"{self._folder}/index"):
                 start.indexes[index] = files.enter_context(open(f"{self._folder}/index", "rb"))
                 if self._is_only_refreshed(index, effects):
                     effects = {path: effect for path, effect in effects.items() if path != index}
-            refused = refused | take_effects(context, effects, start, git.judge_in_part)
+            refused = refused | take_effects(context, effects, start, is_long=True)
         refused |= dict.fromkeys(left.too_large, _TOO_LARGE)
         refused |= dict.fromkeys(left.special, "a plan holds only files, folders and links")
         # These tell of the whole run, so they replace the last turn's.
         self._session.plan.annotate(drop=Notes(remarks=self.remarks))
-        self.remarks = {**_about(refused), **remarks}
+        by_hand = {key: it for key, it in context.notes.remarks.items() if key.startswith(git.BY_HAND_TOPIC)}
+        self.remarks = {**_about(refused), **by_hand, **remarks}
         context.notes = Notes(remarks=self.remarks)
         changed = stage(context)
         self._run.advance()
         return changed, refused
+
+    def _configs_at_start(self) -> dict[str, bytes]:
+        path = git.config_path(self._session.workspace)
+        with contextlib.suppress(FileNotFoundError), open(f"{self._folder}/git-config", "rb") as file:
+            return {path: file.read()} if path else {}
+        return {}
 
     def _is_only_refreshed(self, index: str, effects: Mapping[str, Effect]) -> bool:
         """Any look rewrites the index. As a change, that would undo what the person has since added."""
@@ -182,6 +189,8 @@ def begun(session: Session, run: Run, outset: Outset) -> Iterator[Turns]:
             write_atomic(f"{folder}/index", index.read())
             if path not in staged:
                 write_atomic(f"{folder}/index.given", run.given.view.read(path))
+        for text in outset.configs.values():
+            write_atomic(f"{folder}/git-config", text)
         turns = Turns(session, run, handover, session.workspace.listing())
         os.rename(folder, session.plan.wrap_folder)
         yield turns

@@ -98,7 +98,7 @@ def examine(path: str, policy_name: str | None, state: str) -> tuple[dict[str, A
     with closing(git.open_workspace(path, policy, state)) as workspace:
         view, hidden = View(workspace), workspace.hidden_with_reasons()
         tracked = [name for name in hidden if git.tracks(view, name, os.path.isdir(f"{path}/{name}"))]
-        warnings += git.withheld(workspace)
+        warnings += git.withheld(workspace) + git.unfetched(workspace)
     if tracked:
         warnings.append(
             f"git tracks hidden files ({some(tracked)}), so commands can read them from its history;"

@@ -64,6 +64,9 @@ ORDINARY = [
     "git pack-refs --all",
     "git gc",
     "git notes add -fm {text}",
+    "git update-ref refs/tool/{text} {branch}",
+    "git branch --track {text} {branch}",
+    "git rebase --apply {branch}",
     "git branch old-{text} {branch}; git branch -m old-{text} {text}",
 ]
 WHILE_STOPPED = [
@@ -73,9 +76,12 @@ WHILE_STOPPED = [
     "git {operation} --quit",
     "git checkout --theirs .; git add -u",
     "git status",
+    "git add {file}",
+    "git checkout -m {file}",
 ]
 STOPPED = {
     "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
     "MERGE_HEAD": "merge",
     "REVERT_HEAD": "revert",
     "CHERRY_PICK_HEAD": "cherry-pick",
@@ -92,6 +98,7 @@ QUESTIONS = [
     "git symbolic-ref -q HEAD; git rev-parse HEAD",
     f"for name in {' '.join(ROOT_REFS)}; do echo $name $(git rev-parse -q --verify $name); done",
     "git ls-files --stage -v --sparse",
+    "git ls-files --resolve-undo; git config --get-regexp ^branch",
     "git status --porcelain=v2",
     "git stash list; git reflog",
     "git fsck --full --no-dangling 2>&1; echo $?",
@@ -121,7 +128,7 @@ def state_of(root):
     found |= {path: it for path, it in snapshot(root).items() if path.split("/")[0] != ".git"}
     for folder in git_folders(root):
         for path, (_, data) in snapshot(folder).items():
-            if data is not None and path.startswith(STATE):
+            if data is not None and path.startswith(STATE) and not path.endswith("patch-merge-index"):
                 found[f".git/{path}"] = data
     return found
 

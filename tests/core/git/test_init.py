@@ -81,19 +81,24 @@ def test_a_file_tool_cannot_write_its_configuration(fresh):
 
 NOT_INERT = [
     ("git config core.fsmonitor ./watch", "core.fsmonitor"),
-    ("git config core.worktree ..", "core.worktree"),
     ("git config include.path ../more", "include.path"),
     ("git config filter.lfs.clean 'git-lfs clean -- %f'", "filter.lfs.clean"),
     ("git remote add origin ../other", "remote.origin.url"),
-    ("echo '[user] name = x' >> .git/config", "plain form"),
 ]
 
 
 @pytest.mark.parametrize(("script", "says"), NOT_INERT)
-def test_one_that_is_not_inert_is_left_out(fresh, script, says):
-    assert says in fresh.script(f"git init; touch beside; {script}").output
+def test_it_is_kept_without_what_is_not_inert(fresh, ws, script, says):
+    assert says in fresh.script(f"git init; {COMMIT}; {script}").output
+    assert f"git config --file {ws}/.git/config {says}" in fresh.guard.diff()
+    fresh.approve()
+    assert says not in git(ws, "config", "--list", "--local")
+    assert git(ws, "log", "--format=%s") == "first\n"
+
+
+def test_one_with_its_work_tree_elsewhere_is_left_out(fresh):
+    assert "core.worktree" in fresh.script("git init; touch beside; git config core.worktree ..").output
     assert fresh.staged() == {"beside"}
-    assert says in fresh.guard.diff()
 
 
 @pytest.mark.parametrize(("script", "says"), NOT_INERT)
@@ -129,8 +134,10 @@ def test_the_users_template_is_said_to_be_missing(fresh, gitconfig):
 
 
 def test_its_commits_are_checked_as_any_others(fresh):
-    assert "would change LICENSE" in fresh.script(f"git init; echo x > LICENSE; {COMMIT}").output
-    assert fresh.staged() == set()
+    assert (
+        "would change LICENSE" in fresh.script(f"git init; echo x > LICENSE; {COMMIT}; touch beside").output
+    )
+    assert fresh.staged() == {"beside"}
 
 
 def test_a_rejected_file_takes_the_repository_along(fresh):
@@ -155,11 +162,9 @@ def test_one_inside_another_can_be_moved_and_removed_again(agent, gitconfig):
     [
         ("git config pull.rebase true", ".git/config"),
         ("git remote add origin ../other", ".git/config"),
-        ("git switch -qc topic --track main", ".git/config"),
         ("echo '*.o' >> .git/info/exclude", ".git/info/exclude"),
-        ("git worktree add -q second", "nothing that this command changed was kept"),
-        ("git clone -q --no-hardlinks . copy", "remote.origin.url"),
-        ("git bisect start", "nothing that this command changed was kept"),
+        ("git worktree add -q second", "cannot add a worktree"),
+        ("git clone -q --no-hardlinks . copy", "which is hidden"),
         ("git gc -q", "never changed or removed"),
     ],
 )

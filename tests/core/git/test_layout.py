@@ -14,7 +14,6 @@ FOLDERS = [
     ".git/worktrees/topic",
     "/srv/main/.git",
     "/srv/main/.git/worktrees/topic",
-    "/srv/project.git",
 ]
 DATA = {
     "objects/ab/" + "c" * 38: "object",
@@ -25,15 +24,18 @@ DATA = {
     "packed-refs": "ref",
     "refs/heads/feature/caf\u00e9": "ref",
     "refs/stash": "ref",
+    "refs/jj/keep/one": "ref",
+    "config": "config",
     "logs/refs/heads/main": "data",
     "COMMIT_EDITMSG": "data",
     "rebase-merge/git-rebase-todo": "data",
 }
 SETTINGS = [
-    *["config", "CONFIG", "config.worktree", "commondir", "gitdir", "hooks/pre-commit"],
+    *["CONFIG", "config.worktree", "commondir", "gitdir", "hooks/pre-commit"],
     *["info/attributes", "info/grafts", "info/sparse-checkout", "objects/info/alternates"],
     *["objects/info/commit-graph", "objects/pack/multi-pack-index", "refs/replace/" + "a" * 40],
-    *["rebase-merge/strategy", "sequencer/other", "remotes/origin", "index.lock", "refs/heads/main.lock"],
+    *["refs/Replace/a", "refs/notes/textconv/pdf", "refs/heads"],
+    *["rebase-merge/other", "sequencer/other", "remotes/origin", "index.lock", "refs/heads/main.lock"],
     *["refs/heads/.git/config", "HEAD\n", "anything-new"],
 ]
 
@@ -45,6 +47,12 @@ def test_only_listed_data_may_change_in_any_git_folder(folder):
     assert [role(f"{folder}/{name}", True) for name in ("objects/ab", "refs/heads/a", "hooks", "HEAD")] == [
         *["object", "ref", "protected", "protected"]
     ]
+
+
+def test_a_git_folder_outside_may_have_any_name(tmp_path):
+    git(tmp_path, "init", "-q", "--bare", "store")
+    assert {name: role(f"{tmp_path}/store/{name}", False) for name in DATA} == DATA
+    assert {role(f"{tmp_path}/store/{name}", False) for name in (*SETTINGS, "x/.git/HEAD")} == {"protected"}
 
 
 @pytest.mark.parametrize("name", [".GIT", ".Git", ".g\u200cit", ".git.", ".git ", "GIT~1"])

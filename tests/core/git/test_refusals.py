@@ -47,18 +47,49 @@ def test_hooks_and_configuration_are_dropped_and_the_commit_is_kept(agent, ws):
         ("git update-index --add --cacheinfo 100644,$(printf %040d 1),x", "missing from the repository"),
         ("mkdir .git/rebase-merge; echo 'exec evil' > .git/rebase-merge/git-rebase-todo", "runs a command"),
         ("mkdir .git/sequencer; printf 'pick a\\n  x evil\\n' > .git/sequencer/todo", "runs a command"),
-        ("mkdir .git/rebase-merge; echo evil > .git/rebase-merge/strategy", "a plan cannot hold"),
+        ("mkdir .git/rebase-merge; echo evil > .git/rebase-merge/strategy", "may choose a program"),
+        ("mkdir .git/rebase-apply; echo \" '--unsafe-paths'\" > .git/rebase-apply/apply-opt", "or a path"),
+        ("echo --orphan=x > .git/BISECT_START", "does not name a branch"),
+        ("echo '$(evil)' > .git/BISECT_NAMES", "not a list of paths"),
         ("ln -sf ../config .git/logs/HEAD", "not a regular file"),
         ("git branch frozen", "the policy hides or protects"),
         ("echo junk > .git/index", "not an index"),
         ("rm .git/index", "cannot be removed"),
-        ("rm -rf .git", "nothing that this command changed was kept"),
-        ("git worktree add -q --detach --no-checkout /tmp/other", "not a repository"),
     ],
 )
-def test_unsound_git_data_takes_the_whole_command_with_it(agent, script, reason):
+def test_unsound_git_data_is_left_out_whole(agent, script, reason):
     result = agent.script(f"echo x > beside.txt; {script}")
     assert reason in result.output
+    assert agent.staged() <= {"beside.txt"}
+
+
+@pytest.mark.parametrize("layout", ["plain", "worktree"])
+@pytest.mark.parametrize("first", ["true", "git switch -qc topic"])
+def test_a_refused_commit_leaves_the_edits(agent, first):
+    result = agent.script(f"{first}; echo x | tee a.txt LICENSE; git commit -qam x")
+    assert "would change LICENSE" in result.output
+    assert agent.staged() == {"a.txt"}
+
+
+@pytest.mark.parametrize(
+    "putting_away",
+    [
+        "git stash",
+        "git stash push a.txt",
+        "git switch -qc topic; git commit -qam x; git switch -q main",
+        "git commit -qam x; git branch topic; git reset -q --hard HEAD~",
+    ],
+)
+def test_work_that_refused_git_data_put_away_is_not_lost(agent, putting_away):
+    agent.write("a.txt", "draft\n")
+    digest = agent.guard.status().digest
+    result = agent.script(f"{putting_away}; git branch frozen")
+    assert "nothing that this command changed was kept" in result.output
+    assert agent.guard.status().digest == digest
+
+
+def test_a_repository_on_disk_is_not_removed(agent):
+    assert "nothing that this command changed was kept" in agent.script("rm -rf .git a.txt").output
     assert agent.guard.status() is None
 
 

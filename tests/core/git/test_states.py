@@ -128,6 +128,8 @@ def test_an_applied_index_is_not_dated_ahead_where_it_would_vouch_for_the_next_e
         ("core.commentChar=;", "rebase main topic"),
         ("rerere.enabled=true", "rebase main topic"),
         ("a.b=c", "rebase --rebase-merges main topic"),
+        ("a.b=c", "rebase -X patience main topic"),
+        ("a.b=c", "cherry-pick --strategy=resolve half topic"),
     ],
 )
 def test_the_person_finishes_what_stopped(diverged, ws, setting, command):
@@ -143,20 +145,17 @@ def test_the_person_finishes_what_stopped(diverged, ws, setting, command):
 @pytest.mark.parametrize(
     ("script", "reason"),
     [
-        ("! git cherry-pick --strategy=resolve half topic", "may choose a program"),
+        ("! git rebase --exec true topic", "runs a command"),
         ("! git cherry-pick -x half topic; echo '[include]' >> .git/sequencer/opts", "may choose a program"),
         ("! git rebase topic; echo refs/replace/x > .git/rebase-merge/head-name", "does not name a branch"),
         ("! git rebase topic; echo refs/heads/half > .git/rebase-merge/refs-to-delete", "list of labels"),
-        ("git sparse-checkout set nothing", "a plan cannot hold"),
-        ("git update-ref refs/other/x HEAD", "a plan cannot hold"),
-        ("echo x > .git/A_FUTURE_STATE", "a plan cannot hold"),
         ("git gc -q; for p in .git/objects/pack/*.pack; do : > ${p%pack}promisor; done", "partial clone"),
         ("d=.git/lfs/objects/00/00; mkdir -p $d; echo x > $d/$(printf %064d 1)", "forged"),
     ],
 )
-def test_a_state_that_cannot_be_held_refuses_the_command_whole(diverged, script, reason):
+def test_a_state_that_cannot_be_held_is_left_out_whole(diverged, script, reason):
     assert reason in diverged.script(f"echo x > beside.txt; {script}").output
-    assert diverged.guard.status() is None
+    assert diverged.staged() <= {"beside.txt"}
 
 
 @pytest.fixture

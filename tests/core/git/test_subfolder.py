@@ -65,14 +65,14 @@ def test_status_and_commit_work_and_nothing_outside_looks_deleted(agent, top):
         ("git rm -q --cached LICENSE; git commit -qm x", "LICENSE, which is protected"),
     ],
 )
-def test_what_changes_a_file_outside_is_refused_whole(agent, top, script, says):
+def test_what_changes_a_file_outside_is_left_out_whole(agent, top, script, says):
     branch = git(top, "branch", "--show-current").strip()
     git(top, "switch", "-qc", "elsewhere")
     populate(top, {"top.txt": "changed\n"})
     git(top, "commit", "-qam", "outside")
     git(top, "switch", "-q", branch)
     assert says in agent.script(f"touch made; {script}").output
-    assert agent.staged() == set()
+    assert agent.staged() <= {"made"}
 
 
 def test_a_commit_does_not_take_along_what_the_person_staged_outside(agent, top):

@@ -1,0 +1,1 @@
+"""What becomes of a command's changes to a repository's configuration."""
