@@ -15,12 +15,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from agentguard.base.display import visible
+from agentguard.base.storage import is_within
 from agentguard.core import git
 from agentguard.core.backend import no_network
 from agentguard.core.policy.programs import installed, trusted_path
 from agentguard.core.policy.script import Redirect, Stage
 from agentguard.errors import Failed
 from agentguard.sandbox.hostenv.environment import GIT_AUTHOR, QUIET
+from agentguard.sandbox.hostenv.git_programs.needs import Needs
+from agentguard.sandbox.hostenv.git_programs.setup import STARTERS, find_setup
 from agentguard.sandbox.hostenv.home import git_files
 from agentguard.sandbox.launcher.wire import NO_SIGPIPE
 from agentguard.sandbox.output.collect import collect, stopped_status
@@ -28,6 +31,7 @@ from agentguard.sandbox.protocol import Job, Outcome
 
 _OPERATORS = {"read": "<", "write": ">", "append": ">>"}
 _JOINS = {";": "\n", "&&": " &&\n", "||": " ||\n"}
+_FOLDER = "\x01"  # in a text, stands for a folder whose path only the far side knows
 _GRACE_SECONDS = 30  # after the timeout, for a far side that never hears that we have gone
 _FILE_TOO_LARGE = 128 + 25  # SIGXFSZ
 # A script's `kill 0` also reaches the shells around it. They catch these: ignoring would be inherited.
@@ -106,11 +110,24 @@ exit
 """
 
 
-def git_identity(job: Job, folder: str) -> str:
-    """Lines that give git the user's identity and settings, by files in `folder`, which is a shell word."""
-    workspace = job.view.workspace.path
-    files = git_files(workspace, git.settings_for(workspace))
-    lines = _exports({name: os.environ[name] for name in GIT_AUTHOR if name in os.environ})
+def with_git(job: Job, environment: Mapping[str, str], folder: str, places: Mapping[str, str]) -> str:
+    """As `render`, with the user's identity and settings for git, by files in `folder`, a shell word.
+
+    `places` has, for each root of the view that does not keep its path, where in `folder` it is.
+    """
+
+    def moved(text: str) -> str:
+        root = max((root for root in places if is_within(text, root)), key=len, default=None)
+        return f"{_FOLDER}/{places[root]}{text.removeprefix(root)}" if root else text
+
+    def word(text: str) -> str:
+        return folder.join(map(quote, text.split(_FOLDER)))
+
+    workspace = job.view.workspace
+    settings = git.settings_for(workspace.path)
+    setup = find_setup(settings, Needs(workspace, grants=None))
+    files, _, variables = setup.placed(_FOLDER, git_files(workspace.path, settings), moved)
+    lines = [f"rm -rf {folder}/{STARTERS}"] if setup.starters else []
     for name, content in files.items():
         path = f"{folder}/{name}"
         if name.startswith(".config/"):  # git looks for it under a home folder, which `folder` need not be
@@ -119,9 +136,15 @@ def git_identity(job: Job, folder: str) -> str:
             named = f"printf '[core]\\n{git.PATTERN_FILES[base]} = \"%s\"\\n' {path}"
             lines.append(f"{named} >>{folder}/.gitconfig")
         text = os.fsdecode(content.replace(b"\0", b""))
-        lines.append(f"printf %s {quote(text)} >{path}")
-    lines.append(f'export "GIT_CONFIG_GLOBAL="{folder}/.gitconfig')
-    return "\n".join(lines) + "\n"
+        line = f"printf %s {word(text)} >{path}"
+        if name.startswith(STARTERS):
+            line = f"mkdir -p {folder}/{os.path.dirname(name)} && {line} && chmod +x {path} || exit 126"
+        lines.append(line)
+    variables |= {name: os.environ[name] for name in GIT_AUTHOR if name in os.environ}
+    variables["GIT_CONFIG_GLOBAL"] = f"{_FOLDER}/.gitconfig"
+    lines += [f"export {name}={word(value)}" for name, value in variables.items() if _FOLDER in value]
+    plain = {name: value for name, value in variables.items() if _FOLDER not in value}
+    return "\n".join([*lines, render(job, {**plain, **environment})])
 
 
 def refuse_network(job: Job, backend: str) -> None:

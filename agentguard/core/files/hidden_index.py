@@ -57,6 +57,7 @@ class HiddenIndex:
         self._by_content: set[str] = set()
         self._tracked: object = None  # the stamp of git's index when the suspects were judged
         self._hidden: frozenset[str] = frozenset()
+        self.repositories: frozenset[str] = frozenset()  # the folders with a `.git`, as of the last `current`
 
     def current(self) -> frozenset[str]:
         with self._lock:
@@ -140,6 +141,7 @@ class HiddenIndex:
         self._git_folders = frozenset(
             path for path, folder in folders.items() if _is_git_folder(folder.names)
         )
+        self.repositories = frozenset(path for path, folder in folders.items() if "/.git/" in folder.names)
 
     def _read(self, path: str, known: _IndexedFolder | None) -> _IndexedFolder:
         self._drift.watch(path)

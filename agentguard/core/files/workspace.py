@@ -204,6 +204,10 @@ class Workspace(Disk):
         """Those inside the workspace, when `hidden` last looked."""
         return self._index.git_folders()
 
+    def repositories(self) -> frozenset[str]:
+        """The folders that held a `.git` when `hidden` was last called."""
+        return self._index.repositories
+
     def index_stamp(self) -> object:
         """Differs once git's index does. That may lie outside, where `drift` does not look."""
         return self.hiding.credentials.stamp()

@@ -7,17 +7,26 @@ from agentguard.core.git.checks import pruned
 from agentguard.core.git.config.by_hand import TOPIC as BY_HAND_TOPIC
 from agentguard.core.git.config.effects import config_now, config_on_top_of
 from agentguard.core.git.disarming import disarming_variables
-from agentguard.core.git.disk import checkouts, common_folder
+from agentguard.core.git.disk import Checkout, checkouts, common_folder
 from agentguard.core.git.effects import Circumstances, judge
 from agentguard.core.git.freshness import refreshed_indexes, refreshing
-from agentguard.core.git.honoured import FORCED, PATTERN_FILES, carried, pattern_files
+from agentguard.core.git.honoured import (
+    FORCED,
+    PATTERN_FILES,
+    carried,
+    concerns_programs,
+    is_seen,
+    pattern_files,
+    treatment,
+)
 from agentguard.core.git.layout import head, lock_for, role, role_of
 from agentguard.core.git.meaning import describe
 from agentguard.core.git.new_repository import founded, is_setup
 from agentguard.core.git.outside import open_workspace, outside_git, unfetched, withheld
+from agentguard.core.git.reach import checkouts_of, is_tracked_above
 from agentguard.core.git.repository import config_path, index_path, same_index
 from agentguard.core.git.secrets.disguise import disguised
-from agentguard.core.git.settings import Settings, reads_system_file, settings_for
+from agentguard.core.git.settings import Setting, Settings, as_path, is_true, reads_system_file, settings_for
 from agentguard.core.git.stand_ins import prepare
 from agentguard.core.git.tracking import only_in_git, tracks
 from agentguard.core.git.triggers import Triggers

@@ -1,7 +1,7 @@
 """What becomes of each git setting that changes what a commit is, or whether it may be made.
 
-A command's git reads the repository's settings itself. Of the others it gets only what the table carries, and
-nothing that is carried names a host, a credential, or a program besides Git LFS.
+A command's git reads the repository's settings itself. Of the others it gets only what the table names, and
+nothing that is carried as it is names a host, a credential, or a program besides Git LFS.
 """
 
 import os
@@ -16,10 +16,11 @@ from agentguard.core.git.settings import Setting, Settings, as_path, user_folder
 Treatment = Literal[
     "carry",  # written into the command's own ~/.gitconfig
     "copy",  # it names a list of patterns, of which the command gets a copy
-    "driver",  # withheld, and said where an attribute asks for it
-    "hooks",  # withheld, and said if the folder exists
-    "program",  # withheld, and said
-    "template",  # withheld, and said when a repository is created
+    "program",  # a command, which runs with its scripts opened, or else makes git fail
+    "hooks",  # the same, for those in the folder that it names
+    "option",  # it says when or how a program runs, and goes with that
+    "template",  # its hooks run; the rest is withheld, and said when a repository is created
+    "withhold",  # and said
     "sign",  # turned off in every scope, and said with the command that signs
 ]
 
@@ -58,10 +59,13 @@ _TABLE = (
     Row("carry", r"filter\.lfs\.(clean|smudge|process)", _LFS),
     Row("carry", r"merge\..*\.driver", "true|false"),  # the shell's own, and the usual way to keep our side
     Row("copy", r"core\.(excludesfile|attributesfile)"),
-    Row("driver", r"filter\..*\.(clean|smudge|process) merge\..*\.driver"),
+    Row("program", r"filter\..*\.(clean|smudge|process) merge\..*\.driver trailer\..*\.(cmd|command)"),
+    Row("program", r"pull\.(twohead|octopus) branch\..*\.mergeoptions"),
+    Row("program", r"hook\..*\.command lfs\.extension\..*\.(clean|smudge)"),
     Row("hooks", r"core\.hookspath"),
-    Row("program", r"pull\.(twohead|octopus) branch\..*\.mergeoptions trailer\..*\.(cmd|command)"),
-    Row("program", r"hook\..*\.command lfs\.extension\..*\.clean lfs\.storage"),
+    Row("option", r"hook\.(.*\.)?(event|enabled|jobs|parallel) merge\..*\.recursive"),
+    Row("option", r"lfs\.extension\..*\.priority"),
+    Row("withhold", r"lfs\.storage"),
     Row("template", r"init\.templatedir"),
     Row("sign", r"commit\.gpgsign tag\.(gpgsign|forcesignannotated)"),
 )
@@ -88,6 +92,12 @@ def treatment(setting: Setting) -> Treatment | None:
         if is_named and re.fullmatch(row.values, setting.value, re.DOTALL):
             return row.treatment
     return None
+
+
+def concerns_programs(setting: Setting) -> bool:
+    """By its key alone, since a value that is carried can take back an earlier one that names a program."""
+    kind = treatment(setting._replace(value="a program"))
+    return kind in ("program", "hooks", "option") or (kind == "carry" and setting.key.startswith("filter."))
 
 
 def carried(settings: Settings, workspace: str) -> list[Setting]:

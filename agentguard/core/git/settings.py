@@ -30,7 +30,7 @@ class Setting(NamedTuple):
 
 class Settings(NamedTuple):
     entries: list[Setting]  # in git's order, in which the last one wins
-    sources: list[str]  # the files to watch for a change in the user's part
+    sources: list[str]  # the files to watch for a change
 
     def on(self, branch: str) -> list[Setting]:
         """Those that hold on this branch. With a detached HEAD it is empty."""
@@ -49,8 +49,7 @@ def settings_for(folder: str) -> Settings:
         # The condition looks ahead, to remotes that later files name.
         urls = [setting.value for setting in reader.entries if _REMOTE_URL.fullmatch(setting.key)]
         reader = _SettingsReader(checkout, urls)
-        return Settings(reader.entries, [file for _, file in reader.files])
-    return Settings(reader.entries, [file for scope, file in reader.files if scope == "global"])
+    return Settings(reader.entries, reader.files)
 
 
 def possible_files(folder: str) -> list[str]:
@@ -116,7 +115,7 @@ class _SettingsReader:
     def __init__(self, checkout: Checkout, urls: list[str]) -> None:
         self._checkout, self._urls = checkout, urls
         self.entries: list[Setting] = []
-        self.files: list[tuple[Scope, str]] = []
+        self.files: list[str] = []
         for scope, file in _own_files():
             self._read(Setting("", "", scope, file))
         shared, per_worktree = _repository_files(checkout.folder)
@@ -129,7 +128,7 @@ class _SettingsReader:
         """`source` is what the file's entries have in common."""
         if depth > _DEEPEST or (depth and len(self.files) > _MOST_FILES):
             return
-        self.files.append((source.scope, source.file))
+        self.files.append(source.file)
         for key, value in disk.entries(source.file):
             self.entries.append(source._replace(key=key, value=value))
             other = included(source.file, key, value)

@@ -1,20 +1,20 @@
 """Which of the user's settings a command's git went without, where that bears on what it wrote."""
 
 import os
-import re
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from agentguard.core.files import Draft, Staged, View, join, parents
-from agentguard.core.git import disk, signing
+from agentguard.core.files import Draft, Staged, View
+from agentguard.core.git import signing
 from agentguard.core.git.honoured import carried, is_inside, is_seen, pattern_files, treatment
 from agentguard.core.git.index import BadData
 from agentguard.core.git.layout import is_planned, place, stands_for
-from agentguard.core.git.repository import Refs, Repository, by_repository, differing, read_index, text_in
+from agentguard.core.git.repository import Refs, Repository, by_repository, differing
 from agentguard.core.git.settings import SYSTEM_FILE, Setting, as_path, is_true, settings_for
 
 SETTING_TOPIC = "setting:"
+_FOR_TEMPLATE = ", but for running its hooks. After approval, copy the template with: git init"
 
 
 class Remark(NamedTuple):
@@ -57,7 +57,8 @@ class _SettingsGap:
         missed = {key for key, setting in self._wanted.items() if self._was_missed(setting)}
         missed |= self._given.keys() - self._wanted.keys()  # meant for the repository around this one
         for key in sorted(missed):
-            remarks[key] = Remark(f"{where}the user's git setting {key} was not honoured")
+            remedy = _FOR_TEMPLATE if key == "init.templatedir" else ""
+            remarks[key] = Remark(f"{where}the user's git setting {key} was not honoured", remedy)
         if self._is_on("commit.gpgsign"):
             # Once its commits have left the plan, an earlier command would rewrite the person's own.
             remarks["commits"] = Remark("")
@@ -78,34 +79,17 @@ class _SettingsGap:
         given = self._given.get(setting.key)
         differs = given is None or given.value != setting.value
         match treatment(setting):
-            case "carry" | "program":
+            case "carry" | "withhold":
                 return differs
             case "template":
                 return is_planned(self._draft.workspace, self._repository.folder)
-            case "driver":
-                section, _, rest = setting.key.partition(".")
-                return differs and f"{section}={rest.rpartition('.')[0]}" in self._attributes
-            case "hooks" | "copy":
+            case "copy":
                 path = os.path.join(self._tree, as_path(setting.value))
                 is_public = self._sees_system and os.path.realpath(path).startswith(("/etc/", "/usr/"))
                 is_found = not differs and (is_public or is_inside(path, self._workspace))
                 is_copied = given is None and path in self._copies.values()
                 return os.path.exists(path) and not (is_found or is_copied)
         return False
-
-    @cached_property
-    def _attributes(self) -> set[str]:
-        """Every word of the attributes files that apply in the repository."""
-        draft, repository = self._draft, self._repository
-        tracked = [os.fsdecode(item.path) for item in read_index(draft, repository).items]
-        folders = {"", *(folder for path in tracked for folder in parents(path))}
-        candidates = [join(folder, ".gitattributes") for folder in folders]
-        names = {name: repository.path_of(name) for name in candidates}
-        paths = [*filter(None, names.values()), f"{repository.common}/info/attributes"]
-        texts = [text_in(draft, path) for path in paths if (node := draft.stat(path)) and node.type == "file"]
-        texts += [disk.text_of(f"{self._tree}/{name}") for name, path in names.items() if path is None]
-        texts.append(disk.text_of(self._copies.get("attributes", "")))
-        return set(re.findall(r"\S+", " ".join(texts)))
 
     @cached_property
     def _sides(self) -> tuple[View, View, Repository, list[str]]:

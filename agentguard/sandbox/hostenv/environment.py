@@ -8,6 +8,16 @@ from agentguard.core import git
 from agentguard.sandbox.hostenv.toolchains import PREFIXES
 from agentguard.sandbox.hostenv.tools import TOOLS, locate
 
+
+def forcing(more: Mapping[str, str]) -> dict[str, str]:
+    """The variables that give git its forced settings, and these after them."""
+    settings = {**git.FORCED, **more}
+    variables = {"GIT_CONFIG_COUNT": str(len(settings))}
+    for index, (key, value) in enumerate(settings.items()):
+        variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return variables
+
+
 # Nothing may wait for a person.
 QUIET = {
     "TERM": "dumb",
@@ -22,9 +32,7 @@ QUIET = {
     "PIP_NO_INPUT": "1",
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     "npm_config_update_notifier": "false",
-    "GIT_CONFIG_COUNT": str(len(git.FORCED)),
-    **{f"GIT_CONFIG_KEY_{index}": key for index, key in enumerate(git.FORCED)},
-    **{f"GIT_CONFIG_VALUE_{index}": value for index, value in enumerate(git.FORCED.values())},
+    **forcing({}),
 }
 # With no network, these would retry for minutes before they used what they have.
 OFFLINE = {"UV_OFFLINE": "1", "CARGO_NET_OFFLINE": "true", "GOPROXY": "off", "npm_config_offline": "true"}

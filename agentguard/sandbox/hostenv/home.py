@@ -21,18 +21,24 @@ def home_links(variables: Mapping[str, str], caches: Mapping[str, str]) -> dict[
 
 def git_files(workspace: str, settings: git.Settings) -> dict[str, bytes]:
     """A ~/.gitconfig with what git may have of the user's settings, and the files that go with it."""
-    files = {".gitconfig": b""}
-    for branches, group in groupby(git.carried(settings, workspace), attrgetter("branches")):
-        text = b"".join(_entry(setting.key, setting.value) for setting in group)
-        # A command can switch branches before it commits, so these conditions are left to its own git.
-        for pattern in branches:
-            name = f".gitconfig-{len(files)}"
-            files[name] = text
-            text = _entry(f"includeif.onbranch:{pattern}.path", name)
-        files[".gitconfig"] += text
+    files = config_files(".gitconfig", git.carried(settings, workspace))
     for name, path in git.pattern_files(settings, workspace).items():
         if content := read(path):
             files[f".config/git/{name}"] = content
+    return files
+
+
+def config_files(name: str, settings: list[git.Setting]) -> dict[str, bytes]:
+    """The file of that name with these settings, and those that it includes."""
+    files = {name: b""}
+    for branches, group in groupby(settings, attrgetter("branches")):
+        text = b"".join(_entry(setting.key, setting.value) for setting in group)
+        # A command can switch branches before it commits, so these conditions are left to its own git.
+        for pattern in branches:
+            included = f"{name}-{len(files)}"
+            files[included] = text
+            text = _entry(f"includeif.onbranch:{pattern}.path", included)
+        files[name] += text
     return files
 
 

@@ -8,6 +8,7 @@ import re
 from contextlib import closing, suppress
 from typing import NamedTuple
 
+from agentguard.core.files import Workspace
 from agentguard.sandbox.hostenv.settings import is_beyond, read
 from agentguard.sandbox.hostenv.tools import locate, matching
 
@@ -21,8 +22,12 @@ class Store(NamedTuple):
     sources: tuple[str, ...] = ()
 
 
-def store_for(workspace: str, git_folder: str) -> Store:
-    configs = [path for path in matching(workspace, ".pre-commit-config.y*ml") if not os.path.islink(path)]
+def store_for(opened: Workspace) -> Store:
+    workspace = opened.path
+    git_folder = opened.git_root.path if opened.git_root else f"{workspace}/.git"
+    tops = [workspace, opened.enclosing_git.tree] if opened.enclosing_git else [workspace]
+    found = [path for top in tops for path in matching(top, ".pre-commit-config.y*ml")]
+    configs = [path for path in found if not os.path.islink(path)]
     if not configs:
         return Store()
     folder = os.path.realpath(locate("$PRE_COMMIT_HOME $XDG_CACHE_HOME/pre-commit") or workspace)

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from agentguard.base.storage import is_within
 from agentguard.core import git
-from agentguard.core.files import join, parents
+from agentguard.core.files import Workspace, join, parents
 from agentguard.core.policy.model import Sandbox
 from agentguard.core.policy.programs import trusted_path
 from agentguard.core.policy.script import Stage
 from agentguard.sandbox.hostenv import environment, home, precommit
+from agentguard.sandbox.hostenv.git_programs.needs import Needs
+from agentguard.sandbox.hostenv.git_programs.setup import GitSetup, find_setup
 from agentguard.sandbox.hostenv.settings import UserSettings
 from agentguard.sandbox.hostenv.toolchains import Grants, find_caches, find_grants
 from agentguard.sandbox.hostenv.tools import matching
@@ -30,8 +32,16 @@ class Provisions(NamedTuple):
     home_links: dict[str, str]
     pins: dict[str, bytes]  # the version files that hold above the workspace, for the folder above its copy
     caches: dict[str, str]  # the real paths of those that can be copy-on-write
+    git_setup: GitSetup
     # A bind mount keeps showing a folder that was replaced, and a cover falls off a file that was.
     stamp: Sequence[tuple[int, int] | None] = ()
+
+    def placed(self, home: str, moved: Callable[[str], str] = str) -> "Provisions":
+        """With git's programs, for a command that has this home folder. `moved` is as for `pipelines`."""
+        files, links, variables = self.git_setup.placed(home, self.home_files, moved)
+        taken = self.home_links
+        free = {name: to for name, to in links.items() if not any(is_within(name, other) for other in taken)}
+        return self._replace(home_files=files, home_links=taken | free, variables=self.variables | variables)
 
 
 class ProvisionsCache:
@@ -47,30 +57,33 @@ class ProvisionsCache:
         pythons = [f"{workspace}/{venv}/bin/python" for venv in venvs]
         found = sorted((python, stamp) for python in pythons if (stamp := _stamp(python)))
         named = [os.environ.get(name) for name in ("PATH", "HOME", *options.env)]
-        key = (workspace, found, options, named)
+        key = (job.view.workspace, job.view.workspace.repositories(), found, options, named)
         fresh = key == self._key and time.monotonic() < self._expiry
         if self._kept and fresh and self._kept.stamp == list(map(_stamp, self._watched)):
             return self._kept
-        git_root = job.view.workspace.git_root
-        git_folder = git_root.path if git_root else f"{workspace}/.git"
-        kept, self._watched = _find(workspace, git_folder, [python for python, _ in found], options)
+        kept, self._watched = _find(job.view.workspace, [python for python, _ in found], options)
         self._key, self._expiry = key, time.monotonic() + _FRESH_SECONDS
         self._kept = kept._replace(stamp=list(map(_stamp, self._watched)))
         return self._kept
 
 
-def _find(
-    workspace: str, git_folder: str, pythons: list[str], options: Sandbox
-) -> tuple[Provisions, list[str]]:
+def _find(opened: Workspace, pythons: list[str], options: Sandbox) -> tuple[Provisions, list[str]]:
     """Also the paths whose change calls for a new search."""
+    workspace = opened.path
     path = list(trusted_path(workspace))
     settings, git_settings = UserSettings(workspace), git.settings_for(workspace)
-    store = precommit.store_for(workspace, git_folder)
+    store = precommit.store_for(opened)
     pythons = pythons + [python for hook in store.hooks for python in matching(hook, "py_env*/bin/python")]
     variables = settings.places | dict(os.environ)
     programs = [*path, *(f"{venv}/bin" for venv in store.venvs)]
     extra = [*options.read, *settings.pin_files, *store.hooks]
     grants = find_grants(workspace, programs, pythons, extra, variables)
+    needs = Needs(opened, grants)
+    git_setup = find_setup(git_settings, needs)
+    if needs.venvs:
+        programs += [f"{venv}/bin" for venv in sorted(needs.venvs)]
+        grants = find_grants(workspace, programs, pythons, extra, variables)
+    grants = needs.added_to(grants)
     caches = find_caches(workspace, grants, variables)
     files = settings.files | home.git_files(workspace, git_settings) | {precommit.INDEX: store.database}
     provisions = Provisions(
@@ -81,9 +94,11 @@ def _find(
         home.home_links(variables, caches),
         settings.pins,
         caches,
+        git_setup,
     )
     watched = [*grants.read, *sorted(set(map(os.path.dirname, grants.secret)))]
-    return provisions, [*watched, *git_settings.sources, *settings.sources, *store.sources]
+    watched += [*git_settings.sources, *sorted(needs.sources), *settings.sources, *store.sources]
+    return provisions, list(dict.fromkeys(watched))
 
 
 def _stamp(path: str) -> tuple[int, int] | None:
@@ -91,7 +106,7 @@ def _stamp(path: str) -> tuple[int, int] | None:
         status = os.stat(path)
     except OSError:
         return None
-    return status.st_ino, status.st_mtime_ns
+    return status.st_ino, status.st_ctime_ns  # which a change of mode moves too
 
 
 def _venvs_for(stage: Stage, workspace: str) -> list[str]:

@@ -43,6 +43,7 @@ class Grants(NamedTuple):
     read: list[str]
     links: dict[str, str]  # the links on the way to them, which lie in none of them
     secret: list[str]  # within `read`, and not to be seen
+    listed: tuple[str, ...] = ()  # folders of which some files are in `read`, and whose names may be seen
 
 
 def _avoiding(trail: Trail, closed: list[str]) -> str | None:

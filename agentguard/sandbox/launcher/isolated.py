@@ -112,6 +112,8 @@ def _build_root(spec: Message) -> None:
         mounts.make_folder(os.path.dirname(path))
         with open("." + path, "wb", buffering=0) as file:
             file.write(content)
+            if content.startswith(b"#!"):
+                os.fchmod(file.fileno(), 0o700)
 
 
 def _rules(spec: Message) -> landlock.Ruleset | None:

@@ -37,6 +37,7 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
         rules.grant(landlock.DEVICE, *map(os.ttyname, filter(os.isatty, streams)))
         rules.grant(landlock.ALL, *job["write"])
         rules.grant(landlock.READ, *job["read"])
+        rules.grant(landlock.LIST, *job["list"])
         linux.drop_privileges()  # here, since this process acts for the command
     ours, theirs = _socket.socketpair()
     children.group = os.fork()

@@ -44,7 +44,7 @@ class LandlockBackend(LocalBackend):
             return super().run(job)
 
     def _probe(self) -> str | None:
-        no_work = {"write": [], "read": [], "shm": os.devnull, "pipelines": []}
+        no_work = {"write": [], "read": [], "list": [], "shm": os.devnull, "pipelines": []}
         cause = self._launcher.probe(self._spec(self._policy, []), no_work)
         return cause and f"{cause}; {_REMEDY}"
 
@@ -64,6 +64,7 @@ class LandlockBackend(LocalBackend):
         mirror.sync(rewriter=repointing.rewrites)
         copies = list(mirror.copies.values())
         private = f"{job.folder}/private"
+        provisions = provisions.placed(f"{private}/home", repointing.moved)
         _make_private(private, provisions)
         pins = _write_pins(mirror.top_path, provisions)
         open_cache(job)
@@ -81,6 +82,7 @@ class LandlockBackend(LocalBackend):
         script = pipelines(job, provisions, variables, repointing.moved, repointing.moved_argument)
         try:
             work: Message = {"write": write, "read": [*copies, mirror.top_path, *pins], "pipelines": script}
+            work["list"] = provisions.grants.listed
             work["shm"] = shm = f"{private}/shm"
             outcome = self._launcher.run(
                 job, spec | {"stamp": provisions.stamp}, work, [*write, shm], repointing.known
@@ -141,5 +143,7 @@ def _make_private(folder: str, provisions: Provisions) -> None:
     for name, content in provisions.home_files.items():
         with open(f"{folder}/home/{name}", "wb") as file:
             file.write(content)
+            if content.startswith(b"#!"):
+                os.fchmod(file.fileno(), 0o700)
     for name, target in provisions.home_links.items():
         os.symlink(target, f"{folder}/home/{name}")

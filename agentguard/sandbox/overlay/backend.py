@@ -117,6 +117,7 @@ class NamespacesBackend(LocalBackend):
         return cause and f"{cause}; {remedy()}"
 
     def _run(self, job: Job, provisions: Provisions) -> Outcome:
+        provisions = provisions.placed(HOME)
         with layered(job, provisions) as caches:
             spec, work = _spec(job, provisions), _work(job, provisions, caches)
             if job.client:

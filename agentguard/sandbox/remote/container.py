@@ -113,7 +113,7 @@ class ContainerBackend:
     def _script(self, job: Job) -> str:
         start = f"mkdir -p {_HOME} && cd {shell.quote(job.view.workspace.path)} || exit 126\n"
         variables = _ENVIRONMENT | git_discovery(job.view.workspace)
-        command = start + shell.git_identity(job, _HOME) + shell.render(job, variables)
+        command = start + shell.with_git(job, variables, _HOME, places={})
         # Apptainer shares the shell's process group, and must live to unmount the image. Under the others
         # the shell is process 1, which cannot be killed from inside.
         return shell.supervised(job, command, _STATUS, "$$" if self.name == "apptainer" else "0")

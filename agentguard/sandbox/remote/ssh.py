@@ -121,12 +121,16 @@ class _Remote:
 
     def _script(self) -> str:
         project = shell.quote(self._mirror.place(""))
-        start = shell.git_identity(self._job, '"$PWD"')
+        start = "folder=$(pwd -P)\n"
         if self._job.view.workspace.enclosing_git:
             pointer, top = shell.quote(self._mirror.git_pointer()), shell.quote(self._mirror.top)
             start += f"rm -rf {top}/.git; printf %s {pointer} >{top}/.git\n"
         start += f"cd {project} || exit 126\n"
-        return shell.supervised(self._job, start + shell.render(self._job, {}), "status")
+        workspace = self._job.view.workspace.path
+        places = {root or workspace: place for root, place in self._mirror.places.items()}
+        return shell.supervised(
+            self._job, start + shell.with_git(self._job, {}, '"$folder"', places), "status"
+        )
 
     def _names(self, paths: Iterable[str]) -> Iterator[bytes]:
         return (os.fsencode(self._mirror.place(path)) + b"\0" for path in paths)

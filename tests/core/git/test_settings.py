@@ -4,13 +4,13 @@ import os
 import re
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 
-from agentguard.core.git import disk, settings_for
-from agentguard.sandbox.shell import git_identity
+from agentguard.core.git import settings_for
+from agentguard.sandbox.shell import with_git
 from tests.core.git.conftest import POLICY, Agent
+from tests.sandbox.jobs import make_job
 from tests.support import git, need, populate, repository
 
 ME = "[user]\nname = Me\nemail = me@example.org\n"
@@ -185,19 +185,11 @@ def test_a_setting_gives_the_commit_that_bare_git_makes(home, ws, start, setting
     assert "not honoured" not in result.output
 
 
-def test_credentials_hosts_and_programs_stay_outside(home, ws, start):
+def test_credentials_hosts_and_programs_that_shape_no_commit_stay_outside(home, ws, start):
     project(ws)
     keys = (
         *("credential.helper", "http.extraHeader", "user.signingKey", "url.decoy.insteadOf", "alias.x"),
-        *(
-            "lfs.url",
-            "core.sshCommand",
-            "filter.lfs.clean",
-            "filter.x.clean",
-            "merge.x.driver",
-            "gpg.program",
-        ),
-        *("pull.twohead", "branch.main.mergeOptions", "trailer.x.cmd", "core.hooksPath", "github.token"),
+        *("lfs.url", "core.sshCommand", "gpg.program", "github.token", "diff.external", "hook.x.token"),
     )
     for key in keys:
         git(ws, "config", "--global", key, "decoy")
@@ -210,20 +202,15 @@ def test_credentials_hosts_and_programs_stay_outside(home, ws, start):
 @pytest.mark.parametrize(
     ("file", "setting", "key"),
     [
-        (".gitconfig", "[core]\nhooksPath = ~/hooks", "core.hookspath"),
-        ("ws/.git/config", "[core]\nhooksPath = ../hooks", "core.hookspath"),
         ("ws/.git/config", "[core]\nattributesFile = ~/.job", "core.attributesfile"),
         ("ws/.git/config", "[user]\nemail = a@example.org\n[include]\npath = ~/.job", "user.email"),
-        ("system", '[filter "used"]\nclean = tr a-z A-Z', "filter.used.clean"),
-        (".gitconfig", '[trailer "x"]\ncmd = echo', "trailer.x.cmd"),
-        (".gitconfig", '[filter "unused"]\nclean = cat', None),
-        (".gitconfig", "[core]\nhooksPath = ~/missing", None),
+        (".gitconfig", "[lfs]\nstorage = ~/store", "lfs.storage"),
         ("ws/.git/config", '[filter "used"]\nclean = cat\n[include]\npath = ~/.job', None),
     ],
 )
 def test_both_sides_are_told_of_a_setting_that_was_not_honoured(home, ws, start, file, setting, key):
     project(ws)
-    populate(home, {"hooks/pre-commit": "", "ws/.gitattributes": "a filter=used\n"})
+    populate(home, {"ws/.gitattributes": "a filter=used\n"})
     configure(home / file, setting)
     agent = start()
     assert "not honoured" not in agent.script("git log; echo two > a").output
@@ -317,10 +304,9 @@ def test_another_host_gets_the_same_settings(home, ws):
     project(ws)
     populate(home, {".config/git/ignore": "*.swp\n", ".config/git/attributes": "a text\n", "far/x": ""})
     configure(home / ".gitconfig", '[includeIf "onbranch:main"]\npath = .job')
-    job = SimpleNamespace(view=SimpleNamespace(workspace=SimpleNamespace(path=str(ws))))
     script = "git config user.email; git check-ignore x.swp; git check-attr text a"
-    lines = git_identity(job, f"'{home}/far'")
-    assert bare(ws, f"export HOME={home}/nowhere\n{lines}{script}") == bare(ws, script)
+    lines = with_git(make_job(ws, argv=["sh", "-c", script]), {}, f"'{home}/far'", places={})
+    assert bare(ws, f"export HOME={home}/nowhere\n{lines}") == bare(ws, script)
 
 
 def test_a_warm_command_reads_no_settings_until_one_changes(home, ws, start, monkeypatch):
@@ -329,7 +315,7 @@ def test_a_warm_command_reads_no_settings_until_one_changes(home, ws, start, mon
     agent = start()
     agent.run("git config user.email")
     with monkeypatch.context() as patch:
-        patch.setattr(disk, "entries", None)
+        patch.setattr("agentguard.core.git.settings_for", None)
         assert agent.run("git config user.email").data["stdout"] == "job@example.org\n"
     configure(home / ".job", "email = new@example.org")
     assert agent.run("git config user.email").data["stdout"] == "new@example.org\n"

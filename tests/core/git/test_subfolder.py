@@ -109,12 +109,6 @@ def test_no_repository_is_made_in_its_place(agent):
     assert agent.staged() == set()
 
 
-def test_hooks_that_are_kept_outside_are_said_not_to_run(agent, top):
-    populate(top, {".hooks/pre-commit": "exit 1\n"})
-    git(top, "config", "core.hooksPath", ".hooks")
-    assert "core.hookspath was not honoured" in agent.script("git commit --allow-empty -m x").output
-
-
 def commit_a_secret(top):
     populate(top, {"packages/other/.env": "KEY=not-for-this-package\n"})
     git(top, "add", "-A")

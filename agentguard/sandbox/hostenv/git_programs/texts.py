@@ -1,0 +1,71 @@
+"""What the text of a command or script names, and whether a file or command holds a secret."""
+
+import os
+import re
+import shlex
+from contextlib import suppress
+
+from agentguard.core.log.blanks import credential_spans
+from agentguard.core.log.mask import is_distinctive, is_secret_name, looks_random, values_in
+from agentguard.core.log.tokens import is_private_der, token_spans
+from agentguard.core.policy.credentials import suspect
+
+_HOME = re.compile(r"^(?:~|\$HOME|\$\{HOME\})(?=/)")
+_PATH = re.compile(r"(?<![\w./+@$})-])(?:~|\$HOME|\$\{HOME\})?[\w./+@-]+")
+_BESIDE = re.compile(r"""(?:\$\w+|[)}]|(?<![\w.])\.)["']?/([\w./+@-]+)""")  # as in "$(dirname "$0")/lib.sh"
+_IMPORT = re.compile(r"(?m)^\s*(?:from|import)\s+(\w+)")
+_UNREAD = re.compile(r"(?m)^\s*#(?!!).*|>\s*\S+")  # a comment, or a file that is written to
+_ARGUMENT = re.compile(
+    r"""(?ix) (?: --?[\w-]*(?:pass(?:word|wd|phrase)?|token|secret|key) [=\ ] | \bpass: | \bbearer\ |
+                  \bopenssl\b.*?\ -k\ | \ (?:-u|--user)[=\ ]["']?[\w.@-]+: )
+              ["']? ([^\s"']+)"""
+)
+# A variable, a path, an option, a call or an attribute.
+_LOOKED_UP = re.compile(r"""[\\"']*[$`%~/(\[-]|[\w.:]+[(\[]|[a-z_]+(?:\.[a-z_]+)+\W*$|(?:file|env|fd):""")
+_KEY_NAME = re.compile(r"(?i)(?:.*[._-])?keys?(?:\.\w+)?")
+
+
+def paths_in(text: str) -> list[str]:
+    """Each word that could be a path, with the home folder spelt `~`."""
+    text = _UNREAD.sub("", text).replace('"$HOME"', "$HOME")
+    words = _PATH.findall(text)
+    for line in text.splitlines():
+        if re.search(r"""["'\\]""", line) and "/" in line:
+            with suppress(ValueError):
+                words += shlex.split(line)
+    return list(dict.fromkeys(_HOME.sub("~", word) for word in words))
+
+
+def neighbours_in(script: str) -> list[str]:
+    """The paths that it may look for from its own folder."""
+    text = re.sub(r"\$HOME|\$\{HOME\}", "~", _UNREAD.sub("", script))
+    modules = [f"{name}.py" for name in _IMPORT.findall(text)]
+    return list(dict.fromkeys([*_BESIDE.findall(text), *modules]))
+
+
+def code_has_secret(text: str) -> bool:
+    values = _ARGUMENT.findall(text)
+    for start, end in credential_spans(text):
+        is_quoted = text[start - 1 : start] in ("'", '"')
+        values.append(text[start:end] if is_quoted else text[start:end].partition(" ")[0].rstrip(",;:)"))
+    is_written_out = any(is_distinctive(value) and not _LOOKED_UP.match(value) for value in values)
+    return is_written_out or any(token_spans(text))
+
+
+def command_has_secret(command: str) -> bool:
+    words = re.split(r"""[\s="':]+""", command)
+    return code_has_secret(command) or any(looks_random(word) and "/" not in word for word in words)
+
+
+def is_secret_data(path: str, content: bytes) -> bool:
+    """For what is not code. In doubt it is: a key can be any bytes, and a password any one word."""
+    name = os.path.basename(path)
+    is_named = is_secret_name(name.lstrip(".").partition(".")[0]) or _KEY_NAME.fullmatch(name)
+    if is_named or suspect(path.lstrip("/")) in ("secret", "key") or is_private_der(content):
+        return True
+    try:
+        text = content.decode()
+    except UnicodeDecodeError:
+        return True
+    is_one_word = re.fullmatch(r"\s*\S{6,}\s*", text)
+    return bool("\0" in text or is_one_word or values_in(content) or credential_spans(text))
