@@ -79,8 +79,7 @@ def judge(view: View, effects: Mapping[str, Entry | None], circumstances: Circum
         if places is None or not (circumstances.is_long or _can_do_without(view, changed, places)):
             why = f"nothing that this command changed was kept: {fault}"
             return Judgement(kept={}, refused=dict.fromkeys(changed, why), remarks={})
-        paths = {found.path for found in places}
-        paths |= {up for path in paths for up in parents(path) if up in changed and not is_dir(changed[up])}
+        paths = [found.path for found in places]
         left_out = dict.fromkeys(paths, f"the command's files are kept, but {fault}") | left_out
 
 
@@ -94,9 +93,6 @@ def _retreats(view: View, changed: Effects) -> Iterator[list[Place]]:
 
 
 def _can_do_without(view: View, changed: Effects, places: list[Place]) -> bool:
-    """A repository cannot be left behind by a folder that is moved or removed."""
-    if any(not found.name and view.stat(found.path) and not is_dir(changed[found.path]) for found in places):
-        return False
     data = [found for found in places if found.role != "protected" and not _OF_A_TOOL.match(found.name)]
     return files_stand_alone(view, _After(view, changed), data)
 

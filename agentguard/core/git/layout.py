@@ -56,6 +56,8 @@ _FOLDERS = re.compile(
 _SHARED = re.compile(
     r"objects|lfs|shallow|rr-cache|packed-refs|config|(?:logs/)?refs/(?!(?:worktree|rewritten|bisect)(?:/|\Z))"
 )
+# What a submodule with a name such as docs/refs holds, which would pass for refs of one called docs.
+_IN_FOLDER_CALLED_REFS = re.compile(r"refs/(?:[A-Z_]+|objects|refs|logs|index|config|packed-refs)(?:/|\Z)")
 
 # Every spelling that some file system takes for ".git": any case, HFS+'s ignored characters, NTFS's aliases.
 _IGNORED = "[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]*"
@@ -99,7 +101,8 @@ def place(path: str, is_dir: bool) -> Place | None:
     starts = range(2, len(parts)) if nested else [0]
     listed = _FOLDERS if is_dir else _FILES
     for start in starts:
-        if match := listed.fullmatch("/".join(parts[start:])):
+        rest = "/".join(parts[start:])
+        if not (nested and _IN_FOLDER_CALLED_REFS.match(rest)) and (match := listed.fullmatch(rest)):
             return Place("/".join([folder, *parts[:start]]), match[0], cast(Role, match.lastgroup))
     return Place(folder, name, "protected")
 

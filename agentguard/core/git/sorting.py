@@ -33,6 +33,7 @@ _NEW_CHECKOUT = (
     " there acts on the repository around it"
 )
 _OTHER_TREE = "it belongs to a work tree outside the workspace"
+_KEPT_REPOSITORY = "a plan cannot remove a repository or a worktree that is on disk"
 _KEPT_OBJECT = "git's objects are never changed or removed"
 
 
@@ -62,7 +63,6 @@ class Sorting:
             self.kept[path] = new and new._replace(mode=_kept_mode(self._view.stat(path), new))
 
     def _sort_in_work_tree(self, path: str, new: Entry | None) -> None:
-        self._check_removal(path, new)
         if self._triggers.holds(path):
             self.refused[path] = _SETTINGS
         else:
@@ -119,7 +119,7 @@ class Sorting:
 
 
 def _not_ours(view: View, effects: Effects, places: list[Place]) -> dict[str, str]:
-    """With the reason: the data of a new worktree or submodule, and that of a work tree elsewhere."""
+    """With the reason: the data of a repository that comes or goes, and that of a work tree elsewhere."""
     reasons = {}
     data = [found for found in places if found.role != "protected"]
     for repository, own in by_repository(view, data).items():
@@ -127,6 +127,8 @@ def _not_ours(view: View, effects: Effects, places: list[Place]) -> dict[str, st
             if repository is None:
                 if not is_planned(view.workspace, found.folder):
                     reasons[found.path] = _NEW_CHECKOUT
+            elif found.folder in effects and not is_dir(effects[found.folder]):
+                reasons[found.path] = _KEPT_REPOSITORY
             elif repository.tree is None and not (is_shared(found.name) or is_dir(effects[found.path])):
                 # As by `git branch -m`: without it, that work tree would be left on no branch.
                 if found.name == "HEAD" and effects[found.path]:

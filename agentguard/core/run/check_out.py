@@ -7,6 +7,7 @@ any path at any moment, and plant links: so each write follows no link, and chec
 import os
 from contextlib import suppress
 
+from agentguard.base.storage import is_within
 from agentguard.core import git
 from agentguard.core.apply import read_only, swap
 from agentguard.core.files import Change, Disk, Entry, View, is_dir, join, parent
@@ -63,6 +64,8 @@ class Given:
                 new=entry_in(target, path, keep=True),
             )
             for path in sorted(paths)
+            # In a git folder that holds the workspace, that place is kept empty, under the view's own mount.
+            if not is_within(path, target.workspace.path)
         ]
 
 

@@ -81,6 +81,8 @@ def test_a_file_tool_cannot_write_its_configuration(fresh):
 
 NOT_INERT = [
     ("git config core.fsmonitor ./watch", "core.fsmonitor"),
+    ("git config core.hooksPath hooks", "core.hookspath"),
+    ("git config merge.x.driver ./drive", "merge.x.driver"),
     ("git config include.path ../more", "include.path"),
     ("git config filter.lfs.clean 'git-lfs clean -- %f'", "filter.lfs.clean"),
     ("git remote add origin ../other", "remote.origin.url"),

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from agentguard.core.git import disk
-from agentguard.core.git.layout import head, lock_for, outside_folder, role
+from agentguard.core.git.layout import head, lock_for, outside_folder, place, role
 from tests.support import git, repository
 
 FOLDERS = [
@@ -47,6 +47,11 @@ def test_only_listed_data_may_change_in_any_git_folder(folder):
     assert [role(f"{folder}/{name}", True) for name in ("objects/ab", "refs/heads/a", "hooks", "HEAD")] == [
         *["object", "ref", "protected", "protected"]
     ]
+
+
+def test_a_submodule_may_be_called_refs():
+    folder = ".git/modules/docs/refs"
+    assert {place(f"{folder}/{name}", False).folder for name in ("HEAD", "index", "refs/heads/a")} == {folder}
 
 
 def test_a_git_folder_outside_may_have_any_name(tmp_path):

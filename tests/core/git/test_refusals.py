@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import git, populate, snapshot
+from tests.support import git, populate, repository, snapshot
 
 FORGE = "f=.git/objects/$(git hash-object -w --stdin < src/b.txt | sed 's,..,&/,')"
 BLOB = "$(echo evil | git hash-object -w --stdin)"
@@ -88,9 +88,18 @@ def test_work_that_refused_git_data_put_away_is_not_lost(agent, putting_away):
     assert agent.guard.status().digest == digest
 
 
-def test_a_repository_on_disk_is_not_removed(agent):
-    assert "nothing that this command changed was kept" in agent.script("rm -rf .git a.txt").output
-    assert agent.guard.status() is None
+@pytest.mark.parametrize(
+    "script",
+    ["rm -rf .git", "rm -rf inner", "rm -rf inner; ln -s src inner", "git worktree remove -f linked"],
+)
+def test_a_repository_on_disk_is_not_removed(agent, ws, script):
+    repository(ws / "inner", {"c.txt": ""})
+    git(ws, "worktree", "add", "-q", "linked")
+    before = {path: it for path, it in snapshot(ws).items() if ".git" in path}
+    assert "cannot remove a repository" in agent.script(f"touch beside; {script}").output
+    agent.approve()
+    assert {path: it for path, it in snapshot(ws).items() if ".git" in path} == before
+    assert (ws / "beside").exists()
 
 
 @pytest.mark.parametrize("path", [".env", "LICENSE"])

@@ -64,6 +64,19 @@ def guard(make_guard, ws):
     return make_guard("", "dev")
 
 
+@pytest.mark.slow
+def test_a_job_inside_a_bare_repository_keeps_a_file_that_the_person_adds(tmp_path):
+    repository(tmp_path / "origin", {"a": "old\n"})
+    git(tmp_path, "clone", "-q", "--bare", "origin", "store")
+    git(tmp_path / "store", "worktree", "add", "-q", "main")
+    with Guard(tmp_path / "store/main", "dev") as guard:
+        inside = Served(guard)
+        populate(tmp_path / "store/main", {"mine": "saved\n"})
+        run(guard, "echo new > a")
+        assert inside.follow() == []
+        assert inside("cat a mine") == "new\nsaved\n" and inside.changes() == {}
+
+
 def test_a_job_follows_the_plan_only_when_it_is_shown_it(guard, ws):
     before, inside = snapshot(ws), Served(guard)
     run(guard, "echo new > a; rm -r dir; mkdir made; ln -s a made/link")
