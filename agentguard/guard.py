@@ -201,6 +201,11 @@ class Guard:
         """For another call on the plan to end."""
         return self._session.plan.is_waiting
 
+    @property
+    def activity(self) -> str:
+        """For a progress line: long work that a call does before its own, if any is going on."""
+        return self._session.workspace.activity if self._session.policy_hash else ""
+
     def between_applies(self) -> AbstractContextManager[None]:
         return applying(self._session)
 
@@ -371,9 +376,14 @@ class Guard:
                 self._session.load()
             return self._session.workspace.hidden_under(project)
 
+        def disguise() -> dict[str, str | None]:
+            return git.disguise_under(self._session.workspace, project)
+
         path = ready(self._session).path
         git_folders = [git.common_folder(checkout.folder) for checkout in git.checkouts(path)]
-        return ReadOnlyProject(top, path, list(filter(os.path.isdir, git_folders)), hidden, left_out)
+        return ReadOnlyProject(
+            top, path, list(filter(os.path.isdir, git_folders)), hidden, left_out, disguise
+        )
 
 
 # What the core is handed. Each is imported on first use: a shell call is mostly start-up.

@@ -3,6 +3,7 @@
 import contextlib
 
 from agentguard.base.display import visible_line
+from agentguard.core import git
 from agentguard.core.files import Node, View, is_dir, join
 from agentguard.errors import Failed, Invalid
 
@@ -36,9 +37,9 @@ def as_on_disk(view: View, request: str) -> str:
 
 
 def for_reading(view: View, request: str) -> tuple[View, str]:
-    """The plan's view or a readable folder's, and the request as that one takes it."""
+    """The plan's view or a readable folder's, as the agent may see it, and the request as that takes it."""
     found, path = view.locate(request)
-    return (view, request) if found is view else (found, f"./{path}")
+    return git.disguised(found, path), request if found is view else f"./{path}"
 
 
 def existing(view: View, request: str, *, follow: bool = True) -> tuple[str, Node]:
@@ -48,7 +49,7 @@ def existing(view: View, request: str, *, follow: bool = True) -> tuple[str, Nod
     change = view.change(path)
     if change and change.old:
         raise Failed("not_found", f"{label(path)} is deleted in the plan", "discard_changes brings it back.")
-    near, name = _near(view, path), view.workspace.name
+    near, name = _near(git.disguised(view, path), path), view.workspace.name
     hint = f"did you mean {label(name(near))}?" if near else "list_files shows what there is."
     raise Failed("not_found", f"{label(name(path))} does not exist", hint)
 

@@ -31,7 +31,7 @@ def show_plan(context: Context, offset: Annotated[int, Meta(ge=1), "First line, 
     from agentguard.core.review.snapshot import review_of
     from agentguard.core.review.summary import render
 
-    shown = review_of(context.session.workspace, context.session.plan)
+    shown = review_of(context.session.workspace, context.session.plan, for_agent=True)
     if shown.empty:
         return Reply("The plan is empty.")
     # A change can date from a policy under which its path was not hidden.

@@ -10,7 +10,6 @@ from msgspec import Meta
 
 from agentguard.base import text
 from agentguard.base.display import count, visible_line
-from agentguard.core import git
 from agentguard.core.call.context import Context, Reply
 from agentguard.core.files import Node, Type, is_dir, join
 from agentguard.core.tool import ToolPermission
@@ -129,7 +128,6 @@ def search_files(
     scan, node = _scan(call, path, glob)
     if node.type == "other":
         raise not_a_file(scan.view.workspace.name(scan.top), node)
-    scan.view = git.disguised(scan.view, scan.top)
     paths = _candidates(scan, search) if is_dir(node) else [scan.top]
     if files_only:
         reply = _files_reply(_lines(call, scan, paths, search, 1, 0), Room(call))

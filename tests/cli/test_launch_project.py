@@ -325,3 +325,17 @@ def test_a_client_is_not_put_where_it_would_skip_the_machines_settings(guard, ws
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     project = open_project(guard, gemini, [str(ws)], str(ws))
     assert isinstance(project, AsItIs) and str(tmp_path) in project.why
+
+
+@pytest.mark.slow
+def test_it_gets_no_secret_through_git(shell, ws, tmp_path):
+    secret = secrets.token_hex(8)
+    repository(ws, {"sub/a": "a\n", ".env": secret})
+    git(ws, "remote", "add", "origin", f"https://me:{secret}@example.org/r")
+    git(ws, "worktree", "add", "-q", tmp_path / "linked")
+    git(ws, "gc", "-q")
+    look = "git remote -v; git log -p"
+    for workspace in (ws, ws / "sub", tmp_path / "linked"):
+        assert shell(workspace=workspace, via=NO_NAMESPACES).run(look).count(secret) == 3
+        seen = shell(workspace=workspace).run(look)
+        assert secret not in seen and "https://example.org/r" in seen and "+a" in seen

@@ -354,6 +354,20 @@ def test_a_hidden_file_that_comes_meanwhile_is_taken_out_of_its_view(project, gu
     assert guard.status() is None and snapshot(project) == before
 
 
+@pytest.mark.slow
+def test_a_hidden_file_that_is_stashed_and_packed_meanwhile_is_withheld(project, guard, running):
+    repository(project, {"c.txt": "c\n"})
+    client = running()
+    client.do("true")
+    populate(project, {".env.local": "late-word\n", "plain": "plain-word\n"})
+    git(project, "stash", "-qu")
+    git(project, "gc", "-q")
+    look = "git cat-file --batch-all-objects --batch 2>/dev/null | grep -a -e -word; true"
+    eventually(lambda: client.do(look) == "plain-word\n")
+    client.end()
+    assert guard.status() is None
+
+
 def test_programs_are_judged_and_logged_at_any_depth(project, guard, policy):
     script = """python3 -c 'import os; os.system("p=r; ${p}m a.txt")'; echo b.txt | xargs rm; touch made"""
     wrap(script)

@@ -159,7 +159,8 @@ def progress(label: str) -> Iterator[None]:
             with _screen:
                 if not done.is_set():
                     seconds = time.monotonic() - start
-                    doing = _WAITING if any(guard.is_waiting for guard in guards) else label
+                    busy = next(filter(None, (guard.activity for guard in guards)), label)
+                    doing = _WAITING if any(guard.is_waiting for guard in guards) else busy
                     click.echo(f"{_CLEAR_LINE}{doing}... {seconds:.0f} s", err=True, nl=False)
                     shown = True
         if shown:

@@ -31,6 +31,10 @@ from agentguard.errors import Denied, GuardError
 from agentguard.results import Result
 
 MAX_ACTIONS = 100
+_STUBBED = (
+    "that object is a hidden file's, and commands get a stub in its place. The repository is not damaged."
+    " Leave checking, cloning or pushing that part of the history to the person."
+)
 _ON_THIS_HOST = ("namespaces", "landlock", "none")  # the backends whose commands read this host's /etc
 
 
@@ -141,11 +145,14 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
 
 
 def _about_hidden(context: Context, outcome: Outcome) -> list[str]:
-    """For a failure that names a file of which the command had only a stand-in."""
-    stand_ins = context.view.workspace.stand_ins() if outcome.exit_code else {}
-    return [
+    """For a failure that names a file or a blob of which the command had only a stand-in."""
+    if not outcome.exit_code:
+        return []
+    stand_ins = context.view.workspace.stand_ins()
+    hints = [_STUBBED] if git.withheld_in(context.view.workspace, outcome.stderr) else []
+    return hints + [
         f"{path} is hidden, and commands get a copy without its credentials. Leave what needs those to the"
-        " person, and also a git command that would change the file."
+        " person. Run a git command that would change the file by itself, with no other program."
         for path in stand_ins
         if os.fsencode(os.path.basename(path)) in outcome.stderr + outcome.stdout
     ]

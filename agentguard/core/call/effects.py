@@ -91,6 +91,7 @@ def take_effects(
         if error := _refusal(context, change):
             refused[change.path] = _reason(error)
     _leave_out_stand_ins(draft, changes, refused)
+    _leave_out_stubs(context, changes, refused)
     git_paths = [change.path for change in changes if git.role_of(change)]
     if not refused.keys().isdisjoint(git_paths):
         for path in git_paths:
@@ -130,6 +131,19 @@ def _leave_out_stand_ins(draft: Draft, changes: list[Change], refused: dict[str,
     for path, _, new, *_ in new_files if known else ():
         if new and (os.path.basename(path), new.hash) in known:
             refused[path] = "it is a hidden file's copy, without the credentials"
+
+
+def _leave_out_stubs(context: Context, changes: list[Change], refused: dict[str, str]) -> None:
+    """Git writes one where it switches to another version of a hidden file."""
+    paths = git.stubs_among(context.view, {change.path: change.new for change in changes})
+    refused |= dict.fromkeys(paths, "it is only a stub, since the policy hides that content")
+    remarks = {
+        f"left:{path}": f"git would have changed {path}, which is hidden and stays as it is."
+        " After approval, `git restore` gives it the version that git then has"
+        for path in paths
+        if context.view.workspace.is_hidden(path)
+    }
+    context.notes = replace(context.notes, remarks=context.notes.remarks | remarks)
 
 
 def _put(draft: Draft, changes: list[Change], effects: Mapping[str, Effect], refused: dict[str, str]) -> None:

@@ -14,6 +14,7 @@ from fnmatch import fnmatchcase
 
 from agentguard.base.display import size, some
 from agentguard.base.storage import locked, remove_tree
+from agentguard.core import git
 from agentguard.core.plan import garbage
 from agentguard.core.plan.caches import AT_ONCE
 from agentguard.core.plan.history import History
@@ -34,7 +35,7 @@ _KINDS = {
     "sandboxes": ("layers, mirrors and scratch", "plans/*/sandbox plans/*/jobs plans/*/try cache.runs"),
     "caches": (
         "of toolchains, and of hidden paths",
-        f"plans/*/caches downloads readable hidden.json {' '.join(_SHARED_CACHES)}",
+        f"plans/*/caches downloads readable hidden.json git {' '.join(_SHARED_CACHES)}",
     ),
     "agents": (
         "conversations; wrapped clients' homes, and what was left out of their plans",
@@ -71,8 +72,8 @@ def _free(state: str) -> tuple[int, bool]:
             busy = True
     try:
         with garbage.alone_with_blobs(state):  # so no command starts meanwhile
-            freed += garbage.collect(state) if os.path.isdir(f"{state}/blobs") else 0
             freed += _free_caches(state)
+            freed += garbage.collect(state) if os.path.isdir(f"{state}/blobs") else 0
             with closing(History(state)) as history:
                 history.remove_strays()
     except BlockingIOError:
@@ -91,7 +92,7 @@ def _free_caches(state: str) -> int:
             else:
                 all_idle = False
     if all_idle:  # only then, since a plan in the making may need the packages
-        freed += _remove(f"{state}/downloads")
+        freed += _remove(f"{state}/downloads") + _remove(f"{state}/git")
     return freed
 
 
@@ -146,7 +147,8 @@ def _survey(state: str) -> tuple[Counter[str], Counter[str]]:
     with closing(History(state)) as history:
         used = sum(_used(history.detail_file(it)) for it in history.operations() if it.is_reversible)
     kept["undo"], kept["steps"] = used, max(0, kept["steps"] - used)
-    for kind, hashes in zip(("plans", "undo", "steps"), garbage.uses(state), strict=True):
+    named = (*garbage.uses(state), git.disguising_content(state))
+    for kind, hashes in zip(("plans", "undo", "steps", "caches"), named, strict=True):
         used = sum(_used(f"{state}/blobs/{hash}") for hash in hashes)
         kept[kind] += used
         kept["unused"] = max(0, kept["unused"] - used)

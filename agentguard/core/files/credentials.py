@@ -86,16 +86,16 @@ class Credentials:
     def _judge(self, path: str, kind: Kind, node: Node) -> bool:
         content, absolute = self._read(path), f"{self._root.path}/{path}"
         is_whole = node.size <= _MOST_BYTES
-        if is_whole and hashlib.sha256(content).hexdigest() in self._load().hashes:
+        if is_whole and hashlib.sha256(content).hexdigest() in self.written():
             return False
-        if not (content.strip() and _HOLDS[kind](content)):
+        if not holds(kind, content):
             return False
         if kind == "registry" or not is_whole or self._tracking is None:
             return True
         if self._tracking.has(absolute, content):
             return False
         earlier = self._tracking.version_of(absolute)
-        return earlier is None or _gained_a_secret(earlier, content)
+        return earlier is None or gained_a_secret(earlier, content)
 
     def stand_in(self, path: str, kind: Kind) -> bytes | None:
         """What commands get in place of a hidden file of settings, so that its other lines still work."""
@@ -107,14 +107,20 @@ class Credentials:
         rest = without_credentials(content.decode(errors="surrogateescape"))
         return None if rest is None else rest.encode(errors="surrogateescape")
 
-    def _load(self) -> _Written:
-        return load_if_sound(self._written, _Written) or _Written()
+    def written(self) -> list[str]:
+        """The SHA-256 of each suspect's content that came from the agent."""
+        return (load_if_sound(self._written, _Written) or _Written()).hashes
 
     def note_written(self, hashes: list[str]) -> None:
         """So that a fixture which the agent made does not vanish from its view once it is approved."""
         with locked(f"{self._written}.lock"):
-            kept = [each for each in self._load().hashes if each not in hashes]
+            kept = [each for each in self.written() if each not in hashes]
             save(self._written, _Written([*kept, *hashes][-_MOST_WRITTEN:]))
+
+
+def holds(kind: Kind, content: bytes) -> bool:
+    """Whether it is what a suspect of that kind is hidden for."""
+    return bool(content.strip()) and _HOLDS[kind](content[:_MOST_BYTES])
 
 
 def _text(content: bytes) -> str:
@@ -136,7 +142,7 @@ def _secrets_in(content: bytes) -> set[str]:
     return {value for value in values if not _SENTENCE.fullmatch(value)}
 
 
-def _gained_a_secret(earlier: bytes, content: bytes) -> bool:
+def gained_a_secret(earlier: bytes, content: bytes) -> bool:
     """Where either is not text, as under git-crypt, that cannot be told."""
     return b"\0" in earlier + content or not _secrets_in(content) <= _secrets_in(earlier)
 

@@ -103,10 +103,13 @@ class HiddenIndex:
 
         return held
 
+    def last(self) -> frozenset[str]:
+        """What `current` last gave."""
+        return self._hidden if self._scans else self.current()
+
     def git_folders(self) -> frozenset[str]:
         """Those that are shaped like one, as of the last `current`."""
-        if not self._scans:
-            self.current()
+        self.last()
         return self._git_folders
 
     def _scan(self, changed: frozenset[str] | None) -> None:

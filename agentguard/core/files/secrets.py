@@ -30,10 +30,10 @@ class KnownSecrets:
             hidden = self._workspace.hidden()  # a file can become so with no change to its folder
             look = self._workspace.drift.look(self._moment)
             if hidden is not self._hidden or not look.is_quiet:
-                self._paths = self._find_files(hidden)
+                self._paths = hidden_files(self._workspace, hidden)
                 self._hidden = hidden
             # They are few, so a write that no folder's watch would see is simply looked for.
-            files = {path: self._stat(path) for path in self._paths}
+            files = {path: _stat(self._workspace, path) for path in self._paths}
             source = files, [os.environ.get(name) for name in self._named]
             if source != self._source:
                 values = values_in_environment(os.environ, self._named)
@@ -42,29 +42,32 @@ class KnownSecrets:
             self._moment = look.moment
             return self._masker
 
-    def _find_files(self, hidden: frozenset[str]) -> list[str]:
-        found: list[str] = []
-        waiting = sorted(hidden, key=lambda path: (path.count("/"), path))
-        for path in waiting:  # it grows: the shallowest come first
-            if len(found) == _MOST_FILES:
-                break
-            node = self._stat(path)
-            if node and node.type == "file":
-                found.append(path)
-            elif node and node.type == "dir" and len(waiting) < 10 * _MOST_FILES:
-                self._workspace.drift.watch(path)
-                with contextlib.suppress(OSError):
-                    waiting += [join(path, name) for name in sorted(self._workspace.root.names(path))]
-        return found
-
-    def _stat(self, path: str) -> Node | None:
-        with contextlib.suppress(OSError):
-            return self._workspace.root.stat(path)
-        return None
-
     def _values(self, path: str) -> set[str]:
         try:
             with self._workspace.root.file(path) as file:
                 return values_in(file.read(_MOST_BYTES))
         except OSError:
             return set()
+
+
+def hidden_files(workspace: Workspace, hidden: frozenset[str]) -> list[str]:
+    """The shallowest of the files that are hidden or lie in hidden folders."""
+    found: list[str] = []
+    waiting = sorted(hidden, key=lambda path: (path.count("/"), path))
+    for path in waiting:  # it grows
+        if len(found) == _MOST_FILES:
+            break
+        node = _stat(workspace, path)
+        if node and node.type == "file":
+            found.append(path)
+        elif node and node.type == "dir" and len(waiting) < 10 * _MOST_FILES:
+            workspace.drift.watch(path)
+            with contextlib.suppress(OSError):
+                waiting += [join(path, name) for name in sorted(workspace.root.names(path))]
+    return found
+
+
+def _stat(workspace: Workspace, path: str) -> Node | None:
+    with contextlib.suppress(OSError):
+        return workspace.root.stat(path)
+    return None

@@ -55,6 +55,7 @@ class Workspace(Disk):
     """Its methods take a plan's paths, and see the disk as it is, hidden paths included."""
 
     _hides_specials = False
+    takes_stand_ins = True  # else a file can only be closed to commands
 
     def __init__(
         self,
@@ -76,7 +77,8 @@ class Workspace(Disk):
         self._index = HiddenIndex(
             self.root, self.drift, self.hiding, f"{state}/hidden.json", specials=self._hides_specials
         )
-        self._policy, self._state = policy, state
+        self._policy, self.state = policy, state
+        self.activity = ""  # for a progress line: the long work that is going on, if any
         self._readable: dict[str, ReadableFolder] = {}
         self._above: dict[str, ReadableFolder] = {}
 
@@ -120,10 +122,13 @@ class Workspace(Disk):
         found = {f"{self.path}/{path}" for path in self.hidden()}
         if top == self.path:
             return found
+        around = {f"{top}/{path}" for path in self.folder_above(top).hidden()}
+        return found | (around - {root.path for root in self.roots})  # closed there, but not hidden
+
+    def folder_above(self, top: str) -> "ReadableFolder":
         if top not in self._above:
             self._above[top] = self._open_readable(top, self._policy_for(top))
-        around = {f"{top}/{path}" for path in self._above[top].hidden()}
-        return found | (around - {root.path for root in self.roots})  # closed there, but not hidden
+        return self._above[top]
 
     def _policy_for(self, path: str) -> Policy:
         """Of a readable folder. The workspace is seen only through the plan, and the state folder never."""
@@ -135,7 +140,7 @@ class Workspace(Disk):
         return Policy(paths=Paths(hidden=(*self._policy.paths.hidden, *patterns)), layers=(*ours, *its_own))
 
     def _open_readable(self, path: str, policy: Policy) -> "ReadableFolder":
-        state = f"{self._state}/readable/{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
+        state = f"{self.state}/readable/{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
         os.makedirs(state, 0o700, exist_ok=True)
         return ReadableFolder(path, policy, state, tracking=self._tracking)
 
@@ -188,6 +193,10 @@ class Workspace(Disk):
         """The topmost hidden paths on disk now. The same object is returned while they are the same."""
         return self._index.current()
 
+    def last_hidden(self) -> frozenset[str]:
+        """What `hidden` last found, for a later step of the same call."""
+        return self._index.last()
+
     def hidden_with_reasons(self) -> dict[str, str]:
         return {path: self.hiding.reason(path) for path in sorted(self.hidden())}
 
@@ -224,6 +233,7 @@ class ReadableFolder(Workspace):
     """One of `paths.readable`. No plan has a change in it, and no draft is made on it."""
 
     _hides_specials = True  # a read-only mount would still let a command talk to a socket
+    takes_stand_ins = False
 
     def name(self, path: str) -> str:
         return f"{self.path}/{path}" if path else self.path

@@ -25,9 +25,19 @@ from agentguard.core.git.new_repository import founded, is_setup
 from agentguard.core.git.outside import open_workspace, outside_git, unfetched, withheld
 from agentguard.core.git.reach import checkouts_of, is_tracked_above
 from agentguard.core.git.repository import config_path, index_path, same_index
-from agentguard.core.git.secrets.disguise import disguised
+from agentguard.core.git.secrets.diffs import for_agent
+from agentguard.core.git.secrets.disguise import (
+    disguise,
+    disguise_under,
+    disguised,
+    revealing,
+    revealing_stores,
+    withheld_in,
+)
+from agentguard.core.git.secrets.landing import stubs_among
+from agentguard.core.git.secrets.record import disguising_content
 from agentguard.core.git.settings import Setting, Settings, as_path, is_true, reads_system_file, settings_for
-from agentguard.core.git.stand_ins import prepare
+from agentguard.core.git.stand_ins import making_way, prepare
 from agentguard.core.git.tracking import only_in_git, tracks
 from agentguard.core.git.triggers import Triggers
 from agentguard.core.git.unhonoured import SETTING_TOPIC, unhonoured

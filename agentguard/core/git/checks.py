@@ -33,6 +33,7 @@ from agentguard.core.git.repository import (
     stack_in,
     text_in,
 )
+from agentguard.core.git.secrets.landing import Naming
 
 PathTest = Callable[[str], bool]
 
@@ -303,7 +304,11 @@ class Checks:
                 if leaf:
                     _check_path("commit", path)
                     self._present(path, leaf.mode, leaf.oid)
-                if self._guarded(path) and all(self._new.leaf(tree, path) != leaf for tree in merged):
+                if any(self._new.leaf(tree, path) == leaf for tree in merged):
+                    continue
+                if leaf:
+                    self._naming.check("commit", path, leaf.oid)
+                if self._guarded(path):
                     self._unchanged("commit", path, leaf)
 
     def _index(self) -> None:
@@ -314,6 +319,7 @@ class Checks:
                 _check_path("index", path.removesuffix("/") if item.mode == TREE else path)
                 if item.mode not in _MODES:
                     raise BadData(f"the index holds {path}, which git itself would not add")
+                self._naming.check("index", path, item.oid.hex())
                 if not item.flags & may_lack_content:
                     self._present(path, item.mode, item.oid.hex())
             if self._guarded(path):
@@ -343,6 +349,10 @@ class Checks:
         return is_partial(self._after.workspace, self._repository.common)
 
     @cached_property
+    def _naming(self) -> Naming:
+        return Naming(self._after, self._repository)
+
+    @cached_property
     def _staged(self) -> dict[str, str]:
         items = read_index(self._before, self._repository).items
         return {os.fsdecode(item.path): item.oid.hex() for item in items}
@@ -366,6 +376,9 @@ class Checks:
                 raise BadData(f"the {holder} would change {name}, which is outside the workspace")
             return
         allowed = [committed.oid if committed else None, self._staged.get(name)]
+        if holder == "index" and workspace.is_hidden(path):  # it follows a switch, and the file stays
+            now = self._new.leaf(self._new.tree_of(self._new_refs.resolve("HEAD")), name)
+            allowed.append(now.oid if now else None)
         if saved := file_leaf(self._before, path, self._repository.algorithm):  # None when it is hidden
             allowed.append(saved.oid)
         elif workspace.stat(path) is None:

@@ -11,13 +11,14 @@ from agentguard.core.files import Change, Entry, Staged, View, is_dir, parents
 from agentguard.core.git import index
 from agentguard.core.git.checks import Checks, PathTest
 from agentguard.core.git.config.effects import ConfigEffects
-from agentguard.core.git.index import SKIP_WORKTREE, BadData, GitIndex
+from agentguard.core.git.index import ASSUME_VALID, SKIP_WORKTREE, BadData, GitIndex, meaning_of
 from agentguard.core.git.layout import Place, dot_git_of, place, role
 from agentguard.core.git.objects import SUBMODULE, Objects
 from agentguard.core.git.put_away import files_stand_alone
 from agentguard.core.git.repository import Repository, by_repository, read_index
-from agentguard.core.git.secrets.disguise import undisguised
+from agentguard.core.git.secrets.landing import undisguised
 from agentguard.core.git.sorting import Effects, Sorting
+from agentguard.core.git.stand_ins import is_masked
 
 _OF_A_TOOL = re.compile(r"(?:logs/)?refs/(?!(?:heads|tags|remotes|stash|bisect|rewritten)(?:/|\Z))")
 
@@ -39,6 +40,7 @@ class Judgement(NamedTuple):
     remarks: dict[str, str]  # by topic: how the person can set what cannot land
 
 
+_MARKS = SKIP_WORKTREE | ASSUME_VALID
 _without_flags = attrgetter("path", "stage", "mode", "oid")
 
 
@@ -152,16 +154,15 @@ def _stored_index(
 
 def _unmasked(view: View, repository: Repository, old: GitIndex, new: GitIndex) -> GitIndex:
     """Undo `prepare`. An absent path keeps the very entry that it had, for the sandbox never saw the file."""
-    skipped_before = {_without_flags(item) for item in old.items if item.flags & SKIP_WORKTREE}
+    marked_before = {meaning_of(item) for item in old.items if item.flags & _MARKS}
     items, originals = [], None
     node = view.stat(f"{repository.folder}/index")
     for item in new.items:
-        if item.flags & SKIP_WORKTREE and _without_flags(item) not in skipped_before:
+        if item.flags & _MARKS and meaning_of(item) not in marked_before:
             path = repository.path_of(os.fsdecode(item.path))
-            if path is None or view.workspace.is_hidden(path, item.mode == SUBMODULE):
+            if path is None or is_masked(view, path, item.mode == SUBMODULE):
                 originals = originals or {_without_flags(original): original for original in old.items}
-                item = originals.get(_without_flags(item), item)
-                item = item._replace(flags=item.flags & ~SKIP_WORKTREE)
+                item = originals.get(_without_flags(item), item._replace(flags=item.flags & ~_MARKS))
                 item = index.doubted(item, node.mtime_ns if node else 0)
         items.append(item)
     return new._replace(items=items)

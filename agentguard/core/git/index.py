@@ -203,7 +203,7 @@ def serialise(index: GitIndex) -> bytes:
         if version == 4:
             folder = previous[: previous.rfind(b"/") + 1]
             shared = len(folder) if path.startswith(folder) else 0
-            out += fixed, _offset(len(previous) - shared), path[shared:], b"\0"
+            out += fixed, write_offset(len(previous) - shared), path[shared:], b"\0"
             previous = path
         else:
             out += fixed, path, bytes(8 - (len(fixed) + len(path)) % 8)
@@ -241,7 +241,7 @@ def read_offset(data: bytes | mmap.mmap, at: int) -> tuple[int, int]:
     raise ValueError
 
 
-def _offset(value: int) -> bytes:
+def write_offset(value: int) -> bytes:
     out = [value & 0x7F]
     while value := value >> 7:
         value -= 1

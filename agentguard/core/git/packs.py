@@ -6,13 +6,14 @@ import struct
 import zlib
 from bisect import bisect_left, bisect_right
 from itertools import pairwise
+from typing import NamedTuple
 
 from agentguard.core.git.index import ID_BYTES, BadData, read_offset
 
 LARGEST_OBJECT = 512 << 20
 DAMAGE = (ValueError, IndexError, KeyError, OverflowError, struct.error, zlib.error)
-_KINDS = {1: "commit", 2: "tree", 3: "blob", 4: "tag"}
-_BY_OFFSET, _BY_ID = 6, 7
+KINDS = {1: "commit", 2: "tree", 3: "blob", 4: "tag"}
+BY_OFFSET, _BY_ID = 6, 7
 _IDS = 8 + 256 * 4
 _LONGEST_CHAIN = 4096  # git's own limit
 _CACHE_BYTES = 64 << 20
@@ -24,13 +25,22 @@ STEP = 256  # one turn of a loop, as work
 class Work:
     """Small data can unfold without end, by compression, deltas and shared trees. The unit is a byte made."""
 
-    def __init__(self) -> None:
-        self._left = _MOST_WORK
+    def __init__(self, most: float = 0) -> None:
+        self._left = most or _MOST_WORK
 
     def spend(self, amount: int) -> None:
         self._left -= amount
         if self._left < 0:
             raise BadData("the git data unfolds into too much to read")
+
+
+class Header(NamedTuple):
+    """Of one entry in a pack."""
+
+    kind: int
+    size: int
+    base: int | None  # its offset, for a delta
+    end: int  # where the compressed bytes start
 
 
 def object_id(algorithm: str, kind: str, data: bytes) -> str:
@@ -70,6 +80,18 @@ class PackIndex:
     def ids(self) -> list[str]:
         return [self._id(number).hex() for number in range(self._count)]
 
+    def offsets(self) -> dict[bytes, int]:
+        """Of all its objects, by their raw ids."""
+        ids = struct.iter_unpack(f"{self._width}s", self._index[_IDS : self._sums])
+        words = struct.unpack_from(f">{self._count}I", self._index, self._sums + 4 * self._count)
+        return {
+            raw: word if word < 1 << 31 else self._offset(number)
+            for number, ((raw,), word) in enumerate(zip(ids, words, strict=True))
+        }
+
+    def checksum(self) -> bytes:
+        return self._index[-self._width :]
+
     def find(self, oid: str) -> int | None:
         """The object's offset."""
         raw = bytes.fromhex(oid)
@@ -99,6 +121,7 @@ class Pack(PackIndex):
         self._data, self._work = data, work
         self._cache: dict[int, tuple[str, bytes]] = {}
         self._cached = 0
+        self._kinds: dict[int, str] = {}
 
     def read(self, offset: int) -> tuple[str, bytes]:
         deltas: list[tuple[int, bytes]] = []
@@ -106,7 +129,7 @@ class Pack(PackIndex):
         while offset not in self._cache:
             kind, base, data, _ = self._entry(offset)
             if base is None:
-                self._keep(offset, _KINDS[kind], data)
+                self._keep(offset, KINDS[kind], data)
                 break
             deltas.append((offset, data))
             held += len(data)
@@ -145,20 +168,46 @@ class Pack(PackIndex):
         if at != len(self._data) - self._width:
             raise ValueError
 
-    def _entry(self, offset: int) -> tuple[int, int | None, bytes, int]:
-        """Its kind, the offset of its base if it is a delta, its bytes, and where it ends."""
+    def header(self, offset: int) -> Header:
         first, base = self._data[offset], None
         kind, at, size = first >> 4 & 7, offset + 1, 0
         if first & 0x80:
             size, at = _size(self._data, at)
         size = size << 4 | first & 15
-        if kind == _BY_OFFSET:
+        if kind == BY_OFFSET:
             back, at = read_offset(self._data, at)
             base = offset - back
         elif kind == _BY_ID:
             base = self.find(self._data[at : at + self._width].hex()) or 0
             at += self._width
-        if size > LARGEST_OBJECT or (base is not None and base < 12):
+        if base is not None and base < 12:
+            raise ValueError
+        return Header(kind, size, base, at)
+
+    def kind_at(self, offset: int) -> str:
+        """Without unpacking anything."""
+        chain = []
+        while offset not in self._kinds:
+            header = self.header(offset)
+            if header.base is None:
+                self._kinds[offset] = KINDS[header.kind]
+                break
+            chain.append(offset)
+            if len(chain) > _LONGEST_CHAIN:
+                raise ValueError
+            offset = header.base
+        kind = self._kinds[offset]
+        self._kinds.update(dict.fromkeys(chain, kind))
+        return kind
+
+    def stored(self, start: int, end: int | None) -> bytes:
+        """The pack's own bytes; with no `end`, up to its checksum."""
+        return self._data[start : end or -self._width]
+
+    def _entry(self, offset: int) -> tuple[int, int | None, bytes, int]:
+        """Its kind, the offset of its base if it is a delta, its bytes, and where it ends."""
+        kind, size, base, at = self.header(offset)
+        if size > LARGEST_OBJECT:
             raise ValueError
         data, end = inflate(self._data, at, size, self._work)
         if len(data) != size:

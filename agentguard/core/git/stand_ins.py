@@ -1,24 +1,41 @@
 """The view for a sandbox, in which some files stand in for others. No plan ever holds them."""
 
+import hashlib
 import os
+import re
 from collections.abc import Iterator
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
 
 from agentguard.core.files import Change, Entry, Staged, View, parent
 from agentguard.core.git import index
 from agentguard.core.git.disk import Checkout, checkouts, common_folder
-from agentguard.core.git.index import SKIP_WORKTREE
+from agentguard.core.git.index import ASSUME_VALID, SKIP_WORKTREE
 from agentguard.core.git.layout import role_of
 from agentguard.core.git.repository import plan_path
-from agentguard.core.git.secrets.disguise import disguise
-from agentguard.core.git.tracking import TrackedPaths, listing_in_plan, listing_on_disk
+from agentguard.core.git.secrets.disguise import disguise, not_checked_out, survey_of
+from agentguard.core.git.tracking import TrackedPaths, listing_in_plan, listing_on_disk, tracks
 from agentguard.core.git.worktrees import in_git_folder
 from agentguard.core.policy.paths import escape
+from agentguard.core.policy.programs import installed
+from agentguard.core.policy.script import Pipeline, Script, Stage
 
+_ONLY_GIT = re.compile(r"git [^;&|\n`$]*(?:(?:&&|;)\s*git [^;&|\n`$]*)*")
+_SWITCHES = re.compile(r"\b(?:switch|checkout|merge|rebase|reset|pull)\b")
 # By the index that it stands in for: the hidden paths, and the stand-in's content if one is needed.
 _masks: WeakKeyDictionary[TrackedPaths, tuple[frozenset[str], Entry | None]] = WeakKeyDictionary()
-# By workspace: the last staged changes that `prepare` derived.
-_derived: WeakKeyDictionary[object, Staged] = WeakKeyDictionary()
+
+
+class _Derived(NamedTuple):
+    revision: str  # of the plan
+    changes: list[Change]  # the stand-ins
+    staged: Staged  # both together
+
+
+# By workspace: the last that `prepare` made.
+_derived: WeakKeyDictionary[object, _Derived] = WeakKeyDictionary()
 
 
 def prepare(view: View) -> View:
@@ -32,23 +49,47 @@ def prepare(view: View) -> View:
     of_git = disguise(view)
     # Such as a file that git's settings include.
     in_work_tree = [change.path for change in of_git if change.new and not role_of(change)]
+    absent = [*in_work_tree, *not_checked_out(view)]
     changes = [
         *settings.values(),
         *of_git,
-        *_indexes(view, hidden.union(in_work_tree) if in_work_tree else hidden),
+        *_indexes(view, hidden.union(absent) if absent else hidden),
         *_exclusions(view, [*settings, *in_work_tree]),
         *(Change(path, None, None) for path in in_git_folder(workspace)),
     ]
     if not changes:
         return view
-    revision = (
-        f"{view.staged.revision}+{sorted((change.path, change.new, change.mtime_ns) for change in changes)}"
-    )
-    staged = _derived.get(workspace)
-    if staged is None or staged.revision != revision:
-        stand_ins = {change.path: change._replace(old=workspace.entry(change.path)) for change in changes}
-        staged = _derived[workspace] = Staged(view.staged | stand_ins, revision, frozenset(settings))
-    return View(workspace, staged)
+    last = _derived.get(workspace)
+    if last is None or (last.revision, last.changes) != (view.staged.revision, changes):
+        facts = sorted((change.path, change.new, change.mtime_ns) for change in changes)
+        revision = f"{view.staged.revision}+{hashlib.sha256(ascii(facts).encode()).hexdigest()}"
+        stand_ins = {change.path: change for change in changes}
+        staged = Staged(view.staged | stand_ins, revision, frozenset(settings))
+        last = _derived[workspace] = _Derived(revision=view.staged.revision, changes=changes, staged=staged)
+    return View(workspace, last.staged)
+
+
+def is_masked(view: View, path: str, is_dir: bool) -> bool:
+    """Whether `prepare` marks an index's entry for this path of the workspace."""
+    return view.workspace.is_hidden(path, is_dir) or path in survey_of(view.workspace).rewritten(view)
+
+
+def making_way(script: Script, view: View) -> Script:
+    """For a script that is only git's, and may switch versions: the copies of tracked files go first.
+
+    Git would take such a copy for an edit, and refuse to replace it.
+    """
+    if (
+        script.read_only
+        or script.unsandboxed
+        or not (_ONLY_GIT.fullmatch(script.text) and _SWITCHES.search(script.text))
+    ):
+        return script
+    copies = [f"./{path}" for path in view.workspace.stand_ins() if tracks(view, path, False)]
+    if not copies:
+        return script
+    removal = Stage(("rm", "-f", *copies), installed("rm", view.workspace.path), "")
+    return replace(script, pipelines=(Pipeline((removal,)), *script.pipelines))
 
 
 def _file(view: View, path: str, content: bytes, mode: int, mtime_ns: int) -> Change:
@@ -103,14 +144,17 @@ def _masked(
     """The index with the absent paths skipped. None if it lists none."""
     absolute = [os.path.join(view.workspace.path, path) for path in hidden]
     names = [checkout.name_of(path) for path in absolute if path.startswith(f"{checkout.tree}/")]
-    positions = [at for name in names for at in (*listing.at(name), *listing.beneath(name))]
+    found = (at for name in names for at in (*listing.at(name), *listing.beneath(name)))
+    # A sparse checkout clears the first mark, and writes out a stub.
+    positions = dict.fromkeys(found, SKIP_WORKTREE | ASSUME_VALID)
     if view.workspace.path.startswith(f"{checkout.tree}/"):
         inside = listing.beneath(checkout.name_of(view.workspace.path))
-        positions += [*range(inside.start), *range(inside.stop, len(listing.index.items))]
+        outside = (*range(inside.start), *range(inside.stop, len(listing.index.items)))
+        positions |= dict.fromkeys(outside, SKIP_WORKTREE)
     if not positions:
         return None
     items = [index.doubted(item, written_ns) for item in listing.index.items]
-    for at in positions:
-        items[at] = items[at]._replace(flags=items[at].flags | SKIP_WORKTREE)
+    for at, marks in positions.items():
+        items[at] = items[at]._replace(flags=items[at].flags | marks)
     data = index.serialise(listing.index._replace(items=items))
     return Entry("file", 0, view.blobs.put(data), len(data))

@@ -60,7 +60,7 @@ def collect_if_alone(state: str) -> bool:
 def collect(state: str) -> int:
     """The caller is `alone_with_blobs`. Returns the bytes freed."""
     found, folder = uses(state), f"{state}/blobs"
-    names = set(os.listdir(folder)) - found.plans - found.records
+    names = set(os.listdir(folder)) - found.plans - found.records - git.disguising_content(state)
     statuses = {name: os.lstat(f"{folder}/{name}") for name in names}
     sizes = {name: status.st_blocks * 512 for name, status in statuses.items()}
     going, room = names - found.steps, MOST_FOR_STEPS

@@ -51,13 +51,14 @@ class Review(Struct, frozen=True):
         )
 
 
-def review_of(workspace: Workspace, plan: PlanStore) -> Review:
+def review_of(workspace: Workspace, plan: PlanStore, *, for_agent: bool = False) -> Review:
     version = plan.version()
     view = View(workspace, version.staged)
     files = files_among(version.staged.values())
     conflicts = sorted(find_conflicts(workspace, version, version.staged))
     summary, reasons = version.notes.summary or "", plan.exposure.taints()
-    meaning = git.describe(view, sorted(version.staged.values()), diff_bytes)
+    diff = git.for_agent(view, diff_bytes) if for_agent else diff_bytes
+    meaning = git.describe(view, sorted(version.staged.values()), diff)
     review = Review(plan.name, version.digest, view, files, version.actions, conflicts, summary, reasons)
     remarks = [
         f"a command connected to port {port} of this machine; what it did there cannot be undone"

@@ -23,7 +23,7 @@ from agentguard.core.backend import (
     Snapshot,
     Terminal,
 )
-from agentguard.core.files import View
+from agentguard.core.files import Change, View
 from agentguard.core.plan.caches import Kind
 from agentguard.core.plan.jobs import open_loopback
 from agentguard.core.plan.operations import LONGEST_COMMAND, Operation, Ran
@@ -85,7 +85,9 @@ class Run:
         self.version, self._edits = self._plan.version(), self._plan.past().edits
         if kind == "network":
             self._plan.caches.basis.add(self.version.staged.values())
+        self._disguise: list[Change] | None = None  # at the last `renew_disguise`
         self.given = Given(self._view())
+        script = git.making_way(script, self._view())
         self.script = git.refreshing(script, self._view(), may_do_anything=is_client)
         self._first = self.version
         self._reaching_in = threading.RLock()
@@ -170,6 +172,14 @@ class Run:
             clashes = self.given.check_out(disk, View(self._session.workspace, version.staged))
             self.version = version
             return clashes
+
+    def renew_disguise(self) -> None:
+        """For a client: what the person has stashed or repacked meanwhile can hold hidden files."""
+        with self._reaching_in:
+            disguise = git.disguise(View(self._session.workspace))
+            if disguise != self._disguise:
+                self.check_out(self.version)
+                self._disguise = disguise
 
     def advance(self) -> None:
         """The plan has taken this run's changes, so the run is on the version that the plan is now."""

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from msgspec.structs import replace
 
@@ -61,8 +61,14 @@ def wrap(session: Session, program: Program, console: Console) -> Outcome:
         def newly_hidden() -> frozenset[str]:
             return session.workspace.hidden() - hidden
 
+        def keep_hidden() -> frozenset[str]:
+            late = newly_hidden()
+            with suppress(GuardError):  # the client has just ended
+                run.renew_disguise()
+            return late
+
         try:
-            outcome = run.to_end(_ties(run.policy, program, console, turns, traffic, newly_hidden))
+            outcome = run.to_end(_ties(run.policy, program, console, turns, traffic, keep_hidden))
             turns.context.facts |= ending_facts(dataclasses.replace(outcome, processes=None))
         except GuardError as error:
             turns.failure = error

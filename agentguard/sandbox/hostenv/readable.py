@@ -4,20 +4,20 @@ import os
 from contextlib import suppress
 
 from agentguard.base.storage import is_within
+from agentguard.core import git
 from agentguard.core.files import Workspace, parents
 from agentguard.sandbox.hostenv.provisions import Provisions
 
 
 def granting(workspace: Workspace, provisions: Provisions) -> Provisions:
     """The same, with the readable folders, and with what is hidden in them among the secrets."""
-    folders = workspace.readable()
-    if not folders:
+    folders, secret = workspace.readable(), git.revealing_stores(workspace)
+    if not (folders or secret):
         return provisions
     own = [root.path for root in workspace.roots]  # the plan's view goes in their place
-    secret: list[str] = []
     watched: list[str] = []
     for folder in folders:
-        hidden = sorted(folder.hidden())
+        hidden = sorted(folder.hidden().union(git.revealing(folder)))
         # A link shows nothing but its target, which is judged by its own name.
         secret += [path for path in map(folder.name, hidden) if path not in own and not os.path.islink(path)]
         watched += map(folder.name, sorted({""}.union(*map(parents, hidden))))

@@ -13,7 +13,8 @@ import stat
 from . import linux, mounts
 from .wire import Message, Socket, hand_over, receive, send
 
-# By path from the project's top: ("folder", ""), ("link", its target) or ("bound", its inode's number).
+# By path from a top: ("folder", ""), ("link", its target), ("bound", its inode's number), or ("stored", the
+# path in the state folder of what stands in for it).
 Layout = dict[str, tuple[str, str]]
 _GONE_OR_CLOSED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES)
 
@@ -21,21 +22,22 @@ _GONE_OR_CLOSED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES)
 def serve(host: Socket, spec: Message, _calls: bytes) -> None:
     linux.call("unshare", linux.NEW_USER | linux.NEW_MOUNTS, about="of user and mount namespaces")
     linux.become(spec["uid"], spec["gid"])
-    for folder in spec["closed"]:  # first, so that what is bound later has it closed too
-        mounts.cover(folder)
+    state = os.open(spec["state"], os.O_PATH)
+    mounts.cover(spec["state"])  # first, so that what is bound later has it closed too
     for folder in spec["read_only"]:
         mounts.bind(folder, folder)
-    tree = _Tree(spec["top"])
+    trees = {top: _Tree(top, state) for top in spec["tops"]}
     hand_over(host, {name: os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in ("user", "mnt")})
     with contextlib.suppress(EOFError):
         while True:
-            tree.show(receive(host)[0]["layout"])
+            for top, layout in receive(host)[0]["layouts"].items():
+                trees[top].show(layout)
             send(host, {})
 
 
 class _Tree:
-    def __init__(self, top: str) -> None:
-        self._top = top
+    def __init__(self, top: str, state: int) -> None:
+        self._top, self._state = top, state
         self._shown: Layout = {}
         # Three mounts lie on each other. A path leads to the last, and only we hold the other two.
         self._real = os.open(top, os.O_PATH)
@@ -61,11 +63,12 @@ class _Tree:
             os.mkdir(path, 0o755, dir_fd=self._writable)
         elif kind == "link":
             os.symlink(detail, path, dir_fd=self._writable)
+        elif kind == "stored":
+            self._bind(path, mounts.open_without_links(self._state, detail))
         else:
-            self._bind(path)
+            self._bind(path, mounts.open_without_links(self._real, path))
 
-    def _bind(self, path: str) -> None:
-        source = mounts.open_without_links(self._real, path)
+    def _bind(self, path: str, source: int) -> None:
         try:
             # With no rights, so that until the mount is there nobody takes it for an empty file or folder.
             if stat.S_ISDIR(os.fstat(source).st_mode):
@@ -82,7 +85,7 @@ class _Tree:
 
     def _remove(self, path: str) -> None:
         kind, _ = self._shown.pop(path)
-        if kind == "bound":
+        if kind in ("bound", "stored"):
             mounts.detach(f"{self._top}/{path}")
         self._delete(path)
 

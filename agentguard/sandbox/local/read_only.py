@@ -7,9 +7,10 @@ until `refresh` has judged it. Every other folder is the real one, bound whole.
 import _socket
 import contextlib
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from agentguard.base.state_home import state_home
+from agentguard.base.storage import is_within
 from agentguard.core.files import parents
 from agentguard.errors import Failed
 from agentguard.sandbox.launcher import linux
@@ -21,7 +22,10 @@ _ANSWER_SECONDS = 60.0
 
 
 class ReadOnlyProject:
-    """`hidden` and `left_out` give absolute paths. Raises `Failed` where the machine cannot give this."""
+    """Paths are absolute. Raises `Failed` where the machine cannot give this.
+
+    `disguise` gives, for each of git's files that holds a secret, the stored file in its place or None.
+    """
 
     def __init__(
         self,
@@ -30,11 +34,16 @@ class ReadOnlyProject:
         git_folders: Sequence[str],
         hidden: Callable[[], Collection[str]],
         left_out: Collection[str],
+        disguise: Callable[[], Mapping[str, str | None]],
     ) -> None:
-        self._top, self._workspace, self._hidden_now = top, workspace, hidden
+        self._workspace, self._hidden_now, self._disguise_now = workspace, hidden, disguise
+        self._tops: list[str] = [top]
+        for folder in sorted(git_folders):
+            if not any(is_within(folder, it) or is_within(it, folder) for it in self._tops):
+                self._tops.append(folder)
         self._left_out = set(left_out)  # it only grows: a save can take a hidden file away for a moment
         self._way = {workspace, *parents(workspace)}
-        self._layout: Layout = {}
+        self._layouts: dict[str, Layout] = {}
         self._open = contextlib.ExitStack()
         try:
             self._start(git_folders)
@@ -56,9 +65,9 @@ class ReadOnlyProject:
             "file_bytes": 0,
             "uid": os.geteuid(),
             "gid": os.getegid(),
-            "top": self._top,
+            "tops": self._tops,
             "read_only": list(git_folders),
-            "closed": [state_home()],
+            "state": state_home(),
         }
         with contextlib.closing(theirs), contextlib.suppress(OSError):  # then there is no answer either
             send(control, spec, theirs.fileno())
@@ -89,12 +98,12 @@ class ReadOnlyProject:
     def refresh(self) -> None:
         """Follow what has changed in the project."""
         self._note_hidden()
-        layout = self._list()
+        layouts = self._list()
         while self._note_hidden():  # one came meanwhile, and may have been listed
-            layout = self._list()
-        if layout != self._layout:
-            self._answer({"layout": layout})
-            self._layout = layout
+            layouts = self._list()
+        if layouts != self._layouts:
+            self._answer({"layouts": layouts})
+            self._layouts = layouts
 
     def _note_hidden(self) -> bool:
         """Whether any is new."""
@@ -102,16 +111,24 @@ class ReadOnlyProject:
         self._left_out.update(self._hidden_now())
         return len(self._left_out) > before
 
-    def _list(self) -> Layout:
-        rebuilt = self._way.union(*map(parents, self._left_out))
-        layout: Layout = {}
-        waiting = [self._top]
+    def _list(self) -> dict[str, Layout]:
+        disguise = self._disguise_now()
+        rebuilt = self._way.union(*map(parents, {*self._left_out, *disguise}))
+        return {top: self._layout_of(top, rebuilt, disguise) for top in self._tops}
+
+    def _layout_of(self, top: str, rebuilt: set[str], disguise: Mapping[str, str | None]) -> Layout:
+        layout: Layout = {
+            path[len(top) + 1 :]: ("stored", os.path.relpath(stored, state_home()))
+            for path, stored in disguise.items()
+            if stored and is_within(path, top)
+        }
+        waiting = [top]
         while waiting:
             folder = waiting.pop()
             for entry in _entries(folder):
-                if self._is_left_out(entry.path, folder):
+                if entry.path in disguise or self._is_left_out(entry.path, folder):
                     continue
-                name = entry.path[len(self._top) + 1 :]
+                name = entry.path[len(top) + 1 :]
                 if entry.path in rebuilt and entry.is_dir(follow_symlinks=False):
                     layout[name] = ("folder", "")
                     waiting.append(entry.path)

@@ -192,7 +192,7 @@ def test_a_failure_over_a_stand_in_says_what_it_is(ws, dev):
     git(ws, "branch", "other")
     populate(ws, {".npmrc": REGISTRY + TOKEN})
     git(ws, "commit", "-qam", "more")
-    assert "hint: .npmrc is hidden" in run(dev(), "git switch other").output
+    assert "hint: .npmrc is hidden" in run(dev(), "git switch other && ls").output
 
 
 def test_tracked_files_with_no_new_secret_stay_in_view(ws, guard):

@@ -71,7 +71,7 @@ def test_upstreams_follow_their_branches(tracking, ws, command, expected, says):
 
 
 def test_a_push_sets_the_upstream(ws, make_guard):
-    repository(ws, FILES)
+    repository(ws, {"a.txt": "one\n"})
     git(ws, "remote", "add", "origin", "/tmp/origin.git")  # in the sandbox's own /tmp
     agent = Agent(make_guard(POLICY))
     agent.script("git init -q --bare /tmp/origin.git; git push -qu origin main")

@@ -102,8 +102,8 @@ def test_a_repository_on_disk_is_not_removed(agent, ws, script):
     assert (ws / "beside").exists()
 
 
-@pytest.mark.parametrize("path", [".env", "LICENSE"])
-def test_a_switch_that_would_change_a_guarded_file_is_not_half_made(agent, ws, path):
+def test_a_switch_that_would_change_a_protected_file_is_not_half_made(agent, ws):
+    path = "LICENSE"
     git(ws, "switch", "-qc", "topic")
     populate(ws, {path: "other\n", "a.txt": "other\n"})
     git(ws, "commit", "-qam", "x")

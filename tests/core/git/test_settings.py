@@ -313,7 +313,8 @@ def test_a_warm_command_reads_no_settings_until_one_changes(home, ws, start, mon
     project(ws)
     configure(home / ".gitconfig", "[include]\npath = .job")
     agent = start()
-    agent.run("git config user.email")
+    for _ in range(6):  # until the repository's folders are watched
+        agent.run("git config user.email")
     with monkeypatch.context() as patch:
         patch.setattr("agentguard.core.git.settings_for", None)
         assert agent.run("git config user.email").data["stdout"] == "job@example.org\n"

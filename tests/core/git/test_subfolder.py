@@ -125,16 +125,13 @@ SECRETS = {
 
 @pytest.mark.sweep(2)
 @pytest.mark.parametrize("secret", SECRETS)
-def test_a_repository_with_a_secret_is_opened_only_by_the_policy(top, make_guard, secret):
+def test_a_secret_elsewhere_in_the_repository_is_withheld(agent, top, secret):
     SECRETS[secret](top)
-    look = {"command": ["sh", "-c", "{ git log -p; git config -l; } | tr a-z A-Z"]}
-    closed = make_guard(POLICY).call("run_command", look)
-    assert "NOT-FOR-THIS-PACKAGE" not in closed.output.upper()
-    assert 'readable = ["../.."]' in closed.output
-
-    opened = Agent(make_guard(POLICY.replace("[paths]", '[paths]\nreadable = ["../.."]')))
-    opened.script("echo two > a.txt; git commit -qam two")
-    opened.approve()
+    assert "not-for-this-package" in git(top, "log", "-p") + git(top, "config", "-l")
+    seen = agent.script("{ git log -p; git config -l; } | tr a-z A-Z").output
+    assert "START" in seen and "NOT-FOR-THIS-PACKAGE" not in seen
+    agent.script("echo two > a.txt; git commit -qam two")
+    agent.approve()
     assert git(top, "status", "--short") == "" and git(top, "log", "-1", "--format=%s") == "two\n"
 
 

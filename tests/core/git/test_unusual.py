@@ -197,7 +197,8 @@ def test_a_worktree_inside_a_bare_repository_sees_nothing_else_in_it(origin, ws,
 
 
 def test_a_new_worktrees_commits_and_files_are_kept(agent, ws):
-    agent.script(f"git worktree add -q -b topic second; cd second; {COMMIT}; echo draft > b.txt")
+    commit = "echo new > a.txt; git commit -qm new a.txt"  # not -a: there, .env is a stub
+    agent.script(f"git worktree add -q -b topic second; cd second; {commit}; echo draft > b.txt")
     agent.approve()
     assert git(ws, "show", "topic:a.txt") == "new\n" and (ws / "second/b.txt").exists()
     assert git(ws, "worktree", "list").count("\n") == 1

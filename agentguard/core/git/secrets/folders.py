@@ -1,5 +1,6 @@
 """Find the git folders that a plan can reach, and notice when what was read of them has changed."""
 
+import os
 import time
 from contextlib import suppress
 
@@ -16,17 +17,20 @@ class Watch:
         self.workspace = workspace
         self._moment = workspace.drift.look(None).moment
         self._folders: set[str] = set()
+        self._sees_all = True
 
     def is_quiet(self) -> bool:
         look = self.workspace.drift.look(self._moment)
-        if look.changed is None or not look.changed.isdisjoint(self._folders):
+        if not self._sees_all or look.changed is None or not look.changed.isdisjoint(self._folders):
             return False
         self._moment = look.moment
         return True
 
-    def add(self, folder: str) -> None:
-        """Before it is read, and after its parent."""
-        if folder not in self._folders:
+    def add(self, folder: str | None) -> None:
+        """Before it is read, and after its parent. None is for one that no plan reaches, and no watch."""
+        if folder is None:
+            self._sees_all = False
+        elif folder not in self._folders:
             self._folders.add(folder)
             outside = self.workspace.git_root
             self.workspace.drift.watch(folder, is_top=outside is not None and folder == outside.path)
@@ -46,14 +50,23 @@ class Watch:
                 (waiting if kind == "dir" else files).append(join(folder, name))
         return files
 
-    def stamp(self, path: str) -> str:
-        """Differs once the file does, or the folder's names do."""
-        with suppress(OSError):
-            root, inner = self.workspace.split(path)
-            status, now = root.lstat(inner), time.time_ns()
-            is_settled = now - status.st_ctime_ns > SETTLED_NS
-            return f"{status.st_ino}:{status.st_ctime_ns}" if is_settled else f"unsettled at {now}"
-        return ""
+    def folders_under(self, top: str) -> list[str]:
+        """Itself too."""
+        folders = [top]
+        for folder in folders:  # it grows
+            folders += sorted(
+                join(folder, name) for name, kind in self.names(folder).items() if kind == "dir"
+            )
+        return folders
+
+
+def stamp(absolute: str) -> str:
+    """Differs once the file does, or the folder's names do."""
+    with suppress(OSError):
+        status, now = os.lstat(absolute), time.time_ns()
+        is_settled = now - status.st_ctime_ns > SETTLED_NS
+        return f"{status.st_ino}:{status.st_ctime_ns}" if is_settled else f"unsettled at {now}"
+    return "missing"
 
 
 def git_folders(watch: Watch) -> list[str]:

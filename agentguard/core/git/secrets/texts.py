@@ -11,10 +11,15 @@ from agentguard.core.git import disk
 from agentguard.core.git.repository import plan_path
 from agentguard.core.git.secrets.credentials import record_without_credentials, settings_without_credentials
 from agentguard.core.git.secrets.folders import Watch
+from agentguard.core.git.secrets.history import History
+from agentguard.core.git.secrets.names import SHORTEST_SECRET
+from agentguard.core.git.secrets.stores import Stores
 from agentguard.core.git.settings import included
 
 TextKind = Literal["settings", "record", "excerpt"]  # an excerpt can quote the work tree's files
 
+_MOST_BYTES = 64 << 20
+_BINARY = b"\nGIT binary patch\n"
 _FOLDERS = ("logs", "remotes", "branches", "rr-cache", "rebase-merge", "rebase-apply", "lost-found")
 _KINDS = re.compile(
     r"(?P<settings>config[^/]*)"
@@ -71,3 +76,27 @@ def without_credentials(view: View, path: str, kind: TextKind) -> bytes | None:
         if (rest := rewrite(content)) != content:
             return rest
     return None
+
+
+def quoting(history: History, excerpts: list[str]) -> list[str]:
+    """Those that share a line with a withheld blob. They do not say which file they come from."""
+    on_disk, quotes = history.on_disk, {}
+    recovered = [path for path in excerpts if "/lost-found/other/" in path]  # blobs that nothing names
+    for path in set(excerpts).difference(recovered) if history.withheld else ():
+        content = disk.bytes_of(os.path.join(on_disk.workspace.path, path), _MOST_BYTES)
+        if "/rr-cache/" in path or b"\n@@" in content or _BINARY in content:
+            quotes[path] = content
+    stores, secret = Stores(on_disk.stores, on_disk.repository.algorithm), set[bytes]()
+    for oid in history.withheld if quotes else ():
+        secret |= _lines(stores.read(bytes.fromhex(oid)) or b"")
+    return recovered + sorted(
+        path
+        for path, content in quotes.items()
+        if _BINARY in content or not secret.isdisjoint(_lines(content))
+    )
+
+
+def _lines(content: bytes) -> set[bytes]:
+    """Without a diff's signs, and without those too short to tell anything."""
+    lines = (line.lstrip(b"+- \t").rstrip() for line in content.splitlines())
+    return {line for line in lines if len(line) >= SHORTEST_SECRET}

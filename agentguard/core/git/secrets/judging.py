@@ -1,0 +1,252 @@
+"""Which of a repository's blobs are kept from the agent: the rules of `Hiding`, for files of the past."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+
+from agentguard.core.files import View, join, parents
+from agentguard.core.files.credentials import gained_a_secret, holds
+from agentguard.core.git import disk, lfs
+from agentguard.core.git.disk import Checkout
+from agentguard.core.git.index import BadData, Item
+from agentguard.core.git.objects import Objects
+from agentguard.core.git.packs import object_id
+from agentguard.core.git.repository import Refs
+from agentguard.core.git.secrets.names import SHORTEST_SECRET, Names, Suspicion
+from agentguard.core.git.secrets.on_disk import OnDisk
+from agentguard.core.git.secrets.rebuilding import rebuilt
+from agentguard.core.git.secrets.record import Record, Seen, Suspect, Verdict
+from agentguard.core.git.secrets.scan import Findings, Scan
+from agentguard.core.git.secrets.stores import FAN_OUT, UNREADABLE, Stores
+from agentguard.core.git.tracking import listing_on_disk
+
+_MOST_BYTES = 4 << 20  # of a hidden file on disk that is looked for under other names
+_FEW_COMMITS = 200
+_BRANCHES = ("refs/heads/", "refs/remotes/")
+_ALWAYS = {"hidden", "registry"}  # hidden also when git has it
+
+
+def judged(on_disk: OnDisk, record: Record, stamps: dict[str, str], basis: str) -> Verdict:
+    """`record` is brought up to `stamps`."""
+    try:
+        return _Judging(on_disk, record).verdict(stamps, basis)
+    finally:
+        on_disk.workspace.activity = ""
+
+
+class _Judging:
+    def __init__(self, on_disk: OnDisk, record: Record) -> None:
+        self._on_disk, self._record = on_disk, record
+        self._workspace, self._repository = on_disk.workspace, on_disk.repository
+        self._stores = Stores(on_disk.stores, on_disk.repository.algorithm)
+        self._names = Names(on_disk.workspace, on_disk.repository)
+        self._gained: dict[str, bool] = {}
+        self._versions: dict[str, set[str]] = {}
+
+    def verdict(self, stamps: dict[str, str], basis: str) -> Verdict:
+        record = self._record
+        self._tell(0)
+        self._scan(stamps)
+        self._read_suspects()
+        self._match_hidden_files()
+        record.unnamed = {oid: it for oid, it in record.unnamed.items() if self._has(oid)}
+        withheld = self._withheld()
+        record.gained = self._gained
+        absent = record.unnamed.keys() - record.known - record.suspects.keys()
+        large = {record.suspects[oid].lfs for oid in withheld} | {record.unnamed[oid] for oid in absent}
+        verdict = Verdict(basis=basis, withheld=sorted(withheld), absent=sorted(absent))
+        return rebuilt(self._on_disk, self._stores, record, verdict, large - {""})
+
+    def _tell(self, share: float) -> None:
+        self._workspace.activity = f"looking for hidden files in git's history, {share:.0%}"
+
+    def _has(self, oid: str) -> bool:
+        return self._stores.has(bytes.fromhex(oid))
+
+    def _scan(self, stamps: dict[str, str]) -> None:
+        record = self._record
+        if record.stamps == stamps and not record.unnamed:
+            return
+        seen = Seen(f"{self._on_disk.file}.seen", record, self._stores.width)
+        if not seen.is_sound:
+            record.stamps, record.seen_size, record.seen_sum = {}, 0, 0
+            seen = Seen(f"{self._on_disk.file}.seen", record, self._stores.width)
+        changed = [part for part, stamp in stamps.items() if record.stamps.get(part) != stamp]
+        kinds = self._new_objects(changed, seen)
+        commits = [oid for oid, kind in kinds.items() if kind == "commit"]
+        if len(record.incomplete) <= _FEW_COMMITS or any(part.endswith(".idx") for part in changed):
+            commits += map(bytes.fromhex, record.incomplete)
+            record.incomplete = set()
+        scan = Scan(self._stores, self._names)
+        scan.commits(commits, self._tell)
+        scan.stray_trees(oid for oid, kind in kinds.items() if kind == "tree")
+        blobs = (oid for oid, kind in kinds.items() if kind == "blob")
+        unnamed = {*blobs, *map(bytes.fromhex, record.unnamed)} - scan.found.named
+        for item in self._entries(self._on_disk.git_folders, set(unnamed)):
+            scan.note_file(item.path, item.oid)
+            unnamed.discard(item.oid)
+        self._take(scan.found, unnamed)
+        seen.add(kinds.keys() | seen.lacking(scan.found.named))
+        record.stamps = stamps
+        for part in changed:  # such as an index whose pack is still on its way
+            if part.endswith(".idx") and part.removesuffix(".idx") not in self._stores.packs:
+                record.stamps = record.stamps | {part: ""}
+
+    def _new_objects(self, parts: list[str], seen: Seen) -> dict[bytes, str]:
+        """With their kinds. A pack's come in its own order, in which they are quickest to read."""
+        stores, kinds = self._stores, {}
+        packs = [stores.packs[stem] for it in parts if (stem := it.removesuffix(".idx")) in stores.packs]
+        loose = [
+            oid for it in parts if FAN_OUT.fullmatch(os.path.basename(it)) for oid in stores.loose_in(it)
+        ]
+        new = seen.lacking([*loose, *(oid for pack in packs for oid in stores.offsets(pack))])
+        for pack in packs:
+            offsets = stores.offsets(pack)
+            for oid in sorted(new.intersection(offsets), key=offsets.__getitem__):
+                try:
+                    kinds[oid] = pack.kind_at(offsets[oid])
+                except UNREADABLE:
+                    kinds.setdefault(oid, "blob")
+        return kinds | {oid: stores.loose_kind(oid) for oid in new.intersection(loose)}
+
+    def _take(self, found: Findings, unnamed: set[bytes]) -> None:
+        record = self._record
+        for oid, names in found.suspects.items():
+            record.unread[oid.hex()] = sorted({*record.unread.get(oid.hex(), ()), *map(os.fsdecode, names)})
+        record.templates.update(oid.hex() for oid in found.templates)
+        record.removed.update(map(os.fsdecode, found.removed))
+        record.incomplete.update(oid.hex() for oid in found.incomplete)
+        record.unnamed = {oid.hex(): self._pointed_to(oid) for oid in unnamed}
+
+    def _pointed_to(self, oid: bytes) -> str:
+        if oid.hex() in self._record.unnamed:
+            return self._record.unnamed[oid.hex()]
+        return lfs.pointed_to(self._stores.read(oid) or b"") if self._has_lfs else ""
+
+    @cached_property
+    def _has_lfs(self) -> bool:
+        return os.path.isdir(f"{self._on_disk.common}/lfs/objects")
+
+    def _entries(self, git_folders: Iterable[str], ids: set[bytes]) -> Iterator[Item]:
+        """Those in these folders' indexes that name one of these blobs."""
+        for folder in git_folders if ids else ():
+            yield from (item for item in self._index_of(folder) if item.oid in ids)
+
+    def _index_of(self, git_folder: str) -> list[Item]:
+        listing = listing_on_disk(Checkout("", os.path.join(self._workspace.path, git_folder)))
+        return listing.index.items if listing else []
+
+    def _read_suspects(self) -> None:
+        record = self._record
+        for oid in list(filter(self._has, record.unread)):
+            names, stored = record.unread.pop(oid), self._stores.read(bytes.fromhex(oid))
+            content, large = self._content(stored) if stored is not None else (None, "")
+            if content is not None:  # or it is too large to read, and could hold anything
+                names = [name for name in names if _holds(self._suspicion(name), content)]
+            if names:
+                suspect = self._suspect(oid, content or b"", large)
+                suspect.names = sorted({*suspect.names, *names})
+
+    def _content(self, stored: bytes) -> tuple[bytes, str]:
+        """What a blob stands for, and its name in the LFS store if it is a pointer."""
+        large = lfs.pointed_to(stored)
+        pointed = large and disk.bytes_of(f"{self._on_disk.common}/{lfs.name_of(large)}", _MOST_BYTES)
+        return pointed or stored, large
+
+    def _suspect(self, oid: str, content: bytes, large: str) -> Suspect:
+        new = Suspect(names=[], sha256=hashlib.sha256(content).hexdigest(), lfs=large)
+        return self._record.suspects.setdefault(oid, new)
+
+    def _suspicion(self, name: str) -> Suspicion | None:
+        return self._names.suspicion(os.fsencode(name))
+
+    def _match_hidden_files(self) -> None:
+        """One may have been committed under another name, and renamed by hand."""
+        for path in self._on_disk.hidden_files:
+            content = disk.bytes_of(f"{self._workspace.path}/{path}", _MOST_BYTES)
+            if len(content) == _MOST_BYTES or not _holds("hidden", content):
+                continue
+            pointer = lfs.pointer(hashlib.sha256(content).hexdigest(), len(content))
+            for form in {content, content.replace(b"\r\n", b"\n"), pointer}:
+                oid = object_id(self._repository.algorithm, "blob", form)
+                if oid not in self._record.templates and self._has(oid):
+                    self._suspect(oid, content, lfs.pointed_to(form)).is_on_disk = True
+
+    def _withheld(self) -> set[str]:
+        record, written = self._record, set(self._workspace.hiding.credentials.written())
+        present = {bytes.fromhex(oid) for oid in record.suspects.keys() - record.known if self._has(oid)}
+        own = [self._repository.folder] if self._repository.tree is not None else []
+        for item in self._entries(own, set(present)):
+            if self._names.suspicion(item.path) not in _ALWAYS:  # it is a file that the agent can read
+                present.discard(item.oid)
+        suspects = {oid.hex(): record.suspects[oid.hex()] for oid in present}
+        return {oid for oid, it in suspects.items() if self._is_withheld(oid, it, written)}
+
+    def _is_withheld(self, oid: str, suspect: Suspect, written: set[str]) -> bool:
+        kinds = set(map(self._suspicion, suspect.names))
+        if suspect.is_on_disk or "hidden" in kinds:
+            return True
+        if suspect.sha256 in written:
+            return False
+        return "registry" in kinds or not any(self._is_fixture(oid, name) for name in suspect.names)
+
+    def _is_fixture(self, oid: str, name: str) -> bool:
+        """It has no secret that the tracked version lacks, or it is what another branch tracks."""
+        tracked = self._tracked.get(os.fsencode(name))
+        if tracked and not self._gained_a_secret(tracked.hex(), oid):
+            return True
+        is_removed = not tracked and not self._record.removed.isdisjoint([name, *parents(name)])
+        return not is_removed and oid in self._at_tips(name)
+
+    @cached_property
+    def _tracked(self) -> dict[bytes, bytes]:
+        return {item.path: item.oid for item in self._index_of(self._repository.folder)}
+
+    def _gained_a_secret(self, tracked: str, oid: str) -> bool:
+        key = f"{oid} {tracked}"
+        if key in self._record.gained:
+            self._gained[key] = self._record.gained[key]
+        else:
+            ours, theirs = (self._stores.read(bytes.fromhex(it)) for it in (oid, tracked))
+            is_unknown = ours is None or theirs is None
+            self._gained[key] = is_unknown or gained_a_secret(
+                self._content(theirs or b"")[0], self._content(ours or b"")[0]
+            )
+        return self._gained[key]
+
+    def _at_tips(self, name: str) -> set[str]:
+        """The blobs that the branches, local or remote, have under this name."""
+        if name not in self._versions:
+            self._versions[name] = set()
+            for tree in self._tips:
+                with suppress(BadData, OSError):
+                    if leaf := self._objects.leaf(tree, name):
+                        self._versions[name].add(leaf.oid)
+        return self._versions[name]
+
+    @cached_property
+    def _objects(self) -> Objects:
+        return Objects(View(self._workspace), self._repository)
+
+    @cached_property
+    def _tips(self) -> set[str | None]:
+        """Their trees."""
+        common, trees = join(self._repository.common, ""), set[str | None]()
+        with suppress(BadData, OSError):
+            refs = Refs(View(self._workspace), self._repository)
+            names = {"HEAD", *(name for name in refs.listed if name.startswith(_BRANCHES))}
+            for space in _BRANCHES:
+                files = self._on_disk.watch.files_under(common + space.rstrip("/"))
+                names.update(path.removeprefix(common) for path in files)
+            for name in names:
+                with suppress(BadData):
+                    trees.add(self._objects.tree_of(refs.resolve(name)))
+        return trees
+
+
+def _holds(suspicion: Suspicion | None, content: bytes) -> bool:
+    if suspicion is None or suspicion == "template" or len(content.strip()) < SHORTEST_SECRET:
+        return False
+    return suspicion == "hidden" or holds(suspicion, content)

@@ -1,0 +1,139 @@
+"""The files that make an object store, as commands see it, lack the blobs that are kept from them."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from agentguard.core.files import Entry, join
+from agentguard.core.git import lfs
+from agentguard.core.git.index import BadData
+from agentguard.core.git.packs import DAMAGE
+from agentguard.core.git.repository import plan_path
+from agentguard.core.git.secrets import repack
+from agentguard.core.git.secrets.on_disk import OnDisk
+from agentguard.core.git.secrets.record import Record, Verdict
+from agentguard.core.git.secrets.stores import FAN_OUT, Stores, names_in
+
+# No plan can hold a pack of such a name, and `git gc` leaves one that is marked to be kept as it is.
+_STUBS, _BORROWED = "pack-withheld", "pack-borrowed"
+_OF_A_PACK = (".rev", ".bitmap", ".mtimes")  # these count its objects
+_OF_ALL_PACKS = "multi-pack-index"
+_TEMPORARY = re.compile(r"tmp_.*|\.tmp-.*|incoming-.*", re.DOTALL)  # of a git that is running, or was killed
+
+Files = dict[str, Entry | None]
+
+
+def rebuilt(on_disk: OnDisk, stores: Stores, record: Record, verdict: Verdict, large: set[str]) -> Verdict:
+    """`verdict` with its files. `large` are the LFS objects that go too."""
+    rebuilding = _Rebuilding(on_disk, stores, record, verdict)
+    closed = rebuilding.borrowed_stores()
+    files = rebuilding.own_store() | (
+        rebuilding.copies() if closed and on_disk.workspace.takes_stand_ins else {}
+    )
+    for path in (join(on_disk.repository.common, lfs.name_of(digest)) for digest in large):
+        if on_disk.workspace.stat(path):
+            files[path] = None
+    record.packs = rebuilding.packs
+    return replace(verdict, files=files, closed=closed)
+
+
+class _Rebuilding:
+    def __init__(self, on_disk: OnDisk, stores: Stores, record: Record, verdict: Verdict) -> None:
+        self._workspace, self._stores, self._record = on_disk.workspace, stores, record
+        self._own, self._absolute = on_disk.own_store, stores.folders[0]
+        self._withheld = set(map(bytes.fromhex, verdict.withheld))
+        self._all = self._withheld.union(map(bytes.fromhex, verdict.absent))
+        self._loose = {path for oid in self._all for path in stores.loose_files(oid)}
+        self.packs: dict[str, tuple[Entry, Entry]] = {}
+
+    def own_store(self) -> Files:
+        gone = [*(path for path in self._loose if self._is_own(path)), *self._unaccounted()]
+        files: Files = {}
+        for stem, pack in self._stores.packs.items():
+            if self._is_own(stem) and self._stores.among(pack, self._all):
+                files |= self._pack_files(os.path.basename(stem), self._without(stem))
+                gone += filter(os.path.exists, (stem + ending for ending in _OF_A_PACK))
+        if files:
+            folder = f"{self._absolute}/pack"
+            gone += [f"{folder}/{name}" for name in names_in(folder) if name.startswith(_OF_ALL_PACKS)]
+        if self._withheld and self._workspace.takes_stand_ins:
+            files |= self._kept(
+                _STUBS, repack.stubs(self._workspace.blobs, self._stores.algorithm, self._withheld)
+            )
+        return files | {self._own + path.removeprefix(self._absolute): None for path in gone}
+
+    def _is_own(self, path: str) -> bool:
+        return path.startswith(f"{self._absolute}/")
+
+    def _unaccounted(self) -> Iterator[str]:
+        """What was not scanned, and so could hold anything."""
+        top = self._absolute
+        for folder in (top, f"{top}/pack", *(f"{top}/{it}" for it in names_in(top) if FAN_OUT.fullmatch(it))):
+            for name in names_in(folder):
+                stem, _, ending = f"{folder}/{name}".rpartition(".")
+                if _TEMPORARY.fullmatch(name) or (ending == "pack" and stem not in self._stores.packs):
+                    yield f"{folder}/{name}"
+
+    def borrowed_stores(self) -> list[str]:
+        """All that lie outside, if one holds a withheld blob. Nothing can be laid over those."""
+        outside = [it for it in self._stores.folders[1:] if plan_path(self._workspace, it) is None]
+        holders = (
+            [path for oid in self._withheld for path in self._stores.loose_files(oid)] if outside else []
+        )
+        holders += [
+            stem for stem, pack in self._stores.packs.items() if self._stores.among(pack, self._withheld)
+        ]
+        return outside if any(it.startswith(f"{store}/") for it in holders for store in outside) else []
+
+    def copies(self) -> Files:
+        """All that the repository borrows, in its own store."""
+        files: Files = {f"{self._own}/info/alternates": None}
+        for number, stem in enumerate(it for it in self._stores.packs if not self._is_own(it)):
+            files |= self._kept(f"{_BORROWED}-{number}", self._without(stem))
+        ids = {
+            oid
+            for store in self._stores.folders[1:]
+            for name in filter(FAN_OUT.fullmatch, names_in(store))
+            for oid in self._stores.loose_in(f"{store}/{name}")
+        }
+        loose = sorted(ids - self._all)
+        key = _key(*loose)
+        self.packs[key] = self._stored(key) or repack.of_loose(self._workspace.blobs, self._stores, loose)
+        return files | self._kept(_BORROWED, self.packs[key])
+
+    def _without(self, stem: str) -> tuple[Entry, Entry] | None:
+        """None for a pack that cannot be copied."""
+        if not self._workspace.takes_stand_ins:
+            return None
+        stores, pack = self._stores, self._stores.packs[stem]
+        ids = stores.among(pack, self._all)
+        key = _key(pack.checksum(), *sorted(ids))
+        self._workspace.activity = "copying a pack of git's without its hidden files"
+        try:
+            self.packs[key] = self._stored(key) or repack.without(
+                self._workspace.blobs, stores.algorithm, pack, stores.offsets(pack), ids
+            )
+        except (*DAMAGE, BadData):
+            return None
+        return self.packs[key]
+
+    def _stored(self, key: str) -> tuple[Entry, Entry] | None:
+        known = self._record.packs.get(key)
+        return known if known and all(self._workspace.blobs.has(it.hash, it.size) for it in known) else None
+
+    def _pack_files(self, name: str, pack: tuple[Entry, Entry] | None) -> Files:
+        paths = (f"{self._own}/pack/{name}.{ending}" for ending in ("pack", "idx"))
+        return dict(zip(paths, pack or (None, None), strict=True))
+
+    def _kept(self, name: str, pack: tuple[Entry, Entry] | None) -> Files:
+        mark = Entry("file", 0o444, self._workspace.blobs.put(b""))
+        files = self._pack_files(name, pack) | {f"{self._own}/pack/{name}.keep": mark}
+        is_missing = self._workspace.stat(f"{self._own}/pack") is None
+        return files | ({f"{self._own}/pack": Entry("dir", 0o755)} if is_missing else {})
+
+
+def _key(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()

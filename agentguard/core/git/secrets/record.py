@@ -1,0 +1,89 @@
+"""What is known of one repository's history, kept between processes in the state folder.
+
+git/NAME.json   the `Record`
+git/NAME.seen   the raw ids that need no further look: the objects that were scanned, and all that they name
+"""
+
+import glob
+import os
+import struct
+import zlib
+from collections.abc import Collection
+from contextlib import suppress
+
+from msgspec import Struct, field
+
+from agentguard.base.storage import load_if_sound, write_all
+from agentguard.core.files import Entry
+
+VERSION = 1
+_FEW = 200  # ids, for which searching the bytes is quicker than making a set
+
+
+class Suspect(Struct):
+    """A blob that holds what a hidden file does or did. Whether it is withheld also depends on the index."""
+
+    names: list[str]  # in history; none if it is only the same as a hidden file on disk
+    sha256: str
+    is_on_disk: bool = False
+    lfs: str = ""  # the SHA-256 of the content that it points to
+
+
+class Verdict(Struct):
+    basis: str = ""  # a digest of all that it rests on
+    withheld: list[str] = []  # blobs that a stub stands in for
+    absent: list[str] = []  # blobs that nothing names
+    files: dict[str, Entry | None] = {}  # by a plan's path: what commands get there
+    closed: list[str] = []  # the borrowed stores that `files` take the place of
+
+
+class Record(Struct):
+    stamps: dict[str, str] = {}  # of the stores' folders and packs, when they were scanned
+    seen_size: int = 0
+    seen_sum: int = 0
+    unread: dict[str, list[str]] = {}  # blobs with suspect names, which the stores do not have yet
+    suspects: dict[str, Suspect] = {}
+    unnamed: dict[str, str] = {}  # blobs, each with its `lfs`
+    templates: set[str] = set()
+    removed: set[str] = set()
+    incomplete: set[str] = set()
+    known: set[str] = set()  # blobs whose content the agent has shown that it has
+    gained: dict[str, bool] = {}  # by two blobs: whether the first has a secret that the second lacks
+    packs: dict[str, tuple[Entry, Entry]] = {}  # a pack and its index, by a digest of what they were made of
+    verdict: Verdict = field(default_factory=Verdict)
+
+
+class Seen:
+    """The record vouches for the file's start, so what a killed scan appended does not count."""
+
+    def __init__(self, path: str, record: Record, width: int) -> None:
+        self._path, self._record, self._width = path, record, width
+        self._ids = b""
+        with suppress(FileNotFoundError), open(path, "rb") as file:
+            self._ids = file.read(record.seen_size)
+        self.is_sound = (len(self._ids), zlib.crc32(self._ids)) == (record.seen_size, record.seen_sum)
+
+    def lacking(self, ids: Collection[bytes]) -> set[bytes]:
+        if len(ids) <= _FEW:
+            return {oid for oid in ids if oid not in self._ids}
+        return set(ids).difference(oid for (oid,) in struct.iter_unpack(f"{self._width}s", self._ids))
+
+    def add(self, ids: Collection[bytes]) -> None:
+        added, record = b"".join(ids), self._record
+        fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        try:
+            os.ftruncate(fd, record.seen_size)
+            write_all(fd, added)
+        finally:
+            os.close(fd)
+        self._ids += added
+        record.seen_size, record.seen_sum = len(self._ids), zlib.crc32(added, record.seen_sum)
+
+
+def disguising_content(state: str) -> set[str]:
+    """The hashes of the stored content that these records name."""
+    found = set()
+    for path in glob.glob(f"{glob.escape(state)}/git/*.json"):
+        if record := load_if_sound(path, Record, VERSION):
+            found |= {entry.hash for entry in record.verdict.files.values() if entry and entry.hash}
+    return found

@@ -1,0 +1,103 @@
+"""A repository's objects as the disk has them, in bulk. Ids are raw here, and are not checked."""
+
+import math
+import mmap
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+
+from agentguard.core.git import disk
+from agentguard.core.git.index import ID_BYTES, BadData
+from agentguard.core.git.packs import DAMAGE, KINDS, LARGEST_OBJECT, Pack, Work
+
+UNREADABLE = (*DAMAGE, BadData, OSError)
+FAN_OUT = re.compile("[0-9a-f]{2}")
+_LARGEST_UNMAPPED = 1 << 20  # a map holds a descriptor
+
+
+def names_in(folder: str) -> list[str]:
+    with suppress(OSError):
+        return sorted(os.listdir(folder))
+    return []
+
+
+def mapped(path: str) -> bytes | mmap.mmap:
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        is_small = os.fstat(file.fileno()).st_size <= _LARGEST_UNMAPPED
+        return (
+            file.read(_LARGEST_UNMAPPED) if is_small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        )
+
+
+class Stores:
+    """`folders` are absolute: the repository's own `objects`, then those that it borrows from."""
+
+    def __init__(self, folders: list[str], algorithm: str) -> None:
+        self.folders, self.algorithm = folders, algorithm
+        self.width = ID_BYTES[algorithm]
+        self._loose_name = re.compile(f"[0-9a-f]{{{2 * self.width - 2}}}")
+        self._offsets: dict[Pack, dict[bytes, int]] = {}  # of the packs that were listed
+
+    @cached_property
+    def packs(self) -> dict[str, Pack]:
+        """Those that can be read, by their path without its ending."""
+        found = {}
+        for folder in (f"{store}/pack" for store in self.folders):
+            for name in names_in(folder):
+                if name.endswith(".idx"):
+                    stem = f"{folder}/{name.removesuffix('.idx')}"
+                    with suppress(*UNREADABLE):
+                        files = mapped(f"{stem}.idx"), mapped(f"{stem}.pack")
+                        found[stem] = Pack(*files, self.algorithm, Work(math.inf))
+        return found
+
+    def is_loose(self, name: str) -> bool:
+        """Of a name in a folder such as `objects/ab`."""
+        return self._loose_name.fullmatch(name) is not None
+
+    def loose_in(self, folder: str) -> list[bytes]:
+        return [bytes.fromhex(folder[-2:] + name) for name in names_in(folder) if self.is_loose(name)]
+
+    def loose_files(self, oid: bytes) -> Iterator[str]:
+        name = oid.hex()
+        return filter(os.path.isfile, (f"{store}/{name[:2]}/{name[2:]}" for store in self.folders))
+
+    def offsets(self, pack: Pack) -> dict[bytes, int]:
+        if pack not in self._offsets:
+            self._offsets[pack] = pack.offsets()
+        return self._offsets[pack]
+
+    def among(self, pack: Pack, ids: Iterable[bytes]) -> set[bytes]:
+        return {oid for oid in ids if self._offset(pack, oid) is not None}
+
+    def _offset(self, pack: Pack, oid: bytes) -> int | None:
+        return self._offsets[pack].get(oid) if pack in self._offsets else pack.find(oid.hex())
+
+    def has(self, oid: bytes) -> bool:
+        return any(self._offset(pack, oid) for pack in self.packs.values()) or any(self.loose_files(oid))
+
+    def loose_kind(self, oid: bytes) -> str:
+        """One that cannot be read counts as a blob, which is shown only if something names it."""
+        for path in self.loose_files(oid):
+            with suppress(zlib.error):
+                head = zlib.decompressobj().decompress(disk.bytes_of(path, 4096), 32)
+                kind = head.partition(b" ")[0].decode("latin-1")
+                return kind if kind in KINDS.values() else "blob"
+        return "blob"
+
+    def read(self, oid: bytes) -> bytes | None:
+        """None if it is missing or cannot be read."""
+        for pack in self.packs.values():
+            if offset := self._offset(pack, oid):
+                try:
+                    return pack.read(offset)[1]
+                except UNREADABLE:
+                    continue
+        for path in self.loose_files(oid):
+            with suppress(zlib.error):
+                whole = zlib.decompressobj().decompress(disk.bytes_of(path, LARGEST_OBJECT), LARGEST_OBJECT)
+                return whole.partition(b"\0")[2]
+        return None
