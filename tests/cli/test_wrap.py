@@ -326,6 +326,20 @@ def test_an_index_that_a_later_turn_puts_back_leaves_the_plan(project, guard):
     assert approve(guard).status == "ok" and git(project, "status", "--porcelain") == " M a.txt\n"
 
 
+@pytest.mark.slow
+def test_an_upstream_lands_beside_what_the_person_set_meanwhile(project, guard, running):
+    repository(project, {".gitignore": ".env\n"})
+    client = running()
+    client.do("git branch -q --track theirs main; git config alias.x status")
+    git(project, "branch", "-q", "--track", "mine", "main")
+    client.do(TURN)
+    client.do("git branch -q --track later main")
+    client.end()
+    assert "run: git config alias.x status" in guard.diff() and approve(guard).status == "ok"
+    listed = git(project, "config", "--name-only", "--get-regexp", "^branch.*merge").split()
+    assert sorted(listed) == ["branch.later.merge", "branch.mine.merge", "branch.theirs.merge"]
+
+
 def test_files_stay_when_gits_data_is_refused(project, guard, policy):
     repository(project, {".gitignore": ".env\n"})
     policy('paths.protected = ["b.txt"]')

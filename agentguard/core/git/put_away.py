@@ -8,6 +8,7 @@ from agentguard.core.git.layout import OID, Place
 from agentguard.core.git.repository import AUTOSTASHES, UNFINISHED, Refs, Repository, by_repository
 
 _MOVE = re.compile(rf"({OID}) ({OID}) [^\t]*\t?(.*)")
+_LEAVING_FILES = ("commit", "Branch: renamed")  # how the reflog starts for moves that write no file
 
 
 def files_stand_alone(before: View, after: View, places: list[Place]) -> bool:
@@ -35,4 +36,4 @@ def _only_committed(before: View, after: View, repository: Repository) -> bool:
     ]
     if not moves:
         return old.resolve("HEAD") == new.resolve("HEAD")
-    return all(move[1] == move[2] or move[3].startswith("commit") for move in moves)
+    return all(move[1] == move[2] or move[3].startswith(_LEAVING_FILES) for move in moves)

@@ -5,9 +5,10 @@ import re
 from agentguard.core.files import Area, Entry, Node, View, is_dir
 from agentguard.core.git import lfs, new_repository
 from agentguard.core.git.config.effects import ConfigEffects
+from agentguard.core.git.config.text import values_in
 from agentguard.core.git.index import BadData
 from agentguard.core.git.layout import Place, dot_git_of, is_planned, is_shared, place, role
-from agentguard.core.git.repository import by_repository
+from agentguard.core.git.repository import by_repository, text_in
 from agentguard.core.git.triggers import Triggers
 
 Effects = dict[str, Entry | None]
@@ -131,10 +132,14 @@ def _not_ours(view: View, effects: Effects, places: list[Place]) -> dict[str, st
                 reasons[found.path] = _KEPT_REPOSITORY
             elif repository.tree is None and not (is_shared(found.name) or is_dir(effects[found.path])):
                 # As by `git branch -m`: without it, that work tree would be left on no branch.
-                if found.name == "HEAD" and effects[found.path]:
+                if found.name == "HEAD" and effects[found.path] and not _is_bare(view, found.folder):
                     raise BadData(f"{found.path} belongs to a work tree outside the workspace")
                 reasons[found.path] = _OTHER_TREE
     return reasons
+
+
+def _is_bare(view: View, folder: str) -> bool:
+    return values_in(text_in(view, f"{folder}/config")).get("core.bare") == ["true"]
 
 
 def _why_protected(name: str) -> str:

@@ -64,7 +64,7 @@ def test_unsound_git_data_is_left_out_whole(agent, script, reason):
 
 
 @pytest.mark.parametrize("layout", ["plain", "worktree"])
-@pytest.mark.parametrize("first", ["true", "git switch -qc topic"])
+@pytest.mark.parametrize("first", ["true", "git switch -qc topic", "git branch -m other"])
 def test_a_refused_commit_leaves_the_edits(agent, first):
     result = agent.script(f"{first}; echo x | tee a.txt LICENSE; git commit -qam x")
     assert "would change LICENSE" in result.output

@@ -196,6 +196,12 @@ def test_a_worktree_inside_a_bare_repository_sees_nothing_else_in_it(origin, ws,
     assert git(ws.parent / "other", "status", "--short") == "?? .env\n"
 
 
+@pytest.mark.parametrize("layout", ["bare"])
+def test_renaming_a_bare_repositorys_default_branch_costs_no_commit(agent, ws):
+    assert agent.script(f"{COMMIT}; git branch -m trunk").data["left_out"][0].endswith("bare.git/HEAD")
+    assert_commit_lands(agent, ws)
+
+
 def test_a_new_worktrees_commits_and_files_are_kept(agent, ws):
     commit = "echo new > a.txt; git commit -qm new a.txt"  # not -a: there, .env is a stub
     agent.script(f"git worktree add -q -b topic second; cd second; {commit}; echo draft > b.txt")
