@@ -60,7 +60,8 @@ class ContainerBackend:
         container, outcome = _new_name(), None
         with written_directly(job.cache), open(status, "xb+") as written:
             mounts = [_mount(status, _STATUS), _mount(cache, _CACHE)]
-            mounts += [_mount(copy, path, job.script.read_only) for path, copy in mirror.copies.items()]
+            outermost_first = sorted(mirror.copies.items())  # a bare repository can hold the workspace
+            mounts += [_mount(copy, path, job.script.read_only) for path, copy in outermost_first]
             watch = partial(self._watch, [job.folder, cache])
             try:
                 outcome = shell.converse(job, self._argv(container, mounts), self._script(job), watch)

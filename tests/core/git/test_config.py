@@ -62,6 +62,7 @@ def test_an_upstream_is_shown_lands_and_is_undone(agent, ws):
         ("branch -d old", {}, "removes the upstream of old"),
     ],
 )
+@pytest.mark.slow
 def test_upstreams_follow_their_branches(tracking, ws, command, expected, says):
     assert not tracking.script(f"git {command}").data["left_out"]
     assert says in tracking.guard.diff()
@@ -70,6 +71,7 @@ def test_upstreams_follow_their_branches(tracking, ws, command, expected, says):
     assert config_file(ws).read_text().count("[branch") == len(expected)
 
 
+@pytest.mark.slow
 def test_a_push_sets_the_upstream(ws, make_guard):
     repository(ws, {"a.txt": "one\n"})
     git(ws, "remote", "add", "origin", "/tmp/origin.git")  # in the sandbox's own /tmp
@@ -110,6 +112,7 @@ def test_what_the_person_sets_while_the_command_runs_stays(tracking, ws, monkeyp
 @pytest.mark.parametrize(
     "meanwhile", ["config branch.main.merge refs/heads/z", "config --remove-section remote.origin"]
 )
+@pytest.mark.slow
 def test_the_same_key_or_a_lost_remote_is_a_conflict(tracking, ws, meanwhile):
     tracking.script("git branch -u origin/feat")
     git(ws, *meanwhile.split())
@@ -146,6 +149,7 @@ def test_what_cannot_land_is_given_as_a_command_that_sets_it(tracking, ws, scrip
     assert not (ws / "ran").exists()
 
 
+@pytest.mark.slow
 def test_an_upstream_lands_beside_a_setting_that_does_not(tracking, ws):
     result = tracking.script("git branch x origin/feat; git config core.pager evil")
     assert result.data["left_out"] == [".git/config"]
@@ -158,6 +162,7 @@ def test_no_command_is_given_that_the_review_would_have_to_escape(tracking):
     assert "alias.x" in tracking.guard.diff() and not commands_in(tracking.guard.diff())
 
 
+@pytest.mark.slow
 def test_the_commands_finish_a_sparse_checkout(agent, ws):
     git(ws, "rm", "-q", "--cached", ".env")
     git(ws, "commit", "-qm", "untrack")
@@ -187,6 +192,7 @@ def test_no_credential_reaches_the_review_or_the_log(tracking, ws, state_dir):
     assert logs and not any(PASSWORD.encode() in path.read_bytes() for path in logs)
 
 
+@pytest.mark.slow
 def test_a_policy_that_protects_the_configuration_holds(ws, make_guard):
     repository(ws, FILES)
     agent = Agent(make_guard(POLICY.replace('"frozen"', '".git/config"')))

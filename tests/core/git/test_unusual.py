@@ -67,6 +67,7 @@ def test_a_tools_refs_land_and_its_folder_is_left_out(agent, ws):
         "git update-ref refs/notes/textconv/pdf HEAD",
     ],
 )
+@pytest.mark.slow
 def test_a_ref_that_cannot_land_costs_no_commit(agent, ws, script):
     agent.script(f"{COMMIT}; {script}")
     assert_commit_lands(agent, ws)
@@ -76,6 +77,7 @@ def test_a_ref_that_cannot_land_costs_no_commit(agent, ws, script):
 @both_sandboxes
 @pytest.mark.parametrize("layout", ["plain", "worktree"])
 @pytest.mark.parametrize("command", ["gc -q", "maintenance run --task=loose-objects; git prune-packed"])
+@pytest.mark.slow
 def test_housekeeping_costs_no_commit(agent, ws, tmp_path, command):
     git(ws, "update-ref", "refs/prefetch/remotes/origin/main", "HEAD")
     git(ws, "worktree", "add", "-q", str(tmp_path / "elsewhere"))
@@ -85,6 +87,7 @@ def test_housekeeping_costs_no_commit(agent, ws, tmp_path, command):
     assert git(tmp_path / "elsewhere", "status", "--short") == ""
 
 
+@pytest.mark.slow
 def test_a_pack_with_nothing_new_stays_out_of_the_plan(agent):
     agent.script("git gc -q")
     assert ".git/packed-refs" in agent.staged()
@@ -93,6 +96,7 @@ def test_a_pack_with_nothing_new_stays_out_of_the_plan(agent):
 
 @both_sandboxes
 @pytest.mark.parametrize("ref_format", ["files", "reftable"])
+@pytest.mark.slow
 def test_a_bisection_goes_on_over_calls_and_on_the_host(ws, open_agent, monkeypatch, ref_format):
     if ref_format == "reftable":
         use_current_git(monkeypatch)
@@ -113,6 +117,7 @@ def test_a_bisection_goes_on_over_calls_and_on_the_host(ws, open_agent, monkeypa
 
 
 @pytest.mark.parametrize("ending", ["--abort", "--skip"])
+@pytest.mark.slow
 def test_a_stopped_am_is_kept_and_can_be_ended(agent, ws, ending):
     populate(ws, {"a.txt": "theirs\n"})
     git(ws, "commit", "-qam", "theirs")
@@ -161,6 +166,7 @@ def test_borrowed_objects_take_the_setting_that_is_named(origin, ws, tmp_path, o
     assert_commit_lands(agent, ws)
 
 
+@pytest.mark.slow
 def test_the_review_reads_no_store_that_is_closed_to_commands(origin, ws, open_agent):
     kinds.borrowing(origin, ws)
     script = f"echo {git(origin, 'rev-parse', 'HEAD').strip()} > .git/refs/heads/x"
@@ -169,6 +175,7 @@ def test_the_review_reads_no_store_that_is_closed_to_commands(origin, ws, open_a
 
 
 @both_sandboxes
+@pytest.mark.slow
 def test_a_separate_git_folder_takes_the_command_that_is_named(origin, ws, tmp_path, open_agent):
     git(tmp_path, "clone", "-q", "--separate-git-dir=store", str(origin), str(ws))
     remedy = shlex.join(["git", "-C", str(ws), "config", "core.worktree", str(ws)])
@@ -197,11 +204,13 @@ def test_a_worktree_inside_a_bare_repository_sees_nothing_else_in_it(origin, ws,
 
 
 @pytest.mark.parametrize("layout", ["bare"])
+@pytest.mark.slow
 def test_renaming_a_bare_repositorys_default_branch_costs_no_commit(agent, ws):
     assert agent.script(f"{COMMIT}; git branch -m trunk").data["left_out"][0].endswith("bare.git/HEAD")
     assert_commit_lands(agent, ws)
 
 
+@pytest.mark.slow
 def test_a_new_worktrees_commits_and_files_are_kept(agent, ws):
     commit = "echo new > a.txt; git commit -qm new a.txt"  # not -a: there, .env is a stub
     agent.script(f"git worktree add -q -b topic second; cd second; {commit}; echo draft > b.txt")
@@ -212,6 +221,7 @@ def test_a_new_worktrees_commits_and_files_are_kept(agent, ws):
 
 
 @both_sandboxes
+@pytest.mark.slow
 def test_a_clone_is_kept_with_its_commits(origin, ws, open_agent):
     agent = open_agent(f'read = ["{origin}"]')
     agent.script(f"git clone -q {origin.as_uri()} copy; cd copy; {COMMIT}")
@@ -220,6 +230,7 @@ def test_a_clone_is_kept_with_its_commits(origin, ws, open_agent):
     assert git(ws / "copy", "remote") == ""
 
 
+@pytest.mark.slow
 def test_a_new_submodules_commit_and_files_are_kept(origin, agent, ws, open_agent):
     agent = open_agent(f'read = ["{origin}"]')
     agent.script(f"git -c protocol.file.allow=always submodule add -q {origin.as_uri()} lib; {COMMIT}")
