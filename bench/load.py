@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bench import large, limits, page, steady
+from bench import history, large, limits, page, steady
 from bench.stage import Stage
 from bench.steady import Finding
 from bench.timing import NotDone
@@ -16,6 +16,7 @@ CHECKS = {
     "load-input": large.oversize_input,
     "load-state": large.rebuilds,
     "load-staged": large.many_staged,
+    "load-history": history.long_history,
     "load-page": page.large_review,
 }
 

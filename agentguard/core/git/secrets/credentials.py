@@ -17,8 +17,11 @@ _LOGIN_AT_PROXY = re.compile(r"\A[^/@:]*:(?!//).*@")  # whose address needs no s
 _LOGIN_OPTION = re.compile(r"(?i)(?<!\S)(?:bearer|basic|-u|--user)\s+(?=\S*[0-9:=])[^\s$]{8,}")
 # Where a credential is often put, under a name that does not say so.
 _SENT = re.compile(
-    r"http\.(.*\.)?extraheader=.+|credential\.(.*\.)?helper=.*password=[^$].*|.*\.smtppass=.+", re.DOTALL
+    r"http\.(.*\.)?extraheader=.+|.*\.smtppass=.+"
+    r"""|credential\.(.*\.)?helper=.*password=["']?+[^$%`\s].*""",
+    re.DOTALL,
 )
+_LOOKED_UP = re.compile(r"""["']?[$%`]""")  # by the shell, as it runs a helper or an alias
 _NAMES_A_KEY = "user.signingkey"
 
 
@@ -76,8 +79,10 @@ def _value_without_credentials(key: str, value: str) -> str:
     value = _LOGIN_OPTION.sub("", _without_logins(value))
     if name.endswith("proxy"):
         return _LOGIN_AT_PROXY.sub("", value)
-    is_one_word = " " not in value  # as an address or a refspec, in which `name:` starts no setting
-    return value if is_one_word else replace_spans(value, credential_spans(value), "")
+    if " " not in value:  # as an address or a refspec, in which `name:` starts no setting
+        return value
+    spans = [span for span in credential_spans(value) if not _LOOKED_UP.match(value, span[0])]
+    return replace_spans(value, spans, "")
 
 
 def _is_telling(comment: str) -> bool:

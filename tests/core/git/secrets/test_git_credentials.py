@@ -46,6 +46,20 @@ def test_ordinary_settings_stay_as_they_are():
     assert settings_without_credentials(text) == text
 
 
+@pytest.mark.parametrize(
+    "helper",
+    [
+        r"""!f() { [ -z "$GIT_TOKEN" ] || printf "username=token\npassword=%s\n" "$GIT_TOKEN"; }; f""",
+        '!f() { echo "password=$TOKEN"; }; f',
+        '!f() { echo password="$(cat ~/token)"; }; f',
+    ],
+)
+def test_a_helper_that_looks_its_password_up_stays(tmp_path, helper):
+    git(tmp_path, "config", "-f", "config", "credential.https://example.org.helper", helper)
+    written = (tmp_path / "config").read_bytes()
+    assert settings_without_credentials(written) == written
+
+
 def git_folder(ws):
     return os.path.join(ws, git(ws, "rev-parse", "--git-common-dir").strip())
 
