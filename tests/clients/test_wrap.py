@@ -93,6 +93,16 @@ def test_its_own_tools_work_on_the_plan_and_see_no_secret(room, ws, version, cli
     assert git(ws, "status", "--porcelain") == "?? new.txt\n"
 
 
+@pytest.mark.parametrize("version", ["claude", "codex", "opencode2"])  # Gemini's shell turns hooks off
+def test_its_git_runs_the_persons_hooks(room, ws, version, client):
+    populate(room.home, {"check": "#!/bin/sh\necho refused by $(basename $0); exit 1\n"})
+    (room.home / "check").chmod(0o755)
+    (ws / ".git/hooks/pre-commit").symlink_to(room.home / "check")
+    room.model.script = [shell(version, "git commit --allow-empty -m x")]
+    assert DONE in room.run(*headless(client)).stdout
+    assert "refused by pre-commit" in room.model.results[0]
+
+
 def test_it_resumes_its_session(room, client):
     room.model.script = ["Remember the word kumquat."]
     assert room.run(*headless(client)).returncode == 0

@@ -102,6 +102,11 @@ HOOKS = {
     "script .git/hooks/pre-commit '[ ! -x ~/bin/pre-commit ] || ~/bin/pre-commit'",
     "a global one that starts the repository's": GLOBAL
     + "script .git/hooks/pre-commit; script ~/hooks/pre-commit 'exec .git/hooks/pre-commit'",
+    "one that sets up its shell": """text ~/.cargo/env :; text ~/.bashrc :; text ~/.nvm/nvm.sh :
+        script .git/hooks/pre-commit 'for each in ~/.cargo/env ~/.bashrc "$HOME/.nvm/nvm.sh"; do
+        [ ! -r $each ] || . $each; done; '"$CHECK" """,
+    "one that only mentions a file": """script .git/hooks/pre-commit '# as ~/.ssh/key says
+        echo "see ~/notes/lib/diary" >/dev/null; '"$CHECK" """,
     "husky": HUSKY,
 }
 
@@ -111,6 +116,14 @@ HOOKS = {
 def test_a_hook_runs_wherever_it_is_configured(box, ws, where):
     set_up(ws, HOOKS[where])
     assert_hook_decides(box, ws)
+
+
+@pytest.mark.slow
+def test_a_hook_runs_from_a_real_shell(make_guard, local_backend, ws):
+    set_up(ws, HOOKS["neighbours"])
+    guard = make_guard(f'[sandbox]\nbackend = "{local_backend}"', "dev")
+    result = guard.call("run_command", {"command": f"for once in 1; do {BAD}; done"})
+    assert "refused by pre-commit" in result.data["stderr"]
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from agentguard.core.files import Trail, Workspace, trace
 from agentguard.sandbox.hostenv.git_programs import texts
 from agentguard.sandbox.hostenv.settings import read
 from agentguard.sandbox.hostenv.toolchains import Grants
-from agentguard.sandbox.hostenv.tools import names_in
+from agentguard.sandbox.hostenv.tools import TOOLS, locate, names_in
 
 Author = Literal[
     "person",  # their own settings and scripts, which open code
@@ -96,8 +96,12 @@ class Needs:
             return
         if self.root_of(os.path.normpath(path)) and not word.startswith("~"):
             return
-        if (self.is_local or word.startswith("~")) and os.path.isfile(path):
+        if not ((self.is_local or word.startswith("~")) and os.path.isfile(path)):
+            return
+        if not _is_of_a_toolchain(path):
             self.program(path, author)
+        elif _is_program(path) and self._is_visible(trace(path)):  # and not a script that sets PATH
+            self._link_from_home(path, path)
 
     def folder(self, path: str, author: Author, but: tuple[str, ...] = ()) -> list[str]:
         """Open what is in it, unless that is much. Raises for code that stays closed. Returns its links."""
@@ -252,6 +256,11 @@ def elsewhere(cause: str) -> Closed:
         " repository's own settings. Or leave the edits uncommitted, for the person to commit."
     )
     return Closed(f"{cause}, and this backend runs commands without this machine's files\nhint: {hint}")
+
+
+def _is_of_a_toolchain(path: str) -> bool:
+    """What commands get of those is settled already."""
+    return any((folder := locate(tool.places)) and is_within(path, folder) for tool in TOOLS.values())
 
 
 def _is_program(path: str) -> bool:

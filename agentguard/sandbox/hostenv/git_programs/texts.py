@@ -14,7 +14,8 @@ _HOME = re.compile(r"^(?:~|\$HOME|\$\{HOME\})(?=/)")
 _PATH = re.compile(r"(?<![\w./+@$})-])(?:~|\$HOME|\$\{HOME\})?[\w./+@-]+")
 _BESIDE = re.compile(r"""(?:\$\w+|[)}]|(?<![\w.])\.)["']?/([\w./+@-]+)""")  # as in "$(dirname "$0")/lib.sh"
 _IMPORT = re.compile(r"(?m)^\s*(?:from|import)\s+(\w+)")
-_UNREAD = re.compile(r"(?m)^\s*#(?!!).*|>\s*\S+")  # a comment, or a file that is written to
+# A comment, a message, or a file that is written to.
+_UNREAD = re.compile(r"""(?m)^\s*#(?!!).*|\becho\s+"[^"$`\n]*"|>\s*\S+""")
 _ARGUMENT = re.compile(
     r"""(?ix) (?: --?[\w-]*(?:pass(?:word|wd|phrase)?|token|secret|key) [=\ ] | \bpass: | \bbearer\ |
                   \bopenssl\b.*?\ -k\ | \ (?:-u|--user)[=\ ]["']?[\w.@-]+: )
