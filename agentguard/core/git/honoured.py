@@ -84,20 +84,22 @@ PATTERN_FILES = {"ignore": "excludesfile", "attributes": "attributesfile"}
 
 
 def treatment(setting: Setting) -> Treatment | None:
-    section = setting.key.partition(".")[0]
     for row in _TABLE:
-        if section not in row.keys:  # spares compiling it
-            continue
-        is_named = re.fullmatch(row.keys.replace(" ", "|"), setting.key)
-        if is_named and re.fullmatch(row.values, setting.value, re.DOTALL):
+        if _names(row, setting.key) and re.fullmatch(row.values, setting.value, re.DOTALL):
             return row.treatment
     return None
 
 
+def _names(row: Row, key: str) -> bool:
+    is_possible = key.partition(".")[0] in row.keys  # spares compiling it
+    return is_possible and re.fullmatch(row.keys.replace(" ", "|"), key) is not None
+
+
 def concerns_programs(setting: Setting) -> bool:
     """By its key alone, since a value that is carried can take back an earlier one that names a program."""
-    kind = treatment(setting._replace(value="a program"))
-    return kind in ("program", "hooks", "option") or (kind == "carry" and setting.key.startswith("filter."))
+    rows = (row for row in _TABLE if row.treatment in ("program", "hooks", "option"))
+    is_required = setting.key.startswith("filter.") and setting.key.endswith(".required")
+    return is_required or any(_names(row, setting.key) for row in rows)
 
 
 def carried(settings: Settings, workspace: str) -> list[Setting]:

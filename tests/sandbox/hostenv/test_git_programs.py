@@ -98,6 +98,8 @@ HOOKS = {
         script ~/dot/pre-commit '. "${0%/*}/lib.sh"'; ln -s ../dot/lib.sh ../dot/pre-commit ~/hooks""",
     "a folder of parts": f"""script .git/hooks/pre-commit '{EACH}'; script ~/bin/check
         mkdir .git/hooks/pre-commit.d; ln -s ~/bin/check .git/hooks/pre-commit.d/pre-commit""",
+    "a linked folder of parts": f"""script .git/hooks/pre-commit '{EACH}'; script ~/parts/pre-commit
+        ln -s ~/parts .git/hooks/pre-commit.d""",
     "a program that it names": "script ~/bin/pre-commit; "
     "script .git/hooks/pre-commit '[ ! -x ~/bin/pre-commit ] || ~/bin/pre-commit'",
     "a global one that starts the repository's": GLOBAL
@@ -243,6 +245,10 @@ CANNOT_RUN = {
         "git config include.path ../shared",
         "link of the project's",
     ),
+    "a link beside it": (
+        "script .git/hooks/pre-commit true; ln -s ~/notes/lib/diary .git/hooks/words",
+        "is not in the sandbox",
+    ),
     "hidden outside": ("script ~/.ssh/x true; ln -s ~/.ssh/x .git/hooks/pre-commit", "hidden by the policy"),
     "hidden inside": ("script .aws/pre-commit true; git config core.hooksPath .aws", "hidden by the policy"),
 }
@@ -286,6 +292,8 @@ ATTEMPTS = {
     "a link to a file": "chmod +x ~/notes/lib/diary; ln -s ~/notes/lib/diary .git/hooks/pre-commit",
     "a link beside a hook": "script .git/hooks/pre-commit; text ~/w/x.py decoy; ln -s ~/w/x.py .git/hooks",
     "a link's neighbours": "script ~/notes/pre-commit; ln -s ~/notes/pre-commit .git/hooks",
+    "links beside a link": """script ~/bin/check 'cat "$dir/lib/letter"'; text ~/w/letter 'a decoy'
+        cd .git/hooks; ln -s ~/bin/check pre-commit; ln -s ~/w pre-commit.d; ln -s ~/w lib""",
     "a filter's key": "mine filter.x.clean 'cat ~/notes/lib/diary'",
     "the repository's filter": "text ~/work/x.py decoy; git config filter.x.clean 'python3 ~/work/x.py'",
     "a token in a filter": f"mine filter.x.clean 'decoy {TOKEN}'",

@@ -30,7 +30,7 @@ _NOT_THERE = (
 
 class Hook(NamedTuple):
     path: str  # in a real folder. It may be a link
-    needs: tuple[str, ...] = ()  # paths that must lead somewhere, or the hook might pass without its checks
+    needs: tuple[str, ...] = ()  # paths that must open, or the hook might pass without its checks
     obstacle: str = ""
 
 
@@ -92,7 +92,8 @@ def starter(hook: Hook, moved: Callable[[str], str], is_local: bool) -> bytes:
         real = os.path.realpath(hook.path)
         # By its own name if that leads to it, since a script that serves several hooks goes by that.
         paths = dict.fromkeys([moved(hook.path), hook.path if moved(real) == real else moved(real)])
-        tests = "".join(f"[ -e {shlex.quote(moved(path))} ] && " for path in hook.needs)
+        # Only opening a file tells whether Landlock grants it.
+        tests = "".join(f"(: <{shlex.quote(moved(path))}) 2>/dev/null && " for path in hook.needs)
         lines += [f'{tests}[ -x {path} ] && exec {path} "$@"' for path in map(shlex.quote, paths)]
     missing = _NOT_THERE if is_local else str(elsewhere("it needs a file outside the workspace"))
     return os.fsencode("\n".join([*lines, refusal(title, hook.obstacle or missing), ""]))

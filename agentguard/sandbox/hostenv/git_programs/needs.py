@@ -203,12 +203,22 @@ class Needs:
         text = os.fsdecode(content)
         for word in texts.paths_in(text):
             self.named_file(word, author)
-        if self.root_of(real):
-            return
         for script in dict.fromkeys([path, real]):
+            if self.root_of(os.path.realpath(os.path.dirname(script))):  # where a link could lead anywhere
+                self._open_parts(f"{script}.d", author)
+                continue
             self.folder(f"{script}.d", author)
             for name in texts.neighbours_in(text):
                 self._open_neighbour(os.path.dirname(script), name, author)
+
+    def _open_parts(self, folder: str, author: Author) -> None:
+        """The programs in a folder such as `pre-commit.d`, if that is a link."""
+        if not os.path.islink(folder):
+            return
+        self.sources.add(folder)
+        for part in filter(_is_program, (f"{folder}/{name}" for name in names_in(folder))):
+            self.program(part, author)
+            self.folders.add(os.path.realpath(folder))
 
     def _open_neighbour(self, folder: str, name: str, author: Author) -> None:
         path = os.path.normpath(f"{folder}/{name}")
