@@ -166,7 +166,7 @@ def test_one_inside_another_can_be_moved_and_removed_again(agent, gitconfig):
         ("git remote add origin ../other", ".git/config"),
         ("echo '*.o' >> .git/info/exclude", ".git/info/exclude"),
         ("git worktree add -q second", "cannot add a worktree"),
-        ("git clone -q --no-hardlinks . copy", "which is hidden"),
+        ("git clone -q --no-hardlinks . copy", "files are kept, but the content of .env"),
         ("git gc -q", "never changed or removed"),
     ],
 )
