@@ -149,7 +149,7 @@ def _about_hidden(context: Context, outcome: Outcome) -> list[str]:
     if not outcome.exit_code:
         return []
     stand_ins = context.view.workspace.stand_ins()
-    hints = [_STUBBED] if git.withheld_in(context.view.workspace, outcome.stderr) else []
+    hints = [_STUBBED] if git.withheld_in(context.view, outcome.stderr) else []
     return hints + [
         f"{path} is hidden, and commands get a copy without its credentials. Leave what needs those to the"
         " person. Run a git command that would change the file by itself, with no other program."

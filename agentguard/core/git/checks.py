@@ -350,7 +350,7 @@ class Checks:
 
     @cached_property
     def _naming(self) -> Naming:
-        return Naming(self._after, self._repository)
+        return Naming(self._before, self._after, self._repository)
 
     @cached_property
     def _staged(self) -> dict[str, str]:

@@ -15,7 +15,8 @@ from agentguard.core.git.disk import Checkout, checkouts, common_folder
 from agentguard.core.git.index import ASSUME_VALID, SKIP_WORKTREE
 from agentguard.core.git.layout import role_of
 from agentguard.core.git.repository import plan_path
-from agentguard.core.git.secrets.disguise import disguise, not_checked_out, survey_of
+from agentguard.core.git.secrets.disguise import disguise, not_checked_out
+from agentguard.core.git.secrets.survey import survey_of
 from agentguard.core.git.tracking import TrackedPaths, listing_in_plan, listing_on_disk, tracks
 from agentguard.core.git.worktrees import in_git_folder
 from agentguard.core.policy.paths import escape

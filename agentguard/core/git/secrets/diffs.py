@@ -6,8 +6,8 @@ from agentguard.core.files import View
 from agentguard.core.git.object_diffs import Differ
 from agentguard.core.git.packs import object_id
 from agentguard.core.git.secrets.credentials import record_without_credentials, settings_without_credentials
-from agentguard.core.git.secrets.disguise import survey_of
 from agentguard.core.git.secrets.repack import stub
+from agentguard.core.git.secrets.survey import survey_of
 
 
 def for_agent(view: View, diff: Differ) -> Differ:
@@ -25,7 +25,7 @@ def for_agent(view: View, diff: Differ) -> Differ:
         on_disk = view.workspace.entry(label) if label in survey.excerpts else None
         if on_disk and on_disk.hash == hashlib.sha256(content).hexdigest():
             return stub(on_disk.hash)
-        for history in survey.histories.values():
+        for history in survey.histories(view):
             oid = object_id(history.repository.algorithm, "blob", content)
             if oid in history.withheld or oid in history.absent:
                 return stub(oid)

@@ -1,33 +1,40 @@
-"""Bring the record of one repository's history up to date with the disk, and keep it."""
+"""The verdict on one repository's objects, which is worked out when the kept one no longer holds."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from agentguard.base.storage import load_if_sound, locked, save
-from agentguard.core.files import Change
+from agentguard.core.files import Change, View
+from agentguard.core.git.layout import role_of
 from agentguard.core.git.secrets.on_disk import OnDisk, digest
 from agentguard.core.git.secrets.record import VERSION, Record, Verdict
 
 
 class History:
+    """The objects on disk."""
+
     def __init__(self, on_disk: OnDisk) -> None:
         self.on_disk, self.repository = on_disk, on_disk.repository
+        self._file = on_disk.file
 
     @cached_property
     def verdict(self) -> Verdict:
         stamps = self.on_disk.store_stamps()
         basis = digest(stamps, self.on_disk.other_stamps())
-        verdict = self._load().verdict
-        if self._holds(verdict, basis):
-            return verdict
-        from agentguard.core.git.secrets.judging import judged
 
-        with self._changing() as record:
-            if not self._holds(record.verdict, basis):  # or another process has just seen to it
-                record.verdict = judged(self.on_disk, record, stamps, basis)
-            return record.verdict
+        def judge(record: Record) -> Record:
+            from agentguard.core.git.secrets.judging import Judging
+
+            record.verdict = Judging(self.on_disk, record, View(self.on_disk.workspace)).of_disk(
+                stamps, basis
+            )
+            return record
+
+        return self._verdict_on(basis, judge)
 
     @cached_property
     def withheld(self) -> frozenset[str]:
@@ -47,26 +54,79 @@ class History:
 
     def note_known(self, ids: Collection[str]) -> None:
         """The agent has written these blobs itself, so they are no secret from it."""
-        with self._changing() as record:
+        with self._locked():
+            record = self.record()
             record.known.update(ids)
             record.verdict.basis = ""
+            self._save(record)
         for name in ("verdict", "withheld", "absent", "changes"):
             vars(self).pop(name, None)
 
-    def _holds(self, verdict: Verdict, basis: str) -> bool:
-        stored = (entry for entry in verdict.files.values() if entry and entry.hash)
-        return verdict.basis == basis and all(
-            self.on_disk.workspace.blobs.has(it.hash, it.size) for it in stored
-        )
+    def record(self) -> Record:
+        return load_if_sound(f"{self._file}.json", Record, VERSION) or Record()
 
-    def _load(self) -> Record:
-        return load_if_sound(f"{self.on_disk.file}.json", Record, VERSION) or Record()
+    def _verdict_on(self, basis: str, judge: Callable[[Record], Record]) -> Verdict:
+        verdict = self.record().verdict
+        if self._holds(verdict, basis):
+            return verdict
+        with self._locked():
+            record = self.record()
+            if not self._holds(record.verdict, basis):  # or another process has just seen to it
+                record = judge(record)
+                self._save(record)
+            return record.verdict
+
+    def _holds(self, verdict: Verdict, basis: str) -> bool:
+        blobs = self.on_disk.workspace.blobs
+        stored = (entry for entry in verdict.files.values() if entry and entry.hash)
+        return verdict.basis == basis and all(blobs.has(entry.hash, entry.size) for entry in stored)
 
     @contextmanager
-    def _changing(self) -> Iterator[Record]:
-        os.makedirs(os.path.dirname(self.on_disk.file), 0o700, exist_ok=True)
-        with locked(f"{self.on_disk.file}.lock"):
-            record = self._load()
-            yield record
-            with suppress(OSError):  # only a cache
-                save(f"{self.on_disk.file}.json", record, VERSION)
+    def _locked(self) -> Iterator[None]:
+        workspace = self.on_disk.workspace
+        os.makedirs(os.path.dirname(self._file), 0o700, exist_ok=True)
+        try:
+            workspace.activity = "waiting for a scan of git's history"
+            with locked(f"{self._file}.lock"):
+                yield
+        finally:
+            workspace.activity = ""
+
+    def _save(self, record: Record) -> None:
+        with suppress(OSError):  # only a cache
+            save(f"{self._file}.json", record, VERSION)
+
+
+class Fetched(History):
+    """The objects that a plan has from commands with the network. They add nothing to the disk's record."""
+
+    def __init__(self, of_disk: History, view: View, changes: list[Change]) -> None:
+        super().__init__(of_disk.on_disk)
+        self._file = f"{of_disk.on_disk.file}-fetched"
+        self._of_disk, self._staged, self._changes = of_disk, view.staged, changes
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        workspace = self.on_disk.workspace
+        staged = {
+            os.path.join(workspace.path, path): workspace.blobs.path(new.hash)
+            for path, _, new, *_ in self._changes
+            if new
+        }
+        refs = [(it.path, it.new) for it in self._staged.values() if it.installed and role_of(it) == "ref"]
+        basis = digest(self._of_disk.verdict.basis, sorted(staged.items()), sorted(refs))
+
+        def judge(earlier: Record) -> Record:
+            from agentguard.core.git.secrets.judging import Judging
+
+            record = replace(self._of_disk.record(), packs=earlier.packs)
+            record.verdict = Judging(self.on_disk, record, View(workspace, self._staged), staged).of_plan(
+                basis
+            )
+            return record
+
+        return self._verdict_on(basis, judge)
+
+    def note_known(self, ids: Collection[str]) -> None:
+        self._of_disk.note_known(ids)
+        super().note_known(ids)

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -16,10 +16,10 @@ from agentguard.core.git.packs import object_id
 from agentguard.core.git.repository import Refs
 from agentguard.core.git.secrets.names import SHORTEST_SECRET, Names, Suspicion
 from agentguard.core.git.secrets.on_disk import OnDisk
-from agentguard.core.git.secrets.rebuilding import rebuilt
+from agentguard.core.git.secrets.rebuilding import Rebuilding
 from agentguard.core.git.secrets.record import Record, Seen, Suspect, Verdict
 from agentguard.core.git.secrets.scan import Findings, Scan
-from agentguard.core.git.secrets.stores import FAN_OUT, UNREADABLE, Stores
+from agentguard.core.git.secrets.stores import FAN_OUT, Stores
 from agentguard.core.git.tracking import listing_on_disk
 
 _MOST_BYTES = 4 << 20  # of a hidden file on disk that is looked for under other names
@@ -28,24 +28,22 @@ _BRANCHES = ("refs/heads/", "refs/remotes/")
 _ALWAYS = {"hidden", "registry"}  # hidden also when git has it
 
 
-def judged(on_disk: OnDisk, record: Record, stamps: dict[str, str], basis: str) -> Verdict:
-    """`record` is brought up to `stamps`."""
-    try:
-        return _Judging(on_disk, record).verdict(stamps, basis)
-    finally:
-        on_disk.workspace.activity = ""
+class Judging:
+    """`view` has the branches that count, and `staged` is as `Stores` takes it."""
 
-
-class _Judging:
-    def __init__(self, on_disk: OnDisk, record: Record) -> None:
-        self._on_disk, self._record = on_disk, record
+    def __init__(
+        self, on_disk: OnDisk, record: Record, view: View, staged: Mapping[str, str] | None = None
+    ) -> None:
+        self._on_disk, self._record, self._view = on_disk, record, view
         self._workspace, self._repository = on_disk.workspace, on_disk.repository
-        self._stores = Stores(on_disk.stores, on_disk.repository.algorithm)
+        self._stores = Stores(on_disk.stores, on_disk.repository.algorithm, staged)
+        self._withheld_before = set(record.verdict.withheld)
         self._names = Names(on_disk.workspace, on_disk.repository)
         self._gained: dict[str, bool] = {}
         self._versions: dict[str, set[str]] = {}
 
-    def verdict(self, stamps: dict[str, str], basis: str) -> Verdict:
+    def of_disk(self, stamps: dict[str, str], basis: str) -> Verdict:
+        """The record is brought up to `stamps`."""
         record = self._record
         self._tell(0)
         self._scan(stamps)
@@ -57,7 +55,21 @@ class _Judging:
         absent = record.unnamed.keys() - record.known - record.suspects.keys()
         large = {record.suspects[oid].lfs for oid in withheld} | {record.unnamed[oid] for oid in absent}
         verdict = Verdict(basis=basis, withheld=sorted(withheld), absent=sorted(absent))
-        return rebuilt(self._on_disk, self._stores, record, verdict, large - {""})
+        return Rebuilding(self._on_disk, self._stores, record, verdict).of_disk(large - {""})
+
+    def of_plan(self, basis: str) -> Verdict:
+        """On the staged objects alone. The record starts as a copy of the disk's."""
+        stores, record = self._stores, self._record
+        packs = [pack for stem, pack in stores.packs.items() if f"{stem}.idx" in stores.staged]
+        loose = stores.staged_loose()
+        ids = {*loose, *(oid for pack in packs for oid in stores.offsets(pack))}
+        self._take(self._scanned(stores.kinds(ids, packs, loose)).found, unnamed=set())
+        self._read_suspects()
+        self._match_hidden_files()
+        withheld = {oid for oid in self._withheld() if bytes.fromhex(oid) in ids}
+        large = {record.suspects[oid].lfs for oid in withheld} - {""}
+        verdict = Verdict(basis=basis, withheld=sorted(withheld))
+        return Rebuilding(self._on_disk, stores, record, verdict).of_plan(self._view, large)
 
     def _tell(self, share: float) -> None:
         self._workspace.activity = f"looking for hidden files in git's history, {share:.0%}"
@@ -75,13 +87,10 @@ class _Judging:
             seen = Seen(f"{self._on_disk.file}.seen", record, self._stores.width)
         changed = [part for part, stamp in stamps.items() if record.stamps.get(part) != stamp]
         kinds = self._new_objects(changed, seen)
-        commits = [oid for oid, kind in kinds.items() if kind == "commit"]
+        again = set[str]()
         if len(record.incomplete) <= _FEW_COMMITS or any(part.endswith(".idx") for part in changed):
-            commits += map(bytes.fromhex, record.incomplete)
-            record.incomplete = set()
-        scan = Scan(self._stores, self._names)
-        scan.commits(commits, self._tell)
-        scan.stray_trees(oid for oid, kind in kinds.items() if kind == "tree")
+            again, record.incomplete = record.incomplete, set()
+        scan = self._scanned(kinds, map(bytes.fromhex, again))
         blobs = (oid for oid, kind in kinds.items() if kind == "blob")
         unnamed = {*blobs, *map(bytes.fromhex, record.unnamed)} - scan.found.named
         for item in self._entries(self._on_disk.git_folders, set(unnamed)):
@@ -95,21 +104,18 @@ class _Judging:
                 record.stamps = record.stamps | {part: ""}
 
     def _new_objects(self, parts: list[str], seen: Seen) -> dict[bytes, str]:
-        """With their kinds. A pack's come in its own order, in which they are quickest to read."""
-        stores, kinds = self._stores, {}
+        stores = self._stores
         packs = [stores.packs[stem] for it in parts if (stem := it.removesuffix(".idx")) in stores.packs]
-        loose = [
-            oid for it in parts if FAN_OUT.fullmatch(os.path.basename(it)) for oid in stores.loose_in(it)
-        ]
+        folders = [part for part in parts if FAN_OUT.fullmatch(os.path.basename(part))]
+        loose = [oid for folder in folders for oid in stores.loose_in(folder)]
         new = seen.lacking([*loose, *(oid for pack in packs for oid in stores.offsets(pack))])
-        for pack in packs:
-            offsets = stores.offsets(pack)
-            for oid in sorted(new.intersection(offsets), key=offsets.__getitem__):
-                try:
-                    kinds[oid] = pack.kind_at(offsets[oid])
-                except UNREADABLE:
-                    kinds.setdefault(oid, "blob")
-        return kinds | {oid: stores.loose_kind(oid) for oid in new.intersection(loose)}
+        return stores.kinds(new, packs, loose)
+
+    def _scanned(self, kinds: dict[bytes, str], again: Iterable[bytes] = ()) -> Scan:
+        scan = Scan(self._stores, self._names)
+        scan.commits([*(oid for oid, kind in kinds.items() if kind == "commit"), *again], self._tell)
+        scan.stray_trees(oid for oid, kind in kinds.items() if kind == "tree")
+        return scan
 
     def _take(self, found: Findings, unnamed: set[bytes]) -> None:
         record = self._record
@@ -197,6 +203,8 @@ class _Judging:
         tracked = self._tracked.get(os.fsencode(name))
         if tracked and not self._gained_a_secret(tracked.hex(), oid):
             return True
+        if oid in self._withheld_before:  # or a plan could uncover it by making a branch
+            return False
         is_removed = not tracked and not self._record.removed.isdisjoint([name, *parents(name)])
         return not is_removed and oid in self._at_tips(name)
 
@@ -228,17 +236,18 @@ class _Judging:
 
     @cached_property
     def _objects(self) -> Objects:
-        return Objects(View(self._workspace), self._repository)
+        return Objects(self._view, self._repository)
 
     @cached_property
     def _tips(self) -> set[str | None]:
         """Their trees."""
         common, trees = join(self._repository.common, ""), set[str | None]()
         with suppress(BadData, OSError):
-            refs = Refs(View(self._workspace), self._repository)
+            refs = Refs(self._view, self._repository)
             names = {"HEAD", *(name for name in refs.listed if name.startswith(_BRANCHES))}
             for space in _BRANCHES:
                 files = self._on_disk.watch.files_under(common + space.rstrip("/"))
+                files += [path for path in self._view.staged if path.startswith(common + space)]
                 names.update(path.removeprefix(common) for path in files)
             for name in names:
                 with suppress(BadData):

@@ -11,9 +11,9 @@ from agentguard.core.git.objects import Objects, file_leaf
 from agentguard.core.git.packs import object_id
 from agentguard.core.git.repository import Repository
 from agentguard.core.git.secrets.credentials import record_restored
-from agentguard.core.git.secrets.disguise import survey_of
 from agentguard.core.git.secrets.history import History
 from agentguard.core.git.secrets.repack import STUB_BYTES, stub
+from agentguard.core.git.secrets.survey import survey_of
 
 Effects = dict[str, Entry | None]
 
@@ -33,7 +33,7 @@ def undisguised(view: View, effects: Mapping[str, Entry | None]) -> Effects:
         elif survey.kind_of(path) == "record":
             content = record_restored(view.blobs.read(left.hash), view.read(path))
             found[path] = left._replace(hash=view.blobs.put(content), size=len(content))
-    for history in survey.histories.values():
+    for history in survey.histories(view):
         files, written = history.verdict.files, list(_written_anew(view, history, effects))
         # Git touches a pack that holds what it was about to write, and writes again what it finds missing.
         for path in [path for path in files if path in effects and role(path, False) == "object"]:
@@ -42,7 +42,7 @@ def undisguised(view: View, effects: Mapping[str, Entry | None]) -> Effects:
             history.note_known(written)
     # Putting the disguise on a running client can leave such a folder, once the person's `git gc` removes it.
     filled = {parent(path) for path, new in found.items() if new}
-    stores = {history.on_disk.own_store for history in survey.histories.values()}
+    stores = {history.on_disk.own_store for history in survey.histories(view)}
     return {
         path: new
         for path, new in found.items()
@@ -70,7 +70,7 @@ def stubs_among(view: View, effects: Mapping[str, Entry | None]) -> list[str]:
     """The files that hold nothing but a stub, as after a switch across a change to a hidden file."""
     alike = {path: new for path, new in effects.items() if new and new.size in STUB_BYTES}
     withheld = (
-        [oid for it in survey_of(view.workspace).histories.values() for oid in it.withheld] if alike else []
+        [oid for it in survey_of(view.workspace).histories(view) for oid in it.withheld] if alike else []
     )
     hashes = {hashlib.sha256(stub(oid)).hexdigest() for oid in withheld}
     return [path for path, new in alike.items() if new.hash in hashes]
@@ -79,21 +79,23 @@ def stubs_among(view: View, effects: Mapping[str, Entry | None]) -> list[str]:
 class Naming:
     """What a command's commits and index may name, in one repository."""
 
-    def __init__(self, after: View, repository: Repository) -> None:
+    def __init__(self, before: View, after: View, repository: Repository) -> None:
         self._after, self._repository = after, repository
-        self._history = survey_of(after.workspace).histories.get(repository.common)
-        withheld = self._history.withheld if self._history else ()
+        histories = survey_of(before.workspace).histories(before)
+        self._histories = [it for it in histories if it.repository.common == repository.common]
+        withheld = (oid for history in self._histories for oid in history.withheld)
         self._stubs = {object_id(repository.algorithm, "blob", stub(oid)) for oid in withheld}
 
     def check(self, holder: str, name: str, oid: str) -> None:
-        history, path = self._history, self._repository.path_of(name)
         if oid in self._stubs:
             raise BadData(f"the {holder} would give {name} a stub, in place of content that the policy hides")
-        if history is None or not (oid in history.withheld or oid in history.absent):
-            return
-        if path is None or self._after.workspace.is_hidden(path):  # which have checks of their own
+        holders = [it for it in self._histories if oid in it.withheld or oid in it.absent]
+        path = self._repository.path_of(name)
+        # What is hidden or lies outside has checks of its own.
+        if not holders or path is None or self._after.workspace.is_hidden(path):
             return
         saved = file_leaf(self._after, path, self._repository.algorithm)
         if saved is None or saved.oid != oid:
             raise BadData(f"the {holder} would give {name} content from git's history that the policy hides")
-        history.note_known([oid])
+        for history in holders:
+            history.note_known([oid])

@@ -5,7 +5,7 @@ import mmap
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -33,10 +33,13 @@ def mapped(path: str) -> bytes | mmap.mmap:
 
 
 class Stores:
-    """`folders` are absolute: the repository's own `objects`, then those that it borrows from."""
+    """`folders` are absolute: the repository's own `objects`, then those that it borrows from.
 
-    def __init__(self, folders: list[str], algorithm: str) -> None:
-        self.folders, self.algorithm = folders, algorithm
+    `staged` adds files of a plan to the first: by the path that each would have, where its content is.
+    """
+
+    def __init__(self, folders: list[str], algorithm: str, staged: Mapping[str, str] | None = None) -> None:
+        self.folders, self.algorithm, self.staged = folders, algorithm, staged or {}
         self.width = ID_BYTES[algorithm]
         self._loose_name = re.compile(f"[0-9a-f]{{{2 * self.width - 2}}}")
         self._offsets: dict[Pack, dict[bytes, int]] = {}  # of the packs that were listed
@@ -45,14 +48,17 @@ class Stores:
     def packs(self) -> dict[str, Pack]:
         """Those that can be read, by their path without its ending."""
         found = {}
-        for folder in (f"{store}/pack" for store in self.folders):
-            for name in names_in(folder):
-                if name.endswith(".idx"):
-                    stem = f"{folder}/{name.removesuffix('.idx')}"
-                    with suppress(*UNREADABLE):
-                        files = mapped(f"{stem}.idx"), mapped(f"{stem}.pack")
-                        found[stem] = Pack(*files, self.algorithm, Work(math.inf))
+        on_disk = (f"{store}/pack/{name}" for store in self.folders for name in names_in(f"{store}/pack"))
+        for path in (*on_disk, *self.staged):
+            if path.endswith(".idx"):
+                stem = path.removesuffix(".idx")
+                with suppress(*UNREADABLE):
+                    files = mapped(self._source(path)), mapped(self._source(f"{stem}.pack"))
+                    found[stem] = Pack(files[0], files[1], self.algorithm, Work(math.inf))
         return found
+
+    def _source(self, path: str) -> str:
+        return self.staged.get(path, path)
 
     def is_loose(self, name: str) -> bool:
         """Of a name in a folder such as `objects/ab`."""
@@ -61,9 +67,26 @@ class Stores:
     def loose_in(self, folder: str) -> list[bytes]:
         return [bytes.fromhex(folder[-2:] + name) for name in names_in(folder) if self.is_loose(name)]
 
+    def staged_loose(self) -> list[bytes]:
+        names = (path.split("/")[-2:] for path in self.staged)
+        return [bytes.fromhex(folder + name) for folder, name in names if FAN_OUT.fullmatch(folder)]
+
+    def kinds(self, ids: set[bytes], packs: Iterable[Pack], loose: Iterable[bytes]) -> dict[bytes, str]:
+        """Of those ids that lie there. A pack's come in its own order, in which they are quickest to read."""
+        kinds = {}
+        for pack in packs:
+            offsets = self.offsets(pack)
+            for oid in sorted(ids.intersection(offsets), key=offsets.__getitem__):
+                try:
+                    kinds[oid] = pack.kind_at(offsets[oid])
+                except UNREADABLE:
+                    kinds.setdefault(oid, "blob")
+        return kinds | {oid: self.loose_kind(oid) for oid in ids.intersection(loose)}
+
     def loose_files(self, oid: bytes) -> Iterator[str]:
         name = oid.hex()
-        return filter(os.path.isfile, (f"{store}/{name[:2]}/{name[2:]}" for store in self.folders))
+        paths = (f"{store}/{name[:2]}/{name[2:]}" for store in self.folders)
+        return (path for path in paths if os.path.isfile(self._source(path)))
 
     def offsets(self, pack: Pack) -> dict[bytes, int]:
         if pack not in self._offsets:
@@ -81,7 +104,7 @@ class Stores:
 
     def loose_kind(self, oid: bytes) -> str:
         """One that cannot be read counts as a blob, which is shown only if something names it."""
-        for path in self.loose_files(oid):
+        for path in map(self._source, self.loose_files(oid)):
             with suppress(zlib.error):
                 head = zlib.decompressobj().decompress(disk.bytes_of(path, 4096), 32)
                 kind = head.partition(b" ")[0].decode("latin-1")
@@ -96,7 +119,7 @@ class Stores:
                     return pack.read(offset)[1]
                 except UNREADABLE:
                     continue
-        for path in self.loose_files(oid):
+        for path in map(self._source, self.loose_files(oid)):
             with suppress(zlib.error):
                 whole = zlib.decompressobj().decompress(disk.bytes_of(path, LARGEST_OBJECT), LARGEST_OBJECT)
                 return whole.partition(b"\0")[2]

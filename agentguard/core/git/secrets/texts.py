@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Literal
 
-from agentguard.core.files import View, Workspace, join
+from agentguard.core.files import View, join
 from agentguard.core.git import disk
 from agentguard.core.git.repository import plan_path
 from agentguard.core.git.secrets.credentials import record_without_credentials, settings_without_credentials
@@ -37,7 +37,7 @@ def kind_of(name: str) -> TextKind | None:
 
 
 def texts_in(watch: Watch, git_folder: str) -> Iterator[tuple[str, TextKind]]:
-    """Those on disk, and the files that its settings include."""
+    """Those on disk."""
     names = watch.names(git_folder)
     files = [join(git_folder, name) for name, kind in names.items() if kind == "file"]
     for name in _FOLDERS:
@@ -46,21 +46,21 @@ def texts_in(watch: Watch, git_folder: str) -> Iterator[tuple[str, TextKind]]:
     for path in files:
         if kind := kind_of(path.removeprefix(join(git_folder, ""))):
             yield path, kind
-    for path in _included(watch.workspace, git_folder):
-        watch.add(os.path.dirname(path))
-        yield path, "settings"
 
 
-def _included(workspace: Workspace, git_folder: str) -> Iterator[str]:
-    """Whatever their conditions, and by their real paths: `config` itself can be a link."""
+def settings_of(watch: Watch, git_folder: str) -> Iterator[str]:
+    """With all that they include, on any condition. By their real paths: `config` itself can be a link."""
+    workspace = watch.workspace
+    watch.add(git_folder)
     waiting = [os.path.join(workspace.path, git_folder, name) for name in ("config", "config.worktree")]
     seen = set()
     while waiting:
         file = waiting.pop()
-        if not os.path.isfile(file) or (real := os.path.realpath(file)) in seen:
+        if (real := os.path.realpath(file)) in seen:
             continue
         seen.add(real)
-        if path := plan_path(workspace, real):
+        if path := plan_path(workspace, real):  # also one that is yet to be made
+            watch.add(os.path.dirname(path))
             yield path
         waiting += filter(None, (included(file, key, value) for key, value in disk.entries(file)))
 

@@ -8,7 +8,7 @@ import pytest
 from agentguard.core.git.secrets.repack import STUB
 from agentguard.core.git.secrets.scan import Scan
 from tests.core.git.conftest import POLICY, Agent, use_current_git, use_lfs
-from tests.support import git, populate, repository, run, session_of
+from tests.support import VIA_PROXY, git, populate, repository, run, session_of
 
 WORD = "hunter" + "2x9q"
 SECRET = f"PASSWORD={WORD}\n"
@@ -371,3 +371,34 @@ def test_a_hidden_file_that_a_switch_brings_does_not_look_deleted(agent, ws):
 def test_a_push_of_it_fails_and_says_why(agent):
     pushed = run(agent.guard, ["sh", "-c", "git init -q --bare /tmp/r; git push -q /tmp/r main"])
     assert pushed.data["exit_code"] and "commands get a stub" in pushed.output
+
+
+def test_a_branch_of_the_agents_uncovers_nothing(agent, ws):
+    only_in_a_reflog(ws)
+    agent.script("git branch found HEAD@{1}")
+    agent.approve()
+    assert git(ws, "show", "found:prod.tfvars") == SECRET
+    assert is_out_of_reach(agent, ws)
+
+
+@pytest.mark.parametrize("unpack_limit", [1, 100])
+def test_what_a_command_with_the_network_fetched_is_withheld_from_later_ones(
+    ws, tmp_path, make_guard, unpack_limit
+):
+    repository(ws, {"a.txt": "one\n"})
+    git(tmp_path, "clone", "-q", "-cuser.name=T", "-cuser.email=t@example.org", str(ws), "theirs")
+    once_committed(tmp_path / "theirs")
+    commit(tmp_path / "theirs", {"b.txt": FILLER, "test.pem": KEY.format("one")})
+    git(ws, "remote", "add", "origin", str(tmp_path / "theirs"))
+    git(ws, "config", "fetch.unpackLimit", str(unpack_limit))
+    fetching = '[approvals]\nnetwork = "allow"\n[commands.git]\ndecision = "allow"\nany_args = true\n'
+    agent = Agent(make_guard(f'{POLICY}{fetching}{VIA_PROXY}[sandbox]\nread = ["{tmp_path}/theirs"]\n'))
+    agent.run("git fetch -q")
+    seen = agent.script(ALL_OBJECTS).data["stdout"]
+    assert WORD[::-1] not in seen and STUB.decode()[::-1] in seen
+    assert WORD not in agent.guard.call("show_plan", {}).output and WORD in agent.guard.diff()
+    agent.script("git restore --source origin/main test.pem")
+    agent.approve()
+    assert git(ws, "show", "origin/main~2:deploy/.env") == SECRET
+    assert (ws / "test.pem").read_text() == KEY.format("one")
+    git(ws, "fsck", "--full")
