@@ -8,6 +8,8 @@ from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, cast
 
+from msgspec.structs import replace
+
 from agentguard.core import git
 from agentguard.core.apply.apply import applying, ready, take_interruptions
 from agentguard.core.backend import Backend, Outcome, Proxy, Terminal
@@ -19,6 +21,7 @@ from agentguard.core.call.path import call, run_action
 from agentguard.core.decide.decision import Approval, Comment, Decision, Hunks, Rejection
 from agentguard.core.decide.export import export
 from agentguard.core.decide.refresh import refresh
+from agentguard.core.decide.resolve import resolve
 from agentguard.core.decide.restore import restore
 from agentguard.core.decide.rewind import rewind
 from agentguard.core.decide.status import status, wait
@@ -28,6 +31,7 @@ from agentguard.core.decide.verdicts import decide
 from agentguard.core.files import Change
 from agentguard.core.log.redact import redact_value
 from agentguard.core.plan.operations import Operation
+from agentguard.core.plan.rivals import rivals
 from agentguard.core.plan.selection import Only, selection
 from agentguard.core.plan.store import plan_names
 from agentguard.core.policy import always
@@ -108,12 +112,17 @@ class Guard:
         """
         return "".join(self.diff_parts(paths, patch, all))
 
-    def approve(self, digest: str, *, only: Only = (), actions: bool = False) -> Result:
+    def approve(
+        self, digest: str, *, only: Only = (), actions: bool = False, branch: str | None = None
+    ) -> Result:
         """Apply the plan that has this digest, and run its actions.
 
         With `only`, just apply the matching paths. With `actions`, just run those, on the plan as it is.
+        With `branch`, write it as commits on a new branch of that name, and touch no file.
         """
-        return self.decide(Decision(digest=digest, approval=Approval(only=only, actions=actions)))
+        return self.decide(
+            Decision(digest=digest, approval=Approval(only=only, actions=actions, branch=branch))
+        )
 
     def reject(
         self, message: str = "", *, only: Only = (), hunks: Hunks = (), digest: str | None = None
@@ -149,8 +158,12 @@ class Guard:
         return self._transaction(restore, digest)
 
     def refresh(self, *, digest: str | None = None) -> Result:
-        """Merge the person's changes into the plan."""
+        """Merge the person's changes into the plan, and replay its commits on theirs."""
         return self._transaction(refresh, digest)
+
+    def resolve(self, path: str, keep: str, *, digest: str | None = None) -> Result:
+        """Settle what clashes in a file, by keeping `mine` or `plan`. Its other changes stay."""
+        return self._transaction(resolve, path, keep, digest)
 
     def export(self, folder: str | os.PathLike[str]) -> Result:
         """Write the workspace as the plan would leave it into a new folder."""
@@ -251,7 +264,8 @@ class Guard:
 
         with self.reading():
             review = review_of(ready(self._session).workspace, self._session.plan)
-        select = selection(only, review.view.staged)
+        others = rivals(self._session.state, review.name, review.changes)
+        review, select = replace(review, remarks=review.remarks + others), selection(only, review.view.staged)
         return review.narrowed(select) if select else review
 
     def diff_parts(self, paths: Sequence[str] = (), patch: bool = False, all: bool = False) -> Iterator[str]:

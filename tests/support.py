@@ -145,6 +145,9 @@ def revise(make_guard, ws):
         lambda digest: guard.rewind(0),
     ):
         assert act(guard.status().digest).error is None
+    write(guard, "clash.txt", "the plan's\n")
+    populate(ws, {"clash.txt": "mine\n"})
+    assert guard.resolve("clash.txt", "mine").error is None
     guard.try_out(["true"], None)
     wrap = [sys.executable, "-m", "agentguard", "-C", ws, "--plan=wrapped", "--policy=dev", "wrap"]
     ask = "import os, urllib.request as u; url = os.environ['OPENAI_BASE_URL']"

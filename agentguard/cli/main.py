@@ -20,7 +20,7 @@ from agentguard.errors import GuardError, exit_status, from_os_error
 
 _COMMANDS_OF = {
     "calls": "list read search write edit move delete run job discard submit call",
-    "decide": "status diff review approve reject restore refresh export undo gc",
+    "decide": "status diff review approve reject restore refresh resolve export undo gc",
     "revise": "comment steps rewind wait jobs",
     "policy": "init check policy",
     "mcp": "mcp tools",
@@ -37,7 +37,8 @@ _COMMANDS_OF = {
 _MODULES = {name: module for module, names in _COMMANDS_OF.items() for name in names.split()}
 _SECTIONS = {
     "For you, to start": "init launch wrap agent review approve undo doctor demo",
-    "For the reviewer": "status diff try comment reject restore steps rewind refresh export wait jobs",
+    "For the reviewer": "status diff try comment reject restore steps rewind refresh resolve export"
+    " wait jobs",
     "For the operator and the auditor": "policy check audit gc mcp serve tools",
     "For an agent, or a dry run from the shell": f"{_COMMANDS_OF['calls']} plan",
 }

@@ -88,6 +88,10 @@ def _subject(fields: Event) -> Iterator[str]:
         yield f'{text_of(fields, "path")}:{fields.get("line", "")} "{_clip(text_of(fields, "text"))}"'
     if fields["event"] == "plan_rewound":
         yield f"to step {fields.get('step')}"
+    if fields["event"] == "conflict_resolved":
+        yield f"{text_of(fields, 'path')}: {text_of(fields, 'keep')}"
+    if branch := text_of(fields, "branch"):
+        yield f"as the branch {branch}"
     yield some(list(map(str, list_of(fields, "hunks"))), 3)
     if "job" in fields:
         yield " ".join([text_of(fields, "job"), *_outcome(fields)])

@@ -64,6 +64,8 @@ class Rounds:
                 plan.partial = bool(fields.get("partial"))
             case "plan_commented" | "plan_sent_back" | "plan_rewound" | "actions_approved":
                 plan.remarks.append(seq)
+            case "conflict_resolved":
+                plan.remarks.append(seq)
             case "plan_applied":
                 paths = [item["path"] for item in files_of(fields, "changes")]
                 self._close(plan, "applied", seq, paths if plan.partial else list(plan.paths))

@@ -6,15 +6,15 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from agentguard.base.display import count, take, visible_line
+from agentguard.base.display import count, some, take, visible_line
 from agentguard.base.storage import is_within
 from agentguard.core.call.context import Context, Reply
 from agentguard.core.call.discard import actions_named, discard
 from agentguard.core.files import Area, Change, is_dir
-from agentguard.core.plan.drop import GIT_WENT, has_git_data
+from agentguard.core.plan.drop import Drop, dropping, has_git_data
 from agentguard.core.plan.notes import Notes
-from agentguard.core.plan.parts import extent, part_to_drop
-from agentguard.core.plan.version import listed
+from agentguard.core.plan.parts import extent
+from agentguard.core.plan.version import Update, noting
 from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Failed, Invalid
 from agentguard.tools.pages import Room
@@ -69,7 +69,7 @@ def discard_changes(
     actions = actions_named(context, path)
     said = f"Withdrew {count(len(actions), 'action')}. " if actions else ""
     if actions and (path != "." or not view.staged):
-        discard(context, [], actions)
+        discard(context, Drop(Update(notes=noting(drop=Notes(summary=""))), [], [], ""), actions)
         return Reply(said.strip(), data={"paths": []})
     real = path if path in view.staged else view.resolve(as_on_disk(view, path), follow=False)
     if not any(is_within(staged, real) for staged in view.staged):
@@ -79,13 +79,15 @@ def discard_changes(
         outside = Area.of(change.path) is Area.GIT and is_within(real, ".git")
         return not real or outside or is_within(change.path, real)
 
-    dropped = part_to_drop(view, select)
-    if not dropped:
+    drop = dropping(view.workspace, context.session.plan.version(), select)
+    if not drop.paths:
         raise Failed("not_found", f"the plan changes nothing at {visible_line(path)}", "show_plan lists it.")
-    discard(context, dropped, actions)
-    paths = [change.path for change in listed(dropped)]
-    again = f" Since {GIT_WENT}, commit again what you still want." if has_git_data(dropped) else ""
-    return Reply(f"{said}Discarded {extent(dropped)}.{again}", data={"paths": paths})
+    discard(context, drop, actions)
+    in_git = f" In git, {drop.about_git}." if drop.about_git else ""
+    if has_git_data(drop.changes):
+        in_git = f" Since {drop.about_git}, commit again what you still want."
+    what = extent(drop.changes) if drop.changes else some(drop.paths)
+    return Reply(f"{said}Discarded {what}.{in_git}", data={"paths": drop.paths})
 
 
 @tool(category="plan", permission=ToolPermission.WRITE_LOCAL, side_effect=SideEffectLevel.REVERSIBLE)
@@ -98,4 +100,8 @@ def submit_plan(context: Context, summary: Annotated[str, "What changes, and why
         return Reply("The plan is empty, so there is nothing to submit.")
     context.session.record("plan_submitted", call=context.call, summary=summary, digest=version.digest)
     context.notes = Notes(summary=summary, submitted=version.digest)
-    return Reply("Submitted for review.")
+    clashes = sorted(version.notes.clashes)
+    return Reply(
+        "Submitted for review."
+        + f" It cannot be approved while {some(clashes)} is in conflict." * bool(clashes)
+    )

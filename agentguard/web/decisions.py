@@ -13,7 +13,9 @@ from agentguard.guard import Guard
 from agentguard.results import Result
 from agentguard.web.desk import Desk
 
-Verb = Literal["approve", "actions", "reject", "send_back", "rewind", "restore", "refresh", "undo", "redo"]
+Verb = Literal[
+    "approve", "actions", "reject", "send_back", "rewind", "restore", "refresh", "resolve", "undo", "redo"
+]
 
 
 class Press(Struct, frozen=True, forbid_unknown_fields=True):
@@ -25,6 +27,8 @@ class Press(Struct, frozen=True, forbid_unknown_fields=True):
     paths: frozenset[str] | None = None  # None is the whole plan
     hunks: list[str] = []
     step: int = 0
+    path: str = ""  # in conflict
+    keep: str = ""
     always: list[str] = []  # the rules that the person saw and agreed to
 
 
@@ -50,6 +54,7 @@ _OTHERS: dict[Verb, Callable[[Guard, Press], Result]] = {
     "rewind": lambda guard, press: guard.rewind(press.step, digest=press.digest),
     "restore": lambda guard, press: guard.restore(digest=press.digest),
     "refresh": lambda guard, press: guard.refresh(digest=press.digest),
+    "resolve": lambda guard, press: guard.resolve(press.path, press.keep, digest=press.digest),
     "undo": lambda guard, press: guard.undo(digest=press.digest),
     "redo": lambda guard, press: guard.undo(redo=True, digest=press.digest),
 }

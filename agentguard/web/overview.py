@@ -73,7 +73,8 @@ def plan(desk: Desk, wanted: PlanQuery) -> Row:
         "files": files,
         "flags": _flags(files, flagged),
         "cautions": cautions(review),
-        "conflicts": len(review.conflicts),
+        "conflicts": len(set(review.conflicts).difference(review.clashes)),
+        "clashes": [{"path": path, "name": visible_line(path)} for path in review.clashes],
         "git": list(map(visible_line, review.git_lines)),
         "actions": [
             {

@@ -120,6 +120,67 @@ def test_a_conflict_is_named_and_refresh_keeps_both_sides():
     """)
 
 
+def test_a_clash_shows_both_sides_and_resolve_chooses():
+    transcript("""
+        $ seq 9 > n.txt
+        $ agentguard edit n.txt 1 first
+        ...
+        $ agentguard edit n.txt 9 plan
+        ...
+        $ sed -i s/9/mine/ n.txt
+        $ agentguard diff
+        ...+plan...In the workspace since, and not yet merged into the plan:...+mine...
+        $ agentguard refresh
+        Still in conflict: n.txt. ...
+        $ agentguard diff
+        ...! in conflict (`agentguard resolve PATH --keep mine|plan` chooses): n.txt...
+        +<<<<<<< mine
+         mine
+        +=======
+        +plan
+        +>>>>>>> plan
+        $ agentguard approve --digest $DIGEST
+        conflict: n.txt is still in conflict...
+        [4]
+        $ agentguard resolve a.txt --keep mine
+        invalid: a.txt is not a file in conflict
+        hint: these are: n.txt.
+        [2]
+        $ agentguard resolve n.txt --keep mine
+        Kept your side of n.txt.
+        Digest ...
+        $ agentguard approve --digest $DIGEST
+        ...
+        $ grep '[a-z]' n.txt
+        first
+        mine
+    """)
+
+
+def test_a_plan_lands_as_a_branch(ws):
+    repository(ws, {})
+    transcript("""
+        $ agentguard edit a.txt one uno
+        ...
+        $ agentguard submit 'Count in Spanish'
+        ...
+        $ agentguard diff
+        ...
+        $ agentguard approve --branch main --digest $DIGEST
+        invalid: a branch main exists...
+        [2]
+        $ agentguard approve --branch spanish --digest $DIGEST
+        The new branch spanish has 1 commit: Count in Spanish.
+        Your files, index and HEAD are as they were. `agentguard undo` removes the branch.
+        $ git status --short; git grep -h uno spanish
+        uno
+        $ agentguard undo
+        Undid the branch spanish. ...
+        $ git branch
+        * main
+    """)
+
+
 def test_export_writes_the_plans_view():
     transcript("""
         $ agentguard edit b.txt bee wasp

@@ -46,7 +46,10 @@ def test_a_misspelt_command_gets_a_suggestion():
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        ("agentguard re", {f"plain,re{it}" for it in ("ad", "view", "ject", "store", "fresh", "wind")}),
+        (
+            "agentguard re",
+            {f"plain,re{it}" for it in ("ad", "view", "ject", "store", "fresh", "solve", "wind")},
+        ),
         ("agentguard approve --d", {"plain,--digest"}),
         ("agentguard read sr", {"file,sr"}),
     ],

@@ -181,6 +181,17 @@ def test_a_conflict_is_flagged_refused_and_merged(page, ws, expect):
     assert all(word in (ws / "a.py").read_text() for word in ("mine", "ten", "ninety"))
 
 
+def test_a_clash_shows_both_sides_and_is_resolved(page, ws, expect):
+    populate(ws, {"a.py": LINES.replace("= 10\n", "= 'mine'\n")})
+    press(page, "Merge my changes into the plan")
+    expect(file(page, "a.py")).to_contain_text("<<<<<<< mine")
+    press(page, "Keep mine")
+    expect(page.locator(".flag")).to_have_count(0)
+    approve(page)
+    expect(page.locator(".outcome")).to_be_visible()
+    assert [word in (ws / "a.py").read_text() for word in ("mine", "ten", "ninety")] == [True, False, True]
+
+
 def test_a_whole_review_by_keyboard(page, guard, ws, expect):
     def key(name, focus):
         page.keyboard.press(name)

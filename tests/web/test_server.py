@@ -110,6 +110,7 @@ def test_no_decision_goes_through_on_a_stale_digest(guard, ws, server):
     approve(guard)
     two_files(guard, ws)
     stale = approval(guard) | {"comments": [{"place": "a.py", "text": "t"}], "message": "m", "step": 1}
+    stale |= {"path": "a.py", "keep": "plan"}
     write(guard, "late.txt", "x\n")
     now = guard.status().digest
     for verb in [
@@ -120,6 +121,7 @@ def test_no_decision_goes_through_on_a_stale_digest(guard, ws, server):
         "rewind",
         "restore",
         "refresh",
+        "resolve",
         "undo",
     ]:
         status, answer = ask(server, "decide", stale | {"verb": verb})

@@ -117,10 +117,16 @@ def review(options: Options, everything: bool, web: bool, port: int | None, no_o
 )
 @_only
 @click.option("--actions", is_flag=True, help="Only run the waiting actions, on the plan as it is.")
+@click.option("--branch", metavar="NAME", help="Write it as commits on this new branch, and touch no file.")
 @_all
 @click.pass_obj
 def approve(
-    options: Options, digest: str | None, only: tuple[str, ...], actions: bool, everything: bool
+    options: Options,
+    digest: str | None,
+    only: tuple[str, ...],
+    actions: bool,
+    branch: str | None,
+    everything: bool,
 ) -> None:
     """Apply the plan to the workspace.
 
@@ -130,13 +136,16 @@ def approve(
     $ agentguard approve
     $ agentguard approve --digest 3f9a1c07b2e4 --only 'docs/**'
     $ agentguard approve --actions
+    $ agentguard approve --branch fix-login
     """
     if actions and only:
         raise click.UsageError("--actions applies no file, so it takes no --only.")
+    if branch is not None and (actions or only):
+        raise click.UsageError("--branch takes the whole plan, and neither --only nor --actions.")
     guard = waiting(options, ask=True, digest=digest)
     if digest is not None:
         with progress("applying"):
-            result = guard.approve(digest, only=only, actions=actions)
+            result = guard.approve(digest, only=only, actions=actions, branch=branch)
         finish(result)
     if not at_terminal():
         raise Invalid(
@@ -151,7 +160,7 @@ def approve(
     if actions:
         outcome = confirm_actions(guard, shown)
     else:
-        outcome = confirm(guard, shown, whole=not only, everything=everything)
+        outcome = confirm(guard, shown, whole=not only, everything=everything, branch=branch)
     if outcome is None:
         raise Denied("declined", "nothing was applied, and the plan is kept", "`agentguard reject` drops it.")
     finish(outcome)
@@ -198,13 +207,31 @@ def restore(options: Options) -> None:
 def refresh(options: Options) -> None:
     """Merge your own changes to the workspace into the plan.
 
-    The plan gets a new digest. Where both sides changed the same lines, the conflict stays.
+    Its commits are replayed on yours, and it gets a new digest. Lines that clash get git's markers.
 
     $ agentguard refresh && agentguard approve
     """
     guard = waiting(options, ask=True)
     with progress("merging"):
         result = guard.refresh()
+    finish(result)
+
+
+@click.command()
+@click.argument("path")
+@click.option(
+    "--keep", type=click.Choice(["mine", "plan"]), required=True, help="Whose side, where they clash."
+)
+@click.option("--digest", metavar="DIGEST", help="Only if this is still the plan.")
+@click.pass_obj
+def resolve(options: Options, path: str, keep: str, digest: str | None) -> None:
+    """Settle a conflict in the plan, and in its commits. The file's other changes stay.
+
+    $ agentguard resolve CHANGELOG.md --keep plan
+    """
+    guard = waiting(options, ask=True, digest=digest)
+    with progress("resolving"):
+        result = guard.resolve(path, keep, digest=digest)
     finish(result)
 
 

@@ -112,6 +112,7 @@ def confirm(
     whole: bool = True,
     everything: bool = False,
     revise: Callable[[], None] | None = None,
+    branch: str | None = None,
 ) -> Result | None:
     """Of a review that is not the whole plan, just the changes shown are applied.
 
@@ -124,6 +125,8 @@ def confirm(
             head = next(parts)
         _show_review(head, parts)
         question = f"Apply {extent(review)}{'' if whole else ', leaving the rest pending'}?"
+        if branch is not None:
+            question = f"Put {extent(review)} on the new branch {visible_line(branch)}?"
         reply = _reply_to_plan(guard, question + " (r: comment, or reject a part)" * bool(revise), review)
         if revise and reply == "r":
             revise()
@@ -134,7 +137,7 @@ def confirm(
     if not whole:
         approval = replace(approval, only={change.path for change in review.changes}.__contains__)
     with progress("applying"):
-        return guard.decide(Decision(digest=review.digest, approval=approval))
+        return guard.decide(Decision(digest=review.digest, approval=replace(approval, branch=branch)))
 
 
 def confirm_actions(guard: Guard, review: Review) -> Result | None:

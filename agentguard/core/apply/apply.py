@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -13,8 +13,9 @@ from agentguard.base.display import some
 from agentguard.base.storage import Ledger, locked
 from agentguard.core import git
 from agentguard.core.apply import journal
-from agentguard.core.files import Change, View
+from agentguard.core.files import Change, Staged, View
 from agentguard.core.plan.conflicts import BRANCH, check, conflict_error, switched
+from agentguard.core.plan.drop import has_git_data
 from agentguard.core.plan.garbage import using_blobs
 from agentguard.core.plan.history import LARGE
 from agentguard.core.plan.jobs import is_held
@@ -24,9 +25,10 @@ from agentguard.core.plan.protections import Protections, protected_error
 from agentguard.core.plan.store import PlanStore
 from agentguard.core.plan.version import Update, Version
 from agentguard.core.session import Session
-from agentguard.errors import GuardError, from_os_error
+from agentguard.errors import Conflict, GuardError, from_os_error
 
 _REFRESH = "`agentguard refresh` merges both sides; `reject --only PATH` or discard_changes drops the plan's."
+_RESOLVE = "`agentguard resolve PATH --keep mine|plan` chooses; or have the agent edit the markers away."
 
 
 class Purpose(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -88,20 +90,41 @@ def _interruptions(session: Session) -> Ledger:
     return Ledger(f"{session.state}/interrupted.jsonl")
 
 
-def apply(session: Session, changes: list[Change], by: str, actions: dict[str, Action], notice: str) -> None:
-    """Apply these changes, and take them and `actions` out of the plan. The caller holds `writing()`."""
-    version = session.plan.version()
+class Branch(NamedTuple):
+    name: str
+    changes: list[Change]  # to git's files
+
+
+def apply(
+    session: Session,
+    changes: list[Change],
+    by: str,
+    actions: dict[str, Action],
+    notice: str,
+    branch: Branch | None = None,
+) -> None:
+    """Apply these changes, or the `branch` that holds them, and take them and `actions` out of the plan.
+
+    The caller holds `writing()`.
+    """
+    version, workspace = session.plan.version(), session.workspace
     _check_protections(session, version, changes)
+    check_standing(session, version, changes)
+    writes = branch.changes if branch else changes
+    if not branch and has_git_data(changes):
+        view = View(workspace, Staged({change.path: change for change in changes}))
+        writes = git.landing(view, version.notes.moves)
     with exclusive(session):
-        if switched(session.workspace, version):
-            raise conflict_error([f"the branch ({BRANCH})"], _REFRESH)
-        needed = check(session.workspace, changes, _REFRESH)
+        check_standing(session, version, changes)  # signing may have waited for a person
+        needed = check(workspace, writes, _REFRESH)
         part = len(changes) < len(version.staged) or len(actions) < len(version.notes.actions)
-        session.record("plan_approved", sync=True, by=by, digest=version.digest, partial=part)
+        facts = {"branch": branch.name} if branch else {}
+        session.record("plan_approved", sync=True, by=by, digest=version.digest, partial=part, **facts)
         # A job may hold its connection open, and so go on reaching the port during the next plan.
         keeps_ports = part or by == "policy" or session.plan.has_jobs()
+        operation = Operation(kind="apply", by=by, plan=session.plan.name, before=version.digest)
         purpose = Purpose(
-            operation=Operation(kind="apply", by=by, plan=session.plan.name, before=version.digest),
+            operation=replace(operation, about=branch.name) if branch else operation,
             policy=session.policy_hash,
             keep=session.policy.undo.keep,
             notice=notice,
@@ -110,6 +133,18 @@ def apply(session: Session, changes: list[Change], by: str, actions: dict[str, A
             ports=[] if keeps_ports else session.plan.exposure.ports(),
         )
         write(session, needed, purpose)
+
+
+def check_standing(session: Session, version: Version, changes: list[Change]) -> None:
+    """That none of these is in a conflict that its old hash would not show."""
+    paths, has_git = {change.path for change in changes}, has_git_data(changes)
+    if clashes := sorted(path for path in version.notes.clashes if has_git or path in paths):
+        message = f"{some(clashes)} is still in conflict; nothing was written"
+        raise Conflict("changed_on_disk", message, _RESOLVE)
+    if switched(session.workspace, version):
+        raise conflict_error([f"the branch ({BRANCH})"], _REFRESH)
+    if has_git and (refs := git.moved(View(session.workspace), version.notes.moves)):
+        raise conflict_error(refs, _REFRESH)
 
 
 def _check_protections(session: Session, version: Version, changes: list[Change]) -> None:

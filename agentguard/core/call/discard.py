@@ -4,10 +4,10 @@ from contextlib import nullcontext
 
 from msgspec.structs import replace
 
+from agentguard.core import git
 from agentguard.core.call import record
 from agentguard.core.call.context import Context
-from agentguard.core.files import Change
-from agentguard.core.plan.drop import dropping, has_git_data
+from agentguard.core.plan.drop import Drop
 from agentguard.core.plan.notes import Action, Notes
 from agentguard.core.plan.version import new_bytes, noting
 
@@ -18,15 +18,15 @@ def actions_named(context: Context, command: str) -> dict[str, Action]:
     return {key: action for key, action in waiting.items() if command.strip() in (".", action.command)}
 
 
-def discard(context: Context, changes: list[Change], actions: dict[str, Action]) -> None:
-    session, plan = context.session, context.session.plan
+def discard(context: Context, drop: Drop, actions: dict[str, Action]) -> None:
+    session, plan, changes = context.session, context.session.plan, drop.changes
     reversals = [change.reversed() for change in changes]
     step = record.step(context, reversals)
-    if has_git_data(changes):  # commits are work that the files do not show, so a person can restore them
+    # Commits are work that the files do not show, so a person can restore them.
+    if any(git.role(path, False) for path in drop.update.changes):
         step = replace(step, is_reversible=True, size=new_bytes(changes))
-    update = dropping(plan.version(), changes)
-    update = update._replace(notes={**update.notes, **noting(drop=Notes(actions=actions))})
-    with plan.taking_back([change.path for change in changes]) if changes else nullcontext():
+    update = drop.update._replace(notes={**drop.update.notes, **noting(drop=Notes(actions=actions))})
+    with plan.taking_back([change.path for change in changes]) if drop.paths else nullcontext():
         version = plan.change(step, update)
     session.limit_rejections()
     session.garbage |= version.empty

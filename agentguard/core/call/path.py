@@ -5,6 +5,7 @@ validate arguments -> decide (policy) -> act (confined, into a draft) -> stage -
 
 import os
 import threading
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -17,6 +18,8 @@ from agentguard.core.call.context import Approver, Context, Question, Reply
 from agentguard.core.call.sizes import excess
 from agentguard.core.call.stage import changes_in, judge_edits, stage
 from agentguard.core.decide.decision import Approval, Decision
+from agentguard.core.decide.refresh import keep_current
+from agentguard.core.decide.settle import settle_edited
 from agentguard.core.decide.transaction import Report
 from agentguard.core.decide.verdicts import carry_out
 from agentguard.core.files import Change
@@ -100,7 +103,8 @@ class _Call:
             self.context.log_start()
 
     def _look(self, tool: CallableTool) -> Status:
-        """A tool that stages nothing. It takes no lock, so a slow command does not hold it up."""
+        """A tool that stages nothing. It waits for no lock, so a slow command does not hold it up."""
+        self._refresh_if_free()
         self._start(tool)
         if tool.permission == ToolPermission.READ_NETWORK:
             self.context.taint(f"the agent took in network content through {tool.name}")
@@ -108,11 +112,21 @@ class _Call:
         self.reply = value if tool.builtin else _custom_reply(tool, value)
         return "ok"
 
+    def _refresh_if_free(self) -> None:
+        session = self.session
+        version = session.plan.version()
+        if version.staged and session.conflicts.lag(session.workspace, version).conflicts:
+            with suppress(BlockingIOError), session.plan.writing(wait=False):
+                recover(session)
+                keep_current(session)
+
     def _change(self, tool: CallableTool) -> Status:
         context, session = self.context, self.session
         while True:
             with session.writing():
                 recover(session)
+                if not context.approved:  # an action runs on the very files that were approved
+                    keep_current(session)
                 before = session.plan.version()
                 self._start(tool)
                 answer: Reply | Question = tool.run(context.arguments, context)
@@ -133,7 +147,9 @@ class _Call:
         if tool.category == "files":
             judge_edits(self.context)
         self.changed = stage(self.context)
+        settle_edited(self.session, self.context.tool)
         version = self.session.plan.version()
+        self.changed = [version.staged[it.path] for it in self.changed if it.path in version.staged]
         edited = [it.path for it in self.changed if it.old and it.new and it.old.type == "file"]
         nodes = {path: self.session.workspace.stat(path) for path in edited}
         if linked := [path for path, node in nodes.items() if node and node.links > 1]:

@@ -1,9 +1,11 @@
 """End a call: log it, and build its result."""
 
 import shlex
+from collections import defaultdict
 from typing import NamedTuple
 
 from agentguard.base.display import some
+from agentguard.core import git
 from agentguard.core.backend import Outcome
 from agentguard.core.call.context import Context, Reply
 from agentguard.core.files import Change
@@ -13,6 +15,12 @@ from agentguard.core.run.run import Run
 from agentguard.core.session import Session
 from agentguard.errors import GuardError, Status
 from agentguard.results import Error, PictureResult, Result, refusal_facts
+
+_MARKERS = "Both sides are now in the file, between git's markers. Resolve that by editing them away."
+_GIT = "If you have a rebase or cherry-pick under way, finish or abort it; your commits are then replayed."
+_CHOICE = (
+    "They can choose a side with `agentguard resolve`; or call discard_changes on it, and read it again."
+)
 
 
 class Ending(NamedTuple):
@@ -68,9 +76,12 @@ def _notices(session: Session, conflicts: set[str]) -> list[str]:
     notices = inbox.take(session.page_bytes)
     if notices and inbox.due():
         notices.append("more notices wait, and come with your next result. Read them before you go on.")
-    if new := inbox.news_among(conflicts):
-        notices.append(
-            f"conflict: the person changed {some(new)} after your plan did. They can merge with "
-            "`agentguard refresh`; or call discard_changes on the path, read it, and make your change again."
-        )
-    return notices
+    clashes, by_advice = session.plan.version().notes.clashes, defaultdict(list)
+    # A conflict is news again once it has got markers.
+    marked = {f"{path}\0": path for path, clash in clashes.items() if clash.kind == "lines"}
+    for news in inbox.news_among(conflicts.difference(marked.values()).union(marked)):
+        advice = _MARKERS if news in marked else _GIT if git.role(news, False) else _CHOICE
+        by_advice[advice].append(marked.get(news, news))
+    return notices + [
+        f"conflict: the person changed {some(it)} too. {advice}" for advice, it in by_advice.items()
+    ]

@@ -9,13 +9,14 @@ from agentguard.base.display import some, take, visible_line
 from agentguard.core import git
 from agentguard.core.call import record
 from agentguard.core.call.context import Context
-from agentguard.core.files import Change, Draft, Entry, is_dir, parents
+from agentguard.core.files import Change, Draft, Entry, Staged, View, is_dir, parents
 from agentguard.core.log.mask import MASK
+from agentguard.core.plan.clashes import brought_back
 from agentguard.core.plan.drop import GIT_TOPIC, has_git_data
 from agentguard.core.plan.history import LARGE
 from agentguard.core.plan.notes import NO_NOTES, Notes
 from agentguard.core.plan.protections import protected_error
-from agentguard.core.plan.version import Update, Version, files_among, new_bytes, noting, weight
+from agentguard.core.plan.version import Update, Version, files_among, new_bytes, noting, noting_moves, weight
 from agentguard.core.policy import machine
 from agentguard.core.policy.model import Policy
 from agentguard.errors import Denied
@@ -144,7 +145,12 @@ def stage(context: Context) -> list[Change]:
     diff = _diff(draft, made)
     installed = _installed(draft, made) if context.installs else set()
     edits = {it.path: draft.edits[it.path]._replace(installed=it.path in installed) for it in made}
-    version = plan.change(record.step(context, made), Update(edits, noting(notes, outdated)))
+    notes = replace(notes, clashes=brought_back(draft.blobs, before, edits.values()))
+    stored = noting(notes, outdated)
+    if has_git_data(made):
+        after = Staged({path: it for path, it in (draft.staged | edits).items() if it.old != it.new})
+        stored |= noting_moves(plan.version(), git.moves_in(View(draft.workspace, after), before.moves))
+    version = plan.change(record.step(context, made), Update(edits, stored))
     context.facts.update(digest=version.digest, changes=[change.for_log() for change in made], diff=diff)
     return [version.staged[change.path] for change in made if change.path in version.staged]
 

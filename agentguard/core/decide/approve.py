@@ -5,6 +5,7 @@ from collections.abc import Callable
 from agentguard.base.display import some, visible_line
 from agentguard.core import git
 from agentguard.core.apply.apply import apply
+from agentguard.core.decide.branch import approve_as_branch
 from agentguard.core.decide.decision import Approval
 from agentguard.core.decide.transaction import Report, occupied
 from agentguard.core.plan.idle import release_others
@@ -23,6 +24,8 @@ _Runs = list[tuple[Session, Action]]  # each with the session of the policy that
 
 def approve(session: Session, approval: Approval, run_action: RunAction, *, tell: bool) -> Report:
     """The caller holds `writing()`, so the actions run on what was reviewed. `tell` is for the agent."""
+    if approval.branch is not None:
+        return approve_as_branch(session, approval.branch)
     report, runs = _release_actions(session) if approval.actions else _apply(session, approval.only, tell)
     session.change_always(Saved(list(approval.always)))
     lines, endings = [report.text], []

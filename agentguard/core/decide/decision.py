@@ -33,6 +33,7 @@ class Approval:
 
     only: Only = ()
     actions: bool = False  # run just those, on the plan as it is
+    branch: str | None = None  # write it as commits on a new branch of this name, and touch no file
     always: Sequence[Words] = ()  # commands that are not to be asked about again
 
 

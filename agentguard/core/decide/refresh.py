@@ -1,48 +1,144 @@
-"""Merge the person's own changes into the plan."""
+"""Merge the person's own changes into the plan, and replay its commits on theirs."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from agentguard.base.display import some
 from agentguard.core import git
+from agentguard.core.decide.settle import settle_edited
 from agentguard.core.decide.transaction import Report, check_unmoved, occupied
-from agentguard.core.files import Change
-from agentguard.core.plan.conflicts import find_conflicts
-from agentguard.core.plan.drop import GIT_WENT, dropping
-from agentguard.core.plan.notes import Notes
+from agentguard.core.files import View
+from agentguard.core.plan.conflicts import find_conflicts, lag_of
+from agentguard.core.plan.drop import about_rewriting
+from agentguard.core.plan.notes import Clash, Notes
 from agentguard.core.plan.operations import Operation
-from agentguard.core.plan.version import Update, Version, new_bytes, noting
+from agentguard.core.plan.version import Update, Version, noting
+from agentguard.core.run.own_git import sandbox_of
 from agentguard.core.session import Session
+from agentguard.errors import GuardError
+
+BY_ITSELF = "agentguard"  # who refreshed, when nobody asked
+
+
+class Refreshed(NamedTuple):
+    merged: list[str]  # the files
+    about_git: list[str]
+    fault: GuardError | None = None  # why the git data is as it was
 
 
 def refresh(session: Session, digest: str | None) -> Report:
-    from agentguard.core.plan.refresh import refreshed
-
-    plan, workspace, by = session.plan, session.workspace, session.approver_name
-    check_unmoved(plan.version(), digest)
-    before = occupied(session)
-    merge = Update(refreshed(workspace, before.staged), noting(Notes(branch=git.head(workspace) or "")))
-    merged = before.updated(before.completed(merge))
-    git_data = _clashing_git_data(session, merged)
-    after = merged.updated(merged.completed(dropping(merged, git_data))) if git_data else merged
-    paths, left = sorted(merge.changes), sorted(find_conflicts(workspace, after, after.staged))
-    session.record("plan_refreshed", by=by, digest=after.digest, merged=paths, conflicts=left)
-    plan.change(Operation(kind="refresh", by=by), merge)
-    lines = [f"Merged your changes to {some(paths)}."] if paths else []
-    if paths:
-        plan.inbox.tell(f"the person's changes to {some(paths)} were merged into your plan; read them again")
-    if git_data:
-        operation = Operation(kind="refresh", by=by, is_reversible=True, size=new_bytes(git_data))
-        plan.change(operation, dropping(merged, git_data))
-        session.limit_rejections()
-        plan.inbox.tell(f"the person used git meanwhile, so {GIT_WENT}. Commit again.")
-        lines.append(f"Git's data cannot be merged, so {GIT_WENT}; the plan's files stay.")
-        lines.append("The agent is told to commit again. `agentguard restore` brings that data back.")
-    lines = lines or ["There was nothing to merge."]
-    if left:
-        lines.append(f"Still in conflict: {some(left)}. `agentguard reject --only PATH` keeps your version.")
-    return Report("\n".join(lines), {"paths": paths})
+    check_unmoved(session.plan.version(), digest)
+    occupied(session)
+    done = catch_up(session, session.approver_name)
+    lines = [f"Merged your changes to {some(done.merged)}."] if done.merged else []
+    lines += [f"{line[0].upper()}{line[1:]}." for line in done.about_git]
+    if left := sorted(find_conflicts(session.workspace, session.plan.version())):
+        ways = "The agent can edit the markers away, or `agentguard resolve PATH --keep mine|plan` chooses."
+        lines.append(f"Still in conflict: {some(left)}. {ways if done.fault is None else ''}".rstrip())
+    return Report(
+        "\n".join(lines) or "There was nothing to merge.", {"paths": done.merged}, refusal=done.fault
+    )
 
 
-def _clashing_git_data(session: Session, version: Version) -> list[Change]:
-    """All of it, if any clashes. Only git could merge it, and the agent can make it again."""
-    git_data = [change for change in version.staged.values() if git.role_of(change)]
-    clashes = find_conflicts(session.workspace, version, (change.path for change in git_data))
-    return git_data if clashes else []
+def keep_current(session: Session) -> None:
+    """Before the agent acts. The caller holds `writing()`."""
+    version = session.plan.version()
+    if version.staged and any(session.conflicts.lag(session.workspace, version)):
+        catch_up(session, BY_ITSELF)
+
+
+def catch_up(session: Session, by: str) -> Refreshed:
+    plan, workspace = session.plan, session.workspace
+    settle_edited(session, by)
+    now = plan.version()
+    if not any(lag_of(workspace, now, now.staged)):
+        return Refreshed([], [])
+    after, about_git, fault = _merged(session, _before_clashes(session, now))
+    update = now.completed(now.update_to(after))
+    after = now.updated(update)
+    if (after.digest, after.notes) == (now.digest, now.notes):
+        return Refreshed([], [], fault)
+    if now.submitted and not after.notes.clashes:
+        update = update._replace(notes={**update.notes, **noting(Notes(submitted=after.digest))})
+    left = sorted(find_conflicts(workspace, after))
+    merged = sorted(path for path in update.changes.keys() - left if not git.role(path, False))
+    session.record("plan_refreshed", by=by, digest=after.digest, merged=merged, conflicts=left)
+    plan.change(Operation(kind="refresh", by=by), update)
+    told = [f"the person's changes to {some(merged)} were merged into your plan; read them again"] * bool(
+        merged
+    )
+    if told or about_git:
+        plan.inbox.tell("; ".join(told + about_git))
+    settle_edited(session, by)
+    return Refreshed(merged, about_git, fault)
+
+
+def _merged(session: Session, version: Version) -> tuple[Version, list[str], GuardError | None]:
+    """The files are merged even if the git data cannot be."""
+    from agentguard.core.plan.refresh import Refresh
+
+    workspace, notes = session.workspace, version.notes
+    behind = {path for path in lag_of(workspace, version, version.staged).conflicts if git.role(path, False)}
+    staged, moves, in_commits, about_git, fault = dict(version.staged), notes.moves, {}, [], None
+    if behind and version.git_data:
+        try:
+            view, sandbox = View(workspace, version.staged), sandbox_of(session)
+            caught = git.catch_up(view, moves, behind, sandbox, session.protections.covers)
+        except GuardError as error:
+            fault = error
+        else:
+            changes = (staged | caught.rewritten.changes | caught.files).items()
+            staged = {path: change for path, change in changes if change and change.old != change.new}
+            moves, in_commits, about_git = caught.rewritten.moves, caught.clashes, _about(caught)
+    # Git's data is brought up to date all at once, or the index would run ahead of the branch.
+    waiting = {path: change for path, change in staged.items() if fault and git.role_of(change)}
+    files = Refresh(workspace, staged, notes.clashes)
+    for path, base in in_commits.items():
+        clash = files.clashes.get(path, Clash("commits"))
+        files.clashes[path] = clash if clash.base is not None else replace(clash, base=base)
+    was_marked = notes.was_marked or any(clash.width for clash in files.clashes.values())
+    new = Notes(branch=git.head(workspace) or "", moves=moves, clashes=files.clashes, was_marked=was_marked)
+    stored = noting(new, drop=Notes(moves=notes.moves))
+    return (
+        version.updated(Update(dict.fromkeys(version.staged) | files.changes | waiting, stored)),
+        about_git,
+        fault,
+    )
+
+
+def _about(caught: git.CaughtUp) -> list[str]:
+    lines = [
+        about_rewriting(caught.rewritten, "replayed on the new tip") or "git's data was brought up to date"
+    ]
+    if caught.lapsed:
+        lines.append(
+            f"the plan no longer moves back, replaces or deletes {some(caught.lapsed)}, which moved since"
+        )
+    return lines
+
+
+def _before_clashes(session: Session, now: Version) -> Version:
+    """If only refreshes have changed the plan since it had none: what clashed then may be gone by now."""
+    plan, version = session.plan, now
+    for operation in reversed(plan.past().operations if now.notes.clashes else []):
+        if operation.kind == "command":
+            continue
+        if operation.kind != "refresh":
+            break
+        with suppress(FileNotFoundError):
+            detail = plan.history.detail(operation)
+            if not all(map(session.workspace.blobs.has_sides, filter(None, detail.earlier.values()))):
+                break
+            earlier = Notes.load(detail.notes)
+            notes = noting(_standing(earlier), drop=_standing(version.notes))
+            version = version.updated(Update(detail.earlier, notes))
+        if not version.notes.clashes:
+            return version if version.digest == operation.before else now
+    return now
+
+
+def _standing(notes: Notes) -> Notes:
+    """Those that say where a plan stands against the workspace."""
+    return Notes(branch=notes.branch, moves=notes.moves, clashes=notes.clashes)

@@ -8,13 +8,14 @@ from typing import Any
 from agentguard.base.display import count, some, visible_line
 from agentguard.core.decide.decision import Rejection
 from agentguard.core.decide.hunks import Cut, cut_hunks, quote
+from agentguard.core.decide.settle import settle_edited
 from agentguard.core.decide.transaction import Report, occupied
 from agentguard.core.files import Area, Change
-from agentguard.core.plan.drop import GIT_WENT, dropping, has_git_data
+from agentguard.core.plan.drop import GIT_WENT, Drop, dropping, has_git_data
 from agentguard.core.plan.history import LARGE
 from agentguard.core.plan.idle import release_others
 from agentguard.core.plan.operations import Operation
-from agentguard.core.plan.parts import extent, part_to_drop
+from agentguard.core.plan.parts import extent
 from agentguard.core.plan.selection import nothing_selected, selection
 from agentguard.core.plan.version import EMPTY, Update, Version, files_among, listed, new_bytes
 from agentguard.core.session import Session
@@ -30,13 +31,16 @@ def prepare(session: Session, rejection: Rejection) -> Callable[[], Report]:
         return partial(_reject_whole, session, version, rejection.message)
     is_selected = select or (lambda path: False)
     cut_paths = {cut.left.path for cut in cuts}
-    changes = part_to_drop(session.view(), lambda it: it.path in cut_paths or is_selected(_name(it)))
-    if not changes:
-        raise nothing_selected()
     in_part = [cut for cut in cuts if cut.left.old != cut.left.new and not is_selected(cut.left.path)]
-    return partial(
-        _reject_part, session, version, rejection.message, changes, in_part, says_digest=bool(cuts)
+    drop = dropping(
+        session.workspace,
+        version,
+        lambda it: it.path in cut_paths or is_selected(_name(it)),
+        [cut.left for cut in in_part],
     )
+    if not drop.paths:
+        raise nothing_selected()
+    return partial(_reject_part, session, version, rejection.message, drop, in_part, says_digest=bool(cuts))
 
 
 def _name(change: Change) -> str:
@@ -46,7 +50,8 @@ def _name(change: Change) -> str:
 
 def _reject_whole(session: Session, version: Version, message: str) -> Report:
     plan, changes = session.plan, sorted(version.staged.values())
-    paths = _log(session, version, message, changes)
+    paths = [change.path for change in listed(changes)]
+    _log(session, version, message, paths)
     plan.caches.drop()
     with plan.taking_back():
         after = _take_out(session, changes, version.update_to(EMPTY), ends=True)
@@ -57,31 +62,30 @@ def _reject_whole(session: Session, version: Version, message: str) -> Report:
 
 
 def _reject_part(
-    session: Session,
-    version: Version,
-    message: str,
-    changes: list[Change],
-    cuts: list[Cut],
-    *,
-    says_digest: bool,
+    session: Session, version: Version, message: str, drop: Drop, cuts: list[Cut], *, says_digest: bool
 ) -> Report:
     """Of the files of `cuts`, something stays."""
-    left = {cut.left.path: cut.left for cut in cuts}
-    gone = [change for change in changes if change.path not in left]
+    left = {cut.left.path for cut in cuts}
+    gone = [change for change in drop.changes if change.path not in left]
     hunks = [name for cut in cuts for name in cut.names]
-    paths = _log(session, version, message, changes, **({"hunks": hunks} if hunks else {}))
-    with session.plan.taking_back([change.path for change in changes]):
-        after = _take_out(session, changes, dropping(version, changes, list(left.values())), ends=False)
-    _tell(session, [change.path for change in files_among(changes) if change.path not in left], cuts, message)
+    _log(session, version, message, drop.paths, **({"hunks": hunks} if hunks else {}))
+    with session.plan.taking_back([change.path for change in drop.changes]):
+        _take_out(session, drop.changes, drop.update, ends=False)
+    settle_edited(session, session.approver_name)  # a hunk may have held the last markers of its file
+    _tell(session, [*(change.path for change in files_among(gone)), *drop.only_in_git], cuts, message)
     dropped = [count(len(hunks), "hunk")] if hunks else []
     dropped += [extent(gone)] if gone else []
-    lines = [f"Rejected {' and '.join(dropped)}. {_RESTORABLE}"]
-    if has_git_data(changes):
-        session.plan.inbox.tell(f"{GIT_WENT}, since it held what was rejected. Commit again what is left.")
+    dropped += [f"{some(drop.only_in_git)} in git's data"] if drop.only_in_git else []
+    lines, after = [f"Rejected {' and '.join(dropped)}. {_RESTORABLE}"], session.plan.version()
+    if has_git_data(gone):
+        session.plan.inbox.tell(f"{GIT_WENT}. Commit again what is left.")
         lines.append("Nothing that is left is committed. The agent is told to commit again.")
+    elif drop.about_git:
+        session.plan.inbox.tell(f"what was rejected has left your commits too: {drop.about_git}")
+        lines.append(f"{drop.about_git}.")
     if says_digest and not after.empty:
         lines.append(f"Digest {after.digest}")
-    return Report("\n".join(lines), {"paths": paths, "digest": after.digest})
+    return Report("\n".join(lines), {"paths": drop.paths, "digest": after.digest})
 
 
 def _take_out(session: Session, changes: list[Change], update: Update, *, ends: bool) -> Version:
@@ -93,10 +97,9 @@ def _take_out(session: Session, changes: list[Change], update: Update, *, ends: 
     return after
 
 
-def _log(session: Session, version: Version, message: str, changes: list[Change], **facts: Any) -> list[str]:
-    paths, by = [change.path for change in listed(changes)], session.approver_name
+def _log(session: Session, version: Version, message: str, paths: list[str], **facts: Any) -> None:
+    by = session.approver_name
     session.record("plan_rejected", by=by, digest=version.digest, message=message, paths=paths, **facts)
-    return paths
 
 
 def _tell(session: Session, files: list[str], cuts: list[Cut], message: str) -> None:

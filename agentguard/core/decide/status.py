@@ -18,7 +18,7 @@ def status(session: Session, store: PlanStore | None = None) -> Plan | None:
     store = store or session.plan
     with session.reading():
         version = store.version()
-        conflicts = find_conflicts(session.workspace, version, version.staged)
+        conflicts = find_conflicts(session.workspace, version)
     if (plan := version.for_result(store.name, version.staged.values(), conflicts)) is None:
         return None
     evidence = [Evidence(it.ran.command, it.ran.exit_code, it.current) for it in trials(store, version)]

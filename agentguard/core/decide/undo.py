@@ -4,7 +4,8 @@ import os
 from contextlib import closing, nullcontext, suppress
 from typing import NamedTuple
 
-from agentguard.base.display import some
+from agentguard.base.display import some, visible_line
+from agentguard.core import git
 from agentguard.core.apply.apply import Purpose, exclusive, write
 from agentguard.core.decide.transaction import Report
 from agentguard.core.files import Change
@@ -41,22 +42,29 @@ def undo(session: Session, redo: bool, digest: str | None) -> Report:
         if digest not in (None, last.before):
             message = f"the next {kind} is of another plan, {last.before[:12]}; nothing was changed"
             raise Conflict("stale_digest", message, _PAST)
+        if last.about and not redo and last.about in git.heads(session.workspace):
+            message = f"that would remove the branch {visible_line(last.about)}, which is checked out"
+            raise Conflict("changed_on_disk", f"{message}; nothing was changed", "switch to another first.")
         hint = f"{kind} never overwrites newer work. Put that back as it was, and try again."
-        changes = check(session.workspace, inverse(session.workspace, found.made), hint)
+        changes = check(session.workspace, inverse(session.workspace, found.made), hint, exactly=True)
         session.record("undo_requested", sync=True, plan=last.plan, by=by, digest=last.before, redo=redo)
         paths = [change.path for change in listed(changes)]
+        what = f"the branch {visible_line(last.about)}" if last.about else f"the changes to {some(paths)}"
         if not redo:
             _forget_builds(session, last.plan)
         purpose = Purpose(
-            operation=Operation(kind=kind, by=by, plan=last.plan, before=last.before),
+            operation=Operation(kind=kind, by=by, plan=last.plan, before=last.before, about=last.about),
             policy=session.policy_hash,
             keep=session.policy.undo.keep,
-            notice=f"the person {'redid' if redo else 'undid'} the changes to {some(paths)}",
+            notice=f"the person {'redid' if redo else 'undid'} {what}",
             reverses=last.id,
         )
         write(session, changes, purpose)
     again = "`agentguard undo` takes that back" if redo else "`agentguard undo --redo` brings that back"
-    return Report(f"{'Redid' if redo else 'Undid'} {extent(changes)}. {again}.", {"paths": paths})
+    return Report(
+        f"{'Redid' if redo else 'Undid'} {what if last.about else extent(changes)}. {again}.",
+        {"paths": paths},
+    )
 
 
 def _forget_builds(session: Session, name: str) -> None:

@@ -30,6 +30,9 @@ def carry_out(session: Session, decision: Decision, run_action: RunAction, *, te
     if approval and approval.actions and approval.only:
         message = "--actions applies no file, so it takes no --only"
         raise Invalid("invalid_arguments", message, "leave one out.")
+    if approval and approval.branch is not None and (approval.actions or approval.only):
+        message = "--branch takes the whole plan, and neither --only nor --actions"
+        raise Invalid("invalid_arguments", message, "`agentguard reject --only` takes a part out first.")
     needs_digest = approval or decision.send_back is not None or (rejection and rejection.hunks)
     if needs_digest or decision.digest is not None:
         _, done = _last_verdict(decision)

@@ -1,6 +1,6 @@
 """Which git data may change, and what it means. The rest of agentguard uses only the names here.
 
-A repository's settings and hooks run code, so this reads git's files itself, and never runs git.
+A repository's settings and hooks run code, so this reads git's files itself, and runs git only in a sandbox.
 """
 
 from agentguard.core.git.checks import pruned
@@ -19,12 +19,23 @@ from agentguard.core.git.honoured import (
     pattern_files,
     treatment,
 )
-from agentguard.core.git.layout import head, lock_for, role, role_of
+from agentguard.core.git.layout import head, heads, lock_for, role, role_of
 from agentguard.core.git.meaning import describe
 from agentguard.core.git.new_repository import founded, is_setup
 from agentguard.core.git.outside import open_workspace, outside_git, unfetched, withheld
 from agentguard.core.git.reach import checkouts_of, is_tracked_above
 from agentguard.core.git.repository import config_path, index_path, same_index
+from agentguard.core.git.rewrite.catching_up import CaughtUp, catch_up
+from agentguard.core.git.rewrite.landing import landing, signing_lines
+from agentguard.core.git.rewrite.moves import Moves, moved, moves_in
+from agentguard.core.git.rewrite.new_branch import check_branch_name, new_branch
+from agentguard.core.git.rewrite.on_top import on_top_of
+from agentguard.core.git.rewrite.rewriting import Rewritten
+from agentguard.core.git.rewrite.sandboxed import Ending, Sandbox
+from agentguard.core.git.rewrite.settling import Resolution, has_put_markers_aside, settle
+from agentguard.core.git.rewrite.strays import without_strays
+from agentguard.core.git.rewrite.sweeps import swept
+from agentguard.core.git.rewrite.taking_out import Cut, take_out
 from agentguard.core.git.secrets.diffs import for_agent
 from agentguard.core.git.secrets.disguise import (
     disguise,

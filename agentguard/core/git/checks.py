@@ -46,8 +46,8 @@ _MODES = (0o100644, 0o100755, LINK, SUBMODULE, TREE)
 
 def changed_items(old: GitIndex, new: GitIndex, objects: Objects) -> dict[str, tuple[list[Item], list[Item]]]:
     """For each path whose entries differ, those that only one side has. A sparse folder is its files."""
-    removed = _expanded(_only_in(old.items, new.items), objects)
-    added = _expanded(_only_in(new.items, old.items), objects)
+    removed = expanded(_only_in(old.items, new.items), objects)
+    added = expanded(_only_in(new.items, old.items), objects)
     gone, come = defaultdict(list), defaultdict(list)
     for item in _only_in(removed, added):
         gone[item.path].append(item)
@@ -61,7 +61,7 @@ def _only_in(items: list[Item], others: list[Item]) -> list[Item]:
     return [item for item in items if meaning_of(item) not in known]
 
 
-def _expanded(items: list[Item], objects: Objects) -> list[Item]:
+def expanded(items: list[Item], objects: Objects) -> list[Item]:
     found = []
     for item in items:
         inside = objects.differences(None, item.oid.hex()) if item.mode == TREE else {}

@@ -1,5 +1,6 @@
 """Which paths in a git folder are data. Git runs what the rest says, so all that is unlisted is protected."""
 
+import glob
 import os
 import re
 from contextlib import suppress
@@ -187,6 +188,14 @@ def head(workspace: Workspace) -> str | None:
     nearest = next(disk.checkouts(workspace.path), None)
     found = nearest and _HEAD.fullmatch(_head_value(nearest.folder))
     return (found[1] or found[2]).removeprefix("refs/heads/") if found else None
+
+
+def heads(workspace: Workspace) -> set[str]:
+    """The branches that any work tree of its repository has checked out."""
+    nearest = next(disk.checkouts(workspace.path), None)
+    common = glob.escape(disk.common_folder(nearest.folder)) if nearest else None
+    folders = [*glob.glob(common), *glob.glob(f"{common}/worktrees/*")] if common else []
+    return {stands_for(_head_value(folder)).removeprefix("refs/heads/") for folder in folders} - {""}
 
 
 def _head_value(folder: str) -> str:

@@ -8,7 +8,7 @@ import os
 import re
 import struct
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple
@@ -49,16 +49,19 @@ def names_in(text: str) -> list[str]:
     return names
 
 
-@lru_cache(maxsize=4)  # judging and reviewing each ask for the same few
-def merged(tables: tuple[bytes, ...], algorithm: str) -> ReftableStack:
-    refs: dict[bytes, Listed | None] = {}
-    entries: dict[bytes, str | None] = {}
-    room = _Room()
+def as_one(tables: Iterable[bytes], algorithm: str) -> Reftable:
+    whole, room = Reftable({}, {}), _Room()
     for data in tables:
         with _reading():
             table = _ReftableReader(data, room).whole(algorithm)
-        refs |= table.refs
-        entries |= table.logs
+        whole.refs.update(table.refs)
+        whole.logs.update(table.logs)
+    return whole
+
+
+@lru_cache(maxsize=4)  # judging and reviewing each ask for the same few
+def merged(tables: tuple[bytes, ...], algorithm: str) -> ReftableStack:
+    refs, entries = as_one(tables, algorithm)
     lines: dict[str, list[str]] = {}
     for key, line in sorted(entries.items(), reverse=True):
         if line is not None:

@@ -151,11 +151,17 @@ def read_index(view: View, repository: Repository) -> GitIndex:
 
 def same_index(workspace: Workspace, path: str, a: bytes, b: bytes) -> bool:
     """Whether two versions of the index at `path` are equal but for a refresh, such as an editor makes."""
+    both = parsed_indexes(workspace, path, [a, b])
+    return both[0].meaning() == both[1].meaning() if both else a == b
+
+
+def parsed_indexes(workspace: Workspace, path: str, versions: list[bytes]) -> list[GitIndex] | None:
+    """Of the index at `path`. None if one cannot be read."""
     beside = partial(disk.index_file, os.path.join(workspace.path, parent(path)))
     for algorithm in index.ID_BYTES:
         with suppress(BadData):
-            return index.parse(a, algorithm, beside).meaning() == index.parse(b, algorithm, beside).meaning()
-    return a == b
+            return [index.parse(data, algorithm, beside) for data in versions]
+    return None
 
 
 def text_in(view: View, path: str) -> str:

@@ -2,23 +2,21 @@
 
 import os
 from contextlib import suppress
-from functools import cached_property
 from typing import NamedTuple
 
-from agentguard.core.files import Draft, Staged, View
-from agentguard.core.git import signing
+from agentguard.core.files import Draft
 from agentguard.core.git.honoured import carried, is_inside, is_seen, pattern_files, treatment
 from agentguard.core.git.index import BadData
 from agentguard.core.git.layout import is_planned, place, stands_for
-from agentguard.core.git.repository import Refs, Repository, by_repository, differing
-from agentguard.core.git.settings import SYSTEM_FILE, Setting, as_path, is_true, settings_for
+from agentguard.core.git.repository import Refs, Repository, by_repository
+from agentguard.core.git.settings import SYSTEM_FILE, Setting, as_path, settings_for
 
 SETTING_TOPIC = "setting:"
 _FOR_TEMPLATE = ", but for running its hooks. After approval, copy the template with: git init"
 
 
 class Remark(NamedTuple):
-    fact: str  # empty to withdraw an earlier one
+    fact: str
     remedy: str = ""  # for the person; it continues the fact
 
 
@@ -59,21 +57,7 @@ class _SettingsGap:
         for key in sorted(missed):
             remedy = _FOR_TEMPLATE if key == "init.templatedir" else ""
             remarks[key] = Remark(f"{where}the user's git setting {key} was not honoured", remedy)
-        if self._is_on("commit.gpgsign"):
-            # Once its commits have left the plan, an earlier command would rewrite the person's own.
-            remarks["commits"] = Remark("")
-            if command := signing.for_commits(*self._sides):
-                fact = f"{where}the new commits are not signed (commit.gpgsign): no key enters the sandbox"
-                remarks["commits"] = Remark(fact, f". After approval, sign them with: {command}")
-        every_tag = self._is_on("tag.gpgsign")
-        if every_tag or self._is_on("tag.forcesignannotated"):
-            for name, command in signing.for_tags(*self._sides, lightweight=every_tag).items():
-                fact = f"{where}the tag {name} is not signed: no key enters the sandbox"
-                remarks[f"tag:{name}"] = Remark(fact, f". After approval, sign it with: {command}")
         return remarks
-
-    def _is_on(self, key: str) -> bool:
-        return key in self._wanted and is_true(self._wanted[key].value)
 
     def _was_missed(self, setting: Setting) -> bool:
         given = self._given.get(setting.key)
@@ -90,13 +74,3 @@ class _SettingsGap:
                 is_copied = given is None and path in self._copies.values()
                 return os.path.exists(path) and not (is_found or is_copied)
         return False
-
-    @cached_property
-    def _sides(self) -> tuple[View, View, Repository, list[str]]:
-        """The disk, the plan with this command's part, the repository, and the refs that the plan writes."""
-        draft, repository = self._draft, self._repository
-        written = filter(None, (place(path, False) for path in (*draft.staged, *draft.edits)))
-        refs = {place.name for place in written if place.role == "ref" and place.folder == repository.common}
-        on_disk = View(draft.workspace, Staged({}))
-        refs |= differing(Refs(on_disk, repository).listed, Refs(draft, repository).listed)
-        return on_disk, draft, repository, sorted(refs)

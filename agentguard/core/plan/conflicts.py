@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from agentguard.base.display import some
 from agentguard.base.storage import is_within
@@ -19,40 +20,38 @@ def strays(workspace: Workspace, folder: str, changes: Mapping[str, Change]) -> 
     return any(join(folder, name) not in changes for name in workspace.names(folder))
 
 
-def against_disk(workspace: Workspace, change: Change, changes: Mapping[str, Change]) -> Change | None:
-    """The change as it can be made now, or None for a conflict. Keeps the content that it would displace."""
-    path = change.path
-    old = change.old
+def against_disk(
+    workspace: Workspace, change: Change, changes: Mapping[str, Change], *, exactly: bool = False
+) -> Change | None:
+    """The change as it can be made now, or None for a conflict. Keeps the content that it would displace.
+
+    Unless `exactly`, a change to a reflog, or to other entries of the index, goes on top of the person's.
+    """
+    path, old, role = change.path, change.old, git.role_of(change)
     is_lost = old is not None and old.hash != "" and not workspace.blobs.has(old.hash, old.size)
-    now = workspace.entry(path, keep=is_lost or git.role_of(change) == "index")
-    if change.stale:
+    now = workspace.entry(path, keep=is_lost or role == "index")
+    if now is None and parent(path) not in changes and not is_dir(workspace.stat(parent(path))):
         return None
-    if now == change.old:
-        if is_dir(now) and not is_dir(change.new) and strays(workspace, path, changes):
-            return None
-        if now is None and parent(path) not in changes and not is_dir(workspace.stat(parent(path))):
-            return None
-        return change
-    if now is None:
-        return None
-    role = git.role_of(change)
-    both_made_it = change.old is None and change.new and now.type == change.new.type
+    if now == old and not change.stale:
+        return None if is_dir(now) and not is_dir(change.new) and strays(workspace, path, changes) else change
+    both_made_it = old is None and now and change.new and now.type == change.new.type
     if both_made_it and (is_dir(now) or role == "object"):  # an object's name is its content's hash
         return change._replace(old=now, new=now)
-    if role == "index" and change.old and now.type == change.old.type == "file":
-        same = git.same_index(
-            workspace, path, workspace.blobs.read(change.old.hash), workspace.blobs.read(now.hash)
-        )
-        return change._replace(old=now) if same else None
-    if role == "config":
+    if role == "index" and not change.stale and old and now and now.type == old.type == "file":
+        versions = workspace.blobs.read(old.hash), workspace.blobs.read(now.hash)
+        if git.same_index(workspace, path, *versions):
+            return change._replace(old=now)
+    if role == "config" and now:
         return git.config_on_top_of(workspace, change)
-    return None
+    return git.on_top_of(workspace, change) if role and not exactly else None
 
 
-def check(workspace: Workspace, changes: Iterable[Change], hint: str) -> list[Change]:
+def check(
+    workspace: Workspace, changes: Iterable[Change], hint: str, *, exactly: bool = False
+) -> list[Change]:
     """Every old hash, compared. Returns what is left to do."""
     by_path = {change.path: change for change in changes}
-    found = {path: against_disk(workspace, change, by_path) for path, change in by_path.items()}
+    found = {path: against_disk(workspace, it, by_path, exactly=exactly) for path, it in by_path.items()}
     if paths := sorted(path for path, change in found.items() if change is None):
         raise conflict_error(paths, hint)
     if paths := git.pruned(View(workspace, Staged(by_path))):
@@ -83,15 +82,33 @@ def switched(workspace: Workspace, version: Version) -> bool:
     return bool(version.staged) and (version.notes.branch or "") != (git.head(workspace) or "")
 
 
-def find_conflicts(workspace: Workspace, version: Version, paths: Iterable[str]) -> set[str]:
-    found = set()
+class Lag(NamedTuple):
+    """The paths at which the workspace has moved on without a plan."""
+
+    conflicts: set[str]
+    compatible: set[str]  # git's files, to which the plan's change can still be made
+
+
+def lag_of(workspace: Workspace, version: Version, paths: Iterable[str], *, refs: bool = True) -> Lag:
+    """At these paths, and unless `refs` is off, at the refs that the plan moves."""
+    lag = Lag({BRANCH} if switched(workspace, version) else set(), set())
     for change in filter(None, map(version.staged.get, paths)):
         try:
-            if against_disk(workspace, change, version.staged) is None:
-                found.add(change.path)
+            now = against_disk(workspace, change, version.staged)
         except OSError:
-            found.add(change.path)
-    return found | {BRANCH} if switched(workspace, version) else found
+            now = None
+        if now is None:
+            lag.conflicts.add(change.path)
+        elif now.new != change.new and git.role_of(change) not in (None, "object") and not now.is_folder:
+            lag.compatible.add(change.path)
+    if refs and version.notes.moves:
+        lag.conflicts.update(git.moved(View(workspace), version.notes.moves))
+    return lag
+
+
+def find_conflicts(workspace: Workspace, version: Version) -> set[str]:
+    """Those that a refresh may merge, and those that it could not."""
+    return lag_of(workspace, version, version.staged).conflicts | version.notes.clashes.keys()
 
 
 def inverse(workspace: Workspace, changes: list[Change]) -> list[Change]:

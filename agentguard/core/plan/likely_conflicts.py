@@ -9,33 +9,40 @@ from typing import NamedTuple
 
 from agentguard.core.files import ABSENT, Change, Staged, Workspace, is_dir, join
 from agentguard.core.files.drift import Moment
-from agentguard.core.plan.conflicts import find_conflicts
-from agentguard.core.plan.version import Version
+from agentguard.core.plan.conflicts import Lag, lag_of
+from agentguard.core.plan.version import EMPTY, Version
 
 
 class _Found(NamedTuple):
     moment: Moment | None
-    staged: Staged
-    conflicts: set[str]
+    index_stamp: object
+    version: Version
+    lag: Lag
 
 
 class LikelyConflicts:
     """While the workspace has not drifted, only the known ones and the plan's new changes need a look."""
 
     def __init__(self) -> None:
-        self._last = _Found(None, Staged(), set())
+        self._last = _Found(None, None, EMPTY, Lag(set(), set()))
 
     def find(self, workspace: Workspace, version: Version) -> set[str]:
+        return self.lag(workspace, version).conflicts | version.notes.clashes.keys()
+
+    def lag(self, workspace: Workspace, version: Version) -> Lag:
         last, staged = self._last, version.staged
         look = workspace.drift.look(last.moment)
-        if not look.is_quiet:
+        index_stamp = workspace.index_stamp() if staged and workspace.outside_git else None
+        is_quiet = look.is_quiet and index_stamp == last.index_stamp
+        paths = last.lag.conflicts | last.lag.compatible
+        refs = bool(paths) or not is_quiet or version.notes.moves != last.version.notes.moves
+        if not is_quiet:
             paths = {change.path for change in _in_doubt(workspace, staged)}
-        elif staged is last.staged:
-            paths = last.conflicts
-        else:
-            paths = last.conflicts | {path for path, it in staged.items() if last.staged.get(path) is not it}
-        self._last = found = _Found(look.moment, staged, find_conflicts(workspace, version, paths))
-        return found.conflicts
+        elif staged is not last.version.staged:
+            paths |= {path for path, it in staged.items() if last.version.staged.get(path) is not it}
+        lag = lag_of(workspace, version, paths, refs=refs)
+        self._last = _Found(look.moment, index_stamp, version, lag)
+        return lag
 
 
 def _in_doubt(workspace: Workspace, staged: Staged) -> Iterator[Change]:

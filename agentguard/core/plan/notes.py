@@ -3,11 +3,12 @@
 import os
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, field
 
+from agentguard.core import git
 from agentguard.core.plan.protections import ProtectedPaths
 from agentguard.core.policy.script import Script
 
@@ -24,6 +25,16 @@ class Action(Struct, frozen=True):
     policy_name: str | None
 
 
+class Clash(Struct, frozen=True, omit_defaults=True):
+    """What a refresh could not merge. Until it is resolved, the plan cannot be approved."""
+
+    # "lines": the plan's file holds both sides, between markers. "file": it is a choice between the plan's
+    # file and the person's, as for a deletion or a binary. "commits": only those clash.
+    kind: Literal["lines", "file", "commits"]
+    width: int = 0  # of the markers
+    base: str | None = None  # if commits clash: git's id of the file that both sides started from, or ""
+
+
 class Notes(Struct, frozen=True, omit_defaults=True):
     """Stored under the given names, with a key `NAME:ITEM` for each item of a dict."""
 
@@ -32,6 +43,9 @@ class Notes(Struct, frozen=True, omit_defaults=True):
     # By a policy's name: what that protected when a change was last staged under it.
     protections: dict[str, ProtectedPaths] = field(default={}, name="policy")
     branch: str | None = field(default=None, name="head")  # when the first change was staged
+    moves: git.Moves = {}
+    clashes: dict[str, Clash] = field(default={}, name="clash")  # by path
+    was_marked: bool = False  # a file has had markers, and a command may bring them back
     summary: str | None = None  # the agent's words
     submitted: str | None = None  # the digest that came with them; empty once the person has sent it back
 

@@ -16,6 +16,7 @@ Kind = Literal[
     "restore",
     "rewind",
     "refresh",
+    "resolve",
     "actions",  # they left the plan, to run
     "apply",
     "undo",
@@ -24,7 +25,7 @@ Kind = Literal[
 UNDOABLE: tuple[Kind, ...] = ("apply", "redo")
 REDOABLE: tuple[Kind, ...] = ("undo",)
 WRITES = (*UNDOABLE, *REDOABLE)  # to the workspace
-RESTORABLE: tuple[Kind, ...] = ("reject", "step", "refresh")  # the last two, when they dropped commits
+RESTORABLE: tuple[Kind, ...] = ("reject", "step", "refresh")  # the last two, if they dropped git data
 LONGEST_COMMAND = 4000  # characters that an operation keeps; the log has all of a longer one
 
 
@@ -53,13 +54,14 @@ class Operation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     before: str = ""  # a digest; for an undo or redo, of the plan that had been applied
     after: str = ""
     call: str = ""  # its id in the log
-    about: str = ""  # the command, or the paths
+    about: str = ""  # the command, the paths, or the branch that an apply made
     step: int = 0
     edits: int = 0  # how many of the plan's steps had changed its files by then
     ends: bool = False  # the whole plan was applied or rejected, so the next step starts a new past
     is_reversible: bool = False  # by `undo`, `undo --redo` or `restore`
     restores: str = ""  # the id of the rejection that a restore brought back
     size: int = 0  # of the content that `restore` would bring back
+    git_left: str = ""  # the revision of the git data that it left, if `restore` can take it back
     spent: tuple[str, ...] = ()  # the stored keys of actions that have run, and must never come back
     ran: Ran | None = None
 

@@ -55,7 +55,7 @@ def part_to_apply(staged: Staged, select: Callable[[Change], bool]) -> list[Chan
 
 
 def part_to_drop(view: View, select: Callable[[Change], bool]) -> list[Change]:
-    """The selected changes, with all that cannot stand without them. Git data goes whole, or not at all."""
+    """The selected changes, with all that cannot stand without them. Git's files go all, or none."""
     staged = view.staged
     chosen = {path for path, change in staged.items() if select(change)}
     made = {path for path in chosen if _makes_folder(staged[path])}
@@ -65,17 +65,9 @@ def part_to_drop(view: View, select: Callable[[Change], bool]) -> list[Change]:
         if emptied or _removes_folder(folder):
             chosen.add(folder.path)
     git_data = {path for path, change in staged.items() if git.role_of(change)}
-    if git_data & chosen or (git_data and _git_holds(view, chosen, select)):
+    if git_data & chosen:
         chosen |= git_data
     return [staged[path] for path in sorted(chosen)]
-
-
-def _git_holds(view: View, chosen: set[str], select: Callable[[Change], bool]) -> bool:
-    """In any version, so also one that is only in a stash, or was committed and then changed again."""
-    held = git.describe(view, sorted(view.staged.values()), lambda label, old, new: "").holds
-    if held is None:
-        return bool(chosen)
-    return any(path in chosen or select(Change(path, None, None)) for path in held)
 
 
 def overlap(workspace: Workspace, returning: list[Change], staged: Staged) -> set[str]:
@@ -91,6 +83,4 @@ def overlap(workspace: Workspace, returning: list[Change], staged: Staged) -> se
         if is_dir(folder.old) != is_dir(folder.new) and is_dir(workspace.stat(folder.path)):
             others = staged.values() if folder.path in paths else returning
             found |= {it.path for it in others if it.new and is_within(it.path, folder.path)}
-    if any(map(git.role_of, returning)):
-        found |= {it.path for it in staged.values() if git.role_of(it)}
     return found

@@ -1,67 +1,109 @@
-"""Bring a person's changes into a plan."""
+"""Bring a person's changes to files into a plan."""
 
 import time
+from collections.abc import Mapping
 
+from msgspec.structs import replace
+
+from agentguard.base import markers
+from agentguard.base.merge import merge3
 from agentguard.core import git
-from agentguard.core.files import UMASK, Change, Entry, Staged, Workspace, is_dir, parents
+from agentguard.core.files import UMASK, Change, Entry, Workspace, is_dir, parents
 from agentguard.core.plan.conflicts import against_disk, strays
-from agentguard.core.plan.merge import merge3
+from agentguard.core.plan.notes import Clash
 
 _MAX_MERGE_BYTES = 256 << 20
 
 
-def refreshed(workspace: Workspace, staged: Staged) -> dict[str, Change]:
-    """The changes to replace. A true overlap is not among them: it stays as it is, a conflict."""
-    changes = dict(staged)
-    for path in sorted(staged, reverse=True):  # contents before their folder
-        change = changes[path]
-        if workspace.is_hidden(path, change.is_folder):  # the plan must never come to hold its content
-            continue
-        try:
-            if change.stale or git.role_of(change) or against_disk(workspace, change, changes):
-                continue
-        except PermissionError:
-            continue
+class Refresh:
+    """Changes, merged with the workspace. A conflict between a folder and a file stays as it is."""
+
+    def __init__(self, workspace: Workspace, changes: Mapping[str, Change], clashes: Mapping[str, Clash]):
+        self._workspace, self._blobs = workspace, workspace.blobs
+        self.changes, self.clashes = dict(changes), dict(clashes)
+        for path in sorted(changes, reverse=True):  # contents before their folder
+            # The plan must never come to hold a hidden file's content.
+            if not workspace.is_hidden(path, changes[path].is_folder):
+                try:
+                    self._refresh(changes[path])
+                except PermissionError:
+                    continue
+
+    def _refresh(self, change: Change) -> None:
+        workspace, changes, path = self._workspace, self.changes, change.path
+        role = git.role_of(change)
+        if current := against_disk(workspace, change, changes):
+            if role not in (None, "object") and not change.is_folder and current.new != change.new:
+                changes[path] = current
+            return
         now = workspace.entry(path, keep=True)
         folder_was_to_go = is_dir(now) and is_dir(change.old) and change.new is None
-        if now is None and change.old is None:
-            changes.update(_missing_folders(workspace, path, changes))
-        elif folder_was_to_go and not strays(workspace, path, changes):
+        if folder_was_to_go and not strays(workspace, path, changes):
             changes[path] = change._replace(old=now)
         elif folder_was_to_go or now == change.new:  # the person has put something in it, or did the same
             del changes[path]
-        elif merged := _merge(workspace, change.old, change.new, now):
-            changes[path] = Change(path, now, merged, time.time_ns())
-    dropped = {path: Change(path, None, None) for path in staged if path not in changes}
-    return dropped | {path: change for path, change in changes.items() if change != staged.get(path)}
+        elif now is None and ((change.old is None and not change.stale) or is_dir(change.new)):
+            changes[path] = change._replace(old=None)
+        elif role is None and all(
+            side is None or side.type in ("file", "link") for side in (now, change.new)
+        ):
+            self._merge(change, now)
+        if path in changes and changes[path].old is None:
+            changes.update(self._missing_folders(path))
+
+    def _missing_folders(self, path: str) -> dict[str, Change]:
+        """The person removed the folder that a new file goes in."""
+        missing = {}
+        for folder in parents(path):
+            node = self._workspace.stat(folder)
+            if folder in self.changes or is_dir(node):
+                break
+            if node:
+                return {}
+            missing[folder] = Change(folder, None, Entry("dir", 0o777 & ~UMASK), time.time_ns())
+        return missing
+
+    def _merge(self, change: Change, now: Entry | None) -> None:
+        path, earlier = change.path, self.clashes.get(change.path)
+        # What a command was working from when the person saved the file is not known.
+        is_mergeable = not change.stale and not (earlier and earlier.kind == "file")
+        width = earlier.width if earlier else 0
+        merged = self._merged(change.old, change.new, now, width) if is_mergeable else None
+        new, new_width = merged or (change.new, 0)
+        self.changes[path] = Change(path, now, new, time.time_ns())
+        if merged is None:
+            self.clashes[path] = replace(earlier or Clash("file"), kind="file")
+        elif new_width:
+            self.clashes[path] = replace(earlier or Clash("lines"), kind="lines", width=new_width)
+
+    def _merged(
+        self, base: Entry | None, ours: Entry | None, theirs: Entry | None, width: int
+    ) -> tuple[Entry, int] | None:
+        """With the width of its markers, or 0. `width` is that of those in `ours`."""
+        if not (ours and theirs and all(side.type == "file" for side in (base or ours, ours, theirs))):
+            return None
+        if base and base.mode not in (ours.mode, theirs.mode) and ours.mode != theirs.mode:
+            return None
+        mode = theirs.mode if base and ours.mode == base.mode else ours.mode
+        if base and ours.hash == base.hash:
+            return theirs._replace(mode=mode), 0
+        if theirs.hash in (base and base.hash, ours.hash):
+            return ours._replace(mode=mode), 0
+        if max(side.size for side in (base, ours, theirs) if side) > _MAX_MERGE_BYTES:
+            return None
+        old, new, now = (self._blobs.read(side.hash) if side else b"" for side in (base, ours, theirs))
+        if (merged := _merged_text(old, new, now, width)) is None:
+            return None
+        return Entry("file", mode, self._blobs.put(merged[0]), len(merged[0])), merged[1]
 
 
-def _missing_folders(workspace: Workspace, path: str, changes: dict[str, Change]) -> dict[str, Change]:
-    """The person removed the folder that a new file goes in."""
-    missing = {}
-    for folder in parents(path):
-        node = workspace.stat(folder)
-        if folder in changes or is_dir(node):
-            break
-        if node:
-            return {}
-        missing[folder] = Change(folder, None, Entry("dir", 0o777 & ~UMASK), time.time_ns())
-    return missing
-
-
-def _merge(
-    workspace: Workspace, base: Entry | None, ours: Entry | None, theirs: Entry | None
-) -> Entry | None:
-    if not (base and ours and theirs and base.type == ours.type == theirs.type == "file"):
+def _merged_text(old: bytes, new: bytes, now: bytes, width: int) -> tuple[bytes, int] | None:
+    sides = markers.sides_of(new, width) if width else markers.Sides(new, new)
+    has_two_sides = sides is not None and sides.mine != sides.plan
+    if not has_two_sides and (clean := merge3(old, new, now)) is not None:
+        return clean, 0
+    mine = sides and merge3(old, now, sides.mine, ours_win=True)
+    plan = sides and merge3(old, sides.plan, now, ours_win=True)
+    if mine is None or plan is None:
         return None
-    if base.mode not in (ours.mode, theirs.mode) and ours.mode != theirs.mode:
-        return None
-    mode = theirs.mode if ours.mode == base.mode else ours.mode
-    if ours.hash == base.hash:
-        return theirs._replace(mode=mode)
-    if theirs.hash in (base.hash, ours.hash):
-        return ours._replace(mode=mode)
-    if max(base.size, ours.size, theirs.size) > _MAX_MERGE_BYTES:
-        return None
-    merged = merge3(*(workspace.blobs.read(entry.hash) for entry in (base, ours, theirs)))
-    return None if merged is None else Entry("file", mode, workspace.blobs.put(merged), len(merged))
+    return (plan, 0) if mine == plan else markers.mark(markers.Sides(mine, plan))

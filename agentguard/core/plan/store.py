@@ -3,6 +3,7 @@
 plan.jsonl is a ledger with a key `file:PATH` for each change, and the keys of the version's notes.
 """
 
+import fcntl
 import os
 import re
 import threading
@@ -21,7 +22,7 @@ from agentguard.core.plan.history import History
 from agentguard.core.plan.inbox import Inbox
 from agentguard.core.plan.jobs import CLEARED, is_held, job_folders
 from agentguard.core.plan.notes import NO_NOTES, Notes, new_id
-from agentguard.core.plan.operations import Detail, Operation
+from agentguard.core.plan.operations import RESTORABLE, Detail, Operation
 from agentguard.core.plan.past import Past
 from agentguard.core.plan.version import EMPTY, Update, Version, noting
 from agentguard.errors import Conflict, Invalid
@@ -88,9 +89,10 @@ class PlanStore:
         return getattr(self._writer, "inside", False)
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
-        self.is_waiting = True
-        with locked(f"{self.folder}/writing.lock"):
+    def writing(self, *, wait: bool = True) -> Iterator[None]:
+        """Unless it may `wait`, it raises `BlockingIOError` while there is another writer."""
+        self.is_waiting |= wait
+        with locked(f"{self.folder}/writing.lock", fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB):
             self.is_waiting = False
             self._writer.inside = True
             try:
@@ -121,6 +123,8 @@ class PlanStore:
 
     def _placed(self, operation: Operation, before: Version, after: Version) -> Operation:
         operation = replace(operation, plan=self.name, before=before.digest, after=after.digest)
+        if operation.is_reversible and operation.kind in RESTORABLE:
+            operation = replace(operation, git_left=after.git_data)
         if operation.kind != "step":
             return operation
         past = self.past()

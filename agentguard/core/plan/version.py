@@ -27,6 +27,11 @@ def noting(add: Notes = NO_NOTES, drop: Notes = NO_NOTES) -> dict[str, Any]:
     return dict.fromkeys(drop.stored()) | add.stored()
 
 
+def noting_moves(version: "Version", moves: git.Moves) -> dict[str, Any]:
+    """For `Update.notes`: these in place of the version's."""
+    return noting(Notes(moves=moves), drop=Notes(moves=version.notes.moves))
+
+
 def _is_plain_folder(change: Change) -> bool:
     """One that comes or goes, and is not made setuid, sticky or writable by all."""
     if change.new is None:
@@ -115,7 +120,10 @@ class _Tally:
 
 @dataclass(frozen=True, eq=False)
 class Version:
-    """Each change names what it was made against, and `notes.branch` the branch. Commits are changes too."""
+    """Each change names what it was made against, and `notes.branch` the branch.
+
+    Commits are changes too, to git's files, and `notes.moves` says which refs those move.
+    """
 
     staged: Staged = field(default_factory=Staged)
     notes: Notes = NO_NOTES
@@ -141,6 +149,12 @@ class Version:
     def files(self) -> str:
         """A revision that leaves out git's data."""
         return f"{self._tally.files:x}"
+
+    @cached_property
+    def git_data(self) -> str:
+        """A revision of that alone. Empty if there is none."""
+        hashes = sorted(_hash(change) for change in self.staged.values() if git.role_of(change))
+        return hashlib.sha256(b"".join(hashes)).hexdigest() if hashes else ""
 
     @property
     def submitted(self) -> bool:
@@ -193,6 +207,9 @@ class Version:
         lapsed = Notes(
             protections=notes.protections,
             branch=notes.branch,
+            moves=notes.moves,
+            clashes=notes.clashes,
+            was_marked=notes.was_marked,
             remarks=notes.remarks if changes else {},  # one made before the first change waits for it
             summary=None if notes.actions else notes.summary,
             submitted=None if notes.actions else notes.submitted,

@@ -1,5 +1,7 @@
 """What a person is asked to approve, gathered in one go."""
 
+from contextlib import suppress
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -32,6 +34,9 @@ class Review(Struct, frozen=True):
     submitted: bool = False
     trials: list[Trial] = []
     folds: list[Fold] = []  # their changes are among `changes` too
+    clashes: list[str] = []  # the conflicts that a refresh could not merge
+    other_sides: list[Change] = []  # of those that it has not seen: what the workspace has gained since
+    swept: list[str] = []  # the paths whose uncommitted changes, the person's, a commit holds
 
     def unfolded(self, all: bool = False) -> list[Change]:
         """The changes that are shown one by one."""
@@ -46,19 +51,23 @@ class Review(Struct, frozen=True):
         """Git's data and the actions go only with the whole."""
         changes = [change for change in self.changes if select(change.path)]
         conflicts = list(filter(select, self.conflicts))
-        return replace(
-            self, changes=changes, conflicts=conflicts, actions=[], git_lines=[], git_diff="", folds=[]
-        )
+        other_sides = [change for change in self.other_sides if select(change.path)]
+        files = replace(self, changes=changes, conflicts=conflicts, other_sides=other_sides, folds=[])
+        return replace(files, actions=[], git_lines=[], git_diff="", swept=[])
 
 
 def review_of(workspace: Workspace, plan: PlanStore, *, for_agent: bool = False) -> Review:
     version = plan.version()
     view = View(workspace, version.staged)
     files = files_among(version.staged.values())
-    conflicts = sorted(find_conflicts(workspace, version, version.staged))
+    conflicts = sorted(find_conflicts(workspace, version))
     summary, reasons = version.notes.summary or "", plan.exposure.taints()
     diff = git.for_agent(view, diff_bytes) if for_agent else diff_bytes
-    meaning = git.describe(view, sorted(version.staged.values()), diff)
+    landing = git.without_strays(view)
+    meaning = git.describe(landing, sorted(landing.staged.values()), diff)
+    git_lines = meaning.lines + git.signing_lines(view, version.notes.moves)
+    if landing is not view:
+        git_lines.append("objects that nothing names are left out")
     review = Review(plan.name, version.digest, view, files, version.actions, conflicts, summary, reasons)
     remarks = [
         f"a command connected to port {port} of this machine; what it did there cannot be undone"
@@ -71,4 +80,19 @@ def review_of(workspace: Workspace, plan: PlanStore, *, for_agent: bool = False)
     review = replace(
         review, submitted=version.submitted, trials=trials(plan, version), folds=folds(view, files)
     )
-    return replace(review, git_lines=meaning.lines, git_diff=meaning.diff, remarks=remarks)
+    unmerged = set(conflicts).difference(version.notes.clashes)
+    unseen = [change for change in files if change.path in unmerged]
+    review = replace(
+        review, clashes=sorted(version.notes.clashes), other_sides=_other_sides(workspace, unseen)
+    )
+    swept = git.swept(view, version.notes.moves)
+    return replace(review, git_lines=git_lines, git_diff=meaning.diff, remarks=remarks, swept=swept)
+
+
+def _other_sides(workspace: Workspace, changes: list[Change]) -> list[Change]:
+    found = []
+    for change in changes:
+        with suppress(OSError):
+            if not workspace.is_hidden(change.path):
+                found.append(Change(change.path, change.old, workspace.entry(change.path, keep=True)))
+    return [it for it in found if it.old != it.new and (it.new is None or it.new.type in ("file", "link"))]

@@ -64,6 +64,10 @@ def render(review: Review, all: bool = False) -> Iterator[str]:
     for change in review.unfolded(all):
         yield "\n"
         yield from diff_parts(change, review.view.blobs)
+    if review.other_sides:
+        yield "\nIn the workspace since, and not yet merged into the plan:\n"
+    for change in review.other_sides:
+        yield from diff_parts(change, review.view.blobs)
     yield from _git_parts(review)
 
 
@@ -100,7 +104,14 @@ def action_lines(actions: list[PlanAction]) -> list[str]:
 
 def flags(review: Review, all: bool = False) -> dict[str, list[str]]:
     """What to look at closely: each label, with its paths."""
-    found = {"in conflict (`agentguard refresh` merges)": review.conflicts}
+    clashes = set(review.clashes)
+    found = {
+        "in conflict (`agentguard refresh` merges)": [it for it in review.conflicts if it not in clashes],
+        "in conflict (`agentguard resolve PATH --keep mine|plan` chooses)": sorted(
+            clashes & {*review.conflicts}
+        ),
+        "a commit holds your own uncommitted changes": review.swept,
+    }
     found["among installed files, but not from the install"] = [
         stray for fold in review.folds for stray in fold.strays
     ]

@@ -59,6 +59,7 @@ class Run:
     """Without `folder`, it works in the plan's own layers and scratch, and its maker holds the plan's lock.
 
     With one, the plan goes on without it, and its outcome only names the paths that it changed.
+    It is on the plan as that is now, unless it is given a `version`.
     """
 
     def __init__(
@@ -70,6 +71,7 @@ class Run:
         policy: Policy | None = None,
         folder: str | None = None,
         is_client: bool = False,
+        version: Version | None = None,
     ) -> None:
         self._session, self._plan = session, session.plan
         self.policy, self.timeout_seconds = policy or session.policy, timeout_seconds
@@ -82,7 +84,7 @@ class Run:
         )
         self._cache = self._plan.caches.private(kind)  # first, so that no rejection of this version spares it
         self._base = self._plan.history.base()
-        self.version, self._edits = self._plan.version(), self._plan.past().edits
+        self.version, self._edits = version or self._plan.version(), self._plan.past().edits
         if kind == "network":
             self._plan.caches.basis.add(self.version.staged.values())
         self._disguise: list[Change] | None = None  # at the last `renew_disguise`

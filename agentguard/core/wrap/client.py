@@ -13,6 +13,7 @@ from agentguard.core.apply.apply import recover
 from agentguard.core.backend import CLIENT_HOME, Client, LiveBackend, Outcome
 from agentguard.core.call.effects import starting
 from agentguard.core.call.stage import write_denied
+from agentguard.core.decide.refresh import BY_ITSELF, catch_up, keep_current
 from agentguard.core.policy import always, machine
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.programs import installed
@@ -50,6 +51,7 @@ def wrap(session: Session, program: Program, console: Console) -> Outcome:
             )
         if why := backend.cannot_wrap(session.workspace):
             raise _unavailable(why)
+        keep_current(session)
         outset = stack.enter_context(starting(session))
         run, hidden = _run_of(session, program, console), session.workspace.hidden()
         if program.without_key and not (run.policy.network.allow or run.policy.network.host_ports):
@@ -79,6 +81,7 @@ def wrap(session: Session, program: Program, console: Console) -> Outcome:
                     f"{some(late)} came while the client ran, and was briefly not hidden"
                 )
             turns.end(remarks)
+        catch_up(session, BY_ITSELF)
     return dataclasses.replace(outcome, hints=(*traffic.refusals(), *turns.remarks.values()))
 
 

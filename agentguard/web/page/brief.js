@@ -1,5 +1,5 @@
 // What comes before the diffs: risks first, then actions, evidence, commits, and last the agent's own words.
-import { refresh, runActions } from "./decide.js";
+import { refresh, resolve, runActions } from "./decide.js";
 import { button, command, count, counts, h, icon, number, prose } from "./dom.js";
 import { departed, isRevised, plan } from "./state.js";
 
@@ -22,7 +22,7 @@ function few(items, most, view, tag = "li") {
 
 /** @param {(path: string) => unknown} open */
 function risks(open) {
-  const { flags, cautions, conflicts } = plan();
+  const { flags, cautions, conflicts, clashes } = plan();
   /** @param {Plan["flags"][0]["places"][0]} place */
   const placeView = ({ name, path }) => (path ? button(".link.path", name, () => open(path)) : h("span.path", {}, name));
   return (flags.length || cautions.length) && panel(".risks", "Look closely", h("ul", {},
@@ -30,7 +30,9 @@ function risks(open) {
       h("li", {}, icon("warning"), h("div.places", {}, h("span", {}, prose(label)), few(places, MOST_PLACES, placeView, "span")))),
     cautions.map((text) => h("li", {}, icon("warning"), h("span", {}, prose(text))))),
   conflicts && h("p.next", {}, button(".decides", "Merge my changes into the plan", refresh),
-    h("span", {}, "Your workspace changed after the agent began. Nothing in conflict can be applied.")));
+    h("span", {}, "Your workspace changed after the agent began. Nothing in conflict can be applied.")),
+  few(clashes, MOST_PLACES, ({ path, name }) => h("p.next", {}, h("span.path", {}, name),
+    button(".decides", "Keep mine", () => resolve(path, "mine")), button(".decides", "Keep the plan's", () => resolve(path, "plan"))), "p"));
 }
 
 function actions() {

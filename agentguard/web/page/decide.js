@@ -180,7 +180,7 @@ export async function rejectPart(file, hunk) {
   const drafts = unsent().filter((draft) => draft.path === file.path);
   const form = await dialog(hunk ? `Reject hunk ${hunk}?` : "Reject this change?", [
     h("p", {}, h("code", {}, file.from ? `${file.from} → ${file.name}` : file.name)),
-    shown.git.length && h("p.caution", {}, "If the plan's commits hold it, they go too, and the agent is told to commit again."),
+    shown.git.length && h("p.caution", {}, "It also leaves the plan's commits. One that is left empty goes."),
     h("label.field", {}, "Why? The agent is told", h("textarea", { name: "message", maxlength: "10000" })),
     commentList(drafts),
   ], "Reject", "danger");
@@ -205,6 +205,9 @@ export async function rewind({ step }) {
 }
 
 export const refresh = () => attempt("Merging", async () => carryOn(await send(plan(), "refresh")));
+
+/** @param {string} path @param {"mine" | "plan"} keep */
+export const resolve = (path, keep) => attempt("Resolving", async () => carryOn(await send(plan(), "resolve", { path, keep })));
 
 /** @param {Undoable} last */
 export async function undo({ redo, plan: name, digest, paths }) {

@@ -18,6 +18,7 @@ interface Step { step: number; time: string; tool: string; digest: string; about
 interface Plan {
   name: string; digest: string; submitted: boolean; empty: boolean; extent: string; summary: string;
   files: PlanFile[]; steps: Step[]; cautions: string[]; conflicts: number; git: string[];
+  clashes: {path: string; name: string}[];
   flags: { label: string; places: { name: string; path: string | null }[] }[];
   actions: { command: string; cwd: string; reason: string }[];
   always: { rules: string[]; meaning: string };

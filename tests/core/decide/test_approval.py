@@ -75,11 +75,14 @@ def test_any_change_by_the_person_is_a_conflict_and_nothing_is_written(ws, guard
         assert not guard.call("list_files").plan.conflicts
     act()
     before = snapshot(ws)
-    first, second = guard.call("list_files"), guard.call("list_files")
-    assert first.plan.conflicts == second.plan.conflicts == guard.status().conflicts == [path]
-    assert path in first.notices[0]
-    assert not second.notices
+    assert guard.status().conflicts == [path]
     assert approve(guard).error.code == "changed_on_disk"
+    first, second = guard.call("list_files"), guard.call("list_files")
+    left = [] if person in ("chmods", "fills the folder") else [path]  # once it has refreshed itself
+    assert first.plan.conflicts == second.plan.conflicts == guard.status().conflicts == left
+    (notice,) = first.notices
+    assert path in notice and not second.notices
+    assert not left or approve(guard).error.code == "changed_on_disk"
     assert snapshot(ws) == before
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from agentguard import Guard
 from tests.cli.sessions import transcript
-from tests.support import PYTHON, approve, git, populate, repository, run, script
+from tests.support import PYTHON, approve, populate, script
 from tests.sweeps import rounds
 
 EDITS = st.sampled_from([[], [b"new"], [b"old", b"more"], [b"\xff\x1b[2J", b"@@ -1 +1 @@"], [b""], [b"a\rb"]])
@@ -138,16 +138,6 @@ def test_a_rejected_hunk_can_be_restored(guard, ws):
     digest = two_hunks(guard, ws)
     assert guard.reject(hunks="a.txt:1", digest=digest).plan.digest != digest
     assert guard.restore().plan.digest == digest
-
-
-def test_a_rejected_hunk_does_not_land_in_a_commit(guard, ws):
-    repository(ws, {"a.txt": lines("line")})
-    two_hunks(guard, ws)
-    assert run(guard, "git commit -qam both").data["exit_code"] == 0
-    assert "commit again" in guard.reject(hunks="a.txt:2", digest=guard.status().digest).output
-    approve(guard)
-    assert "changed 25" not in git(ws, "log", "-p", "--all") + (ws / "a.txt").read_text()
-    assert "+changed 2\n" in git(ws, "diff")
 
 
 @pytest.mark.parametrize("name", ["a:1", "[x]/b:c", "é 2"])

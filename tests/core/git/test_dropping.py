@@ -1,7 +1,9 @@
-"""What a person rejects does not land: not as a file, nor in a commit, a stash or the index."""
+"""What a person rejects does not land: in a file, commit, stash, index or object. The rest does."""
 
 import pytest
 
+from tests.core.git.conftest import POLICY, Agent, use_lfs
+from tests.core.git.people import check_sound, commit, every_object, numbered, refreshed, subjects
 from tests.support import git, populate
 
 BOTH = "echo wanted > a.txt; echo unwanted > src/b.txt"
@@ -11,76 +13,217 @@ DROPS = {
 }
 
 
-def everything_in_git(ws):
-    return git(ws, "log", "--all", "--reflog", "--patch", "-m") + git(ws, "diff", "--cached")
+def reject_hunk(agent, name):
+    result = agent.guard.reject(hunks=name, digest=agent.guard.status().digest)
+    assert result.status == "ok", result.output
+    return result
 
 
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("layout", ["plain", "worktree"])
 @pytest.mark.parametrize("drop", DROPS)
 @pytest.mark.parametrize(
-    "script",
+    ("script", "history", "status"),
     [
-        "git commit -qam both",
-        "git add -u",
-        "git stash -q; git stash apply -q",
-        "git commit -qam both; echo later > src/b.txt",
-        "git commit -qam both; git reset -q HEAD~",
-        "git stash -q; echo wanted > a.txt",
+        ("git commit -qam both", ["both"], ""),
+        ("git add -u", [], "M  a.txt\n"),
+        ("git stash -q; git stash apply -q", [], " M a.txt\n"),
+        ("git commit -qam both; echo later > src/b.txt", ["both"], ""),
+        ("git commit -qam both; git reset -q HEAD~", [], " M a.txt\n"),
+        ("git stash -q; echo wanted > a.txt", [], " M a.txt\n"),
+        ("git commit -qm b src; git commit -qam a; git commit -q --allow-empty -m none", ["none", "a"], ""),
+        ("git commit -qam both; git repack -qad", ["both"], ""),
+        ("git commit -qam both; git tag -am v1 v1; git commit -qv --amend -m again", ["again"], ""),
     ],
 )
-def test_git_data_that_holds_a_dropped_change_goes_with_it(agent, ws, drop, script):
+def test_a_dropped_file_leaves_git_and_the_rest_stays(agent, ws, drop, script, history, status):
     agent.script(f"{BOTH}; {script}")
     digest = agent.guard.status().digest
     assert DROPS[drop](agent.guard, "src/b.txt").status == "ok"
-    assert agent.staged() == {"a.txt"}
-    assert "these changes are not committed" in agent.guard.diff()
-
+    assert "unwanted" not in agent.guard.diff().replace(BOTH, "")
     assert agent.guard.restore().plan.digest == digest
-    assert "not committed" not in agent.guard.diff()
     DROPS[drop](agent.guard, "src/b.txt")
     agent.approve()
-    assert "unwanted" not in everything_in_git(ws)
-    assert git(ws, "status", "--short") == " M a.txt\n"
+    assert "unwanted" not in every_object(ws) and "wanted" in (ws / "a.txt").read_text()
+    assert subjects(ws) == [*history, "start"] and len(git(ws, "stash", "list").splitlines()) == script.count(
+        "stash -q"
+    )
+    check_sound(ws, status)
 
 
 def test_with_no_rejection_the_same_commit_lands(agent, ws):
     agent.script(f"{BOTH}; git commit -qam both")
     agent.approve()
-    assert "unwanted" in everything_in_git(ws)
+    assert "unwanted" in every_object(ws)
 
 
-def test_git_data_that_does_not_hold_it_stays(agent, ws):
-    agent.script(f"{BOTH}; git commit -qm one a.txt")
+def test_a_commit_that_does_not_hold_it_keeps_its_id(agent, ws):
+    made = agent.script(f"{BOTH}; git commit -qm one a.txt; git rev-parse HEAD").data["stdout"]
     assert agent.guard.reject(only="src/b.txt").data["paths"] == ["src/b.txt"]
     agent.approve()
-    assert (git(ws, "log", "-1", "--format=%s"), git(ws, "status", "--short")) == ("one\n", "")
+    assert git(ws, "rev-parse", "HEAD") == made
 
 
-def test_both_sides_are_told_to_commit_again_until_that_is_done(agent, ws):
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_rejected_hunk_leaves_each_commit_that_held_a_version_of_it(agent, ws, end):
+    def text(**lines):
+        return numbered(**lines).replace("\n", end)
+
+    commit(ws, "long", {".gitattributes": "long text\n", "long": text()})
+    versions = {
+        "one": text(l1="a", l20="draft"),
+        "two": text(l1="a", l20="unwanted"),
+        "three": text(l1="a", l20="unwanted", l40="c"),
+    }
+    for message, content in versions.items():
+        agent.write("long", content)
+        agent.run(f"git commit -qam {message}")
+    assert "left empty and went: two" in reject_hunk(agent, "long:2").output
+    assert any("left your commits" in it for it in agent.run("git status").notices)
+    agent.approve()
+    assert subjects(ws) == ["three", "one", "long", "start"]
+    assert [git(ws, "show", f"{it}:long") for it in ("HEAD~", "HEAD")] == [
+        numbered(l1="a"),
+        numbered(l1="a", l40="c"),
+    ]
+    assert "unwanted" not in every_object(ws) and "draft" not in every_object(ws)
+    check_sound(ws)
+
+
+def test_what_was_not_committed_stays_so_after_a_hunk_goes(agent, ws):
+    commit(ws, "long", {"long": numbered()})
+    agent.write("long", numbered(l1="a", l10="unwanted"))
+    agent.run("git commit -qam one")
+    agent.write("long", numbered(l1="a", l10="unwanted", l20="staged"))
+    agent.run("git add long")
+    agent.write("long", numbered(l1="a", l10="unwanted", l20="staged", l40="loose"))
+    reject_hunk(agent, "long:2")
+    agent.approve()
+    assert git(ws, "show", "HEAD:long") == numbered(l1="a")
+    assert git(ws, "show", ":long") == numbered(l1="a", l20="staged")
+    check_sound(ws, "MM long\n")
+
+
+def test_no_version_lands_as_an_object_that_nothing_names(agent, ws):
+    agent.script(
+        "echo first-x > x; git add x; git reset -q; echo second-x > x; touch y; git add y; git commit -qm y"
+    )
+    assert "first-x" not in agent.guard.diff().partition("Commands that ran")[2].partition("\n\n")[2]
+    agent.guard.reject(only="x")
+    agent.approve()
+    assert "-x" not in every_object(ws) and subjects(ws) == ["y", "start"]
+    check_sound(ws)
+
+
+@pytest.mark.parametrize("pack", ["true", "git repack -qad; git prune-packed"])
+def test_an_object_that_nothing_names_lasts_between_commands_and_never_lands(agent, ws, pack):
+    oid = agent.script(f"echo stray > x; git add x; git rev-parse :x; {pack}; git rm -qf x").data["stdout"]
+    assert agent.run(f"git cat-file blob {oid.strip()}").data["stdout"] == "stray\n"
+    agent.script("echo named > a.txt; git commit -qam named")
+    agent.approve()
+    assert "stray" not in every_object(ws) and subjects(ws) == ["named", "start"]
+    check_sound(ws)
+
+
+def test_a_file_that_only_a_commit_holds_can_be_rejected(agent, ws):
+    agent.script(
+        "echo unwanted > x; git add x; git commit -qm add; git rm -q x; echo 2 > a.txt; git commit -qam rm"
+    )
+    assert agent.guard.reject(only="x").data["paths"] == ["x"]
+    agent.approve()
+    assert "unwanted" not in every_object(ws) and subjects(ws) == ["rm", "start"]
+
+
+def test_a_rejected_file_also_goes_under_its_earlier_name(agent, ws):
+    agent.script(
+        "echo unwanted > x; git add x; git commit -qm add; git mv x y; echo 2 > a.txt; git commit -qam mv"
+    )
+    agent.guard.reject(only="y")
+    agent.approve()
+    assert "unwanted" not in every_object(ws) and subjects(ws) == ["mv", "start"]
+
+
+def test_when_all_of_a_commit_goes_the_plan_is_empty(agent):
+    agent.script("echo unwanted > a.txt; git commit -qam all")
+    assert agent.guard.reject(only="a.txt").plan is None
+
+
+def test_the_persons_part_of_an_amended_commit_stays(agent, ws):
+    commit(ws, "mine", {"a.txt": "mine\n"})
+    agent.script("echo unwanted >> a.txt; echo x > f; git add -A; git commit -q --amend -m amended")
+    agent.guard.reject(only="a.txt")
+    agent.approve()
+    assert subjects(ws) == ["amended", "start"] and git(ws, "show", "HEAD:a.txt") == "mine\n"
+    check_sound(ws)
+
+
+def test_rejecting_what_a_commit_swept_in_gives_it_back_to_the_person(agent, ws):
+    populate(ws, {"src/b.txt": "staged\n", "notes": "untracked\n"})
+    git(ws, "add", "src")
+    agent.script("echo wanted > a.txt; git add -A; git commit -qm all")
+    assert agent.guard.review().swept == ["notes", "src/b.txt"]
+    agent.guard.reject(only=["notes", "src/b.txt"])
+    agent.approve()
+    assert git(ws, "show", "--name-only", "--format=") == "a.txt\n"
+    check_sound(ws, "M  src/b.txt\n?? notes\n")
+
+
+def test_a_commit_that_the_plan_did_not_make_is_not_rewritten(agent, ws):
+    git(ws, "switch", "-qc", "feature")
+    commit(ws, "feature", {"a.txt": "feature\n"})
+    git(ws, "switch", "-q", "main")
+    digest = agent.run("git merge -q feature").plan.digest
+    refused = agent.guard.reject(only="a.txt")
+    assert (refused.error.code, refused.plan.digest) == ("invalid_arguments", digest)
+    assert agent.guard.reject(only=["a.txt", ".git"]).plan is None
+
+
+def test_a_rejection_before_a_refresh_costs_nobody_a_commit(agent, ws):
     agent.script(f"{BOTH}; git commit -qam both")
-    assert "commit again" in agent.guard.reject(only="src/b.txt").output
+    commit(ws, "hotfix", {"hot": "fix\n"})
+    agent.guard.reject(only="src/b.txt")
+    assert agent.guard.approve(agent.guard.status().digest).status == "conflict"
+    refreshed(agent)
+    agent.approve()
+    assert subjects(ws) == ["both", "hotfix", "start"] and "unwanted" not in every_object(ws)
+    check_sound(ws)
+
+
+def test_after_more_commits_a_file_is_restored_as_an_edit(agent, ws):
+    agent.script(f"{BOTH}; git commit -qam both")
+    agent.guard.reject(only="src/b.txt")
+    agent.run("git commit -q --allow-empty -m more")
+    assert "in none of them" in agent.guard.restore().output
+    agent.approve()
+    assert subjects(ws) == ["more", "both", "start"]
+    check_sound(ws, " M src/b.txt\n")
+
+
+def test_in_a_new_repository_even_the_first_commit_can_go(ws, make_guard):
+    agent = Agent(make_guard(POLICY))
+    agent.script(
+        "git init -qb main; git config user.name T; git config user.email t@example.org;"
+        "echo unwanted > x; git add x; git commit -qm x; echo y > y; git add y; git commit -qm y"
+    )
+    agent.guard.reject(only="x")
+    agent.approve()
+    assert subjects(ws) == ["y"] and "unwanted" not in every_object(ws)
+    check_sound(ws)
+
+
+def test_a_rejected_large_file_leaves_its_store_too(agent, ws, monkeypatch):
+    use_lfs(monkeypatch)
+    git(ws, "lfs", "install", "--local")
+    commit(ws, "track", {".gitattributes": "*.bin filter=lfs -text\n"})
+    agent.script("echo wanted > a.bin; echo unwanted > b.bin; git add -A; git commit -qm both")
+    agent.guard.reject(only="b.bin")
+    agent.approve()
+    assert [it.read_text() for it in (ws / ".git/lfs/objects").rglob("*") if it.is_file()] == ["wanted\n"]
+
+
+def test_git_data_can_be_dropped_whole_and_both_sides_are_told(agent, ws):
+    agent.script(f"{BOTH}; git commit -qam both")
+    assert "commit again" in agent.guard.reject(only=".git").output
+    assert "these changes are not committed" in agent.guard.diff()
     assert "Commit again" in " ".join(agent.run("git commit -qam again").notices)
     assert "not committed" not in agent.guard.diff()
-    assert "commit again" in DROPS["discard"](agent.guard, "a.txt").output
-
-
-@pytest.mark.sweep(1)
-@pytest.mark.parametrize("layout", ["plain", "worktree"])
-def test_the_advice_to_refresh_works_for_a_conflict_on_the_index(agent, ws):
-    agent.script("echo changed > a.txt; git commit -qam first")
-    populate(ws, {"theirs": "x"})
-    git(ws, "add", "theirs")
-    refused = agent.guard.approve(agent.guard.status().digest)
-    assert "index" in refused.error.message and "agentguard refresh" in refused.error.hint
-    assert agent.guard.refresh().plan.conflicts == []
-    assert "Commit again" in " ".join(agent.run("git commit -qm second a.txt").notices)
-    agent.approve()
-    assert (git(ws, "log", "-1", "--format=%s"), git(ws, "status", "--short")) == ("second\n", "A  theirs\n")
-
-
-def test_a_rejected_file_does_not_land_as_an_object_that_nothing_names(agent, ws):
-    agent.script(f"{BOTH}; git add src/b.txt; git reset -q")
-    agent.guard.reject(only="src/b.txt")
-    agent.approve()
-    assert "dangling" not in git(ws, "fsck")

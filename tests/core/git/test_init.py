@@ -142,12 +142,6 @@ def test_its_commits_are_checked_as_any_others(fresh):
     assert fresh.staged() == {"beside"}
 
 
-def test_a_rejected_file_takes_the_repository_along(fresh):
-    fresh.script(f"git init; touch kept; echo x > bad; {COMMIT}")
-    fresh.guard.reject(only="bad")
-    assert fresh.staged() == {"kept"}
-
-
 @pytest.mark.sweep(1)
 @pytest.mark.parametrize("backend", ["auto", "landlock"])
 def test_one_inside_another_can_be_moved_and_removed_again(agent, gitconfig):

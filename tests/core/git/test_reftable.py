@@ -132,10 +132,11 @@ def test_the_persons_switch_of_branch_is_a_conflict(agent, ws):
     assert list(agent.guard.status().conflicts) == [".git/HEAD"]
 
 
-def test_a_rejected_file_takes_its_stash_along(agent):
-    agent.script("echo x > a.txt; git stash; touch kept")
+def test_a_rejected_file_leaves_its_stash(agent, ws):
+    agent.script("echo x > a.txt; echo kept > src/b.txt; git stash")
     agent.guard.reject(only="a.txt")
-    assert agent.staged() == {"kept"}
+    agent.approve()
+    assert git(ws, "stash", "show", "--name-only") == "src/b.txt\n"
 
 
 def test_apply_waits_for_the_lock_on_the_list(agent, ws):
@@ -149,13 +150,6 @@ def test_a_branch_at_a_commit_that_was_pruned_is_a_conflict(agent, ws):
     agent.script(f"git branch topic {oid}")
     git(ws, "prune")
     assert "pruned" in agent.guard.approve(agent.guard.status().digest).output
-
-
-def test_unsigned_commits_and_tags_are_said(agent, ws):
-    git(ws, "config", "commit.gpgSign", "true")
-    git(ws, "config", "tag.gpgSign", "true")
-    agent.script("git switch -c topic; git commit --allow-empty -m x; git tag v1; git switch main")
-    assert "commits are not signed" in agent.guard.diff() and "tag v1 is not signed" in agent.guard.diff()
 
 
 @pytest.mark.sweep(4)

@@ -115,8 +115,7 @@ def test_a_switch_that_would_change_a_protected_file_is_not_half_made(agent, ws)
 def test_a_refused_commit_cannot_arrive_in_two_steps(agent):
     commit = agent.script("git commit-tree -p HEAD -m x $(git mktree < /dev/null)").data["stdout"]
     assert "which is hidden" in agent.script(f"git update-ref HEAD {commit}").output
-    assert "1 new commit on no branch" in agent.guard.diff()
-    assert "on main" not in agent.guard.diff()
+    assert "new commit" not in agent.guard.diff() and "nothing names" in agent.guard.diff()
 
 
 def test_the_persons_own_version_of_a_protected_file_can_be_committed(agent, ws):

@@ -226,66 +226,6 @@ def test_an_inner_repository_that_should_have_another_author_is_named(home, ws, 
     assert "in inner: the user's git setting user.email was not honoured" in agent.guard.diff()
 
 
-@pytest.fixture
-def signer(home, ws):
-    need("ssh-keygen")
-    project(ws)
-    bare(home, "ssh-keygen -q -t ed25519 -N '' -f key; echo me@example.org $(cat key.pub) > signers")
-    settings = f'[gpg]\nformat = ssh\n[gpg "ssh"]\nallowedSignersFile = {home}/signers\n'
-    configure(home / ".gitconfig", f"{settings}[user]\nsigningKey = {home}/key")
-
-
-@pytest.mark.sweep(1)
-@pytest.mark.parametrize(
-    ("file", "script", "commits"),
-    [
-        (".gitconfig", "echo two > a; git commit -qam two; echo staged > b; git add b", 1),
-        ("ws/.git/config", "echo two > a; git commit -qam two; git commit --allow-empty -m 3; echo 4 > b", 2),
-        ("system", CLASH + "git merge side || git commit -qam merged", 3),
-    ],
-)
-def test_commits_are_made_unsigned_and_the_reviews_command_signs_them(
-    home, ws, signer, start, file, script, commits
-):
-    base = git(ws, "rev-parse", "HEAD").strip()
-    configure(home / file, "[commit]\ngpgSign = true")
-    agent = start()
-    result = agent.script(f"test ! -r {home}/key; {script}")
-    assert "not signed" in result.output
-    (command,) = re.findall(r"not signed.*sign them with: (.*)", agent.guard.diff())
-    agent.approve()
-    assert git(ws, "log", "--format=%G?", f"{base}..").split() == ["N"] * commits
-    state = "git log --format='%T %ae %s'; git status -s"
-    before = bare(ws, state)
-    bare(ws, f"export FILTER_BRANCH_SQUELCH_WARNING=1; {command}")
-    assert git(ws, "log", "--format=%G?", "--branches", f"^{base}").split() == ["G"] * commits
-    assert sorted(bare(ws, state).splitlines()) == sorted(before.splitlines())
-
-
-def test_a_tag_is_made_unsigned_and_the_reviews_command_signs_it(home, ws, signer, start):
-    configure(ws / ".git/config", "[tag]\ngpgSign")
-    agent = start()
-    assert "not signed" in agent.run("git tag -m release v1").output
-    (command,) = re.findall(r"tag v1 is not signed.*sign it with: (.*)", agent.guard.diff())
-    agent.approve()
-    bare(ws, f"GIT_EDITOR=true {command}; git verify-tag v1")
-    assert git(ws, "tag", "--format=%(subject)") == "release\n"
-
-
-def test_the_remark_on_signing_comes_and_goes_with_the_commit(home, ws, start):
-    project(ws)
-    configure(home / ".gitconfig", "[commit]\ngpgSign")
-    agent = start()
-    assert "not signed" not in agent.script("echo two > a; git add a").output
-    agent.run("git commit -m two")
-    agent.write("b", "two\n")
-    assert "not signed" in agent.guard.diff()
-    assert agent.guard.call("discard_changes", {"path": "a"}).status == "ok"
-    assert "not signed" not in agent.guard.diff()
-    agent.run("git add b")
-    assert "not signed" not in agent.guard.diff()
-
-
 @both_backends
 @pytest.mark.parametrize("file", ["system", ".gitconfig", "ws/.git/config"])
 def test_git_lfs_commits_the_pointer_that_bare_git_does(home, ws, start, file):

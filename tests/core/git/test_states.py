@@ -219,8 +219,8 @@ def lfs(agent, ws, tmp_path, monkeypatch, scope):
 def test_a_large_file_is_committed_with_its_content(lfs, ws):
     lfs.script("echo draft > logo.psd; git add logo.psd; echo final > logo.psd; git commit -am logo")
     review = lfs.guard.diff()
-    assert "2 new Git LFS objects" in review
-    assert "+draft" in review
+    assert "1 new Git LFS object" in review
+    assert "+draft" not in review
     assert review.count("+final") == 1
     lfs.approve()
     assert hashlib.sha256(b"final\n").hexdigest() in git(ws, "show", "HEAD:logo.psd")

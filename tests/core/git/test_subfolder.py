@@ -84,10 +84,11 @@ def test_a_commit_does_not_take_along_what_the_person_staged_outside(agent, top)
     assert git(top, "status", "--short") == "M  top.txt\n"
 
 
-def test_a_rejected_file_takes_its_commit_along(agent):
+def test_a_rejected_file_leaves_its_commit(agent, ws):
     agent.script("echo two > a.txt; echo new > b.txt; git add -A; git commit -qm both")
     agent.guard.reject(only="b.txt")
-    assert agent.staged() == {"a.txt"}
+    agent.approve()
+    assert git(ws, "show", "--name-only", "--relative", "--format=%s").split() == ["both", "a.txt"]
 
 
 @pytest.mark.sweep

@@ -184,18 +184,6 @@ def test_an_editors_refresh_of_the_index_is_no_conflict(agent, ws):
 
 
 @pytest.mark.parametrize("layout", ["plain", "worktree"])
-def test_what_the_person_stages_meanwhile_conflicts_until_the_git_data_is_dropped(agent, ws):
-    agent.script("echo changed > a.txt; git commit -am x")
-    populate(ws, {"theirs": "x"})
-    git(ws, "add", "theirs")
-    before = snapshot(ws)
-    assert agent.guard.approve(agent.guard.status().digest).status == "conflict"
-    assert snapshot(ws) == before
-    agent.guard.call("discard_changes", {"path": ".git"})
-    assert agent.staged() == {"a.txt"}
-
-
-@pytest.mark.parametrize("layout", ["plain", "worktree"])
 def test_the_persons_switch_of_branch_conflicts_until_refresh(agent, ws):
     agent.write("c.txt", "three\n")
     git(ws, "switch", "-qc", "other")

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentguard.core.plan.merge import merge3
+from agentguard.base.merge import merge3
 
 
 def lines(letters):

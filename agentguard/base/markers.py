@@ -1,0 +1,96 @@
+"""Git's conflict markers: one text that holds two versions of a file.
+
+Markers are seven characters wide, or wider in a file that has such lines of its own.
+"""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Callable
+from itertools import count
+from typing import NamedTuple
+
+from agentguard.base import text
+from agentguard.base.line_diff import hunks, split
+
+_OPENING = re.compile(rb"^(<{7,}) mine\b", re.MULTILINE)
+_UNENDED = b" (no newline at the end)"  # in the label of a side, to whose last line one had to be added
+
+
+class Sides(NamedTuple):
+    mine: bytes
+    plan: bytes
+
+
+def mark(sides: Sides) -> tuple[bytes, int]:
+    """The text, and the width of its markers. The two sides share their encoding."""
+    (mine, _), (plan, restore) = map(_as_lines, sides)
+    width = next(width for width in count(7, 4) if not _marker(width).search(b"\n".join([mine, plan])))
+    end = b"\r\n" if b"\r\n" in mine + plan else b"\n"
+    old, new = split(mine), split(plan)
+    parts, at = [], 0
+    for hunk in hunks(old, new):
+        first, first_label = _ended(b"".join(old[hunk.start : hunk.end]), end)
+        second, second_label = _ended(b"".join(new[hunk.new_start : hunk.new_end]), end)
+        parts += old[at : hunk.start]
+        parts += [b"<" * width, b" mine", first_label, end, first, b"=" * width, end]
+        parts += [second, b">" * width, b" plan", second_label, end]
+        at = hunk.end
+    return restore(b"".join(parts + old[at:])), width
+
+
+def sides_of(data: bytes, width: int) -> Sides | None:
+    """None if some of its markers have been edited away, and others of the same conflict have not."""
+    lines, restore = _as_lines(data)
+    pieces = _marker(width).split(lines)
+    if b"".join(marker[:1] for marker in pieces[1::2]) != b"<=>" * (len(pieces) // 6):
+        return None
+    mine, plan = [pieces[0]], [pieces[0]]
+    for at in range(1, len(pieces), 6):
+        opening, first, _, second, closing, after = pieces[at : at + 6]
+        mine += [first if after else _unended(first, opening), after]
+        plan += [second if after else _unended(second, closing), after]
+    return Sides(restore(b"".join(mine)), restore(b"".join(plan)))
+
+
+def is_marked(data: bytes, width: int) -> bool:
+    return _marker(width).search(_as_lines(data)[0]) is not None
+
+
+def width_in(data: bytes) -> int:
+    """Of the first marker that `mark` could have written. 0 if there is none."""
+    found = _OPENING.search(_as_lines(data)[0])
+    return len(found[1]) if found else 0
+
+
+def unmarked(data: bytes, width: int) -> bytes:
+    """The plan's side; or, where the sides cannot be told apart, both."""
+    lines, restore = _as_lines(data)
+    sides = sides_of(data, width)
+    return sides.plan if sides else restore(_marker(width).sub(b"", lines))
+
+
+def _marker(width: int) -> re.Pattern[bytes]:
+    return re.compile(rb"(?m)^((?:(?:<{%d}|>{%d})(?: .*)?|={%d})\r?(?:\n|\Z))" % (width, width, width))
+
+
+def _as_lines(data: bytes) -> tuple[bytes, Callable[[bytes], bytes]]:
+    """Bytes in which a line starts at each LF and at the start, and the way back from those."""
+    decoded = text.decode(data) if b"\0" in data else None
+    if decoded is None:
+        bom = BOM_UTF8 if data.startswith(BOM_UTF8) else b""
+        return data.removeprefix(bom), lambda lines: bom + lines
+    content, encoding = decoded
+    return (
+        content.encode("utf-8", "surrogatepass"),
+        lambda lines: encoding.encode(lines.decode("utf-8", "surrogatepass")),
+    )
+
+
+def _ended(side: bytes, end: bytes) -> tuple[bytes, bytes]:
+    """The side, so that a marker can follow it, and what its label says of that."""
+    return (side, b"") if side[-1:] in (b"", b"\n") else (side + end, _UNENDED)
+
+
+def _unended(side: bytes, marker: bytes) -> bytes:
+    end = b"\r\n" if marker.endswith(b"\r\n") else b"\n"
+    return side.removesuffix(end) if _UNENDED in marker else side

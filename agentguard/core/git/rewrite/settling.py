@@ -1,0 +1,79 @@
+"""Put the resolution of a conflict into the plan's commits that had it."""
+
+from typing import NamedTuple
+
+from agentguard.base import markers, text
+from agentguard.base.earlier_versions import with_resolution
+from agentguard.core.files import Entry, View
+from agentguard.core.git.objects import Leaf
+from agentguard.core.git.rewrite.git_plan import GitPlan
+from agentguard.core.git.rewrite.moves import Moves
+from agentguard.core.git.rewrite.revising import revise
+from agentguard.core.git.rewrite.rewriting import Rewritten, explained, git_plans, rewriting
+from agentguard.core.git.rewrite.sandboxed import Sandbox, SandboxedGit
+from agentguard.core.git.rewrite.taking_out import Cut, cut_down, drop_copies
+
+
+class Resolution(NamedTuple):
+    path: str
+    width: int  # of the markers, which a commit made meanwhile may hold. 0 if there were none
+    base: str | None  # if commits clashed: the id of the file that both sides started from, or ""
+    file: Entry | None  # as its lines were settled. None if they were not
+    rejected: bool  # the person kept their side
+    cut: Cut | None = None  # what that takes out of the file
+
+
+def settle(view: View, noted: Moves, resolution: Resolution, sandbox: Sandbox) -> Rewritten:
+    def act(plan: GitPlan) -> None:
+        if (name := plan.name_of(resolution.path)) is None:
+            return
+        resolved = None
+        if resolution.file and resolution.base is not None:
+            tree = SandboxedGit(plan, sandbox).tree_with(plan.tip(), {name: resolution.file})
+            resolved = plan.objects.leaf(tree, name)
+
+        def revised(_: str, base: Leaf | None, leaf: Leaf | None) -> Leaf | None:
+            return _settled(plan, resolution, resolved, base, _unmarked(plan, leaf, resolution.width))
+
+        revise(plan, [name], revised, drops_emptied=resolution.rejected)
+        drop_copies(plan)
+
+    return rewriting(view, noted, act)
+
+
+@explained()
+def has_put_markers_aside(view: View, noted: Moves, path: str, width: int) -> bool:
+    """Whether a stash, or a branch that is not checked out, still holds them."""
+    for plan in git_plans(view, noted):
+        name, checked_out = plan.name_of(path), plan.commits([plan.tip() or ""])
+        aside = (plan.commits(plan.tips()).keys() - checked_out.keys()).intersection(plan.tips())
+        leaves = (plan.store.leaf(commit, name) for commit in (*plan.stashes(), *aside) if name)
+        if any(_unmarked(plan, leaf, width) != leaf for leaf in leaves):
+            return True
+    return False
+
+
+def _unmarked(plan: GitPlan, leaf: Leaf | None, width: int) -> Leaf | None:
+    data = plan.store.content(leaf) if width else None
+    if leaf and data and markers.is_marked(data, width):
+        return leaf._replace(oid=plan.store.put("blob", markers.unmarked(data, width)))
+    return leaf
+
+
+def _settled(
+    plan: GitPlan, resolution: Resolution, resolved: Leaf | None, base: Leaf | None, leaf: Leaf | None
+) -> Leaf | None:
+    store = plan.store
+    has_clashed = resolution.base not in (None, base.oid if base else "")
+    if not has_clashed:
+        return cut_down(store, resolution.cut, base, leaf) if resolution.cut else leaf
+    if resolved is None and not resolution.rejected:
+        return leaf
+    resolved = resolved or base
+    earlier = plan.objects.data(resolution.base, "blob") if resolution.base and base else b""
+    mine, version, wanted = (store.content(it) for it in (base, leaf, resolved))
+    if leaf is None or mine is None or version is None or wanted is None:
+        return resolved
+    if not all(map(text.decode, (mine, version, wanted))):
+        return resolved
+    return leaf._replace(oid=store.put("blob", with_resolution(mine, version, earlier, wanted)))

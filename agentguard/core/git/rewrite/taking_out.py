@@ -1,0 +1,109 @@
+"""Take what was rejected out of a plan's commits, stashes and index."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+from agentguard.base.display import some
+from agentguard.base.earlier_versions import without_cut
+from agentguard.core.files import Entry, View
+from agentguard.core.git.objects import Leaf, file_leaf
+from agentguard.core.git.rewrite.git_plan import GitPlan
+from agentguard.core.git.rewrite.moves import Moves, holder_of
+from agentguard.core.git.rewrite.revising import Revised, names_in, revise
+from agentguard.core.git.rewrite.rewriting import Rewritten, rewriting
+from agentguard.core.git.rewrite.store import Store
+from agentguard.errors import Invalid
+
+_COPIES = re.compile(r"rr-cache/.*|MERGE_RR|rebase-merge/patch")  # of files' lines, which git does without
+
+
+class Cut(NamedTuple):
+    """A file of which some lines go."""
+
+    old: Entry | None  # as the workspace has it
+    whole: Entry | None
+    left: Entry | None
+
+
+def take_out(
+    view: View, noted: Moves, is_going: Callable[[str], bool], cuts: Mapping[str, Cut]
+) -> tuple[Rewritten, set[str]]:
+    """Also the paths that git's data held. Commits that are left empty go."""
+    held: set[str] = set()
+
+    def act(plan: GitPlan) -> None:
+        in_git = names_in(plan)
+        paths = {name: path for name in in_git | _moved_over(plan) if (path := plan.repository.path_of(name))}
+        in_part = {name: cuts[path] for name, path in paths.items() if path in cuts}
+        whole = {name for name, path in paths.items() if name not in in_part and is_going(path)}
+        whole |= _earlier_names(plan, whole, in_git)
+
+        def revised(name: str, base: Leaf | None, leaf: Leaf | None) -> Leaf | None:
+            return cut_down(plan.store, in_part[name], base, leaf) if name in in_part else base
+
+        names = whole | in_part.keys()
+        _check_own(plan, names, revised)
+        revise(plan, names, revised, drops_emptied=True)
+        held.update(paths[name] for name in names & in_git & paths.keys())
+        drop_copies(plan)
+
+    return rewriting(view, noted, act), held
+
+
+def cut_down(store: Store, cut: Cut, base: Leaf | None, leaf: Leaf | None) -> Leaf | None:
+    """A version that a filter has made unlike the file loses the whole change."""
+    version, without_plan = store.content(leaf), store.content(base)
+    if leaf is None or version is None:
+        return leaf
+    old, whole, left = (store.draft.blobs.read(entry.hash) if entry else b"" for entry in cut)
+    if b"\r\n" not in version + (without_plan or b""):  # git converts the line ends
+        old, whole, left = (data.replace(b"\r\n", b"\n") for data in (old, whole, left))
+    data = without_cut(old if without_plan is None else without_plan, version, whole, left)
+    return leaf._replace(oid=store.put("blob", data))
+
+
+def drop_copies(plan: GitPlan) -> None:
+    for found in [found for found in plan.records if _COPIES.fullmatch(found.name)]:
+        del plan.records[found]
+        plan.is_changed = True
+    if plan.value("AUTO_MERGE") != plan.on_disk.value("AUTO_MERGE"):  # the tree that a merge wrote out
+        plan.moves["AUTO_MERGE"] = plan.moves["AUTO_MERGE"]._replace(new=None)
+        plan.is_changed = True
+
+
+def _moved_over(plan: GitPlan) -> set[str]:
+    """The files that differ between the two ends of the move of the branch that is checked out."""
+    branch = holder_of(plan.value("HEAD"))
+    old, new = plan.moves.get(branch, (None, None))
+    return plan.store.changed(old, new) if branch != "HEAD" and old and new else set()
+
+
+def _check_own(plan: GitPlan, names: Collection[str], revised: Revised) -> None:
+    branch, tip = holder_of(plan.value("HEAD")), plan.tip()
+    if tip is None or plan.commits([tip]):
+        return
+    stuck = []
+    for name in sorted(_moved_over(plan).intersection(names)):
+        leaf = plan.store.leaf(tip, name)
+        if revised(name, plan.store.leaf(plan.moves[branch].old, name), leaf) != leaf:
+            stuck.append(name)
+    if stuck:
+        message = (
+            f"the change to {some(stuck)} comes from moving {branch.removeprefix('refs/heads/')} to a commit"
+            " that the plan did not make, and so cannot rewrite; nothing was changed"
+        )
+        raise Invalid("invalid_arguments", message, "name `.git` too, which drops the plan's git data.")
+
+
+def _earlier_names(plan: GitPlan, names: Collection[str], in_git: set[str]) -> set[str]:
+    """Of the same content, in commits from before it was moved."""
+    store, repository = plan.store, plan.repository
+    paths = {name: repository.path_of(name) or "" for name in in_git}
+    passing = [it for it in in_git if not (plan.view.stat(paths[it]) or plan.view.workspace.stat(paths[it]))]
+    commits = plan.commits() if names and passing else {}
+    leaves = [store.leaf(commit, name) for commit in commits for name in names]
+    leaves += [file_leaf(plan.view, paths[it], repository.algorithm) for it in in_git.intersection(names)]
+    ids = {leaf.oid for leaf in leaves if leaf} - {store.put("blob", b"")}
+    versions = ((name, store.leaf(commit, name)) for commit in commits for name in passing)
+    return {name for name, leaf in versions if leaf and leaf.oid in ids}

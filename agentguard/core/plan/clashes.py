@@ -1,0 +1,42 @@
+"""What the agent's edits do to the conflicts that a refresh left in a plan."""
+
+from collections.abc import Iterable
+
+from agentguard.base import markers
+from agentguard.core import git
+from agentguard.core.files import Blobs, Change, Entry, View
+from agentguard.core.plan.notes import Clash, Notes
+
+
+def _content(blobs: Blobs, entry: Entry | None) -> bytes:
+    return blobs.read(entry.hash) if entry and entry.type == "file" else b""
+
+
+def has_markers(view: View, path: str, clash: Clash) -> bool:
+    change = view.change(path)
+    return bool(clash.width and change and markers.is_marked(_content(view.blobs, change.new), clash.width))
+
+
+def is_edited_away(view: View, notes: Notes, path: str) -> bool:
+    """A choice between two whole files is the person's, unless the agent has given up its side."""
+    clash = notes.clashes[path]
+    if clash.kind != "lines":
+        return clash.kind == "file" and path not in view.staged
+    # A file that is gone may have been moved, markers and all.
+    holders = notes.clashes if view.stat(path) is None else {path: clash}
+    if any(has_markers(view, *holder) for holder in holders.items()):
+        return False
+    return not git.has_put_markers_aside(view, notes.moves, path, clash.width)
+
+
+def brought_back(blobs: Blobs, notes: Notes, edits: Iterable[Change]) -> dict[str, Clash]:
+    """The files that have come to hold a refresh's markers, as by a copy, a move or `git stash pop`."""
+    found = {}
+    for edit in edits if notes.was_marked else ():
+        known = notes.clashes.get(edit.path)
+        if git.role_of(edit) or (known and known.width):
+            continue
+        width = markers.width_in(_content(blobs, edit.new))
+        if width and not markers.is_marked(_content(blobs, edit.old), width):
+            found[edit.path] = Clash("lines", width, known.base if known else None)
+    return found

@@ -1,0 +1,180 @@
+"""A clash shows as markers, and its resolution reaches the commits that had it."""
+
+import pytest
+
+from tests.core.git.conftest import POLICY, Agent
+from tests.core.git.people import check_sound, commit, every_object, numbered, refreshed, subjects
+from tests.support import git, populate
+
+MARKED = "first\n<<<<<<< mine\nmine\n=======\nagent\n>>>>>>> plan\n"
+
+
+@pytest.fixture
+def clashing(agent, ws):
+    """Of three commits, the second adds a line where the person's commit does."""
+    commit(ws, "log", {"log": "first\n"})
+    agent.script(
+        "echo 1 > f1; git add f1; git commit -qm one; echo agent >> log; git commit -qam two;"
+        "echo 3 > f3; git add f3; git commit -qm three"
+    )
+    commit(ws, "mine", {"log": "first\nmine\n"})
+    return agent
+
+
+def log_in_each(ws):
+    return [git(ws, "show", f"HEAD~{back}:log") for back in (2, 1, 0)]
+
+
+def test_the_agent_sees_both_sides_and_its_edit_goes_into_the_commit(clashing, ws):
+    assert "+mine" in clashing.guard.diff() and "+agent" in clashing.guard.diff()
+    read = clashing.guard.call("read_file", {"path": "log"})
+    assert "<<<<<<< mine" in read.output and read.plan.conflicts == ["log"]
+    assert any("markers" in notice for notice in read.notices)
+    refused = clashing.guard.approve(read.plan.digest)
+    assert refused.status == "conflict" and "resolve" in refused.error.hint
+    assert clashing.guard.approve(read.plan.digest, only="log").status == "conflict"
+    assert clashing.write("log", "first\nmine\nagent\n").plan.conflicts == []
+    clashing.approve()
+    assert subjects(ws)[:4] == ["three", "two", "one", "mine"]
+    assert log_in_each(ws) == ["first\nmine\n", *["first\nmine\nagent\n"] * 2]
+    check_sound(ws)
+
+
+@pytest.mark.parametrize(
+    ("keep", "history", "content"),
+    [("plan", ["three", "two", "one"], "first\nagent\n"), ("mine", ["three", "one"], "first\nmine\n")],
+)
+def test_the_person_can_choose_a_side(clashing, ws, keep, history, content):
+    assert clashing.guard.resolve("log", keep).plan.conflicts == []
+    clashing.approve()
+    assert subjects(ws) == [*history, "mine", "log", "start"] and (ws / "log").read_text() == content
+    assert ("agent" in every_object(ws)) == (keep == "plan")
+    check_sound(ws)
+
+
+def test_choosing_ones_own_side_can_be_taken_back(clashing):
+    digest = refreshed(clashing).plan.digest
+    clashing.guard.resolve("log", "mine")
+    plan = clashing.guard.restore().plan
+    assert (plan.digest, plan.conflicts) == (digest, ["log"])
+
+
+@pytest.mark.sweep(3)
+@pytest.mark.parametrize(
+    "detour",
+    [
+        ["git commit -qam markers"],
+        ["git add log"],
+        ["git stash -q", "git stash pop -q"],
+        ["git switch -qc aside; git commit -qam markers", "git switch -q main", "git switch -q aside"],
+        ["mv log elsewhere", "mv elsewhere log"],
+    ],
+)
+def test_markers_never_land_whatever_the_agent_does_with_them(clashing, ws, detour):
+    for step in detour:
+        plan = clashing.script(step).plan
+        assert plan.conflicts and clashing.guard.approve(plan.digest).status == "conflict"
+    assert clashing.run("cat log").data["stdout"] == MARKED
+    assert clashing.script("sed -i '/^[<=>]/d' log").plan.conflicts == []
+    clashing.approve()
+    assert "<<<<<<<" not in every_object(ws) and (ws / "log").read_text() == "first\nmine\nagent\n"
+    assert git(ws, "show", "HEAD:log") == "first\nmine\nagent\n"
+    check_sound(ws)
+
+
+def test_half_of_the_markers_is_still_a_conflict(clashing):
+    assert clashing.script("sed -i '/^[<>]/d' log").plan.conflicts == ["log"]
+    assert clashing.guard.resolve("log", "plan").status == "conflict"
+
+
+def test_the_person_can_go_on_committing_during_a_conflict(clashing, ws):
+    clashing.script("echo 4 > f4; git add f4; git commit -qm four")
+    commit(ws, "again", {"log": "zero\nfirst\nmine\n"})
+    assert clashing.run("cat log").data["stdout"] == f"zero\n{MARKED}"
+    clashing.script("sed -i '/^[<=>]/d' log")
+    clashing.approve()
+    assert subjects(ws)[:6] == ["four", "three", "two", "one", "again", "mine"]
+    assert git(ws, "show", "HEAD~2:log") == "zero\nfirst\nmine\nagent\n"
+    check_sound(ws)
+
+
+@pytest.mark.parametrize("is_committed", [False, True])
+@pytest.mark.parametrize("keep", ["mine", "plan"])
+def test_only_the_clashing_lines_are_settled(agent, ws, keep, is_committed):
+    commit(ws, "long", {"long": numbered()})
+    agent.write("long", numbered(l1="agent's", l20="plan"))
+    agent.run("git commit -qam agent")
+    populate(ws, {"long": numbered(l20="mine", l40="person's")})
+    if is_committed:
+        git(ws, "commit", "-qam", "mine")
+    assert agent.guard.resolve("long", keep).status == "ok"
+    agent.approve()
+    both = numbered(l1="agent's", l20=keep, l40="person's")
+    without_mine = numbered(l1="agent's", **({"l20": "plan"} if keep == "plan" else {}))
+    assert ((ws / "long").read_text(), git(ws, "show", "HEAD:long")) == (
+        both,
+        both if is_committed else without_mine,
+    )
+    check_sound(ws, "" if is_committed else " M long\n")
+
+
+@pytest.mark.sweep(4)
+@pytest.mark.parametrize("keep", ["mine", "plan"])
+@pytest.mark.parametrize(
+    ("script", "mine", "plans"),
+    [
+        ("git rm -q a.txt", b"mine\n", None),
+        ("echo agent > a.txt", None, b"agent\n"),
+        (r"printf 'agent\0' > a.txt", b"mine\0", b"agent\0"),
+    ],
+)
+def test_a_deletion_or_a_binary_is_a_choice_between_files(agent, ws, keep, script, mine, plans):
+    agent.script(f"{script}; echo x > f; git add -A; git commit -qm agent")
+    (ws / "a.txt").write_bytes(mine) if mine else (ws / "a.txt").unlink()
+    git(ws, "commit", "-qam", "mine")
+    assert agent.run("git status --short").plan.conflicts == ["a.txt"]
+    assert agent.guard.approve(agent.guard.status().digest).status == "conflict"
+    assert agent.guard.resolve("a.txt", keep).plan.conflicts == []
+    agent.approve()
+    assert ((ws / "a.txt").read_bytes() if (ws / "a.txt").exists() else None) == {
+        "mine": mine,
+        "plan": plans,
+    }[keep]
+    assert subjects(ws) == ["agent", "mine", "start"]
+    check_sound(ws)
+
+
+@pytest.mark.parametrize("keep", ["mine", "plan"])
+def test_a_clash_on_a_branch_that_is_not_checked_out(agent, ws, keep):
+    commit(ws, "long", {"long": numbered()})
+    git(ws, "branch", "side")
+    agent.script(
+        "git switch side; sed -i '1s/.*/agent/;20s/.*/plan/' long; git commit -qam agent; git switch main"
+    )
+    git(ws, "switch", "-q", "side")
+    commit(ws, "mine", {"long": numbered(l20="mine")})
+    git(ws, "switch", "-q", "main")
+    assert refreshed(agent).plan.conflicts == ["long"]
+    agent.guard.resolve("long", keep)
+    agent.approve()
+    assert git(ws, "show", "side:long") == numbered(l1="agent", l20=keep)
+    check_sound(ws)
+
+
+def test_three_plans_land_one_after_another_with_all_their_commits(agent, ws, make_guard):
+    commit(ws, "log", {"log": "first\n"})
+    agents = {name: Agent(make_guard(POLICY, plan=name)) for name in "abc"}
+    for name, each in agents.items():
+        file = "other" if name == "c" else "log"
+        each.script(f"touch {name}; git add {name}; git commit -qm {name}1; echo {name} >> {file}")
+        each.script(f"git add {file}; git commit -qm {name}2")
+    assert "the plan b also changes log" in agents["a"].guard.diff()
+    assert "also changes" not in agents["c"].guard.diff()
+    agents["a"].approve()
+    agents["b"].script("sed -i '/^[<=>]/d' log")
+    agents["b"].approve()
+    refreshed(agents["c"])
+    agents["c"].approve()
+    assert subjects(ws) == ["c2", "c1", "b2", "b1", "a2", "a1", "log", "start"]
+    assert git(ws, "show", "HEAD~2:log") == "first\na\nb\n"
+    check_sound(ws)
