@@ -386,6 +386,19 @@ def test_a_filter_or_driver_gives_what_it_does_under_bare_git(box, ws, tmp_path,
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("where", ["global", "a link"])
+def test_the_last_commit_of_a_branch_has_them_too(box, ws, where):
+    set_up(ws, f"{HOOKS[where]}; {COMMANDS['a script'][0]}")
+    box.write("b.sec", "text\n")
+    box.write("a", "bad\n")
+    refused = box.guard.approve(box.guard.status().digest, branch="side")
+    assert "refused by pre-commit" in refused.output and git(ws, "branch") == "* main\n"
+    box.write("a", "good\n")
+    assert box.guard.approve(box.guard.status().digest, branch="side").status == "ok"
+    assert git(ws, "show", "side:b.sec") == "TEXT\n"
+
+
+@pytest.mark.slow
 def test_a_filter_that_the_repository_turns_off_is_off(box, ws):
     set_up(ws, "mine filter.x.clean false; git config filter.x.clean ''")
     assert box.sh(STORE) == set_up(ws, STORE)
