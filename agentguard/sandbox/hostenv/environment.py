@@ -18,6 +18,17 @@ def forcing(more: Mapping[str, str]) -> dict[str, str]:
     return variables
 
 
+def for_reader(variables: Mapping[str, str], git_folder: str) -> dict[str, str]:
+    """Git LFS stores a file even to compare it. So it gets a temporary store, beside that of `git_folder`."""
+    count = int(variables["GIT_CONFIG_COUNT"])
+    return {
+        "GIT_CONFIG_COUNT": str(count + 1),
+        f"GIT_CONFIG_KEY_{count}": "lfs.storage",
+        f"GIT_CONFIG_VALUE_{count}": f"{variables['TMPDIR']}/lfs",
+        **({"GIT_ALTERNATE_OBJECT_DIRECTORIES": f"{git_folder}/objects"} if git_folder else {}),
+    }
+
+
 # Nothing may wait for a person.
 QUIET = {
     "TERM": "dumb",

@@ -138,6 +138,11 @@ def pipelines(
     variables = dict(provisions.variables)
     variables |= {name: moved(value) for name, value in variables.items() if workspace in value}
     variables |= private
+    if job.script.read_only:
+        folder = next((root.path for root in job.view.workspace.roots[1:]), f"{workspace}/.git")
+        variables |= environment.for_reader(
+            variables, moved(folder) if os.path.isdir(f"{folder}/lfs") else ""
+        )
     if "MISE_TRUSTED_CONFIG_PATHS" in variables:  # the private home has the versions from higher up
         variables["MISE_CEILING_PATHS"] = os.path.dirname(root)
     if precommit.INDEX in provisions.home_files:

@@ -231,6 +231,15 @@ def test_a_large_file_is_committed_with_its_content(lfs, ws):
     assert (ws / "logo.psd").read_text() == "final\n"
 
 
+@pytest.mark.parametrize("backend", ["auto", "landlock"])
+def test_a_command_that_only_reads_can_compare_a_large_file(lfs, ws):
+    git(ws, "config", "diff.lfs.textconv", "cat")
+    lfs.script("echo '*.psd diff=lfs' >> .gitattributes; echo one > logo.psd; git add -A; git commit -m one")
+    lfs.write("logo.psd", "two\n")
+    assert lfs.run("git status --short").data["stdout"] == " M logo.psd\n"
+    assert "-one\n+two\n" in lfs.run("git diff").data["stdout"]
+
+
 def test_a_rejected_large_file_takes_its_object_with_it(lfs):
     lfs.script("echo final > logo.psd; git lfs clean < logo.psd; echo x > other")
     lfs.guard.reject(only=["logo.psd"])
