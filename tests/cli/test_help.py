@@ -75,6 +75,7 @@ def test_a_tool_command_loads_no_other_commands_and_no_heavy_library(project):
     assert not loaded & {
         "agentguard.cli.commands.decide",
         "agentguard.cli.commands.audit",
+        "agentguard.core.git.rewrite.git_plan",
         "mcp",
         "jsonschema",
         "rapidfuzz",

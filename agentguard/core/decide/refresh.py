@@ -108,7 +108,7 @@ def _merged(session: Session, version: Version) -> tuple[Version, list[str], Gua
     )
 
 
-def _about(caught: git.CaughtUp) -> list[str]:
+def _about(caught: "git.CaughtUp") -> list[str]:
     lines = [
         about_rewriting(caught.rewritten, "replayed on the new tip") or "git's data was brought up to date"
     ]

@@ -12,7 +12,9 @@ from agentguard.core.session import Session
 from agentguard.errors import GuardError
 
 
-def settling(session: Session, version: Version, resolution: git.Resolution, change: Change | None) -> Update:
+def settling(
+    session: Session, version: Version, resolution: "git.Resolution", change: Change | None
+) -> Update:
     """`change` is the plan's to the file afterwards."""
     path = resolution.path
     notes = noting(drop=Notes(clashes={path: version.notes.clashes[path]}))

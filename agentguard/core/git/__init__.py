@@ -3,6 +3,9 @@
 A repository's settings and hooks run code, so this reads git's files itself, and runs git only in a sandbox.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from agentguard.core.git.checks import pruned
 from agentguard.core.git.config.by_hand import TOPIC as BY_HAND_TOPIC
 from agentguard.core.git.config.effects import config_now, config_on_top_of
@@ -25,17 +28,8 @@ from agentguard.core.git.new_repository import founded, is_setup
 from agentguard.core.git.outside import open_workspace, outside_git, unfetched, withheld
 from agentguard.core.git.reach import checkouts_of, is_tracked_above
 from agentguard.core.git.repository import config_path, index_path, same_index
-from agentguard.core.git.rewrite.catching_up import CaughtUp, catch_up
-from agentguard.core.git.rewrite.landing import landing, signing_lines
 from agentguard.core.git.rewrite.moves import Moves, moved, moves_in
-from agentguard.core.git.rewrite.new_branch import check_branch_name, new_branch
 from agentguard.core.git.rewrite.on_top import on_top_of
-from agentguard.core.git.rewrite.rewriting import Rewritten
-from agentguard.core.git.rewrite.sandboxed import Ending, Sandbox
-from agentguard.core.git.rewrite.settling import Resolution, has_put_markers_aside, settle
-from agentguard.core.git.rewrite.strays import without_strays
-from agentguard.core.git.rewrite.sweeps import swept
-from agentguard.core.git.rewrite.taking_out import Cut, take_out
 from agentguard.core.git.secrets.diffs import for_agent
 from agentguard.core.git.secrets.disguise import (
     disguise,
@@ -53,3 +47,34 @@ from agentguard.core.git.tracking import only_in_git, tracks
 from agentguard.core.git.triggers import Triggers
 from agentguard.core.git.unhonoured import SETTING_TOPIC, unhonoured
 from agentguard.core.git.worktrees import in_other_worktrees
+
+# Few calls rewrite commits, and a shell call is mostly start-up. So these are imported on first use.
+_LATE = {
+    "catching_up": "CaughtUp catch_up",
+    "landing": "landing signing_lines",
+    "new_branch": "check_branch_name new_branch",
+    "rewriting": "Rewritten",
+    "sandboxed": "Ending Sandbox",
+    "settling": "Resolution has_put_markers_aside settle",
+    "strays": "without_strays",
+    "sweeps": "swept",
+    "taking_out": "Cut take_out",
+}
+
+if TYPE_CHECKING:
+    from agentguard.core.git.rewrite.catching_up import CaughtUp, catch_up
+    from agentguard.core.git.rewrite.landing import landing, signing_lines
+    from agentguard.core.git.rewrite.new_branch import check_branch_name, new_branch
+    from agentguard.core.git.rewrite.rewriting import Rewritten
+    from agentguard.core.git.rewrite.sandboxed import Ending, Sandbox
+    from agentguard.core.git.rewrite.settling import Resolution, has_put_markers_aside, settle
+    from agentguard.core.git.rewrite.strays import without_strays
+    from agentguard.core.git.rewrite.sweeps import swept
+    from agentguard.core.git.rewrite.taking_out import Cut, take_out
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _LATE.items():
+            if name in names.split():
+                return getattr(import_module(f"{__name__}.rewrite.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -57,7 +57,7 @@ def dropping(
     return Drop(update, changes, sorted(held - remaining.keys()), about_rewriting(rewritten, "rewritten"))
 
 
-def about_rewriting(rewritten: git.Rewritten, verb: str) -> str:
+def about_rewriting(rewritten: "git.Rewritten", verb: str) -> str:
     """`2 commits were rewritten`, and which went."""
     parts = [f"{count(rewritten.commits, 'commit')} {_were(rewritten.commits)} {verb}"] * bool(
         rewritten.commits

@@ -12,12 +12,12 @@ from agentguard.core.run.run import Run, Ties
 from agentguard.core.session import Session
 
 
-def sandbox_of(session: Session) -> git.Sandbox:
+def sandbox_of(session: Session) -> "git.Sandbox":
     """Whoever uses it holds the plan's lock."""
     return partial(_run, session)
 
 
-def _run(session: Session, changes: Mapping[str, Change], cwd: str, argv: Sequence[str]) -> git.Ending:
+def _run(session: Session, changes: Mapping[str, Change], cwd: str, argv: Sequence[str]) -> "git.Ending":
     script = Script((Pipeline((Stage(tuple(argv), "/bin/sh", cwd),)),), "sh", shell=True)
     seconds = session.policy.limits.max_timeout_seconds
     outcome = Run(session, script, seconds, version=EMPTY.updated(Update(changes))).to_end(Ties())
