@@ -16,7 +16,7 @@ from agentguard.core.git.index import ASSUME_VALID, SKIP_WORKTREE
 from agentguard.core.git.layout import role_of
 from agentguard.core.git.repository import plan_path
 from agentguard.core.git.secrets.disguise import disguise, not_checked_out
-from agentguard.core.git.secrets.survey import survey_of
+from agentguard.core.git.secrets.survey import last_survey
 from agentguard.core.git.tracking import TrackedPaths, listing_in_plan, listing_on_disk, tracks
 from agentguard.core.git.worktrees import in_git_folder
 from agentguard.core.policy.paths import escape
@@ -72,7 +72,7 @@ def prepare(view: View) -> View:
 
 def is_masked(view: View, path: str, is_dir: bool) -> bool:
     """Whether `prepare` marks an index's entry for this path of the workspace."""
-    return view.workspace.is_hidden(path, is_dir) or path in survey_of(view.workspace).rewritten(view)
+    return view.workspace.is_hidden(path, is_dir) or path in last_survey(view.workspace).rewritten(view)
 
 
 def making_way(script: Script, view: View) -> Script:

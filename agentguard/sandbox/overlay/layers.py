@@ -293,11 +293,20 @@ def _wanted(job: Job, ingredients: _Ingredients) -> dict[str, LayerEntry]:
     areas = roots(job.view.workspace)
     entries = {path: _entry_for(change) for path, change in ingredients.staged.items() if path not in areas}
     if ingredients.built:
-        mtimes = {path: entry.mtime_ns for path, entry in entries.items() if entry.type == "file"}
+        mtimes = {path: entry.mtime_ns for path, entry in entries.items() if _is_timed(path, entry)}
         for path, mtime_ns in fresh_in_order(mtimes, ingredients.built).items():
             entries[path] = entries[path]._replace(mtime_ns=mtime_ns)
     entries |= dict.fromkeys(ingredients.hidden - ingredients.staged.stand_ins, _GONE)
     return _with_folders(job.view, entries)
+
+
+def _is_timed(path: str, entry: LayerEntry) -> bool:
+    return entry.type == "file" and not _is_stand_in_pack(path, entry)
+
+
+def _is_stand_in_pack(path: str, entry: LayerEntry) -> bool:
+    is_pack = entry.type == "file" and path.endswith(".pack") and "/objects/pack/" in path
+    return is_pack and not entry.mtime_ns
 
 
 def _entry_for(change: Change) -> LayerEntry:
@@ -348,6 +357,8 @@ def _make(job: Job, where: str, entry: LayerEntry) -> None:
         with suppress(FileExistsError):
             os.mkdir(where)
         os.chmod(where, open_mode(entry.mode))
+    elif _is_stand_in_pack(where, entry):  # it can be gigabytes, and every plan needs it
+        os.link(job.view.blobs.path(entry.hash), where)
     else:
         write_entry(where, entry.type, entry.mode, job.view.blobs.stream(entry.hash))
     if entry.mtime_ns:

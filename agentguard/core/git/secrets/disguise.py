@@ -8,7 +8,7 @@ from agentguard.base.storage import is_within
 from agentguard.core.files import Change, Entry, Staged, View, Workspace, is_dir
 from agentguard.core.git.disk import Checkout
 from agentguard.core.git.layout import OID, place
-from agentguard.core.git.secrets.survey import Survey, survey_of
+from agentguard.core.git.secrets.survey import Survey, last_survey, survey_of
 from agentguard.core.git.tracking import TrackedPaths, listing_in_plan
 
 
@@ -37,7 +37,7 @@ def _of_histories(view: View, survey: Survey) -> list[Change]:
 def not_checked_out(view: View) -> list[str]:
     """The paths that the plan's indexes give a withheld blob. After a switch, one may have no file."""
     paths: list[str] = []
-    for history in survey_of(view.workspace).histories(view):
+    for history in last_survey(view.workspace).histories(view):
         repository = history.repository
         if history.withheld and repository.tree is not None:
             listing = listing_in_plan(
@@ -56,7 +56,7 @@ def _naming(listing: TrackedPaths, ids: frozenset[str]) -> list[str]:
 def withheld_in(view: View, output: bytes) -> bool:
     """Whether it names a withheld blob by its id."""
     named = {oid.decode() for oid in re.findall(OID.encode(), output)}
-    return bool(named) and any(named & it.withheld for it in survey_of(view.workspace).histories(view))
+    return bool(named) and any(named & it.withheld for it in last_survey(view.workspace).histories(view))
 
 
 def disguised(view: View, top: str) -> View:
@@ -80,7 +80,7 @@ def _is_beneath(path: str, folder: str) -> bool:
 
 def revealing_stores(workspace: Workspace) -> list[str]:
     """The absolute paths of the borrowed stores that would give away what is disguised in the workspace."""
-    histories = survey_of(workspace).histories(View(workspace))
+    histories = last_survey(workspace).histories(View(workspace))
     return [store for history in histories for store in history.verdict.closed]
 
 
@@ -94,9 +94,9 @@ def disguise_under(workspace: Workspace, top: str) -> dict[str, str | None]:
 
     `top` is the workspace, or a folder above it that has just been searched for hidden files.
     """
-    found: dict[str, str | None] = dict.fromkeys(revealing_stores(workspace))
+    found: dict[str, str | None] = {}
     for folder in (workspace, *([workspace.folder_above(top)] if top != workspace.path else [])):
         for path, _, new, *_ in disguise(View(folder)):
             if not is_dir(new):
                 found[os.path.join(folder.path, path)] = folder.blobs.path(new.hash) if new else None
-    return found
+    return found | dict.fromkeys(revealing_stores(workspace))

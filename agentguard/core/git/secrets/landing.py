@@ -13,7 +13,7 @@ from agentguard.core.git.repository import Repository
 from agentguard.core.git.secrets.credentials import record_restored
 from agentguard.core.git.secrets.history import History
 from agentguard.core.git.secrets.repack import STUB_BYTES, stub
-from agentguard.core.git.secrets.survey import survey_of
+from agentguard.core.git.secrets.survey import last_survey, survey_of
 
 Effects = dict[str, Entry | None]
 
@@ -70,7 +70,7 @@ def stubs_among(view: View, effects: Mapping[str, Entry | None]) -> list[str]:
     """The files that hold nothing but a stub, as after a switch across a change to a hidden file."""
     alike = {path: new for path, new in effects.items() if new and new.size in STUB_BYTES}
     withheld = (
-        [oid for it in survey_of(view.workspace).histories(view) for oid in it.withheld] if alike else []
+        [oid for it in last_survey(view.workspace).histories(view) for oid in it.withheld] if alike else []
     )
     hashes = {hashlib.sha256(stub(oid)).hexdigest() for oid in withheld}
     return [path for path, new in alike.items() if new.hash in hashes]
@@ -81,7 +81,7 @@ class Naming:
 
     def __init__(self, before: View, after: View, repository: Repository) -> None:
         self._after, self._repository = after, repository
-        histories = survey_of(before.workspace).histories(before)
+        histories = last_survey(before.workspace).histories(before)
         self._histories = [it for it in histories if it.repository.common == repository.common]
         withheld = (oid for history in self._histories for oid in history.withheld)
         self._stubs = {object_id(repository.algorithm, "blob", stub(oid)) for oid in withheld}

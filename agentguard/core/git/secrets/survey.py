@@ -125,3 +125,8 @@ def survey_of(workspace: Workspace) -> Survey:
         if known is None or not known.is_current(workspace):
             known = _surveys[workspace] = Survey(workspace)
         return known
+
+
+def last_survey(workspace: Workspace) -> Survey:
+    """For a later step of a call. With no watches yet, `survey_of` would read all again."""
+    return _surveys.get(workspace) or survey_of(workspace)

@@ -15,6 +15,7 @@ from agentguard.core.git.secrets.history import History
 from agentguard.core.git.secrets.names import SHORTEST_SECRET
 from agentguard.core.git.secrets.stores import Stores
 from agentguard.core.git.settings import included
+from agentguard.errors import Denied
 
 TextKind = Literal["settings", "record", "excerpt"]  # an excerpt can quote the work tree's files
 
@@ -67,11 +68,11 @@ def settings_of(watch: Watch, git_folder: str) -> Iterator[str]:
 
 def without_credentials(view: View, path: str, kind: TextKind) -> bytes | None:
     """None if the file can be shown as it is."""
-    node = view.stat(path)
-    if node is None or node.type != "file" or kind == "excerpt":
+    if kind == "excerpt":
         return None
-    with suppress(OSError):  # what we may not read, a command may not either
-        content = view.read(path)
+    with suppress(OSError, Denied):  # what we may not read, a command may not either
+        with view.open(path) if path in view.staged else view.workspace.file(path) as file:
+            content = file.read()
         rewrite = settings_without_credentials if kind == "settings" else record_without_credentials
         if (rest := rewrite(content)) != content:
             return rest
