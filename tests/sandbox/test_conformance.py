@@ -290,6 +290,22 @@ def test_a_linked_worktrees_git_folder_is_part_of_the_plan(make_guard, engine, w
     assert git(ws, "rev-parse", "made") == git(ws, "rev-parse", "HEAD")
 
 
+def test_gits_folder_holds_no_hidden_file_and_no_login(make_guard, engine, ws):
+    word = "hunter" + "2x9q"
+    repository(ws, {"a": "1"})
+    git(ws, "config", "core.compression", "0")  # so that grep can do without git
+    guard = make_guard(RULES + engine.toml())
+    assert sh(guard, "true").status == "ok"
+    git(ws, "remote", "add", "origin", f"https://me:{word}@example.org/r")
+    for name in (".env", ".env.local"):  # one is packed, and one stays loose
+        git(ws, "gc", "-q")
+        populate(ws, {name: f"{name}={word}\n", "plain": "plain-text\n"})
+        git(ws, "stash", "-qu")
+    look = f"grep -rl {word} .git | wc -l; grep -rl plain-text .git | wc -l"
+    assert subprocess.check_output(["sh", "-c", look], cwd=ws, text=True) == "3\n1\n"
+    assert sh(guard, look).data["stdout"] == "0\n1\n"
+
+
 def test_the_git_folder_above_the_workspace_is_part_of_the_plan(make_guard, engine, ws, tmp_path):
     if engine.name in ("podman", "docker", "apptainer"):
         script = "cd ../.git/refs/heads && cat main > made"

@@ -101,8 +101,8 @@ def examine(path: str, policy_name: str | None, state: str) -> tuple[dict[str, A
         warnings += git.withheld(workspace) + git.unfetched(workspace)
     if tracked:
         warnings.append(
-            f"git tracks hidden files ({some(tracked)}), so commands can read them from its history;"
-            " remove them from history, and replace the secrets."
+            f"git tracks hidden files ({some(tracked)}), so commands get stubs of them from its history,"
+            " and cannot change them or push them to a remote that lacks them."
         )
     if policy.machine and policy.machine.overruled:
         warnings.append(f"{policy.machine.title} narrows {', '.join(policy.machine.overruled)}.")

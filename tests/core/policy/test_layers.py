@@ -113,14 +113,14 @@ def test_another_project_that_is_readable_keeps_its_own_files_hidden(project, tm
         assert read(guard, "../ws/data/private.txt") == "hidden_path"
 
 
-def test_the_repository_above_stays_closed_if_it_tracks_what_its_project_hides(project):
+def test_the_repository_above_withholds_what_its_project_hides(project):
     repository(project, {"app/a": ""})
     with Guard(project / "app", "dev") as guard:
         assert WORD in run(guard, "git log -p").data["stdout"]
     populate(project, {"agentguard.toml": POLICY})
     with Guard(project / "app", "dev") as guard:
-        assert WORD not in run(guard, "git log -p").output
-        assert "data/private.txt" in run(guard, "git status").output
+        seen = run(guard, "git log -p | rev").data["stdout"]
+        assert "data/private.txt"[::-1] in seen and WORD[::-1] not in seen
 
 
 def test_in_a_worktree_inside_the_project_its_patterns_mean_the_same_paths(project):

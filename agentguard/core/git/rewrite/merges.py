@@ -49,7 +49,11 @@ def merged_leaf(plan: GitPlan, name: str, sides: Sides) -> tuple[Leaf | None, bo
     path = plan.repository.path_of(name)
     if theirs == base or path is None or plan.view.workspace.is_hidden(path):
         return mine, False
-    was, ours, other = plan.store.content(base) or b"", plan.store.content(theirs), plan.store.content(mine)
+    was, ours, other = (
+        plan.store.base_content(base) or b"",
+        plan.store.content(theirs),
+        plan.store.content(mine),
+    )
     if theirs is None or mine is None or ours is None or other is None or lfs.pointed_to(ours):
         return theirs, True
     clean = merge3(was, ours, other)

@@ -13,6 +13,7 @@ from agentguard.core.git.index import BadData
 from agentguard.core.git.layout import OID, is_planned, place, role_of
 from agentguard.core.git.objects import Leaf
 from agentguard.core.git.rewrite.git_plan import GitPlan
+from agentguard.core.git.secrets.landing import undisguised
 from agentguard.core.policy.programs import installed
 from agentguard.errors import Failed
 
@@ -151,7 +152,8 @@ class SandboxedGit:
 
     def _take_objects(self, written: Mapping[str, Entry]) -> None:
         store = self._plan.store
-        for path, entry in written.items():
+        for path in undisguised(self._plan.view, written):
+            entry = written[path]
             found = place(path, False)
             if not found or (found.folder, found.role) != (self._plan.repository.common, "object"):
                 continue

@@ -5,12 +5,15 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from agentguard.core.files import Draft, Entry, View
 from agentguard.core.git.layout import role_of
 from agentguard.core.git.objects import TREE, Commit, Leaf, Objects
 from agentguard.core.git.packs import object_id
 from agentguard.core.git.repository import Repository
+from agentguard.core.git.secrets.history import History
+from agentguard.core.git.secrets.landing import histories_of
 
 _SIGNATURE = re.compile(r"^gpgsig(?:-sha256)? .*\n(?: .*\n)*", re.MULTILINE)
 
@@ -27,11 +30,25 @@ class Store:
                 ids = self.objects.ids_in(path)
                 self.files[path] = [it for it in ids if not (path.endswith(".idx") and on_disk.has(it))]
         self.new = {oid for ids in self.files.values() for oid in ids}
+        self._view, self._repository = view, repository
+
+    @cached_property
+    def _histories(self) -> list[History]:
+        self._view.workspace.hidden()  # which may be why a blob is withheld
+        return histories_of(self._view, self._repository)
+
+    def _uncover(self, oid: str) -> None:
+        """The plan is about to name it, and commands would miss it if nothing on disk did."""
+        for history in self._histories:
+            if oid in history.absent:
+                history.note_known([oid])
 
     def put(self, kind: str, data: bytes) -> str:
         oid = object_id(self._algorithm, kind, data)
         if not self.objects.has(oid):
             self.put_loose(oid, kind, data)
+        elif kind == "blob":
+            self._uncover(oid)
         return oid
 
     def put_loose(self, oid: str, kind: str, data: bytes) -> None:
@@ -45,7 +62,12 @@ class Store:
         self.new.add(oid)
 
     def content(self, leaf: Leaf | None) -> bytes | None:
-        """None unless it is a regular file."""
+        """None unless it is a regular file that the agent may read: what is made of it joins the plan."""
+        is_withheld = leaf and any(leaf.oid in history.withheld for history in self._histories)
+        return None if is_withheld else self.base_content(leaf)
+
+    def base_content(self, leaf: Leaf | None) -> bytes | None:
+        """For the base of a merge, which gives the result no line."""
         return self.objects.data(leaf.oid, "blob") if leaf and leaf.mode >> 12 == 0o10 else None
 
     def leaf(self, commit: str | None, name: str) -> Leaf | None:

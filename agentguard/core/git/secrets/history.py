@@ -98,20 +98,20 @@ class History:
 
 
 class Fetched(History):
-    """The objects that a plan has from commands with the network. They add nothing to the disk's record."""
+    """The objects of a plan in which a command with the network wrote git's data."""
 
-    def __init__(self, of_disk: History, view: View, changes: list[Change]) -> None:
+    def __init__(self, of_disk: History, view: View) -> None:
         super().__init__(of_disk.on_disk)
         self._file = f"{of_disk.on_disk.file}-fetched"
-        self._of_disk, self._staged, self._changes = of_disk, view.staged, changes
+        self._of_disk, self._staged = of_disk, view.staged
 
     @cached_property
     def verdict(self) -> Verdict:
         workspace = self.on_disk.workspace
         staged = {
             os.path.join(workspace.path, path): workspace.blobs.path(new.hash)
-            for path, _, new, *_ in self._changes
-            if new
+            for path, _, new, *_ in self._staged.values()
+            if new and new.type == "file" and path.startswith(f"{self.on_disk.own_store}/")
         }
         refs = [(it.path, it.new) for it in self._staged.values() if it.installed and role_of(it) == "ref"]
         basis = digest(self._of_disk.verdict.basis, sorted(staged.items()), sorted(refs))

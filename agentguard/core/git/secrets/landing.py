@@ -76,13 +76,17 @@ def stubs_among(view: View, effects: Mapping[str, Entry | None]) -> list[str]:
     return [path for path, new in alike.items() if new.hash in hashes]
 
 
+def histories_of(view: View, repository: Repository) -> list[History]:
+    histories = survey_of(view.workspace).histories(view)
+    return [history for history in histories if history.repository.common == repository.common]
+
+
 class Naming:
     """What a command's commits and index may name, in one repository."""
 
     def __init__(self, before: View, after: View, repository: Repository) -> None:
         self._after, self._repository = after, repository
-        histories = last_survey(before.workspace).histories(before)
-        self._histories = [it for it in histories if it.repository.common == repository.common]
+        self._histories = histories_of(before, repository)
         withheld = (oid for history in self._histories for oid in history.withheld)
         self._stubs = {object_id(repository.algorithm, "blob", stub(oid)) for oid in withheld}
 

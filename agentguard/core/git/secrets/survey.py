@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary, proxy
 from agentguard.core.files import Staged, View, Workspace, join
 from agentguard.core.files.secrets import hidden_files
 from agentguard.core.git import disk
-from agentguard.core.git.layout import Place, place
+from agentguard.core.git.layout import Place, place, role_of
 from agentguard.core.git.repository import Repository, algorithm_of, by_repository, plan_path
 from agentguard.core.git.secrets import texts
 from agentguard.core.git.secrets.folders import Watch, git_folders
@@ -91,10 +91,10 @@ class Survey:
         if last and last[0] is view.staged:
             return last[1]
         found = list(self._on_disk)
-        files = [it for it in view.staged.values() if it.installed and it.new and it.new.type == "file"]
+        by_network = [it.path for it in view.staged.values() if it.installed and role_of(it)]
         for history in self._on_disk:
-            if fetched := [it for it in files if it.path.startswith(f"{history.on_disk.own_store}/")]:
-                found.append(Fetched(history, view, fetched))
+            if any(path.startswith(join(history.repository.common, "")) for path in by_network):
+                found.append(Fetched(history, view))
         self._histories_in_plan = view.staged, found
         return found
 

@@ -329,7 +329,8 @@ def test_a_damaged_record_is_made_again(agent, ws, make_guard, damaged):
     git(ws, "gc", "-q")
     agent.run("git status")
     for path in list(Path(session_of(agent.guard).state).glob(damaged)):
-        path.write_bytes(b"")
+        path.unlink()
+        path.touch()
     commit(ws, {"x": "x"})
     again = Agent(make_guard(POLICY))
     assert is_out_of_reach(again, ws)
@@ -402,3 +403,23 @@ def test_what_a_command_with_the_network_fetched_is_withheld_from_later_ones(
     assert git(ws, "show", "origin/main~2:deploy/.env") == SECRET
     assert (ws / "test.pem").read_text() == KEY.format("one")
     git(ws, "fsck", "--full")
+
+
+def test_a_replay_merges_no_withheld_version_into_the_plan(agent, ws):
+    commit(ws, {".npmrc": f"a=1\n{FILLER}"})
+    git(ws, "branch", "topic")
+    agent.script("git switch -q topic; sed -i s/a=1/a=2/ .npmrc; git commit -qam a; git switch -q main")
+    git(ws, "switch", "-q", "topic")
+    commit(ws, {".npmrc": f"a=1\n{FILLER}//r/:_authToken={WORD}\n"})
+    git(ws, "switch", "-q", "main")
+    agent.guard.refresh()
+    assert is_out_of_reach(agent, ws)
+
+
+def test_a_replay_merges_across_a_change_of_password(agent, ws):
+    commit(ws, {"gradle.properties": f"a=1\n{FILLER}{SECRET}"})
+    agent.script("sed -i s/a=1/a=2/ gradle.properties; git commit -qam a")
+    commit(ws, {"gradle.properties": f"a=1\n{FILLER}"})
+    agent.guard.refresh()
+    agent.approve()
+    assert git(ws, "show", "HEAD:gradle.properties") == f"a=2\n{FILLER}" and git(ws, "status", "-s") == ""
