@@ -17,7 +17,7 @@ from agentguard.base.storage import load_if_sound, write_all
 from agentguard.core.files import Entry
 
 VERSION = 1
-_FEW = 200  # ids, for which searching the bytes is quicker than making a set
+_FEW = 100  # ids, for which searching the bytes is quicker than making a set
 
 
 class Suspect(Struct):
@@ -65,7 +65,7 @@ class Seen:
 
     def lacking(self, ids: Collection[bytes]) -> set[bytes]:
         if len(ids) <= _FEW:
-            return {oid for oid in ids if oid not in self._ids}
+            return {oid for oid in ids if self._ids.rfind(oid) < 0}  # loose objects were seen last
         return set(ids).difference(oid for (oid,) in struct.iter_unpack(f"{self._width}s", self._ids))
 
     def add(self, ids: Collection[bytes]) -> None:
