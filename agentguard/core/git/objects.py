@@ -222,7 +222,12 @@ class Objects:
         """How many commits only `old` has, and how many only `new`. Newest first, until the two have met."""
         sides = {old: _BOTH} if old == new else {old: _OLD, new: _NEW}
         queue = sorted((-self.commit(oid).time, oid) for oid in sides)
-        while any(sides[oid] != _BOTH for _, oid in queue) and len(sides) < _MOST_WALKED:
+
+        def is_open(oid: str) -> bool:
+            """Commits of one second come in any order, so a parent can have been walked before its child."""
+            return any(sides.get(it, _BOTH) != _BOTH for it in (oid, *self.commit(oid).parents))
+
+        while any(is_open(oid) for _, oid in queue) and len(sides) < _MOST_WALKED:
             _, oid = heapq.heappop(queue)
             for parent in self.commit(oid).parents:
                 if sides[oid] & ~sides.get(parent, 0) and self.has(parent):  # a shallow clone lacks some

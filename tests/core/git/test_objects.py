@@ -2,6 +2,7 @@ import hashlib
 import random
 import subprocess
 import zlib
+from itertools import combinations
 
 import pytest
 
@@ -95,3 +96,24 @@ def test_small_trees_that_name_a_billion_paths_are_refused(ws, objects, monkeypa
         mode, oid = b"40000", store(ws, b"tree", entries)
     with pytest.raises(BadData, match="too many"):
         objects().differences(None, oid)
+
+
+def test_commits_of_one_second_are_counted_in_their_order(ws, objects, monkeypatch):
+    git(ws, "init", "-q")
+    for who in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{who}_DATE", "1000000000 +0000")
+    for step in range(12):
+        git(
+            ws,
+            "-c",
+            "user.name=T",
+            "-c",
+            "user.email=t@example.org",
+            "commit",
+            "--allow-empty",
+            "-qm",
+            str(step),
+        )
+    line = git(ws, "rev-list", "--reverse", "HEAD").split()
+    for (low, older), (high, newer) in combinations(enumerate(line), 2):
+        assert objects().apart(older, newer) == (0, high - low)
