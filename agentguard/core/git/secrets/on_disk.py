@@ -18,8 +18,11 @@ class OnDisk:
     ) -> None:
         self.watch, self.workspace, self.repository = watch, watch.workspace, repository
         self.git_folders, self.hidden_files = git_folders, hidden_files
-        self.own_store = join(repository.common, "objects")
         self.common = os.path.join(self.workspace.path, repository.common)
+        linked = plan_path(
+            self.workspace, os.path.realpath(f"{self.common}/objects")
+        )  # as `repo` lays them out
+        self.own_store = linked or join(repository.common, "objects")
         borrowed = filter(self.workspace.commands_may_read, alternates.stores_of(self.common))
         self.stores = [os.path.join(self.workspace.path, self.own_store), *borrowed]
         # A verdict on a name rests on all of these.

@@ -423,3 +423,23 @@ def test_a_replay_merges_across_a_change_of_password(agent, ws):
     agent.guard.refresh()
     agent.approve()
     assert git(ws, "show", "HEAD:gradle.properties") == f"a=2\n{FILLER}" and git(ws, "status", "-s") == ""
+
+
+def test_a_scan_says_that_it_is_going_on(agent, monkeypatch):
+    said, strays = [], Scan.stray_trees
+
+    def noting(self, ids):
+        said.append(agent.guard.activity)
+        strays(self, ids)
+
+    monkeypatch.setattr(Scan, "stray_trees", noting)
+    agent.run("git status")
+    assert said[0].endswith("0%") and agent.guard.activity == ""
+
+
+def test_objects_behind_a_link(agent, ws):
+    once_committed(ws)
+    (ws / ".git/objects").rename(ws / "store")
+    (ws / ".git/objects").symlink_to("../store")
+    assert is_out_of_reach(agent, ws)
+    assert agent.script("git show HEAD:a.txt").data["stdout"] == "one\n"
