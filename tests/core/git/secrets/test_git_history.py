@@ -121,6 +121,7 @@ PLACES = {
 }
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("place", PLACES)
 def test_no_object_gives_it_away(agent, ws, place):
     agent.run("git status")
@@ -129,7 +130,7 @@ def test_no_object_gives_it_away(agent, ws, place):
     assert agent.script("git show HEAD:a.txt; git log --all -p >/dev/null").data["stdout"] == "one\n"
 
 
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("layout", ["packed", "worktree", "sha256", "bare", "submodule", "plain"])
 @pytest.mark.parametrize("backend", ["namespaces", "landlock"])
 def test_git_works_on_and_nothing_of_the_disguise_lands(agent, ws, layout):
@@ -217,6 +218,7 @@ def test_a_stub_lands_neither_as_a_file_nor_as_a_blob(agent, then):
     assert not agent.staged()
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("then", ["", "git gc -q"])
 def test_the_agent_can_add_what_the_person_once_staged(agent, ws, then):
     populate(ws, {"new.txt": FILLER})
@@ -284,6 +286,7 @@ def test_a_folder_that_is_read_beside_gives_none_away(ws, tmp_path, make_guard):
         assert is_out_of_reach(agent, ws, f"cd ../lib; cat a; ({look}) 2>/dev/null")
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("packed", [False, True])
 def test_borrowed_objects(ws, tmp_path, make_guard, packed):
     source = tmp_path / "source"
@@ -323,6 +326,7 @@ def test_each_commit_is_scanned_once_by_whichever_process(agent, ws, make_guard,
     assert scanned == [3, 1]
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("damaged", ["git/*.json", "git/*.seen", "blobs/*"])
 def test_a_damaged_record_is_made_again(agent, ws, make_guard, damaged):
     once_committed(ws)
@@ -347,6 +351,7 @@ def test_gc_counts_the_record_and_frees_it_once_no_plan_waits(agent):
     assert not (state / "git").exists()
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("backend", ["namespaces", "landlock"])
 def test_a_switch_across_a_change_to_a_tracked_registry_login(agent, ws):
     commit(ws, {".npmrc": f"registry=https://a.example.org/\n//r/:_authToken={WORD}\n"})
@@ -382,6 +387,7 @@ def test_a_branch_of_the_agents_uncovers_nothing(agent, ws):
     assert is_out_of_reach(agent, ws)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("unpack_limit", [1, 100])
 def test_what_a_command_with_the_network_fetched_is_withheld_from_later_ones(
     ws, tmp_path, make_guard, unpack_limit
