@@ -5,7 +5,7 @@ environment() {
     CDPATH= cd -- "$(dirname "$0")/.."
     venv="$PWD/.venv-$1"
     # The wrappers are copied at installation, and a venv does not survive a move.
-    wanted="$PWD ${PYTHON:-} $(cat pyproject.toml wrappers/ag-* | cksum)"
+    wanted="$PWD ${PYTHON:-} ${2:-} $(cat pyproject.toml wrappers/ag-* | cksum)"
     if [ "$(cat "$venv/installed" 2>/dev/null)" != "$wanted" ] || [ ! -x "$venv/bin/python" ]; then
         python=$(find_python)
         echo "Setting up $venv" >&2

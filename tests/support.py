@@ -155,6 +155,10 @@ def revise(make_guard, ws):
     with web_server() as model:
         variables = {"OPENAI_API_KEY": "made-up", "OPENAI_BASE_URL": f"http://127.0.0.1:{model.port}"}
         subprocess.run([*wrap, "python3", "-c", ask], input=b"", env=os.environ | variables)
+    repository(ws, {})
+    brancher = make_guard("", plan="as-a-branch")
+    write(brancher, "branched.txt", "new\n")
+    assert approve(brancher, branch="ready").error is None
     starter = make_guard("", plan="jobs")
     for command in ("true", "sleep 100"):
         job = starter.call("run_command", {"command": command, "background": True}).data["job"]
