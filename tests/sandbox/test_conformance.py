@@ -290,6 +290,23 @@ def test_a_linked_worktrees_git_folder_is_part_of_the_plan(make_guard, engine, w
     assert git(ws, "rev-parse", "made") == git(ws, "rev-parse", "HEAD")
 
 
+def test_commits_are_replayed_where_the_backend_has_git(make_guard, engine, ws):
+    repository(ws, {"a": "1\n"})
+    local = make_guard(RULES)
+    assert sh(local, "echo agent >> a && git commit -qam agent && echo more > b").status == "pending"
+    populate(ws, {"a": "1\nmine\n"})
+    git(ws, "commit", "-qam", "mine")
+    guard = make_guard(RULES + engine.toml())
+    result = guard.refresh()
+    if engine.name in ("podman", "docker", "apptainer"):  # the image has none
+        assert result.error.code == "git_failed" and "not found" in result.error.message
+        guard = local
+    assert sh(guard, "sed -i '/^[<=>]/d' a").plan.conflicts == []
+    assert guard.approve(guard.status().digest, branch="ready").status == "ok"
+    assert git(ws, "log", "--format=%s", "ready~").split() == ["agent", "mine", "start"]
+    assert git(ws, "show", "ready~:a", "ready:b") == "1\nmine\nagent\nmore\n"
+
+
 def test_gits_folder_holds_no_hidden_file_and_no_login(make_guard, engine, ws):
     word = "hunter" + "2x9q"
     repository(ws, {"a": "1"})

@@ -34,13 +34,15 @@ class LikelyConflicts:
         look = workspace.drift.look(last.moment)
         index_stamp = workspace.index_stamp() if staged and workspace.outside_git else None
         is_quiet = look.is_quiet and index_stamp == last.index_stamp
-        paths = last.lag.conflicts | last.lag.compatible
+        paths = set(last.lag.conflicts)
         refs = bool(paths) or not is_quiet or version.notes.moves != last.version.notes.moves
         if not is_quiet:
             paths = {change.path for change in _in_doubt(workspace, staged)}
         elif staged is not last.version.staged:
             paths |= {path for path, it in staged.items() if last.version.staged.get(path) is not it}
         lag = lag_of(workspace, version, paths, refs=refs)
+        if is_quiet:  # merging a large index at every read would be felt
+            lag.compatible.update(last.lag.compatible.difference(paths).intersection(staged))
         self._last = _Found(look.moment, index_stamp, version, lag)
         return lag
 

@@ -80,6 +80,18 @@ def test_what_the_person_stages_is_no_conflict_and_stays_staged(agent, ws):
     check_sound(ws, "A  theirs\n")
 
 
+def test_reads_do_not_merge_the_index_again_and_a_command_still_sees_it(agent, ws, monkeypatch):
+    agent.script(THREE)
+    populate(ws, {"theirs": "x"})
+    git(ws, "add", "theirs")
+    for _ in range(6):  # long enough for the watch to start
+        digest = agent.guard.call("list_files").plan.digest
+    with monkeypatch.context() as patch:
+        patch.delattr("agentguard.core.git.on_top_of")
+        assert agent.guard.call("list_files").plan.digest == digest
+    assert agent.run("git status --short").data["stdout"] == "A  theirs\n"
+
+
 def test_what_each_side_staged_stays_staged(agent, ws):
     commit(ws, "long", {"long": numbered()})
     agent.write("long", numbered(l1="agent's"))
