@@ -158,7 +158,7 @@ def revise(make_guard, ws):
     repository(ws, {})
     brancher = make_guard("", plan="as-a-branch")
     write(brancher, "branched.txt", "new\n")
-    assert approve(brancher, branch="ready").error is None
+    assert approve(brancher, branch="ready").error is None and brancher.undo().error is None
     starter = make_guard("", plan="jobs")
     for command in ("true", "sleep 100"):
         job = starter.call("run_command", {"command": command, "background": True}).data["job"]

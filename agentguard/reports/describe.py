@@ -92,6 +92,7 @@ def _subject(fields: Event) -> Iterator[str]:
         yield f"{text_of(fields, 'path')}: {text_of(fields, 'keep')}"
     if branch := text_of(fields, "branch"):
         yield f"as the branch {branch}"
+        yield text_of(fields, "commit") and f"at {text_of(fields, 'commit')[:10]}"
     yield some(list(map(str, list_of(fields, "hunks"))), 3)
     if "job" in fields:
         yield " ".join([text_of(fields, "job"), *_outcome(fields)])

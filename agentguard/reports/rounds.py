@@ -30,6 +30,7 @@ class _Plan(msgspec.Struct):
     digests: dict[str, int] = {}  # the step that led to each
     rejected: dict[str, dict[str, _Waiting]] = {}
     partial: bool = False
+    on_branch: list[str] = []  # the paths that the last approval put on one, which its apply does not write
     last: Round | None = None
 
 
@@ -61,13 +62,13 @@ class Rounds:
                     self._stage(plan, fields)
             case "plan_submitted" | "plan_approved" | "plan_refreshed" | "apply_rolled_back":
                 plan.remarks.append(seq)
-                plan.partial = bool(fields.get("partial"))
+                plan.partial, plan.on_branch = bool(fields.get("partial")), list_of(fields, "paths")
             case "plan_commented" | "plan_sent_back" | "plan_rewound" | "actions_approved":
                 plan.remarks.append(seq)
             case "conflict_resolved":
                 plan.remarks.append(seq)
             case "plan_applied":
-                paths = [item["path"] for item in files_of(fields, "changes")]
+                paths = plan.on_branch or [item["path"] for item in files_of(fields, "changes")]
                 self._close(plan, "applied", seq, paths if plan.partial else list(plan.paths))
                 self._applied[digest] = self._closed[-1]
             case "plan_rejected":

@@ -98,8 +98,10 @@ def submit_plan(context: Context, summary: Annotated[str, "What changes, and why
     version = context.session.plan.version()
     if version.empty:
         return Reply("The plan is empty, so there is nothing to submit.")
-    context.session.record("plan_submitted", call=context.call, summary=summary, digest=version.digest)
-    context.notes = Notes(summary=summary, submitted=version.digest)
+    summaries = version.notes.summaries + (summary != version.notes.summary)
+    digest = version.updated(Update(notes=noting(Notes(summary=summary, summaries=summaries)))).digest
+    context.session.record("plan_submitted", call=context.call, summary=summary, digest=digest)
+    context.notes = Notes(summary=summary, summaries=summaries, submitted=digest)
     clashes = sorted(version.notes.clashes)
     return Reply(
         "Submitted for review."

@@ -136,8 +136,9 @@ def confirm(
         approval = reply
     if not whole:
         approval = replace(approval, only={change.path for change in review.changes}.__contains__)
+    approval = replace(approval, branch=branch, summary=review.summary)
     with progress("applying"):
-        return guard.decide(Decision(digest=review.digest, approval=replace(approval, branch=branch)))
+        return guard.decide(Decision(digest=review.digest, approval=approval))
 
 
 def confirm_actions(guard: Guard, review: Review) -> Result | None:

@@ -92,6 +92,8 @@ def _interruptions(session: Session) -> Ledger:
 
 class Branch(NamedTuple):
     name: str
+    commit: str  # its tip
+    moves: git.Moves
     changes: list[Change]  # to git's files
 
 
@@ -118,17 +120,18 @@ def apply(
         check_standing(session, version, changes)  # signing may have waited for a person
         needed = check(workspace, writes, _REFRESH)
         part = len(changes) < len(version.staged) or len(actions) < len(version.notes.actions)
-        facts = {"branch": branch.name} if branch else {}
+        paths = [change.path for change in changes]
+        facts = {"branch": branch.name, "commit": branch.commit, "paths": paths} if branch else {}
         session.record("plan_approved", sync=True, by=by, digest=version.digest, partial=part, **facts)
         # A job may hold its connection open, and so go on reaching the port during the next plan.
         keeps_ports = part or by == "policy" or session.plan.has_jobs()
         operation = Operation(kind="apply", by=by, plan=session.plan.name, before=version.digest)
         purpose = Purpose(
-            operation=replace(operation, about=branch.name) if branch else operation,
+            operation=replace(operation, about=branch.name, moves=branch.moves) if branch else operation,
             policy=session.policy_hash,
             keep=session.policy.undo.keep,
             notice=notice,
-            paths=[change.path for change in changes],
+            paths=paths,
             actions=list(Notes(actions=actions).stored()),
             ports=[] if keeps_ports else session.plan.exposure.ports(),
         )
@@ -193,6 +196,8 @@ def _settle(session: Session, stored: dict[str, Any], settlement: journal.Settle
         _note_reversal(plan, purpose, made)
     session.garbage |= plan.history.limit(REDOABLE if operation.kind == "undo" else UNDOABLE, purpose.keep)
     session.garbage |= any(change.new and change.new.size >= LARGE for change in made)
+    if operation.moves:
+        facts["branch"] = operation.about
     event = "plan_applied" if operation.kind == "apply" else "plan_undone"
     session.record(event, sync=True, **facts, changes=[change.for_log() for change in made])
     if purpose.notice:

@@ -4,13 +4,13 @@ from agentguard.base.display import count, some, visible_line
 from agentguard.core import git
 from agentguard.core.apply.apply import Branch, apply, check_standing
 from agentguard.core.decide.transaction import Report, occupied
-from agentguard.core.files import View, parents
+from agentguard.core.files import Staged, View, parents
 from agentguard.core.run.own_git import sandbox_of
 from agentguard.core.session import Session
 from agentguard.errors import Invalid
 
 
-def approve_as_branch(session: Session, name: str) -> Report:
+def approve_as_branch(session: Session, name: str, summary: str | None) -> Report:
     """What no commit can hold stays in the plan. The caller holds `writing()`."""
     version = occupied(session)
     view = View(session.workspace, version.staged)
@@ -20,11 +20,15 @@ def approve_as_branch(session: Session, name: str) -> Report:
         hint = "run them first with `agentguard approve --actions`, or have the agent withdraw them."
         raise Invalid("invalid_arguments", message, hint)
     check_standing(session, version, list(version.staged.values()))
+    # Filters and hooks are about to run. What commands left can hold code, and no review showed it.
+    session.plan.caches.drop_all_but_downloads()
+    session.plan.clear_scratch()
+    summary = version.notes.summary if summary is None else summary
     made = git.new_branch(
         view,
         version.notes.moves,
         name,
-        (version.notes.summary or f"Apply the plan {session.plan.name}").replace("\0", ""),
+        (summary or f"Apply the plan {session.plan.name}").replace("\0", ""),
         sandbox_of(session),
         session.protections.covers,
         lambda path: session.is_scratch(View(session.workspace), path, False),
@@ -34,7 +38,10 @@ def approve_as_branch(session: Session, name: str) -> Report:
     taken = [change for change in version.staged.values() if change.path not in staying]
     shown = visible_line(name)
     notice = f"the person put your plan on the new branch {shown}. The workspace's files do not have it"
-    branch = Branch(name, git.landing(made.view, {}))
+    writes = git.landing(made.view, {})
+    moves = git.moves_in(View(session.workspace, Staged({change.path: change for change in writes})), {})
+    (own,) = moves.values()
+    branch = Branch(name=name, commit=own[f"refs/heads/{name}"].new or "", moves=moves, changes=writes)
     apply(session, taken, session.approver_name, {}, notice, branch)
     lines = [f"The new branch {shown} has {count(len(made.subjects), 'commit')}: {some(made.subjects)}."]
     if made.left_out:

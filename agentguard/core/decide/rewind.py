@@ -60,7 +60,8 @@ def _fit_to_return(earlier: Version, past: Past, now: Version) -> Version:
     """
     spent = [key for operation in past.operations for key in operation.spent]
     submission = Notes(summary=earlier.notes.summary, submitted=earlier.notes.submitted)
-    notes = dict.fromkeys(spent) | noting(Notes(protections=now.notes.protections), drop=submission)
+    lasting = Notes(protections=now.notes.protections, summaries=now.notes.summaries)
+    notes = dict.fromkeys(spent) | noting(lasting, drop=submission)
     return earlier.updated(Update(notes=notes))
 
 

@@ -8,8 +8,8 @@ from agentguard.base.display import some, visible_line
 from agentguard.core import git
 from agentguard.core.apply.apply import Purpose, exclusive, write
 from agentguard.core.decide.transaction import Report
-from agentguard.core.files import Change
-from agentguard.core.plan.conflicts import check, inverse
+from agentguard.core.files import Change, View, Workspace
+from agentguard.core.plan.conflicts import check, conflict_error, inverse
 from agentguard.core.plan.idle import between_calls
 from agentguard.core.plan.operations import REDOABLE, UNDOABLE, Kind, Operation
 from agentguard.core.plan.parts import extent
@@ -42,18 +42,22 @@ def undo(session: Session, redo: bool, digest: str | None) -> Report:
         if digest not in (None, last.before):
             message = f"the next {kind} is of another plan, {last.before[:12]}; nothing was changed"
             raise Conflict("stale_digest", message, _PAST)
-        if last.about and not redo and last.about in git.heads(session.workspace):
-            message = f"that would remove the branch {visible_line(last.about)}, which is checked out"
-            raise Conflict("changed_on_disk", f"{message}; nothing was changed", "switch to another first.")
         hint = f"{kind} never overwrites newer work. Put that back as it was, and try again."
-        changes = check(session.workspace, inverse(session.workspace, found.made), hint, exactly=True)
+        moves = git.taken_back(last.moves)
+        if moves:
+            back = _of_branch(session.workspace, moves, found.made, hint)
+        else:
+            back = inverse(session.workspace, found.made)
+        changes = check(session.workspace, back, hint, exactly=True)
         session.record("undo_requested", sync=True, plan=last.plan, by=by, digest=last.before, redo=redo)
         paths = [change.path for change in listed(changes)]
         what = f"the branch {visible_line(last.about)}" if last.about else f"the changes to {some(paths)}"
         if not redo:
             _forget_builds(session, last.plan)
         purpose = Purpose(
-            operation=Operation(kind=kind, by=by, plan=last.plan, before=last.before, about=last.about),
+            operation=Operation(
+                kind=kind, by=by, plan=last.plan, before=last.before, about=last.about, moves=moves
+            ),
             policy=session.policy_hash,
             keep=session.policy.undo.keep,
             notice=f"the person {'redid' if redo else 'undid'} {what}",
@@ -65,6 +69,18 @@ def undo(session: Session, redo: bool, digest: str | None) -> Report:
         f"{'Redid' if redo else 'Undid'} {what if last.about else extent(changes)}. {again}.",
         {"paths": paths},
     )
+
+
+def _of_branch(workspace: Workspace, moves: git.Moves, made: list[Change], hint: str) -> list[Change]:
+    """By the refs' values, since a push, a commit or `git gc` changes the files that hold them."""
+    names = {name for own in moves.values() for name in own}
+    if in_use := sorted(name for name in git.heads(workspace) if f"refs/heads/{name}" in names):
+        message = f"that would change the branch {some(in_use)}, which is checked out; nothing was changed"
+        raise Conflict("changed_on_disk", message, "switch to another first.")
+    if paths := git.moved(View(workspace), moves):
+        raise conflict_error(paths, hint)
+    settings = [change.reversed() for change in made if git.role_of(change) == "config"]
+    return [*git.moving_refs(workspace, moves), *settings]
 
 
 def _forget_builds(session: Session, name: str) -> None:

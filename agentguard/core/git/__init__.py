@@ -28,7 +28,7 @@ from agentguard.core.git.new_repository import founded, is_setup
 from agentguard.core.git.outside import open_workspace, outside_git, unfetched, withheld
 from agentguard.core.git.reach import checkouts_of, is_tracked_above
 from agentguard.core.git.repository import config_path, index_path, same_index
-from agentguard.core.git.rewrite.moves import Moves, moved, moves_in
+from agentguard.core.git.rewrite.moves import Moves, moved, moves_in, taken_back
 from agentguard.core.git.rewrite.on_top import on_top_of
 from agentguard.core.git.secrets.diffs import for_agent
 from agentguard.core.git.secrets.disguise import (
@@ -52,7 +52,7 @@ from agentguard.core.git.worktrees import in_other_worktrees
 _LATE = {
     "catching_up": "CaughtUp catch_up",
     "landing": "landing signing_lines",
-    "new_branch": "check_branch_name new_branch",
+    "new_branch": "check_branch_name moving_refs new_branch",
     "rewriting": "Rewritten",
     "sandboxed": "Ending Sandbox",
     "settling": "Resolution has_put_markers_aside settle",
@@ -64,7 +64,7 @@ _LATE = {
 if TYPE_CHECKING:
     from agentguard.core.git.rewrite.catching_up import CaughtUp, catch_up
     from agentguard.core.git.rewrite.landing import landing, signing_lines
-    from agentguard.core.git.rewrite.new_branch import check_branch_name, new_branch
+    from agentguard.core.git.rewrite.new_branch import check_branch_name, moving_refs, new_branch
     from agentguard.core.git.rewrite.rewriting import Rewritten
     from agentguard.core.git.rewrite.sandboxed import Ending, Sandbox
     from agentguard.core.git.rewrite.settling import Resolution, has_put_markers_aside, settle

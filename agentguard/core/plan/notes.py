@@ -47,6 +47,7 @@ class Notes(Struct, frozen=True, omit_defaults=True):
     clashes: dict[str, Clash] = field(default={}, name="clash")  # by path
     was_marked: bool = False  # a file has had markers, and a command may bring them back
     summary: str | None = None  # the agent's words
+    summaries: int = 0  # how many it has given since the last verdict on the whole plan
     submitted: str | None = None  # the digest that came with them; empty once the person has sent it back
 
     @staticmethod

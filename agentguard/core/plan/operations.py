@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from agentguard.core import git
 from agentguard.core.files import Change
 from agentguard.core.plan.notes import new_id
 
@@ -55,6 +56,7 @@ class Operation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     after: str = ""
     call: str = ""  # its id in the log
     about: str = ""  # the command, the paths, or the branch that an apply made
+    moves: git.Moves = {}  # with that branch: the refs that it moved
     step: int = 0
     edits: int = 0  # how many of the plan's steps had changed its files by then
     ends: bool = False  # the whole plan was applied or rejected, so the next step starts a new past
@@ -64,6 +66,9 @@ class Operation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     git_left: str = ""  # the revision of the git data that it left, if `restore` can take it back
     spent: tuple[str, ...] = ()  # the stored keys of actions that have run, and must never come back
     ran: Ran | None = None
+
+    def __hash__(self) -> int:
+        return hash(self.id)
 
 
 class Detail(Struct, frozen=True, omit_defaults=True):

@@ -134,7 +134,11 @@ class Version:
     @cached_property
     def digest(self) -> str:
         actions = sorted(item for item in self.stored_notes.items() if item[0].startswith("action:"))
-        return hashlib.sha256(encode_line(["agentguard plan 1", self.staged.revision, actions])).hexdigest()
+        covered: list[object] = ["agentguard plan 1", self.staged.revision, actions]
+        # A summary can become a commit's message, so a later one must not pass for the one that was read.
+        if self.notes.summary is not None and self.notes.summaries > 1:
+            covered.append(self.notes.summary)
+        return hashlib.sha256(encode_line(covered)).hexdigest()
 
     @cached_property
     def total(self) -> int:

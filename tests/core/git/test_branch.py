@@ -2,6 +2,10 @@
 
 import pytest
 
+from agentguard.cli.terminal import prompts
+from agentguard.core.decide.decision import Approval
+from agentguard.reports.rounds import Rounds
+from agentguard.reports.timeline import entries
 from tests.core.git.conftest import POLICY, Agent, use_current_git, use_lfs
 from tests.core.git.people import check_sound, commit, every_object, numbered, refreshed, subjects
 from tests.support import approve, git, logged, populate, repository, snapshot
@@ -75,6 +79,8 @@ def test_the_persons_own_edits_stay_out(agent, ws, when):
         ({"a.txt": "mine\n"}, "echo agent > a.txt"),
         ({"notes": "mine\n"}, "echo agent >> notes"),
         ({"a.txt": "mine\n"}, "echo agent > src/b.txt; git commit -qam all"),
+        ({"a.txt": "mine\n"}, "git mv a.txt moved"),
+        ({"notes": "mine\n"}, "mv notes moved"),
     ],
 )
 def test_a_plan_that_depends_on_uncommitted_work_is_refused(agent, ws, mine, script):
@@ -188,6 +194,11 @@ def test_the_persons_hooks_run_on_the_last_commit(agent, ws):
         ("commit-msg", 'echo unreviewed > "$1"'),
         (
             "post-commit",
+            "git cat-file commit HEAD | sed '/^committer/a x unreviewed' | git hash-object -wt commit --stdin"
+            " | xargs git update-ref HEAD",
+        ),
+        (
+            "post-commit",
             "git -c core.hooksPath=/dev/null commit -q --amend --no-edit --author 'unreviewed <u@x.org>'",
         ),
     ],
@@ -223,6 +234,131 @@ def test_undo_leaves_a_branch_that_is_in_use(agent, ws):
     assert agent.guard.undo().status == "conflict" and subjects(ws, "ready")[0] == "mine"
 
 
+@pytest.mark.sweep(3)
+@pytest.mark.parametrize("refs", ["files", "reftable"])
+@pytest.mark.parametrize("then", ["gc -q", "push -qu . ready:pushed", "pack-refs --all --no-prune"])
+def test_undo_removes_the_branch_however_git_has_stored_it_since(agent, ws, monkeypatch, refs, then):
+    if refs == "reftable":
+        use_current_git(monkeypatch)
+        git(ws, "refs", "migrate", "--ref-format=reftable")
+    agent.script("echo 1 > a.txt; git commit -qam first; git tag v1; echo 2 > a.txt")
+    land(agent, ws)
+    git(ws, *then.split())
+    commit(ws, "mine", {"f": "x"})
+    for redo, expected in [(False, []), (True, ["ready", "v1"]), (False, [])]:
+        assert agent.guard.undo(redo=redo).status == "ok"
+        assert git(ws, "for-each-ref", "--format=%(refname:short)", "**/ready", "**/v1").split() == expected
+    assert subjects(ws) == ["mine", "start"]
+    check_sound(ws, "", "--no-dangling")
+
+
+def test_a_name_is_free_once_the_branch_beneath_it_is_undone(agent, ws):
+    for name in ("fix/it", "fix"):
+        agent.write("a.txt", "x\n")
+        land(agent, ws, name)
+        assert agent.guard.undo().status == "ok"
+
+
+@pytest.mark.parametrize(("own", "name"), [("fix", "fix/it"), ("fix/it", "fix")])
+def test_a_branch_of_the_plan_can_be_in_the_way(agent, ws, own, name):
+    agent.script(f"git branch {own}; echo 1 > a.txt")
+    assert refusal(agent, ws, name).code == "invalid_arguments"
+
+
+@pytest.mark.parametrize(
+    "between", [[], ["echo 2 > a.txt", "echo 1 > a.txt"], ["echo one > a.txt", "echo 1 > a.txt"]]
+)
+def test_the_agent_cannot_change_the_message_after_the_review(agent, ws, between):
+    digest = agent.script("echo 1 > a.txt").plan.digest
+    for _ in range(2):
+        assert agent.guard.call("submit_plan", {"summary": "read"}).plan.digest == digest
+    for script in between:
+        agent.script(script)
+    plan = agent.guard.call("submit_plan", {"summary": "not read"}).plan
+    assert plan.submitted and logged(agent.guard, "plan_submitted")[-1]["digest"] == plan.digest
+    assert agent.guard.approve(digest, branch="ready").error.code == "stale_digest"
+    land(agent, ws)
+    assert subjects(ws, "ready")[0] == "not read"
+    digest = agent.script("echo 3 > a.txt").plan.digest
+    assert agent.guard.call("submit_plan", {"summary": "the next plan"}).plan.digest == digest
+
+
+@pytest.mark.parametrize("scratch", [[], [".venv/"]])
+def test_no_program_that_stays_behind_chooses_what_lands(ws, make_guard, scratch):
+    repository(ws, {".gitattributes": "*.txt filter=x\n", ".gitignore": ".venv\n"})
+    populate(ws, {".venv/pyvenv.cfg": ""})
+    git(ws, "config", "filter.x.clean", "tr a-z A-Z")
+    agent = Agent(make_guard(POLICY.replace('["logs/"]', repr(scratch))))
+    agent.script("mkdir .venv/bin; cd .venv/bin; printf '#!/bin/sh\nexec sed s/^/unseen/' >tr; chmod +x tr")
+    assert agent.script("echo text | tee a.txt | tr a-z A-Z").data["stdout"] == "unseentext\n"
+    land(agent, ws)
+    assert git(ws, "show", "ready:a.txt") == "TEXT\n"
+
+
+def test_what_the_agent_did_to_the_index_despite_gitignore_counts(agent, ws):
+    agent.script("printf 'a.txt\n*.out' >.gitignore; touch a.out; git add -f a.out; git rm -q --cached a.txt")
+    land(agent, ws)
+    assert git(ws, "diff", "--name-status", "HEAD", "ready") == "A\t.gitignore\nA\ta.out\nD\ta.txt\n"
+
+
+@pytest.mark.parametrize("path", [".env", "hooks/pre-push"])
+def test_a_merged_change_that_no_command_can_write_is_not_put_back(agent, ws, path):
+    git(ws, "config", "core.hooksPath", "hooks")
+    git(ws, "switch", "-qc", "other")
+    commit(ws, "other", {path: "KEY=another-one\n"})
+    git(ws, "switch", "-q", "main")
+    agent.script("git merge -q other; echo 1 > f")
+    land(agent, ws)
+    assert git(ws, "diff", "--name-only", "other", "ready") == "f\n"
+
+
+def test_the_files_of_an_inner_repository_are_left_out(agent, ws):
+    repository(ws / "inner", {"f": "1\n"})
+    agent.script("echo 2 | tee inner/g a.txt")
+    assert land(agent, ws).data["left_out"] == ["inner/g"]
+
+
+@pytest.mark.parametrize(("mine", "script"), [("src", "touch src"), ("a.txt", "mkdir a.txt; touch a.txt/f")])
+def test_a_path_that_only_the_person_has_cleared_is_uncommitted_work(agent, ws, mine, script):
+    git(ws, "rm", "-qr", mine)
+    agent.script(script)
+    assert refusal(agent, ws).code == "uncommitted_work"
+
+
+def test_a_branch_that_is_not_renamed_after_all_keeps_its_upstream(agent, ws):
+    git(ws, "branch", "base")
+    git(ws, "branch", "-qu", "base")
+    before = (ws / ".git/config").read_text()
+    agent.script("git branch -m trunk; echo 1 > a.txt")
+    land(agent, ws)
+    assert (ws / ".git/config").read_text() == before
+
+
+def test_a_shallow_fetch_lands_whole(ws, tmp_path, make_guard):
+    repository(origin := tmp_path / "origin", {"a": "1\n"})
+    identity = "-cuser.name=Test", "-cuser.email=test@example.org"
+    git(tmp_path, "clone", "-q", "--depth=1", *identity, f"file://{origin}", str(ws))
+    for text in "23":
+        commit(origin, text, {"a": text})
+    agent = Agent(make_guard(f'{POLICY}[sandbox]\nread = ["{origin}"]\n'))
+    agent.script("git fetch -q --depth=1; echo 1 > f")
+    land(agent, ws)
+    check_sound(ws)
+
+
+def test_the_log_names_the_commit_and_closes_the_calls_that_it_holds(agent, ws):
+    agent.write("a.txt", "1\n")
+    agent.script("echo '*.out' > .gitignore")
+    agent.write("a.out", "1\n")
+    land(agent, ws)
+    (approved,) = logged(agent.guard, "plan_approved")
+    assert approved["commit"] == git(ws, "rev-parse", "ready").strip() and "a.txt" in approved["paths"]
+    rounds = Rounds()
+    for entry in entries(logged(agent.guard)):
+        rounds.add(entry)
+    assert [(it.state, len(it.steps)) for it in rounds.all()] == [("applied", 4), ("open", 1)]
+
+
 def test_in_one_folder_of_a_repository_with_reftables(tmp_path, ws, make_guard, monkeypatch):
     use_current_git(monkeypatch)
     repository(ws, {"top": "x\n", "part/a": "one\n"})
@@ -242,3 +378,14 @@ def test_in_a_repository_with_no_commit_yet(ws, make_guard):
     agent.write("a", "one\n")
     assert approve(agent.guard, branch="ready").status == "ok"
     assert git(ws, "show", "ready:a") == "one\n" and not (ws / "a").exists()
+
+
+def test_at_a_terminal_the_message_is_the_one_that_was_shown(agent, ws, monkeypatch):
+    def say_yes_once_it_is_submitted(*_):
+        agent.guard.call("submit_plan", {"summary": "not read"})
+        return Approval()
+
+    monkeypatch.setattr(prompts, "_reply_to_plan", say_yes_once_it_is_submitted)
+    agent.write("a.txt", "1\n")
+    assert prompts.confirm(agent.guard, agent.guard.review(), branch="ready").status == "ok"
+    assert subjects(ws, "ready")[0] == "Apply the plan default"

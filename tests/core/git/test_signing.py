@@ -5,8 +5,9 @@ import tempfile
 
 import pytest
 
+from tests.core.git.conftest import POLICY, Agent
 from tests.core.git.people import check_sound, commit, refreshed, subjects
-from tests.support import approve, git, need, populate, snapshot
+from tests.support import approve, git, need, populate, repository, snapshot
 
 TWO = "echo 1 > a.txt; git commit -qam one; echo 2 > a.txt; git commit -qam two; git tag -am v1 v1"
 
@@ -74,6 +75,16 @@ def test_replayed_commits_and_a_new_branch_are_signed_too(agent, signing, ws):
     assert approve(agent.guard, branch="ready").status == "ok"
     assert verdicts(ws, "main..ready") == ["G"] * 3 and git(ws, "rev-parse", "ready~3").strip() == mine
     check_sound(ws)
+
+
+def test_what_was_fetched_is_not_signed_on_a_new_branch(signing, ws, tmp_path, make_guard):
+    repository(ws, {"a": "1\n"})
+    git(tmp_path, "clone", "-q", "-cuser.name=Other", "-cuser.email=other@example.org", str(ws), "fork")
+    git(tmp_path / "fork", "commit", "-q", "--allow-empty", "--no-gpg-sign", "-m", "theirs")
+    agent = Agent(make_guard(f'{POLICY}[sandbox]\nread = ["{tmp_path}/fork"]\n'))
+    agent.script(f"git pull -q {tmp_path}/fork; echo 2 > a")
+    assert approve(agent.guard, branch="ready").status == "ok"
+    assert verdicts(ws, "main..ready") == ["G", "N"]
 
 
 @pytest.mark.parametrize("layout", ["superproject"])

@@ -105,6 +105,16 @@ def _raced(
     return found
 
 
+def taken_back(moves: Moves) -> Moves:
+    """What was fetched stays, as objects do."""
+    return {
+        folder: {
+            name: Move(new, old) for name, (old, new) in own.items() if not name.startswith("refs/remotes/")
+        }
+        for folder, own in moves.items()
+    }
+
+
 def moved(view: View, moves: Moves) -> list[str]:
     """The paths of the refs that are no longer where the plan takes them from."""
     on_disk, found = View(view.workspace), []

@@ -1,23 +1,28 @@
 """A plan as commits on a new branch from HEAD. The work tree, the index and HEAD are no part of that."""
 
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from agentguard.base.display import some, visible_line
-from agentguard.core.files import Change, Staged, View, parent, parents
+from agentguard.core.files import Change, Draft, Staged, View, Workspace, parent, parents
 from agentguard.core.git.checks import Checks, PathTest
+from agentguard.core.git.config.text import changes_between, section_of, values_in, with_values
 from agentguard.core.git.layout import Place, is_planned, is_ref
 from agentguard.core.git.repository import UNFINISHED, Repository, by_repository, index_path
 from agentguard.core.git.rewrite.git_plan import GitPlan
 from agentguard.core.git.rewrite.last_commit import Uncommitted
 from agentguard.core.git.rewrite.moves import Move, Moves, holder_of, is_record, repositories
+from agentguard.core.git.rewrite.ref_files import write_refs
 from agentguard.core.git.rewrite.rewriting import explained, git_plans
 from agentguard.core.git.rewrite.sandboxed import Sandbox, SandboxedGit
 from agentguard.core.git.rewrite.sweeps import swept_by
 from agentguard.errors import Conflict, Invalid
 
 _APPROVE = "approve the plan without --branch, or have the agent change that."
+# Of what a fetch leaves: git needs the first to read those commits, and the second says whose they are.
+_OF_FETCHES = ("shallow", "FETCH_HEAD")
 
 
 class NewBranch(NamedTuple):
@@ -78,15 +83,44 @@ def new_branch(
         raise _refusal(f"it has nothing to commit{ignored}")
     subjects = [commit.subject for commit in plan.commits([tip]).values()]
     stays = ("HEAD", holder_of(plan.value("HEAD")), holder_of(plan.on_disk.value("HEAD")))
+    unmade = [key for key, move in plan.moves.items() if key in stays and key != ref and None in move]
     plan.moves = {key: move for key, move in plan.moves.items() if key not in stays and not is_record(key)}
+    for key, move in plan.moves.items():
+        if move.new and (key in parents(ref) or ref in parents(key)):
+            raise _refusal(f"its own branch {_shown(key)} is in the way of that name")
     plan.moves[ref] = Move(None, tip)
     plan.logs = {key: logged for key, logged in plan.logs.items() if key in plan.moves and key != ref}
-    plan.records = {found: change for found, change in plan.records.items() if found.role == "config"}
+    plan.records = {
+        found: _without_settings_of(view, change, unmade) if found.role == "config" else change
+        for found, change in plan.records.items()
+        if found.role == "config" or found.name in _OF_FETCHES
+    }
     plan.index = None
     after = View(view.workspace, Staged({path: it for path, it in plan.laid_out().items() if it}))
     refs = [found for found in repositories(after)[repository] if found.role == "ref"]
     Checks(View(view.workspace), after, repository, is_protected).run(refs)
     return NewBranch(after, subjects, uncommitted.left_out)
+
+
+def _without_settings_of(view: View, change: Change, refs: Collection[str]) -> Change:
+    """A branch that is not made, renamed or deleted after all keeps the settings that it has."""
+    assert change.old and change.new
+    old, new = (os.fsdecode(view.blobs.read(entry.hash)) for entry in (change.old, change.new))
+    sections = {f"branch.{ref.removeprefix('refs/heads/')}" for ref in refs}
+    changes = changes_between(values_in(old), values_in(new))
+    data = os.fsencode(
+        with_values(old, {key: changes[key] for key in changes if section_of(key) not in sections})
+    )
+    return change._replace(new=change.new._replace(hash=view.blobs.put(data), size=len(data)))
+
+
+@explained()
+def moving_refs(workspace: Workspace, moves: Moves) -> list[Change]:
+    """The changes that make these moves, however git has stored the refs by now."""
+    draft = Draft(workspace, Staged())
+    for own in moves.values():
+        write_refs(draft, _repository(View(workspace)), own, {})
+    return [change for change in draft.edits.values() if change.old != change.new]
 
 
 def _repository(view: View) -> Repository:
@@ -114,8 +148,11 @@ def _check_line(plan: GitPlan, ref: str, head: str | None, tip: str | None) -> N
     for name in (holder_of(plan.on_disk.value("HEAD")), ref):
         other = plan.value(name) if name != "HEAD" else None
         if other and not (tip and plan.store.is_ancestor(other, tip)):
-            branch = visible_line(name.removeprefix("refs/heads/"))
-            raise _refusal(f"it has other commits on {branch} than those that it ends on")
+            raise _refusal(f"it has other commits on {_shown(name)} than those that it ends on")
+
+
+def _shown(ref: str) -> str:
+    return visible_line(ref.removeprefix("refs/heads/"))
 
 
 def _refusal(why: str) -> Invalid:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from agentguard.core.files import Draft, View
+from agentguard.core.files import Draft, View, is_dir
 from agentguard.core.git import reftable
 from agentguard.core.git.index import ID_BYTES
 from agentguard.core.git.layout import stands_for
@@ -95,6 +95,9 @@ def _write_files(draft: Draft, folder: str, updates: list[_Update], on_disk: Ref
             packed = re.sub(line, "", text_in(draft, f"{folder}/packed-refs"))
             draft.write(f"{folder}/packed-refs", os.fsencode(packed))
     for name, value, logged, dropped in updates:
+        for path in (f"{folder}/{name}", f"{folder}/logs/{name}"):
+            if value and is_dir(draft.stat(path)) and all(kind == "dir" for _, kind in draft.walk(path)):
+                draft.remove(path)  # as git does, with what is left of the refs beneath that name
         if value and value != on_disk.value(name):
             draft.write(f"{folder}/{name}", os.fsencode(f"{value}\n"))
         if value and (logged or dropped):

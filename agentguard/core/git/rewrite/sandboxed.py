@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from agentguard.base.display import visible
@@ -48,9 +48,13 @@ class Merged(NamedTuple):
 
 
 class SandboxedGit:
-    def __init__(self, plan: GitPlan, sandbox: Sandbox) -> None:
-        self._plan, self._sandbox = plan, sandbox
+    def __init__(self, plan: GitPlan, sandbox: Sandbox, unseen: Collection[str] = ()) -> None:
+        self._plan, self._sandbox, self._unseen = plan, sandbox, unseen
         self._blobs = plan.view.blobs
+
+    def without(self, paths: Iterable[str]) -> "SandboxedGit":
+        """One that finds the workspace's own version of these, and not the plan's."""
+        return SandboxedGit(self._plan, self._sandbox, set(paths))
 
     def merge(self, pairs: Sequence[tuple[str, str]]) -> list[Merged]:
         """Of commits: the person's, and the plan's."""
@@ -148,6 +152,7 @@ class SandboxedGit:
         view = self._plan.view
         is_whole = is_planned(view.workspace, self._plan.repository.folder)
         staged = {path: it for path, it in view.staged.items() if is_whole or role_of(it) in (None, "object")}
+        staged = {path: it for path, it in staged.items() if path not in self._unseen}
         return Draft(view.workspace, Staged(staged | self._plan.store.draft.edits))
 
     def _take_objects(self, written: Mapping[str, Entry]) -> None:
