@@ -45,9 +45,13 @@ class Agent:
         assert result.status == "ok", result.output
 
 
+def use_git(monkeypatch, folder):
+    need(f"{TOOLS}/{folder}/bin/git")
+    monkeypatch.setenv("PATH", f"{TOOLS}/{folder}/bin:{os.environ['PATH']}")
+
+
 def use_current_git(monkeypatch):
-    need(f"{TOOLS}/git/bin/git")
-    monkeypatch.setenv("PATH", f"{TOOLS}/git/bin:{os.environ['PATH']}")
+    use_git(monkeypatch, "git")
 
 
 def use_lfs(monkeypatch):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.core.git.conftest import POLICY, Agent, use_current_git, use_lfs
+from tests.core.git.conftest import POLICY, Agent, use_current_git, use_git, use_lfs
 from tests.core.git.people import check_sound, commit, numbered, refreshed, subjects
 from tests.support import git, populate, repository
 
@@ -173,6 +173,21 @@ def test_a_rename_by_the_person_takes_the_agents_change_along(agent, ws):
     assert refreshed(agent).plan.conflicts == []
     agent.approve()
     assert (ws / "src/moved").read_text() == numbered(l5="agent's") and not (ws / "long").exists()
+    check_sound(ws)
+
+
+@pytest.mark.parametrize("version", ["old-git", "git"])
+def test_an_old_git_and_a_current_one_merge_alike(agent, ws, monkeypatch, version):
+    use_git(monkeypatch, version)
+    commit(ws, "long", {"long": numbered(), "log": "first\n", ".gitattributes": "log merge=union\n"})
+    agent.script(f"{THREE}; for f in long log a.txt; do echo agent >> $f; done; git commit -qam all")
+    git(ws, "mv", "long", "src/moved")
+    commit(ws, "mine", {"log": "first\nmine\n", "a.txt": "one\nmine\n"})
+    assert refreshed(agent).plan.conflicts == ["a.txt"]
+    agent.guard.resolve("a.txt", "plan")
+    agent.approve()
+    assert subjects(ws)[:5] == ["all", *ALL, "mine"]
+    assert git(ws, "show", "HEAD:src/moved", "HEAD:log") == f"{numbered()}agent\nfirst\nmine\nagent\n"
     check_sound(ws)
 
 

@@ -25,10 +25,24 @@ git() {{ command "$program" -c core.hooksPath=/dev/null "$@"; }}
 io=$(git rev-parse --absolute-git-dir)/{_FOLDER}
 cd "./$(git rev-parse --show-cdup)"
 """
-_MERGE = """while read -r number mine plan; do
-    git -c merge.directoryRenames=false merge-tree --write-tree --allow-unrelated-histories --no-messages -z \
-        "$mine" "$plan" >"$io/$number" || [ $? = 1 ]
-done <"$io/pairs"
+# Before 2.38, git merges only in an index and a work tree. Throwaway ones give the same output.
+_MERGE = """if git merge-tree -h 2>&1 | grep -q write-tree; then
+    merge() { git -c merge.directoryRenames=false merge-tree --write-tree --allow-unrelated-histories \\
+        --no-messages -z "$@" || [ $? = 1 ]; }
+else
+    merge() (
+        export GIT_DIR="${io%/*}" GIT_INDEX_FILE="$io/index" GIT_WORK_TREE="$io/tree" GIT_LFS_SKIP_SMUDGE=1
+        mkdir "$io/tree"; cd "$io/tree"
+        git read-tree "$1"
+        git -c merge.directoryRenames=false -c core.sparseCheckout=false \\
+            merge-recursive $(git merge-base --all "$@") -- "$@" >&2 || [ $? = 1 ]
+        git ls-files -uz >"$io/unmerged"
+        cut -zf2- "$io/unmerged" | git update-index --force-remove -z --stdin
+        git write-tree --missing-ok; printf '\\0'; cat "$io/unmerged"
+        cd ..; rm -rf tree index
+    )
+fi
+while read -r number mine plan; do merge "$mine" "$plan" >"$io/$number" </dev/null; done <"$io/pairs"
 """
 _STAGE = re.compile(rf"([0-7]{{6}}) ({OID}) ([123])\t(.*)", re.DOTALL)
 
@@ -59,7 +73,7 @@ class SandboxedGit:
     def merge(self, pairs: Sequence[tuple[str, str]]) -> list[Merged]:
         """Of commits: the person's, and the plan's."""
         lines = "".join(f"{number} {mine} {plan}\n" for number, (mine, plan) in enumerate(pairs))
-        written = self._run("merge (that takes git 2.38 or later)", _MERGE, {"pairs": lines.encode()})
+        written = self._run("merge", _MERGE, {"pairs": lines.encode()})
         merges = []
         for number in range(len(pairs)):
             tree, *rows = self._text(written, str(number)).split("\0")
