@@ -1,9 +1,12 @@
 """Carry a decision about a file's lines into an earlier version of it, such as one in a commit.
 
-A version is taken as a set of edits to a base, so a place is a range of the base's lines.
+Two diffs can align a repeated line, such as a blank one, differently. So the versions are first cut into
+stretches, at the lines that each has once and that none has moved, and are then compared stretch by stretch.
 """
 
+from collections import Counter
 from collections.abc import Collection
+from itertools import pairwise
 
 from agentguard.base.line_diff import split
 from agentguard.base.merge import Edit, edited, edits
@@ -11,28 +14,46 @@ from agentguard.base.merge import Edit, edited, edits
 
 def without_cut(base: bytes, version: bytes, whole: bytes, left: bytes) -> bytes:
     """`whole` was cut down to `left`. The version loses its edits there, and those lines anywhere."""
-    lines, in_whole, in_left = split(base), set(split(whole)), set(split(left))
-    if version == whole != base and in_left <= in_whole.union(lines):
+    unwanted = set(split(whole)).difference(split(left), split(base))
+    return b"".join(_without_cut(*each, unwanted) for each in _stretches(base, version, whole, left))
+
+
+def _without_cut(base: bytes, version: bytes, whole: bytes, left: bytes, unwanted: set[bytes]) -> bytes:
+    if version in (base, left):
+        return version
+    lines = split(base)
+    if whole == left:
+        return edited(lines, [it for it in edits(lines, version) if unwanted.isdisjoint(it.lines)])
+    if version == whole and set(split(left)) <= {*split(whole), *lines}:  # else it has uncommitted lines
         return left
-    places = edits(lines, whole) - edits(lines, left)
-    unwanted = in_whole.difference(in_left, lines)
-    kept = [it for it in edits(lines, version) if not _meets(it, places) and unwanted.isdisjoint(it.lines)]
-    return edited(lines, kept)
+    return edited(lines, edits(lines, version) & edits(lines, left))
 
 
 def with_resolution(base: bytes, version: bytes, earlier_base: bytes, resolved: bytes) -> bytes:
     """Where the version overwrites what `base` changed in `earlier_base`, it gets the lines of `resolved`."""
+    stretches = _stretches(base, version, earlier_base, resolved)
+    clashing = [own for mine, own, earlier, _ in stretches if mine not in (own, earlier)]
+    displaced = {line for own in clashing for line in split(own)}.difference(split(base))
+    parts = []
+    for mine, own, earlier, wanted in stretches:
+        has_moved_here = not displaced.isdisjoint(set(split(wanted)).difference(split(own)))
+        parts.append(wanted if mine not in (own, earlier) or has_moved_here else own)
+    return b"".join(parts)
+
+
+def _stretches(base: bytes, *others: bytes) -> list[tuple[bytes, ...]]:
+    """Each as the base has it, and as each of the others does."""
     lines = split(base)
-    own = edits(lines, version)
-    places = {place for place in edits(lines, earlier_base) if _meets(place, own)}
-    going = {edit for edit in own if _meets(edit, places)}
-    displaced = {line for edit in going for line in edit.lines}.difference(lines)
-    coming = {
-        edit
-        for edit in edits(lines, resolved)
-        if _meets(edit, places | going) or not displaced.isdisjoint(edit.lines)
-    }
-    return edited(lines, coming | {edit for edit in own - going if not _meets(edit, coming)})
+    versions = [lines, *map(split, others)]
+    counts = [Counter(version) for version in versions]
+    touched = {at for other in others for edit in edits(lines, other) for at in range(edit.start, edit.end)}
+    fixed = {line for at, line in enumerate(lines) if at not in touched and line.strip()}
+    fixed = {line for line in fixed if all(count[line] == 1 for count in counts)}
+    columns = []
+    for version in versions:
+        cuts = [0, *(at for at, line in enumerate(version) if line in fixed), len(version)]
+        columns.append([b"".join(version[start:end]) for start, end in pairwise(cuts)])
+    return list(zip(*columns, strict=True))
 
 
 def shares_an_edit(base: bytes, one: bytes, other: bytes) -> bool:

@@ -71,3 +71,21 @@ def test_a_cut_takes_earlier_drafts_of_its_lines_and_nothing_else(version, expec
 )
 def test_a_resolution_goes_where_a_version_clashed(version, resolved, expected):
     assert with_resolution(lines("abcM"), lines(version), lines("abc"), lines(resolved)) == lines(expected)
+
+
+def code(text):
+    """A dot stands for a blank line."""
+    return lines(text).replace(b".", b"")
+
+
+@pytest.mark.parametrize(
+    ("earlier", "mine", "plan"),
+    [("axb", "ax.MN.Ob", "aP.b"), ("a..xyz..b", "a....b", "a....P.yz..b"), ("axyb", "a.yb", "a.Pb")],
+)
+def test_a_resolution_is_not_misled_by_repeated_lines(earlier, mine, plan):
+    assert with_resolution(code(mine), code(plan), code(earlier), code(mine)) == code(mine)
+
+
+def test_a_cut_leaves_the_other_hunk_alone_however_its_lines_are_aligned():
+    base, whole, left = code("a.bcd}e"), code("a}..bcdXe"), code("a}..bcd}e")
+    assert without_cut(base, left, whole, left) == left
