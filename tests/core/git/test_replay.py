@@ -385,3 +385,9 @@ def test_a_commit_that_holds_the_persons_own_work_is_flagged(agent, ws, mine, sc
     agent.script(script)
     assert agent.guard.review().swept == (list(mine) if is_flagged else [])
     assert ("your own uncommitted changes" in agent.guard.diff()) == is_flagged
+
+
+def test_a_commit_that_is_older_than_its_parent_loses_nothing(agent, ws):
+    commit(ws, "second", {"f": "x\n"})
+    agent.script("GIT_COMMITTER_DATE='2001-01-01 00:00' git commit -q --allow-empty -m old")
+    assert "losing" not in agent.guard.diff()
