@@ -15,10 +15,10 @@ from agentguard.base.merge import Edit, edited, edits
 def without_cut(base: bytes, version: bytes, whole: bytes, left: bytes) -> bytes:
     """`whole` was cut down to `left`. The version loses its edits there, and those lines anywhere."""
     unwanted = set(split(whole)).difference(split(left), split(base))
-    return b"".join(_without_cut(*each, unwanted) for each in _stretches(base, version, whole, left))
+    return b"".join(_without_cut(unwanted, *each) for each in _stretches(base, version, whole, left))
 
 
-def _without_cut(base: bytes, version: bytes, whole: bytes, left: bytes, unwanted: set[bytes]) -> bytes:
+def _without_cut(unwanted: set[bytes], base: bytes, version: bytes, whole: bytes, left: bytes) -> bytes:
     if version in (base, left):
         return version
     lines = split(base)

@@ -62,11 +62,13 @@ def width_in(data: bytes) -> int:
     return len(found[1]) if found else 0
 
 
-def unmarked(data: bytes, width: int) -> bytes:
-    """The plan's side; or, where the sides cannot be told apart, both."""
+def unmarked(data: bytes, width: int, *, keeps_mine: bool) -> bytes:
+    """One side; or, where the sides cannot be told apart, both."""
     lines, restore = _as_lines(data)
     sides = sides_of(data, width)
-    return sides.plan if sides else restore(_marker(width).sub(b"", lines))
+    if sides is None:
+        return restore(_marker(width).sub(b"", lines))
+    return sides.mine if keeps_mine else sides.plan
 
 
 def _marker(width: int) -> re.Pattern[bytes]:

@@ -145,11 +145,15 @@ def stage(context: Context) -> list[Change]:
     diff = _diff(draft, made)
     installed = _installed(draft, made) if context.installs else set()
     edits = {it.path: draft.edits[it.path]._replace(installed=it.path in installed) for it in made}
-    notes = replace(notes, clashes=brought_back(draft.blobs, before, edits.values()))
-    stored = noting(notes, outdated)
-    if has_git_data(made):
-        after = Staged({path: it for path, it in (draft.staged | edits).items() if it.old != it.new})
-        stored |= noting_moves(plan.version(), git.moves_in(View(draft.workspace, after), before.moves))
+    stored, moves = noting(notes, outdated), before.moves
+    if has_git_data(made) or before.was_marked:
+        staged = Staged({path: it for path, it in (draft.staged | edits).items() if it.old != it.new})
+        after = View(draft.workspace, staged)
+        if has_git_data(made):
+            moves = git.moves_in(after, moves)
+            stored |= noting_moves(plan.version(), moves)
+        if before.was_marked:
+            stored |= noting(Notes(clashes=brought_back(after, replace(before, moves=moves), edits)))
     version = plan.change(record.step(context, made), Update(edits, stored))
     context.facts.update(digest=version.digest, changes=[change.for_log() for change in made], diff=diff)
     return [version.staged[change.path] for change in made if change.path in version.staged]

@@ -34,8 +34,11 @@ def refresh(session: Session, digest: str | None) -> Report:
     done = catch_up(session, session.approver_name)
     lines = [f"Merged your changes to {some(done.merged)}."] if done.merged else []
     lines += [f"{line[0].upper()}{line[1:]}." for line in done.about_git]
-    if left := sorted(find_conflicts(session.workspace, session.plan.version())):
-        ways = "The agent can edit the markers away, or `agentguard resolve PATH --keep mine|plan` chooses."
+    version = session.plan.version()
+    if left := sorted(find_conflicts(session.workspace, version)):
+        ways = "`agentguard resolve PATH --keep mine|plan` chooses."
+        if any(clash.width for clash in version.notes.clashes.values()):
+            ways = f"The agent can edit the markers away, or {ways}"
         lines.append(f"Still in conflict: {some(left)}. {ways if done.fault is None else ''}".rstrip())
     return Report(
         "\n".join(lines) or "There was nothing to merge.", {"paths": done.merged}, refusal=done.fault
@@ -81,23 +84,26 @@ def _merged(session: Session, version: Version) -> tuple[Version, list[str], Gua
 
     workspace, notes = session.workspace, version.notes
     behind = {path for path in lag_of(workspace, version, version.staged).conflicts if git.role(path, False)}
-    staged, moves, in_commits, about_git, fault = dict(version.staged), notes.moves, {}, [], None
+    staged, caught, fault = dict(version.staged), None, None
     if behind and version.git_data:
         try:
             view, sandbox = View(workspace, version.staged), sandbox_of(session)
-            caught = git.catch_up(view, moves, behind, sandbox, session.protections.covers)
+            caught = git.catch_up(view, notes.moves, behind, sandbox, session.protections.covers)
         except GuardError as error:
             fault = error
         else:
             changes = (staged | caught.rewritten.changes | caught.files).items()
             staged = {path: change for path, change in changes if change and change.old != change.new}
-            moves, in_commits, about_git = caught.rewritten.moves, caught.clashes, _about(caught)
     # Git's data is brought up to date all at once, or the index would run ahead of the branch.
     waiting = {path: change for path, change in staged.items() if fault and git.role_of(change)}
     files = Refresh(workspace, staged, notes.clashes)
-    for path, base in in_commits.items():
-        clash = files.clashes.get(path, Clash("commits"))
-        files.clashes[path] = clash if clash.base is not None else replace(clash, base=base)
+    for change in caught.renamed.values() if caught else ():
+        files.follow_rename(change)
+    for path, (base, former, is_settled) in caught.clashes.items() if caught else ():
+        # With no markers, a clash of lines counts as edited away.
+        clash = files.clashes.get(path, Clash("lines" if is_settled else "commits"))
+        files.clashes[path] = clash if clash.base is not None else replace(clash, base=base, former=former)
+    moves, about_git = (caught.rewritten.moves, _about(caught)) if caught else (notes.moves, [])
     was_marked = notes.was_marked or any(clash.width for clash in files.clashes.values())
     new = Notes(branch=git.head(workspace) or "", moves=moves, clashes=files.clashes, was_marked=was_marked)
     stored = noting(new, drop=Notes(moves=notes.moves))

@@ -4,6 +4,7 @@ import time
 
 from agentguard.base import markers
 from agentguard.base.display import some, visible_line
+from agentguard.base.storage import is_within
 from agentguard.core import git
 from agentguard.core.decide.refresh import catch_up
 from agentguard.core.decide.settle import settling
@@ -57,12 +58,16 @@ def _keeping(session: Session, version: Version, path: str, *, is_mine: bool) ->
     if clash and clash.kind == "lines" and has_markers(view, path, clash):
         return _keeping_lines(session, version, path, clash, is_mine=is_mine)
     if is_mine and (clash is None or clash.kind == "file"):
-        return dropping(session.workspace, version, lambda change: change.path == path).update
+        former = clash.former if clash else ""
+        drop = dropping(session.workspace, version, lambda it: is_within(it.path, path) or it.path == former)
+        return drop.update
     if clash is None:
         return _overriding(view, path)
     if has_markers(view, path, clash):  # the person has since deleted or replaced the file
         return _keeping_lines(session, version, path, clash, is_mine=False)
-    resolution = git.Resolution(path=path, width=clash.width, base=clash.base, file=None, rejected=is_mine)
+    resolution = git.Resolution(
+        path=path, width=clash.width, base=clash.base, former=clash.former, file=None, rejected=is_mine
+    )
     return settling(session, version, resolution, view.change(path))
 
 
@@ -79,6 +84,7 @@ def _keeping_lines(session: Session, version: Version, path: str, clash: Clash, 
         path=path,
         width=clash.width,
         base=clash.base,
+        former=clash.former,
         file=mine if is_mine else None,
         rejected=is_mine,
         cut=git.Cut(change.old, plans, mine) if is_mine else None,

@@ -2,6 +2,7 @@
 
 from agentguard.base.display import some, visible_line
 from agentguard.core import git
+from agentguard.core.decide.settle import settle_edited
 from agentguard.core.decide.transaction import Report, check_unmoved
 from agentguard.core.plan.conflicts import against_disk
 from agentguard.core.plan.notes import Notes
@@ -33,6 +34,7 @@ def rewind(session: Session, number: int, digest: str | None) -> Report:
         else "it is empty"
     )
     plan.inbox.tell(f"the person rewound the plan to step {number}, so {since}. Call show_plan")
+    settle_edited(session, session.approver_name)  # the step may be the one that edited markers away
     lines = [f"The plan is as it was after step {number}. `agentguard rewind {back_to}` takes that back."]
     if lost:
         left_out = f"that version of {some(lost)} is no longer kept, so the plan does not change it"

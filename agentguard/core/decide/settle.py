@@ -43,6 +43,7 @@ def _settle_if_edited(session: Session, path: str, by: str) -> None:
         path=path,
         width=clash.width,
         base=clash.base,
+        former=clash.former,
         file=entry if clash.kind == "lines" and entry and entry.type == "file" else None,
         rejected=clash.kind == "file",
     )

@@ -55,7 +55,7 @@ _LATE = {
     "new_branch": "check_branch_name moving_refs new_branch",
     "rewriting": "Rewritten",
     "sandboxed": "Ending Sandbox",
-    "settling": "Resolution has_put_markers_aside settle",
+    "settling": "Resolution has_put_markers_aside marked_in settle",
     "strays": "without_strays",
     "sweeps": "swept",
     "taking_out": "Cut take_out",
@@ -67,7 +67,7 @@ if TYPE_CHECKING:
     from agentguard.core.git.rewrite.new_branch import check_branch_name, moving_refs, new_branch
     from agentguard.core.git.rewrite.rewriting import Rewritten
     from agentguard.core.git.rewrite.sandboxed import Ending, Sandbox
-    from agentguard.core.git.rewrite.settling import Resolution, has_put_markers_aside, settle
+    from agentguard.core.git.rewrite.settling import Resolution, has_put_markers_aside, marked_in, settle
     from agentguard.core.git.rewrite.strays import without_strays
     from agentguard.core.git.rewrite.sweeps import swept
     from agentguard.core.git.rewrite.taking_out import Cut, take_out

@@ -1,6 +1,8 @@
 """What the agent's edits do to the conflicts that a refresh left in a plan."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+
+from msgspec.structs import replace
 
 from agentguard.base import markers
 from agentguard.core import git
@@ -29,14 +31,17 @@ def is_edited_away(view: View, notes: Notes, path: str) -> bool:
     return not git.has_put_markers_aside(view, notes.moves, path, clash.width)
 
 
-def brought_back(blobs: Blobs, notes: Notes, edits: Iterable[Change]) -> dict[str, Clash]:
-    """The files that have come to hold a refresh's markers, as by a copy, a move or `git stash pop`."""
-    found = {}
-    for edit in edits if notes.was_marked else ():
-        known = notes.clashes.get(edit.path)
-        if git.role_of(edit) or (known and known.width):
-            continue
-        width = markers.width_in(_content(blobs, edit.new))
+def brought_back(after: View, notes: Notes, edits: Mapping[str, Change]) -> dict[str, Clash]:
+    """The files that have come to hold a refresh's markers, as by a copy, a move or `git stash pop`.
+
+    Those too that hold them only in git's data. `notes` has the moves of the plan `after` the edits.
+    """
+    blobs, widths = after.blobs, {}
+    if any(map(git.role_of, edits.values())):
+        widths = git.marked_in(after, notes.moves, edits)
+    for edit in edits.values():
+        width = 0 if git.role_of(edit) else markers.width_in(_content(blobs, edit.new))
         if width and not markers.is_marked(_content(blobs, edit.old), width):
-            found[edit.path] = Clash("lines", width, known.base if known else None)
-    return found
+            widths[edit.path] = width
+    known = {path: notes.clashes.get(path, Clash("lines")) for path in widths}
+    return {path: replace(it, kind="lines", width=widths[path]) for path, it in known.items() if not it.width}

@@ -33,6 +33,7 @@ class Clash(Struct, frozen=True, omit_defaults=True):
     kind: Literal["lines", "file", "commits"]
     width: int = 0  # of the markers
     base: str | None = None  # if commits clash: git's id of the file that both sides started from, or ""
+    former: str = ""  # if they clash in a file that the plan renamed: the path at which the person has it
 
 
 class Notes(Struct, frozen=True, omit_defaults=True):

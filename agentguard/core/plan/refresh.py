@@ -63,6 +63,13 @@ class Refresh:
             missing[folder] = Change(folder, None, Entry("dir", 0o777 & ~UMASK), time.time_ns())
         return missing
 
+    def follow_rename(self, theirs: Change) -> None:
+        """Merge into a file what the person did to it at the path that it had before."""
+        change = self.changes.get(theirs.path)
+        if change and not self._workspace.is_hidden(change.path):
+            self._merge(change._replace(old=theirs.old), theirs.new)
+            self.changes[change.path] = self.changes[change.path]._replace(old=change.old)
+
     def _merge(self, change: Change, now: Entry | None) -> None:
         path, earlier = change.path, self.clashes.get(change.path)
         # What a command was working from when the person saved the file is not known.

@@ -178,3 +178,88 @@ def test_three_plans_land_one_after_another_with_all_their_commits(agent, ws, ma
     assert subjects(ws) == ["c2", "c1", "b2", "b1", "a2", "a1", "log", "start"]
     assert git(ws, "show", "HEAD~2:log") == "first\na\nb\n"
     check_sound(ws)
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize(
+    "script",
+    [
+        "git mv log new; git commit -qam moved; sed -i '/^[<=>]/d' new; git commit -qam mended",
+        "sed -i.bak '/^[<=>]/d' log; git add -A; git commit -qm mended; rm log.bak",
+        "sed -i.bak '/^[<=>]/d' log; git add -A; rm log.bak",
+    ],
+)
+def test_markers_leave_git_under_any_name(clashing, ws, script):
+    assert clashing.script(script).plan.conflicts == []
+    clashing.approve()
+    assert "<<<<<<<" not in every_object(ws)
+
+
+def test_markers_in_a_stash_give_way_to_the_side_that_is_kept(agent, ws):
+    agent.write("a.txt", "unwanted\n")
+    populate(ws, {"a.txt": "mine\n"})
+    agent.run("git stash")
+    assert agent.guard.resolve("a.txt", "mine").status == "ok"
+    agent.approve()
+    assert git(ws, "show", "stash:a.txt") == "mine\n" and "unwanted" not in every_object(ws)
+
+
+def test_a_rewind_to_the_step_that_resolved_it_is_no_conflict(clashing):
+    clashing.script("sed -i '/^[<=>]/d' log")
+    clashing.write("later", "x\n")
+    assert clashing.guard.rewind(2).plan.conflicts == []
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("keep", ["mine", "plan"])
+def test_a_clash_in_a_file_that_the_agent_renamed(agent, ws, keep):
+    commit(ws, "long", {"old": numbered()})
+    agent.script("sed -i '1s/.*/agent/;20s/.*/plan/' old; git commit -qam edit")
+    agent.script("git mv old new; git commit -qm move")
+    commit(ws, "mine", {"old": numbered(l20="mine", l40="person")})
+    assert "<<<<<<< mine" in agent.run("cat new").data["stdout"]
+    assert agent.guard.resolve("new", keep).plan.conflicts == []
+    agent.approve()
+    both = numbered(l1="agent", l20=keep, l40="person")
+    assert (git(ws, "show", "HEAD~:old"), git(ws, "show", "HEAD:new")) == (both, both)
+    check_sound(ws)
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("keep", ["mine", "plan"])
+@pytest.mark.parametrize(("mine", "plans"), [("d", "d/f"), ("d/f", "d")])
+def test_a_file_against_a_folder(agent, ws, keep, mine, plans):
+    agent.write(plans, "plan\n")
+    agent.script("echo x > other; git add .; git commit -qm agent")
+    commit(ws, "mine", {mine: "mine\n"})
+    assert agent.guard.resolve("d", keep).plan.conflicts == []
+    agent.approve()
+    assert (ws / {"mine": mine, "plan": plans}[keep]).read_text() == f"{keep}\n"
+    assert subjects(ws) == ["agent", "mine", "start"]
+    check_sound(ws)
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_the_persons_staged_lines_stay_staged(agent, ws, is_saved):
+    commit(ws, "long", {"long": numbered()})
+    agent.script("sed -i '1s/.*/agent/;20s/.*/plan/' long; git commit -qam agent")
+    populate(ws, {"long": numbered(l20="mine")})
+    git(ws, "add", "long")
+    if is_saved:
+        agent.guard.resolve("long", "mine")
+    else:
+        populate(ws, {"long": numbered()})
+        refreshed(agent)
+    agent.approve()
+    assert git(ws, "show", ":long") == numbered(l1="agent", l20="mine")
+
+
+def test_what_was_resolved_at_a_save_is_no_conflict_at_the_commit(agent, ws):
+    agent.script("echo agent >> a.txt; git commit -qam agent")
+    populate(ws, {"a.txt": "one\nmine\n"})
+    agent.script("sed -i '/^[<=>]/d' a.txt")
+    git(ws, "commit", "-qam", "mine")
+    assert refreshed(agent).plan.conflicts == []
+    agent.approve()
+    assert git(ws, "show", "HEAD:a.txt") == "one\nmine\nagent\n"
+    check_sound(ws)

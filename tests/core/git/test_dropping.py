@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.core.git.conftest import POLICY, Agent, use_lfs
+from tests.core.git.conftest import POLICY, Agent, use_current_git, use_lfs
 from tests.core.git.people import check_sound, commit, every_object, numbered, refreshed, subjects
-from tests.support import git, populate
+from tests.support import git, populate, repository
 
 BOTH = "echo wanted > a.txt; echo unwanted > src/b.txt"
 DROPS = {
@@ -227,3 +227,30 @@ def test_git_data_can_be_dropped_whole_and_both_sides_are_told(agent, ws):
     assert "these changes are not committed" in agent.guard.diff()
     assert "Commit again" in " ".join(agent.run("git commit -qam again").notices)
     assert "not committed" not in agent.guard.diff()
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize(
+    "script",
+    [
+        "git switch -qc topic; git add .; git commit -qm one; git fetch -q . topic:main",
+        "mv x draft; git add .; git commit -qm one; git mv draft x; echo more >> x; git commit -qam two",
+    ],
+)
+def test_a_rejected_file_leaves_commits_that_were_fetched_from_here_or_that_moved_it(agent, ws, script):
+    agent.script(f"echo unwanted > x; echo y > y; {script}")
+    assert agent.guard.reject(only="x").status == "ok"
+    agent.approve()
+    assert "unwanted" not in every_object(ws) and subjects(ws) == ["one", "start"]
+
+
+def test_a_rejected_file_leaves_a_commit_that_only_a_reftables_log_names(ws, make_guard, monkeypatch):
+    use_current_git(monkeypatch)
+    repository(ws, {"a.txt": "one\n"})
+    git(ws, "refs", "migrate", "--ref-format=reftable")
+    agent = Agent(make_guard(POLICY))
+    agent.script("echo unwanted > x; echo y > y; git add .; git commit -qm one")
+    agent.script("git rm -q --cached x; git commit -q --amend -m two")
+    agent.guard.reject(only="x")
+    agent.approve()
+    assert "unwanted" not in every_object(ws) and subjects(ws) == ["two", "start"]

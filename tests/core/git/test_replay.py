@@ -391,3 +391,13 @@ def test_a_commit_that_is_older_than_its_parent_loses_nothing(agent, ws):
     commit(ws, "second", {"f": "x\n"})
     agent.script("GIT_COMMITTER_DATE='2001-01-01 00:00' git commit -q --allow-empty -m old")
     assert "losing" not in agent.guard.diff()
+
+
+def test_a_rename_by_the_agent_takes_the_persons_change_along_under_later_edits(agent, ws):
+    commit(ws, "long", {"old": numbered()})
+    agent.script("git mv old new; git commit -qm move; sed -i 1s/.*/agent/ new")
+    commit(ws, "mine", {"old": numbered(l40="mine")})
+    refreshed(agent)
+    agent.approve()
+    assert (ws / "new").read_text() == numbered(l1="agent", l40="mine")
+    check_sound(ws, " M new\n")

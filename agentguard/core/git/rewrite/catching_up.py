@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from agentguard.core.files import UMASK, Change, Entry, View
+from agentguard.core.files import UMASK, Change, Entry, View, is_dir, parents
 from agentguard.core.git.checks import Checks, PathTest
 from agentguard.core.git.index import BadData
 from agentguard.core.git.objects import LINK, SUBMODULE, Leaf
@@ -15,11 +15,18 @@ from agentguard.core.git.rewrite.rewriting import Rewritten, explained, rewritin
 from agentguard.core.git.rewrite.sandboxed import Sandbox, SandboxedGit
 
 
+class CommitClash(NamedTuple):
+    base: str  # the id of the file that both sides started from, or ""
+    former: str  # the path at which the person has the file, if the plan renamed it; or ""
+    is_settled: bool  # in the plan's file, which met the person's lines before they were committed
+
+
 class CaughtUp(NamedTuple):
     rewritten: Rewritten
     # Git saw more than a merge of each file would, such as a rename. They are yet to meet the disk.
     files: dict[str, Change]
-    clashes: dict[str, str]  # in commits, by path: the id of the file that both sides started from, or ""
+    renamed: dict[str, Change]  # by the plan's path for a file: what the person did to it at its former one
+    clashes: dict[str, CommitClash]  # by path
     lapsed: list[str]  # refs
 
 
@@ -29,7 +36,8 @@ def catch_up(
 ) -> CaughtUp:
     """For the repositories that have a path among `behind`."""
     files: dict[str, Change] = {}
-    clashes: dict[str, str] = {}
+    renamed: dict[str, Change] = {}
+    clashes: dict[str, CommitClash] = {}
     lapsed: list[str] = []
     done = set()
 
@@ -41,11 +49,12 @@ def catch_up(
         replay = Replay(plan, git)
         replay.run()
         if plan.repository.tree is not None:
-            files.update(_files(plan, replay, git))
+            renamed.update(_renamed(plan, replay, git))
+            files.update({path: it for path, it in _files(plan, replay, git).items() if path not in renamed})
             _merge_index(plan, replay)
         for name, sides in replay.clashes.items():
             if path := plan.repository.path_of(name):
-                clashes[path] = sides.base.oid if sides.base else ""
+                clashes[path] = _described(plan, replay, name, sides)
         lapsed.extend(replay.lapsed)
         plan.is_changed = True
         done.add(plan.repository)
@@ -56,7 +65,17 @@ def catch_up(
         if repository in done:  # a merge driver may have run the agent's code
             named = [found for found in places if found.role in ("ref", "index")]
             Checks(View(view.workspace), after, repository, is_protected).run(named)
-    return CaughtUp(rewritten, files, clashes, lapsed)
+    return CaughtUp(rewritten, files, renamed, clashes, lapsed)
+
+
+def _described(plan: GitPlan, replay: Replay, name: str, sides: Sides) -> CommitClash:
+    former = plan.repository.path_of(replay.former_names[name]) if name in replay.former_names else None
+    is_checked_out = plan.tip() != replay.tip and plan.store.leaf(replay.tip, name) == sides.plan
+    return CommitClash(
+        base=sides.base.oid if sides.base else "",
+        former=former or "",
+        is_settled=is_checked_out and not former and not _is_saved_since(plan, name),
+    )
 
 
 def _merge_index(plan: GitPlan, replay: Replay) -> None:
@@ -76,10 +95,19 @@ def _merge_index(plan: GitPlan, replay: Replay) -> None:
         if plan.index is None or sides.plan == was_committed:  # the agent staged nothing beyond its commits
             mine = store.leaf(replay.onto, name)
             sides = Sides(mine, mine if is_untouched else sides.mine, committed)
-        merged.set_leaf(name, merged_leaf(plan, name, sides)[0])
+        leaf, is_clash = merged_leaf(plan, name, sides)
+        if is_clash and not _is_saved_since(plan, name):  # so only the index has the person's lines
+            leaf, _ = merged_leaf(plan, name, Sides(sides.base, sides.plan, sides.mine))
+        merged.set_leaf(name, leaf)
     if not merged.is_a_tree():
         raise BadData("one side has staged a file where the other has a folder")
     plan.set_area(merged, made_from=on_disk)
+
+
+def _is_saved_since(plan: GitPlan, name: str) -> bool:
+    """False if the plan changes the file, and from what the workspace has now."""
+    change = plan.view.change(plan.repository.path_of(name) or "")
+    return change is None or plan.view.workspace.entry(change.path) != change.old
 
 
 def _files(plan: GitPlan, replay: Replay, git: SandboxedGit) -> dict[str, Change]:
@@ -97,15 +125,12 @@ def _files(plan: GitPlan, replay: Replay, git: SandboxedGit) -> dict[str, Change
             continue
         if change is None and committed != store.leaf(replay.start, name):
             continue
+        if _is_in_a_file(view, path):  # a conflict of a file with a folder is decided at the folder
+            continue
         sides = (clash.base, clash.plan) if clash else (store.leaf(replay.onto, name), store.leaf(tip, name))
-        if all(leaf is None or leaf.mode != SUBMODULE for leaf in (*sides, committed)):
-            wanted[name] = (*sides, committed if change else None)
-    blobs = ((name, leaf) for name, leaves in wanted.items() for leaf in leaves if leaf and leaf.mode != LINK)
-    contents = git.checked_out(blobs)
+        wanted[name] = (*sides, committed if change else None)
     found = {}
-    for name, leaves in wanted.items():
-        path = plan.repository.path_of(name) or ""
-        old, new, committed_file = (it and as_file(plan, path, it, contents.get((name, it))) for it in leaves)
+    for path, (old, new, committed_file) in _as_files(plan, git, wanted).items():
         change = view.change(path)
         # One that is up to date may hold the person's uncommitted edits, and is then right as it is.
         is_due = (
@@ -115,6 +140,38 @@ def _files(plan: GitPlan, replay: Replay, git: SandboxedGit) -> dict[str, Change
         )
         if change is None or (is_due and _content(change.new) == _content(committed_file)):
             found[path] = Change(path, old, new, time.time_ns())
+    return found
+
+
+def _is_in_a_file(view: View, path: str) -> bool:
+    above = filter(None, map(view.change, parents(path)))
+    return any(change.old is None and change.new and not is_dir(change.new) for change in above)
+
+
+def _renamed(plan: GitPlan, replay: Replay, git: SandboxedGit) -> dict[str, Change]:
+    """The files that the person has no path for, and that git has still merged with a change of theirs."""
+    store, tip = plan.store, plan.tip()
+    wanted: dict[str, tuple[Leaf | None, ...]] = {}
+    for name in store.changed(replay.tip, tip).union(replay.clashes):
+        path, clash = plan.repository.path_of(name), replay.clashes.get(name)
+        change, committed = plan.view.change(path or ""), store.leaf(replay.tip, name)
+        is_new = change and change.old is None and not is_dir(change.new)
+        is_plans = committed and not (store.leaf(replay.start, name) or store.leaf(replay.onto, name))
+        if is_new and is_plans and not plan.view.workspace.stat(path or ""):
+            wanted[name] = (clash.base, clash.mine) if clash else (committed, store.leaf(tip, name))
+    return {path: Change(path, old, new) for path, (old, new) in _as_files(plan, git, wanted).items()}
+
+
+def _as_files(
+    plan: GitPlan, git: SandboxedGit, wanted: dict[str, tuple[Leaf | None, ...]]
+) -> dict[str, list[Entry | None]]:
+    """From names and their versions, to paths and the same as files. Submodules are left out."""
+    wanted = {name: row for name, row in wanted.items() if all(it.mode != SUBMODULE for it in row if it)}
+    contents = git.checked_out((name, it) for name in wanted for it in wanted[name] if it and it.mode != LINK)
+    found = {}
+    for name, leaves in wanted.items():
+        path = plan.repository.path_of(name) or ""
+        found[path] = [leaf and as_file(plan, path, leaf, contents.get((name, leaf))) for leaf in leaves]
     return found
 
 

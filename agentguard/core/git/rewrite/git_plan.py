@@ -22,6 +22,7 @@ from agentguard.core.git.rewrite.strays import ids_in
 Successors = dict[str, str | None]  # by a commit's id, the one in its place. None for a first one that went
 
 _SEQUENCES = re.compile("rebase-merge/|rebase-apply/|sequencer/")
+_FROM_ITSELF = re.compile(r"(?m)^.*\s\.$")  # in FETCH_HEAD, as after `git pull . topic`
 _ANY_ID = re.compile(r"\b[0-9a-f]{7,64}\b")
 _TAG_SIGNATURE = re.compile(rb"(?ms)^-----BEGIN (?:PGP SIGNATURE|SSH SIGNATURE|SIGNED MESSAGE)-----.*")
 
@@ -113,9 +114,10 @@ class GitPlan:
     def commits(self, tips: Iterable[str] | None = None) -> dict[str, Commit]:
         """Those that the plan made and did not fetch, each after its parents: all, or up to these tips."""
         fetched = [move.new or "" for name, move in self.moves.items() if name.startswith("refs/remotes/")]
-        fetched += self.ids_in_records("FETCH_HEAD")
+        fetched += ids_in(_FROM_ITSELF.sub("", self._text_of_records("FETCH_HEAD")))
         if tips is None:
             logged = [entry.new for entries in self.logs.values() for entry in entries]
+            logged += self._logged_in_tables
             tips = [*self.tips(), *self.stashes(), *logged, *self.ids_in_records()]
             tips += [move.new or "" for name, move in self.moves.items() if is_record(name)]
         return self._new_commits(tips, but=self._new_commits(fetched, but=()))
@@ -135,11 +137,20 @@ class GitPlan:
                 found.setdefault(todo.pop(), commit)
         return found
 
+    @cached_property
+    def _logged_in_tables(self) -> list[str]:
+        """A reftable's entries are not in `logs`, and go when the plan is laid out."""
+        logs = Refs(self.view, self.repository).logs if self.repository.has_tables else {}
+        return ids_in(" ".join(logs.values()))
+
     def ids_in_records(self, *names: str) -> list[str]:
         """In those of these names, or in all."""
+        return ids_in(self._text_of_records(*names))
+
+    def _text_of_records(self, *names: str) -> str:
         entries = [change.new for found, change in self.records.items() if not names or found.name in names]
         texts = (self.view.blobs.read(entry.hash) for entry in entries if entry and entry.type == "file")
-        return ids_in(os.fsdecode(b" ".join(texts)))
+        return os.fsdecode(b"\n".join(texts))
 
     def tips(self) -> list[str]:
         """Where it puts branches, tags and a detached HEAD."""

@@ -33,6 +33,8 @@ def _settled(plan: GitPlan, merged: Merged, pair: tuple[str, str]) -> Settled:
         leaves.setdefault(name, None)
         sides = Sides(stages.get(1), stages.get(2), stages.get(3))
         if name.endswith(tuple(f"~{commit}" for commit in pair)):  # git moved it out of the way of a folder
+            if sides.plan is None and sides.base is None:  # the plan's folder stays
+                continue
             name = name.rpartition("~")[0]
         leaf, is_clash = merged_leaf(plan, name, sides)
         leaves[name] = leaf or leaves.get(name)

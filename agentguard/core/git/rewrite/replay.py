@@ -21,6 +21,7 @@ class Replay:
     def __init__(self, plan: GitPlan, git: SandboxedGit) -> None:
         self._plan, self._git, self._moves = plan, git, plan.moves
         self.clashes: dict[str, Sides] = {}  # at the tips, which have the plan's side
+        self.former_names: dict[str, str] = {}  # of those of them that the plan renamed
         self.lapsed: list[str] = []  # the refs whose moves have no meaning any more
         self.onto = plan.on_disk.resolve("HEAD")
         head = self._moves.get("HEAD")
@@ -107,6 +108,7 @@ class Replay:
         merges = dict(zip(chosen, settled_merges(plan, self._git, pairs), strict=True))
         for oid in tips & merges.keys():
             self.clashes |= merges[oid].clashes
+        self._find_former_names(start, onto)
 
         def parents_for(commit: Commit) -> list[str]:
             parents = [onto if parent == start else parent for parent in commit.parents]
@@ -116,6 +118,14 @@ class Replay:
             chosen, tree_for=lambda it: merges[it.oid].tree, parents_for=parents_for, drops_emptied=True
         )
         return plan.successors.get(tip) or tip
+
+    def _find_former_names(self, start: str | None, onto: str) -> None:
+        store = self._plan.store
+        changed = store.changed(start, onto) if self.clashes else ()
+        names = {store.leaf(onto, name): name for name in changed}
+        for name, sides in self.clashes.items():
+            if sides.mine and sides.mine in names and store.leaf(onto, name) is None:
+                self.former_names[name] = names[sides.mine]
 
     def _as_if_from(self, commit: str, start: str | None) -> str:
         """With its tree, and `start` among its ancestors: git then counts all since as its changes."""

@@ -1,11 +1,12 @@
 """Change some files in each commit, stash and index of a plan that holds a version of them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
 from agentguard.core.git.objects import Commit, Leaf
 from agentguard.core.git.rewrite.git_plan import GitPlan
+from agentguard.core.git.rewrite.merges import Sides, merged_leaf
 from agentguard.core.git.rewrite.moves import holder_of
 from agentguard.core.git.rewrite.staging_area import holding, leaf_of
 
@@ -18,12 +19,19 @@ class _Ground(NamedTuple):
     others: tuple[str, ...] = ()  # more that are not the plan's work, where it pulls or rewrites a branch
 
 
-def names_in(plan: GitPlan) -> set[str]:
-    """Of the files that its commits, stashes and index change."""
-    names = plan.area.differences(plan.earlier_area) if plan.index else set()
+def versions_in(plan: GitPlan) -> Iterator[tuple[str, Leaf | None, Leaf | None]]:
+    """Each change that its commits, stashes and index make: a file's name, its old version and its new."""
+    objects = plan.objects
+    for name in plan.area.differences(plan.earlier_area) if plan.index else ():
+        yield name, plan.earlier_area.leaf(name), plan.area.leaf(name)
     for commit in plan.commits().values():
-        names |= plan.store.changed(next(iter(commit.parents), None), commit.oid)
-    return names
+        before = objects.tree_of(next(iter(commit.parents), None))
+        for name, (old, new) in objects.differences(before, commit.tree).items():
+            yield name, old, new
+
+
+def names_in(plan: GitPlan) -> set[str]:
+    return {name for name, _, _ in versions_in(plan)}
 
 
 def revise(plan: GitPlan, names: Collection[str], revised: Revised, *, drops_emptied: bool) -> None:
@@ -78,7 +86,10 @@ def _revise_index(plan: GitPlan, names: Collection[str], revised: Revised, earli
         else:
             leaves = [leaf if leaf == base else revised(name, base, leaf) for leaf in versions]
         if leaves != versions and len(set(leaves)) == 1:
-            area.set_leaf(name, leaves[0])
+            # What the person had staged may have given way to the lines that have now gone.
+            sides = Sides(store.leaf(start, name), plan.earlier_area.leaf(name), leaves[0])
+            leaf, is_clash = merged_leaf(plan, name, sides)
+            area.set_leaf(name, leaves[0] if is_clash else leaf)
         elif leaves != versions:
             area.set_items(name, [holding(item, it) for item, it in zip(items, leaves, strict=True) if it])
         is_changed |= area.meaning(name) != before

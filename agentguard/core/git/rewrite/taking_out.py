@@ -7,7 +7,7 @@ from typing import NamedTuple
 from agentguard.base.display import some
 from agentguard.base.earlier_versions import without_cut
 from agentguard.core.files import Entry, View
-from agentguard.core.git.objects import Leaf, file_leaf
+from agentguard.core.git.objects import Commit, Leaf, file_leaf
 from agentguard.core.git.rewrite.git_plan import GitPlan
 from agentguard.core.git.rewrite.moves import Moves, holder_of
 from agentguard.core.git.rewrite.revising import Revised, names_in, revise
@@ -97,7 +97,7 @@ def _check_own(plan: GitPlan, names: Collection[str], revised: Revised) -> None:
 
 
 def _earlier_names(plan: GitPlan, names: Collection[str], in_git: set[str]) -> set[str]:
-    """Of the same content, in commits from before it was moved."""
+    """Of the same file, in commits from before it was moved."""
     store, repository = plan.store, plan.repository
     paths = {name: repository.path_of(name) or "" for name in in_git}
     passing = [it for it in in_git if not (plan.view.stat(paths[it]) or plan.view.workspace.stat(paths[it]))]
@@ -106,4 +106,20 @@ def _earlier_names(plan: GitPlan, names: Collection[str], in_git: set[str]) -> s
     leaves += [file_leaf(plan.view, paths[it], repository.algorithm) for it in in_git.intersection(names)]
     ids = {leaf.oid for leaf in leaves if leaf} - {store.put("blob", b"")}
     versions = ((name, store.leaf(commit, name)) for commit in commits for name in passing)
-    return {name for name, leaf in versions if leaf and leaf.oid in ids}
+    found = {name for name, leaf in versions if leaf and leaf.oid in ids}
+    for commit in reversed(commits.values()):
+        found |= _moved_with_edits(plan, commit, found.union(names)).intersection(passing)
+    return found
+
+
+def _moved_with_edits(plan: GitPlan, commit: Commit, names: set[str]) -> set[str]:
+    """The files that it deletes, and most of whose lines are in those of `names` that it adds."""
+
+    def lines_of(leaf: Leaf | None) -> set[bytes]:
+        return set((plan.store.content(leaf) or b"").splitlines()) - {b""}
+
+    changes = plan.objects.differences(plan.objects.tree_of(next(iter(commit.parents), None)), commit.tree)
+    deleted = {name: lines_of(old) for name, (old, new) in changes.items() if new is None}
+    added = (new for name, (old, new) in changes.items() if deleted and old is None and name in names)
+    lines = {line for leaf in added for line in lines_of(leaf)}
+    return {name for name, own in deleted.items() if 2 * len(own & lines) > len(own)}
