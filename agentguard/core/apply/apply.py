@@ -148,6 +148,15 @@ def check_standing(session: Session, version: Version, changes: list[Change]) ->
         raise conflict_error([f"the branch ({BRANCH})"], _REFRESH)
     if has_git and (refs := git.moved(View(session.workspace), version.notes.moves)):
         raise conflict_error(refs, _REFRESH)
+    if has_git:
+        _check_uninterrupted(session, version)
+
+
+def _check_uninterrupted(session: Session, version: Version) -> None:
+    has_followed = any(it.kind == "refresh" and it.about for it in session.plan.past().operations)
+    if stopped := git.interrupted(View(session.workspace, version.staged), has_followed=has_followed):
+        message = f"the plan's commits would land in the middle of your {stopped}; nothing was written"
+        raise Conflict("changed_on_disk", message, "finish or abort that, then `agentguard refresh`.")
 
 
 def _check_protections(session: Session, version: Version, changes: list[Change]) -> None:

@@ -1,6 +1,5 @@
 """Merge the person's own changes into the plan, and replay its commits on theirs."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from agentguard.core.decide.settle import settle_edited
 from agentguard.core.decide.transaction import Report, check_unmoved, occupied
 from agentguard.core.files import View
 from agentguard.core.plan.conflicts import find_conflicts, lag_of
+from agentguard.core.plan.detours import before_detour
 from agentguard.core.plan.drop import about_rewriting
 from agentguard.core.plan.notes import Clash, Notes
 from agentguard.core.plan.operations import Operation
@@ -30,7 +30,8 @@ class Refreshed(NamedTuple):
 
 def refresh(session: Session, digest: str | None) -> Report:
     check_unmoved(session.plan.version(), digest)
-    occupied(session)
+    if not _has_vanished(session, session.plan.version()):
+        occupied(session)
     done = catch_up(session, session.approver_name)
     lines = [f"Merged your changes to {some(done.merged)}."] if done.merged else []
     lines += [f"{line[0].upper()}{line[1:]}." for line in done.about_git]
@@ -48,17 +49,26 @@ def refresh(session: Session, digest: str | None) -> Report:
 def keep_current(session: Session) -> None:
     """Before the agent acts. The caller holds `writing()`."""
     version = session.plan.version()
-    if version.staged and any(session.conflicts.lag(session.workspace, version)):
+    is_behind = version.staged and any(session.conflicts.lag(session.workspace, version))
+    if is_behind or _has_vanished(session, version):
         catch_up(session, BY_ITSELF)
+
+
+def _has_vanished(session: Session, version: Version) -> bool:
+    """Whether a refresh left nothing of the plan, on another branch than the person is now back on."""
+    last = None if version.staged else session.plan.past().last_change
+    if last is None or last.kind != "refresh" or not last.about:
+        return False
+    return bool(before_detour(session.plan, session.workspace, version).staged)
 
 
 def catch_up(session: Session, by: str) -> Refreshed:
     plan, workspace = session.plan, session.workspace
     settle_edited(session, by)
     now = plan.version()
-    if not any(lag_of(workspace, now, now.staged)):
+    if not (any(lag_of(workspace, now, now.staged)) or _has_vanished(session, now)):
         return Refreshed([], [])
-    after, about_git, fault = _merged(session, _before_clashes(session, now))
+    after, about_git, fault = _merged(session, before_detour(plan, workspace, now))
     update = now.completed(now.update_to(after))
     after = now.updated(update)
     if (after.digest, after.notes) == (now.digest, now.notes):
@@ -68,7 +78,8 @@ def catch_up(session: Session, by: str) -> Refreshed:
     left = sorted(find_conflicts(workspace, after))
     merged = sorted(path for path in update.changes.keys() - left if not git.role(path, False))
     session.record("plan_refreshed", by=by, digest=after.digest, merged=merged, conflicts=left)
-    plan.change(Operation(kind="refresh", by=by), update)
+    branch = git.head(workspace) or ""
+    plan.change(Operation(kind="refresh", by=by, about="" if branch == now.notes.branch else branch), update)
     told = [f"the person's changes to {some(merged)} were merged into your plan; read them again"] * bool(
         merged
     )
@@ -123,28 +134,3 @@ def _about(caught: "git.CaughtUp") -> list[str]:
             f"the plan no longer moves back, replaces or deletes {some(caught.lapsed)}, which moved since"
         )
     return lines
-
-
-def _before_clashes(session: Session, now: Version) -> Version:
-    """If only refreshes have changed the plan since it had none: what clashed then may be gone by now."""
-    plan, version = session.plan, now
-    for operation in reversed(plan.past().operations if now.notes.clashes else []):
-        if operation.kind == "command":
-            continue
-        if operation.kind != "refresh":
-            break
-        with suppress(FileNotFoundError):
-            detail = plan.history.detail(operation)
-            if not all(map(session.workspace.blobs.has_sides, filter(None, detail.earlier.values()))):
-                break
-            earlier = Notes.load(detail.notes)
-            notes = noting(_standing(earlier), drop=_standing(version.notes))
-            version = version.updated(Update(detail.earlier, notes))
-        if not version.notes.clashes:
-            return version if version.digest == operation.before else now
-    return now
-
-
-def _standing(notes: Notes) -> Notes:
-    """Those that say where a plan stands against the workspace."""
-    return Notes(branch=notes.branch, moves=notes.moves, clashes=notes.clashes)

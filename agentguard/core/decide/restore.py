@@ -2,6 +2,7 @@
 
 from agentguard.base.display import some
 from agentguard.core import git
+from agentguard.core.decide.settle import settle_edited
 from agentguard.core.decide.transaction import Report, check_unmoved
 from agentguard.core.files import Change, Staged
 from agentguard.core.plan.drop import GIT_TOPIC
@@ -37,6 +38,7 @@ def restore(session: Session, digest: str | None) -> Report:
     plan.change(operation, update)
     plan.history.conclude_restore(operation)
     plan.inbox.tell("the person restored the changes that they had rejected")
+    settle_edited(session, session.approver_name)  # commits may have come back from before a resolution
     changes = sorted(filter(None, earlier.values()))
     restored = "the plan" if Notes.load(update.notes).actions else extent(changes)
     uncommitted = " The plan's commits have changed since, so that is in none of them." * bool(

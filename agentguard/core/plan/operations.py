@@ -55,8 +55,8 @@ class Operation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     before: str = ""  # a digest; for an undo or redo, of the plan that had been applied
     after: str = ""
     call: str = ""  # its id in the log
-    about: str = ""  # the command, the paths, or the branch that an apply made
-    moves: git.Moves = {}  # with that branch: the refs that it moved
+    about: str = ""  # the command, the paths, or the branch that an apply made or a refresh switched to
+    moves: git.Moves = {}  # with an apply's branch: the refs that it moved
     step: int = 0
     edits: int = 0  # how many of the plan's steps had changed its files by then
     ends: bool = False  # the whole plan was applied or rejected, so the next step starts a new past

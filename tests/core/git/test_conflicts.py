@@ -263,3 +263,13 @@ def test_what_was_resolved_at_a_save_is_no_conflict_at_the_commit(agent, ws):
     agent.approve()
     assert git(ws, "show", "HEAD:a.txt") == "one\nmine\nagent\n"
     check_sound(ws)
+
+
+def test_commits_that_are_restored_get_the_resolution_made_since(clashing, ws):
+    clashing.run("git commit -qam markers")
+    clashing.guard.reject(only=".git")
+    clashing.script("sed -i '/^[<=>]/d' log")
+    assert clashing.guard.restore().plan.conflicts == []
+    clashing.approve()
+    assert "<<<<<<<" not in every_object(ws)
+    check_sound(ws)

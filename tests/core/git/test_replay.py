@@ -1,5 +1,7 @@
 """The agent's commits survive whatever the person does with git meanwhile."""
 
+import subprocess
+
 import pytest
 
 from tests.core.git.conftest import POLICY, Agent, use_current_git, use_git, use_lfs
@@ -401,3 +403,47 @@ def test_a_rename_by_the_agent_takes_the_persons_change_along_under_later_edits(
     agent.approve()
     assert (ws / "new").read_text() == numbered(l1="agent", l40="mine")
     check_sound(ws, " M new\n")
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("meanwhile", ["git status", "touch note"])
+@pytest.mark.parametrize("more", ["true", "echo agent > y; git commit -qam edit"])
+def test_what_a_visited_branch_has_too_is_still_in_the_plan_afterwards(agent, ws, more, meanwhile):
+    git(ws, "branch", "old")
+    commit(ws, "add", {"x": "x\n", "y": "y\n"})
+    agent.script(f"git rm -q x; git commit -qm remove; {more}")
+    history = agent.run("git log --format=%s").data["stdout"].split()
+    git(ws, "switch", "-q", "old")
+    agent.script(meanwhile)
+    git(ws, "switch", "-q", "main")
+    assert refreshed(agent).plan.conflicts == []
+    agent.approve()
+    assert subjects(ws) == history and not (ws / "x").exists()
+    check_sound(ws, "?? note\n" if "note" in meanwhile else "")
+
+
+def test_what_the_person_did_too_does_not_return_when_they_go_on(agent, ws):
+    agent.script("echo same > a.txt; git commit -qam agent")
+    commit(ws, "mine", {"a.txt": "same\n"})
+    assert agent.run("git status").plan is None
+    commit(ws, "back", {"a.txt": "one\n"})
+    assert agent.run("git status").plan is None
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("operation", ["rebase", "merge"])
+def test_the_persons_own_conflict_is_left_to_them(agent, ws, operation):
+    commit(ws, "long", {"long": numbered()})
+    git(ws, "switch", "-qc", "side")
+    commit(ws, "side", {"long": numbered(l20="side")})
+    git(ws, "switch", "-q", "main")
+    commit(ws, "main", {"long": numbered(l20="main")})
+    agent.script("sed -i 1s/.*/agent/ long; git commit -qam agent")
+    assert subprocess.run(["git", operation, "side"], cwd=ws, capture_output=True).returncode == 1
+    assert agent.guard.approve(agent.run("git status").plan.digest).status == "conflict"
+    git(ws, operation, "--abort")
+    refreshed(agent)
+    agent.approve()
+    assert subjects(ws)[:2] == ["agent", "main"]
+    assert (ws / "long").read_text() == numbered(l1="agent", l20="main")
+    check_sound(ws, "", "--no-dangling")

@@ -9,7 +9,7 @@ from agentguard.core.git.index import BadData
 from agentguard.core.git.objects import LINK, SUBMODULE, Leaf
 from agentguard.core.git.rewrite.git_plan import GitPlan
 from agentguard.core.git.rewrite.merges import Sides, merged_leaf
-from agentguard.core.git.rewrite.moves import Moves, repositories
+from agentguard.core.git.rewrite.moves import Moves, holder_of, repositories
 from agentguard.core.git.rewrite.replay import Replay
 from agentguard.core.git.rewrite.rewriting import Rewritten, explained, rewriting, updated
 from agentguard.core.git.rewrite.sandboxed import Sandbox, SandboxedGit
@@ -49,8 +49,9 @@ def catch_up(
         replay = Replay(plan, git)
         replay.run()
         if plan.repository.tree is not None:
-            renamed.update(_renamed(plan, replay, git))
-            files.update({path: it for path, it in _files(plan, replay, git).items() if path not in renamed})
+            if holder_of(plan.value("HEAD")) not in replay.lapsed:  # else its files stay, as edits
+                renamed.update(_renamed(plan, replay, git))
+                files.update(item for item in _files(plan, replay, git).items() if item[0] not in renamed)
             _merge_index(plan, replay)
         for name, sides in replay.clashes.items():
             if path := plan.repository.path_of(name):

@@ -11,7 +11,7 @@ from agentguard.core.files import Staged, View
 from agentguard.core.git.index import BadData
 from agentguard.core.git.layout import Place, is_listable, place, stands_for
 from agentguard.core.git.objects import Objects
-from agentguard.core.git.repository import Refs, Repository, by_repository, differing
+from agentguard.core.git.repository import UNFINISHED, Refs, Repository, by_repository, differing
 
 STASH = "refs/stash"
 
@@ -126,3 +126,18 @@ def moved(view: View, moves: Moves) -> list[str]:
                 if not is_record(name) and value_of(refs, name) != move.old:
                     found.append(f"{refs.home(name)}/{name}")
     return found
+
+
+def interrupted(view: View, *, has_followed: bool) -> str | None:
+    """The person's stopped operation, if the plan moves HEAD in the middle of that and does not end it.
+
+    To commit during a rebase or a bisection is usual, unless the plan `has_followed` the person there.
+    """
+    for repository in repositories(view):
+        with suppress(BadData):  # the review says what it cannot read
+            old, new = Refs(View(view.workspace), repository), Refs(view, repository)
+            for name, kind in UNFINISHED.items():
+                counts = has_followed or name.endswith("_HEAD")
+                if counts and old.has(name) and new.has(name) and old.resolve("HEAD") != new.resolve("HEAD"):
+                    return kind
+    return None
