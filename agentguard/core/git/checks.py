@@ -20,7 +20,7 @@ from agentguard.core.git.layout import (
     role,
     stands_for,
 )
-from agentguard.core.git.objects import LINK, SUBMODULE, TREE, Leaf, Objects, closed_stores, file_leaf
+from agentguard.core.git.objects import LINK, SUBMODULE, TREE, Commit, Leaf, Objects, closed_stores, file_leaf
 from agentguard.core.git.repository import (
     AUTOSTASHES,
     STASHES,
@@ -34,12 +34,15 @@ from agentguard.core.git.repository import (
     text_in,
 )
 from agentguard.core.git.secrets.landing import Naming
+from agentguard.core.git.triggers import Triggers
 
 PathTest = Callable[[str], bool]
 
 LISTS = ("MERGE_HEAD", "FETCH_HEAD", "packed-refs", "shallow", reftable.LIST)  # none holds just one value
 _OF_REFS = ("packed-refs", reftable.LIST)
 _NO_CONTENT = INTENT_TO_ADD | SKIP_WORKTREE  # a sparse, partial clone lacks what it skips
+# While one of these is there, git has steps left that check out commits.
+_UNDER_WAY = ("rebase-merge", "rebase-apply", "sequencer", "BISECT_START")
 _NEEDED = ("HEAD", "index", "refs", reftable.LIST)
 _MODES = (0o100644, 0o100755, LINK, SUBMODULE, TREE)
 
@@ -164,6 +167,23 @@ class Checks:
             if name == STASHES:
                 self._stashes()
         self._new.verify(objects)
+        if any(self._after.stat(f"{self._repository.folder}/{name}") for name in _UNDER_WAY):
+            self._steps_left(objects)
+
+    def _steps_left(self, added: list[str]) -> None:
+        """They may be taken on the host, and can name a commit in any way. So no new one may bring a hook."""
+        store = f"{self._repository.common}/objects/"
+        earlier = [path for path, it in self._before.staged.items() if it.new and not it.is_folder]
+        for path in {*added, *(path for path in earlier if path.startswith(store))}:
+            for oid in filterfalse(self._on_disk.has, self._new.ids_in(path)):
+                if self._new.read(oid)[0] == "commit":
+                    self._brings_no_trigger(self._new.commit(oid))
+
+    def _brings_no_trigger(self, commit: Commit) -> None:
+        base = self._new.tree_of(next(filter(self._new.has, commit.parents), None))
+        for name, (_, leaf) in self._new.differences(base, commit.tree).items():
+            if self._is_new_trigger(name, leaf):
+                self._unchanged("commit", name, leaf)
 
     def _is_in_other_format(self, name: str, is_folder: bool) -> bool:
         """Git would not read it, so the review could not say what it means."""
@@ -308,7 +328,7 @@ class Checks:
                     continue
                 if leaf:
                     self._naming.check("commit", path, leaf.oid)
-                if self._guarded(path):
+                if self._guarded(path) or self._is_new_trigger(path, leaf):
                     self._unchanged("commit", path, leaf)
 
     def _index(self) -> None:
@@ -322,7 +342,8 @@ class Checks:
                 self._naming.check("index", path, item.oid.hex())
                 if not item.flags & may_lack_content:
                     self._present(path, item.mode, item.oid.hex())
-            if self._guarded(path):
+            leaves = (Leaf(item.mode, item.oid.hex()) for item in items)
+            if self._guarded(path) or any(self._is_new_trigger(path, leaf) for leaf in leaves):
                 for item in items:
                     self._unchanged("index", path, Leaf(item.mode, item.oid.hex()))
                 if not items:
@@ -336,8 +357,9 @@ class Checks:
         _check_path("index", path)
         if not self._on_disk.has(side.oid.hex()):
             self._present(path, side.mode, side.oid.hex())
-            if self._guarded(path):
-                self._unchanged("index", path, Leaf(side.mode, side.oid.hex()))
+            leaf = Leaf(side.mode, side.oid.hex())
+            if self._guarded(path) or self._is_new_trigger(path, leaf):
+                self._unchanged("index", path, leaf)
 
     def _present(self, path: str, mode: int, oid: str) -> None:
         """A partial clone fetches what it lacks once that is needed."""
@@ -360,6 +382,25 @@ class Checks:
     def _guarded(self, name: str) -> bool:
         path = self._repository.path_of(name)
         return path is None or self._is_closed(path)
+
+    def _is_new_trigger(self, name: str, leaf: Leaf | None) -> bool:
+        """Such as a hook in the work tree: a later checkout would write it, and git would then run it."""
+        path = self._repository.path_of(name)
+        if path is None or leaf is None or not self._triggers.holds(path):
+            return False
+        return leaf != self._new.leaf(self._tree_on_disk, name)
+
+    @cached_property
+    def _triggers(self) -> Triggers:
+        return Triggers(self._after)
+
+    @cached_property
+    def _tree_on_disk(self) -> str | None:
+        """Of the last commit before the plan's own, on the line that is checked out."""
+        oid = self._new_refs.resolve("HEAD")
+        while oid and not self._on_disk.has(oid):
+            oid = next(iter(self._new.commit(oid).parents), None)
+        return self._new.tree_of(oid)
 
     def _is_closed(self, path: str) -> bool:
         return self._before.workspace.is_hidden(path) or self._is_protected(path)

@@ -102,6 +102,42 @@ def test_a_repository_on_disk_is_not_removed(agent, ws, script):
     assert (ws / "beside").exists()
 
 
+PLANT = f"git update-index --add --cacheinfo 100755,{BLOB},hooks/post-checkout"
+TREE = f"$(export GIT_INDEX_FILE=$TMPDIR/index; git read-tree @; {PLANT}; git write-tree)"
+PLANTED = f"$(git commit-tree -p @ -m x {TREE})"
+STOP = "git commit -q --allow-empty -m x; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi @~"
+
+
+@pytest.mark.parametrize(
+    "scripts",
+    [
+        [PLANT],
+        [f"git branch topic {PLANTED}"],
+        [STOP, f"echo {PLANTED} > .git/rebase-merge/orig-head"],
+        [f"git tag t {PLANTED}", f"{STOP}; echo pick t >> .git/rebase-merge/git-rebase-todo"],
+    ],
+)
+def test_a_later_checkout_cannot_be_made_to_write_a_hook(agent, ws, scripts):
+    git(ws, "config", "core.hooksPath", "hooks")
+    *earlier, last = map(agent.script, scripts)
+    assert not any(result.data["left_out"] for result in earlier)
+    assert "would change hooks/post-checkout, which is protected" in last.output
+
+
+def test_the_persons_own_change_to_a_hook_can_be_committed(agent, ws):
+    git(ws, "config", "core.hooksPath", "hooks")
+    populate(ws, {"hooks/pre-push": "mine\n"})
+    assert not agent.script("git add hooks; git commit -qm hook").data["left_out"]
+
+
+def test_patches_that_wait_are_not_left_to_the_persons_git(agent, ws):
+    mail = r"From: a <a@b>\nSubject: x\n\n---\n--- a/a.txt\n+++ b/a.txt\n@@ -1 +1 @@\n-no\n+x\n"
+    digest = agent.script(f"printf '{mail}' >mail; ! git am -q mail mail").plan.digest
+    assert agent.guard.approve(digest).status == "invalid" and not (ws / ".git/rebase-apply").exists()
+    agent.script("git am --abort")
+    agent.approve()
+
+
 def test_a_switch_that_would_change_a_protected_file_is_not_half_made(agent, ws):
     path = "LICENSE"
     git(ws, "switch", "-qc", "topic")

@@ -9,21 +9,36 @@ from agentguard.core.files import Change, View
 from agentguard.core.git.index import BadData
 from agentguard.core.git.layout import stands_for
 from agentguard.core.git.objects import Commit
+from agentguard.core.git.repository import text_in
 from agentguard.core.git.rewrite.git_plan import GitPlan
 from agentguard.core.git.rewrite.moves import Moves, repositories
 from agentguard.core.git.rewrite.rewriting import git_plans, rewriting, updated
 from agentguard.core.git.rewrite.store import commit_data, unsigned
 from agentguard.core.git.rewrite.strays import without_strays
 from agentguard.core.git.signing import Signer, may_sign, signer_for
+from agentguard.errors import Invalid
 
 _IDENTITY = re.compile(r"^(?:committer|tagger) (.*>)", re.MULTILINE)
 
 
 def landing(view: View, noted: Moves) -> list[Change]:
-    """Raises if signing fails."""
+    """Raises if signing fails, or if git would go on to apply patches."""
+    _check_no_patches_wait(view)
     if _anyone_signs(view):
         return list(updated(view, rewriting(view, noted, _sign).changes).staged.values())
     return list(without_strays(view).staged.values())
+
+
+def _check_no_patches_wait(view: View) -> None:
+    """A mail can change any path, a hook too. A rebase's patches stand for commits, which are checked."""
+    for repository, places in repositories(view).items():
+        state = f"{repository.folder}/rebase-apply"
+        is_changed = any(found.name.startswith("rebase-apply/") for found in places)
+        if is_changed and not view.stat(f"{state}/rebasing"):
+            now, last = (text_in(view, f"{state}/{name}") for name in ("next", "last"))
+            if now != last:
+                message = "the plan leaves `git am` stopped, with more patches to apply; nothing was written"
+                raise Invalid("invalid_arguments", message, "have the agent finish or abort it.")
 
 
 def signing_lines(view: View, noted: Moves) -> list[str]:
