@@ -136,7 +136,7 @@ def _leave_out_stand_ins(draft: Draft, changes: list[Change], refused: dict[str,
 def _leave_out_stubs(context: Context, changes: list[Change], refused: dict[str, str]) -> None:
     """Git writes one where it switches to another version of a hidden file."""
     paths = git.stubs_among(context.view, {change.path: change.new for change in changes})
-    refused |= dict.fromkeys(paths, "it is only a stub, since the policy hides that content")
+    refused |= dict.fromkeys(paths, "it holds a stub, in place of content that the policy hides")
     remarks = {
         f"left:{path}": f"git would have changed {path}, which is hidden and stays as it is."
         " After approval, `git restore` gives it the version that git then has"

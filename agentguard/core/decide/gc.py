@@ -35,7 +35,7 @@ _KINDS = {
     "sandboxes": ("layers, mirrors and scratch", "plans/*/sandbox plans/*/jobs plans/*/try cache.runs"),
     "caches": (
         "of toolchains, and of hidden paths",
-        f"plans/*/caches downloads readable hidden.json git {' '.join(_SHARED_CACHES)}",
+        f"plans/*/caches downloads readable hidden.json withheld.json git {' '.join(_SHARED_CACHES)}",
     ),
     "agents": (
         "conversations; wrapped clients' homes, and what was left out of their plans",
@@ -92,7 +92,10 @@ def _free_caches(state: str) -> int:
             else:
                 all_idle = False
     if all_idle:  # only then, since a plan in the making may need the packages
-        freed += _remove(f"{state}/downloads") + _remove(f"{state}/git")
+        freed += _remove(f"{state}/downloads")
+        before = _used(f"{state}/git")
+        git.free_scans(state)
+        freed += before - _used(f"{state}/git")
     return freed
 
 

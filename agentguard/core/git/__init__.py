@@ -40,7 +40,7 @@ from agentguard.core.git.secrets.disguise import (
     withheld_in,
 )
 from agentguard.core.git.secrets.landing import stubs_among
-from agentguard.core.git.secrets.record import disguising_content
+from agentguard.core.git.secrets.record import disguising_content, free_scans
 from agentguard.core.git.settings import Setting, Settings, as_path, is_true, reads_system_file, settings_for
 from agentguard.core.git.stand_ins import making_way, prepare
 from agentguard.core.git.tracking import only_in_git, tracks

@@ -120,6 +120,10 @@ def _named(after: View, repository: Repository, found: Place) -> list[str]:
     return [item.oid.hex() for item in added if item.mode != SUBMODULE and not item.flags & _NO_CONTENT]
 
 
+def _put_away(refs: Refs) -> set[str]:
+    return {*refs.stashes(), *filter(None, map(refs.resolve, AUTOSTASHES))}
+
+
 class Checks:
     def __init__(self, before: View, after: View, repository: Repository, is_protected: PathTest) -> None:
         self._before, self._after, self._repository = before, after, repository
@@ -167,6 +171,8 @@ class Checks:
             if name == STASHES:
                 self._stashes()
         self._new.verify(objects)
+        self._naming.check_objects(objects)
+        self._naming.check_dropped(_put_away(self._old_refs) - _put_away(self._new_refs))
         if any(self._after.stat(f"{self._repository.folder}/{name}") for name in _UNDER_WAY):
             self._steps_left(objects)
 
@@ -303,6 +309,7 @@ class Checks:
         if name == "AUTO_MERGE":  # a tree
             return
         kind, oid = self._new.peel(oid)
+        self._naming.check_target(oid)
         if kind != "commit" and (_is_own(name) or not name.startswith("refs/")):
             raise BadData(f"{name} does not lead to a commit")
         if _is_own(name):

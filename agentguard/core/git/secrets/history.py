@@ -8,7 +8,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from agentguard.base.storage import load_if_sound, locked, save
-from agentguard.core.files import Change, View
+from agentguard.core.files import Change, Staged, View
 from agentguard.core.git.layout import role_of
 from agentguard.core.git.secrets.on_disk import OnDisk, digest
 from agentguard.core.git.secrets.record import VERSION, Record, Verdict
@@ -61,6 +61,13 @@ class History:
             self._save(record)
         for name in ("verdict", "withheld", "absent", "changes"):
             vars(self).pop(name, None)
+
+    def note_held(self, staged: Staged) -> None:
+        """The person may have added, and dropped again, a blob that the agent had already written."""
+        store = self.on_disk.own_store
+        held = {oid: staged.get(f"{store}/{oid[:2]}/{oid[2:]}") for oid in self.absent}
+        if ids := [oid for oid, change in held.items() if change and change.new and not change.installed]:
+            self.note_known(ids)
 
     def record(self) -> Record:
         return load_if_sound(f"{self._file}.json", Record, VERSION) or Record()

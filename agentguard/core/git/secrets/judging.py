@@ -17,7 +17,7 @@ from agentguard.core.git.repository import Refs
 from agentguard.core.git.secrets.names import SHORTEST_SECRET, Names, Suspicion
 from agentguard.core.git.secrets.on_disk import OnDisk
 from agentguard.core.git.secrets.rebuilding import Rebuilding
-from agentguard.core.git.secrets.record import Record, Seen, Suspect, Verdict
+from agentguard.core.git.secrets.record import Record, Seen, Suspect, Verdict, WithheldBefore
 from agentguard.core.git.secrets.scan import Findings, Scan
 from agentguard.core.git.secrets.stores import FAN_OUT, Stores
 from agentguard.core.git.tracking import listing_on_disk
@@ -25,7 +25,6 @@ from agentguard.core.git.tracking import listing_on_disk
 _MOST_BYTES = 4 << 20  # of a hidden file on disk that is looked for under other names
 _FEW_COMMITS = 200
 _BRANCHES = ("refs/heads/", "refs/remotes/")
-_ALWAYS = {"hidden", "registry"}  # hidden also when git has it
 
 
 class Judging:
@@ -37,7 +36,7 @@ class Judging:
         self._on_disk, self._record, self._view = on_disk, record, view
         self._workspace, self._repository = on_disk.workspace, on_disk.repository
         self._stores = Stores(on_disk.stores, on_disk.repository.algorithm, staged)
-        self._withheld_before = set(record.verdict.withheld)
+        self._withheld_before = WithheldBefore(on_disk.workspace.state)
         self._names = Names(on_disk.workspace, on_disk.repository)
         self._gained: dict[str, bool] = {}
         self._versions: dict[str, set[str]] = {}
@@ -96,8 +95,12 @@ class Judging:
         for item in self._entries(self._on_disk.git_folders, set(unnamed)):
             scan.note_file(item.path, item.oid)
             unnamed.discard(item.oid)
+        if unnamed:
+            targets = self._targets("refs/")
+            unnamed = {oid for oid in unnamed if oid.hex() not in targets}
         self._take(scan.found, unnamed)
-        seen.add(kinds.keys() | seen.lacking(scan.found.named))
+        # One that nothing names can be pruned, and come back.
+        seen.add((kinds.keys() - unnamed) | seen.lacking(scan.found.named))
         record.stamps = stamps
         for part in changed:  # such as an index whose pack is still on its way
             if part.endswith(".idx") and part.removesuffix(".idx") not in self._stores.packs:
@@ -114,6 +117,7 @@ class Judging:
     def _scanned(self, kinds: dict[bytes, str], again: Iterable[bytes] = ()) -> Scan:
         scan = Scan(self._stores, self._names)
         scan.commits([*(oid for oid, kind in kinds.items() if kind == "commit"), *again], self._tell)
+        scan.tags(oid for oid, kind in kinds.items() if kind == "tag")
         scan.stray_trees(oid for oid, kind in kinds.items() if kind == "tree")
         return scan
 
@@ -177,36 +181,46 @@ class Judging:
             pointer = lfs.pointer(hashlib.sha256(content).hexdigest(), len(content))
             for form in {content, content.replace(b"\r\n", b"\n"), pointer}:
                 oid = object_id(self._repository.algorithm, "blob", form)
-                if oid not in self._record.templates and self._has(oid):
+                is_template = oid in self._record.templates and oid not in self._withheld_before
+                if not is_template and self._has(oid):
                     self._suspect(oid, content, lfs.pointed_to(form)).is_on_disk = True
 
     def _withheld(self) -> set[str]:
-        record, written = self._record, set(self._workspace.hiding.credentials.written())
+        record = self._record
         present = {bytes.fromhex(oid) for oid in record.suspects.keys() - record.known if self._has(oid)}
         own = [self._repository.folder] if self._repository.tree is not None else []
-        for item in self._entries(own, set(present)):
-            if self._names.suspicion(item.path) not in _ALWAYS:  # it is a file that the agent can read
-                present.discard(item.oid)
-        suspects = {oid.hex(): record.suspects[oid.hex()] for oid in present}
-        return {oid for oid, it in suspects.items() if self._is_withheld(oid, it, written)}
+        items = self._entries(own, present)
+        readable = {it.oid.hex() for it in items if not self._names.is_hidden_if_tracked(it.path)}
+        others = {oid.hex() for oid in present} - readable
+        withheld = {oid for oid in others if self._is_withheld(oid, record.suspects[oid])}
+        self._withheld_before.update(withheld, uncovered=readable)
+        return withheld
 
-    def _is_withheld(self, oid: str, suspect: Suspect, written: set[str]) -> bool:
+    @cached_property
+    def _written(self) -> set[str]:
+        return set(self._workspace.hiding.credentials.written())
+
+    def _is_withheld(self, oid: str, suspect: Suspect) -> bool:
         kinds = set(map(self._suspicion, suspect.names))
         if suspect.is_on_disk or "hidden" in kinds:
             return True
-        if suspect.sha256 in written:
+        if suspect.sha256 in self._written:
             return False
         return "registry" in kinds or not any(self._is_fixture(oid, name) for name in suspect.names)
 
     def _is_fixture(self, oid: str, name: str) -> bool:
         """It has no secret that the tracked version lacks, or it is what another branch tracks."""
         tracked = self._tracked.get(os.fsencode(name))
-        if tracked and not self._gained_a_secret(tracked.hex(), oid):
+        is_agents = tracked and oid in self._withheld_before and self._is_written(tracked)
+        if tracked and not is_agents and not self._gained_a_secret(tracked.hex(), oid):
             return True
-        if oid in self._withheld_before:  # or a plan could uncover it by making a branch
+        if oid in self._withheld_before:  # or a plan could uncover it, by adding a file or making a branch
             return False
         is_removed = not tracked and not self._record.removed.isdisjoint([name, *parents(name)])
         return not is_removed and oid in self._at_tips(name)
+
+    def _is_written(self, oid: bytes) -> bool:
+        return hashlib.sha256(self._content(self._stores.read(oid) or b"")[0]).hexdigest() in self._written
 
     @cached_property
     def _tracked(self) -> dict[bytes, bytes]:
@@ -241,18 +255,27 @@ class Judging:
     @cached_property
     def _tips(self) -> set[str | None]:
         """Their trees."""
-        common, trees = join(self._repository.common, ""), set[str | None]()
+        trees = set[str | None]()
+        for oid in self._targets("HEAD", *_BRANCHES):
+            with suppress(BadData, OSError):
+                trees.add(self._objects.tree_of(oid))
+        return trees
+
+    def _targets(self, *spaces: str) -> set[str | None]:
+        """What the refs lead to, in these folders or of these names."""
+        common, found = join(self._repository.common, ""), set[str | None]()
         with suppress(BadData, OSError):
             refs = Refs(self._view, self._repository)
-            names = {"HEAD", *(name for name in refs.listed if name.startswith(_BRANCHES))}
-            for space in _BRANCHES:
-                files = self._on_disk.watch.files_under(common + space.rstrip("/"))
-                files += [path for path in self._view.staged if path.startswith(common + space)]
-                names.update(path.removeprefix(common) for path in files)
-            for name in names:
+            files = [*self._on_disk.watch.files_under(f"{common}refs"), *self._view.staged]
+            names = {
+                "HEAD",
+                *refs.listed,
+                *(it.removeprefix(common) for it in files if it.startswith(common)),
+            }
+            for name in (name for name in names if name.startswith(spaces)):
                 with suppress(BadData):
-                    trees.add(self._objects.tree_of(refs.resolve(name)))
-        return trees
+                    found.add(refs.resolve(name))
+        return found
 
 
 def _holds(suspicion: Suspicion | None, content: bytes) -> bool:

@@ -1,21 +1,27 @@
 """Keep the disguise out of a plan, and a withheld blob out of any path that is not hidden."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import filterfalse
 
+from agentguard.base.storage import is_within
 from agentguard.core.files import Change, Entry, Staged, View, is_dir, parent
 from agentguard.core.git.index import BadData
 from agentguard.core.git.layout import role
 from agentguard.core.git.objects import Objects, file_leaf
-from agentguard.core.git.packs import object_id
 from agentguard.core.git.repository import Repository
 from agentguard.core.git.secrets.credentials import record_restored
+from agentguard.core.git.secrets.disguise import disguise
 from agentguard.core.git.secrets.history import History
-from agentguard.core.git.secrets.repack import STUB_BYTES, stub
+from agentguard.core.git.secrets.names import Names
+from agentguard.core.git.secrets.repack import stubbed_in
 from agentguard.core.git.secrets.survey import last_survey, survey_of
 
 Effects = dict[str, Entry | None]
+
+_LARGEST_SEARCHED = 16 << 20
 
 
 def undisguised(view: View, effects: Mapping[str, Entry | None]) -> Effects:
@@ -67,13 +73,21 @@ def _written_anew(view: View, history: History, effects: Mapping[str, Entry | No
 
 
 def stubs_among(view: View, effects: Mapping[str, Entry | None]) -> list[str]:
-    """The files that hold nothing but a stub, as after a switch across a change to a hidden file."""
-    alike = {path: new for path, new in effects.items() if new and new.size in STUB_BYTES}
-    withheld = (
-        [oid for it in last_survey(view.workspace).histories(view) for oid in it.withheld] if alike else []
-    )
-    hashes = {hashlib.sha256(stub(oid)).hexdigest() for oid in withheld}
-    return [path for path, new in alike.items() if new.hash in hashes]
+    """The files that hold a stub, as after a switch across a change to a hidden file."""
+    files = {
+        path: new
+        for path, new in effects.items()
+        if new and new.type == "file" and new.size <= _LARGEST_SEARCHED and not role(path, False)
+    }
+    histories = last_survey(view.workspace).histories(view) if files else []
+    if not any(history.withheld for history in histories):
+        return []
+    return [path for path, new in files.items() if _holds_a_stub(histories, view.blobs.read(new.hash))]
+
+
+def _holds_a_stub(histories: list[History], content: bytes) -> bool:
+    ids = stubbed_in(content)
+    return any(ids & history.withheld for history in histories)
 
 
 def histories_of(view: View, repository: Repository) -> list[History]:
@@ -82,24 +96,68 @@ def histories_of(view: View, repository: Repository) -> list[History]:
 
 
 class Naming:
-    """What a command's commits and index may name, in one repository."""
+    """What a command's objects, refs and index may name, in one repository. Each check raises `BadData`."""
 
     def __init__(self, before: View, after: View, repository: Repository) -> None:
-        self._after, self._repository = after, repository
+        self._before, self._after, self._repository = before, after, repository
         self._histories = histories_of(before, repository)
-        withheld = (oid for history in self._histories for oid in history.withheld)
-        self._stubs = {object_id(repository.algorithm, "blob", stub(oid)) for oid in withheld}
+        self._names = Names(before.workspace, repository)
+        self._old, self._new = Objects(before, repository), Objects(after, repository)
 
     def check(self, holder: str, name: str, oid: str) -> None:
-        if oid in self._stubs:
-            raise BadData(f"the {holder} would give {name} a stub, in place of content that the policy hides")
-        holders = [it for it in self._histories if oid in it.withheld or oid in it.absent]
+        """Of one file in a commit or the index."""
         path = self._repository.path_of(name)
-        # What is hidden or lies outside has checks of its own.
-        if not holders or path is None or self._after.workspace.is_hidden(path):
+        # What stays hidden or lies outside has checks of its own.
+        if path is None or (
+            self._after.workspace.is_hidden(path) and self._names.is_hidden_if_tracked(os.fsencode(name))
+        ):
+            return
+        if os.path.basename(path) == "HEAD" and self._is_disguised(parent(path)):
+            raise BadData(f"the {holder} would track {parent(path)}, a repository that holds a secret")
+        holders = [it for it in self._histories if oid in it.withheld or oid in it.absent]
+        if not holders:
             return
         saved = file_leaf(self._after, path, self._repository.algorithm)
         if saved is None or saved.oid != oid:
             raise BadData(f"the {holder} would give {name} content from git's history that the policy hides")
         for history in holders:
             history.note_known([oid])
+
+    def _is_disguised(self, folder: str) -> bool:
+        """It would be so no longer, since a repository that another one tracks counts as a fixture."""
+        return folder in survey_of(self._before.workspace).folders and any(
+            is_within(change.path, folder) for change in disguise(self._before)
+        )
+
+    def check_objects(self, paths: list[str]) -> None:
+        """Of these new files of the store, whatever leads to them."""
+        if not any(history.withheld or history.absent for history in self._histories):
+            return
+        for oid in filterfalse(self._old.has, (oid for path in paths for oid in self._new.ids_in(path))):
+            kind, data = self._new.read(oid)
+            if kind == "blob" and _holds_a_stub(self._histories, data):
+                raise BadData("git would store a stub, in place of content that the policy hides")
+            if kind == "tag":
+                self.check_target(self._new.peel(oid)[1])
+            elif kind == "tree":
+                for leaf in self._new.tree(oid).values():
+                    self.check_target(leaf.oid)
+
+    def check_target(self, oid: str) -> None:
+        """A blob is absent only for as long as nothing names it."""
+        if any(oid in history.absent for history in self._histories):
+            raise BadData(f"git would name {oid}, which could be content that the policy hides")
+
+    def check_dropped(self, stashes: Iterable[str]) -> None:
+        """Git wrote a stub for a hidden file in one, so the stash may have the only copy."""
+        withheld = {oid for history in self._histories for oid in history.withheld}
+        for stash in filter(self._old.has, sorted(stashes)) if withheld else ():
+            parents = self._old.commit(stash).parents
+            base = next(iter(parents), None)
+            for part in (stash, *parents[1:]):
+                changed = self._old.differences(self._old.tree_of(base), self._old.tree_of(part))
+                for name, (_, leaf) in changed.items():
+                    if leaf and leaf.oid in withheld:
+                        raise BadData(
+                            f"the stash holds {name}, which is hidden, so only the person can drop it"
+                        )

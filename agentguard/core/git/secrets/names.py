@@ -26,6 +26,9 @@ class Names:
             self._known[name] = self._judge(os.fsdecode(name))
         return self._known[name]
 
+    def is_hidden_if_tracked(self, name: bytes) -> bool:
+        return self.suspicion(name) in ("hidden", "registry")
+
     def _judge(self, name: str) -> Suspicion | None:
         path = self._repository.path_of(name)
         kind: Kind | None

@@ -47,14 +47,12 @@ class OnDisk:
         return names_in(absolute)
 
     def other_stamps(self) -> list[object]:
-        """Of the indexes, the branches and the hidden files. Git changes its own by renaming."""
+        """Of the indexes, the refs and the hidden files. Git changes its own by renaming."""
         folders = [*self.git_folders, join(self.repository.common, "reftable")]
-        self.watch.add(join(self.repository.common, "refs"))
         self.watch.add(f"{self.own_store}/info")
         for folder in folders:
             self.watch.add(folder)
-        for space in ("heads", "remotes"):
-            folders += self.watch.folders_under(join(self.repository.common, f"refs/{space}"))
+        folders += self.watch.folders_under(join(self.repository.common, "refs"))
         paths = [os.path.join(self.workspace.path, path) for path in (*folders, *self.hidden_files)]
         return [(path, stamp(path)) for path in (*paths, f"{self.workspace.state}/written.json")]
 

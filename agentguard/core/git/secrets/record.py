@@ -2,21 +2,25 @@
 
 git/NAME.json   the `Record`
 git/NAME.seen   the raw ids that need no further look: the objects that were scanned, and all that they name
+withheld.json   the blobs that were withheld. It is no cache: nothing that a plan lands may uncover them
 """
 
 import glob
 import os
 import struct
+import time
 import zlib
 from collections.abc import Collection
 from contextlib import suppress
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from agentguard.base.storage import load_if_sound, write_all
+from agentguard.base.storage import load_if_sound, locked, save, write_all
 from agentguard.core.files import Entry
 
 VERSION = 1
+_KEPT_SECONDS = 30 * 24 * 3600
 _FEW = 100  # ids, for which searching the bytes is quicker than making a set
 
 
@@ -78,6 +82,40 @@ class Seen:
             os.close(fd)
         self._ids += added
         record.seen_size, record.seen_sum = len(self._ids), zlib.crc32(added, record.seen_sum)
+
+
+class _Ids(Struct):
+    ids: set[str]
+
+
+class WithheldBefore:
+    """In any repository of the workspace, and under any policy. If the file is damaged, every blob counts."""
+
+    def __init__(self, state: str) -> None:
+        self._path = f"{state}/withheld.json"
+        self._saved = load_if_sound(self._path, _Ids) if os.path.exists(self._path) else _Ids(set())
+
+    def __contains__(self, oid: str) -> bool:
+        return self._saved is None or oid in self._saved.ids
+
+    def update(self, withheld: set[str], uncovered: set[str]) -> None:
+        if self._saved and withheld <= self._saved.ids and uncovered.isdisjoint(self._saved.ids):
+            return
+        with locked(f"{self._path}.lock"):
+            saved = load_if_sound(self._path, _Ids) or _Ids(set())
+            save(self._path, _Ids((saved.ids - uncovered) | withheld), sync=True)
+
+
+def free_scans(state: str) -> None:
+    """The copies of packs go. A scan takes long to repeat, so it stays unless it has gone out of use."""
+    for path in glob.glob(f"{glob.escape(state)}/git/*.json"):
+        record, status = load_if_sound(path, Record, VERSION), os.stat(path)
+        if record and record.stamps and time.time() - status.st_mtime < _KEPT_SECONDS:
+            save(path, replace(record, packs={}, verdict=Verdict()), VERSION)
+            os.utime(path, (status.st_atime, status.st_mtime))
+        else:
+            for file in glob.glob(f"{glob.escape(path.removesuffix('json'))}*"):
+                os.unlink(file)
 
 
 def disguising_content(state: str) -> set[str]:

@@ -5,6 +5,7 @@ all that needs only the blob's presence works. No such pack can land: `Pack.veri
 """
 
 import hashlib
+import re
 import struct
 import zlib
 from bisect import bisect_right
@@ -17,7 +18,7 @@ from agentguard.core.git.packs import BY_OFFSET, KINDS, Pack
 from agentguard.core.git.secrets.stores import Stores
 
 STUB = b"agentguard withholds this content, since the policy hides it: "
-STUB_BYTES = (len(STUB) + 41, len(STUB) + 65)  # with either kind of id
+_STUB_OF = re.compile(re.escape(STUB) + rb"([0-9a-f]{40,64})")
 _NUMBERS = {name: number for number, name in KINDS.items()}
 _CHUNK = 1 << 20
 
@@ -25,6 +26,11 @@ _CHUNK = 1 << 20
 def stub(oid: str) -> bytes:
     """Each differs, so that git takes no two versions for the same."""
     return STUB + f"{oid}\n".encode()
+
+
+def stubbed_in(content: bytes) -> set[str]:
+    """The ids of the stubs that it holds, as after a merge or with other line ends."""
+    return {oid.decode() for oid in _STUB_OF.findall(content)}
 
 
 def stubs(blobs: Blobs, algorithm: str, ids: Collection[bytes]) -> tuple[Entry, Entry]:

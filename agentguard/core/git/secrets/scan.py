@@ -17,16 +17,15 @@ _MOST_OPENED = 1_000_000  # trees, for one commit: a few small ones can name eac
 _CACHED_TREES = 2048
 _FOLDERS = (b"40", b"04")  # how a tree's mode starts
 _FILE, _SUBMODULE = b"10", b"16"
+_TAG_OF_BLOB = re.compile(rb"object ([0-9a-f]{40}|[0-9a-f]{64})\ntype blob\n")
 
 
 @dataclass(kw_only=True)
 class Findings:
-    named: set[bytes] = field(default_factory=set)  # by a tree
+    named: set[bytes] = field(default_factory=set)  # by a tree or a tag
     suspects: dict[bytes, set[bytes]] = field(default_factory=dict)  # blobs, with their names
     templates: set[bytes] = field(default_factory=set)  # blobs
-    removed: set[bytes] = field(
-        default_factory=set
-    )  # the names of folders and suspects that a commit removes
+    removed: set[bytes] = field(default_factory=set)  # the names of folders and suspects
     incomplete: set[bytes] = field(default_factory=set)  # commits that lack a tree, as a partial clone's can
 
 
@@ -47,6 +46,12 @@ class Scan:
             tree, parent = self._commit(oid)
             if tree and not self._compare(tree, self._commit(parent)[0] if parent else b""):
                 self.found.incomplete.add(oid)
+
+    def tags(self, ids: Iterable[bytes]) -> None:
+        """One can name a blob, such as a public key. A tree that it names is still a stray."""
+        for oid in ids:
+            if found := _TAG_OF_BLOB.match(self._stores.read(oid) or b""):
+                self.found.named.add(bytes.fromhex(found[1].decode()))
 
     def stray_trees(self, ids: Iterable[bytes]) -> None:
         """Those in no commit, such as another tool's checkpoints. Each counts as a work tree's top."""

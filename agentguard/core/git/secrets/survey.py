@@ -93,6 +93,7 @@ class Survey:
         found = list(self._on_disk)
         by_network = [it.path for it in view.staged.values() if it.installed and role_of(it)]
         for history in self._on_disk:
+            history.note_held(view.staged)
             if any(path.startswith(join(history.repository.common, "")) for path in by_network):
                 found.append(Fetched(history, view))
         self._histories_in_plan = view.staged, found

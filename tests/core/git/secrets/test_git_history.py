@@ -1,5 +1,7 @@
 """What the policy hides cannot be had from git's objects, and git goes on working without it."""
 
+import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -341,14 +343,18 @@ def test_a_damaged_record_is_made_again(agent, ws, make_guard, damaged):
     assert again.script("git show HEAD:a.txt").data["stdout"] == "one\n"
 
 
-def test_gc_counts_the_record_and_frees_it_once_no_plan_waits(agent):
+def test_gc_keeps_the_scan_until_it_has_gone_out_of_use(agent, scanned):
     agent.script("echo 2 > a.txt")
     state = Path(session_of(agent.guard).state)
     kept = agent.guard.gc().data["kept"]
     assert list(state.glob("git/*.json")) and kept["other"] < 20_000 and not kept["unused"]
     agent.approve()
     agent.guard.gc()
-    assert not (state / "git").exists()
+    assert agent.script("git show HEAD:.env").data["stdout"].startswith(STUB.decode()) and scanned == [1]
+    for path in state.glob("git/*.json"):
+        os.utime(path, (0, 0))
+    agent.guard.gc()
+    assert not list(state.glob("git/*"))
 
 
 @pytest.mark.sweep(1)
@@ -379,11 +385,50 @@ def test_a_push_of_it_fails_and_says_why(agent):
     assert pushed.data["exit_code"] and "commands get a stub" in pushed.output
 
 
-def test_a_branch_of_the_agents_uncovers_nothing(agent, ws):
+def no_longer_tracked(ws):
+    once_committed(ws, "prod.tfvars")
+    populate(ws, {"prod.tfvars": SECRET})
+
+
+def in_a_bare_repository(ws):
+    repository(ws / "../source", {".env": SECRET})
+    git(ws, "clone", "-q", "--bare", "../source", "copy")
+
+
+TREE = "$(printf '100644 blob {oid}\\t%s\\n' {name} | git mktree --missing)"
+UNCOVERING = {
+    "a_branch": (only_in_a_reflog, "git branch found HEAD@{{1}}"),
+    "a_switch": (no_longer_tracked, "git switch -qd HEAD~"),
+    "a_tag_of_a_tree": (unstaged_and_changed, f"git tag x {TREE}"),
+    "a_tag_of_a_commit": (unstaged_and_changed, f"git tag x $(git commit-tree -m x {TREE})"),
+    "a_tag_of_the_blob": (unstaged_and_changed, "echo {oid} > .git/refs/tags/x"),
+    "a_template": (under_an_earlier_name, f"git tag x {TREE}"),
+    "a_new_file_of_that_name": (
+        lambda ws: once_committed(ws, ".vault_pass", f"{WORD}\n"),
+        "echo another > .vault_pass; git add .vault_pass",
+    ),
+    "tracking_its_repository": (in_a_bare_repository, "git add copy/HEAD"),
+}
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("way", UNCOVERING)
+def test_no_plan_uncovers_it_even_for_a_new_scan(agent, ws, make_guard, way):
+    place, script = UNCOVERING[way]
+    place(ws)
+    oid = bare(ws, f"printf '{SECRET}' | git hash-object --stdin").strip()
+    agent.script(script.format(oid=oid, name="env.example"))
+    agent.write("new.txt", "new\n")
+    agent.approve()
+    shutil.rmtree(f"{session_of(agent.guard).state}/git")
+    assert is_out_of_reach(Agent(make_guard(POLICY)), ws, f"cd copy 2>/dev/null || :; {ALL_OBJECTS}")
+
+
+def test_a_damaged_list_of_what_was_withheld_uncovers_nothing(agent, ws):
     only_in_a_reflog(ws)
     agent.script("git branch found HEAD@{1}")
     agent.approve()
-    assert git(ws, "show", "found:prod.tfvars") == SECRET
+    Path(session_of(agent.guard).state, "withheld.json").write_text("{")
     assert is_out_of_reach(agent, ws)
 
 
@@ -449,3 +494,63 @@ def test_objects_behind_a_link(agent, ws):
     (ws / ".git/objects").symlink_to("../store")
     assert is_out_of_reach(agent, ws)
     assert agent.script("git show HEAD:a.txt").data["stdout"] == "one\n"
+
+
+def test_a_blob_that_is_pruned_and_comes_back_is_absent_again(agent, ws):
+    unstaged_and_changed(ws)
+    agent.run("git status")
+    git(ws, "prune")
+    agent.run("git status")
+    unstaged_and_changed(ws)
+    assert is_out_of_reach(agent, ws)
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("how", ["", "-am note"])
+def test_a_blob_that_the_person_tagged_is_there(agent, ws, how):
+    oid = bare(ws, "echo a public key | git hash-object -w --stdin").strip()
+    agent.run("git status")
+    git(ws, "tag", *how.split(), "key", oid)
+    assert agent.script("git log --all >/dev/null; git cat-file blob key").data["stdout"] == "a public key\n"
+
+
+def test_the_plan_keeps_a_blob_that_the_person_adds_and_drops(agent, ws):
+    agent.script("echo some content > new.txt; git add new.txt; git commit -qm new")
+    bare(ws, "echo some content | git hash-object -w --stdin")
+    assert agent.script("git show HEAD:new.txt").data["stdout"] == "some content\n"
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("path", ["src/.env.local", ".env", "prod.tfvars"])
+def test_a_stash_that_holds_a_hidden_file_outlasts_a_pop(agent, ws, path):
+    populate(ws, {path: SECRET, "a.txt": "two\n"})
+    git(ws, "stash", "-qu")
+    assert "only the person can drop it" in agent.run("git stash pop").output
+    agent.approve()
+    assert (ws / "a.txt").read_text() == "two\n" and WORD in git(ws, "stash", "show", "-up")
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize(
+    "script",
+    [
+        "git revert -n HEAD~ || git commit -qam markers",
+        "git revert -n HEAD~ || git reset -q",
+        "echo '* text eol=crlf' > .gitattributes; git restore -s HEAD~ gradle.properties; rm .gitattributes",
+    ],
+)
+def test_a_stub_does_not_land_among_other_bytes(agent, ws, script):
+    for content in (f"a=1\n{SECRET}", f"a=2\n{SECRET}", "a=2\n"):
+        commit(ws, {"gradle.properties": content})
+    assert "a stub" in agent.script(script).output
+    assert not agent.staged()
+
+
+def test_a_job_gets_the_disguise(agent, ws):
+    stashed(ws)
+    git(ws, "config", "forge.token", WORD)
+    look = f"{ALL_OBJECTS}; git config -l | rev"
+    job = agent.guard.call("run_command", {"command": ["sh", "-c", look], "background": True}).data["job"]
+    seen = agent.guard.call("check_job", {"job": job, "wait_seconds": 60}).output
+    assert STUB.decode()[::-1] in seen and "forge.token="[::-1] in seen
+    assert WORD[::-1] not in seen and bare(ws, look).count(WORD[::-1]) == 2
