@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple
 
-from agentguard.core.git.index import ID_BYTES, BadData, read_offset
+from agentguard.core.git.index import ID_BYTES, BadData, read_offset, write_offset
 
 LIST = "reftable/tables.list"
 TABLE = r"\w[\w-]*\.(?:ref|log)"
@@ -81,11 +81,68 @@ def head_in(data: bytes) -> str | None:
     return found[0] if found else None
 
 
+def with_addresses(data: bytes, rewrite: Callable[[bytes, bytes], bytes]) -> bytes:
+    """The table, with each log message that holds an address rewritten, given its key and the message.
+
+    One that changes loses the index of its logs, which git can do without.
+    """
+    with _reading():
+        header = data[: _HEADER_BYTES[data[:5]]]
+        *others, logs, _, _ = _POSITIONS.unpack(data[-_POSITIONS.size :])
+        parts, start, skip = [data[:logs]], logs, 0 if logs else len(header)
+        room, is_changed = _Room(), False
+        while data[start + skip] == ord("g"):
+            body = start + skip + 4
+            size = int.from_bytes(data[body - 3 : body])
+            room.spend(size)
+            _require(size > skip + 4)
+            block, end = _inflated(data, start, body, size)
+            records = old = block[skip + 4 :]
+            if b"://" in block:
+                records = _rewritten(block, skip + 4, ID_BYTES[_HASHES[header[24:]]], rewrite)
+            if records == old:
+                parts.append(data[start:end])
+            else:
+                parts += [block[: skip + 1], (skip + 4 + len(records)).to_bytes(3), zlib.compress(records)]
+                is_changed = True
+            start, skip = end, 0
+    footer = header + struct.pack(">5Q", *others, logs, 0)
+    return b"".join([*parts, footer, zlib.crc32(footer).to_bytes(4)]) if is_changed else data
+
+
+def _rewritten(block: bytes, first: int, id_bytes: int, rewrite: Callable[[bytes, bytes], bytes]) -> bytes:
+    """The records of a block of logs, and its restart points."""
+    end = len(block) - 2 - 3 * int.from_bytes(block[-2:])
+    cursor, key, records, moved = _Cursor(block[:end], first), b"", bytearray(), {}
+    while (at := cursor.at) < end:
+        moved[at] = first + len(records)
+        shared, packed = cursor.number(), cursor.number()
+        key = key[:shared] + cursor.take(packed >> 3)
+        if packed & 7:  # else it is a deletion
+            cursor.take(2 * id_bytes)
+            cursor.who_and_when()
+        records += block[at : cursor.at]
+        if packed & 7:
+            message = cursor.string()
+            message = rewrite(key, message) if b"://" in message else message
+            records += write_offset(len(message)) + message
+    restarts = [moved[int.from_bytes(block[at : at + 3])] for at in range(end, len(block) - 2, 3)]
+    return b"".join([records, *(at.to_bytes(3) for at in restarts), block[-2:]])
+
+
+def _inflated(data: bytes, start: int, body: int, size: int) -> tuple[bytes, int]:
+    """A block of logs, and where it ends in the table."""
+    stream, packed = zlib.decompressobj(), data[body : body + 2 * size + 64]
+    block = data[start:body] + stream.decompress(packed, size)
+    _require(stream.eof)
+    return block, body + len(packed) - len(stream.unused_data)
+
+
 @contextmanager
 def _reading() -> Iterator[None]:
     try:
         yield
-    except (ValueError, LookupError, struct.error, zlib.error):
+    except (ValueError, LookupError, OverflowError, struct.error, zlib.error):
         raise BadData("a reftable is damaged or forged") from None
 
 
@@ -119,6 +176,9 @@ class _Cursor:
 
     def string(self) -> bytes:
         return self.take(self.number())
+
+    def who_and_when(self) -> tuple[bytes, bytes, int, bytes]:
+        return self.string(), self.string(), self.number(), self.take(2)
 
 
 class _ReftableReader:
@@ -176,11 +236,7 @@ class _ReftableReader:
             self._room.spend(size)
             _require(size > skip + 4)
             if kind == "g":
-                stream = zlib.decompressobj()
-                packed = data[body : body + 2 * size + 64]
-                block = data[start:body] + stream.decompress(packed, size)
-                end = body + len(packed) - len(stream.unused_data)
-                _require(stream.eof)
+                block, end = _inflated(data, start, body, size)
             else:
                 block, end = data[start : start + size], start + size
                 _require(size <= (self._block_size or size))
@@ -229,7 +285,7 @@ class _ReftableReader:
         self.table.logs[key] = None
         if form:
             old, new = cursor.take(self._id_bytes), cursor.take(self._id_bytes)
-            who_and_when = cursor.string(), cursor.string(), cursor.number(), cursor.take(2)
+            who_and_when = cursor.who_and_when()
             rest = f"{who_and_when}\t{' '.join(os.fsdecode(cursor.string()).splitlines())}"
             # With two null ids, it says only that the reflog exists.
             self.table.logs[key] = f"{old.hex()} {new.hex()} {rest}\n" if any(old + new) else ""

@@ -2,14 +2,17 @@
 
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 
-from agentguard.core.git import disk
+from agentguard.core.git import disk, reftable
+from agentguard.core.git.index import BadData
 from agentguard.core.log.blanks import credential_spans, is_credential
 from agentguard.core.log.tokens import replace_spans, token_spans
 
-# A name with a password, which may itself hold a slash or an @; or a long name alone, which is a token.
+# A name with a password, either of which may hold an @; or a long name alone, which is a token.
 _LOGIN = re.compile(
-    r"""(?<=://)[^\s/:@"]{0,200}+:(?![0-9]++/)[^\s"]{1,2000}@"""
+    r"""(?<=://)[^\s/:"]{0,200}+:(?![0-9]++/)[^\s"]{0,2000}@"""
     r"""|(?:(?<=http://)|(?<=https://))[^\s/:@"]{16,2000}+@"""
 )
 _IN_QUERY = re.compile(r"(?i)(?<=[?&])[\w-]*(?:token|key|secret|password|sig|signature)=[^\s&\"]+")
@@ -17,11 +20,12 @@ _LOGIN_AT_PROXY = re.compile(r"\A[^/@:]*:(?!//).*@")  # whose address needs no s
 _LOGIN_OPTION = re.compile(r"(?i)(?<!\S)(?:bearer|basic|-u|--user)\s+(?=\S*[0-9:=])[^\s$]{8,}")
 # Where a credential is often put, under a name that does not say so.
 _SENT = re.compile(
-    r"http\.(.*\.)?extraheader=.+|.*\.smtppass=.+"
-    r"""|credential\.(.*\.)?helper=.*password=["']?+[^$%`\s].*""",
+    r"http\.(.*\.)?extraheader=.+|.*\.(?:smtp|db)pass=.+"
+    r"""|credential\.(.*\.)?helper=.*password=(?:["']?+[^$%`\s].*|%s(?!.*[$`]).*)""",
     re.DOTALL,
 )
 _LOOKED_UP = re.compile(r"""["']?[$%`]""")  # by the shell, as it runs a helper or an alias
+_SSHPASS = re.compile(r"""(?<=\bsshpass )\s*+-p\s*+(?!["']?[$`])(?:"[^"]*"|'[^']*'|\S+)""")
 _NAMES_A_KEY = "user.signingkey"
 
 
@@ -67,6 +71,29 @@ def record_restored(left: bytes, real: bytes) -> bytes:
     return b"\n".join(ids + tab + messages.get(message, message) for ids, tab, message in lines)
 
 
+def table_without_credentials(content: bytes) -> bytes:
+    """For the reflogs in a reftable. One that cannot be read could hold anything."""
+    with suppress(BadData):
+        return reftable.with_addresses(content, lambda _, message: record_without_credentials(message))
+    return b""
+
+
+def table_restored(left: bytes, real: Iterable[bytes]) -> bytes:
+    """A table that git has merged from copies of these, with their credentials back in it."""
+    messages = {}
+
+    def note(key: bytes, message: bytes) -> bytes:
+        # By the entry's number alone, since renaming a branch takes its reflog along.
+        messages[key[-8:], record_without_credentials(message)] = message
+        return message
+
+    with suppress(BadData):  # which the checks refuse
+        for table in real:
+            reftable.with_addresses(table, note)
+        return reftable.with_addresses(left, lambda key, message: messages.get((key[-8:], message), message))
+    return left
+
+
 def _without_logins(text: str) -> str:
     text = _IN_QUERY.sub("", _LOGIN.sub("", text))
     return replace_spans(text, list(token_spans(text)), "")
@@ -76,7 +103,7 @@ def _value_without_credentials(key: str, value: str) -> str:
     name = key.rpartition(".")[2]
     if _SENT.fullmatch(f"{key}={value}") or (key != _NAMES_A_KEY and is_credential(name, value)):
         return ""
-    value = _LOGIN_OPTION.sub("", _without_logins(value))
+    value = _SSHPASS.sub("", _LOGIN_OPTION.sub("", _without_logins(value)))
     if name.endswith("proxy"):
         return _LOGIN_AT_PROXY.sub("", value)
     if " " not in value:  # as an address or a refspec, in which `name:` starts no setting

@@ -5,9 +5,9 @@ import hashlib
 from agentguard.core.files import View
 from agentguard.core.git.object_diffs import Differ
 from agentguard.core.git.packs import object_id
-from agentguard.core.git.secrets.credentials import record_without_credentials, settings_without_credentials
 from agentguard.core.git.secrets.repack import stub
 from agentguard.core.git.secrets.survey import survey_of
+from agentguard.core.git.secrets.texts import REWRITES
 
 
 def for_agent(view: View, diff: Differ) -> Differ:
@@ -18,10 +18,8 @@ def for_agent(view: View, diff: Differ) -> Differ:
         if content is None:
             return None
         kind = survey.kind_of(label)
-        if kind == "settings":
-            return settings_without_credentials(content)
-        if kind == "record":
-            return record_without_credentials(content)
+        if kind in REWRITES:
+            return REWRITES[kind](content)
         on_disk = view.workspace.entry(label) if label in survey.excerpts else None
         if on_disk and on_disk.hash == hashlib.sha256(content).hexdigest():
             return stub(on_disk.hash)

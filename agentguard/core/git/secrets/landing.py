@@ -12,7 +12,7 @@ from agentguard.core.git.index import BadData
 from agentguard.core.git.layout import role
 from agentguard.core.git.objects import Objects, file_leaf
 from agentguard.core.git.repository import Repository
-from agentguard.core.git.secrets.credentials import record_restored
+from agentguard.core.git.secrets.credentials import record_restored, table_restored
 from agentguard.core.git.secrets.disguise import disguise
 from agentguard.core.git.secrets.history import History
 from agentguard.core.git.secrets.names import Names
@@ -37,8 +37,12 @@ def undisguised(view: View, effects: Mapping[str, Entry | None]) -> Effects:
         if left.hash == hashlib.sha256(given).hexdigest():
             del found[path]
         elif survey.kind_of(path) == "record":
-            content = record_restored(view.blobs.read(left.hash), view.read(path))
-            found[path] = left._replace(hash=view.blobs.put(content), size=len(content))
+            found[path] = _holding(view, left, record_restored(view.blobs.read(left.hash), view.read(path)))
+    tables = [path for path in survey.rewritten(view) if survey.kind_of(path) == "table"]
+    for path, left in found.items() if tables else ():
+        if left and left.type == "file" and survey.kind_of(path) == "table":
+            real = (view.read(table) for table in tables if parent(table) == parent(path))
+            found[path] = _holding(view, left, table_restored(view.blobs.read(left.hash), real))
     for history in survey.histories(view):
         files, written = history.verdict.files, list(_written_anew(view, history, effects))
         # Git touches a pack that holds what it was about to write, and writes again what it finds missing.
@@ -54,6 +58,10 @@ def undisguised(view: View, effects: Mapping[str, Entry | None]) -> Effects:
         for path, new in found.items()
         if not is_dir(new) or path in filled or parent(path) not in stores
     }
+
+
+def _holding(view: View, entry: Entry, content: bytes) -> Entry:
+    return entry._replace(hash=view.blobs.put(content), size=len(content))
 
 
 def _written_anew(view: View, history: History, effects: Mapping[str, Entry | None]) -> Iterator[str]:

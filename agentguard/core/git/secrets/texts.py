@@ -4,12 +4,16 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, cast
 
 from agentguard.core.files import View, join
 from agentguard.core.git import disk
 from agentguard.core.git.repository import plan_path
-from agentguard.core.git.secrets.credentials import record_without_credentials, settings_without_credentials
+from agentguard.core.git.secrets.credentials import (
+    record_without_credentials,
+    settings_without_credentials,
+    table_without_credentials,
+)
 from agentguard.core.git.secrets.folders import Watch
 from agentguard.core.git.secrets.history import History
 from agentguard.core.git.secrets.names import SHORTEST_SECRET
@@ -17,13 +21,29 @@ from agentguard.core.git.secrets.stores import Stores
 from agentguard.core.git.settings import included
 from agentguard.errors import Denied
 
-TextKind = Literal["settings", "record", "excerpt"]  # an excerpt can quote the work tree's files
+TextKind = Literal["settings", "record", "table", "excerpt"]  # an excerpt can quote the work tree's files
+
+REWRITES = {
+    "settings": settings_without_credentials,
+    "record": record_without_credentials,
+    "table": table_without_credentials,
+}
 
 _MOST_BYTES = 64 << 20
 _BINARY = b"\nGIT binary patch\n"
-_FOLDERS = ("logs", "remotes", "branches", "rr-cache", "rebase-merge", "rebase-apply", "lost-found")
+_FOLDERS = (
+    "logs",
+    "reftable",
+    "remotes",
+    "branches",
+    "rr-cache",
+    "rebase-merge",
+    "rebase-apply",
+    "lost-found",
+)
 _KINDS = re.compile(
     r"(?P<settings>config[^/]*)"
+    r"|(?P<table>reftable/(?!tables\.list).*)"
     r"|(?P<excerpt>(?:rr-cache|lost-found)/.*|rebase-(?:merge|apply)/(?:patch|[0-9]+)|[^/]*(?:MSG|\.patch|\.diff))"
     r"|(?!(?:shared)?index|packed-refs)(?P<record>[^/]+|(?:logs|remotes|branches)/.*)",
     re.DOTALL,
@@ -33,8 +53,7 @@ _KINDS = re.compile(
 def kind_of(name: str) -> TextKind | None:
     """By a file's name within its git folder."""
     found = _KINDS.fullmatch(name)
-    kinds: tuple[TextKind, ...] = ("settings", "record", "excerpt")
-    return next((kind for kind in kinds if found and found[kind]), None)
+    return cast(TextKind, found.lastgroup) if found else None
 
 
 def texts_in(watch: Watch, git_folder: str) -> Iterator[tuple[str, TextKind]]:
@@ -68,13 +87,12 @@ def settings_of(watch: Watch, git_folder: str) -> Iterator[str]:
 
 def without_credentials(view: View, path: str, kind: TextKind) -> bytes | None:
     """None if the file can be shown as it is."""
-    if kind == "excerpt":
+    if kind not in REWRITES:
         return None
     with suppress(OSError, Denied):  # what we may not read, a command may not either
         with view.open(path) if path in view.staged else view.workspace.file(path) as file:
             content = file.read()
-        rewrite = settings_without_credentials if kind == "settings" else record_without_credentials
-        if (rest := rewrite(content)) != content:
+        if (rest := REWRITES[kind](content)) != content:
             return rest
     return None
 

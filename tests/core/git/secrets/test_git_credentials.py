@@ -6,6 +6,7 @@ import pytest
 
 from agentguard.core.git import disk
 from agentguard.core.git.secrets.credentials import settings_without_credentials
+from tests.core.git.conftest import use_current_git
 from tests.support import git, populate
 
 WORD = "hunter" + "2x9q"
@@ -19,6 +20,15 @@ TOKEN = "0123abcd" * 5
         (f'[remote "a"]\nurl = {URL}', "remote.a.url", "https://example.org/r"),
         (f'[remote "a"]\nurl = https://me:a/{WORD}@b@example.org/r', "remote.a.url", "https://example.org/r"),
         (f'[remote "a"]\nurl = https://{TOKEN}@example.org/r', "remote.a.url", "https://example.org/r"),
+        (
+            f'[remote "a"]\nurl = https://me@corp.org:{WORD}@example.org/r',
+            "remote.a.url",
+            "https://example.org/r",
+        ),
+        (f'[remote "a"]\nurl = https://{WORD}:@example.org/r', "remote.a.url", "https://example.org/r"),
+        (f"[core]\nsshCommand = sshpass -p {WORD} ssh", "core.sshcommand", "sshpass  ssh"),
+        (f"[credential]\nhelper = !printf password=%s {WORD}", "credential.helper", ""),
+        (f"[gitcvs]\ndbPass = {WORD}", "gitcvs.dbpass", ""),
         (f"[lfs]\nurl = https://example.org/r?access_token={WORD}", "lfs.url", "https://example.org/r?"),
         (f'[url "{URL}"]\ninsteadOf = x:', "url.https://example.org/r.insteadof", "x:"),
         (f'[http "https://a/"]\nextraheader = "A: basic \\\n{WORD}"', "http.https://a/.extraheader", ""),
@@ -117,3 +127,27 @@ def test_the_file_tools_get_none(agent, ws):
         assert call("search_files", {"pattern": WORD[:6], "path": path}).data["matches"] == []
     guesses = (call("edit_file", {"path": ".git/config", "old": it, "new": ""}) for it in (WORD, WORD + "x"))
     assert len({guess.error.code for guess in guesses}) == 1
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize(("layout", "backend"), [("plain", "namespaces"), ("sha256", "landlock")])
+def test_reflogs_in_reftables(monkeypatch, request, ws, layout, backend):
+    use_current_git(monkeypatch)
+    monkeypatch.setenv("GIT_DEFAULT_REF_FORMAT", "reftable")
+    agent = request.getfixturevalue("agent")
+    git(ws, "config", "reftable.blockSize", "400")  # so that the logs get several blocks and an index
+    for number in range(20):
+        commit = git(ws, "commit-tree", f"-m{number}", "-pHEAD", "HEAD^{tree}").strip()
+        git(ws, "update-ref", "-m", f"pull {URL}{number}" if number % 3 else "other", "HEAD", commit)
+    look = "git reflog --format=%H%gs HEAD main"
+    real = git(ws, *look.split()[1:])
+    assert WORD in real
+    assert agent.script(look).data["stdout"] == real.replace(f"me:{WORD}@", "")
+
+    earlier = git(ws, "reflog", "--format=%H%gs", "main")
+    agent.script("echo 2 > a.txt; git commit -qam two; git branch -m trunk; git pack-refs")
+    assert WORD[::-1] not in agent.script("git reflog --all | rev").data["stdout"]
+    assert WORD not in agent.guard.call("show_plan", {}).output
+    agent.approve()
+    assert git(ws, "reflog", "--format=%H%gs", "trunk").endswith(earlier)
+    git(ws, "fsck")
