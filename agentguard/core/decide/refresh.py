@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from agentguard.base.display import some
 from agentguard.core import git
 from agentguard.core.decide.settle import settle_edited
-from agentguard.core.decide.transaction import Report, check_unmoved, occupied
+from agentguard.core.decide.transaction import Report, check_unmoved, note_moves, occupied
 from agentguard.core.files import View
 from agentguard.core.plan.conflicts import find_conflicts, lag_of
 from agentguard.core.plan.detours import before_detour
@@ -64,6 +64,7 @@ def _has_vanished(session: Session, version: Version) -> bool:
 
 def catch_up(session: Session, by: str) -> Refreshed:
     plan, workspace = session.plan, session.workspace
+    note_moves(session)
     settle_edited(session, by)
     now = plan.version()
     if not (any(lag_of(workspace, now, now.staged)) or _has_vanished(session, now)):

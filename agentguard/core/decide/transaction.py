@@ -7,8 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentguard.base.display import visible_line
+from agentguard.core import git
 from agentguard.core.apply.apply import recover
 from agentguard.core.decide.status import status
+from agentguard.core.files import View
+from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.version import Version
 from agentguard.core.session import Session
 from agentguard.errors import Conflict, Failed, GuardError, Invalid
@@ -33,6 +36,7 @@ def transaction(session: Session, name: str, act: Callable[[], Report]) -> Resul
         try:
             with session.writing():
                 recover(session)
+                note_moves(session)
                 report = act()
         except (GuardError, OSError) as caught:
             report = Report("", refusal=as_guard_error(caught))
@@ -44,6 +48,14 @@ def transaction(session: Session, name: str, act: Callable[[], Report]) -> Resul
         return replace(error_result(report.refusal), output=output, data=report.data, plan=status(session))
     except (GuardError, OSError) as caught:
         return error_result(caught)
+
+
+def note_moves(session: Session) -> None:
+    """For a plan that an earlier release stored. Without them, a commit of the person's could go unseen."""
+    version = session.plan.version()
+    if not version.notes.moves and version.git_data:
+        view = View(session.workspace, version.staged)
+        session.plan.annotate(Notes(moves=git.unnoted_moves(view, version.notes.branch)))
 
 
 def occupied(session: Session) -> Version:

@@ -59,6 +59,7 @@ _LATE = {
     "strays": "without_strays",
     "sweeps": "swept",
     "taking_out": "Cut take_out",
+    "unnoted": "unnoted_moves",
 }
 
 if TYPE_CHECKING:
@@ -71,6 +72,7 @@ if TYPE_CHECKING:
     from agentguard.core.git.rewrite.strays import without_strays
     from agentguard.core.git.rewrite.sweeps import swept
     from agentguard.core.git.rewrite.taking_out import Cut, take_out
+    from agentguard.core.git.rewrite.unnoted import unnoted_moves
 else:
 
     def __getattr__(name: str) -> object:

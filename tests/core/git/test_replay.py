@@ -1,9 +1,13 @@
 """The agent's commits survive whatever the person does with git meanwhile."""
 
+import os
 import subprocess
+from contextlib import closing
 
 import pytest
 
+from agentguard.core.plan.notes import Notes
+from agentguard.core.plan.store import PlanStore
 from tests.core.git.conftest import POLICY, Agent, use_current_git, use_git, use_lfs
 from tests.core.git.people import check_sound, commit, numbered, refreshed, subjects
 from tests.support import git, populate, repository
@@ -447,3 +451,22 @@ def test_the_persons_own_conflict_is_left_to_them(agent, ws, operation):
     assert subjects(ws)[:2] == ["agent", "main"]
     assert (ws / "long").read_text() == numbered(l1="agent", l20="main")
     check_sound(ws, "", "--no-dangling")
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("layout", ["packed"])
+@pytest.mark.parametrize(
+    ("start", "meanwhile"),
+    [("true", ["gc", "-q"]), ("true", ["switch", "-qc", "other"]), ("git switch -qc topic", ["status"])],
+)
+def test_a_plan_from_a_release_that_noted_no_moves_is_replayed_too(agent, ws, start, meanwhile):
+    agent.script(f"{start}; {THREE}")
+    with closing(PlanStore(os.path.dirname(os.path.dirname(agent.guard.plan_folder)), "default")) as plan:
+        plan.annotate(drop=Notes(moves=plan.version().notes.moves))
+    commit(ws, "hotfix", {"hot": "fix\n"})
+    git(ws, *meanwhile)
+    assert agent.guard.approve(agent.guard.status().digest).status == "conflict"
+    refreshed(agent)
+    agent.approve()
+    assert subjects(ws) == [*ALL, "hotfix", "start"]
+    check_sound(ws)
