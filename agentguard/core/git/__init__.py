@@ -18,6 +18,7 @@ from agentguard.core.git.honoured import (
     PATTERN_FILES,
     carried,
     concerns_programs,
+    is_inside,
     is_seen,
     pattern_files,
     treatment,
@@ -41,7 +42,15 @@ from agentguard.core.git.secrets.disguise import (
 )
 from agentguard.core.git.secrets.landing import stubs_among
 from agentguard.core.git.secrets.record import disguising_content, free_scans
-from agentguard.core.git.settings import Setting, Settings, as_path, is_true, reads_system_file, settings_for
+from agentguard.core.git.settings import (
+    Setting,
+    Settings,
+    as_path,
+    is_true,
+    reads_system_file,
+    settings_for,
+    user_folder,
+)
 from agentguard.core.git.stand_ins import making_way, prepare
 from agentguard.core.git.tracking import only_in_git, tracks
 from agentguard.core.git.triggers import Triggers

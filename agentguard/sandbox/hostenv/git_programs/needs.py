@@ -14,11 +14,11 @@ from agentguard.core.files import Trail, Workspace, trace
 from agentguard.sandbox.hostenv.git_programs import texts
 from agentguard.sandbox.hostenv.settings import read
 from agentguard.sandbox.hostenv.toolchains import Grants
-from agentguard.sandbox.hostenv.tools import TOOLS, locate, names_in
+from agentguard.sandbox.hostenv.tools import TOOLS, locate, matching, names_in
 
 Author = Literal[
     "person",  # their own settings and scripts, which open code
-    "repository",  # a git folder, which opens only programs: it may have come in an archive
+    "repository",  # a git folder, which opens only programs and what they source: it may be an archive's
     "project",  # a work tree, which opens nothing beyond itself
 ]
 
@@ -44,6 +44,7 @@ class Needs:
         self._home = os.path.realpath(os.path.expanduser("~"))
         self._tree = workspace.enclosing_git.tree if workspace.enclosing_git else workspace.path
         self._followed: set[tuple[str, Author]] = set()
+        self._sourced: set[str] = set()  # real paths
         self.files: set[str] = set()  # real paths
         self.folders: set[str] = set()  # which may be listed
         self.links: dict[str, str] = {}
@@ -59,11 +60,20 @@ class Needs:
         def is_new(path: str) -> bool:
             return not any(is_within(path, granted) for granted in grants.read)
 
+        def is_new_secret(path: str) -> bool:
+            return not is_new(path) and texts.code_has_secret(os.fsdecode(read(path)))
+
         return grants._replace(
             read=[*grants.read, *sorted(filter(is_new, self.files))],
             links=grants.links | {link: to for link, to in self.links.items() if is_new(link)},
+            secret=[*grants.secret, *filter(is_new_secret, self._activation_scripts())],
             listed=tuple(sorted(self.folders)),
         )
+
+    def _activation_scripts(self) -> list[str]:
+        """People export their keys there."""
+        found = (path for venv in self.venvs for path in matching(venv, "bin/*ctivate*"))
+        return sorted(set(map(os.path.realpath, found)))
 
     def root_of(self, path: str) -> str | None:
         """The part of a command's view that holds it."""
@@ -110,12 +120,20 @@ class Needs:
         if is_wide or not os.path.isdir(real) or (names := _files_in(real)) is None:
             return []
         self.sources |= {real, *(os.path.dirname(f"{real}/{name}") for name in names)}
+        for name in set(names).intersection(but):
+            self._note_sourced(f"{real}/{name}")
         for name in names:
             if name not in but and (os.path.islink(f"{real}/{name}") or not self.root_of(real)):
                 self._open_beside(f"{path}/{name}", author)
         if not self.root_of(real) and any(is_within(file, real) for file in self.files):
             self.folders.add(real)
         return [f"{real}/{name}" for name in names if name not in but and os.path.islink(f"{real}/{name}")]
+
+    def _note_sourced(self, script: str) -> None:
+        if self.author_of(os.path.realpath(script), "person") != "person":
+            return  # it came with the repository, and could name anything
+        names = texts.sourced_in(os.fsdecode(read(script)))
+        self._sourced |= {os.path.realpath(f"{os.path.dirname(script)}/{name}") for name in names}
 
     def _open_beside(self, path: str, author: Author) -> None:
         self.sources.add(path)
@@ -155,8 +173,8 @@ class Needs:
     def _open(self, path: str, author: Author, *, is_code: bool) -> None:
         trail = trace(path)
         real = trail.real or path
-        for link in trail.links:
-            author = self.author_of(link, author)
+        for step in (*trail.links, *([real] if author == "repository" else [])):
+            author = self.author_of(step, author)
         is_visible = self._is_visible(trail)
         if self.root_of(real) or not is_visible:
             self.sources.add(path)
@@ -191,6 +209,9 @@ class Needs:
         is_free = is_code or real.endswith("/.gitignore")  # husky writes both, and git tracks neither
         if author == "project" and not (is_free or git.is_tracked_above(self.workspace, real)):
             return "is not tracked by git"
+        is_run = real in self._sourced or (is_code and os.access(real, os.X_OK))
+        if author == "repository" and not is_run:
+            return "is not a program, and only the repository leads to it"
         shared = os.path.commonpath([real, self.workspace.path])
         if self.workspace.rules_from(shared).matches(os.path.relpath(real, shared)):
             return "is hidden by the policy"
@@ -207,6 +228,7 @@ class Needs:
             if self.root_of(os.path.realpath(os.path.dirname(script))):  # where a link could lead anywhere
                 self._open_parts(f"{script}.d", author)
                 continue
+            self._note_sourced(script)
             self.folder(f"{script}.d", author)
             for name in texts.neighbours_in(text):
                 self._open_neighbour(os.path.dirname(script), name, author)
@@ -226,6 +248,8 @@ class Needs:
             is_beneath = path != folder and is_within(path, folder)
             if is_beneath and os.path.realpath(folder) != self._home:
                 self.folder(path, author)
+                for inner in (_files_in(path) or ()) if author == "repository" else ():
+                    self._open(f"{path}/{inner}", author, is_code=_is_code(f"{path}/{inner}"))
         elif os.path.isfile(path) and not _STARTUP.fullmatch(path):
             if self._is_itself(path) and os.path.dirname(os.path.realpath(path)) != self._home:
                 self._open(path, author, is_code=_is_code(path))
@@ -291,7 +315,7 @@ def _fault_in_content(real: str, is_code: bool) -> str | None:
     has_secret = (
         texts.code_has_secret(os.fsdecode(content)) if is_text else texts.is_secret_data(real, content)
     )
-    return "seems to hold a secret" if has_secret else None
+    return "seems to hold a secret" if has_secret or texts.is_list_of_secrets(real) else None
 
 
 def _files_in(folder: str) -> list[str] | None:

@@ -8,12 +8,14 @@ from agentguard.base.storage import is_within
 from agentguard.core import git
 from agentguard.core.policy.paths import escape
 from agentguard.sandbox.hostenv.environment import forcing
+from agentguard.sandbox.hostenv.git_programs import texts
 from agentguard.sandbox.hostenv.git_programs.commands import command_for, requiring
 from agentguard.sandbox.hostenv.git_programs.hooks import Hooks, find_hooks, starter
 from agentguard.sandbox.hostenv.git_programs.needs import Author, Needs
 from agentguard.sandbox.hostenv.home import config_files
+from agentguard.sandbox.hostenv.settings import read
 
-_HOOKS = "core.hookspath"
+_HOOKS, _ATTRIBUTES = "core.hookspath", "core.attributesfile"
 STARTERS = ".git-hooks"  # in the private home
 _HOME = "\0"  # stands for that in a value, since no setting can hold it
 _GENERAL, _BY_REPOSITORY = ".gitconfig-programs", ".gitconfig-repositories"
@@ -34,6 +36,7 @@ class GitSetup(NamedTuple):
     opened: dict[
         str, list[str]
     ]  # by folder of hooks: the names in it, besides theirs, that a command can read
+    home_files: dict[str, bytes]
     home_links: dict[str, str]
     is_local: bool
 
@@ -44,7 +47,7 @@ class GitSetup(NamedTuple):
             values = [it._replace(value=moved(it.value).replace(_HOME, home)) for it in settings]
             return config_files(name, values)
 
-        files = dict(home_files)
+        files = home_files | self.home_files
         if self.general:
             files |= written(_GENERAL, self.general)
             files[".gitconfig"] = files.get(".gitconfig", b"") + f"[include]\n\tpath = {_GENERAL}\n".encode()
@@ -77,18 +80,20 @@ def find_setup(settings: git.Settings, needs: Needs) -> GitSetup:
     """`settings` are the workspace's. Afterwards `needs` has what must be opened."""
     translator = _Translator(needs)
     general = translator.general(settings)
-    own = {}
+    own, copied = {}, git.pattern_files(settings, needs.workspace.path).get("attributes")
     for checkout in git.checkouts_of(needs.workspace):
         is_nearest = is_within(needs.workspace.path, checkout.tree)
         theirs = settings if is_nearest else git.settings_for(checkout.tree)
         needs.sources.update(theirs.sources)
-        if lacking := translator.lacking(checkout, theirs, general):
+        lacking = translator.lacking(checkout, theirs, general)
+        if lacking := lacking + translator.filters_assigned(checkout.tree, theirs, copied):
             own[checkout.folder] = lacking
     return GitSetup(
         general=general,
         own=own,
         starters=translator.starters,
         opened={hooks.folder: _names_opened(hooks.folder, needs) for hooks in translator.starters},
+        home_files=translator.home_files,
         home_links=needs.home_links,
         is_local=needs.is_local,
     )
@@ -105,6 +110,7 @@ class _Translator:
     def __init__(self, needs: Needs) -> None:
         self._needs = needs
         self.starters: list[Hooks] = []
+        self.home_files: dict[str, bytes] = {}
 
     def general(self, settings: git.Settings) -> list[git.Setting]:
         personal = [setting for setting in settings.entries if setting.scope != "repository"]
@@ -135,6 +141,24 @@ class _Translator:
         # In a copy of the workspace, that path must be another.
         wrong |= {setting.key for setting in wanted if self._needs.workspace.path in setting.value}
         return [setting for setting in wanted if setting.key in wrong]
+
+    def filters_assigned(self, tree: str, settings: git.Settings, copied: str | None) -> list[git.Setting]:
+        """For a file of attributes that a command does not get: a stand-in, so that its filters still run."""
+        named = [git.Setting(_ATTRIBUTES, f"{git.user_folder()}/attributes", "global", "")]
+        for setting in (it for it in settings.entries if it.key == _ATTRIBUTES):
+            named = [*named, setting] if setting.branches else [setting]
+        found, workspace = [], self._needs.workspace.path
+        for setting in named:
+            path = os.path.join(tree, git.as_path(setting.value))
+            is_seen = git.is_seen(setting, workspace) and git.is_inside(path, workspace)
+            if not setting.value or is_seen or path == copied:
+                continue
+            self._needs.sources.add(path)
+            if text := texts.filters_in(os.fsdecode(read(path))):
+                name = f".gitattributes-{len(self.home_files)}"
+                self.home_files[name] = os.fsencode(text)
+                found.append(setting._replace(value=f"{_HOME}/{name}"))
+        return found
 
     def _translated(self, settings: list[git.Setting], tree: str) -> list[git.Setting]:
         """`tree` is empty where the repository is not known."""
