@@ -38,7 +38,7 @@ def approve_as_branch(session: Session, name: str, summary: str | None) -> Repor
     taken = [change for change in version.staged.values() if change.path not in staying]
     shown = visible_line(name)
     notice = f"the person put your plan on the new branch {shown}. The workspace's files do not have it"
-    writes = git.landing(made.view, {})
+    writes = git.landing(made.view, {}, name)
     moves = git.moves_in(View(session.workspace, Staged({change.path: change for change in writes})), {})
     (own,) = moves.values()
     branch = Branch(name=name, commit=own[f"refs/heads/{name}"].new or "", moves=moves, changes=writes)

@@ -128,7 +128,8 @@ def by_repository(view: View, places: list[Place]) -> dict[Repository | None, li
     found: dict[Repository | None, list[Place]] = {}
     for place in places:
         # A linked worktree's branches are stored with the main work tree's, but their paths are ours.
-        ours = own and own.common == place.folder and (is_shared(place.name) or is_table(place.name))
+        is_common = is_shared(place.name) or is_table(place.name) or place.name in ("logs", "logs/refs")
+        ours = own and own.common == place.folder and is_common
         found.setdefault(own if ours else repository_at(place.folder), []).append(place)
     return found
 

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from agentguard.base.display import visible, visible_line
@@ -40,8 +41,9 @@ class Signer(NamedTuple):
         import tempfile
 
         key = self.key
-        if not key and self.key_command:
-            key = os.fsdecode(self._run(shlex.split(self.key_command), b"")[0]).partition("\n")[0]
+        with suppress(ValueError):  # a quotation that is not closed
+            if not key and (command := shlex.split(self.key_command)):
+                key = os.fsdecode(self._run(command, b"")[0]).partition("\n")[0]
         if not key:
             raise _failed("neither user.signingKey nor gpg.ssh.defaultKeyCommand names a key")
         with tempfile.TemporaryDirectory() as folder:

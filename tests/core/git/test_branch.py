@@ -40,7 +40,7 @@ def hook(ws, name, text):
 
 @pytest.mark.sweep(3)
 @pytest.mark.parametrize("backend", ["auto", "landlock"])
-@pytest.mark.parametrize("layout", ["plain", "worktree", "packed", "sha256"])
+@pytest.mark.parametrize("layout", ["plain", "worktree", "bare", "packed", "sha256"])
 def test_commits_and_then_what_was_left_uncommitted(agent, ws):
     agent.script(
         "echo 1 > a.txt; git commit -qam first; rm src/b.txt; echo 2 > run; chmod +x run; ln -s run link"
@@ -361,10 +361,10 @@ def test_the_log_names_the_commit_and_closes_the_calls_that_it_holds(agent, ws):
 
 def test_in_one_folder_of_a_repository_with_reftables(tmp_path, ws, make_guard, monkeypatch):
     use_current_git(monkeypatch)
-    repository(ws, {"top": "x\n", "part/a": "one\n"})
+    repository(ws, {".gitignore": "*.out\n", "part/a": "one\n"})
     git(ws, "refs", "migrate", "--ref-format=reftable")
     agent = Agent(make_guard(POLICY, folder=ws / "part"))
-    agent.script("echo two > a; git commit -qm two a; echo b > b")
+    agent.script("echo two > a; git commit -qm two a; echo b | tee b b.out")
     land(agent, ws)
     assert git(ws, "diff", "--name-only", "HEAD", "ready").split() == ["part/a", "part/b"]
     check_sound(ws)

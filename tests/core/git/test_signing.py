@@ -77,6 +77,22 @@ def test_replayed_commits_and_a_new_branch_are_signed_too(agent, signing, ws):
     check_sound(ws)
 
 
+def test_a_new_branch_is_signed_by_the_settings_for_it(agent, signing, settings, ws, tmp_path):
+    settings("commit.gpgSign", "false")
+    populate(tmp_path, {"release": "[commit]\ngpgSign = true\n"})
+    settings("includeIf.onbranch:ready.path", "release")
+    agent.write("a.txt", "1\n")
+    assert approve(agent.guard, branch="ready").status == "ok" and verdicts(ws, "main..ready") == ["G"]
+
+
+@pytest.mark.parametrize("command", ["'", " "])
+def test_a_malformed_command_for_the_key_is_a_failure_to_sign(agent, signing, settings, command):
+    settings("user.signingKey", "")
+    settings("gpg.ssh.defaultKeyCommand", command)
+    agent.script(TWO)
+    assert approve(agent.guard).error.code == "signing_failed"
+
+
 def test_what_was_fetched_is_not_signed_on_a_new_branch(signing, ws, tmp_path, make_guard):
     repository(ws, {"a": "1\n"})
     git(tmp_path, "clone", "-q", "-cuser.name=Other", "-cuser.email=other@example.org", str(ws), "fork")

@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from functools import partial
 
 from agentguard.base.display import count
 from agentguard.core.files import Change, View
@@ -21,11 +22,16 @@ from agentguard.errors import Invalid
 _IDENTITY = re.compile(r"^(?:committer|tagger) (.*>)", re.MULTILINE)
 
 
-def landing(view: View, noted: Moves) -> list[Change]:
-    """Raises if signing fails, or if git would go on to apply patches."""
+def landing(view: View, noted: Moves, branch: str = "") -> list[Change]:
+    """Raises if signing fails, or if git would go on to apply patches.
+
+    The settings are those that hold on `branch`, or else on the one that the plan has checked out.
+    """
     _check_no_patches_wait(view)
     if _anyone_signs(view):
-        return list(updated(view, rewriting(view, noted, _sign).changes).staged.values())
+        return list(
+            updated(view, rewriting(view, noted, partial(_sign, branch=branch)).changes).staged.values()
+        )
     return list(without_strays(view).staged.values())
 
 
@@ -59,8 +65,9 @@ def _anyone_signs(view: View) -> bool:
     return any(map(may_sign, tops))
 
 
-def _signer(plan: GitPlan) -> Signer:
-    workspace, branch = plan.view.workspace.path, stands_for(plan.value("HEAD")).removeprefix("refs/heads/")
+def _signer(plan: GitPlan, branch: str = "") -> Signer:
+    workspace = plan.view.workspace.path
+    branch = branch or stands_for(plan.value("HEAD")).removeprefix("refs/heads/")
     return signer_for(plan.repository.top(workspace), branch, workspace)
 
 
@@ -78,8 +85,8 @@ def _tags_to_sign(plan: GitPlan, signer: Signer) -> dict[str, bytes]:
     }
 
 
-def _sign(plan: GitPlan) -> None:
-    signer = _signer(plan)
+def _sign(plan: GitPlan, branch: str) -> None:
+    signer = _signer(plan, branch)
     wanted = _commits_to_sign(plan, signer)
     header = "gpgsig" if plan.repository.algorithm == "sha1" else "gpgsig-sha256"
 

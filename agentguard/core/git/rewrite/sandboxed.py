@@ -114,7 +114,10 @@ class SandboxedGit:
         return tree
 
     def ignored(self, names: Sequence[str]) -> set[str]:
-        script = 'git check-ignore --no-index -z --stdin <"$io/names" >"$io/ignored" || [ $? = 1 ]'
+        # Not --no-index: git reads a .gitignore above the workspace from the index.
+        script = """git update-index --force-remove -z --stdin <"$io/names"
+            git check-ignore -z --stdin <"$io/names" >"$io/ignored" || [ $? = 1 ]
+        """
         written = self._run("tell what is ignored", script, {"names": _listed(names)}) if names else {}
         return set(self._text(written, "ignored").split("\0")).intersection(names)
 
