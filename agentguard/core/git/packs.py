@@ -4,7 +4,9 @@ import hashlib
 import mmap
 import struct
 import zlib
+from array import array
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -17,6 +19,7 @@ BY_OFFSET, _BY_ID = 6, 7
 _IDS = 8 + 256 * 4
 _LONGEST_CHAIN = 4096  # git's own limit
 _CACHE_BYTES = 64 << 20
+_CACHED_KINDS = 100_000
 _MOST_WORK = 8 << 30
 _UNSUPPORTED = "a pack is damaged, or of a version that is not supported"
 STEP = 256  # one turn of a loop, as work
@@ -80,14 +83,14 @@ class PackIndex:
     def ids(self) -> list[str]:
         return [self._id(number).hex() for number in range(self._count)]
 
-    def offsets(self) -> dict[bytes, int]:
-        """Of all its objects, by their raw ids."""
-        ids = struct.iter_unpack(f"{self._width}s", self._index[_IDS : self._sums])
-        words = struct.unpack_from(f">{self._count}I", self._index, self._sums + 4 * self._count)
-        return {
-            raw: word if word < 1 << 31 else self._offset(number)
-            for number, ((raw,), word) in enumerate(zip(ids, words, strict=True))
-        }
+    def count(self) -> int:
+        return self._count
+
+    def in_order(self) -> Iterator[tuple[bytes, int]]:
+        """Each object's raw id and its offset, by offset."""
+        offsets = array("Q", map(self._offset, range(self._count)))
+        numbers = array("I", sorted(range(self._count), key=offsets.__getitem__))
+        return ((self._id(number), offsets[number]) for number in numbers)
 
     def checksum(self) -> bytes:
         return self._index[-self._width :]
@@ -186,6 +189,8 @@ class Pack(PackIndex):
 
     def kind_at(self, offset: int) -> str:
         """Without unpacking anything."""
+        if len(self._kinds) > _CACHED_KINDS:
+            self._kinds.clear()
         chain = []
         while offset not in self._kinds:
             header = self.header(offset)

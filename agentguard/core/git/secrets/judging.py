@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 
 from agentguard.core.files import View, join, parents
 from agentguard.core.files.credentials import gained_a_secret, holds
@@ -14,12 +15,13 @@ from agentguard.core.git.index import BadData, Item
 from agentguard.core.git.objects import Objects
 from agentguard.core.git.packs import object_id
 from agentguard.core.git.repository import Refs
+from agentguard.core.git.secrets.ids import split
 from agentguard.core.git.secrets.names import SHORTEST_SECRET, Names, Suspicion
 from agentguard.core.git.secrets.on_disk import OnDisk
 from agentguard.core.git.secrets.rebuilding import Rebuilding
 from agentguard.core.git.secrets.record import Record, Seen, Suspect, Verdict, WithheldBefore
 from agentguard.core.git.secrets.scan import Findings, Scan
-from agentguard.core.git.secrets.stores import FAN_OUT, Stores
+from agentguard.core.git.secrets.stores import FAN_OUT, ByKind, Stores
 from agentguard.core.git.tracking import listing_on_disk
 
 _MOST_BYTES = 4 << 20  # of a hidden file on disk that is looked for under other names
@@ -61,11 +63,13 @@ class Judging:
         stores, record = self._stores, self._record
         packs = [pack for stem, pack in stores.packs.items() if f"{stem}.idx" in stores.staged]
         loose = stores.staged_loose()
-        ids = {*loose, *(oid for pack in packs for oid in stores.offsets(pack))}
-        self._take(self._scanned(stores.kinds(ids, packs, loose)).found, unnamed=set())
+        self._take(self._scanned(stores.by_kind(packs, loose)).found, unnamed=set())
         self._read_suspects()
         self._match_hidden_files()
-        withheld = {oid for oid in self._withheld() if bytes.fromhex(oid) in ids}
+        ids = set(map(bytes.fromhex, self._withheld()))
+        withheld = {
+            oid.hex() for oid in ids.intersection(loose).union(*(stores.among(it, ids) for it in packs))
+        }
         large = {record.suspects[oid].lfs for oid in withheld} - {""}
         verdict = Verdict(basis=basis, withheld=sorted(withheld))
         return Rebuilding(self._on_disk, stores, record, verdict).of_plan(self._view, large)
@@ -90,8 +94,9 @@ class Judging:
         if len(record.incomplete) <= _FEW_COMMITS or any(part.endswith(".idx") for part in changed):
             again, record.incomplete = record.incomplete, set()
         scan = self._scanned(kinds, map(bytes.fromhex, again))
-        blobs = (oid for oid, kind in kinds.items() if kind == "blob")
-        unnamed = {*blobs, *map(bytes.fromhex, record.unnamed)} - scan.found.named
+        named, width = scan.found.named, self._stores.width
+        blobs = chain(split(kinds["blob"], width), map(bytes.fromhex, record.unnamed))
+        unnamed = {oid for oid in blobs if oid not in named}
         for item in self._entries(self._on_disk.git_folders, set(unnamed)):
             scan.note_file(item.path, item.oid)
             unnamed.discard(item.oid)
@@ -99,26 +104,27 @@ class Judging:
             targets = self._targets("refs/")
             unnamed = {oid for oid in unnamed if oid.hex() not in targets}
         self._take(scan.found, unnamed)
-        # One that nothing names can be pruned, and come back.
-        seen.add((kinds.keys() - unnamed) | seen.lacking(scan.found.named))
+        # A blob that nothing names is left out: it can be pruned, and come back.
+        new = (oid for ids in kinds.values() for oid in split(ids, width))
+        others = (oid for oid in new if oid not in named and oid not in unnamed)
+        seen.add(chain(others, (oid for oid in named if oid not in seen)))
         record.stamps = stamps
         for part in changed:  # such as an index whose pack is still on its way
             if part.endswith(".idx") and part.removesuffix(".idx") not in self._stores.packs:
                 record.stamps = record.stamps | {part: ""}
 
-    def _new_objects(self, parts: list[str], seen: Seen) -> dict[bytes, str]:
+    def _new_objects(self, parts: list[str], seen: Seen) -> ByKind:
         stores = self._stores
         packs = [stores.packs[stem] for it in parts if (stem := it.removesuffix(".idx")) in stores.packs]
         folders = [part for part in parts if FAN_OUT.fullmatch(os.path.basename(part))]
         loose = [oid for folder in folders for oid in stores.loose_in(folder)]
-        new = seen.lacking([*loose, *(oid for pack in packs for oid in stores.offsets(pack))])
-        return stores.kinds(new, packs, loose)
+        return stores.by_kind(packs, loose, seen)
 
-    def _scanned(self, kinds: dict[bytes, str], again: Iterable[bytes] = ()) -> Scan:
+    def _scanned(self, kinds: ByKind, again: Iterable[bytes] = ()) -> Scan:
         scan = Scan(self._stores, self._names)
-        scan.commits([*(oid for oid, kind in kinds.items() if kind == "commit"), *again], self._tell)
-        scan.tags(oid for oid, kind in kinds.items() if kind == "tag")
-        scan.stray_trees(oid for oid, kind in kinds.items() if kind == "tree")
+        scan.commits(kinds["commit"] + b"".join(again), self._tell)
+        scan.tags(split(kinds["tag"], self._stores.width))
+        scan.stray_trees(split(kinds["tree"], self._stores.width))
         return scan
 
     def _take(self, found: Findings, unnamed: set[bytes]) -> None:

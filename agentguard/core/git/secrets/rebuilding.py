@@ -124,7 +124,7 @@ class Rebuilding:
         self._workspace.activity = "copying a pack of git's without its hidden files"
         try:
             self._packs[key] = self._stored(key) or repack.without(
-                self._workspace.blobs, stores.algorithm, pack, stores.offsets(pack), ids
+                self._workspace.blobs, stores.algorithm, pack, ids
             )
         except (*DAMAGE, BadData):
             return None

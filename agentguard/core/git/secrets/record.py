@@ -7,21 +7,22 @@ withheld.json   the blobs that were withheld. It is no cache: nothing that a pla
 
 import glob
 import os
-import struct
 import time
 import zlib
-from collections.abc import Collection
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from agentguard.base.storage import load_if_sound, locked, save, write_all
 from agentguard.core.files import Entry
+from agentguard.core.git.secrets.ids import IdSet, is_among, split
 
 VERSION = 1
 _KEPT_SECONDS = 30 * 24 * 3600
-_FEW = 100  # ids, for which searching the bytes is quicker than making a set
+_FEW = 500  # questions, for which searching the bytes is quicker than making a set
 
 
 class Suspect(Struct):
@@ -62,26 +63,32 @@ class Seen:
 
     def __init__(self, path: str, record: Record, width: int) -> None:
         self._path, self._record, self._width = path, record, width
-        self._ids = b""
+        self._ids, self._asked = b"", 0
         with suppress(FileNotFoundError), open(path, "rb") as file:
             self._ids = file.read(record.seen_size)
         self.is_sound = (len(self._ids), zlib.crc32(self._ids)) == (record.seen_size, record.seen_sum)
 
-    def lacking(self, ids: Collection[bytes]) -> set[bytes]:
-        if len(ids) <= _FEW:
-            return {oid for oid in ids if self._ids.rfind(oid) < 0}  # loose objects were seen last
-        return set(ids).difference(oid for (oid,) in struct.iter_unpack(f"{self._width}s", self._ids))
+    def __contains__(self, oid: object) -> bool:
+        """As of when the file was read."""
+        assert isinstance(oid, bytes)
+        self._asked += 1
+        return is_among(oid, self._ids) if self._asked <= _FEW else oid in self._set
 
-    def add(self, ids: Collection[bytes]) -> None:
-        added, record = b"".join(ids), self._record
+    @cached_property
+    def _set(self) -> IdSet:
+        return IdSet(self._width, split(self._ids, self._width))
+
+    def add(self, ids: Iterable[bytes]) -> None:
+        added, record = bytearray(), self._record
+        for oid in ids:
+            added += oid
         fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         try:
             os.ftruncate(fd, record.seen_size)
-            write_all(fd, added)
+            write_all(fd, bytes(added))
         finally:
             os.close(fd)
-        self._ids += added
-        record.seen_size, record.seen_sum = len(self._ids), zlib.crc32(added, record.seen_sum)
+        record.seen_size, record.seen_sum = record.seen_size + len(added), zlib.crc32(added, record.seen_sum)
 
 
 class _Ids(Struct):

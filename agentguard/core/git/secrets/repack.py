@@ -8,9 +8,11 @@ import hashlib
 import re
 import struct
 import zlib
-from bisect import bisect_right
-from collections.abc import Collection, Iterator, Mapping
-from itertools import zip_longest
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterator
+from itertools import chain, pairwise
+from operator import itemgetter
 
 from agentguard.core.files import Blobs, Entry
 from agentguard.core.git.index import write_offset
@@ -21,6 +23,7 @@ STUB = b"agentguard withholds this content, since the policy hides it: "
 _STUB_OF = re.compile(re.escape(STUB) + rb"([0-9a-f]{40,64})")
 _NUMBERS = {name: number for number, name in KINDS.items()}
 _CHUNK = 1 << 20
+_PLACE = struct.Struct(">4sQ")  # an entry's CRC and its offset
 
 
 def stub(oid: str) -> bytes:
@@ -45,25 +48,23 @@ def of_loose(blobs: Blobs, stores: Stores, ids: Collection[bytes]) -> tuple[Entr
     return writer.store(blobs, entries)
 
 
-def without(
-    blobs: Blobs, algorithm: str, pack: Pack, offsets: Mapping[bytes, int], ids: Collection[bytes]
-) -> tuple[Entry, Entry]:
+def without(blobs: Blobs, algorithm: str, pack: Pack, ids: Collection[bytes]) -> tuple[Entry, Entry]:
     """A copy of the pack that lacks these of its objects, and its index."""
-    writer = _Writer(algorithm, len(offsets) - len(ids))
-    dropped = {offsets[oid] for oid in ids}
+    writer = _Writer(algorithm, pack.count() - len(ids))
+    dropped = {pack.find(oid.hex()) for oid in ids}
 
     def entries() -> Iterator[bytes]:
-        moved: dict[int, int] = {}
-        in_order = sorted(offsets, key=offsets.__getitem__)
-        for oid, end in zip_longest(in_order, map(offsets.__getitem__, in_order[1:])):
-            start = offsets[oid]
-            if start in dropped:
+        old, new = array("Q"), array("Q")  # the offsets of those that were copied
+        for (oid, start), (_, end) in pairwise(chain(pack.in_order(), [(b"", 0)])):
+            if oid in ids:
                 continue
-            header, moved[start] = pack.header(start), writer.size
-            if header.base in dropped:
+            header = pack.header(start)
+            old.append(start)
+            new.append(writer.size)
+            if header.base and header.base in dropped:
                 entry = _whole(*pack.read(start))
             elif header.kind == BY_OFFSET and header.base:
-                back = write_offset(writer.size - moved[header.base])
+                back = write_offset(writer.size - new[bisect_left(old, header.base)])
                 entry = _header(BY_OFFSET, header.size) + back + pack.stored(header.end, end)
             else:
                 entry = pack.stored(start, end)
@@ -91,11 +92,11 @@ class _Writer:
         self._algorithm = algorithm
         self._start = b"PACK" + struct.pack(">II", 2, count)
         self._digest = hashlib.new(algorithm)
-        self._rows: list[tuple[bytes, int, int]] = []  # an id, its entry's CRC and its offset
+        self._rows: list[bytes] = []  # an id, then `_PLACE`
         self.size = len(self._start)
 
     def add(self, oid: bytes, entry: bytes) -> bytes:
-        self._rows.append((oid, zlib.crc32(entry), self.size))
+        self._rows.append(oid + _PLACE.pack(zlib.crc32(entry).to_bytes(4), self.size))
         self.size += len(entry)
         return entry
 
@@ -117,21 +118,16 @@ class _Writer:
         yield bytes(chunk) + self._digest.digest()
 
     def _index(self) -> bytes:
-        rows = sorted(self._rows)
-        firsts = [oid[0] for oid, _, _ in rows]
-        words: list[int] = []
-        large: list[int] = []
-        for _, _, offset in rows:
-            words.append(offset if offset < 1 << 31 else 1 << 31 | len(large))
+        rows, width = self._rows, self._digest.digest_size
+        rows.sort()
+        ids, sums, words, large = bytearray(), bytearray(), bytearray(), bytearray()
+        for row in rows:
+            crc, offset = _PLACE.unpack_from(row, width)
+            ids += row[:width]
+            sums += crc
+            words += (offset if offset < 1 << 31 else 1 << 31 | len(large) // 8).to_bytes(4)
             if offset >= 1 << 31:
-                large.append(offset)
-        parts = [
-            b"\xfftOc\0\0\0\2",
-            struct.pack(">256I", *(bisect_right(firsts, byte) for byte in range(256))),
-            *(oid for oid, _, _ in rows),
-            struct.pack(f">{len(rows)}I", *(crc for _, crc, _ in rows)),
-            struct.pack(f">{len(words)}I{len(large)}Q", *words, *large),
-            self._digest.digest(),
-        ]
-        body = b"".join(parts)
+                large += offset.to_bytes(8)
+        fan_out = struct.pack(">256I", *(bisect_right(rows, byte, key=itemgetter(0)) for byte in range(256)))
+        body = b"".join([b"\xfftOc\0\0\0\2", fan_out, ids, sums, words, large, self._digest.digest()])
         return body + hashlib.new(self._algorithm, body).digest()

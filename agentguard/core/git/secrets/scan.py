@@ -5,11 +5,12 @@ what both hold is seen once.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from agentguard.core.files import MAX_DEPTH
+from agentguard.core.git.secrets.ids import IdSet, split
 from agentguard.core.git.secrets.names import Names
 from agentguard.core.git.secrets.stores import Stores
 
@@ -22,7 +23,7 @@ _TAG_OF_BLOB = re.compile(rb"object ([0-9a-f]{40}|[0-9a-f]{64})\ntype blob\n")
 
 @dataclass(kw_only=True)
 class Findings:
-    named: set[bytes] = field(default_factory=set)  # by a tree or a tag
+    named: IdSet  # by a tree or a tag
     suspects: dict[bytes, set[bytes]] = field(default_factory=dict)  # blobs, with their names
     templates: set[bytes] = field(default_factory=set)  # blobs
     removed: set[bytes] = field(default_factory=set)  # the names of folders and suspects
@@ -31,18 +32,18 @@ class Findings:
 
 class Scan:
     def __init__(self, stores: Stores, names: Names) -> None:
-        self.found = Findings()
+        self.found = Findings(named=IdSet(stores.width))
         self._stores, self._names, self._width = stores, names, stores.width
         self._split = re.compile(rb"[0-7]+ [^\0]+\0.{%d}" % stores.width, re.DOTALL).findall
         self._head = re.compile(rb"tree ([0-9a-f]+)\n(?:parent ([0-9a-f]+)\n)?").match
         self._entries = lru_cache(_CACHED_TREES)(self._read_entries)
         self._commit = lru_cache(_CACHED_TREES)(self._read_commit)
 
-    def commits(self, ids: Collection[bytes], tell: Callable[[float], None]) -> None:
+    def commits(self, ids: bytes | bytearray, tell: Callable[[float], None]) -> None:
         """`tell` is given the share that is done."""
-        for number, oid in enumerate(ids):
+        for number, oid in enumerate(split(ids, self._width)):
             if not number % 256:
-                tell(number / len(ids))
+                tell(number * self._width / len(ids))
             tree, parent = self._commit(oid)
             if tree and not self._compare(tree, self._commit(parent)[0] if parent else b""):
                 self.found.incomplete.add(oid)

@@ -5,7 +5,7 @@ import mmap
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -16,6 +16,8 @@ from agentguard.core.git.packs import DAMAGE, KINDS, LARGEST_OBJECT, Pack, Work
 UNREADABLE = (*DAMAGE, BadData, OSError)
 FAN_OUT = re.compile("[0-9a-f]{2}")
 _LARGEST_UNMAPPED = 1 << 20  # a map holds a descriptor
+
+ByKind = dict[str, bytearray]  # raw ids, end to end
 
 
 def names_in(folder: str) -> list[str]:
@@ -42,7 +44,6 @@ class Stores:
         self.folders, self.algorithm, self.staged = folders, algorithm, staged or {}
         self.width = ID_BYTES[algorithm]
         self._loose_name = re.compile(f"[0-9a-f]{{{2 * self.width - 2}}}")
-        self._offsets: dict[Pack, dict[bytes, int]] = {}  # of the packs that were listed
 
     @cached_property
     def packs(self) -> dict[str, Pack]:
@@ -56,6 +57,11 @@ class Stores:
                     files = mapped(self._source(path)), mapped(self._source(f"{stem}.pack"))
                     found[stem] = Pack(files[0], files[1], self.algorithm, Work(math.inf))
         return found
+
+    @cached_property
+    def _latest_first(self) -> list[Pack]:
+        """By when each was last read."""
+        return list(self.packs.values())
 
     def _source(self, path: str) -> str:
         return self.staged.get(path, path)
@@ -71,36 +77,31 @@ class Stores:
         names = (path.split("/")[-2:] for path in self.staged)
         return [bytes.fromhex(folder + name) for folder, name in names if FAN_OUT.fullmatch(folder)]
 
-    def kinds(self, ids: set[bytes], packs: Iterable[Pack], loose: Iterable[bytes]) -> dict[bytes, str]:
-        """Of those ids that lie there. A pack's come in its own order, in which they are quickest to read."""
-        kinds = {}
+    def by_kind(self, packs: Iterable[Pack], loose: Iterable[bytes], seen: Container[bytes] = ()) -> ByKind:
+        """Those that were not seen. A pack's come in its own order, in which they are quickest to read."""
+        found = {kind: bytearray() for kind in KINDS.values()}
         for pack in packs:
-            offsets = self.offsets(pack)
-            for oid in sorted(ids.intersection(offsets), key=offsets.__getitem__):
-                try:
-                    kinds[oid] = pack.kind_at(offsets[oid])
-                except UNREADABLE:
-                    kinds.setdefault(oid, "blob")
-        return kinds | {oid: self.loose_kind(oid) for oid in ids.intersection(loose)}
+            for oid, offset in pack.in_order():
+                if oid not in seen:
+                    try:
+                        found[pack.kind_at(offset)] += oid
+                    except UNREADABLE:
+                        found["blob"] += oid
+        for oid in loose:
+            if oid not in seen:
+                found[self.loose_kind(oid)] += oid
+        return found
 
     def loose_files(self, oid: bytes) -> Iterator[str]:
         name = oid.hex()
         paths = (f"{store}/{name[:2]}/{name[2:]}" for store in self.folders)
         return (path for path in paths if os.path.isfile(self._source(path)))
 
-    def offsets(self, pack: Pack) -> dict[bytes, int]:
-        if pack not in self._offsets:
-            self._offsets[pack] = pack.offsets()
-        return self._offsets[pack]
-
     def among(self, pack: Pack, ids: Iterable[bytes]) -> set[bytes]:
-        return {oid for oid in ids if self._offset(pack, oid) is not None}
-
-    def _offset(self, pack: Pack, oid: bytes) -> int | None:
-        return self._offsets[pack].get(oid) if pack in self._offsets else pack.find(oid.hex())
+        return {oid for oid in ids if pack.find(oid.hex()) is not None}
 
     def has(self, oid: bytes) -> bool:
-        return any(self._offset(pack, oid) for pack in self.packs.values()) or any(self.loose_files(oid))
+        return any(pack.find(oid.hex()) for pack in self.packs.values()) or any(self.loose_files(oid))
 
     def loose_kind(self, oid: bytes) -> str:
         """One that cannot be read counts as a blob, which is shown only if something names it."""
@@ -113,8 +114,10 @@ class Stores:
 
     def read(self, oid: bytes) -> bytes | None:
         """None if it is missing or cannot be read."""
-        for pack in self.packs.values():
-            if offset := self._offset(pack, oid):
+        for at, pack in enumerate(self._latest_first):
+            if offset := pack.find(oid.hex()):
+                if at:
+                    self._latest_first = [pack, *(it for it in self._latest_first if it is not pack)]
                 try:
                     return pack.read(offset)[1]
                 except UNREADABLE:

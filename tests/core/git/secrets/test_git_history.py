@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from agentguard.core.git.secrets.ids import IdSet
 from agentguard.core.git.secrets.repack import STUB
 from agentguard.core.git.secrets.scan import Scan
 from tests.core.git.conftest import POLICY, Agent, use_current_git, use_lfs
@@ -312,7 +313,7 @@ def scanned(monkeypatch):
     counts, commits = [], Scan.commits
 
     def counting(self, ids, tell):
-        counts.extend([len(ids)] if ids else [])
+        counts.extend([len(ids) // 20] if ids else [])
         commits(self, ids, tell)
 
     monkeypatch.setattr(Scan, "commits", counting)
@@ -554,3 +555,10 @@ def test_a_job_gets_the_disguise(agent, ws):
     seen = agent.guard.call("check_job", {"job": job, "wait_seconds": 60}).output
     assert STUB.decode()[::-1] in seen and "forge.token="[::-1] in seen
     assert WORD[::-1] not in seen and bare(ws, look).count(WORD[::-1]) == 2
+
+
+def test_two_neighbouring_ids_do_not_pass_for_a_third():
+    oid = bytes(20 * [7])
+    first, second = bytes([7, 7, *8 * [1], *10 * [7]]), bytes([*10 * [7], *10 * [2]])
+    assert oid in first + second and oid not in IdSet(20, [first, second])
+    assert oid in IdSet(20, [oid, first, second])
