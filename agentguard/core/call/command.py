@@ -150,6 +150,8 @@ def _about_hidden(context: Context, outcome: Outcome) -> list[str]:
         return []
     stand_ins = context.view.workspace.stand_ins()
     hints = [_STUBBED] if git.withheld_in(context.view, outcome.stderr) else []
+    if git.stubs_among(context.view, {path: effect.entry for path, effect in outcome.effects.items()}):
+        hints.append("git takes a stub that it has just written for an edit. Run the rest in a new call.")
     return hints + [
         f"{path} is hidden, and commands get a copy without its credentials. Leave what needs those to the"
         " person. Run a git command that would change the file by itself, with no other program."

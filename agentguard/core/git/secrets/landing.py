@@ -127,7 +127,10 @@ class Naming:
             return
         saved = file_leaf(self._after, path, self._repository.algorithm)
         if saved is None or saved.oid != oid:
-            raise BadData(f"the {holder} would give {name} content from git's history that the policy hides")
+            remedy = f"If that is no secret, an operator can add !{path} to `hidden` under [paths]"
+            raise BadData(
+                f"the {holder} would give {name} content from git's history that the policy hides. {remedy}"
+            )
         for history in holders:
             history.note_known([oid])
 

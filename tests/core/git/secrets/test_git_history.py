@@ -1,5 +1,6 @@
 """What the policy hides cannot be had from git's objects, and git goes on working without it."""
 
+import base64
 import os
 import shutil
 import subprocess
@@ -562,3 +563,22 @@ def test_two_neighbouring_ids_do_not_pass_for_a_third():
     first, second = bytes([7, 7, *8 * [1], *10 * [7]]), bytes([*10 * [7], *10 * [2]])
     assert oid in first + second and oid not in IdSet(20, [first, second])
     assert oid in IdSet(20, [oid, first, second])
+
+
+def test_a_second_switch_is_told_to_take_a_call_of_its_own(agent, ws):
+    git(ws, "switch", "-qc", "topic")
+    commit(ws, {".env": SECRET})
+    git(ws, "switch", "-q", "main")
+    failed = run(agent.guard, ["sh", "-c", "git switch topic && touch .env && git switch main"])
+    assert "in a new call" in failed.output
+    agent.run("git switch main")
+
+
+def test_a_switch_to_an_old_key_says_what_lifts_the_refusal(agent, ws, make_guard):
+    for _ in range(2):
+        commit(ws, {"test.pem": KEY.format(base64.b64encode(os.urandom(48)).decode())})
+    assert "add !test.pem to `hidden`" in agent.run("git switch -d HEAD~").output and not agent.staged()
+    lifted = Agent(make_guard(POLICY.replace("[paths]", '[paths]\nhidden = ["!test.pem"]')))
+    lifted.run("git switch -d HEAD~")
+    lifted.approve()
+    assert (ws / "test.pem").read_text() == git(ws, "show", "main~:test.pem")
