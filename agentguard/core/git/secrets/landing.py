@@ -17,6 +17,7 @@ from agentguard.core.git.secrets.disguise import disguise
 from agentguard.core.git.secrets.history import History
 from agentguard.core.git.secrets.names import Names
 from agentguard.core.git.secrets.repack import stubbed_in
+from agentguard.core.git.secrets.scan import named_by
 from agentguard.core.git.secrets.survey import last_survey, survey_of
 
 Effects = dict[str, Entry | None]
@@ -148,11 +149,8 @@ class Naming:
             kind, data = self._new.read(oid)
             if kind == "blob" and _holds_a_stub(self._histories, data):
                 raise BadData("git would store a stub, in place of content that the policy hides")
-            if kind == "tag":
-                self.check_target(self._new.peel(oid)[1])
-            elif kind == "tree":
-                for leaf in self._new.tree(oid).values():
-                    self.check_target(leaf.oid)
+            for named in named_by(kind, data, len(oid) // 2):
+                self.check_target(named.hex())
 
     def check_target(self, oid: str) -> None:
         """A blob is absent only for as long as nothing names it."""

@@ -21,6 +21,18 @@ _FILE, _SUBMODULE = b"10", b"16"
 _TAG_OF_BLOB = re.compile(rb"object ([0-9a-f]{40}|[0-9a-f]{64})\ntype blob\n")
 
 
+def named_by(kind: str, data: bytes, width: int) -> list[bytes]:
+    """A tree's entries or a tag's blob, as a scan reads them: also from what today's git would not write."""
+    if kind == "tree":
+        return [entry[-width:] for entry in _entry(width).findall(data)]
+    found = _TAG_OF_BLOB.match(data) if kind == "tag" else None
+    return [bytes.fromhex(found[1].decode())] if found else []
+
+
+def _entry(width: int) -> re.Pattern[bytes]:
+    return re.compile(rb"[0-7]+ [^\0]+\0.{%d}" % width, re.DOTALL)
+
+
 @dataclass(kw_only=True)
 class Findings:
     named: IdSet  # by a tree or a tag
@@ -34,7 +46,7 @@ class Scan:
     def __init__(self, stores: Stores, names: Names) -> None:
         self.found = Findings(named=IdSet(stores.width))
         self._stores, self._names, self._width = stores, names, stores.width
-        self._split = re.compile(rb"[0-7]+ [^\0]+\0.{%d}" % stores.width, re.DOTALL).findall
+        self._split = _entry(stores.width).findall
         self._head = re.compile(rb"tree ([0-9a-f]+)\n(?:parent ([0-9a-f]+)\n)?").match
         self._entries = lru_cache(_CACHED_TREES)(self._read_entries)
         self._commit = lru_cache(_CACHED_TREES)(self._read_commit)
@@ -51,8 +63,8 @@ class Scan:
     def tags(self, ids: Iterable[bytes]) -> None:
         """One can name a blob, such as a public key. A tree that it names is still a stray."""
         for oid in ids:
-            if found := _TAG_OF_BLOB.match(self._stores.read(oid) or b""):
-                self.found.named.add(bytes.fromhex(found[1].decode()))
+            for named in named_by("tag", self._stores.read(oid) or b"", self._width):
+                self.found.named.add(named)
 
     def stray_trees(self, ids: Iterable[bytes]) -> None:
         """Those in no commit, such as another tool's checkpoints. Each counts as a work tree's top."""

@@ -582,3 +582,12 @@ def test_a_switch_to_an_old_key_says_what_lifts_the_refusal(agent, ws, make_guar
     lifted.run("git switch -d HEAD~")
     lifted.approve()
     assert (ws / "test.pem").read_text() == git(ws, "show", "main~:test.pem")
+
+
+def test_the_persons_stash_of_a_hidden_file_outlasts_a_plan_with_its_own(agent, ws):
+    agent.script("echo 2 > a.txt; git stash -q")
+    stashed(ws)
+    agent.guard.refresh()
+    assert is_out_of_reach(agent, ws)
+    agent.approve()
+    assert bare(ws, "git stash list | wc -l") == "2\n" and WORD in bare(ws, "git show stash@{1}^3")
