@@ -16,7 +16,11 @@ _LOGIN = re.compile(
     r"""|(?:(?<=http://)|(?<=https://))[^\s/:@"]{16,2000}+@"""
 )
 _IN_QUERY = re.compile(r"(?i)(?<=[?&])[\w-]*(?:token|key|secret|password|sig|signature)=[^\s&\"]+")
+_WEBHOOK = re.compile(
+    r"(?:(?<=/services/)T\w++/B|(?<=/webhooks/)[0-9]++/)[\w/-]{16,}"
+)  # Slack's and Discord's
 _LOGIN_AT_PROXY = re.compile(r"\A[^/@:]*:(?!//).*@")  # whose address needs no scheme
+_ODD_LOGIN = re.compile(r"(\w++://|)[^/@:]*+:(?!//)[^/]*@")  # with a space in it, or with no scheme before it
 _LOGIN_OPTION = re.compile(r"(?i)(?<!\S)(?:bearer|basic|-u|--user)\s+(?=\S*[0-9:=])[^\s$]{8,}")
 # Where a credential is often put, under a name that does not say so.
 _SENT = re.compile(
@@ -95,7 +99,7 @@ def table_restored(left: bytes, real: Iterable[bytes]) -> bytes:
 
 
 def _without_logins(text: str) -> str:
-    text = _IN_QUERY.sub("", _LOGIN.sub("", text))
+    text = _WEBHOOK.sub("", _IN_QUERY.sub("", _LOGIN.sub("", text)))
     return replace_spans(text, list(token_spans(text)), "")
 
 
@@ -104,6 +108,8 @@ def _value_without_credentials(key: str, value: str) -> str:
     if _SENT.fullmatch(f"{key}={value}") or (key != _NAMES_A_KEY and is_credential(name, value)):
         return ""
     value = _SSHPASS.sub("", _LOGIN_OPTION.sub("", _without_logins(value)))
+    if name.endswith("url") and (login := _ODD_LOGIN.match(value)):
+        return login[1] + value[login.end() :]
     if name.endswith("proxy"):
         return _LOGIN_AT_PROXY.sub("", value)
     if " " not in value:  # as an address or a refspec, in which `name:` starts no setting
