@@ -340,6 +340,28 @@ def test_an_upstream_lands_beside_what_the_person_set_meanwhile(project, guard, 
     assert sorted(listed) == ["branch.later.merge", "branch.mine.merge", "branch.theirs.merge"]
 
 
+@pytest.mark.parametrize("is_packed", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_its_commit_does_not_take_back_one_that_the_person_made_meanwhile(project, guard, running, is_packed):
+    repository(project, {".gitignore": ".env\n"})
+    git(project, "switch", "-qc", "topic/one")
+    if is_packed:
+        git(project, "gc", "-q")
+    client = running()
+    client.do("true")
+    populate(project, {"mine": "x\n"})
+    git(project, "add", "mine")
+    git(project, "commit", "-qm", "mine")
+    client.do("echo x > new; git add new; git commit -qm client")
+    client.end()
+    assert approve(guard).status == "ok" and git(project, "status", "--porcelain") == ""
+    assert git(project, "log", "-2", "--format=%s", "--name-only").split() == [
+        "client",
+        "new",
+        "mine",
+        "mine",
+    ]
+
+
 def test_files_stay_when_gits_data_is_refused(project, guard, policy):
     repository(project, {".gitignore": ".env\n"})
     policy('paths.protected = ["b.txt"]')

@@ -111,9 +111,9 @@ def _merged(session: Session, version: Version) -> tuple[Version, list[str], Gua
     files = Refresh(workspace, staged, notes.clashes)
     for change in caught.renamed.values() if caught else ():
         files.follow_rename(change)
-    for path, (base, former, is_settled) in caught.clashes.items() if caught else ():
+    for path, (base, former, is_in_file) in caught.clashes.items() if caught else ():
         # With no markers, a clash of lines counts as edited away.
-        clash = files.clashes.get(path, Clash("lines" if is_settled else "commits"))
+        clash = files.clashes.get(path, Clash("lines" if is_in_file else "commits"))
         files.clashes[path] = clash if clash.base is not None else replace(clash, base=base, former=former)
     moves, about_git = (caught.rewritten.moves, _about(caught)) if caught else (notes.moves, [])
     was_marked = notes.was_marked or any(clash.width for clash in files.clashes.values())

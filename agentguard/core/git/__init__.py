@@ -51,7 +51,7 @@ from agentguard.core.git.settings import (
     settings_for,
     user_folder,
 )
-from agentguard.core.git.stand_ins import making_way, prepare
+from agentguard.core.git.stand_ins import making_way, prepare, with_branch_held
 from agentguard.core.git.tracking import only_in_git, tracks
 from agentguard.core.git.triggers import Triggers
 from agentguard.core.git.unhonoured import SETTING_TOPIC, unhonoured

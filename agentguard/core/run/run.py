@@ -89,6 +89,10 @@ class Run:
             self._plan.caches.basis.add(self.version.staged.values())
         self._disguise: list[Change] | None = None  # at the last `renew_disguise`
         self.given = Given(self._view())
+        self._layers = self.given.view
+        may_commit = is_client or (self._keeps_effects and not script.read_only and "git" in script.text)
+        if may_commit and isinstance(self.backend, LiveBackend):  # the others work on a copy
+            self._layers = git.with_branch_held(self._layers)
         script = git.making_way(script, self._view())
         self.script = git.refreshing(script, self._view(), may_do_anything=is_client)
         self._first = self.version
@@ -107,7 +111,7 @@ class Run:
     def to_end(self, ties: Ties) -> Outcome:
         """Start it, and wait in this thread."""
         with self._loopback(ties) as loopback:
-            return self.backend.run(dataclasses.replace(self._job(ties, self.given.view), loopback=loopback))
+            return self.backend.run(dataclasses.replace(self._job(ties, self._layers), loopback=loopback))
 
     def start(self, ties: Ties, then: Callable[[], None]) -> None:
         """In a thread of its own, which calls `then` at its end. Returns once its sandbox is there."""

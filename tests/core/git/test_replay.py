@@ -320,6 +320,24 @@ def test_a_commit_made_while_the_command_ran_is_kept(agent, ws, start, monkeypat
     check_sound(ws)
 
 
+def test_a_commit_made_between_a_commands_add_and_its_commit_is_not_taken_back(agent, ws, monkeypatch):
+    from agentguard.core.run.run import Run
+
+    to_end = Run.to_end
+
+    def late(*arguments):
+        commit(ws, "hotfix", {"hot": "fix\n"})  # the command's index is a stand-in, and has been made by now
+        return to_end(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "to_end", late)
+        agent.script(THREE)
+    refreshed(agent)
+    agent.approve()
+    assert subjects(ws) == [*ALL, "hotfix", "start"]
+    check_sound(ws)
+
+
 def test_a_submodules_replayed_commit_is_the_one_that_its_project_names(ws, tmp_path, make_guard):
     from tests.core.git.conftest import FILES, add_submodule
 

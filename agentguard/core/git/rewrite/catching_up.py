@@ -18,7 +18,7 @@ from agentguard.core.git.rewrite.sandboxed import Sandbox, SandboxedGit
 class CommitClash(NamedTuple):
     base: str  # the id of the file that both sides started from, or ""
     former: str  # the path at which the person has the file, if the plan renamed it; or ""
-    is_settled: bool  # in the plan's file, which met the person's lines before they were committed
+    is_in_file: bool  # the plan has the file too. If that merges, it shows how the commits' clash is settled
 
 
 class CaughtUp(NamedTuple):
@@ -75,7 +75,7 @@ def _described(plan: GitPlan, replay: Replay, name: str, sides: Sides) -> Commit
     return CommitClash(
         base=sides.base.oid if sides.base else "",
         former=former or "",
-        is_settled=is_checked_out and not former and not _is_saved_since(plan, name),
+        is_in_file=is_checked_out and not former and plan.repository.path_of(name) in plan.view.staged,
     )
 
 
