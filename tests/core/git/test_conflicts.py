@@ -254,14 +254,15 @@ def test_the_persons_staged_lines_stay_staged(agent, ws, is_saved):
     assert git(ws, "show", ":long") == numbered(l1="agent", l20="mine")
 
 
-def test_what_was_resolved_at_a_save_is_no_conflict_at_the_commit(agent, ws):
+@pytest.mark.parametrize("more", ["", "zero\n"])
+def test_what_was_resolved_at_a_save_is_no_conflict_at_the_commit(agent, ws, more):
     agent.script("echo agent >> a.txt; git commit -qam agent")
     populate(ws, {"a.txt": "one\nmine\n"})
     agent.script("sed -i '/^[<=>]/d' a.txt")
-    git(ws, "commit", "-qam", "mine")
+    commit(ws, "mine", {"a.txt": f"{more}one\nmine\n"})
     assert refreshed(agent).plan.conflicts == []
     agent.approve()
-    assert git(ws, "show", "HEAD:a.txt") == "one\nmine\nagent\n"
+    assert git(ws, "show", "HEAD:a.txt") == f"{more}one\nmine\nagent\n"
     check_sound(ws)
 
 
