@@ -13,6 +13,7 @@ from agentguard.core.git.disarming import disarming_variables
 from agentguard.core.git.disk import Checkout, checkouts, common_folder
 from agentguard.core.git.effects import Circumstances, judge
 from agentguard.core.git.freshness import refreshed_indexes, refreshing
+from agentguard.core.git.held_branch import with_branches_held
 from agentguard.core.git.honoured import (
     FORCED,
     PATTERN_FILES,
@@ -51,7 +52,7 @@ from agentguard.core.git.settings import (
     settings_for,
     user_folder,
 )
-from agentguard.core.git.stand_ins import making_way, prepare, with_branch_held
+from agentguard.core.git.stand_ins import making_way, prepare
 from agentguard.core.git.tracking import only_in_git, tracks
 from agentguard.core.git.triggers import Triggers
 from agentguard.core.git.unhonoured import SETTING_TOPIC, unhonoured

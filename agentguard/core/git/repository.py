@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 from agentguard.base.storage import is_within
@@ -177,8 +177,8 @@ def stack_in(view: View, folder: str, algorithm: str) -> reftable.ReftableStack:
     return reftable.merged(tuple(table or b"" for table in tables), algorithm)
 
 
-def _packed_in(view: View, folder: str) -> dict[str, reftable.Listed]:
-    text = text_in(view, f"{folder}/packed-refs")
+@lru_cache(maxsize=4)  # each command asks
+def _packed_in(text: str) -> dict[str, reftable.Listed]:
     traits = ""
     if text.startswith("# pack-refs with:"):
         traits, _, text = text.partition("\n")
@@ -203,7 +203,7 @@ class Refs:
         self.listed: dict[str, reftable.Listed] = {}
         self.logs: dict[str, str] = {}
         if not repository.has_tables:
-            self.listed = _packed_in(view, repository.common)
+            self.listed = _packed_in(text_in(view, f"{repository.common}/packed-refs"))
             return
         for folder in {repository.common, repository.folder}:
             refs, logs = stack_in(view, folder, repository.algorithm)

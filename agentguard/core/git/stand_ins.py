@@ -4,19 +4,17 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import takewhile
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from agentguard.core.files import Change, Entry, Staged, View, parent, parents
+from agentguard.core.files import Change, Entry, Staged, View, parent
 from agentguard.core.git import index
 from agentguard.core.git.disk import Checkout, checkouts, common_folder
-from agentguard.core.git.index import ASSUME_VALID, SKIP_WORKTREE, BadData
-from agentguard.core.git.layout import Place, role_of, stands_for
-from agentguard.core.git.repository import Refs, by_repository, index_path, plan_path
+from agentguard.core.git.index import ASSUME_VALID, SKIP_WORKTREE
+from agentguard.core.git.layout import role_of
+from agentguard.core.git.repository import plan_path
 from agentguard.core.git.secrets.disguise import disguise, not_checked_out
 from agentguard.core.git.secrets.survey import last_survey
 from agentguard.core.git.tracking import TrackedPaths, listing_in_plan, listing_on_disk, tracks
@@ -70,23 +68,6 @@ def prepare(view: View) -> View:
         staged = Staged(view.staged | stand_ins, revision, frozenset(settings))
         last = _derived[workspace] = _Derived(revision=view.staged.revision, changes=changes, staged=staged)
     return View(workspace, last.staged)
-
-
-def with_branch_held(view: View) -> View:
-    """So that a run misses the person's next commit. With its own older index, it would take that back."""
-    folder = os.path.dirname(index_path(view.workspace) or "")
-    for repository in filter(None, by_repository(view, [Place(folder, "HEAD", "ref")] if folder else [])):
-        with suppress(BadData):  # git will say so
-            refs = Refs(view, repository)
-            name, commit = stands_for(refs.value("HEAD")) or "HEAD", refs.resolve("HEAD")
-            if commit and not repository.has_tables:
-                path = f"{refs.home(name)}/{name}"
-                missing = takewhile(lambda folder: view.stat(folder) is None, parents(path))
-                held = {folder: Change(folder, None, Entry("dir", 0o755)) for folder in missing}
-                held[path] = _file(view, path, f"{commit}\n".encode(), 0o644, 0)
-                revision = f"{view.staged.revision}+{name}@{commit}"
-                return View(view.workspace, Staged(held | view.staged, revision, view.staged.stand_ins))
-    return view
 
 
 def is_masked(view: View, path: str, is_dir: bool) -> bool:

@@ -90,9 +90,10 @@ class Run:
         self._disguise: list[Change] | None = None  # at the last `renew_disguise`
         self.given = Given(self._view())
         self._layers = self.given.view
-        may_commit = is_client or (self._keeps_effects and not script.read_only and "git" in script.text)
+        # A reader cannot commit, but on a plan it shares its layers with commands that can.
+        may_commit = is_client or (self._keeps_effects and bool(self.version.staged or not script.read_only))
         if may_commit and isinstance(self.backend, LiveBackend):  # the others work on a copy
-            self._layers = git.with_branch_held(self._layers)
+            self._layers = git.with_branches_held(self._layers)
         script = git.making_way(script, self._view())
         self.script = git.refreshing(script, self._view(), may_do_anything=is_client)
         self._first = self.version

@@ -143,6 +143,15 @@ def test_a_rejected_file_also_goes_under_its_earlier_name(agent, ws):
     assert "unwanted" not in every_object(ws) and subjects(ws) == ["mv", "start"]
 
 
+def test_an_edit_that_was_moved_into_a_rejected_file_goes_and_the_deletion_stays(agent, ws):
+    agent.script("echo unwanted >> a.txt; git commit -qam edit; git mv a.txt moved; git commit -qm move")
+    agent.guard.reject(only="moved")
+    agent.approve()
+    assert "unwanted" not in every_object(ws) and subjects(ws) == ["move", "start"]
+    assert not (ws / "a.txt").exists()
+    check_sound(ws)
+
+
 def test_when_all_of_a_commit_goes_the_plan_is_empty(agent):
     agent.script("echo unwanted > a.txt; git commit -qam all")
     assert agent.guard.reject(only="a.txt").plan is None

@@ -8,7 +8,7 @@ import pytest
 
 from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.store import PlanStore
-from tests.core.git.conftest import POLICY, Agent, use_current_git, use_git, use_lfs
+from tests.core.git.conftest import FILES, POLICY, Agent, add_submodule, use_current_git, use_git, use_lfs
 from tests.core.git.people import check_sound, commit, numbered, refreshed, subjects
 from tests.support import git, populate, repository
 
@@ -320,27 +320,37 @@ def test_a_commit_made_while_the_command_ran_is_kept(agent, ws, start, monkeypat
     check_sound(ws)
 
 
-def test_a_commit_made_between_a_commands_add_and_its_commit_is_not_taken_back(agent, ws, monkeypatch):
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("where", ["files", "reftable", "submodule"])
+def test_a_commit_made_between_a_commands_add_and_its_commit_is_not_taken_back(
+    agent, ws, tmp_path, monkeypatch, where
+):
     from agentguard.core.run.run import Run
 
-    to_end = Run.to_end
+    to_end, root = Run.to_end, ws / "lib" if where == "submodule" else ws
+    if where == "submodule":
+        add_submodule(ws, tmp_path / "source", "lib")
+    if where == "reftable":
+        use_current_git(monkeypatch)
+        git(ws, "refs", "migrate", "--ref-format=reftable")
 
     def late(*arguments):
-        commit(ws, "hotfix", {"hot": "fix\n"})  # the command's index is a stand-in, and has been made by now
+        commit(
+            root, "hotfix", {"hot": "fix\n"}
+        )  # the command's index is a stand-in, and has been made by now
         return to_end(*arguments)
 
+    agent.write("release", THREE)
     with monkeypatch.context() as patch:
         patch.setattr(Run, "to_end", late)
-        agent.script(THREE)
+        agent.script(f"cd {root}; . {ws}/release; rm {ws}/release")
     refreshed(agent)
     agent.approve()
-    assert subjects(ws) == [*ALL, "hotfix", "start"]
-    check_sound(ws)
+    assert subjects(root) == [*ALL, "hotfix", "start"]
+    check_sound(root)
 
 
 def test_a_submodules_replayed_commit_is_the_one_that_its_project_names(ws, tmp_path, make_guard):
-    from tests.core.git.conftest import FILES, add_submodule
-
     repository(ws, FILES)
     add_submodule(ws, tmp_path / "source", "lib")
     agent = Agent(make_guard(POLICY))

@@ -37,15 +37,17 @@ def take_out(
         paths = {name: path for name in in_git | _moved_over(plan) if (path := plan.repository.path_of(name))}
         in_part = {name: cuts[path] for name, path in paths.items() if path in cuts}
         whole = {name for name, path in paths.items() if name not in in_part and is_going(path)}
-        whole |= _earlier_names(plan, whole, in_git)
+        earlier = _earlier_names(plan, whole, in_git) - whole
 
         def revised(name: str, base: Leaf | None, leaf: Leaf | None) -> Leaf | None:
-            return cut_down(plan.store, in_part[name], base, leaf) if name in in_part else base
+            if name in in_part:
+                return cut_down(plan.store, in_part[name], base, leaf)
+            return None if name in earlier and leaf is None else base  # its deletion was not rejected
 
-        names = whole | in_part.keys()
+        names = whole | earlier | in_part.keys()
         _check_own(plan, names, revised)
         revise(plan, names, revised, drops_emptied=True)
-        held.update(paths[name] for name in names & in_git & paths.keys())
+        held.update(paths[name] for name in (names - earlier) & in_git)
         drop_copies(plan)
 
     return rewriting(view, noted, act), held
@@ -100,7 +102,7 @@ def _earlier_names(plan: GitPlan, names: Collection[str], in_git: set[str]) -> s
     """Of the same file, in commits from before it was moved."""
     store, repository = plan.store, plan.repository
     paths = {name: repository.path_of(name) or "" for name in in_git}
-    passing = [it for it in in_git if not (plan.view.stat(paths[it]) or plan.view.workspace.stat(paths[it]))]
+    passing = [it for it in in_git if not plan.view.stat(paths[it])]
     commits = plan.commits() if names and passing else {}
     leaves = [store.leaf(commit, name) for commit in commits for name in names]
     leaves += [file_leaf(plan.view, paths[it], repository.algorithm) for it in in_git.intersection(names)]
