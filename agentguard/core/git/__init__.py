@@ -6,27 +6,16 @@ A repository's settings and hooks run code, so this reads git's files itself, an
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from agentguard.core.git.checks import pruned
 from agentguard.core.git.config.by_hand import TOPIC as BY_HAND_TOPIC
 from agentguard.core.git.config.effects import config_now, config_on_top_of
-from agentguard.core.git.disarming import disarming_variables
-from agentguard.core.git.disk import Checkout, checkouts, common_folder
-from agentguard.core.git.effects import Circumstances, judge
+from agentguard.core.git.effects.checks import pruned
+from agentguard.core.git.effects.judge import Circumstances, judge
+from agentguard.core.git.effects.new_repository import founded, is_setup
+from agentguard.core.git.formats.disk import Checkout, checkouts, common_folder
 from agentguard.core.git.freshness import refreshed_indexes, refreshing
 from agentguard.core.git.held_branch import with_branches_held
-from agentguard.core.git.honoured import (
-    FORCED,
-    PATTERN_FILES,
-    carried,
-    concerns_programs,
-    is_inside,
-    is_seen,
-    pattern_files,
-    treatment,
-)
 from agentguard.core.git.layout import head, heads, lock_for, role, role_of
 from agentguard.core.git.meaning import describe
-from agentguard.core.git.new_repository import founded, is_setup
 from agentguard.core.git.outside import open_workspace, outside_git, unfetched, withheld
 from agentguard.core.git.reach import checkouts_of, is_tracked_above
 from agentguard.core.git.repository import config_path, index_path, same_index
@@ -43,7 +32,18 @@ from agentguard.core.git.secrets.disguise import (
 )
 from agentguard.core.git.secrets.landing import stubs_among
 from agentguard.core.git.secrets.record import disguising_content, free_scans
-from agentguard.core.git.settings import (
+from agentguard.core.git.setup.disarming import disarming_variables
+from agentguard.core.git.setup.honoured import (
+    FORCED,
+    PATTERN_FILES,
+    carried,
+    concerns_programs,
+    is_inside,
+    is_seen,
+    pattern_files,
+    treatment,
+)
+from agentguard.core.git.setup.settings import (
     Setting,
     Settings,
     as_path,
@@ -52,10 +52,10 @@ from agentguard.core.git.settings import (
     settings_for,
     user_folder,
 )
+from agentguard.core.git.setup.triggers import Triggers
+from agentguard.core.git.setup.unhonoured import SETTING_TOPIC, unhonoured
 from agentguard.core.git.stand_ins import making_way, prepare
 from agentguard.core.git.tracking import only_in_git, tracks
-from agentguard.core.git.triggers import Triggers
-from agentguard.core.git.unhonoured import SETTING_TOPIC, unhonoured
 from agentguard.core.git.worktrees import in_other_worktrees
 
 # Few calls rewrite commits, and a shell call is mostly start-up. So these are imported on first use.

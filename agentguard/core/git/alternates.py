@@ -4,7 +4,7 @@ import os
 from typing import BinaryIO
 
 from agentguard.core.files import Node, Type, node_of
-from agentguard.core.git import disk
+from agentguard.core.git.formats import disk
 
 _DEEPEST = 6  # git's own limit
 

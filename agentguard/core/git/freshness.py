@@ -16,13 +16,13 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from agentguard.core.files import Change, View, Workspace
-from agentguard.core.git import index, lfs
-from agentguard.core.git.attributes import Conversions
-from agentguard.core.git.index import BadData, Item
+from agentguard.core.git.formats import index, lfs
+from agentguard.core.git.formats.index import BadData, Item
+from agentguard.core.git.formats.packs import object_id
 from agentguard.core.git.layout import Place, place, role_of
 from agentguard.core.git.objects import LINK
-from agentguard.core.git.packs import object_id
 from agentguard.core.git.repository import Repository, by_repository, read_index
+from agentguard.core.git.setup.attributes import Conversions
 from agentguard.core.policy.programs import installed
 from agentguard.core.policy.script import Pipeline, Redirect, Script, Stage
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from itertools import takewhile
 
 from agentguard.core.files import Change, Entry, Staged, View, parents
-from agentguard.core.git import reftable
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats import reftable
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.layout import Place, stands_for
 from agentguard.core.git.reach import checkouts_of
 from agentguard.core.git.repository import Refs, Repository, by_repository, content, plan_path, text_in

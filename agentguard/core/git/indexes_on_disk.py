@@ -11,11 +11,11 @@ from functools import lru_cache
 from weakref import ref
 
 from agentguard.core.files import View, Workspace
-from agentguard.core.git import lfs
-from agentguard.core.git.disk import Checkout, checkouts, common_folder, index_file
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats import lfs
+from agentguard.core.git.formats.disk import Checkout, checkouts, common_folder, index_file
+from agentguard.core.git.formats.index import BadData
+from agentguard.core.git.formats.packs import object_id
 from agentguard.core.git.objects import Objects
-from agentguard.core.git.packs import object_id
 from agentguard.core.git.repository import Repository, algorithm_of, plan_path
 from agentguard.core.git.tracking import listing_on_disk
 from agentguard.errors import GuardError

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple, cast
 
 from agentguard.base.storage import is_within
 from agentguard.core.files import Area, Change, Workspace
-from agentguard.core.git import disk, reftable
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats import disk, reftable
+from agentguard.core.git.formats.index import BadData
 
 Role = Literal["object", "index", "ref", "data", "config", "protected"]
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from agentguard.base.display import count, some, visible_line
 from agentguard.core.files import Change, Staged, View, is_dir
-from agentguard.core.git import lfs
-from agentguard.core.git.checks import LISTS, changed_items
 from agentguard.core.git.config.landing import described
-from agentguard.core.git.index import BadData, Item
+from agentguard.core.git.effects.checks import LISTS, changed_items
+from agentguard.core.git.formats import lfs
+from agentguard.core.git.formats.index import BadData, Item
 from agentguard.core.git.layout import Place, is_listable, is_table, place, stands_for
 from agentguard.core.git.object_diffs import Differ, ObjectDiffs, noting, short
 from agentguard.core.git.objects import Commit, Leaf, Objects

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from agentguard.base.display import some, visible, visible_line
 from agentguard.core.files import View
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.layout import role_of
 from agentguard.core.git.objects import SUBMODULE, TREE, Commit, Leaf, Objects, file_leaf
 from agentguard.core.git.repository import Repository, content

@@ -15,9 +15,18 @@ from typing import NamedTuple
 
 from agentguard.core.files import MAX_DEPTH, View, Workspace, is_dir, join
 from agentguard.core.git import alternates
-from agentguard.core.git.index import ID_BYTES, BadData
+from agentguard.core.git.formats.index import ID_BYTES, BadData
+from agentguard.core.git.formats.packs import (
+    DAMAGE,
+    LARGEST_OBJECT,
+    STEP,
+    Pack,
+    PackIndex,
+    Work,
+    inflate,
+    object_id,
+)
 from agentguard.core.git.layout import OID
-from agentguard.core.git.packs import DAMAGE, LARGEST_OBJECT, STEP, Pack, PackIndex, Work, inflate, object_id
 from agentguard.core.git.repository import Repository
 
 TREE, LINK, SUBMODULE = 0o040000, 0o120000, 0o160000

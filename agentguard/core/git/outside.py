@@ -6,8 +6,8 @@ import shlex
 
 from agentguard.base.storage import is_within
 from agentguard.core.files import OutsideGit, Workspace
-from agentguard.core.git import disk
-from agentguard.core.git.disk import Checkout, checkouts
+from agentguard.core.git.formats import disk
+from agentguard.core.git.formats.disk import Checkout, checkouts
 from agentguard.core.git.indexes_on_disk import IndexesOnDisk
 from agentguard.core.git.layout import outside_folder
 from agentguard.core.git.objects import closed_stores

@@ -3,8 +3,8 @@
 import os
 
 from agentguard.core.files import Workspace
-from agentguard.core.git import disk
-from agentguard.core.git.disk import Checkout
+from agentguard.core.git.formats import disk
+from agentguard.core.git.formats.disk import Checkout
 from agentguard.core.git.tracking import listing_on_disk
 
 

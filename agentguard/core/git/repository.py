@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from agentguard.base.storage import is_within
 from agentguard.core.files import View, Workspace, join, parent
-from agentguard.core.git import disk, index, reftable
-from agentguard.core.git.index import BadData, GitIndex
+from agentguard.core.git.formats import disk, index, reftable
+from agentguard.core.git.formats.index import BadData, GitIndex
 from agentguard.core.git.layout import (
     OID,
     Place,

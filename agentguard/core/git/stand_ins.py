@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from agentguard.core.files import Change, Entry, Staged, View, parent
-from agentguard.core.git import index
-from agentguard.core.git.disk import Checkout, checkouts, common_folder
-from agentguard.core.git.index import ASSUME_VALID, SKIP_WORKTREE
+from agentguard.core.git.formats import index
+from agentguard.core.git.formats.disk import Checkout, checkouts, common_folder
+from agentguard.core.git.formats.index import ASSUME_VALID, SKIP_WORKTREE
 from agentguard.core.git.layout import role_of
 from agentguard.core.git.repository import plan_path
 from agentguard.core.git.secrets.disguise import disguise, not_checked_out

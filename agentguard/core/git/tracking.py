@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import lru_cache, partial
 
 from agentguard.core.files import Draft, View, join, parents
-from agentguard.core.git import disk
-from agentguard.core.git.disk import Checkout, checkouts
-from agentguard.core.git.index import BadData, GitIndex, parse
+from agentguard.core.git.formats import disk
+from agentguard.core.git.formats.disk import Checkout, checkouts
+from agentguard.core.git.formats.index import BadData, GitIndex, parse
 from agentguard.core.git.layout import place, role
 from agentguard.core.git.objects import file_leaf
 from agentguard.core.git.repository import (

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from agentguard.base.storage import is_within, upward
 from agentguard.core.files import Workspace
-from agentguard.core.git import disk
+from agentguard.core.git.formats import disk
 from agentguard.core.git.layout import role
 
 # Of a git folder's protected names, those that git reads.

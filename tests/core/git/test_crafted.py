@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 
-from agentguard.core.git import index
+from agentguard.core.git.formats import index
 from tests.support import git, populate
 
 COPY = "cp -r made/. .git"
@@ -59,7 +59,7 @@ def refusal(agent, script):
 
 @pytest.fixture
 def small_budget(monkeypatch):
-    monkeypatch.setattr("agentguard.core.git.packs._MOST_WORK", 20 << 20)
+    monkeypatch.setattr("agentguard.core.git.formats.packs._MOST_WORK", 20 << 20)
     monkeypatch.setattr("agentguard.core.git.object_diffs._MOST_SHOWN", 1 << 20)
 
 

@@ -17,8 +17,8 @@ from dulwich.repo import Repo
 
 from agentguard.core.files.view import View
 from agentguard.core.files.workspace import Workspace
-from agentguard.core.git import disk
-from agentguard.core.git.index import ASSUME_VALID, INTENT_TO_ADD, SKIP_WORKTREE, parse, serialise
+from agentguard.core.git.formats import disk
+from agentguard.core.git.formats.index import ASSUME_VALID, INTENT_TO_ADD, SKIP_WORKTREE, parse, serialise
 from agentguard.core.git.objects import LINK, SUBMODULE, TREE, Objects
 from agentguard.core.git.repository import Refs, Repository, algorithm_of
 from agentguard.core.policy.model import Policy

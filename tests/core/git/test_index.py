@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from agentguard.core.git import disk, same_index
-from agentguard.core.git.index import BadData, parse, serialise
+from agentguard.core.git import same_index
+from agentguard.core.git.formats import disk
+from agentguard.core.git.formats.index import BadData, parse, serialise
 from tests.support import git, populate
 
 FILES = {

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from agentguard.core.git import disk
+from agentguard.core.git.formats import disk
 from agentguard.core.git.layout import head, lock_for, outside_folder, place, role
 from tests.support import git, repository
 

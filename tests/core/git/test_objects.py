@@ -8,7 +8,7 @@ import pytest
 
 from agentguard.core.files.view import View
 from agentguard.core.files.workspace import Workspace
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.objects import Objects
 from agentguard.core.git.repository import Repository
 from agentguard.core.policy.model import Policy

@@ -2,7 +2,7 @@ import pytest
 
 from agentguard.core.files.view import View
 from agentguard.core.files.workspace import Workspace
-from agentguard.core.git.index import SKIP_WORKTREE, parse
+from agentguard.core.git.formats.index import SKIP_WORKTREE, parse
 from agentguard.core.git.stand_ins import prepare
 from agentguard.core.policy.model import Paths, Policy
 from tests.support import git, populate, repository

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from agentguard.core.git import reftable
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats import reftable
+from agentguard.core.git.formats.index import BadData
 from tests.core.git.conftest import use_current_git
 from tests.support import git, populate, repository
 

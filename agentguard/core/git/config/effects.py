@@ -8,7 +8,7 @@ from agentguard.core.files import Change, Entry, View, Workspace
 from agentguard.core.git.config import by_hand
 from agentguard.core.git.config.landing import may_land, merged_config
 from agentguard.core.git.config.text import Values, changes_between, values_in, with_values
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.layout import Place, is_planned
 from agentguard.core.git.repository import config_path, content, text_in
 from agentguard.core.git.stand_ins import prepare

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 
 from agentguard.core.git.config.text import Values, changes_between, section_of, values_in, with_values
-from agentguard.core.git.honoured import treatment
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.layout import NAME
-from agentguard.core.git.settings import Setting
+from agentguard.core.git.setup.honoured import treatment
+from agentguard.core.git.setup.settings import Setting
 
 _OF_BRANCH = re.compile(r"branch\.(?P<branch>.+)\.(?P<name>[^.]+)", re.DOTALL)
 _REMOTES = ("remote", "pushremote")  # git takes a value that is no remote's name for an address

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from agentguard.core.git import disk
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats import disk
+from agentguard.core.git.formats.index import BadData
 
 Values = dict[str, list[str]]  # by key, as git lists it. In a change, an empty list removes the key
 

@@ -4,8 +4,8 @@ import time
 from typing import NamedTuple
 
 from agentguard.core.files import UMASK, Change, Entry, View, is_dir, parents
-from agentguard.core.git.checks import Checks, PathTest
-from agentguard.core.git.index import BadData
+from agentguard.core.git.effects.checks import Checks, PathTest
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.objects import LINK, SUBMODULE, Leaf
 from agentguard.core.git.rewrite.git_plan import GitPlan
 from agentguard.core.git.rewrite.merges import Sides, merged_leaf

@@ -7,7 +7,7 @@ from functools import partial
 
 from agentguard.base.display import count
 from agentguard.core.files import Change, View
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.layout import stands_for
 from agentguard.core.git.objects import Commit
 from agentguard.core.git.repository import text_in
@@ -16,7 +16,7 @@ from agentguard.core.git.rewrite.moves import Moves, repositories
 from agentguard.core.git.rewrite.rewriting import git_plans, rewriting, updated
 from agentguard.core.git.rewrite.store import commit_data, unsigned
 from agentguard.core.git.rewrite.strays import without_strays
-from agentguard.core.git.signing import Signer, may_sign, signer_for
+from agentguard.core.git.setup.signing import Signer, may_sign, signer_for
 from agentguard.errors import Invalid
 
 _IDENTITY = re.compile(r"^(?:committer|tagger) (.*>)", re.MULTILINE)

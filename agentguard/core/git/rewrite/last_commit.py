@@ -11,7 +11,7 @@ from agentguard.core.git.rewrite.catching_up import as_file
 from agentguard.core.git.rewrite.git_plan import GitPlan
 from agentguard.core.git.rewrite.moves import before_plan
 from agentguard.core.git.rewrite.sandboxed import SandboxedGit
-from agentguard.core.git.triggers import Triggers
+from agentguard.core.git.setup.triggers import Triggers
 from agentguard.errors import Conflict, Failed
 
 

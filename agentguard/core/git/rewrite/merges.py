@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from agentguard.base.merge import merge3
-from agentguard.core.git import lfs
+from agentguard.core.git.formats import lfs
 from agentguard.core.git.objects import Leaf
 from agentguard.core.git.rewrite.git_plan import GitPlan
 from agentguard.core.git.rewrite.sandboxed import Merged, SandboxedGit

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from agentguard.core.files import Staged, View
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.layout import Place, is_listable, place, stands_for
 from agentguard.core.git.objects import Objects
 from agentguard.core.git.repository import UNFINISHED, Refs, Repository, by_repository, differing

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from agentguard.base.display import some, visible_line
 from agentguard.core.files import Change, Draft, Staged, View, Workspace, parent, parents
-from agentguard.core.git.checks import Checks, PathTest
 from agentguard.core.git.config.text import changes_between, section_of, values_in, with_values
+from agentguard.core.git.effects.checks import Checks, PathTest
 from agentguard.core.git.layout import Place, is_planned, is_ref
 from agentguard.core.git.repository import UNFINISHED, Repository, by_repository, index_path
 from agentguard.core.git.rewrite.git_plan import GitPlan

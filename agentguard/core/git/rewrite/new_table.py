@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from agentguard.core.git import reftable
-from agentguard.core.git.index import write_offset
+from agentguard.core.git.formats import reftable
+from agentguard.core.git.formats.index import write_offset
 from agentguard.core.git.layout import stands_for
 
 _ENTRY = re.compile(r"(.*?) ?<(.*?)> ([0-9]+) ([-+][0-9]{4})\t?(.*)", re.DOTALL)

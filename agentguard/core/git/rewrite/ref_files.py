@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from agentguard.core.files import Draft, View, is_dir
-from agentguard.core.git import reftable
-from agentguard.core.git.index import ID_BYTES
+from agentguard.core.git.formats import reftable
+from agentguard.core.git.formats.index import ID_BYTES
 from agentguard.core.git.layout import stands_for
 from agentguard.core.git.objects import Objects
 from agentguard.core.git.repository import Refs, Repository, text_in

@@ -4,7 +4,7 @@ Each commit's whole tree is merged with the new tip, from the old one. So a merg
 clash in one commit leaves no trace in the next.
 """
 
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.layout import stands_for
 from agentguard.core.git.objects import Commit
 from agentguard.core.git.rewrite.git_plan import GitPlan

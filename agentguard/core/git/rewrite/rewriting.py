@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from agentguard.base.display import visible_line
 from agentguard.core.files import Change, Staged, View
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.objects import SUBMODULE, Leaf
 from agentguard.core.git.rewrite.git_plan import GitPlan, Successors
 from agentguard.core.git.rewrite.moves import Moves, moves_in, repositories

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from agentguard.base.display import visible
 from agentguard.core.files import Change, Draft, Entry, Staged
-from agentguard.core.git import lfs
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats import lfs
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.layout import OID, is_planned, place, role_of
 from agentguard.core.git.objects import Leaf
 from agentguard.core.git.rewrite.git_plan import GitPlan

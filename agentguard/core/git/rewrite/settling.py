@@ -7,7 +7,7 @@ from typing import NamedTuple
 from agentguard.base import markers, text
 from agentguard.base.earlier_versions import with_resolution
 from agentguard.core.files import Entry, View
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.objects import Leaf
 from agentguard.core.git.rewrite.git_plan import GitPlan
 from agentguard.core.git.rewrite.moves import Moves

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from agentguard.core.files import parents
-from agentguard.core.git import index
-from agentguard.core.git.index import SKIP_WORKTREE, GitIndex, Item, meaning_of
+from agentguard.core.git.formats import index
+from agentguard.core.git.formats.index import SKIP_WORKTREE, GitIndex, Item, meaning_of
 from agentguard.core.git.objects import Leaf
 
 

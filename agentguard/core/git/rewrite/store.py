@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from agentguard.core.files import Draft, Entry, View
+from agentguard.core.git.formats.packs import object_id
 from agentguard.core.git.layout import role_of
 from agentguard.core.git.objects import TREE, Commit, Leaf, Objects
-from agentguard.core.git.packs import object_id
 from agentguard.core.git.repository import Repository
 from agentguard.core.git.secrets.history import History
 from agentguard.core.git.secrets.landing import histories_of

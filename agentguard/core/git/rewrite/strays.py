@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from agentguard.core.files import Change, Staged, View, is_dir, parent
-from agentguard.core.git import lfs
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats import lfs
+from agentguard.core.git.formats.index import BadData
+from agentguard.core.git.formats.packs import object_id
 from agentguard.core.git.layout import OID, Place, is_table
 from agentguard.core.git.objects import TREE, Objects
-from agentguard.core.git.packs import object_id
 from agentguard.core.git.repository import Refs, Repository, read_index, text_in
 from agentguard.core.git.rewrite.moves import before_plan, repositories
 from agentguard.core.git.rewrite.store import Store

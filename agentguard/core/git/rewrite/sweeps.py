@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from agentguard.base.earlier_versions import shares_an_edit
 from agentguard.core.files import View
-from agentguard.core.git import lfs
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats import lfs
+from agentguard.core.git.formats.index import BadData
+from agentguard.core.git.formats.packs import object_id
 from agentguard.core.git.objects import SUBMODULE, Leaf, file_leaf
-from agentguard.core.git.packs import object_id
 from agentguard.core.git.rewrite.git_plan import GitPlan
 from agentguard.core.git.rewrite.moves import Moves, before_plan, holder_of
 from agentguard.core.git.rewrite.rewriting import git_plans

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from agentguard.core.files import View
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.layout import Place
 from agentguard.core.git.repository import Repository, text_in
 from agentguard.core.git.rewrite.moves import Move, Moves, before_plan, holder_of, moves_in, repositories

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from agentguard.core.git import disk, reftable
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats import disk, reftable
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.log.blanks import credential_spans, is_credential
 from agentguard.core.log.tokens import replace_spans, token_spans
 

@@ -3,8 +3,8 @@
 import hashlib
 
 from agentguard.core.files import View
+from agentguard.core.git.formats.packs import object_id
 from agentguard.core.git.object_diffs import Differ
-from agentguard.core.git.packs import object_id
 from agentguard.core.git.secrets.repack import stub
 from agentguard.core.git.secrets.survey import survey_of
 from agentguard.core.git.secrets.texts import REWRITES

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from agentguard.base.storage import is_within
 from agentguard.core.files import Change, Entry, Staged, View, Workspace, is_dir
-from agentguard.core.git.disk import Checkout
+from agentguard.core.git.formats.disk import Checkout
 from agentguard.core.git.layout import OID, place
 from agentguard.core.git.secrets.survey import Survey, last_survey, survey_of
 from agentguard.core.git.tracking import TrackedPaths, listing_in_plan

@@ -9,11 +9,11 @@ from itertools import chain
 
 from agentguard.core.files import View, join, parents
 from agentguard.core.files.credentials import gained_a_secret, holds
-from agentguard.core.git import disk, lfs
-from agentguard.core.git.disk import Checkout
-from agentguard.core.git.index import BadData, Item
+from agentguard.core.git.formats import disk, lfs
+from agentguard.core.git.formats.disk import Checkout
+from agentguard.core.git.formats.index import BadData, Item
+from agentguard.core.git.formats.packs import object_id
 from agentguard.core.git.objects import Objects
-from agentguard.core.git.packs import object_id
 from agentguard.core.git.repository import Refs
 from agentguard.core.git.secrets.ids import split
 from agentguard.core.git.secrets.names import SHORTEST_SECRET, Names, Suspicion

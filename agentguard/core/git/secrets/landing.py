@@ -8,7 +8,7 @@ from itertools import filterfalse
 
 from agentguard.base.storage import is_within
 from agentguard.core.files import Change, Entry, Staged, View, is_dir, parent
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.layout import role
 from agentguard.core.git.objects import Objects, file_leaf
 from agentguard.core.git.repository import Repository

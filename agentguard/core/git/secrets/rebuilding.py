@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from msgspec.structs import replace
 
 from agentguard.core.files import Entry, View, join
-from agentguard.core.git import lfs
-from agentguard.core.git.index import BadData
-from agentguard.core.git.packs import DAMAGE
+from agentguard.core.git.formats import lfs
+from agentguard.core.git.formats.index import BadData
+from agentguard.core.git.formats.packs import DAMAGE
 from agentguard.core.git.repository import plan_path
 from agentguard.core.git.secrets import repack
 from agentguard.core.git.secrets.on_disk import OnDisk

@@ -15,8 +15,8 @@ from itertools import chain, pairwise
 from operator import itemgetter
 
 from agentguard.core.files import Blobs, Entry
-from agentguard.core.git.index import write_offset
-from agentguard.core.git.packs import BY_OFFSET, KINDS, Pack
+from agentguard.core.git.formats.index import write_offset
+from agentguard.core.git.formats.packs import BY_OFFSET, KINDS, Pack
 from agentguard.core.git.secrets.stores import Stores
 
 STUB = b"agentguard withholds this content, since the policy hides it: "

@@ -9,9 +9,9 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
-from agentguard.core.git import disk
-from agentguard.core.git.index import ID_BYTES, BadData
-from agentguard.core.git.packs import DAMAGE, KINDS, LARGEST_OBJECT, Pack, Work
+from agentguard.core.git.formats import disk
+from agentguard.core.git.formats.index import ID_BYTES, BadData
+from agentguard.core.git.formats.packs import DAMAGE, KINDS, LARGEST_OBJECT, Pack, Work
 
 UNREADABLE = (*DAMAGE, BadData, OSError)
 FAN_OUT = re.compile("[0-9a-f]{2}")

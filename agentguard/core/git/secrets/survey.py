@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary, proxy
 
 from agentguard.core.files import Staged, View, Workspace, join
 from agentguard.core.files.secrets import hidden_files
-from agentguard.core.git import disk
+from agentguard.core.git.formats import disk
 from agentguard.core.git.layout import Place, place, role_of
 from agentguard.core.git.repository import Repository, algorithm_of, by_repository, plan_path
 from agentguard.core.git.secrets import texts

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Literal, cast
 
 from agentguard.core.files import View, join
-from agentguard.core.git import disk
+from agentguard.core.git.formats import disk
 from agentguard.core.git.repository import plan_path
 from agentguard.core.git.secrets.credentials import (
     record_without_credentials,
@@ -18,7 +18,7 @@ from agentguard.core.git.secrets.folders import Watch
 from agentguard.core.git.secrets.history import History
 from agentguard.core.git.secrets.names import SHORTEST_SECRET
 from agentguard.core.git.secrets.stores import Stores
-from agentguard.core.git.settings import included
+from agentguard.core.git.setup.settings import included
 from agentguard.errors import Denied
 
 TextKind = Literal["settings", "record", "table", "excerpt"]  # an excerpt can quote the work tree's files

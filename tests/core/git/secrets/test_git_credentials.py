@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from agentguard.core.git import disk
+from agentguard.core.git.formats import disk
 from agentguard.core.git.secrets.credentials import settings_without_credentials
 from tests.core.git.conftest import use_current_git
 from tests.support import git, populate

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple
 
-from agentguard.core.git.index import ID_BYTES, BadData, read_offset, write_offset
+from agentguard.core.git.formats.index import ID_BYTES, BadData, read_offset, write_offset
 
 LIST = "reftable/tables.list"
 TABLE = r"\w[\w-]*\.(?:ref|log)"

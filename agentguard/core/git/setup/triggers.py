@@ -10,7 +10,8 @@ from contextlib import suppress
 
 from agentguard.base.storage import upward
 from agentguard.core.files import View, is_dir, join, trace
-from agentguard.core.git import disk, settings
+from agentguard.core.git.formats import disk
+from agentguard.core.git.setup import settings
 
 _SHAPES = ({"head", "objects", "refs"}, {"head", "commondir"})
 _PARTS = _SHAPES[0] | _SHAPES[1]

@@ -6,8 +6,8 @@ from functools import cache, partial
 
 from agentguard.base.display import visible_line
 from agentguard.core.files import Change, Entry, View, is_dir, parent
-from agentguard.core.git import disk
 from agentguard.core.git.config.landing import is_inert
+from agentguard.core.git.formats import disk
 from agentguard.core.git.layout import IN_TABLES, dot_git_of, is_planned
 from agentguard.core.git.repository import formats_of, text_in
 

@@ -3,7 +3,7 @@
 import re
 
 from agentguard.core.files import View
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.layout import OID, Place
 from agentguard.core.git.repository import AUTOSTASHES, UNFINISHED, Refs, Repository, by_repository
 

@@ -3,7 +3,7 @@
 import re
 
 from agentguard.core.files import View
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats.index import BadData
 
 _POINTER = re.compile(rb"version https://[^\n]*\n(?:ext-[^\n]*\n)*oid sha256:([0-9a-f]{64})\nsize ")
 

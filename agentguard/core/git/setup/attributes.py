@@ -3,8 +3,8 @@
 from functools import cache
 
 from agentguard.core.files import join, parents
-from agentguard.core.git import disk
-from agentguard.core.git.settings import is_true, matches, settings_for
+from agentguard.core.git.formats import disk
+from agentguard.core.git.setup.settings import is_true, matches, settings_for
 
 
 class Conversions:

@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Iterator
 
-from agentguard.core.git import disk
+from agentguard.core.git.formats import disk
 from agentguard.core.git.objects import SUBMODULE
-from agentguard.core.git.settings import settings_for
+from agentguard.core.git.setup.settings import settings_for
 from agentguard.core.git.tracking import listing_on_disk
 
 _RUN_BY_LOOKING = re.compile(

@@ -8,8 +8,16 @@ from functools import cached_property
 from itertools import filterfalse
 
 from agentguard.core.files import View, is_dir, parents
-from agentguard.core.git import lfs, records, reftable
-from agentguard.core.git.index import INTENT_TO_ADD, SKIP_WORKTREE, BadData, GitIndex, Item, meaning_of
+from agentguard.core.git.effects import records
+from agentguard.core.git.formats import lfs, reftable
+from agentguard.core.git.formats.index import (
+    INTENT_TO_ADD,
+    SKIP_WORKTREE,
+    BadData,
+    GitIndex,
+    Item,
+    meaning_of,
+)
 from agentguard.core.git.layout import (
     Place,
     is_listable,
@@ -34,7 +42,7 @@ from agentguard.core.git.repository import (
     text_in,
 )
 from agentguard.core.git.secrets.landing import Naming
-from agentguard.core.git.triggers import Triggers
+from agentguard.core.git.setup.triggers import Triggers
 
 PathTest = Callable[[str], bool]
 

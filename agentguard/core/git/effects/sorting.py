@@ -3,13 +3,14 @@
 import re
 
 from agentguard.core.files import Area, Entry, Node, View, is_dir
-from agentguard.core.git import lfs, new_repository
 from agentguard.core.git.config.effects import ConfigEffects
 from agentguard.core.git.config.text import values_in
-from agentguard.core.git.index import BadData
+from agentguard.core.git.effects import new_repository
+from agentguard.core.git.formats import lfs
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.layout import Place, dot_git_of, is_planned, is_shared, place, role
 from agentguard.core.git.repository import by_repository, text_in
-from agentguard.core.git.triggers import Triggers
+from agentguard.core.git.setup.triggers import Triggers
 
 Effects = dict[str, Entry | None]
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from agentguard.base.display import visible, visible_line
-from agentguard.core.git.honoured import is_inside
-from agentguard.core.git.settings import as_path, is_true, settings_for
+from agentguard.core.git.setup.honoured import is_inside
+from agentguard.core.git.setup.settings import as_path, is_true, settings_for
 from agentguard.core.policy.programs import installed, trusted_path
 from agentguard.errors import Failed
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from agentguard.core.git import disk
-from agentguard.core.git.disk import Checkout
+from agentguard.core.git.formats import disk
+from agentguard.core.git.formats.disk import Checkout
 from agentguard.core.policy.paths import escape, name_regex
 
 Scope = Literal["system", "global", "repository", "command"]

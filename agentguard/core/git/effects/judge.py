@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 from agentguard.base.display import visible_line
 from agentguard.core.files import Change, Entry, Staged, View, is_dir, parents
-from agentguard.core.git import index
-from agentguard.core.git.checks import Checks, PathTest
 from agentguard.core.git.config.effects import ConfigEffects
-from agentguard.core.git.index import ASSUME_VALID, SKIP_WORKTREE, BadData, GitIndex, meaning_of
+from agentguard.core.git.effects.checks import Checks, PathTest
+from agentguard.core.git.effects.put_away import files_stand_alone
+from agentguard.core.git.effects.sorting import Effects, Sorting
+from agentguard.core.git.formats import index
+from agentguard.core.git.formats.index import ASSUME_VALID, SKIP_WORKTREE, BadData, GitIndex, meaning_of
 from agentguard.core.git.layout import Place, dot_git_of, place, role
 from agentguard.core.git.objects import SUBMODULE, Objects
-from agentguard.core.git.put_away import files_stand_alone
 from agentguard.core.git.repository import Repository, by_repository, read_index
 from agentguard.core.git.secrets.landing import undisguised
-from agentguard.core.git.sorting import Effects, Sorting
 from agentguard.core.git.stand_ins import is_masked
 
 _OF_A_TOOL = re.compile(r"(?:logs/)?refs/(?!(?:heads|tags|remotes|stash|bisect|rewritten)(?:/|\Z))")

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from agentguard.core.git.index import ID_BYTES, BadData, read_offset
+from agentguard.core.git.formats.index import ID_BYTES, BadData, read_offset
 
 LARGEST_OBJECT = 512 << 20
 DAMAGE = (ValueError, IndexError, KeyError, OverflowError, struct.error, zlib.error)

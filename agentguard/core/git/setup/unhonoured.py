@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from agentguard.core.files import Draft
-from agentguard.core.git.honoured import carried, is_inside, is_seen, pattern_files, treatment
-from agentguard.core.git.index import BadData
+from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.layout import is_planned, place, stands_for
 from agentguard.core.git.repository import Refs, Repository, by_repository
-from agentguard.core.git.settings import SYSTEM_FILE, Setting, as_path, settings_for
+from agentguard.core.git.setup.honoured import carried, is_inside, is_seen, pattern_files, treatment
+from agentguard.core.git.setup.settings import SYSTEM_FILE, Setting, as_path, settings_for
 
 SETTING_TOPIC = "setting:"
 _FOR_TEMPLATE = ", but for running its hooks. After approval, copy the template with: git init"

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 
 from agentguard.base.storage import is_within
 from agentguard.core.files import trace
-from agentguard.core.git import disk
-from agentguard.core.git.settings import Setting, Settings, as_path, user_folder
+from agentguard.core.git.formats import disk
+from agentguard.core.git.setup.settings import Setting, Settings, as_path, user_folder
 
 Treatment = Literal[
     "carry",  # written into the command's own ~/.gitconfig

@@ -1,0 +1,1 @@
+"""Judge what a command did to git's data."""

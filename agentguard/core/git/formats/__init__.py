@@ -1,0 +1,1 @@
+"""Read git's files, as hostile input."""
