@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from agentguard.base import markers
 from agentguard.base.earlier_versions import with_resolution, without_cut
 from agentguard.base.merge import merge3
+from tests.base.test_merge import lines
 
 LINES = st.lists(st.sampled_from(["a", "b", "é", "", "=======", "<<<<<<< mine", ">>>>>>>"]), max_size=8)
 
@@ -32,10 +33,6 @@ def test_the_markers_are_gits(tmp_path):
         (tmp_path / name).write_bytes(data)
     by_git = subprocess.run(["git", "merge-file", "-p", *versions], cwd=tmp_path, capture_output=True).stdout
     assert markers.mark(markers.Sides(versions["mine"], versions["plan"])) == (by_git, 7)
-
-
-def lines(letters):
-    return "".join(f"{letter}\n" for letter in letters).encode()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from agentguard.core.git.config.by_hand import TOPIC as BY_HAND_TOPIC
 from agentguard.core.git.config.effects import config_now, config_on_top_of
-from agentguard.core.git.effects.checks import pruned
 from agentguard.core.git.effects.judge import Circumstances, judge
 from agentguard.core.git.effects.new_repository import founded, is_setup
 from agentguard.core.git.formats.disk import Checkout, checkouts, common_folder
@@ -17,6 +16,7 @@ from agentguard.core.git.held_branch import with_branches_held
 from agentguard.core.git.layout import head, heads, lock_for, role, role_of
 from agentguard.core.git.meaning import describe
 from agentguard.core.git.outside import open_workspace, outside_git, unfetched, withheld
+from agentguard.core.git.pruned import pruned
 from agentguard.core.git.reach import checkouts_of, is_tracked_above
 from agentguard.core.git.repository import config_path, index_path, same_index
 from agentguard.core.git.rewrite.moves import Moves, interrupted, moved, moves_in, taken_back

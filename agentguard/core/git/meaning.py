@@ -12,9 +12,10 @@ from typing import NamedTuple
 from agentguard.base.display import count, some, visible_line
 from agentguard.core.files import Change, Staged, View, is_dir
 from agentguard.core.git.config.landing import described
-from agentguard.core.git.effects.checks import LISTS, changed_items
+from agentguard.core.git.effects.checks import LISTS
 from agentguard.core.git.formats import lfs
 from agentguard.core.git.formats.index import BadData, Item
+from agentguard.core.git.index_changes import changed_items
 from agentguard.core.git.layout import Place, is_listable, is_table, place, stands_for
 from agentguard.core.git.object_diffs import Differ, ObjectDiffs, noting, short
 from agentguard.core.git.objects import Commit, Leaf, Objects
@@ -42,7 +43,6 @@ _RECORDS = (
 class GitReview(NamedTuple):
     lines: list[str]
     diff: str
-    holds: set[str] | None  # the files that a commit, a stash or the index changes; None if that is not known
 
 
 def describe(view: View, changes: Iterable[Change], diff: Differ) -> GitReview:
@@ -51,12 +51,10 @@ def describe(view: View, changes: Iterable[Change], diff: Differ) -> GitReview:
     placed = [place(path, change.is_folder) for path, change in everything.items()]
     places = sorted(filter(None, placed))
     if not places:
-        return GitReview([], "", set())
+        return GitReview([], "")
     undone = {path: change.reversed() for path, change in everything.items()}
     before = View(view.workspace, Staged(undone))
     lines, diffs = [], []
-    holds: set[str] = set()
-    readable = True
     for repository, own in by_repository(view, places).items():
         faults: list[str] = []
         with noting(faults):
@@ -68,12 +66,10 @@ def describe(view: View, changes: Iterable[Change], diff: Differ) -> GitReview:
             where = f"in {repository.tree or repository.folder}: " if repository.tree != "" else ""
             lines += [where + line for line in story.lines]
             diffs += shown.parts
-            holds |= shown.holds
         if faults:
-            readable = False
             lines.append(f"some of this git data cannot be read and is NOT shown: {some(faults)}")
             lines += [f"{everything[found.path].kind} {found.path}" for found in own]
-    return GitReview([visible_line(line) for line in lines], "".join(diffs), holds if readable else None)
+    return GitReview([visible_line(line) for line in lines], "".join(diffs))
 
 
 def _label(ref: str) -> str:
@@ -288,7 +284,6 @@ class _Story:
         new_tree = objects.tree_of(self._refs.resolve("HEAD"))
         groups: dict[str, list[str]] = defaultdict(list)
         for path, (gone, come) in changed_items(before, after, objects).items():
-            self._diffs.hold(path)
             old = _leaf(gone[-1]) if gone else None
             new = _leaf(come[-1]) if come else None
             head = objects.leaf(new_tree, path)

@@ -1,6 +1,5 @@
 """The diffs of what a plan's git data holds, as far as the diff of its files does not show it already."""
 
-import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -40,7 +39,6 @@ class ObjectDiffs:
         self, before: View, after: View, repository: Repository, faults: list[str], diff: Differ
     ) -> None:
         self.parts: list[str] = []
-        self.holds: set[str] = set()  # the files whose changes were shown
         self.told: set[str] = set()  # the objects that are accounted for
         self.objects = Objects(after, repository)
         self._before, self._after, self._repository = before, after, repository
@@ -95,7 +93,7 @@ class ObjectDiffs:
         if self._room < 0:
             raise BadData(f"the rest of {holder}")
         self._shown.add((name, old, new))
-        path = self.hold(name)
+        path = self._path_of(name)
         needed = True
         with noting(self._faults):
             if self._repository.tree is not None and path in self._after.staged:
@@ -108,12 +106,11 @@ class ObjectDiffs:
                 self.told.add(new.oid)
         return needed
 
-    def hold(self, name: str) -> str:
-        """Returns the file's path from the workspace, which leads upwards for one outside."""
+    def _path_of(self, name: str) -> str:
+        """The file's path from the workspace, which leads upwards for one outside."""
         path = self._repository.path_of(name)
         if path is None:
             return "../" * self._repository.prefix.count("/") + name
-        self.holds.add(path)
         return path
 
     def _diff(self, label: str, old: Leaf | None, new: Leaf | None) -> None:
@@ -145,7 +142,6 @@ class ObjectDiffs:
         for path in paths:
             digest = path.rpartition("/")[2]
             label = f"Git LFS object {digest}"
-            self.holds.update(files[digest])
             if files[digest]:
                 self._show(label, f"{label} is, as shown above: {some(files[digest], 20)}\n")
             else:
@@ -154,7 +150,6 @@ class ObjectDiffs:
     def raw_object(self, oid: str) -> None:
         self.told.add(oid)
         kind, data = self.objects.read(oid)
-        self.holds.update(self._files[hashlib.sha256(data).hexdigest()])
         with suppress(BadData):  # a malformed tree is shown as it is
             if kind == "tree":
                 leaves = self.objects.tree(oid).items()

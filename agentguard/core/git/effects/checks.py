@@ -1,9 +1,7 @@
 """What a command's changes to one repository must satisfy. Each check raises `BadData` with the reason."""
 
 import os
-from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 from itertools import filterfalse
 
@@ -12,29 +10,25 @@ from agentguard.core.git.effects import records
 from agentguard.core.git.formats import lfs, reftable
 from agentguard.core.git.formats.index import (
     INTENT_TO_ADD,
-    SKIP_WORKTREE,
     BadData,
-    GitIndex,
     Item,
-    meaning_of,
 )
+from agentguard.core.git.index_changes import NO_CONTENT, changed_items
 from agentguard.core.git.layout import (
     Place,
     is_listable,
     is_ref,
     is_shared,
     is_table,
-    place,
     role,
     stands_for,
 )
-from agentguard.core.git.objects import LINK, SUBMODULE, TREE, Commit, Leaf, Objects, closed_stores, file_leaf
+from agentguard.core.git.objects import LINK, SUBMODULE, TREE, Commit, Leaf, Objects, file_leaf
 from agentguard.core.git.repository import (
     AUTOSTASHES,
     STASHES,
     Refs,
     Repository,
-    by_repository,
     differing,
     is_partial,
     read_index,
@@ -47,42 +41,10 @@ from agentguard.core.git.setup.triggers import Triggers
 PathTest = Callable[[str], bool]
 
 LISTS = ("MERGE_HEAD", "FETCH_HEAD", "packed-refs", "shallow", reftable.LIST)  # none holds just one value
-_OF_REFS = ("packed-refs", reftable.LIST)
-_NO_CONTENT = INTENT_TO_ADD | SKIP_WORKTREE  # a sparse, partial clone lacks what it skips
 # While one of these is there, git has steps left that check out commits.
 _UNDER_WAY = ("rebase-merge", "rebase-apply", "sequencer", "BISECT_START")
 _NEEDED = ("HEAD", "index", "refs", reftable.LIST)
 _MODES = (0o100644, 0o100755, LINK, SUBMODULE, TREE)
-
-
-def changed_items(old: GitIndex, new: GitIndex, objects: Objects) -> dict[str, tuple[list[Item], list[Item]]]:
-    """For each path whose entries differ, those that only one side has. A sparse folder is its files."""
-    removed = expanded(_only_in(old.items, new.items), objects)
-    added = expanded(_only_in(new.items, old.items), objects)
-    gone, come = defaultdict(list), defaultdict(list)
-    for item in _only_in(removed, added):
-        gone[item.path].append(item)
-    for item in _only_in(added, removed):
-        come[item.path].append(item)
-    return {os.fsdecode(path): (gone[path], come[path]) for path in sorted({*gone, *come})}
-
-
-def _only_in(items: list[Item], others: list[Item]) -> list[Item]:
-    known = set(map(meaning_of, others))
-    return [item for item in items if meaning_of(item) not in known]
-
-
-def expanded(items: list[Item], objects: Objects) -> list[Item]:
-    found = []
-    for item in items:
-        inside = objects.differences(None, item.oid.hex()) if item.mode == TREE else {}
-        if not inside:
-            found.append(item)
-        for name, (_, leaf) in inside.items():
-            if leaf:
-                path = item.path.removesuffix(b"/") + b"/" + os.fsencode(name)
-                found.append(item._replace(path=path, mode=leaf.mode, oid=bytes.fromhex(leaf.oid)))
-    return found
 
 
 def _is_own(ref: str) -> bool:
@@ -94,38 +56,6 @@ def _is_own(ref: str) -> bool:
 def _check_path(holder: str, path: str) -> None:
     if {"", ".", ".."} & set(path.split("/")) or role(path, False):
         raise BadData(f"the {holder} holds {path}, which git itself would not add")
-
-
-def pruned(after: View) -> list[str]:
-    """The staged refs and indexes that name an object which `git gc` has removed since they were made."""
-    files = [change.path for change in after.staged.values() if change.new and change.new.type == "file"]
-    places = filter(None, (place(path, False) for path in files))
-    naming = [each for each in places if each.name in ("HEAD", "index", *_OF_REFS) or is_ref(each.name)]
-    found = []
-    for repository, own in by_repository(after, naming).items():
-        if repository and not closed_stores(after.workspace, repository.common):
-            with suppress(BadData):  # undo puts back what was there, readable or not
-                objects = Objects(after, repository)
-                found += [
-                    each.path for each in own if not all(map(objects.has, _named(after, repository, each)))
-                ]
-    return sorted(found)
-
-
-def _named(after: View, repository: Repository, found: Place) -> list[str]:
-    on_disk = View(after.workspace)
-    if found.name in _OF_REFS:
-        added_refs = Refs(after, repository).listed.items() - Refs(on_disk, repository).listed.items()
-        values = [value for name, (value, _) in added_refs if name == "HEAD" or is_ref(name)]
-        return [value for value in values if not stands_for(value)]
-    if found.role == "ref":
-        target = Refs(after, repository).resolve(found.name)
-        return [target] if target else []
-    if is_partial(after.workspace, repository.common):  # it need not have what its index names
-        return []
-    old, new = read_index(on_disk, repository), read_index(after, repository)
-    added = _only_in([*new.items, *new.resolve_undo], [*old.items, *old.resolve_undo])
-    return [item.oid.hex() for item in added if item.mode != SUBMODULE and not item.flags & _NO_CONTENT]
 
 
 def _put_away(refs: Refs) -> set[str]:
@@ -348,7 +278,7 @@ class Checks:
 
     def _index(self) -> None:
         new, old = read_index(self._after, self._repository), read_index(self._before, self._repository)
-        may_lack_content = _NO_CONTENT if new.sparse else INTENT_TO_ADD
+        may_lack_content = NO_CONTENT if new.sparse else INTENT_TO_ADD
         for path, (_, items) in changed_items(old, new, self._new).items():
             for item in items:
                 _check_path("index", path.removesuffix("/") if item.mode == TREE else path)

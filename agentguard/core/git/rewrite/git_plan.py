@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 
 from agentguard.core.files import Change, Draft, Entry, Staged, View, join
-from agentguard.core.git.effects.checks import expanded
+from agentguard.core.git.index_changes import expanded
 from agentguard.core.git.layout import Place, is_listable, is_planned, is_table, stands_for
 from agentguard.core.git.objects import TREE, Commit
 from agentguard.core.git.repository import AUTOSTASHES, Refs, Repository, read_index, same_index, text_in
