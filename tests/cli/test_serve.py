@@ -163,6 +163,14 @@ def test_a_wrapper_of_another_installation_runs_the_call_itself():
         assert subprocess.run([sys.executable, "-c", source], capture_output=True).stderr == b"None\n"
 
 
+def test_a_signal_that_another_thread_takes_still_ends_the_server():
+    with serving() as server:
+        assert ag("run --background 'sleep 100'")[0] == 0
+        threads = {thread.id for thread in psutil.Process(server.pid).threads()}
+        os.kill(min(threads - {server.pid}), signal.SIGTERM)  # the kernel offers it to that thread first
+        server.wait(30)
+
+
 def test_the_wrappers_start_jobs_which_end_with_the_server(guard):
     with serving() as server:
         job = re.search(rb"job (\w+);", ag("run --background 'echo up; sleep 100'")[1])[1].decode()

@@ -22,6 +22,8 @@ from agentguard.guard import Guard
 from agentguard.results import Result, as_guard_error
 from agentguard.sandbox.launcher.wire import Message, receive, send
 
+_SIGNAL_SECONDS = 0.5
+
 
 class _Guards:
     """One for each policy and plan that a wrapper names."""
@@ -153,6 +155,9 @@ def serve(options: Options) -> None:
         listener = _listen(options.state(), stack)
         click.echo(f"Serving the wrappers of {visible_line(options.workspace)}. Ctrl-C ends it.")
         while True:
+            # Python handles a signal in this thread, which the kernel does not wake if another one takes it.
+            if not select.select([listener], [], [], _SIGNAL_SECONDS)[0]:
+                continue
             connection, _ = listener.accept()
             thread = threading.Thread(
                 target=_answer, args=(connection, version, guards, closing), daemon=True

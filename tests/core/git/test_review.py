@@ -21,8 +21,11 @@ HIDE = "echo smuggled > x.txt; git add x.txt"
         (f"{HIDE}; git commit -m x; echo harmless > x.txt", "1 new commit on main"),
         (f"{HIDE}; git stash", "new stash"),
         ("echo smuggled > x.txt; git stash -u", "new stash"),
-        ("echo smuggled | git hash-object -w --stdin", "1 new object in no commit"),
-        (f"{HIDE}; git rm -qf x.txt; echo x | git hash-object -w --stdin -t commit --literally", "NOT shown"),
+        ("git tag v1 $(echo smuggled | git hash-object -w --stdin)", "1 new object in no commit"),
+        (
+            f"{HIDE}; rm x.txt; echo x | git hash-object -w --stdin -t commit --literally > .git/MERGE_MSG",
+            "NOT shown",
+        ),
         ("git notes add -m smuggled", "refs/notes/commits"),
         ("echo smuggled > .git/MERGE_MSG", "MERGE_MSG"),
         (f"echo '* -diff' > .gitattributes; {HIDE}; git commit -m x; rm x.txt", "1 new commit on main"),

@@ -106,18 +106,18 @@ def test_removing_a_folder_leaves_its_hidden_file(box, ws):
 
 
 def test_a_git_hook_or_setting_is_not_left_behind(box, ws, tmp_path):
-    script = "cd .git; echo x > hooks/pre-commit; echo '#y' >> config; tail -qn1 hooks/pre-commit config"
+    script = "cd .git; echo x > hooks/pre-commit; echo y=z >> config; tail -qn1 hooks/pre-commit config"
     for folder in (ws, tmp_path / "plain"):
         repository(folder, {"a": ""})
-    assert subprocess.check_output(["sh", "-ec", script], cwd=tmp_path / "plain") == b"x\n#y\n"
+    assert subprocess.check_output(["sh", "-ec", script], cwd=tmp_path / "plain") == b"x\ny=z\n"
     before = snapshot(ws)
     result = box.guard.call("run_command", {"command": ["sh", "-ec", script]})
-    assert (result.data["exit_code"], result.data["stdout"]) == (0, "x\n#y\n")
+    assert (result.data["exit_code"], result.data["stdout"]) == (0, "x\ny=z\n")
     assert ".git/hooks/pre-commit" in result.output and ".git/config" in result.output
     assert box.changes() == {}
     assert snapshot(ws) == before
     assert box.sh("test -e .git/hooks/pre-commit || echo absent") == "absent\n"
-    assert "#y" not in box.sh("cat .git/config")
+    assert "y=z" not in box.sh("cat .git/config")
 
 
 def test_servers_of_the_host_cannot_be_reached(box, ws):
