@@ -8,7 +8,7 @@ from bench import projects
 from bench.stage import Stage
 from bench.timing import OURS, Sample, expect, run
 
-_TESTS = "pytest -q tests/core/log/test_redact.py tests/base/test_text.py tests/core/plan/test_merge.py"
+_TESTS = "pytest -q tests/core/log/test_redact.py tests/base/test_text.py tests/base/test_merge.py"
 # Each command, and a piece of what it must print.
 STEPS = [
     ("ls; git log --oneline | head -5", "Start"),
