@@ -39,7 +39,8 @@ class LikelyConflicts:
         if not is_quiet:
             paths = {change.path for change in _in_doubt(workspace, staged)}
         elif staged is not last.version.staged:
-            paths |= {path for path, it in staged.items() if last.version.staged.get(path) is not it}
+            known = last.version.staged.get
+            paths |= {path for path, it in staged.items() if known(path) is not it}
         lag = lag_of(workspace, version, paths, refs=refs)
         if is_quiet:  # merging a large index at every read would be felt
             lag.compatible.update(last.lag.compatible.difference(paths).intersection(staged))
