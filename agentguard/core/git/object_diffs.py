@@ -52,7 +52,7 @@ class ObjectDiffs:
         self.told.add(commit.oid)
         parents = "".join(f"parent {parent}\n" for parent in commit.parents)
         self.quote(f"commit {commit.oid}", parents + commit.text)
-        base = next(iter(commit.parents), None)
+        base = commit.first_parent
         if base and may_lack_parent and not self.objects.has(base):
             base = None
         self.trees(f"commit {short(commit.oid)}", base, commit.oid)

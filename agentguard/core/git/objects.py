@@ -57,6 +57,10 @@ class Commit(NamedTuple):
     text: str  # the other headers, an empty line, the message
 
     @property
+    def first_parent(self) -> str | None:
+        return self.parents[0] if self.parents else None
+
+    @property
     def subject(self) -> str:
         return self.text.partition("\n\n")[2].strip().partition("\n")[0]
 

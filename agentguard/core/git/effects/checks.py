@@ -344,7 +344,7 @@ class Checks:
         """Of the last commit before the plan's own, on the line that is checked out."""
         oid = self._new_refs.resolve("HEAD")
         while oid and not self._on_disk.has(oid):
-            oid = next(iter(self._new.commit(oid).parents), None)
+            oid = self._new.commit(oid).first_parent
         return self._new.tree_of(oid)
 
     def _is_closed(self, path: str) -> bool:

@@ -77,6 +77,11 @@ class GitPlan:
         """The commit that is checked out."""
         return self.value(holder_of(self.value("HEAD")))
 
+    def start(self, otherwise: str | None) -> str | None:
+        """The commit that was checked out before its moves. `otherwise` if HEAD has no part in them."""
+        head = self.moves.get("HEAD")
+        return self.moves[holder_of(head.old)].old if head else otherwise
+
     def is_in_sequence(self) -> bool:
         """Whether a rebase, or a run of cherry-picks, has stopped half way."""
         return any(_SEQUENCES.match(found.name) and it.new for found, it in self.records.items())
@@ -170,12 +175,12 @@ class GitPlan:
         """A commit, its first parent, and so on."""
         while oid and (oid in among if among is not None else self.objects.has(oid)):
             yield oid
-            oid = next(iter(self.objects.commit(oid).parents), None)
+            oid = self.objects.commit(oid).first_parent
 
     def base_of(self, oid: str | None, own: Collection[str]) -> str | None:
         """The first commit on its line that is not among `own`."""
         while oid and oid in own:
-            oid = next(iter(self.objects.commit(oid).parents), None)
+            oid = self.objects.commit(oid).first_parent
         return oid
 
     def rewrite(
@@ -197,7 +202,7 @@ class GitPlan:
             parents = [successors.get(parent, parent) for parent in parents_for(old)]
             new = old._replace(tree=tree_for(old), parents=list(dict.fromkeys(filter(None, parents))))
             if oid in droppable and self._is_empty(new) and not self._is_empty(old):
-                successors[oid] = next(iter(new.parents), None)
+                successors[oid] = new.first_parent
                 self.emptied.append(old.subject)
                 continue
             if new != old:

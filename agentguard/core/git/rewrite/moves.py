@@ -99,7 +99,7 @@ def _raced(
             continue
         base: str | None = Refs(view, repository).resolve("HEAD") if old == new else new
         while base and not on_disk.has(base):
-            base = next(iter(objects.commit(base).parents), None)
+            base = objects.commit(base).first_parent
         if base and not objects.apart(base, old)[0]:
             found[name] = Move(base, base if old == new else new)
     return found

@@ -24,8 +24,7 @@ class Replay:
         self.former_names: dict[str, str] = {}  # of those of them that the plan renamed
         self.lapsed: list[str] = []  # the refs whose moves have no meaning any more
         self.onto = plan.on_disk.resolve("HEAD")
-        head = self._moves.get("HEAD")
-        self.start = self._moves[holder_of(head.old)].old if head else self.onto
+        self.start = plan.start(otherwise=self.onto)
         self.tip = plan.tip()  # as it was
 
     def run(self) -> None:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from agentguard.core.git.objects import Commit, Leaf
 from agentguard.core.git.rewrite.git_plan import GitPlan
 from agentguard.core.git.rewrite.merges import Sides, merged_leaf
-from agentguard.core.git.rewrite.moves import holder_of
 from agentguard.core.git.rewrite.staging_area import holding, leaf_of
 
 # From a file's name, its version without the plan, and one that the plan made: what to have instead.
@@ -25,7 +24,7 @@ def versions_in(plan: GitPlan) -> Iterator[tuple[str, Leaf | None, Leaf | None]]
     for name in plan.area.differences(plan.earlier_area) if plan.index else ():
         yield name, plan.earlier_area.leaf(name), plan.area.leaf(name)
     for commit in plan.commits().values():
-        before = objects.tree_of(next(iter(commit.parents), None))
+        before = objects.tree_of(commit.first_parent)
         for name, (old, new) in objects.differences(before, commit.tree).items():
             yield name, old, new
 
@@ -66,15 +65,14 @@ def _grounds(plan: GitPlan, commits: dict[str, Commit]) -> dict[str, _Ground]:
                 of_first[first] = _Ground(old, (base, *lost))
     grounds: dict[str, _Ground] = {}
     for oid, commit in commits.items():
-        parent = next(iter(commit.parents), None)
+        parent = commit.first_parent
         grounds[oid] = of_first.get(oid) or grounds.get(parent or "") or _Ground(parent)
     return grounds
 
 
 def _revise_index(plan: GitPlan, names: Collection[str], revised: Revised, earlier_tip: str | None) -> None:
     area, store, is_changed = plan.area, plan.store, False
-    head = plan.moves.get("HEAD")
-    start = plan.moves[holder_of(head.old)].old if head else earlier_tip
+    start = plan.start(otherwise=earlier_tip)
     for name in names:
         before, committed = area.meaning(name), store.leaf(plan.tip(), name)
         # While the file is committed as it was without the plan, what the person had staged holds.

@@ -10,7 +10,7 @@ from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.formats.packs import object_id
 from agentguard.core.git.objects import SUBMODULE, Leaf, file_leaf
 from agentguard.core.git.rewrite.git_plan import GitPlan
-from agentguard.core.git.rewrite.moves import Moves, before_plan, holder_of
+from agentguard.core.git.rewrite.moves import Moves, before_plan
 from agentguard.core.git.rewrite.rewriting import git_plans
 
 _LARGEST_COMPARED = 64 << 20
@@ -25,10 +25,10 @@ def swept(view: View, noted: Moves) -> list[str]:
 
 def swept_by(plan: GitPlan, tips: list[str]) -> set[str]:
     store, before, found = plan.store, before_plan(plan.view), set()
-    head, now = plan.moves.get("HEAD"), plan.on_disk.resolve("HEAD")
-    start = plan.moves[holder_of(head.old)].old if head else now
+    now = plan.on_disk.resolve("HEAD")
+    start = plan.start(otherwise=now)
     for commit in plan.commits(tips).values():
-        for name in store.changed(next(iter(commit.parents), None), commit.oid):
+        for name in store.changed(commit.first_parent, commit.oid):
             path, leaf = plan.repository.path_of(name), store.leaf(commit.oid, name)
             committed = [store.leaf(start, name), store.leaf(now, name)]
             if path is None or path in found or leaf in committed or (leaf and leaf.mode == SUBMODULE):

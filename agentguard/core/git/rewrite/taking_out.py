@@ -120,7 +120,7 @@ def _moved_with_edits(plan: GitPlan, commit: Commit, names: set[str]) -> set[str
     def lines_of(leaf: Leaf | None) -> set[bytes]:
         return set((plan.store.content(leaf) or b"").splitlines()) - {b""}
 
-    changes = plan.objects.differences(plan.objects.tree_of(next(iter(commit.parents), None)), commit.tree)
+    changes = plan.objects.differences(plan.objects.tree_of(commit.first_parent), commit.tree)
     deleted = {name: lines_of(old) for name, (old, new) in changes.items() if new is None}
     added = (new for name, (old, new) in changes.items() if deleted and old is None and name in names)
     lines = {line for leaf in added for line in lines_of(leaf)}
