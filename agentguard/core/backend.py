@@ -32,6 +32,8 @@ def no_network(backend: str) -> Denied:
 
 
 CLIENT_HOME, CLIENT_SETTINGS = "/run/agentguard/client", "/run/agentguard/settings"  # in the sandbox
+# The stops that cost a command its changes: they are too large, or it may yet run again from its start.
+DROPPING = ("disk_mb", "refused")
 PROXY_PORT = 31280  # on the sandbox's own loopback, below the ports that the kernel hands out
 
 
@@ -91,6 +93,7 @@ class Job:
     secrets: Mapping[str, str] = field(default_factory=dict)  # values for `Stage.secrets`
     proxy: Proxy | None = None  # the one way out; a backend that cannot enforce that refuses the job
     cancel: threading.Event | None = None
+    interrupted: Callable[[KeyboardInterrupt], None] | None = None  # with it, a first Ctrl-C only cancels
     secret_spans: Callable[[str], list[tuple[int, int]]] = lambda text: []  # where a text holds secrets
     judge: Callable[[Exec], Ruling] | None = None  # of a shell, for a backend that has `sees_execs`
     terminal: Terminal | None = None  # for a script of one stage, on a local backend
@@ -123,7 +126,7 @@ class Outcome:
     exit_code: int  # 128 + N after signal N; 124 after a timeout; 127 when the program is missing
     stdout: bytes
     stderr: bytes
-    # Paths that may differ from the view, scratch apart. Empty when the command was stopped.
+    # Paths that may differ from the view, scratch apart. Empty after a stop that is among `DROPPING`.
     effects: Mapping[str, Effect] = field(default_factory=dict)
     stopped: str | None = None  # "cancelled", "refused" by the judge, or the key under [limits] that was hit
     truncated: bool = False

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from agentguard.base.display import some, visible_line
 from agentguard.core import git
-from agentguard.core.backend import Outcome
+from agentguard.core.backend import DROPPING, Outcome
 from agentguard.core.call.command import Finished, propose
 from agentguard.core.call.context import Context, Question, Reply
 from agentguard.core.call.jobs import start_job
@@ -64,15 +64,16 @@ def _reply(ran: Finished, context: Context) -> Reply:
     notes, content = printed(outcome, context)
     where = "NOT SANDBOXED" if backend == "none" else f"sandbox: {backend}"
     lines = [f"exit code {outcome.exit_code} ({where})"]
+    kept = "were dropped" if outcome.stopped in DROPPING else "so far are kept, and may be half done"
     if outcome.stopped == "timeout_seconds":
-        lines.append(f"Timed out after {timeout:g} s; its file changes were dropped. Pass timeout_seconds.")
+        lines.append(f"Timed out after {timeout:g} s; its file changes {kept}. Pass timeout_seconds.")
     elif outcome.stopped == "cancelled":
-        lines.append("Cancelled; its file changes were dropped.")
+        lines.append(f"Cancelled; its file changes {kept}.")
     elif outcome.stopped == "refused":
-        lines.append("Stopped before that program started; the command's file changes were dropped.")
+        lines.append(f"Stopped before that program started; the command's file changes {kept}.")
     elif outcome.stopped:
         limit = machine.setting(context.policy, f"limits.{outcome.stopped}")
-        lines.append(f"Stopped at the limit {limit} under [limits]; its file changes were dropped.")
+        lines.append(f"Stopped at the limit {limit} under [limits]; its file changes {kept}.")
     lines += notes
     for why in dict.fromkeys(refused.values()):
         paths = sorted(path for path in refused if refused[path] == why)

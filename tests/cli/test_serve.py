@@ -122,13 +122,13 @@ def test_a_terminal_gets_no_escape_sequence_and_a_closed_pipe_no_noise(either_wa
     assert (done.returncode, done.stderr) == (141, b"")
 
 
-def test_ctrl_c_ends_the_command_and_keeps_nothing(either_way, terminal):
+def test_ctrl_c_ends_the_command_and_keeps_its_changes(either_way, terminal):
     shell = terminal([*wrapper("run"), "cp a.txt copy.txt && sleep 100"])
     started = sleeper(psutil.Process((either_way or shell.process).pid))
     shell.type("\x03")
     assert shell.finish() == 130 and shell.screen.endswith("interrupted\n")
     assert psutil.wait_procs(started, 10)[1] == []
-    assert agentguard("status", "--json").stdout == "null\n"
+    assert "add    copy.txt" in agentguard("status").stdout
 
 
 def test_a_call_whose_server_is_killed_is_not_run_again(guard):

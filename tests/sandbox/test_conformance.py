@@ -171,15 +171,16 @@ def test_a_secret_reaches_only_the_program_whose_rule_names_it(make_guard, engin
     assert secret.encode() not in kept
 
 
-def test_a_timeout_keeps_nothing_and_leaves_nothing(guard, engine):
+def test_a_timeout_keeps_the_changes_and_leaves_no_process(guard, engine):
     nap = sleeper()
     script = f"echo x > half; cat half; setsid sh -c 'echo detached; exec {nap}' & {nap}"
     result = sh(guard, script, timeout_seconds=2)
     assert result.data["stdout"] == "x\ndetached\n"
-    assert (result.data["timed_out"], result.data["exit_code"], result.plan) == (True, 124, None)
+    assert (result.data["timed_out"], result.data["exit_code"]) == (True, 124)
     eventually(lambda: not running(nap))
     assert engine.leftovers() == []
-    assert printed(guard, "ls") == ""
+    assert printed(guard, "cat half") == "x\n"
+    assert guard.rewind(0).error is None and printed(guard, "ls") == ""
 
 
 @pytest.mark.slow
@@ -195,14 +196,17 @@ def test_a_command_that_signals_its_process_group_is_still_supervised(guard):
         kill_own(running(nap))
 
 
-def test_a_cancel_keeps_nothing_and_leaves_nothing(guard, engine):
+def test_a_cancel_keeps_the_changes_and_leaves_no_process(guard, engine):
     nap, cancel = sleeper(), threading.Event()
     with ThreadPoolExecutor() as pool:
         call = pool.submit(sh, guard, f"echo x > half; {nap}", cancel=cancel)
         eventually(lambda: running(nap))
         cancel.set()
         result = call.result(20)
-    assert (result.data["stopped"], result.plan) == ("cancelled", None)
+    assert (result.data["stopped"], [change.path for change in result.plan.changes]) == (
+        "cancelled",
+        ["half"],
+    )
     eventually(lambda: not running(nap))
     assert engine.leftovers() == []
 
@@ -242,12 +246,14 @@ def test_killing_agentguard_leaves_no_process_and_no_change(guard, engine, ws, t
         ("disk_mb = 1", "for n in 1 2 3 4; do dd if=/dev/zero of=$n bs=1 count=1 seek=900000; done"),
     ],
 )
-def test_a_limit_that_is_hit_is_named_and_nothing_is_kept(make_guard, engine, limit, script):
+def test_a_limit_that_is_hit_is_named_and_only_that_of_the_disk_drops_the_changes(
+    make_guard, engine, limit, script
+):
     result = sh(make_guard(f"[limits]\n{limit}\n{RULES}{engine.toml()}"), f"echo x > half; {script}")
     assert limit.split()[0] in result.output
-    assert (result.data["stopped"], result.plan) == (limit.split()[0], None)
-    unlimited = sh(make_guard(RULES + engine.toml()), f"echo x > half; {script}")
-    assert "half" in [change.path for change in unlimited.plan.changes]
+    assert (result.data["stopped"], result.plan is None) == (limit.split()[0], "disk_mb" in limit)
+    unlimited = sh(make_guard(RULES + engine.toml()), f"echo x > whole; {script}")
+    assert "whole" in [change.path for change in unlimited.plan.changes]
 
 
 def test_the_result_and_the_log_name_the_backend(guard, engine, state_dir):

@@ -123,7 +123,8 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
     with starting(session) as outset:
         run = Run(session, script, timeout)  # which looks for hidden files, and so lists every folder
         outset = outset._replace(listed=session.workspace.listing())
-        outcome = run.to_end(ties_for(context, script, judge))
+        ties = dataclasses.replace(ties_for(context, script, judge), interrupted=context.interrupts.append)
+        outcome = run.to_end(ties)
         _note_ending(context.facts, outcome)
         left_out = take_effects(context, outcome.effects, outset) if outcome.effects else {}
     context.installs = script.network and not script.unsandboxed

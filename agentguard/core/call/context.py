@@ -56,6 +56,7 @@ class Context:
     installs: bool = False  # its command had the network
     reads_masked: bool = True  # what its agent reads has passed the masker
     evidence: tuple[Run, Outcome] | None = None  # of a command that ran, and was no mere reader
+    interrupts: list[KeyboardInterrupt] = field(default_factory=list)  # raised once the call is recorded
     hints: dict[str, None] = field(default_factory=dict)  # that came up while its command ran
     notes: Notes = NO_NOTES  # for the plan, staged with the draft
     facts: dict[str, Any] = field(default_factory=dict)  # for the log's closing entry

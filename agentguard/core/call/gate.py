@@ -101,7 +101,8 @@ def ask_about_call(context: Context, question: str, rules: Sequence[Words] = ())
 def ask_about_plan(context: Context, changed: list[Change]) -> str | None:
     """If this call is a time to ask, and the person says yes: the digest that they saw."""
     submitted = context.notes.summary is not None
-    asks_each = context.policy.approvals.write == "ask" and changed
+    is_called_off = context.facts.get("stopped") == "cancelled"  # so nobody waits for a question
+    asks_each = context.policy.approvals.write == "ask" and changed and not is_called_off
     unasked_action = context.notes.actions and not context.answers
     if context.approver is None or not (submitted or asks_each or unasked_action):
         return None

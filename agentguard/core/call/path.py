@@ -93,6 +93,8 @@ class _Call:
             self.reply = Reply(f"{error}\n{ran.text}".rstrip(), error.content or ran.content, ran.data)
         ending = record.Ending(status, self.reply, self.changed, error)
         record.completion(context, ending)
+        if context.interrupts:
+            raise context.interrupts[0]
         return ending
 
     def _start(self, tool: CallableTool) -> None:

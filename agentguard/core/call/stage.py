@@ -144,7 +144,10 @@ def stage(context: Context) -> list[Change]:
     )
     diff = _diff(draft, made)
     installed = _installed(draft, made) if context.installs else set()
-    edits = {it.path: draft.edits[it.path]._replace(installed=it.path in installed) for it in made}
+    stopped = "stopped" in context.facts
+    edits = {
+        it.path: draft.edits[it.path]._replace(installed=it.path in installed, stopped=stopped) for it in made
+    }
     stored, moves = noting(notes, outdated), before.moves
     if has_git_data(made) or before.was_marked:
         staged = Staged({path: it for path, it in (draft.staged | edits).items() if it.old != it.new})

@@ -52,6 +52,7 @@ class Change(NamedTuple):
     stale: bool = False  # a person changed the file while the command that wrote it ran
     old_ctime_ns: int = 0  # lets a quick look for conflicts skip hashing; apply never relies on it
     installed: bool = False  # the call that last wrote it was a command with the network
+    stopped: bool = False  # that call was a command that did not run to its end
 
     @property
     def kind(self) -> Kind:

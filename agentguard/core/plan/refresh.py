@@ -77,7 +77,7 @@ class Refresh:
         width = earlier.width if earlier else 0
         merged = self._merged(change.old, change.new, now, width) if is_mergeable else None
         new, new_width = merged or (change.new, 0)
-        self.changes[path] = Change(path, now, new, time.time_ns())
+        self.changes[path] = Change(path, now, new, time.time_ns(), stopped=change.stopped)
         if merged is None:
             self.clashes[path] = replace(earlier or Clash("file"), kind="file")
         elif new_width:

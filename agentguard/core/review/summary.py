@@ -115,6 +115,10 @@ def flags(review: Review, all: bool = False) -> dict[str, list[str]]:
     found["among installed files, but not from the install"] = [
         stray for fold in review.folds for stray in fold.strays
     ]
+    found["left by a command that was stopped (`agentguard rewind` takes it back)"] = [
+        *(change.path for change in review.unfolded(all) if change.stopped),
+        *(fold.folder for fold in review.folds if not all and any(it.stopped for it in fold.changes)),
+    ]
     found |= risks(review.view, review.unfolded(all), review.git_diff)
     return {label: paths for label, paths in found.items() if paths}
 

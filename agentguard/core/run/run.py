@@ -46,6 +46,7 @@ class Ties:
 
     call: Callable[[], str] = lambda: ""  # the id under which its connections are logged just now
     cancel: threading.Event | None = None
+    interrupted: Callable[[KeyboardInterrupt], None] | None = None
     judge: Callable[[Exec], Ruling] | None = None
     proxy: Proxy | None = None
     terminal: Terminal | None = None
@@ -248,6 +249,7 @@ class Run:
             keeps_effects=self._keeps_effects,
             reached=lambda **facts: reached(session, ties.call(), **facts),
             cancel=ties.cancel,
+            interrupted=ties.interrupted,
             judge=ties.judge,
             proxy=ties.proxy,
             terminal=ties.terminal,

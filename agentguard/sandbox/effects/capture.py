@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from agentguard.base.display import some
+from agentguard.core.backend import DROPPING
 from agentguard.core.files import FOLDER_BITS, Entry, Node, is_dir, parent
 from agentguard.errors import Denied
 from agentguard.sandbox.effects.tree import roots
@@ -84,8 +85,8 @@ def effects_of(
 
 
 def with_effects(outcome: Outcome, capture: Callable[[], Captured]) -> Outcome:
-    """A command that was stopped, or left too much, has none."""
-    if outcome.stopped:
+    """A command that left too much has none."""
+    if outcome.stopped in DROPPING:
         return outcome
     try:
         effects, special = capture()

@@ -22,6 +22,8 @@ from agentguard.sandbox.local.watch.watcher import Watcher
 from agentguard.sandbox.output.collect import collect, stopped_status
 from agentguard.sandbox.protocol import Job, Outcome
 
+# These stops begin with SIGTERM, at which a build tool removes what it has half written.
+GENTLE_STOPS = ("timeout_seconds", "cancelled")
 _START_SECONDS = 30.0
 _END_SECONDS = 5.0
 _DOCTOR = "`agentguard doctor` shows what this machine enforces, and how to get what is missing."
@@ -139,7 +141,7 @@ class Launcher:
 
         def stop(reason: str) -> None:
             with contextlib.suppress(OSError):
-                channel.send(GENTLY if reason in ("timeout_seconds", "cancelled") else AT_ONCE)
+                channel.send(GENTLY if reason in GENTLE_STOPS else AT_ONCE)
 
         def check() -> str | None:
             if watcher:
@@ -166,7 +168,7 @@ class Launcher:
                 raise Failed("backend_error", message, "run it again.") from None
         self._last, self._runs = spec, self._runs + 1
         stopped = output.stopped
-        if not stopped and (report.get("full") or meter.over_disk()):
+        if stopped != "refused" and (report.get("full") or meter.over_disk()):
             stopped = "disk_mb"
         code = stopped_status(stopped, report["code"]) if stopped else report["code"]
         usage = {

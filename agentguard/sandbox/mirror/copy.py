@@ -118,7 +118,7 @@ class Mirror:
             self._index.save(index)
 
     def finish(self, outcome: Outcome) -> Outcome:
-        """`outcome` with the command's effects. One that was stopped has none."""
+        """`outcome` with the command's effects."""
         return capture.with_effects(outcome, self._capture)
 
     def finish_confined(self, outcome: Outcome) -> Outcome:

@@ -174,13 +174,22 @@ def collect(
     """
     reader = _Reader(job, pipes, done, serve)
     deadline, stopped = time.monotonic() + job.timeout_seconds, None
-    while reader.read(min(_TICK_SECONDS, deadline - time.monotonic())):
-        is_late = time.monotonic() >= deadline
-        if stopped and is_late:
-            break
-        if not stopped and (stopped := _reason_to_stop(job, reader, check, is_late=is_late)):
-            deadline = time.monotonic() + _PATIENCE_SECONDS
-            stop(stopped)
+    while True:
+        try:
+            if not reader.read(min(_TICK_SECONDS, deadline - time.monotonic())):
+                break
+            is_late = time.monotonic() >= deadline
+            if stopped and is_late:
+                break
+            reason = None if stopped else _reason_to_stop(job, reader, check, is_late=is_late)
+        except KeyboardInterrupt as interrupt:
+            if stopped or not job.interrupted:
+                raise
+            job.interrupted(interrupt)
+            reason = "cancelled"
+        if reason:
+            stopped, deadline = reason, time.monotonic() + _PATIENCE_SECONDS
+            stop(reason)
     streams = reader.streams.values()
     out, err = (stream.raw for stream in streams)
     shown = _shown(*streams) if any(stream.screen for stream in streams) else None

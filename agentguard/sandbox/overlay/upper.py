@@ -1,22 +1,19 @@
 """Read a command's effects from an overlay's upper folders. No link in them is followed."""
 
-import dataclasses
 import os
 from collections.abc import Iterator
 from functools import partial
 
 from agentguard.core.files import Area, Node, Root, is_dir, join, node_of, path_fault
-from agentguard.sandbox.effects.capture import Captured, TooMuch, check_size, effects_of, with_effects
+from agentguard.sandbox.effects.capture import Captured, check_size, effects_of, with_effects
 from agentguard.sandbox.effects.mtimes import is_git_data
 from agentguard.sandbox.effects.tree import Statuses, Tree, open_mode, open_up, place, roots, statuses_in
+from agentguard.sandbox.local.launch import GENTLE_STOPS
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
 from agentguard.sandbox.protocol import Effect, Job, Outcome
 
-# These stops begin with SIGTERM, at which a build tool removes what it has half written.
-_GENTLE_STOPS = ("timeout_seconds", "cancelled")
-_SCRATCH_LOST = "its scratch was dropped too, since that may be built from its own changes to files."
 UpperFolder = tuple[Statuses, bool]  # what a folder holds, and whether it is opaque
 
 
@@ -44,30 +41,20 @@ class Upper:
         self._scratch_written: list[tuple[str, bool]] = []
 
     def finish(self, outcome: Outcome) -> Outcome:
-        """`outcome` with the command's effects. One that ran out of time has none, but its build goes on."""
-        if outcome.stopped not in _GENTLE_STOPS or self._job.background:
-            return with_effects(outcome, self._capture)
-        try:
-            self._survey()
-        except TooMuch:
-            return outcome
-        if self._scratch_written and self.rewrote_files():
-            return dataclasses.replace(outcome, hints=(*outcome.hints, _SCRATCH_LOST))
-        self.keep_scratch()
-        return outcome
+        """`outcome` with the command's effects."""
+        return with_effects(outcome, partial(self._capture, outcome.stopped))
 
-    def _survey(self) -> None:
+    def _capture(self, stopped: str | None) -> Captured:
         for root in roots(self._job.view.workspace):
             check_size(self._job, self._scan(root))
-
-    def _capture(self) -> Captured:
-        self._survey()
         captured: Captured = dict.fromkeys(self._gone, Effect(None)), []
         if not self._job.keeps_effects:
             captured = dict.fromkeys([*self._gone, *self._changed], Effect(None)), []
         elif self._changed:  # most commands write nothing
             with Tree(self._base, self._place) as tree:
                 captured = effects_of(self._gone, self._changed, partial(tree.store, self._job.view.blobs))
+        if stopped and stopped not in GENTLE_STOPS:  # what a build had half written would pass for up to date
+            self._scratch_written.clear()
         self.keep_scratch()
         return captured
 

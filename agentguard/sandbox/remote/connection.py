@@ -58,7 +58,7 @@ def _file(path: str) -> str:
 
 class Connection:
     def __init__(self, job: Job) -> None:
-        self._job = job
+        self._job, self.cancel = job, job.cancel
         # Relative to the job's folder, since a socket's path must be short.
         self._socket = f"ssh-{os.urandom(6).hex()}"
 
@@ -112,7 +112,7 @@ class Connection:
             poll.register(feed, select.POLLOUT)
         unsent, said, heard = b"", b"", time.monotonic()
         while reading:
-            if self._job.cancel and self._job.cancel.is_set():
+            if self.cancel and self.cancel.is_set():
                 raise Cancelled
             if time.monotonic() - heard > _SILENCE_SECONDS:
                 raise self.failure(doing, b"it went silent")

@@ -70,7 +70,7 @@ class ContainerBackend:
                 if outcome is None or outcome.exit_code:
                     self._remove(container, job.view.workspace.path)
             if outcome.stopped:
-                return outcome
+                return mirror.finish(outcome)
             if ended := shell.conclude(outcome, written.read(8)):
                 return mirror.finish(self._explain(ended))
         raise Failed(

@@ -101,8 +101,11 @@ class _Remote:
     def run(self) -> Outcome:
         before = self._push()
         outcome = shell.converse(self._job, self._connection.argv(self._launch()), self._script())
-        if outcome.stopped:
-            return outcome
+        self._connection.cancel = None  # from here on, it would only cost what the command has changed
+        ended = outcome if outcome.stopped else self._conclude(outcome)
+        return ended if self._job.script.read_only else with_effects(ended, lambda: self._pull(before))
+
+    def _conclude(self, outcome: Outcome) -> Outcome:
         status = b""
         with suppress(Failed):
             status = next(self._ask("read the exit status", "head -c 8 status"), b"")
@@ -110,7 +113,7 @@ class _Remote:
         if ended is None:
             doing = "see the command to its end: the connection dropped"
             raise self._connection.failure(doing, outcome.stderr)
-        return ended if self._job.script.read_only else with_effects(ended, lambda: self._pull(before))
+        return ended
 
     def _ask(self, doing: str, command: str, content: Iterable[bytes] = ()) -> Iterator[bytes]:
         return self._connection.run(doing, f"cd {self._folder} && {command}", content)

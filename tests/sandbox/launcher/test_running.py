@@ -138,7 +138,7 @@ def test_an_interrupt_ends_the_command_before_the_call_returns(box, mark, monkey
     with pytest.raises(KeyboardInterrupt):
         box.sh(f"echo > file; sleep {mark}")
     assert not sleepers(mark)
-    assert box.out("ls") == ""
+    assert box.out("ls") == "file\n"
 
 
 def test_a_redirection_from_a_fifo_does_not_hang(box):
