@@ -24,11 +24,14 @@ class PlanAction(msgspec.Struct, frozen=True):
 
 
 class Evidence(msgspec.Struct, frozen=True):
-    """How a command last ended. `current`: the plan's files have not changed since."""
+    """How a command ended. `current`: neither the plan's files nor the workspace's have changed since."""
 
     command: str
     exit_code: int
     current: bool
+    failed: bool = False  # by its exit code, or in a stage of a pipeline
+    pipelines: list[list[int]] = []  # the stages' statuses, of each in which one failed
+    drifted: list[str] = []  # the workspace's files that have changed since
 
 
 class Step(msgspec.Struct, frozen=True):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from agentguard.base.display import count, some, visible_line
+from agentguard.base.display import count, some, stage_statuses, visible_line
 
 Event = dict[str, Any]
 Row = tuple[str, str]  # a label and its text
@@ -50,6 +50,8 @@ def _rows(events: Sequence[Event]) -> list[Row]:
 def _call_rows(event: Event, command: str | None, arguments: Any) -> Iterator[Row]:
     if "exit_code" in event:
         ending = f"stopped: {event['stopped']}" if event.get("stopped") else f"exit {event['exit_code']}"
+        if pipelines := event.get("pipelines"):
+            ending += f"; {stage_statuses(pipelines)}"
         yield "ran", f"{command} ({ending})"
     elif event["tool"] == "run_command" and event["status"] == "pending":
         yield "queued", str(arguments["command"] if isinstance(arguments, dict) else arguments)

@@ -75,3 +75,9 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
         return {change(key): map_leaves(item, change) for key, item in value.items()}
     return [map_leaves(item, change) for item in value] if isinstance(value, list | tuple) else change(value)
+
+
+def stage_statuses(pipelines: Sequence[Sequence[int]]) -> str:
+    """`a pipeline's stages gave 127 | 0`."""
+    whose = "a pipeline's" if len(pipelines) == 1 else "pipelines'"
+    return f"{whose} stages gave " + " and ".join(" | ".join(map(str, stages)) for stages in pipelines)

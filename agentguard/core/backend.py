@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, runtime_checkab
 
 from agentguard.core.files import Disk, Entry, View, Workspace
 from agentguard.core.plan.caches import Caches
+from agentguard.core.plan.operations import Statuses
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.script import Script
 from agentguard.errors import Denied
@@ -135,6 +136,7 @@ class Outcome:
     processes: tuple[tuple[str, ...], ...] | None = None  # the first programs that started; None: not seen
     started: int = 0  # how many there were in all
     shown: Shown | None = None  # None: it is made from `stdout` and `stderr`
+    pipelines: tuple[Statuses, ...] = ()  # those in which a stage failed
 
 
 class Backend(Protocol):

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from datetime import datetime
 
-from agentguard.base.display import count, some, visible, visible_line
+from agentguard.base.display import count, some, stage_statuses, visible, visible_line
 from agentguard.core.files import Area
 from agentguard.core.log.chain import Event
 from agentguard.reports.timeline import TimelineEntry, dict_of, files_of, list_of, text_of
@@ -52,6 +52,8 @@ def _outcome(fields: Event) -> Iterator[str]:
         yield text_of(error, "code")
     if fields.get("exit_code") is not None:
         yield f"exit {fields['exit_code']}"
+    if pipelines := [stages for stages in list_of(fields, "pipelines") if isinstance(stages, list)]:
+        yield stage_statuses(pipelines)
     if stopped := fields.get("stopped"):
         yield "stopped at a program" if stopped == "refused" else f"stopped by {stopped}"
     if changed := changed_files(fields):

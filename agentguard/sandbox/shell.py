@@ -7,12 +7,15 @@ lifeline: when it closes, because we stop the command or because we died, the fa
 
 import dataclasses
 import os
+import re
 import socket
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 
 from agentguard.base.display import visible
 from agentguard.base.storage import is_within
@@ -20,6 +23,7 @@ from agentguard.core import git
 from agentguard.core.backend import no_network
 from agentguard.core.policy.programs import installed, trusted_path
 from agentguard.core.policy.script import Redirect, Stage
+from agentguard.core.run.pipelines import failed_in
 from agentguard.errors import Failed
 from agentguard.sandbox.hostenv.environment import GIT_AUTHOR, QUIET
 from agentguard.sandbox.hostenv.git_programs.needs import Needs
@@ -31,6 +35,8 @@ from agentguard.sandbox.protocol import Job, Outcome
 
 _OPERATORS = {"read": "<", "write": ">", "append": ">>"}
 _JOINS = {";": "\n", "&&": " &&\n", "||": " ||\n"}
+STATUS_BYTES = 4096  # as much of the status file as `conclude` needs
+_NOTE = re.compile(rb"<(\d+)\.(\d+)=(\d+)>")  # a pipeline, a stage in it, and its status
 _FOLDER = "\x01"  # in a text, stands for a folder whose path only the far side knows
 _GRACE_SECONDS = 30  # after the timeout, for a far side that never hears that we have gone
 _FILE_TOO_LARGE = 128 + 25  # SIGXFSZ
@@ -54,7 +60,11 @@ def render(job: Job, environment: Mapping[str, str]) -> str:
     text = " && ".join(_exports({**QUIET, **environment, **passed}))
     for index, pipeline in enumerate(job.script.pipelines):
         text += _JOINS[pipeline.after] if index else "\n"
-        text += " | ".join(_stage(job, stage) for stage in pipeline.stages)
+        stages = [_stage(job, stage) for stage in pipeline.stages]
+        if len(stages) > 1:  # sh keeps only the last status, so each stage notes its own
+            note = """( {}; set -- $?; {{ printf '<{}.{}=%s>' $1 >&3; }} 2>/dev/null; exit $1 )"""
+            stages = [note.format(stage, index, place) for place, stage in enumerate(stages)]
+        text += " | ".join(stages)
     return text
 
 
@@ -73,11 +83,16 @@ def _stage(job: Job, stage: Stage) -> str:
             argv[0] = "./" + os.path.relpath(f"/{local}", f"/{stage.cwd}")
         else:  # last, since the workspace's venv was made for this host and the far side's was made for it
             steps.append(f'PATH="$PATH:$PWD"/{quote(os.path.dirname(local))}')
+    reports = any(each.mode == "statuses" for each in stage.redirects)
+    if reports:  # or bash would take itself for sshd's own, and pass over BASH_ENV
+        steps.append("unset SSH_CLIENT SSH2_CLIENT")
     if argv:
         # With `exec`, a name means a program, never one of the shell's builtins.
         steps += [f"cd {quote('./' + stage.cwd)}", "exec " + " ".join(map(quote, argv))]
     text = f"( {' && '.join(steps) or ':'} )"
-    text += "".join(_redirect(each) for each in stage.redirects if each.mode != "text")
+    text += "".join(_redirect(each) for each in stage.redirects if each.is_file or each.mode == "dup")
+    if not reports:
+        text += " 3>&-"
     documents = [each.target for each in stage.redirects if each.mode == "text"]
     return f"{{ printf %s {quote(documents[0])} | {text}; }}" if documents else text
 
@@ -89,7 +104,7 @@ def _redirect(redirect: Redirect) -> str:
 
 
 def supervised(job: Job, command: str, status: str, victim: str = "0") -> str:
-    """A script that runs `command` and writes its exit status to the file `status`.
+    """A script that runs `command` and writes its exit status, then its stages', to the file `status`.
 
     The engine's or ssh's own status cannot tell their failures from the command's. `victim` is what to kill
     to stop it, by default the shell's process group. One compound, so nothing runs until all has been read.
@@ -103,8 +118,10 @@ trap '' {SIGNALS}
 trap : {SIGNALS}
 ( trap : {SIGNALS}; ulimit -f {job.policy.limits.disk_mb * 2048} 2>/dev/null
 {command}
-) 3<&-
-echo $? >{quote(status)}
+) 3>>{quote(status)}
+code=$?
+read -r stages <{quote(status)}
+printf '%s\\n%s' $code "$stages" >{quote(status)}
 exit
 }}
 """
@@ -184,11 +201,22 @@ def converse(job: Job, argv: Sequence[str], script: str, watch: Watch | None = N
 
 def conclude(outcome: Outcome, status: bytes) -> Outcome | None:
     """With the status that the script wrote. None: it wrote none, so the command never ended properly."""
-    if not status.strip().isdigit() or (code := int(status[:8])) > 255:
+    own, _, stages = status.partition(b"\n")
+    if not own.isdigit() or (code := int(own[:8])) > 255:
         return None
     # Only a hint, since a program may also choose this status.
     hint = f"status {code} is what a file over limits.disk_mb gives"
-    return dataclasses.replace(outcome, exit_code=code, hints=(hint,) * (code == _FILE_TOO_LARGE))
+    hints = (hint,) * (code == _FILE_TOO_LARGE)
+    return dataclasses.replace(outcome, exit_code=code, hints=hints, pipelines=failed_in(_as_records(stages)))
+
+
+def _as_records(written: bytes) -> bytes:
+    """Bash's are that already. Otherwise the stages wrote their notes in the order in which they ended."""
+    if not written.startswith(b"<"):
+        return written
+    notes = sorted(tuple(map(int, note)) for note in _NOTE.findall(written))
+    pipelines = ([code for _, _, code in group] for _, group in groupby(notes, itemgetter(0)))
+    return "".join(f";{' '.join(map(str, codes))};" for codes in pipelines if any(codes)).encode()
 
 
 def start(argv: Sequence[str], workspace: str, *, stdin: int, cwd: str = "/") -> "subprocess.Popen[bytes]":

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from agentguard.base.display import some, visible_line
+from agentguard.base.display import some, stage_statuses, visible_line
 from agentguard.core import git
 from agentguard.core.backend import DROPPING, Outcome
 from agentguard.core.call.command import Finished, propose
@@ -64,6 +64,8 @@ def _reply(ran: Finished, context: Context) -> Reply:
     notes, content = printed(outcome, context)
     where = "NOT SANDBOXED" if backend == "none" else f"sandbox: {backend}"
     lines = [f"exit code {outcome.exit_code} ({where})"]
+    if outcome.pipelines:
+        lines.append(f"{stage_statuses(outcome.pipelines).capitalize()}.")
     kept = "were dropped" if outcome.stopped in DROPPING else "so far are kept, and may be half done"
     if outcome.stopped == "timeout_seconds":
         lines.append(f"Timed out after {timeout:g} s; its file changes {kept}. Pass timeout_seconds.")
@@ -90,6 +92,7 @@ def _reply(ran: Finished, context: Context) -> Reply:
         "stderr": outcome.stderr.decode(errors="replace"),
         "timed_out": outcome.stopped == "timeout_seconds",
         "stopped": outcome.stopped,
+        "pipelines": list(map(list, outcome.pipelines)),
         "truncated": outcome.truncated,
         "backend": backend,
         "usage": dict(outcome.usage),

@@ -3,7 +3,7 @@
 import time
 from typing import Annotated
 
-from agentguard.base.display import count, visible_line
+from agentguard.base.display import count, stage_statuses, visible_line
 from agentguard.core.call.context import Context, Reply
 from agentguard.core.call.jobs import find
 from agentguard.core.policy import machine
@@ -61,6 +61,8 @@ def _ending(job: RunningJob) -> list[str]:
     if outcome is None:
         return [f"The job {job.info.job} was lost: {job.run.failure}"]
     lines = [f"The job {job.info.job} has ended with exit code {outcome.exit_code}."]
+    if outcome.pipelines:
+        lines.append(f"{stage_statuses(outcome.pipelines).capitalize()}.")
     if outcome.stopped == "cancelled":
         lines.append("It was stopped on request.")
     elif outcome.stopped == "timeout_seconds":

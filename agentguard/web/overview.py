@@ -90,7 +90,7 @@ def plan(desk: Desk, wanted: PlanQuery) -> Row:
                 "command": visible_line(trial.ran.command),
                 "cwd": visible_line(trial.ran.cwd),
                 "ending": trial.ending,
-                "passed": trial.ran.exit_code == 0 and not trial.ran.stopped,
+                "fails": trial.fails,
                 "current": trial.current,
             }
             for trial in review.trials

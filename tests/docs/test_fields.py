@@ -123,6 +123,9 @@ def events(ws, make_guard, tmp_path, monkeypatch):
     ok(guard.call("read_file", {"path": "a.txt", "limit": "1"}))
     assert guard.call("read_file", {"path": ".env"}).status == "denied"
     assert script(guard, "import time; time.sleep(60)", timeout_seconds=0.1).data["timed_out"]
+    for background in (False, True):
+        piped = guard.call("run_command", {"command": "cat missing | cat", "background": background})
+    ok(guard.call("check_job", {"job": piped.data["job"], "wait_seconds": 60}))
     ok(guard.call("edit_file", CALLS["edit_file"]))
     ok(guard.call("read_file", {"path": "a.txt"}))
     for step in (guard.reject, guard.restore, guard.refresh, lambda: guard.export(tmp_path / "copy")):

@@ -10,9 +10,18 @@ from tests.formats.answers import answers
 SAMPLES = sorted(Path(__file__).parent.glob("2-*"))
 
 
+def with_later_fields(fields):
+    is_evidence = fields.keys() == {"command", "exit_code", "current"}
+    return (
+        fields | {"failed": bool(fields["exit_code"]), "pipelines": [], "drifted": []}
+        if is_evidence
+        else fields
+    )
+
+
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
 def test_every_step_restore_undo_and_redo_ends_as_it_did_in_that_release(sample):
-    expected = json.loads((sample / "answers.json").read_text())
+    expected = json.loads((sample / "answers.json").read_text(), object_hook=with_later_fields)
     for plan in expected["plans"].values():
         if plan["status"] and plan["status"]["conflicts"]:
             plan["notices"] += 1  # a call now refreshes the plan, and tells of the markers

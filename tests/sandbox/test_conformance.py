@@ -256,6 +256,16 @@ def test_a_limit_that_is_hit_is_named_and_only_that_of_the_disk_drops_the_change
     assert "whole" in [change.path for change in unlimited.plan.changes]
 
 
+@pytest.mark.parametrize("preset", ["default", "dev"])
+def test_each_stage_of_a_pipeline_that_failed_is_told(make_guard, engine, preset):
+    guard = make_guard(RULES + engine.toml(), preset=preset)
+    if preset == "dev" and sh(guard, "command -v bash").data.get("exit_code") != 0:
+        pytest.skip("the image has no bash")
+    command = "echo a | cat; sh -c 'echo b; exit 3' 2>&1 | cat | sh -c 'cat; exit 4' || cat missing | cat"
+    data = guard.call("run_command", {"command": command}).data
+    assert (data["exit_code"], data["stdout"], data["pipelines"]) == (0, "a\nb\n", [[3, 0, 4], [1, 0]])
+
+
 def test_the_result_and_the_log_name_the_backend(guard, engine, state_dir):
     assert sh(guard, "true").data["backend"] == engine.name
     (folder,) = state_dir.glob("*/audit")

@@ -271,6 +271,20 @@ def test_an_install_runs_early_folds_and_opens_in_full(make_guard, ws, visit, ex
     assert not (ws / "node_modules").exists()
 
 
+def test_a_failure_is_never_shown_as_a_pass_or_as_no_test(make_guard, ws, visit, expect):
+    populate(ws, {"check.sh": "exit 1", "lib.py": ""})
+    guard = make_guard("", preset="dev")
+    write(guard, "a", "1")
+    for command in ("sh check.sh", "no-such-pytest -q 2>&1 | tail -20", "python3 -c pass"):
+        run(guard, command)
+    page = visit()
+    expect(page.locator(".evidence .failed")).to_contain_text(["127 | 0", "sh check.sh exit 1"])
+    expect(page.locator(".evidence .passed")).to_have_count(1)
+    populate(ws, {"lib.py": "mine"})
+    expect(page.locator(".evidence .outdated")).to_contain_text("before lib.py changed")
+    expect(page.locator(".evidence .failed")).to_have_count(2)
+
+
 def test_evidence_and_what_only_a_commit_holds_are_shown(make_guard, ws, visit, expect):
     repository(ws, {"a.txt": "one\n"})
     guard = make_guard(policy="dev")

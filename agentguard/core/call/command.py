@@ -121,8 +121,8 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
     backend = session.backend(confined=not script.unsandboxed)
     announce(context, script, backend.name)
     with starting(session) as outset:
-        run = Run(session, script, timeout)  # which looks for hidden files, and so lists every folder
-        outset = outset._replace(listed=session.workspace.listing())
+        run = Run(session, script, timeout)
+        outset = outset._replace(listed=run.listing.holds)
         ties = dataclasses.replace(ties_for(context, script, judge), interrupted=context.interrupts.append)
         outcome = run.to_end(ties)
         _note_ending(context.facts, outcome)
@@ -133,7 +133,8 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
         session.plan.caches.basis.add(made)
         session.plan.caches.share_downloads()
     only_read = script.read_only or (judge and judge.only_read and not outcome.effects)
-    context.evidence = None if only_read or outcome.stopped == "refused" else (run, outcome)
+    is_evidence = not only_read or run.has_failed_once(outcome)
+    context.evidence = (run, outcome) if is_evidence and outcome.stopped != "refused" else None
     hints = (
         _about_hidden(context, outcome) + _note_unhonoured(context, backend.name) + jobs.out_of_reach(session)
     )
@@ -164,7 +165,8 @@ def _about_hidden(context: Context, outcome: Outcome) -> list[str]:
 def _note_ending(facts: dict[str, Any], outcome: Outcome) -> None:
     """A first try, which was stopped to ask the person, may have left its own facts."""
     earlier, started = facts.get("processes", []), facts.get("processes_started", 0)
-    facts.pop("stopped", None)
+    for fact in ("stopped", "pipelines"):
+        facts.pop(fact, None)
     facts |= ending_facts(outcome)
     if earlier:
         facts |= {"processes": earlier + facts["processes"], "processes_started": started + outcome.started}

@@ -30,13 +30,9 @@ class Outset(NamedTuple):
 
 @contextmanager
 def starting(session: Session) -> Iterator[Outset]:
-    workspace, folder = session.workspace, session.plan.folder
-    # A stamp that has been looked at is replaced by a fine-grained one, on kernels that have those.
-    for _ in range(2):
-        os.stat(folder)
-        os.utime(folder)
+    workspace = session.workspace
     with ExitStack() as files:
-        ctime_ns, staged = os.stat(folder).st_ctime_ns, session.plan.version().staged
+        ctime_ns, staged = session.plan.clock(), session.plan.version().staged
         configs = {path: text for path, text in git.config_now(workspace).items() if path not in staged}
         outset = Outset(ctime_ns=ctime_ns, indexes={}, configs=configs)
         if path := git.index_path(workspace):

@@ -136,9 +136,8 @@ class _Call:
                     self.reply = answer
                     if answer.refusal:
                         raise answer.refusal
-                    after = self._stage(tool)
-                    if context.evidence:
-                        record.evidence(context, *context.evidence, changes_in(context.view))
+                    with record.evidence(context, changes_in(context.view)):
+                        after = self._stage(tool)
                     if self._apply_if_allowed(after):
                         return "ok"
                     break

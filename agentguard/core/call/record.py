@@ -2,16 +2,16 @@
 
 import shlex
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from agentguard.base.display import some
 from agentguard.core import git
-from agentguard.core.backend import Outcome
 from agentguard.core.call.context import Context, Reply
 from agentguard.core.files import Change
 from agentguard.core.plan.operations import LONGEST_COMMAND, Operation
 from agentguard.core.plan.version import files_among
-from agentguard.core.run.run import Run
 from agentguard.core.session import Session
 from agentguard.errors import GuardError, Status
 from agentguard.results import Error, PictureResult, Result, refusal_facts
@@ -49,10 +49,21 @@ def step(context: Context, made: list[Change]) -> Operation:
     return Operation(kind="step", by=context.tool, call=context.call, about=about[:LONGEST_COMMAND])
 
 
-def evidence(context: Context, run: Run, outcome: Outcome, made: list[Change]) -> None:
-    """Once the call's changes are staged: add how its command ended to the plan's past."""
+@contextmanager
+def evidence(context: Context, made: list[Change]) -> Iterator[None]:
+    """Around the staging of a call's changes: add how its command ended to the plan's past."""
+    if context.evidence is None:
+        yield
+        return
+    (run, outcome), cwd = context.evidence, context.arguments.get("cwd", ".")
+    try:
+        yield
+    except GuardError:  # a pass says nothing of a plan that lacks its changes
+        if outcome.exit_code or outcome.pipelines:
+            run.add_evidence(context.call, cwd, outcome)
+        raise
     run.advance()
-    run.add_evidence(context.call, context.arguments.get("cwd", "."), outcome, _paths(made, 2))
+    run.add_evidence(context.call, cwd, outcome, _paths(made, 2))
 
 
 def _paths(changes: list[Change], most: int) -> str:

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from agentguard.core.plan.conflicts import find_conflicts
 from agentguard.core.plan.store import PlanStore, stored_plans
-from agentguard.core.review.evidence import trials
+from agentguard.core.review.evidence import Trial, trials
 from agentguard.core.session import Session
 from agentguard.results import Evidence, Plan
 
 _POLL_SECONDS = 0.1
+_MOST_DRIFTED = 100
 
 
 def status(session: Session, store: PlanStore | None = None) -> Plan | None:
@@ -19,10 +20,20 @@ def status(session: Session, store: PlanStore | None = None) -> Plan | None:
     with session.reading():
         version = store.version()
         conflicts = find_conflicts(session.workspace, version)
-    if (plan := version.for_result(store.name, version.staged.values(), conflicts)) is None:
-        return None
-    evidence = [Evidence(it.ran.command, it.ran.exit_code, it.current) for it in trials(store, version)]
-    return replace(plan, evidence=evidence)
+        if (plan := version.for_result(store.name, version.staged.values(), conflicts)) is None:
+            return None
+        return replace(plan, evidence=list(map(_evidence, trials(session.workspace, store, version))))
+
+
+def _evidence(trial: Trial) -> Evidence:
+    return Evidence(
+        command=trial.ran.command,
+        exit_code=trial.ran.exit_code,
+        current=trial.current,
+        failed=trial.ran.failed,
+        pipelines=list(map(list, trial.ran.pipelines)),
+        drifted=trial.drifted[:_MOST_DRIFTED],
+    )
 
 
 def wait(session: Session, timeout: float | None, any_plan: bool) -> Plan | None:

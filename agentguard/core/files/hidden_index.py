@@ -5,14 +5,16 @@ A process that keeps asking starts the drift detector, and then checks only what
 """
 
 import contextlib
+import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from agentguard.base.storage import load_if_sound, save
+from agentguard.core.files.blobs import Blobs
 from agentguard.core.files.credentials import SETTLED_NS
 from agentguard.core.files.drift import Drift, Look, Moment
 from agentguard.core.files.entries import join
@@ -20,7 +22,7 @@ from agentguard.core.files.hiding import Hiding
 from agentguard.core.files.root import ABSENT, Root
 from agentguard.core.policy.credentials import Kind
 
-_VERSION = 3
+_VERSION = 4
 _SCANS_BEFORE_WATCHING = 4  # more than one shell command needs: starting and ending a watch takes time
 
 
@@ -30,6 +32,41 @@ class _IndexedFolder(NamedTuple):
     hidden: list[str]  # by their names
     suspects: dict[str, Kind]  # whose content decides
     names: str = ""  # all of them, between slashes
+    inode: int = 0
+
+
+class Listed(NamedTuple):
+    """A folder in a stored listing."""
+
+    inode: int
+    names: str  # between slashes
+
+
+class Listing:
+    """The names in every folder that is not hidden, at one moment."""
+
+    def __init__(self, folders: Mapping[str, _IndexedFolder]) -> None:
+        self._folders = folders
+        self._stored = "", 0
+
+    def holds(self, path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        return folder in self._folders and f"/{name}/" in self._folders[folder].names
+
+    def store(self, blobs: Blobs) -> str:
+        """Without git's folders, so that it is the same content after a commit. Returns its hash."""
+        if not (self._stored[0] and blobs.has(*self._stored)):
+            kept = (item for item in self._folders.items() if "/.git/" not in f"/{item[0]}/")
+            data = os.fsencode("\0".join(f"{path}\0{it.inode}\0{it.names}" for path, it in kept))
+            self._stored = blobs.put(data), len(data)
+        return self._stored[0]
+
+
+def listed_in(stored: bytes) -> dict[str, Listed]:
+    fields = iter(os.fsdecode(stored).split("\0"))
+    return {
+        path: Listed(int(inode), names) for path, inode, names in zip(fields, fields, fields, strict=True)
+    }
 
 
 class _SavedIndex(Struct):
@@ -51,6 +88,7 @@ class HiddenIndex:
         self._scans = 0
         self._moment: Moment | None = None
         self._folders: dict[str, _IndexedFolder] = {}
+        self._listing = Listing(self._folders)  # a scan replaces them, and never changes them
         self._by_name: frozenset[str] = frozenset()
         self._with_suspects: frozenset[str] = frozenset()  # folders
         self._git_folders: frozenset[str] = frozenset()
@@ -93,15 +131,10 @@ class HiddenIndex:
             verdicts |= {path: self._hiding.credentials.hides(path, kind) for path, kind in suspects.items()}
         return verdicts
 
-    def listing(self) -> Callable[[str], bool]:
+    def listing(self) -> Listing:
         """As of the last `current`."""
-        folders = self._folders  # a scan replaces it, and never changes it
-
-        def held(path: str) -> bool:
-            folder, _, name = path.rpartition("/")
-            return folder in folders and f"/{name}/" in folders[folder].names
-
-        return held
+        self.last()
+        return self._listing
 
     def last(self) -> frozenset[str]:
         """What `current` last gave."""
@@ -138,7 +171,7 @@ class HiddenIndex:
             path = waiting.pop()
             folders[path] = folder_at(path)
             waiting += folders[path].subfolders
-        self._folders = folders
+        self._folders, self._listing = folders, Listing(folders)
         self._by_name = frozenset(path for folder in folders.values() for path in folder.hidden)
         self._with_suspects = frozenset(path for path, folder in folders.items() if folder.suspects)
         self._git_folders = frozenset(
@@ -171,7 +204,12 @@ class HiddenIndex:
                 subfolders.append(inner)
         suspects = self._hiding.suspects(path, names)
         return _IndexedFolder(
-            stamp if settled else "", subfolders, hidden, suspects, "/".join(["", *names, ""])
+            stamp=stamp if settled else "",
+            subfolders=subfolders,
+            hidden=hidden,
+            suspects=suspects,
+            names="/".join(["", *names, ""]),
+            inode=status.st_ino,
         )
 
     def _load(self) -> dict[str, _IndexedFolder]:

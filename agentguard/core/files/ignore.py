@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from typing import BinaryIO
 
 from agentguard.core.files.entries import join, parents
 from agentguard.core.files.view import View
@@ -25,10 +26,14 @@ def ignore_files(view: View, folder: str, outer: list[IgnoreFile]) -> list[Ignor
         if view.workspace.is_hidden(path):
             continue
         with contextlib.suppress(OSError), view.open(path) as file:
-            lines = os.fsdecode(file.read(_MOST_RULE_BYTES)).removeprefix("\ufeff").split("\n")
-            if patterns := [line.removesuffix("\r") for line in lines if line[:1] not in ("", "#")]:
-                rules.append((prefix, PathRules(patterns)))
+            rules += rules_in(file, prefix)
     return rules
+
+
+def rules_in(file: BinaryIO, prefix: str) -> list[IgnoreFile]:
+    lines = os.fsdecode(file.read(_MOST_RULE_BYTES)).removeprefix("\ufeff").split("\n")
+    patterns = [line.removesuffix("\r") for line in lines if line[:1] not in ("", "#")]
+    return [(prefix, PathRules(patterns))] if patterns else []
 
 
 def ignored_names(rules: list[IgnoreFile], prefix: str, names: set[str]) -> set[str]:

@@ -14,7 +14,7 @@ from agentguard.core.files.credentials import Credentials, Tracking
 from agentguard.core.files.disk import Disk
 from agentguard.core.files.drift import Drift
 from agentguard.core.files.entries import Area, Type
-from agentguard.core.files.hidden_index import HiddenIndex
+from agentguard.core.files.hidden_index import HiddenIndex, Listing
 from agentguard.core.files.hiding import Hiding
 from agentguard.core.files.links import trace
 from agentguard.core.files.readable import Survey, survey
@@ -205,8 +205,8 @@ class Workspace(Disk):
         found = {path: self.hiding.stand_in(path) for path in sorted(self.hidden())}
         return {path: content for path, content in found.items() if content is not None}
 
-    def listing(self) -> Callable[[str], bool]:
-        """Whether a path was on disk when `hidden` last looked."""
+    def listing(self) -> Listing:
+        """The names that were on disk when `hidden` last looked."""
         return self._index.listing()
 
     def git_folders(self) -> frozenset[str]:

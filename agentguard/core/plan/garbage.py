@@ -84,7 +84,9 @@ def uses(state: str) -> Uses:
     for name in stored_plans(state):
         with closing(PlanStore(state, name)) as plan:
             plans |= _sides(plan.version().staged.values())
-            in_pasts |= {operation.id for operation in plan.history.past(name).needed()}
+            needed = plan.history.past(name).needed()
+            in_pasts |= {operation.id for operation in needed}
+            plans |= {it.ran.listing for it in needed if it.ran and it.ran.listing}
     for path in glob.glob(f"{glob.escape(state)}/journal/*"):
         if not path.endswith(".tmp"):
             with suppress(FileNotFoundError):  # `gc` also counts while an apply runs

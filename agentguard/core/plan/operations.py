@@ -34,6 +34,9 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+Statuses = tuple[int, ...]  # of a pipeline's stages
+
+
 class Ran(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How a command ended, and on what."""
 
@@ -41,9 +44,16 @@ class Ran(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cwd: str
     exit_code: int
     stopped: str | None = None
+    pipelines: tuple[Statuses, ...] = ()  # those in which a stage failed
     files: str  # the revision of the plan's files that it left
     base: str  # the last operation that had written to the workspace when it started
     changed: str = ""  # the files that it changed itself; escaped
+    ctime_ns: int = 0  # whatever changed in the workspace after its start has this or a greater one
+    listing: str = ""  # the hash of the workspace's names at its start
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.exit_code or self.stopped or self.pipelines)
 
 
 class Operation(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from agentguard.core.plan.operations import Operation
 
 KEPT_STEPS = 200
-_KEPT_COMMANDS = 100
+_KEPT_COMMANDS = 100  # that passed, and as many that failed
 
 
 class Past:
@@ -28,7 +28,7 @@ class Past:
 
     @property
     def commands(self) -> list[Operation]:
-        """The last run of each."""
+        """The last run of each, and its last failure on each version of the files."""
         return _commands(self.operations)
 
     @property
@@ -85,10 +85,15 @@ def _steps(operations: list[Operation]) -> list[Operation]:
 
 def _commands(operations: list[Operation]) -> list[Operation]:
     last_runs: dict[tuple[str, str], Operation] = {}
+    failures: dict[tuple[str, str, str], Operation] = {}
     for operation in reversed(operations):
-        if operation.ran:
-            last_runs.setdefault((operation.ran.command, operation.ran.cwd), operation)
-    return list(last_runs.values())[:_KEPT_COMMANDS][::-1]
+        if ran := operation.ran:
+            last_runs.setdefault((ran.command, ran.cwd), operation)
+            if ran.failed:
+                failures.setdefault((ran.command, ran.cwd, ran.files), operation)
+    passes = [it for it in last_runs.values() if it.ran and not it.ran.failed]
+    kept = {it.id for runs in (passes, list(failures.values())) for it in runs[:_KEPT_COMMANDS]}
+    return [operation for operation in operations if operation.id in kept]
 
 
 def _needed(operations: list[Operation]) -> list[Operation]:

@@ -172,6 +172,14 @@ class PlanStore:
                 "plan_busy", message, "exit the client first; it can resume its session afterwards."
             )
 
+    def clock(self) -> int:
+        """A ctime: every later change to a file gets this one or a greater."""
+        # A stamp that has been looked at is replaced by a fine-grained one, on kernels that have those.
+        for _ in range(2):
+            os.stat(self.folder)
+            os.utime(self.folder)
+        return os.stat(self.folder).st_ctime_ns
+
     def has_jobs(self) -> bool:
         return any(map(is_held, job_folders(self.folder)))
 

@@ -4,12 +4,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-Mode = Literal["read", "write", "append", "dup", "text"]
+Mode = Literal["read", "write", "append", "dup", "text", "statuses"]
 
 
 class Redirect(Struct, frozen=True):
     """Applied in order. `target` is /dev/null or relative to the workspace; for `dup`, "1" or "2"; for
-    `text`, a here-document's content."""
+    `text`, a here-document's content. `statuses` gives descriptor 3 to a shell that reports its pipelines."""
 
     fd: int
     mode: Mode
@@ -17,7 +17,7 @@ class Redirect(Struct, frozen=True):
 
     @property
     def is_file(self) -> bool:
-        return self.mode not in ("dup", "text")
+        return self.mode not in ("dup", "text", "statuses")
 
 
 class Stage(Struct, frozen=True):

@@ -78,7 +78,7 @@ def review_of(workspace: Workspace, plan: PlanStore, *, for_agent: bool = False)
         if remark and not lost_its_git_data:
             remarks.append(remark)
     review = replace(
-        review, submitted=version.submitted, trials=trials(plan, version), folds=folds(view, files)
+        review, submitted=version.submitted, trials=trials(workspace, plan, version), folds=folds(view, files)
     )
     unmerged = set(conflicts).difference(version.notes.clashes)
     unseen = [change for change in files if change.path in unmerged]

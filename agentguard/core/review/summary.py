@@ -139,8 +139,7 @@ def _warnings(review: Review, all: bool) -> list[str]:
 
 
 def _evidence_lines(trials: list[Trial], all: bool) -> list[str]:
-    failed = [trial for trial in trials if trial.current and trial.ran.exit_code]
-    wanted = failed[-_MOST_TRIALS:] + trials[-_MOST_TRIALS:]
+    wanted = [trial for trial in trials if trial.fails] + trials[-_MOST_TRIALS:]
     shown = [trial for trial in trials if all or trial in wanted]
     lines = []
     for trial in shown:

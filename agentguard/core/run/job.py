@@ -79,17 +79,20 @@ class RunningJob:
             self._session.record("job_ended", job=self.info.job, **ending_facts(outcome), output=output)
             if self._stop.is_requested():
                 self._plan.inbox.tell(f"the person stopped your job {self.info.job}")
-            if not (outcome.stopped or self.run.script.read_only):
+            is_evidence = not self.run.script.read_only or self.run.has_failed_once(outcome)
+            if is_evidence and outcome.stopped not in ("cancelled", "refused"):
                 self._give_to_plan(outcome)
 
     def _give_to_plan(self, outcome: Outcome) -> None:
         """Its downloads, scratch and evidence. This waits for a command that runs; none waits for the job."""
         with self._plan.writing(), self._session.reading():
-            if self.run.script.network:
+            if self.run.script.network and not outcome.stopped:
                 self._plan.caches.share_downloads()
             is_behind = self.run.is_behind()
             if not (is_behind and self._plan.version().empty):
                 self.run.add_evidence(self.info.job, self.info.cwd, outcome)
+            if outcome.stopped or self.run.script.read_only:
+                return
             if is_behind or not self.run.given.is_one_version:  # what it built would pass for up to date
                 self.lost_scratch = "that was built from older files"
             elif os.path.exists(f"{self._folder}/{jobs.CLEARED}"):

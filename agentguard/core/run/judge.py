@@ -13,6 +13,8 @@ from agentguard.core.policy.model import Policy
 from agentguard.core.policy.starts import asks, credit
 from agentguard.errors import GuardError
 
+_SHELLS = ("sh", "bash", "dash")
+
 
 class Judge:
     """For one run. `agreed`: a person said yes to this very command. `state` is the workspace's folder."""
@@ -40,7 +42,8 @@ class Judge:
             return "refused"
         self.rules[credit(reading.rules)] = None
         _, rule = reading.rules[0]
-        self.only_read &= rule.wrapper or any(passed.read_only for _, passed in reading.rules)
+        only_starts = rule.wrapper and reading.named[0] not in _SHELLS  # `sh check.sh` is itself a test
+        self.only_read &= only_starts or any(passed.read_only for _, passed in reading.rules)
         return "wrapper" if rule.wrapper else "allowed"
 
     def _is_always_allowed(self, reading: Reading) -> bool:

@@ -32,6 +32,7 @@ from agentguard.core.policy.model import Policy
 from agentguard.core.policy.script import Script
 from agentguard.core.run.check_out import Given
 from agentguard.core.run.hosts import reached
+from agentguard.core.run.pipelines import BROKEN_PIPE, reporting
 from agentguard.core.session import Session
 from agentguard.errors import Failed, GuardError
 from agentguard.results import as_guard_error
@@ -84,18 +85,19 @@ class Run:
             privileged=kind != "ordinary", read_only=script.read_only
         )
         self._cache = self._plan.caches.private(kind)  # first, so that no rejection of this version spares it
-        self._base = self._plan.history.base()
+        self._base, self._ctime_ns = self._plan.history.base(), self._plan.clock()
         self.version, self._edits = version or self._plan.version(), self._plan.past().edits
         if kind == "network":
             self._plan.caches.basis.add(self.version.staged.values())
         self._disguise: list[Change] | None = None  # at the last `renew_disguise`
-        self.given = Given(self._view())
+        self.given = Given(self._view())  # which looks for hidden files, and so lists every folder
+        self.listing = session.workspace.listing()
         self._layers = self.given.view
         # A reader cannot commit, but on a plan it shares its layers with commands that can.
         may_commit = is_client or (self._keeps_effects and bool(self.version.staged or not script.read_only))
         if may_commit and isinstance(self.backend, LiveBackend):  # the others work on a copy
             self._layers = git.with_branches_held(self._layers)
-        script = git.making_way(script, self._view())
+        script = git.making_way(reporting(script, self.policy), self._view())
         self.script = git.refreshing(script, self._view(), may_do_anything=is_client)
         self._first = self.version
         self._reaching_in = threading.RLock()
@@ -199,19 +201,25 @@ class Run:
         """Whether the plan's files, or the workspace by an apply, have changed without it."""
         return (self.version.files, self._base) != (self._plan.version().files, self._plan.history.base())
 
+    def has_failed_once(self, outcome: Outcome) -> bool:
+        """This time, or in the plan's evidence. A reader that `head` cuts short has not."""
+        statuses = {outcome.exit_code, *(status for stages in outcome.pipelines for status in stages)}
+        listed = (it.ran.command for it in self._plan.past().commands if it.ran)
+        return bool(statuses - {0, BROKEN_PIPE}) or _shortened(self.script.text) in listed
+
     def add_evidence(self, call: str, cwd: str, outcome: Outcome, changed: str = "") -> None:
         """Note in the plan's past how it ended, and on what. The caller holds the plan's lock."""
-        command, half = self.script.text, LONGEST_COMMAND // 2
         ran = Ran(
-            command=f"{command[:half]} [...] {command[-half:]}"
-            if len(command) > LONGEST_COMMAND
-            else command,
+            command=_shortened(self.script.text),
             cwd=cwd,
             exit_code=outcome.exit_code,
             stopped=outcome.stopped,
+            pipelines=outcome.pipelines,
             files=self.version.files if self.given.is_one_version else "",
             base=self._base,
             changed=changed,
+            ctime_ns=self._ctime_ns,
+            listing=self.listing.store(self._session.workspace.blobs),
         )
         self._plan.history.record(
             Operation(
@@ -270,6 +278,11 @@ class Run:
                 os.close(fd)
 
 
+def _shortened(command: str) -> str:
+    half = LONGEST_COMMAND // 2
+    return f"{command[:half]} [...] {command[-half:]}" if len(command) > LONGEST_COMMAND else command
+
+
 def _cache_kind(script: Script) -> Kind:
     if script.network and not script.unsandboxed:
         return "network"
@@ -285,6 +298,8 @@ def ending_facts(outcome: Outcome) -> dict[str, Any]:
     facts: dict[str, Any] = {"exit_code": outcome.exit_code}
     if outcome.stopped:
         facts["stopped"] = outcome.stopped
+    if outcome.pipelines:
+        facts["pipelines"] = list(map(list, outcome.pipelines))
     if outcome.processes is not None:
         facts |= {"processes": list(map(list, outcome.processes)), "processes_started": outcome.started}
     return facts

@@ -191,7 +191,7 @@ def begun(session: Session, run: Run, outset: Outset) -> Iterator[Turns]:
                 write_atomic(f"{folder}/index.given", run.given.view.read(path))
         for text in outset.configs.values():
             write_atomic(f"{folder}/git-config", text)
-        turns = Turns(session, run, handover, session.workspace.listing())
+        turns = Turns(session, run, handover, session.workspace.listing().holds)
         os.rename(folder, session.plan.wrap_folder)
         yield turns
 

@@ -30,6 +30,10 @@ class Children:
         self.requests: dict[int, Callable[[int], None]] = {}  # descriptors to serve while waiting
         self._host = host
         self._codes: dict[int, int] = {}
+        # A socket, since a pipe could be opened through /proc and emptied. Once full, it takes no more.
+        self._recorded, self.statuses = _socket.socketpair()
+        for end in (self._recorded, self.statuses):
+            end.setblocking(False)
         self._signals, self._wakeup = _socket.socketpair()
         self._wakeup.setblocking(False)
         signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)
@@ -48,7 +52,16 @@ class Children:
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         largest = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         seconds = used.ru_utime + used.ru_stime
-        return {"code": code, "left": left, "cpu_seconds": seconds, "largest_bytes": largest}
+        report = {
+            "code": code,
+            "left": left,
+            "cpu_seconds": seconds,
+            "largest_bytes": largest,
+            "statuses": b"",
+        }
+        with contextlib.suppress(BlockingIOError):
+            report["statuses"] = self._recorded.recv(1 << 16)
+        return report
 
     def _left_running(self) -> list[str]:
         """The names of the children that outlast the command."""

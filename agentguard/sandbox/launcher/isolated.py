@@ -60,7 +60,8 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
         rules.grant(landlock.ALL, "/tmp", *job["write"])
         rules.enforce()
     via = () if rules else _INSIDE
-    report = children.see_through(lambda: stages.run(job["pipelines"], streams, children.wait, via))
+    statuses = children.statuses.fileno()
+    report = children.see_through(lambda: stages.run(job["pipelines"], streams, statuses, children.wait, via))
     report["full"] = os.statvfs("/").f_bavail == 0
     return send(host, report)
 

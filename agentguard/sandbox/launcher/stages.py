@@ -39,8 +39,13 @@ def open_terminal(size: bytes) -> tuple[int, int]:
     return master, own
 
 
-def run(pipelines: Pipelines, streams: list[int], wait: Callable[[int], int], via: Argv = ()) -> int:
-    """`wait(pid)` gives a child's exit code. `via` is a command that starts each program."""
+def run(
+    pipelines: Pipelines, streams: list[int], statuses: int, wait: Callable[[int], int], via: Argv = ()
+) -> int:
+    """`wait(pid)` gives a child's exit code. `via` is a command that starts each program.
+
+    A pipeline in which a stage failed is recorded on the descriptor `statuses`.
+    """
     stdout, stderr, *given = streams
     # Opened here, inside: through a descriptor of the host's, root could change the device's mode.
     stdin = given[0] if given else os.open(os.devnull, os.O_RDONLY)
@@ -53,16 +58,18 @@ def run(pipelines: Pipelines, streams: list[int], wait: Callable[[int], int], vi
         for number, stage in enumerate(stages, 1):
             is_last = number == len(stages)
             next_source, sink = (-1, stdout) if is_last else os.pipe()
-            started.append(_start(stage, [source, sink, stderr], via))
+            started.append(_start(stage, [source, sink, stderr], statuses, via))
             for pipe_end in {source, sink} - {stdin, stdout}:
                 os.close(pipe_end)
             source = next_source
-        for pid, code_if_none in started:
-            code = wait(pid) if pid else code_if_none
+        codes = [wait(pid) if pid else code_if_none for pid, code_if_none in started]
+        code = codes[-1]
+        if len(codes) > 1 and any(codes):
+            os.write(statuses, f";{' '.join(map(str, codes))};".encode())
     return code
 
 
-def _start(stage: Stage, streams: list[int], via: Argv) -> tuple[int, int]:
+def _start(stage: Stage, streams: list[int], statuses: int, via: Argv) -> tuple[int, int]:
     """The process ID; or 0, and the exit code of a stage that started none."""
     argv, program, folder, environment, redirections = stage
     opened = []
@@ -72,6 +79,9 @@ def _start(stage: Stage, streams: list[int], via: Argv) -> tuple[int, int]:
         for fd, mode, target in redirections:
             if mode == "dup":
                 streams[fd] = streams[int(target)]
+                continue
+            if mode == "statuses":
+                streams.append(statuses)
                 continue
             if mode == "text":
                 streams[fd] = _document(target, environment["TMPDIR"])

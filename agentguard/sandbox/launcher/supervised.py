@@ -50,7 +50,7 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
             # It is in the command's process group, which a script's `kill 0` signals.
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             _confine(theirs, rules, calls, spec["processes"])
-            code = stages.run(job["pipelines"], streams, _wait)
+            code = stages.run(job["pipelines"], streams, children.statuses.fileno(), _wait)
             os._exit(code)
         finally:
             os._exit(126)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from agentguard.base.display import some
+from agentguard.core.run.pipelines import failed_in
 from agentguard.errors import Failed
 from agentguard.sandbox.launcher.children import AT_ONCE, GENTLY
 from agentguard.sandbox.launcher.wire import Message, Socket, receive, send
@@ -182,7 +183,10 @@ class Launcher:
         hints += _left_running(report["left"])
         if watcher:
             output = dataclasses.replace(output, processes=tuple(watcher.processes), started=watcher.started)
-        return dataclasses.replace(output, exit_code=code, stopped=stopped, usage=usage, hints=hints)
+        pipelines = failed_in(report["statuses"])
+        return dataclasses.replace(
+            output, exit_code=code, stopped=stopped, usage=usage, hints=hints, pipelines=pipelines
+        )
 
     def prepare_next(self) -> None:
         """A sandbox like the last. Not after the first command: a process that runs only one is common."""

@@ -71,7 +71,7 @@ class ContainerBackend:
                     self._remove(container, job.view.workspace.path)
             if outcome.stopped:
                 return mirror.finish(outcome)
-            if ended := shell.conclude(outcome, written.read(8)):
+            if ended := shell.conclude(outcome, written.read(shell.STATUS_BYTES)):
                 return mirror.finish(self._explain(ended))
         raise Failed(
             "backend_error",

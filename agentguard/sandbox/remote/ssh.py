@@ -108,7 +108,11 @@ class _Remote:
     def _conclude(self, outcome: Outcome) -> Outcome:
         status = b""
         with suppress(Failed):
-            status = next(self._ask("read the exit status", "head -c 8 status"), b"")
+            status = b"".join(
+                itertools.islice(
+                    self._ask("read the exit status", f"head -c {shell.STATUS_BYTES} status"), 16
+                )
+            )
         ended = shell.conclude(outcome, status)
         if ended is None:
             doing = "see the command to its end: the connection dropped"

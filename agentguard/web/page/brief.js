@@ -44,13 +44,13 @@ function actions() {
 
 function evidence() {
   /** @param {Plan["evidence"][0]} it */
-  const view = (it) => h(`li.${!it.current ? "outdated" : it.passed ? "passed" : "failed"}`, {},
-    icon(!it.current ? "clock" : it.passed ? "check" : "cross"),
+  const view = (it) => h(`li.${it.fails ? "failed" : it.current ? "passed" : "outdated"}`, {},
+    icon(it.fails ? "cross" : it.current ? "check" : "clock"),
     h("div", {}, command(it.command), it.cwd !== "." && ` in ${it.cwd}`, " ", h("span.ending", {}, it.ending)));
-  const fails = (/** @type {Plan["evidence"][0]} */ it) => Number(it.current && !it.passed);
-  const runs = plan().evidence.toReversed().sort((a, b) => fails(b) - fails(a));
+  const runs = plan().evidence.toReversed().sort((a, b) => Number(b.fails) - Number(a.fails));
+  const most = Math.max(MOST_LINES, runs.filter((it) => it.fails).length);
   return panel(".half.evidence", "Commands that ran",
-    runs.length ? h("ul", {}, few(runs, MOST_LINES, view)) : h("p.quiet", {}, "None. No test has run on this plan."));
+    runs.length ? h("ul", {}, few(runs, most, view)) : h("p.quiet", {}, "None. No test has run on this plan."));
 }
 
 function news() {

@@ -22,7 +22,7 @@ interface Plan {
   flags: { label: string; places: { name: string; path: string | null }[] }[];
   actions: { command: string; cwd: string; reason: string }[];
   always: { rules: string[]; meaning: string };
-  evidence: { command: string; cwd: string; ending: string; passed: boolean; current: boolean }[];
+  evidence: { command: string; cwd: string; ending: string; fails: boolean; current: boolean }[];
 }
 
 interface Line {

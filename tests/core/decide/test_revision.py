@@ -215,7 +215,7 @@ def test_evidence_is_outdated_by_an_edit_that_has_been_applied(make_guard, by):
     if by == "person":
         approve(guard, only="b")
     assert [(it.exit_code, it.current) for it in guard.status().evidence] == [(0, False)]
-    assert "exit 0, before 1 later edit" in guard.diff()
+    assert "exit 0, before b changed in the workspace" in guard.diff()
 
 
 def test_evidence_says_that_a_command_changed_the_files_itself(make_guard, ws):

@@ -1,0 +1,62 @@
+"""How each stage of a pipeline ended. A pipeline's own status is only that of its last.
+
+Whatever runs a pipeline in which a stage failed writes a record, such as `;127 0;`, to a descriptor that the
+sandbox can only add to. A program can therefore make its command look worse, and never better.
+"""
+
+import os
+import re
+import shlex
+
+from msgspec.structs import replace
+
+from agentguard.core.plan.operations import Statuses
+from agentguard.core.policy.model import Policy
+from agentguard.core.policy.script import Pipeline, Redirect, Script
+
+BROKEN_PIPE = 128 + 13
+_RECORD = re.compile(rb";(\d{1,3}(?: \d{1,3})+);")
+_UNREADABLE = (255,)
+_MOST_KEPT = 20
+
+# Bash runs its DEBUG trap before each command, while PIPESTATUS is still the last one's. It restores `$?`
+# and PIPESTATUS afterwards, but not `$_`, which is why each command here ends with that.
+_REPORT = """case ${PIPESTATUS[*]} in *[1-9]*' '* | *' '*[1-9]*)
+    printf ';%s;%.0s' "${PIPESTATUS[*]}" "$_" >&219 || : "$_";;
+esac"""
+_NOTHING = shlex.quote('{ : "$_"; } 2>/dev/null')  # a command for that trap to come before, at an end
+_IN_SUBSHELL = f"""case $BASHPID in "${{_agentguard[0]-$$}}") ;; *)
+    _agentguard=("$BASHPID" "$_"); trap {_NOTHING} EXIT; : "${{_agentguard[1]}}";;
+esac"""
+
+
+def reporting(script: Script, policy: Policy) -> Script:
+    """If bash may run a pipeline for it: with a start-up file, so that its own text stays as it is."""
+    may_pipe = script.shell and "|" in script.text.replace("||", "")
+    if not (may_pipe and script.stages[-1].argv[:2] == ("bash", "-c")):
+        return script
+    (*before, last), stage = script.pipelines, script.stages[-1]
+    start_up = Redirect(0, "text", _start_up(script.text, policy))
+    stage = replace(
+        stage, env=(("BASH_ENV", "/dev/stdin"),), redirects=(start_up, Redirect(3, "statuses", ""))
+    )
+    return replace(script, pipelines=(*before, Pipeline((stage,), last.after)))
+
+
+def _start_up(text: str, policy: Policy) -> str:
+    lines = ["exec 219>&3 3>&- </dev/null", "unset BASH_ENV"]
+    if "BASH_ENV" in policy.sandbox.env and (own := os.environ.get("BASH_ENV")):
+        lines.append(f'export BASH_ENV={shlex.quote(own)}; [ ! -e "$BASH_ENV" ] || . "$BASH_ENV"')
+    if "RETURN" not in text:  # functions and subshells would inherit the script's own trap too
+        lines += ["set -T", f"trap {_NOTHING} RETURN"]
+    # With an EXIT trap, a subshell forks its last command, which a signal to the subshell then misses.
+    steps = [_REPORT] if re.search(r"\bkill\b", text) else [_REPORT, _IN_SUBSHELL]
+    before_each = shlex.quote("{ " + "; ".join(steps) + "; } 2>/dev/null")
+    return "\n".join([*lines, f"trap {_NOTHING} EXIT", f"trap {before_each} DEBUG", ': "$BASH"', ""])
+
+
+def failed_in(written: bytes) -> tuple[Statuses, ...]:
+    """Each once. Anything else that was written counts as a failure, since it can have crowded one out."""
+    found = dict.fromkeys(tuple(map(int, record.split())) for record in _RECORD.findall(written))
+    failed = list(filter(any, found))[:_MOST_KEPT]
+    return tuple(failed or [_UNREADABLE] * bool(written))
