@@ -62,6 +62,7 @@ class Plan(msgspec.Struct, frozen=True):
     conflicts: list[str]
     submitted: bool = False
     evidence: list[Evidence] = []
+    held_open: dict[str, str] = {}  # by path: the process that has it open for writing
 
 
 class Error(msgspec.Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Put changes into the workspace, and keep the plan, the history and the log in step with it."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
@@ -9,12 +10,12 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from agentguard.base.display import some
+from agentguard.base.display import some, visible_line
 from agentguard.base.storage import Ledger, locked
 from agentguard.core import git
 from agentguard.core.apply import journal
 from agentguard.core.files import Change, Staged, View
-from agentguard.core.plan.conflicts import BRANCH, check, conflict_error, switched
+from agentguard.core.plan.conflicts import BRANCH, check, conflict_error, held_error, held_open, switched
 from agentguard.core.plan.drop import has_git_data
 from agentguard.core.plan.garbage import using_blobs
 from agentguard.core.plan.history import LARGE
@@ -29,6 +30,7 @@ from agentguard.errors import Conflict, GuardError, from_os_error
 
 _REFRESH = "`agentguard refresh` merges both sides; `reject --only PATH` or discard_changes drops the plan's."
 _RESOLVE = "`agentguard resolve PATH --keep mine|plan` chooses; or have the agent edit the markers away."
+_MOST_SPELT = 20
 
 
 class Purpose(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -111,6 +113,8 @@ def apply(
     """
     version, workspace = session.plan.version(), session.workspace
     _check_protections(session, version, changes)
+    if not branch:
+        _check_unheld(session, changes)
     check_standing(session, version, changes)
     writes = branch.changes if branch else changes
     if not branch and has_git_data(changes):
@@ -136,6 +140,15 @@ def apply(
             ports=[] if keeps_ports else session.plan.exposure.ports(),
         )
         write(session, needed, purpose)
+
+
+def _check_unheld(session: Session, changes: list[Change]) -> None:
+    """Before any conflict: a file that is being written to would be in the next one too."""
+    if held := held_open(session.workspace, changes):
+        words = ["agentguard", "--plan", session.plan.name, "reject"]
+        words += [f"--only=./{path}" for path in sorted(held)[:_MOST_SPELT]]
+        command = visible_line(shlex.join(words))
+        raise held_error(held, f" Or leave that out with `{command}`, and approve the rest.")
 
 
 def check_standing(session: Session, version: Version, changes: list[Change]) -> None:

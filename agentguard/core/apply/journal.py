@@ -24,7 +24,8 @@ from agentguard.core import git
 from agentguard.core.apply import read_only, swap
 from agentguard.core.apply.swap import Swap
 from agentguard.core.files import Change, Workspace, is_dir, join, parent, parents, syscalls
-from agentguard.core.plan.conflicts import conflict_error
+from agentguard.core.files.writers import writers_of
+from agentguard.core.plan.conflicts import conflict_error, held_error
 from agentguard.core.plan.store import FORMAT
 from agentguard.errors import Conflict
 
@@ -100,6 +101,7 @@ def apply(
                 if not swap.forward(workspace, step):
                     hint = "it was saved just now; look at `status` and try again."
                     raise conflict_error([step.change.path], hint)
+        _check_let_go(workspace, steps)
         _sync(workspace, steps)
         _enter(state, "swapping", "done")
         is_done = True
@@ -110,6 +112,13 @@ def apply(
             with contextlib.suppress(Exception):  # the journal stays, and the next call tries again
                 recover(workspace, state, settle, was_cut_short=not is_fault)
         raise
+
+
+def _check_let_go(workspace: Workspace, steps: list[Swap]) -> None:
+    """A file may have been opened since the caller looked. Now that it is displaced, it no longer can be."""
+    paths = {temp: change.path for change, temp in steps if change.old and change.old.type == "file"}
+    if held := writers_of(workspace, paths):
+        raise held_error({paths[temp]: writer for temp, writer in held.items()})
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from agentguard.core import git
 from agentguard.core.call.context import Context
 from agentguard.core.call.stage import write_denied
 from agentguard.core.files import Change, parents
-from agentguard.core.plan.conflicts import unwritable
+from agentguard.core.plan.conflicts import held_open, unwritable
 from agentguard.core.plan.version import Version, listed
 from agentguard.core.policy import always, machine, stricter
 from agentguard.core.policy.always import Words
@@ -71,6 +71,8 @@ def needs_no_review(context: Context, changed: list[Change], version: Version) -
     ):
         return False
     if unwritable(session.workspace, changed):  # only a person's yes opens a read-only folder
+        return False
+    if held_open(session.workspace, changed):
         return False
     waiting = context.view.staged
     for path in (change.path for change in changed):

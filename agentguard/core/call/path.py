@@ -23,7 +23,7 @@ from agentguard.core.decide.settle import settle_edited
 from agentguard.core.decide.transaction import Report
 from agentguard.core.decide.verdicts import carry_out
 from agentguard.core.files import Change
-from agentguard.core.plan.conflicts import unwritable
+from agentguard.core.plan.conflicts import held_open, unwritable, who_holds
 from agentguard.core.plan.notes import Action
 from agentguard.core.plan.operations import Operation
 from agentguard.core.plan.parts import extent, part_to_apply
@@ -158,6 +158,11 @@ class _Call:
         closed = unwritable(self.session.workspace, self.changed)
         if barred := sorted(folder or "." for folder, opens in closed.items() if not opens):
             self._say(f"The person may not write in {some(barred)}, so this cannot be applied yet.")
+        if held := held_open(self.session.workspace, self.changed):
+            self._say(
+                f"Outside the sandbox, {who_holds(held)}, so the plan cannot be applied while that lasts."
+                " Unless you meant to change that, take it out with discard_changes."
+            )
         return version
 
     def _apply_if_allowed(self, version: Version) -> bool:

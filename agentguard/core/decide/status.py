@@ -5,7 +5,7 @@ import time
 
 from msgspec.structs import replace
 
-from agentguard.core.plan.conflicts import find_conflicts
+from agentguard.core.plan.conflicts import find_conflicts, held_open
 from agentguard.core.plan.store import PlanStore, stored_plans
 from agentguard.core.review.evidence import Trial, trials
 from agentguard.core.session import Session
@@ -22,7 +22,8 @@ def status(session: Session, store: PlanStore | None = None) -> Plan | None:
         conflicts = find_conflicts(session.workspace, version)
         if (plan := version.for_result(store.name, version.staged.values(), conflicts)) is None:
             return None
-        return replace(plan, evidence=list(map(_evidence, trials(session.workspace, store, version))))
+        evidence = list(map(_evidence, trials(session.workspace, store, version)))
+    return replace(plan, evidence=evidence, held_open=held_open(session.workspace, version.staged.values()))
 
 
 def _evidence(trial: Trial) -> Evidence:

@@ -9,7 +9,7 @@ from agentguard.core import git
 from agentguard.core.apply.apply import Purpose, exclusive, write
 from agentguard.core.decide.transaction import Report
 from agentguard.core.files import Change, View, Workspace
-from agentguard.core.plan.conflicts import check, conflict_error, inverse
+from agentguard.core.plan.conflicts import check, conflict_error, held_error, held_open, inverse
 from agentguard.core.plan.idle import between_calls
 from agentguard.core.plan.operations import REDOABLE, UNDOABLE, Kind, Operation
 from agentguard.core.plan.parts import extent
@@ -43,6 +43,8 @@ def undo(session: Session, redo: bool, digest: str | None) -> Report:
             message = f"the next {kind} is of another plan, {last.before[:12]}; nothing was changed"
             raise Conflict("stale_digest", message, _PAST)
         hint = f"{kind} never overwrites newer work. Put that back as it was, and try again."
+        if held := held_open(session.workspace, map(Change.reversed, found.made)):
+            raise held_error(held)
         moves = git.taken_back(last.moves)
         if moves:
             back = _of_branch(session.workspace, moves, found.made, hint)

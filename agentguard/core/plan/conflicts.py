@@ -5,10 +5,11 @@ import stat
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from agentguard.base.display import some
+from agentguard.base.display import some, visible_line
 from agentguard.base.storage import is_within
 from agentguard.core import git
 from agentguard.core.files import Change, Staged, View, Workspace, is_dir, join, parent
+from agentguard.core.files.writers import writers_of
 from agentguard.core.plan.version import Version
 from agentguard.errors import Conflict
 
@@ -72,6 +73,29 @@ def unwritable(workspace: Workspace, changes: list[Change]) -> dict[str, bool]:
             status = root.lstat(inner)
             found[folder] = status.st_uid == os.geteuid() and not status.st_mode & stat.S_IWUSR
     return found
+
+
+def held_open(workspace: Workspace, changes: Iterable[Change]) -> dict[str, str]:
+    """The files that these replace or delete and a process could still write to, each with that process."""
+    return writers_of(workspace, sorted(it.path for it in changes if it.old and it.old.type == "file"))
+
+
+def by_writer(held: Mapping[str, str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for path, writer in held.items():
+        found.setdefault(visible_line(writer), []).append(path)
+    return found
+
+
+def who_holds(held: Mapping[str, str]) -> str:
+    return "; ".join(
+        f"{writer} has {some(paths)} open for writing" for writer, paths in by_writer(held).items()
+    )
+
+
+def held_error(held: Mapping[str, str], otherwise: str = "") -> Conflict:
+    message = f"{who_holds(held)}, and what it writes next would be lost; nothing was written"
+    return Conflict("file_in_use", message, f"stop that process, and try again.{otherwise}")
 
 
 def conflict_error(paths: list[str], hint: str) -> Conflict:

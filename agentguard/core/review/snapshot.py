@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from agentguard.core import git
 from agentguard.core.files import Change, View, Workspace
-from agentguard.core.plan.conflicts import find_conflicts
+from agentguard.core.plan.conflicts import find_conflicts, held_open
 from agentguard.core.plan.selection import Select
 from agentguard.core.plan.store import PlanStore
 from agentguard.core.plan.version import files_among
@@ -37,6 +37,7 @@ class Review(Struct, frozen=True):
     clashes: list[str] = []  # the conflicts that a refresh could not merge
     other_sides: list[Change] = []  # of those that it has not seen: what the workspace has gained since
     swept: list[str] = []  # the paths whose uncommitted changes, the person's, a commit holds
+    held_open: dict[str, str] = {}  # by path: the process that has it open for writing
 
     def unfolded(self, all: bool = False) -> list[Change]:
         """The changes that are shown one by one."""
@@ -53,7 +54,8 @@ class Review(Struct, frozen=True):
         conflicts = list(filter(select, self.conflicts))
         other_sides = [change for change in self.other_sides if select(change.path)]
         files = replace(self, changes=changes, conflicts=conflicts, other_sides=other_sides, folds=[])
-        return replace(files, actions=[], git_lines=[], git_diff="", swept=[])
+        held = {path: writer for path, writer in self.held_open.items() if select(path)}
+        return replace(files, actions=[], git_lines=[], git_diff="", swept=[], held_open=held)
 
 
 def review_of(workspace: Workspace, plan: PlanStore, *, for_agent: bool = False) -> Review:
@@ -85,6 +87,7 @@ def review_of(workspace: Workspace, plan: PlanStore, *, for_agent: bool = False)
     review = replace(
         review, clashes=sorted(version.notes.clashes), other_sides=_other_sides(workspace, unseen)
     )
+    review = replace(review, held_open=held_open(workspace, version.staged.values()))
     swept = git.swept(view, version.notes.moves)
     return replace(review, git_lines=git_lines, git_diff=meaning.diff, remarks=remarks, swept=swept)
 

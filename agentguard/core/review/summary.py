@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from agentguard.base.display import count, some, visible, visible_line
 from agentguard.core.files import Change, View, join, parent
+from agentguard.core.plan.conflicts import by_writer
 from agentguard.core.review.diff import CUT, Start, diff_parts, line_counts
 from agentguard.core.review.evidence import Trial
 from agentguard.core.review.risks import risks
@@ -112,6 +113,8 @@ def flags(review: Review, all: bool = False) -> dict[str, list[str]]:
         ),
         "a commit holds your own uncommitted changes": review.swept,
     }
+    for writer, paths in by_writer(review.held_open).items():
+        found[f"cannot be applied while open for writing in {writer}"] = paths
     found["among installed files, but not from the install"] = [
         stray for fold in review.folds for stray in fold.strays
     ]

@@ -12,7 +12,7 @@ import pytest
 from agentguard import Guard
 from agentguard.base.storage import remove_tree
 from agentguard.core.apply import swap
-from agentguard.core.files import syscalls
+from agentguard.core.files import syscalls, writers
 from agentguard.core.log.verify import verify
 from tests.support import PYTHON, approve, logged, populate, script, session_of, snapshot, write
 
@@ -191,18 +191,21 @@ def test_recovery_keeps_a_save_made_after_the_crash(ws, make_guard):
 
 
 @pytest.mark.parametrize("others", [0, 40])
-def test_a_write_through_a_descriptor_opened_earlier_is_kept(ws, guard, monkeypatch, others):
+def test_a_write_through_an_unseen_descriptor_is_kept(ws, guard, monkeypatch, others):
     for name in ["a", *map(str, range(others))]:
         populate(ws, {name: "old"})
         os.utime(ws / name, (1e9, 1e9))
         write(guard, name, "agent")
-    forward = swap.forward
+    clean = swap.clean
+    monkeypatch.setattr(writers, "LINUX", False)  # as for a writer that the kernel does not tell of
     with open(ws / "a", "ab", buffering=0) as editor:
 
-        def then_write(workspace, step):
-            return forward(workspace, step) and (step.change.path != "a" or editor.write(b" and more"))
+        def write_first(workspace, step):
+            if step.change.path == "a":
+                editor.write(b" and more")
+            return clean(workspace, step)
 
-        monkeypatch.setattr(swap, "forward", then_write)
+        monkeypatch.setattr(swap, "clean", write_first)
         assert approve(guard).status == "ok"
     (kept,) = ws.glob("a.saved-*")
     assert kept.read_text() == "old and more"
