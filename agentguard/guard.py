@@ -169,9 +169,21 @@ class Guard:
         """Write the workspace as the plan would leave it into a new folder."""
         return self._transaction(export, folder)
 
-    def undo(self, *, redo: bool = False, digest: str | None = None) -> Result:
-        """Take back the last apply; with `redo`, the last undo. With `digest`, only if it was that plan's."""
-        return self._transaction(undo, redo, digest)
+    def undo(
+        self,
+        *,
+        redo: bool = False,
+        digest: str | None = None,
+        plan: str | None = None,
+        even_if_pushed: bool = False,
+    ) -> Result:
+        """Take back a plan's last apply; with `redo`, its last undo. With `digest`, only if it had that one.
+
+        Without `plan`, that is this guard's plan; for a guard on `default`, whichever came last.
+        """
+        if plan is None and self.plan_name != "default":
+            plan = self.plan_name
+        return self._transaction(undo, redo, digest, plan, even_if_pushed)
 
     def gc(self) -> Result:
         """Free what no plan, undo record, job or log needs, and say what takes the rest of the space."""
@@ -289,9 +301,9 @@ class Guard:
     def made_by(self, step: Operation) -> list[Change]:
         return self._session.plan.history.detail(step).made
 
-    def undoable(self, redo: bool = False) -> Undoable | None:
-        """What `undo` would take back."""
-        return undoable(ready(self._session), redo)
+    def undoable(self, redo: bool, most: int) -> list[Undoable]:
+        """What `undo` would take back for each plan, newest first."""
+        return undoable(ready(self._session), redo, most)
 
     def atomic(self) -> AbstractContextManager[None]:
         return atomic(ready(self._session))

@@ -30,6 +30,7 @@ class Press(Struct, frozen=True, forbid_unknown_fields=True):
     path: str = ""  # in conflict
     keep: str = ""
     always: list[str] = []  # the rules that the person saw and agreed to
+    even_if_pushed: bool = False
 
 
 def _verdicts(guard: Guard, press: Press) -> Result:
@@ -55,8 +56,10 @@ _OTHERS: dict[Verb, Callable[[Guard, Press], Result]] = {
     "restore": lambda guard, press: guard.restore(digest=press.digest),
     "refresh": lambda guard, press: guard.refresh(digest=press.digest),
     "resolve": lambda guard, press: guard.resolve(press.path, press.keep, digest=press.digest),
-    "undo": lambda guard, press: guard.undo(digest=press.digest),
-    "redo": lambda guard, press: guard.undo(redo=True, digest=press.digest),
+    "undo": lambda guard, press: guard.undo(
+        plan=press.plan, digest=press.digest, even_if_pushed=press.even_if_pushed
+    ),
+    "redo": lambda guard, press: guard.undo(redo=True, plan=press.plan, digest=press.digest),
 }
 
 

@@ -13,6 +13,7 @@ from agentguard.guard import Guard
 from agentguard.web.desk import Desk, stamp
 
 _LONGEST_SUMMARY = 300
+_MOST_UNDOABLE = 5
 
 
 class Known(Struct, frozen=True):
@@ -44,7 +45,7 @@ def _row(desk: Desk, guard: Guard, version: str) -> dict[str, Any]:
 def history(desk: Desk, known: Known) -> list[dict[str, Any]]:
     found = []
     for redo in (False, True):
-        if last := desk.main.undoable(redo):
+        for last in desk.main.undoable(redo, _MOST_UNDOABLE):
             paths = some([change.path for change in files_among(last.made)]) or "git data"
             found.append(
                 {"redo": redo, "plan": last.operation.plan, "digest": last.operation.before, "paths": paths}

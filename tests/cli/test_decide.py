@@ -175,7 +175,7 @@ def test_a_plan_lands_as_a_branch(ws):
         $ git status --short; git grep -h uno spanish
         uno
         $ agentguard undo
-        Undid the branch spanish. ...
+        Undid the branch spanish of the plan default. ...
         $ git branch
         * main
     """)

@@ -86,7 +86,7 @@ def test_an_action_and_the_persons_results_have_the_data_described(make_guard, t
     approved = ok(approve(guard)).data
     assert approved.keys() == {"paths", "actions"}
     assert approved["actions"][0].keys() == {"command"} | first_column("tools.md", "| `run_command` data")
-    assert ok(guard.undo()).data.keys() == {"paths"}
+    assert ok(guard.undo()).data.keys() == {"paths", "plan"}
 
 
 @pytest.mark.parametrize("kind", [ApprovalRequest, RunResult])

@@ -1,5 +1,7 @@
 """The page's jobs, in a real browser, against the real command."""
 
+import os
+
 import pytest
 
 from tests.support import PYTHON, git, logged, populate, repository, run, script, write
@@ -355,3 +357,27 @@ def test_comments_are_sent_once_when_a_conflict_stops_their_approval(page, guard
     expect(page.locator("#toast")).to_contain_text("Your comments were sent")
     expect(page.locator(".comment")).to_have_count(0)
     assert told(guard).count("why a word?") == 1 and not (ws / "b.txt").exists()
+
+
+def test_an_earlier_plan_is_undone_after_a_question_about_its_push(make_guard, ws, visit, expect):
+    repository(ws, {"a.txt": "one\n"})
+    one, two = make_guard("", "dev", plan="one"), make_guard(plan="two")
+    run(one, "echo uno > a.txt; git commit -qam first")
+    write(two, "b.txt", "new\n")
+    for guard in (one, two):
+        guard.approve(guard.status().digest)
+    git(ws, "update-ref", "refs/remotes/origin/main", "HEAD")
+    page = visit()
+    press(page.locator("li.past", has_text="from one"), "Undo")
+    confirm(page, "Undo")
+    expect(page.locator("dialog")).to_contain_text("origin/main")
+    assert (ws / "a.txt").read_text() == "uno\n"
+    confirm(page, "Undo here")
+    expect(page.locator(".outcome")).to_contain_text("of the plan one: a.txt")
+    assert (ws / "a.txt").read_text() == "one\n" and (ws / "b.txt").exists()
+
+
+def test_a_file_that_is_open_for_writing_is_flagged(guard, ws, visit, expect):
+    two_files(guard, ws)
+    with open(ws / "a.py", "a"):
+        expect(visit().locator("#main")).to_contain_text(f"(pid {os.getpid()})")

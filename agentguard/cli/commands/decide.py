@@ -12,7 +12,7 @@ from agentguard.cli.commands.revise import job_lines
 from agentguard.cli.options import Options
 from agentguard.cli.terminal.hunk_review import walk
 from agentguard.cli.terminal.output import at_terminal, finish, progress, say, say_parts, show
-from agentguard.cli.terminal.prompts import confirm, confirm_actions, prepare_review
+from agentguard.cli.terminal.prompts import agrees, confirm, confirm_actions, prepare_review
 from agentguard.cli.which_plan import waiting
 from agentguard.core.review.summary import summary
 from agentguard.core.state import set_aside
@@ -251,15 +251,26 @@ def export(options: Options, folder: str) -> None:
 
 @click.command()
 @click.option("--redo", is_flag=True, help="Apply again what was last undone.")
+@click.option("--even-if-pushed", is_flag=True, help="Do not ask about commits that a remote has.")
 @click.pass_obj
-def undo(options: Options, redo: bool) -> None:
+def undo(options: Options, redo: bool, even_if_pushed: bool) -> None:
     """Take back the last approval. Repeat it to go further back.
 
+    With --plan, that plan's last, unless a later one depends on it.
+
     $ agentguard undo
+    $ agentguard --plan docs undo
     $ agentguard undo --redo
     """
+    guard, plan = options.guard(), options.plan if options.plan_was_named else None
     with progress("redoing" if redo else "undoing"):
-        result = options.guard().undo(redo=redo)
+        result = guard.undo(redo=redo, plan=plan, even_if_pushed=even_if_pushed)
+    if result.error and result.error.code == "already_pushed" and at_terminal():
+        say(result.error.message, err=True)
+        if not agrees("Undo it here, though the remote keeps it?"):
+            raise Denied("declined", "nothing was undone", "`git revert` takes a commit back for everyone.")
+        with progress("undoing"):
+            result = guard.undo(plan=result.data["plan"], digest=result.data["digest"], even_if_pushed=True)
     finish(result)
 
 

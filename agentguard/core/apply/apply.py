@@ -95,7 +95,6 @@ def _interruptions(session: Session) -> Ledger:
 class Branch(NamedTuple):
     name: str
     commit: str  # its tip
-    moves: git.Moves
     changes: list[Change]  # to git's files
 
 
@@ -130,8 +129,11 @@ def apply(
         # A job may hold its connection open, and so go on reaching the port during the next plan.
         keeps_ports = part or by == "policy" or session.plan.has_jobs()
         operation = Operation(kind="apply", by=by, plan=session.plan.name, before=version.digest)
+        if has_git_data(needed):
+            moves, commits = git.landed(workspace, needed)
+            operation = replace(operation, moves=moves, first_commits=commits)
         purpose = Purpose(
-            operation=replace(operation, about=branch.name, moves=branch.moves) if branch else operation,
+            operation=replace(operation, about=branch.name) if branch else operation,
             policy=session.policy_hash,
             keep=session.policy.undo.keep,
             notice=notice,
@@ -218,7 +220,7 @@ def _settle(session: Session, stored: dict[str, Any], settlement: journal.Settle
         _note_reversal(plan, purpose, made)
     session.garbage |= plan.history.limit(REDOABLE if operation.kind == "undo" else UNDOABLE, purpose.keep)
     session.garbage |= any(change.new and change.new.size >= LARGE for change in made)
-    if operation.moves:
+    if operation.about:
         facts["branch"] = operation.about
     event = "plan_applied" if operation.kind == "apply" else "plan_undone"
     session.record(event, sync=True, **facts, changes=[change.for_log() for change in made])

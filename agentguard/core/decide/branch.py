@@ -41,7 +41,7 @@ def approve_as_branch(session: Session, name: str, summary: str | None) -> Repor
     writes = git.landing(made.view, {}, name)
     moves = git.moves_in(View(session.workspace, Staged({change.path: change for change in writes})), {})
     (own,) = moves.values()
-    branch = Branch(name=name, commit=own[f"refs/heads/{name}"].new or "", moves=moves, changes=writes)
+    branch = Branch(name=name, commit=own[f"refs/heads/{name}"].new or "", changes=writes)
     apply(session, taken, session.approver_name, {}, notice, branch)
     lines = [f"The new branch {shown} has {count(len(made.subjects), 'commit')}: {some(made.subjects)}."]
     if made.left_out:

@@ -1,6 +1,7 @@
-"""Take back the workspace's last apply, or its last undo."""
+"""Take back the last apply, or the last undo: the workspace's, or one plan's."""
 
 import os
+import shlex
 from contextlib import closing, nullcontext, suppress
 from typing import NamedTuple
 
@@ -8,17 +9,18 @@ from agentguard.base.display import some, visible_line
 from agentguard.core import git
 from agentguard.core.apply.apply import Purpose, exclusive, write
 from agentguard.core.decide.transaction import Report
-from agentguard.core.files import Change, View, Workspace
+from agentguard.core.files import Change, Staged, View, Workspace, is_dir, parents
 from agentguard.core.plan.conflicts import check, conflict_error, held_error, held_open, inverse
 from agentguard.core.plan.idle import between_calls
 from agentguard.core.plan.operations import REDOABLE, UNDOABLE, Kind, Operation
 from agentguard.core.plan.parts import extent
 from agentguard.core.plan.store import PlanStore
-from agentguard.core.plan.version import listed
+from agentguard.core.plan.version import files_among, listed
 from agentguard.core.session import Session
 from agentguard.errors import Conflict, Failed
 
 _PAST = "`agentguard audit show` has the past."
+_MOST_NAMED = 20
 
 
 class Undoable(NamedTuple):
@@ -26,40 +28,47 @@ class Undoable(NamedTuple):
     made: list[Change]
 
 
-def undoable(session: Session, redo: bool) -> Undoable | None:
-    history = session.plan.history
+def undoable(session: Session, redo: bool, most: int) -> list[Undoable]:
+    """The last of each plan, newest first."""
+    history, last = session.plan.history, dict[str, Operation]()
     for operation in history.reversible(REDOABLE if redo else UNDOABLE):
-        return Undoable(operation, history.detail(operation).made)
-    return None
+        last.setdefault(operation.plan, operation)
+    return [Undoable(it, history.detail(it).made) for it in list(last.values())[:most]]
 
 
-def undo(session: Session, redo: bool, digest: str | None) -> Report:
+def undo(session: Session, redo: bool, digest: str | None, plan: str | None, even_if_pushed: bool) -> Report:
     kind: Kind = "redo" if redo else "undo"
+    history, by = session.plan.history, session.approver_name
     with exclusive(session):
-        if (found := undoable(session, redo)) is None:
-            raise Failed("nothing_to_undo", f"there is nothing to {kind}", _PAST)
-        last, by = found.operation, session.approver_name
+        operations = history.reversible(REDOABLE if redo else UNDOABLE)
+        if (last := next((it for it in operations if plan in (None, it.plan)), None)) is None:
+            whose = "" if plan is None else f" for the plan {visible_line(str(plan))}"
+            raise Failed("nothing_to_undo", f"there is nothing to {kind}{whose}", _PAST)
         if digest not in (None, last.before):
             message = f"the next {kind} is of another plan, {last.before[:12]}; nothing was changed"
             raise Conflict("stale_digest", message, _PAST)
-        hint = f"{kind} never overwrites newer work. Put that back as it was, and try again."
-        if held := held_open(session.workspace, map(Change.reversed, found.made)):
-            raise held_error(held)
-        moves = git.taken_back(last.moves)
-        if moves:
-            back = _of_branch(session.workspace, moves, found.made, hint)
-        else:
-            back = inverse(session.workspace, found.made)
-        changes = check(session.workspace, back, hint, exactly=True)
+        found = Undoable(last, history.detail(last).made)
+        for later in operations[: operations.index(last)]:
+            _check_independent(session.workspace, found, Undoable(later, history.detail(later).made))
+        changes = _way_back(session.workspace, found, kind)
+        if not (redo or even_if_pushed) and (refusal := _refusal_if_pushed(session, last)):
+            return Report("", {"plan": last.plan, "digest": last.before}, refusal)
         session.record("undo_requested", sync=True, plan=last.plan, by=by, digest=last.before, redo=redo)
         paths = [change.path for change in listed(changes)]
-        what = f"the branch {visible_line(last.about)}" if last.about else f"the changes to {some(paths)}"
+        what = _named(last, changes)
         if not redo:
             _forget_builds(session, last.plan)
+        operation = Operation(
+            kind=kind,
+            by=by,
+            plan=last.plan,
+            before=last.before,
+            about=last.about,
+            moves=git.taken_back(last.moves),
+            first_commits=last.first_commits,
+        )
         purpose = Purpose(
-            operation=Operation(
-                kind=kind, by=by, plan=last.plan, before=last.before, about=last.about, moves=moves
-            ),
+            operation=operation,
             policy=session.policy_hash,
             keep=session.policy.undo.keep,
             notice=f"the person {'redid' if redo else 'undid'} {what}",
@@ -67,22 +76,67 @@ def undo(session: Session, redo: bool, digest: str | None) -> Report:
         )
         write(session, changes, purpose)
     again = "`agentguard undo` takes that back" if redo else "`agentguard undo --redo` brings that back"
-    return Report(
-        f"{'Redid' if redo else 'Undid'} {what if last.about else extent(changes)}. {again}.",
-        {"paths": paths},
-    )
+    text = f"{'Redid' if redo else 'Undid'} {what}." + f" {again}." * bool(changes)
+    return Report(text, {"paths": paths, "plan": last.plan})
 
 
-def _of_branch(workspace: Workspace, moves: git.Moves, made: list[Change], hint: str) -> list[Change]:
-    """By the refs' values, since a push, a commit or `git gc` changes the files that hold them."""
-    names = {name for own in moves.values() for name in own}
-    if in_use := sorted(name for name in git.heads(workspace) if f"refs/heads/{name}" in names):
-        message = f"that would change the branch {some(in_use)}, which is checked out; nothing was changed"
-        raise Conflict("changed_on_disk", message, "switch to another first.")
+def _named(operation: Operation, changes: list[Change]) -> str:
+    what = f"the branch {visible_line(operation.about)}" if operation.about else extent(changes)
+    files = some([change.path for change in files_among(changes)], _MOST_NAMED)
+    return f"{what} of the plan {operation.plan}{f': {files}' if files else ''}"
+
+
+def _way_back(workspace: Workspace, found: Undoable, kind: Kind) -> list[Change]:
+    hint = f"{kind} never overwrites newer work. Put that back as it was, and try again."
+    moves, back = git.taken_back(found.operation.moves), inverse(workspace, found.made)
     if paths := git.moved(View(workspace), moves):
         raise conflict_error(paths, hint)
-    settings = [change.reversed() for change in made if git.role_of(change) == "config"]
-    return [*git.moving_refs(workspace, moves), *settings]
+    if moves:
+        back = git.moving_back(workspace, moves, back)
+        after = View(workspace, Staged({change.path: change for change in back}))
+        if stopped := git.interrupted(after, has_followed=False):
+            message = f"that would move HEAD in the middle of your {stopped}; nothing was written"
+            raise Conflict("changed_on_disk", message, "finish or abort that first.")
+    if held := held_open(workspace, back):
+        raise held_error(held)
+    # With no moves, as from an earlier release, only its files can tell that git's data is as it was left.
+    return check(workspace, back, hint, exactly=not moves)
+
+
+def _check_independent(workspace: Workspace, found: Undoable, later: Undoable) -> None:
+    first, second = found.operation, later.operation
+    is_redo, moves = first.kind == "undo", git.taken_back(first.moves)
+    if paths := _entangled(found.made, later.made) or _entangled(later.made, found.made):
+        how = f"both concern {some(paths)}"
+    elif refs := git.contested(moves, second.moves):
+        how = f"both concern {some(refs)}"
+    elif not is_redo and second.moves and git.built_on(workspace, first.first_commits, second.moves):
+        how = "builds on its commits"
+    else:
+        return
+    verb, flags = ("undone", ["--redo"]) if is_redo else ("applied", [])
+    message = f"the plan {second.plan} was {verb} after {first.plan}, and {how}; nothing was changed"
+    command = shlex.join(["agentguard", "--plan", second.plan, "undo", *flags])
+    raise Conflict("plan_overlaps", message, f"first run `{command}`.")
+
+
+def _entangled(one: list[Change], other: list[Change]) -> list[str]:
+    """The paths of `other` that `one` changes too, or whose folder it makes or removes."""
+    own = [change for change in one if not git.role_of(change)]
+    paths = {change.path for change in own}
+    folders = {change.path for change in own if is_dir(change.old) != is_dir(change.new)}
+    folders.update(git.founded(one))
+    return sorted(it.path for it in other if it.path in paths or not folders.isdisjoint(parents(it.path)))
+
+
+def _refusal_if_pushed(session: Session, operation: Operation) -> Conflict | None:
+    if not operation.first_commits:
+        return None
+    with closing(PlanStore(session.state, operation.plan)) as plan:  # which has what a push as an action left
+        said = git.pushed(View(session.workspace, plan.version().staged), operation.first_commits)
+    hint = "`git revert` takes it back for everyone; `agentguard undo --even-if-pushed`, only here."
+    message = f"the plan {operation.plan} has been pushed: {said}"
+    return Conflict("already_pushed", message, hint) if said else None
 
 
 def _forget_builds(session: Session, name: str) -> None:

@@ -13,13 +13,13 @@ from agentguard.core.git.effects.new_repository import founded, is_setup
 from agentguard.core.git.formats.disk import Checkout, checkouts, common_folder
 from agentguard.core.git.freshness import refreshed_indexes, refreshing
 from agentguard.core.git.held_branch import with_branches_held
-from agentguard.core.git.layout import head, heads, lock_for, role, role_of
+from agentguard.core.git.layout import head, lock_for, role, role_of
 from agentguard.core.git.meaning import describe
 from agentguard.core.git.outside import open_workspace, outside_git, unfetched, withheld
 from agentguard.core.git.pruned import pruned
 from agentguard.core.git.reach import checkouts_of, is_tracked_above
 from agentguard.core.git.repository import config_path, index_path, same_index
-from agentguard.core.git.rewrite.moves import Moves, interrupted, moved, moves_in, taken_back
+from agentguard.core.git.rewrite.moves import Moves, contested, interrupted, moved, moves_in, taken_back
 from agentguard.core.git.rewrite.on_top import on_top_of
 from agentguard.core.git.secrets.diffs import for_agent
 from agentguard.core.git.secrets.disguise import (
@@ -62,26 +62,28 @@ from agentguard.core.git.worktrees import in_other_worktrees
 _LATE = {
     "catching_up": "CaughtUp catch_up",
     "landing": "landing signing_lines",
-    "new_branch": "check_branch_name moving_refs new_branch",
+    "new_branch": "check_branch_name new_branch",
     "rewriting": "Rewritten",
     "sandboxed": "Ending Sandbox",
     "settling": "Resolution has_put_markers_aside marked_in settle",
     "strays": "without_strays",
     "sweeps": "swept",
     "taking_out": "Cut take_out",
+    "undoing": "built_on landed moving_back pushed",
     "unnoted": "unnoted_moves",
 }
 
 if TYPE_CHECKING:
     from agentguard.core.git.rewrite.catching_up import CaughtUp, catch_up
     from agentguard.core.git.rewrite.landing import landing, signing_lines
-    from agentguard.core.git.rewrite.new_branch import check_branch_name, moving_refs, new_branch
+    from agentguard.core.git.rewrite.new_branch import check_branch_name, new_branch
     from agentguard.core.git.rewrite.rewriting import Rewritten
     from agentguard.core.git.rewrite.sandboxed import Ending, Sandbox
     from agentguard.core.git.rewrite.settling import Resolution, has_put_markers_aside, marked_in, settle
     from agentguard.core.git.rewrite.strays import without_strays
     from agentguard.core.git.rewrite.sweeps import swept
     from agentguard.core.git.rewrite.taking_out import Cut, take_out
+    from agentguard.core.git.rewrite.undoing import built_on, landed, moving_back, pushed
     from agentguard.core.git.rewrite.unnoted import unnoted_moves
 else:
 

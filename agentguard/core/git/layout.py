@@ -190,12 +190,11 @@ def head(workspace: Workspace) -> str | None:
     return (found[1] or found[2]).removeprefix("refs/heads/") if found else None
 
 
-def heads(workspace: Workspace) -> set[str]:
-    """The branches that any work tree of its repository has checked out."""
-    nearest = next(disk.checkouts(workspace.path), None)
-    common = glob.escape(disk.common_folder(nearest.folder)) if nearest else None
-    folders = [*glob.glob(common), *glob.glob(f"{common}/worktrees/*")] if common else []
-    return {stands_for(_head_value(folder)).removeprefix("refs/heads/") for folder in folders} - {""}
+def heads(common: str) -> dict[str, str]:
+    """By its git folder, the branch's ref that each work tree of a repository has checked out."""
+    is_bare = dict(disk.settings(f"{common}/config")).get("core.bare") == "true"
+    folders = glob.glob(f"{glob.escape(common)}/worktrees/*") + ([] if is_bare else [common])
+    return {folder: stands_for(_head_value(folder)) for folder in folders}
 
 
 def _head_value(folder: str) -> str:

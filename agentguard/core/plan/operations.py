@@ -66,7 +66,8 @@ class Operation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     after: str = ""
     call: str = ""  # its id in the log
     about: str = ""  # the command, the paths, or the branch that an apply made or a refresh switched to
-    moves: git.Moves = {}  # with an apply's branch: the refs that it moved
+    moves: git.Moves = {}  # the refs that it moved in the workspace
+    first_commits: dict[str, list[str]] = {}  # by repository: those that an apply's other commits build on
     step: int = 0
     edits: int = 0  # how many of the plan's steps had changed its files by then
     ends: bool = False  # the whole plan was applied or rejected, so the next step starts a new past

@@ -211,9 +211,15 @@ export const resolve = (path, keep) => attempt("Resolving", async () => carryOn(
 
 /** @param {Undoable} last */
 export async function undo({ redo, plan: name, digest, paths }) {
-  const body = [h("p", {}, `This ${redo ? "applies again" : "takes back"} the changes to ${paths}, from `, digestOf(digest), ".")];
+  const body = [h("p", {}, `This ${redo ? "applies again" : "takes back"} the changes to ${paths}, from the plan ${name}, `, digestOf(digest), ".")];
   if (!await dialog(redo ? "Redo this approval?" : "Undo this approval?", body, redo ? "Redo" : "Undo")) return;
   await attempt(redo ? "Redoing" : "Undoing", async () => {
-    finish(redo ? "Redone" : "Undone", await send({ name, digest }, redo ? "redo" : "undo"));
+    const outcome = await send({ name, digest }, redo ? "redo" : "undo").catch(async (error) => {
+      if (!(error instanceof Refusal && error.code === "already_pushed")) throw error;
+      toast([]);
+      const warning = [h("p", {}, `The remote keeps it, since ${error.message}.`)];
+      return await dialog("Undo what was pushed?", warning, "Undo here") && send({ name, digest }, "undo", { even_if_pushed: true });
+    });
+    if (outcome) finish(redo ? "Redone" : "Undone", outcome);
   });
 }

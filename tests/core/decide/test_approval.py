@@ -373,7 +373,7 @@ def test_undo_does_not_bring_back_a_packed_tag_whose_object_was_pruned(ws, make_
     assert approve(guard).status == "ok"
     git(ws, "prune")
     refused = guard.undo()
-    assert (refused.status, ".git/packed-refs" in refused.output) == ("conflict", True)
+    assert (refused.status, "refs/tags/v1" in refused.output) == ("conflict", True)
     git(ws, "fsck")
 
 

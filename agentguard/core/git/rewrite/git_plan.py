@@ -21,6 +21,8 @@ from agentguard.core.git.rewrite.strays import ids_in
 
 Successors = dict[str, str | None]  # by a commit's id, the one in its place. None for a first one that went
 
+# Of what a fetch leaves: git needs the first to read those commits, and the second says whose they are.
+OF_FETCHES = ("shallow", "FETCH_HEAD")
 _SEQUENCES = re.compile("rebase-merge/|rebase-apply/|sequencer/")
 _FROM_ITSELF = re.compile(r"(?m)^.*\s\.$")  # in FETCH_HEAD, as after `git pull . topic`
 _ANY_ID = re.compile(r"\b[0-9a-f]{7,64}\b")
@@ -48,20 +50,13 @@ class GitPlan:
     def _take_in(self, found: Place, change: Change) -> None:
         if found.role in ("object", "index"):
             return
-        if not self._is_made_from_moves(found, change):
+        is_new_folder = change.is_folder and is_planned(self.view.workspace, self.repository.folder)
+        if is_new_folder or not is_made_from_moves(self.repository, found, change):
             self.records[found] = change
         elif found.name.startswith("logs/") and change.new and not change.is_folder:
             known = set(text_in(before_plan(self.view), found.path).split("\n"))
             lines = [line for line in text_in(self.view, found.path).split("\n")[:-1] if line not in known]
             self.logs[found.name.removeprefix("logs/")] = [Logged(*line.split(" ", 2)) for line in lines]
-
-    def _is_made_from_moves(self, found: Place, change: Change) -> bool:
-        if change.is_folder:
-            is_new_repository = is_planned(self.view.workspace, self.repository.folder)
-            return found.name.startswith(("refs/", "logs")) and not is_new_repository
-        if self.repository.has_tables:
-            return is_table(found.name)
-        return found.name == "packed-refs" or is_listable(found.name.removeprefix("logs/"))
 
     def name_of(self, path: str) -> str | None:
         """Git's name for a path of the plan. None for one outside its work tree."""
@@ -287,6 +282,15 @@ class GitPlan:
         write_refs(draft, self.repository, moves, self.logs if has_moves else {})
         edits = {path: change for path, change in draft.edits.items() if change.old != change.new}
         return {**dict.fromkeys(found.path for found in self.places), **kept, **edits}
+
+
+def is_made_from_moves(repository: Repository, found: Place, change: Change) -> bool:
+    """Whether git keeps refs or reflogs there."""
+    if change.is_folder:
+        return found.name.startswith(("refs/", "logs"))
+    if repository.has_tables:
+        return is_table(found.name)
+    return found.name == "packed-refs" or is_listable(found.name.removeprefix("logs/"))
 
 
 def _followed(entry: Logged, successors: Successors) -> Logged | None:

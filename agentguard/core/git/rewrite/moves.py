@@ -115,6 +115,17 @@ def taken_back(moves: Moves) -> Moves:
     }
 
 
+def contested(one: Moves, other: Moves) -> list[str]:
+    """The refs that either moves, and that the other moves too or relies on."""
+    return sorted(
+        name
+        for folder, own in one.items()
+        for name, move in own.items()
+        if (theirs := other.get(folder, {}).get(name)) and not is_record(name)
+        if move.old != move.new or theirs.old != theirs.new
+    )
+
+
 def moved(view: View, moves: Moves) -> list[str]:
     """The paths of the refs that are no longer where the plan takes them from."""
     on_disk, found = View(view.workspace), []

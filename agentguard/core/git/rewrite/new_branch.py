@@ -6,23 +6,20 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from agentguard.base.display import some, visible_line
-from agentguard.core.files import Change, Draft, Staged, View, Workspace, parent, parents
+from agentguard.core.files import Change, Staged, View, parent, parents
 from agentguard.core.git.config.text import changes_between, section_of, values_in, with_values
 from agentguard.core.git.effects.checks import Checks, PathTest
 from agentguard.core.git.layout import Place, is_planned, is_ref
 from agentguard.core.git.repository import UNFINISHED, Repository, by_repository, index_path
-from agentguard.core.git.rewrite.git_plan import GitPlan
+from agentguard.core.git.rewrite.git_plan import OF_FETCHES, GitPlan
 from agentguard.core.git.rewrite.last_commit import Uncommitted
 from agentguard.core.git.rewrite.moves import Move, Moves, holder_of, is_record, repositories
-from agentguard.core.git.rewrite.ref_files import write_refs
 from agentguard.core.git.rewrite.rewriting import explained, git_plans
 from agentguard.core.git.rewrite.sandboxed import Sandbox, SandboxedGit
 from agentguard.core.git.rewrite.sweeps import swept_by
 from agentguard.errors import Conflict, Invalid
 
 _APPROVE = "approve the plan without --branch, or have the agent change that."
-# Of what a fetch leaves: git needs the first to read those commits, and the second says whose they are.
-_OF_FETCHES = ("shallow", "FETCH_HEAD")
 
 
 class NewBranch(NamedTuple):
@@ -93,7 +90,7 @@ def new_branch(
     plan.records = {
         found: _without_settings_of(view, change, unmade) if found.role == "config" else change
         for found, change in plan.records.items()
-        if found.role == "config" or found.name in _OF_FETCHES
+        if found.role == "config" or found.name in OF_FETCHES
     }
     plan.index = None
     after = View(view.workspace, Staged({path: it for path, it in plan.laid_out().items() if it}))
@@ -112,15 +109,6 @@ def _without_settings_of(view: View, change: Change, refs: Collection[str]) -> C
         with_values(old, {key: changes[key] for key in changes if section_of(key) not in sections})
     )
     return change._replace(new=change.new._replace(hash=view.blobs.put(data), size=len(data)))
-
-
-@explained()
-def moving_refs(workspace: Workspace, moves: Moves) -> list[Change]:
-    """The changes that make these moves, however git has stored the refs by now."""
-    draft = Draft(workspace, Staged())
-    for own in moves.values():
-        write_refs(draft, _repository(View(workspace)), own, {})
-    return [change for change in draft.edits.values() if change.old != change.new]
 
 
 def _repository(view: View) -> Repository:

@@ -5,6 +5,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import NamedTuple
 
 from agentguard.core.files import Draft, View, is_dir
@@ -69,12 +70,10 @@ class _Updates:
 
     def _stash(self, logged: Mapping[str, Logged]) -> _Update:
         old, new = (value_of(self._on_disk, STASH) or "").split(), (self._values[STASH] or "").split()
-        stays = [oid for oid in old if oid in new]
-        added = [
-            logged.get(it) or _entry(it, self._objects.commit(it).subject) for it in new if it not in old
-        ]
+        stays = list(takewhile(old.__contains__, new))  # one that comes back has its place among the others
+        added = [logged.get(it) or _entry(it, self._objects.commit(it).subject) for it in new[len(stays) :]]
         entries = self._chained(stays[-1] if stays else None, added)
-        return _Update(STASH, new[-1] if new else None, entries, set(old).difference(new))
+        return _Update(STASH, new[-1] if new else None, entries, set(old).difference(stays))
 
     def _chained(self, start: str | None, entries: list[Logged]) -> list[Logged]:
         """Each starts where the one before it ended, or git would warn of a gap."""
