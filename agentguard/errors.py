@@ -2,11 +2,15 @@
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import ClassVar, Literal
 
 Status = Literal["ok", "pending", "denied", "invalid", "conflict", "failed"]
 
 _EXIT_STATUS = {"ok": 0, "pending": 0, "failed": 1, "denied": 2, "invalid": 2, "conflict": 4}
+SHORTAGES = {errno.ENOMEM: "-v", errno.EMFILE: "-n", errno.ENFILE: "-n"}  # each with its flag of `ulimit`
+_NO_ROOM_TO_LOAD = ("failed to map segment", "cannot map zero-fill pages", "cannot allocate memory")
 
 
 def exit_status(status: Status, code: str | None = None) -> int:
@@ -59,9 +63,29 @@ class ToolConfigurationError(ValueError):
     """A custom tool is defined wrongly."""
 
 
+@contextmanager
+def shortage_as_os_error() -> Iterator[None]:
+    """Python has other exceptions for some of what the system runs out of."""
+    try:
+        yield
+    except (MemoryError, RuntimeError, ImportError) as error:
+        said = str(error).lower()
+        if isinstance(error, MemoryError) or any(words in said for words in _NO_ROOM_TO_LOAD):
+            raise OSError(errno.ENOMEM, "out of memory") from None
+        if "start new thread" in said:
+            raise OSError(errno.ENOMEM, "no thread can start: out of memory, or too many processes") from None
+        if "too many open files" in said:
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE)) from None
+        raise
+
+
 def from_os_error(error: OSError, path: str = "") -> Failed:
     name = path or error.filename
     cause = error.strerror or str(error)
+    if flag := SHORTAGES.get(error.errno or 0):
+        return Failed(
+            "io_error", cause, f"end other programs or raise the limit (`ulimit {flag}`), and try again."
+        )
     if error.errno in (errno.ENOSPC, errno.EDQUOT) and isinstance(name, str) and os.path.isabs(name):
         message = f"{name}: {cause}: the disk that is mounted at {mount_point(name)} has no room"
         hint = (

@@ -9,6 +9,12 @@ def main() -> None:
 
         if (status := hand_over(sys.argv[2], sys.argv[3:])) is not None:
             sys.exit(status)
-    from agentguard.cli.main import main
+    from agentguard.errors import from_os_error, shortage_as_os_error
 
-    main()
+    try:
+        with shortage_as_os_error():
+            from agentguard.cli.main import main
+
+            main()
+    except OSError as error:  # before any command could report it
+        sys.exit(str(from_os_error(error)))

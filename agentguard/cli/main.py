@@ -16,7 +16,7 @@ import click
 from agentguard.base.display import visible
 from agentguard.cli import signals
 from agentguard.cli.options import Options
-from agentguard.errors import GuardError, exit_status, from_os_error
+from agentguard.errors import GuardError, exit_status, from_os_error, shortage_as_os_error
 
 _COMMANDS_OF = {
     "calls": "list read search write edit move delete run job discard submit call",
@@ -70,7 +70,8 @@ class _Reporting(click.Command):
                 stream.reconfigure(errors="backslashreplace")  # for a locale that lacks a character
         try:
             try:
-                return super().invoke(ctx)
+                with shortage_as_os_error():
+                    return super().invoke(ctx)
             finally:
                 sys.stdout.flush()
         except BrokenPipeError:

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 import click
@@ -167,12 +167,14 @@ def progress(label: str) -> Iterator[None]:
             click.echo(_CLEAR_LINE, err=True, nl=False)
 
     ticker = threading.Thread(target=tick, daemon=True)
-    ticker.start()
+    with suppress(RuntimeError):  # with no thread to spare, the work goes on unseen
+        ticker.start()
     try:
         yield
     finally:
         done.set()
-        ticker.join()
+        if ticker.is_alive():
+            ticker.join()
 
 
 @contextmanager

@@ -27,7 +27,8 @@ from agentguard.core.files import Change, Workspace, is_dir, join, parent, paren
 from agentguard.core.files.writers import writers_of
 from agentguard.core.plan.conflicts import conflict_error, held_error
 from agentguard.core.plan.store import FORMAT
-from agentguard.errors import Conflict
+from agentguard.errors import Conflict, Failed, GuardError, shortage_as_os_error
+from agentguard.results import as_guard_error
 
 _PHASES = ("done", "swapping", "preparing")
 _RANKS = {"object": 0, "ref": 2}  # a ref must never name an object that is not there yet
@@ -108,10 +109,25 @@ def apply(
         _conclude(workspace, state, journal, [swap.clean(workspace, step) for step in steps], True, settle)
     except BaseException as error:
         is_fault = isinstance(error, Exception)
-        if not (is_done and is_fault):
-            with contextlib.suppress(Exception):  # the journal stays, and the next call tries again
+        is_done = is_done or os.access(f"{state}/journal/done", os.F_OK)
+        try:
+            with shortage_as_os_error():
                 recover(workspace, state, settle, was_cut_short=not is_fault)
-        raise
+        except (GuardError, OSError) as again:  # the journal stays, and the next call tries again
+            is_mixed = os.access(f"{state}/journal/swapping", os.F_OK)
+            for path in () if is_mixed else journal.locks:
+                with contextlib.suppress(OSError):
+                    _unlock(workspace, path, journal.id)
+            if is_fault and (is_done or is_mixed):
+                raise _unfinished(as_guard_error(again), is_done=is_done) from None
+        if not (is_done and is_fault):
+            raise
+
+
+def _unfinished(error: GuardError, *, is_done: bool) -> Failed:
+    extent, rest = ("All", "records that") if is_done else ("Some", "takes them back")
+    message = f"{error.message}. {extent} changes are in place, and the next agentguard command {rest}"
+    return Failed(error.code, message, error.hint)
 
 
 def _check_let_go(workspace: Workspace, steps: list[Swap]) -> None:
@@ -169,8 +185,8 @@ def _conclude(
     was_cut_short: bool = False,
 ) -> None:
     made = [step.change for step in journal.steps if step.change.old != step.change.new] if done else None
-    for path, data in git.refreshed_indexes(workspace, made or []):
-        with contextlib.suppress(OSError):  # only a cache is lost
+    with contextlib.suppress(OSError, MemoryError):  # only a cache is lost
+        for path, data in git.refreshed_indexes(workspace, made or []):
             _replace_index(workspace, path, data, journal.id)
     for path in journal.locks:
         _unlock(workspace, path, journal.id)

@@ -30,7 +30,7 @@ from agentguard.core.plan.parts import extent, part_to_apply
 from agentguard.core.plan.version import Version
 from agentguard.core.session import Session
 from agentguard.core.tool import CallableTool, ToolPermission, stages
-from agentguard.errors import Denied, Failed, GuardError, Status
+from agentguard.errors import Denied, Failed, GuardError, Status, shortage_as_os_error
 from agentguard.results import Result, as_guard_error, error_result, refusal_facts
 
 _DEEPEST = 100
@@ -84,7 +84,8 @@ class _Call:
             tool = self.session.tools.find(context.tool, context.policy)
             context.arguments, context.repairs = tool.prepare(arguments)
             gate.admit(context, tool)
-            status = self._change(tool) if stages(tool) else self._look(tool)
+            with shortage_as_os_error():
+                status = self._change(tool) if stages(tool) else self._look(tool)
         except (GuardError, OSError) as caught:
             error = as_guard_error(caught)
             status = error.status

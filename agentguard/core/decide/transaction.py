@@ -14,7 +14,7 @@ from agentguard.core.files import View
 from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.version import Version
 from agentguard.core.session import Session
-from agentguard.errors import Conflict, Failed, GuardError, Invalid
+from agentguard.errors import Conflict, Failed, GuardError, Invalid, shortage_as_os_error
 from agentguard.results import Result, as_guard_error, error_result, refusal_facts
 
 _SHORTEST_DIGEST = 12
@@ -30,24 +30,34 @@ class Report(Struct, frozen=True):
 
 def transaction(session: Session, name: str, act: Callable[[], Report]) -> Result:
     """Run `act` with the plan locked, and make a result of whatever happens. `name` is for the log."""
+    report = Report("")
     try:
-        session.load()
-        session.masker()
-        try:
-            with session.writing():
-                recover(session)
-                note_moves(session)
-                report = act()
-        except (GuardError, OSError) as caught:
-            report = Report("", refusal=as_guard_error(caught))
-        if report.refusal is None:
-            return Result("ok", report.text, report.data, status(session))
-        facts = refusal_facts(report.refusal)
-        session.record("operation_refused", operation=name, by=session.approver_name, **facts)
-        output = f"{report.text}\n{report.refusal}".lstrip()
-        return replace(error_result(report.refusal), output=output, data=report.data, plan=status(session))
+        with shortage_as_os_error():
+            session.load()
+            session.masker()
+            report = _attempt(session, act)
+            if report.refusal is None:
+                return Result("ok", report.text, report.data, status(session))
+            facts = refusal_facts(report.refusal)
+            session.record("operation_refused", operation=name, by=session.approver_name, **facts)
+            return replace(_refused(report, report.refusal), plan=status(session))
     except (GuardError, OSError) as caught:
-        return error_result(caught)
+        return _refused(report, report.refusal or as_guard_error(caught))
+
+
+def _attempt(session: Session, act: Callable[[], Report]) -> Report:
+    try:
+        with shortage_as_os_error(), session.writing():
+            recover(session)
+            note_moves(session)
+            return act()
+    except (GuardError, OSError) as caught:
+        return Report("", refusal=as_guard_error(caught))
+
+
+def _refused(report: Report, error: GuardError) -> Result:
+    """What was done is still said."""
+    return replace(error_result(error), output=f"{report.text}\n{error}".lstrip(), data=report.data)
 
 
 def note_moves(session: Session) -> None:

@@ -109,7 +109,7 @@ def _is_clean(
         forms = [os.fsencode(workspace.readlink(path))]
     elif stat.S_ISREG(found.st_mode):
         with workspace.file(path) as file:
-            data = file.read(_LARGEST_READ)
+            data = file.read(found.st_size + 1)  # Python sets aside all that is asked for
         if object_id(algorithm, "blob", data) == item.oid.hex():
             return True
         forms = []

@@ -67,6 +67,8 @@ def fail_at(number, fault, patch):
                     if name == "write":
                         real(arguments[0], bytes(arguments[1])[: len(arguments[1]) // 2])
                     os._exit(9)
+                if fault == "no memory":
+                    raise MemoryError
                 code = errno.ENOSPC if fault == "full disk" else errno.EIO
                 raise OSError(code, os.strerror(code))
             return real(*arguments, **keywords)
@@ -106,7 +108,10 @@ def attempt_and_die(live, operation, number):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize(
     ("operation", "fault", "exchange"),
-    [*itertools.product(["apply", "undo"], ["error", "full disk", "kill"], [True]), ("apply", "kill", False)],
+    [
+        *itertools.product(["apply", "undo"], ["error", "full disk", "no memory", "kill"], [True]),
+        ("apply", "kill", False),
+    ],
 )
 def test_any_fault_leaves_the_old_tree_or_the_new(site, monkeypatch, operation, fault, exchange):
     if not exchange:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from agentguard.base.storage import upward
+from agentguard.errors import SHORTAGES
 
 _MOST_BYTES = 1 << 22
 _LARGEST_INDEX = 512 << 20
@@ -36,7 +37,9 @@ def bytes_of(path: str, most: int) -> bytes:
     """The start of a regular file; empty when there is none to read."""
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        if getattr(error, "errno", None) in SHORTAGES:  # which says nothing of the file
+            raise
         return b""
     try:
         found = os.fstat(fd)
