@@ -49,8 +49,9 @@ def test_write_modes(ws, make_guard, mode, answer, status, applied, pending):
 
 def test_submit_asks_once_and_a_no_keeps_the_plan(ws, guard):
     asked = []
-    digest = write(guard, "a", "text").plan.digest
+    write(guard, "a", "text")
     no = guard.call("submit_plan", {"summary": "why"}, approver=answering(False, asked))
+    digest = guard.status().digest
     assert (no.status, no.error.code, no.plan.digest) == ("denied", "declined", digest)
     assert guard.call("submit_plan", {"summary": "why"}, approver=lambda _: 1 / 0).status == "denied"
     assert not snapshot(ws)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from agentguard.base.display import count, some, take, visible_line
 from agentguard.base.storage import is_within
@@ -12,7 +13,7 @@ from agentguard.core.call.context import Context, Reply
 from agentguard.core.call.discard import actions_named, discard
 from agentguard.core.files import Area, Change, is_dir
 from agentguard.core.plan.drop import Drop, dropping, has_git_data
-from agentguard.core.plan.notes import Notes
+from agentguard.core.plan.notes import COVERED_SUMMARY, Notes
 from agentguard.core.plan.parts import extent
 from agentguard.core.plan.version import Update, noting
 from agentguard.core.tool import SideEffectLevel, ToolPermission
@@ -98,10 +99,10 @@ def submit_plan(context: Context, summary: Annotated[str, "What changes, and why
     version = context.session.plan.version()
     if version.empty:
         return Reply("The plan is empty, so there is nothing to submit.")
-    summaries = version.notes.summaries + (summary != version.notes.summary)
-    digest = version.updated(Update(notes=noting(Notes(summary=summary, summaries=summaries)))).digest
+    notes = Notes(summary=summary, summary_format=COVERED_SUMMARY)
+    digest = version.updated(Update(notes=noting(notes))).digest
     context.session.record("plan_submitted", call=context.call, summary=summary, digest=digest)
-    context.notes = Notes(summary=summary, summaries=summaries, submitted=digest)
+    context.notes = replace(notes, submitted=digest)
     clashes = sorted(version.notes.clashes)
     return Reply(
         "Submitted for review."

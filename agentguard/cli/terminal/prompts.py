@@ -136,7 +136,7 @@ def confirm(
         approval = reply
     if not whole:
         approval = replace(approval, only={change.path for change in review.changes}.__contains__)
-    approval = replace(approval, branch=branch, summary=review.summary)
+    approval = replace(approval, branch=branch)
     with progress("applying"):
         return guard.decide(Decision(digest=review.digest, approval=approval))
 

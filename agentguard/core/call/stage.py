@@ -15,6 +15,7 @@ from agentguard.core.plan.clashes import brought_back
 from agentguard.core.plan.drop import GIT_TOPIC, has_git_data
 from agentguard.core.plan.history import LARGE
 from agentguard.core.plan.notes import NO_NOTES, Notes
+from agentguard.core.plan.operations import Operation
 from agentguard.core.plan.protections import protected_error
 from agentguard.core.plan.version import Update, Version, files_among, new_bytes, noting, noting_moves, weight
 from agentguard.core.policy import machine
@@ -167,7 +168,8 @@ def _stage_notes(context: Context, outdated: Notes) -> Version:
     plan, notes = context.session.plan, context.notes
     update = Update(notes=noting(notes, outdated))
     if plan.version().updated(update).digest != plan.version().digest:
-        return plan.change(record.step(context, []), update)
+        submission = Operation(kind="submit", by=context.tool, call=context.call)
+        return plan.change(record.step(context, []) if notes.actions else submission, update)
     return plan.annotate(replace(notes, actions={}), outdated)
 
 

@@ -25,7 +25,7 @@ _Runs = list[tuple[Session, Action]]  # each with the session of the policy that
 def approve(session: Session, approval: Approval, run_action: RunAction, *, tell: bool) -> Report:
     """The caller holds `writing()`, so the actions run on what was reviewed. `tell` is for the agent."""
     if approval.branch is not None:
-        return approve_as_branch(session, approval.branch, approval.summary)
+        return approve_as_branch(session, approval.branch)
     report, runs = _release_actions(session) if approval.actions else _apply(session, approval.only, tell)
     session.change_always(Saved(list(approval.always)))
     lines, endings = [report.text], []

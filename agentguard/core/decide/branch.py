@@ -10,7 +10,7 @@ from agentguard.core.session import Session
 from agentguard.errors import Invalid
 
 
-def approve_as_branch(session: Session, name: str, summary: str | None) -> Report:
+def approve_as_branch(session: Session, name: str) -> Report:
     """What no commit can hold stays in the plan. The caller holds `writing()`."""
     version = occupied(session)
     view = View(session.workspace, version.staged)
@@ -23,12 +23,11 @@ def approve_as_branch(session: Session, name: str, summary: str | None) -> Repor
     # Filters and hooks are about to run. What commands left can hold code, and no review showed it.
     session.plan.caches.drop_all_but_downloads()
     session.plan.clear_scratch()
-    summary = version.notes.summary if summary is None else summary
     made = git.new_branch(
         view,
         version.notes.moves,
         name,
-        (summary or f"Apply the plan {session.plan.name}").replace("\0", ""),
+        (version.notes.summary or f"Apply the plan {session.plan.name}").replace("\0", ""),
         sandbox_of(session),
         session.protections.covers,
         lambda path: session.is_scratch(View(session.workspace), path, False),

@@ -34,7 +34,6 @@ class Approval:
     only: Only = ()
     actions: bool = False  # run just those, on the plan as it is
     branch: str | None = None  # write it as commits on a new branch of this name, and touch no file
-    summary: str | None = None  # for its last commit: the agent's, as it was shown. Default: as it is now
     always: Sequence[Words] = ()  # commands that are not to be asked about again
 
 

@@ -2,9 +2,11 @@
 
 from agentguard.base.display import some
 from agentguard.core import git
+from agentguard.core.decide.refresh import catch_up
 from agentguard.core.decide.settle import settle_edited
 from agentguard.core.decide.transaction import Report, check_unmoved
 from agentguard.core.files import Change, Staged
+from agentguard.core.plan.detours import before_replay
 from agentguard.core.plan.drop import GIT_TOPIC
 from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.operations import RESTORABLE, Detail, Operation
@@ -15,13 +17,16 @@ from agentguard.errors import Conflict, Failed
 
 
 def restore(session: Session, digest: str | None) -> Report:
-    plan, now = session.plan, session.plan.version()
-    check_unmoved(now, digest)
+    plan, current = session.plan, session.plan.version()
+    check_unmoved(current, digest)
     rejection = next(iter(plan.history.reversible(RESTORABLE, plan.name)), None)
     if rejection is None:
         raise Failed("nothing_to_restore", f"no rejected plan is kept for {plan.name}", "check --plan.")
     detail = plan.history.detail(rejection)
     is_git = {it.path for it in (*detail.made, *filter(None, detail.earlier.values())) if git.role_of(it)}
+    # Commits go back together as they were taken apart, and are then replayed again.
+    has_left_git = is_git and rejection.git_left
+    now = before_replay(plan, session.workspace, current, rejection.git_left) if has_left_git else current
     earlier = {path: change for path, change in detail.earlier.items() if path not in is_git}
     files = sorted(filter(None, earlier.values()))
     clashes = overlap(session.workspace, files, _staged_since(now, detail))
@@ -35,10 +40,14 @@ def restore(session: Session, digest: str | None) -> Report:
     session.record("plan_restored", by=session.approver_name, digest=rejection.before)
     update = _returning(now, rejection, detail, earlier, with_git=bool(is_git & earlier.keys()))
     operation = Operation(kind="restore", by=session.approver_name, restores=rejection.id)
-    plan.change(operation, update)
+    plan.change(
+        operation, update if now is current else current.update_to(now.updated(now.completed(update)))
+    )
     plan.history.conclude_restore(operation)
     plan.inbox.tell("the person restored the changes that they had rejected")
     settle_edited(session, session.approver_name)  # commits may have come back from before a resolution
+    if now is not current:
+        catch_up(session, session.approver_name)
     changes = sorted(filter(None, earlier.values()))
     restored = "the plan" if Notes.load(update.notes).actions else extent(changes)
     uncommitted = " The plan's commits have changed since, so that is in none of them." * bool(

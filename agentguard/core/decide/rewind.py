@@ -62,7 +62,7 @@ def _fit_to_return(earlier: Version, past: Past, now: Version) -> Version:
     """
     spent = [key for operation in past.operations for key in operation.spent]
     submission = Notes(summary=earlier.notes.summary, submitted=earlier.notes.submitted)
-    lasting = Notes(protections=now.notes.protections, summaries=now.notes.summaries)
+    lasting = Notes(protections=now.notes.protections)
     notes = dict.fromkeys(spent) | noting(lasting, drop=submission)
     return earlier.updated(Update(notes=notes))
 
@@ -93,8 +93,9 @@ def _rejected_since(session: Session, past: Past, step: Operation) -> set[str]:
 def _step_for(session: Session, now: Version) -> int:
     """The step that leads back to the plan as it is. If the person has changed it, that becomes a step."""
     plan = session.plan
+    unsubmitted = now.updated(Update(notes=noting(drop=Notes(summary=now.notes.summary))))
     for step in reversed(plan.past().steps):
-        if step.after == now.digest:
+        if step.after in (now.digest, unsubmitted.digest):
             return step.step
     if now.empty:
         return 0

@@ -1,11 +1,11 @@
-"""Take back refreshes to a state that the workspace was only passing through.
+"""Take back refreshes: to a state that the workspace was only passing through, or for a `restore`.
 
 A refresh cannot be reversed by another: what the workspace had too has left the plan, and a clash stays.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import dropwhile
+from itertools import chain, dropwhile
 
 from agentguard.core import git
 from agentguard.core.files import Workspace
@@ -31,6 +31,12 @@ def before_detour(plan: PlanStore, workspace: Workspace, now: Version) -> Versio
     return found
 
 
+def before_replay(plan: PlanStore, workspace: Workspace, now: Version, git_data: str) -> Version:
+    """As it was when it had that git data, if only refreshes have changed that since. Later edits stay."""
+    earlier = (version for _, version in _before_refreshes(plan, workspace, now))
+    return next((version for version in chain([now], earlier) if version.git_data == git_data), now)
+
+
 def _before_refreshes(
     plan: PlanStore, workspace: Workspace, now: Version
 ) -> Iterator[tuple[Operation, Version]]:
@@ -39,7 +45,7 @@ def _before_refreshes(
     for operation in reversed(list(dropwhile(lambda it: it.kind != "refresh", plan.past().operations))):
         if operation.kind == "command":
             continue
-        if operation.kind not in ("refresh", "step") or operation.by == "discard_changes":
+        if operation.kind not in ("refresh", "step", "submit") or operation.by == "discard_changes":
             return
         detail = None
         with suppress(FileNotFoundError):
@@ -47,7 +53,7 @@ def _before_refreshes(
         if detail is None or version.digest != operation.after:
             return
         version = version.updated(Update(detail.earlier, dict.fromkeys(version.stored_notes) | detail.notes))
-        if operation.kind == "step":
+        if operation.kind != "refresh":
             if any(git.role(path, False) for path in detail.earlier):
                 return
             edited.update(detail.earlier)

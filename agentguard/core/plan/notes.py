@@ -12,6 +12,8 @@ from agentguard.core import git
 from agentguard.core.plan.protections import ProtectedPaths
 from agentguard.core.policy.script import Script
 
+COVERED_SUMMARY = 2
+
 
 class Action(Struct, frozen=True):
     """A command that waits for approval. What then runs is `script`, as it was checked."""
@@ -48,7 +50,8 @@ class Notes(Struct, frozen=True, omit_defaults=True):
     clashes: dict[str, Clash] = field(default={}, name="clash")  # by path
     was_marked: bool = False  # a file has had markers, and a command may bring them back
     summary: str | None = None  # the agent's words
-    summaries: int = 0  # how many it has given since the last verdict on the whole plan
+    # From `COVERED_SUMMARY` on, the digest covers them. What an earlier release stored keeps its digest.
+    summary_format: int = field(default=0, name="summaries")
     submitted: str | None = None  # the digest that came with them; empty once the person has sent it back
 
     @staticmethod

@@ -12,6 +12,7 @@ from agentguard.core.plan.notes import new_id
 Kind = Literal[
     "step",  # a call changed the plan
     "command",  # one ran on it
+    "submit",  # it got a summary
     "revert",  # a call was taken back, after a no or a failed rehearsal
     "reject",
     "restore",

@@ -114,8 +114,6 @@ class PlanStore:
         """The one way in which the plan gets another digest. `made` is given by an apply."""
         before = self.version()
         update = before.completed(update)
-        if operation.ends and before.notes.summaries:
-            update = update._replace(notes={**update.notes, **noting(drop=Notes(summaries=1))})
         # What can be reversed, or must not be repeated, has to outlast a power cut.
         sync = operation.is_reversible or operation.ends or operation.kind in ("apply", "actions", "restore")
         if self.history.find(operation.id) is None:  # an apply that was interrupted may come twice

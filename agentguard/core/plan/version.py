@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from agentguard.base.storage import encode_line
 from agentguard.core import git
 from agentguard.core.files import Change, Staged, is_dir, parent
-from agentguard.core.plan.notes import NO_NOTES, Notes
+from agentguard.core.plan.notes import COVERED_SUMMARY, NO_NOTES, Notes
 from agentguard.results import Plan, PlanAction, PlanChange
 
 
@@ -135,9 +135,8 @@ class Version:
     def digest(self) -> str:
         actions = sorted(item for item in self.stored_notes.items() if item[0].startswith("action:"))
         covered: list[object] = ["agentguard plan 1", self.staged.revision, actions]
-        # A summary can become a commit's message, so a later one must not pass for the one that was read.
-        if self.notes.summary is not None and self.notes.summaries > 1:
-            covered.append(self.notes.summary)
+        if self.notes.summary is not None and self.notes.summary_format >= COVERED_SUMMARY:
+            covered.append(self.notes.summary)  # it can become a commit's message
         return hashlib.sha256(encode_line(covered)).hexdigest()
 
     @cached_property

@@ -269,9 +269,10 @@ def test_a_branch_of_the_plan_can_be_in_the_way(agent, ws, own, name):
     "between", [[], ["echo 2 > a.txt", "echo 1 > a.txt"], ["echo one > a.txt", "echo 1 > a.txt"]]
 )
 def test_the_agent_cannot_change_the_message_after_the_review(agent, ws, between):
-    digest = agent.script("echo 1 > a.txt").plan.digest
-    for _ in range(2):
-        assert agent.guard.call("submit_plan", {"summary": "read"}).plan.digest == digest
+    unsubmitted = agent.script("echo 1 > a.txt").plan.digest
+    (digest,) = {agent.guard.call("submit_plan", {"summary": "read"}).plan.digest for _ in range(2)}
+    assert agent.guard.approve(unsubmitted, branch="ready").error.code == "stale_digest"
+    assert [step.digest for step in agent.guard.steps()] == [unsubmitted]
     for script in between:
         agent.script(script)
     plan = agent.guard.call("submit_plan", {"summary": "not read"}).plan
@@ -279,8 +280,6 @@ def test_the_agent_cannot_change_the_message_after_the_review(agent, ws, between
     assert agent.guard.approve(digest, branch="ready").error.code == "stale_digest"
     land(agent, ws)
     assert subjects(ws, "ready")[0] == "not read"
-    digest = agent.script("echo 3 > a.txt").plan.digest
-    assert agent.guard.call("submit_plan", {"summary": "the next plan"}).plan.digest == digest
 
 
 @pytest.mark.parametrize("scratch", [[], [".venv/"]])
@@ -380,12 +379,11 @@ def test_in_a_repository_with_no_commit_yet(ws, make_guard):
     assert git(ws, "show", "ready:a") == "one\n" and not (ws / "a").exists()
 
 
-def test_at_a_terminal_the_message_is_the_one_that_was_shown(agent, ws, monkeypatch):
+def test_at_a_terminal_a_message_that_was_not_shown_does_not_land(agent, ws, monkeypatch):
     def say_yes_once_it_is_submitted(*_):
         agent.guard.call("submit_plan", {"summary": "not read"})
         return Approval()
 
     monkeypatch.setattr(prompts, "_reply_to_plan", say_yes_once_it_is_submitted)
     agent.write("a.txt", "1\n")
-    assert prompts.confirm(agent.guard, agent.guard.review(), branch="ready").status == "ok"
-    assert subjects(ws, "ready")[0] == "Apply the plan default"
+    assert prompts.confirm(agent.guard, agent.guard.review(), branch="ready").error.code == "stale_digest"

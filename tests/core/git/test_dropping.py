@@ -198,6 +198,34 @@ def test_a_rejection_before_a_refresh_costs_nobody_a_commit(agent, ws):
     check_sound(ws)
 
 
+@pytest.mark.parametrize("drop", DROPS)
+def test_after_replays_a_file_is_restored_into_its_commit(agent, ws, drop):
+    agent.script(f"{BOTH}; git commit -qm b src; git commit -qam a")
+    DROPS[drop](agent.guard, "src/b.txt")
+    for name in ("hot", "hotter"):
+        commit(ws, name, {name: "fix\n"})
+        refreshed(agent)
+        agent.write("later", name)
+        agent.guard.call("submit_plan", {"summary": name})
+    assert not agent.guard.restore().plan.conflicts
+    agent.approve()
+    assert subjects(ws) == ["a", "b", "hotter", "hot", "start"] and "unwanted" in git(ws, "show", "HEAD~")
+    assert (ws / "later").read_text() == "hotter"
+    check_sound(ws, "?? later\n")
+
+
+def test_a_restore_after_a_replay_keeps_the_persons_lines_in_the_same_files(agent, ws):
+    commit(ws, "long", {"x": numbered(), "y": numbered()})
+    agent.script("sed -i 's/^line 3$/agent/' x y; git commit -qam both")
+    agent.guard.reject(only="y")
+    commit(ws, "mine", dict.fromkeys("xy", numbered(l30="mine")))
+    refreshed(agent)
+    assert not agent.guard.restore().plan.conflicts
+    agent.approve()
+    assert {git(ws, "show", f"HEAD:{name}") for name in "xy"} == {numbered(l3="agent", l30="mine")}
+    check_sound(ws)
+
+
 def test_after_more_commits_a_file_is_restored_as_an_edit(agent, ws):
     agent.script(f"{BOTH}; git commit -qam both")
     agent.guard.reject(only="src/b.txt")
