@@ -1,7 +1,6 @@
 """Take back the last apply, or the last undo: the workspace's, or one plan's."""
 
 import os
-import shlex
 from contextlib import closing, nullcontext, suppress
 from typing import NamedTuple
 
@@ -114,10 +113,9 @@ def _check_independent(workspace: Workspace, found: Undoable, later: Undoable) -
         how = "builds on its commits"
     else:
         return
-    verb, flags = ("undone", ["--redo"]) if is_redo else ("applied", [])
+    verb, command = ("undone", "undo --redo") if is_redo else ("applied", "undo")
     message = f"the plan {second.plan} was {verb} after {first.plan}, and {how}; nothing was changed"
-    command = shlex.join(["agentguard", "--plan", second.plan, "undo", *flags])
-    raise Conflict("plan_overlaps", message, f"first run `{command}`.")
+    raise Conflict("plan_overlaps", message, f"first run `agentguard --plan {second.plan} {command}`.")
 
 
 def _entangled(one: list[Change], other: list[Change]) -> list[str]:
@@ -134,7 +132,8 @@ def _refusal_if_pushed(session: Session, operation: Operation) -> Conflict | Non
         return None
     with closing(PlanStore(session.state, operation.plan)) as plan:  # which has what a push as an action left
         said = git.pushed(View(session.workspace, plan.version().staged), operation.first_commits)
-    hint = "`git revert` takes it back for everyone; `agentguard undo --even-if-pushed`, only here."
+    command = f"agentguard --plan {operation.plan} undo --even-if-pushed"
+    hint = f"`git revert` takes it back for everyone; `{command}`, only here."
     message = f"the plan {operation.plan} has been pushed: {said}"
     return Conflict("already_pushed", message, hint) if said else None
 

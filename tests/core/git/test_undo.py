@@ -7,7 +7,7 @@ import pytest
 from tests.cli.sessions import AGENTGUARD, Terminal, agentguard
 from tests.core.git.conftest import POLICY, Agent, use_current_git
 from tests.core.git.people import commit, subjects
-from tests.support import approve, git, populate, snapshot
+from tests.support import approve, git, populate, snapshot, write
 
 COMMIT = "echo two > a.txt; git commit -qam second"
 WORK = {
@@ -128,7 +128,7 @@ def remote(agent, ws, tmp_path):
 
 @pytest.mark.parametrize("branch", [None, "ready"])
 @pytest.mark.parametrize("pushed", ["{}", "{}~", "$(git commit-tree -p {} -m more HEAD^{{tree}})"])
-def test_a_pushed_commit_is_taken_back_only_on_request(agent, ws, remote, branch, pushed):
+def test_a_pushed_commit_is_taken_back_only_on_request(agent, make_guard, ws, remote, branch, pushed):
     agent.script(f"{COMMIT}; echo three > a.txt; git commit -qam third")
     approve(agent.guard, branch=branch)
     assert agent.guard.undo().status == agent.guard.undo(redo=True).status == "ok"
@@ -138,7 +138,10 @@ def test_a_pushed_commit_is_taken_back_only_on_request(agent, ws, remote, branch
         assert refused.exit_code == 4 and "origin/shared" in refused.output
         assert subjects(ws, branch or "main")[0] == "third"
         git(ws, "gc", "-q")
-    assert agentguard("-C", ws, "undo", "--even-if-pushed").exit_code == 0
+    other = make_guard(plan="other")
+    assert write(other, "kept", "").plan and approve(other).status == "ok"
+    assert agentguard("-C", ws, *refused.output.split("`")[-2].split()[1:]).exit_code == 0
+    assert (ws / "kept").exists()
     assert git(ws, "log", "--branches", "--format=%s") == "start\n"
 
 
