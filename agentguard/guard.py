@@ -93,7 +93,8 @@ class Guard:
     def check(self, command: str | list[str], cwd: str | None = None) -> Result:
         """Runs nothing: `ok` if the command would start now, `pending` if it would wait for a person."""
         try:
-            return check(ready(self._session), command, cwd or ".")
+            with self.reading():
+                return check(ready(self._session), command, cwd or ".")
         except (GuardError, OSError) as error:
             return error_result(error)
 

@@ -54,6 +54,10 @@ class Desk:
                 del self._reviews[next(iter(self._reviews))]
         return review
 
+    def forget_reviews(self) -> None:
+        with self._lock:
+            self._reviews.clear()
+
     def close(self) -> None:
         self.lexer.close()
         for guard in self._guards.values():

@@ -16,7 +16,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from agentguard.base.display import visible
-from agentguard.errors import GuardError, Invalid, exit_status
+from agentguard.errors import Failed, GuardError, Invalid, exit_status
 from agentguard.results import as_guard_error
 from agentguard.web import decisions, files, inbox, overview
 from agentguard.web.desk import Desk
@@ -73,6 +73,12 @@ def application(desk: Desk, is_stopping: Callable[[], bool]) -> Starlette:
 def _answer(desk: Desk, name: str, asked: Any) -> Any:
     # A decision takes its own locks, and frees what it leaves unused.
     with nullcontext() if name == "decide" else desk.main.reading():
+        try:
+            return _QUESTIONS[name][1](desk, asked)
+        except Failed as error:
+            if name == "decide" or error.code != "invalid_state":
+                raise
+        desk.forget_reviews()  # one of a version that the plan has left, and whose content has been freed
         return _QUESTIONS[name][1](desk, asked)
 
 

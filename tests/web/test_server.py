@@ -105,6 +105,18 @@ def test_a_page_on_another_port_can_neither_ask_nor_frame(guard, ws, server, bro
         neighbour.shutdown()
 
 
+def test_a_version_whose_content_was_freed_is_stale_and_not_damaged(guard, server):
+    write(guard, "a", "first\n")
+    shown = {"plan": "default", "digest": guard.status().digest}
+    assert ask(server, "plan", shown)[0] == 200
+    guard.call("discard_changes", {"path": "a"})
+    write(guard, "b", "later\n")
+    approve(guard)
+    write(guard, "c", "later\n")
+    eventually(lambda: "some was left" not in guard.gc().output)
+    assert ask(server, "file", shown | {"path": "a"})[1]["error"]["code"] == "stale_digest"
+
+
 def test_no_decision_goes_through_on_a_stale_digest(guard, ws, server):
     write(guard, "applied.txt", "x\n")
     approve(guard)

@@ -45,6 +45,7 @@ def plan(options: Options, file: str) -> None:
             if result.data.get("exit_code"):
                 printed = visible(result.data["stdout"] + result.data["stderr"])
                 say("".join(f"  | {line}\n" for line in printed.splitlines()))
+    click.get_current_context().with_resource(guard.reading())
     with progress("preparing the diff"):
         review = guard.review()
         parts = render(review)

@@ -135,6 +135,7 @@ def run_examples(options: Options) -> None:
     $ agentguard --policy team.toml policy test
     """
     guard = options.guard()
+    click.get_current_context().with_resource(guard.reading())
     policy, lookups = guard.policy(), guard.lookups()
     totals = {"passed": 0, "failed": 0, "overridden": 0}
     for example in examples(policy):
@@ -157,6 +158,7 @@ def suggest_rules(options: Options) -> None:
     $ agentguard policy suggest
     """
     guard = options.guard()
+    click.get_current_context().with_resource(guard.reading())
     suggestion = suggest(guard.policy(), *_refusals(os.path.join(options.state(), "audit")), guard.lookups())
     click.echo(suggestion or "# The log has no refused command that the policy still refuses.\n", nl=False)
 

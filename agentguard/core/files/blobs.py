@@ -96,5 +96,5 @@ class Blobs:
         raise self._damaged(hash)
 
     def _damaged(self, hash: str) -> Failed:
-        hint = "if the plan has just changed, look again. Else reject it, delete that file, and start over."
+        hint = "reject the plan, delete that file, and start over."
         return Failed("invalid_state", f"the stored content {self.path(hash)} is missing or damaged", hint)

@@ -4,13 +4,15 @@ import os
 import shutil
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from agentguard.core.files.blobs import Blobs
+from agentguard.core.plan import garbage
 from tests.cli.sessions import agentguard
-from tests.support import approve, logged, populate, run, session_of, write
+from tests.support import approve, git, logged, populate, repository, run, session_of, write
 
 MB = 1 << 20
 DEV = """
@@ -243,6 +245,27 @@ def test_gc_frees_nothing_that_a_reader_is_about_to_read(make_guard, ws, monkeyp
 
     monkeypatch.setattr(Blobs, "path", collect_first)
     assert "first" in READERS[reader](guard, ws) and went == [False]
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["status --json", "diff", "policy check cat link", "policy test", "export ../out", "plan ../steps"],
+)
+def test_no_content_is_touched_while_gc_could_free_it(make_guard, ws, monkeypatch, words):
+    repository(ws, {"a": "1\n", "b": "1\n"})
+    guard, unpatched, unguarded = make_guard(policy="dev"), Blobs.path, []
+    run(guard, "echo 2 > a; git add a; ln -s a link; ln -s a README.md")
+    populate(ws, {"b": "2\n", "../steps": '{"tool": "list_files"}'})
+    git(ws, "add", "b")  # so that looking for conflicts reads the stored indexes
+
+    def watched(blobs, hash):
+        with suppress(BlockingIOError), garbage.alone_with_blobs(state(guard)):
+            unguarded.append(hash)
+        return unpatched(blobs, hash)
+
+    monkeypatch.setattr(Blobs, "path", watched)
+    monkeypatch.chdir(ws)
+    assert (agentguard(*words.split()).exit_code, guard.status().conflicts, unguarded) == (0, [], [])
 
 
 def test_with_no_reader_that_content_does_go(make_guard):
