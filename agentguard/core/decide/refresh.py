@@ -54,6 +54,14 @@ def keep_current(session: Session) -> None:
         catch_up(session, BY_ITSELF)
 
 
+def as_refreshed(session: Session) -> Version:
+    """The version that the agent's next call would find. The plan, and so its digest, stays as it is."""
+    version = session.plan.version()
+    if any(lag_of(session.workspace, version, version.staged)) or _has_vanished(session, version):
+        return _merged(session, before_detour(session.plan, session.workspace, version))[0]
+    return version
+
+
 def _has_vanished(session: Session, version: Version) -> bool:
     """Whether a refresh left nothing of the plan, on another branch than the person is now back on."""
     last = None if version.staged else session.plan.past().last_change

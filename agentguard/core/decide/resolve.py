@@ -11,7 +11,7 @@ from agentguard.core.decide.settle import settling
 from agentguard.core.decide.transaction import Report, check_unmoved, occupied
 from agentguard.core.files import Change, Draft, Entry, Staged, View
 from agentguard.core.plan.clashes import has_markers
-from agentguard.core.plan.conflicts import find_conflicts
+from agentguard.core.plan.conflicts import against_disk, find_conflicts
 from agentguard.core.plan.drop import dropping
 from agentguard.core.plan.notes import Clash, Notes
 from agentguard.core.plan.operations import Operation
@@ -68,7 +68,12 @@ def _keeping(session: Session, version: Version, path: str, *, is_mine: bool) ->
     resolution = git.Resolution(
         path=path, width=clash.width, base=clash.base, former=clash.former, file=None, rejected=is_mine
     )
-    return settling(session, version, resolution, view.change(path))
+    change = view.change(path)
+    if is_mine or change is None or against_disk(session.workspace, change, version.staged):
+        return settling(session, version, resolution, change)
+    first = _overriding(view, path)  # what the person has there has changed its kind since the clash
+    then = settling(session, version.updated(first), resolution, first.changes[path])
+    return Update({**first.changes, **then.changes}, then.notes)
 
 
 def _keeping_lines(session: Session, version: Version, path: str, clash: Clash, *, is_mine: bool) -> Update:

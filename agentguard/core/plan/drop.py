@@ -35,7 +35,7 @@ def dropping(
 ) -> Drop:
     """The selected changes, but for what is `left` of their files. The agent's summary goes too."""
     view, notes = View(workspace, version.staged), version.notes
-    changes = part_to_drop(view, select)
+    changes = part_to_drop(view, select, notes.clashes)
     remaining = dict.fromkeys(change.path for change in changes) | {change.path: change for change in left}
 
     def is_going(path: str) -> bool:

@@ -1,6 +1,6 @@
 """Taking a part of a plan so that the part, and the rest, each still describe a possible tree."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from agentguard.base.display import count, visible_line
 from agentguard.base.storage import is_within
@@ -54,14 +54,15 @@ def part_to_apply(staged: Staged, select: Callable[[Change], bool]) -> list[Chan
     return [staged[path] for path in sorted(chosen)]
 
 
-def part_to_drop(view: View, select: Callable[[Change], bool]) -> list[Change]:
+def part_to_drop(view: View, select: Callable[[Change], bool], clashes: Container[str]) -> list[Change]:
     """The selected changes, with all that cannot stand without them. Git's files go all, or none."""
     staged = view.staged
     chosen = {path for path, change in staged.items() if select(change)}
     made = {path for path in chosen if _makes_folder(staged[path])}
     chosen |= {path for path in staged if made and not made.isdisjoint(parents(path))}
     for folder in _above(staged, chosen):
-        emptied = folder.old is None and chosen.issuperset(_children(staged, folder.path))
+        is_for_contents = folder.old is None or folder.path in clashes  # with what the person put there
+        emptied = is_for_contents and chosen.issuperset(_children(staged, folder.path))
         if emptied or _removes_folder(folder):
             chosen.add(folder.path)
     git_data = {path for path, change in staged.items() if git.role_of(change)}

@@ -9,10 +9,23 @@ from agentguard.base import markers
 from agentguard.base.merge import merge3
 from agentguard.core import git
 from agentguard.core.files import UMASK, Change, Entry, Workspace, is_dir, parents
-from agentguard.core.plan.conflicts import against_disk, strays
+from agentguard.core.plan.conflicts import against_disk, lag_of, strays
+from agentguard.core.plan.detours import before_detour
 from agentguard.core.plan.notes import Clash
+from agentguard.core.plan.store import PlanStore
+from agentguard.core.plan.version import Update, Version
 
 _MAX_MERGE_BYTES = 256 << 20
+
+
+def with_files_merged(plan: PlanStore, workspace: Workspace, version: Version) -> Version:
+    """For a look at the plan by someone who may not change it."""
+    if not any(lag_of(workspace, version, version.staged)):
+        return version
+    version = before_detour(plan, workspace, version)
+    files = {path: change for path, change in version.staged.items() if not git.role_of(change)}
+    merged = Refresh(workspace, files, version.notes.clashes).changes
+    return version.updated(Update(dict.fromkeys(files) | merged))
 
 
 class Refresh:
@@ -49,19 +62,18 @@ class Refresh:
         ):
             self._merge(change, now)
         if path in changes and changes[path].old is None:
-            changes.update(self._missing_folders(path))
+            self._make_folders(path)
 
-    def _missing_folders(self, path: str) -> dict[str, Change]:
-        """The person removed the folder that a new file goes in."""
-        missing = {}
+    def _make_folders(self, path: str) -> None:
+        """The person removed the folder that a new file goes in, or put something else in its place."""
         for folder in parents(path):
             node = self._workspace.stat(folder)
-            if folder in self.changes or is_dir(node):
+            if folder in self.changes or is_dir(node) or (node and self._workspace.is_hidden(folder)):
                 break
-            if node:
-                return {}
-            missing[folder] = Change(folder, None, Entry("dir", 0o777 & ~UMASK), time.time_ns())
-        return missing
+            theirs = self._workspace.entry(folder, keep=True)
+            self.changes[folder] = Change(folder, theirs, Entry("dir", 0o777 & ~UMASK), time.time_ns())
+            if theirs:
+                self.clashes[folder] = Clash("file")
 
     def follow_rename(self, theirs: Change) -> None:
         """Merge into a file what the person did to it at the path that it had before."""

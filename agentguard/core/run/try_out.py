@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from agentguard.base.storage import locked, remove_tree
 from agentguard.core.backend import LiveBackend, Outcome, Terminal
+from agentguard.core.plan.refresh import with_files_merged
 from agentguard.core.policy.script import Pipeline, Script, Stage
 from agentguard.core.run.run import Run, Ties
 from agentguard.core.session import Session
@@ -50,8 +51,10 @@ def try_out(
     policy = replace(session.policy, limits=replace(limits, shown_bytes=limits.output_bytes))
     session.masker()
     with _own_folder(f"{session.plan.folder}/try") as folder, session.reading():
-        run, call = Run(session, script, _SECONDS, policy=policy, folder=folder), os.urandom(6).hex()
-        session.record("plan_tried", by=session.approver_name, digest=run.version.digest, command=script.text)
+        version, call = session.plan.version(), os.urandom(6).hex()
+        merged = with_files_merged(session.plan, session.workspace, version)
+        run = Run(session, script, _SECONDS, policy=policy, folder=folder, version=merged)
+        session.record("plan_tried", by=session.approver_name, digest=version.digest, command=script.text)
         return run.to_end(Ties(call=lambda: call, terminal=terminal, published=published))
 
 

@@ -390,7 +390,16 @@ def test_changes_can_be_discarded_in_a_folder_that_has_become_a_link(ws, tmp_pat
     write(guard, "d/a", "")
     (ws / "d").rename(tmp_path / "elsewhere")
     (ws / "d").symlink_to(tmp_path / "elsewhere")
-    assert guard.call("discard_changes", {"path": "d"}).data["paths"] == ["d/a"]
+    assert guard.call("discard_changes", {"path": "d"}).data["paths"] == ["d", "d/a"]
+
+
+def test_a_folder_that_clashes_with_the_persons_file_goes_with_its_contents(ws, guard):
+    (ws / "d").mkdir()
+    write(guard, "d/a", "")
+    (ws / "d").rmdir()
+    (ws / "d").write_text("mine")
+    assert guard.refresh().plan.conflicts == ["d"]
+    assert guard.reject(only="d/a").plan is None
 
 
 @pytest.mark.slow
