@@ -20,13 +20,14 @@ _UNREADABLE = (255,)
 _MOST_KEPT = 20
 
 # Bash runs its DEBUG trap before each command, while PIPESTATUS is still the last one's. It restores `$?`
-# and PIPESTATUS afterwards, but not `$_`, which is why each command here ends with that.
+# and PIPESTATUS afterwards, but not `$_`, so a trap's command ends with that. `set -x` must not show it.
 _REPORT = """case ${PIPESTATUS[*]} in *[1-9]*' '* | *' '*[1-9]*)
-    printf ';%s;%.0s' "${PIPESTATUS[*]}" "$_" >&219 || : "$_";;
+    printf ';%s;' "${PIPESTATUS[*]}" >&219 || :;;
 esac"""
-_NOTHING = shlex.quote('{ : "$_"; } 2>/dev/null')  # a command for that trap to come before, at an end
-_IN_SUBSHELL = f"""case $BASHPID in "${{_agentguard[0]-$$}}") ;; *)
-    _agentguard=("$BASHPID" "$_"); trap {_NOTHING} EXIT; : "${{_agentguard[1]}}";;
+_BEFORE_EACH = shlex.quote('{ _agentguard "$_"; } 2>&-')
+_NOTHING = shlex.quote('{ : "$_"; } 2>&-')  # a command for that trap to come before, at an end
+_IN_SUBSHELL = f"""case $BASHPID in "${{_agentguard-$$}}") ;; *)
+    _agentguard=$BASHPID; trap {_NOTHING} EXIT;;
 esac"""
 
 
@@ -51,8 +52,8 @@ def _start_up(text: str, policy: Policy) -> str:
         lines += ["set -T", f"trap {_NOTHING} RETURN"]
     # With an EXIT trap, a subshell forks its last command, which a signal to the subshell then misses.
     steps = [_REPORT] if re.search(r"\bkill\b", text) else [_REPORT, _IN_SUBSHELL]
-    before_each = shlex.quote("{ " + "; ".join(steps) + "; } 2>/dev/null")
-    return "\n".join([*lines, f"trap {_NOTHING} EXIT", f"trap {before_each} DEBUG", ': "$BASH"', ""])
+    lines += ["_agentguard() {", *steps, "}", f"trap {_NOTHING} EXIT", f"trap {_BEFORE_EACH} DEBUG"]
+    return "\n".join([*lines, ': "$BASH"', ""])
 
 
 def failed_in(written: bytes) -> tuple[Statuses, ...]:

@@ -249,7 +249,7 @@ def test_gc_frees_nothing_that_a_reader_is_about_to_read(make_guard, ws, monkeyp
 
 @pytest.mark.parametrize(
     "words",
-    ["status --json", "diff", "policy check cat link", "policy test", "export ../out", "plan ../steps"],
+    ["status --json", "diff", "check cat link", "policy test", "export ../out", "plan ../steps"],
 )
 def test_no_content_is_touched_while_gc_could_free_it(make_guard, ws, monkeypatch, words):
     repository(ws, {"a": "1\n", "b": "1\n"})

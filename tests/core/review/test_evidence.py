@@ -195,6 +195,7 @@ SCRIPTS = {
     "true | cat; set -x; [[ ab =~ b ]]; echo $BASH_REMATCH; (echo in)": [],
     "f() { trap 'echo returned' RETURN; g; }; g() { :; }; f | cat": [],
     "(cd . && sleep 90) & sleep 0.2; kill $!; wait; pgrep -s 0 sleep | wc -l": [[1, 0]],
+    "set -x; f() { echo $# >&2; }; f a; set +x; false | cat; echo err >&2": [[1, 0]],
     "cat <<END | wc -l\none": [],
     "true | cat\nif": [],
 }
