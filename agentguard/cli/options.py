@@ -67,7 +67,7 @@ class Options:
         from agentguard.cli.terminal.output import at_terminal
         from agentguard.guard import Guard
 
-        guard = Guard(self.workspace, **{"policy": self.policy, "plan": self.plan, **keywords})
+        guard = Guard(self._workspace or ".", **{"policy": self.policy, "plan": self.plan, **keywords})
         if self.prompts and at_terminal():
             from agentguard.cli.terminal.prompts import ask_about_host
 

@@ -60,6 +60,7 @@ class Session:
         self, workspace: str | os.PathLike[str], policy: str | None, plan: str, equipment: Equipment
     ):
         self.path = real_workspace(workspace)
+        self._named_as = os.path.abspath(os.path.expanduser(workspace))
         self.state = state_folder(self.path)
         self.plan = PlanStore(self.state, plan)
         migrate(self.state)
@@ -109,6 +110,7 @@ class Session:
         self.tools, sources = self.equipment.tools(policy, self.path)
         # The one that this replaces closes itself, once no call in another thread uses it.
         self.workspace = git.open_workspace(self.path, policy, self.state)
+        self.workspace.named_as = self._named_as
         fold = self.workspace.fold
         own = (WORKSPACE_POLICY, *self._inside([*policy.files, *sources]))
         paths = ProtectedPaths(policy.paths.hidden, policy.paths.protected, own)

@@ -4,6 +4,7 @@ import fcntl
 import os
 import select
 import shlex
+import shutil
 import signal
 import struct
 import subprocess
@@ -520,3 +521,44 @@ def test_at_a_terminal_it_resizes_interrupts_and_suspends(project, guard, termin
     shell.answer("Apply", "y")
     shell.answer("outer$ ", "exit $?")
     assert shell.finish() == 5 and (project / "made").exists()
+
+
+def test_an_undumpable_client_starts_programs_and_they_are_judged(project, policy, guard):
+    policy('[commands.rm]\ndecision = "deny"')
+    source = """import ctypes, os, subprocess
+libc = ctypes.CDLL(None)
+assert libc.prctl(4, 0, 0, 0, 0) == 0 and libc.prctl(3, 0, 0, 0, 0) == 0
+subprocess.run(["cat", "b.txt"])
+if os.fork() == 0:
+    os.execve(os.open("/bin/echo", os.O_RDONLY), ["echo", "by descriptor"], {})
+os.wait()
+try:
+    subprocess.run(["rm", "b.txt"])
+except PermissionError:
+    pass"""
+    populate(project, {"client.py": source})
+    done = wrap("python3 client.py")
+    assert done.stdout == "bee\nby descriptor\n", done.stderr
+    assert "agentguard: denied: rm" in done.stderr and changes(guard) == {}
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_a_start_that_cannot_be_judged_is_refused_with_the_cause(project, policy, tmp_path):
+    (tmp_path / "tools").mkdir()
+    unreadable = shutil.copy("/usr/bin/env", tmp_path / "tools/starter")
+    os.chown(unreadable, 12345, 12345)
+    os.chmod(unreadable, 0o711)
+    policy(f'sandbox.read = ["{tmp_path}/tools"]')
+    argv = [*AGENTGUARD, "wrap", "bash", "--", "-c", f"{unreadable} /bin/echo ran"]
+    assert subprocess.run(argv, input="", capture_output=True, text=True).stdout == "ran\n"
+    as_anyone = ["setpriv", "--bounding-set=-sys_ptrace"]
+    done = subprocess.run([*as_anyone, *argv], input="", capture_output=True, text=True)
+    assert done.stdout == "" and "could not be judged" in done.stderr
+
+
+def test_a_client_finds_the_project_by_the_link_that_the_person_came_through(project, tmp_path):
+    link = tmp_path / "code"
+    link.symlink_to(project)
+    populate(project, {"show": f"cat {link}/b.txt && echo new > {link}/b.txt && cat b.txt"})
+    done = wrap("sh show", cwd=link, env=os.environ | {"PWD": str(link)})
+    assert (done.stdout, (project / "b.txt").read_text()) == ("bee\nnew\n", "bee\n")

@@ -2,13 +2,15 @@
 
 A folder's names change only with its ctime, so a new process checks one stamp a folder against a saved index.
 A process that keeps asking starts the drift detector, and then checks only what that names.
+The same walk notes what else a sandbox must know beforehand: repositories, links that lead out, and owners.
 """
 
 import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -17,12 +19,14 @@ from agentguard.base.storage import load_if_sound, save
 from agentguard.core.files.blobs import Blobs
 from agentguard.core.files.credentials import SETTLED_NS
 from agentguard.core.files.drift import Drift, Look, Moment
-from agentguard.core.files.entries import join
+from agentguard.core.files.entries import Type, join
 from agentguard.core.files.hiding import Hiding
+from agentguard.core.files.links import leaves
 from agentguard.core.files.root import ABSENT, Root
 from agentguard.core.policy.credentials import Kind
 
-_VERSION = 4
+_VERSION = 5
+_MOST_EXITS = 50  # of one folder: a data set can be nothing but links
 _SCANS_BEFORE_WATCHING = 4  # more than one shell command needs: starting and ending a watch takes time
 
 
@@ -33,6 +37,8 @@ class _IndexedFolder(NamedTuple):
     suspects: dict[str, Kind]  # whose content decides
     names: str = ""  # all of them, between slashes
     inode: int = 0
+    exits: tuple[tuple[str, str], ...] = ()  # the links that lead out of the tree, each with its target
+    is_shared: bool = False  # for root: whether it holds anything of another user or group
 
 
 class Listed(NamedTuple):
@@ -96,6 +102,8 @@ class HiddenIndex:
         self._tracked: object = None  # the stamp of git's index when the suspects were judged
         self._hidden: frozenset[str] = frozenset()
         self.repositories: frozenset[str] = frozenset()  # the folders with a `.git`, as of the last `current`
+        self.exits: dict[str, str] = {}  # likewise
+        self.is_shared = False
 
     def current(self) -> frozenset[str]:
         with self._lock:
@@ -178,6 +186,8 @@ class HiddenIndex:
             path for path, folder in folders.items() if _is_git_folder(folder.names)
         )
         self.repositories = frozenset(path for path, folder in folders.items() if "/.git/" in folder.names)
+        self.exits = {path: target for folder in folders.values() for path, target in folder.exits}
+        self.is_shared = any(folder.is_shared for folder in folders.values())
 
     def _read(self, path: str, known: _IndexedFolder | None) -> _IndexedFolder:
         self._drift.watch(path)
@@ -202,15 +212,29 @@ class HiddenIndex:
                 hidden.append(inner)
             elif kind == "dir":
                 subfolders.append(inner)
-        suspects = self._hiding.suspects(path, names)
         return _IndexedFolder(
             stamp=stamp if settled else "",
             subfolders=subfolders,
             hidden=hidden,
-            suspects=suspects,
+            suspects=self._hiding.suspects(path, names),
             names="/".join(["", *names, ""]),
             inode=status.st_ino,
+            exits=tuple(islice(self._exits(path, names), _MOST_EXITS)),
+            is_shared=os.geteuid() == 0 and self._holds_anothers(path, names),
         )
+
+    def _exits(self, folder: str, names: dict[str, Type]) -> Iterator[tuple[str, str]]:
+        for path in (join(folder, name) for name, kind in names.items() if kind == "link"):
+            with contextlib.suppress(OSError):  # it has just gone
+                if leaves(path, target := self._root.readlink(path)):
+                    yield path, target
+
+    def _holds_anothers(self, folder: str, names: Iterable[str]) -> bool:
+        own = os.geteuid(), os.getegid()
+        with contextlib.suppress(OSError), self._root.parent(join(folder, ".")) as (fd, _):
+            statuses = (os.lstat(name, dir_fd=fd) for name in names)
+            return any((status.st_uid, status.st_gid) != own for status in statuses)
+        return False
 
     def _load(self) -> dict[str, _IndexedFolder]:
         saved = load_if_sound(self._saved, _SavedIndex, _VERSION)

@@ -35,6 +35,11 @@ def follow(path: str, start: str, link_at: LinkAt) -> tuple[str, bool]:
     return real or "/", True
 
 
+def leaves(link: str, target: str) -> bool:
+    """Whether the target of a link in a tree is spelt as a path from outside it."""
+    return f"{os.path.normpath(os.path.join(os.path.dirname(link), target))}/".startswith(("/", "../"))
+
+
 class Trail(NamedTuple):
     """The way that a path takes on this host."""
 

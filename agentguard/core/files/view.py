@@ -138,8 +138,9 @@ class View:
                 raise view.workspace.hidden_error(here)
             if node is None or node.type != "link" or (last and not follow):
                 return None
-            crossed.append(view.workspace.name(here))
-            return view.readlink(here)
+            target = view.readlink(here)
+            crossed.append(f"{view.workspace.name(here)} -> {target}")
+            return target
 
         request = os.path.expanduser(path) if path.startswith("~/") or path == "~" else path
         real, arrived = links.follow(request, os.path.join(self.workspace.path, cwd), link_at)

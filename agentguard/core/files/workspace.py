@@ -66,6 +66,7 @@ class Workspace(Disk):
         tracking: Callable[["Workspace"], Tracking | None] = lambda _: None,
     ) -> None:
         self.path = path
+        self.named_as = path  # by the person, perhaps through a link
         self.root = Root(path)
         self._find_git, self._tracking = find_git, tracking
         self.blobs = Blobs(f"{state}/blobs")
@@ -216,6 +217,14 @@ class Workspace(Disk):
     def repositories(self) -> frozenset[str]:
         """The folders that held a `.git` when `hidden` was last called."""
         return self._index.repositories
+
+    def exits(self) -> dict[str, str]:
+        """The links that led out when `hidden` was last called, each with its target."""
+        return self._index.exits
+
+    def is_shared(self) -> bool:
+        """Whether we are root, and `hidden` last came across anything of another user or group."""
+        return self._index.is_shared
 
     def index_stamp(self) -> object:
         """Differs once git's index does. That may lie outside, where `drift` does not look."""

@@ -28,6 +28,8 @@ class Lookups:
     on_path: Callable[[str], str | None]  # the entry of the trusted PATH that is this host folder
     # `resolve`, for an argument: a path in a readable folder passes too, and comes back absolute.
     locate: Callable[[str, str], str]
+    # Whether a path of the workspace leads by a link to a file in a folder that the policy opens to commands.
+    is_behind_link: Callable[[str], bool] = lambda _: False
 
     def folder(self, path: str, cwd: str = "", *, or_readable: bool = False) -> str | None:
         """Its real path, if it is a folder that the agent may see."""

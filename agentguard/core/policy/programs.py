@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from functools import lru_cache
 
 from agentguard.base.storage import is_within
@@ -47,7 +46,7 @@ def on_path(folder: str, workspace: str) -> str | None:
     return next((entry for entry in trusted if os.path.realpath(entry) == real), None)
 
 
-def local_bins(cwd: str, lookups: Lookups) -> Iterator[str]:
+def _local_bins(cwd: str, lookups: Lookups) -> list[str]:
     """The folders of the project's own tools, nearest to `cwd` first."""
     candidates = [f"{lookups.virtual_env}/bin"] if lookups.virtual_env else []
     parts = cwd.split("/") if cwd else []
@@ -62,7 +61,7 @@ def local_bins(cwd: str, lookups: Lookups) -> Iterator[str]:
         candidates += [f"{above}{name}/bin" for name in venvs]
         if "node_modules" in names:
             candidates.append(f"{above}node_modules/.bin")
-    return filter(None, map(lookups.folder, candidates))
+    return candidates
 
 
 def _is_venv(folder: str, lookups: Lookups) -> bool:
@@ -81,10 +80,22 @@ def _in_project(path: str, lookups: Lookups) -> str | None:
     return f"{lookups.workspace}/{path}" if lookups.type_of(path) in ("file", "link") else None
 
 
+def _behind_link(path: str, lookups: Lookups) -> str | None:
+    """A venv or `node_modules` can be a link to a folder elsewhere."""
+    absolute = os.path.normpath(os.path.join(lookups.workspace, path))
+    inner = absolute.removeprefix(f"{lookups.workspace}/")
+    is_tool = inner != absolute and _holds_tools(os.path.dirname(inner), lookups)
+    return absolute if is_tool and lookups.is_behind_link(inner) else None
+
+
 def in_project(name: str, cwd: str, lookups: Lookups) -> str | None:
     """The project's own tool of that name."""
-    found = (_in_project(f"{tools}/{name}", lookups) for tools in local_bins(cwd, lookups))
-    return None if "/" in name else next(filter(None, found), None)
+    for tools in () if "/" in name else _local_bins(cwd, lookups):
+        real = lookups.folder(tools)
+        found = _in_project(f"{real}/{name}", lookups) if real else _behind_link(f"{tools}/{name}", lookups)
+        if found:
+            return found
+    return None
 
 
 def locate(policy: Policy, word: str, cwd: str, lookups: Lookups) -> tuple[str, str | None]:
@@ -107,6 +118,8 @@ def locate(policy: Policy, word: str, cwd: str, lookups: Lookups) -> tuple[str, 
         real = lookups.resolve(folder or "/", cwd)
     except GuardError:
         key = word
+        if may_be_local and (own := _behind_link(os.path.join(cwd, word), lookups)):
+            return name, own
     else:
         path = f"{real}/{name}".lstrip("/")
         key = f"./{path}"

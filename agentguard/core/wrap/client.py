@@ -82,7 +82,7 @@ def wrap(session: Session, program: Program, console: Console) -> Outcome:
                 )
             turns.end(remarks)
         catch_up(session, BY_ITSELF)
-    return dataclasses.replace(outcome, hints=(*traffic.refusals(), *turns.remarks.values()))
+    return dataclasses.replace(outcome, hints=(*outcome.hints, *traffic.refusals(), *turns.remarks.values()))
 
 
 def _unavailable(why: str) -> Denied:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from agentguard.base.storage import is_within
@@ -14,6 +14,7 @@ from agentguard.core.policy.script import Stage
 from agentguard.sandbox.hostenv import environment, home, precommit
 from agentguard.sandbox.hostenv.git_programs.needs import Needs
 from agentguard.sandbox.hostenv.git_programs.setup import GitSetup, find_setup
+from agentguard.sandbox.hostenv.links import Exit, Links, exits_in, is_through_link, likely_paths, paths_in
 from agentguard.sandbox.hostenv.settings import UserSettings
 from agentguard.sandbox.hostenv.toolchains import Grants, find_caches, find_grants
 from agentguard.sandbox.hostenv.tools import matching
@@ -33,8 +34,19 @@ class Provisions(NamedTuple):
     pins: dict[str, bytes]  # the version files that hold above the workspace, for the folder above its copy
     caches: dict[str, str]  # the real paths of those that can be copy-on-write
     git_setup: GitSetup
+    links: Links
+    exits: dict[str, Exit]
+    aliases: dict[str, str]  # other names of the workspace, or of something in it, each with the real one
     # A bind mount keeps showing a folder that was replaced, and a cover falls off a file that was.
     stamp: Sequence[tuple[int, int] | None] = ()
+
+    def with_paths(self, paths: Iterable[str]) -> "Provisions":
+        """So that these absolute paths lead where they do outside, if commands are granted that."""
+        paths = list(filter(is_through_link, paths))
+        if not paths:
+            return self
+        grants = self.grants._replace(links=self.grants.links | self.links.on_the_way(paths))
+        return self._replace(grants=grants, aliases=self.aliases | self.links.aliases(paths))
 
     def placed(self, home: str, moved: Callable[[str], str] = str) -> "Provisions":
         """With git's programs, for a command that has this home folder. `moved` is as for `pipelines`."""
@@ -52,27 +64,34 @@ class ProvisionsCache:
         self._expiry = 0.0
 
     def for_job(self, job: Job) -> Provisions:
+        return self._for_any_command(job).with_paths(paths_in(job.script))
+
+    def _for_any_command(self, job: Job) -> Provisions:
         workspace, options = job.view.workspace.path, job.policy.sandbox
         venvs = {venv for stage in job.script.stages for venv in _venvs_for(stage, workspace)}
         pythons = [f"{workspace}/{venv}/bin/python" for venv in venvs]
         found = sorted((python, stamp) for python in pythons if (stamp := _stamp(python)))
         named = [os.environ.get(name) for name in ("PATH", "HOME", *options.env)]
-        key = (job.view.workspace, job.view.workspace.repositories(), found, options, named)
+        exits = exits_in(job.view)
+        key = (job.view.workspace, job.view.workspace.repositories(), found, options, named, exits)
         fresh = key == self._key and time.monotonic() < self._expiry
         if self._kept and fresh and self._kept.stamp == list(map(_stamp, self._watched)):
             return self._kept
-        kept, self._watched = _find(job.view.workspace, [python for python, _ in found], options)
+        kept, self._watched = _find(job.view.workspace, [python for python, _ in found], exits, options)
         self._key, self._expiry = key, time.monotonic() + _FRESH_SECONDS
         self._kept = kept._replace(stamp=list(map(_stamp, self._watched)))
         return self._kept
 
 
-def _find(opened: Workspace, pythons: list[str], options: Sandbox) -> tuple[Provisions, list[str]]:
+def _find(
+    opened: Workspace, pythons: list[str], exits: dict[str, str], options: Sandbox
+) -> tuple[Provisions, list[str]]:
     """Also the paths whose change calls for a new search."""
     workspace = opened.path
     path = list(trusted_path(workspace))
     settings, git_settings = UserSettings(workspace), git.settings_for(workspace)
     store = precommit.store_for(opened)
+    spellings = [*likely_paths(opened, pythons), *exits.values()]
     pythons = pythons + [python for hook in store.hooks for python in matching(hook, "py_env*/bin/python")]
     variables = settings.places | dict(os.environ)
     programs = [*path, *(f"{venv}/bin" for venv in store.venvs)]
@@ -86,18 +105,23 @@ def _find(opened: Workspace, pythons: list[str], options: Sandbox) -> tuple[Prov
     grants = needs.added_to(grants)
     caches = find_caches(workspace, grants, variables)
     files = settings.files | home.git_files(workspace, git_settings) | {precommit.INDEX: store.database}
+    host_links = Links(opened, grants)
     provisions = Provisions(
-        grants,
-        path,
-        environment.inherited(options.env, variables) | settings.variables,
-        {name: content for name, content in files.items() if content},
-        home.home_links(variables, caches),
-        settings.pins,
-        caches,
-        git_setup,
-    )
+        grants=grants,
+        path=path,
+        variables=environment.inherited(options.env, variables) | settings.variables,
+        home_files={name: content for name, content in files.items() if content},
+        home_links=home.home_links(variables, caches),
+        pins=settings.pins,
+        caches=caches,
+        git_setup=git_setup,
+        links=host_links,
+        exits=host_links.exits(exits),
+        aliases={},
+    ).with_paths(spellings)
     watched = [*grants.read, *sorted(set(map(os.path.dirname, grants.secret)))]
     watched += [*git_settings.sources, *sorted(needs.sources), *settings.sources, *store.sources]
+    watched += sorted(provisions.grants.links.keys() - grants.links.keys())
     return provisions, list(dict.fromkeys(watched))
 
 
@@ -119,10 +143,13 @@ def _venvs_for(stage: Stage, workspace: str) -> list[str]:
     return found
 
 
-def _is_venv(job: Job, folder: str) -> bool:
-    settings = f"{folder}/pyvenv.cfg"
-    likely = settings in job.view.staged or os.access(f"{job.view.workspace.path}/{settings}", os.F_OK)
-    return likely and job.view.stat(settings) is not None
+def _holds(job: Job, provisions: Provisions, folder: str, name: str) -> bool:
+    """`folder` may be a link to one that is granted."""
+    if way_out := provisions.exits.get(folder):
+        return way_out.is_open and os.path.exists(f"{way_out.target}/{name}")
+    path = f"{folder}/{name}"
+    likely = path in job.view.staged or os.access(f"{job.view.workspace.path}/{path}", os.F_OK)
+    return likely and job.view.stat(path) is not None
 
 
 def pipelines(
@@ -149,7 +176,8 @@ def pipelines(
         variables["PRE_COMMIT_HOME"] = os.path.dirname(f"{private['HOME']}/{precommit.INDEX}")
 
     def convert(stage: Stage) -> stages.Stage:
-        venv = next((venv for venv in _venvs_for(stage, workspace) if _is_venv(job, venv)), None)
+        venvs = _venvs_for(stage, workspace)
+        venv = next((venv for venv in venvs if _holds(job, provisions, venv, "pyvenv.cfg")), None)
         folder = os.path.join(root, stage.cwd).rstrip("/")
         own = {"PWD": folder, "PATH": ":".join(provisions.path)}
         if venv:
@@ -158,9 +186,11 @@ def pipelines(
             own["PATH"] = f"{host}:{project}" if job.script.read_only else f"{project}:{host}"
             own["VIRTUAL_ENV"] = f"{root}/{venv}"
         if job.script.shell:  # what a rule finds in the project, a shell finds too
-            tools = (join(above, "node_modules/.bin") for above in (stage.cwd, *parents(stage.cwd), ""))
+            tools = (join(above, "node_modules") for above in (stage.cwd, *parents(stage.cwd), ""))
             own["PATH"] += "".join(
-                f":{root}/{folder}" for folder in dict.fromkeys(tools) if job.view.stat(folder)
+                f":{root}/{folder}/.bin"
+                for folder in dict.fromkeys(tools)
+                if _holds(job, provisions, folder, ".bin")
             )
         own |= {name: moved(value) for name, value in stage.env}
         own |= {name: job.secrets[name] for name in stage.secrets if name in job.secrets}

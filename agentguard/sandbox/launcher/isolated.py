@@ -27,7 +27,10 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
         os.mkdir(folder)
         os.chmod(folder, mode)
     _build_root(spec)
-    linux.drop_bounding_set()
+    # Root is not stopped by a file's mode. In here that holds only for files of its own user and group, and
+    # a read-only mount stays so.
+    kept = [linux.CAP_DAC_OVERRIDE] if spec["uid"] == 0 else []
+    linux.drop_bounding_set(*kept)
     rules = _rules(spec)
     for_host = _enforce(calls)
     children = Children(host)
@@ -54,7 +57,7 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
     hand_over(host, for_host)
     # Without this, a command could reach this process's descriptors through /proc/1.
     linux.prctl(linux.PR_SET_DUMPABLE, 0)
-    linux.drop_privileges()
+    linux.drop_privileges(*kept)
     if rules:
         # Mount first: Landlock rules attach to the merged tree, not to its layers.
         rules.grant(landlock.ALL, "/tmp", *job["write"])

@@ -14,6 +14,7 @@ MACHINE = os.uname().machine
 _NUMBERS = {
     "clone": 56 if MACHINE == "x86_64" else 220,
     "seccomp": 317 if MACHINE == "x86_64" else 277,
+    "renameat2": 316 if MACHINE == "x86_64" else 276,
     "open_tree": 428,
     "move_mount": 429,
     "fsopen": 430,
@@ -37,6 +38,7 @@ _PR_CAPBSET_DROP = 24
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
+CAP_DAC_OVERRIDE = 1
 
 
 def call(name: str, *arguments: int | str | bytes | None, about: str = "") -> int:
@@ -86,17 +88,19 @@ def become(uid: int, gid: int) -> None:
     write_setting("/proc/self/gid_map", f"{gid} {gid} 1")
 
 
-def drop_bounding_set() -> None:
+def drop_bounding_set(*kept: int) -> None:
     capability = 0
-    while _libc.prctl(_PR_CAPBSET_DROP, capability, 0, 0, 0) == 0:  # until one that the kernel does not know
+    # Until one that the kernel does not know.
+    while capability in kept or _libc.prctl(_PR_CAPBSET_DROP, capability, 0, 0, 0) == 0:
         capability += 1
 
 
-def drop_privileges() -> None:
+def drop_privileges(*kept: int) -> None:
     """With no_new_privs, `exec` gives none back, not even to root or through a setuid file."""
     prctl(PR_SET_NO_NEW_PRIVS, 1)
-    this_process, no_capabilities = struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24)
-    call("capset", this_process, no_capabilities)
+    this_process = struct.pack("Ii", _CAPABILITY_VERSION_3, 0)
+    bits = sum(1 << capability for capability in kept)
+    call("capset", this_process, struct.pack("II16x", bits, bits))  # effective and permitted
 
 
 def kernel_is_at_least(major: int, minor: int) -> bool:

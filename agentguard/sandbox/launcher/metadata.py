@@ -55,7 +55,9 @@ def _act(handle: str, arguments: dict[str, int], times: bytes | None, writable: 
     if "mode" in arguments:
         os.chmod(handle, arguments["mode"] & 0o7777)
     elif "uid" in arguments:
-        linux.call("chown", handle, c_int(arguments["uid"]), c_int(arguments["gid"]))
+        # Root's programs expect to give files away. That takes a capability, and a plan holds no owner.
+        if os.geteuid() != 0:
+            linux.call("chown", handle, c_int(arguments["uid"]), c_int(arguments["gid"]))
     elif times is None or len(times) == _TIMES_BYTES:
         linux.call("utimensat", AT_FDCWD, handle, times, 0)
     else:

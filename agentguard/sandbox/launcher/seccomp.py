@@ -93,19 +93,21 @@ _BY_ARGUMENT: Calls = {
     "clone": (56, 220),
     "unshare": (272, 97),
     "prlimit64": (302, 261),
+    "prctl": (157, 167),
 }
 
 _TIOCSTI, _TIOCLINUX, _FS_IOC_SETFLAGS, _FS_IOC_FSSETXATTR = 0x5412, 0x541C, 0x40086602, 0x401C5820
 AF_UNIX, AF_INET, AF_INET6, AF_NETLINK = 1, 2, 10, 16
 _SOCK_STREAM, _SOCK_SEQPACKET, _SOCK_TYPE_MASK = 1, 5, 0xF
 _THIS_PROCESS = 0
-_AT_FDCWD = 0xFFFFFF9C
+_AT_FDCWD, _UNCHANGED = 0xFFFFFF9C, 0xFFFFFFFF
 
 # Where a call's facts lie. Of an argument it is the low half, all that the kernel reads of those tested here.
-_NUMBER, _ARCHITECTURE, _FIRST, _SECOND, _THIRD = 0, 4, 16, 24, 32
+_NUMBER, _ARCHITECTURE, _FIRST, _SECOND, _THIRD, _FOURTH = 0, 4, 16, 24, 32, 40
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _NOTIFY, _ERRNO, _KILL = 0x7FFF0000, 0x7FC00000, 0x50000, 0x80000000
 _SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
+_SKIP = _ERRNO | 0  # the call is not made, and succeeds
 _X32 = 0x40000000
 
 Program = list[tuple[int, int, int, int]]  # operation, jump if true, jump if false, operand
@@ -155,6 +157,20 @@ def _shm_rules() -> dict[str, Program]:
     }
 
 
+def _owner_rules() -> dict[str, Program]:
+    """Root's programs expect to give files away. The sandbox has no other user, and a plan holds no owner."""
+    allow, skip = _answer(_ALLOW), _answer(_SKIP)
+
+    def only_to_itself(user: int, group: int) -> Program:
+        by_group = _load(group) + _one_of((os.getegid(), _UNCHANGED), allow, skip)
+        return _load(user) + _one_of((0, _UNCHANGED), by_group, skip)
+
+    return {
+        **dict.fromkeys(("chown", "lchown", "fchown"), only_to_itself(_SECOND, _THIRD)),
+        "fchownat": only_to_itself(_THIRD, _FOURTH),
+    }
+
+
 def build(families: tuple[int, ...], *, shares_host: bool, watched: bool = False) -> bytes:
     """`families` may have sockets. `shares_host`: there are no namespaces around the process.
 
@@ -180,6 +196,10 @@ def build(families: tuple[int, ...], *, shares_host: bool, watched: bool = False
         rules |= dict.fromkeys(_SUPERVISED, _answer(_NOTIFY))
         rules |= _shm_rules()
         rules["prlimit64"] = _load(_FIRST) + _one_of((_THIS_PROCESS,), allow, refuse)
+        # With no user namespace, nobody could read the calls of a process that has made itself undumpable.
+        rules["prctl"] = _load(_FIRST) + _one_of((linux.PR_SET_DUMPABLE,), _answer(_SKIP), allow)
+    elif os.geteuid() == 0:
+        rules |= _owner_rules()
     if watched:
         rules |= dict.fromkeys(EXECS if shares_host else EXECS | _RENAMES, _answer(_NOTIFY))
     if AF_UNIX not in families:

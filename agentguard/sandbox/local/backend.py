@@ -1,5 +1,6 @@
 """What the backends that run commands on this host, through the launcher, have in common."""
 
+import dataclasses
 import os
 import sys
 import threading
@@ -9,6 +10,7 @@ from agentguard.errors import from_os_error
 from agentguard.sandbox.effects.tree import open_up
 from agentguard.sandbox.hostenv.provisions import Provisions, ProvisionsCache
 from agentguard.sandbox.hostenv.readable import granting
+from agentguard.sandbox.local.hints import about_links
 from agentguard.sandbox.local.launch import Launcher
 from agentguard.sandbox.protocol import Job, Outcome, Policy
 
@@ -35,10 +37,13 @@ class LocalBackend(ABC):
     def run(self, job: Job) -> Outcome:
         with self._lock:
             try:
-                outcome = self._run(job, granting(job.view.workspace, self._provisions.for_job(job)))
+                provisions = granting(job.view.workspace, self._provisions.for_job(job))
+                outcome = self._run(job, provisions)
             except OSError as error:
                 raise from_os_error(error) from None
             self._launcher.prepare_next()
+            if self.confines and (hints := about_links(job, provisions.exits, outcome)):
+                return dataclasses.replace(outcome, hints=(*hints, *outcome.hints))
             return outcome
 
     def close(self) -> None:

@@ -1,11 +1,16 @@
 """From a failed command's output to the setting that lifts the denial behind it.
 
-The kernel does not say why it refused, so these are guesses. They quote nothing: the output is untrusted.
+The kernel does not say why it refused, so these are guesses. They quote none of it: the output is untrusted.
 """
 
+import json
+import os
 import re
+from collections.abc import Iterable, Mapping
 
-from agentguard.sandbox.protocol import Job
+from agentguard.base.display import visible_line
+from agentguard.sandbox.hostenv.links import Exit
+from agentguard.sandbox.protocol import Job, Outcome
 
 _NETWORK = (
     r"Network is unreachable|ENETUNREACH|EAI_AGAIN|ENOTCACHED|name resolution|resolve host|dns error"
@@ -92,9 +97,55 @@ _HINTS = (
 )
 
 
+_WRITE_INSIDE = "No write reaches outside: use another folder, or put one in the link's place."
+_FOUND_BY_TOOLS = (".venv", "venv", "node_modules")  # so that no error names them
+_MOST_LINKS = 3
+_NO_OWNERS = "a plan holds no owners, so no file's owner was changed. Leave that to the person."
+_MODES_HOLD = (
+    "under the landlock backend root has no capabilities, so a file's mode stops it as it stops any owner."
+    " For a read-only file or folder of the workspace, run `chmod u+w` first."
+)
+
+
+def about_owners(processes: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    """Root's `chown` succeeds and does nothing."""
+    names = (os.path.basename(argv[0]) for argv in processes if argv)
+    return (_NO_OWNERS,) if os.geteuid() == 0 and any(name in ("chown", "chgrp") for name in names) else ()
+
+
+def about_links(job: Job, exits: Mapping[str, Exit], outcome: Outcome) -> list[str]:
+    """For the links out of the workspace that a command seems to have stumbled on."""
+    has_failed = bool(outcome.exit_code) and not outcome.stopped
+    if not exits or job.client or not (has_failed or outcome.stderr):
+        return []
+    text = os.fsdecode(outcome.stderr[-8192:])
+    if has_failed:
+        text += f"\n{os.fsdecode(outcome.stdout[-4096:])}\n{job.script.text}"
+    was_denied = re.search(rf"Read-only file system|EROFS|{_DENIED}", text)
+    hints = []
+    for link, (target, is_open) in exits.items():
+        fact = f"the link {visible_line(link)} leads out of the workspace, to {visible_line(target)}"
+        is_named = _names(text, link, target)
+        if is_open and is_named and was_denied:
+            hints.append(f"{fact}, where commands can only read. {_WRITE_INSIDE}")
+        elif not is_open and (is_named or (has_failed and os.path.basename(link) in _FOUND_BY_TOOLS)):
+            remedy = f"To read it, an operator can add `read = [{json.dumps(target)}]` under [sandbox]."
+            hints.append(f"{fact}, which commands cannot see. {remedy} {_WRITE_INSIDE}")
+    return hints[:_MOST_LINKS]
+
+
+def _names(text: str, link: str, target: str) -> bool:
+    name = os.path.basename(link)
+    if name not in text and target not in text:
+        return False
+    spellings = rf"(?<![\w./-]){re.escape(name)}|(?<![\w.-]){re.escape(link)}|{re.escape(target)}"
+    return bool(re.search(rf"(?:{spellings})(?![\w.-])", text))
+
+
 def hints_for(job: Job, backend: str, output: bytes) -> tuple[str, ...]:
     text = output.decode("latin-1").replace(job.view.workspace.path, "")
-    return tuple(
+    may_be_a_mode = backend == "landlock" and os.geteuid() == 0 and "Permission denied" in text
+    return ((_MODES_HOLD,) if may_be_a_mode else ()) + tuple(
         hint
         for backends, pattern, hint in _HINTS
         if (not backends or backend in backends)

@@ -15,7 +15,7 @@ from agentguard.core.run.pipelines import failed_in
 from agentguard.errors import Failed
 from agentguard.sandbox.launcher.children import AT_ONCE, GENTLY
 from agentguard.sandbox.launcher.wire import Message, Socket, receive, send
-from agentguard.sandbox.local.hints import hints_for
+from agentguard.sandbox.local.hints import about_owners, hints_for
 from agentguard.sandbox.local.limits import MB, Meter
 from agentguard.sandbox.local.openings import serving
 from agentguard.sandbox.local.spawn import take_launcher
@@ -179,9 +179,12 @@ class Launcher:
             "processes": meter.processes,
         }
         said = output.stdout[-4096:] + output.stderr[-8192:]
-        hints = hints_for(job, spec["backend"], said) if code and not stopped else ()
-        hints += _left_running(report["left"])
+        hints: tuple[str, ...] = ()
+        if not job.client:  # whose output is not a command's
+            hints = hints_for(job, spec["backend"], said) if code and not stopped else ()
+            hints += _left_running(report["left"])
         if watcher:
+            hints += watcher.hints + about_owners(watcher.processes)
             output = dataclasses.replace(output, processes=tuple(watcher.processes), started=watcher.started)
         pipelines = failed_in(report["statuses"])
         return dataclasses.replace(

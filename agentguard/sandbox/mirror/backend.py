@@ -5,6 +5,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 
 from agentguard.base.state_home import state_home
 from agentguard.base.storage import remove_tree, write_atomic
@@ -60,12 +61,12 @@ class LandlockBackend(LocalBackend):
 
     def _run(self, job: Job, provisions: Provisions) -> Outcome:
         mirror = self._mirror(job)
-        repointing = Repointing(job, mirror)
+        private = f"{job.folder}/private"
+        repointing = Repointing(job, mirror, provisions.aliases, f"{private}/aliases")
         mirror.sync(rewriter=repointing.rewrites)
         copies = list(mirror.copies.values())
-        private = f"{job.folder}/private"
         provisions = provisions.placed(f"{private}/home", repointing.moved)
-        _make_private(private, provisions)
+        _make_private(private, provisions, repointing.links)
         pins = _write_pins(mirror.top_path, provisions)
         open_cache(job)
         link_beside(job.view.workspace, mirror.path)
@@ -134,16 +135,18 @@ def _write_pins(copy: str, provisions: Provisions) -> list[str]:
     return list(pins)
 
 
-def _make_private(folder: str, provisions: Provisions) -> None:
+def _make_private(folder: str, provisions: Provisions, aliases: dict[str, str]) -> None:
     remove_tree(folder)
     for name in ("home", "tmp", "shm"):
         os.makedirs(f"{folder}/{name}", 0o700)
-    for name in (*provisions.home_files, *provisions.home_links):
-        os.makedirs(os.path.dirname(f"{folder}/home/{name}"), exist_ok=True)
+    links = aliases | {f"{folder}/home/{name}": target for name, target in provisions.home_links.items()}
+    for path in (*(f"{folder}/home/{name}" for name in provisions.home_files), *links):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
     for name, content in provisions.home_files.items():
         with open(f"{folder}/home/{name}", "wb") as file:
             file.write(content)
             if content.startswith(b"#!"):
                 os.fchmod(file.fileno(), 0o700)
-    for name, target in provisions.home_links.items():
-        os.symlink(target, f"{folder}/home/{name}")
+    for path, target in links.items():
+        with suppress(FileExistsError):  # one alias lies beneath another only while the host's links change
+            os.symlink(target, path)

@@ -22,11 +22,13 @@ _HOOKS = ".git/hooks"  # pre-commit writes the path of the venv's Python there
 
 
 class Repointing:
-    def __init__(self, job: Job, mirror: Mirror) -> None:
+    def __init__(self, job: Job, mirror: Mirror, aliases: Mapping[str, str], folder: str) -> None:
+        """Each of the workspace's `aliases` becomes a link beneath `folder`, so it comes back as it was."""
         self._job = job
         self._mirror = mirror
-        self._there = mirror.copies
-        self._back = {copy: path for path, copy in self._there.items()}
+        self.links = {folder + alias: _replace(real, mirror.copies) for alias, real in aliases.items()}
+        self._there = mirror.copies | {alias: folder + alias for alias in aliases}
+        self._back = {copy: path for path, copy in mirror.copies.items()} | {folder: ""}
 
     def moved(self, text: str) -> str:
         return _replace(text, self._there)
@@ -71,10 +73,12 @@ class Repointing:
     def restored(self, outcome: Outcome) -> Outcome:
         """Nothing that reaches the plan may point into the state folder."""
         blobs, effects = self._job.view.blobs, dict(outcome.effects)
+        words = (word for stage in self._job.script.stages for word in stage.argv[1:])
+        was_given_paths = self._job.script.shell or any(self.moved_argument(word) != word for word in words)
         for path, (entry, mtime_ns) in outcome.effects.items():
             if entry is None or entry.type == "dir" or entry.size > _MAX_BYTES:
                 continue
-            if entry.type == "link" or _IN_VENV.search(path) or self._job.script.shell:
+            if entry.type == "link" or _IN_VENV.search(path) or was_given_paths:
                 old = blobs.read(entry.hash)
                 if b"\0" not in old and (new := self._restore(old)) != old:
                     effects[path] = Effect(entry._replace(hash=blobs.put(new), size=len(new)), mtime_ns)

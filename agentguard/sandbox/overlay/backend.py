@@ -136,7 +136,8 @@ class NamespacesBackend(LocalBackend):
 
     def _on_view(self, job: Job, spec: Message, work: Message) -> Outcome:
         workspace = job.view.workspace
-        if not (job.script.mirror or _is_foreign(workspace) or workspace.path in self._overlay_fails):
+        has_other_owners = workspace.is_shared() or _is_foreign(workspace)
+        if not (job.script.mirror or has_other_owners or workspace.path in self._overlay_fails):
             with suppress(NoOverlay):
                 return self._on_overlay(job, spec, work)
             self._overlay_fails.add(workspace.path)

@@ -11,7 +11,7 @@ import tempfile
 import pytest
 
 from agentguard.sandbox.hostenv import toolchains
-from agentguard.sandbox.launcher import landlock
+from agentguard.sandbox.launcher import landlock, linux
 from agentguard.sandbox.local import spawn
 from tests.support import populate, repository, snapshot
 
@@ -176,11 +176,17 @@ def test_dangerous_system_calls_are_refused(box, ws, call):
     assert is_refused(box, source)
 
 
-def test_a_command_has_no_capability_and_no_descriptor_of_ours(box):
+def test_a_command_has_no_capability_over_the_host_and_no_descriptor_of_ours(box):
     status = dict(
         line.split(":\t", 1) for line in box.sh("cat /proc/self/status").splitlines() if ":\t" in line
     )
-    assert {int(status[name], 16) for name in ("CapPrm", "CapEff", "CapAmb", "SigBlk")} == {0}
+    assert {int(status[name], 16) for name in ("CapInh", "CapAmb", "SigBlk")} == {0}
+    capabilities = {int(status[name], 16) for name in ("CapPrm", "CapEff")}
+    if os.geteuid() == 0 and box.backend == "namespaces":  # one, and only over its own files
+        assert capabilities == {1 << linux.CAP_DAC_OVERRIDE}
+        assert box.sh("cat /proc/self/uid_map").split() == ["0", "0", "1"]
+    else:
+        assert capabilities == {0}
     assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
     assert not int(status["SigIgn"], 16) & 0x7FFFFFFF
     assert box.sh("exec ls /proc/self/fd").split() == ["0", "1", "2", "3"]  # the last is the listing's own

@@ -11,8 +11,8 @@ from typing import Any
 
 from agentguard.core.backend import Exec
 from agentguard.core.files import Root
-from agentguard.sandbox.launcher import linux
 from agentguard.sandbox.launcher.notifications import Call
+from agentguard.sandbox.local.watch.caller import descriptor_of
 from agentguard.sandbox.local.watch.watcher import Watcher, command_line
 
 
@@ -61,11 +61,7 @@ class ClientWatcher(Watcher):
 def _say(call: Call, text: str) -> None:
     """On the caller's standard error, where the model will look. It may be a socket, which has no path."""
     with ExitStack() as stack:
-        process = os.pidfd_open(call.pid)
-        stack.callback(os.close, process)
-        call.check_alive()
-        stderr = linux.call("pidfd_getfd", process, 2, 0)
-        stack.callback(os.close, stderr)
+        stderr = descriptor_of(call, 2, stack)
         room = select.poll()
         room.register(stderr, select.POLLOUT)
         if room.poll(0):

@@ -9,33 +9,73 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
-from agentguard.sandbox.launcher.notifications import AT_FDCWD, Call
+from agentguard.sandbox.launcher import linux
+from agentguard.sandbox.launcher.notifications import AT_FDCWD, Call, c_int
 from agentguard.sandbox.local.watch.caller import Memory, absolute, open_inside
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_EXCHANGE, _WHITEOUT = 2, 4
 
 
-def make_way(call: Call, memory: Memory, roots: list[str], is_over: Callable[[], bool]) -> None:
-    """`roots` are the writable overlays. Raises OSError where there is nothing to do, or no way."""
-    folder_fd, address = (AT_FDCWD, call.values[0]) if call.name == "rename" else call.values[:2]
-    above, name = os.path.split(absolute(call, folder_fd, memory.text(address)).rstrip("/"))
+class _Place(NamedTuple):
+    folder: int
+    name: str
+
+
+def make_way(call: Call, memory: Memory, roots: list[str], is_over: Callable[[], bool]) -> int | None:
+    """The call's result if it is settled, as an error or 0. `roots` are the writable overlays.
+
+    Raises OSError where the kernel will answer for itself.
+    """
+    values = [AT_FDCWD, call.values[0], AT_FDCWD, call.values[1]] if call.name == "rename" else call.values
+    flags = c_int(values[4]) if call.name == "renameat2" else 0
     with ExitStack() as stack:
-        parent = open_inside(call, above, os.O_PATH | os.O_DIRECTORY)
-        stack.callback(os.close, parent)
-        if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
-            return
-        if os.fstat(parent).st_dev not in [os.stat(f"/proc/{call.pid}/root{it}").st_dev for it in roots]:
-            return
+        source = _place(call, values[0], memory.text(values[1]), stack)
+        if not (flags & _EXCHANGE or stat.S_ISDIR(os.lstat(source.name, dir_fd=source.folder).st_mode)):
+            return None
+        target = _place(call, values[2], memory.text(values[3]), stack)
+        device = os.fstat(source.folder).st_dev
+        overlays = [os.stat(f"/proc/{call.pid}/root{root}").st_dev for root in roots]
+        if device not in overlays or device != os.fstat(target.folder).st_dev or flags & _WHITEOUT:
+            return None
         call.check_alive()
-        spare = _spare_name()
-        with suppress(RecursionError):
-            _move(parent, name, parent, spare, is_over)
-            os.rename(spare, name, src_dir_fd=parent, dst_dir_fd=parent)
+        # A process loses its place in a rebuilt folder, so first rule out each other reason to fail.
+        try:
+            linux.call("renameat2", *source, *target, flags)
+            return 0
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+        if not flags & _EXCHANGE and _holds_anything(target):  # which an overlay checks last
+            return errno.ENOTEMPTY
+        for folder, name in (source, target) if flags & _EXCHANGE else (source,):
+            spare = f".agentguard-{os.urandom(8).hex()}"
+            with suppress(RecursionError):
+                _move(folder, name, folder, spare, is_over)
+                os.rename(spare, name, src_dir_fd=folder, dst_dir_fd=folder)
+    return None
 
 
-def _spare_name() -> str:
-    return f".agentguard-{os.urandom(8).hex()}"
+def _place(call: Call, folder_fd: int, path: str, stack: ExitStack) -> _Place:
+    if not path:
+        raise OSError(errno.ENOENT, "an empty path")
+    above, name = os.path.split(absolute(call, folder_fd, path).rstrip("/"))
+    folder = open_inside(call, above, os.O_PATH | os.O_DIRECTORY)
+    stack.callback(os.close, folder)
+    return _Place(folder, name)
+
+
+def _holds_anything(place: _Place) -> bool:
+    try:
+        fd = os.open(place.name, _FOLDER, dir_fd=place.folder)
+    except FileNotFoundError:
+        return False
+    try:
+        return bool(os.listdir(fd))
+    finally:
+        os.close(fd)
 
 
 def _move(source: int, name: str, target: int, new_name: str, is_over: Callable[[], bool]) -> None:

@@ -6,6 +6,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import islice
 
 from agentguard.core.backend import Exec, Job
@@ -13,13 +14,17 @@ from agentguard.sandbox.launcher import notifications, seccomp
 from agentguard.sandbox.launcher.notifications import AT_FDCWD, Call
 from agentguard.sandbox.launcher.stages import Stage
 from agentguard.sandbox.local.watch import renames
-from agentguard.sandbox.local.watch.caller import Memory, absolute, command_line_of, open_inside
+from agentguard.sandbox.local.watch.caller import Memory, absolute, command_line_of, memory_of, open_inside
 
 MAX_PROCESSES = 1000
 _MAX_RECORD = 256 << 10  # characters, for all of a command's processes
 _MAX_WORDS, _MAX_WORD = 100, 1000  # in the record of one
 _MAX_JUDGED = 300_000  # words; the kernel takes no more
 _SET_BY_SHELLS = ("PWD", "OLDPWD", "SHLVL", "_")
+_UNREADABLE = (
+    "a program was not started, since it could not be judged: the kernel lets agentguard read no memory of"
+    " the process that asked for it. That happens where the asking program's file cannot be read."
+)
 
 
 class Watcher:
@@ -31,6 +36,7 @@ class Watcher:
         self.source = fds.get("forwarded", fds["calls"])
         self.processes: list[tuple[str, ...]] = []
         self.started = 0
+        self.hints: tuple[str, ...] = ()
         self._job, self._fds, self._as_known = job, fds, as_known
         self._room = _MAX_RECORD
         self._deadline = time.monotonic() + job.timeout_seconds
@@ -62,10 +68,10 @@ class Watcher:
     def _rename(self, call: Call) -> None:
         roots = [root.path for root in self._job.view.workspace.roots]
         with suppress(OSError), ExitStack() as stack:
-            memory = notifications.open_memory(call.pid)
-            stack.callback(os.close, memory)
-            renames.make_way(call, Memory(memory), roots, self._is_over)
-        call.let_go()
+            error = renames.make_way(call, memory_of(call, stack), roots, self._is_over)
+            if error is not None:
+                return call.answer(error)
+        return call.let_go()
 
     def _is_over(self) -> bool:
         return time.monotonic() > self._deadline or bool(self._job.cancel and self._job.cancel.is_set())
@@ -78,7 +84,9 @@ class Watcher:
                 error = self._start(call, is_judged, stack)
         except OSError as caught:
             error = caught.errno or errno.EPERM
-            if isinstance(caught, PermissionError) and not is_judged:
+            if isinstance(caught, PermissionError) and is_judged:
+                self.hints = (_UNREADABLE,)
+            elif isinstance(caught, PermissionError):
                 self._record(iter(["[a program that could not be seen]"]))
         if error and is_judged:  # for a missing file the kernel would say the same, unless it came just now
             call.answer(error)
@@ -98,15 +106,13 @@ class Watcher:
         arguments = [AT_FDCWD, *call.values] if call.name == "execve" else call.values
         folder_fd, path_at, argv_at, variables_at = arguments[:4]
         try:
-            fd = notifications.open_memory(call.pid)
+            memory = memory_of(call, stack)
+            as_spelt = memory.text(path_at)
         except PermissionError:
             if is_judged or not self._is_launcher(call):
                 raise
-            self._record(Memory(self._fds["memory"]).texts(argv_at))
+            self._record(Memory(partial(os.pread, self._fds["memory"])).texts(argv_at))
             return 0
-        stack.callback(os.close, fd)
-        memory = Memory(fd)
-        as_spelt = memory.text(path_at)
         path = absolute(call, folder_fd, as_spelt)
         if error := _why_not(call, path):  # as most tries of a search along PATH do
             return error

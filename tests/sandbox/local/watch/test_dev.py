@@ -68,6 +68,48 @@ def test_a_rename_that_fails_changes_nothing(under, ws):
     assert (result.data["stdout"], result.plan) == (".:\na\nb\n\na:\nx\n", None)
 
 
+RENAMES = """import ctypes, errno, os
+libc, top = ctypes.CDLL(None, use_errno=True), os.open(".", os.O_RDONLY)
+os.chdir("a/in")
+def rename(target, flags=0):
+    failed = libc.renameat2(top, b"a", top, target.encode(), flags)
+    print(target, errno.errorcode[ctypes.get_errno()] if failed else "done")
+NOREPLACE, EXCHANGE = 1, 2
+for target in ("full", "file", "empty", "no/where", "a/in/x", "a", ""):
+    rename(target, NOREPLACE if target == "empty" else 0)
+    print(os.listdir(), os.listdir(".."), os.path.basename(os.getcwd()))
+os.fchdir(top)
+rename("full", EXCHANGE)
+print(os.listdir("a"), os.listdir("full"))
+rename("empty")
+print(sorted(os.listdir()), os.listdir("empty"))
+"""
+
+
+def test_a_process_keeps_its_place_in_a_folder_that_could_not_be_renamed(under, ws, tmp_path):
+    for root in (ws, tmp_path / "bare"):
+        populate(root, {"a/in/kept": "", "full/y": "", "file": "", "renames.py": RENAMES})
+        (root / "empty").mkdir()
+    bare = subprocess.check_output(["python3", "renames.py"], cwd=tmp_path / "bare", text=True)
+    assert "full ENOTEMPTY" in bare
+    guard = under("dev")
+    result = run(guard, "python3 renames.py")
+    assert result.data["stdout"] == bare, result.output
+    assert approve(guard).status == "ok" and snapshot(ws) == snapshot(tmp_path / "bare")
+
+
+def test_an_undumpable_program_works_and_what_it_starts_is_recorded(under, ws):
+    source = """import ctypes, os
+assert ctypes.CDLL(None).prctl(4, 0, 0, 0, 0) == 0
+here = os.open(".", os.O_RDONLY)
+os.rename("a", "b", src_dir_fd=here, dst_dir_fd=here)
+os.chmod("b/x", 0o700)
+os.execv("/bin/ls", ["ls", "b"])"""
+    populate(ws, {"a/x": "", "hardened.py": source})
+    result = run(under("dev"), "python3 hardened.py")
+    assert (result.data["stdout"], result.data["processes"][-1]) == ("x\n", ["ls", "b"]), result.output
+
+
 def test_a_child_that_outlives_its_command_is_killed_and_named(under):
     guard = under("dev")
     result = run(guard, "setsid sleep 60 & until grep -q '^sleep' /proc/$!/comm; do :; done; echo done")
