@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, runtime_checkable
 
-from agentguard.core.files import Disk, Entry, View, Workspace
+from agentguard.core.files import Disk, Entry, Node, View, Workspace
 from agentguard.core.plan.caches import Caches
 from agentguard.core.plan.operations import Statuses
 from agentguard.core.policy.model import Policy
@@ -74,6 +74,19 @@ class Client(NamedTuple):
     newly_hidden: Callable[[], frozenset[str]]  # the hidden paths that were not there at its start
 
 
+# What these write is taken for a product. Cargo and its like also format sources, and build into scratch.
+BUILD_TOOLS = frozenset(
+    ["make", "gmake", "bmake", "ninja", "samu", "cc", "c++", "gcc", "g++", "clang", "clang++", "javac", "tsc"]
+)
+
+
+class Span(NamedTuple):
+    """Of modification times: those after `start`, up to `end`."""
+
+    start: int
+    end: int = 2**63
+
+
 class Snapshot(NamedTuple):
     """All that a lasting run has changed, against the version that it is on."""
 
@@ -99,6 +112,8 @@ class Job:
     judge: Callable[[Exec], Ruling] | None = None  # of a shell, for a backend that has `sees_execs`
     terminal: Terminal | None = None  # for a script of one stage, on a local backend
     keeps_effects: bool = True  # else only their paths matter
+    retimed: Mapping[str, Node] = field(default_factory=dict)  # files of the view, with the time to give each
+    builds: list[Span] = field(default_factory=list)  # a backend that sees programs adds when BUILD_TOOLS ran
     # The rest is for a `LiveBackend`.
     loopback: int | None = None  # the network namespace to share
     background: Background | None = None

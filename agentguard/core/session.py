@@ -13,12 +13,12 @@ from agentguard.base.storage import is_within, locked, real_workspace
 from agentguard.base.user import user_name
 from agentguard.core import git
 from agentguard.core.backend import Backend, Proxy
-from agentguard.core.files import Area, View, Workspace
+from agentguard.core.files import Area, View, Workspace, parent, parents
 from agentguard.core.files.secrets import KnownSecrets
 from agentguard.core.log.append import AuditLog
 from agentguard.core.log.mask import Masker
 from agentguard.core.migration import migrate
-from agentguard.core.plan import garbage
+from agentguard.core.plan import garbage, tsc
 from agentguard.core.plan.likely_conflicts import LikelyConflicts
 from agentguard.core.plan.operations import RESTORABLE
 from agentguard.core.plan.protections import ProtectedPaths, Protections
@@ -137,8 +137,19 @@ class Session:
         return sorted(found)
 
     def is_scratch(self, view: View, path: str, is_dir: bool) -> bool:
-        matches = Area.of(path) is Area.WORK and self._scratch.matches(path, is_dir)
-        return matches and not git.tracks(view, path, is_dir)
+        """Whether a pattern names it, or a folder above it, in which neither git nor the plan has a file."""
+        if Area.of(path) is not Area.WORK or not self._scratch.matches(path, is_dir):
+            return False
+        places = ((path, is_dir), *((folder, True) for folder in parents(path)))
+        named = (place for place in places if self._scratch.matches_name(*place))
+        return any(
+            it not in view.staged.occupied and not git.tracks(view, it, as_dir) for it, as_dir in named
+        )
+
+    def is_record(self, view: View, path: str) -> bool:
+        """Whether it is tsc's, and scratch by its own name."""
+        is_named = path.endswith(tsc.RECORD) and self.is_scratch(view, path, False)
+        return is_named and not self.is_scratch(view, parent(path), True)
 
     def masker(self) -> Masker:
         self.log.masker = masker = self._secrets.masker()

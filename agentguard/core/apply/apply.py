@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from agentguard.base.display import some, visible_line
 from agentguard.base.storage import Ledger, locked
 from agentguard.core import git
-from agentguard.core.apply import journal
+from agentguard.core.apply import dates, journal
 from agentguard.core.files import Change, Staged, View
 from agentguard.core.plan.conflicts import BRANCH, check, conflict_error, held_error, held_open, switched
 from agentguard.core.plan.drop import has_git_data
@@ -141,7 +141,7 @@ def apply(
             actions=list(Notes(actions=actions).stored()),
             ports=[] if keeps_ports else session.plan.exposure.ports(),
         )
-        write(session, needed, purpose)
+        write(session, dates.of_plan(session.plan, session.view(), needed), purpose)
 
 
 def _check_unheld(session: Session, changes: list[Change]) -> None:
@@ -189,9 +189,9 @@ def _check_protections(session: Session, version: Version, changes: list[Change]
             raise protected_error(change.path, "git reads or runs it", hint)
 
 
-def write(session: Session, changes: list[Change], purpose: Purpose) -> None:
+def write(session: Session, dating: dates.Dating, purpose: Purpose) -> None:
     """Change the workspace, all or nothing. The caller holds `exclusive`."""
-    settle = partial(_settle, session)
+    changes, settle = dates.prepare(session.workspace, dating), partial(_settle, session)
     journal.apply(session.workspace, session.state, changes, msgspec.to_builtins(purpose), settle)
 
 

@@ -7,11 +7,13 @@ side is where can be read off the disk, so every step can be repeated after a cr
 
 import contextlib
 import os
+import time
 from typing import NamedTuple
 
 from agentguard.base.storage import write_content
-from agentguard.core import git
 from agentguard.core.files import Change, Disk, Entry, Node, is_dir, parent, syscalls
+
+_SECOND = 10**9
 
 
 class Swap(NamedTuple):
@@ -39,6 +41,7 @@ def prepare(disk: Disk, step: Swap, *, sync: bool) -> None:
             if step.change.old and step.change.old.type == "file":
                 _inherit(disk, step.change.path, fd)
             os.fchmod(fd, new.mode)
+            _date(disk, step.change, fd)
             if sync:
                 os.fsync(fd)
         finally:
@@ -51,6 +54,17 @@ def prepare(disk: Disk, step: Swap, *, sync: bool) -> None:
             os.mkdir(name, 0o700, dir_fd=folder)
     if new.type == "dir":
         chmod_folder(disk, step.temp, new.mode)
+
+
+def _date(disk: Disk, change: Change, fd: int) -> None:
+    mtime = change.mtime_ns
+    if change.path.endswith(".py") and change.new and (was := disk.stat(change.path)):
+        # Python trusts a .pyc whose source has the same size and the same whole second.
+        second = was.mtime_ns // _SECOND
+        if was.size == change.new.size and 0 <= second - (mtime or time.time_ns()) // _SECOND < 2:
+            mtime = (second + 1) * _SECOND
+    if mtime:
+        os.utime(fd, ns=(mtime, mtime))
 
 
 def _inherit(disk: Disk, path: str, fd: int) -> None:
@@ -66,11 +80,6 @@ def _inherit(disk: Disk, path: str, fd: int) -> None:
             for name in os.listxattr(old):
                 if name.startswith(("user.", "system.posix_acl")):
                     os.setxattr(fd, name, os.getxattr(old, name))
-        # Python trusts a .pyc whose source has the same size and the same whole second.
-        looks_alike = was.st_size == now.st_size and 0 <= int(was.st_mtime) - int(now.st_mtime) < 2
-        # An index that was dated ahead would vouch for a file that is edited in this second.
-        if looks_alike and git.role(path, False) != "index":
-            os.utime(fd, (int(was.st_mtime) + 1,) * 2)
     finally:
         os.close(old)
 

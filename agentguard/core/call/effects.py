@@ -2,18 +2,22 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import BinaryIO, NamedTuple
 
 from msgspec.structs import replace
 
-from agentguard.base.display import some
+from agentguard.base.display import some, visible_line
 from agentguard.core import git
-from agentguard.core.backend import Effect
+from agentguard.core.backend import Effect, Span
+from agentguard.core.call import unstaged
 from agentguard.core.call.context import Context
+from agentguard.core.call.products import Products
 from agentguard.core.call.stage import write_denied
 from agentguard.core.files import FOLDER_BITS, Change, Draft, Entry, View, is_dir, parents, path_fault
+from agentguard.core.plan import tsc
 from agentguard.core.run.check_out import entry_in
 from agentguard.core.session import Session
 from agentguard.errors import GuardError
@@ -65,7 +69,12 @@ def _expand(view: View, effects: Mapping[str, Effect], refused: dict[str, str]) 
 
 
 def take_effects(
-    context: Context, effects: Mapping[str, Effect], outset: Outset, *, is_long: bool = False
+    context: Context,
+    effects: Mapping[str, Effect],
+    outset: Outset,
+    builds: Sequence[Span],
+    *,
+    is_long: bool = False,
 ) -> dict[str, str]:
     """Returns the paths that were left out, wholly or in part, each with the reason."""
     draft = context.view
@@ -82,10 +91,13 @@ def take_effects(
     wanted, by_git, by_hand = git.judge(view, _expand(view, effects, refused), circumstances)
     refused.update((path, why) for path, why in by_git.items() if path not in wanted)
     changes = [Change(path, entry_in(view, path), new) for path, new in sorted(wanted.items())]
+    unchanged = {it.path: effects[it.path] for it in changes if it.old == it.new and it.path in effects}
     changes = [change for change in changes if change.old != change.new]
+    changes = _without_scratch(context, view, effects, changes)
     for change in changes:
         if error := _refusal(context, change):
             refused[change.path] = _reason(error)
+    _keep_what_was_moved(view, changes, refused)
     _leave_out_stand_ins(draft, changes, refused)
     _leave_out_stubs(context, changes, refused)
     git_paths = [change.path for change in changes if git.role_of(change)]
@@ -95,6 +107,10 @@ def take_effects(
     _put(draft, changes, effects, refused)
     _drop_emptied_folders(draft, refused)
     _mark_stale(draft, outset, merged_at)
+    products = Products(view, builds)
+    products.mark(draft)
+    context.session.plan.mtimes.note_touched(products.touched(unchanged))
+    _keep_own_files(context, view, effects)
     refused = by_git | refused
     context.notes = replace(context.notes, remarks=context.notes.remarks | by_hand)
     context.hints.update(dict.fromkeys(f"the review tells the person: {it}" for it in by_hand.values()))
@@ -102,6 +118,37 @@ def take_effects(
     _name_lost_git_data(context, refused)
     _name_added_scratch(context, view, refused)
     return refused
+
+
+def _without_scratch(
+    context: Context, view: View, effects: Mapping[str, Effect], changes: list[Change]
+) -> list[Change]:
+    """A backend also reports the scratch that looks like a removed file. Only what is one stays."""
+    is_scratch = partial(context.session.is_scratch, view)
+    reported = {it.path: it.new for it in changes if it.path in effects and is_scratch(it.path, it.is_folder)}
+    if not reported:
+        return changes
+    others = [change for change in changes if change.path not in reported]
+    moved = unstaged.moves(view, others, {path: entry for path, entry in reported.items() if entry})
+    return [change for change in changes if change.path in moved or change.path not in reported]
+
+
+def _keep_what_was_moved(view: View, changes: list[Change], refused: dict[str, str]) -> None:
+    targets = {it.path: it.new for it in changes if it.path in refused and it.new and not git.role_of(it)}
+    if targets:
+        others = [change for change in changes if change.path not in refused]
+        for target, source in unstaged.moves(view, others, targets).items():
+            refused[source] = f"it was moved to {visible_line(target)}, which cannot land, so it stays"
+
+
+def _keep_own_files(context: Context, view: View, effects: Mapping[str, Effect]) -> None:
+    plan, own = context.session.plan, unstaged.own_files(context, view, effects)
+    gone = {path for path, effect in effects.items() if not is_dir(effect.entry)}
+    plan.own_files.keep(view, own, gone, plan.history.base())
+    if hidden := [it.path for it in own if not (it.is_folder or it.path.endswith(tsc.RECORD))]:
+        context.hints[
+            f"later commands find your own {some(hidden)}, for as long as scratch lasts. It never lands."
+        ] = None
 
 
 def _refusal(context: Context, change: Change) -> GuardError | None:

@@ -1,7 +1,6 @@
 """The hunks that a person rejects, and what is left of their files."""
 
 import re
-import time
 from typing import NamedTuple
 
 from agentguard.base.display import take, visible_line
@@ -35,7 +34,7 @@ def cut_hunks(view: View, hunks: Hunks) -> list[Cut]:
     for path, chosen in sorted(numbers.items()):
         change = view.staged[path]
         new = without_hunks(change, view.blobs, chosen)
-        left = change._replace(new=new, mtime_ns=time.time_ns(), installed=False)
+        left = change._replace(new=new, installed=False)
         shown = take(hunk_parts(change, view.blobs, chosen), _MOST_READ)
         if len(shown) > _MOST_READ:  # the last line may end in a part of a secret, which no mask knows
             shown = shown[: shown.rfind("\n") + 1] + "...\n"

@@ -1,7 +1,5 @@
 """A person chooses a side of a conflict."""
 
-import time
-
 from agentguard.base import markers
 from agentguard.base.display import some, visible_line
 from agentguard.base.storage import is_within
@@ -94,7 +92,7 @@ def _keeping_lines(session: Session, version: Version, path: str, clash: Clash, 
         rejected=is_mine,
         cut=git.Cut(change.old, plans, mine) if is_mine else None,
     )
-    chosen = Change(path, change.old, mine if is_mine else plans, time.time_ns())
+    chosen = Change(path, change.old, mine if is_mine else plans, change.mtime_ns, built=change.built)
     return settling(session, version, resolution, chosen)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from agentguard.base.display import some, visible_line
 from agentguard.core import git
 from agentguard.core.apply.apply import Purpose, exclusive, write
+from agentguard.core.apply.dates import Dating
 from agentguard.core.decide.transaction import Report
 from agentguard.core.files import Change, Staged, View, Workspace, is_dir, parents
 from agentguard.core.plan.conflicts import check, conflict_error, held_error, held_open, inverse
@@ -73,7 +74,7 @@ def undo(session: Session, redo: bool, digest: str | None, plan: str | None, eve
             notice=f"the person {'redid' if redo else 'undid'} {what}",
             reverses=last.id,
         )
-        write(session, changes, purpose)
+        write(session, Dating(changes), purpose)
     again = "`agentguard undo` takes that back" if redo else "`agentguard undo --redo` brings that back"
     text = f"{'Redid' if redo else 'Undid'} {what}." + f" {again}." * bool(changes)
     return Report(text, {"paths": paths, "plan": last.plan})

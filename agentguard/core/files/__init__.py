@@ -16,7 +16,7 @@ from agentguard.core.files.entries import (
     parents,
 )
 from agentguard.core.files.hiding import hidden_error
-from agentguard.core.files.ignore import IgnoreFile, down_to, ignore_files, ignored_names, rules_in
+from agentguard.core.files.ignore import Ignored, IgnoreFile, down_to, ignore_files, ignored_names, rules_in
 from agentguard.core.files.links import Trail, trace
 from agentguard.core.files.root import ABSENT, Root, node_of
 from agentguard.core.files.view import MAX_DEPTH, Staged, View, path_fault

@@ -53,6 +53,8 @@ class Change(NamedTuple):
     old_ctime_ns: int = 0  # lets a quick look for conflicts skip hashing; apply never relies on it
     installed: bool = False  # the call that last wrote it was a command with the network
     stopped: bool = False  # that call was a command that did not run to its end
+    built: bool = False  # it may be a build's product: see plan/mtimes.py
+    old_mtime_ns: int = 0  # of a product that an apply has replaced
 
     @property
     def kind(self) -> Kind:
@@ -72,7 +74,14 @@ class Change(NamedTuple):
         return any(entry and entry.type == "link" for entry in (self.old, self.new))
 
     def reversed(self) -> "Change":
-        return Change(self.path, self.new, self.old)
+        return Change(
+            self.path,
+            old=self.new,
+            new=self.old,
+            mtime_ns=self.old_mtime_ns,
+            built=self.built,
+            old_mtime_ns=self.mtime_ns,
+        )
 
     def for_log(self) -> dict[str, str | None]:
         before = self.old and (self.old.hash or self.old.type)

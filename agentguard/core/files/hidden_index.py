@@ -9,7 +9,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -54,6 +54,14 @@ class Listing:
     def __init__(self, folders: Mapping[str, _IndexedFolder]) -> None:
         self._folders = folders
         self._stored = "", 0
+
+    @property
+    def folders(self) -> Collection[str]:
+        return self._folders.keys()
+
+    def ending_in(self, suffix: str) -> list[str]:
+        folders = ((path, it.names) for path, it in self._folders.items() if f"{suffix}/" in it.names)
+        return [join(path, it) for path, names in folders for it in names.split("/") if it.endswith(suffix)]
 
     def holds(self, path: str) -> bool:
         folder, _, name = path.rpartition("/")

@@ -4,7 +4,7 @@ import contextlib
 import os
 from typing import BinaryIO
 
-from agentguard.core.files.entries import join, parents
+from agentguard.core.files.entries import join, parent, parents
 from agentguard.core.files.view import View
 from agentguard.core.policy.paths import PathRules
 
@@ -53,3 +53,26 @@ def down_to(view: View, folder: str) -> tuple[str, list[IgnoreFile]]:
         if name == ".git" or ignored_names(rules, join(above, ""), {name + "/"}):
             return path, []
     return "", rules
+
+
+class Ignored:
+    """Whether git ignores a file, for many files. It takes no account of what is tracked."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._rules: dict[str, list[IgnoreFile] | None] = {}  # by folder; None if that is ignored whole
+
+    def __call__(self, path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        return self._covers(folder, name)
+
+    def _covers(self, folder: str, name: str) -> bool:
+        rules = self._rules_in(folder)
+        return rules is None or bool(ignored_names(rules, join(folder, ""), {name}))
+
+    def _rules_in(self, folder: str) -> list[IgnoreFile] | None:
+        if folder not in self._rules:
+            is_ignored = folder and self._covers(parent(folder), f"{os.path.basename(folder)}/")
+            outer = (self._rules_in(parent(folder)) if folder else None) or []
+            self._rules[folder] = None if is_ignored else ignore_files(self._view, folder, outer)
+        return self._rules[folder]

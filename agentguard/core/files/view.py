@@ -9,7 +9,7 @@ from typing import BinaryIO
 from agentguard.base.display import visible_line
 from agentguard.base.storage import is_within
 from agentguard.core.files import links
-from agentguard.core.files.entries import Change, Entry, Node, Type, is_dir, join, parents
+from agentguard.core.files.entries import Change, Entry, Node, Type, is_dir, join, parent, parents
 from agentguard.core.files.root import ABSENT
 from agentguard.core.files.workspace import Workspace
 from agentguard.errors import Denied, Failed, Invalid
@@ -42,6 +42,12 @@ class Staged(dict[str, Change]):
             folder, _, name = path.rpartition("/")
             names.setdefault(folder, []).append(name)
         return names
+
+    @cached_property
+    def occupied(self) -> set[str]:
+        """The files and links that it holds, and the folders above those."""
+        files = {path for path, change in self.items() if change.new and not is_dir(change.new)}
+        return files | {up for folder in set(map(parent, files)) for up in (folder, *parents(folder))}
 
 
 def path_fault(path: str) -> str | None:

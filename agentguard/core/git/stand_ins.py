@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -39,14 +39,16 @@ class _Derived(NamedTuple):
 _derived: WeakKeyDictionary[object, _Derived] = WeakKeyDictionary()
 
 
-def prepare(view: View) -> View:
+def prepare(view: View, own: Mapping[str, Change] | None = None) -> View:
     """Hidden files of settings are there without their credentials, and git leaves those copies alone.
+
+    The same goes for `own`, files that commands wrote and that no plan can hold.
 
     Each index tells git not to look for what is absent: hidden files, and the rest of a work tree of which
     the workspace is one folder.
     """
     workspace, hidden = view.workspace, view.workspace.hidden()
-    settings = {change.path: change for change in _settings(view)}
+    settings = {change.path: change for change in _settings(view)} | dict(own or {})
     of_git = disguise(view)
     # Such as a file that git's settings include.
     in_work_tree = [change.path for change in of_git if change.new and not role_of(change)]
@@ -55,7 +57,7 @@ def prepare(view: View) -> View:
         *settings.values(),
         *of_git,
         *_indexes(view, hidden.union(absent) if absent else hidden),
-        *_exclusions(view, [*settings, *in_work_tree]),
+        *_exclusions(view, [*(it.path for it in settings.values() if not it.is_folder), *in_work_tree]),
         *(Change(path, None, None) for path in in_git_folder(workspace)),
     ]
     if not changes:

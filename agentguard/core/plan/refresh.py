@@ -89,7 +89,7 @@ class Refresh:
         width = earlier.width if earlier else 0
         merged = self._merged(change.old, change.new, now, width) if is_mergeable else None
         new, new_width = merged or (change.new, 0)
-        self.changes[path] = Change(path, now, new, time.time_ns(), stopped=change.stopped)
+        self.changes[path] = change._replace(old=now, new=new, stale=False, old_ctime_ns=0, installed=False)
         if merged is None:
             self.clashes[path] = replace(earlier or Clash("file"), kind="file")
         elif new_width:

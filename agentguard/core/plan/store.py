@@ -21,8 +21,10 @@ from agentguard.core.plan.exposure import Exposure
 from agentguard.core.plan.history import History
 from agentguard.core.plan.inbox import Inbox
 from agentguard.core.plan.jobs import CLEARED, is_held, job_folders
+from agentguard.core.plan.mtimes import Mtimes
 from agentguard.core.plan.notes import NO_NOTES, Notes, new_id
 from agentguard.core.plan.operations import RESTORABLE, Detail, Operation
+from agentguard.core.plan.own_files import OwnFiles
 from agentguard.core.plan.past import Past
 from agentguard.core.plan.version import EMPTY, Update, Version, noting
 from agentguard.errors import Conflict, Invalid
@@ -30,6 +32,7 @@ from agentguard.errors import Conflict, Invalid
 FORMAT = 2
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _FILE = "file:"
+_MOST_TIMES_KEPT = 1000  # from one task to the next, for the sake of its scratch
 
 
 def read_update(stored: dict[str, Any]) -> Update:
@@ -57,6 +60,8 @@ class PlanStore:
         self.exposure = Exposure(self.folder)
         self.seen = Ledger(f"{self.folder}/seen.jsonl")
         self.caches = Caches(state_folder, self.folder)
+        self.mtimes = Mtimes(self.folder)
+        self.own_files = OwnFiles(f"{self.folder}/sandbox/own")
         self._writer = threading.local()
         self.is_waiting = False  # for its turn to write. Only a progress line relies on it
 
@@ -113,6 +118,7 @@ class PlanStore:
     def change(self, operation: Operation, update: Update, made: list[Change] | None = None) -> Version:
         """The one way in which the plan gets another digest. `made` is given by an apply."""
         before = self.version()
+        self._note_times(operation, before, update, made)
         update = before.completed(update)
         # What can be reversed, or must not be repeated, has to outlast a power cut.
         sync = operation.is_reversible or operation.ends or operation.kind in ("apply", "actions", "restore")
@@ -120,6 +126,19 @@ class PlanStore:
             placed = self._placed(operation, before, before.updated(update))
             self.history.record(placed, _detail(operation, before, update, made), sync=sync)
         return self._write(update, sync=sync)
+
+    def _note_times(
+        self, operation: Operation, before: Version, update: Update, made: list[Change] | None
+    ) -> None:
+        if operation.kind == "reject" and operation.ends:  # all that was built from it goes too
+            return
+        applied = {change.path for change in made or ()}
+        self.mtimes.note_change(
+            before.staged, update.changes, is_step=operation.kind == "step", applied=applied
+        )
+        if operation.ends and len(self.mtimes) > _MOST_TIMES_KEPT:
+            self.clear_scratch()
+            self.mtimes.clear()
 
     def _placed(self, operation: Operation, before: Version, after: Version) -> Operation:
         operation = replace(operation, plan=self.name, before=before.digest, after=after.digest)
@@ -214,7 +233,15 @@ class PlanStore:
         return folder
 
     def close(self) -> None:
-        for part in (self._ledger, self.history, self.inbox, self.exposure, self.seen):
+        for part in (
+            self._ledger,
+            self.history,
+            self.inbox,
+            self.exposure,
+            self.seen,
+            self.mtimes,
+            self.own_files,
+        ):
             part.close()
 
 

@@ -5,6 +5,7 @@ from functools import cache
 
 from agentguard.core.files import Change, Entry, View, parent
 from agentguard.core.log.redact import looks_secret
+from agentguard.core.plan import tsc
 from agentguard.core.plan.conflicts import unwritable
 from agentguard.core.review.diff import added_text, adds_binary
 from agentguard.errors import GuardError
@@ -12,6 +13,7 @@ from agentguard.errors import GuardError
 _MOST_SCANNED = 4_000_000  # bytes of what one file gains
 _OPENED = "in a read-only folder (applying opens it for a moment)"
 _BARRED = "in a folder that you may not write to (applying will fail)"
+_RECORDS = "tsc's record of other outputs (applying removes it, so that tsc builds again)"
 
 # Files that run, or choose what runs, later and outside the sandbox.
 _BUILD_FILES = """
@@ -40,6 +42,7 @@ def risks(view: View, changes: list[Change], git_diff: str) -> dict[str, list[st
     for change in changes if closed else ():
         if (folder := parent(change.path)) in closed:
             found.setdefault(_OPENED if closed[folder] else _BARRED, []).append(change.path)
+    found[_RECORDS] = tsc.outdated_records(view, changes)
     if looks_secret("\n".join(line[1:] for line in git_diff.split("\n") if line.startswith("+"))):
         found["looks like a secret"].append("git's data")
     return found

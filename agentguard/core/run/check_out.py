@@ -5,6 +5,7 @@ any path at any moment, and plant links: so each write follows no link, and chec
 """
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 
 from agentguard.base.storage import is_within
@@ -24,15 +25,16 @@ def entry_in(view: View, path: str, *, keep: bool = False) -> Entry | None:
 class Given:
     """What a run has been given to see: first through its layers, then by each check-out."""
 
-    def __init__(self, view: View) -> None:
-        self.view = git.prepare(view)  # as the sandbox was last given it
+    def __init__(self, view: View, own: Mapping[str, Change]) -> None:
+        self._own = own
+        self.view = git.prepare(view, own)  # as the sandbox was last given it
         self.is_one_version = True  # else what the run built or tested may be of any that it was shown
         self._staged = self._prepared_from = view.staged  # of the version that the run is on
         self._written: dict[str, Entry | None] = {}  # these hide whatever the workspace has come to hold
 
     def check_out(self, disk: Disk, version: View) -> list[str]:
         """Returns the paths that the run had changed itself, and that stay as they are."""
-        target = git.prepare(version)
+        target = git.prepare(version, self._own)
         changes = self._differences(target)
         clashes = _push(disk, changes)
         self._written = {change.path: change.new for change in changes}

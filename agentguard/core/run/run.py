@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentguard.core import git
 from agentguard.core.backend import (
+    BUILD_TOOLS,
     Backend,
     Background,
     Client,
@@ -21,9 +23,11 @@ from agentguard.core.backend import (
     Proxy,
     Ruling,
     Snapshot,
+    Span,
     Terminal,
 )
 from agentguard.core.files import Change, View
+from agentguard.core.plan import tsc
 from agentguard.core.plan.caches import Kind
 from agentguard.core.plan.jobs import open_loopback
 from agentguard.core.plan.operations import LONGEST_COMMAND, Operation, Ran
@@ -90,8 +94,14 @@ class Run:
         if kind == "network":
             self._plan.caches.basis.add(self.version.staged.values())
         self._disguise: list[Change] | None = None  # at the last `renew_disguise`
-        self.given = Given(self._view())  # which looks for hidden files, and so lists every folder
-        self.listing = session.workspace.listing()
+        self.given = Given(self._view(), self._own_files(has_scratch=version is None))
+        self.listing = session.workspace.listing()  # which is fresh, since that looked for hidden files
+        # On an overlay, the workspace alone is as the person's own builds find it.
+        is_workspace = isinstance(self.backend, LiveBackend) and not self.version.staged
+        self._looks = not (script.read_only or is_workspace)
+        self._is_on_plan = version is None and self._plan.held
+        self._timing = self._plan.mtimes.timing(self._view(), look=self._looks, keep=self._is_on_plan)
+        self._spans: list[Span] = []
         self._layers = self.given.view
         # A reader cannot commit, but on a plan it shares its layers with commands that can.
         may_commit = is_client or (self._keeps_effects and bool(self.version.staged or not script.read_only))
@@ -107,6 +117,21 @@ class Run:
         self.outcome: Outcome | None = None
         self.failure: GuardError | None = None
 
+    def _own_files(self, *, has_scratch: bool) -> dict[str, Change]:
+        view = self._view()
+        hidden = {path: Change(path, None, None) for path in tsc.outdated_records(view, view.staged.values())}
+        return hidden | (self._plan.own_files.shown(view, self._base) if has_scratch else {})
+
+    def builds(self, outcome: Outcome | None = None) -> list[Span]:
+        """When its build tools ran. Where no program can be seen, all the while if the command names one."""
+        if (
+            outcome
+            and outcome.processes is None
+            and BUILD_TOOLS & set(re.findall(r"[\w+.-]+", self.script.text))
+        ):
+            return [Span(0)]
+        return self._spans
+
     @cached_property
     def mounted(self) -> Collection[str]:
         """The paths that its layers have a file or folder for. Only a run that lasts needs them."""
@@ -115,7 +140,10 @@ class Run:
     def to_end(self, ties: Ties) -> Outcome:
         """Start it, and wait in this thread."""
         with self._loopback(ties) as loopback:
-            return self.backend.run(dataclasses.replace(self._job(ties, self._layers), loopback=loopback))
+            outcome = self.backend.run(dataclasses.replace(self._job(ties, self._layers), loopback=loopback))
+        if self._is_on_plan and self._keeps_effects and (self._looks or outcome.effects):
+            self._plan.mtimes.note_end(self._timing.marks)
+        return outcome
 
     def start(self, ties: Ties, then: Callable[[], None]) -> None:
         """In a thread of its own, which calls `then` at its end. Returns once its sandbox is there."""
@@ -251,7 +279,9 @@ class Run:
             cache=self._cache,
             caches=self._plan.caches,
             timeout_seconds=self.timeout_seconds,
-            is_scratch=partial(session.is_scratch, self._view()),
+            is_scratch=partial(_stays_in_backend, session, self._view()),
+            retimed=self._timing.retimed,
+            builds=self._spans,
             secrets={name: os.environ[name] for it in stages for name in it.secrets if name in os.environ},
             secret_spans=session.log.masker.spans,
             keeps_effects=self._keeps_effects,
@@ -281,6 +311,10 @@ class Run:
 def _shortened(command: str) -> str:
     half = LONGEST_COMMAND // 2
     return f"{command[:half]} [...] {command[-half:]}" if len(command) > LONGEST_COMMAND else command
+
+
+def _stays_in_backend(session: Session, view: View, path: str, is_dir: bool) -> bool:
+    return session.is_scratch(view, path, is_dir) and not session.is_record(view, path)
 
 
 def _cache_kind(script: Script) -> Kind:

@@ -127,7 +127,7 @@ class Turns:
                 start.indexes[index] = files.enter_context(open(f"{self._folder}/index", "rb"))
                 if self._is_only_refreshed(index, effects):
                     effects = {path: effect for path, effect in effects.items() if path != index}
-            refused = refused | take_effects(context, effects, start, is_long=True)
+            refused = refused | take_effects(context, effects, start, self._run.builds(), is_long=True)
         refused |= dict.fromkeys(left.too_large, _TOO_LARGE)
         refused |= dict.fromkeys(left.special, "a plan holds only files, folders and links")
         # These tell of the whole run, so they replace the last turn's.

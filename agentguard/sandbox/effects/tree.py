@@ -22,6 +22,10 @@ def roots(workspace: Workspace) -> list[str]:
     return ["", workspace.git_root.path] if workspace.git_root else [""]
 
 
+def is_git_data(path: str) -> bool:
+    return Area.of(path) is Area.GIT or "/.git/" in f"/{path}"
+
+
 def git_discovery(workspace: Workspace) -> dict[str, str]:
     """Where each area is a mount of its own, git would stop looking upwards at the workspace."""
     return {"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"} if workspace.enclosing_git else {}

@@ -156,6 +156,8 @@ class Launcher:
                 with _handed_over(channel) as fds, serve_view(fds), serving(job, fds):
                     watcher = _watcher(job, work, fds, as_known)
                     serve = {watcher.source: watcher.serve} if watcher else {}
+                    if watcher:
+                        stack.callback(watcher.builds.close)
                     output = collect(job, pipes, stop, done=channel.fileno(), check=check, serve=serve)
                 if output.stopped and _is_open(channel):  # it was told to stop and did not
                     raise EOFError

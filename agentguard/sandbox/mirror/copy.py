@@ -5,7 +5,6 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import BinaryIO
@@ -14,9 +13,9 @@ from agentguard.base.storage import load_if_sound, remove_tree, write_atomic
 from agentguard.core.files import ABSENT, CHUNK, Node, Type, is_dir, join, node_of, parent, path_fault
 from agentguard.core.files.entries import FOLDER_BITS
 from agentguard.sandbox.effects import capture
-from agentguard.sandbox.effects.mtimes import fresh_mtime, is_git_data, looks_built
-from agentguard.sandbox.effects.tree import Statuses, Tree, place, roots, statuses
-from agentguard.sandbox.mirror.index import VERSION, Copied, Index, digest, signature, stamp
+from agentguard.sandbox.effects.mtimes import past_bytecode
+from agentguard.sandbox.effects.tree import Statuses, Tree, is_git_data, place, roots, statuses
+from agentguard.sandbox.mirror.index import VERSION, Copied, Index, digest, signature, staged_source, stamp
 from agentguard.sandbox.protocol import Job, Outcome
 
 _COARSEST_CLOCK = 2 * 10**9
@@ -54,11 +53,12 @@ class Mirror:
         self.path = self.locate("")
         self.git_path = self.locate(workspace.git_root.path) if workspace.git_root else None
         self.copies = {root or workspace.path: self.locate(root) for root in self.places}  # by real path
+        self._retimed: dict[str, list[str]] = {}  # names, by folder
+        for folder, _, name in (path.rpartition("/") for path in sorted(job.retimed)):
+            self._retimed.setdefault(folder, []).append(name)
         self._index = Index()
         self._rewrites: dict[str, dict[str, bytes]] = {}  # by folder
         self._incomplete: set[str] = set()  # the folders with a file that could not be copied
-        self._built = 0  # no build that a command left in scratch is newer than this
-        self._imported = 0  # the newest of the person's own build products that `sync` brought in
         self._newest = 0  # ctime of all that `sync` wrote
         self._passed_over: set[str] = set()  # the folders that `sync` did not have to read
 
@@ -90,20 +90,15 @@ class Mirror:
         `rewrites` gives files other content, or links another target, without that being an effect.
         """
         self._index, self._rewrites, self._incomplete = Index(), {}, set()
-        self._built = self._imported = 0
         for path, content in (rewrites or {}).items():
             self._rewrites.setdefault(parent(path), {})[path] = content
-        index, ended = f"{self._base}/index", f"{self._base}/ended"
+        index = f"{self._base}/index"
         old = self._load(index)
         # The index is away while the copy changes, so what a crash leaves half done is thrown out whole.
         if old is None:
             remove_tree(self._base)
         else:
             os.replace(index, f"{index}.old")
-            self._built = time.time_ns()
-            with suppress(FileNotFoundError):
-                self._built = os.stat(ended).st_mtime_ns
-                os.unlink(ended)
         os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
         if self._job.view.workspace.enclosing_git:
             write_atomic(f"{self.top_path}/.git", os.fsencode(self.git_pointer()))
@@ -162,8 +157,6 @@ class Mirror:
                 is_still = self._view_is_still(subfolder) and self._copy_is_still(subfolder)
                 (still if is_still else pending).append(subfolder)
         self._passed_over = self._index.take_over(old, still)
-        if self._imported:
-            self._freshen_staged(tree)
         for folder, source in walk.compared.items():
             if folder not in self._incomplete:
                 self._index.bundle(folder, source, tree.list(folder))
@@ -178,7 +171,8 @@ class Mirror:
         rewrites = self._rewrites.setdefault(folder, {})
         if walk.rewriter:
             rewrites |= walk.rewriter(folder, kinds)
-        source = digest(ascii((stamp(on_disk), staged, rewrites, walk.hiding)).encode())
+        times = {name: self._mtime(join(folder, name)) for name in (*staged, *self._retimed.get(folder, ()))}
+        source = digest(ascii((stamp(on_disk), staged, times, rewrites, walk.hiding)).encode())
         bundle = old.bundles.get(folder)
         if bundle and (bundle.source, bundle.copy) == (source, stamp(present)):
             self._index.bundles[folder] = bundle
@@ -214,15 +208,18 @@ class Mirror:
     def _sync_file(
         self, tree: Tree, path: str, node: Node, now: os.stat_result | None, was: Copied | None, settled: bool
     ) -> None:
+        node = node._replace(mtime_ns=self._mtime(path) or node.mtime_ns)
         source = self._source(path, node)
         is_scratch = self._job.is_scratch
         if now and was and was.source == source and (was.is_current(now) or is_scratch(path, False)):
             self._index.records[path] = was
             return
         try:
-            # A file that the plan took from a command stays, and builds stay valid.
-            if not (now and self._holds(tree, path, node, now)):
+            stays = now and self._holds(tree, path, node, now)  # such as what the plan took from a command
+            if not stays:
                 self._write(tree, path, node, now)
+            if node.mtime_ns and not (now and stays and now.st_mtime_ns == node.mtime_ns):
+                self._date(tree, path, node.mtime_ns, now)
             self._record(tree, path, source, settled)
         except (FileNotFoundError, PermissionError):
             # The person may remove a file meanwhile, and what we may not read a command may not either.
@@ -231,11 +228,16 @@ class Mirror:
     def _rewrite(self, path: str) -> bytes | None:
         return self._rewrites.get(parent(path), {}).get(path)
 
+    def _mtime(self, path: str) -> int:
+        """0 unless the plan decides it."""
+        dated = self._job.retimed.get(path) or self._job.view.staged.get(path)
+        return dated.mtime_ns if dated else 0
+
     def _source(self, path: str, node: Node) -> str:
         if (content := self._rewrite(path)) is not None:
-            return f"{node.type} {node.mode} {digest(content)}"
+            return f"{node.type} {node.mode} {digest(content)} {node.mtime_ns}"
         change = self._job.view.staged.get(path)
-        return " ".join(map(str, change.new if change and change.new else node))
+        return staged_source(change.new, node.mtime_ns) if change and change.new else " ".join(map(str, node))
 
     def _content(self, path: str, node: Node) -> BinaryIO:
         content = self._rewrite(path)
@@ -258,27 +260,11 @@ class Mirror:
             tree.remove(path)
         with self._content(path, node) as content:
             tree.write(path, node, content)
-        if self._job.is_scratch(path, False):
-            tree.set_mtime(path, node.mtime_ns)
-            self._imported = max(self._imported, node.mtime_ns)
-        else:
-            self._freshen(tree, path, node.mtime_ns, self._built, now.st_mtime_ns if now else 0)
 
-    def _freshen(self, tree: Tree, path: str, mtime: int, built: int, earlier: int) -> None:
-        if path in self._job.view.staged and (on_disk := self._job.view.workspace.stat(path)):
-            earlier = max(earlier, on_disk.mtime_ns)
-        tree.set_mtime(path, fresh_mtime(path, mtime, built, earlier))
-
-    def _freshen_staged(self, tree: Tree) -> None:
-        for path in self._job.view.staged:
-            self._index.unbundle(parent(path))
-            record = self._index.records.get(path)
-            if record is None or record.source == "dir":
-                continue
-            now = tree.lstat(path)
-            if now and looks_built(now.st_mtime_ns, self._imported):
-                self._freshen(tree, path, now.st_mtime_ns, self._imported, now.st_mtime_ns)
-                self._record(tree, path, record.source, record.settled)
+    def _date(self, tree: Tree, path: str, mtime: int, before: os.stat_result | None) -> None:
+        on_disk = self._job.view.workspace.stat(path) if path in self._job.view.staged else None
+        earlier = max(before.st_mtime_ns if before else 0, on_disk.mtime_ns if on_disk else 0)
+        tree.set_mtime(path, past_bytecode(path, mtime, earlier))
 
     def _record(self, tree: Tree, path: str, source: str, settled: bool) -> None:
         if now := tree.lstat(path):
@@ -286,7 +272,6 @@ class Mirror:
             self._newest = max(self._newest, now.st_ctime_ns)
 
     def _capture(self) -> capture.Captured:
-        _touch(f"{self._base}/ended")
         with self.tree() as tree:
             after = dict(self._scan(tree))
             still = set(filter(self._copy_is_still, after))

@@ -14,12 +14,12 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from agentguard.base.storage import write_atomic
-from agentguard.core.files import join, parent
+from agentguard.core.files import Entry, join, parent
 from agentguard.core.log.chain import encode
 from agentguard.sandbox.effects.capture import folder_signature
 from agentguard.sandbox.effects.tree import Statuses
 
-VERSION = 2
+VERSION = 3
 
 
 class Copied(NamedTuple):
@@ -78,6 +78,10 @@ class Index(Struct):
     def unbundle(self, folder: str) -> None:
         if bundle := self.bundles.pop(folder, None):
             self.records |= {path: Copied(*fields) for path, fields in json.loads(bundle.records).items()}
+
+
+def staged_source(entry: Entry, mtime_ns: int) -> str:
+    return " ".join(map(str, (*entry, mtime_ns)))
 
 
 def signature(now: os.stat_result) -> str:

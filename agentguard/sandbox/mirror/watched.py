@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from agentguard.core.files import Staged, parent, parents
+from agentguard.core.files import Node, Staged, parent, parents
 from agentguard.core.files.drift import Drift, Look, Moment
 from agentguard.sandbox.effects import capture
 from agentguard.sandbox.effects.tree import Statuses, Tree
@@ -31,6 +31,7 @@ class _Synced:
     index: Index
     rewrites: dict[str, dict[str, bytes]]
     staged: Staged
+    retimed: Mapping[str, Node]
     incomplete: set[str]
     watching: _Watching | None
 
@@ -65,6 +66,7 @@ class WatchedMirror(Mirror):
             index=self._watched,
             rewrites=self._rewrites,
             staged=self._job.view.staged,
+            retimed=self._job.retimed,
             incomplete=self._incomplete,
             watching=self._watching,
         )
@@ -105,7 +107,7 @@ class WatchedMirror(Mirror):
             index_stamp=view.workspace.index_stamp(),
         )
         self._watched = synced.index
-        restaged = _differing(synced.staged, view.staged)
+        restaged = _differing(synced.staged, view.staged) + _differing(synced.retimed, self._job.retimed)
         if before and before.index_stamp == self._watching.index_stamp:  # what git tracks is no scratch
             self._view_doubts = _doubts(
                 in_workspace, also=[*synced.incomplete, *restaged, *map(parent, restaged)]
@@ -141,7 +143,7 @@ class WatchedMirror(Mirror):
         return super()._capture()
 
 
-def _differing(before: Staged, now: Staged) -> list[str]:
+def _differing(before: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
     if before is now:
         return []
     return [path for path in before.keys() | now.keys() if before.get(path) != now.get(path)]

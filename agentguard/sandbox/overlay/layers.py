@@ -11,17 +11,17 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 from agentguard.base.storage import Ledger, remove_tree
-from agentguard.core.files import Area, Change, Staged, View, is_dir, parent, parents
+from agentguard.core.files import CHUNK, Area, Change, Node, Staged, View, is_dir, parent, parents
 from agentguard.core.files.drift import Moment
 from agentguard.errors import GuardError
-from agentguard.sandbox.effects.mtimes import fresh_in_order, is_git_data, last_build, looks_built
 from agentguard.sandbox.effects.tree import open_mode, place, roots, write_entry
 from agentguard.sandbox.local.launch import NoOverlay
-from agentguard.sandbox.overlay.marks import can_hold_layers, make_whiteout
+from agentguard.sandbox.overlay.marks import can_hold_layers, make_opaque, make_transparent, make_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
 from agentguard.sandbox.protocol import Job
 
@@ -29,7 +29,7 @@ from agentguard.sandbox.protocol import Job
 class LayerEntry(NamedTuple):
     type: str
     mode: int = 0
-    hash: str = ""
+    hash: str = ""  # or one of the marks below
     mtime_ns: int = 0
 
 
@@ -39,17 +39,21 @@ class _Ingredients(NamedTuple):
     workspace: str
     staged: Staged
     hidden: frozenset[str]
-    built: int  # when the person last built into scratch
+    retimed: Mapping[str, Node]
 
     def digest(self) -> bytes:
-        facts = ascii((self.staged.revision, sorted(self.hidden), self.built, self.workspace))
+        facts = ascii(
+            (self.staged.revision, sorted(self.hidden), sorted(self.retimed.items()), self.workspace)
+        )
         return hashlib.sha256(facts.encode()).digest()
 
     def differs_only_in_plan(self, other: "_Ingredients") -> bool:
-        return (self.workspace, self.hidden, self.built) == (other.workspace, other.hidden, other.built)
+        return (self.workspace, self.hidden, self.retimed) == (other.workspace, other.hidden, other.retimed)
 
 
 _GONE = LayerEntry("gone")
+_COPY = "copy "  # of the workspace's file, which the view shows with another time
+_OPAQUE = "opaque"  # a command's own folder at a hidden path, through which nothing may show
 _READABLE = 0o500  # the host walks the layer, also as an ordinary user
 
 
@@ -91,9 +95,8 @@ class Layers:
         look = workspace.drift.look(self._moment)
         index_stamp = workspace.index_stamp()  # what git tracks is no scratch
         has_drifted = not look.is_quiet or index_stamp != self._index_stamp
-        built = self._last_build(job, has_drifted=has_drifted)
         ingredients = _Ingredients(
-            workspace=workspace.path, staged=job.view.staged, hidden=hidden, built=built
+            workspace=workspace.path, staged=job.view.staged, hidden=hidden, retimed=job.retimed
         )
         stamp = self._read_stamp()
         if not stamp:
@@ -113,13 +116,6 @@ class Layers:
         self._moment = look.moment
         self._index_stamp = index_stamp
         self._is_pruned = True
-
-    def _last_build(self, job: Job, *, has_drifted: bool) -> int:
-        """Where builds are looked for depends on the folders that have staged files."""
-        last = self._ingredients
-        if last and not has_drifted and _in_same_folders(last.staged, job.view.staged):
-            return last.built
-        return last_build(job)
 
     def _can_build_on_last(self, stamp: bytes, ingredients: _Ingredients) -> bool:
         last = self._ingredients
@@ -154,7 +150,7 @@ class Layers:
             new = change.new
             if new is None or new.type != "file" or not self._has_place_for_file(path):
                 return None
-            if looks_built(change.mtime_ns, ingredients.built):
+            if path in ingredients.retimed:
                 return None
             edits[path] = _entry_for(change)
         return edits
@@ -210,11 +206,8 @@ class Layers:
             held, only = {}, None
         paths = only or held.keys() | wanted.keys()
         changed = sorted(path for path in paths if tuple(held.get(path, ())) != wanted.get(path, ()))
-        replaced = {path: LayerEntry(*held[path]) for path in changed if path in held}
-        if any(_goes_back(job, path, old, wanted.get(path)) for path, old in replaced.items()):
-            scratch.clear()
         self._write(job, changed, held=held, wanted=wanted)
-        for path in filter(wanted.__contains__, changed):
+        for path in changed:
             if path.endswith(".py") and Area.of(path) is Area.WORK:
                 scratch.forget_bytecode(path)
         self._manifest.update({path: wanted.get(path) for path in changed})
@@ -234,13 +227,15 @@ class Layers:
         for path, entry in old.items():
             if _is_read_only(entry):
                 os.chmod(in_layer(path), open_mode(entry.mode))
+        redated = {path for path in changed if _redate(in_layer(path), old.get(path), wanted.get(path))}
+        changed = [path for path in changed if path not in redated]
         # Children first: a folder is emptied while it still is one, so no path here leads through a link.
         for path in filter(old.__contains__, reversed(changed)):
             stays_a_folder = old[path].type == wanted.get(path, _GONE).type == "dir"
             if not stays_a_folder:
                 remove_tree(in_layer(path))
         for path in filter(wanted.__contains__, changed):
-            _make(job, in_layer(path), wanted[path])
+            _make(job, path, in_layer(path), wanted[path])
         for path in filter(wanted.__contains__, touched):
             if _is_read_only(wanted[path]):
                 os.chmod(in_layer(path), wanted[path].mode)
@@ -285,23 +280,17 @@ def _boot() -> bytes:
 _BOOT = _boot()
 
 
-def _in_same_folders(one: Staged, other: Staged) -> bool:
-    return one is other or one.by_folder.keys() == other.by_folder.keys()
-
-
 def _wanted(job: Job, ingredients: _Ingredients) -> dict[str, LayerEntry]:
     areas = roots(job.view.workspace)
     entries = {path: _entry_for(change) for path, change in ingredients.staged.items() if path not in areas}
-    if ingredients.built:
-        mtimes = {path: entry.mtime_ns for path, entry in entries.items() if _is_timed(path, entry)}
-        for path, mtime_ns in fresh_in_order(mtimes, ingredients.built).items():
-            entries[path] = entries[path]._replace(mtime_ns=mtime_ns)
+    for path, node in ingredients.retimed.items():
+        copy = LayerEntry(type="file", mode=node.mode, hash=f"{_COPY}{node.inode} {node.ctime_ns}")
+        entries[path] = entries.get(path, copy)._replace(mtime_ns=node.mtime_ns)
+    for path in ingredients.staged.stand_ins:
+        if entries[path].type == "dir" and job.view.workspace.is_hidden(path, True):
+            entries[path] = entries[path]._replace(hash=_OPAQUE)
     entries |= dict.fromkeys(ingredients.hidden - ingredients.staged.stand_ins, _GONE)
     return _with_folders(job.view, entries)
-
-
-def _is_timed(path: str, entry: LayerEntry) -> bool:
-    return entry.type == "file" and not _is_stand_in_pack(path, entry)
 
 
 def _is_stand_in_pack(path: str, entry: LayerEntry) -> bool:
@@ -336,27 +325,37 @@ def _with_folders(view: View, entries: dict[str, LayerEntry]) -> dict[str, Layer
     return folders | {path: entry for path, entry in entries.items() if parent(path) not in covered}
 
 
-def _goes_back(job: Job, path: str, old: LayerEntry, new: LayerEntry | None) -> bool:
-    """Whether a file gives way to an older one, so that what was built from it would look up to date."""
-    if old.type == "dir" or is_git_data(path):
-        return False
-    if new:
-        return new.type == "file" and new.hash != old.hash and new.mtime_ns < old.mtime_ns
-    now = job.view.workspace.entry(path) if job.view.stat(path) else None
-    return now is not None and not is_dir(now) and now.hash != old.hash
-
-
 def _is_read_only(entry: LayerEntry) -> bool:
     return entry.type == "dir" and entry.mode != open_mode(entry.mode)
 
 
-def _make(job: Job, where: str, entry: LayerEntry) -> None:
+def _redate(where: str, old: LayerEntry | None, new: LayerEntry | None) -> bool:
+    """Give the file its new time, if that is all that it needs and no job shares it."""
+    if not (old and new and new.type == "file" and old._replace(mtime_ns=new.mtime_ns) == new):
+        return False
+    if not new.mtime_ns or os.lstat(where).st_nlink > 1:
+        return False
+    os.utime(where, ns=(new.mtime_ns, new.mtime_ns))
+    return True
+
+
+def _make(job: Job, path: str, where: str, entry: LayerEntry) -> None:
     if entry.type == "gone":
         make_whiteout(where)
     elif entry.type == "dir":
         with suppress(FileExistsError):
             os.mkdir(where)
         os.chmod(where, open_mode(entry.mode))
+        (make_opaque if entry.hash == _OPAQUE else make_transparent)(where)
+    elif entry.hash.startswith(_COPY):
+        try:
+            with job.view.open(path) as file:
+                write_entry(where, "file", entry.mode, iter(partial(file.read, CHUNK), b""), original=file)
+        except (
+            FileNotFoundError,
+            PermissionError,
+        ):  # it has just gone, or a command could not read it either
+            return
     elif _is_stand_in_pack(where, entry):  # it can be gigabytes, and every plan needs it
         os.link(job.view.blobs.path(entry.hash), where)
     else:

@@ -30,6 +30,11 @@ def make_opaque(folder: str) -> None:
     os.setxattr(folder, _OPAQUE, b"y", follow_symlinks=False)
 
 
+def make_transparent(folder: str) -> None:
+    if is_opaque(folder):
+        os.removexattr(folder, _OPAQUE, follow_symlinks=False)
+
+
 def is_opaque(folder: str | int) -> bool:
     held_open = isinstance(folder, int)
     marks = os.listxattr(folder, follow_symlinks=held_open)

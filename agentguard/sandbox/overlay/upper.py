@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from agentguard.core.files import Area, Node, Root, is_dir, join, node_of, path_fault
-from agentguard.sandbox.effects.capture import Captured, check_size, effects_of, with_effects
-from agentguard.sandbox.effects.mtimes import is_git_data
-from agentguard.sandbox.effects.tree import Statuses, Tree, open_mode, open_up, place, roots, statuses_in
+from agentguard.sandbox.effects.capture import Captured, check_size, effects_of, look_alikes, with_effects
+from agentguard.sandbox.effects.tree import Statuses, Tree, is_git_data, open_mode, open_up, place, roots, statuses_in
 from agentguard.sandbox.local.launch import GENTLE_STOPS
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout

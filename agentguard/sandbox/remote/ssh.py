@@ -11,19 +11,21 @@ import socket
 import stat
 import tarfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from msgspec import Struct
 
 from agentguard.base import storage
 from agentguard.core.files import FOLDER_BITS, MAX_DEPTH, Entry, Node, is_dir, join
+from agentguard.core.plan.mtimes import in_order
 from agentguard.core.policy.model import Policy, Ssh
 from agentguard.errors import Failed, GuardError
 from agentguard.sandbox import shell
 from agentguard.sandbox.effects.capture import Captured, Listed, compare, effects_of, is_folder, with_effects
-from agentguard.sandbox.effects.mtimes import fresh_mtime
+from agentguard.sandbox.effects.mtimes import past_bytecode
 from agentguard.sandbox.mirror import Mirror
+from agentguard.sandbox.mirror.index import staged_source
 from agentguard.sandbox.protocol import Job, Outcome
 from agentguard.sandbox.remote import listing
 from agentguard.sandbox.remote.connection import Cancelled, Connection, ssh_argv
@@ -45,6 +47,7 @@ Listing = dict[str, Listed]
 class _Sent(Struct):
     to: Ssh
     paths: dict[str, list[str]]
+    time_ns: int = 0  # of the last push, by our clock
 
 
 class SshBackend:
@@ -97,6 +100,7 @@ class _Remote:
         self._find = f"find {self._places} -maxdepth {MAX_DEPTH + 2} {listing.PRINT}"
         self._index = os.path.join(job.folder, "remote")
         self._sent: dict[str, list[str]] = {}  # path -> [its version in the view, its signature there]
+        self._time_ns = time.time_ns()
 
     def run(self) -> Outcome:
         before = self._push()
@@ -155,15 +159,12 @@ class _Remote:
         """Make the remote copy equal the mirror, scratch apart. Returns what it then holds."""
         sent = self._take_index()
         held = self._survey(wipe=sent is None)
-        self._sent = sent or {}
+        self._sent = sent.paths if sent else {}
         staged = self._job.view.staged
         versions = {}
         for path, record in self._mirror.records.items():
             versions[path] = record.source if path in staged and record.source != "dir" else record.copy
         stale = {path for path in versions if not self._is_current(path, versions[path], held.get(path))}
-        # The person's builds never saw the staged files, so those must arrive newer.
-        if any(self._job.is_scratch(path, False) for path in stale):
-            stale.update(staged)
         wanted = {path: version for path, version in versions.items() if path in stale}
         unwanted = []
         for path, now in held.items():
@@ -178,7 +179,8 @@ class _Remote:
         if unwanted:
             _JoinedFiles(self._ask("remove old files", "xargs -0 rm -rf --", self._names(unwanted))).finish()
         command = f"{_UNPACK} && {_TICK} && {self._find} ! -readable -prune"
-        after = self._parse(self._ask("send the files", command, self._archive(wanted, held)))
+        archive = self._archive(wanted, held, self._later(wanted, held, sent.time_ns) if sent else {})
+        after = self._parse(self._ask("send the files", command, archive))
         self._sent = {path: [versions[path], after[path].signature] for path in versions if path in after}
         self._save_index()
         return after
@@ -198,17 +200,23 @@ class _Remote:
         steps += [f"chmod g-s {self._places}", f"{self._find} {_UNLOCK}"]  # new folders would inherit that
         return self._parse(self._connection.run("list its files", " && ".join(steps)))
 
-    def _archive(self, paths: Iterable[str], held: Listing) -> Iterator[bytes]:
-        # By the far side's clock, which may run ahead of ours. The margin survives rounding to a float.
-        built = max(now.node.ctime_ns for now in held.values()) + 10**6
+    def _later(self, paths: Iterable[str], held: Listing, last_push: int) -> dict[str, int]:
+        """Times for what is new since the last push. The clock that dated the builds may be ahead of ours."""
+        with self._mirror.tree() as tree:
+            mtimes = {path: now.st_mtime_ns for path in paths if (now := tree.lstat(path))}
+        built = max(now.node.ctime_ns for now in held.values())
+        new = {path: mtime for path, mtime in mtimes.items() if mtime >= last_push}
+        return {path: max(new[path], mtime) for path, mtime in in_order(new, built).items()}
+
+    def _archive(self, paths: Iterable[str], held: Listing, later: Mapping[str, int]) -> Iterator[bytes]:
         with self._mirror.tree() as tree:
             for path in paths:
                 if (now := tree.lstat(path)) is None:
                     continue
                 header = tarfile.TarInfo(self._mirror.place(path))
-                header.mode, mtime = now.st_mode & 0o777, now.st_mtime_ns
-                if self._sent and not self._job.is_scratch(path, False):
-                    mtime = fresh_mtime(path, mtime, built, held[path].node.mtime_ns if path in held else 0)
+                header.mode = now.st_mode & 0o777
+                earlier = held[path].node.mtime_ns if path in held else 0
+                mtime = past_bytecode(path, later.get(path, now.st_mtime_ns), earlier)
                 header.pax_headers = {"mtime": f"{mtime // 10**9}.{mtime % 10**9:09}"}
                 if stat.S_ISLNK(now.st_mode):
                     header.type, header.linkname = tarfile.SYMTYPE, os.readlink(self._mirror.locate(path))
@@ -231,7 +239,8 @@ class _Remote:
         after = self._parse(self._ask("list its files", f"{self._find} {_UNLOCK}"))
         gone, changed = compare(self._job, {path: was.signature for path, was in before.items()}, after)
         # The far side's clock is not ours, and a time from it may be any number.
-        changed = {path: node._replace(mtime_ns=time.time_ns()) for path, node in changed.items()}
+        mtimes = in_order({path: node.mtime_ns for path, node in changed.items()}, time.time_ns())
+        changed = {path: node._replace(mtime_ns=mtimes[path]) for path, node in changed.items()}
         files = [path for path, node in changed.items() if node.type == "file"]
         fetched = self._ask("fetch the changes", "xargs -0 cat --", self._names(files)) if files else iter(())
         stream, blobs = _JoinedFiles(fetched), self._job.view.blobs
@@ -243,23 +252,25 @@ class _Remote:
 
         effects, special = effects_of(gone, changed, store)
         stream.finish()
-        for path, (entry, _) in effects.items():
+        for path, (entry, mtime_ns) in effects.items():
             if entry:
                 # Should the plan take it, this is its version in the view, and it need not be sent back.
                 signature = after[path].signature
-                version = signature if is_dir(entry) else " ".join(map(str, entry))
+                version = signature if is_dir(entry) else staged_source(entry, mtime_ns)
                 self._sent[path] = [version, signature]
         self._save_index()
         return effects, special
 
-    def _take_index(self) -> dict[str, list[str]] | None:
+    def _take_index(self) -> _Sent | None:
         """It is away while the copy changes, so what a failure leaves half done is thrown out whole."""
         saved = storage.load_if_sound(self._index, _Sent, _INDEX_VERSION)
         storage.remove_tree(self._index)
-        return saved.paths if saved and saved.to == self._job.policy.sandbox.ssh else None
+        return saved if saved and saved.to == self._job.policy.sandbox.ssh else None
 
     def _save_index(self) -> None:
-        storage.save(self._index, _Sent(self._job.policy.sandbox.ssh, self._sent), _INDEX_VERSION)
+        storage.save(
+            self._index, _Sent(self._job.policy.sandbox.ssh, self._sent, self._time_ns), _INDEX_VERSION
+        )
 
 
 class _JoinedFiles:

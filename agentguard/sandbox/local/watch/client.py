@@ -26,6 +26,7 @@ class ClientWatcher(Watcher):
 
     def tend(self) -> None:
         """The layers cannot change, so a hidden file that comes meanwhile is deleted in the overlay."""
+        super().tend()
         if self._view is None or time.monotonic() < self._due:
             return
         began = time.thread_time()

@@ -14,6 +14,7 @@ from agentguard.sandbox.launcher import notifications, seccomp
 from agentguard.sandbox.launcher.notifications import AT_FDCWD, Call
 from agentguard.sandbox.launcher.stages import Stage
 from agentguard.sandbox.local.watch import renames
+from agentguard.sandbox.local.watch.builds import Builds
 from agentguard.sandbox.local.watch.caller import Memory, absolute, command_line_of, memory_of, open_inside
 
 MAX_PROCESSES = 1000
@@ -37,6 +38,7 @@ class Watcher:
         self.processes: list[tuple[str, ...]] = []
         self.started = 0
         self.hints: tuple[str, ...] = ()
+        self.builds = Builds(job.builds)
         self._job, self._fds, self._as_known = job, fds, as_known
         self._room = _MAX_RECORD
         self._deadline = time.monotonic() + job.timeout_seconds
@@ -64,6 +66,7 @@ class Watcher:
 
     def tend(self) -> None:
         """Between calls, many times a second."""
+        self.builds.tend()
 
     def _rename(self, call: Call) -> None:
         roots = [root.path for root in self._job.view.workspace.roots]
@@ -111,11 +114,14 @@ class Watcher:
         except PermissionError:
             if is_judged or not self._is_launcher(call):
                 raise
-            self._record(Memory(partial(os.pread, self._fds["memory"])).texts(argv_at))
+            launcher = Memory(partial(os.pread, self._fds["memory"]))
+            self.builds.starting(call.pid, launcher.text(path_at))
+            self._record(launcher.texts(argv_at))
             return 0
         path = absolute(call, folder_fd, as_spelt)
         if error := _why_not(call, path):  # as most tries of a search along PATH do
             return error
+        self.builds.starting(call.pid, path)
         if not is_judged:
             self._record(memory.texts(argv_at))
             return 0

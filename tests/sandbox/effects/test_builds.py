@@ -1,0 +1,209 @@
+"""Whatever was done before, a build gives what a clean one does, and a second compiles nothing."""
+
+import itertools
+import os
+import random
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.sandbox.effects.projects import NAMES, PROJECTS, TSC
+from tests.support import git, need, populate
+
+CLEAN = {}  # what a clean build prints, by the build and the sources
+
+
+def bash(script, folder):
+    return subprocess.run(
+        ["sh", "-ec", script], cwd=folder, check=True, capture_output=True, text=True
+    ).stdout
+
+
+class Work:
+    """An agent and a person in one project."""
+
+    def __init__(self, make_box, ws, name, seed=0):
+        self.project = project = PROJECTS[name]
+        need(project.needs)
+        self.ws, self.random, self.words, self.done = ws, random.Random(seed), itertools.count(1), []
+        self.sources = [project.source.format(it) for it in NAMES]
+        populate(ws, project.files | dict.fromkeys(self.sources, project.text.format("first")))
+        if project.ignored is not None:
+            populate(ws, {".gitignore": project.ignored})
+            if not project.ignored or seed % 2:
+                bash(project.build, ws)
+            git(ws, "init", "-q")
+            git(ws, "add", "-A")
+        self.open = lambda: make_box(project.policy, sandbox=f'read = ["{TSC}"]')
+        self.box = self.open()
+        self.guard = self.box.guard
+
+    def do(self, *steps):
+        for step in steps:
+            self.done.append(step)
+            name, *arguments = step.split()
+            getattr(self, name)(*arguments)
+
+    def note(self, detail):
+        self.done[-1] += f" [{detail}]"
+        return detail
+
+    def source(self, name):
+        return self.project.source.format(name) if name else self.note(self.random.choice(self.sources))
+
+    def any_path(self, name):
+        changed = [it for it in (*self.sources, *self.project.products) if it in self.box.changes()]
+        return self.source(name) if name or not changed else self.note(self.random.choice(changed))
+
+    def new_text(self):
+        return self.project.text.format(f"w{next(self.words):04}")
+
+    def check(self, texts, run):
+        project = self.project
+        key = project.build, *texts
+        if key not in CLEAN:
+            with tempfile.TemporaryDirectory() as folder:
+                populate(Path(folder), project.files | dict(zip(self.sources, texts, strict=True)))
+                CLEAN[key] = bash(f"({project.build}) >/dev/null; {project.show}", folder)
+        assert run(f"({project.build}) >/dev/null; {project.show}") == CLEAN[key], self.done
+
+    def texts(self):
+        self.settle()
+        return [self.box.out(["cat", path]) for path in self.sources]
+
+    def settle(self):
+        self.guard.refresh()
+        while (plan := self.guard.status()) and plan.conflicts:
+            side = self.note(self.random.choice(["mine", "plan"]))
+            assert self.guard.resolve(plan.conflicts[0], side).status == "ok", self.done
+
+    def reopen(self):
+        self.box = self.open()
+        self.guard = self.box.guard
+
+    def edit(self, name=""):
+        self.settle()
+        self.box.write(self.source(name), self.new_text())
+
+    def edit_back(self, name=""):
+        self.settle()
+        self.box.write(path := self.source(name), (self.ws / path).read_text())
+
+    def edit_by_command(self, name="", then="true"):
+        self.settle()
+        self.box.sh(f"echo '{self.new_text().strip()}' >{self.source(name)}; {then}")
+
+    def edit_and_build(self, name=""):
+        self.edit_by_command(name, self.project.build)
+
+    def build(self):
+        self.check(self.texts(), self.box.sh)
+        assert "compiled" not in self.box.sh(self.project.build), self.done
+
+    def try_(self):
+        self.check(self.texts(), lambda script: self.guard.try_out(["sh", "-ec", script], None).stdout.decode())
+
+    def discard(self, name=""):
+        self.guard.call("discard_changes", {"path": self.any_path(name)})
+
+    def save(self, name=""):
+        time.sleep(0.01)  # no person saves in the very tick in which a build ends
+        (self.ws / self.source(name)).write_text(self.new_text())
+
+    def own_build(self):
+        self.check([(self.ws / path).read_text() for path in self.sources], lambda it: bash(it, self.ws))
+        assert "compiled" not in bash(self.project.build, self.ws), self.done
+
+    def reject(self, name=""):
+        self.guard.reject(only=[self.any_path(name)])
+
+    def reject_all(self):
+        self.guard.reject()
+
+    def restore(self):
+        self.note(self.guard.restore().status)
+
+    def rewind(self, step=None):
+        self.guard.rewind(int(step or self.note(self.random.randint(0, len(self.guard.steps())))))
+
+    def approve(self, only=()):
+        self.settle()
+        if plan := self.guard.status():
+            assert self.guard.approve(plan.digest, only=only).status == "ok" or only, self.done
+
+    def approve_part(self, name=""):
+        self.approve([self.any_path(name)])
+
+    def undo(self):
+        self.note(self.guard.undo().status)
+
+    def redo(self):
+        self.note(self.guard.undo(redo=True).status)
+
+
+STEPS = [
+    "edit",
+    "edit",
+    "edit_back",
+    "edit_by_command",
+    "edit_and_build",
+    "build",
+    "build",
+    "build",
+    "build",
+    "try_",
+    "discard",
+    "discard",
+    "reopen",
+    "save",
+    "save",
+    "own_build",
+    "own_build",
+    "own_build",
+    "reject",
+    "reject_all",
+    "restore",
+    "rewind",
+    "approve",
+    "approve_part",
+    "undo",
+    "redo",
+]
+STORIES = {
+    "the person builds after an edit": ["edit a", "own_build", "build"],
+    "an edit is discarded after a build": ["edit a", "build", "discard a", "build"],
+    "a discarded edit's products land": ["own_build", "edit a", "build", "discard a", "approve", "own_build"],
+    "an edit follows the build": ["own_build", "edit b", "build", "edit a", "approve", "own_build"],
+    "the person saves after the build": ["edit a", "build", "save b", "approve", "own_build"],
+    "an edit is taken back by hand": ["own_build", "edit a", "build", "edit_back a", "build"],
+    "an apply is undone after a save": [
+        "own_build",
+        "edit a",
+        "build",
+        "approve",
+        "save b",
+        "undo",
+        "own_build",
+    ],
+    "both build": ["edit a", "build", "save b", "own_build", "build", "approve", "own_build"],
+}
+SEEDS = int(os.environ.get("BUILD_SEEDS", "0"))
+ALL = [it if it.startswith("make") else pytest.param(it, marks=pytest.mark.slow) for it in PROJECTS]
+
+
+@pytest.mark.parametrize("story", STORIES)
+@pytest.mark.parametrize("project", ALL)
+def test_a_build_is_right_after_each_story(make_box, ws, project, story):
+    Work(make_box, ws, project).do(*STORIES[story])
+
+
+@pytest.mark.parametrize("seed", range(SEEDS or 2))
+@pytest.mark.parametrize("project", ALL)
+def test_a_build_is_right_after_any_steps(make_box, ws, project, seed):
+    work = Work(make_box, ws, project, seed)
+    for _ in range(60 if project.startswith("make") else 25):
+        work.do(work.random.choice(STEPS))
+    work.do("build", "approve", "own_build")
