@@ -80,6 +80,9 @@ BUILD_TOOLS = frozenset(
 )
 
 
+MOST_COMPARED = 1 << 20  # bytes of a file that may have been moved into scratch, and edited there
+
+
 class Span(NamedTuple):
     """Of modification times: those after `start`, up to `end`."""
 
@@ -142,7 +145,8 @@ class Outcome:
     exit_code: int  # 128 + N after signal N; 124 after a timeout; 127 when the program is missing
     stdout: bytes
     stderr: bytes
-    # Paths that may differ from the view, scratch apart. Empty after a stop that is among `DROPPING`.
+    # Paths that may differ from the view. Of scratch, only what a file may have been moved to.
+    # Empty after a stop that is among `DROPPING`.
     effects: Mapping[str, Effect] = field(default_factory=dict)
     stopped: str | None = None  # "cancelled", "refused" by the judge, or the key under [limits] that was hit
     truncated: bool = False

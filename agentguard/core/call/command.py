@@ -1,7 +1,6 @@
 """A command: judge it, then run it confined on the plan's view, or leave it waiting as an action."""
 
 import dataclasses
-import os
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -12,6 +11,7 @@ from agentguard.core.backend import Outcome
 from agentguard.core.call import jobs
 from agentguard.core.call.context import Context, Question, Reply
 from agentguard.core.call.effects import starting, take_effects
+from agentguard.core.call.hidden_hints import hidden_hints
 from agentguard.core.call.permit import Command, Permit, permit_for, weigh
 from agentguard.core.call.preparing import (
     announce,
@@ -31,10 +31,6 @@ from agentguard.errors import Denied, GuardError
 from agentguard.results import Result
 
 MAX_ACTIONS = 100
-_STUBBED = (
-    "that object is a hidden file's, and commands get a stub in its place. The repository is not damaged."
-    " Leave checking, cloning or pushing that part of the history to the person."
-)
 _ON_THIS_HOST = ("namespaces", "landlock", "none")  # the backends whose commands read this host's /etc
 
 
@@ -138,7 +134,9 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
     is_evidence = not only_read or run.has_failed_once(outcome)
     context.evidence = (run, outcome) if is_evidence and outcome.stopped != "refused" else None
     hints = (
-        _about_hidden(context, outcome) + _note_unhonoured(context, backend.name) + jobs.out_of_reach(session)
+        hidden_hints(context.view, run, outcome, only_read=bool(only_read))
+        + _note_unhonoured(context, backend.name)
+        + jobs.out_of_reach(session)
     )
     if context.policy.network.host_ports and backend.name not in ("namespaces", "none"):
         hints.append(f"the {backend.name} backend does not carry network.host_ports; namespaces does.")
@@ -146,22 +144,6 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
     if judge:
         context.facts["rules"] = list(dict.fromkeys([*script.rules, *judge.rules]))
     return Finished(outcome, backend.name, timeout, left_out, judge.refusal if judge else None)
-
-
-def _about_hidden(context: Context, outcome: Outcome) -> list[str]:
-    """For a failure that names a file or a blob of which the command had only a stand-in."""
-    if not outcome.exit_code:
-        return []
-    stand_ins = context.view.workspace.stand_ins()
-    hints = [_STUBBED] if git.withheld_in(context.view, outcome.stderr) else []
-    if git.stubs_among(context.view, {path: effect.entry for path, effect in outcome.effects.items()}):
-        hints.append("git takes a stub that it has just written for an edit. Run the rest in a new call.")
-    return hints + [
-        f"{path} is hidden, and commands get a copy without its credentials. Leave what needs those to the"
-        " person. Run a git command that would change the file by itself, with no other program."
-        for path in stand_ins
-        if os.fsencode(os.path.basename(path)) in outcome.stderr + outcome.stdout
-    ]
 
 
 def _note_ending(facts: dict[str, Any], outcome: Outcome) -> None:

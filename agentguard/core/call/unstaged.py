@@ -7,11 +7,9 @@ import os
 from collections.abc import Iterable, Mapping
 
 from agentguard.core import git
-from agentguard.core.backend import Effect
+from agentguard.core.backend import MOST_COMPARED, Effect
 from agentguard.core.call.context import Context
 from agentguard.core.files import Change, Entry, Ignored, View, is_dir, path_fault
-
-_MOST_COMPARED = 1 << 20  # bytes
 
 
 def own_files(context: Context, view: View, effects: Mapping[str, Effect]) -> list[Change]:
@@ -57,7 +55,7 @@ def moves(view: View, changes: Iterable[Change], targets: Mapping[str, Entry]) -
 def _is_like(view: View, path: str, entry: Entry) -> bool:
     """Whether `entry` has most of that file's lines, as after a move and an edit."""
     old = view.entry(path)
-    if old is None or old.type != entry.type or max(old.size, entry.size) > _MOST_COMPARED:
+    if old is None or old.type != entry.type or max(old.size, entry.size) > MOST_COMPARED:
         return False
     before, after = (set(view.blobs.read(it.hash).splitlines()) - {b""} for it in (old, entry))
     return before == after or 2 * len(before & after) >= len(before) > 0

@@ -8,6 +8,7 @@ from agentguard.base.display import some
 from agentguard.core.backend import DROPPING
 from agentguard.core.files import FOLDER_BITS, Entry, Node, is_dir, parent
 from agentguard.errors import Denied
+from agentguard.sandbox.effects.moves import look_alikes
 from agentguard.sandbox.effects.tree import roots
 from agentguard.sandbox.protocol import Effect, Job, Outcome
 
@@ -40,13 +41,13 @@ def is_folder(signature: str) -> bool:
 def compare(
     job: Job, before: Mapping[str, str], after: Mapping[str, Listed]
 ) -> tuple[list[str], dict[str, Node]]:
-    """What is gone and what has changed, scratch apart. `before` holds signatures. Raises `TooMuch`."""
+    """What is gone, and what has changed and is no scratch. `before` holds signatures. Raises `TooMuch`."""
     areas = roots(job.view.workspace)
-    changed = {}
+    changed: dict[str, Node] = {}
+    scratch: dict[str, Node] = {}
     for path, now in after.items():
-        differs = before.get(path) != now.signature and path not in areas
-        if differs and not job.is_scratch(path, is_dir(now.node)):
-            changed[path] = now.node
+        if before.get(path) != now.signature and path not in areas:
+            (scratch if job.is_scratch(path, is_dir(now.node)) else changed)[path] = now.node
     check_size(job, (node.size for node in changed.values()))
     folders = {*areas, *(path for path, now in after.items() if is_dir(now.node))}
     gone = []
@@ -55,7 +56,7 @@ def compare(
         # What lay in a folder that is gone needs no effect of its own.
         if not remains and parent(path) in folders and not job.is_scratch(path, is_folder(signature)):
             gone.append(path)
-    return gone, changed
+    return gone, changed | look_alikes(job, gone if scratch else (), scratch.items())
 
 
 def check_size(job: Job, sizes: Iterable[int]) -> None:

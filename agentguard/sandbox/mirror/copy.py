@@ -12,7 +12,7 @@ from typing import BinaryIO
 from agentguard.base.storage import load_if_sound, remove_tree, write_atomic
 from agentguard.core.files import ABSENT, CHUNK, Node, Type, is_dir, join, node_of, parent, path_fault
 from agentguard.core.files.entries import FOLDER_BITS
-from agentguard.sandbox.effects import capture
+from agentguard.sandbox.effects import capture, moves
 from agentguard.sandbox.effects.mtimes import past_bytecode
 from agentguard.sandbox.effects.tree import Statuses, Tree, is_git_data, place, roots, statuses
 from agentguard.sandbox.mirror.index import VERSION, Copied, Index, digest, signature, staged_source, stamp
@@ -273,10 +273,14 @@ class Mirror:
 
     def _capture(self) -> capture.Captured:
         with self.tree() as tree:
-            after = dict(self._scan(tree))
+            scratch: dict[str, Node] = {}
+            after = dict(self._scan(tree, scratch))
             still = set(filter(self._copy_is_still, after))
             before = {path: it.copy for path, it in self._index.records.items() if parent(path) not in still}
             gone, changed = capture.compare(self._job, before, after)
+            if gone and scratch:
+                written = moves.beneath(scratch.items(), tree.list, self._is_new(gone))
+                changed |= moves.look_alikes(self._job, gone, written)
             effects, special = capture.effects_of(gone, changed, partial(tree.store, self._job.view.blobs))
         for path, (entry, _) in list(effects.items()):
             rewrite = self._rewrite(path)
@@ -284,8 +288,20 @@ class Mirror:
                 del effects[path]
         return effects, special
 
-    def _scan(self, tree: Tree) -> Iterator[tuple[str, capture.Listed]]:
-        """Leaves out the files of a bundle that still holds, and what the command wrote to scratch."""
+    def _is_new(self, gone: list[str]) -> Callable[[Node, str], bool]:
+        """Whether the command put a file where it is, or moved a folder there with all that it holds."""
+        started, names = os.stat(f"{self._base}/clock").st_ctime_ns, set(map(os.path.basename, gone))
+
+        def is_new(node: Node, path: str) -> bool:
+            was_only_filled = (
+                is_dir(node) and node.mtime_ns >= started and os.path.basename(path) not in names
+            )
+            return node.ctime_ns >= started and not was_only_filled
+
+        return is_new
+
+    def _scan(self, tree: Tree, scratch: dict[str, Node]) -> Iterator[tuple[str, capture.Listed]]:
+        """Leaves out the files of a bundle that still holds, and commands' scratch, whose tops it notes."""
         for root in self.places:  # it may be gone
             self._index.unbundle(root)
         pending = [(root, now) for root in self.places if (now := tree.lstat(root))]
@@ -300,6 +316,7 @@ class Mirror:
             for name, now in present.items():
                 path, listed = join(folder, name), _listed(now)
                 if self._is_commands_scratch(path, listed):
+                    scratch[path] = node_of(now)
                     continue
                 yield path, listed
                 # The guard refuses a faulty path, with all beneath it.

@@ -42,7 +42,7 @@ class LastingUpper(Upper):
         gone = [*self._gone, *(path for path in readable if not top.stat(self._place(path)))]
         with Tree(self._base, self._place) as tree:
             store = partial(self._store_running if self._running else self._store, tree)
-            effects, special = effects_of(gone, self._changed, store)
+            effects, special = effects_of(gone, self._changed | self._moved(), store)
         return Snapshot(
             {path: it for path, it in effects.items() if path not in self._unread}, special, too_large
         )

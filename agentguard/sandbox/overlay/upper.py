@@ -5,8 +5,19 @@ from collections.abc import Iterator
 from functools import partial
 
 from agentguard.core.files import Area, Node, Root, is_dir, join, node_of, path_fault
-from agentguard.sandbox.effects.capture import Captured, check_size, effects_of, look_alikes, with_effects
-from agentguard.sandbox.effects.tree import Statuses, Tree, is_git_data, open_mode, open_up, place, roots, statuses_in
+from agentguard.sandbox.effects.capture import Captured, check_size, effects_of, with_effects
+from agentguard.sandbox.effects.moves import beneath, look_alikes
+from agentguard.sandbox.effects.tree import (
+    Statuses,
+    Tree,
+    is_git_data,
+    open_mode,
+    open_up,
+    place,
+    roots,
+    statuses,
+    statuses_in,
+)
 from agentguard.sandbox.local.launch import GENTLE_STOPS
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout
@@ -49,13 +60,22 @@ class Upper:
         captured: Captured = dict.fromkeys(self._gone, Effect(None)), []
         if not self._job.keeps_effects:
             captured = dict.fromkeys([*self._gone, *self._changed], Effect(None)), []
-        elif self._changed:  # most commands write nothing
+        elif changed := self._changed | self._moved():  # most commands write nothing
             with Tree(self._base, self._place) as tree:
-                captured = effects_of(self._gone, self._changed, partial(tree.store, self._job.view.blobs))
+                captured = effects_of(self._gone, changed, partial(tree.store, self._job.view.blobs))
         if stopped and stopped not in GENTLE_STOPS:  # what a build had half written would pass for up to date
             self._scratch_written.clear()
         self.keep_scratch()
         return captured
+
+    def _moved(self) -> dict[str, Node]:
+        """What may have been moved into scratch."""
+        if not (self._gone and self._scratch_written):
+            return {}
+        top = Root(self._base)
+        tops = [(path, node) for path, _ in self._scratch_written if (node := top.stat(self._place(path)))]
+        written = beneath(tops, lambda folder: statuses(top, self._place(folder)), lambda *_: True)
+        return look_alikes(self._job, self._gone, written)
 
     def scratch_touched(self) -> list[str]:
         return [*self._scratch_gone, *(path for path, _ in self._scratch_written)]

@@ -104,7 +104,9 @@ class Work:
         assert "compiled" not in self.box.sh(self.project.build), self.done
 
     def try_(self):
-        self.check(self.texts(), lambda script: self.guard.try_out(["sh", "-ec", script], None).stdout.decode())
+        self.check(
+            self.texts(), lambda script: self.guard.try_out(["sh", "-ec", script], None).stdout.decode()
+        )
 
     def discard(self, name=""):
         self.guard.call("discard_changes", {"path": self.any_path(name)})
