@@ -24,7 +24,6 @@ from agentguard.core.plan.notes import Action, Notes, new_id
 from agentguard.core.policy import always
 from agentguard.core.policy.script import Script
 from agentguard.core.run.judge import Judge
-from agentguard.core.run.lookups import lookups_in
 from agentguard.core.run.run import Run, ending_facts
 from agentguard.core.session import Session
 from agentguard.errors import Denied, GuardError
@@ -52,7 +51,7 @@ def propose(
         context.policy, seconds, context.policy.limits.timeout_seconds, "max_timeout_seconds"
     )
     folder = start_folder(context.view, cwd)
-    permit = permit_for(session, command, folder, lookups_in(context.view))
+    permit = permit_for(session, command, folder, context.view)
     script = permit.script
     context.facts["rules"] = list(script.rules)
     stopped_for = next((question for question in context.answers if question.met), None)
@@ -81,7 +80,7 @@ def check(session: Session, command: object, cwd: object) -> Result:
     arguments, _ = session.tools.find("run_command", session.policy).prepare({"command": command, "cwd": cwd})
     view = session.view()
     folder = start_folder(view, arguments.get("cwd", "."))
-    permit = permit_for(session, arguments["command"], folder, lookups_in(view))
+    permit = permit_for(session, arguments["command"], folder, view)
     script = permit.script
     lines = [f"allowed: {script.text}"]
     if permit.asks:
@@ -134,7 +133,7 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
     is_evidence = not only_read or run.has_failed_once(outcome)
     context.evidence = (run, outcome) if is_evidence and outcome.stopped != "refused" else None
     hints = (
-        hidden_hints(context.view, run, outcome, only_read=bool(only_read))
+        hidden_hints(context.view, run, outcome)
         + _note_unhonoured(context, backend.name)
         + jobs.out_of_reach(session)
     )

@@ -6,6 +6,7 @@ from agentguard.base.display import some
 from agentguard.core import git
 from agentguard.core.backend import Outcome
 from agentguard.core.files import View, parent, parents
+from agentguard.core.policy.script import Script
 from agentguard.core.run.run import Run
 
 _STUBBED = (
@@ -14,7 +15,7 @@ _STUBBED = (
 )
 
 
-def hidden_hints(view: View, run: Run, outcome: Outcome, *, only_read: bool) -> list[str]:
+def hidden_hints(view: View, run: Run, outcome: Outcome) -> list[str]:
     if not outcome.exit_code:
         return []
     hints = [_STUBBED] if git.withheld_in(view, outcome.stderr) else []
@@ -26,20 +27,19 @@ def hidden_hints(view: View, run: Run, outcome: Outcome, *, only_read: bool) -> 
         for path in view.workspace.stand_ins()
         if os.fsencode(os.path.basename(path)) in outcome.stderr + outcome.stdout
     ]
-    could_need_one = not (only_read or outcome.stopped) or b".env" in outcome.stderr
-    if could_need_one and (paths := _missing_variables(view, run, outcome)):
-        own = "; or write your own there with a command, such as a copy of .env.example" * run.script.shell
-        hints.append(
-            f"the person's {some(paths)} is hidden, so the command ran without it."
-            f" If it needs those variables, set made-up ones{own}."
-        )
+    missed = (it for it in view.workspace.last_hidden() if _may_have_missed(it, run.script, outcome))
+    if paths := sorted(it for it in missed if not (run.given.view.stat(it) or it in outcome.effects)):
+        own = " A command can write its own there, such as a copy of .env.example." * run.script.shell
+        hints.append(f"the person's {some(paths)} is hidden, so the command ran without it.{own}")
     return hints
 
 
-def _missing_variables(view: View, run: Run, outcome: Outcome) -> list[str]:
-    """The hidden files of variables in or above the command's folder, or in one that it names."""
-    script = run.script
+def _may_have_missed(path: str, script: Script, outcome: Outcome) -> bool:
+    """The error names it; or it holds variables, in or above the command's folder or in one that is named."""
+    name = os.path.basename(path)
+    if os.fsencode(name) in outcome.stderr:
+        return True
+    if script.read_only or outcome.stopped or not name.startswith(".env"):
+        return False
     folders = {up for stage in script.stages for up in ("", stage.cwd, *parents(stage.cwd))}
-    hidden = (path for path in view.workspace.last_hidden() if os.path.basename(path).startswith(".env"))
-    near = (path for path in hidden if parent(path) in folders or parent(path) in script.text)
-    return sorted(path for path in near if not (run.given.view.stat(path) or path in outcome.effects))
+    return parent(path) in folders or parent(path) in script.text

@@ -19,7 +19,6 @@ from agentguard.core.plan import jobs
 from agentguard.core.plan.store import stored_plans
 from agentguard.core.policy import always, machine
 from agentguard.core.run.job import Output, RunningJob, log_lost
-from agentguard.core.run.lookups import lookups_in
 from agentguard.core.session import Session
 from agentguard.errors import Denied, Failed, GuardError
 from agentguard.results import JobInfo, Result, error_result
@@ -35,7 +34,7 @@ def start_job(
     backend = _backend(session)
     life = timeout_for(context.policy, seconds, limits.job_seconds, "job_seconds")
     folder = start_folder(context.view, cwd)
-    script, asks, why = permit_for(session, command, folder, lookups_in(context.view))
+    script, asks, why = permit_for(session, command, folder, context.view)
     context.facts["rules"] = list(script.rules)
     text = f"start {visible_line(script.text)} in {visible_line(folder or '.')}, in the background"
     if asks and not (context.answers or script.network or script.unsandboxed):

@@ -10,12 +10,14 @@ from msgspec.structs import replace
 
 from agentguard.base.display import some, visible_line
 from agentguard.core.backend import OFFLINE, no_network
+from agentguard.core.files import Staged, View
 from agentguard.core.policy import always, machine, shell
 from agentguard.core.policy.commands import decide
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy, Verdict
 from agentguard.core.policy.rules import rule_for
 from agentguard.core.policy.script import Script
+from agentguard.core.run.lookups import lookups_in
 from agentguard.core.session import Session
 from agentguard.errors import Denied, Failed, GuardError
 
@@ -28,7 +30,10 @@ class Permit(NamedTuple):
     why: str
 
 
-def permit_for(session: Session, command: Command, cwd: str, lookups: Lookups) -> Permit:
+def permit_for(session: Session, command: Command, cwd: str, view: View) -> Permit:
+    if own := session.plan.own_files.shown(view, session.plan.history.base()):
+        view = View(view.workspace, Staged(view.staged | own, stand_ins=frozenset(own)))
+    lookups = lookups_in(view)
     permit = _placed(session, command, cwd, lookups)
     if permit.script.network and not permit.script.unsandboxed:
         named = session.policy.sandbox.backend  # trying a named one could reach another machine

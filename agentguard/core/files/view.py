@@ -140,7 +140,7 @@ class View:
             if not (view and here):  # the workspace may be spelt through a link outside it
                 return os.readlink(step) if os.path.islink(step) else None
             node = view._node(here)
-            if view.workspace.is_hidden(here, is_dir(node) if node else not last):
+            if view.is_hidden(here, is_dir(node) if node else not last):
                 raise view.workspace.hidden_error(here)
             if node is None or node.type != "link" or (last and not follow):
                 return None

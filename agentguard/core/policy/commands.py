@@ -34,7 +34,9 @@ def decide(policy: Policy, command: str | list[str], cwd: str, lookups: Lookups)
     try:
         simples = _simples(command)
         plain = _plain(policy, simples, cwd, lookups)
-    except GuardError:
+    except GuardError as error:
+        if error.code == "hidden_path" and len(simples) == 1 and not simples[0].redirects:
+            raise
         foreseen = shell.foresee(policy, simples, cwd, lookups)
         needs_privileges = any(grants(reading.rules) for reading in foreseen)
         if needs_privileges or (isinstance(command, list) and not shell.is_needed(policy, simples)):

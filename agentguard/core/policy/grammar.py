@@ -88,7 +88,9 @@ def read_program(reading: Reading, name: str) -> None:
     except GuardError as error:
         _, last = reading.rules[-1]
         is_privileged = any(passed.grants for _, passed in reading.rules)
-        if not last.other_args or last.decision == "deny" or is_privileged or error.code == "hidden_path":
+        # A command may write a file of its own at a hidden path, and a script may go on to read that.
+        reads_hidden = error.code == "hidden_path" and last.read_only and not reading.in_shell
+        if not last.other_args or last.decision == "deny" or is_privileged or reads_hidden:
             raise
         reading.argv[:] = as_given
         _let_through(reading)

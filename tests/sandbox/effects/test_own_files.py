@@ -31,6 +31,7 @@ def test_later_commands_see_the_copy_and_it_never_lands(dev, ws, real):
     result = run(dev, "cp .env.example .env && echo x >other")
     assert list(result.data["left_out"]) == [".env"]
     assert out(dev, "cat .env") == "PORT=1\n"
+    assert out(dev, "cp .env .env.test; cat .env.test; rm .env.test") == "PORT=1\n"
     out(dev, "echo DEBUG=1 >>.env")
     assert dev.call("read_file", {"path": ".env"}).error.code == "hidden_path"
     assert [change.path for change in dev.status().changes] == ["other"]
@@ -39,6 +40,7 @@ def test_later_commands_see_the_copy_and_it_never_lands(dev, ws, real):
     assert out(dev, ". ./.env; echo $PORT $DEBUG") == "1 1\n"
     out(dev, "rm .env")
     assert out(dev, "ls -A") == ".env.example\nother\n"
+    assert dev.call("run_command", {"command": "cat .env"}).error.code == "hidden_path"
 
 
 def test_it_outlasts_freeing_space_and_goes_with_a_rejection(dev, ws):
@@ -55,7 +57,7 @@ def test_nothing_of_a_hidden_folder_shows_through_a_commands_own(dev, ws):
     out(dev, "mkdir -p .aws/sso; echo mine >.aws/config")
     populate(ws, {".aws/later": REAL})
     assert out(dev, "find .aws | sort; cat .aws/config") == ".aws\n.aws/config\n.aws/sso\nmine\n"
-    assert run(dev, "cat .aws/credentials .aws/sso/cache").data["exit_code"] == 1
+    assert run(dev, "cat .aws/credentials || cat .aws/sso/cache").data["exit_code"] == 1
     out(dev, "rm -r .aws")
     assert out(dev, "ls -A") == ""
     assert dev.status() is None

@@ -178,35 +178,20 @@ def test_python_sees_each_edit_of_the_same_size_within_a_second(ws):
     assert imported(synced(ws)[1]) == "0"
 
 
-def test_a_discarded_edit_leaves_builds_out_of_date(ws):
-    populate(ws, {"a.c": "old"})
-    os.utime(ws / "a.c", (1000, 1000))
-    mirror, copy = synced(ws, {"a.c": "new"})
-    populate(copy, {"build/a.o": "from new"})
-    mirror.finish(DONE)
-    copy = synced(ws)[1]
-    assert (copy / "a.c").stat().st_mtime_ns > (copy / "build/a.o").stat().st_mtime_ns
-
-
-def test_the_persons_builds_are_older_than_staged_edits(ws):
-    populate(ws, {"a.c": "old"})
-    job = make_job(ws, {"a.c": "new"})
-    populate(ws, {"build/a.o": "from old"})
-    os.utime(ws / "build/a.o")
-    later = job.view.staged["a.c"].mtime_ns + 1000
-    os.utime(ws / "build/a.o", ns=(later, later))
-    mirror = Mirror(job)
-    mirror.sync()
-    assert os.stat(mirror.locate("a.c")).st_mtime_ns > later
-    assert mirror.finish(DONE).effects == {}
-
-
-def test_a_file_that_the_plan_took_keeps_its_mtime(ws):
-    mirror, copy = synced(ws)
-    populate(copy, {"made": "by a command"})
-    (copy / "made").chmod(0o644)
-    mtime = mirror.finish(DONE).effects["made"].mtime_ns
-    assert (synced(ws, {"made": "by a command"})[1] / "made").stat().st_mtime_ns == mtime
+def test_a_file_gets_the_time_that_the_job_gives_it_and_that_is_no_effect(ws):
+    populate(ws, {"on-disk.c": "old"})
+    job = make_job(ws, {"staged.c": "new"})
+    Mirror(job).sync()
+    later = {path: job.view.stat(path)._replace(mtime_ns=5 * 10**18) for path in ("on-disk.c", "staged.c")}
+    for retimed in (later, {}):
+        mirror = Mirror(dataclasses.replace(job, retimed=retimed))
+        mirror.sync()
+        for path in later:
+            assert (
+                os.stat(mirror.locate(path)).st_mtime_ns
+                == (retimed.get(path) or job.view.stat(path)).mtime_ns
+            )
+        assert mirror.finish(DONE).effects == {}
 
 
 def test_a_rewrite_is_no_effect_until_a_command_changes_it(ws):
