@@ -124,6 +124,10 @@ class Mtimes:
         }
         self._ledger.update(rows | ({_MARKS: marks} if marks else {}))
 
+    def forget_products(self) -> None:
+        rows = self._ledger.load().items()
+        self._ledger.update({key: None for key, row in rows if key != _MARKS and not _Time(*row).is_source})
+
     def clear(self) -> None:
         self._ledger.update(dict.fromkeys(self._ledger.load()))
 

@@ -131,6 +131,7 @@ class PlanStore:
         self, operation: Operation, before: Version, update: Update, made: list[Change] | None
     ) -> None:
         if operation.kind == "reject" and operation.ends:  # all that was built from it goes too
+            self.mtimes.forget_products()
             return
         applied = {change.path for change in made or ()}
         self.mtimes.note_change(

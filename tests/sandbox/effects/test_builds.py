@@ -68,7 +68,7 @@ class Work:
             with tempfile.TemporaryDirectory() as folder:
                 populate(Path(folder), project.files | dict(zip(self.sources, texts, strict=True)))
                 CLEAN[key] = bash(f"({project.build}) >/dev/null; {project.show}", folder)
-        assert run(f"({project.build}) >/dev/null; {project.show}") == CLEAN[key], self.done
+        assert run(f"({project.build}) >/dev/null; {project.show}") == CLEAN[key], ", ".join(self.done)
 
     def texts(self):
         self.settle()
@@ -78,7 +78,7 @@ class Work:
         self.guard.refresh()
         while (plan := self.guard.status()) and plan.conflicts:
             side = self.note(self.random.choice(["mine", "plan"]))
-            assert self.guard.resolve(plan.conflicts[0], side).status == "ok", self.done
+            assert self.guard.resolve(plan.conflicts[0], side).status == "ok", ", ".join(self.done)
 
     def reopen(self):
         self.box = self.open()
@@ -101,7 +101,7 @@ class Work:
 
     def build(self):
         self.check(self.texts(), self.box.sh)
-        assert "compiled" not in self.box.sh(self.project.build), self.done
+        assert "compiled" not in self.box.sh(self.project.build), ", ".join(self.done)
 
     def try_(self):
         self.check(
@@ -117,7 +117,7 @@ class Work:
 
     def own_build(self):
         self.check([(self.ws / path).read_text() for path in self.sources], lambda it: bash(it, self.ws))
-        assert "compiled" not in bash(self.project.build, self.ws), self.done
+        assert "compiled" not in bash(self.project.build, self.ws), ", ".join(self.done)
 
     def reject(self, name=""):
         self.guard.reject(only=[self.any_path(name)])
@@ -134,10 +134,13 @@ class Work:
     def approve(self, only=()):
         self.settle()
         if plan := self.guard.status():
-            assert self.guard.approve(plan.digest, only=only).status == "ok" or only, self.done
+            assert self.guard.approve(plan.digest, only=only).status == "ok" or only, ", ".join(self.done)
 
     def approve_part(self, name=""):
         self.approve([self.any_path(name)])
+
+    def approve_only_products(self):
+        self.approve(["*", "!src/*.c", "!src/*.rs", "!src/*.ts"])
 
     def undo(self):
         self.note(self.guard.undo().status)
@@ -188,6 +191,15 @@ STORIES = {
         "approve",
         "save b",
         "undo",
+        "own_build",
+    ],
+    "a product lands alone": [
+        "edit a",
+        "build",
+        "approve_only_products",
+        "build",
+        "reject_all",
+        "build",
         "own_build",
     ],
     "both build": ["edit a", "build", "save b", "own_build", "build", "approve", "own_build"],
