@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from agentguard.core import git
 from agentguard.core.backend import Effect, Span
 from agentguard.core.files import Change, Draft, Ignored, View
+from agentguard.core.files.entries import Built
 from agentguard.core.files.recent import is_passed_over
 
 
@@ -18,7 +19,7 @@ class Products:
     def mark(self, draft: Draft) -> None:
         for path, edit in draft.edits.items():
             if not (edit.is_folder or git.role_of(edit)):
-                draft.edits[path] = edit._replace(built=self._may_be_one(edit))
+                draft.edits[path] = edit._replace(built=self._verdict(edit))
 
     def touched(self, unchanged: Mapping[str, Effect]) -> list[Change]:
         """Of files with their old content, those whose new time a later build must find.
@@ -30,19 +31,19 @@ class Products:
             node = None if is_passed_over(path) or git.role(path, False) else self._view.stat(path)
             if node and node.type == "file" and node.mtime_ns < mtime_ns:
                 change = Change(path, entry, entry, mtime_ns)
-                found.append(change._replace(built=self._may_be_one(change)))
+                found.append(change._replace(built=self._verdict(change)))
         return found
 
-    def _may_be_one(self, change: Change) -> bool:
-        earlier = self._view.change(change.path)
+    def _verdict(self, change: Change) -> Built:
+        path, earlier = change.path, self._view.change(change.path)
         if earlier and earlier.new and not earlier.built:  # `make format` leaves a source a source
-            return False
-        if change.new is None:  # which has no time
-            return (
-                bool(earlier and earlier.built) or self._is_ignored(change.path) or self._is_cleaned(change)
-            )
-        during_build = any(start < change.mtime_ns <= end for start, end in self._builds)
-        return during_build or is_passed_over(change.path) or self._is_ignored(change.path)
-
-    def _is_cleaned(self, change: Change) -> bool:
-        return bool(self._builds) and not git.tracks(self._view, change.path, False)
+            return ""
+        if is_passed_over(path):
+            return "maybe"
+        if change.new and any(start < change.mtime_ns <= end for start, end in self._builds):
+            return "surely"
+        # A removal has no time, so `make clean` is told by what it removes.
+        is_cleaned = not change.new and (
+            earlier or (self._builds and not git.tracks(self._view, path, False))
+        )
+        return "maybe" if is_cleaned or self._is_ignored(path) else ""

@@ -11,7 +11,7 @@ from agentguard.core.decide.hunks import Cut, cut_hunks, quote
 from agentguard.core.decide.settle import settle_edited
 from agentguard.core.decide.transaction import Report, occupied
 from agentguard.core.files import Area, Change
-from agentguard.core.plan.drop import GIT_WENT, Drop, dropping, has_git_data
+from agentguard.core.plan.drop import GIT_WENT, Drop, built_from, dropping, has_git_data
 from agentguard.core.plan.history import LARGE
 from agentguard.core.plan.idle import release_others
 from agentguard.core.plan.operations import Operation
@@ -32,15 +32,19 @@ def prepare(session: Session, rejection: Rejection) -> Callable[[], Report]:
     is_selected = select or (lambda path: False)
     cut_paths = {cut.left.path for cut in cuts}
     in_part = [cut for cut in cuts if cut.left.old != cut.left.new and not is_selected(cut.left.path)]
-    drop = dropping(
-        session.workspace,
-        version,
-        lambda it: it.path in cut_paths or is_selected(_name(it)),
-        [cut.left for cut in in_part],
-    )
+
+    def is_chosen(change: Change) -> bool:
+        return change.path in cut_paths or is_selected(_name(change))
+
+    chosen = [change for change in version.staged.values() if is_chosen(change)]
+    products = built_from(session.view(), chosen).difference(change.path for change in chosen)
+    left = [cut.left for cut in in_part]
+    drop = dropping(session.workspace, version, lambda it: is_chosen(it) or it.path in products, left)
     if not drop.paths:
         raise nothing_selected()
-    return partial(_reject_part, session, version, rejection.message, drop, in_part, says_digest=bool(cuts))
+    return partial(
+        _reject_part, session, version, rejection.message, drop, in_part, products, says_digest=bool(cuts)
+    )
 
 
 def _name(change: Change) -> str:
@@ -62,11 +66,18 @@ def _reject_whole(session: Session, version: Version, message: str) -> Report:
 
 
 def _reject_part(
-    session: Session, version: Version, message: str, drop: Drop, cuts: list[Cut], *, says_digest: bool
+    session: Session,
+    version: Version,
+    message: str,
+    drop: Drop,
+    cuts: list[Cut],
+    products: set[str],
+    *,
+    says_digest: bool,
 ) -> Report:
     """Of the files of `cuts`, something stays."""
     left = {cut.left.path for cut in cuts}
-    gone = [change for change in drop.changes if change.path not in left]
+    gone = [change for change in drop.changes if change.path not in left and change.path not in products]
     hunks = [name for cut in cuts for name in cut.names]
     _log(session, version, message, drop.paths, **({"hunks": hunks} if hunks else {}))
     with session.plan.taking_back([change.path for change in drop.changes]):
@@ -77,6 +88,10 @@ def _reject_part(
     dropped += [extent(gone)] if gone else []
     dropped += [f"{some(drop.only_in_git)} in git's data"] if drop.only_in_git else []
     lines, after = [f"Rejected {' and '.join(dropped)}. {_RESTORABLE}"], session.plan.version()
+    if products:
+        went = f"was built in the plan went too, since it may hold that: {some(sorted(products))}"
+        session.plan.inbox.tell(f"what {went}. Build again")
+        lines.append(f"What {went}.")
     if has_git_data(gone):
         session.plan.inbox.tell(f"{GIT_WENT}. Commit again what is left.")
         lines.append("Nothing that is left is committed. The agent is told to commit again.")

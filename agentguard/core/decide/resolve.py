@@ -10,7 +10,7 @@ from agentguard.core.decide.transaction import Report, check_unmoved, occupied
 from agentguard.core.files import Change, Draft, Entry, Staged, View
 from agentguard.core.plan.clashes import has_markers
 from agentguard.core.plan.conflicts import against_disk, find_conflicts
-from agentguard.core.plan.drop import dropping
+from agentguard.core.plan.drop import built_from, dropping
 from agentguard.core.plan.notes import Clash, Notes
 from agentguard.core.plan.operations import Operation
 from agentguard.core.plan.version import Update, Version, noting
@@ -37,7 +37,10 @@ def resolve(session: Session, path: str, keep: str, digest: str | None) -> Repor
     update = _keeping(session, version, path, is_mine=keep == "mine")
     session.record("conflict_resolved", by=by, digest=version.digest, path=path, keep=keep)
     if keep == "mine":
-        update = update._replace(notes={**update.notes, **noting(drop=Notes(summary=version.notes.summary))})
+        products = built_from(session.view(), [version.staged[path]] if path in version.staged else [])
+        products -= version.notes.clashes.keys()
+        notes = {**update.notes, **noting(drop=Notes(summary=version.notes.summary))}
+        update = Update({**dict.fromkeys(products), **update.changes}, notes)
         with plan.taking_back([path]):
             after = plan.change(Operation(kind="reject", by=by, about=path, is_reversible=True), update)
         session.limit_rejections()

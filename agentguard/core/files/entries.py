@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 from agentguard.results import Kind
 
 Type = Literal["file", "dir", "link", "other"]
+# Whether a file is a build's product: a build tool wrote it; or another command did, and git ignores it.
+Built = Literal["surely", "maybe", ""]
 FOLDER_BITS = 0o3777  # of a mode, that a command can give a folder: all but setuid
 
 
@@ -53,7 +55,7 @@ class Change(NamedTuple):
     old_ctime_ns: int = 0  # lets a quick look for conflicts skip hashing; apply never relies on it
     installed: bool = False  # the call that last wrote it was a command with the network
     stopped: bool = False  # that call was a command that did not run to its end
-    built: bool = False  # it may be a build's product: see plan/mtimes.py
+    built: Built = ""
     old_mtime_ns: int = 0  # of a product that an apply has replaced
 
     @property

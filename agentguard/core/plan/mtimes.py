@@ -8,8 +8,7 @@ later time here when:
 - it leaves the plan, or an earlier version of it returns;
 - the person saved it while a command ran, which may have built the earlier version after that.
 
-A product must not overtake a source that has changed since it was made. `Change.built` marks what may be
-one: a build tool wrote it, or a command did and git ignores it.
+A product must not overtake a source that has changed since it was made. `Change.built` marks those.
 
 mtimes.jsonl is a ledger with a key `file:PATH` for each `_Time`, and `marks`. A file that has a later time
 of its own keeps that.

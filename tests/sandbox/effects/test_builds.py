@@ -1,17 +1,17 @@
 """Whatever was done before, a build gives what a clean one does, and a second compiles nothing."""
 
 import itertools
-import os
 import random
 import subprocess
 import tempfile
+import threading
 import time
 from pathlib import Path
 
 import pytest
 
 from tests.sandbox.effects.projects import NAMES, PROJECTS, TSC
-from tests.support import git, need, populate
+from tests.support import all_bytes, git, need, populate
 
 CLEAN = {}  # what a clean build prints, by the build and the sources
 
@@ -204,20 +204,75 @@ STORIES = {
     ],
     "both build": ["edit a", "build", "save b", "own_build", "build", "approve", "own_build"],
 }
-SEEDS = int(os.environ.get("BUILD_SEEDS", "0"))
 ALL = [it if it.startswith("make") else pytest.param(it, marks=pytest.mark.slow) for it in PROJECTS]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("story", STORIES)
-@pytest.mark.parametrize("project", ALL)
+@pytest.mark.parametrize("project", [it for it in PROJECTS if it.startswith("make")])
 def test_a_build_is_right_after_each_story(make_box, ws, project, story):
     Work(make_box, ws, project).do(*STORIES[story])
 
 
-@pytest.mark.parametrize("seed", range(SEEDS or 2))
+@pytest.mark.slow
+@pytest.mark.parametrize("local_backend", ["namespaces"])
+@pytest.mark.parametrize("story", STORIES)
+def test_tsc_which_trusts_its_own_record_is_right_after_each_story(make_box, ws, story):
+    Work(make_box, ws, "tsc").do(*STORIES[story])
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("project", ALL)
 def test_a_build_is_right_after_any_steps(make_box, ws, project, seed):
     work = Work(make_box, ws, project, seed)
     for _ in range(60 if project.startswith("make") else 25):
         work.do(work.random.choice(STEPS))
     work.do("build", "approve", "own_build")
+
+
+def test_what_was_built_from_a_rejected_edit_never_lands(make_box, ws):
+    work = Work(make_box, ws, "make into an ignored folder")
+    work.do("edit a", "edit b", "build")
+    work.box.sh("echo measured >out/results")
+    before = work.guard.status().digest
+    assert "out/deep/down/here/a.o" in work.guard.reject(only=["src/a.c"]).output
+    assert work.guard.restore().plan.digest == before
+    work.do("reject a", "approve")
+    assert b"w0001" not in all_bytes(ws).lower()
+    assert (ws / "out/results").read_text() == "measured\n"
+    work.do("own_build")
+
+
+@pytest.mark.parametrize("project", ["make into an ignored folder", "make beside the sources, with no git"])
+def test_a_plan_that_was_built_lands_up_to_date(make_box, ws, project):
+    work = Work(make_box, ws, project)
+    work.do("own_build", "edit a", "build", "approve")
+    assert bash(work.project.build, ws) == ""
+
+
+def test_a_product_that_comes_out_the_same_is_not_built_again(make_box, ws):
+    work = Work(make_box, ws, "make into an ignored folder")
+    work.do("own_build")
+    work.box.write("src/a.c", "FIRST\n")
+    assert "compiled" in work.box.sh("make -s")
+    work.do("reopen")
+    assert work.box.sh("make -s") == ""
+    assert work.box.changes() == {"src/a.c": "modify"}
+
+
+def test_a_save_during_a_build_is_built_next_time(make_box, ws):
+    work = Work(make_box, ws, "make into an ignored folder")
+    work.do("edit a")
+    saving = threading.Timer(0.3, work.save, ["b"])
+    saving.start()
+    work.box.sh("make -s; sleep 1; touch out/deep/down/here/*")  # as a slow compiler would have
+    saving.join()
+    work.do("build", "approve", "own_build")
+
+
+def test_generated_code_that_git_ignores_is_a_source_too(make_box, ws):
+    work = Work(make_box, ws, "make into an ignored folder")
+    git(ws, "rm", "-q", "--cached", "src/c.c")
+    populate(ws, {".gitignore": "out/\nsrc/c.c\n"})
+    work.do("edit_by_command c", "own_build", "build", "approve", "own_build")
