@@ -105,6 +105,7 @@ def take_effects(
         for path in git_paths:
             refused.setdefault(path, "git's data is kept whole or not at all")
     _put(draft, changes, effects, refused)
+    _take_added_scratch(context, view, refused)
     _drop_emptied_folders(draft, refused)
     _mark_stale(draft, outset, merged_at)
     products = Products(view, builds)
@@ -116,7 +117,6 @@ def take_effects(
     context.hints.update(dict.fromkeys(f"the review tells the person: {it}" for it in by_hand.values()))
     _name_left_behind(context, wanted, refused)
     _name_lost_git_data(context, refused)
-    _name_added_scratch(context, view, refused)
     return refused
 
 
@@ -250,14 +250,21 @@ def _name_lost_git_data(context: Context, refused: Mapping[str, str]) -> None:
     context.notes = replace(context.notes, remarks=context.notes.remarks | remarks)
 
 
-def _name_added_scratch(context: Context, before: View, refused: dict[str, str]) -> None:
+def _take_added_scratch(context: Context, before: View, refused: dict[str, str]) -> None:
     """A backend tells scratch from effects by what was tracked when the command started."""
-    paths = git.only_in_git(context.view, lambda path: context.session.is_scratch(before, path, False))
-    if paths:
-        why = "it was scratch when git added it, so only git has it; `git restore` writes it out"
-        refused.update(dict.fromkeys(paths, why))
-        remark = {f"left:{paths[0]}": f"a command's file was left out ({why}): {some(paths, 3)}"}
-        context.notes = replace(context.notes, remarks=context.notes.remarks | remark)
+    draft = context.view
+    for path, (oid, entry) in git.newly_tracked(
+        draft, partial(context.session.is_scratch, before, is_dir=False)
+    ).items():
+        change = Change(path, entry_in(before, path), entry)
+        if change.old == entry or git.withheld_in(before, oid.encode()):
+            continue
+        try:
+            if error := _refusal(context, change):
+                raise error
+            draft.put(path, entry)
+        except GuardError as error:
+            refused[path] = _reason(error)
 
 
 def _mark_stale(draft: Draft, outset: Outset, merged_at: Mapping[str, int]) -> None:

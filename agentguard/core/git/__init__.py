@@ -55,7 +55,7 @@ from agentguard.core.git.setup.settings import (
 from agentguard.core.git.setup.triggers import Triggers
 from agentguard.core.git.setup.unhonoured import SETTING_TOPIC, unhonoured
 from agentguard.core.git.stand_ins import making_way, prepare
-from agentguard.core.git.tracking import only_in_git, tracks
+from agentguard.core.git.tracking import newly_tracked, tracks
 from agentguard.core.git.worktrees import in_other_worktrees
 
 # Few calls rewrite commits, and a shell call is mostly start-up. So these are imported on first use.

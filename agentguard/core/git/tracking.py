@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 
-from agentguard.core.files import Draft, View, join, parents
+from agentguard.core.files import UMASK, Draft, Entry, View, join, parents
 from agentguard.core.git.formats import disk
 from agentguard.core.git.formats.disk import Checkout, checkouts
 from agentguard.core.git.formats.index import BadData, GitIndex, parse
 from agentguard.core.git.layout import place, role
-from agentguard.core.git.objects import file_leaf
+from agentguard.core.git.objects import Objects
 from agentguard.core.git.repository import (
     algorithm_of,
     by_repository,
@@ -97,17 +97,25 @@ def _planned(view: View, path: str) -> Iterator[Checkout]:
             yield Checkout(tree, f"{tree}/.git")
 
 
-def only_in_git(draft: Draft, is_scratch: Callable[[str], bool]) -> list[str]:
-    """The scratch files that a command added to an index, and that the draft does not hold as added."""
+def newly_tracked(draft: Draft, is_scratch: Callable[[str], bool]) -> dict[str, tuple[str, Entry]]:
+    """The scratch files that a command added to an index, each with its blob's id and what that holds."""
     indexes = [place(path, False) for path in draft.edits if role(path, False) == "index"]
-    before, found = View(draft.workspace, draft.staged), []
+    before, found = View(draft.workspace, draft.staged), {}
     for repository in filter(None, by_repository(draft, list(filter(None, indexes)))):
         with suppress(BadData, OSError):
             known = {item.path for item in read_index(before, repository).items}
+            objects = Objects(draft, repository)
             for item in read_index(draft, repository).items:
-                path = None if item.path in known else repository.path_of(os.fsdecode(item.path))
-                if path and is_scratch(path):
-                    leaf = file_leaf(draft, path, repository.algorithm)
-                    if leaf is None or leaf.oid != item.oid.hex():
-                        found.append(path)
+                was_a_file = any(item.stat[:8]) and stat.S_IFMT(item.mode) in (stat.S_IFREG, stat.S_IFLNK)
+                is_new = was_a_file and item.path not in known
+                path = repository.path_of(os.fsdecode(item.path)) if is_new else None
+                if path and path not in draft.edits and is_scratch(path):
+                    data = objects.data(item.oid.hex(), "blob")
+                    found[path] = item.oid.hex(), _entry(item.mode, draft.blobs.put(data), len(data))
     return found
+
+
+def _entry(mode: int, hash: str, size: int) -> Entry:
+    if stat.S_ISLNK(mode):
+        return Entry("link", 0o777, hash, size)
+    return Entry("file", (0o777 if mode & 0o100 else 0o666) & ~UMASK, hash, size)

@@ -40,6 +40,7 @@ _PATTERNS = (
     (("bearer ",), r"bearer[ ]++(?P<bare>[\w.~+/-]{16,}+=*+)"),
     (("cookie",), r"""cookie["']?:[ ]*+["']?(?P<single>[\w-]++=[^\n"']*+)"""),
     (("-u ", "--user "), r"""(?:-u|--user)[ ]["']?[\w.@-]++:(?![0-9]++\s|/)(?P<bare>[^\s"']++)"""),
+    (("mysql", "mariadb"), rf"(?:mysql|mariadb)[^\n|;&]{{0,200}}?[ ]-p(?![0-9:]++\s){_VALUE}"),
     (("eyj",), r"(?P<bare>eyj(?<![\w-]eyj)[\w-]{8,}+\.eyj[\w-]{8,}+\.[\w-]*+)"),
     (("hooks.slack",), r"hooks\.slack\.com/services/(?P<bare>[\w/]++)"),
 )

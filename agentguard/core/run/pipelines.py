@@ -34,7 +34,7 @@ esac"""
 def reporting(script: Script, policy: Policy) -> Script:
     """If bash may run a pipeline for it: with a start-up file, so that its own text stays as it is."""
     may_pipe = script.shell and "|" in script.text.replace("||", "")
-    if not (may_pipe and script.stages[-1].argv[:2] == ("bash", "-c")):
+    if not (may_pipe and script.stages[-1].argv[:-1] == ("bash", "-c")):  # a client's bash only starts it
         return script
     (*before, last), stage = script.pipelines, script.stages[-1]
     start_up = Redirect(0, "text", _start_up(script.text, policy))

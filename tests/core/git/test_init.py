@@ -183,10 +183,10 @@ def test_what_it_tracks_is_not_scratch(fresh, ws, algorithm):
 
 
 @pytest.mark.parametrize("backend", ["namespaces", "landlock"])
-def test_scratch_that_a_command_commits_is_said_to_be_in_git_alone(agent, ws):
-    result = agent.script("mkdir logs; echo one > logs/a.txt; git add -f logs; git commit -qm logs")
-    for said in (result.output, agent.guard.diff()):
-        assert "git restore" in said and "logs/a.txt" in said
-    agent.run("git restore logs/a.txt")
+def test_scratch_that_a_command_commits_lands_with_the_commit(agent, ws):
+    agent.script("mkdir logs; echo one > logs/a.txt; chmod +x logs/a.txt")
+    agent.script("ln -s a.txt logs/b; git add -f logs; git commit -qm logs")
     agent.approve()
+    assert (ws / "logs/b").read_text() == "one\n"
     assert git(ws, "status", "--short") == ""
+    assert git(ws, "ls-files", "logs").split() == ["logs/a.txt", "logs/b"]

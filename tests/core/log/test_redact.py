@@ -74,6 +74,7 @@ def test_a_secret_is_replaced_and_its_surroundings_stay(form):
     [
         ('password="two words \\"quoted9"', "quoted9"),
         ("mysql://app:p@ss9@db", "ss9"),
+        ("mysqldump -P3306 -u app -pwalnut9 shop", "walnut9"),
         ("mysql://app:one/two9@db", "two9"),
         ("Cookie: a=1; session=abc9", "abc9"),
         ("password: correct horse", "correct"),
