@@ -68,6 +68,7 @@ def test_a_rejected_plan_can_be_restored(page, guard, expect):
 
 def test_comments_survive_a_reload_and_reach_the_agent_once_sent(page, guard, expect):
     guard.call("submit_plan", {"summary": "done"})
+    press(page, "Show the new version")  # the digest covers the summary
     expect(page.locator("#standing .good")).to_have_text("Submitted")
     for name, text in (("Comment on line 10", "why a word?"), ("Comment on old line 90", "keep this")):
         press(page, name)
