@@ -182,7 +182,7 @@ def test_a_missing_program_in_a_pipeline_is_a_failure(make_guard, ws, sandbox, p
 
 SCRIPTS = {
     "false | cat; echo $? ${PIPESTATUS[*]}": [[1, 0]],
-    "true | (exit 3) | cat && echo a | false": [[0, 3, 0], [0, 1]],
+    "true | (exit 3) | cat && true | false": [[0, 3, 0], [0, 1]],
     "(cd . && false | cat); echo after": [[1, 0]],
     "f() { false | cat; }; f; exit 4": [[1, 0]],
     "x=$(false | cat); echo $? $x": [[1, 0]],
