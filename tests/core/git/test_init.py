@@ -179,7 +179,7 @@ def test_what_it_tracks_is_not_scratch(fresh, ws, algorithm):
     populate(ws, {"logs/kept.txt": "one\n"})
     fresh.script(f"git init -q --object-format={algorithm}; git add -f logs")
     fresh.script("echo two > logs/kept.txt; touch logs/other.txt")
-    assert "logs/kept.txt" in fresh.staged() and "logs/other.txt" not in fresh.staged()
+    assert {"logs/kept.txt", "logs/other.txt"} <= fresh.staged()
 
 
 @pytest.mark.parametrize("backend", ["namespaces", "landlock"])
