@@ -162,11 +162,11 @@ def test_an_answer_is_streamed_and_says_that_its_connection_closes(wrap):
 def test_a_key_that_the_server_sent_back_is_masked_in_the_log(wrap, state_dir):
     with web_server({"/v1/models": KEY.encode()}) as model:
         done = wrap(
-            '/bin/echo "$(curl -s $ANTHROPIC_BASE_URL/v1/models)" | tee made',
+            '/bin/echo "$(curl -sS $ANTHROPIC_BASE_URL/v1/models)" | tee made',
             f"http://127.0.0.1:{model.port}",
         )
     [log] = state_dir.glob("*/audit/audit.jsonl")
-    assert KEY in done.stdout and KEY not in log.read_text()
+    assert KEY in done.stdout and KEY not in log.read_text(), done.stderr
 
 
 def test_no_process_in_the_sandbox_has_the_key_even_if_the_policy_passes_it(wrap):
