@@ -107,21 +107,24 @@ def supervised(job: Job, command: str, status: str, victim: str = "0") -> str:
     """A script that runs `command` and writes its exit status, then its stages', to the file `status`.
 
     The engine's or ssh's own status cannot tell their failures from the command's. `victim` is what to kill
-    to stop it, by default the shell's process group. One compound, so nothing runs until all has been read.
+    to stop it, by default the shell's process group. SIGTERM comes first, at which make removes what it has
+    half written. One compound, so nothing runs until all has been read.
     """
     seconds = int(job.timeout_seconds) + _GRACE_SECONDS
     return f"""{{
 exec 3<&0 </dev/null
 trap '' {SIGNALS}
-( read -r line <&3; kill -s KILL {victim} ) >/dev/null 2>&1 &
+( read -r line <&3; kill -s TERM {victim}; sleep 1; kill -s KILL {victim} ) >/dev/null 2>&1 &
 ( sleep {seconds} && kill -s KILL {victim} ) >/dev/null 2>&1 3<&- &
 trap : {SIGNALS}
+trap 'stopping=1' TERM
 ( trap : {SIGNALS}; ulimit -f {job.policy.limits.disk_mb * 2048} 2>/dev/null
 {command}
 ) 3>>{quote(status)}
 code=$?
 read -r stages <{quote(status)}
 printf '%s\\n%s' $code "$stages" >{quote(status)}
+[ -z "$stopping" ] || sleep 1
 exit
 }}
 """

@@ -183,6 +183,14 @@ def test_a_timeout_keeps_the_changes_and_leaves_no_process(guard, engine):
     assert guard.rewind(0).error is None and printed(guard, "ls") == ""
 
 
+def test_a_stopped_command_gets_a_moment_to_remove_what_it_has_half_written(guard, engine, ws):
+    if engine.name == "apptainer":
+        pytest.skip("there only the supervising shell is signalled")
+    populate(ws, {"tool": f"trap 'sleep 0.2; rm half' TERM; : >half; : >whole; {sleeper()}"})
+    assert sh(guard, "sh tool; :", timeout_seconds=2).data["timed_out"]
+    assert printed(guard, "ls") == "tool\nwhole\n"
+
+
 @pytest.mark.slow
 def test_a_command_that_signals_its_process_group_is_still_supervised(guard):
     nap, signal = sleeper(), 'trap "" TERM; kill 0'
