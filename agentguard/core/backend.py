@@ -35,6 +35,7 @@ def no_network(backend: str) -> Denied:
 CLIENT_HOME, CLIENT_SETTINGS = "/run/agentguard/client", "/run/agentguard/settings"  # in the sandbox
 # The stops that cost a command its changes: they are too large, or it may yet run again from its start.
 DROPPING = ("disk_mb", "refused")
+GENTLE_STOPS = ("timeout_seconds", "cancelled")  # these start with SIGTERM, at which a build tidies up
 PROXY_PORT = 31280  # on the sandbox's own loopback, below the ports that the kernel hands out
 
 
@@ -156,6 +157,11 @@ class Outcome:
     started: int = 0  # how many there were in all
     shown: Shown | None = None  # None: it is made from `stdout` and `stderr`
     pipelines: tuple[Statuses, ...] = ()  # those in which a stage failed
+
+    @property
+    def was_killed(self) -> bool:
+        """Whether it was stopped at once. What a build had half written would pass for up to date."""
+        return bool(self.stopped) and self.stopped not in GENTLE_STOPS
 
 
 class Backend(Protocol):

@@ -121,9 +121,10 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
         ties = dataclasses.replace(ties_for(context, script, judge), interrupted=context.interrupts.append)
         outcome = run.to_end(ties)
         _note_ending(context.facts, outcome)
-        left_out = (
-            take_effects(context, outcome.effects, outset, run.builds(outcome)) if outcome.effects else {}
-        )
+        left_out = {}
+        if outcome.effects:
+            builds = run.builds(outcome)
+            left_out = take_effects(context, outcome.effects, outset, builds, was_killed=outcome.was_killed)
     context.installs = script.network and not script.unsandboxed
     if context.installs:
         made = (edit._replace(installed=True) for edit in context.view.edits.values() if edit.old != edit.new)

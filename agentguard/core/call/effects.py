@@ -75,6 +75,7 @@ def take_effects(
     builds: Sequence[Span],
     *,
     is_long: bool = False,
+    was_killed: bool = False,
 ) -> dict[str, str]:
     """Returns the paths that were left out, wholly or in part, each with the reason."""
     draft = context.view
@@ -109,8 +110,9 @@ def take_effects(
     _drop_emptied_folders(draft, refused)
     _mark_stale(draft, outset, merged_at)
     products = Products(view, builds)
-    products.mark(draft)
-    context.session.plan.mtimes.note_touched(products.touched(unchanged))
+    products.mark(draft, was_killed=was_killed)
+    dated = (it._replace(mtime_ns=effects[it.path].mtime_ns) for it in changes if it.path in effects)
+    context.session.plan.mtimes.note_touched(products.touched(unchanged) + products.edited_sources(dated))
     _keep_own_files(context, view, effects)
     refused = by_git | refused
     context.notes = replace(context.notes, remarks=context.notes.remarks | by_hand)

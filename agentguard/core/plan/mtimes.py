@@ -6,6 +6,7 @@ later time here when:
 
 - the workspace was written to, since the person's builds never saw the plan;
 - it leaves the plan, or an earlier version of it returns;
+- a command edited it, and the plan did not take that edit;
 - the person saved it while a command ran, which may have built the earlier version after that.
 
 A product must not overtake a source that has changed since it was made. `Change.built` marks those.
@@ -90,7 +91,7 @@ class Mtimes:
         self._keep(times)
 
     def note_touched(self, changes: Collection[Change]) -> None:
-        """A command gave these files a later time, and left their content as it was."""
+        """A command wrote these files. They keep the later time for as long as their content stays."""
         self._keep({change.path: _Time(change.mtime_ns, not change.built) for change in changes})
 
     def note_end(self, marks: Marks) -> None:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from agentguard.base.display import some
+from agentguard.core.backend import GENTLE_STOPS
 from agentguard.core.run.pipelines import failed_in
 from agentguard.errors import Failed
 from agentguard.sandbox.launcher.children import AT_ONCE, GENTLY
@@ -24,7 +25,6 @@ from agentguard.sandbox.output.collect import collect, stopped_status
 from agentguard.sandbox.protocol import Job, Outcome
 
 # These stops begin with SIGTERM, at which a build tool removes what it has half written.
-GENTLE_STOPS = ("timeout_seconds", "cancelled")
 _START_SECONDS = 30.0
 _END_SECONDS = 5.0
 _DOCTOR = "`agentguard doctor` shows what this machine enforces, and how to get what is missing."

@@ -114,11 +114,15 @@ class Mirror:
 
     def finish(self, outcome: Outcome) -> Outcome:
         """`outcome` with the command's effects."""
-        return capture.with_effects(outcome, self._capture)
+        self._look_at_copy()
+        outcome = capture.with_effects(outcome, self._capture)
+        if outcome.was_killed:
+            self._drop_written_scratch()
+        return outcome
 
     def finish_confined(self, outcome: Outcome) -> Outcome:
         """`finish`, for a sandbox that lets no reader write and measures the disk as the command runs."""
-        if outcome.stopped == "disk_mb":  # or what it wrote to scratch would stay
+        if outcome.stopped == "disk_mb":  # at once, to free the space
             for copy in self.copies.values():
                 remove_tree(copy)
         return outcome if self._job.script.read_only else self.finish(outcome)
@@ -129,6 +133,9 @@ class Mirror:
     def _list(self, tree: Tree, folder: str) -> tuple[Statuses, Statuses]:
         """What the folder holds in the workspace, and in the copy."""
         return _on_disk(self._job, folder), tree.list(folder)
+
+    def _look_at_copy(self) -> None:
+        """Once the command has ended."""
 
     def _view_is_still(self, folder: str) -> bool:
         """Whether all beneath the folder is known to be as it was when `sync` last entered it."""
@@ -287,6 +294,15 @@ class Mirror:
             if entry and rewrite is not None and entry.hash == digest(rewrite):
                 del effects[path]
         return effects, special
+
+    def _drop_written_scratch(self) -> None:
+        with self.tree() as tree:
+            scratch: dict[str, Node] = {}
+            dict(self._scan(tree, scratch))
+            is_new = self._is_new([])
+            for path, node in scratch.items():
+                if any(moves.beneath([(path, node)], tree.list, is_new)):
+                    tree.remove(path)
 
     def _is_new(self, gone: list[str]) -> Callable[[Node, str], bool]:
         """Whether the command put a file where it is, or moved a folder there with all that it holds."""

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from agentguard.core.files import Node, Staged, parent, parents
 from agentguard.core.files.drift import Drift, Look, Moment
-from agentguard.sandbox.effects import capture
 from agentguard.sandbox.effects.tree import Statuses, Tree
 from agentguard.sandbox.mirror.copy import Mirror, Rewriter
 from agentguard.sandbox.mirror.index import Index
@@ -137,10 +136,9 @@ class WatchedMirror(Mirror):
         was_watched = record is not None and record.source == "dir"
         return was_watched and doubts is not None and folder not in doubts
 
-    def _capture(self) -> capture.Captured:
+    def _look_at_copy(self) -> None:
         if self._watching:
             self._copy_doubts = _doubts(self._watching.copy.look(self._watching.copy_moment))
-        return super()._capture()
 
 
 def _differing(before: Mapping[str, object], now: Mapping[str, object]) -> list[str]:

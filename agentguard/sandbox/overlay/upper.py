@@ -18,7 +18,6 @@ from agentguard.sandbox.effects.tree import (
     statuses,
     statuses_in,
 )
-from agentguard.sandbox.local.launch import GENTLE_STOPS
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
@@ -52,9 +51,9 @@ class Upper:
 
     def finish(self, outcome: Outcome) -> Outcome:
         """`outcome` with the command's effects."""
-        return with_effects(outcome, partial(self._capture, outcome.stopped))
+        return with_effects(outcome, partial(self._capture, was_killed=outcome.was_killed))
 
-    def _capture(self, stopped: str | None) -> Captured:
+    def _capture(self, *, was_killed: bool) -> Captured:
         for root in roots(self._job.view.workspace):
             check_size(self._job, self._scan(root))
         captured: Captured = dict.fromkeys(self._gone, Effect(None)), []
@@ -63,7 +62,7 @@ class Upper:
         elif changed := self._changed | self._moved():  # most commands write nothing
             with Tree(self._base, self._place) as tree:
                 captured = effects_of(self._gone, changed, partial(tree.store, self._job.view.blobs))
-        if stopped and stopped not in GENTLE_STOPS:  # what a build had half written would pass for up to date
+        if was_killed:
             self._scratch_written.clear()
         self.keep_scratch()
         return captured

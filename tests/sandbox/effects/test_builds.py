@@ -1,6 +1,7 @@
 """Whatever was done before, a build gives what a clean one does, and a second compiles nothing."""
 
 import itertools
+import os
 import random
 import subprocess
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.sandbox.effects.projects import NAMES, PROJECTS, TSC
-from tests.support import all_bytes, git, need, populate
+from tests.support import all_bytes, git, need, populate, repository, run
 
 CLEAN = {}  # what a clean build prints, by the build and the sources
 
@@ -61,14 +62,14 @@ class Work:
     def new_text(self):
         return self.project.text.format(f"w{next(self.words):04}")
 
-    def check(self, texts, run):
+    def check(self, texts, shell):
         project = self.project
         key = project.build, *texts
         if key not in CLEAN:
             with tempfile.TemporaryDirectory() as folder:
                 populate(Path(folder), project.files | dict(zip(self.sources, texts, strict=True)))
                 CLEAN[key] = bash(f"({project.build}) >/dev/null; {project.show}", folder)
-        assert run(f"({project.build}) >/dev/null; {project.show}") == CLEAN[key], ", ".join(self.done)
+        assert shell(f"({project.build}) >/dev/null; {project.show}") == CLEAN[key], ", ".join(self.done)
 
     def texts(self):
         self.settle()
@@ -276,3 +277,51 @@ def test_generated_code_that_git_ignores_is_a_source_too(make_box, ws):
     git(ws, "rm", "-q", "--cached", "src/c.c")
     populate(ws, {".gitignore": "out/\nsrc/c.c\n"})
     work.do("edit_by_command c", "own_build", "build", "approve", "own_build")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["build", "discard a", "build", "approve", "own_build"],
+        ["approve", "own_build", "undo", "own_build"],
+        ["save b", "own_build", "build", "approve", "own_build"],
+    ],
+)
+def test_a_source_that_make_rewrites_is_still_a_source(make_box, ws, steps):
+    work = Work(make_box, ws, "make into an ignored folder")
+    work.do("own_build")
+    work.box.sh("echo 'fix:; sed -i s/first/fixed/ src/a.c' | make -f-")
+    os.utime(ws / "src/a.c")
+    work.do(*steps)
+
+
+def test_code_that_says_it_was_generated_is_a_product(make_box, ws):
+    rule = "parser.c: grammar\n\t@echo '/* Generated from grammar */' | cat - $< >$@\n"
+    repository(ws, {"Makefile": rule, "parser.c": "", "grammar": "first\n"})
+    box = make_box()
+    box.sh("make -B")
+    (ws / "grammar").write_text("second\n")
+    assert box.sh("make -s; tail -1 parser.c") == "second\n"
+
+
+@pytest.mark.parametrize("project", ["make into an ignored folder", "make into scratch"])
+def test_what_a_killed_build_had_half_written_is_built_again(make_box, ws, project):
+    work = Work(make_box, ws, project)
+    work.do("edit a", "build", "edit a")
+    half = work.project.show.split()[1].replace("prog", "a.o")
+    killed = work.box.run(["sh", "-c", f"echo 'half:; @echo half >{half}; yes' | make -f-"])
+    assert killed.data["stopped"] == "output_bytes"
+    work.do("try_", "build", "approve", "own_build")
+
+
+@pytest.mark.parametrize("ending", ["seq 9999 >large", "git push origin main", "true"])
+def test_scratch_that_was_built_from_changes_which_the_plan_did_not_take_is_built_again(
+    make_guard, ws, local_backend, ending
+):
+    populate(ws, {"Makefile": "target/prog: a.lock a.c\n\t@mkdir -p target; cat $^ >$@\n"})
+    populate(ws, {"a.c": "old\n", "a.lock": "1\n"})
+    limits = '[effects]\nmax_bytes_written = 999\n[paths]\nprotected = ["a.lock"]'
+    guard = make_guard(f'[sandbox]\nbackend = "{local_backend}"\n{limits}', "dev")
+    populate(ws, {"steps.sh": f"echo new >a.c; echo 3 >a.lock; make -s; {ending}"})
+    run(guard, "sh steps.sh")
+    assert run(guard, "make -s; cat a.lock a.c | cmp - target/prog").data["exit_code"] == 0
