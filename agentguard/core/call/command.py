@@ -132,7 +132,8 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
         session.plan.caches.share_downloads()
     only_read = script.read_only or (judge and judge.only_read and not outcome.effects)
     is_evidence = not only_read or run.has_failed_once(outcome)
-    context.evidence = (run, outcome) if is_evidence and outcome.stopped != "refused" else None
+    untaken = sorted(path for path in left_out if not git.role(path, False))
+    context.evidence = (run, outcome, untaken) if is_evidence and outcome.stopped != "refused" else None
     hints = (
         hidden_hints(context.view, run, outcome)
         + _note_unhonoured(context, backend.name)

@@ -55,7 +55,8 @@ class Context:
     answers: dict[Question, bool] = field(default_factory=dict)  # False: nobody answered
     installs: bool = False  # its command had the network
     reads_masked: bool = True  # what its agent reads has passed the masker
-    evidence: tuple[Run, Outcome] | None = None  # of a command that ran, unless it only read and passed
+    # Of a command that ran, unless it only read and passed; with the files that were left out.
+    evidence: tuple[Run, Outcome, list[str]] | None = None
     interrupts: list[KeyboardInterrupt] = field(default_factory=list)  # raised once the call is recorded
     hints: dict[str, None] = field(default_factory=dict)  # that came up while its command ran
     notes: Notes = NO_NOTES  # for the plan, staged with the draft

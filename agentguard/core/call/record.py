@@ -45,7 +45,9 @@ def step(context: Context, made: list[Change]) -> Operation:
     command = context.facts.get("command") or context.arguments.get("command")
     if isinstance(command, list) and all(isinstance(word, str) for word in command):
         command = shlex.join(command)
-    about = command if isinstance(command, str) else _paths(made, 3) or context.arguments.get("path", "")
+    about = (
+        command if isinstance(command, str) else some(_paths(made), 3) or context.arguments.get("path", "")
+    )
     return Operation(kind="step", by=context.tool, call=context.call, about=about[:LONGEST_COMMAND])
 
 
@@ -55,7 +57,7 @@ def evidence(context: Context, made: list[Change]) -> Iterator[None]:
     if context.evidence is None:
         yield
         return
-    (run, outcome), cwd = context.evidence, context.arguments.get("cwd", ".")
+    (run, outcome, left_out), cwd = context.evidence, context.arguments.get("cwd", ".")
     try:
         yield
     except GuardError:  # a pass says nothing of a plan that lacks its changes
@@ -63,11 +65,11 @@ def evidence(context: Context, made: list[Change]) -> Iterator[None]:
             run.add_evidence(context.call, cwd, outcome)
         raise
     run.advance()
-    run.add_evidence(context.call, cwd, outcome, _paths(made, 2))
+    run.add_evidence(context.call, cwd, outcome, some([*left_out, *_paths(made)], 2))
 
 
-def _paths(changes: list[Change], most: int) -> str:
-    return some([change.path for change in files_among(changes)], most)
+def _paths(changes: list[Change]) -> list[str]:
+    return [change.path for change in files_among(changes)]
 
 
 def result(context: Context, ending: Ending) -> Result:

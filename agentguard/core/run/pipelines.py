@@ -7,14 +7,18 @@ sandbox can only add to. A program can therefore make its command look worse, an
 import os
 import re
 import shlex
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from agentguard.core.plan.operations import Statuses
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.script import Pipeline, Redirect, Script
+from agentguard.core.policy.split import split
+from agentguard.errors import GuardError
 
-BROKEN_PIPE = 128 + 13
+_BROKEN_PIPE = 128 + 13
+_SEARCHES = ("grep", "egrep", "fgrep", "rg")  # their status 1 says that nothing was found
 _RECORD = re.compile(rb";(\d{1,3}(?: \d{1,3})+);")
 _UNREADABLE = (255,)
 _MOST_KEPT = 20
@@ -61,3 +65,26 @@ def failed_in(written: bytes) -> tuple[Statuses, ...]:
     found = dict.fromkeys(tuple(map(int, record.split())) for record in _RECORD.findall(written))
     failed = list(filter(any, found))[:_MOST_KEPT]
     return tuple(failed or [_UNREADABLE] * bool(written))
+
+
+def reader_failed(script: Script, exit_code: int, pipelines: tuple[Statuses, ...]) -> bool:
+    """Not by being cut short, as by `head`, nor by finding nothing in the middle of a pipeline."""
+    written = _programs(script.text) if script.read_only and pipelines else []
+    for statuses in pipelines:
+        for place, status in enumerate(statuses):
+            programs = {names[place] for names in written if len(names) == len(statuses)}
+            found_nothing = status == 1 and programs and programs.issubset(_SEARCHES)
+            if status not in (0, _BROKEN_PIPE) and not found_nothing:
+                return True
+    return exit_code not in (0, _BROKEN_PIPE)
+
+
+def _programs(text: str) -> list[list[str]]:
+    """By pipeline, and stage."""
+    pipelines: list[list[str]] = []
+    with suppress(GuardError):
+        for simple in split(text):
+            if simple.after != "|":
+                pipelines.append([])
+            pipelines[-1].append(simple.words[0].text)
+    return pipelines

@@ -36,7 +36,7 @@ from agentguard.core.policy.model import Policy
 from agentguard.core.policy.script import Script
 from agentguard.core.run.check_out import Given
 from agentguard.core.run.hosts import reached
-from agentguard.core.run.pipelines import BROKEN_PIPE, reporting
+from agentguard.core.run.pipelines import reader_failed, reporting
 from agentguard.core.session import Session
 from agentguard.errors import Failed, GuardError
 from agentguard.results import as_guard_error
@@ -230,10 +230,12 @@ class Run:
         return (self.version.files, self._base) != (self._plan.version().files, self._plan.history.base())
 
     def has_failed_once(self, outcome: Outcome) -> bool:
-        """This time, or in the plan's evidence. A reader that `head` cuts short has not."""
-        statuses = {outcome.exit_code, *(status for stages in outcome.pipelines for status in stages)}
+        """This time, or in the plan's evidence. For one that only read."""
         listed = (it.ran.command for it in self._plan.past().commands if it.ran)
-        return bool(statuses - {0, BROKEN_PIPE}) or _shortened(self.script.text) in listed
+        return (
+            reader_failed(self.script, outcome.exit_code, outcome.pipelines)
+            or _shortened(self.script.text) in listed
+        )
 
     def add_evidence(self, call: str, cwd: str, outcome: Outcome, changed: str = "") -> None:
         """Note in the plan's past how it ended, and on what. The caller holds the plan's lock."""

@@ -231,3 +231,29 @@ def test_a_program_cannot_make_its_stage_pass(make_guard, ws, sandbox, forgery):
     write(guard, "a", "1")
     run(guard, f"{os.path.realpath(sys.executable)} -S test.py | tail -1")
     assert [it.failed for it in evidence(guard)] == [True]
+
+
+def test_a_pass_names_the_edit_that_the_plan_left_out(make_guard, ws):
+    populate(ws, {"check.sh": "exit 1"})
+    guard = make_guard('[paths]\nprotected = ["check.sh"]', preset="dev")
+    write(guard, "a", "1")
+    run(guard, "echo true > check.sh; sh check.sh")
+    assert "exit 0, on this plan (it changed check.sh itself)" in guard.diff()
+
+
+@pytest.mark.parametrize("preset", ["default", "dev"])
+@pytest.mark.parametrize(
+    ("command", "is_listed"),
+    [
+        ("grep absent a | head", False),
+        ("cat a | grep absent | wc -l; cat a | wc -l", False),
+        ("grep absent missing | head", True),
+        ("cat missing | grep absent | wc -l", True),
+        ("grep absent a | head; cat missing | head", True),
+    ],
+)
+def test_a_search_that_finds_nothing_fails_no_pipeline_of_readers(make_guard, preset, command, is_listed):
+    guard = make_guard("", preset=preset)
+    write(guard, "a", "1")
+    assert run(guard, command).data["pipelines"]
+    assert [it.failed for it in evidence(guard)] == [True] * is_listed
