@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, cast
@@ -38,10 +38,11 @@ from agentguard.core.policy import always
 from agentguard.core.policy.always import Words
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy
+from agentguard.core.run import publish, refused
 from agentguard.core.run.lookups import lookups_in
 from agentguard.core.session import Equipment, Session
 from agentguard.errors import GuardError
-from agentguard.results import Answer, JobInfo, Plan, Result, Step, error_result
+from agentguard.results import Answer, JobInfo, Plan, RefusedHost, Result, Step, error_result
 from agentguard.tools.builtin import BUILT_IN
 from agentguard.tools.registry import ToolRegistry
 from agentguard.tools.tool import Tool
@@ -148,11 +149,15 @@ class Guard:
         return wait(ready(self._session), timeout, any_plan)
 
     def jobs(self) -> list[JobInfo]:
-        """The jobs that run in any of the workspace's plans, whichever process started them."""
-        return jobs.everywhere(self._session)
+        """The jobs and wrapped clients in any of the workspace's plans, whichever process started them."""
+        return publish.listed(self._session)
 
     def stop_job(self, job: str) -> Result:
         return jobs.stop(self._session, job)
+
+    def refused_hosts(self) -> list[RefusedHost]:
+        """Those that programs lately reached for in vain, in any of the workspace's plans."""
+        return refused.refused_hosts(ready(self._session))
 
     def restore(self, *, digest: str | None = None) -> Result:
         """Bring back what was last rejected."""
@@ -344,10 +349,32 @@ class Guard:
 
         return try_out(ready(self._session), argv, terminal, cwd, published)
 
+    def plan_to_publish(self, ports: Sequence[int], named: str | None) -> str:
+        return publish.plan_to_publish(self._session, ports, named)
+
+    @contextmanager
+    def publishing(
+        self, plan: str, listeners: Sequence["socket"], tell: Callable[[str], None]
+    ) -> Iterator[None]:
+        """Meanwhile each listener leads to the same port of that plan's jobs, or of its client."""
+        from agentguard.sandbox.local.launch import Launcher
+        from agentguard.sandbox.network.ports import publishing
+
+        ports = [listener.getsockname()[1] for listener in listeners]
+        target = publish.Publication(self._session, plan, ports, tell)
+        with closing(Launcher()) as launcher, publishing(listeners, target.open_loopback, launcher.socket_in):
+            yield
+
     def wrap(self, program: "Program", console: "Console") -> Outcome:
         from agentguard.core.wrap.client import wrap
 
         return wrap(ready(self._session), program, console)
+
+    def allow_host(self, host: str) -> None:
+        refused.allow(ready(self._session), host)
+
+    def dismiss_host(self, host: str) -> None:
+        refused.dismiss(self._session, host)
 
     def always_rules(self) -> list[str]:
         return always.saved(self._session.state).shown()

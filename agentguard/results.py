@@ -44,13 +44,24 @@ class Step(msgspec.Struct, frozen=True):
 
 
 class JobInfo(msgspec.Struct, frozen=True):
-    """A command that runs in the background. `time` is its start."""
+    """A command that runs in the background, or a `wrapped` client. `time` is its start."""
 
     job: str
     plan: str
     command: str
     cwd: str
     time: str
+    ports: list[int] = []  # on which it listens
+    wrapped: bool = False
+
+
+class RefusedHost(msgspec.Struct, frozen=True):
+    """A `HOST:PORT` that a program reached for in vain. `barred` says why no person can allow it."""
+
+    host: str
+    plan: str
+    program: str
+    barred: str = ""
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -63,6 +74,7 @@ class Plan(msgspec.Struct, frozen=True):
     submitted: bool = False
     evidence: list[Evidence] = []
     held_open: dict[str, str] = {}  # by path: the process that has it open for writing
+    refused_hosts: list[RefusedHost] = []
 
 
 class Error(msgspec.Struct, frozen=True):

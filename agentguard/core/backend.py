@@ -16,8 +16,10 @@ from agentguard.errors import Denied
 if TYPE_CHECKING:
     import socket
 
-# Given a socket that listens inside the sandbox, serves it from the host for as long as it is entered.
-Proxy = Callable[["socket.socket"], AbstractContextManager[object]]
+
+class Proxy(Protocol):
+    def __call__(self, listener: "socket.socket", pid: int = 0, /) -> AbstractContextManager[object]:
+        """While entered, serves a socket that listens in the sandbox whose first process is `pid`."""
 
 
 # These cannot hold a command to the proxy. Another package's backend says so itself, when it is given one.
@@ -59,7 +61,7 @@ Ruling = Literal["allowed", "wrapper", "refused"]  # what a wrapper starts is ju
 
 class Background(NamedTuple):
     plan_folder: str  # of which the job's `folder` is a copy
-    started: Callable[[int], None]  # is given the sandbox's network namespace, to keep
+    started: Callable[[int, int], None]  # is given its network namespace, to keep, and its first process
     printed: Callable[[int, bytes], None]  # 0 is standard output
 
 
@@ -72,6 +74,7 @@ class Client(NamedTuple):
     judge: Callable[[Exec], str | None]  # of each program at any depth; returns why it may not start
     printed: Callable[[int, bytes], None]  # 0 is standard output
     stdin: int | None  # a pipe
+    listed: Callable[[int, int], AbstractContextManager[object]]  # as `started` above, but only lent
     newly_hidden: Callable[[], frozenset[str]]  # the hidden paths that were not there at its start
 
 

@@ -96,6 +96,7 @@ def _subject(fields: Event) -> Iterator[str]:
         yield f"as the branch {branch}"
         yield text_of(fields, "commit") and f"at {text_of(fields, 'commit')[:10]}"
     yield some(list(map(str, list_of(fields, "hunks"))), 3)
+    yield ", ".join(map(str, list_of(fields, "ports")))
     if "job" in fields:
         yield " ".join([text_of(fields, "job"), *_outcome(fields)])
     yield from (f"{name} `{rule}`" for name in ("added", "removed") for rule in list_of(fields, name))

@@ -1,4 +1,4 @@
-"""A button of the page, as one call of `Guard`. Each names the digest that was on screen."""
+"""A button of the page, as one call of `Guard`. One about a plan names the digest that was on screen."""
 
 import shlex
 from collections.abc import Callable
@@ -31,6 +31,19 @@ class Press(Struct, frozen=True, forbid_unknown_fields=True):
     keep: str = ""
     always: list[str] = []  # the rules that the person saw and agreed to
     even_if_pushed: bool = False
+
+
+class HostAnswer(Struct, frozen=True, forbid_unknown_fields=True):
+    host: str
+    allow: bool
+
+
+def answer_host(desk: Desk, answer: HostAnswer) -> dict[str, Any]:
+    if answer.allow:
+        desk.main.allow_host(answer.host)
+    else:
+        desk.main.dismiss_host(answer.host)
+    return {}
 
 
 def _verdicts(guard: Guard, press: Press) -> Result:

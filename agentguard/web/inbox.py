@@ -1,12 +1,12 @@
-"""The plans that wait, and what can be undone."""
+"""The plans that wait, the hosts that were refused, and what can be undone."""
 
 import os
 from functools import lru_cache
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
-from agentguard.base.display import some, visible, visible_line
+from agentguard.base.display import map_leaves, some, visible, visible_line
 from agentguard.core.plan.version import files_among
 from agentguard.core.review.summary import extent
 from agentguard.guard import Guard
@@ -24,7 +24,8 @@ def inbox(desk: Desk, known: Known) -> dict[str, Any]:
     plans = [_row(desk, guard, stamp(status)) for guard in desk.guards() if (status := guard.status())]
     plans.sort(key=lambda row: (row["submitted"], row["time"]), reverse=True)
     workspace = {"name": visible_line(os.path.basename(desk.workspace)), "id": stamp(desk.state)}
-    return {"workspace": workspace, "plans": plans, "stamp": stamp(plans)}
+    hosts = [map_leaves(to_builtins(it), visible_line) for it in desk.main.refused_hosts()]
+    return {"workspace": workspace, "plans": plans, "hosts": hosts, "stamp": stamp((plans, hosts))}
 
 
 @lru_cache(64)

@@ -34,6 +34,7 @@ _QUESTIONS: dict[str, tuple[type[msgspec.Struct], Callable[[Desk, Any], object]]
     "file": (files.FileQuery, files.page),
     "context": (files.Gap, files.context),
     "decide": (decisions.Press, decisions.decide),
+    "host": (decisions.HostAnswer, decisions.answer_host),
 }
 
 

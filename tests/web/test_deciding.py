@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from tests.support import PYTHON, git, logged, populate, repository, run, script, write
+from agentguard.core.run import refused
+from tests.support import PYTHON, git, logged, populate, repository, run, script, session_of, write
 from tests.web.actions import LINES, approve, confirm, edit, file, press, told, two_files
 
 
@@ -382,3 +383,18 @@ def test_a_file_that_is_open_for_writing_is_flagged(guard, ws, visit, expect):
     two_files(guard, ws)
     with open(ws / "a.py", "a"):
         expect(visit().locator("#main")).to_contain_text(f"(pid {os.getpid()})")
+
+
+def test_a_refused_host_is_allowed_or_dismissed(guard, visit, expect):
+    page = visit()
+    guard.policy()
+    for host in ("one.test:443", "two.test:443"):
+        refused.note(session_of(guard), host, lambda: ["<b>npm</b>", "install"])
+    expect(page.locator("#hosts code")).to_have_text(["<b>npm</b> install"] * 2)
+    press(page, "Dismiss two.test:443")
+    expect(page.locator("#hosts > div")).to_have_count(1)
+    press(page, "Allow one.test:443")
+    confirm(page, "Allow")
+    expect(page.locator("#hosts > div")).to_have_count(0)
+    [event] = logged(guard, "always_changed")
+    assert event["by"].startswith("web:") and guard.always_rules() == ["host one.test:443"]

@@ -49,6 +49,7 @@ def program_for(name: str, arguments: Sequence[str], workspace: str, *, model_to
         files={path: text.encode() for layer in settings for path, text in layer.files.items()},
         servers=servers,
         without_key="" if servers else wrap.without_key,
+        telemetry=clients.telemetry(name),
     )
 
 

@@ -17,6 +17,7 @@ from agentguard.cli.which_plan import waiting
 from agentguard.core.review.summary import summary
 from agentguard.core.state import set_aside
 from agentguard.errors import Denied, Invalid
+from agentguard.results import RefusedHost
 
 _all = click.option(
     "--all", "everything", is_flag=True, help="Fold nothing: list every path, and show installed files."
@@ -26,8 +27,13 @@ _only = click.option(
 )
 
 
+def _host_line(refused: RefusedHost) -> str:
+    barred = f"  ({refused.barred})" if refused.barred else ""
+    return visible_line(f"  {refused.host}  [{refused.plan}] {refused.program}{barred}")
+
+
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON, or null when it is empty.")
+@click.option("--json", "as_json", is_flag=True, help="Print it as JSON, or null if there is nothing.")
 @_all
 @click.pass_obj
 def status(options: Options, as_json: bool, everything: bool) -> None:
@@ -37,12 +43,18 @@ def status(options: Options, as_json: bool, everything: bool) -> None:
     """
     guard = waiting(options)
     if as_json:
-        click.echo(json.dumps(msgspec.to_builtins(guard.status())))
+        refused = [it for it in guard.refused_hosts() if it.plan == guard.plan_name]
+        without_plan = {"refused_hosts": refused} if refused else None
+        click.echo(json.dumps(msgspec.to_builtins(guard.status() or without_plan)))
         return
     with progress("preparing the summary"):
         text = summary(guard.review(), everything)
     if jobs := job_lines(guard.jobs()):
-        text += "\n".join(["Jobs (`agentguard jobs --stop JOB` ends one):", *jobs, ""])
+        heading = "Jobs (`agentguard jobs --stop JOB` ends one, and `--publish PORT` opens a port):"
+        text += "\n".join([heading, *jobs, ""])
+    if hosts := list(map(_host_line, guard.refused_hosts())):
+        heading = "Refused hosts (`agentguard policy always --host HOST` allows one, with no restart):"
+        text += "\n".join([heading, *hosts, ""])
     if others := [name for name in guard.plans() if name != guard.plan_name]:
         text += f"Other plans (choose with --plan NAME): {some(others, len(others))}"
     show(text, page=everything)

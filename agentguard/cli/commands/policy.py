@@ -11,9 +11,11 @@ from agentguard.cli.terminal.output import at_terminal, finish
 from agentguard.cli.terminal.output import show as show_text
 from agentguard.cli.terminal.prompts import agrees, ask
 from agentguard.core.log.read import events
+from agentguard.core.policy.hosts import covers
 from agentguard.core.policy.load import PRESETS, WORKSPACE_POLICY
 from agentguard.core.policy.schema import is_preset, nearest
 from agentguard.errors import Invalid
+from agentguard.integrations import clients
 from agentguard.reports.policy.examples import examples, failure
 from agentguard.reports.policy.render import render, render_programs
 from agentguard.reports.policy.suggest import Command, suggest
@@ -108,15 +110,19 @@ def trust(options: Options) -> None:
 
 
 @policy_group.command("always")
+@click.option("--host", metavar="HOST[:PORT]", help="Allow it in this workspace, also to what is running.")
 @click.option("--forget", metavar="WORDS", help="Drop this rule, and be asked again.")
 @click.pass_obj
-def always_rules(options: Options, forget: str | None) -> None:
-    """List the commands and hosts to which you said "always" here.
+def always_rules(options: Options, host: str | None, forget: str | None) -> None:
+    """List what you said "always" to here, or add a host.
 
     $ agentguard policy always
+    $ agentguard policy always --host pypi.org
     $ agentguard policy always --forget 'git fetch origin'
     """
     guard = options.guard(plan="default")
+    if host is not None:
+        guard.allow_host(host)
     rules = guard.always_rules()
     if forget is not None:
         if forget not in rules:
@@ -164,20 +170,26 @@ def suggest_rules(options: Options) -> None:
 
 
 def _refusals(folder: str) -> tuple[list[Command], list[str]]:
-    """The latest refused commands, and the refused hosts."""
+    """The latest refused commands, and the refused hosts but for a client's telemetry."""
     asked: dict[str, Command] = {}
     refused: dict[str, Command] = {}
     hosts: dict[str, None] = {}
+    telemetry: dict[str, list[str]] = {}  # by a wrapped client's turn
     for event in events(folder):
         arguments = event.get("arguments")
         if event["event"] == "tool_requested" and event.get("tool") == "run_command":
             if isinstance(arguments, dict) and isinstance(command := arguments.get("command"), str | list):
                 words = command if isinstance(command, str) else [str(word) for word in command]
                 asked[text_of(event, "call")] = (words, str(arguments.get("cwd") or ""))
+        elif event["event"] == "tool_requested" and event.get("tool") == "wrap":
+            client = text_of(dict_of(event, "arguments"), "command").partition(" ")[0]
+            telemetry[text_of(event, "call")] = clients.telemetry(client)
         elif event["event"] == "tool_completed" and (found := asked.pop(text_of(event, "call"), None)):
             if dict_of(event, "error").get("code") == "command_denied":
                 refused.pop(repr(found), None)
                 refused[repr(found)] = found
         elif event["event"] == "network_connection" and not event.get("allowed"):
-            hosts[f"{event.get('host')}:{event.get('port')}"] = None
+            host = f"{event.get('host')}:{event.get('port')}"
+            if not covers(telemetry.get(text_of(event, "call"), ()), host):
+                hosts[host] = None
     return list(refused.values())[-_MOST_REFUSALS:], list(hosts)[-_MOST_REFUSALS:]

@@ -1,13 +1,17 @@
 """The person's side of a plan in the making: wait, comment, go back through its steps, see its jobs."""
 
 import json
+import signal
+from contextlib import suppress
+from functools import partial
 
 import click
 import msgspec
 
 from agentguard.base.display import count, visible_line
 from agentguard.cli.options import Options
-from agentguard.cli.terminal.output import finish, progress, show
+from agentguard.cli.publishing import listen, publish_option
+from agentguard.cli.terminal.output import finish, progress, say, show
 from agentguard.cli.which_plan import waiting
 from agentguard.reports.describe import local_time
 from agentguard.results import JobInfo
@@ -82,20 +86,38 @@ def wait(options: Options, timeout: float | None) -> None:
 
 
 def job_lines(jobs: list[JobInfo]) -> list[str]:
-    return [visible_line(f"  {it.job}  {local_time(it.time)}  [{it.plan}] {it.command}") for it in jobs]
+    lines = []
+    for it in jobs:
+        command = f"wrap {it.command}" if it.wrapped else it.command
+        ports = f"  (listens on {', '.join(map(str, it.ports))})" if it.ports else ""
+        lines.append(visible_line(f"  {it.job}  {local_time(it.time)}  [{it.plan}] {command}{ports}"))
+    return lines
 
 
 @click.command()
 @click.option("--stop", metavar="JOB", help="End this one. The agent is told.")
-@click.option("--json", "as_json", is_flag=True, help="Print a list of job, plan, command, cwd and time.")
+@publish_option
+@click.option("--json", "as_json", is_flag=True, help="Print them as a list, with their plans and ports.")
 @click.pass_obj
-def jobs(options: Options, stop: str | None, as_json: bool) -> None:
-    """List the commands that run in the background, or stop one.
+def jobs(options: Options, stop: str | None, publish: tuple[int, ...], as_json: bool) -> None:
+    """List the jobs and wrapped clients, open a port, or stop a job.
+
+    A published port leads to the same one in the plan, until Ctrl-C.
 
     $ agentguard jobs
+    $ agentguard jobs --publish 5173
     $ agentguard jobs --stop 3f9a1c07b2e4
     """
+    if publish and (as_json or stop is not None):
+        raise click.UsageError("--publish takes neither --stop nor --json.")
     guard = options.guard()
+    if publish:
+        plan = guard.plan_to_publish(publish, options.plan if options.plan_was_named else None)
+        listeners = listen(publish, f"the plan {plan}, until Ctrl-C")
+        with suppress(KeyboardInterrupt), guard.publishing(plan, listeners, partial(say, err=True)):
+            while True:
+                signal.pause()
+        return
     if stop is not None:
         finish(guard.stop_job(stop))
     if as_json:

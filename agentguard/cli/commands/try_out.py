@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import sys
 from functools import partial
 
@@ -11,31 +10,15 @@ import click
 
 from agentguard.base.display import count
 from agentguard.cli.options import Options
+from agentguard.cli.publishing import listen, publish_option
 from agentguard.cli.terminal import relay
 from agentguard.cli.terminal.output import at_terminal, say
 from agentguard.cli.which_plan import waiting
 from agentguard.core.backend import Terminal
-from agentguard.errors import Failed
-
-
-def _listen(port: int) -> socket.socket:
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        message = f"port {port} of this machine cannot be opened: {os.strerror(error.errno or 0)}"
-        raise Failed("io_error", message, "stop what has it, or start the app on another port.") from None
-    say(f"http://127.0.0.1:{port}/ leads to the same port in the sandbox.", err=True)
-    return click.get_current_context().with_resource(listener)
 
 
 @click.command("try", context_settings={"allow_interspersed_args": False})
-@click.option(
-    "--publish",
-    metavar="PORT",
-    type=click.IntRange(1, 65535),
-    multiple=True,
-    help="Open it on this machine's loopback.",
-)
+@publish_option
 @click.argument("argv", nargs=-1, metavar="[-- ARGV...]")
 @click.pass_obj
 def try_out(options: Options, publish: tuple[int, ...], argv: tuple[str, ...]) -> None:
@@ -63,7 +46,7 @@ def try_out(options: Options, publish: tuple[int, ...], argv: tuple[str, ...]) -
     for number in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that the terminal's modes are put back
         earlier = signal.signal(number, lambda number, _: sys.exit(128 + number))
         click.get_current_context().call_on_close(partial(signal.signal, number, earlier))
-    outcome = guard.try_out(list(argv), terminal, options.below, list(map(_listen, dict.fromkeys(publish))))
+    outcome = guard.try_out(list(argv), terminal, options.below, listen(publish, "the sandbox"))
     say(os.fsdecode(outcome.stdout))
     say(os.fsdecode(outcome.stderr), err=True)
     notes = [f"hint: {hint}" for hint in outcome.hints]

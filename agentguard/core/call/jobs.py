@@ -1,4 +1,4 @@
-"""Start a command in the background; find, list and stop those that run."""
+"""Start a command in the background; find and stop those that run."""
 
 import time
 from contextlib import suppress
@@ -16,12 +16,12 @@ from agentguard.core.call.preparing import (
     timeout_for,
 )
 from agentguard.core.plan import jobs
-from agentguard.core.plan.store import stored_plans
 from agentguard.core.policy import always, machine
 from agentguard.core.run.job import Output, RunningJob, log_lost
+from agentguard.core.run.publish import listed
 from agentguard.core.session import Session
-from agentguard.errors import Denied, Failed, GuardError
-from agentguard.results import JobInfo, Result, error_result
+from agentguard.errors import Denied, Failed, GuardError, Invalid
+from agentguard.results import Result, error_result
 
 _PATIENCE_SECONDS = 10
 _MOST_ENDED = 50  # whose last output a guard keeps
@@ -97,18 +97,15 @@ def find(session: Session, name: str) -> RunningJob:
     return job
 
 
-def everywhere(session: Session) -> list[JobInfo]:
-    folders = [f"{session.state}/plans/{name}" for name in stored_plans(session.state)]
-    return [listing.info for folder in folders for listing in jobs.running(folder)]
-
-
 def stop(session: Session, name: str) -> Result:
     """The person's. It takes no lock, so it works while a command runs."""
     try:
-        info = next((it for it in everywhere(session) if it.job == name), None)
+        info = next((it for it in listed(session) if it.job == name), None)
         if info is None:
             hint = "`agentguard jobs` lists them."
             raise Failed("not_found", f"no job {visible_line(name[:80])} is running", hint)
+        if info.wrapped:
+            raise Invalid("invalid_arguments", f"{name} is a wrapped client", "exit it at its own terminal.")
         session.record("job_stop_requested", job=name, by=session.approver_name, plan=info.plan)
         folder = f"{session.state}/plans/{info.plan}/jobs/{name}"
         with suppress(FileNotFoundError):  # it has just ended

@@ -26,7 +26,7 @@ _RUNS_ANYTHING = rf"{INTERPRETER}|g?awk|npx|uvx|run|exec|eval|dlx"
 
 class Saved(Struct, frozen=True):
     rules: list[Words] = []
-    hosts: list[str] = []  # HOST:PORT
+    hosts: list[str] = []  # HOST:PORT, or HOST for the web's ports
 
     def shown(self) -> list[str]:
         return [*map(shlex.join, self.rules), *(f"host {host}" for host in self.hosts)]
@@ -53,6 +53,15 @@ def change(state: str, add: Saved, remove: Saved) -> None:
 
 def hosts(state: str, policy: Policy) -> tuple[str, ...]:
     return machine.permitted_hosts(policy, tuple(saved(state).hosts))
+
+
+def why_barred(policy: Policy, host: str) -> str:
+    """Why no person's yes opens this host. Empty if one does."""
+    if policy.machine and not machine.permitted_hosts(policy, (host,)):
+        return f"not listed in {policy.machine.title}; no project can add to that"
+    if policy.approvals.network == "deny":
+        return f"no host is open, with {machine.setting(policy, 'approvals.network')} under [approvals]"
+    return ""
 
 
 def covers(state: str, policy: Policy, commands: Sequence[Words]) -> bool:

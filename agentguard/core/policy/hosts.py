@@ -63,6 +63,19 @@ def listing(allow: Iterable[str], host: str, port: int) -> Literal["exact", "wil
     return "wildcard" if any(endpoint.covers(wanted) for endpoint in listed) else None
 
 
+def spelling(authority: str) -> str:
+    """As an entry of the list. Empty if it is no plain host."""
+    if not (parsed := parse(authority)):
+        return ""
+    host, port = parsed
+    return (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
+
+
+def covers(allow: Iterable[str], authority: str) -> bool:
+    entries = list(allow)
+    return any(listing(entries, *endpoint) for endpoint in _endpoints(authority))
+
+
 def on_request(host: str) -> Literal["exact", "wildcard"]:
     """How a person's yes covers a host. They saw a name, and not the private address that it may lead to."""
     is_address = ":" in host or _NUMBER.fullmatch(host.rpartition(".")[2])

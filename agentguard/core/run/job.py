@@ -5,7 +5,7 @@ import os
 from contextlib import ExitStack, suppress
 from typing import Protocol
 
-from agentguard.base.storage import locked, remove_tree, save
+from agentguard.base.storage import locked, remove_tree
 from agentguard.core.backend import Background, LiveBackend, Outcome
 from agentguard.core.plan import jobs
 from agentguard.core.plan.operations import now
@@ -58,12 +58,11 @@ class RunningJob:
     def close(self) -> None:
         self.run.stop()
 
-    def _list(self, loopback: int) -> None:
+    def _list(self, loopback: int, pid: int) -> None:
         """So that other processes know of it, and the plan's commands can join its loopback."""
         self._held.callback(os.close, loopback)
-        place = "" if self.run.script.privileged else f"/proc/{os.getpid()}/fd/{loopback}"
-        ports = frozenset(self.run.policy.network.host_ports)
-        save(f"{self._folder}/job.json", jobs.Listing(self.info, place, os.fstat(loopback).st_ino, ports))
+        ports, is_shared = self.run.policy.network.host_ports, not self.run.script.privileged
+        jobs.enlist(self._folder, self.info, loopback, pid, ports, is_shared=is_shared)
         self._is_listed = True
 
     def _end(self) -> None:

@@ -150,8 +150,8 @@ class Run:
         assert ties.background and ties.cancel
         started, told = threading.Event(), ties.background.started
 
-        def on_start(loopback: int) -> None:
-            told(loopback)
+        def on_start(loopback: int, pid: int) -> None:
+            told(loopback, pid)
             started.set()
 
         def see_through() -> None:

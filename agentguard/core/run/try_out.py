@@ -14,6 +14,7 @@ from agentguard.base.storage import locked, remove_tree
 from agentguard.core.backend import LiveBackend, Outcome, Terminal
 from agentguard.core.plan.refresh import with_files_merged
 from agentguard.core.policy.script import Pipeline, Script, Stage
+from agentguard.core.run.publish import refuse_openings
 from agentguard.core.run.run import Run, Ties
 from agentguard.core.session import Session
 from agentguard.errors import Denied
@@ -42,6 +43,7 @@ def try_out(
     if published and not isinstance(backend, LiveBackend):
         message = f"the {backend.name} backend has no private loopback whose ports could be published"
         raise Denied("command_denied", message, "`agentguard doctor` says how to get namespaces.")
+    refuse_openings([it.getsockname()[1] for it in published], session.policy.network.host_ports)
     variables = tuple(persons_variables().items()) if terminal else ()
     # Through sh, so that the name is looked up as in the sandbox, with the project's venv first.
     start = f'cd {shlex.quote(f"./{cwd}")} && exec "$@"'

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -22,6 +23,7 @@ from agentguard.core.run.run import Run, Ties, ending_facts
 from agentguard.core.run.try_out import persons_variables
 from agentguard.core.session import Session
 from agentguard.core.wrap.given import END_OF_TURN, Console, Program
+from agentguard.core.wrap.listing import listed
 from agentguard.core.wrap.models import models_for
 from agentguard.core.wrap.starts import Starts
 from agentguard.core.wrap.traffic import Traffic
@@ -111,8 +113,8 @@ def _backend(session: Session) -> LiveBackend:
 
 def _run_of(session: Session, program: Program, console: Console) -> Run:
     policy = session.policy
-    listed = (*policy.network.allow, *always.hosts(session.state, policy))
-    allow = listed if policy.approvals.network != "deny" else ()
+    hosts = (*policy.network.allow, *always.hosts(session.state, policy))
+    allow = hosts if policy.approvals.network != "deny" else ()
     named = os.path.isabs(program.argv[0]) and installed(program.argv[0], session.path)
     own = [path for path in (named, program.own) if path]
     policy = replace(
@@ -142,7 +144,7 @@ def _ties(
 ) -> Ties:
     session, allow = turns.context.session, policy.network.allow
     models = models_for(program.servers, policy, traffic.request)
-    proxy = session.equipment.proxy(allow, traffic.connection, lambda *_: False, models)
+    proxy = traffic.proxy(program, models)
     if session.untrusted or allow or not models.tools_off:
         turns.context.taint("a wrapped client could reach the network, or paths that are marked untrusted")
     console.begins(allow)
@@ -154,6 +156,7 @@ def _ties(
         judge=Starts(turns, program.argv, program.own, signs),
         printed=console.printed,
         stdin=console.stdin,
+        listed=partial(listed, session, turns.context.call, program.command),
         newly_hidden=newly_hidden,
     )
     return Ties(

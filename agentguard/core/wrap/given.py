@@ -47,6 +47,7 @@ class Program(NamedTuple):
     files: Mapping[str, bytes]
     servers: Sequence[ModelServer]
     without_key: str  # for a known client with no server: how to give it one
+    telemetry: Sequence[str] = ()  # the hosts to which it reports on itself
 
 
 class Console(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from agentguard.core.policy import machine
+from agentguard.core.policy import always, machine
 from agentguard.core.policy.model import Policy
 from agentguard.core.wrap.given import ModelServer, has_model_tools
 
@@ -57,8 +57,5 @@ def _why_tools_are_off(policy: Policy) -> str:
 
 
 def _why_unlisted(policy: Policy, authority: str) -> str:
-    if policy.machine and not machine.permitted_hosts(policy, (authority,)):
-        return f"not listed in {policy.machine.title}; no project can add to that"
-    if policy.approvals.network == "deny":
-        return f"no host is open, with {machine.setting(policy, 'approvals.network')} under [approvals]"
-    return "not listed; an operator can add to network.allow"
+    remedy = "the person can run `agentguard policy always --host HOST`, or add to network.allow"
+    return always.why_barred(policy, authority) or f"not listed; {remedy}"

@@ -4,6 +4,10 @@ from collections import Counter
 from typing import Any
 
 from agentguard.base.display import count, some
+from agentguard.core.backend import Proxy
+from agentguard.core.run.hosts import HostQuestions
+from agentguard.core.wrap.given import Program
+from agentguard.core.wrap.models import Models
 from agentguard.core.wrap.turns import Turns
 
 _MOST_SHOWN, _MOST_HOSTS = 5, 1000
@@ -16,10 +20,22 @@ class Traffic:
         self._other_requests = 0
         self._hosts: dict[str, str] = {}  # each with why it was not reached
 
+    def proxy(self, program: Program, models: Models) -> Proxy:
+        """The hosts that a person has saved are not on its list: they are looked up for each connection."""
+        context = self._turns.context
+        session, policy = context.session, context.session.policy
+        allow = policy.network.allow if policy.approvals.network != "deny" else ()
+        ask = HostQuestions(
+            session, context.call, program.command, {}, may_ask=False, telemetry=program.telemetry
+        )
+        return session.equipment.proxy(allow, self.connection, ask, models)
+
     def connection(self, **facts: Any) -> None:
         self._record("network_connection", facts)
-        if facts["host"] and not facts["allowed"] and len(self._hosts) < _MOST_HOSTS:
-            authority = f"{facts['host']}:{facts['port']}"
+        authority = f"{facts['host']}:{facts['port']}"
+        if facts["allowed"]:
+            self._hosts.pop(authority.removesuffix(":443"), None)
+        elif facts["host"] and len(self._hosts) < _MOST_HOSTS:
             why = (facts["reason"] or "the client had ended").removeprefix(f"{authority}: ")
             self._hosts[authority.removesuffix(":443")] = why
 

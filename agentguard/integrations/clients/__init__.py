@@ -66,6 +66,7 @@ class KnownClient(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     launch: Launch
     wrap: Wrap
     answers_questions: bool = True  # false for one that offers to, and may then leave them open
+    telemetry: list[str] = []  # the hosts to which it reports on itself, as for `network.allow`
 
 
 @functools.cache
@@ -77,6 +78,10 @@ def load(name: str, major: str = "") -> KnownClient:
 
     parts = {"program": name, "launch": read("launch"), "wrap": read("wrap")}
     return msgspec.convert(read("client") | parts, KnownClient)
+
+
+def telemetry(name: str) -> list[str]:
+    return load(name).telemetry if name in NAMES else []
 
 
 def later_majors(name: str) -> list[str]:

@@ -49,7 +49,7 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
     if job["tmp"]:  # last, since a job can change what is in it: no path of the host's may lead through it
         mounts.replace_tmp(job["tmp"])
     mounts.enter()
-    for_host |= loopback.openings(job, children)
+    for_host |= loopback.openings(job)
     for_host |= {f"view {path}": os.open(path, os.O_PATH | os.O_DIRECTORY) for path in job["views"]}
     if job.get("terminal"):
         for_host["terminal"], own = stages.open_terminal(job["terminal"])

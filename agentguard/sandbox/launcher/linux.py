@@ -71,14 +71,19 @@ def fork_into_namespaces(loopback: int | None = None) -> int:
     if go_between := os.fork():  # since there is no way back out of a user namespace
         return go_between
     with contextlib.suppress(OSError):  # the host then hears nothing, and says so
-        owner = call("ioctl", loopback, _NS_GET_USERNS)
-        for namespace in (owner, loopback):
-            call("setns", namespace, 0)
-            os.close(namespace)
+        join_network(loopback)
         # Its own user namespace lies beneath the shared one, so it has no power over the network.
         if call("clone", NEW_NAMESPACES & ~_NEW_NETWORK | _CLONE_PARENT | signal.SIGCHLD, 0, 0, 0, 0) == 0:
             return 0
     os._exit(0)
+
+
+def join_network(loopback: int) -> None:
+    """By way of the user namespace that owns it, in which its maker has every capability."""
+    owner = call("ioctl", loopback, _NS_GET_USERNS)
+    for namespace in (owner, loopback):
+        call("setns", namespace, 0)
+        os.close(namespace)
 
 
 def become(uid: int, gid: int) -> None:

@@ -7,7 +7,6 @@ import os
 import struct
 
 from . import linux
-from .children import Children
 from .wire import Message, Socket, send
 
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
@@ -23,7 +22,7 @@ def raise_it() -> None:
         linux.write_setting("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
 
 
-def openings(job: Message, children: Children) -> dict[str, int]:
+def openings(job: Message) -> dict[str, int]:
     """Descriptors for the host, by name."""
     fds = {}
     if job["proxy_port"]:
@@ -34,10 +33,6 @@ def openings(job: Message, children: Children) -> dict[str, int]:
             fds[f"port {port} v6"] = _listen(_socket.AF_INET6, port)
     if job["shares"]:
         fds["loopback"] = os.open("/proc/self/ns/net", os.O_RDONLY)
-    if job["publishes"]:
-        ours, theirs = _socket.socketpair()
-        children.requests[ours.fileno()] = lambda _: _give_socket(ours)
-        fds["sockets"] = theirs.detach()
     return fds
 
 
@@ -49,14 +44,8 @@ def _listen(family: int, port: int) -> int:
     return listener.detach()
 
 
-def _give_socket(host: Socket) -> None:
+def give_socket(host: Socket, family: int, loopback: int) -> None:
     """A socket belongs to the network namespace that made it, whoever connects it."""
-    with contextlib.suppress(OSError, IndexError):
-        family = host.recv(1)[0]
-        try:
-            made = Socket(family, _socket.SOCK_STREAM)
-        except OSError:
-            return send(host, {})
-        send(host, {}, made.fileno())
-        made.close()
-    return None
+    linux.join_network(loopback)
+    made = Socket(family, _socket.SOCK_STREAM)
+    send(host, {}, made.fileno())

@@ -11,6 +11,7 @@ import sys
 
 from . import isolated, linux, read_only, seccomp, supervised
 from .children import lower_limit
+from .loopback import give_socket
 from .stages import IGNORED_BY_PYTHON
 from .wire import Message, Socket, receive, send
 
@@ -42,15 +43,28 @@ def main() -> None:
             spec, (fd, *loopback) = receive(control)
             host = Socket(fileno=fd)
             try:
-                calls = _filter(spec["backend"], spec["host_loopback"])
-                isolate = spec["backend"] == "namespaces"
-                if (linux.fork_into_namespaces(*loopback) if isolate else os.fork()) == 0:
-                    _child(host, spec, calls, watched)
+                if "socket" in spec:
+                    _fork_for_socket(host, spec["socket"], *loopback)
+                else:
+                    calls = _filter(spec["backend"], spec["host_loopback"])
+                    isolate = spec["backend"] == "namespaces"
+                    if (linux.fork_into_namespaces(*loopback) if isolate else os.fork()) == 0:
+                        _child(host, spec, calls, watched)
             except OSError as error:
                 _report(host, error)
             for fd in (host.detach(), *loopback):
                 os.close(fd)
     os._exit(0)
+
+
+def _fork_for_socket(host: Socket, family: int, loopback: int) -> None:
+    if os.fork() == 0:  # since there is no way back out of a user namespace
+        try:
+            give_socket(host, family, loopback)
+        except OSError as error:
+            _report(host, error)
+        finally:
+            os._exit(0)
 
 
 @functools.cache

@@ -7,6 +7,7 @@ import os
 import re
 import select
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -52,6 +53,7 @@ class Launcher:
         self._spare: tuple[Message, Socket] | None = None  # with the spec that it was prepared for
         self._last: Message = {}
         self._runs = 0
+        self._asking_for_socket = threading.Lock()
         self.sees_execs = False  # as the last probe found
 
     def _request(self, spec: Message, *loopback: int) -> Socket:
@@ -109,6 +111,17 @@ class Launcher:
             self.close()
             raise NotStarted(f"the launcher ({sys.executable}) did not answer: {error!r}") from None
 
+    def socket_in(self, loopback: int, family: int) -> int:
+        """An unconnected TCP socket in a running sandbox's network namespace. Any thread may ask."""
+        with (
+            self._asking_for_socket,
+            contextlib.closing(self._request({"socket": family}, loopback)) as channel,
+        ):
+            message, fds = receive(channel)
+        if not fds:
+            raise OSError(message["error"])
+        return fds[0]
+
     def probe(self, spec: Message, work: Message) -> str | None:
         """Set up a whole sandbox, with no command in it. Returns why that failed."""
         try:
@@ -153,7 +166,7 @@ class Launcher:
             stack.callback(channel.close)
             try:
                 pipes = stack.enter_context(_streams(channel, work, job.client and job.client.stdin))
-                with _handed_over(channel) as fds, serve_view(fds), serving(job, fds):
+                with _handed_over(channel) as fds, serve_view(fds), serving(job, fds, pid, self.socket_in):
                     watcher = _watcher(job, work, fds, as_known)
                     serve = {watcher.source: watcher.serve} if watcher else {}
                     if watcher:

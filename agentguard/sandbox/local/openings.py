@@ -1,25 +1,30 @@
 """Serve, from the host, the openings that a sandbox hands over: its proxy, ports and terminal."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from agentguard.core.backend import Job
 
+SocketIn = Callable[[int, int], int]  # given a network namespace and a family
+
 
 @contextmanager
-def serving(job: Job, fds: dict[str, int]) -> Iterator[None]:
-    """Takes what it serves out of `fds`."""
+def serving(job: Job, fds: dict[str, int], pid: int, socket_in: SocketIn) -> Iterator[None]:
+    """Takes what it serves out of `fds`. `pid` is the sandbox's first process."""
     with ExitStack() as stack:
         if job.terminal:
             stack.enter_context(job.terminal.relay(fds["terminal"]))
         if job.proxy or job.published or job.policy.network.host_ports:
-            _serve_sockets(job, fds, stack)
+            _serve_sockets(job, fds, pid, socket_in, stack)
         if job.background:
-            job.background.started(fds.pop("loopback"))
+            job.background.started(fds.pop("loopback"), pid)
+        elif job.client:
+            stack.enter_context(job.client.listed(fds["loopback"], pid))
         yield
 
 
-def _serve_sockets(job: Job, fds: dict[str, int], stack: ExitStack) -> None:
+def _serve_sockets(job: Job, fds: dict[str, int], pid: int, socket_in: SocketIn, stack: ExitStack) -> None:
     import socket
 
     from agentguard.sandbox.network import ports
@@ -28,9 +33,8 @@ def _serve_sockets(job: Job, fds: dict[str, int], stack: ExitStack) -> None:
         return stack.enter_context(socket.socket(fileno=fds.pop(name)))
 
     if job.proxy:
-        stack.enter_context(job.proxy(take("proxy")))
+        stack.enter_context(job.proxy(take("proxy"), pid))
     if job.reached and (listeners := [take(name) for name in list(fds) if name.startswith("port ")]):
-        stack.enter_context(ports.carrying(listeners, socket.socket, job.reached))
+        stack.enter_context(ports.carrying(listeners, ports.on_host, job.reached))
     if job.published:
-        inside = ports.inside(take("sockets"))
-        stack.enter_context(ports.carrying(job.published, inside, lambda allowed, **_: allowed))
+        stack.enter_context(ports.publishing(job.published, lambda _: os.dup(fds["loopback"]), socket_in))

@@ -5,34 +5,40 @@ import selectors
 import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 
 from agentguard.errors import GuardError
 from agentguard.sandbox.launcher.loopback import ADDRESSES
-from agentguard.sandbox.launcher.wire import receive
 
 MAX_CONNECTIONS = 256
 _CHUNK = 64 << 10
 _LAST_WORDS_SECONDS = 0.2
 
-Maker = Callable[[int], socket.socket]  # an unconnected socket of that family, on the far side
+Maker = Callable[[int, int], socket.socket]  # on the far side, for a family and a port; not connected
 Record = Callable[..., object]  # says whether the connection may go on
 
 
-def inside(channel: socket.socket) -> Maker:
-    """`channel` leads to a sandbox's first process."""
-    turn = threading.Lock()
+def on_host(family: int, _port: int) -> socket.socket:
+    return socket.socket(family)
 
-    def make(family: int) -> socket.socket:
-        with turn:
-            channel.sendall(bytes([family]))
-            _, fds = receive(channel)
-        if not fds:
-            raise OSError("the sandbox has no such sockets")
-        return socket.socket(fileno=fds[0])
 
-    return make
+def publishing(
+    listeners: Sequence[socket.socket],
+    open_loopback: Callable[[int], int | None],
+    socket_in: Callable[[int, int], int],
+) -> AbstractContextManager[None]:
+    """From the host's `listeners` into the network namespace that `open_loopback` gives for each port."""
+
+    def inside(family: int, port: int) -> socket.socket:
+        if (loopback := open_loopback(port)) is None:
+            raise ConnectionRefusedError
+        try:
+            return socket.socket(fileno=socket_in(loopback, family))
+        finally:
+            os.close(loopback)
+
+    return carrying(listeners, inside, lambda allowed, **_: allowed)
 
 
 @contextmanager
@@ -92,7 +98,7 @@ def _carry(near: socket.socket, make: Maker, record: Record, has_room: bool) -> 
 def _connect(make: Maker, port: int) -> socket.socket | None:
     for family, address in ADDRESSES.items():
         with suppress(OSError, EOFError):
-            far = make(family)
+            far = make(family, port)
             if far.connect_ex((address, port)) == 0:
                 return far
             far.close()

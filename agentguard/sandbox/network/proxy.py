@@ -7,11 +7,13 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import h11
 
 from agentguard.core.backend import PROXY_PORT
 from agentguard.core.policy import hosts
+from agentguard.core.run.sockets import program_at
 from agentguard.core.wrap.models import Models
 from agentguard.sandbox.network import forwarding, relay
 from agentguard.sandbox.network.dialling import Destination, Upstream, Upstreams, dial, resolve
@@ -22,7 +24,7 @@ MAX_CONNECTIONS = 128
 _MOST_HELD_BODIES = 8  # a request for a model is in memory from its first byte until it has gone out
 _ADDRESS = re.compile(r"(?i:http)://([^/?#]+)([/?].*)?")
 _OURSELVES = Destination("127.0.0.1", PROXY_PORT, "http")
-Ask = Callable[[str, threading.Event], bool]
+Ask = Callable[[str, threading.Event, Callable[[], list[str]]], bool]
 
 
 @dataclass
@@ -43,12 +45,15 @@ def make_proxy(
     ask: Ask = lambda *_: False,
     models: Models | None = None,
 ) -> Proxy:
-    """`ask` says whether a person allows a HOST:PORT that is not listed. It gives up at the event."""
+    """`ask` says whether a person allows a HOST:PORT that is not listed.
+
+    It gives up at the event, and the function tells it which program has connected.
+    """
     model_relay = relay.Relay(models) if models and models.servers else None
 
     @contextmanager
-    def serve(listener: socket.socket) -> Iterator[None]:
-        server = _ProxyServer(allow, record, ask, model_relay, models.why_unlisted if models else None)
+    def serve(listener: socket.socket, pid: int = 0) -> Iterator[None]:
+        server = _ProxyServer(allow, record, ask, model_relay, models.why_unlisted if models else None, pid)
         loop = asyncio.new_event_loop()
         thread = threading.Thread(target=loop.run_until_complete, args=(server.run(listener),), daemon=True)
         thread.start()
@@ -73,9 +78,10 @@ class _ProxyServer:
         ask: Ask,
         model_relay: relay.Relay | None,
         why_unlisted: Callable[[str], str] | None,
+        pid: int,
     ) -> None:
         self._allow, self._record, self._ask, self._relay = allow, record, ask, model_relay
-        self._why_unlisted = why_unlisted
+        self._why_unlisted, self._pid = why_unlisted, pid
         self._upstreams = Upstreams()
         self._room_for_bodies = asyncio.Semaphore(_MOST_HELD_BODIES)
         self.stop = asyncio.Event()
@@ -131,7 +137,7 @@ class _ProxyServer:
             return
         connection.destination = destination
         listing = hosts.listing(self._allow, destination.host, destination.port)
-        if listing is None and self._ask(destination.authority, self.ended):
+        if listing is None and self._ask(destination.authority, self.ended, partial(self._program, client)):
             listing = hosts.on_request(destination.host)
         if listing is None:
             raise self._unlisted(destination.authority)
@@ -142,6 +148,10 @@ class _ProxyServer:
             headers = headers_of(request, without=OF_ONE_HOP | {b"host"})
             head = forwarding.head_for(destination, upstream, request.method, target, headers)
             await forwarding.exchange(client, far, head, client.body())
+
+    def _program(self, client: Peer) -> list[str]:
+        address = client.writer.get_extra_info("peername")
+        return program_at(self._pid, address[1]) if self._pid and address else []
 
     def _unlisted(self, authority: str) -> HttpRefusal:
         if self._why_unlisted:

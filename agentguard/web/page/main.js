@@ -1,6 +1,7 @@
 // Which screen the address names, and watching the server. A plan that moves on is never swapped in unasked.
 import { ask, hasToken, Refusal, takeToken } from "./api.js";
 import { $, blank, button, fill, h, icon, prose } from "./dom.js";
+import { drawHosts } from "./hosts.js";
 import { announce, drawInbox } from "./inbox.js";
 import { onKey, showHelp } from "./keys.js";
 import { forgetSleepers } from "./lazy.js";
@@ -137,6 +138,7 @@ async function watch() {
       const before = state.inbox;
       state.inbox = await ask("inbox", { stamp: hasFailed ? "" : before.stamp });
       setTrouble();
+      drawHosts(state.inbox.hosts);
       drawTitle();
       if (!isStarted) {
         const [only, second] = state.inbox.plans;

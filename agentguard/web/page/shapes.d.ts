@@ -7,7 +7,8 @@ interface Waiting {
   name: string; digest: string; stamp: string; submitted: boolean; extent: string; summary: string;
   conflicts: number; time: string;
 }
-interface Inbox { workspace: { name: string; id: string }; plans: Waiting[]; stamp: string }
+interface RefusedHost { host: string; plan: string; program: string; barred: string }
+interface Inbox { workspace: { name: string; id: string }; plans: Waiting[]; hosts: RefusedHost[]; stamp: string }
 interface Undoable { redo: boolean; plan: string; digest: string; paths: string }
 
 interface PlanFile {

@@ -5,7 +5,7 @@ const nothing = () => ({ viewed: {}, drafts: [], message: "", began: "", digest:
 
 export const state = {
   /** @type {Inbox} */
-  inbox: { workspace: { name: "", id: "" }, plans: [], stamp: "" },
+  inbox: { workspace: { name: "", id: "" }, plans: [], hosts: [], stamp: "" },
   /** Every decision names this one's digest. @type {Plan | null} */
   plan: null,
   memory: nothing(),
