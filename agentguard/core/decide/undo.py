@@ -9,7 +9,7 @@ from agentguard.core import git
 from agentguard.core.apply.apply import Purpose, exclusive, write
 from agentguard.core.apply.dates import Dating
 from agentguard.core.decide.transaction import Report
-from agentguard.core.files import Change, Staged, View, Workspace, is_dir, parents
+from agentguard.core.files import Change, Ignored, Staged, View, Workspace, is_dir, parents
 from agentguard.core.plan.conflicts import check, conflict_error, held_error, held_open, inverse
 from agentguard.core.plan.idle import between_calls
 from agentguard.core.plan.operations import REDOABLE, UNDOABLE, Kind, Operation
@@ -88,7 +88,8 @@ def _named(operation: Operation, changes: list[Change]) -> str:
 
 def _way_back(workspace: Workspace, found: Undoable, kind: Kind) -> list[Change]:
     hint = f"{kind} never overwrites newer work. Put that back as it was, and try again."
-    moves, back = git.taken_back(found.operation.moves), inverse(workspace, found.made)
+    moves = git.taken_back(found.operation.moves)
+    back = inverse(workspace, _without_rebuilt(View(workspace), found.made))
     if paths := git.moved(View(workspace), moves):
         raise conflict_error(paths, hint)
     if moves:
@@ -101,6 +102,16 @@ def _way_back(workspace: Workspace, found: Undoable, kind: Kind) -> list[Change]
         raise held_error(held)
     # With no moves, as from an earlier release, only its files can tell that git's data is as it was left.
     return check(workspace, back, hint, exactly=not moves)
+
+
+def _without_rebuilt(disk: View, made: list[Change]) -> list[Change]:
+    """The person's own builds stay. The sources that return are newer, so the next build replaces them."""
+    is_ignored = Ignored(disk)
+    products = (it for it in made if it.built == "surely" and is_ignored(it.path))
+    untracked = (it for it in products if not git.tracks(disk, it.path, False))
+    rebuilt = {it.path for it in untracked if disk.workspace.entry(it.path) != it.new}
+    cleaned = {folder for path in rebuilt for folder in parents(path) if not disk.stat(folder)}
+    return [change for change in made if change.path not in rebuilt and change.path not in cleaned]
 
 
 def _check_independent(workspace: Workspace, found: Undoable, later: Undoable) -> None:

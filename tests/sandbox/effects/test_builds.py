@@ -325,3 +325,16 @@ def test_scratch_that_was_built_from_changes_which_the_plan_did_not_take_is_buil
     populate(ws, {"steps.sh": f"echo new >a.c; echo 3 >a.lock; make -s; {ending}"})
     run(guard, "sh steps.sh")
     assert run(guard, "make -s; cat a.lock a.c | cmp - target/prog").data["exit_code"] == 0
+
+
+@pytest.mark.parametrize("since", [["save b", "own_build"], ["clean"]])
+@pytest.mark.parametrize("before", [[], ["own_build"]])
+def test_undo_leaves_the_products_that_the_person_has_built_again(make_box, ws, before, since):
+    work = Work(make_box, ws, "make into an ignored folder")
+    work.clean = lambda: bash("rm -r out", ws)
+    work.do(*before, "edit a", "build", "approve", *since)
+    assert work.guard.undo().status == "ok"
+    assert (ws / "src/a.c").read_text() == "first\n"
+    work.do("own_build")
+    assert work.guard.undo(redo=True).status == "ok"
+    work.do("own_build")
