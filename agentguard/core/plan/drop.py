@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from agentguard.base.display import count, some
 from agentguard.core import git
-from agentguard.core.files import Change, Ignored, View, Workspace, parent, parents
+from agentguard.core.files import Change, Ignored, View, Workspace, parents
 from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.parts import part_to_drop
 from agentguard.core.plan.version import Update, Version, listed, noting, noting_moves
@@ -63,9 +63,9 @@ def built_from(view: View, rejected: Iterable[Change]) -> set[str]:
     if all(change.built or change.is_folder or git.role_of(change) for change in rejected):
         return set()
     is_ignored = Ignored(view)
-    in_venv = cache(lambda folder: any(view.stat(f"{up}/pyvenv.cfg") for up in (folder, *parents(folder))))
+    is_venv = cache(lambda folder: view.stat(f"{folder}/pyvenv.cfg"))
     products = (it.path for it in view.staged.values() if it.built == "surely" and not it.installed)
-    unseen = (path for path in products if is_ignored(path) and not in_venv(parent(path)))
+    unseen = (path for path in products if is_ignored(path) and not any(map(is_venv, parents(path))))
     return {path for path in unseen if not git.tracks(view, path, False)}
 
 

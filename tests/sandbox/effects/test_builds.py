@@ -338,3 +338,10 @@ def test_undo_leaves_the_products_that_the_person_has_built_again(make_box, ws, 
     work.do("own_build")
     assert work.guard.undo(redo=True).status == "ok"
     work.do("own_build")
+
+
+def test_a_product_at_the_top_goes_with_its_rejected_source(box, ws):
+    repository(ws, {".gitignore": "*.o\n", "Makefile": "a.o: a.c\n\tcp $< $@\n", "a.c": "old", "b": "old"})
+    box.sh("echo new >a.c; echo new >b; make")
+    assert box.guard.reject(only=["a.c"]).error is None
+    assert box.changes() == {"b": "modify"}
