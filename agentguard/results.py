@@ -74,7 +74,6 @@ class Plan(msgspec.Struct, frozen=True):
     submitted: bool = False
     evidence: list[Evidence] = []
     held_open: dict[str, str] = {}  # by path: the process that has it open for writing
-    refused_hosts: list[RefusedHost] = []
 
 
 class Error(msgspec.Struct, frozen=True):

@@ -33,7 +33,7 @@ def _host_line(refused: RefusedHost) -> str:
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print it as JSON, or null if there is nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON, or null when it is empty.")
 @_all
 @click.pass_obj
 def status(options: Options, as_json: bool, everything: bool) -> None:
@@ -43,9 +43,7 @@ def status(options: Options, as_json: bool, everything: bool) -> None:
     """
     guard = waiting(options)
     if as_json:
-        refused = [it for it in guard.refused_hosts() if it.plan == guard.plan_name]
-        without_plan = {"refused_hosts": refused} if refused else None
-        click.echo(json.dumps(msgspec.to_builtins(guard.status() or without_plan)))
+        click.echo(json.dumps(msgspec.to_builtins(guard.status())))
         return
     with progress("preparing the summary"):
         text = summary(guard.review(), everything)

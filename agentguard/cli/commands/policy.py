@@ -1,8 +1,10 @@
 """`init`, `check` and `policy`: write a policy, and ask it questions. None of them runs a command."""
 
+import json
 import os
 
 import click
+import msgspec
 
 from agentguard.base.display import count, visible_line
 from agentguard.cli.options import Options
@@ -112,8 +114,9 @@ def trust(options: Options) -> None:
 @policy_group.command("always")
 @click.option("--host", metavar="HOST[:PORT]", help="Allow it in this workspace, also to what is running.")
 @click.option("--forget", metavar="WORDS", help="Drop this rule, and be asked again.")
+@click.option("--json", "as_json", is_flag=True, help="Print the rules, and the hosts lately refused.")
 @click.pass_obj
-def always_rules(options: Options, host: str | None, forget: str | None) -> None:
+def always_rules(options: Options, host: str | None, forget: str | None, as_json: bool) -> None:
     """List what you said "always" to here, or add a host.
 
     $ agentguard policy always
@@ -130,7 +133,10 @@ def always_rules(options: Options, host: str | None, forget: str | None) -> None
             raise Invalid("not_found", f'no rule is "{visible_line(forget)}"', hint)
         guard.forget_always(forget)
         rules.remove(forget)
-    click.echo("\n".join(map(visible_line, rules)) or "# There are none.")
+    if as_json:
+        click.echo(json.dumps({"rules": rules, "refused_hosts": msgspec.to_builtins(guard.refused_hosts())}))
+    else:
+        click.echo("\n".join(map(visible_line, rules)) or "# There are none.")
 
 
 @policy_group.command("test")

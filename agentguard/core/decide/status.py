@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from agentguard.core.plan.conflicts import find_conflicts, held_open
 from agentguard.core.plan.store import PlanStore, stored_plans
 from agentguard.core.review.evidence import Trial, trials
-from agentguard.core.run.refused import refused_hosts
 from agentguard.core.session import Session
 from agentguard.results import Evidence, Plan
 
@@ -24,12 +23,7 @@ def status(session: Session, store: PlanStore | None = None) -> Plan | None:
         if (plan := version.for_result(store.name, version.staged.values(), conflicts)) is None:
             return None
         evidence = list(map(_evidence, trials(session.workspace, store, version)))
-    return replace(
-        plan,
-        evidence=evidence,
-        held_open=held_open(session.workspace, version.staged.values()),
-        refused_hosts=[it for it in refused_hosts(session) if it.plan == store.name],
-    )
+    return replace(plan, evidence=evidence, held_open=held_open(session.workspace, version.staged.values()))
 
 
 def _evidence(trial: Trial) -> Evidence:

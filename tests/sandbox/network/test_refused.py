@@ -16,7 +16,7 @@ from tests.cli.sessions import agentguard
 from tests.cli.test_wrap import no_keys, policy, running  # noqa: F401
 from tests.sandbox.network.test_proxy import fetch
 from tests.sandbox.servers import clear_proxies, web_server
-from tests.support import approve, eventually, logged, need, refused_with, run, session_of, write
+from tests.support import approve, eventually, logged, need, refused_with, run, session_of
 
 # ruff: noqa: F811
 CURL = "curl -s --noproxy ''"
@@ -42,7 +42,8 @@ def decide(guard, host, argv=("tool",), **options):
 def test_a_running_client_reaches_a_host_from_the_moment_that_it_is_allowed(running, site, guard):
     client, get = running(), f"{CURL} http://{site.host}/"
     assert "policy always --host" in client.do(get) and site.connections == 0
-    [refused] = json.loads(agentguard("status", "--json").stdout)["refused_hosts"]
+    assert json.loads(agentguard("status", "--json").stdout) is None
+    [refused] = json.loads(agentguard("policy", "always", "--json").stdout)["refused_hosts"]
     assert (refused["host"], refused["program"].split()[0], refused["barred"]) == (site.host, "curl", "")
     assert f"{site.host}  [default] curl" in agentguard("status").stdout
     assert session_of(guard).plan.exposure.taints() == []
@@ -65,12 +66,11 @@ def test_a_running_job_does_too(make_guard, site):
     assert guard.call("check_job", {"job": job, "wait_seconds": 60}).data["stdout"] == "page\n"
 
 
-def test_an_approved_actions_refusal_is_in_the_status(make_guard, site):
+def test_an_approved_actions_refusal_is_listed(make_guard, site):
     guard = make_guard(WITH_NETWORK)
     run(guard, f"{CURL} http://{site.host}/")
     approve(guard)
-    write(guard, "a.txt", "a")
-    assert [(it.host, it.program.split()[0]) for it in guard.status().refused_hosts] == [(site.host, "curl")]
+    assert [(it.host, it.program.split()[0]) for it in guard.refused_hosts()] == [(site.host, "curl")]
     assert make_guard(f'network.allow = ["{site.host}"]').refused_hosts() == []
 
 
