@@ -44,8 +44,9 @@ def test_the_shell_has_a_terminal_of_its_own_with_job_control(project, staged, t
         found = os.fstat(own.fileno())
     assert agentguard("edit", "b.txt", "bee", "wasp").exit_code == 0  # the agent is not held up
     fcntl.ioctl(shell.master, termios.TIOCSWINSZ, struct.pack("HHHH", 44, 90, 0, 0))
-    shell.type("until [ \"$(stty size)\" = '44 90' ]; do :; done; (echo re''sized; exec sleep 600)\n")
-    shell.wait_for("resized")
+    # The program itself says that it runs: bash loses a Ctrl-C that comes just before its exec.
+    shell.type("until [ \"$(stty size)\" = '44 90' ]; do :; done; cat b.txt -\n")
+    shell.wait_for("bee")
     shell.type("\x03")
     shell.wait_for("^C")
     shell.type("exit 5\n")
