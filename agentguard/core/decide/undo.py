@@ -2,7 +2,10 @@
 
 import os
 from contextlib import closing, nullcontext, suppress
+from itertools import takewhile
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from agentguard.base.display import some, visible_line
 from agentguard.core import git
@@ -11,6 +14,7 @@ from agentguard.core.apply.dates import Dating
 from agentguard.core.decide.transaction import Report
 from agentguard.core.files import Change, Ignored, Staged, View, Workspace, is_dir, parents
 from agentguard.core.plan.conflicts import check, conflict_error, held_error, held_open, inverse
+from agentguard.core.plan.drop import has_git_data
 from agentguard.core.plan.idle import between_calls
 from agentguard.core.plan.operations import REDOABLE, UNDOABLE, Kind, Operation
 from agentguard.core.plan.parts import extent
@@ -20,6 +24,7 @@ from agentguard.core.session import Session
 from agentguard.errors import Conflict, Failed
 
 _PAST = "`agentguard audit show` has the past."
+_NEWER_WORK = "{} never overwrites newer work. Put that back as it was, and try again."
 _MOST_NAMED = 20
 
 
@@ -47,8 +52,10 @@ def undo(session: Session, redo: bool, digest: str | None, plan: str | None, eve
         if digest not in (None, last.before):
             message = f"the next {kind} is of another plan, {last.before[:12]}; nothing was changed"
             raise Conflict("stale_digest", message, _PAST)
-        found = Undoable(last, history.detail(last).made)
-        for later in operations[: operations.index(last)]:
+        made = history.detail(last).made
+        last = _with_moves(session.workspace, last, made, kind)
+        found = Undoable(last, made)
+        for later in takewhile(lambda it: it.id != last.id, operations):
             _check_independent(session.workspace, found, Undoable(later, history.detail(later).made))
         changes = _way_back(session.workspace, found, kind)
         if not (redo or even_if_pushed) and (refusal := _refusal_if_pushed(session, last)):
@@ -86,8 +93,18 @@ def _named(operation: Operation, changes: list[Change]) -> str:
     return f"{what} of the plan {operation.plan}{f': {files}' if files else ''}"
 
 
+def _with_moves(workspace: Workspace, operation: Operation, made: list[Change], kind: Kind) -> Operation:
+    """An earlier release noted none. The files tell them, as long as git's data is as it was left."""
+    if operation.moves or not has_git_data(made):
+        return operation
+    back = inverse(workspace, _without_rebuilt(View(workspace), made))
+    check(workspace, back, _NEWER_WORK.format(kind), exactly=True)
+    moves, commits = git.landed_unnoted(workspace, made)
+    return replace(operation, moves=moves, first_commits=commits)
+
+
 def _way_back(workspace: Workspace, found: Undoable, kind: Kind) -> list[Change]:
-    hint = f"{kind} never overwrites newer work. Put that back as it was, and try again."
+    hint = _NEWER_WORK.format(kind)
     moves = git.taken_back(found.operation.moves)
     back = inverse(workspace, _without_rebuilt(View(workspace), found.made))
     if paths := git.moved(View(workspace), moves):
@@ -100,8 +117,7 @@ def _way_back(workspace: Workspace, found: Undoable, kind: Kind) -> list[Change]
             raise Conflict("changed_on_disk", message, "finish or abort that first.")
     if held := held_open(workspace, back):
         raise held_error(held)
-    # With no moves, as from an earlier release, only its files can tell that git's data is as it was left.
-    return check(workspace, back, hint, exactly=not moves)
+    return check(workspace, back, hint)
 
 
 def _without_rebuilt(disk: View, made: list[Change]) -> list[Change]:

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from agentguard.core import git as core_git
 from tests.cli.sessions import AGENTGUARD, Terminal, agentguard
 from tests.core.git.conftest import POLICY, Agent, use_current_git
 from tests.core.git.people import commit, subjects
@@ -173,3 +174,59 @@ def test_commits_that_came_from_the_remote_need_no_question(agent, ws, remote):
     agent.run("git merge -q origin/main")
     agent.approve()
     assert agent.guard.undo().status == "ok" and subjects(ws) == ["start"]
+
+
+def approve_as_an_earlier_release(agent, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(core_git, "landed", lambda *_: ({}, {}))
+        agent.approve()
+
+
+@pytest.mark.parametrize("earlier", ["true", "git pack-refs --all"])
+@pytest.mark.parametrize("work", [COMMIT, f"git switch -qc topic/x; {COMMIT}", "git branch topic"])
+def test_an_apply_that_noted_no_moves_is_undone_after_its_refs_were_packed(
+    agent, ws, monkeypatch, work, earlier
+):
+    shell(ws, earlier)
+    before = shell(ws, STATE)
+    agent.script(work)
+    approve_as_an_earlier_release(agent, monkeypatch)
+    after = shell(ws, STATE)
+    shell(ws, HARMLESS["packed and loose"])
+    assert agent.guard.undo().status == "ok" and shell(ws, STATE) == before
+    assert agent.guard.undo(redo=True).status == "ok" and shell(ws, STATE) == after
+
+
+@pytest.mark.sweep(10)
+@pytest.mark.parametrize("refs", ["files", "reftable"])
+@pytest.mark.parametrize(
+    "work", ["commit", "new branch", "renamed branch", "reset", "detached", "stash", "staged"]
+)
+def test_an_apply_that_noted_no_moves_is_undone_as_any_other(agent, ws, monkeypatch, work, refs):
+    if refs == "reftable":
+        use_current_git(monkeypatch)
+        git(ws, "refs", "migrate", "--ref-format=reftable")
+    commit(ws, "on main", {"m": "m\n"})
+    before = shell(ws, STATE)
+    agent.script(WORK[work])
+    approve_as_an_earlier_release(agent, monkeypatch)
+    assert agent.guard.undo().status == "ok" and shell(ws, STATE) == before
+
+
+@pytest.mark.parametrize(
+    ("work", "then", "code"),
+    [
+        (COMMIT, "git push -q origin main", "already_pushed"),
+        (COMMIT, "git commit -q --allow-empty -m mine", "changed_on_disk"),
+        ("git branch topic", "git switch -q topic", "changed_on_disk"),
+        ("git tag v1", HARMLESS["packed and loose"], "changed_on_disk"),
+    ],
+)
+def test_an_apply_that_noted_no_moves_is_not_undone_in_doubt(
+    agent, ws, remote, monkeypatch, work, then, code
+):
+    agent.script(work)
+    approve_as_an_earlier_release(agent, monkeypatch)
+    shell(ws, then)
+    before = snapshot(ws)
+    assert agent.guard.undo().error.code == code and snapshot(ws) == before

@@ -4,20 +4,23 @@ Refs go back by their values, since a push, a commit or `git gc` changes the fil
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import NamedTuple
 
 from agentguard.base.display import some, visible_line
 from agentguard.core.files import Change, Draft, Staged, View, Workspace
+from agentguard.core.git.effects.new_repository import founded
 from agentguard.core.git.formats.index import BadData
-from agentguard.core.git.layout import Place, heads, is_planned, place, stands_for
+from agentguard.core.git.layout import Place, heads, place, stands_for
 from agentguard.core.git.objects import Commit, Objects
 from agentguard.core.git.repository import Refs, Repository, by_repository
 from agentguard.core.git.rewrite.git_plan import OF_FETCHES, GitPlan, is_made_from_moves
 from agentguard.core.git.rewrite.moves import (
     Move,
     Moves,
+    before_plan,
     holder_of,
     is_record,
     moves_of,
@@ -26,9 +29,11 @@ from agentguard.core.git.rewrite.moves import (
 )
 from agentguard.core.git.rewrite.on_top import is_passing
 from agentguard.core.git.rewrite.ref_files import write_refs
+from agentguard.core.git.rewrite.unnoted import logged_starts
 from agentguard.errors import Conflict
 
 _REMOTES = "refs/remotes/"
+_TABLES = "reftable/tables.list"
 _CLOCK_SKEW = 24 * 3600  # seconds by which a commit may seem older than its parent
 
 Commits = dict[str, list[str]]  # by a repository's folder
@@ -43,16 +48,48 @@ class Landed(NamedTuple):
 
 def landed(workspace: Workspace, writes: list[Change]) -> Landed:
     """Asked before they are written. A repository that they create is left out, since it goes whole."""
+    return _landed(workspace, writes, partial(moves_of, noted={}))
+
+
+def landed_unnoted(workspace: Workspace, made: list[Change]) -> Landed:
+    """Asked afterwards, where the release that wrote them noted nothing. They must still be on disk."""
+    found = _landed(workspace, made, _moves_since_packed)
+    paths = {change.path for change in made}
+    for folder, moves in found.moves.items():  # the person may have checked out a branch that they only made
+        if paths.isdisjoint(f"{folder}/{name}" for name in ("HEAD", "logs/HEAD", "index", _TABLES)):
+            moves.pop("HEAD", None)
+    return found
+
+
+def _moves_since_packed(view: View, repository: Repository, places: list[Place]) -> dict[str, Move]:
+    """A ref whose file was new seems not to have moved, once git has copied it to `packed-refs`."""
+    moves, starts = moves_of(view, repository, places, {}), dict(logged_starts(view, places))
+    before = Refs(before_plan(view), repository)
+    for it in places:
+        is_new = view.staged[it.path].old is None and it.name in before.listed
+        if is_new and (value := before.value(it.name)) == Refs(view, repository).value(it.name):
+            if it.name not in starts:
+                message = f"git has since packed {visible_line(it.name)}; nothing was written"
+                raise Conflict("changed_on_disk", message, "make the change with git.")
+            moves[it.name] = Move(starts[it.name], value)
+    return moves
+
+
+def _landed(
+    workspace: Workspace,
+    writes: list[Change],
+    find_moves: Callable[[View, Repository, list[Place]], dict[str, Move]],
+) -> Landed:
     view = View(workspace, Staged({change.path: change for change in writes}))
-    found, checked_out = Landed({}, {}), {}
+    found, checked_out, new_folders = Landed({}, {}), {}, founded(writes)
     for repository, places in repositories(view).items():
-        if is_planned(workspace, repository.folder):
+        if repository.folder in new_folders:
             continue
         with suppress(BadData):  # its files are then put back as they were, readable or not
-            plan = GitPlan(view, repository, places, moves_of(view, repository, places, {}))
+            plan = GitPlan(view, repository, places, find_moves(view, repository, places))
             commits = plan.commits(plan.tips())
             firsts = [oid for oid, commit in commits.items() if commits.keys().isdisjoint(commit.parents)]
-            checked_out[repository] = plan.on_disk.value("HEAD")
+            checked_out[repository] = Refs(before_plan(view), repository).value("HEAD")
             found.moves[repository.folder], found.first_commits[repository.folder] = plan.moves, firsts
     for repository, head in checked_out.items():  # a linked work tree's branch is among another's moves
         if holder_of(head) in found.moves.get(repository.common, {}):

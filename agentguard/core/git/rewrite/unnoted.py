@@ -16,7 +16,7 @@ def unnoted_moves(view: View, branch: str | None) -> Moves:
     noted = {}
     for repository, places in repositories(view).items():
         with suppress(BadData):  # the review says what it cannot read
-            starts = dict(_logged_starts(view, places))
+            starts = dict(logged_starts(view, places))
             if "HEAD" in starts:
                 head, commit = _head_at_start(view, repository, branch), starts.pop("HEAD")
                 starts |= {"HEAD": head, holder_of(head): commit}
@@ -24,7 +24,7 @@ def unnoted_moves(view: View, branch: str | None) -> Moves:
     return moves_in(view, noted)
 
 
-def _logged_starts(view: View, places: list[Place]) -> Iterator[tuple[str, str | None]]:
+def logged_starts(view: View, places: list[Place]) -> Iterator[tuple[str, str | None]]:
     """HEAD and each branch, with the commit that the plan's first entry in its reflog moves it from."""
     for log in places:
         if log.name == "logs/HEAD" or log.name.startswith("logs/refs/heads/"):
