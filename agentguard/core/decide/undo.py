@@ -139,11 +139,18 @@ def _check_independent(workspace: Workspace, found: Undoable, later: Undoable) -
         how = f"both concern {some(refs)}"
     elif not is_redo and second.moves and git.built_on(workspace, first.first_commits, second.moves):
         how = "builds on its commits"
+    elif not is_redo and (paths := _committed_by(workspace, second, found.made)):
+        how = f"has committed {some(paths)}"
     else:
         return
     verb, command = ("undone", "undo --redo") if is_redo else ("applied", "undo")
     message = f"the plan {second.plan} was {verb} after {first.plan}, and {how}; nothing was changed"
     raise Conflict("plan_overlaps", message, f"first run `agentguard --plan {second.plan} {command}`.")
+
+
+def _committed_by(workspace: Workspace, later: Operation, made: list[Change]) -> list[str]:
+    paths = git.committed(workspace, later.first_commits, later.moves) if later.first_commits else set()
+    return sorted(paths.intersection(change.path for change in made))
 
 
 def _entangled(one: list[Change], other: list[Change]) -> list[str]:

@@ -69,7 +69,7 @@ _LATE = {
     "strays": "without_strays",
     "sweeps": "swept",
     "taking_out": "Cut take_out",
-    "undoing": "built_on landed landed_unnoted moving_back pushed",
+    "undoing": "built_on committed landed landed_unnoted moving_back pushed",
     "unnoted": "unnoted_moves",
 }
 
@@ -83,7 +83,14 @@ if TYPE_CHECKING:
     from agentguard.core.git.rewrite.strays import without_strays
     from agentguard.core.git.rewrite.sweeps import swept
     from agentguard.core.git.rewrite.taking_out import Cut, take_out
-    from agentguard.core.git.rewrite.undoing import built_on, landed, landed_unnoted, moving_back, pushed
+    from agentguard.core.git.rewrite.undoing import (
+        built_on,
+        committed,
+        landed,
+        landed_unnoted,
+        moving_back,
+        pushed,
+    )
     from agentguard.core.git.rewrite.unnoted import unnoted_moves
 else:
 

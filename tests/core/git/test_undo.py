@@ -230,3 +230,19 @@ def test_an_apply_that_noted_no_moves_is_not_undone_in_doubt(
     shell(ws, then)
     before = snapshot(ws)
     assert agent.guard.undo().error.code == code and snapshot(ws) == before
+
+
+@pytest.mark.parametrize("switch", ["true", "git switch -qc topic"])
+@pytest.mark.parametrize("path", ["src/new", "a.txt"])
+def test_a_later_plan_that_commits_its_files_stops_it(agent, make_guard, ws, path, switch):
+    agent.script(f"echo x > {path}")
+    agent.approve()
+    other = Agent(make_guard(POLICY, plan="later"))
+    other.script(f"{switch}; git add {path}; git commit -qm second; git commit -qm third --allow-empty")
+    other.approve()
+    refused = agent.guard.undo(plan="default")
+    assert refused.error.code == "plan_overlaps" and path in refused.output
+    assert other.guard.undo().status == "ok"
+    other.script("echo y > f; git add f; git commit -qm other")
+    other.approve()
+    assert agent.guard.undo(plan="default").status == "ok" and git(ws, "status", "--short") == ""

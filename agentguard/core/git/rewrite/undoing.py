@@ -18,6 +18,7 @@ from agentguard.core.git.objects import Commit, Objects
 from agentguard.core.git.repository import Refs, Repository, by_repository
 from agentguard.core.git.rewrite.git_plan import OF_FETCHES, GitPlan, is_made_from_moves
 from agentguard.core.git.rewrite.moves import (
+    STASH,
     Move,
     Moves,
     before_plan,
@@ -180,6 +181,21 @@ def built_on(workspace: Workspace, commits: Commits, moves: Moves) -> bool:
         if _first_reached(Objects(View(workspace), repository), commits[repository.folder], tips):
             return True
     return False
+
+
+@_reading()
+def committed(workspace: Workspace, commits: Commits, moves: Moves) -> set[str]:
+    """The paths that change from these first commits on, up to where the moves lead."""
+    paths: set[str | None] = set()
+    for repository in _repositories(workspace, commits):
+        objects = Objects(View(workspace), repository)
+        for name, (_, tip) in moves.get(repository.folder, {}).items():
+            if not tip or name == STASH or is_record(name) or repository.tree is None:
+                continue
+            if reached := _first_reached(objects, commits[repository.folder], {name: tip}):
+                old, new = objects.tree_of(reached[1].first_parent), objects.tree_of(objects.peel(tip)[1])
+                paths.update(map(repository.path_of, objects.differences(old, new)))
+    return set(filter(None, paths))
 
 
 @_reading()
