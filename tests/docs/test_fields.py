@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 
 import pytest
 
@@ -126,6 +127,8 @@ def events(ws, make_guard, tmp_path, monkeypatch):
     for background in (False, True):
         piped = guard.call("run_command", {"command": "cat missing | cat", "background": background})
     ok(guard.call("check_job", {"job": piped.data["job"], "wait_seconds": 60}))
+    with socket.create_server(("127.0.0.1", 0)) as listener, guard.publishing("default", [listener], print):
+        pass
     ok(guard.call("edit_file", CALLS["edit_file"]))
     ok(guard.call("read_file", {"path": "a.txt"}))
     for step in (guard.reject, guard.restore, guard.refresh, lambda: guard.export(tmp_path / "copy")):
