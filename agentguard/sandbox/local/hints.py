@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterable, Mapping
 
 from agentguard.base.display import visible_line
+from agentguard.base.state_home import state_home
+from agentguard.base.storage import is_within
 from agentguard.sandbox.hostenv.links import Exit
 from agentguard.sandbox.protocol import Job, Outcome
 
@@ -129,9 +131,16 @@ def about_links(job: Job, exits: Mapping[str, Exit], outcome: Outcome) -> list[s
         if is_open and is_named and was_denied:
             hints.append(f"{fact}, where commands can only read. {_WRITE_INSIDE}")
         elif not is_open and (is_named or (has_failed and os.path.basename(link) in _FOUND_BY_TOOLS)):
-            remedy = f"To read it, an operator can add `read = [{json.dumps(target)}]` under [sandbox]."
-            hints.append(f"{fact}, which commands cannot see. {remedy} {_WRITE_INSIDE}")
+            hints.append(f"{fact}, which commands cannot see. {_how_to_read(target)}{_WRITE_INSIDE}")
     return hints[:_MOST_LINKS]
+
+
+def _how_to_read(target: str) -> str:
+    """The agent can make a link, so none gets the advice to open the home folder. The state stays closed."""
+    real, home = os.path.realpath(target), os.path.realpath(os.path.expanduser("~"))
+    if is_within(home, real) or is_within(real, state_home()):
+        return ""
+    return f"To read it, an operator can add `read = [{json.dumps(target)}]` under [sandbox]. "
 
 
 def _names(text: str, link: str, target: str) -> bool:

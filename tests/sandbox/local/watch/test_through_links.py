@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from agentguard import Guard
+from agentguard.base.state_home import state_home
 from tests.support import approve, populate, run, snapshot, write
 
 
@@ -137,3 +138,10 @@ def test_tools_are_found_in_a_store_that_is_granted(under, ws, tmp_path, preset,
     guard = under(preset, f'sandbox.read = ["{store}"]')
     assert out(guard, name) + out(guard, f"./{link}/{tool}") == "from the store\n" * 2
     assert f"the link {link} " in run(under(preset), "false").output
+
+
+@pytest.mark.parametrize("target", ["/", "~", "state"])
+def test_no_link_gets_the_hint_to_open_the_home_or_the_state_folder(under, ws, target):
+    (ws / "out").symlink_to(state_home() if target == "state" else os.path.expanduser(target))
+    output = run(under("dev"), "cat out/absent").output
+    assert "the link out " in output and "To read it" not in output
