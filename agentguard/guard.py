@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, cast
 
 from msgspec.structs import replace
 
@@ -28,7 +28,7 @@ from agentguard.core.decide.status import status, wait
 from agentguard.core.decide.transaction import Report, transaction
 from agentguard.core.decide.undo import Undoable, undo, undoable
 from agentguard.core.decide.verdicts import decide
-from agentguard.core.files import Change
+from agentguard.core.files import Change, View
 from agentguard.core.log.redact import redact_value
 from agentguard.core.plan.operations import Operation
 from agentguard.core.plan.rivals import rivals
@@ -105,7 +105,7 @@ class Guard:
 
     def status(self) -> Plan | None:
         """The whole plan, or None when it is empty."""
-        return status(ready(self._session))
+        return status(ready(self._session), is_for_review=True)
 
     def diff(self, *paths: str, patch: bool = False, all: bool = False) -> str:
         """The review: a summary with the digest, then every change, or those that match `paths`.
@@ -142,7 +142,7 @@ class Guard:
 
     def rewind(self, step: int, *, digest: str | None = None) -> Result:
         """Make the plan what it was after that step. Later steps stay reachable."""
-        return self._transaction(rewind, step, digest)
+        return self._transaction(rewind, step, digest, on=digest)
 
     def wait(self, timeout: float | None = None, *, any_plan: bool = False) -> Plan | None:
         """The plan, once it is submitted; None if `timeout` seconds pass first."""
@@ -161,15 +161,15 @@ class Guard:
 
     def restore(self, *, digest: str | None = None) -> Result:
         """Bring back what was last rejected."""
-        return self._transaction(restore, digest)
+        return self._transaction(restore, digest, on=digest)
 
     def refresh(self, *, digest: str | None = None) -> Result:
         """Merge the person's changes into the plan, and replay its commits on theirs."""
-        return self._transaction(refresh, digest)
+        return self._transaction(refresh, digest, on=digest)
 
     def resolve(self, path: str, keep: str, *, digest: str | None = None) -> Result:
         """Settle what clashes in a file, by keeping `mine` or `plan`. Its other changes stay."""
-        return self._transaction(resolve, path, keep, digest)
+        return self._transaction(resolve, path, keep, digest, on=digest)
 
     def export(self, folder: str | os.PathLike[str]) -> Result:
         """Write the workspace as the plan would leave it into a new folder."""
@@ -209,9 +209,10 @@ class Guard:
         self.close()
 
     def _transaction(
-        self, act: Callable[Concatenate[Session, P], Report], /, *arguments: P.args, **keywords: P.kwargs
+        self, act: Callable[..., Report], /, *arguments: object, on: str | None = None
     ) -> Result:
-        return transaction(self._session, act.__name__, partial(act, self._session, *arguments, **keywords))
+        """`on` is the digest of the plan that it is about."""
+        return transaction(self._session, act.__name__, partial(act, self._session, *arguments), on)
 
     # The rest serves agentguard's own front ends. It is not in the manual, and may change.
 
@@ -261,6 +262,10 @@ class Guard:
         """The names of the workspace's plans that hold something."""
         return plan_names(ready(self._session).state)
 
+    def has_shown(self, digest: str) -> bool:
+        """Whether a decision can name it."""
+        return ready(self._session).plan.has_shown(digest.lower())
+
     def refuse_jobs(self) -> None:
         """For a process that ends with its one call."""
         self._session.keeps_jobs = False
@@ -293,7 +298,7 @@ class Guard:
 
         with self.reading():
             if patch:
-                view = ready(self._session).view()
+                view = View(ready(self._session).workspace, self._session.plan.shown().staged)
                 files = [change for change in view.staged.values() if not git.role_of(change)]
                 if select := selection(paths, view.staged):
                     files = [change for change in files if select(change.path)]

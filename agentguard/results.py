@@ -74,6 +74,7 @@ class Plan(msgspec.Struct, frozen=True):
     submitted: bool = False
     evidence: list[Evidence] = []
     held_open: dict[str, str] = {}  # by path: the process that has it open for writing
+    client_running: bool = False
 
 
 class Error(msgspec.Struct, frozen=True):

@@ -24,7 +24,7 @@ def _choose(options: Options, ask: bool, digest: str | None) -> Guard:
     if len(names) > 1 and digest:
         for name in names:
             other = options.guard(plan=name)
-            if (plan := other.status()) and plan.digest.startswith(digest.lower()):
+            if other.has_shown(digest):
                 return other
         # No plan has it. One that is waiting gives the refusal, and logs it.
         names = [options.plan if options.plan in names else names[0]]

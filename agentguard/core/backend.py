@@ -1,6 +1,7 @@
 """What every backend is given, and what it returns."""
 
 import threading
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -75,7 +76,6 @@ class Client(NamedTuple):
     printed: Callable[[int, bytes], None]  # 0 is standard output
     stdin: int | None  # a pipe
     listed: Callable[[int, int], AbstractContextManager[object]]  # as `started` above, but only lent
-    newly_hidden: Callable[[], frozenset[str]]  # the hidden paths that were not there at its start
 
 
 # What these write is taken for a product. Cargo and its like also format sources, and build into scratch.
@@ -92,6 +92,20 @@ class Span(NamedTuple):
 
     start: int
     end: int = 2**63
+
+
+class RunView(Disk):
+    """A lasting run's own mounts of the view. What is written here, the run sees at once."""
+
+    written: Disk  # only what has been written, by the run or by us. A removal is a special file
+    pushed: set[str]  # the paths that we wrote, which are no effect of a job
+
+    @abstractmethod
+    def renew(self) -> None:
+        """Have the mounts forget what they know of the workspace, but for what the run holds open."""
+
+
+Follow = Callable[[RunView], AbstractContextManager[object]]  # entered for as long as the run lasts
 
 
 class Snapshot(NamedTuple):
@@ -124,6 +138,7 @@ class Job:
     # The rest is for a `LiveBackend`.
     loopback: int | None = None  # the network namespace to share
     background: Background | None = None
+    follow: Follow | None = None
     reached: Callable[..., object] | None = None  # logs a connection to one of `network.host_ports`
     published: Sequence["socket.socket"] = ()  # listening on the host, for the same ports inside
     client: Client | None = None  # then `run` returns no effects: `snapshot` reads them
@@ -196,11 +211,8 @@ class LiveBackend(Backend, Protocol):
     def cannot_wrap(self, workspace: Workspace) -> str:
         """Why no client can run on it. Empty if one can."""
 
-    def snapshot(self, job: Job, added: Iterable[str], room: int, *, left_in: str | None) -> Snapshot:
-        """Of the run that is going on, or of the client that left the folder `left_in`.
+    def snapshot(self, job: Job, folder: str, added: Iterable[str], room: int, *, running: bool) -> Snapshot:
+        """Of the client whose changes collect in `folder`.
 
-        `added` are the paths that the view has gained since the run started; `room` is in bytes.
+        `added` are the paths that only that folder has held; `room` is in bytes.
         """
-
-    def live_view(self) -> AbstractContextManager[Disk]:
-        """The files as the run that is going on sees them, to read and write."""

@@ -189,11 +189,12 @@ class Session:
             self.garbage = self.garbage and not garbage.collect_if_alone(self.state)
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self, digest: str | None = None, *, rewrites: bool = False) -> Iterator[None]:
+        """A running client's changes join the plan first; with `digest`, those that were shown under it."""
         if self.plan.held:
             yield
             return
-        self.plan.refuse_if_wrapped()
+        self.plan.take_from_client(digest, rewrites=rewrites)
         with self.reading(), self.plan.writing():
             yield
 

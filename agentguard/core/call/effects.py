@@ -18,7 +18,6 @@ from agentguard.core.call.products import Products
 from agentguard.core.call.stage import write_denied
 from agentguard.core.files import FOLDER_BITS, Change, Draft, Entry, View, is_dir, parents, path_fault
 from agentguard.core.plan import tsc
-from agentguard.core.run.check_out import entry_in
 from agentguard.core.session import Session
 from agentguard.errors import GuardError
 
@@ -91,7 +90,7 @@ def take_effects(
     merged_at = {path: node.ctime_ns for path in outset.configs if (node := draft.workspace.stat(path))}
     wanted, by_git, by_hand = git.judge(view, _expand(view, effects, refused), circumstances)
     refused.update((path, why) for path, why in by_git.items() if path not in wanted)
-    changes = [Change(path, entry_in(view, path), new) for path, new in sorted(wanted.items())]
+    changes = [Change(path, view.entry(path, keep=False), new) for path, new in sorted(wanted.items())]
     unchanged = {it.path: effects[it.path] for it in changes if it.old == it.new and it.path in effects}
     changes = [change for change in changes if change.old != change.new]
     changes = _without_scratch(context, view, effects, changes)
@@ -258,7 +257,7 @@ def _take_added_scratch(context: Context, before: View, refused: dict[str, str])
     for path, (oid, entry) in git.newly_tracked(
         draft, partial(context.session.is_scratch, before, is_dir=False)
     ).items():
-        change = Change(path, entry_in(before, path), entry)
+        change = Change(path, before.entry(path, keep=False), entry)
         if change.old == entry or git.withheld_in(before, oid.encode()):
             continue
         try:

@@ -28,7 +28,7 @@ def hidden_hints(view: View, run: Run, outcome: Outcome) -> list[str]:
         if os.fsencode(os.path.basename(path)) in outcome.stderr + outcome.stdout
     ]
     missed = (it for it in view.workspace.last_hidden() if _may_have_missed(it, run.script, outcome))
-    if paths := sorted(it for it in missed if not (run.given.view.stat(it) or it in outcome.effects)):
+    if paths := sorted(it for it in missed if not (run.layers.stat(it) or it in outcome.effects)):
         own = " A command can write its own there, such as a copy of .env.example." * run.script.shell
         hints.append(f"the person's {some(paths)} is hidden, so the command ran without it.{own}")
     return hints

@@ -44,8 +44,13 @@ def start_job(
         message = f"{visible_line(script.text)} cannot be a job: {why or 'it runs outside the sandbox'}"
         raise Denied("approval_required", message, "send it without background, so that it can wait.")
     announce(context, script, backend.name)
+    from agentguard.core.live.follower import for_job
+
+    # What a person allowed the network or a secret must not be given other code afterwards.
+    following = None if script.privileged or script.read_only else for_job(session)
     running = RunningJob(session, context.call, script, context.arguments.get("cwd", "."), life, output)
-    running.start(backend, ties_for(context, script, judge=None), judge_for(context, script, agreed))
+    ties, judge = ties_for(context, script, judge=None), judge_for(context, script, agreed)
+    running.start(backend, ties, judge, following)
     _keep(session, running)
     context.facts["job"] = running.info.job
     return running

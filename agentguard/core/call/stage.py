@@ -120,17 +120,31 @@ def _check_masks(context: Context, made: list[Change]) -> None:
 
 def stage(context: Context) -> list[Change]:
     """Returns this call's changes as the plan now holds them."""
-    draft, plan, notes = context.view, context.session.plan, context.notes
-    made, before = changes_in(draft), plan.version().notes
-    # A summary describes the plan as it was submitted.
-    outdated = Notes(summary=before.summary if made or notes.actions else None)
-    if has_git_data(made) and GIT_TOPIC in before.remarks:
-        outdated = replace(outdated, remarks={GIT_TOPIC: ""})
+    made = changes_in(context.view)
     if not made:
-        if notes != NO_NOTES:
-            context.facts["digest"] = _stage_notes(context, outdated).digest
+        if context.notes != NO_NOTES:
+            context.facts["digest"] = _stage_notes(context, _outdated(context, made)).digest
         return []
     context.session.garbage |= new_bytes([*made, *map(Change.reversed, made)]) >= LARGE
+    update, diff = update_for(context, made), _diff(context.view, made)
+    version = context.session.plan.change(record.step(context, made), update)
+    context.facts.update(digest=version.digest, changes=[change.for_log() for change in made], diff=diff)
+    return [version.staged[change.path] for change in made if change.path in version.staged]
+
+
+def _outdated(context: Context, made: list[Change]) -> Notes:
+    before = context.session.plan.version().notes
+    # A summary describes the plan as it was submitted.
+    outdated = Notes(summary=before.summary if made or context.notes.actions else None)
+    if has_git_data(made) and GIT_TOPIC in before.remarks:
+        outdated = replace(outdated, remarks={GIT_TOPIC: ""})
+    return outdated
+
+
+def update_for(context: Context, made: list[Change]) -> Update:
+    """What staging these changes of the call would do. Raises if the plan may not take them."""
+    draft, plan, notes = context.view, context.session.plan, context.notes
+    before = plan.version().notes
     _check_caps(context, made)
     if context.reads_masked:
         _check_masks(context, made)
@@ -143,13 +157,12 @@ def stage(context: Context) -> list[Change]:
     draft.workspace.hiding.note_written(
         {it.path: it.new.hash for it in made if it.new and it.new.type == "file"}
     )
-    diff = _diff(draft, made)
     installed = _installed(draft, made) if context.installs else set()
     stopped = "stopped" in context.facts
     edits = {
         it.path: draft.edits[it.path]._replace(installed=it.path in installed, stopped=stopped) for it in made
     }
-    stored, moves = noting(notes, outdated), before.moves
+    stored, moves = noting(notes, _outdated(context, made)), before.moves
     if has_git_data(made) or before.was_marked:
         staged = Staged({path: it for path, it in (draft.staged | edits).items() if it.old != it.new})
         after = View(draft.workspace, staged)
@@ -158,9 +171,7 @@ def stage(context: Context) -> list[Change]:
             stored |= noting_moves(plan.version(), moves)
         if before.was_marked:
             stored |= noting(Notes(clashes=brought_back(after, replace(before, moves=moves), edits)))
-    version = plan.change(record.step(context, made), Update(edits, stored))
-    context.facts.update(digest=version.digest, changes=[change.for_log() for change in made], diff=diff)
-    return [version.staged[change.path] for change in made if change.path in version.staged]
+    return Update(edits, stored)
 
 
 def _stage_notes(context: Context, outdated: Notes) -> Version:

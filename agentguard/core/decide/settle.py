@@ -26,7 +26,7 @@ def settling(
 
 
 def settle_edited(session: Session, by: str) -> None:
-    """Those whose markers are gone. The caller holds `writing()`, and no client runs on the plan."""
+    """Those whose markers are gone. The caller holds `writing()`."""
     for path in sorted(session.plan.version().notes.clashes):
         try:
             _settle_if_edited(session, path, by)

@@ -15,15 +15,17 @@ _POLL_SECONDS = 0.1
 _MOST_DRIFTED = 100
 
 
-def status(session: Session, store: PlanStore | None = None) -> Plan | None:
+def status(session: Session, store: PlanStore | None = None, *, is_for_review: bool = False) -> Plan | None:
+    """For a review it has all of a running client's changes. After a decision, only what that was about."""
     store = store or session.plan
     with session.reading():
-        version = store.version()
+        version = store.shown() if is_for_review else store.version()
         conflicts = find_conflicts(session.workspace, version)
         if (plan := version.for_result(store.name, version.staged.values(), conflicts)) is None:
             return None
         evidence = list(map(_evidence, trials(session.workspace, store, version)))
-    return replace(plan, evidence=evidence, held_open=held_open(session.workspace, version.staged.values()))
+    held = held_open(session.workspace, version.staged.values())
+    return replace(plan, evidence=evidence, held_open=held, client_running=store.has_client())
 
 
 def _evidence(trial: Trial) -> Evidence:

@@ -28,14 +28,19 @@ class Report(Struct, frozen=True):
     refusal: GuardError | None = None
 
 
-def transaction(session: Session, name: str, act: Callable[[], Report]) -> Result:
-    """Run `act` with the plan locked, and make a result of whatever happens. `name` is for the log."""
+def transaction(
+    session: Session, name: str, act: Callable[[], Report], digest: object = None, *, rewrites: bool = True
+) -> Result:
+    """Run `act` with the plan locked, and make a result of whatever happens. `name` is for the log.
+
+    `digest` is the one that it names, and `rewrites` is whether it may change the plan's commits.
+    """
     report = Report("")
     try:
         with shortage_as_os_error():
             session.load()
             session.masker()
-            report = _attempt(session, act)
+            report = _attempt(session, act, None if digest is None else str(digest)[:64], rewrites)
             if report.refusal is None:
                 return Result("ok", report.text, report.data, status(session))
             facts = refusal_facts(report.refusal)
@@ -45,9 +50,9 @@ def transaction(session: Session, name: str, act: Callable[[], Report]) -> Resul
         return _refused(report, report.refusal or as_guard_error(caught))
 
 
-def _attempt(session: Session, act: Callable[[], Report]) -> Report:
+def _attempt(session: Session, act: Callable[[], Report], digest: str | None, rewrites: bool) -> Report:
     try:
-        with shortage_as_os_error(), session.writing():
+        with shortage_as_os_error(), session.writing(digest, rewrites=rewrites):
             recover(session)
             note_moves(session)
             return act()

@@ -1,6 +1,5 @@
 """Take back the last apply, or the last undo: the workspace's, or one plan's."""
 
-import os
 from contextlib import closing, nullcontext, suppress
 from itertools import takewhile
 from typing import NamedTuple
@@ -179,5 +178,4 @@ def _forget_builds(session: Session, name: str) -> None:
     with closing(PlanStore(session.state, name)) as plan:
         plan.caches.drop_all_but_downloads()
         with suppress(BlockingIOError), nullcontext() if name == session.plan.name else between_calls(plan):
-            if not os.path.exists(plan.wrap_folder):  # which has its scratch mounted
-                plan.clear_scratch()
+            plan.clear_scratch()

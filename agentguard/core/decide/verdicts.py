@@ -17,7 +17,9 @@ from agentguard.results import Result, as_guard_error
 
 def decide(session: Session, decision: Decision, run_action: RunAction) -> Result:
     name, _ = _last_verdict(decision)
-    return transaction(session, name, partial(carry_out, session, decision, run_action))
+    act, approval = partial(carry_out, session, decision, run_action), decision.approval
+    rewrites = bool(decision.rejection or (approval and approval.branch is not None))
+    return transaction(session, name, act, decision.digest, rewrites=rewrites)
 
 
 def carry_out(session: Session, decision: Decision, run_action: RunAction, *, tell: bool = True) -> Report:

@@ -83,6 +83,11 @@ class Drift:
             self._attempt(_Epoch.catch_up)
             return self._epoch.look(since) if self._epoch else Look(Moment(None, 0), None)
 
+    def fileno(self) -> int:
+        """Readable while events wait, unless another reader's look takes them first. -1 with no watches."""
+        with self._lock:
+            return self._epoch.fileno() if self._epoch else -1
+
     def watch(self, folder: str, *, is_top: bool = False) -> None:
         """`is_top` is for a folder, other than the tree's own, whose parent is no part of the tree."""
         with self._lock:
@@ -149,6 +154,9 @@ class _Epoch:
     def close(self) -> None:
         self._inotify.close()
         self._mounts.close()
+
+    def fileno(self) -> int:
+        return self._inotify.fileno()
 
     def look(self, since: Moment | None) -> Look:
         now = Moment(self._identity, self._changes)

@@ -63,6 +63,10 @@ class Listing:
         folders = ((path, it.names) for path, it in self._folders.items() if f"{suffix}/" in it.names)
         return [join(path, it) for path, names in folders for it in names.split("/") if it.endswith(suffix)]
 
+    def folder(self, path: str) -> Listed | None:
+        found = self._folders.get(path)
+        return found and Listed(found.inode, found.names)
+
     def holds(self, path: str) -> bool:
         folder, _, name = path.rpartition("/")
         return folder in self._folders and f"/{name}/" in self._folders[folder].names

@@ -55,6 +55,9 @@ class Inotify:
             raise OSError(ctypes.get_errno(), "no watch")
         return number
 
+    def fileno(self) -> int:
+        return self._fd
+
     def remove(self, number: int) -> None:
         libc.inotify_rm_watch(self._fd, number)
 

@@ -219,10 +219,17 @@ class View:
             return os.fsdecode(self.blobs.read(entry.hash))
         return self.workspace.readlink(path)
 
-    def entry(self, path: str) -> Entry | None:
-        """What the path holds, with its content kept in `blobs`."""
+    def entry(self, path: str, *, keep: bool = True) -> Entry | None:
+        """What the path holds. With `keep`, its content is in `blobs`."""
         if self.stat(path) is None:
             return None
         if change := self.change(path):
             return change.new
-        return self.workspace.entry(path, keep=True)
+        return self.workspace.entry(path, keep=keep)
+
+
+def differing(before: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
+    """The paths for which the two hold something else."""
+    if before is now:
+        return []
+    return [path for path in before.keys() | now.keys() if before.get(path) != now.get(path)]

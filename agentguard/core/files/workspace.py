@@ -163,6 +163,11 @@ class Workspace(Disk):
     def roots(self) -> list[Root]:
         return [self.root, self.git_root] if self.git_root else [self.root]
 
+    @property
+    def tops(self) -> list[str]:
+        """Each area's own folder, as a plan's path."""
+        return ["", self.git_root.path] if self.git_root else [""]
+
     def split(self, path: str) -> tuple[Root, str]:
         if Area.of(path) is Area.WORK:
             return self.root, path

@@ -11,8 +11,8 @@ import os
 import signal
 import stat
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from agentguard.core.files import inotify
@@ -72,24 +72,48 @@ def writers_of(disk: Disk, paths: Iterable[str]) -> dict[str, str]:
 
 
 def _is_held(disk: Disk, path: str) -> bool | None:
-    """The kernel grants a lease for reading only while nobody can write. None where that tells nothing."""
+    """None where a lease tells nothing."""
     try:
-        fd = disk.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    except OSError:
-        return None
+        with leased(disk, path) as is_wanted:
+            return None if is_wanted is None else False
+    except BlockingIOError:
+        return True
+
+
+@contextmanager
+def leased(disk: Disk, path: str) -> Iterator[Callable[[], bool] | None]:
+    """Whoever opens the file for writing waits meanwhile. Yields a test of whether anybody does.
+
+    Raises `BlockingIOError` if it is open so already. Yields None where no lease can be had.
+    """
+    with ExitStack() as stack:
+        fd = None
+        with suppress(OSError):
+            fd = disk.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+            stack.callback(os.close, fd)
+        if fd is None or not _lease(fd):
+            yield None
+            return
+        try:
+            yield lambda: fcntl.fcntl(fd, fcntl.F_GETLEASE) != fcntl.F_RDLCK
+        finally:
+            with suppress(OSError):
+                fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)  # a fork in another thread may share `fd`
+
+
+def _lease(fd: int) -> bool:
+    # A server can refuse a lease for other reasons, and a map holds an overlay's layer, not its file.
+    if inotify.local_kind(fd) in (None, "overlay"):
+        return False
     try:
-        # A server can refuse a lease for other reasons, and a map holds an overlay's layer, not its file.
-        if inotify.local_kind(fd) in (None, "overlay"):
-            return None
-        # Whoever opens the file in this instant sends us a signal, and the usual one would be fatal.
+        # Whoever opens the file meanwhile sends us a signal, and the usual one would be fatal.
         fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)  # a fork in another thread may share `fd`
-    except OSError as error:  # only the file's owner may ask
-        return True if error.errno == errno.EAGAIN else None
-    finally:
-        os.close(fd)
-    return False
+    except BlockingIOError:
+        raise
+    except OSError:  # only the file's owner may ask
+        return False
+    return True
 
 
 def _named(pid: str, others: int) -> str:

@@ -13,7 +13,7 @@ from agentguard.core.git.effects.new_repository import founded, is_setup
 from agentguard.core.git.formats.disk import Checkout, checkouts, common_folder
 from agentguard.core.git.freshness import refreshed_indexes, refreshing
 from agentguard.core.git.held_branch import with_branches_held
-from agentguard.core.git.layout import head, lock_for, role, role_of
+from agentguard.core.git.layout import head, lock_for, place, role, role_of
 from agentguard.core.git.meaning import describe
 from agentguard.core.git.outside import open_workspace, outside_git, unfetched, withheld
 from agentguard.core.git.pruned import pruned
@@ -56,7 +56,7 @@ from agentguard.core.git.setup.triggers import Triggers
 from agentguard.core.git.setup.unhonoured import SETTING_TOPIC, unhonoured
 from agentguard.core.git.stand_ins import making_way, prepare
 from agentguard.core.git.tracking import newly_tracked, tracks
-from agentguard.core.git.worktrees import in_other_worktrees
+from agentguard.core.git.worktrees import in_git_folder, in_other_worktrees
 
 # Few calls rewrite commits, and a shell call is mostly start-up. So these are imported on first use.
 _LATE = {

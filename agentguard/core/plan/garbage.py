@@ -1,6 +1,7 @@
 """Which stored content is still needed, by following references from the plans and the history.
 
-Whoever reads or stores content holds `using_blobs`. It is freed only while nobody does.
+Whoever reads or stores content holds `using_blobs`. It is freed only while nobody does, and not while it
+has a second name, which is how a run or a sandbox keeps what it needs.
 """
 
 import fcntl
@@ -62,6 +63,7 @@ def collect(state: str) -> int:
     found, folder = uses(state), f"{state}/blobs"
     names = set(os.listdir(folder)) - found.plans - found.records - git.disguising_content(state)
     statuses = {name: os.lstat(f"{folder}/{name}") for name in names}
+    names = {name for name in names if statuses[name].st_nlink == 1}
     sizes = {name: status.st_blocks * 512 for name, status in statuses.items()}
     going, room = names - found.steps, MOST_FOR_STEPS
     spare = names & found.steps

@@ -5,7 +5,6 @@ to go at times of their own. The folder has a ledger of `_Own` by path, and a se
 """
 
 import os
-from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -59,9 +58,6 @@ class OwnFiles:
             missing = list(takewhile(lambda folder: not is_dir(view.stat(folder)), parents(path)))
             if any(view.change(folder) or view.stat(folder) for folder in missing):
                 continue  # the plan has removed its folder, or a file stands there
-            if entry and entry.hash:
-                with suppress(FileExistsError):  # else it was freed, since no plan names it
-                    os.link(f"{self._folder}/{entry.hash}", view.blobs.path(entry.hash))
             if entry or not missing:
                 found |= {it: Change(it, None, Entry("dir", 0o755)) for it in missing if it not in found}
                 found[path] = Change(path, None, entry, own.mtime_ns)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from agentguard.base import markers
 from agentguard.base.merge import merge3
 from agentguard.core import git
-from agentguard.core.files import UMASK, Change, Entry, Workspace, is_dir, parents
+from agentguard.core.files import UMASK, Blobs, Change, Entry, Workspace, is_dir, parents
 from agentguard.core.plan.conflicts import against_disk, lag_of, strays
 from agentguard.core.plan.detours import before_detour
 from agentguard.core.plan.notes import Clash
@@ -87,7 +87,7 @@ class Refresh:
         # What a command was working from when the person saved the file is not known.
         is_mergeable = not change.stale and not (earlier and earlier.kind == "file")
         width = earlier.width if earlier else 0
-        merged = self._merged(change.old, change.new, now, width) if is_mergeable else None
+        merged = merged_entry(self._blobs, change.old, change.new, now, width) if is_mergeable else None
         new, new_width = merged or (change.new, 0)
         self.changes[path] = change._replace(old=now, new=new, stale=False, old_ctime_ns=0, installed=False)
         if merged is None:
@@ -95,25 +95,26 @@ class Refresh:
         elif new_width:
             self.clashes[path] = replace(earlier or Clash("lines"), kind="lines", width=new_width)
 
-    def _merged(
-        self, base: Entry | None, ours: Entry | None, theirs: Entry | None, width: int
-    ) -> tuple[Entry, int] | None:
-        """With the width of its markers, or 0. `width` is that of those in `ours`."""
-        if not (ours and theirs and all(side.type == "file" for side in (base or ours, ours, theirs))):
-            return None
-        if base and base.mode not in (ours.mode, theirs.mode) and ours.mode != theirs.mode:
-            return None
-        mode = theirs.mode if base and ours.mode == base.mode else ours.mode
-        if base and ours.hash == base.hash:
-            return theirs._replace(mode=mode), 0
-        if theirs.hash in (base and base.hash, ours.hash):
-            return ours._replace(mode=mode), 0
-        if max(side.size for side in (base, ours, theirs) if side) > _MAX_MERGE_BYTES:
-            return None
-        old, new, now = (self._blobs.read(side.hash) if side else b"" for side in (base, ours, theirs))
-        if (merged := _merged_text(old, new, now, width)) is None:
-            return None
-        return Entry("file", mode, self._blobs.put(merged[0]), len(merged[0])), merged[1]
+
+def merged_entry(
+    blobs: Blobs, base: Entry | None, ours: Entry | None, theirs: Entry | None, width: int
+) -> tuple[Entry, int] | None:
+    """With the width of its markers, or 0. `width` is that of those in `ours`."""
+    if not (ours and theirs and all(side.type == "file" for side in (base or ours, ours, theirs))):
+        return None
+    if base and base.mode not in (ours.mode, theirs.mode) and ours.mode != theirs.mode:
+        return None
+    mode = theirs.mode if base and ours.mode == base.mode else ours.mode
+    if base and ours.hash == base.hash:
+        return theirs._replace(mode=mode), 0
+    if theirs.hash in (base and base.hash, ours.hash):
+        return ours._replace(mode=mode), 0
+    if max(side.size for side in (base, ours, theirs) if side) > _MAX_MERGE_BYTES:
+        return None
+    old, new, now = (blobs.read(side.hash) if side else b"" for side in (base, ours, theirs))
+    if (merged := _merged_text(old, new, now, width)) is None:
+        return None
+    return Entry("file", mode, blobs.put(merged[0]), len(merged[0])), merged[1]
 
 
 def _merged_text(old: bytes, new: bytes, now: bytes, width: int) -> tuple[bytes, int] | None:

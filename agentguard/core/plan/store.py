@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agentguard.base.storage import Ledger, locked, remove_tree
-from agentguard.core.files import Change
+from agentguard.core.files import Change, Staged
 from agentguard.core.plan.caches import Caches
 from agentguard.core.plan.exposure import Exposure
 from agentguard.core.plan.history import History
@@ -26,8 +26,9 @@ from agentguard.core.plan.notes import NO_NOTES, Notes, new_id
 from agentguard.core.plan.operations import RESTORABLE, Detail, Operation
 from agentguard.core.plan.own_files import OwnFiles
 from agentguard.core.plan.past import Past
+from agentguard.core.plan.runs import Request, ask
 from agentguard.core.plan.version import EMPTY, Update, Version, noting
-from agentguard.errors import Conflict, Invalid
+from agentguard.errors import Invalid
 
 FORMAT = 2
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
@@ -94,17 +95,58 @@ class PlanStore:
         return getattr(self._writer, "inside", False)
 
     @contextmanager
-    def writing(self, *, wait: bool = True) -> Iterator[None]:
-        """Unless it may `wait`, it raises `BlockingIOError` while there is another writer."""
+    def writing(self, *, wait: bool = True, tell: bool = True) -> Iterator[None]:
+        """Unless it may `wait`, it raises `BlockingIOError` while there is another writer.
+
+        With `tell`, the running jobs and clients have been shown the outcome when it ends.
+        """
         self.is_waiting |= wait
-        with locked(f"{self.folder}/writing.lock", fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB):
-            self.is_waiting = False
-            self._writer.inside = True
-            try:
-                self.mend()
-                yield
-            finally:
-                self._writer.inside = False
+        before = None
+        try:
+            with locked(
+                f"{self.folder}/writing.lock", fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB
+            ):
+                self.is_waiting = False
+                self._writer.inside = True
+                try:
+                    self.mend()
+                    before = self.version().staged, self.history.base()
+                    yield
+                finally:
+                    self._writer.inside = False
+        finally:
+            if before and tell:
+                self._tell_runs(*before)
+
+    def _tell_runs(self, staged: Staged, base: str) -> None:
+        """With the lock released, since their guards may need it."""
+        plans = [self.folder] if self.version().staged is not staged else []
+        if self.history.base() != base:  # the workspace is under them all
+            state = os.path.dirname(os.path.dirname(self.folder))
+            plans = [f"{state}/plans/{name}" for name in stored_plans(state)]
+        for plan in plans:
+            for folder in (f"{plan}/wrap", *job_folders(plan)):
+                ask(folder, Request("follow"))
+
+    def take_from_client(self, digest: str | None, *, rewrites: bool) -> None:
+        """Before `writing`: what a running client has changed, or with `digest`, what was shown of that."""
+        while (answer := ask(self.wrap_folder, Request("take", digest, rewrites))) and answer.is_busy:
+            with self.writing(tell=False):
+                pass
+
+    def shown(self) -> Version:
+        """For a review: with all that a running client has changed up to now."""
+        answer = None if self.held else ask(self.wrap_folder, Request("show"))
+        version = self.version()
+        is_current = answer and answer.base == version.digest
+        return version.updated(Update(answer.changes, answer.notes)) if answer and is_current else version
+
+    def has_shown(self, digest: str) -> bool:
+        answer = ask(self.wrap_folder, Request("find", digest))
+        return self.version().digest.startswith(digest) or bool(answer and answer.base)
+
+    def has_client(self) -> bool:
+        return is_held(self.wrap_folder)
 
     def mend(self) -> None:
         """Bring the history in step with the plan, if the last writer was killed. The caller has its lock."""
@@ -182,14 +224,6 @@ class PlanStore:
         yield
         self.caches.drop_all_but_downloads()  # `try` takes no lock, and may have begun on the earlier view
 
-    def refuse_if_wrapped(self) -> None:
-        """The client would go on seeing, and could commit, what had left the plan."""
-        if is_held(self.wrap_folder):
-            message = f"a wrapped client is working on the plan {self.name}, which can only be read meanwhile"
-            raise Conflict(
-                "plan_busy", message, "exit the client first; it can resume its session afterwards."
-            )
-
     def clock(self) -> int:
         """A ctime: every later change to a file gets this one or a greater."""
         # A stamp that has been looked at is replaced by a fine-grained one, on kernels that have those.
@@ -202,7 +236,7 @@ class PlanStore:
         return any(map(is_held, job_folders(self.folder)))
 
     def clear_scratch(self) -> None:
-        for folder in filter(is_held, job_folders(self.folder)):
+        for folder in filter(is_held, (self.wrap_folder, *job_folders(self.folder))):
             with suppress(FileNotFoundError):  # it has just ended
                 open(f"{folder}/{CLEARED}", "w").close()
         self._clear_tmp()

@@ -16,6 +16,10 @@ from agentguard.core.review.evidence import Trial, trials
 from agentguard.core.review.installs import Fold, folds
 from agentguard.results import PlanAction
 
+CLIENT_RUNS = (
+    "a client is running, and may be in the middle of a change. What it writes after this stays in the plan"
+)
+
 
 class Review(Struct, frozen=True):
     """One consistent snapshot of a plan. Approving `digest` applies this and nothing else."""
@@ -59,7 +63,7 @@ class Review(Struct, frozen=True):
 
 
 def review_of(workspace: Workspace, plan: PlanStore, *, for_agent: bool = False) -> Review:
-    version = plan.version()
+    version = plan.version() if for_agent else plan.shown()
     view = View(workspace, version.staged)
     files = files_among(version.staged.values())
     conflicts = sorted(find_conflicts(workspace, version))
@@ -75,6 +79,7 @@ def review_of(workspace: Workspace, plan: PlanStore, *, for_agent: bool = False)
         f"a command connected to port {port} of this machine; what it did there cannot be undone"
         for port in plan.exposure.ports()
     ]
+    remarks += [CLIENT_RUNS] * plan.has_client()
     for topic, remark in version.notes.remarks.items():
         lost_its_git_data = topic.startswith(git.SETTING_TOPIC) and not meaning.lines
         if remark and not lost_its_git_data:

@@ -2,11 +2,12 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Protocol
 
 from agentguard.base.storage import locked, remove_tree
-from agentguard.core.backend import Background, LiveBackend, Outcome
+from agentguard.core.backend import Background, Follow, LiveBackend, Outcome
 from agentguard.core.plan import jobs
 from agentguard.core.plan.operations import now
 from agentguard.core.policy.script import Script
@@ -41,13 +42,20 @@ class RunningJob:
         self._is_listed = False
         self.run = Run(session, script, seconds, folder=f"{self._folder}/sandbox")
 
-    def start(self, backend: LiveBackend, ties: Ties, judge: Judge | None) -> None:
+    def start(
+        self,
+        backend: LiveBackend,
+        ties: Ties,
+        judge: Judge | None,
+        following: Callable[[Run, str], Follow] | None,
+    ) -> None:
         """Returns once its sandbox is there."""
         with ExitStack() as held:
             os.makedirs(f"{self._folder}/sandbox", 0o700)
             held.enter_context(locked(f"{self._folder}/"))
             held.callback(remove_tree, self._folder)
             backend.copy_layers(self._plans_sandbox, f"{self._folder}/sandbox")
+            ties = dataclasses.replace(ties, follow=following(self.run, self._folder) if following else None)
             self._held = held.pop_all()
         self.judge = judge
         background = Background(self._plans_sandbox, self._list, self.output.add)
@@ -87,12 +95,12 @@ class RunningJob:
         with self._plan.writing(), self._session.reading():
             if self.run.script.network and not outcome.stopped:
                 self._plan.caches.share_downloads()
-            is_behind = self.run.is_behind()
+            is_behind = self.run.is_behind() or self.run.has_another_base()
             if not (is_behind and self._plan.version().empty):
                 self.run.add_evidence(self.info.job, self.info.cwd, outcome)
             if outcome.stopped or self.run.script.read_only:
                 return
-            if is_behind or not self.run.given.is_one_version:  # what it built would pass for up to date
+            if is_behind or not self.run.is_one_version:  # what it built would pass for up to date
                 self.lost_scratch = "that was built from older files"
             elif os.path.exists(f"{self._folder}/{jobs.CLEARED}"):
                 self.lost_scratch = "the plan's was cleared meanwhile"

@@ -4,10 +4,10 @@ import dataclasses
 import os
 import re
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agentguard.core import git
@@ -17,6 +17,7 @@ from agentguard.core.backend import (
     Background,
     Client,
     Exec,
+    Follow,
     Job,
     LiveBackend,
     Outcome,
@@ -26,7 +27,7 @@ from agentguard.core.backend import (
     Span,
     Terminal,
 )
-from agentguard.core.files import Change, View
+from agentguard.core.files import Change, Staged, View
 from agentguard.core.plan import tsc
 from agentguard.core.plan.caches import Kind
 from agentguard.core.plan.jobs import open_loopback
@@ -34,7 +35,6 @@ from agentguard.core.plan.operations import LONGEST_COMMAND, Operation, Ran
 from agentguard.core.plan.version import Version
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.script import Script
-from agentguard.core.run.check_out import Given
 from agentguard.core.run.hosts import reached
 from agentguard.core.run.pipelines import reader_failed, reporting
 from agentguard.core.session import Session
@@ -58,6 +58,7 @@ class Ties:
     published: Sequence["socket"] = ()
     background: Background | None = None
     client: Client | None = None
+    follow: Follow | None = None
     joins_jobs: bool = False  # it shares their loopback
 
 
@@ -93,8 +94,13 @@ class Run:
         self.version, self._edits = version or self._plan.version(), self._plan.past().edits
         if kind == "network":
             self._plan.caches.basis.add(self.version.staged.values())
-        self._disguise: list[Change] | None = None  # at the last `renew_disguise`
-        self.given = Given(self._view(), self._own_files(has_scratch=version is None))
+        self._shown_base = self._base
+        self._own = self._own_files(has_scratch=version is None)
+        # A reader cannot commit, but on a plan it shares its layers with commands that can.
+        may_commit = is_client or (self._keeps_effects and bool(self.version.staged or not script.read_only))
+        self._holds_branches = may_commit and isinstance(self.backend, LiveBackend)  # the others have a copy
+        self.layers = self.prepared(self.version)
+        self.is_one_version = True  # else what it built or tested may be of any that it was shown
         self.listing = session.workspace.listing()  # which is fresh, since that looked for hidden files
         # On an overlay, the workspace alone is as the person's own builds find it.
         is_workspace = isinstance(self.backend, LiveBackend) and not self.version.staged
@@ -102,15 +108,8 @@ class Run:
         self._is_on_plan = version is None and self._plan.held
         self._timing = self._plan.mtimes.timing(self._view(), look=self._looks, keep=self._is_on_plan)
         self._spans: list[Span] = []
-        self._layers = self.given.view
-        # A reader cannot commit, but on a plan it shares its layers with commands that can.
-        may_commit = is_client or (self._keeps_effects and bool(self.version.staged or not script.read_only))
-        if may_commit and isinstance(self.backend, LiveBackend):  # the others work on a copy
-            self._layers = git.with_branches_held(self._layers)
         script = git.making_way(reporting(script, self.policy), self._view())
         self.script = git.refreshing(script, self._view(), may_do_anything=is_client)
-        self._first = self.version
-        self._reaching_in = threading.RLock()
         self._cancel: threading.Event | None = None
         self._ended = threading.Event()
         # After `start`, one of these is set by the time that it has ended.
@@ -122,6 +121,22 @@ class Run:
         hidden = {path: Change(path, None, None) for path in tsc.outdated_records(view, view.staged.values())}
         return hidden | (self._plan.own_files.shown(view, self._base) if has_scratch else {})
 
+    def leave_out(self, paths: Iterable[str]) -> None:
+        """Before it starts: its layers show nothing that comes to lie at these paths in the workspace."""
+        staged = self.layers.staged
+        absent = {path: Change(path, None, None) for path in sorted(paths) if path not in staged}
+        revision = f"{staged.revision}-{list(absent)}"
+        self.layers = View(self._session.workspace, Staged(staged | absent, revision, staged.stand_ins))
+
+    def prepared(self, version: Version) -> View:
+        """What the sandbox is to see of it."""
+        view = git.prepare(View(self._session.workspace, version.staged), self._own)
+        return git.with_branches_held(view) if self._holds_branches else view
+
+    @property
+    def retimed(self) -> Collection[str]:
+        return self._timing.retimed.keys()
+
     def builds(self, outcome: Outcome | None = None) -> list[Span]:
         """When its build tools ran. Where no program can be seen, all the while if the command names one."""
         if (
@@ -132,15 +147,10 @@ class Run:
             return [Span(0)]
         return self._spans
 
-    @cached_property
-    def mounted(self) -> Collection[str]:
-        """The paths that its layers have a file or folder for. Only a run that lasts needs them."""
-        return _present(self._first)
-
     def to_end(self, ties: Ties) -> Outcome:
         """Start it, and wait in this thread."""
         with self._loopback(ties) as loopback:
-            outcome = self.backend.run(dataclasses.replace(self._job(ties, self._layers), loopback=loopback))
+            outcome = self.backend.run(dataclasses.replace(self._job(ties, self.layers), loopback=loopback))
         if self._is_on_plan and self._keeps_effects and (self._looks or outcome.effects):
             self._plan.mtimes.note_end(self._timing.marks)
         return outcome
@@ -170,12 +180,14 @@ class Run:
         if self.failure:
             raise self.failure
 
+    def on_its_own_backend(self) -> AbstractContextManager[object]:
+        """For a run that lasts, since a backend runs a single job at a time."""
+        self.backend = self._session.equipment.backend(self.policy, self._session.path, True)
+        return closing(self.backend)
+
     def _apart(self, ties: Ties) -> None:
-        """On a backend of its own, since one runs a single job at a time."""
         try:
-            with closing(
-                self._session.equipment.backend(self.policy, self._session.path, True)
-            ) as self.backend:
+            with self.on_its_own_backend():
                 self.outcome = self.to_end(ties)
         except (GuardError, OSError) as error:
             self.failure = as_guard_error(error)
@@ -190,44 +202,26 @@ class Run:
             self._cancel.set()
             self.wait()
 
-    def snapshot(self, room: int, *, left_in: str | None = None) -> Snapshot:
-        """All that a job or a client has changed so far, against the version that it is on.
+    def snapshot(self, folder: str, added: Iterable[str], room: int, *, running: bool) -> Snapshot:
+        """All that a client has written in `folder`, against the plan as it is now."""
+        job = self._job(Ties(), self._session.view())
+        return self._live().snapshot(job, folder, added, room, running=running)
 
-        `room` is in bytes. A client that has ended left its changes in the folder `left_in`.
-        """
-        with self._reaching_in:
-            view, added = self._view(), set(_present(self.version)).difference(self.mounted)
-            found = self._live().snapshot(self._job(Ties(), view), added, room, left_in=left_in)
-            own = {path: it for path, it in found.effects.items() if not self.given.wrote(path, it.entry)}
-            return found._replace(effects=own)
-
-    def check_out(self, version: Version) -> list[str]:
-        """Show a job or a client that version, while it runs. Its watchers see the files change.
-
-        Returns the paths that it has changed itself and that the version changes too. Those stay as they are.
-        """
-        with self._reaching_in, self._session.reading(), self._live().live_view() as disk:
-            clashes = self.given.check_out(disk, View(self._session.workspace, version.staged))
-            self.version = version
-            return clashes
-
-    def renew_disguise(self) -> None:
-        """For a client: what the person has stashed or repacked meanwhile can hold hidden files."""
-        with self._reaching_in:
-            disguise = git.disguise(View(self._session.workspace))
-            if disguise != self._disguise:
-                self.check_out(self.version)
-                self._disguise = disguise
-
-    def advance(self) -> None:
-        """The plan has taken this run's changes, so the run is on the version that the plan is now."""
-        with self._reaching_in:
-            self.version, self._edits = self._plan.version(), self._plan.past().edits
-            self.given.advance(self._view())
+    def advance(self, version: Version) -> None:
+        """The plan has taken this run's changes, or it has been shown the plan's."""
+        self.version, self._edits = version, self._plan.past().edits
+        self._shown_base = self._plan.history.base()
 
     def is_behind(self) -> bool:
         """Whether the plan's files, or the workspace by an apply, have changed without it."""
-        return (self.version.files, self._base) != (self._plan.version().files, self._plan.history.base())
+        return (self.version.files, self._shown_base) != (
+            self._plan.version().files,
+            self._plan.history.base(),
+        )
+
+    def has_another_base(self) -> bool:
+        """Whether an apply or an undo has come since it started."""
+        return self._base != self._plan.history.base()
 
     def has_failed_once(self, outcome: Outcome) -> bool:
         """This time, or in the plan's evidence. For one that only read."""
@@ -245,7 +239,7 @@ class Run:
             exit_code=outcome.exit_code,
             stopped=outcome.stopped,
             pipelines=outcome.pipelines,
-            files=self.version.files if self.given.is_one_version else "",
+            files=self.version.files if self.is_one_version else "",
             base=self._base,
             changed=changed,
             ctime_ns=self._ctime_ns,
@@ -296,6 +290,7 @@ class Run:
             published=ties.published,
             background=ties.background,
             client=ties.client,
+            follow=ties.follow,
         )
 
     @contextmanager
@@ -323,10 +318,6 @@ def _cache_kind(script: Script) -> Kind:
     if script.network and not script.unsandboxed:
         return "network"
     return "secret" if script.privileged else "ordinary"
-
-
-def _present(version: Version) -> list[str]:
-    return [path for path, change in version.staged.items() if change.new]
 
 
 def ending_facts(outcome: Outcome) -> dict[str, Any]:

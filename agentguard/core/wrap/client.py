@@ -3,8 +3,7 @@
 import dataclasses
 import math
 import os
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 
 from msgspec.structs import replace
@@ -15,6 +14,7 @@ from agentguard.core.backend import CLIENT_HOME, Client, LiveBackend, Outcome
 from agentguard.core.call.effects import starting
 from agentguard.core.call.stage import write_denied
 from agentguard.core.decide.refresh import BY_ITSELF, catch_up, keep_current
+from agentguard.core.live.follower import changes_in
 from agentguard.core.policy import always, machine
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.programs import installed
@@ -22,6 +22,7 @@ from agentguard.core.policy.script import Pipeline, Script, Stage
 from agentguard.core.run.run import Run, Ties, ending_facts
 from agentguard.core.run.try_out import persons_variables
 from agentguard.core.session import Session
+from agentguard.core.wrap.following import ClientFollower
 from agentguard.core.wrap.given import END_OF_TURN, Console, Program
 from agentguard.core.wrap.listing import listed
 from agentguard.core.wrap.models import models_for
@@ -43,48 +44,45 @@ go_on() {{
 def wrap(session: Session, program: Program, console: Console) -> Outcome:
     """The outcome's hints say what was refused on its way out, and what was left out of the plan."""
     backend = _backend(session)
-    session.plan.refuse_if_wrapped()
-    with session.plan.writing(), ExitStack() as stack:
-        recover(session)
-        if session.plan.has_jobs():
-            message = f"the plan {session.plan.name} has a job running"
-            raise Conflict(
-                "plan_busy", message, "`agentguard jobs` can stop it; or name another with --plan."
-            )
-        if why := backend.cannot_wrap(session.workspace):
-            raise _unavailable(why)
-        keep_current(session)
-        outset = stack.enter_context(starting(session))
-        run, hidden = _run_of(session, program, console), session.workspace.hidden()
-        if program.without_key and not (run.policy.network.allow or run.policy.network.host_ports):
-            message = f"{program.name} has no key, so it would reach no model"
-            raise Invalid("invalid_arguments", message, program.without_key)
-        turns = stack.enter_context(begun(session, run, outset))
-        traffic, remarks = Traffic(turns), {}
-
-        def newly_hidden() -> frozenset[str]:
-            return session.workspace.hidden() - hidden
-
-        def keep_hidden() -> frozenset[str]:
-            late = newly_hidden()
-            with suppress(GuardError):  # the client has just ended
-                run.renew_disguise()
-            return late
-
+    with ExitStack() as stack:
+        with session.writing(), starting(session) as outset:
+            _check_free(session, backend)
+            keep_current(session)
+            changes = changes_in(session.workspace)
+            run = _run_of(session, program, console)
+            if program.without_key and not (run.policy.network.allow or run.policy.network.host_ports):
+                message = f"{program.name} has no key, so it would reach no model"
+                raise Invalid("invalid_arguments", message, program.without_key)
+            turns = stack.enter_context(begun(session, run, backend, outset))
+            follower = ClientFollower(session, run, turns, changes)
+        traffic = Traffic(turns)
+        stack.enter_context(run.on_its_own_backend())
         try:
-            outcome = run.to_end(_ties(run.policy, program, console, turns, traffic, keep_hidden))
+            outcome = run.to_end(_ties(run.policy, program, console, turns, traffic, follower))
             turns.context.facts |= ending_facts(dataclasses.replace(outcome, processes=None))
         except GuardError as error:
             turns.failure = error
             raise
         finally:
-            if late := sorted(newly_hidden()):
-                remarks["wrap:unhidden"] = (
-                    f"{some(late)} came while the client ran, and was briefly not hidden"
-                )
-            turns.end(remarks)
-        catch_up(session, BY_ITSELF)
+            with follower.alone():
+                follower.finish()
+                turns.end(_about_late_secrets(follower.briefly_unhidden))
+                catch_up(session, BY_ITSELF)
     return dataclasses.replace(outcome, hints=(*outcome.hints, *traffic.refusals(), *turns.remarks.values()))
+
+
+def _check_free(session: Session, backend: LiveBackend) -> None:
+    recover(session)
+    if session.plan.has_client():
+        message = f"a wrapped client is already working on the plan {session.plan.name}"
+        raise Conflict("plan_busy", message, "name another plan with --plan.")
+    if why := backend.cannot_wrap(session.workspace):
+        raise _unavailable(why)
+
+
+def _about_late_secrets(paths: set[str]) -> dict[str, str]:
+    remark = f"{some(sorted(paths))} came while the client ran, and was briefly not hidden"
+    return {"wrap:unhidden": remark} if paths else {}
 
 
 def _unavailable(why: str) -> Denied:
@@ -131,7 +129,9 @@ def _run_of(session: Session, program: Program, console: Console) -> Run:
     argv = "bash", "-mc" if console.terminal else "-c", source, "wrap", *program.argv
     stage = Stage(argv, installed("bash", session.path), "", tuple(variables.items()))
     script = Script((Pipeline((stage,)),), program.command, shell=True, network=True)
-    return Run(session, script, math.inf, policy=policy, is_client=True)
+    return Run(
+        session, script, math.inf, policy=policy, folder=f"{session.plan.wrap_folder}/sandbox", is_client=True
+    )
 
 
 def _ties(
@@ -140,7 +140,7 @@ def _ties(
     console: Console,
     turns: Turns,
     traffic: Traffic,
-    newly_hidden: Callable[[], frozenset[str]],
+    follower: ClientFollower,
 ) -> Ties:
     session, allow = turns.context.session, policy.network.allow
     models = models_for(program.servers, policy, traffic.request)
@@ -148,16 +148,15 @@ def _ties(
     if session.untrusted or allow or not models.tools_off:
         turns.context.taint("a wrapped client could reach the network, or paths that are marked untrusted")
     console.begins(allow)
-    signs = {END_OF_TURN: turns.end_turn, _SUSPENDED: console.suspend}
+    signs = {END_OF_TURN: follower.end_turn, _SUSPENDED: lambda: follower.suspend(console.suspend)}
     client = Client(
         folder=session.plan.wrap_folder,
         home=f"{session.state}/homes/{program.name}",
         files=program.files,
-        judge=Starts(turns, program.argv, program.own, signs),
+        judge=Starts(turns, program.argv, program.own, signs, follower.before_start),
         printed=console.printed,
         stdin=console.stdin,
         listed=partial(listed, session, turns.context.call, program.command),
-        newly_hidden=newly_hidden,
     )
     return Ties(
         call=lambda: turns.context.call,
@@ -165,4 +164,5 @@ def _ties(
         proxy=proxy,
         terminal=console.terminal,
         client=client,
+        follow=follower.following,
     )

@@ -34,12 +34,19 @@ class Starts:
     """`argv` is what the person named, and `own` holds the client's files: those need no rule.
 
     `signs` are what to do when `true` is started with one of these words, which is how the sandbox speaks.
+    `before` is given each other program first.
     """
 
     def __init__(
-        self, turns: Turns, argv: list[str], own: str, signs: Mapping[str, Callable[[], None]]
+        self,
+        turns: Turns,
+        argv: list[str],
+        own: str,
+        signs: Mapping[str, Callable[[], None]],
+        before: Callable[[str], None],
     ) -> None:
         self._turns, self._argv, self._own, self._signs = turns, argv, own, signs
+        self._before = before
         self._judge: tuple[str, ClientJudge] | None = None
 
     def __call__(self, start: Exec) -> str | None:
@@ -49,6 +56,7 @@ class Starts:
             case ["true", sign] if sign in self._signs:
                 self._signs[sign]()
                 return None
+        self._before(start.argv[0])
         context = self._turns.context
         refusal = None if self._is_own(start.argv) else self._refusal(start)
         argv = _for_log(start.argv)

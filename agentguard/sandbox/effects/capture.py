@@ -9,7 +9,6 @@ from agentguard.core.backend import DROPPING
 from agentguard.core.files import FOLDER_BITS, Entry, Node, is_dir, parent
 from agentguard.errors import Denied
 from agentguard.sandbox.effects.moves import look_alikes
-from agentguard.sandbox.effects.tree import roots
 from agentguard.sandbox.protocol import Effect, Job, Outcome
 
 _ENTRY_COST = 512  # so that empty files count against the disk limit too
@@ -42,7 +41,7 @@ def compare(
     job: Job, before: Mapping[str, str], after: Mapping[str, Listed]
 ) -> tuple[list[str], dict[str, Node]]:
     """What is gone, and what has changed and is no scratch. `before` holds signatures. Raises `TooMuch`."""
-    areas = roots(job.view.workspace)
+    areas = job.view.workspace.tops
     changed: dict[str, Node] = {}
     scratch: dict[str, Node] = {}
     for path, now in after.items():

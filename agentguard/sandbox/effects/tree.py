@@ -17,11 +17,6 @@ _FICLONE = 0x40049409
 Statuses = dict[str, os.stat_result]  # of what a folder holds, by name
 
 
-def roots(workspace: Workspace) -> list[str]:
-    """Each area's own folder, as a plan's path."""
-    return ["", workspace.git_root.path] if workspace.git_root else [""]
-
-
 def is_git_data(path: str) -> bool:
     return Area.of(path) is Area.GIT or "/.git/" in f"/{path}"
 

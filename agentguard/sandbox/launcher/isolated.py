@@ -8,6 +8,7 @@ from . import landlock, linux, loopback, mounts, notifications, seccomp, stages
 from .children import Children, lower_limit
 from .wire import Message, Socket, hand_over, receive, send
 
+_FSPICK_CLOEXEC, _FSPICK_EMPTY_PATH = 1, 8
 _RESERVED_PIDS = 300  # once its IDs have wrapped, the kernel gives out none below this
 # Other families, such as vsock, are not bounded by a network namespace.
 FAMILIES = (seccomp.AF_UNIX, seccomp.AF_INET, seccomp.AF_INET6, seccomp.AF_NETLINK)
@@ -50,7 +51,9 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
         mounts.replace_tmp(job["tmp"])
     mounts.enter()
     for_host |= loopback.openings(job)
-    for_host |= {f"view {path}": os.open(path, os.O_PATH | os.O_DIRECTORY) for path in job["views"]}
+    for path in job["views"]:
+        view = for_host[f"view {path}"] = os.open(path, os.O_PATH | os.O_DIRECTORY)
+        for_host[f"settings {path}"] = linux.call("fspick", view, "", _FSPICK_CLOEXEC | _FSPICK_EMPTY_PATH)
     if job.get("terminal"):
         for_host["terminal"], own = stages.open_terminal(job["terminal"])
         streams = [own, own]

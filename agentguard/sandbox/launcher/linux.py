@@ -20,6 +20,7 @@ _NUMBERS = {
     "fsopen": 430,
     "fsconfig": 431,
     "fsmount": 432,
+    "fspick": 433,
     "openat2": 437,
     "pidfd_getfd": 438,
     "mount_setattr": 442,

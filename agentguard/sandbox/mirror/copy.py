@@ -14,7 +14,7 @@ from agentguard.core.files import ABSENT, CHUNK, Node, Type, is_dir, join, node_
 from agentguard.core.files.entries import FOLDER_BITS
 from agentguard.sandbox.effects import capture, moves
 from agentguard.sandbox.effects.mtimes import past_bytecode
-from agentguard.sandbox.effects.tree import Statuses, Tree, is_git_data, place, roots, statuses
+from agentguard.sandbox.effects.tree import Statuses, Tree, is_git_data, place, statuses
 from agentguard.sandbox.mirror.index import VERSION, Copied, Index, digest, signature, staged_source, stamp
 from agentguard.sandbox.protocol import Job, Outcome
 
@@ -49,7 +49,7 @@ class Mirror:
         self.top = f"work/{os.path.basename(top) or 'root'}"  # of the work tree, beneath our folder
         inner = os.path.relpath(workspace.path, top)
         self.place = partial(place, workspace, work=os.path.normpath(f"{self.top}/{inner}"))
-        self.places = {root: self.place(root) for root in roots(workspace)}
+        self.places = {root: self.place(root) for root in workspace.tops}
         self.path = self.locate("")
         self.git_path = self.locate(workspace.git_root.path) if workspace.git_root else None
         self.copies = {root or workspace.path: self.locate(root) for root in self.places}  # by real path

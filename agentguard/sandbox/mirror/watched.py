@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from agentguard.core.files import Node, Staged, parent, parents
 from agentguard.core.files.drift import Drift, Look, Moment
+from agentguard.core.files.view import differing
 from agentguard.sandbox.effects.tree import Statuses, Tree
 from agentguard.sandbox.mirror.copy import Mirror, Rewriter
 from agentguard.sandbox.mirror.index import Index
@@ -106,7 +107,7 @@ class WatchedMirror(Mirror):
             index_stamp=view.workspace.index_stamp(),
         )
         self._watched = synced.index
-        restaged = _differing(synced.staged, view.staged) + _differing(synced.retimed, self._job.retimed)
+        restaged = differing(synced.staged, view.staged) + differing(synced.retimed, self._job.retimed)
         if before and before.index_stamp == self._watching.index_stamp:  # what git tracks is no scratch
             self._view_doubts = _doubts(
                 in_workspace, also=[*synced.incomplete, *restaged, *map(parent, restaged)]
@@ -139,12 +140,6 @@ class WatchedMirror(Mirror):
     def _look_at_copy(self) -> None:
         if self._watching:
             self._copy_doubts = _doubts(self._watching.copy.look(self._watching.copy_moment))
-
-
-def _differing(before: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
-    if before is now:
-        return []
-    return [path for path in before.keys() | now.keys() if before.get(path) != now.get(path)]
 
 
 def _doubts(look: Look, also: Iterable[str] = ()) -> set[str] | None:

@@ -1,14 +1,14 @@
 """The `namespaces` backend: an overlay on the workspace's own path, whose upper folder is the effect."""
 
 import os
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from agentguard.base.storage import is_within
 from agentguard.core.backend import CLIENT_HOME, CLIENT_SETTINGS, PROXY_PORT, Client, Snapshot
-from agentguard.core.files import Area, Disk, Workspace
-from agentguard.sandbox.effects.tree import git_discovery, open_mode, roots
+from agentguard.core.files import Area, Entry, Node, Workspace
+from agentguard.sandbox.effects.tree import git_discovery, open_mode
 from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.authorities import copy_authorities
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
@@ -20,7 +20,7 @@ from agentguard.sandbox.local.limits import backstops
 from agentguard.sandbox.local.obstacles import remedy
 from agentguard.sandbox.overlay.caches import CACHE, HOME, Mounts, layered
 from agentguard.sandbox.overlay.layers import Layers, adopt, copy_layers
-from agentguard.sandbox.overlay.live import LiveView
+from agentguard.sandbox.overlay.live import Mounted
 from agentguard.sandbox.overlay.run_folders import RunFolder, runs_folder
 from agentguard.sandbox.overlay.upper import Upper
 from agentguard.sandbox.protocol import Job, Outcome, Policy
@@ -49,7 +49,8 @@ class NamespacesBackend(LocalBackend):
         self._run_folder: RunFolder | None = None
         self._left: Upper | None = None  # by a job
         self._client_ended: str | None = None  # its folder
-        self._live = LiveView()
+        self._pushed: set[str] = set()  # into the last run
+        self._stored: dict[str, tuple[Node, Entry]] = {}  # the files of a client that runs, as they were read
         self._overlay_fails: set[str] = set()
 
     def close(self) -> None:
@@ -88,23 +89,15 @@ class NamespacesBackend(LocalBackend):
             else ""
         )
 
-    def snapshot(self, job: Job, added: Iterable[str], room: int, *, left_in: str | None) -> Snapshot:
+    def snapshot(self, job: Job, folder: str, added: Iterable[str], room: int, *, running: bool) -> Snapshot:
         from agentguard.sandbox.overlay.snapshot import LastingUpper
 
-        if left_in is None:
-            with self._live.held() as mounted:
-                return LastingUpper(job, self._layers_of(job), mounted.upper, running=True).snapshot(
-                    added, room
-                )
-        upper = LastingUpper(job, self._layers_of(job), left_in, running=False)
+        upper = LastingUpper(job, self._layers_of(job), folder, self._stored if running else None)
         found = upper.snapshot(added, room)
-        if self._client_ended == left_in:  # nothing of it is left running, which moving scratch relies on
-            self._client_ended = None
+        if self._client_ended == folder:  # nothing of it is left running, which moving scratch relies on
+            self._client_ended, self._left = None, upper
             upper.keep_scratch()
         return found
-
-    def live_view(self) -> AbstractContextManager[Disk]:
-        return self._live.held()
 
     def _layers_of(self, job: Job) -> Layers:
         if self._layers is None or self._layers.folder != job.folder:
@@ -149,22 +142,28 @@ class NamespacesBackend(LocalBackend):
             outcome = self._launch(job, spec | {"renew": renew}, work, folder.path)
             if job.script.read_only:
                 return outcome
-            left = Upper(job, self._layers_of(job), folder.path)
+            left = Upper(job, self._layers_of(job), folder.path, self._pushed)
             self._left = left if job.background else None
             return left.finish(outcome)
         finally:
-            for area in () if job.script.read_only else map(Area.of, roots(job.view.workspace)):
+            for area in () if job.script.read_only else map(Area.of, job.view.workspace.tops):
                 folder.clear(area)
 
     def _launch(self, job: Job, spec: Message, work: Message, upper: str, *also_written: str) -> Outcome:
         """On overlays. A run that lasts hands its mounts over."""
         workspace, written = job.view.workspace, [upper, *also_written, *_lasting(job, work)]
-        if job.script.read_only or not (job.background or job.client):
+        self._pushed = set()
+        if job.script.read_only or not job.follow:
             return self._launcher.run(job, spec, work, written)
         work = work | {"views": [root.path for root in workspace.roots]}
-        return self._launcher.run(
-            job, spec, work, written, serve_view=partial(self._live.serving, workspace, upper)
-        )
+        return self._launcher.run(job, spec, work, written, serve_view=partial(self._serving, job, upper))
+
+    @contextmanager
+    def _serving(self, job: Job, upper: str, fds: dict[str, int]) -> Iterator[None]:
+        assert job.follow
+        with closing(Mounted(job.view.workspace, upper, fds)) as view, job.follow(view):
+            self._pushed = view.pushed
+            yield
 
     def _mounts(self, job: Job, base: str, work: Message) -> tuple[Message, list[tuple[str, int]]]:
         """The work with the view's mounts, and the empty folders in `base` that they need, with modes."""

@@ -19,7 +19,7 @@ from agentguard.base.storage import Ledger, remove_tree
 from agentguard.core.files import CHUNK, Area, Change, Node, Staged, View, is_dir, parent, parents
 from agentguard.core.files.drift import Moment
 from agentguard.errors import GuardError
-from agentguard.sandbox.effects.tree import open_mode, place, roots, write_entry
+from agentguard.sandbox.effects.tree import open_mode, place, write_entry
 from agentguard.sandbox.local.launch import NoOverlay
 from agentguard.sandbox.overlay.marks import can_hold_layers, make_opaque, make_transparent, make_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
@@ -281,7 +281,7 @@ _BOOT = _boot()
 
 
 def _wanted(job: Job, ingredients: _Ingredients) -> dict[str, LayerEntry]:
-    areas = roots(job.view.workspace)
+    areas = job.view.workspace.tops
     entries = {path: _entry_for(change) for path, change in ingredients.staged.items() if path not in areas}
     for path, node in ingredients.retimed.items():
         copy = LayerEntry(type="file", mode=node.mode, hash=f"{_COPY}{node.inode} {node.ctime_ns}")
@@ -309,7 +309,7 @@ def _entry_for(change: Change) -> LayerEntry:
 
 def _with_folders(view: View, entries: dict[str, LayerEntry]) -> dict[str, LayerEntry]:
     """The entries and the folders that lead to them, without what lies in one that is gone or replaced."""
-    areas = roots(view.workspace)
+    areas = view.workspace.tops
     folders: dict[str, LayerEntry] = {}
     covered = set()
     for folder in set(map(parent, entries)):

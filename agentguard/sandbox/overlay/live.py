@@ -1,19 +1,21 @@
 """A lasting run's own mounts of the view, held by the host for as long as it runs."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import suppress
 
-from agentguard.core.files import Disk, Root, Workspace
-from agentguard.errors import Failed
+from agentguard.core.backend import RunView
+from agentguard.core.files import Area, Disk, Root, Workspace
+from agentguard.sandbox.launcher import linux
+
+_RECONFIGURE = 7  # FSCONFIG_CMD_RECONFIGURE
 
 
-class Mounted(Disk):
-    """What is written here lands in `upper`, and the run sees it at once."""
+class _Areas(Disk):
+    """`folders` stand for the workspace's own, by their paths."""
 
-    def __init__(self, workspace: Workspace, upper: str, fds: dict[str, int]) -> None:
-        self.blobs, self.upper, self._workspace = workspace.blobs, upper, workspace
-        self._roots = {it.path: Root(f"/proc/self/fd/{fds[f'view {it.path}']}") for it in workspace.roots}
+    def __init__(self, workspace: Workspace, folders: Mapping[str, str]) -> None:
+        self.blobs, self._workspace = workspace.blobs, workspace
+        self._roots = {path: Root(folder) for path, folder in folders.items()}
 
     def split(self, path: str) -> tuple[Root, str]:
         root, inner = self._workspace.split(path)
@@ -24,26 +26,26 @@ class Mounted(Disk):
             root.close()
 
 
-class LiveView:
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._mounted: Mounted | None = None
+class Mounted(_Areas, RunView):
+    """`fds` are what the sandbox handed over. What is written here lands in `upper`."""
 
-    @contextmanager
-    def serving(self, workspace: Workspace, upper: str, fds: dict[str, int]) -> Iterator[None]:
-        """`fds` are what the sandbox handed over. Its end waits for whoever is in `held`."""
-        self._mounted = mounted = Mounted(workspace, upper, fds)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._mounted = None
-                mounted.close()
+    def __init__(self, workspace: Workspace, upper: str, fds: dict[str, int]) -> None:
+        super().__init__(
+            workspace, {it.path: f"/proc/self/fd/{fds[f'view {it.path}']}" for it in workspace.roots}
+        )
+        areas = {it.path: Area.WORK if it is workspace.root else Area.GIT for it in workspace.roots}
+        self.written = self._written = _Areas(
+            workspace, {it: f"{upper}/{area}" for it, area in areas.items()}
+        )
+        self.pushed = set()
+        self._settings = [fds[f"settings {path}"] for path in areas]
 
-    @contextmanager
-    def held(self) -> Iterator[Mounted]:
-        with self._lock:
-            if self._mounted is None:
-                message = "the run has ended, only reads, or works on a copy of the workspace"
-                raise Failed("sandbox_unavailable", message, "start it again.")
-            yield self._mounted
+    def renew(self) -> None:
+        """To be configured anew, even with no change, makes a file system drop its cached names."""
+        for fd in self._settings:
+            with suppress(OSError):  # then only what is pushed arrives
+                linux.call("fsconfig", fd, _RECONFIGURE, None, None, 0)
+
+    def close(self) -> None:
+        super().close()
+        self._written.close()

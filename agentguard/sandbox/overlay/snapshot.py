@@ -9,10 +9,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
+from agentguard.base import file_clock
 from agentguard.core.backend import Snapshot
 from agentguard.core.files import Entry, Node, Root, is_dir, parents
 from agentguard.sandbox.effects.capture import effects_of
-from agentguard.sandbox.effects.tree import Tree, roots
+from agentguard.sandbox.effects.tree import Tree
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.upper import Upper, UpperFolder, listing_of
 from agentguard.sandbox.protocol import Job
@@ -21,13 +22,17 @@ from agentguard.sandbox.protocol import Job
 class LastingUpper(Upper):
     """It holds all that the run ever changed, and the view has some of that already."""
 
-    def __init__(self, job: Job, layers: Layers, base: str, *, running: bool) -> None:
+    def __init__(
+        self, job: Job, layers: Layers, base: str, stored: dict[str, tuple[Node, Entry]] | None
+    ) -> None:
+        """While it runs, `stored` has what each file held when it was last read."""
         super().__init__(job, layers, base)
-        self._running = running
+        self._running, self._stored = stored is not None, {} if stored is None else stored
+        self._settled = file_clock.earliest()
         self._unread: set[str] = set()  # locked, or in motion: the plan keeps what it had of these
 
     def snapshot(self, added: Iterable[str], room: int) -> Snapshot:
-        top, areas = Root(self._base), roots(self._job.view.workspace)
+        top, areas = Root(self._base), self._job.view.workspace.tops
         if not all(top.stat(self._place(root)) for root in areas):  # it never started
             return Snapshot({}, [], [])
         for root in areas:
@@ -47,6 +52,10 @@ class LastingUpper(Upper):
             {path: it for path, it in effects.items() if path not in self._unread}, special, too_large
         )
 
+    def rewrote_files(self) -> bool:
+        """They have joined the plan, so what was built from them holds."""
+        return False
+
     def _store(self, tree: Tree, path: str, node: Node) -> Entry:
         entry = tree.store(self._job.view.blobs, path, node)
         if entry is None or entry.type != node.type:
@@ -55,12 +64,15 @@ class LastingUpper(Upper):
 
     def _store_running(self, tree: Tree, path: str, node: Node) -> Entry | None:
         # The last look, once the run has ended, takes no file on trust.
-        staged = self._job.view.change(path)
-        if staged and staged.new and self._job.view.stat(path) == Node(*node[:4]):
-            return staged.new
+        was, entry = self._stored.get(path, (None, None))
+        if entry and was == node and self._job.view.blobs.has(entry.hash, entry.size):
+            return entry
         if node.mode & 0o400:  # nothing is unlocked under a run that goes on
             with suppress(OSError):
-                return self._store(tree, path, node)
+                entry = self._store(tree, path, node)
+                if node.ctime_ns < self._settled:
+                    self._stored[path] = node, entry
+                return entry
         self._unread.add(path)
         return None
 

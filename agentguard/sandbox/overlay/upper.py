@@ -1,7 +1,7 @@
 """Read a command's effects from an overlay's upper folders. No link in them is followed."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 
 from agentguard.core.files import Area, Node, Root, is_dir, join, node_of, path_fault
@@ -14,7 +14,6 @@ from agentguard.sandbox.effects.tree import (
     open_mode,
     open_up,
     place,
-    roots,
     statuses,
     statuses_in,
 )
@@ -37,7 +36,8 @@ def listing_of(top: Root, folder: str) -> UpperFolder:
 class Upper:
     """`base` holds an upper folder for each area. Paths are the view's."""
 
-    def __init__(self, job: Job, layers: Layers, base: str) -> None:
+    def __init__(self, job: Job, layers: Layers, base: str, pushed: Collection[str] = ()) -> None:
+        self._pushed = pushed
         self._job = job
         self._layers = layers
         self._base = base
@@ -54,7 +54,7 @@ class Upper:
         return with_effects(outcome, partial(self._capture, was_killed=outcome.was_killed))
 
     def _capture(self, *, was_killed: bool) -> Captured:
-        for root in roots(self._job.view.workspace):
+        for root in self._job.view.workspace.tops:
             check_size(self._job, self._scan(root))
         captured: Captured = dict.fromkeys(self._gone, Effect(None)), []
         if not self._job.keeps_effects:
@@ -117,6 +117,8 @@ class Upper:
         node = node_of(status)
         if path_fault(path):  # it is not entered: the guard refuses it by its name, and says why
             self._gone.append(path)
+        elif path in self._pushed:
+            return node if is_dir(node) else None
         elif is_whiteout(status):
             self._delete(path)
         elif self._scratch.covers(path, is_dir(node)):

@@ -3,14 +3,10 @@
 import errno
 import os
 import select
-import shutil
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from typing import Any
 
 from agentguard.core.backend import Exec
-from agentguard.core.files import Root
 from agentguard.sandbox.launcher.notifications import Call
 from agentguard.sandbox.local.watch.caller import descriptor_of
 from agentguard.sandbox.local.watch.watcher import Watcher, command_line
@@ -18,26 +14,6 @@ from agentguard.sandbox.local.watch.watcher import Watcher, command_line
 
 class ClientWatcher(Watcher):
     """A refusal fails that one start. The client goes on."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._view: Root | None = None  # the overlay, as the sandbox has it
-        self._due = 0.0
-
-    def tend(self) -> None:
-        """The layers cannot change, so a hidden file that comes meanwhile is deleted in the overlay."""
-        super().tend()
-        if self._view is None or time.monotonic() < self._due:
-            return
-        began = time.thread_time()
-        assert self._job.client
-        for path in self._job.client.newly_hidden():
-            with suppress(OSError), self._view.parent(path) as (folder, name):
-                try:
-                    os.unlink(name, dir_fd=folder)
-                except IsADirectoryError:
-                    shutil.rmtree(name, dir_fd=folder)
-        self._due = time.monotonic() + 10 * (time.thread_time() - began)
 
     def _is_judged(self, call: Call) -> bool:
         return self.started > 0 or not self._is_launcher(call)
@@ -48,9 +24,6 @@ class ClientWatcher(Watcher):
 
     def _rule(self, call: Call, start: Exec, argv: list[str], as_spelt: str) -> int:
         assert self._job.client
-        if self._view is None:  # so far only our own shell has run
-            self._view = Root(f"/proc/{call.pid}/root{self._job.view.workspace.path}")
-        self.tend()
         refusal = self._job.client.judge(start)
         if refusal is None:
             return 0

@@ -1,0 +1,205 @@
+"""Bring what a lasting run sees to the plan and the workspace as they are now, around its own changes.
+
+A mounted overlay goes stale when a lower layer changes, so the layers stay as they are. What is new is pushed
+through the mounts, but for the bulk that nobody watches, which shows through once they are renewed.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from agentguard.base import markers
+from agentguard.base.storage import is_within
+from agentguard.core import git
+from agentguard.core.backend import RunView
+from agentguard.core.files import Change, Entry, Ignored, is_dir, parent
+from agentguard.core.files.recent import is_passed_over
+from agentguard.core.files.view import differing
+from agentguard.core.live.basis import Basis
+from agentguard.core.live.push import push, remove_unread, tell_of_removal
+from agentguard.core.plan.notes import Clash
+from agentguard.core.plan.refresh import merged_entry
+from agentguard.core.plan.version import Version
+from agentguard.core.run.run import Run
+
+LARGEST_COPIED = 16 << 20  # of the workspace's files, unless the run has its own already
+GITS_STATE = ("ref", "index", "data")  # the roles that are shown all together or not at all
+_MOST_STALE = 100  # of the unwatched paths. For more, the mounts are renewed
+
+
+class _InTheWay(Exception):
+    """The run has changed that path itself."""
+
+
+class _Step(NamedTuple):
+    basis: Entry | None  # afterwards
+    change: Change | None = None
+
+
+class CheckOut:
+    """With `merges`, a file that both sides changed gets both changes, unless they clash."""
+
+    def __init__(self, run: Run, basis: Basis, *, merges: bool) -> None:
+        self._run, self.basis, self._merges = run, basis, merges
+        self.target = run.layers
+        self.owed: set[str] = set()  # the paths at which the run may lack the target
+        self.saved: set[str] = set()  # those of them that changed in the workspace
+        self.restaged: dict[str, Change | None] = {}  # those that changed in the plan, with what it had
+
+    def aim(self, version: Version, saved: set[str]) -> None:
+        before, target = self._run.version.staged, self._run.prepared(version)
+        self.restaged = {path: before.get(path) for path in differing(before, version.staged)} | self.restaged
+        self.saved |= saved
+        # In a git folder that holds the workspace, that place is kept empty, under the view's own mount.
+        paths = (*saved, *differing(self.target.staged, target.staged))
+        self.owed.update(path for path in paths if not is_within(path, target.workspace.path))
+        self.target = target
+        self._run.advance(version)
+
+    def hide(self, view: RunView, paths: Iterable[str]) -> list[str]:
+        """Of these files of the workspace, those that the run could read, which it returns."""
+        showing = [it for it in paths if it not in self.basis.entries and view.written.stat(it) is None]
+        for path in showing:
+            remove_unread(view, path)
+        self.basis.update(dict.fromkeys(showing))
+        return showing
+
+    def show(self, view: RunView, *, has_lost_a_folder: bool = False) -> set[str]:
+        """Returns the paths at which the run's own changes stand in the way."""
+        self.hide(view, self._disguised())
+        if has_lost_a_folder:
+            view.renew()
+        # A file that was moved must lose its old name first, or the overlay takes the two for hard links.
+        gone = {path for path in self.saved if not (git.role(path, False) or self.target.stat(path))}
+        shown = [self._show(view, paths) for paths in (gone, self.owed - gone) if paths]
+        self.owed = {path for owed, _ in shown for path in owed}
+        self.saved &= self.owed
+        self.restaged = {path: it for path, it in self.restaged.items() if path in self.owed}
+        return self.owed & {path for _, in_the_way in shown for path in in_the_way}
+
+    def _show(self, view: RunView, paths: set[str]) -> tuple[set[str], set[str]]:
+        """Returns those that are still owed, and those that the run has changed."""
+        is_ignored = Ignored(self.target)
+        unwatched = {path for path in paths if self._is_unwatched(view, path, is_ignored)}
+        stale = self._stale(view, unwatched)
+        if self._needs_renewing(view, paths, stale):
+            view.renew()
+            stale = self._stale(view, stale)
+        steps, in_the_way = {}, set()
+        for path in sorted(paths - unwatched | stale):
+            try:
+                if step := self._step(view, path, is_ignored):
+                    steps[path] = step
+            except _InTheWay:
+                in_the_way.add(path)
+            except OSError:  # it changed as it was read, which the next look tells
+                continue
+        waiting = self._waiting_for_git(view, steps.keys() | in_the_way, in_the_way)
+        failed = self._take(view, {path: it for path, it in steps.items() if path not in waiting})
+        if any(view.written.stat(path) is None for path in failed):  # so it was not for a write of the run's
+            view.renew()
+        return waiting | set(filter(self._is_worth_retrying, in_the_way | failed)), in_the_way
+
+    def merged(
+        self, path: str, ours: Entry | None, theirs: Entry | None
+    ) -> tuple[Entry | None, Clash | None]:
+        """The run's file with the target's. Where the plan has only let go of its change, the run's wins."""
+        if ours == theirs or is_dir(ours) or is_dir(theirs):
+            return ours, None
+        blobs, yields = self.target.blobs, path not in self.saved and path not in self._run.version.staged
+        entry, width = merged_entry(blobs, self.basis.entries[path], ours, theirs, 0) or (ours, None)
+        if width == 0 or (yields and width is None):
+            return entry, None
+        if not (yields and entry and width):
+            return entry, Clash("lines", width) if width else Clash("file")
+        content = markers.unmarked(blobs.read(entry.hash), width, keeps_mine=False)
+        return entry._replace(hash=blobs.put(content), size=len(content)), None
+
+    def _disguised(self) -> list[str]:
+        standing_in = (it for it in map(self.target.change, self.owed - self.restaged.keys()) if it)
+        files = (
+            it.path for it in standing_in if not it.is_folder and it.path not in self._run.version.staged
+        )
+        return [path for path in files if git.role(path, False) not in ("ref", "index")]
+
+    def _is_unwatched(self, view: RunView, path: str, is_ignored: Ignored) -> bool:
+        """Whether the workspace's own can show through, and no event is needed."""
+        if path in self.basis.entries or path in self.target.staged:
+            return False
+        node = self.target.stat(path)
+        is_bulk = git.role(path, False) or is_passed_over(path) or (node and node.size > LARGEST_COPIED)
+        is_bulk = is_bulk or is_ignored(f"{path}/." if is_dir(node) else path)
+        return bool(is_bulk) and (is_dir(node) or view.written.stat(path) is None)
+
+    def _stale(self, view: RunView, paths: set[str]) -> set[str]:
+        def differs(path: str) -> bool:
+            with suppress(OSError):
+                seen, real = view.stat(path), self.target.stat(path)
+                return (seen and seen[:4]) != (real and real[:4]) and not (is_dir(seen) and is_dir(real))
+            return False
+
+        return set(filter(differs, paths))
+
+    def _needs_renewing(self, view: RunView, paths: set[str], stale: set[str]) -> bool:
+        """Too much is stale to be copied; or a folder was made anew, and the mounts list the dead one."""
+        nodes = filter(None, map(self.target.stat, stale))
+        if len(stale) > _MOST_STALE or any(node.size > LARGEST_COPIED for node in nodes):
+            return True
+        for folder in set(map(parent, paths & self.saved)):
+            with suppress(OSError):
+                if not view.names(folder) and self.target.names(folder):
+                    return True
+        return False
+
+    def _step(self, view: RunView, path: str, is_ignored: Ignored) -> _Step | None:
+        wanted = self.target.entry(path)
+        if self.basis.is_at(path, wanted) or (wanted and wanted.type == "other"):
+            return None
+        now = view.entry(path, keep=git.role(path, False) == "index")
+        # After the content was read, so that no write of the run's can come between unseen.
+        is_untouched = view.written.stat(path) is None and (now or not self.basis.entries.get(path))
+        if is_untouched or is_dir(now) or self.basis.is_at(path, now):
+            return _Step(wanted, Change(path, now, wanted, self._mtime(path, is_ignored)))
+        if self.basis.are_alike(path, now, wanted):
+            return _Step(wanted)
+        if not (self._merges and path in self.basis.entries) or git.role(path, False):
+            raise _InTheWay
+        now = view.entry(path, keep=True)
+        merged, clash = self.merged(path, now, wanted)
+        if clash:
+            raise _InTheWay
+        return _Step(wanted, None if merged == now else Change(path, now, merged))
+
+    def _mtime(self, path: str, is_ignored: Ignored) -> int:
+        """A product keeps its own. All else is new to the run, and so gets the present time."""
+        change = self._run.version.staged.get(path) or self.restaged.get(path)
+        is_product = change.built if change else is_ignored(path) or git.role(path, False)
+        node = self.target.stat(path) if is_product else None
+        return node.mtime_ns if node else 0
+
+    def _waiting_for_git(self, view: RunView, paths: set[str], in_the_way: set[str]) -> set[str]:
+        """All of git's data, while the run's git is at work on some of it or has changed some."""
+        places = list(filter(None, (git.place(path, False) for path in paths)))
+        state = [it for it in places if it.role in GITS_STATE]
+        locks = {lock for it in state for lock in (f"{it.path}.lock", f"{it.folder}/index.lock")}
+        is_locked = any(
+            (node := view.written.stat(lock)) and node.type == "file" for lock in locks - view.pushed
+        )
+        has_to_wait = is_locked or any(it.path in in_the_way for it in state)
+        return {it.path for it in places if it.role != "protected"} if has_to_wait else set()
+
+    def _take(self, view: RunView, steps: dict[str, _Step]) -> set[str]:
+        """Returns the paths that the run changed just then."""
+        changes = [step.change for step in steps.values() if step.change]
+        for change in changes:
+            if not (change.old or change.new or git.role_of(change)) and change.path in self.saved:
+                tell_of_removal(view, change.path)
+        failed = push(view, [change for change in changes if change.old or change.new])
+        self.basis.update({path: step.basis for path, step in steps.items() if path not in failed})
+        self._run.is_one_version &= all(it.path not in self.restaged or git.role_of(it) for it in changes)
+        return failed
+
+    def _is_worth_retrying(self, path: str) -> bool:
+        """A job's own change simply stays."""
+        is_folder = is_dir(self.target.stat(path)) or is_dir(self.basis.entries.get(path))
+        return self._merges and not is_folder and git.role(path, False) in (None, *GITS_STATE)

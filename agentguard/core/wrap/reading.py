@@ -1,0 +1,184 @@
+"""Read what a client has changed, as a draft on the plan as it is now."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from agentguard.base.display import some
+from agentguard.core import git
+from agentguard.core.backend import Effect, Snapshot
+from agentguard.core.call.context import Context
+from agentguard.core.call.effects import Outset, take_effects
+from agentguard.core.call.stage import changes_in, update_for
+from agentguard.core.files import Draft, Entry, is_dir
+from agentguard.core.live.check_out import GITS_STATE, CheckOut
+from agentguard.core.live.push import is_passing
+from agentguard.core.plan.notes import Clash, Notes
+from agentguard.core.plan.version import Update, noting
+from agentguard.core.run.run import Run
+from agentguard.core.session import Session
+from agentguard.errors import Denied
+
+TOOL = "wrap"
+_TOO_LARGE = "the plan has no room for it: see disk_mb under [limits], and max_bytes_written under [effects]"
+
+
+class Handover(Struct, frozen=True):
+    """Stored as run.json. With the basis and `git-config` beside it, another process can take over."""
+
+    command: str
+    policy: str | None
+    ctime_ns: int
+    staged: list[str]  # the paths that its layers had a file or folder for at the start
+
+
+class Reading(NamedTuple):
+    base: str  # the digest of the version that it leads on from
+    draft: Draft
+    notes: Notes
+    update: Update  # what staging it does
+    basis: dict[str, Entry | None]  # once it is staged
+    has_left_work_out: bool  # a file, a commit, or what git had staged
+
+
+class Reader:
+    """Its user holds the plan's lock, and has aimed `check_out` at the plan."""
+
+    def __init__(
+        self,
+        session: Session,
+        run: Run,
+        check_out: CheckOut,
+        handover: Handover,
+        listed: Callable[[str], bool],
+    ) -> None:
+        self._listed = listed  # whether the workspace had a path at the start
+        self._session, self._run, self._check_out, self._handover = session, run, check_out, handover
+        self._folder, self._basis, self._mounted = (
+            session.plan.wrap_folder,
+            check_out.basis,
+            set(handover.staged),
+        )
+
+    def read(self, remarks: Mapping[str, str], *, running: bool) -> Reading:
+        left = self._snapshot(running)
+        own = {
+            path: effect
+            for path, effect in left.effects.items()
+            if not (self._basis.is_at(path, effect.entry) or is_passing(path))
+        }
+        try:
+            return self._draft(left, own, {}, remarks)
+        except Denied as error:  # the cap on deletions
+            gone = {path: error.message for path, effect in own.items() if not effect.entry}
+            return self._draft(
+                left, {path: it for path, it in own.items() if path not in gone}, gone, remarks
+            )
+
+    def _snapshot(self, running: bool) -> Snapshot:
+        policy, known = self._session.policy, self._basis.entries
+        added = {path: entry for path, entry in known.items() if entry and path not in self._mounted}
+        room = policy.effects.max_bytes_written - self._session.plan.version().weight["max_bytes_written"]
+        room = min(room, policy.limits.disk_mb << 20) + sum(entry.size for entry in added.values())
+        return self._run.snapshot(self._folder, added, room, running=running)
+
+    def _draft(
+        self, left: Snapshot, own: dict[str, Effect], refused: dict[str, str], remarks: Mapping[str, str]
+    ) -> Reading:
+        session, version = self._session, self._session.plan.version()
+        context = Context(session, TOOL, session.masker(), reads_masked=False)
+        behind = self._behind(own)
+        effects, clashes = self._merged(own, behind)
+        rewritten = self._rewritten_under_it(own)
+        outset = Outset(self._handover.ctime_ns, {}, self._listed, self._configs())
+        refused = refused | take_effects(
+            context, rewritten | effects, outset, self._run.builds(), is_long=True
+        )
+        self._mark_stale(context.view, behind, is_rewritten=bool(rewritten))
+        refused |= dict.fromkeys(left.too_large, _TOO_LARGE)
+        refused |= dict.fromkeys(left.special, "a plan holds only files, folders and links")
+        by_hand = {key: it for key, it in context.notes.remarks.items() if key.startswith(git.BY_HAND_TOPIC)}
+        clashes = {
+            path: it
+            for path, it in clashes.items()
+            if path not in refused and path not in version.notes.clashes
+        }
+        notes = context.notes = Notes(
+            remarks={**_about(refused), **by_hand, **remarks},
+            clashes=clashes,
+            was_marked=any(clash.width for clash in clashes.values()),
+        )
+        made = changes_in(context.view)
+        update = update_for(context, made) if made else Update(notes=noting(notes))
+        basis = {path: edit.new for path, edit in context.view.edits.items()}
+        basis |= {path: it.entry for path, it in own.items() if path in basis or not git.role(path, False)}
+        written = (path for path, it in own.items() if it.entry and not is_dir(it.entry))
+        roles = {git.role(path, False) for path in written if path in refused}
+        return Reading(
+            base=version.digest,
+            draft=context.view,
+            notes=notes,
+            update=update,
+            basis={path: entry for path, entry in basis.items() if path not in refused},
+            has_left_work_out=bool(left.too_large) or not roles.isdisjoint((None, "ref", "index")),
+        )
+
+    def _behind(self, own: Mapping[str, Effect]) -> dict[str, Entry | None]:
+        """What the target has, where the client has changed a path without having been shown that."""
+        paths = self._check_out.owed & own.keys() & self._basis.entries.keys()
+        targets = {path: self._check_out.target.entry(path) for path in paths}
+        return {path: entry for path, entry in targets.items() if not self._basis.is_at(path, entry)}
+
+    def _merged(
+        self, own: Mapping[str, Effect], behind: Mapping[str, Entry | None]
+    ) -> tuple[dict[str, Effect], dict[str, Clash]]:
+        effects, clashes = dict(own), dict[str, Clash]()
+        for path, theirs in behind.items():
+            if not git.role(path, False):
+                entry, clash = self._check_out.merged(path, own[path].entry, theirs)
+                effects[path] = own[path]._replace(entry=entry)
+                clashes |= {path: clash} if clash else {}
+        return effects, clashes
+
+    def _rewritten_under_it(self, own: Mapping[str, Effect]) -> dict[str, Effect]:
+        """The git data that the client has built on, if the plan has rewritten it meanwhile.
+
+        It comes back, and where its refs start is found anew, so that a refresh replays all of it.
+        """
+        if not any(git.role(path, False) in ("ref", "index") for path in own):
+            return {}
+        paths = (it for it in self._check_out.restaged if git.role(it, False) in ("object", *GITS_STATE))
+        had = {path: self._basis.entries.get(path) for path in paths if path not in own}
+        target = self._check_out.target
+        found = {
+            path: Effect(it) for path, it in had.items() if it and not target.stat(path) and not is_dir(it)
+        }
+        if found:
+            plan = self._session.plan
+            plan.annotate(drop=Notes(moves=plan.version().notes.moves))
+        return found
+
+    def _mark_stale(self, draft: Draft, behind: Mapping[str, Entry | None], *, is_rewritten: bool) -> None:
+        """Where a path has a basis, that tells what the client worked from, and its times do not."""
+        for path in draft.edits.keys() & self._basis.entries.keys():
+            edit, role = draft.edits[path], git.role(path, False)
+            if edit.is_folder or role == "config" or (path in draft.staged and not (role and is_rewritten)):
+                continue
+            known = behind.get(path, self._basis.entries[path])
+            draft.edits[path] = edit._replace(stale=path in behind if role else edit.old != known)
+
+    def _configs(self) -> dict[str, bytes]:
+        path = git.config_path(self._session.workspace)
+        with suppress(FileNotFoundError), open(os.path.join(self._folder, "git-config"), "rb") as file:
+            return {path: file.read()} if path else {}
+        return {}
+
+
+def _about(refused: Mapping[str, str]) -> dict[str, str]:
+    by_reason: dict[str, list[str]] = {}
+    for path in sorted(refused):
+        by_reason.setdefault(refused[path], []).append(path)
+    return {f"left:{it[0]}": f"left out of the plan ({why}): {some(it, 5)}" for why, it in by_reason.items()}
