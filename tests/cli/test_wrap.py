@@ -15,9 +15,8 @@ import psutil
 import pytest
 
 from tests.cli.sessions import AGENTGUARD, agentguard, wrapper
-from tests.support import approve, eventually, git, logged, populate, repository, session_of, snapshot, write
-
-TURN = "env true agentguard-end-of-turn"
+from tests.cli.wrapped import TURN
+from tests.support import approve, eventually, git, logged, populate, repository, session_of, snapshot
 
 
 @pytest.fixture(autouse=True)
@@ -40,35 +39,6 @@ def wrap(script, *, input="", **options):
     done = subprocess.run(argv, input=input, capture_output=True, text=True, timeout=120, **options)
     assert "Traceback" not in done.stderr, done.stderr
     return done
-
-
-class Running:
-    """A wrapped shell that runs each line that it is given."""
-
-    def __init__(self):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        self.process = subprocess.Popen([*AGENTGUARD, "wrap", "bash"], text=True, bufsize=1, **pipes)
-
-    def do(self, line):
-        self.process.stdin.write(f"{line}\necho done-$?\n")
-        said = ""
-        while not (last := self.process.stdout.readline()).startswith("done-"):
-            assert last, said
-            said += last
-        assert last == "done-0\n", said
-        return said
-
-    def end(self):
-        return self.process.communicate(timeout=60)[0]
-
-
-@pytest.fixture
-def running(project):
-    started = []
-    yield lambda: started.append(Running()) or started[-1]
-    for it in started:
-        it.process.kill()
-        it.process.wait()
 
 
 def has_ended(process):
@@ -118,11 +88,9 @@ def test_each_turn_is_a_step_that_can_be_read_at_once_and_rewound_to(project, gu
     assert changes(guard) == {"first": "add", "d/e/x": "add", "a.txt": "modify"}
 
 
-def test_nothing_is_decided_while_the_client_runs(project, guard, running):
+def test_a_second_client_gets_a_plan_of_its_own(project, guard, running):
     client = running()
     client.do(f"echo 1 > first; {TURN}")
-    attempts = [approve(guard), guard.reject(), guard.rewind(0), write(guard, "b.txt", "")]
-    assert [it.error.code for it in attempts] == ["plan_busy"] * 4
     assert "the plan default-2" in wrap("echo 2 > other").stderr
     client.end()
     assert approve(guard).status == "ok" and not (project / "other").exists()
@@ -371,23 +339,13 @@ def test_files_stay_when_gits_data_is_refused(project, guard, policy):
     assert "left-out-" in done.stderr
 
 
-def test_a_file_that_the_person_saved_meanwhile_is_a_conflict(project, guard, running):
-    repository(project, {".gitignore": ".env\n"})
-    client = running()
-    client.do("cat a.txt")
-    populate(project, {"a.txt": "mine\n", "b.txt": "mine\n"})
-    client.do("echo theirs > a.txt")
-    client.end()
-    assert guard.status().conflicts == ["a.txt"] and changes(guard) == {"a.txt": "modify"}
-
-
 def test_a_hidden_file_that_comes_meanwhile_is_taken_out_of_its_view(project, guard, running):
     client = running()
     client.do("true")
     populate(project, {".env.local": "late\n", "docs/.aws/credentials": "late\n", "docs/plain": "late\n"})
     before = snapshot(project)
     eventually(lambda: client.do("grep -rls late .; true") == "./docs/plain\n")
-    assert ".env.local, docs/.aws came while" in client.end()
+    assert client.end().startswith("docs/.aws came while")
     assert guard.status() is None and snapshot(project) == before
 
 

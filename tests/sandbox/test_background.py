@@ -58,10 +58,9 @@ def test_a_server_is_started_tested_restarted_and_stopped(dev, ws):
     assert seen.data["running"] and "GET /page" in seen.data["stderr"] and "has changed" not in seen.output
     assert check(guard, job).data["stderr"] == ""
     edit(guard, "first", "second")
-    assert run(guard, FETCH.format(8000)).data["stdout"] == "first\n"
-    assert "The plan has changed" in check(guard, job).output
+    assert run(guard, FETCH.format(8000)).data["stdout"] == "second\n"
     assert approve(guard).status == "ok" and (ws / "page").read_text() == "second\n"
-    assert run(guard, FETCH.format(8000)).data["stdout"] == "first\n"
+    assert "has changed" not in check(guard, job).output
     assert not check(guard, job, stop=True).data["running"]
     start(guard, SERVE.format(8000))
     assert run(guard, FETCH.format(8000)).data["stdout"] == "second\n"
@@ -110,11 +109,12 @@ def test_what_a_job_built_from_older_files_is_dropped_and_is_no_evidence_for_the
     assert "cp page target/: exit 0, before 1 later edit" in guard.diff()
 
 
-def test_an_edit_that_applies_at_once_leaves_a_job_behind_too(dev):
+def test_an_edit_that_applies_at_once_reaches_a_job_too(dev):
     guard = dev('approvals.write = "allow"')
-    job = start(guard, "sleep 100")
+    start(guard, SERVE.format(8000))
+    assert run(guard, FETCH.format(8000)).data["stdout"] == "disk\n"
     edit(guard, "disk", "applied")
-    assert "The plan has changed" in check(guard, job).output
+    assert run(guard, FETCH.format(8000)).data["stdout"] == "applied\n"
 
 
 def test_the_policy_judges_a_job_like_any_command(dev):

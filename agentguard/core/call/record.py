@@ -64,7 +64,7 @@ def evidence(context: Context, made: list[Change]) -> Iterator[None]:
         if outcome.exit_code or outcome.pipelines:
             run.add_evidence(context.call, cwd, outcome)
         raise
-    run.advance(context.session.plan.version())
+    run.advance()
     run.add_evidence(context.call, cwd, outcome, some([*left_out, *_paths(made)], 2))
 
 

@@ -54,7 +54,7 @@ class CheckOut:
         paths = (*saved, *differing(self.target.staged, target.staged))
         self.owed.update(path for path in paths if not is_within(path, target.workspace.path))
         self.target = target
-        self._run.advance(version)
+        self._run.follow(version)
 
     def hide(self, view: RunView, paths: Iterable[str]) -> list[str]:
         """Of these files of the workspace, those that the run could read, which it returns."""
@@ -152,6 +152,12 @@ class CheckOut:
         return False
 
     def _step(self, view: RunView, path: str, is_ignored: Ignored) -> _Step | None:
+        if path.endswith(".lock") and git.role(
+            path, False
+        ):  # the person's, which is of no concern to the run
+            if view.written.stat(path) is None:
+                remove_unread(view, path)
+            return None
         wanted = self.target.entry(path)
         if self.basis.is_at(path, wanted) or (wanted and wanted.type == "other"):
             return None
@@ -182,9 +188,7 @@ class CheckOut:
         places = list(filter(None, (git.place(path, False) for path in paths)))
         state = [it for it in places if it.role in GITS_STATE]
         locks = {lock for it in state for lock in (f"{it.path}.lock", f"{it.folder}/index.lock")}
-        is_locked = any(
-            (node := view.written.stat(lock)) and node.type == "file" for lock in locks - view.pushed
-        )
+        is_locked = any((node := view.written.stat(lock)) and node.type == "file" for lock in locks)
         has_to_wait = is_locked or any(it.path in in_the_way for it in state)
         return {it.path for it in places if it.role != "protected"} if has_to_wait else set()
 

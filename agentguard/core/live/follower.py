@@ -18,7 +18,7 @@ from agentguard.base.storage import is_within
 from agentguard.core import git
 from agentguard.core.backend import Follow, RunView
 from agentguard.core.decide.refresh import keep_current
-from agentguard.core.files import Area, Workspace, parent
+from agentguard.core.files import Area, Workspace, join, parent
 from agentguard.core.files.changes import Changed, Changes
 from agentguard.core.files.hidden_index import Listing
 from agentguard.core.files.writers import writers_of
@@ -59,9 +59,17 @@ def changes_in(workspace: Workspace) -> Changes:
 
 def first_basis(session: Session, run: Run, folder: str) -> Basis:
     """For a run that is about to start, and that keeps its state in `folder`."""
-    run.leave_out(names_to_come(session.workspace, run.policy))
-    basis, view = Basis(folder, session.workspace), run.layers
-    copied = filter(None, (*run.retimed, git.index_path(session.workspace)))
+    workspace, index = session.workspace, git.index_path(session.workspace)
+    # A lock of the person's git that the run once saw would never go away for it.
+    refs = [
+        path
+        for path in run.layers.staged
+        if git.role_of(run.layers.staged[path]) == "ref" and not run.layers.staged[path].is_folder
+    ]
+    locked = (index, join(parent(index), "HEAD"), *refs) if index else ()
+    run.leave_out({*names_to_come(workspace, run.policy), *(f"{path}.lock" for path in locked)})
+    basis, view = Basis(folder, workspace), run.layers
+    copied = filter(None, (*run.retimed, index))
     basis.update(
         {path: change.new for path, change in view.staged.items()} | {it: view.entry(it) for it in copied}
     )

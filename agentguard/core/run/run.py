@@ -207,10 +207,13 @@ class Run:
         job = self._job(Ties(), self._session.view())
         return self._live().snapshot(job, folder, added, room, running=running)
 
-    def advance(self, version: Version) -> None:
-        """The plan has taken this run's changes, or it has been shown the plan's."""
-        self.version, self._edits = version, self._plan.past().edits
-        self._shown_base = self._plan.history.base()
+    def advance(self) -> None:
+        """The plan has taken this run's changes, so the run is on the version that the plan is now."""
+        self.version, self._edits = self._plan.version(), self._plan.past().edits
+
+    def follow(self, version: Version) -> None:
+        """It is being shown that version, on the workspace as it is now."""
+        self.version, self._shown_base = version, self._plan.history.base()
 
     def is_behind(self) -> bool:
         """Whether the plan's files, or the workspace by an apply, have changed without it."""

@@ -55,6 +55,8 @@ class NamespacesBackend(LocalBackend):
 
     def close(self) -> None:
         super().close()
+        if self._layers:
+            self._layers.close()
         if self._run_folder:
             self._run_folder.close()
             self._run_folder = None

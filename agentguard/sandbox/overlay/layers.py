@@ -73,6 +73,9 @@ class Layers:
         self._used: set[Area] = set()
         self._has_scratch = False
 
+    def close(self) -> None:
+        self._manifest.close()
+
     def lower(self, area: Area) -> list[str]:
         """The layers that hold anything, topmost first."""
         plan = [f"{self.base}/plan/{area}"] if area in self._used else []

@@ -121,8 +121,8 @@ class Watcher:
         path = absolute(call, folder_fd, as_spelt)
         if error := _why_not(call, path):  # as most tries of a search along PATH do
             return error
-        self.builds.starting(call.pid, path)
         if not is_judged:
+            self.builds.starting(call.pid, path)
             self._record(memory.texts(argv_at))
             return 0
         argv = list(islice(memory.texts(argv_at), _MAX_JUDGED))
@@ -130,7 +130,9 @@ class Watcher:
         variables = self._changed(memory.texts(variables_at))
         call.check_alive()
         known = list(map(self._as_known, [path, *argv[1:]]))
-        return self._rule(call, Exec(known, self._as_known(cwd), variables), argv, as_spelt)
+        error = self._rule(call, Exec(known, self._as_known(cwd), variables), argv, as_spelt)
+        self.builds.starting(call.pid, "" if error else path)  # last, since a ruling may give files new times
+        return error
 
     def _rule(self, call: Call, start: Exec, argv: list[str], as_spelt: str) -> int:
         assert self._job.judge
