@@ -4,7 +4,6 @@ import pytest
 
 from tests.cli.sessions import AGENTGUARD, Terminal
 from tests.cli.stand_ins import install
-from tests.cli.wrapped import Running
 from tests.support import populate
 
 
@@ -55,12 +54,3 @@ def launch(tmp_path, ws, state_dir):
     for process in started:
         process.terminate()
         process.wait()
-
-
-@pytest.fixture
-def running(project):
-    started = []
-    yield lambda: started.append(Running()) or started[-1]
-    for it in started:
-        it.process.kill()
-        it.process.wait()

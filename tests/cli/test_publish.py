@@ -12,7 +12,7 @@ import pytest
 
 from agentguard.core.backend import PROXY_PORT
 from tests.cli.sessions import AGENTGUARD, agentguard
-from tests.cli.test_wrap import no_keys, policy, running  # noqa: F401
+from tests.cli.wrapped import no_keys, policy, running  # noqa: F401
 from tests.sandbox.network.test_ports import free_port
 from tests.sandbox.servers import web_server
 from tests.support import eventually, logged

@@ -1,5 +1,7 @@
 """`wrap` with a shell in the client's place. tests/clients has the real ones."""
 
+# ruff: noqa: F811
+
 import fcntl
 import os
 import select
@@ -15,23 +17,8 @@ import psutil
 import pytest
 
 from tests.cli.sessions import AGENTGUARD, agentguard, wrapper
-from tests.cli.wrapped import TURN
+from tests.cli.wrapped import TURN, no_keys, policy, running  # noqa: F401
 from tests.support import approve, eventually, git, logged, populate, repository, session_of, snapshot
-
-
-@pytest.fixture(autouse=True)
-def no_keys(monkeypatch):
-    for name in [it for it in os.environ if it.endswith(("_KEY", "_TOKEN", "_BASE_URL"))]:
-        monkeypatch.delenv(name)
-
-
-@pytest.fixture
-def policy(tmp_path, monkeypatch):
-    def use(toml, extends="dev"):
-        (tmp_path / "wrap.toml").write_text(f'extends = ["{extends}"]\n{toml}')
-        monkeypatch.setenv("AGENTGUARD_POLICY", str(tmp_path / "wrap.toml"))
-
-    return use
 
 
 def wrap(script, *, input="", **options):

@@ -1,7 +1,8 @@
 """The person, the reviewer and a wrapped client all work at once."""
 
+# ruff: noqa: F811
+
 import itertools
-import os
 import random
 import signal
 import subprocess
@@ -10,16 +11,14 @@ import threading
 import pytest
 
 from tests.cli.sessions import agentguard
-from tests.cli.wrapped import TURN
+from tests.cli.wrapped import TURN, no_keys, running  # noqa: F401
 from tests.support import approve, eventually, git, need, populate, repository, run, write
 
 LINES = "".join(f"{number}\n" for number in range(1, 21))
 
 
 @pytest.fixture(autouse=True)
-def lines(project, monkeypatch):
-    for name in [it for it in os.environ if it.endswith(("_KEY", "_TOKEN", "_BASE_URL"))]:
-        monkeypatch.delenv(name)
+def lines(project):
     populate(project, {"f": LINES})
 
 

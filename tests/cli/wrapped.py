@@ -1,6 +1,9 @@
 """A shell under `wrap`, in a client's place."""
 
+import os
 import subprocess
+
+import pytest
 
 from tests.cli.sessions import AGENTGUARD
 
@@ -25,3 +28,27 @@ class Running:
 
     def end(self):
         return self.process.communicate(timeout=60)[0]
+
+
+@pytest.fixture(autouse=True)
+def no_keys(monkeypatch):
+    for name in [it for it in os.environ if it.endswith(("_KEY", "_TOKEN", "_BASE_URL"))]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def policy(tmp_path, monkeypatch):
+    def use(toml, extends="dev"):
+        (tmp_path / "wrap.toml").write_text(f'extends = ["{extends}"]\n{toml}')
+        monkeypatch.setenv("AGENTGUARD_POLICY", str(tmp_path / "wrap.toml"))
+
+    return use
+
+
+@pytest.fixture
+def running(project):
+    started = []
+    yield lambda: started.append(Running()) or started[-1]
+    for it in started:
+        it.process.kill()
+        it.process.wait()

@@ -13,7 +13,7 @@ from agentguard.core.wrap.traffic import Traffic
 from agentguard.integrations import clients
 from tests.cli.conftest import project  # noqa: F401
 from tests.cli.sessions import agentguard
-from tests.cli.test_wrap import no_keys, policy, running  # noqa: F401
+from tests.cli.wrapped import no_keys, policy, running  # noqa: F401
 from tests.sandbox.network.test_proxy import fetch
 from tests.sandbox.servers import clear_proxies, web_server
 from tests.support import approve, eventually, logged, need, refused_with, run, session_of
