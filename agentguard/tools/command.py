@@ -36,9 +36,10 @@ def run_command(
 
 
 def _started(job: RunningJob) -> Reply:
+    edits = "It sees your edits at once" if job.follows else "It keeps the files as they are now"
     text = (
-        f"Started the job {job.info.job}; check_job gives its output. It sees the plan as it is now, so"
-        " restart it after an edit. The files that it writes do not join the plan."
+        f"Started the job {job.info.job}; check_job gives its output. {edits}."
+        " The files that it writes do not join the plan."
     )
     where = (
         " It has a loopback of its own." if job.run.script.privileged else " Commands reach it on localhost."

@@ -12,7 +12,7 @@ SAMPLES = sorted(Path(__file__).parent.glob("2-*"))
 
 def with_later_fields(fields):
     if "total" in fields:
-        return fields | {"held_open": {}}
+        return fields | {"held_open": {}, "client_running": False}
     is_evidence = fields.keys() == {"command", "exit_code", "current"}
     return (
         fields | {"failed": bool(fields["exit_code"]), "pipelines": [], "drifted": []}

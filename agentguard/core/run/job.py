@@ -35,6 +35,7 @@ class RunningJob:
         self.output = output
         self.judge: Judge | None = None
         self.lost_scratch = ""  # why
+        self.follows = False  # the plan and the workspace
         self._folder = f"{self._plan.folder}/jobs/{name}"
         self._plans_sandbox = self._plan.sandbox_for(privileged=script.privileged, read_only=script.read_only)
         self._stop = jobs.StopSignal(self._folder)
@@ -57,7 +58,7 @@ class RunningJob:
             backend.copy_layers(self._plans_sandbox, f"{self._folder}/sandbox")
             ties = dataclasses.replace(ties, follow=following(self.run, self._folder) if following else None)
             self._held = held.pop_all()
-        self.judge = judge
+        self.judge, self.follows = judge, following is not None
         background = Background(self._plans_sandbox, self._list, self.output.add)
         self.run.start(
             dataclasses.replace(ties, cancel=self._stop, judge=judge, background=background), self._end
