@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bench import history, large, limits, page, steady
+from bench import history, large, limits, live, page, steady
 from bench.stage import Stage
 from bench.steady import Finding
 from bench.timing import NotDone
@@ -18,6 +18,8 @@ CHECKS = {
     "load-staged": large.many_staged,
     "load-history": history.long_history,
     "load-page": page.large_review,
+    "load-watcher": live.edit_to_watcher,
+    "load-wrap": live.snapshots,
 }
 
 

@@ -151,7 +151,7 @@ class Launcher:
         work = work | {"terminal": job.terminal and job.terminal.size}
         shared = [job.loopback] if job.loopback and spec.get("joins") else []
         channel, pid = self._take(spec, *shared)
-        meter = Meter(job.policy.limits, pid, folders)
+        meter = Meter(job.policy.limits, pid, folders, lasts=bool(job.client or job.background))
 
         def stop(reason: str) -> None:
             with contextlib.suppress(OSError):

@@ -29,7 +29,8 @@ def backstops(limits: Limits) -> dict[str, int]:
 class Meter:
     """Of the descendants of `pid`. `folders`, all on one file system, are where they can write."""
 
-    def __init__(self, limits: Limits, pid: int, folders: list[str]) -> None:
+    def __init__(self, limits: Limits, pid: int, folders: list[str], *, lasts: bool = False) -> None:
+        self._ageing = 10 if lasts else 600  # seconds until the looks are a second apart
         self.memory = 0
         self.processes = 1
         self._limits = limits
@@ -53,7 +54,7 @@ class Meter:
         exceeded = self._judge(family)
         # Less often when a look is costly, or the command has run for long.
         age = (time.time_ns() - self._began_ns) / 1e9
-        pause = max(_INTERVAL_SECONDS, 10 * (time.thread_time() - began), age / 600)
+        pause = max(_INTERVAL_SECONDS, 10 * (time.thread_time() - began), age / self._ageing)
         self._due = time.monotonic() + min(1, pause)
         return exceeded
 

@@ -16,7 +16,7 @@ from agentguard.sandbox.output.excerpt import Excerpt
 if TYPE_CHECKING:
     from agentguard.sandbox.output.screen import Screen, Spans
 
-_TICK_SECONDS = 0.05
+_TICK_SECONDS, _CLIENTS_TICK_SECONDS = 0.05, 0.2  # a client is idle for most of the day
 _PATIENCE_SECONDS = 5.0
 _LONGEST_WORD = 4096
 
@@ -176,7 +176,9 @@ def collect(
     deadline, stopped = time.monotonic() + job.timeout_seconds, None
     while True:
         try:
-            if not reader.read(min(_TICK_SECONDS, deadline - time.monotonic())):
+            if not reader.read(
+                min(_CLIENTS_TICK_SECONDS if job.client else _TICK_SECONDS, deadline - time.monotonic())
+            ):
                 break
             is_late = time.monotonic() >= deadline
             if stopped and is_late:
