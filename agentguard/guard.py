@@ -105,7 +105,8 @@ class Guard:
 
     def status(self) -> Plan | None:
         """The whole plan, or None when it is empty."""
-        return status(ready(self._session), is_for_review=True)
+        with self.reading():
+            return status(ready(self._session), version=self._session.plan.shown())
 
     def diff(self, *paths: str, patch: bool = False, all: bool = False) -> str:
         """The review: a summary with the digest, then every change, or those that match `paths`.
@@ -262,6 +263,11 @@ class Guard:
         """The names of the workspace's plans that hold something."""
         return plan_names(ready(self._session).state)
 
+    def glance(self) -> Plan | None:
+        """`status`, for polling: a running client does not keep that version for a decision."""
+        with self.reading():
+            return status(ready(self._session), version=self._session.plan.shown(is_glance=True))
+
     def has_shown(self, digest: str) -> bool:
         """Whether a decision can name it."""
         return ready(self._session).plan.has_shown(digest.lower())
@@ -282,11 +288,12 @@ class Guard:
         """For a front end that can give the model only so many bytes of a result."""
         self._session.page_bytes = size
 
-    def review(self, only: Only = ()) -> "Review":
+    def review(self, only: Only = (), *, digest: str | None = None) -> "Review":
+        """Of the plan as it is now; or as it was shown under `digest`, while a decision can name that."""
         from agentguard.core.review.snapshot import review_of
 
         with self.reading():
-            review = review_of(ready(self._session).workspace, self._session.plan)
+            review = review_of(ready(self._session).workspace, self._session.plan, digest)
         others = rivals(self._session.state, review.name, review.changes)
         review, select = replace(review, remarks=review.remarks + others), selection(only, review.view.staged)
         return review.narrowed(select) if select else review

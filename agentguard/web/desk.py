@@ -40,12 +40,18 @@ class Desk:
             raise Failed("empty_plan", f"no plan named {name!r} is waiting", "choose one from the inbox.")
         return self._open(name)
 
-    def review(self, name: str, digest: str | None = None) -> Review:
-        """As it is now or, with a digest, as it was shown: a page never mixes two versions of a plan."""
-        if kept := self._reviews.get((name, digest or "")):
+    def review(self, name: str, digest: str | None = None, *, anew: bool = False) -> Review:
+        """As it is now or, with a digest, as it was shown: a page never mixes two versions of a plan.
+
+        With `anew`, what the digest does not cover is brought up to date, if the plan still has that version.
+        """
+        guard, kept = self.guard(name), self._reviews.get((name, digest or ""))
+        if kept and not anew:
             return kept
-        review = self.guard(name).review()
+        review = guard.review(digest=digest)
         if digest not in (None, review.digest):
+            if kept:
+                return kept
             raise Conflict("stale_digest", "the plan has changed since this was shown", "load the new one.")
         with self._lock:
             self._reviews.pop((name, review.digest), None)

@@ -10,6 +10,7 @@ from agentguard.base.display import map_leaves, some, visible, visible_line
 from agentguard.core.plan.version import files_among
 from agentguard.core.review.summary import extent
 from agentguard.guard import Guard
+from agentguard.results import Plan
 from agentguard.web.desk import Desk, stamp
 
 _LONGEST_SUMMARY = 300
@@ -21,25 +22,32 @@ class Known(Struct, frozen=True):
 
 
 def inbox(desk: Desk, known: Known) -> dict[str, Any]:
-    plans = [_row(desk, guard, stamp(status)) for guard in desk.guards() if (status := guard.status())]
+    plans = [_row(guard, plan) for guard in desk.guards() if (plan := guard.glance())]
     plans.sort(key=lambda row: (row["submitted"], row["time"]), reverse=True)
     workspace = {"name": visible_line(os.path.basename(desk.workspace)), "id": stamp(desk.state)}
     hosts = [map_leaves(to_builtins(it), visible_line) for it in desk.main.refused_hosts()]
     return {"workspace": workspace, "plans": plans, "hosts": hosts, "stamp": stamp((plans, hosts))}
 
 
+def _row(guard: Guard, plan: Plan) -> dict[str, Any]:
+    """The end of a client's turn is news, though it changes only the steps."""
+    last = guard.past_steps()[-1:]
+    version = stamp((plan, [step.id for step in last]))
+    row = {"stamp": version, "time": last[0].time if last else "", "clientRunning": plan.client_running}
+    return row | _summary(guard, plan.digest, version)
+
+
 @lru_cache(64)
-def _row(desk: Desk, guard: Guard, version: str) -> dict[str, Any]:
-    review, steps = desk.review(guard.plan_name), guard.steps()
+def _summary(guard: Guard, digest: str, version: str) -> dict[str, Any]:
+    """Not through the desk, where it would crowd out the reviews that are on screen."""
+    review = guard.review(digest=digest)
     return {
         "name": review.name,
         "digest": review.digest,
-        "stamp": version,
         "submitted": review.submitted,
         "extent": extent(review),
         "summary": visible(review.summary.strip()[:_LONGEST_SUMMARY]),
         "conflicts": len(review.conflicts),
-        "time": steps[-1].time if steps else "",
     }
 
 

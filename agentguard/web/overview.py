@@ -52,7 +52,7 @@ def _made(guard: Guard, step: Operation) -> list[Change]:
 
 
 def plan(desk: Desk, wanted: PlanQuery) -> Row:
-    review, guard = desk.review(wanted.plan, wanted.digest), desk.guard(wanted.plan)
+    review, guard = desk.review(wanted.plan, wanted.digest, anew=True), desk.guard(wanted.plan)
     steps, steps_of = [], dict[str, list[int]]()
     for it in guard.past_steps():
         about = visible_line(it.about)
@@ -97,6 +97,11 @@ def plan(desk: Desk, wanted: PlanQuery) -> Row:
         ],
         "steps": steps,
     }
+
+
+def standing(desk: Desk, wanted: PlanQuery) -> Row:
+    """It takes no snapshot."""
+    return {"decidable": bool(wanted.digest and desk.guard(wanted.plan).has_shown(wanted.digest))}
 
 
 def step(desk: Desk, wanted: PlanQuery) -> list[Row]:

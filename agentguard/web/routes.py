@@ -24,12 +24,14 @@ from agentguard.web.desk import Desk
 _PAGE = Path(__file__).with_name("page")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _STATUS = {1: 422, 2: 400, 3: 400, 4: 409}  # by exit status
-_LONGEST_WAIT, _SHORTEST_PAUSE, _FIRST_PAUSE = 25, 0.3, 0.6  # seconds
+_LONGEST_WAIT, _SHORTEST_PAUSE, _FIRST_PAUSE, _LONGEST_PAUSE = 25, 0.3, 0.6, 2  # seconds
+_PAUSES_PER_WORK = 10
 
 _QUESTIONS: dict[str, tuple[type[msgspec.Struct], Callable[[Desk, Any], object]]] = {
     "inbox": (inbox.Known, inbox.inbox),
     "history": (inbox.Known, inbox.history),
     "plan": (overview.PlanQuery, overview.plan),
+    "standing": (overview.PlanQuery, overview.standing),
     "step": (overview.PlanQuery, overview.step),
     "file": (files.FileQuery, files.page),
     "context": (files.Gap, files.context),
@@ -40,6 +42,7 @@ _QUESTIONS: dict[str, tuple[type[msgspec.Struct], Callable[[Desk, Any], object]]
 
 def application(desk: Desk, is_stopping: Callable[[], bool]) -> Starlette:
     assets = {path.name: path for path in _PAGE.iterdir() if path.suffix in _TYPES}
+    pause = 0.0  # between two requests, since a client that writes on makes each look the last of one
 
     async def asset(request: Request) -> Response:
         if path := assets.get(request.path_params["name"] or "index.html"):
@@ -48,14 +51,22 @@ def application(desk: Desk, is_stopping: Callable[[], bool]) -> Starlette:
 
     async def watch(known: inbox.Known) -> object:
         """Answers when there is news. A browser slows the timers of a hidden tab, but not its requests."""
-        deadline, pause = time.monotonic() + _LONGEST_WAIT, _FIRST_PAUSE if known.stamp else 0
+        nonlocal pause
+        began = time.monotonic()
+        deadline, due = began + _LONGEST_WAIT, began + (max(_FIRST_PAUSE, pause) if known.stamp else 0)
         while True:
-            await asyncio.sleep(pause)
+            while (rest := due - time.monotonic()) > 0 and not is_stopping():
+                await asyncio.sleep(min(rest, _SHORTEST_PAUSE))
             began = time.monotonic()
             found = await run_in_threadpool(_answer, desk, "inbox", known)
+            # A look at a running client's plan is a snapshot, and holds up the start of its programs.
+            has_client = any(plan["clientRunning"] for plan in found["plans"])
+            earned = max(_SHORTEST_PAUSE, _PAUSES_PER_WORK * (time.monotonic() - began))
+            earned = min(earned, _LONGEST_WAIT if has_client else _LONGEST_PAUSE)
+            pause = earned if has_client else 0
             if found["stamp"] != known.stamp or began > deadline or is_stopping():
                 return found
-            pause = min(2, max(_SHORTEST_PAUSE, 10 * (time.monotonic() - began)))
+            due = time.monotonic() + earned
 
     async def question(request: Request) -> Response:
         name = request.path_params["name"]

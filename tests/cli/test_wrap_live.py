@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from tests.cli.sessions import agentguard
+from tests.cli.sessions import AGENTGUARD, agentguard
 from tests.cli.wrapped import TURN, no_keys, running  # noqa: F401
 from tests.support import approve, eventually, git, need, populate, repository, run, write
 
@@ -85,6 +85,23 @@ def test_a_rejected_hunk_leaves_its_view_and_a_later_edit_stays(project, guard, 
     ok(guard.approve(left))
     assert (project / "f").read_text() == with_lines(good=1)
     assert client.do("cat f") == with_lines(good=1, later=20) and changes(guard) == {"f": "modify"}
+
+
+@pytest.mark.parametrize("command", ["review", "approve"])
+def test_an_answer_at_a_terminal_covers_what_was_shown(project, guard, running, terminal, command):
+    client = running()
+    client.do("sed -i '1s/.*/good/; 10s/.*/bad/' f")
+    person = terminal([*AGENTGUARD, command])
+    person.wait_for("a client is running")
+    client.do("sed -i '20s/.*/later/' f; while :; do echo more >> log; read -t 0.01 <> <(:); done &")
+    eventually(lambda: "log" in changes(guard))
+    answers = {"hunk 1 of 2": "y", "hunk 2 of 2": "r", "Why": ""} if command == "review" else {"[y/N]": "y"}
+    for question, reply in answers.items():
+        person.answer(question, reply)
+    assert person.finish() == 0
+    kept = {"good": 1} if command == "review" else {"good": 1, "bad": 10}
+    assert (project / "f").read_text() == with_lines(**kept) and not (project / "log").exists()
+    assert client.do("cat f") == with_lines(**kept, later=20)
 
 
 def test_each_decision_reaches_it(project, guard, running):

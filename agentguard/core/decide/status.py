@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from agentguard.core.plan.conflicts import find_conflicts, held_open
 from agentguard.core.plan.store import PlanStore, stored_plans
+from agentguard.core.plan.version import Version
 from agentguard.core.review.evidence import Trial, trials
 from agentguard.core.session import Session
 from agentguard.results import Evidence, Plan
@@ -15,11 +16,11 @@ _POLL_SECONDS = 0.1
 _MOST_DRIFTED = 100
 
 
-def status(session: Session, store: PlanStore | None = None, *, is_for_review: bool = False) -> Plan | None:
-    """For a review it has all of a running client's changes. After a decision, only what that was about."""
+def status(session: Session, store: PlanStore | None = None, version: Version | None = None) -> Plan | None:
+    """Unless a `version` has them, it is without a running client's latest changes."""
     store = store or session.plan
     with session.reading():
-        version = store.shown() if is_for_review else store.version()
+        version = version or store.version()
         conflicts = find_conflicts(session.workspace, version)
         if (plan := version.for_result(store.name, version.staged.values(), conflicts)) is None:
             return None

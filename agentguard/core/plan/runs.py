@@ -28,7 +28,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     # "follow": show the run what is new. Of a client's changes: "show" them, or "take" them into the plan.
     # "find" only asks whether it has shown those that have `digest`.
     do: Literal["follow", "show", "take", "find"]
-    digest: str | None = None  # to take no more than was shown under it
+    digest: str | None = None  # to take no more than was shown under it, or to show that again
+    is_glance: bool = False  # nobody will decide on what it shows
     rewrites: bool = False  # the decision may change commits, so none may have been built on them since
 
 

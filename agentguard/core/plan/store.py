@@ -134,9 +134,14 @@ class PlanStore:
             with self.writing(tell=False):
                 pass
 
-    def shown(self) -> Version:
-        """For a review: with all that a running client has changed up to now."""
-        answer = None if self.held else ask(self.wrap_folder, Request("show"))
+    def shown(self, digest: str | None = None, *, is_glance: bool = False) -> Version:
+        """For a review: with all that a running client has changed up to now.
+
+        While a decision can still name `digest`, it is that version instead.
+        """
+        if digest and (version := self.version()).digest == digest:
+            return version
+        answer = None if self.held else ask(self.wrap_folder, Request("show", digest, is_glance=is_glance))
         version = self.version()
         is_current = answer and answer.base == version.digest
         return version.updated(Update(answer.changes, answer.notes)) if answer and is_current else version

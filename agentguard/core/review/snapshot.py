@@ -62,8 +62,10 @@ class Review(Struct, frozen=True):
         return replace(files, actions=[], git_lines=[], git_diff="", swept=[], held_open=held)
 
 
-def review_of(workspace: Workspace, plan: PlanStore, *, for_agent: bool = False) -> Review:
-    version = plan.version() if for_agent else plan.shown()
+def review_of(
+    workspace: Workspace, plan: PlanStore, digest: str | None = None, *, for_agent: bool = False
+) -> Review:
+    version = plan.version() if for_agent else plan.shown(digest)
     view = View(workspace, version.staged)
     files = files_among(version.staged.values())
     conflicts = sorted(find_conflicts(workspace, version))

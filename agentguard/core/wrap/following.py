@@ -159,6 +159,8 @@ class ClientFollower(Follower):
         base = self._session.plan.version().digest
         if request.do == "find":
             return Answer(base=base if self._shown.find(request.digest or "", base) else "")
+        if request.do == "show" and request.digest and (earlier := self._shown.find(request.digest, base)):
+            return _showing(earlier)
         self.follow()
         if request.do == "follow":
             return Answer()
@@ -167,22 +169,19 @@ class ClientFollower(Follower):
                 if request.do == "take":
                     self._take_for_decision(request)
                     return Answer()
-                reading: Reading | None = self._read()
+                reading: Reading | None = self._read(is_glance=request.is_glance)
         except BlockingIOError:
             if request.do == "take":
                 return Answer(is_busy=True)
             reading = self._shown.newest(base)
-        return (
-            Answer(base=reading.base, changes=dict(reading.update.changes), notes=dict(reading.update.notes))
-            if reading
-            else Answer()
-        )
+        return _showing(reading) if reading else Answer()
 
-    def _read(self) -> Reading:
+    def _read(self, *, is_glance: bool = False) -> Reading:
         self.aim()
         reading, version = self._turns.reader.read({}, running=True), self._session.plan.version()
         reading = reading._replace(update=version.completed(reading.update))
-        self._shown.add(version.updated(reading.update).digest, reading)
+        self._shown.add(version.updated(reading.update).digest, reading, is_glance=is_glance)
+        self._session.garbage |= self._shown.has_left_much()
         return reading
 
     def _take_for_decision(self, request: Request) -> None:
@@ -223,3 +222,7 @@ class ClientFollower(Follower):
             with suppress(OSError), view.parent(path) as (folder, name):
                 os.utime(name, ns=(mtime, mtime), dir_fd=folder, follow_symlinks=False)
         file_clock.wait_past(max(later.values(), default=0))
+
+
+def _showing(reading: Reading) -> Answer:
+    return Answer(base=reading.base, changes=dict(reading.update.changes), notes=dict(reading.update.notes))

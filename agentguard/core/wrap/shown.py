@@ -8,6 +8,7 @@ from agentguard.core.live.basis import Basis
 from agentguard.core.wrap.reading import Reading
 
 _MOST, _MOST_PATHS, _MOST_BYTES = 2000, 200_000, 512 << 20  # in all of them; the newest always stays
+_MOST_UNUSED_BYTES = 64 << 20
 
 
 class Shown:
@@ -15,12 +16,16 @@ class Shown:
         self._basis = basis  # which keeps their content stored
         self._readings: dict[str, Reading] = {}
         self._first_bytes = 0  # that were kept with the first of them
+        self._glance: str | None = None  # the digest of the newest, if no reviewer has seen that
+        self._unused_bytes = 0
 
-    def add(self, digest: str, reading: Reading) -> None:
+    def add(self, digest: str, reading: Reading, *, is_glance: bool) -> None:
+        """A glance lasts only until the next reading, so that polling never crowds a review out."""
         self._basis.keep(_entries(reading))
-        self._drop(
-            [it for it, earlier in self._readings.items() if it == digest or earlier.base != reading.base]
-        )
+        was_reviewed = digest in self._readings and digest != self._glance
+        replaced = digest, self._glance
+        self._drop([it for it, old in self._readings.items() if it in replaced or old.base != reading.base])
+        self._glance = digest if is_glance and not was_reviewed else None
         if not self._readings:
             self._first_bytes = self._basis.kept_bytes
         self._readings[digest] = reading
@@ -32,14 +37,23 @@ class Shown:
         return next((reading for reading in named if reading.base == base), None)
 
     def newest(self, base: str) -> Reading | None:
+        self._glance = None
         return self.find(next(reversed(self._readings), "none"), base)
 
     def clear(self) -> None:
         self._drop(list(self._readings))
 
+    def has_left_much(self) -> bool:
+        """Of stored content that it no longer keeps, since this was last true."""
+        if is_much := self._unused_bytes > _MOST_UNUSED_BYTES:
+            self._unused_bytes = 0
+        return is_much
+
     def _drop(self, digests: list[str]) -> None:
+        before = self._basis.kept_bytes
         for digest in digests:
             self._basis.release(_entries(self._readings.pop(digest)))
+        self._unused_bytes += before - self._basis.kept_bytes
 
     def _is_too_much(self) -> bool:
         paths = sum(len(reading.draft.edits) for reading in self._readings.values())

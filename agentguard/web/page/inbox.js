@@ -5,7 +5,7 @@ import { link, state } from "./state.js";
 
 /** @param {Waiting} plan */
 const planRow = (plan) => h("li", {}, h("a.plan", { href: link({ plan: plan.name }) },
-  h("span.top", {}, h("strong", {}, plan.name), standing(plan.submitted),
+  h("span.top", {}, h("strong", {}, plan.name), standing(plan.submitted), plan.clientRunning && h("span.chip", {}, "A client is running"),
     plan.conflicts && h("span.chip.warn", {}, count(plan.conflicts, "conflict")), when(plan.time)),
   plan.summary && h("span.summary", {}, plan.summary),
   h("span.quiet", {}, `${plan.extent} · `, digestOf(plan.digest))));

@@ -10,6 +10,12 @@ import { drawMarks, drawPlan, drawStanding, followScroll, keepPlace } from "./pl
 import { adoptOtherTab, link, narrow, place, recall, state } from "./state.js";
 
 const RETRY_SECONDS = 2;
+const OUTDATED = "You see the earlier version, which can no longer be approved.";
+const NEWS = {
+  ahead: ["The running client has written more.", "Your decisions cover what you see here, and its later work stays in the plan."],
+  moved: ["This plan has changed since you opened it.", OUTDATED],
+  gone: ["This plan was applied or dropped elsewhere.", OUTDATED],
+};
 let turn = 0; // a later load makes an earlier one's answer worthless
 let isLoading = false;
 let loaded = { all: false, stamp: "" };
@@ -55,12 +61,12 @@ function drawFailure(title, error) {
   fill($("#main"), blank("warning", title, h("p", {}, explain(error))));
 }
 
-/** @param {boolean} moved @param {boolean} [isGone] */
-function setMoved(moved, isGone) {
-  const what = isGone ? "This plan was applied or dropped elsewhere." : "This plan has changed since you opened it.";
-  const action = isGone ? h("a.button", { href: "#" }, "Back to the inbox") : button("", "Show the new version", () => load(), { "data-key": "r" });
-  state.moved = moved;
-  banner("moved", moved ? [h("strong", {}, what), " You see the earlier version, which can no longer be approved."] : undefined, action);
+/** @param {News} news */
+function setNews(news) {
+  const [what, means] = news === "none" ? [] : NEWS[news];
+  const action = news === "gone" ? h("a.button", { href: "#" }, "Back to the inbox") : button("", "Show the new version", () => load(), { "data-key": "r" });
+  state.news = news;
+  banner("moved", what ? [h("strong", {}, what), " ", means] : undefined, action);
   drawMarks();
 }
 
@@ -76,28 +82,29 @@ async function load({ own, digest } = {}) {
   const [mine, { plan: name, all }] = [++turn, place()];
   const waiting = () => state.inbox.plans.find((it) => it.name === name);
   const stamp = waiting()?.stamp ?? "";
+  const isOpen = Boolean(name) && state.plan?.name === name;
   isLoading = true;
   try {
-    const request = name ? ask("plan", { plan: name, digest, all: Boolean(all) }) : ask("history");
+    const request = name ? ask("plan", { plan: name, digest: digest ?? (isOpen ? own : null), all: Boolean(all) }) : ask("history");
     const answer = await request.finally(() => (isLoading &&= mine !== turn));
     if (mine !== turn) return;
-    if (own && name && state.plan?.name === name && own !== answer.digest) return setMoved(true);
     const comeBack = name && state.plan?.name === name ? keepPlace() : null;
     if (name || state.plan || !$(".inbox")) {
       state.plan = name ? answer : null;
       drawFrame();
     }
-    setMoved(Boolean(digest) && state.moved);
+    setNews(digest || (isOpen && own && state.news === "ahead") ? state.news : "none");
     if (!name) return drawInbox(answer);
     state.outcome = null;
     loaded = { all: Boolean(all), stamp };
     recall(own === answer.digest);
     drawPlan();
     comeBack?.();
-    if (waiting()?.stamp !== stamp || waiting()?.digest !== answer.digest) await compare();
+    if (state.news === "ahead" || waiting()?.stamp !== stamp || waiting()?.digest !== answer.digest) await compare();
   } catch (error) {
     if (mine !== turn) return;
     if (error instanceof Refusal && error.code === "empty_plan") location.replace("#");
+    else if (error instanceof Refusal && error.code === "stale_digest" && isOpen) setNews("moved");
     else if (state.plan && name) toast(explain(error), { tone: "bad" });
     else drawFailure("This cannot be shown", error);
   }
@@ -107,14 +114,19 @@ async function load({ own, digest } = {}) {
 async function compare() {
   const [shown, mine] = [state.plan, turn];
   if (!shown || state.busy || isLoading) return;
-  const now = /** @type {Inbox} */ (await ask("inbox")).plans.find((it) => it.name === shown.name);
+  const rowIn = (/** @type {Inbox} */ inbox) => inbox.plans.find((it) => it.name === shown.name);
+  const isDecidable = async () => (await ask("standing", { plan: shown.name, digest: shown.digest })).decidable;
+  if (state.news === "ahead" && rowIn(state.inbox)?.digest !== shown.digest && await isDecidable()) return; // which saves a snapshot
+  const now = rowIn(await ask("inbox"));
+  const differs = now ? now.digest !== shown.digest : !shown.empty;
+  const news = !differs ? "none" : await isDecidable() ? "ahead" : now ? "moved" : "gone";
   const isSame = () => mine === turn && state.plan === shown && !state.busy;
   if (!isSame()) return;
-  setMoved(now ? now.digest !== shown.digest : !shown.empty, !now);
-  if (!now || state.moved || now.stamp === loaded.stamp) return;
+  setNews(news);
+  if (!now || differs || now.stamp === loaded.stamp) return;
   /** @type {Plan} */
-  const fresh = await ask("plan", { plan: shown.name, all: loaded.all });
-  if (!isSame() || fresh.digest !== shown.digest) return;
+  const fresh = await ask("plan", { plan: shown.name, digest: shown.digest, all: loaded.all });
+  if (!isSame()) return;
   loaded.stamp = now.stamp;
   state.plan = fresh;
   if (JSON.stringify(fresh.files) === JSON.stringify(shown.files)) drawStanding();

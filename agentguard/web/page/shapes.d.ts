@@ -1,11 +1,12 @@
 // What the server answers, and what the page keeps. Only the type checker reads this file.
 
 type Child = Node | string | false | null | undefined | 0;
+type News = "none" | "ahead" | "moved" | "gone";
 type Entry = [type: string, mode: number, hash: string, size: number] | null;
 
 interface Waiting {
   name: string; digest: string; stamp: string; submitted: boolean; extent: string; summary: string;
-  conflicts: number; time: string;
+  conflicts: number; time: string; clientRunning: boolean;
 }
 interface RefusedHost { host: string; plan: string; program: string; barred: string }
 interface Inbox { workspace: { name: string; id: string }; plans: Waiting[]; hosts: RefusedHost[]; stamp: string }

@@ -11,12 +11,13 @@ export const state = {
   memory: nothing(),
   /** The last approval or rejection, for the inbox. @type {(Outcome & {title: string, then?: HTMLElement}) | null} */
   outcome: null,
-  moved: false,
+  /** How the server's plan stands to it. `ahead`: a running client has written more, which holds up no decision. @type {News} */
+  news: "none",
   busy: false,
   troubled: false,
 };
 
-export const isStopped = () => state.moved || state.busy || state.troubled;
+export const isStopped = () => ["moved", "gone"].includes(state.news) || state.busy || state.troubled;
 export const plan = () => /** @type {Plan} */ (state.plan);
 export const place = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
@@ -66,9 +67,10 @@ export function adoptOtherTab() {
 export function recall(isOwn) {
   const memory = (state.memory = { ...nothing(), ...JSON.parse(localStorage.getItem(key()) ?? "{}") });
   const { digest, files, steps } = plan();
-  if (steps[0]?.step === 1 && steps[0].time !== memory.began) {
+  const began = steps[0]?.time ?? ""; // a client's plan has no step during its first turn
+  if ((steps[0]?.step ?? 1) === 1 && began !== memory.began) {
     // An earlier plan had this name, and was decided elsewhere.
-    Object.assign(memory, nothing(), { began: steps[0].time, drafts: memory.drafts });
+    Object.assign(memory, memory.began && nothing(), { began, drafts: memory.drafts });
   }
   const now = Object.fromEntries(files.map((file) => [slot(file), { version: file.version, entry: file.entry }]));
   if (memory.digest !== digest && !isOwn) memory.before = memory.looked;
