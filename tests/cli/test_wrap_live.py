@@ -213,6 +213,37 @@ def test_a_hidden_file_of_a_usual_name_is_never_readable(project, guard, running
     assert client.do("wait; cat got") == "plain\nplain\n"
 
 
+SECRETS = {
+    "it looked before": ("test ! -e docs/.env.x", "echo decoy > docs/.env.x"),
+    "it had that name": ("touch .env.x; env true; rm .env.x", "echo decoy > .env.x"),
+    "it made the folder": ("mkdir d; cd d", "mkdir d; echo decoy > d/.env.x"),
+    "it made a hidden folder": ("mkdir docs/.ssh", "mkdir docs/.ssh; echo decoy > docs/.ssh/id"),
+}
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize(("theirs", "mine"), SECRETS.values(), ids=SECRETS)
+def test_a_hidden_file_of_any_name_is_taken_out_for_good(project, running, theirs, mine):
+    populate(project, {"gone/x": ""})
+    client = running()
+    client.do(theirs)
+    bash(mine, project)
+    client.do(f"env true; cd {project}")
+    bash("rm -r gone", project)  # which makes the mounts forget what they know
+    assert client.do("grep -rs decoy . | cat") == ""
+
+
+def test_it_can_change_what_the_person_installed_meanwhile(project, guard, running):
+    populate(project, {"node_modules/a/index.js": "old\n"})
+    client = running()
+    client.do(":")
+    bash("cd node_modules; echo mine > a/index.js; cp -r a b", project)
+    client.do("env true; echo theirs >> node_modules/a/index.js; rm -r node_modules/b")
+    assert guard.status().conflicts == []
+    bash("echo again >> node_modules/a/index.js", project)
+    assert guard.status().conflicts == ["node_modules/a/index.js"]
+
+
 def test_the_persons_build_does_not_pass_for_its_own(project, guard, running):
     need("make")
     populate(project, {"Makefile": "out: f\n\t@head -1 f >out\n", ".gitignore": "out\n"})

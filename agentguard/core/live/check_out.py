@@ -12,7 +12,7 @@ from agentguard.base import markers
 from agentguard.base.storage import is_within
 from agentguard.core import git
 from agentguard.core.backend import RunView
-from agentguard.core.files import Change, Entry, Ignored, is_dir, parent
+from agentguard.core.files import Change, Entry, Ignored, Node, is_dir, join, parent
 from agentguard.core.files.recent import is_passed_over
 from agentguard.core.files.view import differing
 from agentguard.core.live.basis import Basis
@@ -45,6 +45,10 @@ class CheckOut:
         self.owed: set[str] = set()  # the paths at which the run may lack the target
         self.saved: set[str] = set()  # those of them that changed in the workspace
         self.restaged: dict[str, Change | None] = {}  # those that changed in the plan, with what it had
+        self.shown_through: dict[str, int] = {}  # the saves that it saw with no copy or basis, by their ctime
+        self.briefly_unhidden: set[str] = set()
+        self._secrets: set[str] = set()
+        self._uncovered: set[str] = set()  # those of them with nothing of the run's own in their place
 
     def aim(self, version: Version, saved: set[str]) -> None:
         before, target = self._run.version.staged, self._run.prepared(version)
@@ -56,19 +60,42 @@ class CheckOut:
         self.target = target
         self._run.follow(version)
 
-    def hide(self, view: RunView, paths: Iterable[str]) -> list[str]:
-        """Of these files of the workspace, those that the run could read, which it returns."""
-        showing = [it for it in paths if it not in self.basis.entries and view.written.stat(it) is None]
-        for path in showing:
-            remove_unread(view, path)
+    def hide(self, view: RunView, secrets: set[str] | None = None) -> None:
+        """Take out what was hidden after the layers were made: these, or those that could yet show through.
+
+        A name that the mounts remember as absent cannot be removed, and appears whenever they forget it.
+        """
+        if secrets is not None:
+            new, self._secrets, self._uncovered = secrets - self._secrets, secrets, secrets
+            if not all(view.written.stat(path) or view.stat(path) for path in new):
+                view.renew()
+        self.briefly_unhidden.update(self._take_out(view, self._uncovered))
+        covers = {path: view.written.stat(path) for path in self._uncovered}
+        self._uncovered = {path for path, cover in covers.items() if cover is None or is_dir(cover)}
+
+    def _take_out(self, view: RunView, paths: Iterable[str]) -> list[str]:
+        """Of these paths of the workspace, those that the run could read, which it returns."""
+        showing, pending = [], list(paths)
+        while pending:
+            path = pending.pop()
+            with suppress(OSError):
+                if is_dir(written := view.written.stat(path)):  # the workspace's is merged with the run's
+                    pending += (join(path, name) for name in view.names(path))
+                elif written is None and path not in self._run.layers.staged and view.stat(path):
+                    remove_unread(view, path)
+                    showing.append(path)
         self.basis.update(dict.fromkeys(showing))
         return showing
 
+    def _renew(self, view: RunView) -> None:
+        view.renew()
+        self.hide(view)
+
     def show(self, view: RunView, *, has_lost_a_folder: bool = False) -> set[str]:
         """Returns the paths at which the run's own changes stand in the way."""
-        self.hide(view, self._disguised())
+        self._take_out(view, (path for path in self._disguised() if path not in self.basis.entries))
         if has_lost_a_folder:
-            view.renew()
+            self._renew(view)
         # A file that was moved must lose its old name first, or the overlay takes the two for hard links.
         gone = {path for path in self.saved if not (git.role(path, False) or self.target.stat(path))}
         shown = [self._show(view, paths) for paths in (gone, self.owed - gone) if paths]
@@ -80,11 +107,15 @@ class CheckOut:
     def _show(self, view: RunView, paths: set[str]) -> tuple[set[str], set[str]]:
         """Returns those that are still owed, and those that the run has changed."""
         is_ignored = Ignored(self.target)
-        unwatched = {path for path in paths if self._is_unwatched(view, path, is_ignored)}
+        nodes = {path: self.target.stat(path) for path in paths - self.basis.entries.keys()}
+        unwatched = {path for path, node in nodes.items() if self._is_unwatched(view, path, node, is_ignored)}
         stale = self._stale(view, unwatched)
         if self._needs_renewing(view, paths, stale):
-            view.renew()
+            self._renew(view)
             stale = self._stale(view, stale)
+        self.shown_through |= {
+            path: node.ctime_ns if (node := nodes[path]) else 0 for path in unwatched - stale
+        }
         steps, in_the_way = {}, set()
         for path in sorted(paths - unwatched | stale):
             try:
@@ -97,7 +128,7 @@ class CheckOut:
         waiting = self._waiting_for_git(view, steps.keys() | in_the_way, in_the_way)
         failed = self._take(view, {path: it for path, it in steps.items() if path not in waiting})
         if any(view.written.stat(path) is None for path in failed):  # so it was not for a write of the run's
-            view.renew()
+            self._renew(view)
         return waiting | set(filter(self._is_worth_retrying, in_the_way | failed)), in_the_way
 
     def merged(
@@ -122,11 +153,10 @@ class CheckOut:
         )
         return [path for path in files if git.role(path, False) not in ("ref", "index")]
 
-    def _is_unwatched(self, view: RunView, path: str, is_ignored: Ignored) -> bool:
+    def _is_unwatched(self, view: RunView, path: str, node: Node | None, is_ignored: Ignored) -> bool:
         """Whether the workspace's own can show through, and no event is needed."""
-        if path in self.basis.entries or path in self.target.staged:
+        if path in self.target.staged:
             return False
-        node = self.target.stat(path)
         is_bulk = git.role(path, False) or is_passed_over(path) or (node and node.size > LARGEST_COPIED)
         is_bulk = is_bulk or is_ignored(f"{path}/." if is_dir(node) else path)
         return bool(is_bulk) and (is_dir(node) or view.written.stat(path) is None)

@@ -95,8 +95,7 @@ class Follower:
         self._workspace, self._folder = workspace, folder
         self.lock = threading.RLock()
         self._view: RunView | None = None
-        self._hidden = session.workspace.last_hidden()
-        self.briefly_unhidden: set[str] = set()
+        self._hidden = self._hidden_by_layers = session.workspace.last_hidden()
         self._saved = Changed(set())  # and not yet aimed at
         self._lately: set[str] = set()  # what the last look found
         self._looked = 0  # all that the workspace was given before this time has been found
@@ -211,9 +210,13 @@ class Follower:
         if paths or workspace is not self._check_out.target.workspace:
             hidden = workspace.hidden()
             if view:
-                self.briefly_unhidden.update(self._check_out.hide(view, hidden - self._hidden))
+                self._check_out.hide(
+                    view, {*hidden - self._hidden_by_layers} - self._run.layers.staged.keys()
+                )
             paths |= hidden ^ self._hidden
             self._hidden = hidden
+        elif view:
+            self._check_out.hide(view)
         if not paths:
             return paths
         plan = self._session.view()

@@ -66,7 +66,7 @@ def wrap(session: Session, program: Program, console: Console) -> Outcome:
         finally:
             with follower.alone():
                 follower.finish()
-                turns.end(_about_late_secrets(follower.briefly_unhidden))
+                turns.end(_about_late_secrets(turns.check_out.briefly_unhidden))
                 catch_up(session, BY_ITSELF)
     return dataclasses.replace(outcome, hints=(*outcome.hints, *traffic.refusals(), *turns.remarks.values()))
 

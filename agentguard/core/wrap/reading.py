@@ -163,6 +163,10 @@ class Reader:
 
     def _mark_stale(self, draft: Draft, behind: Mapping[str, Entry | None], *, is_rewritten: bool) -> None:
         """Where a path has a basis, that tells what the client worked from, and its times do not."""
+        for path, edit in draft.edits.items():
+            was_shown = self._check_out.shown_through.get(path) == edit.old_ctime_ns
+            if was_shown and path not in draft.staged and not git.role(path, False):
+                draft.edits[path] = edit._replace(stale=False)
         for path in draft.edits.keys() & self._basis.entries.keys():
             edit, role = draft.edits[path], git.role(path, False)
             if edit.is_folder or role == "config" or (path in draft.staged and not (role and is_rewritten)):
