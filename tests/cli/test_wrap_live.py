@@ -7,12 +7,13 @@ import random
 import signal
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
 from tests.cli.sessions import AGENTGUARD, agentguard
 from tests.cli.wrapped import TURN, no_keys, running  # noqa: F401
-from tests.support import approve, eventually, git, need, populate, repository, run, write
+from tests.support import approve, eventually, git, need, populate, repository, run, session_of, write
 
 LINES = "".join(f"{number}\n" for number in range(1, 21))
 
@@ -141,6 +142,31 @@ def test_a_save_is_merged_with_its_edit_and_a_clash_shows_as_markers(project, gu
     assert client.do("cat f") == with_lines(theirs=1, mine=20)
     ok(approve(guard))
     assert (project / "f").read_text() == with_lines(theirs=1, mine=20)
+
+
+@pytest.mark.parametrize("away", ["mv f ../f", "cp f ../f; : > f"])
+def test_a_save_in_two_steps_is_merged_as_one(project, guard, running, away):
+    client = running()
+    client.do("sed -i '1s/.*/theirs/' f; env true")
+    bash(f"{away}; sleep 0.1; sed '20s/.*/mine/' ../f > f", project)
+    assert client.do("cat f") == with_lines(theirs=1, mine=20) and guard.status().conflicts == []
+
+
+def test_the_persons_mode_for_a_folder_stays(project, guard, running):
+    client = running()
+    client.do("echo theirs >> docs/c.md; env true")
+    bash("chmod 700 docs", project)
+    ok(approve(guard))
+    assert (project / "docs").stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.slow
+def test_what_was_saved_over_does_not_stay_stored(project, guard, running):
+    client = running()
+    for _ in range(12):
+        bash("head -c 10M /dev/urandom > ../data; mv ../data .", project)
+        client.do("env true")
+    assert sum(it.stat().st_size for it in Path(session_of(guard).state, "blobs").iterdir()) < 100 << 20
 
 
 def test_it_can_edit_the_markers_away(project, guard, running):

@@ -46,6 +46,10 @@ class Changes:
         self._folders |= {top: _Folder(0, {}) for top in self._unread}
         self.is_scanning = False  # for want of watches, the last look read every folder
 
+    def has_news(self) -> bool:
+        """As far as the watches tell."""
+        return bool(self.drift.look(self._moment).changed)
+
     def take(self) -> Changed:
         look = self.drift.look(self._moment)
         self._moment, self.is_scanning = look.moment, look.changed is None

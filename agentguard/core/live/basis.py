@@ -16,6 +16,8 @@ from agentguard.base.storage import Ledger
 from agentguard.core import git
 from agentguard.core.files import Entry, Workspace
 
+_MOST_UNUSED_BYTES = 64 << 20
+
 
 class Basis:
     def __init__(self, folder: str, workspace: Workspace) -> None:
@@ -24,7 +26,7 @@ class Basis:
         rows = msgspec.convert(self._ledger.load(), dict[str, tuple[Entry | None]])
         self.entries = {path: entry for path, (entry,) in rows.items()}
         self._uses: Counter[str] = Counter()
-        self.kept_bytes = 0
+        self.kept_bytes = self._unused_bytes = 0
         os.makedirs(self._kept, 0o700, exist_ok=True)
         self.keep(self.entries.values())
 
@@ -60,8 +62,15 @@ class Basis:
             if not self._uses[hash]:
                 del self._uses[hash]
                 self.kept_bytes -= size
+                self._unused_bytes += size
                 with suppress(FileNotFoundError):
                     os.unlink(f"{self._kept}/{hash}")
+
+    def has_left_much(self) -> bool:
+        """Of stored content that it no longer keeps, since this was last true."""
+        if is_much := self._unused_bytes > _MOST_UNUSED_BYTES:
+            self._unused_bytes = 0
+        return is_much
 
     def close(self) -> None:
         self._ledger.close()

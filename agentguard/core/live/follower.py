@@ -33,8 +33,9 @@ from agentguard.errors import GuardError
 
 _IDLE_SECONDS = 0.25  # between looks, for events that another thread has taken
 _REST_SECONDS = 0.01  # at least, after one
-_RESTS_PER_WORK = 4  # so it takes a fifth of a core at most, also where it has to scan
+_RESTS_PER_WORK = 4  # so it takes a fifth of a core at most, but for saves that a watch tells of
 _SAVING_SECONDS, _MOST_WAITS = 0.02, 10  # for a save that takes several calls, before it is merged
+_WAITS_FOR_CONTENT = 35  # while that file is away or empty: merged so, it would stay in conflict
 
 
 def changes_in(workspace: Workspace) -> Changes:
@@ -129,13 +130,13 @@ class Follower:
                 for fd in (listener.fileno(), stop.fileno(), *(self._watches() if rest <= 0 else ())):
                     if fd >= 0:
                         poll.register(fd, select.POLLIN)
-                seconds = rest if rest > 0 else _IDLE_SECONDS / (2 if is_waiting else 1)
+                seconds = min(rest, _IDLE_SECONDS) if rest > 0 else _IDLE_SECONDS / (2 if is_waiting else 1)
                 ready = dict(poll.poll(seconds * 1000))
                 if stop.fileno() in ready:
                     return
                 if listener.fileno() in ready:
                     self._attend(listener)
-                elif rest <= 0:
+                elif rest <= 0 or self._workspace.has_news():
                     self.follow()
 
     def _watches(self) -> list[int]:
@@ -184,7 +185,7 @@ class Follower:
 
     def _show(self, view: RunView) -> set[str]:
         has_lost_a_folder = self._saved.has_lost_a_folder
-        self._session.garbage |= len(self._saved.paths) > 100
+        self._session.garbage |= len(self._saved.paths) > 100 or self._check_out.basis.has_left_much()
         self.aim()
         return self._check_out.show(view, has_lost_a_folder=has_lost_a_folder)
 
@@ -195,11 +196,12 @@ class Follower:
     def _look(self, view: RunView | None) -> None:
         """Find what is new in the workspace. A secret goes at once; a save that needs merging ends first."""
         found: set[str] = set()
-        for _ in range(_MOST_WAITS):
+        for waits in range(_WAITS_FOR_CONTENT):
             more = self._take_changes(view)
             is_under_way = any(map(self._needs_merging, more - found - self._lately))
             found |= more
-            if not (view and found and (is_under_way or self._is_saving(found - self._lately))):
+            is_saving = waits < _MOST_WAITS and (is_under_way or self._is_saving(found - self._lately))
+            if not (view and found and (is_saving or self._lacks_content(view, found))):
                 break
             time.sleep(_SAVING_SECONDS)
         self._lately = found
@@ -232,14 +234,24 @@ class Follower:
         return path in self._run.version.staged or git.role(path, False) in ("ref", "index")
 
     def _is_saving(self, paths: set[str]) -> bool:
-        """Whether one of them is open for writing, or is away for the moment; or git is at work."""
+        """Whether one of them is open for writing, or git is at work."""
         workspace = self._session.workspace
         at_stake = [path for path in paths if self._needs_merging(path)][:_MOST_WAITS]
         files = [path for path in at_stake if not git.role(path, False)]
         index = git.index_path(workspace)
         if at_stake and index and workspace.stat(f"{index}.lock"):
             return True
-        is_away = any(
-            workspace.stat(path) is None and self._check_out.basis.entries.get(path) for path in files
-        )
-        return is_away or bool(writers_of(workspace, files))
+        return bool(writers_of(workspace, files))
+
+    def _lacks_content(self, view: RunView, paths: set[str]) -> bool:
+        """Whether a file that the plan or the run has edited is away or empty, as in the midst of a save."""
+        basis = self._check_out.basis
+        files = [path for path in paths if self._needs_merging(path) and not git.role(path, False)]
+        for path in files[:_MOST_WAITS]:
+            change, node = self._run.version.staged.get(path), self._session.workspace.stat(path)
+            had = change.old if change else basis.entries.get(path)
+            if had and had.size and not (node and node.size):
+                with suppress(OSError):
+                    if (seen := view.entry(path)) and seen.size and seen != had:
+                        return True
+        return False

@@ -114,7 +114,9 @@ class ClientFollower(Follower):
         for path in paths:
             with suppress(OSError):
                 node = target.stat(path)
-                if node and node.type in ("file", "link") and node.size <= LARGEST_COPIED:
+                if node and is_dir(node) and not git.role(path, True):  # its copy keeps the mode that it had
+                    found[path] = target.entry(path)
+                elif node and node.type in ("file", "link") and node.size <= LARGEST_COPIED:
                     entry = target.entry(path)
                     if node == target.stat(path) and node.ctime_ns < self._looked:
                         found[path] = entry
@@ -181,7 +183,7 @@ class ClientFollower(Follower):
         reading, version = self._turns.reader.read({}, running=True), self._session.plan.version()
         reading = reading._replace(update=version.completed(reading.update))
         self._shown.add(version.updated(reading.update).digest, reading, is_glance=is_glance)
-        self._session.garbage |= self._shown.has_left_much()
+        self._session.garbage |= self._basis.has_left_much()
         return reading
 
     def _take_for_decision(self, request: Request) -> None:

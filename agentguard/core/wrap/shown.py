@@ -8,7 +8,6 @@ from agentguard.core.live.basis import Basis
 from agentguard.core.wrap.reading import Reading
 
 _MOST, _MOST_PATHS, _MOST_BYTES = 2000, 200_000, 512 << 20  # in all of them; the newest always stays
-_MOST_UNUSED_BYTES = 64 << 20
 
 
 class Shown:
@@ -17,7 +16,6 @@ class Shown:
         self._readings: dict[str, Reading] = {}
         self._first_bytes = 0  # that were kept with the first of them
         self._glance: str | None = None  # the digest of the newest, if no reviewer has seen that
-        self._unused_bytes = 0
 
     def add(self, digest: str, reading: Reading, *, is_glance: bool) -> None:
         """A glance lasts only until the next reading, so that polling never crowds a review out."""
@@ -43,17 +41,9 @@ class Shown:
     def clear(self) -> None:
         self._drop(list(self._readings))
 
-    def has_left_much(self) -> bool:
-        """Of stored content that it no longer keeps, since this was last true."""
-        if is_much := self._unused_bytes > _MOST_UNUSED_BYTES:
-            self._unused_bytes = 0
-        return is_much
-
     def _drop(self, digests: list[str]) -> None:
-        before = self._basis.kept_bytes
         for digest in digests:
             self._basis.release(_entries(self._readings.pop(digest)))
-        self._unused_bytes += before - self._basis.kept_bytes
 
     def _is_too_much(self) -> bool:
         paths = sum(len(reading.draft.edits) for reading in self._readings.values())
