@@ -16,7 +16,7 @@ from agentguard.core.files import Change, Entry, Ignored, Node, is_dir, join, pa
 from agentguard.core.files.recent import is_passed_over
 from agentguard.core.files.view import differing
 from agentguard.core.live.basis import Basis
-from agentguard.core.live.push import push, remove_unread, tell_of_removal
+from agentguard.core.live.push import opened_above, push, remove_unread, tell_of_removal
 from agentguard.core.plan.notes import Clash
 from agentguard.core.plan.refresh import merged_entry
 from agentguard.core.plan.version import Version
@@ -34,6 +34,13 @@ class _InTheWay(Exception):
 class _Step(NamedTuple):
     basis: Entry | None  # afterwards
     change: Change | None = None
+
+
+def _is_covered(view: RunView, path: str) -> bool:
+    """By a removal, or by a file of the run's own."""
+    with suppress(OSError):
+        return (written := view.written.stat(path)) is not None and not is_dir(written)
+    return False
 
 
 class CheckOut:
@@ -65,23 +72,24 @@ class CheckOut:
 
         A name that the mounts remember as absent cannot be removed, and appears whenever they forget it.
         """
+        new: set[str] = set()
         if secrets is not None:
             new, self._secrets, self._uncovered = secrets - self._secrets, secrets, secrets
-            if not all(view.written.stat(path) or view.stat(path) for path in new):
-                view.renew()
         self.briefly_unhidden.update(self._take_out(view, self._uncovered))
-        covers = {path: view.written.stat(path) for path in self._uncovered}
-        self._uncovered = {path for path, cover in covers.items() if cover is None or is_dir(cover)}
+        self._uncovered = {path for path in self._uncovered if not _is_covered(view, path)}
+        if not self._uncovered.isdisjoint(new):
+            self._renew(view)
 
     def _take_out(self, view: RunView, paths: Iterable[str]) -> list[str]:
         """Of these paths of the workspace, those that the run could read, which it returns."""
         showing, pending = [], list(paths)
         while pending:
-            path = pending.pop()
-            with suppress(OSError):
+            if _is_covered(view, path := pending.pop()) or path in self._run.layers.staged:
+                continue
+            with suppress(OSError), opened_above(view, path):
                 if is_dir(written := view.written.stat(path)):  # the workspace's is merged with the run's
                     pending += (join(path, name) for name in view.names(path))
-                elif written is None and path not in self._run.layers.staged and view.stat(path):
+                elif written is None and view.stat(path):
                     remove_unread(view, path)
                     showing.append(path)
         self.basis.update(dict.fromkeys(showing))

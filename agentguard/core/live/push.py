@@ -7,12 +7,14 @@ is checked again.
 import os
 import re
 import shutil
+import stat
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from agentguard.core.apply import read_only, swap
 from agentguard.core.backend import RunView
-from agentguard.core.files import Change, Entry, is_dir, join, parent
+from agentguard.core.files import Change, Entry, is_dir, join, parent, parents
 from agentguard.core.files.writers import leased
 
 _PASSING = re.compile(r"\.agentguard-[0-9a-f]{8}(?:-[0-9]+)?x?")
@@ -56,6 +58,21 @@ def remove_unread(view: RunView, path: str) -> None:
         except IsADirectoryError:
             shutil.rmtree(name, dir_fd=folder)
     view.pushed.add(path)
+
+
+@contextmanager
+def opened_above(view: RunView, path: str) -> Iterator[None]:
+    """A folder that is closed to its owner stops us, while the run can open it whenever it likes."""
+    with ExitStack() as modes:
+        for folder in sorted(parents(path)):
+            node = view.stat(folder)
+            if node and is_dir(node) and node.mode & stat.S_IRWXU != stat.S_IRWXU:
+                fd = view.open(folder, os.O_PATH | os.O_DIRECTORY)
+                modes.callback(os.close, fd)
+                with suppress(PermissionError):  # it is another's
+                    os.chmod(f"/proc/self/fd/{fd}", node.mode | stat.S_IRWXU)
+                    modes.callback(os.chmod, f"/proc/self/fd/{fd}", node.mode)
+        yield
 
 
 def _makes_way(change: Change) -> bool:

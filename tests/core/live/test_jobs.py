@@ -243,6 +243,8 @@ def follow_into_read_only_folders(ws):
         for _ in range(2):
             assert inside(TREE) == run(guard, TREE).data["stdout"]
             guard.reject()
+        subprocess.run(["sh", "-ec", "mkdir e; echo decoy > e/.env.x; chmod 555 e; echo new > a"], cwd=ws)
+        eventually(lambda: inside("cat a; grep -rs decoy .; stat -c %a e") == "new\n555\n")
 
 
 @pytest.mark.slow
