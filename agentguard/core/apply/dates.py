@@ -29,6 +29,8 @@ class Dating(NamedTuple):
 def of_plan(plan: PlanStore, view: View, changes: list[Change]) -> Dating:
     """For `changes`, all or a part of the view's. The caller holds the plan's lock."""
     products = [change for change in changes if change.built and is_timed(change)]
+    if products:
+        view.workspace.hidden()
     retimed, sources, marks = plan.mtimes.timing(view, look=bool(products), keep=True)
     changes = [
         it._replace(mtime_ns=retimed[it.path].mtime_ns) if it.path in retimed else it for it in changes

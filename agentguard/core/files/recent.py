@@ -17,8 +17,10 @@ def is_passed_over(path: str) -> bool:
 
 
 def written_since(workspace: Workspace, since: int, moment: Moment | None) -> tuple[dict[str, int], Moment]:
-    """Each with its time, and the moment for the next look. Those from before `moment` may be missing."""
-    workspace.hidden()  # first: it has the detector watch new folders
+    """Each with its time, and the moment for the next look. Those from before `moment` may be missing.
+
+    The caller has just looked for hidden files, which lists the folders and has them watched.
+    """
     look = workspace.drift.look(moment)
     known = workspace.listing().folders
     found: dict[str, int] = {}

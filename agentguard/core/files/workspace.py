@@ -207,8 +207,8 @@ class Workspace(Disk):
         return {path: self.hiding.reason(path) for path in sorted(self.hidden())}
 
     def stand_ins(self) -> dict[str, bytes]:
-        """For the hidden files of settings: what a command gets of each."""
-        found = {path: self.hiding.stand_in(path) for path in sorted(self.hidden())}
+        """For the hidden files of settings, as of the last look: what a command gets of each."""
+        found = {path: self.hiding.stand_in(path) for path in sorted(self.last_hidden())}
         return {path: content for path, content in found.items() if content is not None}
 
     def listing(self) -> Listing:
