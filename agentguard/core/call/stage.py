@@ -167,7 +167,7 @@ def update_for(context: Context, made: list[Change]) -> Update:
         staged = Staged({path: it for path, it in (draft.staged | edits).items() if it.old != it.new})
         after = View(draft.workspace, staged)
         if has_git_data(made):
-            moves = git.moves_in(after, moves)
+            moves = git.moves_in(after, moves | notes.moves)
             stored |= noting_moves(plan.version(), moves)
         if before.was_marked:
             stored |= noting(Notes(clashes=brought_back(after, replace(before, moves=moves), edits)))

@@ -36,7 +36,7 @@ def with_branches_held(view: View) -> View:
 
 
 def _files(view: View, repository: Repository) -> Iterator[tuple[str, bytes]]:
-    """Those that say where the branch is."""
+    """Those that say which branch it is, and where."""
     if repository.has_tables:
         for folder in {repository.common, repository.folder}:
             listing = text_in(view, f"{folder}/{reftable.LIST}")
@@ -48,5 +48,7 @@ def _files(view: View, repository: Repository) -> Iterator[tuple[str, bytes]]:
         return
     refs = Refs(view, repository)
     name = stands_for(refs.value("HEAD")) or "HEAD"
+    if name != "HEAD":
+        yield f"{repository.folder}/HEAD", os.fsencode(f"ref: {name}\n")
     if commit := refs.resolve("HEAD"):
         yield f"{refs.home(name)}/{name}", f"{commit}\n".encode()

@@ -49,6 +49,7 @@ class CheckOut:
     def __init__(self, run: Run, basis: Basis, *, merges: bool) -> None:
         self._run, self.basis, self._merges = run, basis, merges
         self.target = run.layers
+        self.of_git = run.version  # the version whose git data the run has
         self.owed: set[str] = set()  # the paths at which the run may lack the target
         self.saved: set[str] = set()  # those of them that changed in the workspace
         self.restaged: dict[str, Change | None] = {}  # those that changed in the plan, with what it had
@@ -109,6 +110,8 @@ class CheckOut:
         shown = [self._show(view, paths) for paths in (gone, self.owed - gone) if paths]
         self.owed = {path for owed, _ in shown for path in owed}
         self.saved &= self.owed
+        if not any(git.role(path, False) in GITS_STATE for path in self.owed):
+            self.of_git = self._run.version
         self.restaged = {path: it for path, it in self.restaged.items() if path in self.owed}
         return self.owed & {path for _, in_the_way in shown for path in in_the_way}
 

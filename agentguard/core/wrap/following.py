@@ -14,7 +14,7 @@ from agentguard.core.files import Ignored, is_dir
 from agentguard.core.files.changes import Changes
 from agentguard.core.files.drift import Drift
 from agentguard.core.files.recent import is_passed_over
-from agentguard.core.live.check_out import LARGEST_COPIED
+from agentguard.core.live.check_out import GITS_STATE, LARGEST_COPIED
 from agentguard.core.live.follower import Follower
 from agentguard.core.live.push import is_passing
 from agentguard.core.plan.mtimes import in_order, is_timed
@@ -103,7 +103,10 @@ class ClientFollower(Follower):
         written = {path for path in self._own.take().paths if not is_passing(path)} if self._own else set()
         self._own_paths |= written
         super()._look(view)
-        self._taken_for -= self._saved.paths
+        # Its git may have ended what a replay was waiting for.
+        of_git = {path for path in written if git.role(path, False) in GITS_STATE}
+        self._may_lag |= bool(of_git)
+        self._taken_for -= self._saved.paths | of_git
         unknown = written - self._basis.entries.keys() - self._saved.paths - self._check_out.owed
         if unknown:
             with self._session.reading():
@@ -126,10 +129,9 @@ class ClientFollower(Follower):
 
     def _refresh(self, view: RunView) -> None:
         """The client's latest commits are replayed with the rest."""
-        is_of_git = any(git.role(path, False) == "ref" for path in self._saved.paths)
-        if is_of_git and self._session.plan.version().git_data and self._has_used_git(view, None):
-            self.aim()
-            self._turns.take()
+        lag = self._session.conflicts.lag(self._session.workspace, self._session.plan.version())
+        if any(git.role(path, False) for path in lag.conflicts) and self._has_used_git(view, None):
+            self._stage()
         super()._refresh(view)
 
     def _show(self, view: RunView) -> set[str]:
@@ -139,7 +141,7 @@ class ClientFollower(Follower):
         if in_the_way - self._taken_for:
             with suppress(BlockingIOError), nullcontext() if self._session.plan.held else self._writing():
                 self._taken_for |= in_the_way
-                self._turns.take()
+                self._stage()
                 keep_current(self._session)
                 in_the_way = super()._show(view)
         self._taken_for &= self._check_out.owed
@@ -151,7 +153,7 @@ class ClientFollower(Follower):
 
     def _has_used_git(self, view: RunView, since: Reading | None) -> bool:
         known = self._basis.entries | (since.basis if since else {})
-        paths = (path for path in self._own_paths if git.role(path, False) in ("ref", "index"))
+        paths = (path for path in self._own_paths if git.role(path, False) in GITS_STATE)
         entries = ((path, view.entry(path, keep=True)) for path in paths)
         return any(
             not (is_dir(it) or self._basis.are_alike(path, known.get(path), it)) for path, it in entries
@@ -200,12 +202,16 @@ class ClientFollower(Follower):
 
     def _take(self, reading: Reading | None = None) -> None:
         self._look(self._view)
-        self.aim()
-        self._turns.take(reading)
-        self._shown.clear()
+        self._stage(reading)
         keep_current(self._session)
         if self._view:
             self._show(self._view)
+
+    def _stage(self, reading: Reading | None = None) -> None:
+        self.aim()
+        self._turns.take(reading)
+        self.aim()  # or what a refresh now takes out of the plan again would stay in its view
+        self._shown.clear()
 
     def _overtake_builds(self) -> None:
         """The person's builds never saw the plan's sources, or the client's. plan/mtimes.py has the rule."""

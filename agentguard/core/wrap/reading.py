@@ -1,7 +1,7 @@
 """Read what a client has changed, as a draft on the plan as it is now."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from agentguard.core.backend import Effect, Snapshot
 from agentguard.core.call.context import Context
 from agentguard.core.call.effects import Outset, take_effects
 from agentguard.core.call.stage import changes_in, update_for
-from agentguard.core.files import Draft, Entry, is_dir
+from agentguard.core.files import Change, Draft, Entry, Staged, View, is_dir
 from agentguard.core.live.check_out import GITS_STATE, CheckOut
 from agentguard.core.live.push import is_passing
 from agentguard.core.plan.notes import Clash, Notes
@@ -70,6 +70,10 @@ class Reader:
             for path, effect in left.effects.items()
             if not (self._basis.is_at(path, effect.entry) or is_passing(path))
         }
+        # Git writes a pack's index last, and it touches an old pack in place of writing an object again.
+        packs = (it for it in own if it.endswith(".pack") and git.role(it, False) == "object")
+        for path in [it for it in packs if f"{it.removesuffix('pack')}idx" not in own]:
+            del own[path]
         try:
             return self._draft(left, own, {}, remarks)
         except Denied as error:  # the cap on deletions
@@ -92,12 +96,17 @@ class Reader:
         context = Context(session, TOOL, session.masker(), reads_masked=False)
         behind = self._behind(own)
         effects, clashes = self._merged(own, behind)
-        rewritten = self._rewritten_under_it(own)
+        if as_shown := self._git_as_shown(own):
+            context.view = Draft(session.workspace, Staged(version.staged | as_shown))
         outset = Outset(self._handover.ctime_ns, {}, self._listed, self._configs())
-        refused = refused | take_effects(
-            context, rewritten | effects, outset, self._run.builds(), is_long=True
-        )
-        self._mark_stale(context.view, behind, is_rewritten=bool(rewritten))
+        refused = refused | take_effects(context, effects, outset, self._run.builds(), is_long=True)
+        self._mark_stale(context.view, behind)
+        moves: git.Moves = {}
+        if as_shown and any(git.role_of(it) in ("ref", "index") for it in context.view.edits.values()):
+            context.view, moves = self._backdated(context.view, as_shown)
+        elif as_shown:
+            context.view.staged = version.staged
+        _leave_out_strays(context.view)
         refused |= dict.fromkeys(left.too_large, _TOO_LARGE)
         refused |= dict.fromkeys(left.special, "a plan holds only files, folders and links")
         by_hand = {key: it for key, it in context.notes.remarks.items() if key.startswith(git.BY_HAND_TOPIC)}
@@ -108,6 +117,7 @@ class Reader:
         }
         notes = context.notes = Notes(
             remarks={**_about(refused), **by_hand, **remarks},
+            moves=moves,
             clashes=clashes,
             was_marked=any(clash.width for clash in clashes.values()),
         )
@@ -126,10 +136,10 @@ class Reader:
             has_left_work_out=bool(left.too_large) or not roles.isdisjoint((None, "ref", "index")),
         )
 
-    def _behind(self, own: Mapping[str, Effect]) -> dict[str, Entry | None]:
-        """What the target has, where the client has changed a path without having been shown that."""
-        paths = self._check_out.owed & own.keys() & self._basis.entries.keys()
-        targets = {path: self._check_out.target.entry(path) for path in paths}
+    def _behind(self, paths: Iterable[str]) -> dict[str, Entry | None]:
+        """What the target has, at those of the paths where the client has not been shown that."""
+        known = self._check_out.owed.intersection(paths) & self._basis.entries.keys()
+        targets = {path: self._check_out.target.entry(path) for path in known}
         return {path: entry for path, entry in targets.items() if not self._basis.is_at(path, entry)}
 
     def _merged(
@@ -143,25 +153,29 @@ class Reader:
                 clashes |= {path: clash} if clash else {}
         return effects, clashes
 
-    def _rewritten_under_it(self, own: Mapping[str, Effect]) -> dict[str, Effect]:
-        """The git data that the client has built on, if the plan has rewritten it meanwhile.
-
-        It comes back, and where its refs start is found anew, so that a refresh replays all of it.
-        """
+    def _git_as_shown(self, own: Mapping[str, Effect]) -> dict[str, Change]:
+        """The git data that the client has built on, where the plan or the person has changed that since."""
         if not any(git.role(path, False) in ("ref", "index") for path in own):
             return {}
-        paths = (it for it in self._check_out.restaged if git.role(it, False) in ("object", *GITS_STATE))
-        had = {path: self._basis.entries.get(path) for path in paths if path not in own}
-        target = self._check_out.target
-        found = {
-            path: Effect(it) for path, it in had.items() if it and not target.stat(path) and not is_dir(it)
-        }
-        if found:
-            plan = self._session.plan
-            plan.annotate(drop=Notes(moves=plan.version().notes.moves))
+        earlier, staged = self._check_out.of_git.staged, self._session.plan.version().staged
+        paths = {it for it in self._check_out.owed if git.role(it, False) in ("object", *GITS_STATE)}
+        tables = (staged[it] for it in paths & staged.keys() if it.endswith(".ref"))  # that a replay made
+        found = {it.path: it._replace(new=it.old) for it in tables if it.path not in self._basis.entries}
+        for path, now in self._behind(paths).items():
+            if not is_dir(now):
+                had = self._basis.entries[path]
+                found[path] = Change(path, earlier[path].old if path in earlier else had, had)
         return found
 
-    def _mark_stale(self, draft: Draft, behind: Mapping[str, Entry | None], *, is_rewritten: bool) -> None:
+    def _backdated(self, draft: Draft, as_shown: Mapping[str, Change]) -> tuple[Draft, git.Moves]:
+        """The plan as if it had taken the client's git data in time, which a refresh then replays."""
+        on_plan = Draft(draft.workspace, self._session.plan.version().staged)
+        differing = (it for it in as_shown.values() if it.old != it.new or it.path in on_plan.staged)
+        on_plan.edits = {it.path: it for it in differing} | draft.edits
+        then = View(draft.workspace, Staged(draft.staged | draft.edits))
+        return on_plan, git.moves_in(then, self._check_out.of_git.notes.moves)
+
+    def _mark_stale(self, draft: Draft, behind: Mapping[str, Entry | None]) -> None:
         """Where a path has a basis, that tells what the client worked from, and its times do not."""
         for path, edit in draft.edits.items():
             was_shown = self._check_out.shown_through.get(path) == edit.old_ctime_ns
@@ -169,16 +183,25 @@ class Reader:
                 draft.edits[path] = edit._replace(stale=False)
         for path in draft.edits.keys() & self._basis.entries.keys():
             edit, role = draft.edits[path], git.role(path, False)
-            if edit.is_folder or role == "config" or (path in draft.staged and not (role and is_rewritten)):
-                continue
-            known = behind.get(path, self._basis.entries[path])
-            draft.edits[path] = edit._replace(stale=path in behind if role else edit.old != known)
+            if not (edit.is_folder or role == "config" or path in draft.staged):
+                known = behind.get(path, self._basis.entries[path])
+                draft.edits[path] = edit._replace(stale=not role and edit.old != known)
 
     def _configs(self) -> dict[str, bytes]:
         path = git.config_path(self._session.workspace)
         with suppress(FileNotFoundError), open(os.path.join(self._folder, "git-config"), "rb") as file:
             return {path: file.read()} if path else {}
         return {}
+
+
+def _leave_out_strays(draft: Draft) -> None:
+    """They stay the client's own: a commit that waits for its hook is about to name them."""
+    objects = [it for it in draft.edits if git.role_of(draft.edits[it]) == "object" and "/pack/" not in it]
+    if objects:
+        staged = {path: it for path, it in (draft.staged | draft.edits).items() if it.old != it.new}
+        named = git.without_strays(View(draft.workspace, Staged(staged))).staged
+        for path in set(objects) - named.keys():
+            del draft.edits[path]
 
 
 def _about(refused: Mapping[str, str]) -> dict[str, str]:

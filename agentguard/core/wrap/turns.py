@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from agentguard.base.storage import load, locked, remove_tree, save, write_atomic
+from agentguard.core import git
 from agentguard.core.backend import LiveBackend
 from agentguard.core.call import record
 from agentguard.core.call.context import Context, Reply
@@ -87,6 +88,8 @@ class Turns:
                 context.view, context.notes = reading.draft, reading.notes
                 changed = stage(context)
                 self.check_out.basis.update(reading.basis)
+                if any(git.role_of(change) in ("ref", "index") for change in changed):
+                    self.check_out.of_git = session.plan.version()
                 settle_edited(session, TOOL)
         except (GuardError, OSError) as caught:
             failure = as_guard_error(caught)
