@@ -109,8 +109,8 @@ def test_a_rejection_is_not_undone_by_a_slow_commit(project, guard, running, rep
     client.do(f"{commit('good')}; {commit('bad')}; echo 3 >> a.txt")
     begin_commit(client, "-a")
     ok(guard.reject(only=["bad"]))
-    end_commit(client)
-    client.do("git commit -qam slow; true")
+    assert "cannot lock ref" in end_commit(client)
+    client.do("git commit -qam slow")
     both_come_to(project, guard, client, "slow good base start")
 
 

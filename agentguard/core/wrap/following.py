@@ -16,7 +16,7 @@ from agentguard.core.files.drift import Drift
 from agentguard.core.files.recent import is_passed_over
 from agentguard.core.live.check_out import GITS_STATE, LARGEST_COPIED
 from agentguard.core.live.follower import Follower
-from agentguard.core.live.push import is_passing
+from agentguard.core.live.push import is_passing, remove_unread
 from agentguard.core.plan.mtimes import in_order, is_timed
 from agentguard.core.plan.runs import Answer, Request
 from agentguard.core.run.run import Run
@@ -138,6 +138,8 @@ class ClientFollower(Follower):
         config = git.config_path(self._session.workspace)
         has_new_config = config in self._saved.paths
         in_the_way = super()._show(view)
+        if not any(git.role(path, False) for path in in_the_way) and self._interrupt_git(view):
+            in_the_way = super()._show(view)
         if in_the_way - self._taken_for:
             with suppress(BlockingIOError), nullcontext() if self._session.plan.held else self._writing():
                 self._taken_for |= in_the_way
@@ -150,6 +152,21 @@ class ClientFollower(Follower):
                 f"{self._folder}/git-config", git.config_now(self._session.workspace).get(config, b"")
             )
         return in_the_way
+
+    def _interrupt_git(self, view: RunView) -> bool:
+        """A commit that waits for its hook must fail, rather than bring back commits that were taken back.
+
+        Without its lock on the index the refs can move, and git then finds that its branch has.
+        """
+        places = list(filter(None, (git.place(path, False) for path in self._check_out.restaged)))
+        last = self._session.plan.past().last_change if any(it.role == "ref" for it in places) else None
+        if last is None or last.kind not in ("reject", "rewind"):
+            return False
+        locks = {f"{it.folder}/index.lock" for it in places}
+        held = [lock for lock in locks if (node := view.written.stat(lock)) and node.type == "file"]
+        for lock in held:
+            remove_unread(view, lock)
+        return bool(held)
 
     def _has_used_git(self, view: RunView, since: Reading | None) -> bool:
         known = self._basis.entries | (since.basis if since else {})
