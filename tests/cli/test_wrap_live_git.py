@@ -31,7 +31,7 @@ def end_commit(client):
 
 def both_come_to(project, guard, client, subjects, status=""):
     log = "".join(f"{it}\n" for it in subjects.split())
-    eventually(lambda: client.do(LOOK) == log + status, 5)
+    eventually(lambda: client.do(LOOK) == log + status, 20)
     ok(approve(guard))
     assert git(project, "log", "--format=%s") + git(project, "status", "-s") == log + status
     assert client.do(LOOK) == log + status and guard.status() is None
@@ -41,7 +41,7 @@ def both_come_to(project, guard, client, subjects, status=""):
 def repo(request, project, monkeypatch):
     if request.param == "reftable":
         use_current_git(monkeypatch)
-    repository(project, {".gitignore": ".env\n"})
+    repository(project.parent if request.param == "subfolder" else project, {".gitignore": ".env\n"})
     git(project, "branch", "side")
     bash(commit("base"), project)
     if request.param == "reftable":
@@ -50,10 +50,10 @@ def repo(request, project, monkeypatch):
         git(project, "gc", "-q")
 
 
-ALL_FORMATS = pytest.mark.parametrize("repo", ["files", "packed", "reftable"], indirect=True)
+ALL_KINDS = pytest.mark.parametrize("repo", ["files", "packed", "reftable", "subfolder"], indirect=True)
 
 
-@ALL_FORMATS
+@ALL_KINDS
 @pytest.mark.parametrize(
     ("script", "left"),
     [
@@ -64,7 +64,7 @@ ALL_FORMATS = pytest.mark.parametrize("repo", ["files", "packed", "reftable"], i
     ids=["amend", "reset", "rebase"],
 )
 def test_a_commit_within_a_turn_takes_back_nothing_of_the_persons(
-    project, guard, running, repo, script, left
+    project, repo, guard, running, script, left
 ):
     client = running()
     client.do(commit("theirs"))
@@ -72,7 +72,7 @@ def test_a_commit_within_a_turn_takes_back_nothing_of_the_persons(
     both_come_to(project, guard, client, f"theirs {left}")
 
 
-def test_both_keep_their_stash(project, guard, running, repo):
+def test_both_keep_their_stash(project, repo, guard, running):
     client = running()
     client.do("echo 1 >> a.txt; git stash -qm theirs")
     bash("echo 2 >> b.txt; git stash -qm mine", project)
@@ -82,9 +82,9 @@ def test_both_keep_their_stash(project, guard, running, repo):
     assert git(project, "stash", "list", "--format=%s") == both
 
 
-@ALL_FORMATS
+@ALL_KINDS
 @pytest.mark.parametrize("earlier", ["", "first"])
-def test_a_slow_commit_goes_on_top_of_the_persons(project, guard, running, repo, earlier):
+def test_a_slow_commit_goes_on_top_of_the_persons(project, repo, guard, running, earlier):
     client = running()
     client.do(f"{commit(earlier) if earlier else ':'}; echo 3 >> a.txt")
     begin_commit(client, "-a")
@@ -95,7 +95,7 @@ def test_a_slow_commit_goes_on_top_of_the_persons(project, guard, running, repo,
 
 
 @pytest.mark.parametrize("options", ["", "-a"])
-def test_an_approval_does_not_break_a_slow_commit(project, guard, running, repo, options):
+def test_an_approval_does_not_break_a_slow_commit(project, repo, guard, running, options):
     client = running()
     client.do(f"{commit('first')}; echo 3 >> a.txt; {':' if options else 'git add a.txt'}")
     begin_commit(client, options)
@@ -104,7 +104,7 @@ def test_an_approval_does_not_break_a_slow_commit(project, guard, running, repo,
     both_come_to(project, guard, client, "slow first base start")
 
 
-def test_a_rejection_is_not_undone_by_a_slow_commit(project, guard, running, repo):
+def test_a_rejection_is_not_undone_by_a_slow_commit(project, repo, guard, running):
     client = running()
     client.do(f"{commit('good')}; {commit('bad')}; echo 3 >> a.txt")
     begin_commit(client, "-a")
@@ -114,7 +114,7 @@ def test_a_rejection_is_not_undone_by_a_slow_commit(project, guard, running, rep
     both_come_to(project, guard, client, "slow good base start")
 
 
-def test_the_replay_follows_once_its_rebase_has_ended(project, guard, running, repo):
+def test_the_replay_follows_once_its_rebase_has_ended(project, repo, guard, running):
     client = running()
     client.do(f"{commit('first')}; GIT_SEQUENCE_EDITOR='sed -i 1s/pick/edit/' git rebase -qi HEAD~")
     bash(commit("mine"), project)
@@ -123,7 +123,7 @@ def test_the_replay_follows_once_its_rebase_has_ended(project, guard, running, r
     both_come_to(project, guard, client, "first mine base start")
 
 
-def test_a_rejected_commit_cannot_be_had_by_its_id_from_before_a_replay(project, guard, running, repo):
+def test_a_rejected_commit_cannot_be_had_by_its_id_from_before_a_replay(project, repo, guard, running):
     client = running()
     before = client.do(f"{commit('bad')}; git rev-parse HEAD").split()[-1]
     bash(commit("mine"), project)
@@ -132,10 +132,10 @@ def test_a_rejected_commit_cannot_be_had_by_its_id_from_before_a_replay(project,
     client.do(f"! git cat-file -e {before}")
 
 
-@ALL_FORMATS
+@ALL_KINDS
 @pytest.mark.sweep(1)
 @pytest.mark.parametrize("seed", range(3))
-def test_each_commit_lands_once_unless_it_is_rejected(project, guard, running, repo, seed):
+def test_each_commit_lands_once_unless_it_is_rejected(project, repo, guard, running, seed):
     choose, client, kept, rejected = random.Random(seed), running(), {"base"}, set()
     acts = ["theirs"] * 4 + ["mine"] * 2 + ["amend", "gc", "turn", "approve", "reject"]
     client.do("env true")

@@ -220,7 +220,7 @@ class CheckOut:
     def _mtime(self, path: str, is_ignored: Ignored) -> int:
         """A product keeps its own. All else is new to the run, and so gets the present time."""
         change = self._run.version.staged.get(path) or self.restaged.get(path)
-        is_product = change.built if change else is_ignored(path) or git.role(path, False)
+        is_product = change.built if change else git.role(path, False) or is_ignored(path)
         node = self.target.stat(path) if is_product else None
         return node.mtime_ns if node else 0
 
