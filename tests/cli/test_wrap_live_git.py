@@ -72,6 +72,16 @@ def test_a_commit_within_a_turn_takes_back_nothing_of_the_persons(
     both_come_to(project, guard, client, f"theirs {left}")
 
 
+@ALL_KINDS
+def test_its_repository_stays_whole_after_its_gc(project, repo, guard, running):
+    client = running()
+    client.do(f"{commit('first')}; git gc -q")
+    bash(commit("mine"), project)
+    eventually(lambda: client.do("git log -2 --format=%s") == "first\nmine\n", 20)
+    client.do(commit("second"))
+    both_come_to(project, guard, client, "second first mine base start")
+
+
 def test_both_keep_their_stash(project, repo, guard, running):
     client = running()
     client.do("echo 1 >> a.txt; git stash -qm theirs")
@@ -112,6 +122,15 @@ def test_a_rejection_is_not_undone_by_a_slow_commit(project, repo, guard, runnin
     assert "cannot lock ref" in end_commit(client)
     client.do("git commit -qam slow")
     both_come_to(project, guard, client, "slow good base start")
+
+
+def test_a_branch_does_not_land_from_under_a_later_commit(project, repo, guard, running):
+    client = running()
+    client.do(commit("first"))
+    reviewed = guard.status().digest
+    client.do(commit("second"))
+    assert guard.approve(reviewed, branch="landed").error.code == "stale_digest"
+    both_come_to(project, guard, client, "second first base start")
 
 
 def test_the_replay_follows_once_its_rebase_has_ended(project, repo, guard, running):

@@ -13,7 +13,7 @@ from agentguard.core.backend import Effect, Snapshot
 from agentguard.core.call.context import Context
 from agentguard.core.call.effects import Outset, take_effects
 from agentguard.core.call.stage import changes_in, update_for
-from agentguard.core.files import Change, Draft, Entry, Staged, View, is_dir
+from agentguard.core.files import Change, Draft, Entry, Staged, View, is_dir, parent
 from agentguard.core.live.check_out import GITS_STATE, CheckOut
 from agentguard.core.live.push import is_passing
 from agentguard.core.plan.notes import Clash, Notes
@@ -23,6 +23,7 @@ from agentguard.core.session import Session
 from agentguard.errors import Denied
 
 TOOL = "wrap"
+_GRAPH = "/objects/info/commit-graph"
 _TOO_LARGE = "the plan has no room for it: see disk_mb under [limits], and max_bytes_written under [effects]"
 
 
@@ -41,6 +42,7 @@ class Reading(NamedTuple):
     notes: Notes
     update: Update  # what staging it does
     basis: dict[str, Entry | None]  # once it is staged
+    to_restore: set[str]  # in its view, from the plan
     has_left_work_out: bool  # a file, a commit, or what git had staged
 
 
@@ -127,12 +129,14 @@ class Reader:
         basis |= {path: it.entry for path, it in own.items() if path in basis or not git.role(path, False)}
         written = (path for path, it in own.items() if it.entry and not is_dir(it.entry))
         roles = {git.role(path, False) for path in written if path in refused}
+        collected = _collected(own, refused, context.view)
         return Reading(
             base=version.digest,
             draft=context.view,
             notes=notes,
             update=update,
-            basis={path: entry for path, entry in basis.items() if path not in refused},
+            basis={path: entry for path, entry in basis.items() if path not in refused} | collected,
+            to_restore=set(collected),
             has_left_work_out=bool(left.too_large) or not roles.isdisjoint((None, "ref", "index")),
         )
 
@@ -192,6 +196,16 @@ class Reader:
         with suppress(FileNotFoundError), open(os.path.join(self._folder, "git-config"), "rb") as file:
             return {path: file.read()} if path else {}
         return {}
+
+
+def _collected(own: Mapping[str, Effect], refused: Iterable[str], plan: View) -> dict[str, Entry | None]:
+    """What `git gc` has done that no plan takes, with what it left: a rewrite may drop its new pack."""
+    found = {path: it.entry for path, it in own.items() if _GRAPH in path and git.role(path, False)}
+    for path in refused:
+        is_gone = any(it in own and own[it].entry is None for it in (path, parent(path)))
+        if is_gone and (node := plan.stat(path)) and git.role(path, is_dir(node)) == "object":
+            found[path] = None
+    return found
 
 
 def _leave_out_strays(draft: Draft) -> None:

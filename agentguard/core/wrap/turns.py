@@ -88,6 +88,7 @@ class Turns:
                 context.view, context.notes = reading.draft, reading.notes
                 changed = stage(context)
                 self.check_out.basis.update(reading.basis)
+                self.check_out.owed |= reading.to_restore
                 if any(git.role_of(change) in ("ref", "index") for change in changed):
                     self.check_out.of_git = session.plan.version()
                 settle_edited(session, TOOL)
