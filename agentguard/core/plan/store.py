@@ -130,7 +130,8 @@ class PlanStore:
 
     def take_from_client(self, digest: str | None, *, rewrites: bool) -> None:
         """Before `writing`: what a running client has changed, or with `digest`, what was shown of that."""
-        while (answer := ask(self.wrap_folder, Request("take", digest, rewrites))) and answer.is_busy:
+        request = Request("take", digest, rewrites=rewrites)
+        while (answer := ask(self.wrap_folder, request)) and answer.is_busy:
             with self.writing(tell=False):
                 pass
 

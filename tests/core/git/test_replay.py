@@ -307,9 +307,9 @@ def test_a_commit_made_while_the_command_ran_is_kept(agent, ws, start, monkeypat
 
     take = command.take_effects
 
-    def late(*arguments):
+    def late(*arguments, **options):
         commit(ws, "hotfix", {"hot": "fix\n"})
-        return take(*arguments)
+        return take(*arguments, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(command, "take_effects", late)
