@@ -169,6 +169,16 @@ def test_what_was_saved_over_does_not_stay_stored(project, guard, running):
     assert sum(it.stat().st_size for it in Path(session_of(guard).state, "blobs").iterdir()) < 100 << 20
 
 
+@pytest.mark.parametrize(
+    ("later", "top"), [("1", "mine\n"), ("later", "<<<<<<< mine\nmine\n=======\nlater\n>>>>>>> plan\n")]
+)
+def test_a_save_is_merged_with_its_latest_edit_and_not_the_last_turns(project, running, later, top):
+    client = running()
+    client.do(f"sed -i '1s/.*/earlier/' f; {TURN}; sed -i '1s/.*/{later}/' f")
+    bash("sed -i '1s/.*/mine/' f", project)
+    assert client.do("cat f") == top + LINES[2:]
+
+
 def test_it_can_edit_the_markers_away(project, guard, running):
     client = running()
     client.do("echo theirs > b.txt; env true")
@@ -315,7 +325,8 @@ def test_nothing_is_lost_and_nothing_lands_unapproved(project, guard, running, s
     """The client appends without pause, also to a file at whose top the person adds lines."""
     populate(project, {"shared": "middle\n", "log0": "", "log1": "", "log2": ""})
     choose, client, saves = random.Random(seed), running(), itertools.count(1)
-    client.do(f"({WRITER}) & writer=$!")
+    # Until the guard has seen its first write, a save would have no base to be merged on.
+    client.do(f": >> shared; env true; ({WRITER}) & writer=$!")
     mine, rejected = [], set()
 
     def words(text):

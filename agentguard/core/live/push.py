@@ -116,7 +116,8 @@ def _swap_unless_in_use(view: RunView, step: swap.Swap) -> bool:
     path = step.change.path
     written = view.written.stat(path)
     with leased(view.written, path) as is_wanted:
-        if written and written.type != "other" and view.entry(path) != step.change.old:
+        # Also for the workspace's file: a swap that is taken back leaves a copy, which seems the run's own.
+        if view.entry(path) != step.change.old:
             return False
         if (is_wanted and is_wanted()) or not swap.forward(view, step):
             return False

@@ -128,9 +128,12 @@ class ClientFollower(Follower):
         self._basis.update(found)
 
     def _refresh(self, view: RunView) -> None:
-        """The client's latest commits are replayed with the rest."""
+        """The client's latest commits are replayed with the rest, and its latest edits merged."""
         lag = self._session.conflicts.lag(self._session.workspace, self._session.plan.version())
-        if any(git.role(path, False) for path in lag.conflicts) and self._has_used_git(view, None):
+        files = (path for path in lag.conflicts & self._own_paths if not git.role(path, False))
+        has_edited_on = any(not self._basis.is_at(path, view.entry(path)) for path in files)
+        is_of_git = any(git.role(path, False) for path in lag.conflicts)
+        if has_edited_on or (is_of_git and self._has_used_git(view, None)):
             self._stage()
         super()._refresh(view)
 

@@ -3,12 +3,14 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentguard import Guard
+from agentguard.core.apply import swap
 from agentguard.core.call.jobs import find
 from tests.core.apply.test_read_only import AS_ANYONE
 from tests.support import approve, eventually, git, populate, repository, run, session_of, snapshot, write
@@ -115,6 +117,21 @@ def test_a_save_is_merged_with_the_plans_change(guard, ws):
     eventually(lambda: inside("cat a") == "<<<<<<< mine\nmine\n=======\nplan\n>>>>>>> plan\n2\nmine\n")
 
 
+def test_a_file_that_grows_while_it_is_pushed_does_not_become_the_jobs_own(guard, ws, monkeypatch):
+    inside, rest = Served(guard), ["3\n", "2\n"]
+
+    def as_the_person_writes_on(step, *args, **options):
+        step(*args, **options)
+        with open(ws / "new", "a") as file:
+            file.write(rest.pop() if rest else "")
+
+    for name in ("prepare", "clean"):
+        monkeypatch.setattr(swap, name, partial(as_the_person_writes_on, getattr(swap, name)))
+    (ws.parent / "new").write_text("1\n")
+    (ws.parent / "new").rename(ws / "new")
+    eventually(lambda: inside("cat new") == "1\n2\n3\n", 20)
+
+
 def test_it_follows_by_scanning_where_there_are_no_watches(guard, ws):
     guard.status()
     session_of(guard).workspace.drift.close()
@@ -194,7 +211,7 @@ def test_commits_of_both_sides_are_shown(make_guard, ws, tmp_path, layout):
     repository(ws, {"a": "old\n", ".env": "KEY=hidden-value\n"})  # so that it gets an index of its own
     folder = {"plain": ws, "linked": tmp_path / "linked", "inside": tmp_path / "store/main"}[layout]
     if layout == "inside":
-        git(tmp_path, "clone", "-q", "--bare", ws, "store")
+        git(tmp_path, "clone", "-q", "--bare", "-cuser.name=T", "-cuser.email=t@example.org", ws, "store")
     if layout != "plain":
         git(folder.parent if layout == "inside" else ws, "worktree", "add", "-q", folder)
     guard = make_guard("", "dev", folder=folder)
