@@ -101,14 +101,27 @@ def leased(disk: Disk, path: str) -> Iterator[Callable[[], bool] | None]:
                 fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)  # a fork in another thread may share `fd`
 
 
-def _lease(fd: int) -> bool:
+def is_open(disk: Disk, path: str) -> bool:
+    """Whether anybody has the file open or mapped, even for reading, as far as a lease tells."""
+    fd = disk.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        if _lease(fd, fcntl.F_WRLCK):
+            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(fd)
+    return False
+
+
+def _lease(fd: int, kind: int = fcntl.F_RDLCK) -> bool:
     # A server can refuse a lease for other reasons, and a map holds an overlay's layer, not its file.
     if inotify.local_kind(fd) in (None, "overlay"):
         return False
     try:
         # Whoever opens the file meanwhile sends us a signal, and the usual one would be fatal.
         fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)
-        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, kind)
     except BlockingIOError:
         raise
     except OSError:  # only the file's owner may ask

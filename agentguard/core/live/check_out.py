@@ -16,7 +16,7 @@ from agentguard.core.files import Change, Entry, Ignored, Node, is_dir, join, pa
 from agentguard.core.files.recent import is_passed_over
 from agentguard.core.files.view import differing
 from agentguard.core.live.basis import Basis
-from agentguard.core.live.push import opened_above, push, remove_unread, tell_of_removal
+from agentguard.core.live.push import opened_above, push, remove_unread, replace_by_copy, tell_of_removal
 from agentguard.core.plan.notes import Clash
 from agentguard.core.plan.refresh import merged_entry
 from agentguard.core.plan.version import Version
@@ -25,6 +25,8 @@ from agentguard.core.run.run import Run
 LARGEST_COPIED = 16 << 20  # of the workspace's files, unless the run has its own already
 GITS_STATE = ("ref", "index", "data")  # the roles that are shown all together or not at all
 _MOST_STALE = 100  # of the unwatched paths. For more, the mounts are renewed
+
+_INODES = 1 << 32  # an overlay can use the higher bits of an inode's number for the layer
 
 
 class _InTheWay(Exception):
@@ -54,6 +56,8 @@ class CheckOut:
         self.saved: set[str] = set()  # those of them that changed in the workspace
         self.restaged: dict[str, Change | None] = {}  # those that changed in the plan, with what it had
         self.shown_through: dict[str, int] = {}  # the saves that it saw with no copy or basis, by their ctime
+        self._copied_up: dict[int, str] = {}  # the paths that were pushed over, by the workspace's inode
+        self._saved_as: dict[int, str] = {}  # the latest saves, likewise
         self.briefly_unhidden: set[str] = set()
         self._secrets: set[str] = set()
         self._uncovered: set[str] = set()  # those of them with nothing of the run's own in their place
@@ -107,13 +111,23 @@ class CheckOut:
             self._renew(view)
         # A file that was moved must lose its old name first, or the overlay takes the two for hard links.
         gone = {path for path in self.saved if not (git.role(path, False) or self.target.stat(path))}
-        shown = [self._show(view, paths) for paths in (gone, self.owed - gone) if paths]
+        shown = [self._show(view, gone)] if gone else []
+        self._part_from_moved(view)
+        shown += [self._show(view, rest)] if (rest := self.owed - gone) else []
         self.owed = {path for owed, _ in shown for path in owed}
         self.saved &= self.owed
         if not any(git.role(path, False) in GITS_STATE for path in self.owed):
             self.of_git = self._run.version
         self.restaged = {path: it for path, it in self.restaged.items() if path in self.owed}
         return self.owed & {path for _, in_the_way in shown for path in in_the_way}
+
+    def _part_from_moved(self, view: RunView) -> None:
+        """Where the old name stays, it gets another file, or the new one would show its content."""
+        nodes = {path: self.target.workspace.stat(path) for path in self.saved if not view.written.stat(path)}
+        self._saved_as = {node.inode % _INODES: path for path, node in nodes.items() if node}
+        moved = [inode for inode, path in self._saved_as.items() if self._copied_up.get(inode, path) != path]
+        if [inode for inode in moved if replace_by_copy(view, self._copied_up.pop(inode))]:
+            self._renew(view)
 
     def _show(self, view: RunView, paths: set[str]) -> tuple[set[str], set[str]]:
         """Returns those that are still owed, and those that the run has changed."""
@@ -239,10 +253,30 @@ class CheckOut:
         for change in changes:
             if not (change.old or change.new or git.role_of(change)) and change.path in self.saved:
                 tell_of_removal(view, change.path)
-        failed = push(view, [change for change in changes if change.old or change.new])
+        below = (it.path for it in changes if it.old and not view.written.stat(it.path))
+        inodes = {path: node.inode % _INODES for path in below if (node := view.stat(path))}
+        moved = {path for path, inode in inodes.items() if self._saved_as.get(inode, path) != path}
+        self._copied_up |= {inode: path for path, inode in inodes.items() if path not in moved}
+        failed = push(view, [change for change in changes if change.old or change.new], moved)
+        self.basis.update(
+            {
+                path: it
+                for path in failed & self.saved & inodes.keys()
+                if (it := self._caught_saving(view, path))
+            }
+        )
         self.basis.update({path: step.basis for path, step in steps.items() if path not in failed})
         self._run.is_one_version &= all(it.path not in self.restaged or git.role_of(it) for it in changes)
         return failed
+
+    def _caught_saving(self, view: RunView, path: str) -> Entry | None:
+        """A push that meets a save fails, and leaves the run a copy of as much as was written by then."""
+        with suppress(OSError):
+            copy, saved = view.entry(path, keep=True), self.target.workspace.entry(path, keep=True)
+            read = self.target.blobs.read
+            if copy and saved and copy.type == saved.type == "file":
+                return copy if read(saved.hash).startswith(read(copy.hash)) else None
+        return None
 
     def _is_worth_retrying(self, path: str) -> bool:
         """A job's own change simply stays."""

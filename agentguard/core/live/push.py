@@ -9,13 +9,14 @@ import re
 import shutil
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from agentguard.core import git
 from agentguard.core.apply import read_only, swap
 from agentguard.core.backend import RunView
 from agentguard.core.files import Change, Entry, is_dir, join, parent, parents
-from agentguard.core.files.writers import leased
+from agentguard.core.files.writers import is_open, leased
 
 _PASSING = re.compile(r"\.agentguard-[0-9a-f]{8}(?:-[0-9]+)?x?")
 _RECENT_NS = 10**9
@@ -27,14 +28,17 @@ def is_passing(path: str) -> bool:
     return _PASSING.fullmatch(os.path.basename(path)) is not None
 
 
-def push(view: RunView, changes: list[Change]) -> set[str]:
-    """`changes` are sorted, and `old` is what the run has. Returns the paths that it changed meanwhile."""
+def push(view: RunView, changes: list[Change], moved: Container[str] = ()) -> set[str]:
+    """`changes` are sorted, and `old` is what the run has. Returns the paths that it changed meanwhile.
+
+    The files at the paths in `moved` have another name in the workspace now, and so cannot be kept.
+    """
     steps = [swap.Swap(change, "") for change in changes + read_only.around(view, changes)]
     lifted = [step.change for step in read_only.lift(view, steps)]
     # What goes, goes from the leaves up. What comes, comes from the top down.
     going = [change._replace(new=None) for change in reversed(lifted) if _makes_way(change)]
     coming = [change._replace(old=None) if _makes_way(change) else change for change in lifted if change.new]
-    failed = {change.path for change in (*going, *coming) if not _try(view, change)}
+    failed = {change.path for change in (*going, *coming) if not _try(view, change, change.path not in moved)}
     for step in steps:
         read_only.put_back(view, [step], done=step.change.path not in failed)
     view.pushed |= {change.path for change in changes} - failed
@@ -48,6 +52,14 @@ def tell_of_removal(view: RunView, path: str) -> None:
     if _try(view, Change(path, None, link)):
         _try(view, Change(path, link, None))
         view.pushed.add(path)
+
+
+def replace_by_copy(view: RunView, path: str) -> bool:
+    with suppress(OSError):
+        node, entry = view.stat(path), view.entry(path, keep=True)
+        if node and node.type == "file":
+            return _write(view, Change(path, entry, entry, node.mtime_ns), keeps_file=False)
+    return False
 
 
 def remove_unread(view: RunView, path: str) -> None:
@@ -80,9 +92,13 @@ def _makes_way(change: Change) -> bool:
     return change.old is not None and (change.new is None or is_dir(change.old) != is_dir(change.new))
 
 
-def _try(view: RunView, change: Change) -> bool:
+def _try(view: RunView, change: Change, keeps_file: bool = False) -> bool:
     with suppress(OSError):  # such as a folder that the run has removed, filled, or made a link
-        return _write_folder(view, change) if is_dir(change.old or change.new) else _write(view, change)
+        return (
+            _write_folder(view, change)
+            if is_dir(change.old or change.new)
+            else _write(view, change, keeps_file)
+        )
     return False
 
 
@@ -98,7 +114,7 @@ def _write_folder(view: RunView, change: Change) -> bool:
     return True
 
 
-def _write(view: RunView, change: Change) -> bool:
+def _write(view: RunView, change: Change, keeps_file: bool) -> bool:
     step = swap.Swap(change, join(parent(change.path), f".agentguard-{os.urandom(4).hex()}"))
     try:
         swap.prepare(view, step, sync=False)
@@ -106,12 +122,46 @@ def _write(view: RunView, change: Change) -> bool:
         swap.abandon(view, step)
         raise
     try:
-        return _swap_unless_in_use(view, step)
+        written = view.written.stat(change.path)
+        is_hot = bool(written and written.type == "file" and time.time_ns() - written.mtime_ns < _RECENT_NS)
+        if not _swap_unless_in_use(view, step, is_hot):
+            return False
+        with suppress(OSError):
+            if keeps_file and _refill(view, step):
+                _swap_unless_in_use(view, step._replace(change=change._replace(old=change.new)), is_hot)
+        return True
     finally:
         swap.clean(view, step)
 
 
-def _swap_unless_in_use(view: RunView, step: swap.Swap) -> bool:
+def _refill(view: RunView, step: swap.Swap) -> bool:
+    """Give the displaced file the new content too, unless it is in use, so that it can take its place again.
+
+    A watch is on a file and not on its name, and some, such as that of `node --watch`, are set only once.
+    A plain write would keep the file too, but could be read half done, or be cut short by a kill.
+    """
+    path, old, new = step.change[:3]
+    if not (old and new and old.type == new.type == "file") or git.role(path, False):
+        return False
+    node = view.stat(path)
+    if not node or is_open(view.written, step.temp) or view.entry(step.temp) != old:
+        return False
+    with open(view.open(step.temp, os.O_WRONLY | os.O_NONBLOCK), "wb") as file:
+        if os.fstat(file.fileno()).st_nlink > 1:
+            return False
+        try:
+            file.truncate()
+            file.writelines(view.blobs.stream(new.hash))
+            file.flush()
+            os.fchmod(file.fileno(), new.mode)
+            os.utime(file.fileno(), ns=(node.mtime_ns, node.mtime_ns))
+        except BaseException:
+            swap.abandon(view, step)
+            raise
+    return True
+
+
+def _swap_unless_in_use(view: RunView, step: swap.Swap, is_hot: bool) -> bool:
     """Whoever has the old file open for writing would go on to write where nobody looks."""
     path = step.change.path
     written = view.written.stat(path)
@@ -121,7 +171,7 @@ def _swap_unless_in_use(view: RunView, step: swap.Swap) -> bool:
             return False
         if (is_wanted and is_wanted()) or not swap.forward(view, step):
             return False
-        if written and time.time_ns() - written.mtime_ns < _RECENT_NS and written.type == "file":
+        if is_hot:
             time.sleep(_OPENING_SECONDS)
         if is_wanted is None:  # the swap has only just made it a file of the run's own
             try:
@@ -131,5 +181,6 @@ def _swap_unless_in_use(view: RunView, step: swap.Swap) -> bool:
                 pass
         elif not is_wanted():
             return True
-        swap.backward(view, step)
+        if view.entry(path) == step.change.new:
+            swap.forward(view, step._replace(change=Change(path, step.change.new, step.change.old)))
         return False

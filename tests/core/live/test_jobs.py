@@ -162,6 +162,49 @@ def test_a_watcher_inside_hears_of_it(guard, ws, change):
     assert ended.data["exit_code"] == 0 and "did not join" not in ended.output
 
 
+def test_a_file_stays_the_same_file_unless_it_is_open_or_has_another_name(guard, ws):
+    inside = Served(guard)
+    run(guard, "echo 1 > a")
+    inode = inside("stat -c %i a")
+    run(guard, "echo 2 > a; chmod +x a")
+    assert inside("stat -c %i a; test -x a && cat a") == f"{inode}2\n"
+    inside("mkfifo /tmp/go /tmp/got; exec 3< a; (read _ < /tmp/go; cat <&3 > /tmp/got) >/dev/null 2>&1 &")
+    run(guard, "echo 3 > a")
+    assert inside("echo > /tmp/go; cat /tmp/got a; ln a twin") == "2\n3\n"
+    run(guard, "echo 4 > a")
+    assert inside("cat twin a") == "3\n4\n"
+
+
+def test_a_save_that_goes_on_during_its_push_is_not_taken_for_the_jobs_own(guard, ws, monkeypatch):
+    inside, prepare, rest = Served(guard), swap.prepare, ["rest\n"]
+
+    def meanwhile(*arguments, **options):
+        if rest:
+            (ws / "a").write_text(f"start\n{rest.pop()}")
+        prepare(*arguments, **options)
+
+    monkeypatch.setattr(swap, "prepare", meanwhile)
+    (ws / "a").write_text("start\n")
+    eventually(lambda: not rest)
+    write(guard, "other", "x\n")  # which returns once the push is over
+    (ws / "a").write_text("later\n")
+    eventually(lambda: inside("cat a") == "later\n")
+
+
+@pytest.mark.parametrize("is_staged", [False, True])
+@pytest.mark.parametrize("name", ["0", "z", "dir/z"])
+def test_a_file_that_was_pushed_can_be_moved_and_replaced(guard, ws, name, is_staged):
+    inside = Served(guard)
+    write(guard, "a", "old\nmore\n") if is_staged else (ws / "a").write_text("1\n")
+    eventually(lambda: inside("cat a") != "old\n")
+    for number in range(2):
+        (ws / "a").rename(ws / name)
+        (ws / "a").write_text(f"new{number}\n")
+        eventually(lambda: inside(TREE) == run(guard, TREE).data["stdout"], 10)
+        (ws / name).write_text(f"moved{number}\n")
+        eventually(lambda: inside(TREE) == run(guard, TREE).data["stdout"], 10)
+
+
 def test_what_the_job_has_changed_itself_is_never_overwritten(guard):
     inside = Served(guard)
     inside("echo job > a; echo job > dir/own; echo job > both")
