@@ -258,13 +258,10 @@ class CheckOut:
         moved = {path for path, inode in inodes.items() if self._saved_as.get(inode, path) != path}
         self._copied_up |= {inode: path for path, inode in inodes.items() if path not in moved}
         failed = push(view, [change for change in changes if change.old or change.new], moved)
-        self.basis.update(
-            {
-                path: it
-                for path in failed & self.saved & inodes.keys()
-                if (it := self._caught_saving(view, path))
-            }
-        )
+        for path in failed & self.saved & inodes.keys():
+            if copy := self._caught_saving(view, path):
+                self.basis.update({path: copy})
+                view.pushed.add(path)
         self.basis.update({path: step.basis for path, step in steps.items() if path not in failed})
         self._run.is_one_version &= all(it.path not in self.restaged or git.role_of(it) for it in changes)
         return failed
