@@ -82,6 +82,24 @@ def test_its_repository_stays_whole_after_its_gc(project, repo, guard, running):
     both_come_to(project, guard, client, "second first mine base start")
 
 
+def test_its_gc_keeps_no_rejected_commit(project, repo, guard, running):
+    client = running()
+    bad = client.do(f"{commit('good')}; {commit('bad')}; {TURN}; git gc -q; git rev-parse HEAD").split()[-1]
+    ok(guard.reject(only=["bad"]))
+    client.do(f"! git cat-file -e {bad}")
+    both_come_to(project, guard, client, "good base start")
+
+
+def test_its_gc_loses_no_history_that_has_a_hidden_file(project, repo, guard, running):
+    bash("echo KEY=kept-at-home > .env; git add -f .env; git commit -qm env; git gc -q", project)
+    client = running()
+    client.do(f"{commit('first')}; git gc -q; {TURN}")
+    bash(commit("mine"), project)
+    eventually(lambda: client.do("git log -2 --format=%s") == "first\nmine\n", 20)
+    assert client.do("git log --format=%s") == "first\nmine\nenv\nbase\nstart\n"
+    client.do("! git cat-file --batch-all-objects --batch | grep -a kept-at-home")
+
+
 def test_both_keep_their_stash(project, repo, guard, running):
     client = running()
     client.do("echo 1 >> a.txt; git stash -qm theirs")

@@ -1,6 +1,7 @@
 """Read what a client has changed, as a draft on the plan as it is now."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from agentguard.core.backend import Effect, Snapshot
 from agentguard.core.call.context import Context
 from agentguard.core.call.effects import Outset, take_effects
 from agentguard.core.call.stage import changes_in, update_for
-from agentguard.core.files import Change, Draft, Entry, Staged, View, is_dir, parent
+from agentguard.core.files import Change, Draft, Entry, Staged, View, is_dir
 from agentguard.core.live.check_out import GITS_STATE, CheckOut
 from agentguard.core.live.push import is_passing
 from agentguard.core.plan.notes import Clash, Notes
@@ -23,7 +24,7 @@ from agentguard.core.session import Session
 from agentguard.errors import Denied
 
 TOOL = "wrap"
-_GRAPH = "/objects/info/commit-graph"
+_PACKED = re.compile("/objects/(?:pack/pack-|info/commit-graph)")
 _TOO_LARGE = "the plan has no room for it: see disk_mb under [limits], and max_bytes_written under [effects]"
 
 
@@ -129,7 +130,7 @@ class Reader:
         basis |= {path: it.entry for path, it in own.items() if path in basis or not git.role(path, False)}
         written = (path for path, it in own.items() if it.entry and not is_dir(it.entry))
         roles = {git.role(path, False) for path in written if path in refused}
-        collected = _collected(own, refused, context.view)
+        collected = _collected(own, self._check_out.target, refused.keys() | context.view.edits.keys())
         return Reading(
             base=version.digest,
             draft=context.view,
@@ -198,13 +199,19 @@ class Reader:
         return {}
 
 
-def _collected(own: Mapping[str, Effect], refused: Iterable[str], plan: View) -> dict[str, Entry | None]:
-    """What `git gc` has done that no plan takes, with what it left: a rewrite may drop its new pack."""
-    found = {path: it.entry for path, it in own.items() if _GRAPH in path and git.role(path, False)}
-    for path in refused:
-        is_gone = any(it in own and own[it].entry is None for it in (path, parent(path)))
-        if is_gone and (node := plan.stat(path)) and git.role(path, is_dir(node)) == "object":
-            found[path] = None
+def _collected(own: Mapping[str, Effect], target: View, settled: set[str]) -> dict[str, Entry | None]:
+    """What `git gc` has left, where no plan takes that and the view has to go back.
+
+    A rewrite may drop a new pack that the plan took, and a rejection would not reach one that it did not.
+    """
+    found: dict[str, Entry | None] = {}
+    for path in (path for path, it in own.items() if it.entry is None):
+        if (node := target.stat(path)) and git.role(path, is_dir(node)) == "object":
+            inside = (inner for inner, _ in target.walk(path)) if is_dir(node) else ()
+            found |= dict.fromkeys((path, *inside))
+    if found and not any(path.endswith("/gc.pid") and it.entry for path, it in own.items()):
+        made = (path for path in own if _PACKED.search(path) and git.role(path, False))
+        found |= {path: own[path].entry for path in made if path not in settled}
     return found
 
 
