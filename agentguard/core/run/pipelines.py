@@ -41,11 +41,22 @@ def reporting(script: Script, policy: Policy) -> Script:
     if not (may_pipe and script.stages[-1].argv[:-1] == ("bash", "-c")):  # a client's bash only starts it
         return script
     (*before, last), stage = script.pipelines, script.stages[-1]
-    start_up = Redirect(0, "text", _start_up(script.text, policy))
+    lines = _start_up(script.text, policy)
+    if _only_starts_bash(script.text):  # which then finds the file as this one did
+        lines = f"exec <<'_agentguard_end'\n{lines}_agentguard_end\n"
+    start_up = Redirect(0, "text", lines)
     stage = replace(
         stage, env=(("BASH_ENV", "/dev/stdin"),), redirects=(start_up, Redirect(3, "statuses", ""))
     )
     return replace(script, pipelines=(*before, Pipeline((stage,), last.after)))
+
+
+def _only_starts_bash(text: str) -> bool:
+    with suppress(GuardError):
+        first, *more = split(text)
+        opening = " ".join(word.text for word in first.words[:2])
+        return not (more or first.redirects) and bool(re.fullmatch(r"(/usr)?(/bin/)?bash -[eux]*c", opening))
+    return False
 
 
 def _start_up(text: str, policy: Policy) -> str:

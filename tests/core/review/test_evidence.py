@@ -180,6 +180,11 @@ def test_a_missing_program_in_a_pipeline_is_a_failure(make_guard, ws, sandbox, p
     assert run(guard, "cat a | wc -l").data["pipelines"] == []
 
 
+def test_a_pipeline_is_seen_in_the_bash_that_a_list_of_words_starts(make_guard, sandbox):
+    guard = make_guard(sandbox, preset="dev")
+    assert run(guard, ["bash", "-c", "false | tail -1"]).data["pipelines"] == [[1, 0]]
+
+
 SCRIPTS = {
     "false | cat; echo $? ${PIPESTATUS[*]}": [[1, 0]],
     "true | (exit 3) | cat && true | false": [[0, 3, 0], [0, 1]],
@@ -198,6 +203,8 @@ SCRIPTS = {
     "set -x; f() { echo $# >&2; }; f a; set +x; false | cat; echo err >&2": [[1, 0]],
     "cat <<END | wc -l\none": [],
     "true | cat\nif": [],
+    "bash -c 'false | cat; cat; echo $0 $1; env | grep -c BASH_ENV' name one": [[1, 0], [0, 1]],
+    "/bin/bash -ec 'false | cat; false; echo never'": [[1, 0]],
 }
 
 
