@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -49,6 +49,13 @@ class Changes:
     def has_news(self) -> bool:
         """As far as the watches tell."""
         return bool(self.drift.look(self._moment).changed)
+
+    def note_seen(self, paths: Iterable[str]) -> None:
+        """They were found by other means since the last look, and may be gone again by the next."""
+        for path in paths:
+            folder, _, name = path.rpartition("/")
+            if known := self._folders.get(folder):
+                known.stamps.setdefault(name, _UNSETTLED)
 
     def take(self) -> Changed:
         look = self.drift.look(self._moment)

@@ -187,7 +187,10 @@ class Follower:
         has_lost_a_folder = self._saved.has_lost_a_folder
         self._session.garbage |= len(self._saved.paths) > 100 or self._check_out.basis.has_left_much()
         self.aim()
-        return self._check_out.show(view, has_lost_a_folder=has_lost_a_folder)
+        saved = self._check_out.saved - self._run.version.staged.keys()
+        in_the_way = self._check_out.show(view, has_lost_a_folder=has_lost_a_folder)
+        self._workspace.note_seen(filter(self._check_out.basis.entries.get, saved))
+        return in_the_way
 
     def aim(self) -> None:
         self._check_out.aim(self._session.plan.version(), self._saved.paths)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from agentguard import Guard
 from agentguard.core.apply import swap
 from agentguard.core.call.jobs import find
+from agentguard.core.live.check_out import CheckOut
 from tests.core.apply.test_read_only import AS_ANYONE
 from tests.support import approve, eventually, git, populate, repository, run, session_of, snapshot, write
 
@@ -130,6 +131,21 @@ def test_a_file_that_grows_while_it_is_pushed_does_not_become_the_jobs_own(guard
     (ws.parent / "new").write_text("1\n")
     (ws.parent / "new").rename(ws / "new")
     eventually(lambda: inside("cat new") == "1\n2\n3\n", 20)
+
+
+def test_a_name_that_comes_and_goes_between_two_looks_does_not_stay(guard, ws, monkeypatch):
+    inside, show, shown = Served(guard), CheckOut.show, []
+
+    def while_it_is_back(*args, **options):
+        monkeypatch.setattr(CheckOut, "show", show)
+        (ws / "a").write_text("briefly\n")
+        shown.append(show(*args, **options))
+        (ws / "a").unlink()
+        return shown[0]
+
+    monkeypatch.setattr(CheckOut, "show", while_it_is_back)
+    (ws / "a").unlink()
+    eventually(lambda: shown and inside("ls") == "dir\n", 15)
 
 
 def test_it_follows_by_scanning_where_there_are_no_watches(guard, ws):
