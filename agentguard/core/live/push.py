@@ -164,7 +164,6 @@ def _refill(view: RunView, step: swap.Swap) -> bool:
 def _swap_unless_in_use(view: RunView, step: swap.Swap, is_hot: bool) -> bool:
     """Whoever has the old file open for writing would go on to write where nobody looks."""
     path = step.change.path
-    written = view.written.stat(path)
     with leased(view.written, path) as is_wanted:
         # Also for the workspace's file: a swap that is taken back leaves a copy, which seems the run's own.
         if view.entry(path) != step.change.old:
