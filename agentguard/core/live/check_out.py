@@ -271,6 +271,8 @@ class CheckOut:
         with suppress(OSError):
             copy, saved = view.entry(path, keep=True), self.target.workspace.entry(path, keep=True)
             read = self.target.blobs.read
+            if saved is None and not self._merges:  # it was renamed since. A client's work must not be risked
+                return copy
             if copy and saved and copy.type == saved.type == "file":
                 return copy if read(saved.hash).startswith(read(copy.hash)) else None
         return None

@@ -191,12 +191,14 @@ def test_a_file_stays_the_same_file_unless_it_is_open_or_has_another_name(guard,
     assert inside("cat twin a") == "3\n4\n"
 
 
-def test_a_save_that_goes_on_during_its_push_is_not_taken_for_the_jobs_own(guard, ws, monkeypatch):
+@pytest.mark.parametrize("name", ["a", "moved"])
+def test_a_save_that_goes_on_during_its_push_is_not_taken_for_the_jobs_own(guard, ws, monkeypatch, name):
     inside, prepare, rest = Served(guard), swap.prepare, ["rest\n"]
 
     def meanwhile(*arguments, **options):
         if rest:
             (ws / "a").write_text(f"start\n{rest.pop()}")
+            (ws / "a").rename(ws / name)
         prepare(*arguments, **options)
 
     monkeypatch.setattr(swap, "prepare", meanwhile)
