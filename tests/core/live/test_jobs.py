@@ -193,15 +193,15 @@ def test_a_file_stays_the_same_file_unless_it_is_open_or_has_another_name(guard,
 
 @pytest.mark.parametrize("name", ["a", "moved"])
 def test_a_save_that_goes_on_during_its_push_is_not_taken_for_the_jobs_own(guard, ws, monkeypatch, name):
-    inside, prepare, rest = Served(guard), swap.prepare, ["rest\n"]
+    inside, forward, rest = Served(guard), swap.forward, ["rest\n"]
 
     def meanwhile(*arguments, **options):
         if rest:
             (ws / "a").write_text(f"start\n{rest.pop()}")
             (ws / "a").rename(ws / name)
-        prepare(*arguments, **options)
+        return forward(*arguments, **options)
 
-    monkeypatch.setattr(swap, "prepare", meanwhile)
+    monkeypatch.setattr(swap, "forward", meanwhile)
     (ws / "a").write_text("start\n")
     eventually(lambda: not rest)
     write(guard, "other", "x\n")  # which returns once the push is over
