@@ -100,7 +100,7 @@ def test_git_waits_for_no_pager_or_editor(box, ws):
 @pytest.mark.sweep(1)
 @pytest.mark.slow
 def test_a_timeout_asks_then_kills_every_descendant_and_keeps_the_output(box, mark):
-    script = f"""echo partial; echo x > dropped
+    script = f"""echo partial; echo x > kept
 (trap '' TERM; exec setsid sleep {mark}) &
 trap 'echo asked' TERM; sleep {mark} & wait"""
     with ThreadPoolExecutor() as pool:
@@ -110,7 +110,7 @@ trap 'echo asked' TERM; sleep {mark} & wait"""
     assert (result.data["exit_code"], result.data["timed_out"]) == (124, True)
     assert result.data["stdout"] == "partial\nasked\n"
     assert not sleepers(mark)
-    assert box.changes() == {}
+    assert list(box.changes()) == ["kept"]
 
 
 def test_what_a_command_leaves_running_is_ended(box, mark):
