@@ -45,10 +45,11 @@ def test_the_shell_has_a_terminal_of_its_own_with_job_control(project, staged, t
     assert agentguard("edit", "b.txt", "bee", "wasp").exit_code == 0  # the agent is not held up
     fcntl.ioctl(shell.master, termios.TIOCSWINSZ, struct.pack("HHHH", 44, 90, 0, 0))
     # The program itself says that it runs: bash loses a Ctrl-C that comes just before its exec.
-    shell.type("until [ \"$(stty size)\" = '44 90' ]; do :; done; cat b.txt -\n")
+    shell.type("PS1=ready:; until [ \"$(stty size)\" = '44 90' ]; do :; done; cat b.txt -\n")
     shell.wait_for("bee")
     shell.type("\x03")
     shell.wait_for("^C")
+    shell.wait_for("ready:")  # or `cat`, as it ends, can still take the next line
     shell.type("exit 5\n")
     assert shell.finish() == 5 and "no job control" not in shell.screen
     persons = f"device-{found.st_dev}-{os.major(found.st_rdev):x}-{os.minor(found.st_rdev):x}\n"

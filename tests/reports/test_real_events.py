@@ -13,8 +13,10 @@ from agentguard.cli.main import cli
 from agentguard.core.apply import swap
 from agentguard.core.log.mask import MASK
 from agentguard.core.log.read import events, stored_events
+from tests.dev_servers import published
+from tests.sandbox.network.test_ports import free_port
 from tests.sandbox.servers import clear_proxies, web_server
-from tests.support import populate, revise, snapshot
+from tests.support import eventually, logged, populate, revise, snapshot
 
 DOCS = Path(__file__).parents[2] / "docs"
 SCHEMA = json.loads((DOCS / "audit-event.schema.json").read_text())
@@ -59,7 +61,7 @@ def session(ws, make_guard, folder, tmp_path, monkeypatch):
 
 @pytest.fixture
 def rare_events(session, ws, make_guard, tmp_path, monkeypatch):
-    """A failed apply, a failed plan file, trust, a connection and a refused one, and a huge tool name."""
+    """A failed apply, a failed plan file, trust, connections, a published port and a huge tool name."""
     revise(make_guard, ws)
     digest = ok(session.call("write_file", {"path": "late", "content": "x"})).plan.digest
     with monkeypatch.context() as patch:
@@ -77,6 +79,11 @@ def rare_events(session, ws, make_guard, tmp_path, monkeypatch):
         fetch = "import sys, urllib.request\nfor url in sys.argv[1:]: urllib.request.urlopen(url)"
         urls = [f"http://127.0.0.1:{server.port}/" for server in (listed, unlisted)]
         ok(guard.call("run_command", {"command": ["python3", "-c", fetch, *urls]}))
+    server = make_guard("", preset="dev", plan="serving")
+    ok(server.call("run_command", {"command": "sleep 60", "background": True}))
+    with published(ws, free_port()):
+        eventually(lambda: logged(server, "ports_published"))
+    server.close()
 
 
 @pytest.mark.slow
