@@ -98,9 +98,9 @@ def test_the_persons_other_settings_stay_through_approval_and_undo(tracking, ws)
 def test_what_the_person_sets_while_the_command_runs_stays(tracking, ws, monkeypatch):
     from agentguard.core.call import command
 
-    def after_the_person(*arguments):
+    def after_the_person(*arguments, **options):
         git(ws, "branch", "-q", "-u", "origin/feat", "main")
-        return take_effects(*arguments)
+        return take_effects(*arguments, **options)
 
     take_effects = command.take_effects
     monkeypatch.setattr(command, "take_effects", after_the_person)
