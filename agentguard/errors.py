@@ -10,7 +10,11 @@ Status = Literal["ok", "pending", "denied", "invalid", "conflict", "failed"]
 
 _EXIT_STATUS = {"ok": 0, "pending": 0, "failed": 1, "denied": 2, "invalid": 2, "conflict": 4}
 SHORTAGES = {errno.ENOMEM: "-v", errno.EMFILE: "-n", errno.ENFILE: "-n"}  # each with its flag of `ulimit`
-_NO_ROOM_TO_LOAD = ("failed to map segment", "cannot map zero-fill pages", "cannot allocate memory")
+_NO_ROOM_TO_LOAD = (
+    *("failed to map segment", "cannot map zero-fill pages", "cannot allocate memory"),
+    *("without exception set", "without setting an exception"),  # no room for the MemoryError itself
+)
+_RESERVE = [bytes(2 << 20)]  # address space, never touched, that is given up to report a shortage
 
 
 def exit_status(status: Status, code: str | None = None) -> int:
@@ -68,7 +72,8 @@ def shortage_as_os_error() -> Iterator[None]:
     """Python has other exceptions for some of what the system runs out of."""
     try:
         yield
-    except (MemoryError, RuntimeError, ImportError) as error:
+    except (MemoryError, RuntimeError, ImportError, SystemError) as error:
+        _RESERVE.clear()
         said = str(error).lower()
         if isinstance(error, MemoryError) or any(words in said for words in _NO_ROOM_TO_LOAD):
             raise OSError(errno.ENOMEM, "out of memory") from None

@@ -82,7 +82,11 @@ class AuditLog:
 
     def _make_logger(self) -> Any:
         # Late, because structlog imports asyncio and more, which a command that logs nothing need not pay.
-        import structlog
+        try:
+            import structlog
+        except NameError:  # how asyncio fails once a shortage has stopped its import half way
+            hint = "end other programs or raise the limits (`ulimit -v`, `ulimit -n`), and start again."
+            raise Failed("io_error", "memory or descriptors ran out as the log was opened", hint) from None
 
         processors = [self._stamp, self._redact, self._chain]
         return structlog.BoundLogger(structlog.ReturnLogger(), processors, {})  # type: ignore[arg-type]

@@ -30,7 +30,7 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
     _build_root(spec)
     # Root is not stopped by a file's mode. In here that holds only for files of its own user and group, and
     # a read-only mount stays so.
-    kept = [linux.CAP_DAC_OVERRIDE] if spec["uid"] == 0 else []
+    kept = [linux.CAP_DAC_OVERRIDE] if spec["overrides_modes"] else []
     linux.drop_bounding_set(*kept)
     rules = _rules(spec)
     for_host = _enforce(calls)

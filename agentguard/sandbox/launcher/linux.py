@@ -35,7 +35,7 @@ _NEW_NETWORK, _CLONE_PARENT, _NS_GET_USERNS = 0x40000000, 0x8000, 0xB701
 
 PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
-_PR_CAPBSET_DROP = 24
+_PR_CAPBSET_READ, _PR_CAPBSET_DROP = 23, 24
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
@@ -92,6 +92,11 @@ def become(uid: int, gid: int) -> None:
     write_setting("/proc/self/setgroups", "deny")  # or the kernel refuses gid_map
     write_setting("/proc/self/uid_map", f"{uid} {uid} 1")
     write_setting("/proc/self/gid_map", f"{gid} {gid} 1")
+
+
+def overrides_modes() -> bool:
+    """Whether the programs that this process starts would."""
+    return os.geteuid() == 0 and bool(call("prctl", _PR_CAPBSET_READ, CAP_DAC_OVERRIDE, 0, 0, 0))
 
 
 def drop_bounding_set(*kept: int) -> None:

@@ -13,6 +13,7 @@ from agentguard.sandbox.hostenv import environment
 from agentguard.sandbox.hostenv.authorities import copy_authorities
 from agentguard.sandbox.hostenv.provisions import Provisions, pipelines
 from agentguard.sandbox.hostenv.tools import CACHES
+from agentguard.sandbox.launcher.linux import overrides_modes
 from agentguard.sandbox.launcher.wire import Message
 from agentguard.sandbox.local.backend import LocalBackend, lasting_tmp, open_cache
 from agentguard.sandbox.local.launch import NoOverlay
@@ -253,6 +254,7 @@ def _bare_spec(policy: Policy) -> Message:
         "joins": False,
         "uid": os.geteuid(),
         "gid": os.getegid(),
+        "overrides_modes": overrides_modes(),
         **backstops(policy.limits),
         **dict.fromkeys(("read", "secret", "write", "folders", "private", "renew"), ()),
         "links": {},

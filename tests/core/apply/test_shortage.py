@@ -1,6 +1,7 @@
 """Approval and undo of a commit, when memory, descriptors or threads run out."""
 
 import subprocess
+import sys
 
 import pytest
 
@@ -65,3 +66,19 @@ def test_a_shortage_that_lasts_leaves_no_lock(guard, ws, monkeypatch, shortage, 
         error = approve(guard).error
     assert error.code == "io_error" and check_whole(ws) == ("in place" in error.message)
     assert check_whole(ws) == (guard.status() is None)
+
+
+def test_a_shortage_in_the_middle_of_an_import_is_named(guard, ws):
+    program = """import sys
+class Short:
+    def find_spec(self, name, *rest):
+        if name == "asyncio.streams":
+            sys.meta_path.remove(self)
+            raise MemoryError
+sys.meta_path.insert(0, Short())
+from agentguard.cli.entry import main
+main()"""
+    argv = [sys.executable, "-c", program, "-C", ws, "approve", "--digest", guard.status().digest]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert done.returncode == 1 and "out of memory" in done.stderr and "Traceback" not in done.stderr
+    assert not check_whole(ws)
