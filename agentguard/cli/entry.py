@@ -11,6 +11,7 @@ def main() -> None:
             sys.exit(status)
     from agentguard.errors import from_os_error, shortage_as_os_error
 
+    sys.unraisablehook = _unless_short_of_memory
     try:
         with shortage_as_os_error():
             from agentguard.cli.main import main
@@ -18,3 +19,9 @@ def main() -> None:
             main()
     except OSError as error:  # before any command could report it
         sys.exit(str(from_os_error(error)))
+
+
+def _unless_short_of_memory(unraisable: "sys.UnraisableHookArgs") -> None:
+    """A generator that is closed on the way out meets the same shortage, which is reported once."""
+    if unraisable.exc_type is not MemoryError:
+        sys.__unraisablehook__(unraisable)
