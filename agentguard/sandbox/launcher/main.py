@@ -35,6 +35,7 @@ def main() -> None:
     watched = [control.fileno()]
     with contextlib.suppress(AttributeError, OSError):
         watched.append(os.pidfd_open(os.getppid()))
+    ended, held_open = os.pipe()  # tells a child that we ended before it could ask for a signal
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             ready, _, _ = select.select(watched, [], [])
@@ -49,7 +50,7 @@ def main() -> None:
                     calls = _filter(spec["backend"], spec["host_loopback"])
                     isolate = spec["backend"] == "namespaces"
                     if (linux.fork_into_namespaces(*loopback) if isolate else os.fork()) == 0:
-                        _child(host, spec, calls, watched)
+                        _child(host, spec, calls, [*watched, held_open], ended)
             except OSError as error:
                 _report(host, error)
             for fd in (host.detach(), *loopback):
@@ -76,7 +77,7 @@ def _filter(backend: str, host_loopback: bool) -> bytes:
     return seccomp.build(supervised.families(host_loopback), shares_host=True, watched=True)
 
 
-def _child(host: Socket, spec: Message, calls: bytes, inherited: list[int]) -> None:
+def _child(host: Socket, spec: Message, calls: bytes, inherited: list[int], launcher_ended: int) -> None:
     try:
         for fd in inherited:
             os.close(fd)
@@ -87,6 +88,9 @@ def _child(host: Socket, spec: Message, calls: bytes, inherited: list[int]) -> N
             linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL if isolate else signal.SIGTERM)
             with contextlib.suppress(OSError):
                 linux.write_setting("/proc/self/oom_score_adj", "1000")
+        if select.select([launcher_ended], [], [], 0)[0]:
+            return
+        os.close(launcher_ended)
         lower_limit(resource.RLIMIT_CORE, 0)
         lower_limit(resource.RLIMIT_FSIZE, spec["file_bytes"])
         serve = _SERVERS.get(spec["backend"], supervised.serve)
