@@ -77,7 +77,8 @@ def fetch(address):
 
 SERVERS = {
     "node": ("node --watch app.mjs", {"words.mjs": 'export const word = "start0";\n', "app.mjs": NODE}),
-    "flask": ("python3 -m flask --debug run -p", {"words.py": 'word = "start0"\n', "app.py": FLASK}),
+    # With bytecode, Python itself misses a second save of the same size within one second of the clock.
+    "flask": ("python3 -B -m flask --debug run -p", {"words.py": 'word = "start0"\n', "app.py": FLASK}),
 }
 
 
