@@ -11,7 +11,9 @@ from agentguard.core.policy.programs import installed, trusted_path
 from agentguard.core.wrap.given import END_OF_TURN, ModelServer, Program
 from agentguard.errors import Failed
 from agentguard.integrations import clients
-from agentguard.integrations.clients.versions import for_wrap
+from agentguard.integrations.clients.hooks import hooks_for
+from agentguard.integrations.clients.settings import layered
+from agentguard.integrations.clients.versions import major_for_wrap
 from agentguard.integrations.clients.wrap import Provider, for_any_program
 
 _PACKAGE = re.compile(r".*?/node_modules/(?:\.pnpm|(?:@[^/]+/)?[^/]+)")
@@ -23,9 +25,12 @@ def program_for(name: str, arguments: Sequence[str], workspace: str, *, model_to
     path = installed(os.path.abspath(name) if "/" in name else name, workspace)
     if is_client and not path:
         raise _not_installed(name)
-    wrap = for_wrap(name, path, trusted_path(workspace)).wrap if is_client and path else for_any_program()
-    values = {"folder": CLIENT_SETTINGS, "end_of_turn": f"env true {END_OF_TURN}"}
+    major = major_for_wrap(name, path, trusted_path(workspace)) if is_client and path else ""
+    wrap = clients.load(name, major).wrap if is_client else for_any_program()
+    values = {"folder": CLIENT_SETTINGS}
     settings, servers = [wrap.filled(values)], []
+    if is_client:
+        settings.append(hooks_for(name, major, CLIENT_SETTINGS, END_OF_TURN))
     if not model_tools:
         settings.append(wrap.without_model_tools.filled(values))
     variables = {name: os.environ[name] for name in wrap.passed if name in os.environ}
@@ -39,14 +44,14 @@ def program_for(name: str, arguments: Sequence[str], workspace: str, *, model_to
         variables[provider.url_variable] = server.address
         settings.append(provider.filled({"address": server.address, "stand_in": server.stand_in}))
     start = path if path and (is_client or "/" in name) else name
+    total = layered(settings)
     return Program(
         name=re.sub(r"[^\w+-]", "_", os.path.basename(name))[:100] or "_",
         command=shlex.join([name, *arguments]),
-        argv=[start, *(word for layer in settings for word in layer.arguments), *arguments],
+        argv=[start, *total.arguments, *arguments],
         own=_own_files(path, is_client=is_client) if path else "",
-        variables=variables
-        | {name: value for layer in settings for name, value in layer.environment.items()},
-        files={path: text.encode() for layer in settings for path, text in layer.files.items()},
+        variables=variables | total.environment,
+        files={path: text.encode() for path, text in total.files.items()},
         servers=servers,
         without_key="" if servers else wrap.without_key,
         telemetry=clients.telemetry(name),

@@ -4,13 +4,13 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout, suppress
-from urllib.parse import urlsplit
+from functools import partial
 
 import click
 
 from agentguard.base.display import visible_line
+from agentguard.cli.clients.banner import show_banner
 from agentguard.cli.clients.wrapped import program_for
 from agentguard.cli.closing_review import offer_review
 from agentguard.cli.options import Options
@@ -77,22 +77,7 @@ def _run(guard: Guard, program: Program, signals: list[int]) -> Outcome:
         except OSError:
             stop(signal.SIGPIPE)
 
-    def begins(hosts: Sequence[str]) -> None:
-        reached = [*(urlsplit(server.url).netloc for server in program.servers), *hosts]
-        lines = [
-            f"Changes collect in the plan {guard.plan_name}. It reaches {', '.join(reached) or 'no host'}."
-        ]
-        if program.without_key:
-            lines.append("It has no key, so it reaches a model only on a listed host.")
-            lines.append(f"hint: {program.without_key}")
-        elif program.servers and has_model_tools(guard.policy()):
-            lines.append("Its provider may search and fetch, which reaches any host.")
-        if guard.policy().approvals.unlisted != "allow":
-            lines.append(
-                "The policy will refuse the programs that it does not list. `--policy dev` runs them."
-            )
-        say("\n".join(map(visible_line, lines)), err=True)
-
+    begins = partial(show_banner, guard, program)
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup

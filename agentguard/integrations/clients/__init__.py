@@ -69,15 +69,16 @@ class KnownClient(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     telemetry: list[str] = []  # the hosts to which it reports on itself, as for `network.allow`
 
 
+def read_part(name: str, major: str, part: str) -> dict[str, object]:
+    base, later = _FOLDER / name / f"{part}.toml", _FOLDER / name / major / f"{part}.toml"
+    table = tomllib.loads(base.read_text())
+    return table | tomllib.loads(later.read_text()) if major and later.exists() else table
+
+
 @functools.cache
 def load(name: str, major: str = "") -> KnownClient:
-    def read(part: str) -> dict[str, object]:
-        base, later = _FOLDER / name / f"{part}.toml", _FOLDER / name / major / f"{part}.toml"
-        table = tomllib.loads(base.read_text())
-        return table | tomllib.loads(later.read_text()) if major and later.exists() else table
-
-    parts = {"program": name, "launch": read("launch"), "wrap": read("wrap")}
-    return msgspec.convert(read("client") | parts, KnownClient)
+    parts = {part: read_part(name, major, part) for part in ("launch", "wrap")}
+    return msgspec.convert(read_part(name, major, "client") | parts | {"program": name}, KnownClient)
 
 
 def telemetry(name: str) -> list[str]:

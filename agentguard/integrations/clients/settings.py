@@ -1,8 +1,11 @@
 """How a client is told something for one run, with no change to the user's own files."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from string import Template
+from typing import Any
 
 import msgspec
 
@@ -29,3 +32,30 @@ class ClientSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             path = folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content.encode(errors="surrogateescape"))
+
+
+def layered(layers: Iterable[ClientSettings]) -> ClientSettings:
+    """A later file or variable replaces an earlier one, unless both are JSON objects: those are merged."""
+    total = ClientSettings([], {}, {})
+    for layer in layers:
+        total.arguments.extend(layer.arguments)
+        for texts, more in ((total.environment, layer.environment), (total.files, layer.files)):
+            texts.update({name: _over(texts.get(name, ""), text) for name, text in more.items()})
+    return total
+
+
+def _over(earlier: str, later: str) -> str:
+    with suppress(ValueError):
+        below, above = json.loads(earlier), json.loads(later)
+        if isinstance(below, dict) and isinstance(above, dict):
+            return json.dumps(merged(below, above))
+    return later
+
+
+def merged(below: Any, above: Any) -> Any:
+    """Tables are merged at every depth, and lists are joined. Of other values, `above` wins."""
+    if isinstance(below, dict) and isinstance(above, dict):
+        return below | {key: merged(below.get(key), value) for key, value in above.items()}
+    if isinstance(below, list) and isinstance(above, list):
+        return below + above
+    return above

@@ -25,11 +25,11 @@ def major(version: str) -> str:
     return version.partition(".")[0]
 
 
-def for_wrap(name: str, program: str, search_path: list[str]) -> clients.KnownClient:
+def major_for_wrap(name: str, program: str, search_path: list[str]) -> str:
     """Any version is safe in the sandbox, so one that is unknown gets the first one's settings."""
     if not clients.later_majors(name):
-        return clients.load(name)
+        return ""
     # It is not confined yet, so it gets neither the project nor the person's home and variables.
     with tempfile.TemporaryDirectory() as empty:
         version = version_of(program, cwd=empty, env={"HOME": empty, "PATH": ":".join(search_path)})
-    return clients.load(name, major(version or ""))
+    return major(version or "")

@@ -23,7 +23,7 @@ class Provider(ClientSettings, frozen=True, kw_only=True):
 
 
 class Wrap(ClientSettings, frozen=True):
-    """The client in the sandbox, with its own prompts off and `$end_of_turn` as its hook.
+    """The client in the sandbox, with its own prompts off.
 
     A file whose path starts with `~/` is put in its home, if that lacks it.
     """
