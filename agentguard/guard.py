@@ -139,7 +139,7 @@ class Guard:
 
     def steps(self) -> list[Step]:
         """The calls that changed the plan, oldest first."""
-        return [Step(it.step, it.time, it.by, it.after) for it in self.past_steps()]
+        return [Step(it.step, it.time, it.by, it.after, it.title) for it in self.past_steps()]
 
     def rewind(self, step: int, *, digest: str | None = None) -> Result:
         """Make the plan what it was after that step. Later steps stay reachable."""

@@ -27,11 +27,13 @@ class Evidence(msgspec.Struct, frozen=True):
     """How a command ended. `current`: neither the plan's files nor the workspace's have changed since."""
 
     command: str
-    exit_code: int
+    exit_code: int | None  # None if a wrapped client reported none; that counts as `failed`
     current: bool
     failed: bool = False  # by its exit code, or in a stage of a pipeline
     pipelines: list[list[int]] = []  # the stages' statuses, of each in which one failed
     drifted: list[str] = []  # the workspace's files that have changed since
+    claimed: bool = False  # the command, its status and `output` are only a wrapped client's word
+    output: str = ""  # the end of it, for a claimed one
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -41,6 +43,7 @@ class Step(msgspec.Struct, frozen=True):
     time: str
     tool: str
     digest: str
+    title: str = ""  # a wrapped client's prompt, else the command or the paths
 
 
 class JobInfo(msgspec.Struct, frozen=True):

@@ -55,7 +55,7 @@ def plan(desk: Desk, wanted: PlanQuery) -> Row:
     review, guard = desk.review(wanted.plan, wanted.digest, anew=True), desk.guard(wanted.plan)
     steps, steps_of = [], dict[str, list[int]]()
     for it in guard.past_steps():
-        about = visible_line(it.about)
+        about = visible_line(it.title)
         steps.append({"step": it.step, "time": it.time, "tool": it.by, "digest": it.after, "about": about})
         for change in _made(guard, it):
             steps_of.setdefault(change.path, []).append(it.step)

@@ -35,7 +35,7 @@ def comment(options: Options, place: str, text: str) -> None:
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print a list of step, time, tool and digest.")
+@click.option("--json", "as_json", is_flag=True, help="Print a list of step, time, tool, digest and title.")
 @click.pass_obj
 def steps(options: Options, as_json: bool) -> None:
     """List the calls that changed the plan. A star marks where it stands.
@@ -49,7 +49,7 @@ def steps(options: Options, as_json: bool) -> None:
     plan, lines = guard.status(), []
     for it in guard.past_steps():
         here = "*" if plan and plan.digest == it.after else " "
-        about = visible_line(it.about[:_LONGEST_ABOUT]) + "..." * (len(it.about) > _LONGEST_ABOUT)
+        about = visible_line(it.title[:_LONGEST_ABOUT]) + "..." * (len(it.title) > _LONGEST_ABOUT)
         lines.append(f" {here}{it.step:>4}  {local_time(it.time)}  {it.after[:12]}  {it.by:<15} {about}")
     show("\n".join(lines) or f"Plan {guard.plan_name} has no steps.")
 

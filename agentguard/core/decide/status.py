@@ -37,6 +37,8 @@ def _evidence(trial: Trial) -> Evidence:
         failed=trial.ran.failed,
         pipelines=list(map(list, trial.ran.pipelines)),
         drifted=trial.drifted[:_MOST_DRIFTED],
+        claimed=trial.ran.claimed,
+        output=trial.ran.output,
     )
 
 

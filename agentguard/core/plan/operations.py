@@ -31,6 +31,12 @@ RESTORABLE: tuple[Kind, ...] = ("reject", "step", "refresh")  # the last two, if
 LONGEST_COMMAND = 4000  # characters that an operation keeps; the log has all of a longer one
 
 
+def shortened(text: str) -> str:
+    """Its end is kept, which can be `|| true`."""
+    half = LONGEST_COMMAND // 2
+    return f"{text[:half]} [...] {text[-half:]}" if len(text) > LONGEST_COMMAND else text
+
+
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
@@ -43,7 +49,7 @@ class Ran(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     command: str
     cwd: str
-    exit_code: int
+    exit_code: int | None  # None if a client did not report one
     stopped: str | None = None
     pipelines: tuple[Statuses, ...] = ()  # those in which a stage failed
     files: str  # the revision of the plan's files that it left
@@ -51,10 +57,13 @@ class Ran(Struct, frozen=True, kw_only=True, omit_defaults=True):
     changed: str = ""  # the files that it changed itself; escaped
     ctime_ns: int = 0  # whatever changed in the workspace after its start has this or a greater one
     listing: str = ""  # the hash of the workspace's names at its start
+    claimed: bool = False  # a wrapped client ran it, and the command, status and output are only its word
+    output: str = ""  # the end of what a claimed one printed, redacted
 
     @property
     def failed(self) -> bool:
-        return bool(self.exit_code or self.stopped or self.pipelines)
+        """Also when it is not known to have passed."""
+        return bool(self.exit_code != 0 or self.stopped or self.pipelines)
 
 
 class Operation(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -67,6 +76,7 @@ class Operation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     after: str = ""
     call: str = ""  # its id in the log
     about: str = ""  # the command, the paths, or the branch that an apply made or a refresh switched to
+    prompt: str = ""  # of a wrapped client's turn, as the client reported it; redacted
     moves: git.Moves = {}  # the refs that it moved in the workspace
     first_commits: dict[str, list[str]] = {}  # by repository: those that an apply's other commits build on
     step: int = 0
@@ -78,6 +88,10 @@ class Operation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     git_left: str = ""  # the revision of the git data that it left, if `restore` can take it back
     spent: tuple[str, ...] = ()  # the stored keys of actions that have run, and must never come back
     ran: Ran | None = None
+
+    @property
+    def title(self) -> str:
+        return self.prompt or self.about
 
     def __hash__(self) -> int:
         return hash(self.id)

@@ -22,6 +22,8 @@ class Trial(Struct, frozen=True):
         """`exit 0, before 2 later edits`."""
         ran = self.ran
         how = f"exit {ran.exit_code}" + (f" (stopped: {ran.stopped})" if ran.stopped else "")
+        if ran.claimed:
+            how = f"{'no exit status' if ran.exit_code is None else how} by the client's word"
         if ran.pipelines:
             how += (
                 f" ({stage_statuses(ran.pipelines)})"
@@ -52,7 +54,7 @@ def trials(workspace: Workspace, plan: PlanStore, version: Version) -> list[Tria
             found.append(
                 Trial(
                     ran=ran,
-                    fails=is_on_version and ran.failed,
+                    fails=is_on_version and ran.failed and ran.exit_code is not None,
                     current=is_on_version and ran.base == base and not drifted,
                     later_edits=later_edits,
                     drifted=drifted,

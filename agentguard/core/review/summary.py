@@ -21,6 +21,7 @@ from agentguard.results import PlanAction
 _MOST_ROWS = 40
 _MOST_NAMES = 8
 _MOST_TRIALS = 8
+_MOST_PRINTED = 3  # lines of a command's output
 _LONGEST_COMMAND = 100
 _MOST_QUOTED = 1500  # characters of the agent's summary; more could scroll the risks out of sight
 _MOST_QUOTED_LINES = 15
@@ -151,6 +152,10 @@ def _evidence_lines(trials: list[Trial], all: bool) -> list[str]:
             command = f"{command[:half]} [...] {command[-half:]}"
         place = "" if trial.ran.cwd == "." else f" (in {visible_line(trial.ran.cwd)})"
         lines.append(f"- {visible_line(command)}{place}: {trial.ending}")
+        if trial.ran.output and (all or trial.fails or trial.current):
+            printed = visible(trial.ran.output).strip("\n").split("\n")
+            last = printed if all else [line[:_LONGEST_COMMAND] for line in printed[-_MOST_PRINTED:]]
+            lines += [f"  | {line}" for line in last]
     if len(shown) < len(trials):
         rest = count(len(trials) - len(shown), "earlier one")
         lines.insert(0, f"({rest}; `agentguard status --all` lists them)")

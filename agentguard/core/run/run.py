@@ -31,7 +31,7 @@ from agentguard.core.files import Change, Staged, View
 from agentguard.core.plan import tsc
 from agentguard.core.plan.caches import Kind
 from agentguard.core.plan.jobs import open_loopback
-from agentguard.core.plan.operations import LONGEST_COMMAND, Operation, Ran
+from agentguard.core.plan.operations import Operation, Ran, shortened
 from agentguard.core.plan.version import Version
 from agentguard.core.policy.model import Policy
 from agentguard.core.policy.script import Script
@@ -231,13 +231,13 @@ class Run:
         listed = (it.ran.command for it in self._plan.past().commands if it.ran)
         return (
             reader_failed(self.script, outcome.exit_code, outcome.pipelines)
-            or _shortened(self.script.text) in listed
+            or shortened(self.script.text) in listed
         )
 
     def add_evidence(self, call: str, cwd: str, outcome: Outcome, changed: str = "") -> None:
         """Note in the plan's past how it ended, and on what. The caller holds the plan's lock."""
         ran = Ran(
-            command=_shortened(self.script.text),
+            command=shortened(self.script.text),
             cwd=cwd,
             exit_code=outcome.exit_code,
             stopped=outcome.stopped,
@@ -306,11 +306,6 @@ class Run:
         finally:
             if fd is not None:
                 os.close(fd)
-
-
-def _shortened(command: str) -> str:
-    half = LONGEST_COMMAND // 2
-    return f"{command[:half]} [...] {command[-half:]}" if len(command) > LONGEST_COMMAND else command
 
 
 def _stays_in_backend(session: Session, view: View, path: str, is_dir: bool) -> bool:
