@@ -97,7 +97,7 @@ def test_the_shell_lists_steps_and_rewinds(guard, ws, monkeypatch):
         [2]
     """)
     assert [list(it) for it in json.loads(agentguard("steps", "--json").output)] == [
-        ["step", "time", "tool", "digest"]
+        ["step", "time", "tool", "digest", "title"]
     ] * 2
 
 
