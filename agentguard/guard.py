@@ -38,6 +38,7 @@ from agentguard.core.policy import always
 from agentguard.core.policy.always import Words
 from agentguard.core.policy.lookups import Lookups
 from agentguard.core.policy.model import Policy
+from agentguard.core.review.editing import Correction
 from agentguard.core.run import publish, refused
 from agentguard.core.run.lookups import lookups_in
 from agentguard.core.session import Equipment, Session
@@ -136,6 +137,10 @@ class Guard:
     def comment(self, place: str, text: str, *, digest: str | None = None, on_old: bool = False) -> Result:
         """Say something about `PATH` or `PATH:LINE`. It reaches the agent once, as a notice."""
         return self.decide(Decision(digest=digest, comments=[Comment(place, text, on_old=on_old)]))
+
+    def correct(self, path: str, first: int, last: int, text: str, *, digest: str) -> Result:
+        """Put your own text in place of these lines of the plan's file, and in the commits that hold them."""
+        return self.decide(Decision(digest=digest, corrections=[Correction(path, first, last, text)]))
 
     def steps(self) -> list[Step]:
         """The calls that changed the plan, oldest first."""
@@ -315,6 +320,12 @@ class Guard:
 
     def past_steps(self) -> list[Operation]:
         return ready(self._session).plan.past().steps
+
+    def line_steps(self, path: str, digest: str) -> list[int | None]:
+        """For each line of the plan's file, the step that wrote it. The caller holds `reading`."""
+        from agentguard.core.review.writers import line_steps
+
+        return line_steps(ready(self._session).workspace, self._session.plan, path, digest)
 
     def made_by(self, step: Operation) -> list[Change]:
         return self._session.plan.history.detail(step).made

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection
 from itertools import pairwise
 
-from agentguard.base.line_diff import split
+from agentguard.base.line_diff import hunks, kept, split
 from agentguard.base.merge import Edit, edited, edits
 
 
@@ -39,6 +39,31 @@ def with_resolution(base: bytes, version: bytes, earlier_base: bytes, resolved: 
         has_moved_here = not displaced.isdisjoint(set(split(wanted)).difference(split(own)))
         parts.append(wanted if mine not in (own, earlier) or has_moved_here else own)
     return b"".join(parts)
+
+
+def with_correction(base: bytes, version: bytes, whole: bytes, corrected: bytes) -> bytes:
+    """`whole` was edited into `corrected`. Each of its lines that the version has becomes what that did."""
+    lines, own, in_base = split(whole), split(version), split(base)
+    successors = _successors(lines, split(corrected), set(kept(in_base, lines).values()))
+    places, counts = kept(own, lines), Counter(lines) + Counter(in_base)
+    moved = {line: at for at, line in enumerate(lines) if counts[line] == 1 and line.strip()}
+    found = (places.get(at, moved.get(line, -1)) for at, line in enumerate(own))
+    return b"".join(successors.get(at, line) for at, line in zip(found, own, strict=True))
+
+
+def _successors(lines: list[bytes], corrected: list[bytes], in_base: set[int]) -> dict[int, bytes]:
+    """By a line's index. Lines are paired in order, and one that is inserted goes with an added neighbour."""
+    successors: dict[int, bytes] = {}
+    for start, end, new_start, new_end in hunks(lines, corrected) if lines else ():
+        new = corrected[new_start:new_end]
+        if start < end:
+            for number, at in enumerate(range(start, end), 1):
+                successors[at] = b"".join(new[number - 1 : number if at + 1 < end else None])
+        elif start == 0 or (start - 1 in in_base and start < len(lines) and start not in in_base):
+            successors[start] = b"".join([*new, lines[start]])
+        else:
+            successors[start - 1] = b"".join([successors.get(start - 1, lines[start - 1]), *new])
+    return successors
 
 
 def _stretches(base: bytes, *others: bytes) -> list[tuple[bytes, ...]]:

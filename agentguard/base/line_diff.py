@@ -37,6 +37,16 @@ def hunks(old: list[bytes], new: list[bytes]) -> list[Hunk]:
     return _slide(found, old, new)
 
 
+def kept(old: list[bytes], new: list[bytes]) -> dict[int, int]:
+    """For each line that stays: its index in `new`, by that in `old`."""
+    places: dict[int, int] = {}
+    at = new_at = 0
+    for hunk in [*hunks(old, new), Hunk(len(old), 0, len(new), 0)]:
+        places.update(zip(range(at, hunk.start), range(new_at, hunk.new_start), strict=True))
+        at, new_at = hunk.end, hunk.new_end
+    return places
+
+
 def _stretches(old: list[bytes], new: list[bytes]) -> Iterator[Hunk]:
     """Parts that hold all differences. A long file is cut wherever its sides soon run together again."""
     i = j = 0

@@ -4,8 +4,6 @@ Markers are seven characters wide, or wider in a file that has such lines of its
 """
 
 import re
-from codecs import BOM_UTF8
-from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
@@ -23,7 +21,7 @@ class Sides(NamedTuple):
 
 def mark(sides: Sides) -> tuple[bytes, int]:
     """The text, and the width of its markers. The two sides share their encoding."""
-    (mine, _), (plan, restore) = map(_as_lines, sides)
+    (mine, _), (plan, restore) = map(text.as_lines, sides)
     width = next(width for width in count(7, 4) if not _marker(width).search(b"\n".join([mine, plan])))
     end = b"\r\n" if b"\r\n" in mine + plan else b"\n"
     old, new = split(mine), split(plan)
@@ -40,7 +38,7 @@ def mark(sides: Sides) -> tuple[bytes, int]:
 
 def sides_of(data: bytes, width: int) -> Sides | None:
     """None if some of its markers have been edited away, and others of the same conflict have not."""
-    lines, restore = _as_lines(data)
+    lines, restore = text.as_lines(data)
     pieces = _marker(width).split(lines)
     if b"".join(marker[:1] for marker in pieces[1::2]) != b"<=>" * (len(pieces) // 6):
         return None
@@ -53,18 +51,22 @@ def sides_of(data: bytes, width: int) -> Sides | None:
 
 
 def is_marked(data: bytes, width: int) -> bool:
-    return _marker(width).search(_as_lines(data)[0]) is not None
+    return _marker(width).search(text.as_lines(data)[0]) is not None
+
+
+def number_in(data: bytes, width: int) -> int:
+    return len(_marker(width).findall(text.as_lines(data)[0]))
 
 
 def width_in(data: bytes) -> int:
     """Of the first marker that `mark` could have written. 0 if there is none."""
-    found = _OPENING.search(_as_lines(data)[0])
+    found = _OPENING.search(text.as_lines(data)[0])
     return len(found[1]) if found else 0
 
 
 def unmarked(data: bytes, width: int, *, keeps_mine: bool) -> bytes:
     """One side; or, where the sides cannot be told apart, both."""
-    lines, restore = _as_lines(data)
+    lines, restore = text.as_lines(data)
     sides = sides_of(data, width)
     if sides is None:
         return restore(_marker(width).sub(b"", lines))
@@ -73,19 +75,6 @@ def unmarked(data: bytes, width: int, *, keeps_mine: bool) -> bytes:
 
 def _marker(width: int) -> re.Pattern[bytes]:
     return re.compile(rb"(?m)^((?:(?:<{%d}|>{%d})(?: .*)?|={%d})\r?(?:\n|\Z))" % (width, width, width))
-
-
-def _as_lines(data: bytes) -> tuple[bytes, Callable[[bytes], bytes]]:
-    """Bytes in which a line starts at each LF and at the start, and the way back from those."""
-    decoded = text.decode(data) if b"\0" in data else None
-    if decoded is None:
-        bom = BOM_UTF8 if data.startswith(BOM_UTF8) else b""
-        return data.removeprefix(bom), lambda lines: bom + lines
-    content, encoding = decoded
-    return (
-        content.encode("utf-8", "surrogatepass"),
-        lambda lines: encoding.encode(lines.decode("utf-8", "surrogatepass")),
-    )
 
 
 def _ended(side: bytes, end: bytes) -> tuple[bytes, bytes]:

@@ -7,7 +7,7 @@ in the file. A byte that the encoding does not explain is carried as a lone surr
 import codecs
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
@@ -120,6 +120,19 @@ def decode(data: bytes, given: Encoding | None = None) -> tuple[str, Encoding] |
     if encoding.codec != "utf-8" and encoding.encode(text) != data:
         return UNKNOWN.decode(data), UNKNOWN
     return text, encoding
+
+
+def as_lines(data: bytes) -> tuple[bytes, Callable[[bytes], bytes]]:
+    """Bytes in which a line starts at each LF and at the start, and the way back from those."""
+    decoded = decode(data) if b"\0" in data else None
+    if decoded is None:
+        bom = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
+        return data.removeprefix(bom), lambda lines: bom + lines
+    content, encoding = decoded
+    return (
+        content.encode("utf-8", "surrogatepass"),
+        lambda lines: encoding.encode(lines.decode("utf-8", "surrogatepass")),
+    )
 
 
 def decode_document(data: bytes, name: str, code: str) -> str:

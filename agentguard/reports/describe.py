@@ -88,6 +88,8 @@ def _subject(fields: Event) -> Iterator[str]:
     yield text_of(fields, "operation") or _clip(text_of(fields, "command"))
     if fields["event"] == "plan_commented":
         yield f'{text_of(fields, "path")}:{fields.get("line", "")} "{_clip(text_of(fields, "text"))}"'
+    if fields["event"] == "plan_corrected":
+        yield text_of(fields, "path")
     if fields["event"] == "plan_rewound":
         yield f"to step {fields.get('step')}"
     if fields["event"] == "conflict_resolved":

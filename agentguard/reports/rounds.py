@@ -65,7 +65,7 @@ class Rounds:
                 plan.partial, plan.on_branch = bool(fields.get("partial")), list_of(fields, "paths")
             case "plan_commented" | "plan_sent_back" | "plan_rewound" | "actions_approved":
                 plan.remarks.append(seq)
-            case "conflict_resolved":
+            case "conflict_resolved" | "plan_corrected":
                 plan.remarks.append(seq)
             case "plan_applied":
                 paths = plan.on_branch or [item["path"] for item in files_of(fields, "changes")]

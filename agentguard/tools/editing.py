@@ -3,13 +3,13 @@
 import hashlib
 from typing import Annotated, TypedDict
 
-from agentguard.base import text
+from agentguard.base import splice, text
 from agentguard.base.display import count
 from agentguard.core import git
 from agentguard.core.call.context import Context, Reply
 from agentguard.core.tool import SideEffectLevel, ToolPermission
 from agentguard.errors import Failed, GuardError, Invalid
-from agentguard.tools import seen, splice
+from agentguard.tools import seen
 from agentguard.tools.near_match import no_match
 from agentguard.tools.paths import as_on_disk, existing_file, label, not_a_file
 from agentguard.tools.reading import EncodingName

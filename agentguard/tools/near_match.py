@@ -6,13 +6,13 @@ from collections import Counter
 from itertools import islice
 
 from agentguard.base import text
+from agentguard.base.splice import plain_ends
 from agentguard.core.call.context import Context
 from agentguard.core.log.mask import MASK
 from agentguard.errors import Failed
 from agentguard.tools.paths import label
 from agentguard.tools.reading import page_of
 from agentguard.tools.source import TextSource
-from agentguard.tools.splice import plain_ends
 
 _AROUND = 2
 _MOST_SHOWN = 40

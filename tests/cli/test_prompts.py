@@ -252,3 +252,36 @@ def test_a_dry_run_at_a_terminal_says_how_to_apply_it(project, terminal):
     session = terminal([*AGENTGUARD, "run", "--", "cp", "a.txt", "new.txt"])
     session.wait_for("`agentguard approve` shows the plan")
     assert session.finish() == 0
+
+
+def test_e_edits_a_hunk_in_the_persons_editor_and_accepts_it(project, staged, terminal, monkeypatch):
+    monkeypatch.setenv("VISUAL", "sed -i s/changed/mine/")
+    shell = terminal([*AGENTGUARD, "review"])
+    shell.answer(KEYS, "e")
+    shell.answer(KEYS, "q")
+    assert shell.finish() == 0
+    assert "mine" in (project / "a.txt").read_text() and pending() == ["b.txt", "docs/c.md"]
+
+
+def test_an_editor_that_fails_decides_nothing(project, staged, terminal, monkeypatch):
+    monkeypatch.setenv("VISUAL", "false")
+    shell = terminal([*AGENTGUARD, "review"])
+    shell.answer(KEYS, "e")
+    shell.wait_for("Nothing was edited")
+    shell.answer(KEYS, "q")
+    assert shell.finish() == 0 and len(pending()) == 3
+
+
+@pytest.mark.parametrize("reply", ["y", "n"])
+@pytest.mark.parametrize(("command", "question", "yes"), [("approve", "[y/N]", "y"), ("review", KEYS, "a")])
+def test_a_new_ignored_folder_is_a_question_of_its_own(
+    project, staged, terminal, command, question, yes, reply
+):
+    (project / ".gitignore").write_text("env\n")
+    assert agentguard("--policy", "dev", "run", "--", "sh", "-c", "mkdir env; echo x > env/x").exit_code == 0
+    shell = terminal([*AGENTGUARD, command])
+    shell.answer(question, yes)
+    shell.wait_for("could have written there")
+    shell.answer(question, reply)
+    assert shell.finish() == 0 and len(applied(project)) == 3
+    assert pending() == ["env/x"] * (reply == "n") and (project / "env").exists() == (reply == "y")

@@ -67,6 +67,8 @@ def rare_events(session, ws, make_guard, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(swap, "forward", lambda workspace, step: False)
         assert session.approve(digest).status == "conflict"
+    digest = ok(session.call("write_file", {"path": "note", "content": "theirs"})).plan.digest
+    ok(session.correct("note", 1, 1, SECRET, digest=digest))
     assert session.call("x" * 5000).status == "invalid"
     steps = [("write_file", {"path": "dropped", "content": "x"}), ("read_file", {"path": ".env"})]
     (tmp_path / "steps.json").write_text(json.dumps([{"tool": t, "arguments": a} for t, a in steps]))

@@ -20,7 +20,10 @@ from agentguard.errors import Denied, Invalid
 from agentguard.results import RefusedHost
 
 _all = click.option(
-    "--all", "everything", is_flag=True, help="Fold nothing: list every path, and show installed files."
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Fold nothing: list every path, and show what commands wrote in ignored folders.",
 )
 _only = click.option(
     "--only", metavar="GLOB", multiple=True, help="Just the paths that match (gitignore syntax). Repeatable."
@@ -93,7 +96,7 @@ def diff(options: Options, patch: bool, everything: bool, paths: tuple[str, ...]
 def review(options: Options, everything: bool, web: bool, port: int | None, no_open: bool) -> None:
     """Go through the plan hunk by hunk, or in a browser.
 
-    Accept, skip, reject or comment on each. Git data and actions are offered only when all is accepted.
+    Accept, skip, reject, edit or comment on each. Git data and actions are offered only when all is accepted.
 
     $ agentguard review
     $ agentguard review --web

@@ -133,12 +133,23 @@ def confirm(
             return confirm_plan(guard, revise)
         if not isinstance(reply, Approval):
             return None
-        approval = reply
+        # A branch takes nothing that git ignores.
+        approval = replace(reply, leave_out=folders_left_out(review) if branch is None else ())
     if not whole:
         approval = replace(approval, only={change.path for change in review.changes}.__contains__)
     approval = replace(approval, branch=branch)
     with progress("applying"):
         return guard.decide(Decision(digest=review.digest, approval=approval))
+
+
+def folders_left_out(review: Review) -> list[str]:
+    """A yes to the plan is not yet a yes to a folder that nobody has read."""
+    left = []
+    for fold in review.ignored_folders:
+        show(f"New, and ignored by git: {fold.meaning()}.", page=False)
+        if not agrees(f"Take {visible_line(fold.folder)} too?"):
+            left.append(fold.folder)
+    return left
 
 
 def confirm_actions(guard: Guard, review: Review) -> Result | None:

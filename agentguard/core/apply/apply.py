@@ -24,7 +24,7 @@ from agentguard.core.plan.notes import Action, Notes
 from agentguard.core.plan.operations import REDOABLE, UNDOABLE, Detail, Operation
 from agentguard.core.plan.protections import Protections, protected_error
 from agentguard.core.plan.store import PlanStore
-from agentguard.core.plan.version import Update, Version
+from agentguard.core.plan.version import Update, Version, noting
 from agentguard.core.session import Session
 from agentguard.errors import Conflict, GuardError, from_os_error
 
@@ -231,6 +231,11 @@ def _settle(session: Session, stored: dict[str, Any], settlement: journal.Settle
 def _take_out_of_plan(plan: PlanStore, purpose: Purpose, made: list[Change]) -> None:
     before = plan.version()
     update = Update(dict.fromkeys(purpose.paths), dict.fromkeys(purpose.actions))
+    if before.git_data and not before.updated(update).git_data:  # and files stay, which git ignores
+        spent = Notes(
+            moves=before.notes.moves, summary=before.notes.summary, submitted=before.notes.submitted
+        )
+        update = Update(update.changes, {**update.notes, **noting(drop=spent)})
     operation = replace(purpose.operation, is_reversible=bool(made), ends=before.updated(update).empty)
     after = plan.change(operation, update, made)
     plan.exposure.forget_ports(purpose.ports)

@@ -53,6 +53,7 @@ class Context:
     arguments: dict[str, Any] = field(default_factory=dict)
     repairs: list[str] = field(default_factory=list)
     answers: dict[Question, bool] = field(default_factory=dict)  # False: nobody answered
+    is_typed: bool = False  # it is a file tool's
     installs: bool = False  # its command had the network
     reads_masked: bool = True  # what its agent reads has passed the masker
     # Of a command that ran, unless it only read and passed; with the files that were left out.

@@ -6,11 +6,13 @@ The plan is not locked while a person is asked: they may answer from another ter
 import hashlib
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 
 from agentguard.base.storage import encode_line
 from agentguard.core import git
 from agentguard.core.call.context import Context
 from agentguard.core.call.stage import write_denied
+from agentguard.core.decide.decision import Approval, Decision
 from agentguard.core.files import Change, parents
 from agentguard.core.plan.conflicts import held_open, unwritable
 from agentguard.core.plan.version import Version, listed
@@ -100,8 +102,8 @@ def ask_about_call(context: Context, question: str, rules: Sequence[Words] = ())
     return yes
 
 
-def ask_about_plan(context: Context, changed: list[Change]) -> str | None:
-    """If this call is a time to ask, and the person says yes: the digest that they saw."""
+def ask_about_plan(context: Context, changed: list[Change]) -> Decision | None:
+    """If this call is a time to ask, and the person says yes: their approval of the digest that they saw."""
     submitted = context.notes.summary is not None
     is_called_off = context.facts.get("stopped") == "cancelled"  # so nobody waits for a question
     asks_each = context.policy.approvals.write == "ask" and changed and not is_called_off
@@ -115,7 +117,16 @@ def ask_about_plan(context: Context, changed: list[Change]) -> str | None:
     summary = review.summary or f"apply the plan, after {context.tool}"
     actions = context.session.plan.version().notes.actions.values()
     rules = always.offer_for([action.script for action in actions], context.policy)
-    return review.digest if _ask(context, summary, render_held(review), review.digest, rules) else None
+    if not _ask(context, summary, render_held(review), review.digest, rules):
+        return None
+    left = [it.folder for it in review.ignored_folders if not _takes(context, it.meaning(), review.digest)]
+    return Decision(digest=review.digest, approval=Approval(leave_out=left))
+
+
+def _takes(context: Context, folder: str, digest: str) -> bool:
+    with suppress(Denied):
+        return _ask(context, f"add a new folder that git ignores ({folder})", "", digest, ())
+    return False
 
 
 def _ask(context: Context, summary: str, diff: str, digest: str, rules: Sequence[Words]) -> bool:

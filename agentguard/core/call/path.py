@@ -17,7 +17,7 @@ from agentguard.core.call import gate, record
 from agentguard.core.call.context import Approver, Context, Question, Reply
 from agentguard.core.call.sizes import excess
 from agentguard.core.call.stage import changes_in, judge_edits, stage
-from agentguard.core.decide.decision import Approval, Decision
+from agentguard.core.decide.decision import Decision
 from agentguard.core.decide.refresh import keep_current
 from agentguard.core.decide.settle import settle_edited
 from agentguard.core.decide.transaction import Report
@@ -181,8 +181,8 @@ class _Call:
         if self.context.approved:
             return "pending"
         try:
-            if digest := gate.ask_about_plan(self.context, self.changed):
-                self._carry_out(digest)
+            if decision := gate.ask_about_plan(self.context, self.changed):
+                self._carry_out(decision)
                 if not self.changed:
                     return "ok"
         except Denied:
@@ -199,13 +199,13 @@ class _Call:
         self._say(f"Pending: this call proposed {what}, and it has not been applied. {then}")
         return "pending"
 
-    def _carry_out(self, digest: str) -> None:
+    def _carry_out(self, decision: Decision) -> None:
         session = self.session
         session.load()  # the policy may have changed while the person read
         with session.writing():
             recover(session)
             actions = session.plan.version().notes.actions
-            done = carry_out(session, Decision(digest=digest, approval=Approval()), run_action, tell=False)
+            done = carry_out(session, decision, run_action, tell=False)
             if done.refusal:
                 raise done.refusal
             self.changed = list(session.plan.version().staged.values())  # what the actions wrote

@@ -47,7 +47,7 @@ def changes_in(draft: Draft) -> list[Change]:
 def judge_edits(context: Context) -> None:
     """A file tool's draft stands or falls whole."""
     draft, session = context.view, context.session
-    made = changes_in(draft)
+    made, context.is_typed = changes_in(draft), True
     _keep_out_of_scratch(context, made)
     triggers = git.Triggers(draft)
     for change in sorted(made, key=lambda change: change.is_folder):
@@ -157,11 +157,7 @@ def update_for(context: Context, made: list[Change]) -> Update:
     draft.workspace.hiding.note_written(
         {it.path: it.new.hash for it in made if it.new and it.new.type == "file"}
     )
-    installed = _installed(draft, made) if context.installs else set()
-    stopped = "stopped" in context.facts
-    edits = {
-        it.path: draft.edits[it.path]._replace(installed=it.path in installed, stopped=stopped) for it in made
-    }
+    edits = _marked(context, made)
     stored, moves = noting(notes, _outdated(context, made)), before.moves
     if has_git_data(made) or before.was_marked:
         staged = Staged({path: it for path, it in (draft.staged | edits).items() if it.old != it.new})
@@ -184,11 +180,24 @@ def _stage_notes(context: Context, outdated: Notes) -> Version:
     return plan.annotate(replace(notes, actions={}), outdated)
 
 
-def _installed(draft: Draft, made: list[Change]) -> set[str]:
-    """Not what another call wrote, and the install only moved or gave another mode."""
-    touched = (draft.staged[it.path] for it in made if it.path in draft.staged)
-    others = {it.new.hash for it in touched if it.new and it.new.size and not it.installed}
-    return {it.path for it in made if not (it.new and it.new.hash in others)}
+def _marked(context: Context, made: list[Change]) -> dict[str, Change]:
+    """With what wrote each. Content that a call only moves, or gives another mode, is not that call's."""
+    draft, stopped = context.view, "stopped" in context.facts
+    touched = [draft.staged[it.path] for it in made if it.path in draft.staged]
+    writers = {it.new.hash: it for it in sorted(touched, key=_has_to_be_read) if it.new and it.new.size}
+    edits = {}
+    for change in made:
+        earlier = writers.get(change.new.hash) if change.new else None
+        edits[change.path] = draft.edits[change.path]._replace(
+            installed=context.installs and (earlier is None or earlier.installed),
+            typed=earlier.typed if earlier else context.is_typed,
+            stopped=stopped,
+        )
+    return edits
+
+
+def _has_to_be_read(change: Change) -> tuple[bool, bool]:
+    return change.typed, not change.installed
 
 
 def _diff(draft: Draft, made: list[Change]) -> str:

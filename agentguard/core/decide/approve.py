@@ -1,6 +1,6 @@
 """What a person's yes sets off: the plan is applied, and its actions run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from agentguard.base.display import some, visible_line
 from agentguard.core import git
@@ -8,12 +8,13 @@ from agentguard.core.apply.apply import apply
 from agentguard.core.decide.branch import approve_as_branch
 from agentguard.core.decide.decision import Approval
 from agentguard.core.decide.transaction import Report, occupied
+from agentguard.core.files import Change
 from agentguard.core.plan.idle import release_others
 from agentguard.core.plan.notes import Action, Notes
 from agentguard.core.plan.operations import Operation
 from agentguard.core.plan.parts import extent, part_to_apply
-from agentguard.core.plan.selection import Only, nothing_selected, selection
-from agentguard.core.plan.version import Update, listed
+from agentguard.core.plan.selection import nothing_selected, selection
+from agentguard.core.plan.version import Update, files_among, listed
 from agentguard.core.policy.always import Saved
 from agentguard.core.session import Session
 from agentguard.errors import Conflict, Invalid
@@ -26,7 +27,7 @@ def approve(session: Session, approval: Approval, run_action: RunAction, *, tell
     """The caller holds `writing()`, so the actions run on what was reviewed. `tell` is for the agent."""
     if approval.branch is not None:
         return approve_as_branch(session, approval.branch)
-    report, runs = _release_actions(session) if approval.actions else _apply(session, approval.only, tell)
+    report, runs = _release_actions(session) if approval.actions else _apply(session, approval, tell)
     session.change_always(Saved(list(approval.always)))
     lines, endings = [report.text], []
     for runner, action in runs:
@@ -38,25 +39,42 @@ def approve(session: Session, approval: Approval, run_action: RunAction, *, tell
     return Report("\n".join(filter(None, lines)), report.data | {"actions": endings})
 
 
-def _apply(session: Session, only: Only, tell: bool) -> tuple[Report, _Runs]:
+def _apply(session: Session, approval: Approval, tell: bool) -> tuple[Report, _Runs]:
     version = occupied(session)
     changes, actions = list(version.staged.values()), version.notes.actions
-    if select := selection(only, version.staged):
+    if select := selection(approval.only, version.staged):
         changes = part_to_apply(
             version.staged, lambda change: not git.role_of(change) and select(change.path)
         )
         actions = {}
         if not changes:
             raise nothing_selected()
+    if approval.leave_out:
+        changes = _without_folds(session, changes, approval.leave_out)
+    if not (changes or actions):
+        return Report("Nothing was applied.", {"paths": []}), []
     runs = _prepare(session, actions)
     paths = [change.path for change in listed(changes)]
     what = f"your changes to {some(paths)}" if select else "your plan"
+    left = some(list(approval.leave_out))
+    what += f", but for {left}, which stays in it" if left and not select else ""
     notice = f"the person approved and applied {what}" if tell else ""
     apply(session, changes, session.approver_name, actions, notice)
     if not select:
         release_others(session.state, session.plan.name)
     text = f"Applied {extent(changes)}. `agentguard undo` takes that back." if paths else ""
-    return Report(text, {"paths": paths}), runs
+    text += f"\nStill in the plan: {left}. `agentguard reject` drops that." if left else ""
+    return Report(text.lstrip(), {"paths": paths}), runs
+
+
+def _without_folds(session: Session, changes: list[Change], folders: Sequence[str]) -> list[Change]:
+    from agentguard.core.review.folds import folds
+
+    view = session.view()
+    found = folds(view, files_among(view.staged.values()))
+    left = {change.path for fold in found if fold.folder in folders for change in fold.changes}
+    taken = {change.path for change in changes} - left
+    return part_to_apply(view.staged, lambda change: change.path in taken)
 
 
 def _release_actions(session: Session) -> tuple[Report, _Runs]:

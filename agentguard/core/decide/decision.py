@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from agentguard.core.plan.selection import Only
 from agentguard.core.policy.always import Words
+from agentguard.core.review.editing import Correction
 
 Hunks = str | Iterable[str]  # each PATH:N
 
@@ -29,11 +30,12 @@ class Rejection:
 
 @dataclass(frozen=True)
 class Approval:
-    """Of the whole plan, unless a part is named. After a rejection, of what that leaves."""
+    """Of the whole plan, unless a part is named. After a rejection or a correction, of what that leaves."""
 
     only: Only = ()
     actions: bool = False  # run just those, on the plan as it is
     branch: str | None = None  # write it as commits on a new branch of this name, and touch no file
+    leave_out: Sequence[str] = ()  # ignored folders, as the review folds them. They stay in the plan
     always: Sequence[Words] = ()  # commands that are not to be asked about again
 
 
@@ -42,5 +44,6 @@ class Decision:
     digest: str | None  # of what was shown. Only a comment, or a rejection of whole files, can do without
     comments: Sequence[Comment] = ()
     rejection: Rejection | None = None
+    corrections: Sequence[Correction] = ()
     send_back: str | None = None  # a message; the plan stays, and is no longer submitted
     approval: Approval | None = None

@@ -6,7 +6,7 @@ The digest is checked once, under the plan's lock, so all the verdicts are about
 from collections.abc import Callable
 from functools import partial
 
-from agentguard.core.decide import comment, reject
+from agentguard.core.decide import comment, correct, reject
 from agentguard.core.decide.approve import RunAction, approve
 from agentguard.core.decide.decision import Decision
 from agentguard.core.decide.transaction import Report, check_digest, transaction
@@ -18,7 +18,7 @@ from agentguard.results import Result, as_guard_error
 def decide(session: Session, decision: Decision, run_action: RunAction) -> Result:
     name, _ = _last_verdict(decision)
     act, approval = partial(carry_out, session, decision, run_action), decision.approval
-    rewrites = bool(decision.rejection or (approval and approval.branch is not None))
+    rewrites = bool(decision.rejection or decision.corrections or (approval and approval.branch is not None))
     return transaction(session, name, act, decision.digest, rewrites=rewrites)
 
 
@@ -35,7 +35,9 @@ def carry_out(session: Session, decision: Decision, run_action: RunAction, *, te
     if approval and approval.branch is not None and (approval.actions or approval.only):
         message = "--branch takes the whole plan, and neither --only nor --actions"
         raise Invalid("invalid_arguments", message, "`agentguard reject --only` takes a part out first.")
-    needs_digest = approval or decision.send_back is not None or (rejection and rejection.hunks)
+    needs_digest = (
+        approval or decision.corrections or decision.send_back is not None or (rejection and rejection.hunks)
+    )
     if needs_digest or decision.digest is not None:
         _, done = _last_verdict(decision)
         check_digest(session.plan.version(), decision.digest, done)
@@ -44,6 +46,8 @@ def carry_out(session: Session, decision: Decision, run_action: RunAction, *, te
         acts.append(comment.prepare(session, decision.comments))
     if rejection:
         acts.append(reject.prepare(session, rejection))
+    if decision.corrections:
+        acts.append(correct.prepare(session, decision.corrections))
     if decision.send_back is not None:
         acts.append(comment.prepare_sending_back(session, decision.send_back))
     if approval:
@@ -57,6 +61,8 @@ def _last_verdict(decision: Decision) -> tuple[str, str]:
         return "approve", "run" if decision.approval.actions else "applied"
     if decision.send_back is not None:
         return "send_back", "sent"
+    if decision.corrections:
+        return "correct", "changed"
     return ("reject", "rejected") if decision.rejection else ("comment", "sent")
 
 

@@ -57,6 +57,7 @@ class Change(NamedTuple):
     stopped: bool = False  # that call was a command that did not run to its end
     built: Built = ""
     old_mtime_ns: int = 0  # of a product that an apply has replaced
+    typed: bool = False  # a file tool or the person gave it this content, so no review folds it
 
     @property
     def kind(self) -> Kind:

@@ -60,6 +60,7 @@ from agentguard.core.git.worktrees import in_git_folder, in_other_worktrees
 
 # Few calls rewrite commits, and a shell call is mostly start-up. So these are imported on first use.
 _LATE = {
+    "amending": "amend",
     "catching_up": "CaughtUp catch_up",
     "landing": "landing signing_lines",
     "new_branch": "check_branch_name new_branch",
@@ -74,6 +75,7 @@ _LATE = {
 }
 
 if TYPE_CHECKING:
+    from agentguard.core.git.rewrite.amending import amend
     from agentguard.core.git.rewrite.catching_up import CaughtUp, catch_up
     from agentguard.core.git.rewrite.landing import landing, signing_lines
     from agentguard.core.git.rewrite.new_branch import check_branch_name, new_branch

@@ -13,7 +13,7 @@ from agentguard.core.plan.store import PlanStore
 from agentguard.core.plan.version import files_among
 from agentguard.core.review.diff import diff_bytes
 from agentguard.core.review.evidence import Trial, trials
-from agentguard.core.review.installs import Fold, folds
+from agentguard.core.review.folds import Fold, folds
 from agentguard.results import PlanAction
 
 CLIENT_RUNS = (
@@ -47,6 +47,11 @@ class Review(Struct, frozen=True):
         """The changes that are shown one by one."""
         folded = set() if all else {change.path for fold in self.folds for change in fold.changes}
         return [change for change in self.changes if change.path not in folded]
+
+    @property
+    def ignored_folders(self) -> list[Fold]:
+        """The folds that no install accounts for. To take one is a question of its own."""
+        return [fold for fold in self.folds if not fold.is_install]
 
     @property
     def empty(self) -> bool:

@@ -47,7 +47,10 @@ def summary(review: Review, all: bool = False) -> str:
         "Actions (each runs once, after the files are applied)": action_lines(review.actions),
         "Changes": _change_lines(review, all),
         "Installed (`agentguard diff --all` shows every file)": [
-            f"+ {fold.meaning(all)}" for fold in review.folds
+            f"+ {fold.meaning(all)}" for fold in review.folds if fold.is_install
+        ],
+        "New, and ignored by git (`agentguard diff --all` shows every file)": [
+            f"+ {fold.meaning(all)}" for fold in review.ignored_folders
         ],
         "Git": [f"* {visible_line(line)}" for line in review.git_lines],
         "Commands that ran": _evidence_lines(review.trials, all),
@@ -61,7 +64,7 @@ def summary(review: Review, all: bool = False) -> str:
 
 
 def render(review: Review, all: bool = False) -> Iterator[str]:
-    """The summary, then every diff but those of installed files, which take `all`. It comes in parts."""
+    """The summary, then every diff but those of folded files, which take `all`. It comes in parts."""
     yield summary(review, all)
     for change in review.unfolded(all):
         yield "\n"
@@ -117,7 +120,7 @@ def flags(review: Review, all: bool = False) -> dict[str, list[str]]:
     for writer, paths in by_writer(review.held_open).items():
         found[f"cannot be applied while open for writing in {writer}"] = paths
     found["among installed files, but not from the install"] = [
-        stray for fold in review.folds for stray in fold.strays
+        stray for fold in review.folds if fold.added or fold.is_install for stray in fold.strays
     ]
     found["left by a command that was stopped (`agentguard rewind` takes it back)"] = [
         *(change.path for change in review.unfolded(all) if change.stopped),

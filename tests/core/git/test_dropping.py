@@ -2,6 +2,7 @@
 
 import pytest
 
+from agentguard.core.decide.decision import Approval, Decision
 from tests.core.git.conftest import POLICY, Agent, use_current_git, use_lfs
 from tests.core.git.people import check_sound, commit, every_object, numbered, refreshed, subjects
 from tests.support import git, populate, repository
@@ -291,3 +292,14 @@ def test_a_rejected_file_leaves_a_commit_that_only_a_reftables_log_names(ws, mak
     agent.guard.reject(only="x")
     agent.approve()
     assert "unwanted" not in every_object(ws) and subjects(ws) == ["two", "start"]
+
+
+def test_commits_land_without_an_ignored_folder_and_the_plan_goes_on(agent, ws):
+    agent.script("echo env > .gitignore; mkdir env; echo x > env/x; git add -A; git commit -qm one")
+    decision = Decision(digest=agent.guard.status().digest, approval=Approval(leave_out=["env"]))
+    assert agent.guard.decide(decision).status == "ok"
+    assert agent.staged() == {"env/x"} and not (ws / "env").exists()
+    agent.script("cat env/x > a.txt; git commit -qam two")
+    agent.approve()
+    assert subjects(ws) == ["two", "one", "start"] and (ws / "env/x").exists()
+    check_sound(ws, "")

@@ -37,7 +37,7 @@ def take_out(
         paths = {name: path for name in in_git | _moved_over(plan) if (path := plan.repository.path_of(name))}
         in_part = {name: cuts[path] for name, path in paths.items() if path in cuts}
         whole = {name for name, path in paths.items() if name not in in_part and is_going(path)}
-        earlier = _earlier_names(plan, whole, in_git) - whole
+        earlier = earlier_names(plan, whole, in_git) - whole
 
         def revised(name: str, base: Leaf | None, leaf: Leaf | None) -> Leaf | None:
             if name in in_part:
@@ -98,7 +98,7 @@ def _check_own(plan: GitPlan, names: Collection[str], revised: Revised) -> None:
         raise Invalid("invalid_arguments", message, "name `.git` too, which drops the plan's git data.")
 
 
-def _earlier_names(plan: GitPlan, names: Collection[str], in_git: set[str]) -> set[str]:
+def earlier_names(plan: GitPlan, names: Collection[str], in_git: set[str]) -> set[str]:
     """Of the same file, in commits from before it was moved."""
     store, repository = plan.store, plan.repository
     paths = {name: repository.path_of(name) or "" for name in in_git}

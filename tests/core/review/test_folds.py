@@ -1,4 +1,4 @@
-"""Running a plan's actions early, and folding what an install wrote."""
+"""Running a plan's actions early, and folding what commands wrote in ignored folders."""
 
 import pytest
 
@@ -46,7 +46,7 @@ def test_an_install_folds_to_its_meaning_and_hides_no_edit(installing):
     write(installing, "node_modules/planted.js", "planted code")
     diff = installing.diff()
     assert "  + node_modules: 2 packages added (@scope/right 1.2.3, left 1.2.3), 3 files\n" in diff
-    assert "  + .venv: 1 package added (six 1.17.0), 1 file\n" in diff
+    assert "  + .venv: 1 package added (six 1.17.0), 3 files\n" in diff
     assert "not from the install: node_modules/left/index.js, node_modules/planted.js\n" in diff
     assert all(
         f"+{it}" in diff for it in ("tampered code", "planted code", "beside the", "in a tracked folder")
@@ -57,11 +57,47 @@ def test_an_install_folds_to_its_meaning_and_hides_no_edit(installing):
     )
 
 
-def test_what_a_command_without_the_network_writes_there_is_not_folded(make_guard, ws):
+@pytest.fixture
+def made_offline(make_guard, ws):
     repository(ws, {"src/app.js": "", "vendor/kept.js": "", ".gitignore": "node_modules\n"})
     guard = make_guard(PYTHON)
     script(guard, INSTALL)
-    assert "+installed code" in guard.diff()
+    return guard
+
+
+def test_a_new_ignored_folder_folds_to_a_line_that_says_what_is_not_known(made_offline):
+    write(made_offline, "node_modules/planted.js", "planted code")
+    diff, unknown = made_offline.diff(), "any of the agent's commands could have written there\n"
+    assert f"  + .venv: 1 package added (six 1.17.0), 3 files; {unknown}" in diff
+    assert f"left 1.2.3), 4 files; {unknown}" in diff
+    assert "installed code" not in diff and "+planted code" in diff and "+in a tracked folder" in diff
+    assert "+installed code" in made_offline.diff(all=True)
+
+
+def test_a_new_folder_is_shown_where_git_would_show_it_or_the_person_has_files(make_guard, ws):
+    repository(ws, {".gitignore": "data\n"})
+    populate(ws, {"data/mine": ""})
+    guard = make_guard(PYTHON)
+    files = {"data/new": "one", "lib/.gitignore": "*\n!b\n", "lib/b": "two", "data/run/c": "three"}
+    code = "import os\nos.mkdir('lib'); os.mkdir('data/run')\n"
+    code += f"for path, text in {files}.items(): open(path, 'w').write(text)"
+    script(
+        guard,
+        code,
+    )
+    diff = guard.diff()
+    assert "+one" in diff and "+two" in diff and "+three" not in diff
+
+
+@pytest.mark.parametrize("takes", [False, True])
+def test_an_approver_is_asked_about_each_such_folder(made_offline, ws, takes):
+    def approver(request):
+        return bool(request.diff) or (takes and ".venv" in request.summary)
+
+    made_offline.call("submit_plan", {"summary": "Install"}, approver=approver)
+    assert (ws / "src/hook.js").exists() and not (ws / "node_modules").exists()
+    assert (ws / ".venv").exists() == takes
+    assert [it.folder for it in made_offline.review().folds] == [".venv"] * (not takes) + ["node_modules"]
 
 
 @pytest.mark.parametrize("everything", [False, True])
