@@ -14,11 +14,19 @@ from pathlib import Path
 
 import psutil
 
+import agentguard
 from tests.clients.model import Model
 from tests.support import need
 
 TOOLS = Path("/opt/agentguard-ci")  # .ci/install fills it
 CLIENTS = TOOLS / "clients/bin"
+# The package that the tests import, which in a second checkout is not the installed one.
+_AGENTGUARD = f"""#!{sys.executable}
+import sys
+sys.path.insert(0, {str(Path(agentguard.__file__).parents[1])!r})
+from agentguard.cli.entry import main
+sys.exit(main())
+"""
 _HOLDER = """
 import socket, subprocess
 subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
@@ -34,7 +42,8 @@ class Room:
         self.folder, self.workspace, self.home = folder, workspace, folder / "home"
         for name in ("home", "bin", "tmp"):
             (folder / name).mkdir(parents=True)
-        (folder / "bin/agentguard").symlink_to(Path(sys.executable).with_name("agentguard"))
+        (folder / "bin/agentguard").write_text(_AGENTGUARD)
+        (folder / "bin/agentguard").chmod(0o755)
         (folder / "bin/node").symlink_to(TOOLS / "node/bin/node")
         self.env = {
             "PATH": f"{CLIENTS}:{folder}/bin:/usr/bin:/bin",
