@@ -45,6 +45,7 @@ class Reading:
     cwd: str
     argv: list[str]
     in_shell: bool = False  # what a wrapper starts will be judged in its turn
+    has_network: bool = False  # as all else in its sandbox does, so no rule gives it more by that
     rules: Chain = field(default_factory=list)
     own_words: int = 1  # where those of the latest rule begin
     tools_at: list[int] = field(default_factory=list)  # the words that name a program for another to start
@@ -54,6 +55,9 @@ class Reading:
         """The words, with the program by its rule's name."""
         (name, *_), _ = self.rules[0]
         return name, *self.argv[1:]
+
+    def as_it_counts(self, rule: Rule) -> Rule:
+        return replace(rule, network=False) if self.has_network else rule
 
     def may_write(self) -> None:
         self.rules[:] = [(names, replace(rule, read_only=False)) for names, rule in self.rules]
@@ -103,7 +107,7 @@ def _let_through(reading: Reading) -> None:
     if words and words[0].startswith(("-", "+")):
         # The first may be a flag's value, so a later one counts too if it is not simply allowed.
         for index, word in enumerate(word for word in words if word in rule.subcommands):
-            inner = rule.subcommands[word]
+            inner = reading.as_it_counts(rule.subcommands[word])
             if inner.decision != "allow" or (index == 0 and (inner.grants or not inner.other_args)):
                 raise _out_of_place(reading, word) from None
     reading.may_write()
@@ -121,7 +125,7 @@ def _read(reading: Reading, names: Names, rule: Rule, position: int) -> None:
     too_deep = len(reading.rules) > 2 * MAX_DEPTH
     if rule.offline and re.search(rule.offline[1:-1], " ".join(reading.argv[position:])):
         rule = replace(rule, network=False, secrets=())
-    reading.rules.append((names, rule))
+    reading.rules.append((names, reading.as_it_counts(rule)))
     reading.own_words = position
     if rule.decision == "deny":
         raise reading.refusal("the policy denies it", remedy=_ALLOW)

@@ -87,12 +87,18 @@ def foresee(policy: Policy, simples: list[Simple], cwd: str, lookups: Lookups) -
 
 
 def judge(
-    policy: Policy, argv: list[str], cwd: str, variables: Iterable[tuple[str, str]], lookups: Lookups
+    policy: Policy,
+    argv: list[str],
+    cwd: str,
+    variables: Iterable[tuple[str, str]],
+    lookups: Lookups,
+    *,
+    has_network: bool = False,
 ) -> Reading:
     """A program that is starting. `argv[0]` is its file, and `cwd` an absolute path."""
     if is_within(cwd, lookups.workspace):
         cwd = cwd[len(lookups.workspace) + 1 :]
-    reading = Reading(policy, lookups, cwd, list(argv), in_shell=True)
+    reading = Reading(policy, lookups, cwd, list(argv), in_shell=True, has_network=has_network)
     read_start(reading, variables)
     return reading
 

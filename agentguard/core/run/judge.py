@@ -58,9 +58,14 @@ class Judge:
         advise(error, self._policy, lambda policy: self._read(policy, start), "", self._lookups)
 
     def _read(self, policy: Policy, start: Exec) -> Reading:
-        reading = shell.judge(policy, start.argv, start.cwd, start.variables, self._lookups)
+        reading = shell.judge(
+            policy, start.argv, start.cwd, start.variables, self._lookups, has_network=self._has_network()
+        )
         self._refuse_privileges(reading)
         return reading
+
+    def _has_network(self) -> bool:
+        return False
 
     def _refuse_privileges(self, reading: Reading) -> None:
         shell.refuse_privileges(reading)

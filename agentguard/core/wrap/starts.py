@@ -18,11 +18,11 @@ _MOST_WORDS, _LONGEST_WORD = 200, 100_000  # a client hands its shell a whole sc
 class ClientJudge(Judge):
     """The sandbox has the proxy, and neither a secret nor a person to ask."""
 
+    def _has_network(self) -> bool:
+        return self._policy.approvals.network != "deny"
+
     def _refuse_privileges(self, reading: Reading) -> None:
-        needed = grants(reading.rules)
-        if self._policy.approvals.network != "deny":
-            needed.discard("network access")
-        if needed:
+        if needed := grants(reading.rules):
             names, rule = reading.rules[-1]
             message = (
                 f"{' '.join(names)} runs with {min(needed)}, which a wrapped client never has ({rule.source})"

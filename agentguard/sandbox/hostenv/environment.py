@@ -92,10 +92,11 @@ def private(home: str, temporary: str, cache: str) -> dict[str, str]:
     }
 
 
-def through_proxy(port: int, allow: tuple[str, ...]) -> dict[str, str]:
+def through_proxy(port: int, allow: tuple[str, ...], *, has_relay: bool = False) -> dict[str, str]:
     """A loopback address means the sandbox's own, unless the policy lists it as a host."""
     listed = {re.sub(r":\d+$", "", entry.lower()).strip("[]") for entry in allow}
-    own = _LOOPBACK if listed.isdisjoint(_LOOPBACK) else ()
+    relay = (f"127.0.0.1:{port}",) if has_relay else ()  # some clients would ask for a tunnel to it
+    own = _LOOPBACK if listed.isdisjoint(_LOOPBACK) else relay
     address = f"http://127.0.0.1:{port}"
     return {
         **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), address),

@@ -229,7 +229,7 @@ def _lasting(job: Job, work: Message) -> list[str]:
 def _work(job: Job, provisions: Provisions, caches: Mounts) -> Message:
     network, binds = environment.OFFLINE, []
     if job.proxy:
-        network = environment.through_proxy(PROXY_PORT, job.policy.network.allow)
+        network = environment.through_proxy(PROXY_PORT, job.policy.network.allow, has_relay=bool(job.client))
         copies = f"{job.folder}/authorities"
         network |= {it: f"{_AUTHORITIES}/{it}" for it in copy_authorities(job.view.workspace.path, copies)}
         binds.append((copies, _AUTHORITIES, False))
