@@ -21,5 +21,5 @@ def test_with_the_network_denied_they_are_refused(project, guard, policy):
 
 
 def test_the_agents_own_network_command_still_takes_no_variable(make_guard):
-    refused = run(make_guard('extends = ["dev"]'), "ANY=1 git fetch nowhere")
+    refused = run(make_guard("", preset="dev"), "ANY=1 git fetch nowhere")
     assert refused.error.code == "command_denied" and "ANY" in refused.error.message
