@@ -1,6 +1,7 @@
 """Run a checked script: pipes, redirections, && and ||, with no shell."""
 
 import errno
+import fcntl
 import os
 import signal
 from collections.abc import Callable
@@ -21,6 +22,7 @@ _FLAGS = {
 }
 # An earlier stage may have left a FIFO, or a link to what /proc/self shows of this process.
 _WARY = os.O_NONBLOCK | os.O_NOCTTY | os.O_NOFOLLOW
+_TIOCSWINSZ = 0x5414  # not from termios: once inside, Python's own files may be out of reach
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
@@ -31,11 +33,8 @@ def exit_code(wait_status: int) -> int:
 
 def open_terminal(size: bytes) -> tuple[int, int]:
     """The master's and the command's side of a new pseudo-terminal."""
-    import fcntl
-    import termios
-
     master, own = os.openpty()
-    fcntl.ioctl(master, termios.TIOCSWINSZ, size)
+    fcntl.ioctl(master, _TIOCSWINSZ, size)
     return master, own
 
 
