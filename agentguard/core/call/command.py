@@ -125,6 +125,9 @@ def _run(context: Context, script: Script, timeout: float, judge: Judge | None) 
         if outcome.effects:
             builds = run.builds(outcome)
             left_out = take_effects(context, outcome.effects, outset, builds, was_killed=outcome.was_killed)
+            if run.holds_branches and any(git.role_of(it) == "ref" for it in context.view.edits.values()):
+                moves = git.moves_from(run.layers, context.view, run.version.notes.moves)
+                context.notes = replace(context.notes, moves=moves)
     context.installs = script.network and not script.unsandboxed
     if context.installs:
         made = (edit._replace(installed=True) for edit in context.view.edits.values() if edit.old != edit.new)

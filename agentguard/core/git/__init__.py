@@ -19,7 +19,15 @@ from agentguard.core.git.outside import open_workspace, outside_git, unfetched, 
 from agentguard.core.git.pruned import pruned
 from agentguard.core.git.reach import checkouts_of, is_tracked_above
 from agentguard.core.git.repository import config_path, index_path, same_index
-from agentguard.core.git.rewrite.moves import Moves, contested, interrupted, moved, moves_in, taken_back
+from agentguard.core.git.rewrite.moves import (
+    Moves,
+    contested,
+    interrupted,
+    moved,
+    moves_from,
+    moves_in,
+    taken_back,
+)
 from agentguard.core.git.rewrite.on_top import on_top_of
 from agentguard.core.git.secrets.diffs import for_agent
 from agentguard.core.git.secrets.disguise import (

@@ -98,7 +98,7 @@ class Run:
         self._own = self._own_files(has_scratch=version is None)
         # A reader cannot commit, but on a plan it shares its layers with commands that can.
         may_commit = is_client or (self._keeps_effects and bool(self.version.staged or not script.read_only))
-        self._holds_branches = may_commit and isinstance(self.backend, LiveBackend)  # the others have a copy
+        self.holds_branches = may_commit and isinstance(self.backend, LiveBackend)  # the others have a copy
         self.layers = self.prepared(self.version)
         self.is_one_version = True  # else what it built or tested may be of any that it was shown
         self.listing = session.workspace.listing()  # which is fresh, since that looked for hidden files
@@ -131,7 +131,7 @@ class Run:
     def prepared(self, version: Version) -> View:
         """What the sandbox is to see of it."""
         view = git.prepare(View(self._session.workspace, version.staged), self._own)
-        return git.with_branches_held(view) if self._holds_branches else view
+        return git.with_branches_held(view) if self.holds_branches else view
 
     @property
     def retimed(self) -> Collection[str]:

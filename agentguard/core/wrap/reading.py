@@ -105,8 +105,10 @@ class Reader:
         refused = refused | take_effects(context, effects, outset, self._run.builds(), is_long=True)
         self._mark_stale(context.view, behind)
         moves: git.Moves = {}
-        if as_shown and any(git.role_of(it) in ("ref", "index") for it in context.view.edits.values()):
-            context.view, moves = self._backdated(context.view, as_shown)
+        if any(git.role_of(it) in ("ref", "index") for it in context.view.edits.values()):
+            noted = (self._check_out.of_git if as_shown else version).notes.moves
+            moves = git.moves_from(self._refs_as_shown(), context.view, noted)
+            context.view = self._backdated(context.view, as_shown) if as_shown else context.view
         elif as_shown:
             context.view.staged = version.staged
         _leave_out_strays(context.view)
@@ -172,13 +174,17 @@ class Reader:
                 found[path] = Change(path, earlier[path].old if path in earlier else had, had)
         return found
 
-    def _backdated(self, draft: Draft, as_shown: Mapping[str, Change]) -> tuple[Draft, git.Moves]:
+    def _backdated(self, draft: Draft, as_shown: Mapping[str, Change]) -> Draft:
         """The plan as if it had taken the client's git data in time, which a refresh then replays."""
         on_plan = Draft(draft.workspace, self._session.plan.version().staged)
         differing = (it for it in as_shown.values() if it.old != it.new or it.path in on_plan.staged)
         on_plan.edits = {it.path: it for it in differing} | draft.edits
-        then = View(draft.workspace, Staged(draft.staged | draft.edits))
-        return on_plan, git.moves_in(then, self._check_out.of_git.notes.moves)
+        return on_plan
+
+    def _refs_as_shown(self) -> View:
+        """The workspace's can move at any moment, also after the last look at it."""
+        known = (item for item in self._basis.entries.items() if git.role(item[0], is_dir(item[1])) == "ref")
+        return View(self._session.workspace, Staged({path: Change(path, None, it) for path, it in known}))
 
     def _mark_stale(self, draft: Draft, behind: Mapping[str, Entry | None]) -> None:
         """Where a path has a basis, that tells what the client worked from, and its times do not."""

@@ -302,12 +302,17 @@ def test_a_stopped_rebase_never_costs_the_persons_commit(agent, ws, has_commit):
 
 
 @pytest.mark.parametrize("start", ["true", "git switch -qc topic"])
-def test_a_commit_made_while_the_command_ran_is_kept(agent, ws, start, monkeypatch):
+@pytest.mark.parametrize("amends", [False, True])
+def test_a_commit_made_while_the_command_ran_is_kept(agent, ws, start, amends, monkeypatch):
     from agentguard.core.call import command
 
     take = command.take_effects
+    if amends:
+        commit(ws, "mistake", {"hot": "wrong\n"})
 
     def late(*arguments, **options):
+        if amends:
+            git(ws, "reset", "-q", "--hard", "HEAD~")
         commit(ws, "hotfix", {"hot": "fix\n"})
         return take(*arguments, **options)
 

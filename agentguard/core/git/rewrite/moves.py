@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from agentguard.core.files import Staged, View
+from agentguard.core.files import Draft, Staged, View
 from agentguard.core.git.formats.index import BadData
 from agentguard.core.git.layout import Place, is_listable, place, stands_for
 from agentguard.core.git.objects import Objects
@@ -62,6 +62,18 @@ def moves_in(view: View, noted: Moves) -> Moves:
         with suppress(BadData):  # the review says what it cannot read
             found[repository.folder] = moves_of(view, repository, places, found[repository.folder])
     return found
+
+
+def moves_from(seen: View, draft: Draft, noted: Moves) -> Moves:
+    """Of a run that `seen` was shown to. The person may have moved HEAD or its branch anywhere since."""
+    view, starts = View(draft.workspace, Staged(draft.staged | draft.edits)), {}
+    for repository in repositories(view):
+        with suppress(BadData):
+            refs = Refs(seen, repository)
+            values = {name: refs.value(name) for name in ("HEAD", holder_of(refs.value("HEAD")))}
+            held = {name: Move(value, value) for name, value in values.items() if value}
+            starts[repository.folder] = held | noted.get(repository.folder, {})
+    return moves_in(view, noted | starts)
 
 
 def moves_of(
