@@ -55,9 +55,10 @@ def tell_of_removal(view: RunView, path: str) -> None:
 
 
 def replace_by_copy(view: RunView, path: str) -> bool:
+    """Of a file that the run has of its own. A copy of the workspace's would pass for the run's work."""
     with suppress(OSError):
-        node, entry = view.stat(path), view.entry(path, keep=True)
-        if node and node.type == "file":
+        if (node := view.written.stat(path)) and node.type == "file":
+            entry = view.entry(path, keep=True)
             return _write(view, Change(path, entry, entry, node.mtime_ns), keeps_file=False)
     return False
 

@@ -354,3 +354,28 @@ def test_after_each_call_the_job_sees_what_a_new_command_sees(tmp_path_factory, 
             else:
                 guard.reject()
             assert inside(TREE) == run(guard, TREE).data["stdout"]
+
+
+def test_a_name_that_is_back_when_its_old_file_turns_up_elsewhere_does_not_stay(guard, ws, monkeypatch):
+    """As in a loop of saves by rename, which all use one temporary name."""
+    populate(ws, {".gitignore": "out/\n", "out/new": "old\n"})
+    inside, part = Served(guard), CheckOut._part_from_moved
+    inside("cat out/new")
+    save_by_rename(ws / "out/new", "first\n")
+    eventually(lambda: inside("cat out/new") == "first\n")
+    rounds = []
+
+    def while_it_is_back(check_out, view):
+        if (ws / "out/moved").exists() and not rounds:
+            (ws / "out/new").write_text("passing\n")
+            check_out._copied_up[(ws / "out/moved").stat().st_ino] = "out/new"
+            check_out.saved.add("out/moved")
+            view.renew()
+            part(check_out, view)
+            (ws / "out/new").unlink()
+            rounds.append(view.written.stat("out/new"))
+        part(check_out, view)
+
+    monkeypatch.setattr(CheckOut, "_part_from_moved", while_it_is_back)
+    (ws / "out/new").rename(ws / "out/moved")
+    eventually(lambda: rounds and inside("ls out") == "moved\n")
