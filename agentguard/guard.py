@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from socket import socket
 
     from agentguard.core.review.snapshot import Review
-    from agentguard.core.wrap.given import Console, Program
+    from agentguard.core.wrap.given import Console, Program, Sight
     from agentguard.sandbox.local.read_only import ReadOnlyProject
 
 P = ParamSpec("P")
@@ -387,6 +387,12 @@ class Guard:
         target = publish.Publication(self._session, plan, ports, tell)
         with closing(Launcher()) as launcher, publishing(listeners, target.open_loopback, launcher.socket_in):
             yield
+
+    def sight(self) -> "Sight":
+        """What a wrapped client's sandbox will have of this host."""
+        from agentguard.sandbox.hostenv.sight import SandboxSight
+
+        return SandboxSight(ready(self._session))
 
     def wrap(self, program: "Program", console: "Console") -> Outcome:
         from agentguard.core.wrap.client import wrap

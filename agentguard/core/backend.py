@@ -66,11 +66,20 @@ class Background(NamedTuple):
     printed: Callable[[int, bytes], None]  # 0 is standard output
 
 
+class Home(NamedTuple):
+    """A client's. `own` is its plan's, and `shared` its workspace's."""
+
+    own: str
+    kept: Sequence[str] | None  # the paths in `own` that outlast a run; None for all
+    shared: str
+    sessions: Sequence[str]  # the folders that it has from `shared`
+
+
 class Client(NamedTuple):
     """An agent's own program. Its changes are read while it runs, and outlive its guard."""
 
     folder: str  # where they collect
-    home: str
+    home: Home
     files: Mapping[str, bytes]  # by path in CLIENT_SETTINGS; or, after `~/`, in the home, if that lacks it
     judge: Callable[[Exec], str | None]  # of each program at any depth; returns why it may not start
     printed: Callable[[int, bytes], None]  # 0 is standard output

@@ -378,12 +378,15 @@ def test_a_strict_policy_binds_what_the_named_program_starts(project, guard, pol
     assert changes(guard) == {"first": "add", "second": "add"}
 
 
-def test_the_home_is_private_and_lasts(project, guard, tmp_path, monkeypatch):
+def test_the_home_is_private_and_lasts_until_a_rejection(project, guard, tmp_path, monkeypatch):
     populate(tmp_path / "home", {".gitconfig": "[user]\nname = Own Name\n", "decoy": ""})
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     assert wrap("mkdir -p ~/.config; echo login > ~/.config/token; ls ~").stdout == ""
     assert wrap("cat ~/.config/token; git config user.name").stdout == "login\nOwn Name\n"
     assert guard.status() is None and sorted(os.listdir(tmp_path / "home")) == [".gitconfig", "decoy"]
+    wrap("touch new")
+    agentguard("reject")
+    assert wrap("cat ~/.config/token; git config user.name").stdout == "Own Name\n"
 
 
 def test_a_link_in_the_home_leads_the_guard_nowhere(project, tmp_path, monkeypatch):

@@ -111,7 +111,6 @@ def test_it_resumes_its_session(room, client):
     assert "kumquat" in room.model.turns[-1].text and len(room.model.turns) == 2, done.stderr
 
 
-_ASKS_FOR_TRUST = {"claude": ["Down", "Enter"], "codex": ["Enter"]}
 _READY = {"claude": "bypass permissions", "codex": "Ask Codex", "gemini": "Type your", "opencode": "Ask any"}
 
 
@@ -119,10 +118,6 @@ def at_a_terminal(room, version, client):
     """The client under `wrap`, in a shell, once it waits for a prompt."""
     terminal = room.terminal("env", "PS1=outer$ ", "PAGER=cat", "bash", "--norc", "-i")
     terminal.enter(shlex.join(["agentguard", "wrap", client, "--", *_MODEL.get(version, [])]))
-    if client in _ASKS_FOR_TRUST:
-        terminal.wait_for("rust this folder")
-        time.sleep(1)  # it ignores keys at first
-        terminal.press(*_ASKS_FOR_TRUST[client])
     terminal.wait_for(_READY[client])
     if version == "opencode2":  # it ignores Enter until it shows its model
         terminal.wait_for("Anthropic")

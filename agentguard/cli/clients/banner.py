@@ -19,4 +19,5 @@ def show_banner(guard: Guard, program: Program, hosts: Sequence[str]) -> None:
         lines.append("Its provider may search and fetch, which reaches any host.")
     if guard.policy().approvals.unlisted != "allow":
         lines.append("The policy will refuse the programs that it does not list. `--policy dev` runs them.")
+    lines += program.notes
     say("\n".join(map(visible_line, lines)), err=True)

@@ -1,25 +1,31 @@
 """From a client's name, or any program, and the person's variables, to what `wrap` starts."""
 
+import json
 import os
 import re
 import shlex
 from collections.abc import Sequence
+from string import Template
 
 from agentguard.base.display import visible_line
+from agentguard.cli.clients.setup.access import Access, Person, access_to, served_variables
+from agentguard.cli.clients.setup.along import OwnSetup
 from agentguard.core.backend import CLIENT_SETTINGS
 from agentguard.core.policy.programs import installed, trusted_path
-from agentguard.core.wrap.given import END_OF_TURN, ModelServer, Program
+from agentguard.core.wrap.given import END_OF_TURN, Program, Sight
 from agentguard.errors import Failed
 from agentguard.integrations import clients
 from agentguard.integrations.clients.hooks import hooks_for
 from agentguard.integrations.clients.settings import layered
+from agentguard.integrations.clients.setup import Setup
 from agentguard.integrations.clients.versions import major_for_wrap
-from agentguard.integrations.clients.wrap import Provider, for_any_program
+from agentguard.integrations.clients.wrap import Wrap, for_any_program
 
 _PACKAGE = re.compile(r".*?/node_modules/(?:\.pnpm|(?:@[^/]+/)?[^/]+)")
 
 
-def program_for(name: str, arguments: Sequence[str], workspace: str, *, model_tools: bool) -> Program:
+def program_for(name: str, arguments: Sequence[str], sight: Sight, *, model_tools: bool) -> Program:
+    workspace = sight.workspace
     is_client = name in clients.NAMES
     # Never the workspace's own file of that name, which an agent may have written.
     path = installed(os.path.abspath(name) if "/" in name else name, workspace)
@@ -27,33 +33,34 @@ def program_for(name: str, arguments: Sequence[str], workspace: str, *, model_to
         raise _not_installed(name)
     major = major_for_wrap(name, path, trusted_path(workspace)) if is_client and path else ""
     wrap = clients.load(name, major).wrap if is_client else for_any_program()
+    setup = clients.load(name, major).setup if is_client else Setup()
+    own = OwnSetup(setup, sight, arguments)
+    accesses = _accesses(wrap, setup, own, path or name, workspace)
+    served = [variable for provider in wrap.providers for variable in served_variables(provider)]
+    along = own.brought(served, [secret for access in accesses for secret in access.credentials])
     values = {"folder": CLIENT_SETTINGS}
-    settings, servers = [wrap.filled(values)], []
+    defaults = setup.defaults.filled({"workspace": json.dumps(workspace, ensure_ascii=False)[1:-1]})
+    settings = [defaults, along.settings, wrap.filled(values)]
     if is_client:
         settings.append(hooks_for(name, major, CLIENT_SETTINGS, END_OF_TURN))
     if not model_tools:
         settings.append(wrap.without_model_tools.filled(values))
+    settings += [access.settings for access in accesses]
     variables = {name: os.environ[name] for name in wrap.passed if name in os.environ}
-    for provider in wrap.providers:
-        keys = [key for key in provider.keys if os.environ.get(key)]
-        if not (keys or os.environ.get(provider.url_variable)):
-            continue
-        servers.append(server := _server(provider, keys[0] if keys else None))
-        # Each is set, so that `sandbox.env` cannot pass the real one.
-        variables |= dict.fromkeys(keys, "") | dict.fromkeys(keys[:1], server.stand_in)
-        variables[provider.url_variable] = server.address
-        settings.append(provider.filled({"address": server.address, "stand_in": server.stand_in}))
     start = path if path and (is_client or "/" in name) else name
     total = layered(settings)
     return Program(
         name=re.sub(r"[^\w+-]", "_", os.path.basename(name))[:100] or "_",
         command=shlex.join([name, *arguments]),
-        argv=[start, *total.arguments, *arguments],
+        argv=[start, *total.arguments, *own.arguments],
         own=_own_files(path, is_client=is_client) if path else "",
         variables=variables | total.environment,
-        files={path: text.encode() for path, text in total.files.items()},
-        servers=servers,
-        without_key="" if servers else wrap.without_key,
+        files={path: text.encode(errors="surrogateescape") for path, text in total.files.items()},
+        servers=[access.server for access in accesses],
+        without_key="" if accesses else wrap.without_key,
+        kept=None if wrap.kept is None else _in_home(wrap.kept, workspace),
+        sessions=_in_home(wrap.sessions, workspace),
+        notes=[*(access.note for access in accesses if access.note), *along.notes],
         telemetry=clients.telemetry(name),
     )
 
@@ -72,16 +79,14 @@ def _own_files(path: str, *, is_client: bool) -> str:
     return real if is_client else ""
 
 
-def _server(provider: Provider, key_variable: str | None) -> ModelServer:
-    return ModelServer(
-        name=provider.name,
-        url=os.environ.get(provider.url_variable) or provider.url,
-        api=provider.api,
-        routes=provider.routes,
-        tool_routes=provider.tool_routes,
-        headers=provider.headers,
-        key=os.environ[key_variable] if key_variable else "",
-        key_header=provider.keys[key_variable] if key_variable else "",
-        makers_url=provider.url,
-        url_variable=provider.url_variable,
-    )
+def _accesses(wrap: Wrap, setup: Setup, own: OwnSetup, program: str, workspace: str) -> list[Access]:
+    settings = own.for_relay()
+    stated = settings.get(setup.environment)
+    variables = {name: str(value) for name, value in stated.items()} if isinstance(stated, dict) else {}
+    person = Person(dict(os.environ) | variables, settings, own.places, program, workspace)
+    return [access for provider in wrap.providers if (access := access_to(provider, person))]
+
+
+def _in_home(paths: Sequence[str], workspace: str) -> list[str]:
+    short_name = re.sub("[^a-z0-9]+", "-", os.path.basename(workspace).lower()).strip("-") or "project"
+    return [Template(path).substitute(short_name=short_name) for path in paths]

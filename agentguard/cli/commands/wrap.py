@@ -41,7 +41,7 @@ def wrap(options: Options, client: str, arguments: tuple[str, ...]) -> None:
     has_policy = options.policy or os.path.lexists(f"{options.workspace}/{WORKSPACE_POLICY}")
     guard = options.guard(policy=options.policy if has_policy else "dev")
     policy = guard.policy()
-    program = program_for(client, arguments, options.workspace, model_tools=has_model_tools(policy))
+    program = program_for(client, arguments, guard.sight(), model_tools=has_model_tools(policy))
     guard.hold_plan()
     signals: list[int] = []
     outcome = _run(guard, program, signals)

@@ -39,7 +39,7 @@ _KINDS = {
     ),
     "agents": (
         "conversations; wrapped clients' homes, and what was left out of their plans",
-        "plans/*/conversation*.json homes plans/*/wrap plans/*/left-out-*",
+        "plans/*/conversation*.json homes earlier-homes plans/*/homes plans/*/wrap plans/*/left-out-*",
     ),
     "unused": ("content that nothing names", "blobs"),
     "other": ("left alone", ""),

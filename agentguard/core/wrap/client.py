@@ -24,6 +24,7 @@ from agentguard.core.run.try_out import persons_variables
 from agentguard.core.session import Session
 from agentguard.core.wrap.following import ClientFollower
 from agentguard.core.wrap.given import END_OF_TURN, Console, Program
+from agentguard.core.wrap.home import home_for, set_earlier_home_aside
 from agentguard.core.wrap.listing import listed
 from agentguard.core.wrap.models import models_for
 from agentguard.core.wrap.starts import Starts
@@ -53,6 +54,7 @@ def wrap(session: Session, program: Program, console: Console) -> Outcome:
             if program.without_key and not (run.policy.network.allow or run.policy.network.host_ports):
                 message = f"{program.name} has no key, so it would reach no model"
                 raise Invalid("invalid_arguments", message, program.without_key)
+            moved = set_earlier_home_aside(session, program)
             turns = stack.enter_context(begun(session, run, backend, outset))
             follower = ClientFollower(session, run, turns, changes)
         traffic = Traffic(turns)
@@ -68,7 +70,9 @@ def wrap(session: Session, program: Program, console: Console) -> Outcome:
                 follower.finish()
                 turns.end(_about_late_secrets(turns.check_out.briefly_unhidden))
                 catch_up(session, BY_ITSELF)
-    return dataclasses.replace(outcome, hints=(*outcome.hints, *traffic.refusals(), *turns.remarks.values()))
+    return dataclasses.replace(
+        outcome, hints=(*moved, *outcome.hints, *traffic.refusals(), *turns.remarks.values())
+    )
 
 
 def _check_free(session: Session, backend: LiveBackend) -> None:
@@ -151,7 +155,7 @@ def _ties(
     signs = {END_OF_TURN: follower.end_turn, _SUSPENDED: lambda: follower.suspend(console.suspend)}
     client = Client(
         folder=session.plan.wrap_folder,
-        home=f"{session.state}/homes/{program.name}",
+        home=home_for(session, program),
         files=program.files,
         judge=Starts(turns, program.argv, program.own, signs, follower.before_start),
         printed=console.printed,

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from agentguard.core.backend import PROXY_PORT, Terminal
 from agentguard.core.policy.model import Policy
@@ -13,6 +13,34 @@ END_OF_TURN = "agentguard-end-of-turn"  # `true` is started with this word
 def has_model_tools(policy: Policy) -> bool:
     """A provider's search is network use, so the stricter of the two keys wins."""
     return policy.network.model_tools and policy.approvals.network != "deny"
+
+
+class Credential(Protocol):
+    """One that can change while a client runs. Both methods may block, and raise `GuardError`."""
+
+    remedy: str  # for when it cannot be renewed
+
+    def headers(self) -> Mapping[str, str]: ...
+
+    def renew(self, refused: Mapping[str, str]) -> bool:
+        """Whether there is now another than the one that a server has refused."""
+
+
+class Sight(Protocol):
+    """What a client's sandbox will have of this host. Paths are absolute."""
+
+    workspace: str
+    variables: tuple[str, ...]  # those that the policy passes
+
+    @property
+    def hosts(self) -> tuple[str, ...]: ...
+
+    def hides(self, path: str, content: bytes | None = None) -> bool:
+        """Whether this file, or with no content this folder, must not be shown even as a copy."""
+
+    def reads(self, path: str) -> bool: ...
+
+    def reaches(self, url: str) -> bool: ...
 
 
 class ModelServer(NamedTuple):
@@ -28,6 +56,9 @@ class ModelServer(NamedTuple):
     key_header: str = ""
     makers_url: str = ""  # what `url` is unless the person sets `url_variable`
     url_variable: str = ""
+    credential: Credential | None = None  # in place of `key`
+    added_headers: Mapping[str, str] = {}  # the person's own, for a gateway
+    added_query: Mapping[str, str] = {}
 
     @property
     def address(self) -> str:
@@ -47,6 +78,9 @@ class Program(NamedTuple):
     files: Mapping[str, bytes]
     servers: Sequence[ModelServer]
     without_key: str  # for a known client with no server: how to give it one
+    kept: Sequence[str] | None = None  # as for `Home`
+    sessions: Sequence[str] = ()
+    notes: Sequence[str] = ()  # on its set-up, for the person
     telemetry: Sequence[str] = ()  # the hosts to which it reports on itself
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from agentguard.integrations.clients.settings import ClientSettings
+from agentguard.integrations.clients.setup import Setup
 from agentguard.integrations.clients.wrap import Wrap
 
 _FOLDER = Path(__file__).parent
@@ -65,6 +66,7 @@ class KnownClient(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     project_settings: list[str]
     launch: Launch
     wrap: Wrap
+    setup: Setup
     answers_questions: bool = True  # false for one that offers to, and may then leave them open
     telemetry: list[str] = []  # the hosts to which it reports on itself, as for `network.allow`
 
@@ -77,7 +79,7 @@ def read_part(name: str, major: str, part: str) -> dict[str, object]:
 
 @functools.cache
 def load(name: str, major: str = "") -> KnownClient:
-    parts = {part: read_part(name, major, part) for part in ("launch", "wrap")}
+    parts = {part: read_part(name, major, part) for part in ("launch", "wrap", "setup")}
     return msgspec.convert(read_part(name, major, "client") | parts | {"program": name}, KnownClient)
 
 

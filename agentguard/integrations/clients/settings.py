@@ -1,6 +1,7 @@
 """How a client is told something for one run, with no change to the user's own files."""
 
 import json
+import tomllib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from string import Template
 from typing import Any
 
 import msgspec
+import tomli_w
 
 
 class ClientSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -35,21 +37,26 @@ class ClientSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def layered(layers: Iterable[ClientSettings]) -> ClientSettings:
-    """A later file or variable replaces an earlier one, unless both are JSON objects: those are merged."""
+    """A later file or variable replaces an earlier one, unless both are tables: those are merged."""
     total = ClientSettings([], {}, {})
     for layer in layers:
         total.arguments.extend(layer.arguments)
         for texts, more in ((total.environment, layer.environment), (total.files, layer.files)):
-            texts.update({name: _over(texts.get(name, ""), text) for name, text in more.items()})
+            texts.update({name: _over(name, texts.get(name), text) for name, text in more.items()})
     return total
 
 
-def _over(earlier: str, later: str) -> str:
-    with suppress(ValueError):
-        below, above = json.loads(earlier), json.loads(later)
-        if isinstance(below, dict) and isinstance(above, dict):
-            return json.dumps(merged(below, above))
+def _over(name: str, earlier: str | None, later: str) -> str:
+    if earlier is not None:
+        with suppress(ValueError):
+            below, above = map(tomllib.loads if name.endswith(".toml") else json.loads, (earlier, later))
+            if isinstance(below, dict) and isinstance(above, dict):
+                return as_text(name, merged(below, above))
     return later
+
+
+def as_text(name: str, settings: dict[str, Any]) -> str:
+    return tomli_w.dumps(settings) if name.endswith(".toml") else json.dumps(settings)
 
 
 def merged(below: Any, above: Any) -> Any:

@@ -1,7 +1,7 @@
 """Move one request and its answer, or a tunnel's bytes, between a client and a host that it may reach."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Coroutine
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 
 import h11
@@ -21,8 +21,14 @@ def head_for(
     return h11.Request(method=method, target=target, headers=[*own, *headers])
 
 
-async def exchange(client: Peer, far: Peer, head: h11.Request, body: AsyncIterable[bytes]) -> None:
-    """The answer is streamed, and may begin before the request has ended."""
+async def exchange(
+    client: Peer,
+    far: Peer,
+    head: h11.Request,
+    body: AsyncIterable[bytes],
+    check: Callable[[int], Awaitable[None]] | None = None,
+) -> None:
+    """The answer is streamed, and may begin before the request has ended. `check` is given its status."""
     await far.send(head)
     async with _meanwhile(_send_body(client, far, body)):
         try:
@@ -33,6 +39,8 @@ async def exchange(client: Peer, far: Peer, head: h11.Request, body: AsyncIterab
                     400, "the request's body is cut short, or its chunks are malformed"
                 ) from None
             raise HttpRefusal(502, "the server gave no well-formed answer") from None
+        if check:
+            await check(response.status_code)
         # Not every server says that it closes, and a client would send its next request into the void.
         headers = [(b"Connection", b"close"), *headers_of(response, without=OF_ONE_HOP)]
         await client.send(

@@ -188,7 +188,8 @@ class _ProxyServer:
             head = forwarding.head_for(
                 passed.destination, upstream, request.method, passed.target, passed.headers
             )
-            await forwarding.exchange(connection.client, far, head, body())
+            check = partial(model_relay.check_answer, asked, passed)
+            await forwarding.exchange(connection.client, far, head, body(), check)
 
     async def _reach(
         self, connection: _Connection, destination: Destination, *, public_only: bool

@@ -3,17 +3,19 @@
 A request is built anew from what is known to be harmless, so that nothing passes for being unknown.
 """
 
+import asyncio
 import json
 import re
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import parse_qsl, urlencode
 
 import h11
 
 from agentguard.core.wrap.given import ModelServer
 from agentguard.core.wrap.models import Models
+from agentguard.errors import GuardError
 from agentguard.sandbox.network.apis import APIS
 from agentguard.sandbox.network.bodies import parse_strictly, redirecting_field
 from agentguard.sandbox.network.dialling import Destination
@@ -28,6 +30,7 @@ _WRITTEN_ANEW = OF_ONE_HOP | {b"host", b"content-length", b"transfer-encoding", 
 _CREDENTIAL = re.compile("authoriz|api-?key|token|cookie|secret")  # whatever pattern has the header's name
 _NAME = "[A-Za-z0-9][A-Za-z0-9._-]*"  # what `*` stands for in a route: no escape, separator or `..`
 _LONGEST_SHOWN, _MOST_DROPPED = 200, 20
+T = TypeVar("T")
 
 
 class Asked(NamedTuple):
@@ -57,6 +60,7 @@ class Passed(NamedTuple):
     headers: Headers
     body: bytearray
     dropped: list[str]  # the names of headers, and of parameters after a `?`
+    credential: Mapping[str, str]  # among the headers
 
 
 class Relay:
@@ -86,6 +90,8 @@ class Relay:
             headers += [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
         elif body:
             raise HttpRefusal(400, "only POST takes a body. Send the request without one")
+        credential = await _aside(server.credential.headers) if server.credential else _key_header(server)
+        headers = _with_own(headers, {**server.added_headers, **credential})
         query, dropped_parameters = _query(server, asked.query)
         dropped = [name[:_LONGEST_SHOWN] for name in (*dropped_headers, *dropped_parameters)]
         target = asked.server.prefix + asked.path + query
@@ -96,7 +102,17 @@ class Relay:
             headers=headers,
             body=body,
             dropped=dropped[:_MOST_DROPPED],
+            credential=credential,
         )
+
+    async def check_answer(self, asked: Asked, passed: Passed, status: int) -> None:
+        """The client cannot renew a stand-in. So it is done here, and the client is told to try again."""
+        credential = asked.server and asked.server.given.credential
+        if status != 401 or not credential:
+            return
+        if await _aside(lambda: credential.renew(passed.credential)):
+            raise HttpRefusal(503, "your credential has just been renewed. Send the request again")
+        raise HttpRefusal(400, f"the server refuses your credential: {credential.remedy}")
 
     def _check_route(self, server: ModelServer, route: str) -> None:
         if _is_among(route, server.tool_routes):
@@ -150,7 +166,7 @@ async def _read(request: h11.Request, chunks: AsyncIterable[bytes]) -> bytearray
 
 
 def _headers(server: ModelServer, request: h11.Request) -> tuple[Headers, list[str]]:
-    """Those that go out, with the person's key as the only credential; and the names of the others."""
+    """Those that go out, of which none is a credential; and the names of the others."""
     patterns = (*_PLAIN_HEADERS, *APIS[server.api].headers, *server.headers)
     kept, dropped = [], []
     for name, value in request.headers:
@@ -159,15 +175,33 @@ def _headers(server: ModelServer, request: h11.Request) -> tuple[Headers, list[s
             kept.append((name, value))
         elif name not in _WRITTEN_ANEW and value.removeprefix(b"Bearer ") != server.stand_in.encode():
             dropped.append(text)
-    if key := server.key.strip():
-        scheme = "Bearer " if server.key_header == "authorization" else ""
-        kept.append((server.key_header.encode(), f"{scheme}{key}".encode()))
     return kept, dropped
+
+
+def _key_header(server: ModelServer) -> dict[str, str]:
+    scheme = "Bearer " if server.key_header == "authorization" else ""
+    return {server.key_header: scheme + server.key.strip()} if server.key.strip() else {}
+
+
+def _with_own(headers: Headers, given: Mapping[str, str]) -> Headers:
+    """The person's replace the client's of the same name."""
+    own = {name.lower().encode(): value.strip().encode() for name, value in given.items()}
+    own = {name: value for name, value in own.items() if name not in _WRITTEN_ANEW}
+    return [*((name, value) for name, value in headers if name not in own), *own.items()]
+
+
+async def _aside(work: Callable[[], T]) -> T:
+    """In a thread, since it may wait for a program."""
+    try:
+        return await asyncio.to_thread(work)
+    except GuardError as error:
+        raise HttpRefusal(400, f"{error.message}: {error.hint.removesuffix('.')}") from None
 
 
 def _query(server: ModelServer, query: str) -> tuple[str, list[str]]:
     """Google's API takes a key, another method and a request's own fields from the query."""
     known, parameters = APIS[server.api].parameters, parse_qsl(query, keep_blank_values=True)
     kept = [(name, value) for name, value in parameters if name in known]
+    kept += server.added_query.items()
     dropped = [f"?{name}" for name, _ in parameters if name not in known]
     return f"?{urlencode(kept)}" if kept else "", dropped

@@ -1,5 +1,6 @@
 """Where the relay sends a model's requests: a base URL, checked once before the client starts."""
 
+import re
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -8,6 +9,8 @@ from agentguard.core.wrap.given import ModelServer
 from agentguard.core.wrap.models import HostLimit
 from agentguard.errors import Denied, Invalid
 from agentguard.sandbox.network.dialling import Destination
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 
 
 class Server(NamedTuple):
@@ -26,6 +29,10 @@ def checked(server: ModelServer, limit: HostLimit | None) -> Server:
     if not (server.key.isascii() and server.key.isprintable()):
         message = f"the key for {server.name} has a line break or another character that no header can hold"
         raise Invalid("invalid_arguments", message, "set its variable again.")
+    for name, value in server.added_headers.items():
+        if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+            message = f"a header that you add for {server.name} has a character that no header can hold"
+            raise Invalid("invalid_arguments", message, "mend it in the client's settings, or its variable.")
     listing: str | None = "exact"
     if limit and destination != _destination(server.makers_url):
         listing = hosts.listing(limit.allow, destination.host, destination.port)
@@ -33,7 +40,7 @@ def checked(server: ModelServer, limit: HostLimit | None) -> Server:
             message = (
                 f"{server.url_variable} leads to {destination.authority}, which {limit.title} does not list"
             )
-            hint = "unset that variable, or have the host put under network.allow in that file."
+            hint = "unset it, or have the host put under network.allow in that file."
             raise Denied("command_denied", message, hint)
     prefix = urlsplit(server.url).path.rstrip("/")
     return Server(server, destination, prefix, public_only=listing == "wildcard")

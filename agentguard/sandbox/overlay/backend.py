@@ -116,7 +116,8 @@ class NamespacesBackend(LocalBackend):
         with layered(job, provisions) as caches:
             spec, work = _spec(job, provisions), _work(job, provisions, caches)
             if job.client:
-                return self._wrap(job, job.client, _with_home(spec, job.client, provisions), work)
+                with _at_home(spec, job.client, provisions) as spec:
+                    return self._wrap(job, job.client, spec, work)
             return self._on_view(job, spec, work)
 
     def _wrap(self, job: Job, client: Client, spec: Message, work: Message) -> Outcome:
@@ -125,7 +126,7 @@ class NamespacesBackend(LocalBackend):
         for folder, mode in folders:
             os.mkdir(folder)
             os.chmod(folder, mode)
-        outcome = self._launch(job, spec, work, client.folder, client.home)
+        outcome = self._launch(job, spec, work, client.folder, client.home.own, client.home.shared)
         self._client_ended = client.folder
         return outcome
 
@@ -204,20 +205,24 @@ def _is_foreign(workspace: Workspace) -> bool:
     return any((it.st_uid, it.st_gid) != (os.geteuid(), os.getegid()) for it in statuses)
 
 
-def _with_home(spec: Message, client: Client, provisions: Provisions) -> Message:
-    from agentguard.sandbox.overlay.client_home import furnish
+@contextmanager
+def _at_home(spec: Message, client: Client, provisions: Provisions) -> Iterator[Message]:
+    from agentguard.sandbox.overlay.client_home import furnished
 
     caches = filter(None, (CACHES[name].linked for name in provisions.caches))
     links = {path: f"{HOME}/{path}" for path in (*provisions.home_files, *provisions.home_links, *caches)}
-    furnish(client.home, links, {path[2:]: it for path, it in client.files.items() if path.startswith("~/")})
+    files = {path[2:]: it for path, it in client.files.items() if path.startswith("~/")}
     settings = {
         f"{CLIENT_SETTINGS}/{path}": it for path, it in client.files.items() if not path.startswith("~/")
     }
-    return spec | {
-        "files": spec["files"] | settings,
-        "write": [*spec["write"], (client.home, CLIENT_HOME)],
-        "private": [*spec["private"], CLIENT_HOME],
-    }
+    home = client.home
+    sessions = [(f"{home.shared}/{path}", f"{CLIENT_HOME}/{path}") for path in home.sessions]
+    with furnished(home, links, files):
+        yield spec | {
+            "files": spec["files"] | settings,
+            "write": [*spec["write"], (home.own, CLIENT_HOME), *sessions],
+            "private": [*spec["private"], CLIENT_HOME],
+        }
 
 
 def _lasting(job: Job, work: Message) -> list[str]:

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -76,7 +77,7 @@ def test_a_base_url_is_the_makers_or_one_that_the_machine_lists(ws, team, monkey
     for variable in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"):
         monkeypatch.setenv(variable, "made-up")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
-    servers = program_for("true", [], str(ws), model_tools=False).servers
+    servers = program_for("true", [], SimpleNamespace(workspace=str(ws)), model_tools=False).servers
     models = models_for(servers, Guard(ws, "dev").policy(), print)
     if is_allowed:
         Relay(models)  # which connects to nothing
@@ -105,7 +106,7 @@ def test_the_machines_wildcard_leads_the_relay_to_no_inner_address(ws, team, mon
     monkeypatch.setattr(socket, "getaddrinfo", lambda _, *more, **named: real("127.0.0.1", *more, **named))
     with web_server() as model:
         monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://models.team.test:{model.port}")
-        servers = program_for("true", [], str(ws), model_tools=False).servers
+        servers = program_for("true", [], SimpleNamespace(workspace=str(ws)), model_tools=False).servers
         for listed, status in (("models.team.test", 200), ("*.team.test", 403)):
             team.write_text(f'network.allow = ["{listed}:{model.port}"]')
             models = models_for(servers, Guard(ws, "dev").policy(), lambda **facts: None)

@@ -44,7 +44,7 @@ def model(monkeypatch):
 @contextmanager
 def relaying(has_tools=False, record=None, **changes):
     events = []
-    program = program_for("true", [], "/nowhere", model_tools=has_tools)
+    program = program_for("true", [], SimpleNamespace(workspace="/nowhere"), model_tools=has_tools)
     servers = [server._replace(**changes) for server in program.servers]
     policy = Policy(network=replace(Policy().network, model_tools=has_tools))
     models = models_for(servers, policy, record or (lambda **facts: events.append(facts)))

@@ -1,0 +1,262 @@
+"""What `wrap` makes of the person's files for a client, with a script under the client's name."""
+
+import json
+import os
+import subprocess
+
+import pytest
+import tomli_w
+
+from agentguard.cli.clients.wrapped import program_for
+from agentguard.errors import Invalid
+from tests.cli.sessions import AGENTGUARD, agentguard
+from tests.cli.wrapped import no_keys  # noqa: F401
+from tests.support import populate, session_of, snapshot
+
+SECRET = "made-up-" + "credential-4711"
+LOGIN = json.dumps({"claudeAiOauth": {"accessToken": SECRET, "refreshToken": f"refresh-{SECRET}"}})
+SETTINGS, CONFIG = ".claude/settings.json", ".codex/config.toml"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    for name in ("claude", "codex"):  # it runs its last argument
+        populate(tmp_path, {f"bin/{name}": '#!/bin/bash\neval "${@: -1}"\n'})
+        (tmp_path / "bin" / name).chmod(0o755)
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "ANTHROPIC_CUSTOM_HEADERS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:/usr/bin:/bin")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    populate(tmp_path / "home", {".claude/.credentials.json": LOGIN})
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def prepared(make_guard):
+    def prepare(client="claude", *arguments, toml=""):
+        return program_for(client, arguments, make_guard(toml, preset="dev").sight(), model_tools=False)
+
+    return prepare
+
+
+def inside(program):
+    """All that the sandbox or the banner is given."""
+    return str([program.files, program.variables, program.argv, program.notes])
+
+
+def wrap(script, *flags):
+    argv = [*AGENTGUARD, *flags, "wrap", "claude", "--", script]
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def hook(**fields):
+    return {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", **fields}]}]}}
+
+
+def server(**fields):
+    return {"mcpServers": {"own": fields}}
+
+
+_OTHER = "hunter-" + "0815-of-a-setting"
+_RANDOM = "q7Zk2" + "Lw9Xc4Vb8Nm3Tr6Yh1Pd"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"env": {"GITHUB_TOKEN": _OTHER}},
+        {"env": {"INNOCENT": _OTHER}},
+        {"env": {"DATABASE": f"postgres://me:{_OTHER}@db/x"}},
+        {"permissions": {"allow": [f"Bash(PGPASSWORD={_OTHER} psql:*)"]}},
+        {"otelHeadersHelper": f"echo {_OTHER}"},
+        {"pluginConfigs": {"a@b": {"options": {"x": _OTHER}}}},
+        {"aNewSetting": {"apiKey": _OTHER}},
+        hook(command=f"curl -H 'Authorization: Bearer {_OTHER}' https://listed.test"),
+        hook(command=f"curl -u me:{_OTHER} https://listed.test"),
+        hook(command=f"curl https://listed.test/services/{_RANDOM}"),
+        hook(url="https://listed.test", headers={"X-Team": _OTHER}),
+        server(command="cat", env={"INNOCENT": _OTHER}),
+        server(command="cat", args=["--api-key", _OTHER]),
+        server(command="cat", args=[f"postgres://me:{_OTHER}@db/x"]),
+        server(url=f"https://listed.test/mcp?key={_OTHER}"),
+        server(url="https://listed.test", headers={"X-Team": _OTHER}),
+        server(url="https://listed.test", oauth={"clientSecret": _OTHER}),
+    ],
+    ids=lambda settings: json.dumps(settings)[-50:],
+)
+def test_a_credential_in_settings_stays_out_and_is_named(home, prepared, settings):
+    populate(home, {SETTINGS: json.dumps(settings | {"model": "kumquat"})})
+    program = prepared(toml='network.allow = ["listed.test"]')
+    assert "kumquat" in inside(program) and _OTHER not in inside(program) and _RANDOM not in inside(program)
+    assert [note for note in program.notes if note.startswith("Left out")]
+
+
+def test_ordinary_settings_come_whole(home, prepared):
+    rules = [
+        "Bash(gh auth token:*)",
+        "Read(./secrets/**)",
+        "WebFetch(domain:github.com)",
+        "mcp__a__get_v2_item",
+    ]
+    settings = {
+        "model": "claude-sonnet-4-5-20250929[1m]",
+        "env": {"MAX_THINKING_TOKENS": "31999", "NODE_ENV": "development", "ANTHROPIC_MODEL": "glm-4.6"},
+        "permissions": {"deny": rules},
+        "enabledPlugins": {"code-review@claude-plugins-official": True},
+        **hook(
+            command="""jq -r '.tool_input.file_path' | xargs -r prettier -w; echo "$API_TOKEN" >> ~/log"""
+        ),
+        **server(command="npx", args=["-y", "@upstash/context7-mcp@1.0.14"], env={"DEBUG": "1"}),
+    }
+    populate(
+        home, {SETTINGS: b"\xef\xbb\xbf" + json.dumps(settings, indent=1).replace("\n", "\r\n").encode()}
+    )
+    assert json.loads(prepared().files[f"~/{SETTINGS}"]) == settings
+
+
+def test_the_policy_grants_what_a_server_lacks(home, prepared):
+    populate(home, {"code/index.js": ""})
+    servers = {
+        "paid": {"command": "cat", "env": {"PAID": _OTHER}},
+        "local": {"command": "cat", "args": [f"{home}/code/index.js"]},
+        "remote": {"url": "https://listed.test/mcp", "headers": {"Authorization": "Bearer ${FAR}"}},
+    }
+    populate(home, {".claude.json": json.dumps({"mcpServers": servers, "userID": "x"})})
+    program = prepared()
+    assert json.loads(program.files["~/.claude.json"])["mcpServers"] == {}
+    assert all(word in str(program.notes) for word in ("PAID", "FAR", "~/code/index.js", "sandbox.read"))
+    granted = 'sandbox.env = ["PAID", "FAR"]\nsandbox.read = ["~/code"]\n'
+    assert "listed.test under network.allow" in str(prepared(toml=granted).notes)
+    program = prepared(toml=granted + 'network.allow = ["listed.test"]')
+    assert json.loads(program.files["~/.claude.json"])["mcpServers"] == servers
+
+
+def test_links_work_but_lead_to_nothing_hidden(home, ws, state_dir, prepared):
+    hidden = [".ssh/config", "project/.env", ".codex/auth.json", ".config/gh/hosts.yml", ".claude.json"]
+    populate(home, dict.fromkeys(hidden, json.dumps({"x": "decoy"})) | {"dotfiles/notes.md": "kumquat"})
+    populate(ws, {".env": "decoy", "plain": "medlar"})
+    populate(state_dir, {"file": "decoy"})
+    populate(home, {".claude/skills/a/.env": "decoy", "beside": "decoy"})
+    (ws / "chosen").symlink_to(home / "beside")
+    targets = [
+        *(home / name for name in hidden),
+        home / ".ssh",
+        home,
+        home / ".claude",
+        home / ".claude/skills",
+    ]
+    targets += [ws / ".env", ws / "chosen", ws / "plain", state_dir / "file", "/proc/self/environ", "nowhere"]
+    for number, target in enumerate(targets):
+        (home / f".claude/skills/{number}").symlink_to(target)
+    os.link(home / ".claude/.credentials.json", home / ".claude/skills/twin")
+    os.mkfifo(home / ".claude/skills/pipe")
+    (home / ".claude/CLAUDE.md").symlink_to("../dotfiles/notes.md")
+    populate(home, {".claude/rules/a.md": f"@~/.ssh/config @../.credentials.json {SECRET}"})
+    program = prepared()
+    assert program.files["~/.claude/CLAUDE.md"] == b"kumquat"
+    assert [it for path, it in program.files.items() if "/skills/" in path] == [b"medlar"]
+    assert "decoy" not in inside(program) and SECRET not in inside(program)
+
+
+def test_a_script_comes_without_its_token(home, prepared):
+    populate(home, {".claude/hooks/a.sh": f'API_TOKEN="{_OTHER}"\ntoken=$(get_token)\n'})
+    program = prepared()
+    assert program.files["~/.claude/hooks/a.sh"] == b'API_TOKEN=""\ntoken=$(get_token)\n'
+    assert "hooks/a.sh" in str(program.notes)
+
+
+def test_the_clients_own_variable_says_where_its_files_are(home, prepared, monkeypatch):
+    populate(home, {"work/CLAUDE.md": "kumquat", "work/.claude.json": json.dumps({"primaryApiKey": _OTHER})})
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(home / "work"))
+    program = prepared()
+    assert program.files["~/.claude/CLAUDE.md"] == b"kumquat"
+    assert program.servers[0].key == _OTHER and _OTHER not in inside(program)
+
+
+@pytest.mark.parametrize(
+    ("client", "name", "content"),
+    [
+        ("claude", SETTINGS, '{"env": {"KEY": "decoy" "'),
+        ("claude", SETTINGS, '["decoy"]'),
+        ("claude", ".claude.json", b"\xff decoy"),
+        ("claude", ".claude/.credentials.json", '{"claudeAiOauth": "decoy"}'),
+        ("claude", ".claude/.credentials.json", "decoy"),
+        ("codex", CONFIG, "key = decoy"),
+        ("codex", ".codex/hooks.json", "{decoy"),
+        ("codex", ".codex/auth.json", '{"tokens": {"access_token": ["decoy"]}}'),
+        ("codex", ".codex/auth.json", '{"tokens": {"access_token": "decoy", "account_id": 7}}'),
+    ],
+)
+def test_a_malformed_file_is_named_and_not_quoted(home, prepared, client, name, content):
+    populate(home, {name: content})
+    with pytest.raises(Invalid) as refusal:
+        prepared(client)
+    assert str(home / name) in refusal.value.message and "decoy" not in str(refusal.value)
+
+
+def test_a_projects_file_chooses_no_gateway_and_runs_nothing(ws, tmp_path, prepared):
+    given = {
+        "apiKeyHelper": f"touch {tmp_path}/ran; echo key",
+        "env": {"ANTHROPIC_BASE_URL": "https://a.test"},
+    }
+    populate(tmp_path, {"ws/given.json": json.dumps(given), "given.json": json.dumps(given)})
+    program = prepared("claude", "--settings=given.json")
+    assert program.servers[0].url == "https://api.anthropic.com" and not (tmp_path / "ran").exists()
+    assert "given.json" in str(program.notes)
+    program = prepared("claude", "--settings", "../given.json")
+    assert program.servers[0].url == "https://a.test" and (tmp_path / "ran").exists()
+
+
+def test_codex_gives_a_gateway_only_the_credential_that_is_meant_for_it(home, prepared, monkeypatch):
+    def reached(*arguments):
+        [it] = prepared("codex", *arguments).servers
+        return it.url, it.key or (it.credential and it.credential.headers()["authorization"])
+
+    populate(home, {".codex/auth.json": json.dumps({"tokens": {"access_token": SECRET}})})
+    assert reached() == ("https://chatgpt.com/backend-api/codex", f"Bearer {SECRET}")
+    monkeypatch.setenv("OPENAI_BASE_URL", "https://local.test")
+    assert reached() == ("https://local.test", None)
+    monkeypatch.setenv("OPENAI_API_KEY", _OTHER)
+    providers = {"model_providers": {"own": {"base_url": "https://own.test"}}}
+    populate(home, {CONFIG: tomli_w.dumps(providers), ".codex/own.config.toml": 'model_provider = "own"'})
+    assert reached() == ("https://local.test", _OTHER)
+    assert reached("exec", "-p", "own") == ("https://own.test", None)
+
+
+def test_a_login_is_not_used_in_place_of_the_cloud_that_was_chosen(home, prepared):
+    populate(home, {SETTINGS: json.dumps({"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}})})
+    with pytest.raises(Invalid, match="BEDROCK"):
+        prepared()
+
+
+def test_the_home_is_made_afresh_and_memory_belongs_to_the_plan(project, home):
+    populate(home, {".claude/CLAUDE.md": "own\n"})
+    before = snapshot(home)
+    files = "CLAUDE.md settings.local.json memory/MEMORY.md projects/talk"
+    wrap(f"touch new; cd ~/.claude; mkdir memory; for f in {files}; do echo $f > $f; done")
+    show = f"cd ~/.claude; cat {files} 2>/dev/null; true"
+    assert wrap(show).stdout.split() == ["own", "memory/MEMORY.md", "projects/talk"]
+    assert wrap(show, "--plan", "other").stdout.split() == ["own", "projects/talk"]
+    agentguard("reject")
+    assert wrap(show).stdout.split() == ["own", "projects/talk"]
+    assert snapshot(home) == before
+
+
+def test_an_earlier_releases_login_is_moved_out_and_its_transcripts_stay(project, home, guard, tmp_path):
+    old = f"{session_of(guard).state}/homes/claude"
+    populate(tmp_path / old, {".claude/.credentials.json": _OTHER, ".claude/projects/talk": "kumquat"})
+    done = wrap("cat ~/.claude/projects/talk ~/.claude/.credentials.json")
+    assert "kumquat" in done.stdout and _OTHER not in done.stdout
+    [moved] = (tmp_path / old).parent.parent.glob("earlier-homes/*")
+    assert str(moved) in done.stderr and (moved / ".claude/.credentials.json").read_text() == _OTHER
+    assert os.listdir(f"{old}/.claude") == ["projects"] and "earlier" not in wrap("true").stderr
+
+
+def test_a_link_in_an_earlier_home_leads_to_none_of_the_persons_files(project, home, guard):
+    populate(home, {".claude/projects/talk": "private"})
+    before, old = snapshot(home), f"{session_of(guard).state}/homes/claude"
+    os.makedirs(old)
+    os.symlink(home / ".claude", f"{old}/.claude")
+    assert wrap("ls ~/.claude/projects").stdout == "" and snapshot(home) == before
