@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from socket import socket
 
     from agentguard.core.review.snapshot import Review
-    from agentguard.core.wrap.given import Console, Program, Sight
+    from agentguard.core.wrap.given import Console, Program, Sight, Wrapped
     from agentguard.sandbox.local.read_only import ReadOnlyProject
 
 P = ParamSpec("P")
@@ -394,7 +394,7 @@ class Guard:
 
         return SandboxSight(ready(self._session))
 
-    def wrap(self, program: "Program", console: "Console") -> Outcome:
+    def wrap(self, program: "Program", console: "Console") -> "Wrapped":
         from agentguard.core.wrap.client import wrap
 
         return wrap(ready(self._session), program, console)

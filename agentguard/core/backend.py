@@ -3,7 +3,7 @@
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, runtime_checkable
 
@@ -55,6 +55,8 @@ class Exec(NamedTuple):
     argv: list[str]  # with its file's absolute path first
     cwd: str
     variables: Iterable[tuple[str, str]]  # those that the shell was not given
+    # Of a client's: copies of its standard input and output, which close with the stack. Raises `OSError`.
+    streams: Callable[[ExitStack], tuple[int, int]] | None = None
 
 
 Ruling = Literal["allowed", "wrapper", "refused"]  # what a wrapper starts is judged too

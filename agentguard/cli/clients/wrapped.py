@@ -7,15 +7,18 @@ import shlex
 from collections.abc import Sequence
 from string import Template
 
+import msgspec
+
 from agentguard.base.display import visible_line
 from agentguard.cli.clients.setup.access import Access, Person, access_to, served_variables
 from agentguard.cli.clients.setup.along import OwnSetup
 from agentguard.core.backend import CLIENT_SETTINGS
 from agentguard.core.policy.programs import installed, trusted_path
-from agentguard.core.wrap.given import END_OF_TURN, Program, Sight
+from agentguard.core.wrap.dialect import COMMANDS, NUDGE, Dialect
+from agentguard.core.wrap.given import Program, Sight
 from agentguard.errors import Failed
 from agentguard.integrations import clients
-from agentguard.integrations.clients.hooks import hooks_for
+from agentguard.integrations.clients.hooks import Hooks, hooks_for
 from agentguard.integrations.clients.settings import layered
 from agentguard.integrations.clients.setup import Setup
 from agentguard.integrations.clients.versions import major_for_wrap
@@ -41,8 +44,8 @@ def program_for(name: str, arguments: Sequence[str], sight: Sight, *, model_tool
     values = {"folder": CLIENT_SETTINGS}
     defaults = setup.defaults.filled({"workspace": json.dumps(workspace, ensure_ascii=False)[1:-1]})
     settings = [defaults, along.settings, wrap.filled(values)]
-    if is_client:
-        settings.append(hooks_for(name, major, CLIENT_SETTINGS, END_OF_TURN))
+    hooks = hooks_for(name, major, values | _for_hooks(path)) if is_client and path else Hooks()
+    settings.append(hooks)
     if not model_tools:
         settings.append(wrap.without_model_tools.filled(values))
     settings += [access.settings for access in accesses]
@@ -62,7 +65,12 @@ def program_for(name: str, arguments: Sequence[str], sight: Sight, *, model_tool
         sessions=_in_home(wrap.sessions, workspace),
         notes=[*(access.note for access in accesses if access.note), *along.notes],
         telemetry=clients.telemetry(name),
+        dialect=msgspec.convert(hooks.dialect, Dialect),
     )
+
+
+def _for_hooks(path: str) -> dict[str, str]:
+    return COMMANDS | {"nudge": NUDGE, "program": shlex.quote(path)}
 
 
 def _not_installed(name: str) -> Failed:

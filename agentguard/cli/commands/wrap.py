@@ -1,6 +1,7 @@
 """`wrap`: an agent's own client, with its own tools, on the plan's view."""
 
 import os
+import shlex
 import signal
 import sys
 import threading
@@ -16,11 +17,11 @@ from agentguard.cli.closing_review import offer_review
 from agentguard.cli.options import Options
 from agentguard.cli.terminal.output import at_terminal, say
 from agentguard.cli.terminal.relay import TerminalLink, piped_input, send, size
-from agentguard.core.backend import Outcome, Terminal
+from agentguard.core.backend import Terminal
 from agentguard.core.policy import machine
 from agentguard.core.policy.load import WORKSPACE_POLICY
 from agentguard.core.policy.model import Policy
-from agentguard.core.wrap.given import Console, Program, has_model_tools
+from agentguard.core.wrap.given import Console, Program, Wrapped, has_model_tools
 from agentguard.guard import Guard
 
 
@@ -44,7 +45,7 @@ def wrap(options: Options, client: str, arguments: tuple[str, ...]) -> None:
     program = program_for(client, arguments, guard.sight(), model_tools=has_model_tools(policy))
     guard.hold_plan()
     signals: list[int] = []
-    outcome = _run(guard, program, signals)
+    outcome, resume = _run(guard, program, signals)
     notes = list(outcome.hints)
     if outcome.stopped and not signals:
         notes.append(f"It was stopped {_where(outcome.stopped, policy)}; its changes are kept.")
@@ -54,7 +55,18 @@ def wrap(options: Options, client: str, arguments: tuple[str, ...]) -> None:
         say("\n".join(map(visible_line, notes)), err=True)
         if not signals:
             is_settled = offer_review(options, guard)
+        if resume:
+            command = shlex.join(["agentguard", *_flags(options, guard), "wrap", client, "--", *resume])
+            say(f"\nTo resume in the sandbox:\n  {visible_line(command)}", err=True)
     raise click.exceptions.Exit(128 + signals[0] if signals else outcome.exit_code or int(not is_settled))
+
+
+def _flags(options: Options, guard: Guard) -> list[str]:
+    """Those that select this workspace, policy and plan, where they are needed in this terminal."""
+    words = options.flags_for(guard.plan_name)
+    defaults = {"-C": os.path.realpath("."), "--plan": os.environ.get("AGENTGUARD_PLAN") or "default"}
+    pairs = zip(words[::2], words[1::2], strict=True)
+    return [word for flag, value in pairs if defaults.get(flag) != value for word in (flag, value)]
 
 
 def _where(stopped: str, policy: Policy) -> str:
@@ -63,7 +75,7 @@ def _where(stopped: str, policy: Policy) -> str:
     return f"at the limit {machine.setting(policy, f'limits.{stopped}')} under [limits]"
 
 
-def _run(guard: Guard, program: Program, signals: list[int]) -> Outcome:
+def _run(guard: Guard, program: Program, signals: list[int]) -> Wrapped:
     """A signal ends the client and is added to `signals`. None cuts the staging short."""
     cancel, relay = threading.Event(), TerminalLink()
 

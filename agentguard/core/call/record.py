@@ -48,7 +48,8 @@ def step(context: Context, made: list[Change]) -> Operation:
     about = (
         command if isinstance(command, str) else some(_paths(made), 3) or context.arguments.get("path", "")
     )
-    return Operation(kind="step", by=context.tool, call=context.call, about=about[:LONGEST_COMMAND])
+    about, prompt = about[:LONGEST_COMMAND], context.facts.get("prompt", "")
+    return Operation(kind="step", by=context.tool, call=context.call, about=about, prompt=prompt)
 
 
 @contextmanager
@@ -89,12 +90,16 @@ def _notices(session: Session, conflicts: set[str]) -> list[str]:
     notices = inbox.take(session.page_bytes)
     if notices and inbox.due():
         notices.append("more notices wait, and come with your next result. Read them before you go on.")
+    return notices + conflict_notices(session, conflicts, _CHOICE)
+
+
+def conflict_notices(session: Session, conflicts: set[str], about_choice: str) -> list[str]:
+    """For those that are news to the agent. `about_choice` is the advice where nothing can be merged."""
+    inbox = session.plan.inbox
     clashes, by_advice = session.plan.version().notes.clashes, defaultdict(list)
     # A conflict is news again once it has got markers.
     marked = {f"{path}\0": path for path, clash in clashes.items() if clash.kind == "lines"}
     for news in inbox.news_among(conflicts.difference(marked.values()).union(marked)):
-        advice = _MARKERS if news in marked else _GIT if git.role(news, False) else _CHOICE
+        advice = _MARKERS if news in marked else _GIT if git.role(news, False) else about_choice
         by_advice[advice].append(marked.get(news, news))
-    return notices + [
-        f"conflict: the person changed {some(it)} too. {advice}" for advice, it in by_advice.items()
-    ]
+    return [f"conflict: the person changed {some(it)} too. {advice}" for advice, it in by_advice.items()]

@@ -5,6 +5,7 @@ from agentguard.core import git
 from agentguard.core.apply.apply import Branch, apply, check_standing
 from agentguard.core.decide.transaction import Report, occupied
 from agentguard.core.files import Staged, View, parents
+from agentguard.core.plan.notes import LAST_WORDS
 from agentguard.core.run.own_git import sandbox_of
 from agentguard.core.session import Session
 from agentguard.errors import Invalid
@@ -23,11 +24,12 @@ def approve_as_branch(session: Session, name: str) -> Report:
     # Filters and hooks are about to run. What commands left can hold code, and no review showed it.
     session.plan.caches.drop_all_but_downloads()
     session.plan.clear_scratch()
+    summary = None if version.notes.summary_format == LAST_WORDS else version.notes.summary
     made = git.new_branch(
         view,
         version.notes.moves,
         name,
-        (version.notes.summary or f"Apply the plan {session.plan.name}").replace("\0", ""),
+        (summary or f"Apply the plan {session.plan.name}").replace("\0", ""),
         sandbox_of(session),
         session.protections.covers,
         lambda path: session.is_scratch(View(session.workspace), path, False),

@@ -120,5 +120,7 @@ def _send_back(session: Session, message: str) -> Report:
     session.record("plan_sent_back", by=session.approver_name, digest=plan.version().digest, message=message)
     plan.annotate(Notes(submitted=""))
     why = f": {message}" if message else ""
-    plan.inbox.tell(f"the person sent your plan back. It is kept: revise it, and submit it again{why}")
+    plan.inbox.tell(
+        f"the person sent your plan back. It is kept: revise it, and submit it again{why}", wakes=True
+    )
     return Report("Sent back. The agent is told with its next result.")

@@ -28,12 +28,13 @@ def rewind(session: Session, number: int, digest: str | None) -> Report:
     back_to = _step_for(session, now)
     with plan.taking_back():  # also if the later steps left no file changed
         plan.go_back(Operation(kind="rewind", by=session.approver_name, about=f"step {number}"), target)
+    did = step and ("turn" if step.prompt else step.by)
     since = (
-        f"it is as it was after your {step.by} ({visible_line(step.about[:_LONGEST_ABOUT])})"
+        f"it is as it was after your {did} ({visible_line(step.title[:_LONGEST_ABOUT])})"
         if step
         else "it is empty"
     )
-    plan.inbox.tell(f"the person rewound the plan to step {number}, so {since}. Call show_plan")
+    plan.inbox.tell(f"the person rewound the plan to step {number}, so {since}. Look again before you go on")
     settle_edited(session, session.approver_name)  # the step may be the one that edited markers away
     lines = [f"The plan is as it was after step {number}. `agentguard rewind {back_to}` takes that back."]
     if lost:

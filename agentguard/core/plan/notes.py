@@ -12,7 +12,8 @@ from agentguard.core import git
 from agentguard.core.plan.protections import ProtectedPaths
 from agentguard.core.policy.script import Script
 
-COVERED_SUMMARY = 2
+# Of a summary. A client's last words come with every turn, so no digest covers them and no commit takes them.
+LAST_WORDS, COVERED_SUMMARY = 1, 2
 
 
 class Action(Struct, frozen=True):

@@ -31,10 +31,10 @@ RESTORABLE: tuple[Kind, ...] = ("reject", "step", "refresh")  # the last two, if
 LONGEST_COMMAND = 4000  # characters that an operation keeps; the log has all of a longer one
 
 
-def shortened(text: str) -> str:
+def shortened(text: str, longest: int = LONGEST_COMMAND) -> str:
     """Its end is kept, which can be `|| true`."""
-    half = LONGEST_COMMAND // 2
-    return f"{text[:half]} [...] {text[-half:]}" if len(text) > LONGEST_COMMAND else text
+    half = longest // 2
+    return f"{text[:half]} [...] {text[-half:]}" if len(text) > longest else text
 
 
 def now() -> str:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from agentguard.base.display import some
 from agentguard.core.apply.apply import recover
-from agentguard.core.backend import CLIENT_HOME, Client, LiveBackend, Outcome
+from agentguard.core.backend import CLIENT_HOME, Client, LiveBackend
 from agentguard.core.call.effects import starting
 from agentguard.core.call.stage import write_denied
 from agentguard.core.decide.refresh import BY_ITSELF, catch_up, keep_current
@@ -23,7 +23,8 @@ from agentguard.core.run.run import Run, Ties, ending_facts
 from agentguard.core.run.try_out import persons_variables
 from agentguard.core.session import Session
 from agentguard.core.wrap.following import ClientFollower
-from agentguard.core.wrap.given import END_OF_TURN, Console, Program
+from agentguard.core.wrap.given import Console, Program, Wrapped
+from agentguard.core.wrap.hooks.serving import Hooks
 from agentguard.core.wrap.home import home_for, set_earlier_home_aside
 from agentguard.core.wrap.listing import listed
 from agentguard.core.wrap.models import models_for
@@ -42,8 +43,7 @@ go_on() {{
 "$@" 2>&3 3>&-; go_on $?"""
 
 
-def wrap(session: Session, program: Program, console: Console) -> Outcome:
-    """The outcome's hints say what was refused on its way out, and what was left out of the plan."""
+def wrap(session: Session, program: Program, console: Console) -> Wrapped:
     backend = _backend(session)
     with ExitStack() as stack:
         with session.writing(), starting(session) as outset:
@@ -57,10 +57,11 @@ def wrap(session: Session, program: Program, console: Console) -> Outcome:
             moved = set_earlier_home_aside(session, program)
             turns = stack.enter_context(begun(session, run, backend, outset))
             follower = ClientFollower(session, run, turns, changes)
-        traffic = Traffic(turns)
+        traffic, home = Traffic(turns), home_for(session, program)
+        hooks = Hooks(turns, follower, program, home, may_idle=bool(console.terminal))
         stack.enter_context(run.on_its_own_backend())
         try:
-            outcome = run.to_end(_ties(run.policy, program, console, turns, traffic, follower))
+            outcome = run.to_end(_ties(run.policy, program, console, turns, traffic, follower, hooks))
             turns.context.facts |= ending_facts(dataclasses.replace(outcome, processes=None))
         except GuardError as error:
             turns.failure = error
@@ -70,9 +71,8 @@ def wrap(session: Session, program: Program, console: Console) -> Outcome:
                 follower.finish()
                 turns.end(_about_late_secrets(turns.check_out.briefly_unhidden))
                 catch_up(session, BY_ITSELF)
-    return dataclasses.replace(
-        outcome, hints=(*moved, *outcome.hints, *traffic.refusals(), *turns.remarks.values())
-    )
+    hints = (*moved, *outcome.hints, *traffic.refusals(), *turns.remarks.values())
+    return Wrapped(dataclasses.replace(outcome, hints=hints), hooks.resume)
 
 
 def _check_free(session: Session, backend: LiveBackend) -> None:
@@ -145,17 +145,18 @@ def _ties(
     turns: Turns,
     traffic: Traffic,
     follower: ClientFollower,
+    hooks: Hooks,
 ) -> Ties:
     session, allow = turns.context.session, policy.network.allow
-    models = models_for(program.servers, policy, traffic.request)
+    models = models_for(program.servers, policy, traffic.request)._replace(sending=hooks.delivery.see_request)
     proxy = traffic.proxy(program, models)
     if session.untrusted or allow or not models.tools_off:
         turns.context.taint("a wrapped client could reach the network, or paths that are marked untrusted")
     console.begins(allow)
-    signs = {END_OF_TURN: follower.end_turn, _SUSPENDED: lambda: follower.suspend(console.suspend)}
+    signs = {**hooks.signs, _SUSPENDED: lambda start: follower.suspend(console.suspend)}
     client = Client(
         folder=session.plan.wrap_folder,
-        home=home_for(session, program),
+        home=hooks.home,
         files=program.files,
         judge=Starts(turns, program.argv, program.own, signs, follower.before_start),
         printed=console.printed,
@@ -168,5 +169,5 @@ def _ties(
         proxy=proxy,
         terminal=console.terminal,
         client=client,
-        follow=follower.following,
+        follow=hooks.following,
     )

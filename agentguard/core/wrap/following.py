@@ -57,9 +57,10 @@ class ClientFollower(Follower):
             with self.lock, suppress(OSError):
                 self._overtake_builds()
 
-    def end_turn(self) -> None:
+    def end_turn(self, then: Callable[[], None] = lambda: None) -> None:
         with self.alone():
             self._take()
+            then()
 
     def suspend(self, until_resumed: Callable[[], None]) -> None:
         """This process answers nobody meanwhile. So the plan has all, and its lock is free."""

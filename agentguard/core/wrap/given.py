@@ -4,8 +4,9 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from agentguard.core.backend import PROXY_PORT, Terminal
+from agentguard.core.backend import PROXY_PORT, Outcome, Terminal
 from agentguard.core.policy.model import Policy
+from agentguard.core.wrap.dialect import Dialect
 
 END_OF_TURN = "agentguard-end-of-turn"  # `true` is started with this word
 
@@ -82,6 +83,14 @@ class Program(NamedTuple):
     sessions: Sequence[str] = ()
     notes: Sequence[str] = ()  # on its set-up, for the person
     telemetry: Sequence[str] = ()  # the hosts to which it reports on itself
+    dialect: Dialect = Dialect()  # of its hooks
+
+
+class Wrapped(NamedTuple):
+    """How a client's run ended."""
+
+    outcome: Outcome  # its hints say what was refused on its way out, and what was left out of the plan
+    resume: Sequence[str]  # the client's arguments that go on with its conversation, if it has had one
 
 
 class Console(NamedTuple):

@@ -22,6 +22,7 @@ class Models(NamedTuple):
     tools_off: str  # why a provider may not search and fetch, and who can change that; empty if it may
     why_unlisted: Callable[[str], str]  # of any other HOST:PORT that is refused
     record: Callable[..., object]  # logs a request, before it goes out
+    sending: Callable[[bytearray], None] = lambda body: None  # is shown each body, once its server is reached
 
 
 def models_for(servers: Sequence[ModelServer], policy: Policy, record: Callable[..., object]) -> Models:

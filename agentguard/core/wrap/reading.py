@@ -24,6 +24,7 @@ from agentguard.core.session import Session
 from agentguard.errors import Denied
 
 TOOL = "wrap"
+LEFT_OUT = "left:"  # starts the topic of such a remark
 _PACKED = re.compile("/objects/(?:pack/pack-|info/commit-graph)")
 _TOO_LARGE = "the plan has no room for it: see disk_mb under [limits], and max_bytes_written under [effects]"
 
@@ -235,4 +236,6 @@ def _about(refused: Mapping[str, str]) -> dict[str, str]:
     by_reason: dict[str, list[str]] = {}
     for path in sorted(refused):
         by_reason.setdefault(refused[path], []).append(path)
-    return {f"left:{it[0]}": f"left out of the plan ({why}): {some(it, 5)}" for why, it in by_reason.items()}
+    return {
+        f"{LEFT_OUT}{it[0]}": f"left out of the plan ({why}): {some(it, 5)}" for why, it in by_reason.items()
+    }

@@ -42,7 +42,7 @@ class Starts:
         turns: Turns,
         argv: list[str],
         own: str,
-        signs: Mapping[str, Callable[[], None]],
+        signs: Mapping[str, Callable[[Exec], None]],
         before: Callable[[str], None],
     ) -> None:
         self._turns, self._argv, self._own, self._signs = turns, argv, own, signs
@@ -54,7 +54,7 @@ class Starts:
             case ["env", "true", sign] if sign in self._signs:
                 return None
             case ["true", sign] if sign in self._signs:
-                self._signs[sign]()
+                self._signs[sign](start)
                 return None
         self._before(start.argv[0])
         context = self._turns.context

@@ -7,6 +7,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 
+from agentguard.base.display import visible_line
 from agentguard.base.storage import load, locked, remove_tree, save, write_atomic
 from agentguard.core import git
 from agentguard.core.backend import LiveBackend
@@ -19,11 +20,11 @@ from agentguard.core.live.basis import Basis
 from agentguard.core.live.check_out import CheckOut
 from agentguard.core.live.follower import first_basis
 from agentguard.core.plan.jobs import CLEARED
-from agentguard.core.plan.notes import Notes, new_id
+from agentguard.core.plan.notes import COVERED_SUMMARY, LAST_WORDS, Notes, new_id
 from agentguard.core.policy.script import Script
 from agentguard.core.run.run import Run
 from agentguard.core.session import Session
-from agentguard.core.wrap.reading import TOOL, Handover, Reader, Reading
+from agentguard.core.wrap.reading import LEFT_OUT, TOOL, Handover, Reader, Reading
 from agentguard.errors import Failed, GuardError
 from agentguard.results import as_guard_error
 
@@ -41,7 +42,28 @@ class Turns:
         self.reader = Reader(session, run, self.check_out, handover, listed)
         self.remarks: dict[str, str] = {}
         self.failure: GuardError | None = None  # why the client could not run, or go on
+        self.prompt = ""  # of the turn, as the client reported it
+        with (
+            contextlib.suppress(OSError),
+            open(f"{self._folder}/prompt", errors="replace", encoding="utf-8") as file,
+        ):
+            self.prompt = file.read()
         self.context = self._begin()
+
+    def set_prompt(self, prompt: str) -> None:
+        """It is stored, so that a turn which is cut short by a kill keeps its title."""
+        self.prompt = prompt
+        write_atomic(f"{self._folder}/prompt", prompt.encode())
+
+    def conclude(self, last_words: str) -> None:
+        """After the `take` at a turn's end. With its last words, the plan counts as submitted."""
+        version = self._session.plan.version()
+        is_covered = version.notes.summary is not None and version.notes.summary_format >= COVERED_SUMMARY
+        with contextlib.suppress(GuardError, OSError):
+            if last_words and not (version.empty or is_covered):
+                notes = Notes(summary=last_words, summary_format=LAST_WORDS, submitted=version.digest)
+                self._session.plan.annotate(notes)
+            self.set_prompt("")
 
     def _begin(self) -> Context:
         session, command = self._session, self._command
@@ -79,11 +101,14 @@ class Turns:
     def _take(self, reading: Reading | None, remarks: Mapping[str, str], *, running: bool) -> bool:
         """Returns whether work was left out."""
         context, session = self.context, self._session
+        if self.prompt:
+            context.facts["prompt"] = self.prompt
         try:
             with session.reading():
                 reading = reading or self.reader.read(remarks, running=running)
                 # These tell of the whole run, so they replace the last turn's.
                 session.plan.annotate(drop=Notes(remarks=self.remarks))
+                self._tell_what_is_left_out(reading.notes.remarks)
                 self.remarks = reading.notes.remarks
                 context.view, context.notes = reading.draft, reading.notes
                 changed = stage(context)
@@ -100,6 +125,13 @@ class Turns:
         status = self.failure.status if self.failure else "pending" if changed else "ok"
         record.completion(context, record.Ending(status, reply, changed, self.failure))
         return reading.has_left_work_out
+
+    def _tell_what_is_left_out(self, remarks: Mapping[str, str]) -> None:
+        plan = self._session.plan
+        told = self.remarks if self._is_live else plan.version().notes.remarks
+        for topic, remark in remarks.items():
+            if topic.startswith(LEFT_OUT) and remark != told.get(topic):
+                plan.inbox.tell(visible_line(f"a change of yours was {remark}"))
 
 
 def _unstaged(folder: str, caught: GuardError | OSError) -> Failed:

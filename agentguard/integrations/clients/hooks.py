@@ -1,4 +1,8 @@
-"""How a wrapped client tells agentguard what it is doing: what its `hooks.toml` holds."""
+"""How a wrapped client reports to agentguard, and hears the review: what its `hooks.toml` holds."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
@@ -6,7 +10,17 @@ from agentguard.integrations.clients import read_part
 from agentguard.integrations.clients.settings import ClientSettings
 
 
-def hooks_for(name: str, major: str, folder: str, end_of_turn: str) -> ClientSettings:
-    """`folder` is where the sandbox has the files, and `end_of_turn` is the word that ends a turn."""
-    values = {"folder": folder, "end_of_turn": f"env true {end_of_turn}"}
-    return msgspec.convert(read_part(name, major, "hooks"), ClientSettings).filled(values)
+class Hooks(ClientSettings, frozen=True):
+    """Each moment, such as `$prompt`, stands for the shell command that reports it and prints the answer.
+
+    `$nudge` is the prompt that wakes the client, `$program` is the client's path as a shell's word, and
+    `$folder` has the files. All are escaped for a string of JSON, TOML or JavaScript.
+    """
+
+    dialect: Mapping[str, Any] = {}  # core/wrap/dialect.py has its keys
+
+
+def hooks_for(name: str, major: str, values: Mapping[str, str]) -> Hooks:
+    hooks = msgspec.convert(read_part(name, major, "hooks"), Hooks)
+    filled = hooks.filled({key: json.dumps(text, ensure_ascii=False)[1:-1] for key, text in values.items()})
+    return Hooks(filled.arguments, filled.environment, filled.files, hooks.dialect)

@@ -185,6 +185,7 @@ class _ProxyServer:
 
             connection.destination = passed.destination
             far, upstream = await self._reach(connection, passed.destination, public_only=passed.public_only)
+            model_relay.sending(passed.body)
             head = forwarding.head_for(
                 passed.destination, upstream, request.method, passed.target, passed.headers
             )

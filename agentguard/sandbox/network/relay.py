@@ -67,7 +67,7 @@ class Relay:
     def __init__(self, models: Models) -> None:
         self._servers = {server.name: checked(server, models.limit) for server in models.servers}
         self._tools_off = models.tools_off
-        self.record = models.record
+        self.record, self.sending = models.record, models.sending
 
     def asked(self, request: h11.Request, target: str) -> Asked:
         """`target` is on the proxy's own address, and starts with the server's name."""

@@ -3,8 +3,11 @@
 import errno
 import os
 import select
+import socket
+import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from agentguard.core.backend import Exec
 from agentguard.sandbox.launcher.notifications import Call
@@ -24,12 +27,30 @@ class ClientWatcher(Watcher):
 
     def _rule(self, call: Call, start: Exec, argv: list[str], as_spelt: str) -> int:
         assert self._job.client
-        refusal = self._job.client.judge(start)
+        refusal = self._job.client.judge(start._replace(streams=partial(_streams, call)))
         if refusal is None:
             return 0
         with suppress(OSError):
             _say(call, f"agentguard: {refusal}\n")
         return errno.EPERM  # after EACCES, a search along PATH would go on
+
+
+def _streams(call: Call, stack: ExitStack) -> tuple[int, int]:
+    """Only pipes and local sockets: in our hands, another file could do what it cannot in the caller's."""
+    streams = descriptor_of(call, 0, stack), descriptor_of(call, 1, stack)
+    if not all(map(_is_channel, streams)):
+        raise OSError(errno.EBADF, "not a pipe")
+    return streams
+
+
+def _is_channel(fd: int) -> bool:
+    if stat.S_ISFIFO(os.fstat(fd).st_mode):
+        return True
+    other = socket.socket(fileno=fd)
+    try:
+        return other.family == socket.AF_UNIX
+    finally:
+        other.detach()
 
 
 def _say(call: Call, text: str) -> None:
