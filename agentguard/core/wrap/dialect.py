@@ -36,7 +36,7 @@ class Dialect(Struct, frozen=True, forbid_unknown_fields=True):
     last_words: str = "last_assistant_message"
     own_prompts: str = ""  # how the prompts start that the client makes up itself
     page_bytes: int = 8000  # of added text, the most that is sure to reach the model
-    can_continue: bool = False  # at the end of a turn
+    continues_by: Literal["", "reason", "context"] = ""  # which answer keeps it from ending its turn
     reports_interrupts: bool = False  # else a turn that seems to go on may have ended
     resume: tuple[str, ...] = ()  # its arguments, before a session's id
     resume_last: tuple[str, ...] = ()  # likewise, if no hook has named the session

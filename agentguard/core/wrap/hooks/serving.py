@@ -100,8 +100,13 @@ class Hooks:
                 page, event = self._hear(moment, claim), claim.id("hook_event_name")
             if moment == "wait":
                 self._wait(answer)
-            elif page and not send(answer, _answer(moment, event, page)):
+            elif page and not send(answer, self._answer(moment, event, page)):
                 self.delivery.take_back(page)
+
+    def _answer(self, moment: Moment, event: str, page: Page) -> str:
+        if moment == "end" and self._dialect.continues_by == "reason":
+            return json.dumps({"decision": "block", "reason": page.text})
+        return json.dumps({"hookSpecificOutput": {"hookEventName": event, "additionalContext": page.text}})
 
     def _hear(self, moment: Moment, claim: Claim) -> Page | None:
         """Returns what the hook is to tell the model."""
@@ -118,7 +123,7 @@ class Hooks:
             self._end_turn(claim.text(self._dialect.last_words))
         if not (is_main and claim.fields):
             return None
-        if moment == "end" and self._dialect.can_continue and self.delivery.should_continue():
+        if moment == "end" and self._dialect.continues_by and self.delivery.should_continue():
             page = self.delivery.next_page()
             self._begin_turn(
                 _SENT_BACK if page and any(map(Inbox.wakes, page.notices)) else self._last_prompt
@@ -205,9 +210,3 @@ class Hooks:
 
 def _clipped(text: str) -> str:
     return shortened(text, _LONGEST_LOGGED)
-
-
-def _answer(moment: Moment, event: str, page: Page) -> str:
-    if moment == "end":
-        return json.dumps({"decision": "block", "reason": page.text})
-    return json.dumps({"hookSpecificOutput": {"hookEventName": event, "additionalContext": page.text}})
