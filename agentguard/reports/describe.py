@@ -12,6 +12,7 @@ from agentguard.reports.timeline import TimelineEntry, dict_of, files_of, list_o
 
 _SAID_IN_THE_ROW = {"v", "seq", "ts", "event", "prev", "hash", "evidence", "call", "tool", "status"}
 _LAST = ("error", "processes", "reads", "changes", "output", "diff")
+_CLAIMED = "[claimed]"  # only a wrapped client's word
 _GUTTER = "    | "
 _NO_EVIDENCE = "its evidence is missing or altered: run `agentguard audit verify`"
 
@@ -64,6 +65,7 @@ def _happening(fields: Event) -> Iterator[str]:
     """The phrases for an event that is no call. A field that it lacks gives an empty one."""
     yield from _connection(fields)
     yield from _subject(fields)
+    yield from _of_client(fields)
     yield from _verdict(fields)
 
 
@@ -104,6 +106,15 @@ def _subject(fields: Event) -> Iterator[str]:
     yield from (f"{name} `{rule}`" for name in ("added", "removed") for rule in list_of(fields, name))
 
 
+def _of_client(fields: Event) -> Iterator[str]:
+    if "claimed" not in fields:
+        return
+    yield _clip(f"{text_of(fields, 'tool')} {text_of(fields, 'input')}") if "input" in fields else ""
+    yield from (f"({ending})" for ending in _outcome(fields))
+    said = [fields.get("prompt"), fields.get("text"), "; ".join(map(str, list_of(fields, "notices")))]
+    yield from (f'"{_clip(str(text))}"' for text in said if text)
+
+
 def _verdict(fields: Event) -> Iterator[str]:
     yield text_of(fields, "digest")[:12]
     if by := text_of(fields, "by"):
@@ -122,12 +133,16 @@ def gist(entry: TimelineEntry) -> str:
     if entry.is_call:
         outcome = ", ".join(_outcome(fields))
         text = _clip(_request(dict_of(fields, "arguments"))) + (f"  ({outcome})" if outcome else "")
+        if prompt := text_of(fields, "prompt"):
+            text += f'  {_CLAIMED} "{_clip(prompt)}"'
     else:
         text = " ".join(filter(None, _happening(fields)))
         if fields.get("reason") and "host" not in fields:
             text += f" ({fields['reason']})"
         rest = {name: value for name, value in fields.items() if name not in (*_SAID_IN_THE_ROW, "plan")}
         text = text or _pairs(rest)
+        if fields.get("claimed"):
+            text = f"{_CLAIMED} {text}"
     return visible_line(_clip(text.strip(), 200))
 
 

@@ -130,7 +130,7 @@ def test_at_a_terminal_sending_back_wakes_it_and_the_printed_command_resumes(
     terminal.enter("make a file")
     ends("start")
 
-    for fruit in ("kumquat", "quince"):
+    for fruit in ("kumquat", "quince"):  # twice, since each hook that waits wakes it once
         turn(fruit, shell(version, f"echo {fruit} >> new.txt"))
         ok(guard.comment("new.txt:1", f"add a {fruit}"))
         send_back(guard, f"see my {fruit} comment")
@@ -140,15 +140,18 @@ def test_at_a_terminal_sending_back_wakes_it_and_the_printed_command_resumes(
     turn("wait", shell(version, "echo 1 > waiting; tail -f waiting"))
     ok(guard.comment("new.txt", "add a medlar"))
     terminal.enter("now wait")
-    eventually(lambda: "waiting" in guard.diff())
+    eventually(lambda: "waiting" in [it.path for it in guard.status().changes])
     assert times(room, "add a medlar", NUDGE) == [1, 2]
     terminal.press("Escape")
     terminal.wait_for("nterrupted")
     turn("interruption", shell(version, "rm waiting"))
     send_back(guard, "stop waiting")
+    if client == "codex":  # which takes no queued message after an interrupt
+        terminal.enter("carry on")
     ends("interruption")
     back = "(you sent the plan back)"
-    assert [it.title for it in guard.steps()] == ["make a file", back, back, "now wait", back]
+    last = "carry on" if client == "codex" else back
+    assert [it.title for it in guard.steps()] == ["make a file", back, back, "now wait", last]
 
     leave(terminal, client)
     terminal.wait_for("[y/N]")
@@ -164,3 +167,11 @@ def test_at_a_terminal_sending_back_wakes_it_and_the_printed_command_resumes(
         terminal.enter("go on")
     ends("return")
     assert times(room, "add a kumquat", "add a medlar", "stop waiting", "add a loquat") == [1] * 4
+
+    turn("work", shell(version, "echo 1 > busy; until test -e go; do sleep 0.1; done"))
+    terminal.enter("work on")
+    eventually(lambda: "busy" in [it.path for it in guard.status().changes])
+    send_back(guard, "add a sloe")
+    (ws / "go").touch()
+    ends("work")
+    assert times(room, "add a sloe") == [1]

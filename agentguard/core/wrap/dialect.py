@@ -12,7 +12,7 @@ SIGNS: dict[str, Moment] = {f"agentguard-hook-{moment}": moment for moment in ge
 # The guard answers after `true` has ended. The substitution waits for that, and starts no further program.
 COMMANDS: dict[str, str] = {moment: f'printf %s "$(env true {sign})"' for sign, moment in SIGNS.items()}
 # The prompt that wakes a client. The review itself then comes as it does with any prompt.
-NUDGE = "Your work was sent back from its review in agentguard. Revise it as that review asks."
+NUDGE = "Your work was sent back in agentguard. Do what its review asks, unless you already have."
 _ID = re.compile(r"\w[\w-]{0,99}", re.ASCII)
 
 
@@ -37,7 +37,7 @@ class Dialect(Struct, frozen=True, forbid_unknown_fields=True):
     own_prompts: str = ""  # how the prompts start that the client makes up itself
     page_bytes: int = 8000  # of added text, the most that is sure to reach the model
     continues_by: Literal["", "reason", "context"] = ""  # which answer keeps it from ending its turn
-    reports_interrupts: bool = False  # else a turn that seems to go on may have ended
+    wakes_at_any_time: bool = False  # else only once it has ended a turn by itself
     resume: tuple[str, ...] = ()  # its arguments, before a session's id
     resume_last: tuple[str, ...] = ()  # likewise, if no hook has named the session
 

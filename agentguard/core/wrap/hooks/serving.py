@@ -44,7 +44,7 @@ class Hooks:
         self._has_ended = threading.Event()
         self._waiter: object = None  # only the newest wakes the client
         self._conversation = self._last_prompt = ""
-        self._is_in_turn = False
+        self._is_in_turn = self._has_finished = False
 
     @property
     def signs(self) -> dict[str, Callable[[Exec], None]]:
@@ -121,6 +121,7 @@ class Hooks:
             self._called(claim)
         elif moment in ("end", "interrupt") and is_main:
             self._end_turn(claim.text(self._dialect.last_words))
+            self._has_finished = moment == "end"
         if not (is_main and claim.fields):
             return None
         if moment == "end" and self._dialect.continues_by and self.delivery.should_continue():
@@ -146,7 +147,7 @@ class Hooks:
         self._record("client_prompted", claim, prompt=self._for_log(prompt))
 
     def _begin_turn(self, title: str) -> None:
-        self._is_in_turn, self._last_prompt = True, title
+        self._is_in_turn, self._has_finished, self._last_prompt = True, False, title
         with self._follower.lock:
             self._turns.set_prompt(title)
 
@@ -192,8 +193,8 @@ class Hooks:
     def _should_wake(self) -> bool:
         """A client that is at work hears after its next call, or as it ends its turn."""
         with self._lock:
-            is_at_work = self._is_in_turn and self._dialect.reports_interrupts
-            return bool(self._conversation) and not is_at_work and self.delivery.should_wake()
+            can_wake = self._has_finished or self._dialect.wakes_at_any_time
+            return bool(self._conversation) and can_wake and self.delivery.should_wake()
 
     def _record(self, event: str, claim: Claim | None, **facts: Any) -> None:
         if claim and claim.is_subagents:
