@@ -1,5 +1,6 @@
 """Building and comparing trees, and real git."""
 
+import json
 import os
 import shutil
 import stat
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from agentguard.core.decide.decision import Decision
+from agentguard.core.wrap.dialect import COMMANDS
 from agentguard.errors import GuardError
 from tests.sandbox.servers import web_server
 
@@ -152,6 +154,10 @@ def revise(make_guard, ws):
     wrap = [sys.executable, "-m", "agentguard", "-C", ws, "--plan=wrapped", "--policy=dev", "wrap"]
     ask = "import os, urllib.request as u; url = os.environ['OPENAI_BASE_URL']"
     ask += "; u.urlopen(url + '/models'); u.urlopen(url + '/files')"  # one passes, and one is refused
+    assert make_guard("", plan="wrapped").comment("clash.txt", "mind this").error is None
+    report = json.dumps({"prompt": "go", "last_assistant_message": "done"})
+    hooks = "; ".join(f"echo '{report}' | {COMMANDS[moment]}" for moment in ("prompt", "after", "end"))
+    subprocess.run([*wrap, "bash"], input=hooks.encode(), capture_output=True)
     with web_server() as model:
         variables = {"OPENAI_API_KEY": "made-up", "OPENAI_BASE_URL": f"http://127.0.0.1:{model.port}"}
         subprocess.run([*wrap, "python3", "-c", ask], input=b"", env=os.environ | variables)

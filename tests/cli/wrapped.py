@@ -13,9 +13,9 @@ TURN = "env true agentguard-end-of-turn"
 class Running:
     """A wrapped shell that runs each line that it is given."""
 
-    def __init__(self):
+    def __init__(self, program="bash"):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        self.process = subprocess.Popen([*AGENTGUARD, "wrap", "bash"], text=True, bufsize=1, **pipes)
+        self.process = subprocess.Popen([*AGENTGUARD, "wrap", program], text=True, bufsize=1, **pipes)
 
     def do(self, line):
         self.process.stdin.write(f"{line}\necho done-$?\n")

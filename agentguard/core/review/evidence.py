@@ -1,5 +1,7 @@
 """Which commands ran on a plan, how each ended, and whether that was on exactly these files."""
 
+import re
+
 from msgspec import Struct
 
 from agentguard.base.display import count, some, stage_statuses
@@ -8,6 +10,8 @@ from agentguard.core.plan.operations import Ran
 from agentguard.core.plan.store import PlanStore
 from agentguard.core.plan.version import Version
 from agentguard.core.review.since import Survey
+
+_PIPE = re.compile(r"(?<![|\\])\|(?!\|)")
 
 
 class Trial(Struct, frozen=True):
@@ -24,6 +28,9 @@ class Trial(Struct, frozen=True):
         how = f"exit {ran.exit_code}" + (f" (stopped: {ran.stopped})" if ran.stopped else "")
         if ran.claimed:
             how = f"{'no exit status' if ran.exit_code is None else how} by the client's word"
+            how += " (of a pipeline, only the last stage counts)" * bool(
+                ran.exit_code == 0 and _PIPE.search(ran.command)
+            )
         if ran.pipelines:
             how += (
                 f" ({stage_statuses(ran.pipelines)})"
