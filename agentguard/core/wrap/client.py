@@ -24,8 +24,8 @@ from agentguard.core.run.try_out import persons_variables
 from agentguard.core.session import Session
 from agentguard.core.wrap.following import ClientFollower
 from agentguard.core.wrap.given import Console, Program, Wrapped
+from agentguard.core.wrap.home import home_for, set_earlier_home_aside, shared_home
 from agentguard.core.wrap.hooks.serving import Hooks
-from agentguard.core.wrap.home import home_for, set_earlier_home_aside
 from agentguard.core.wrap.listing import listed
 from agentguard.core.wrap.models import models_for
 from agentguard.core.wrap.starts import Starts
@@ -57,7 +57,7 @@ def wrap(session: Session, program: Program, console: Console) -> Wrapped:
             moved = set_earlier_home_aside(session, program)
             turns = stack.enter_context(begun(session, run, backend, outset))
             follower = ClientFollower(session, run, turns, changes)
-        traffic, home = Traffic(turns), home_for(session, program)
+        traffic, home = Traffic(turns), shared_home(session, program)
         hooks = Hooks(turns, follower, program, home, may_idle=bool(console.terminal))
         stack.enter_context(run.on_its_own_backend())
         try:
@@ -156,7 +156,7 @@ def _ties(
     signs = {**hooks.signs, _SUSPENDED: lambda start: follower.suspend(console.suspend)}
     client = Client(
         folder=session.plan.wrap_folder,
-        home=hooks.home,
+        home=home_for(session, program),
         files=program.files,
         judge=Starts(turns, program.argv, program.own, signs, follower.before_start),
         printed=console.printed,

@@ -43,7 +43,7 @@ class _Start(NamedTuple):
 
 
 class Commands:
-    """One thread at a time uses it."""
+    """One thread at a time uses it. `home` has the client's transcripts."""
 
     def __init__(
         self, session: Session, turns: Turns, follower: ClientFollower, dialect: Dialect, home: str

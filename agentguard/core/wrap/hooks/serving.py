@@ -37,7 +37,6 @@ class Hooks:
         self._session, self._turns, self._follower = turns.context.session, turns, follower
         self._dialect, self._has_relay, self._may_idle = program.dialect, bool(program.servers), may_idle
         self._commands = Commands(self._session, turns, follower, self._dialect, home)
-        self.home = home  # the client's
         self.delivery = Delivery(self._session, self._dialect.page_bytes)
         self._lock = threading.Lock()  # taken before the follower's
         self._room = threading.BoundedSemaphore(_MOST_AT_ONCE)
