@@ -143,6 +143,7 @@ def revise(make_guard, ws):
         lambda digest: guard.comment("long.txt:1", "Why?"),
         lambda digest: guard.comment("long.txt", "Why not?"),
         lambda digest: guard.reject(hunks="long.txt:1", digest=digest),
+        lambda digest: guard.correct("long.txt", 2, 2, "mine", digest=digest),
         lambda digest: guard.decide(Decision(digest=digest, send_back="Again")),
         lambda digest: guard.rewind(0),
     ):
@@ -155,8 +156,10 @@ def revise(make_guard, ws):
     ask = "import os, urllib.request as u; url = os.environ['OPENAI_BASE_URL']"
     ask += "; u.urlopen(url + '/models'); u.urlopen(url + '/files')"  # one passes, and one is refused
     assert make_guard("", plan="wrapped").comment("clash.txt", "mind this").error is None
-    report = json.dumps({"prompt": "go", "last_assistant_message": "done"})
-    hooks = "; ".join(f"echo '{report}' | {COMMANDS[moment]}" for moment in ("prompt", "after", "end"))
+    said = {"prompt": "go", "last_assistant_message": "done"}
+    ran = {"tool_input": {"command": "make"}, "agent_id": "a1"}
+    reports = [("prompt", said), ("prompt", ran), ("after", said), ("after", ran), ("end", said)]
+    hooks = "; ".join(f"echo '{json.dumps(report)}' | {COMMANDS[moment]}" for moment, report in reports)
     subprocess.run([*wrap, "bash"], input=hooks.encode(), capture_output=True)
     with web_server() as model:
         variables = {"OPENAI_API_KEY": "made-up", "OPENAI_BASE_URL": f"http://127.0.0.1:{model.port}"}
