@@ -175,3 +175,30 @@ def test_at_a_terminal_sending_back_wakes_it_and_the_printed_command_resumes(
     (ws / "go").touch()
     ends("work")
     assert times(room, "add a sloe") == [1]
+
+
+@pytest.mark.parametrize("version", ["opencode", "opencode2"])
+def test_sending_back_wakes_opencode(room, ws, version, client, guard):
+    def reply(request):
+        if "add a kumquat" in request.text:
+            return "It is revised."
+        return "It is made." if request.results else create(version, ws / "new.txt", "first")
+
+    room.model.script = [reply] * 20
+    terminal = at_a_terminal(room, version, client)
+    terminal.enter("make a file")
+    eventually(lambda: "> It is made." in guard.diff())
+    send_back(guard, "add a kumquat")
+    terminal.wait_for("It is revised.")
+    assert times(room, "add a kumquat", NUDGE) == [1, 1]
+
+
+@pytest.mark.parametrize("version", ["gemini"])
+def test_gemini_goes_on_when_it_is_sent_back_during_its_last_answer(room, ws, version, client, guard):
+    def review(request):
+        send_back(guard, "add a kumquat")
+        return "I am done."
+
+    room.model.script = [create(version, ws / "new.txt", "made"), review]
+    assert room.run(*headless(client)).returncode == 0
+    assert times(room, "add a kumquat") == [1]
