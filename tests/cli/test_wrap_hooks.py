@@ -223,5 +223,17 @@ def test_the_command_that_resumes_names_a_plan_that_is_not_the_default(start):
     first.ask_model("no hook has fired")
     second = start()
     second.hook("prompt", prompt="go")
-    assert second.end().endswith("  agentguard --plan default-2 wrap claude -- --resume one\n")
-    assert first.end().endswith("  agentguard wrap claude -- --continue\n")
+    second.ask_model("go")
+    hooked, unhooked = second.end(), first.end()
+    assert hooked.endswith("  agentguard --plan default-2 wrap claude -- --resume one\n")
+    assert unhooked.endswith("  agentguard wrap claude -- --continue\n")
+    assert "No hook" in unhooked and "No hook" not in hooked
+
+
+def test_a_command_that_leaves_very_many_changes_is_a_step_of_its_own(start, guard):
+    client = start()
+    client.hook("prompt", prompt="install")
+    client.claims("make few", "touch {1..9}")
+    assert guard.steps() == []
+    client.claims("make many", "touch {1..1001}")
+    assert [it.title for it in guard.steps()] == ["install"] and evidence(guard)["make many"] == (0, True)

@@ -22,8 +22,9 @@ def ok(result):
 
 
 def times(room, *words):
-    """How often the model's last request held each."""
-    return [room.model.turns[-1].text.count(word) for word in words]
+    """How often the model's last request held each. One for a title has no results."""
+    last = [request for request in room.model.turns if request.results][-1]
+    return [last.text.count(word) for word in words]
 
 
 def send_back(guard, message):
@@ -111,10 +112,11 @@ def test_at_a_terminal_sending_back_wakes_it_and_the_printed_command_resumes(
     room, ws, version, client, guard
 ):
     def turn(name, *calls):
-        """By the request's last results, since a client may also ask for a title."""
         seen = []
 
         def reply(request):
+            if not request.results and name != "start":
+                return "A title"
             seen.append(len(request.results))
             done = seen[-1] - seen[0]
             return calls[done] if done < len(calls) else f"The {name} is over."

@@ -71,7 +71,7 @@ def wrap(session: Session, program: Program, console: Console) -> Wrapped:
                 follower.finish()
                 turns.end(_about_late_secrets(turns.check_out.briefly_unhidden))
                 catch_up(session, BY_ITSELF)
-    hints = (*moved, *outcome.hints, *traffic.refusals(), *turns.remarks.values())
+    hints = (*moved, *outcome.hints, *traffic.refusals(), *hooks.remarks(), *turns.remarks.values())
     return Wrapped(dataclasses.replace(outcome, hints=hints), hooks.resume)
 
 

@@ -29,6 +29,7 @@ from agentguard.errors import GuardError
 
 _LONGEST_OUTPUT = 2000  # characters, from its end; the log has more
 _MOST_OPEN = 100
+_MOST_UNSTAGED = 1000  # paths, each of which every reading judges anew
 _TRIES, _TRY_SECONDS = 50, 0.02  # for the plan's lock, and for a transcript's next line
 _BROKEN_PIPE = 141
 
@@ -52,6 +53,7 @@ class Commands:
         self._dialect, self._home = dialect, home
         self._open: dict[str, _Start] = {}
         self._unrecorded: list[Operation] = []  # while another process has the plan's lock
+        self.has_much_unstaged = False  # at the last reading, as after an install
 
     def begin(self, claim: Claim) -> None:
         if len(self._open) >= _MOST_OPEN or self._only_reads(claim):
@@ -114,6 +116,7 @@ class Commands:
             self._follower.aim()
             self._follower.follow()  # which shows the client what that has found it to lack
             reading = self._turns.reader.read({}, running=True)
+            self.has_much_unstaged = len(reading.update.changes) > _MOST_UNSTAGED
             is_behind = any(not git.role(path, False) for path in self._turns.check_out.owed)
             if not (reading.has_left_work_out or is_behind):
                 version = self._session.plan.version()

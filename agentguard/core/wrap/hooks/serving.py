@@ -27,6 +27,7 @@ from agentguard.errors import GuardError
 _MOST_AT_ONCE = 32
 _LONGEST_LOGGED = 20_000  # characters of one field
 _LOOK_SECONDS = 0.2  # between looks at the inbox, for a hook that waits
+_NO_HOOKS = "No hook of the client's ran, so it heard nothing of the review. Its settings may turn hooks off."
 _SENT_BACK = "(you sent the plan back)"
 
 
@@ -43,7 +44,7 @@ class Hooks:
         self._has_ended = threading.Event()
         self._waiter: object = None  # only the newest wakes the client
         self._conversation = self._last_prompt = ""
-        self._is_in_turn = self._has_finished = False
+        self._is_in_turn = self._has_finished = self._has_reported = False
 
     @property
     def signs(self) -> dict[str, Callable[[Exec], None]]:
@@ -56,6 +57,12 @@ class Hooks:
         if self._conversation and self._dialect.resume:
             return (*self._dialect.resume, self._conversation)
         return self._dialect.resume_last if self.delivery.is_relayed else ()
+
+    def remarks(self) -> list[str]:
+        """For the person, once the client has ended."""
+        if self._dialect.shell and self.delivery.is_relayed and not self._has_reported:
+            return [_NO_HOOKS]
+        return []
 
     @contextmanager
     def following(self, view: RunView) -> Iterator[None]:
@@ -95,7 +102,7 @@ class Hooks:
             with self._lock:
                 if self._has_ended.is_set():
                     return
-                claim = Claim(data)
+                claim, self._has_reported = Claim(data), True
                 page, event = self._hear(moment, claim), claim.id("hook_event_name")
             if moment == "wait":
                 self._wait(answer)
@@ -157,6 +164,9 @@ class Hooks:
         """The log keeps only the shell's results. The others would be a second copy of the project."""
         if self._is_command(claim):
             self._record_command(claim, *self._commands.end(claim))
+            if self._commands.has_much_unstaged:  # a step of its own, or each later command would be slow
+                self._commands.has_much_unstaged = False
+                self._follower.end_turn()
         else:
             tool = self._redacted(claim.text("tool_name"))[:100]
             self._record("client_called", claim, tool=tool, input=self._for_log(claim.text("tool_input")))
