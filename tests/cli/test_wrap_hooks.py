@@ -14,7 +14,7 @@ from agentguard.core.wrap.dialect import COMMANDS
 from tests.cli.sessions import agentguard
 from tests.cli.wrapped import TURN, Running, no_keys, policy  # noqa: F401
 from tests.sandbox.servers import clear_proxies, web_server
-from tests.support import approve, git, logged, populate, repository
+from tests.support import approve, eventually, git, logged, populate, repository
 
 _ASK = (
     "import os, sys, urllib.request as u;"
@@ -67,6 +67,7 @@ def test_a_notice_stays_until_it_has_gone_to_the_model(start, guard):
     client.ask_model("hello")
     guard.comment("a.txt", "kumquat")
     client.do('echo \'{"prompt": "x"}\' | env true agentguard-hook-prompt | :')  # a hook that dies
+    eventually(lambda: logged(guard, "client_prompted"))
     client.hook("end")
     assert "kumquat" in client.hook("after")
     assert client.hook("after") == ""  # a call beside the first

@@ -30,7 +30,9 @@ from agentguard.errors import GuardError
 _LONGEST_OUTPUT = 2000  # characters, from its end; the log has more
 _MOST_OPEN = 100
 _MOST_UNSTAGED = 1000  # paths, each of which every reading judges anew
-_TRIES, _TRY_SECONDS = 50, 0.02  # for the plan's lock, and for a transcript's next line
+_TRY_SECONDS = 0.02
+_TRIES_FOR_LOCK = 50
+_TRIES_FOR_LINE, _TRIES_AFTER_MISS = 500, 10  # of a transcript, which a later version may write otherwise
 _BROKEN_PIPE = 141
 
 
@@ -53,6 +55,7 @@ class Commands:
         self._dialect, self._home = dialect, home
         self._open: dict[str, _Start] = {}
         self._unrecorded: list[Operation] = []  # while another process has the plan's lock
+        self._tries = _TRIES_FOR_LINE
         self.has_much_unstaged = False  # at the last reading, as after an install
 
     def begin(self, claim: Claim) -> None:
@@ -66,7 +69,8 @@ class Commands:
 
     def end(self, claim: Claim) -> tuple[int | None, str]:
         """Returns its exit status and its output, redacted."""
-        start, code = self._open.pop(self._key(claim), None), self._exit_code(claim, _TRIES)
+        start, code = self._open.pop(self._key(claim), None), self._exit_code(claim, self._tries)
+        self._tries = _TRIES_AFTER_MISS if code is None else _TRIES_FOR_LINE
         output = self._redacted("\n".join(filter(None, map(claim.text, self._dialect.output))))
         only_read = start is None and self._only_reads(claim)
         if only_read and code in (0, _BROKEN_PIPE, None) and not self._is_listed(claim):
@@ -99,7 +103,7 @@ class Commands:
     def _locked(self) -> Iterator[bool]:
         """Says whether it got the plan's lock too. A client does not wait for another's long command."""
         self._follower.follow()
-        for tries_left in reversed(range(_TRIES)):
+        for tries_left in reversed(range(_TRIES_FOR_LOCK)):
             with self._follower.lock, self._session.reading(), ExitStack() as stack:
                 with suppress(BlockingIOError):
                     stack.enter_context(self._session.plan.writing(wait=False, tell=False))
