@@ -26,11 +26,12 @@ from agentguard.core.decide.restore import restore
 from agentguard.core.decide.rewind import rewind
 from agentguard.core.decide.status import status, wait
 from agentguard.core.decide.transaction import Report, transaction
-from agentguard.core.decide.undo import Undoable, undo, undoable
+from agentguard.core.decide.undo import undo
 from agentguard.core.decide.verdicts import decide
-from agentguard.core.files import Change, View
+from agentguard.core.files import View
 from agentguard.core.log.redact import redact_value
-from agentguard.core.plan.operations import Operation
+from agentguard.core.plan.operations import RESTORABLE, WRITES, Detail, Operation
+from agentguard.core.plan.past import Past
 from agentguard.core.plan.rivals import rivals
 from agentguard.core.plan.selection import Only, selection
 from agentguard.core.plan.store import plan_names
@@ -222,9 +223,9 @@ class Guard:
 
     # The rest serves agentguard's own front ends. It is not in the manual, and may change.
 
-    def decide(self, decision: Decision) -> Result:
-        """A person's verdicts on one digest, as one transaction."""
-        return decide(self._session, decision, run_action)
+    def decide(self, decision: Decision, *, has_drafts: bool = False) -> Result:
+        """A person's verdicts on one digest, as one transaction. With `has_drafts`, a failure sends none."""
+        return decide(self._session, decision, run_action, has_drafts=has_drafts)
 
     def reading(self) -> AbstractContextManager[None]:
         """Held from `review` until the last look at its content, which `gc` then leaves alone."""
@@ -327,12 +328,25 @@ class Guard:
 
         return line_steps(ready(self._session).workspace, self._session.plan, path, digest)
 
-    def made_by(self, step: Operation) -> list[Change]:
-        return self._session.plan.history.detail(step).made
+    def past(self) -> Past:
+        return ready(self._session).plan.past()
 
-    def undoable(self, redo: bool, most: int) -> list[Undoable]:
-        """What `undo` would take back for each plan, newest first."""
-        return undoable(ready(self._session), redo, most)
+    def last_words(self) -> str:
+        """The agent's summary. A wrapped client's can change while the digest stays."""
+        return self._session.plan.version().notes.summary or ""
+
+    def detail(self, operation: Operation) -> Detail:
+        return self._session.plan.history.detail(operation)
+
+    def reversible(self) -> list[Operation]:
+        """What can be undone, redone or restored, in any of the workspace's plans. Newest first."""
+        return ready(self._session).plan.history.reversible((*WRITES, *RESTORABLE))
+
+    def undo_operation(self, id: str, digest: str, *, redo: bool, even_if_pushed: bool) -> Result:
+        return self._transaction(undo, redo, digest, None, even_if_pushed, id)
+
+    def restore_operation(self, id: str, digest: str | None) -> Result:
+        return self._transaction(restore, digest, id, on=digest)
 
     def atomic(self) -> AbstractContextManager[None]:
         return atomic(ready(self._session))

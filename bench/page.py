@@ -1,4 +1,4 @@
-"""Load check: the review page opens a large plan soon, and scrolls smoothly, in a real browser."""
+"""Load check: in a real browser, the review page opens a large plan soon, searches it and scrolls it."""
 
 import shutil
 import signal
@@ -7,13 +7,13 @@ import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from bench.stage import Stage
 from bench.steady import Finding
 from bench.timing import expect
 
-MOST_SECONDS = 2
+MOST_SECONDS, MOST_SEARCHING = 1, 0.5
 SLOW_FRAME_MS = 34  # two frames at 60 Hz
 MOST_SLOW = 0.05
 
@@ -29,6 +29,34 @@ _SCROLL = """async (frames) => {
     }
     return lengths;
 }"""
+
+# From the last key until the matches are drawn, in seconds.
+_SEARCH = """async (text) => {
+    const [field, total] = ["#search", "#total"].map((id) => document.querySelector(id));
+    const began = performance.now();
+    field.value = text;
+    field.dispatchEvent(new Event("input"));
+    await new Promise((drawn) => new MutationObserver(drawn).observe(total, {childList: true}));
+    await new Promise(requestAnimationFrame);
+    return [(performance.now() - began) / 1000, total.textContent];
+}"""
+
+
+class _Visit(NamedTuple):
+    opening: float
+    searching: float
+    frames: list[float]
+
+
+def _search(page: Any, last_line: str) -> float:
+    """The slowest of three: for the plan's last line, for what is on every line, and for what is on none."""
+    page.keyboard.press("Control+f")
+    slowest = 0.0
+    for text, said in ((last_line, "match"), ("compute", "The first"), ("absent", "No match")):
+        seconds, total = page.evaluate(_SEARCH, text)
+        expect(said in total and (text == "absent") == (total == "No match"), total)
+        slowest = max(slowest, seconds)
+    return slowest
 
 
 def _module(number: int, lines: int) -> str:
@@ -47,7 +75,7 @@ def _planned(stage: Stage, files: int, lines: int, edit: str) -> Path:
     return workspace
 
 
-def _open(browser: Any, workspace: Path, frames: int) -> tuple[float, list[float]]:
+def _open(browser: Any, workspace: Path, last_line: str, frames: int) -> _Visit:
     """With a new server and a new profile, from asking for the address to the first changed line."""
     argv = ["agentguard", "-C", str(workspace), "--policy", "dev", "review", "--web", "--no-open"]
     with (
@@ -60,7 +88,8 @@ def _open(browser: Any, workspace: Path, frames: int) -> tuple[float, list[float
             page.goto(address, wait_until="commit")
             page.wait_for_function("() => document.querySelector('.line.remove')")
             page.evaluate("new Promise(requestAnimationFrame)")
-            return time.monotonic() - began, page.evaluate(_SCROLL, frames)
+            opening, searching = time.monotonic() - began, _search(page, last_line)
+            return _Visit(opening, searching, page.evaluate(_SCROLL, frames))
         finally:
             server.send_signal(signal.SIGINT)
 
@@ -70,16 +99,18 @@ def large_review(stage: Stage, quick: bool) -> Iterator[Finding]:
 
     expect(shutil.which("chromium"), "it needs chromium")
     plans = {
-        "2,000 changed files": _planned(stage, 2000, 60, "30"),
-        "a 100,000-line diff": _planned(stage, 1, 50_000, ""),
+        "2,000 changed files": (_planned(stage, 2000, 60, "30"), "value_1999_59 "),
+        "a 100,000-line diff": (_planned(stage, 1, 50_000, ""), "value_0_49999 "),
     }
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        for name, workspace in plans.items():
-            runs = [_open(browser, workspace, 200) for _ in range(1 if quick else 5)]
-            seconds = statistics.median(opened for opened, _ in runs)
+        for name, (workspace, last_line) in plans.items():
+            runs = [_open(browser, workspace, last_line, 200) for _ in range(1 if quick else 5)]
+            seconds = statistics.median(run.opening for run in runs)
             yield Finding(f"the review page opens {name}", f"{seconds:.2f} s", seconds < MOST_SECONDS)
-            frames = [length for _, lengths in runs for length in lengths]
+            seconds = statistics.median(run.searching for run in runs)
+            yield Finding(f"the review page searches {name}", f"{seconds:.2f} s", seconds < MOST_SEARCHING)
+            frames = [length for run in runs for length in run.frames]
             slow = sum(length > SLOW_FRAME_MS for length in frames) / len(frames)
             measured = f"median frame {statistics.median(frames):.0f} ms; {slow:.1%} over {SLOW_FRAME_MS} ms"
             yield Finding(f"the review page scrolls {name}", measured, slow <= MOST_SLOW)

@@ -11,10 +11,20 @@ _UNUSUAL = re.compile(r"[^\t\n -~]")
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
+_EMOJI = (
+    "[\u00a9\u00ae\u203c\u2049\u2122\u2194-\u21aa\u231a-\u23fa\u25aa-\u27bf\u2b05-\u2b55"
+    "\U0001f170-\U0001faff]"
+)
+# One selector or joiner inside an emoji changes how that is drawn, and so does not hide.
+_OF_EMOJI = (
+    f"(?<={_EMOJI})\ufe0f|(?<=[0-9#*])\ufe0f\u20e3|(?:(?<={_EMOJI})|(?<={_EMOJI}\ufe0f))\u200d{_EMOJI}"
+)
 
 
 def _escape(match: re.Match[str]) -> str:
     char = match[0]
+    if char in "\ufe0f\u200d" and re.compile(_OF_EMOJI).match(match.string, match.start()):
+        return char
     if unicodedata.category(char)[0] not in "CZ" and not _BLANK.match(char):
         return char
     if "\udc80" <= char <= "\udcff":  # a byte that is not UTF-8

@@ -217,6 +217,7 @@ class Session:
             self._others[policy] = Session(self.path, policy, self.plan.name, self.equipment)
         other = self._others[policy]
         other.plan, other.log, other.host_approver = self.plan, self.log, self.host_approver
+        other.approver_name = self.approver_name
         other.load()
         return other
 

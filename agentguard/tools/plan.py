@@ -70,7 +70,7 @@ def discard_changes(
     actions = actions_named(context, path)
     said = f"Withdrew {count(len(actions), 'action')}. " if actions else ""
     if actions and (path != "." or not view.staged):
-        discard(context, Drop(Update(notes=noting(drop=Notes(summary=""))), [], [], ""), actions)
+        discard(context, Drop(Update(), [], [], ""), actions)
         return Reply(said.strip(), data={"paths": []})
     real = path if path in view.staged else view.resolve(as_on_disk(view, path), follow=False)
     if not any(is_within(staged, real) for staged in view.staged):

@@ -52,5 +52,5 @@ class AccessControl:
             return 403, "the request came from another page"
         given = headers.get("authorization", "").encode()
         if method != "GET" and not hmac.compare_digest(given, self._credentials):
-            return 401, "the token is missing or wrong"
+            return 401, "this is not the address of the running server, which makes a new one at each start"
         return None

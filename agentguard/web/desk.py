@@ -2,24 +2,32 @@
 
 import hashlib
 import threading
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 from agentguard.base.user import user_name
 from agentguard.core.review.snapshot import Review
 from agentguard.core.state import state_folder
 from agentguard.errors import Conflict, Failed
 from agentguard.guard import Guard
+from agentguard.web.apps import Apps
 from agentguard.web.colour import Lexer
+from agentguard.web.hosts import HostQuestions
 
 _REVIEWS_KEPT = 8
+T = TypeVar("T")
 
 
 class Desk:
     def __init__(self, workspace: str, policy: str | None) -> None:
         self.workspace, self.state = workspace, state_folder(workspace)
+        self.log = f"{self.state}/audit"
+        self.hosts, self.apps = HostQuestions(), Apps()
         self._policy = policy
         self._lock = threading.Lock()
         self._guards: dict[str, Guard] = {}
         self._reviews: dict[tuple[str, str], Review] = {}
+        self._derived: dict[tuple[str, str], dict[str, Any]] = {}
         self.main = self._open("default")
         self.main.policy()  # a broken one is said at the terminal, before any address
         self.lexer = Lexer()
@@ -29,6 +37,7 @@ class Desk:
             if name not in self._guards:
                 self._guards[name] = Guard(self.workspace, self._policy, name)
                 self._guards[name].name_approver(f"web:{user_name()}")
+                self._guards[name].ask_about_hosts(self.hosts.ask)
             return self._guards[name]
 
     def guards(self) -> list[Guard]:
@@ -36,7 +45,11 @@ class Desk:
         return [self._open(name) for name in self.main.plans()]
 
     def guard(self, name: str) -> Guard:
-        if name not in self._guards and name not in self.main.plans():
+        """Of a plan that holds something, or that has something to restore."""
+        if name not in self._guards and name not in (
+            *self.main.plans(),
+            *(it.plan for it in self.main.reversible()),
+        ):
             raise Failed("empty_plan", f"no plan named {name!r} is waiting", "choose one from the inbox.")
         return self._open(name)
 
@@ -57,14 +70,24 @@ class Desk:
             self._reviews.pop((name, review.digest), None)
             self._reviews[name, review.digest] = review
             if len(self._reviews) > _REVIEWS_KEPT:
-                del self._reviews[next(iter(self._reviews))]
+                del self._reviews[oldest := next(iter(self._reviews))]
+                self._derived.pop(oldest, None)
         return review
+
+    def derived(self, review: Review, name: str, work: Callable[[], T]) -> T:
+        """What follows from a review's digest alone is worked out once, and kept for as long as that."""
+        known = self._derived.setdefault((review.name, review.digest), {})
+        if name not in known:
+            known[name] = work()
+        return cast(T, known[name])
 
     def forget_reviews(self) -> None:
         with self._lock:
             self._reviews.clear()
+            self._derived.clear()
 
     def close(self) -> None:
+        self.apps.keep_only(set())
         self.lexer.close()
         for guard in self._guards.values():
             guard.close()

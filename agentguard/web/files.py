@@ -7,14 +7,16 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from agentguard.base.display import visible, visible_line
-from agentguard.core.files.entries import Change, Entry
-from agentguard.core.review.diff import CUT, file_diff, shown_lines
-from agentguard.core.review.words import changed_words
+from agentguard.base.display import visible
+from agentguard.core.files.entries import Entry
+from agentguard.core.review.diff import CUT, file_diff, line_total, shown_lines
+from agentguard.core.review.words import Spans, changed_words
 from agentguard.errors import Failed
-from agentguard.web import colour, lines, notebook, overview, pictures
+from agentguard.web import colour, lines, notebook, pictures
 from agentguard.web.desk import Desk
 from agentguard.web.lines import Line
+from agentguard.web.listing import GIT
+from agentguard.web.parts import PlanQuery, change_at, chosen
 
 ROWS = 150
 _LARGEST_LEXED = 150_000  # bytes. Past this, colour starts afresh on each page
@@ -23,13 +25,14 @@ _LARGEST_READ = 64 << 20  # of a notebook
 Natural = Annotated[int, Meta(ge=0)]
 
 
-class FileQuery(overview.PlanQuery, frozen=True, kw_only=True):
+class FileQuery(PlanQuery, frozen=True, kw_only=True):
     path: str
     source: str | None = None  # where a renamed file was
-    view: Literal["best", "raw", "since"] = "best"
+    view: Literal["best", "raw", "since", "mine"] = "best"  # mine: what the workspace has gained since
     since: Entry | None = None  # what the path held when the person last looked
     split: bool = False
     page: Natural = 0
+    line: str = ""  # a place, whose page is to be found
 
 
 class Gap(FileQuery, frozen=True, kw_only=True):
@@ -40,26 +43,30 @@ class Gap(FileQuery, frozen=True, kw_only=True):
 
 class _Diff:
     def __init__(self, desk: Desk, wanted: FileQuery) -> None:
-        self.review = overview.chosen(desk, wanted)
+        self.review = chosen(desk, wanted)
         self.path, self._lexer = wanted.path, desk.lexer
         self.notes: list[str] = []
         self.by_cell = False
         self._sides: tuple[Entry | None, Entry | None] = None, None
         self._lexed: dict[int, tuple[list[str], list[colour.Colours]]] = {}
-        if wanted.path == overview.GIT:
+        if wanted.path == GIT:
             self.lines = lines.of_text(visible(self.review.git_diff))
             return
-        change = self._change(wanted.path)
-        if wanted.view == "since":
+        change = change_at(self.review, wanted.path)
+        if wanted.view == "mine":
+            unchanged = change._replace(new=change.old)
+            change = next((it for it in self.review.other_sides if it.path == change.path), unchanged)
+        elif wanted.view == "since":
             change = change._replace(old=self._kept(wanted.since))
         elif wanted.source is not None:
-            change = change._replace(old=self._change(wanted.source).old)
+            change = change._replace(old=change_at(self.review, wanted.source).old)
         self._sides = change.old, change.new
         self.notes, hunks, is_cut = file_diff(change, self.review.view.blobs)
         is_edit = all(
             side and side.type == "file" and 0 < side.size <= _LARGEST_OPENED for side in self._sides
         )
-        self.lines = lines.of_hunks(hunks, len(self.new_lines) if is_edit and not is_cut else None)
+        total = line_total(self._content(1) or b"") if is_edit and not is_cut else None
+        self.lines = lines.of_hunks(hunks, total)
         if wanted.view != "raw" and hunks and self.path.endswith(".ipynb"):
             self._take_cells()
         elif wanted.view != "raw":
@@ -68,11 +75,22 @@ class _Diff:
             self.notes.append(CUT)
             self.lines.append(Line("note", f"cut: {CUT}"))
 
-    def _change(self, path: str) -> Change:
-        for change in self.review.changes:
-            if change.path == path:
-                return change
-        raise Failed("not_found", f"the plan does not change {visible_line(path)}", "reload the page.")
+    def place(self, at: int) -> str:
+        """The address's name for a line: `12`, `old12` or, where numbers repeat or lack, `row12`."""
+        line = self.lines[at]
+        if self.by_cell or self.path == GIT or line.kind not in ("+", "-", " ") or not (line.old or line.new):
+            return f"row{at}"
+        return str(line.new) if line.new else f"old{line.old}"
+
+    def index_of(self, place: str) -> int:
+        """Of that line, of the gap that hides it, or of the last before it."""
+        if not (found := re.fullmatch(r"(row|old|)([0-9]{1,9})", place)):
+            return 0
+        number, side = int(found[2]), "old" if found[1] == "old" else "new"
+        if found[1] == "row":
+            return min(number, len(self.lines) - 1)
+        numbered = (at for at, line in enumerate(self.lines) if line.kind != "hunk")
+        return max((at for at in numbered if 0 < getattr(self.lines[at], side) <= number), default=0)
 
     def _kept(self, entry: Entry | None) -> Entry | None:
         if entry is None or entry.type not in ("file", "link"):
@@ -111,7 +129,7 @@ class _Diff:
 
     @cached_property
     def last_line(self) -> int:
-        return max((max(line.old, line.new) + line.size for line in self.lines), default=0)
+        return max((max(line.old, line.new) + line.size for line in self.lines[-ROWS:]), default=0)
 
     @cached_property
     def pairs(self) -> list[tuple[int | None, int | None]]:
@@ -146,9 +164,9 @@ class _Diff:
 
 
 def _diff(desk: Desk, query: FileQuery) -> _Diff:
-    fields = ("plan", "digest", "step", "path", "source", "view", "since")
+    fields = ("plan", "digest", "step", "commit", "path", "source", "view", "since")
     wanted = FileQuery(**{name: getattr(query, name) for name in fields})
-    return _kept_diff(desk, wanted) if wanted.digest else _Diff(desk, wanted)
+    return _kept_diff(desk, wanted) if wanted.digest and wanted.view != "mine" else _Diff(desk, wanted)
 
 
 _kept_diff = lru_cache(8)(_Diff)
@@ -162,13 +180,17 @@ def page(desk: Desk, wanted: FileQuery) -> dict[str, Any]:
         rows = list(diff.pairs[start : start + ROWS])
     indexes = sorted({at for row in rows for at in row if at is not None})
     colours = diff.colours([diff.lines[at] for at in indexes])
-    cells = {at: _cell(diff.lines[at], colours, diff.words(at)) for at in indexes}
+    cells = {at: _cell(diff.lines[at], colours, diff.words(at), diff.place(at)) for at in indexes}
+    found = diff.index_of(wanted.line)
+    if wanted.split and found:
+        found = next((row for row, pair in enumerate(diff.pairs) if found in pair), 0)
     return {
         "notes": diff.notes,
         "byCell": diff.by_cell,
         "total": total,
         "perPage": ROWS,
         "lastLine": diff.last_line,
+        "found": max(0, found) // ROWS,
         "rows": [[None if at is None else cells[at] for at in row] for row in rows],
     }
 
@@ -178,8 +200,8 @@ def context(desk: Desk, gap: Gap) -> list[list[dict[str, Any]]]:
     texts = diff.new_lines[gap.new - 1 : gap.new - 1 + gap.size]
     shown = [Line(" ", text, gap.old + at, gap.new + at) for at, text in enumerate(texts)]
     colours = diff.colours(shown)
-    return [[_cell(line, colours, [])] * (1 + gap.split) for line in shown]
+    return [[_cell(line, colours, [], str(line.new))] * (1 + gap.split) for line in shown]
 
 
-def _cell(line: Line, colours: dict[Line, colour.Colours], words: list[tuple[int, int]]) -> dict[str, Any]:
-    return line._asdict() | {"text": colour.pieces(line.text, colours.get(line, []), words)}
+def _cell(line: Line, colours: dict[Line, colour.Colours], words: Spans, place: str) -> dict[str, Any]:
+    return line._asdict() | {"text": colour.pieces(line.text, colours.get(line, []), words), "place": place}

@@ -9,7 +9,10 @@ _HEAD = re.compile(r"@@ -(\d+),?(\d*) \+(\d+),?(\d*) @@")
 
 
 class Line(NamedTuple):
-    """A kind of the diff's own is its mark. A `gap` hides `size` lines, from these numbers on."""
+    """A kind of the diff's own is its mark. A `gap` hides `size` lines, from these numbers on.
+
+    For a `hunk`, those are the new side's lines from the first that it adds to the last.
+    """
 
     kind: str  # " ", "+", "-", "\\", "hunk", "gap", "title", "note", "old picture" or "new picture"
     text: str = ""
@@ -36,12 +39,15 @@ def of_hunks(hunks: Iterable[str], total: int | None = None) -> list[Line]:
             starts = int(found[1]) + (found[2] == "0"), int(found[3]) + (found[4] == "0")
             gap_to(starts[1])
             old, new = starts
+        start = len(lines)
         lines.append(Line("hunk", head, hunk=number))
         for text in body:
             mark = text[:1]
             in_old, in_new = bool(found) and mark in " -", bool(found) and mark in " +"
             lines.append(Line(mark, text[1:], old * in_old, new * in_new, number))
             old, new = old + in_old, new + in_new
+        if added := [line.new for line in lines[start:] if line.kind == "+" and line.new]:
+            lines[start] = lines[start]._replace(new=added[0], size=added[-1] - added[0] + 1)
     gap_to((total or 0) + 1)
     return lines
 

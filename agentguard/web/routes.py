@@ -15,11 +15,24 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from agentguard.base.display import visible
 from agentguard.errors import Failed, GuardError, Invalid, exit_status
 from agentguard.results import as_guard_error
-from agentguard.web import decisions, files, inbox, overview
+from agentguard.web import (
+    decisions,
+    editing,
+    files,
+    history,
+    inbox,
+    listing,
+    memory,
+    overview,
+    runs,
+    search,
+    steps,
+)
 from agentguard.web.desk import Desk
+from agentguard.web.parts import PlanQuery
+from agentguard.web.wording import refusal
 
 _PAGE = Path(__file__).with_name("page")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -28,13 +41,22 @@ _LONGEST_WAIT, _SHORTEST_PAUSE, _FIRST_PAUSE, _LONGEST_PAUSE = 25, 0.3, 0.6, 2  
 _PAUSES_PER_WORK = 10
 
 _QUESTIONS: dict[str, tuple[type[msgspec.Struct], Callable[[Desk, Any], object]]] = {
+    "opening": (inbox.Known, inbox.opening),
     "inbox": (inbox.Known, inbox.inbox),
-    "history": (inbox.Known, inbox.history),
-    "plan": (overview.PlanQuery, overview.plan),
-    "standing": (overview.PlanQuery, overview.standing),
-    "step": (overview.PlanQuery, overview.step),
+    "history": (inbox.Known, history.whole),
+    "plan": (PlanQuery, overview.plan),
+    "standing": (PlanQuery, overview.standing),
+    "part": (PlanQuery, listing.of_part),
     "file": (files.FileQuery, files.page),
     "context": (files.Gap, files.context),
+    "search": (search.SearchQuery, search.matches),
+    "output": (runs.OutputQuery, runs.output),
+    "why": (steps.LineQuery, steps.why),
+    "source": (editing.PassageQuery, editing.source),
+    "sides": (editing.PassageQuery, editing.sides),
+    "recall": (memory.Notes, memory.recall),
+    "remember": (memory.Notes, memory.remember),
+    "app": (decisions.AppPress, decisions.switch_app),
     "decide": (decisions.Press, decisions.decide),
     "host": (decisions.HostAnswer, decisions.answer_host),
 }
@@ -76,8 +98,7 @@ def application(desk: Desk, is_stopping: Callable[[], bool]) -> Starlette:
             return _json(await answer)
         except (GuardError, OSError) as caught:
             error = as_guard_error(caught)
-            said = {"code": error.code, "message": visible(error.message), "hint": visible(error.hint)}
-            return _json({"error": said}, _STATUS[exit_status(error.status)])
+            return _json({"error": refusal(error)}, _STATUS[exit_status(error.status)])
 
     return Starlette(routes=[Route("/api/{name}", question, methods=["POST"]), Route("/{name:path}", asset)])
 

@@ -15,13 +15,11 @@ from urllib.parse import urlencode
 import click
 import uvicorn
 
-from agentguard.errors import Failed, GuardError
+from agentguard.core.review.words import changed_words
 from agentguard.web.access import AccessControl
+from agentguard.web.apps import HOST, listen
 from agentguard.web.desk import Desk
-from agentguard.web.inbox import Known, inbox
 from agentguard.web.routes import application
-
-_HOST = "127.0.0.1"
 
 
 def serve(workspace: str, policy: str | None, port: int, start: dict[str, str], open_browser: bool) -> None:
@@ -30,11 +28,11 @@ def serve(workspace: str, policy: str | None, port: int, start: dict[str, str], 
         desk = stack.enter_context(contextlib.closing(Desk(workspace, policy)))
         listener = stack.enter_context(_listen(port))
         port, token = listener.getsockname()[1], secrets.token_urlsafe(32)
-        address = f"http://{_HOST}:{port}/#{urlencode({'token': token, **start})}"
+        address = f"http://{HOST}:{port}/#{urlencode({'token': token, **start})}"
         click.echo(address)
         click.echo(
             "Whoever has this address can approve. Ctrl-C stops the server.\n"
-            f"From another machine, first run: ssh -N -L {port}:{_HOST}:{port} {socket.gethostname()}",
+            f"From another machine, first run: ssh -N -L {port}:{HOST}:{port} {socket.gethostname()}",
             err=True,
         )
         if open_browser:
@@ -42,7 +40,8 @@ def serve(workspace: str, policy: str | None, port: int, start: dict[str, str], 
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="page-", dir=desk.state))
             threading.Thread(target=_open, args=(Path(folder, "review.html"), address), daemon=True).start()
         threading.Thread(target=_warm_up, args=(desk,), daemon=True).start()
-        app = AccessControl(application(desk, lambda: server.should_exit), token)
+        desk.hosts.is_stopping = lambda: server.should_exit
+        app = AccessControl(application(desk, desk.hosts.is_stopping), token)
         config = uvicorn.Config(
             app, log_level="error", lifespan="off", ws="none", proxy_headers=False, server_header=False
         )
@@ -58,21 +57,15 @@ def serve(workspace: str, policy: str | None, port: int, start: dict[str, str], 
 
 
 def _listen(port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((_HOST, port))
-    except OSError as error:
-        message = f"cannot listen on port {port}: {os.strerror(error.errno or 0)}"
-        raise Failed("io_error", message, "leave out --port, and a free one is chosen.") from None
+    listener = listen(port, "leave out --port, and a free one is chosen.")
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
 def _warm_up(desk: Desk) -> None:
-    """While the browser starts. The page meets any fault again, and says it."""
-    with contextlib.suppress(GuardError, OSError):
-        for plan in inbox(desk, Known())["plans"][:1]:
-            for change in desk.review(plan["name"], plan["digest"]).changes[:1]:
-                desk.lexer.colours(change.path, [])
+    """While the browser starts: what the first diff would otherwise have to import."""
+    changed_words(["-a", "+b"])
+    desk.lexer.colours("a.py", [])
 
 
 def _open(redirect: Path, address: str) -> None:

@@ -38,3 +38,24 @@ def confirm(page, name):
 def approve(page):
     press(page, "Approve")
     confirm(page, "Approve and apply")
+
+
+def reject(page, name):
+    """`name` is that of a file's or a hunk's button."""
+    press(page, name)
+    confirm(page, "Reject")
+
+
+def send_back(page):
+    page.get_by_role("button", name="Send back").click()
+    confirm(page, "Send back")
+    page.get_by_text("Sent back").wait_for()
+
+
+def line(within, place):
+    return within.locator(f'[data-place="{place}"]')
+
+
+def saved(page):
+    """Waits until the server has all that was typed."""
+    page.wait_for_function("() => !Object.keys(localStorage).some((key) => key.startsWith('unsaved'))")

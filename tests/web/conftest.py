@@ -1,6 +1,7 @@
 import importlib
 import os
 import shutil
+import socket
 from contextlib import ExitStack
 
 import pytest
@@ -17,11 +18,34 @@ def playwright():
     return module
 
 
-@pytest.fixture(scope="module")
-def browser(playwright):
-    need("chromium")
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+def cut_off(port):
+    """Firefox's settings: it resolves no name, and all but the loopback goes to a proxy at this port."""
+    proxies = {f"network.proxy.{kind}": "127.0.0.1" for kind in ("http", "ssl")}
+    return {
+        **proxies,
+        **{f"{name}_port": port for name in proxies},
+        "network.proxy.type": 1,
+        "network.proxy.allow_bypass": False,
+        "network.proxy.failover_direct": False,
+        "network.dns.disabled": True,
+        "network.trr.mode": 5,
+    }
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox-esr"])
+def browser(request, playwright):
+    """The system's own, with a new profile. Firefox is driven through WebDriver BiDi."""
+    need(request.param)
+    program = shutil.which(request.param)
+    with playwright.sync_playwright() as driver, socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        if request.param == "chromium":
+            browser = driver.chromium.launch(executable_path=program)
+        else:
+            settings = cut_off(deaf.getsockname()[1])
+            browser = driver.firefox.launch(
+                channel="moz-firefox", executable_path=program, firefox_user_prefs=settings
+            )
         yield browser
         browser.close()
 
@@ -40,7 +64,7 @@ def server(ws):
 @pytest.fixture
 def visit(browser, server):
     """Opens the page. It must raise no error, break no rule of its policy, and ask only its own server."""
-    faults, requests = [], []
+    faults, requests, origins = [], [], ["data:"]
 
     def note(message):
         if not message.text.startswith("Failed to load resource"):  # a refusal, which the page explains
@@ -55,10 +79,11 @@ def visit(browser, server):
             page.on("pageerror", lambda error: faults.append(error))
             page.on("console", note)
             page.on("request", lambda request: requests.append(request.url))
+            origins.append(address.partition("#")[0])
             page.goto(address)
             return page
 
         yield visit
     assert faults == []
-    assert [url for url in requests if not url.startswith((f"{server.origin}/", "data:"))] == []
+    assert [url for url in requests if not url.startswith(tuple(origins))] == []
     assert [url for url in requests if server.token in url.partition("#")[0]] == []

@@ -51,6 +51,7 @@ class Totals(unittest.TestCase):
         self.assertEqual(str(cart.total("WELCOME")), "107.10")
 """
 PROJECT = {
+    ".gitignore": "__pycache__/\n",
     "shop/__init__.py": "",
     "shop/cart.py": CART,
     "shop/tax.py": "def tax_on(net, country):\n    return net * {'DE': 19, 'FR': 20}[country] / 100\n",
@@ -74,6 +75,7 @@ def add_coupons(guard):
     edit("pyproject.toml", "1.3.0", "1.4.0")
     guard.call("move_file", {"source": "NOTES.md", "destination": "docs/pricing.md"})
     assert run(guard, "python3 -m unittest").data["exit_code"] == 0
+    run(guard, "git add -A && git commit -qm 'Take a coupon off before tax'")
     summary = "Carts now take a coupon code. The discount comes off before tax, and a new test covers that."
     guard.call("submit_plan", {"summary": summary})
 
@@ -87,7 +89,7 @@ def main():
         with Guard(workspace, "dev", "coupons") as guard:
             add_coupons(guard)
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1280, "height": 960}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1280, "height": 1140}, device_scale_factor=1.5)
         with served(workspace, "--no-open") as server:
             page.goto(server.address)
             page.get_by_role("article", name="docs/pricing.md").get_by_label("Viewed").check()

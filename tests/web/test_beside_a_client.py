@@ -2,9 +2,13 @@
 
 # ruff: noqa: F811
 
+import socket
+
 import pytest
 
+from tests.cli.test_wrap_hooks import start  # noqa: F401
 from tests.cli.wrapped import TURN, no_keys, running  # noqa: F401
+from tests.sandbox.network.test_ports import free_port
 from tests.support import eventually, populate
 from tests.web.actions import LINES, approve, confirm, file, press
 from tests.web.test_server import ask
@@ -63,6 +67,41 @@ def test_the_new_version_is_offered_and_the_end_of_a_turn_outdates_it(client, vi
     client.do(TURN)
     expect(page.locator("#banner")).to_contain_text("This plan has changed")
     expect(page.get_by_role("button", name="Approve")).to_be_disabled()
+
+
+def test_a_running_clients_app_is_opened_and_closed(client, visit, expect):
+    port = free_port()
+    client.do(f"python3 -m http.server --bind 127.0.0.1 {port} &>/dev/null &")
+    page = visit()
+    expect(page.locator("#running")).to_contain_text("A client is running")
+    with page.context.expect_page() as opened:
+        press(page, f"Open its app on port {port}")
+    expect(opened.value.locator("body")).to_contain_text("b.txt")  # which only the plan has
+    opened.value.close()
+    press(page, f"Close port {port}")
+    expect(page.get_by_role("button", name="Open its app")).to_be_visible()
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", port))
+    client.end()
+    expect(page.locator("#running div")).to_have_count(0)
+
+
+def test_a_clients_prompt_claims_and_last_words_are_shown_as_text(start, visit, expect):
+    client = start()
+    client.hook("prompt", prompt="make it <b>ten</b>")
+    client.do("sed -i 's/= 10$/= ten/' a.py")
+    client.claims("make test", tool_response={"stdout": "3 <i>passed</i>"})
+    client.hook("end", last_assistant_message="All tests pass")
+    page = visit()
+    expect(page.locator("blockquote")).to_have_text("All tests pass")
+    expect(page.locator(".evidence .chip")).to_have_text("Claimed")
+    press(page, "Output of make test")
+    expect(page.locator(".output")).to_have_text("3 <i>passed</i>")
+    press(page, "Why line 10?")
+    expect(page.locator(".why q")).to_have_text("make it <b>ten</b>")
+    client.hook("prompt", prompt="really?")
+    client.hook("end", last_assistant_message="One fails")
+    expect(page.locator("blockquote")).to_have_text("One fails")
 
 
 @pytest.mark.slow

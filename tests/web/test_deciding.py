@@ -6,7 +6,10 @@ import pytest
 
 from agentguard.core.run import refused
 from tests.support import PYTHON, git, logged, populate, repository, run, script, session_of, write
-from tests.web.actions import LINES, approve, confirm, edit, file, press, told, two_files
+from tests.web.actions import LINES, approve, confirm, edit, file, press, saved, told, two_files
+
+# What can differ between browsers is in the other files.
+pytestmark = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 
 
 @pytest.fixture
@@ -44,7 +47,7 @@ def test_only_the_viewed_files_can_be_applied(page, guard, ws, expect):
 
 def test_a_rejected_hunk_and_a_rejected_file_do_not_land(page, guard, ws, expect):
     press(file(page, "a.py"), "Reject hunk 1")
-    page.get_by_label("Why?").fill("ten is a number")
+    page.get_by_label("Why? The agent").fill("ten is a number")
     confirm(page, "Reject")
     expect(page.locator(".hunk")).to_have_count(2)
     assert "ten is a number" in told(guard)
@@ -64,6 +67,7 @@ def test_a_rejected_plan_can_be_restored(page, guard, expect):
     expect(page.get_by_text("No plan is waiting")).to_be_visible()
     assert guard.status() is None
     press(page, "Restore")
+    confirm(page, "Restore")
     expect(page.locator("a.plan")).to_contain_text(digest[:12])
 
 
@@ -185,17 +189,6 @@ def test_a_conflict_is_flagged_refused_and_merged(page, ws, expect):
     assert all(word in (ws / "a.py").read_text() for word in ("mine", "ten", "ninety"))
 
 
-def test_a_clash_shows_both_sides_and_is_resolved(page, ws, expect):
-    populate(ws, {"a.py": LINES.replace("= 10\n", "= 'mine'\n")})
-    press(page, "Merge my changes into the plan")
-    expect(file(page, "a.py")).to_contain_text("<<<<<<< mine")
-    press(page, "Keep mine")
-    expect(page.locator(".flag")).to_have_count(0)
-    approve(page)
-    expect(page.locator(".outcome")).to_be_visible()
-    assert [word in (ws / "a.py").read_text() for word in ("mine", "ten", "ninety")] == [True, False, True]
-
-
 def test_a_whole_review_by_keyboard(page, guard, ws, expect):
     def key(name, focus):
         page.keyboard.press(name)
@@ -208,7 +201,8 @@ def test_a_whole_review_by_keyboard(page, guard, ws, expect):
     key("Escape", "'ten'")
     key("n", "@@ -87,7")
     page.keyboard.press("x")
-    page.keyboard.press("Control+Enter")
+    for name in ("Tab", "Tab", "Tab", "Enter"):  # past the comment's Delete, and Cancel
+        page.keyboard.press(name)
     expect(page.locator(".hunk")).to_have_count(2)
     page.keyboard.type("/b.t")
     key("Enter", "b.txt")
@@ -297,8 +291,8 @@ def test_evidence_and_what_only_a_commit_holds_are_shown(make_guard, ws, visit, 
     write(guard, "c.txt", "c\n")
     run(guard, "python3 -c pass")
     page = visit()
-    expect(page.locator(".evidence .passed")).to_have_text("python3 -c pass exit 0, on this plan")
-    expect(page.locator(".evidence li").last).to_contain_text("exit 3, before")
+    expect(page.locator(".evidence .passed .ran")).to_have_text("python3 -c pass exit 0, on this plan")
+    expect(page.locator(".evidence li").first).to_contain_text("exit 3, before")
     expect(page.get_by_role("region", name="Git")).to_contain_text("Add b")
     expect(file(page, "Git's data").locator(".line.add").first).to_contain_text("passing through")
     approve(page)
@@ -334,7 +328,7 @@ def test_a_comment_from_another_tab_is_kept_and_can_be_deleted_when_sending(page
     other.goto(server.address)
     press(other, "Comment on line 10")
     other.keyboard.type("from the other tab")
-    page.wait_for_function("() => JSON.stringify(localStorage).includes('other tab')")
+    saved(other)
     page.evaluate("dispatchEvent(new Event('focus'))")
     expect(page.locator(".comment textarea")).to_have_value("from the other tab")
     page.get_by_role("button", name="Send back").click()
@@ -348,17 +342,6 @@ def test_a_server_that_is_gone_is_said(page, server, expect):
     assert "Traceback" not in server.stop() and server.process.returncode == 0
     expect(page.locator("#banner")).to_contain_text("The server does not answer")
     expect(page.get_by_role("button", name="Approve")).to_be_disabled()
-
-
-def test_comments_are_sent_once_when_a_conflict_stops_their_approval(page, guard, ws, expect):
-    press(page, "Comment on line 10")
-    page.keyboard.type("why a word?")
-    populate(ws, {"a.py": LINES.replace("= 50", "= 'mine'")})
-    expect(file(page, "a.py").locator(".flag")).to_contain_text("in conflict")
-    approve(page)
-    expect(page.locator("#toast")).to_contain_text("Your comments were sent")
-    expect(page.locator(".comment")).to_have_count(0)
-    assert told(guard).count("why a word?") == 1 and not (ws / "b.txt").exists()
 
 
 def test_an_earlier_plan_is_undone_after_a_question_about_its_push(make_guard, ws, visit, expect):

@@ -59,7 +59,7 @@ def test_a_browser_gets_nothing_with_no_token_or_a_wrong_one(guard, server, visi
     write(guard, "a.txt", "x\n")
     expect(visit(f"{server.origin}/").get_by_role("heading")).to_have_text("This page needs its token")
     page = visit(f"{server.origin}/#token=wrong")
-    expect(page.locator("#main")).to_contain_text("The token is missing or wrong")
+    expect(page.locator("#main")).to_contain_text("not the address of the running server")
     page.goto(server.address)
     expect(page.get_by_role("article")).to_be_visible()
     assert server.token not in page.url and page.context.cookies() == []
@@ -100,7 +100,7 @@ def test_a_page_on_another_port_can_neither_ask_nor_frame(guard, ws, server, bro
         assert page.evaluate(post, request) == "blocked" and not (ws / "a.txt").exists()
         page.goto(server.origin)
         assert page.evaluate(post, request) == 200
-        with pytest.raises(Exception, match="TrustedHTML"):
+        with pytest.raises(Exception, match=r"TrustedHTML|Sink type mismatch"):
             page.evaluate("document.body.innerHTML = '<b>'")
         neighbour.shutdown()
 
@@ -122,7 +122,7 @@ def test_no_decision_goes_through_on_a_stale_digest(guard, ws, server):
     approve(guard)
     two_files(guard, ws)
     stale = approval(guard) | {"comments": [{"place": "a.py", "text": "t"}], "message": "m", "step": 1}
-    stale |= {"path": "a.py", "keep": "plan"}
+    stale |= {"path": "a.py", "keep": "plan", "lines": [1, 1], "operation": guard.reversible()[0].id}
     write(guard, "late.txt", "x\n")
     now = guard.status().digest
     for verb in [
@@ -134,6 +134,7 @@ def test_no_decision_goes_through_on_a_stale_digest(guard, ws, server):
         "restore",
         "refresh",
         "resolve",
+        "correct",
         "undo",
     ]:
         status, answer = ask(server, "decide", stale | {"verb": verb})
@@ -148,7 +149,7 @@ def test_bad_requests_are_refused_with_a_reason(guard, server):
         ("nothing", {}),
         ("plan", b"{"),
         ("plan", {"plan": "../elsewhere"}),
-        ("step", {"plan": "default", "step": 9}),
+        ("part", {"plan": "default", "step": 9}),
         ("file", wanted | {"path": "../a.txt"}),
         ("file", wanted | {"page": -1}),
         ("file", wanted | {"view": "since", "since": ["file", 420, "../plans/default/plan.jsonl", 1 << 30]}),
@@ -167,7 +168,7 @@ def test_the_server_answers_while_an_approval_waits(guard, ws, server):
         with session_of(guard).plan.writing():  # as while a command runs
             waiting = pool.submit(ask, server, "decide", approval(guard))
             eventually(lambda: waits_for_a_lock(server.process.pid) or waiting.done())
-            assert ask(server, "plan", {"plan": "default"})[1]["extent"] == "1 change" and not waiting.done()
+            assert ask(server, "plan", {"plan": "default"})[1]["files"] and not waiting.done()
         assert waiting.result()[0] == 200
 
 

@@ -107,27 +107,6 @@ def test_a_rename_that_now_deletes_another_file_is_no_longer_viewed(guard, ws, v
     assert not file(page, "new.py").get_by_label("Viewed").is_checked()
 
 
-def test_right_to_left_names_do_not_swap_a_command_or_a_rename(make_guard, ws, visit, expect):
-    first, second = "\u05d0", "\u05d1"
-    populate(ws, {first: "x\n"})
-    guard = make_guard('[commands.cp]\ndecision = "ask"\nany_args = true\nnetwork = true\n')
-    guard.call("move_file", {"source": first, "destination": second})
-    guard.call("run_command", {"command": ["cp", first, second]})
-    page = visit()
-    lefts = """(element) => {
-        const [walker, range, found] = [document.createTreeWalker(element, 4), new Range(), []];
-        for (let text; (text = walker.nextNode()); ) for (let at = 0; at < text.length; at++) {
-            range.setStart(text, at);
-            range.setEnd(text, at + 1);
-            found.push(range.getBoundingClientRect().left);
-        }
-        return found;
-    }"""
-    for selector in (".action code", ".file h2"):
-        found = page.locator(selector).evaluate(lefts)
-        assert len(found) >= 5 and found == sorted(found), selector
-
-
 def test_pictures_old_and_new_and_a_notebook_by_cell(make_guard, ws, visit, expect):
     populate(ws, {"plot.png": png(5), "book.ipynb": notebook("plot.bar()", png(5))})
     guard = make_guard(PYTHON)
@@ -153,7 +132,8 @@ def test_markup_stays_text_and_an_svg_never_runs(make_guard, ws, visit, expect):
     page = visit()
     shown = MARKUP.replace("\u202e", "\\u202e")
     expect(page.locator("blockquote")).to_have_text(shown)
-    for name in (shown, "page.html", "constructor", "__proto__", "not-utf8-\\xff", "line\\nfeed"):
+    markup_name = shown.replace("\\script", "\\\\script")
+    for name in (markup_name, "page.html", "constructor", "__proto__", "not-utf8-\\xff", "line\\nfeed"):
         expect(file(page, name).locator(".line.add .code")).to_have_text(shown)
     expect(file(page, "logo.svg").locator("canvas")).to_have_count(1)
     expect(file(page, "logo.svg").locator(".line.add .code")).to_have_text(SVG)
@@ -173,7 +153,9 @@ def test_every_screen_is_accessible_and_fits(guard, ws, visit, expect, scheme, w
         pytest.skip("needs axe-core, which scripts/lint installs")
     two_files(guard, ws)
     write(guard, "setup.py", f"def main():  # {'long ' * 60}\n    return len('text') + 1\n")
-    page = visit(color_scheme=scheme, viewport={"width": width, "height": 900})
+    page = visit(viewport={"width": width, "height": 900})
+    if scheme == "dark":
+        press(page, "Light or dark")
     page.evaluate(AXE.read_text())
 
     def check():

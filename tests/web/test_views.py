@@ -28,7 +28,7 @@ def test_each_line_of_a_diff_is_shown_once_a_side_under_its_number(old, new):
     assert [it.kind + it.text for it in shown if len(it.kind) == 1] == [
         line for line in diff.split("\n")[3:-1] if not line.startswith("@@")
     ]
-    for line in shown:
+    for line in (it for it in shown if it.kind != "hunk"):
         for number, text in ((line.old, old), (line.new, new)):
             assert not number or text.split("\n")[number - 1] == line.text
     rows = lines.side_by_side(shown)

@@ -25,7 +25,8 @@ def discard(context: Context, drop: Drop, actions: dict[str, Action]) -> None:
     # Commits are work that the files do not show, so a person can restore them.
     if any(git.role(path, False) for path in drop.update.changes):
         step = replace(step, is_reversible=True, size=new_bytes(changes))
-    update = drop.update._replace(notes={**drop.update.notes, **noting(drop=Notes(actions=actions))})
+    outdated = Notes(actions=actions, summary="")
+    update = drop.update._replace(notes={**drop.update.notes, **noting(drop=outdated)})
     with plan.taking_back([change.path for change in changes]) if drop.paths else nullcontext():
         version = plan.change(step, update)
     session.limit_rejections()

@@ -7,7 +7,7 @@ from functools import partial
 from typing import BinaryIO, NamedTuple
 
 from agentguard.base.display import count, visible, visible_line
-from agentguard.core.decide.decision import Comment
+from agentguard.core.decide.decision import Comment, CommitComment
 from agentguard.core.decide.transaction import Report
 from agentguard.core.files import View
 from agentguard.core.plan.notes import Notes
@@ -38,6 +38,9 @@ def _place(session: Session, comment: Comment) -> _Placed:
     if comment.earlier_line is not None:
         is_quoted = comment.earlier_line and not session.workspace.is_hidden(comment.place)
         where = f"{visible_line(comment.place)}, as it was earlier"
+        if isinstance(comment, CommitComment):
+            place = f"{comment.place}:{comment.line}" if comment.line else comment.place
+            where = visible_line(f"{place} in " * bool(place) + f"the commit {comment.commit[:200]}")
         return _Placed(
             comment.text, comment.place, where, line=visible(comment.earlier_line) if is_quoted else None
         )

@@ -10,6 +10,7 @@ from agentguard.base.merge import merge3
 from agentguard.core import git
 from agentguard.core.decide.hunks import Cut, quote
 from agentguard.core.decide.settle import settle_edited
+from agentguard.core.decide.submission import staying_submitted
 from agentguard.core.decide.transaction import Report, occupied
 from agentguard.core.files import Change, Entry, View
 from agentguard.core.plan.drop import about_rewriting, built_from
@@ -33,7 +34,8 @@ def prepare(session: Session, corrections: Sequence[Correction]) -> Callable[[],
 
 def _correct_all(session: Session, files: dict[str, tuple[bytes, bytes]]) -> Report:
     paths = [path for path, (shown, corrected) in files.items() if shown != corrected]
-    lines = [line for path in paths for line in _correct(session, path, *files[path])]
+    with staying_submitted(session.plan):
+        lines = [line for path in paths for line in _correct(session, path, *files[path])]
     after = session.plan.version()
     lines += [f"Digest {after.digest}"] * (not after.empty)
     head = f"Edited {some(paths)} in the plan." if paths else "The edit changed nothing."

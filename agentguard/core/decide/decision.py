@@ -20,6 +20,14 @@ class Comment:
 
 
 @dataclass(frozen=True)
+class CommitComment(Comment):
+    """On a commit: on a line or a file of its diff or, with no place, on the whole."""
+
+    commit: str = ""  # its id and subject
+    line: int = 0
+
+
+@dataclass(frozen=True)
 class Rejection:
     """Of the whole plan, unless a part is named."""
 

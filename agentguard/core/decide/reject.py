@@ -9,12 +9,13 @@ from agentguard.base.display import count, some, visible_line
 from agentguard.core.decide.decision import Rejection
 from agentguard.core.decide.hunks import Cut, cut_hunks, quote
 from agentguard.core.decide.settle import settle_edited
+from agentguard.core.decide.submission import staying_submitted
 from agentguard.core.decide.transaction import Report, occupied
 from agentguard.core.files import Area, Change
 from agentguard.core.plan.drop import GIT_WENT, Drop, built_from, dropping, has_git_data
 from agentguard.core.plan.history import LARGE
 from agentguard.core.plan.idle import release_others
-from agentguard.core.plan.operations import Operation
+from agentguard.core.plan.operations import LONGEST_COMMAND, Operation
 from agentguard.core.plan.parts import extent
 from agentguard.core.plan.selection import nothing_selected, selection
 from agentguard.core.plan.version import EMPTY, Update, Version, files_among, listed, new_bytes
@@ -80,9 +81,10 @@ def _reject_part(
     gone = [change for change in drop.changes if change.path not in left and change.path not in products]
     hunks = [name for cut in cuts for name in cut.names]
     _log(session, version, message, drop.paths, **({"hunks": hunks} if hunks else {}))
-    with session.plan.taking_back([change.path for change in drop.changes]):
-        _take_out(session, drop.changes, drop.update, ends=False)
-    settle_edited(session, session.approver_name)  # a hunk may have held the last markers of its file
+    with staying_submitted(session.plan):
+        with session.plan.taking_back([change.path for change in drop.changes]):
+            _take_out(session, drop.changes, drop.update, ends=False, about=", ".join(hunks))
+        settle_edited(session, session.approver_name)  # a hunk may have held the last markers of its file
     _tell(session, [*(change.path for change in files_among(gone)), *drop.only_in_git], cuts, message)
     dropped = [count(len(hunks), "hunk")] if hunks else []
     dropped += [extent(gone)] if gone else []
@@ -103,9 +105,13 @@ def _reject_part(
     return Report("\n".join(lines), {"paths": drop.paths, "digest": after.digest})
 
 
-def _take_out(session: Session, changes: list[Change], update: Update, *, ends: bool) -> Version:
-    size = new_bytes(changes)
-    operation = Operation(kind="reject", by=session.approver_name, ends=ends, is_reversible=True, size=size)
+def _take_out(
+    session: Session, changes: list[Change], update: Update, *, ends: bool, about: str = ""
+) -> Version:
+    size, by = new_bytes(changes), session.approver_name
+    operation = Operation(
+        kind="reject", by=by, about=about[:LONGEST_COMMAND], ends=ends, is_reversible=True, size=size
+    )
     after = session.plan.change(operation, update)
     session.limit_rejections()
     session.garbage |= size >= LARGE

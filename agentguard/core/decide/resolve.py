@@ -6,14 +6,15 @@ from agentguard.base.storage import is_within
 from agentguard.core import git
 from agentguard.core.decide.refresh import catch_up
 from agentguard.core.decide.settle import settling
+from agentguard.core.decide.submission import staying_submitted
 from agentguard.core.decide.transaction import Report, check_unmoved, occupied
 from agentguard.core.files import Change, Draft, Entry, Staged, View
 from agentguard.core.plan.clashes import has_markers
 from agentguard.core.plan.conflicts import against_disk, find_conflicts
 from agentguard.core.plan.drop import built_from, dropping
-from agentguard.core.plan.notes import Clash, Notes
+from agentguard.core.plan.notes import Clash
 from agentguard.core.plan.operations import Operation
-from agentguard.core.plan.version import Update, Version, noting
+from agentguard.core.plan.version import Update, Version
 from agentguard.core.session import Session
 from agentguard.errors import Conflict, Invalid
 
@@ -24,6 +25,11 @@ def resolve(session: Session, path: str, keep: str, digest: str | None) -> Repor
     if keep not in SIDES:
         raise Invalid("invalid_arguments", "there are two sides to keep, mine and plan", "name one of them.")
     check_unmoved(occupied(session), digest)
+    with staying_submitted(session.plan):
+        return _resolve(session, path, keep)
+
+
+def _resolve(session: Session, path: str, keep: str) -> Report:
     plan, by, path = session.plan, session.approver_name, path.removeprefix("./")
     was_in_conflict = path in find_conflicts(session.workspace, plan.version())
     catch_up(session, by)
@@ -39,8 +45,7 @@ def resolve(session: Session, path: str, keep: str, digest: str | None) -> Repor
     if keep == "mine":
         products = built_from(session.view(), [version.staged[path]] if path in version.staged else [])
         products -= version.notes.clashes.keys()
-        notes = {**update.notes, **noting(drop=Notes(summary=version.notes.summary))}
-        update = Update({**dict.fromkeys(products), **update.changes}, notes)
+        update = Update({**dict.fromkeys(products), **update.changes}, update.notes)
         with plan.taking_back([path]):
             after = plan.change(Operation(kind="reject", by=by, about=path, is_reversible=True), update)
         session.limit_rejections()

@@ -20,7 +20,8 @@ def rewind(session: Session, number: int, digest: str | None) -> Report:
     plan, now, past = session.plan, session.plan.version(), session.plan.past()
     check_unmoved(now, digest)
     step = _find(past, number, plan.name)
-    target = _fit_to_return(plan.history.version_after(step, past, now) if step else EMPTY, past, now)
+    earlier = plan.history.version_after(past.submission(step), past, now) if step else EMPTY
+    target = _fit_to_return(earlier, past, now)
     lost = _lost(session, target, number)
     target = target.updated(Update(dict.fromkeys(lost)))
     returning = _rejected_since(session, past, step) & target.staged.keys() if step else set()
@@ -57,14 +58,13 @@ def _find(past: Past, number: int, plan: str) -> Operation | None:
 
 
 def _fit_to_return(earlier: Version, past: Past, now: Version) -> Version:
-    """Not submitted, and without the actions that have run since, so that no approval can run one twice.
+    """Without the actions that have run since, so that no approval can run one twice.
 
     A protection that held for a later step goes on holding.
     """
     spent = [key for operation in past.operations for key in operation.spent]
-    submission = Notes(summary=earlier.notes.summary, submitted=earlier.notes.submitted)
     lasting = Notes(protections=now.notes.protections)
-    notes = dict.fromkeys(spent) | noting(lasting, drop=submission)
+    notes = dict.fromkeys(spent) | noting(lasting)
     return earlier.updated(Update(notes=notes))
 
 
@@ -94,9 +94,9 @@ def _rejected_since(session: Session, past: Past, step: Operation) -> set[str]:
 def _step_for(session: Session, now: Version) -> int:
     """The step that leads back to the plan as it is. If the person has changed it, that becomes a step."""
     plan = session.plan
-    unsubmitted = now.updated(Update(notes=noting(drop=Notes(summary=now.notes.summary))))
-    for step in reversed(plan.past().steps):
-        if step.after in (now.digest, unsubmitted.digest):
+    past = plan.past()
+    for step in reversed(past.steps):
+        if past.submission(step).after == now.digest:
             return step.step
     if now.empty:
         return 0

@@ -32,20 +32,21 @@ class Undoable(NamedTuple):
     made: list[Change]
 
 
-def undoable(session: Session, redo: bool, most: int) -> list[Undoable]:
-    """The last of each plan, newest first."""
-    history, last = session.plan.history, dict[str, Operation]()
-    for operation in history.reversible(REDOABLE if redo else UNDOABLE):
-        last.setdefault(operation.plan, operation)
-    return [Undoable(it, history.detail(it).made) for it in list(last.values())[:most]]
-
-
-def undo(session: Session, redo: bool, digest: str | None, plan: str | None, even_if_pushed: bool) -> Report:
+def undo(
+    session: Session,
+    redo: bool,
+    digest: str | None,
+    plan: str | None,
+    even_if_pushed: bool,
+    id: str | None = None,
+) -> Report:
+    """With `id`, that operation, though the plan has later ones."""
     kind: Kind = "redo" if redo else "undo"
     history, by = session.plan.history, session.approver_name
     with exclusive(session):
         operations = history.reversible(REDOABLE if redo else UNDOABLE)
-        if (last := next((it for it in operations if plan in (None, it.plan)), None)) is None:
+        named = (it for it in operations if plan in (None, it.plan) and id in (None, it.id))
+        if (last := next(named, None)) is None:
             whose = "" if plan is None else f" for the plan {visible_line(str(plan))}"
             raise Failed("nothing_to_undo", f"there is nothing to {kind}{whose}", _PAST)
         if digest not in (None, last.before):
@@ -143,7 +144,8 @@ def _check_independent(workspace: Workspace, found: Undoable, later: Undoable) -
     else:
         return
     verb, command = ("undone", "undo --redo") if is_redo else ("applied", "undo")
-    message = f"the plan {second.plan} was {verb} after {first.plan}, and {how}; nothing was changed"
+    after = "again later" if first.plan == second.plan else f"after {first.plan}"
+    message = f"the plan {second.plan} was {verb} {after}, and {how}; nothing was changed"
     raise Conflict("plan_overlaps", message, f"first run `agentguard --plan {second.plan} {command}`.")
 
 

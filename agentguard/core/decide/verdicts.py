@@ -15,18 +15,27 @@ from agentguard.errors import GuardError, Invalid
 from agentguard.results import Result, as_guard_error
 
 
-def decide(session: Session, decision: Decision, run_action: RunAction) -> Result:
+def decide(session: Session, decision: Decision, run_action: RunAction, *, has_drafts: bool) -> Result:
     name, _ = _last_verdict(decision)
-    act, approval = partial(carry_out, session, decision, run_action), decision.approval
+    act = partial(carry_out, session, decision, run_action, has_drafts=has_drafts)
+    approval = decision.approval
     rewrites = bool(decision.rejection or decision.corrections or (approval and approval.branch is not None))
     return transaction(session, name, act, decision.digest, rewrites=rewrites)
 
 
-def carry_out(session: Session, decision: Decision, run_action: RunAction, *, tell: bool = True) -> Report:
+def carry_out(
+    session: Session,
+    decision: Decision,
+    run_action: RunAction,
+    *,
+    tell: bool = True,
+    has_drafts: bool = False,
+) -> Report:
     """The caller holds `writing()`. Without `tell`, it tells the agent of an approval itself.
 
     If a comment or the rejection is unsound, nothing is done. If the approval then fails, as for a conflict,
-    they stand: they are the person's work, and the report says so.
+    they stand: they are the person's work, and the report says so. But a caller that `has_drafts` loses no
+    comment, so its comments go only with a verdict that holds.
     """
     approval, rejection = decision.approval, decision.rejection
     if approval and approval.actions and approval.only:
@@ -52,6 +61,8 @@ def carry_out(session: Session, decision: Decision, run_action: RunAction, *, te
         acts.append(comment.prepare_sending_back(session, decision.send_back))
     if approval:
         acts.append(partial(approve, session, approval, run_action, tell=tell))
+    if has_drafts and decision.comments and decision.send_back is None:  # which wakes the agent, and holds
+        acts.append(acts.pop(0))
     return _in_turn(acts)
 
 

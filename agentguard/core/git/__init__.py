@@ -15,6 +15,7 @@ from agentguard.core.git.freshness import refreshed_indexes, refreshing
 from agentguard.core.git.held_branch import with_branches_held
 from agentguard.core.git.layout import head, lock_for, place, role, role_of
 from agentguard.core.git.meaning import describe
+from agentguard.core.git.new_commits import NewCommit, commit_changes, new_commits
 from agentguard.core.git.outside import open_workspace, outside_git, unfetched, withheld
 from agentguard.core.git.pruned import pruned
 from agentguard.core.git.reach import checkouts_of, is_tracked_above

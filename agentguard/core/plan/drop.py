@@ -34,7 +34,7 @@ def has_git_data(changes: list[Change]) -> bool:
 def dropping(
     workspace: Workspace, version: Version, select: Callable[[Change], bool], left: Sequence[Change] = ()
 ) -> Drop:
-    """The selected changes, but for what is `left` of their files. The agent's summary goes too."""
+    """The selected changes, but for what is `left` of their files."""
     view, notes = View(workspace, version.staged), version.notes
     changes = part_to_drop(view, select, notes.clashes)
     remaining = dict.fromkeys(change.path for change in changes) | {change.path: change for change in left}
@@ -43,7 +43,7 @@ def dropping(
         return remaining[path] is None if path in remaining else select(Change(path, None, None))
 
     clashes = {path: clash for path, clash in notes.clashes.items() if is_going(path)}
-    stored = noting(drop=Notes(summary=notes.summary, clashes=clashes))
+    stored = noting(drop=Notes(clashes=clashes))
     if has_git_data(changes):
         in_commits = {path: clash for path, clash in notes.clashes.items() if clash.kind == "commits"}
         stored |= noting(

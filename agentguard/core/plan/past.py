@@ -1,6 +1,7 @@
 """A plan's past: its operations since it was last applied or rejected whole, and how many are kept."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 
 from agentguard.core.plan.operations import Operation
 
@@ -25,6 +26,25 @@ class Past:
     @property
     def steps(self) -> list[Operation]:
         return _steps(self.operations)
+
+    @property
+    def in_force(self) -> list[Operation]:
+        """The steps that no rewind or refusal has taken back, oldest first."""
+        line: list[Operation] = []
+        lines: dict[str, list[Operation]] = {}  # as they were after each step, by a rewind's name for it
+        for operation in self.operations:
+            if operation.kind == "step":
+                line = lines[f"step {operation.step}"] = [*line, operation]
+            elif operation.kind == "rewind":
+                line = lines.get(operation.about, [])
+            elif operation.kind == "revert" and line and line[-1].after == operation.before:
+                line = line[:-1]
+        return line[-KEPT_STEPS:]
+
+    @property
+    def beginning(self) -> str:
+        """Tells this plan from the earlier ones of its name: the id of what ended the last of those."""
+        return self._ending.id if self._ending else ""
 
     @property
     def commands(self) -> list[Operation]:
@@ -54,6 +74,10 @@ class Past:
         """Those that have changed the plan after it, oldest first."""
         later = self.operations[self.operations.index(step) + 1 :]
         return [operation for operation in later if operation.kind != "command"]
+
+    def submission(self, step: Operation) -> Operation:
+        """The agent's last words about the plan as that step left it; or the step, if it said none."""
+        return [step, *takewhile(lambda it: it.kind == "submit", self.since(step))][-1]
 
     @property
     def last_change(self) -> Operation | None:

@@ -95,7 +95,9 @@ class _Comparison:
         for part in self.body():
             hunks += isinstance(part, _Hunk)
             if not is_plain(part):
-                escaped.update(char for char in set(part) - escaped if visible(char) != char)
+                odd = [char for char in set(part) - escaped if visible(char) != char]
+                shown = visible(part) if odd else part  # which keeps those that are part of an emoji
+                escaped.update(char for char in odd if shown.count(char) < part.count(char))
         if escaped:  # else a real CR, which ends a comment, could pass for the two characters `\r`
             notes.append(f"escaped below: {some(sorted(escaped), 12)}")
         return notes, hunks
@@ -224,6 +226,14 @@ def line_total(data: Content) -> int:
 def line_counts(change: Change, blobs: Blobs) -> tuple[int, int]:
     """Lines added and removed."""
     return _comparison(change, blobs).counts
+
+
+def compared(change: Change, blobs: Blobs) -> tuple[Content, Content, Iterable[unified.LineEdit]]:
+    """The lines of the old side and of the new, and where they differ."""
+    comparison = _comparison(change, blobs)
+    if change.kind == "mode" and (entry := _file(change.new)):
+        comparison = _compare(entry, entry, blobs)
+    return comparison.old.lines, comparison.new.lines, comparison.edits
 
 
 def added_text(change: Change, blobs: Blobs, most: int) -> str:

@@ -1,4 +1,5 @@
 // Building the page. A string becomes a text node, and the server's policy forbids parsing one as markup.
+import { inOrder } from "./bidi.js";
 
 /** @param {string} selector @param {ParentNode} [within] */
 export const $ = (selector, within = document) => /** @type {HTMLElement} */ (within.querySelector(selector));
@@ -30,6 +31,16 @@ export function fill(element, ...children) {
   for (const child of children.flat()) if (child) element.append(child);
 }
 
+/** @type {WeakMap<Element, string>} */
+const drawnFrom = new WeakMap();
+
+/** Only when `data` has changed, so that a button keeps its focus. @param {HTMLElement} element @param {unknown} data @param {() => Child[]} view */
+export function fillIfNew(element, data, view) {
+  if (drawnFrom.get(element) === JSON.stringify(data)) return;
+  drawnFrom.set(element, JSON.stringify(data));
+  fill(element, view());
+}
+
 /**
  * @param {string} classes each with its dot
  * @param {Child | Child[]} label
@@ -48,6 +59,8 @@ const ICONS = {
   comment: "M2.5 3h11v8H8l-3 2.5V11H2.5z",
   theme: "M8 2a6 6 0 100 12A6 6 0 008 2zM8 2v12M10 3v10M12 4v8",
   keys: "M1.5 4h13v8h-13zM4 6.5h.01M6.7 6.5h.01M9.3 6.5h.01M12 6.5h.01M5 9.5h6",
+  search: "M7 2.5a4.5 4.5 0 100 9 4.5 4.5 0 000-9zM10.3 10.3l3.4 3.4",
+  play: "M4.5 2.8l8.5 5.2-8.5 5.2z",
   list: "M2.5 4h11M2.5 8h11M2.5 12h11",
 };
 
@@ -62,7 +75,8 @@ export function icon(name) {
 }
 
 const numbers = new Intl.NumberFormat("en");
-const times = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+/** @type {Intl.DateTimeFormatOptions} */
+const TIME = { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" };
 
 export const number = numbers.format;
 
@@ -70,7 +84,11 @@ export const number = numbers.format;
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 
 /** @param {string} time */
-export const when = (time) => time && h("time", { datetime: time }, times.format(new Date(time)));
+export function when(time) {
+  const date = new Date(time);
+  const year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+  return time && h("time", { datetime: time }, date.toLocaleString(undefined, { ...TIME, year }));
+}
 
 /** @param {string} digest */
 export const digestOf = (digest) => h("code.digest", { title: `Digest ${digest}` }, digest.slice(0, 12));
@@ -86,15 +104,18 @@ export const counts = ({ added, removed }) =>
 /** A page with nothing else to show. @param {keyof typeof ICONS} sign @param {string} title @param {...Child} rest */
 export const blank = (sign, title, ...rest) => h("div.blank", {}, icon(sign), h("h1", {}, title), rest);
 
+/** @param {string} text */
+export const code = (text) => h("code", {}, inOrder(text));
+
 const LONGEST_COMMAND = 120;
 
 /** A long one keeps both its ends, since it can end in `|| true`. @param {string} text */
 export function command(text) {
-  if (text.length <= LONGEST_COMMAND) return h("code", {}, text);
-  const more = button(".link.more", "show all", () => fill(element, text));
-  const element = h("code", {}, text.slice(0, LONGEST_COMMAND / 2 - 10), more, text.slice(10 - LONGEST_COMMAND / 2));
+  if (text.length <= LONGEST_COMMAND) return code(text);
+  const more = button(".link.more", "show all", () => fill(element, inOrder(text)));
+  const element = h("code", {}, inOrder(text.slice(0, LONGEST_COMMAND / 2 - 10)), more, inOrder(text.slice(10 - LONGEST_COMMAND / 2)));
   return element;
 }
 
 /** The core's sentences set commands in backticks. @param {string} text */
-export const prose = (text) => text.split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part));
+export const prose = (text) => text.split("`").map((part, at) => (at % 2 ? code(part) : part));

@@ -1,32 +1,35 @@
-// The hosts that programs were refused, above every screen, each with the person's two answers.
+// The hosts that programs were refused or wait for, above every screen, each with the person's answers.
 import { ask } from "./api.js";
-import { $, button, fill, h, icon } from "./dom.js";
+import { $, button, code, fillIfNew, h, icon } from "./dom.js";
 import { dialog, explain, toast } from "./notices.js";
+import { state } from "./state.js";
 
-/** @param {RefusedHost} refused @param {boolean} allow */
-async function answer({ host }, allow) {
+/** @param {string} host @param {"always" | "once" | "no"} allow @param {string} [question] the id of one that waits */
+async function answer(host, allow, question) {
   const meaning = "Every wrapped client and network command in this workspace can then send to it, and fetch from it.";
-  if (allow && !(await dialog(`Allow ${host}?`, [h("p", {}, meaning)], "Allow"))) return;
+  if (allow === "always" && !(await dialog(`Allow ${host}?`, [h("p", {}, meaning)], "Allow"))) return;
   try {
-    await ask("host", { host, allow });
-    if (allow) toast([`The next connection to ${host} passes.`]);
+    await ask("host", { host, allow, question });
+    if (allow === "always" && !question) toast([`The next connection to ${host} passes.`]);
   } catch (error) {
     toast(explain(error), { tone: "bad" });
   }
 }
 
 /** @param {RefusedHost} refused */
-const row = (refused) => h("div", {}, icon("warning"),
-  h("p", {}, h("strong", {}, refused.host), ` was refused in the plan ${refused.plan}`,
-    refused.program && ", to ", refused.program && h("code", {}, refused.program), refused.barred && ` (${refused.barred})`),
-  !refused.barred && button("", "Allow", () => answer(refused, true), { "aria-label": `Allow ${refused.host}` }),
-  button(".plain", icon("cross"), () => answer(refused, false), { "aria-label": `Dismiss ${refused.host}` }));
+const refusedRow = ({ host, plan, program, barred }) => h("div", {}, icon("warning"),
+  h("p", {}, h("strong", {}, host), ` was refused in the plan ${plan}`, program && ", to ", program && code(program), barred && ` (${barred})`),
+  !barred && button("", "Allow", () => answer(host, "always"), { "aria-label": `Allow ${host}` }),
+  button(".plain", icon("cross"), () => answer(host, "no"), { "aria-label": `Dismiss ${host}` }));
 
-let drawn = "";
+/** @param {HostQuestion} question */
+const questionRow = ({ id, host, command }) => h("div", { role: "alert" }, icon("warning"),
+  h("p", {}, code(command), " waits to reach ", h("strong", {}, host), ", which the policy does not list."),
+  button("", "Allow once", () => answer(host, "once", id)),
+  button("", "Always allow", () => answer(host, "always", id)),
+  button("", "Refuse", () => answer(host, "no", id)));
 
-/** Only when they change, so that a button keeps its focus. @param {RefusedHost[]} hosts */
-export function drawHosts(hosts) {
-  if (drawn === JSON.stringify(hosts)) return;
-  drawn = JSON.stringify(hosts);
-  fill($("#hosts"), hosts.map(row));
+export function drawHosts() {
+  const { questions, hosts } = state.inbox;
+  fillIfNew($("#hosts"), [questions, hosts], () => [...questions.map(questionRow), ...hosts.map(refusedRow)]);
 }

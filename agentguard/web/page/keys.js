@@ -1,17 +1,22 @@
 // The keyboard. A key either moves the focus, or presses the nearest control that names it in `data-key`.
 import { fileOf } from "./card.js";
-import { rejectPart } from "./decide.js";
 import { $, $$, h } from "./dom.js";
+import { takeBackLatest } from "./history.js";
 import { wake } from "./lazy.js";
 import { dialog } from "./notices.js";
-import { topCard } from "./plan.js";
+import { topCard } from "./position.js";
+import { rejectPart } from "./reject.js";
+import { nextHit } from "./search.js";
+import { closeSearch, openSide } from "./side.js";
+import { state } from "./state.js";
 
 const HELP = [
   ["j k", "Next and previous file, or plan"], ["n p", "Next and previous hunk"], ["↓ ↑", "Line by line, from a hunk"],
-  ["← →", "Old and new side"], ["e", "Show unchanged lines"], ["/", "Go to a file"], ["v", "Mark the file as viewed"],
+  ["← →", "Old and new side"], ["e", "Show unchanged lines"], ["/", "Go to a file"], ["Ctrl+F f", "Search the plan"],
+  ["Ctrl+G F3", "Next match; with Shift, the previous"], ["v", "Mark the file as viewed"], ["w", "Why the line is there"], ["E", "Edit the hunk"],
   ["c C", "Comment on the line, or the file"], ["x X", "Reject the hunk, or the file"], ["s", "Unified or side by side"],
-  ["t", "Files or steps"], ["i", "Inbox"], ["a", "Approve"], ["b", "Send back"], ["R", "Reject the plan"],
-  ["u", "Undo, or restore"], ["Ctrl+Enter", "Confirm a dialog, or leave a comment"], ["?", "These keys"],
+  ["t", "Files, commits or steps"], ["r", "Show the new version"], ["i h", "Inbox, and history"], ["a", "Approve"], ["b", "Send back"], ["R", "Reject the plan"],
+  ["u", "Take back the latest decision"], ["Esc", "Leave a field, or close a dialog"], ["?", "These keys"],
 ];
 
 export const showHelp = () => dialog("Keys", [h("dl.keys", {}, HELP.map(([keys, meaning]) =>
@@ -57,7 +62,13 @@ function press(key) {
 function rejectHunk() {
   const [row, element] = [here()?.closest("[data-hunk]"), here()?.closest(".file")];
   const file = element && fileOf.get(element);
-  if (row && file) rejectPart(file, Number(row.getAttribute("data-hunk")));
+  if (row && file?.kind === "modify") rejectPart(file, Number(row.getAttribute("data-hunk")));
+}
+
+function editHunk() {
+  const number = here()?.closest("[data-hunk]")?.getAttribute("data-hunk");
+  const hunk = here()?.closest(".clash") ?? here()?.closest(".file")?.querySelector(number ? `.hunk[data-hunk="${number}"]` : ".hunk");
+  if (hunk) $("[data-key=E]", hunk)?.click();
 }
 
 /** @type {Record<string, (() => unknown) | undefined>} */
@@ -67,10 +78,10 @@ const ANYWHERE = {
   "n": () => move(".hunk", 1, "center"),
   "p": () => move(".hunk", -1, "center"),
   "x": rejectHunk,
-  "/": () => {
-    document.body.classList.add("drawer");
-    $("#find")?.focus();
-  },
+  "E": editHunk,
+  "/": () => openSide(false),
+  "f": () => openSide(true),
+  "u": takeBackLatest,
   "?": showHelp,
 };
 
@@ -82,11 +93,23 @@ const IN_A_DIFF = {
   ArrowRight: () => $$(".row:focus-within .line").at(-1)?.focus(),
 };
 
+/** The browser's own keys for finding. Returns whether it took one. @param {KeyboardEvent} event */
+function takeFind({ key, ctrlKey, metaKey, altKey, shiftKey }) {
+  const letter = (ctrlKey || metaKey) && !altKey ? key.toLowerCase() : "";
+  const isNext = key === "F3" || letter === "g";
+  if (!isNext || !state.plan || !state.view.search.text) return (isNext || (letter === "f" && !shiftKey)) && openSide(true);
+  nextHit(shiftKey ? -1 : 1);
+  return true;
+}
+
 /** @param {KeyboardEvent} event */
 export function onKey(event) {
   const target = /** @type {HTMLElement} */ (event.target);
-  if (event.ctrlKey || event.metaKey || event.altKey || $("dialog")) return;
-  if (event.key === "Escape" && target.matches("#side *")) {
+  if ($("dialog[open]")) return;
+  if (takeFind(event)) return event.preventDefault();
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.key === "Escape" && target.matches("#side *") && state.view.search.isOpen) closeSearch();
+  else if (event.key === "Escape" && target.matches("#side *")) {
     document.body.classList.remove("drawer");
     $("#main").focus();
   }

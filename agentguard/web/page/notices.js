@@ -24,17 +24,20 @@ export function banner(topic, content, action) {
   if (now) $("#banner").append(now);
 }
 
-/** One that is `bad` or `busy` stays. @param {Child[]} content @param {{tone?: "bad" | "busy", action?: Child}} [options] */
+/** One that is `bad` or `busy` stays. @param {Child[]} content @param {{tone?: "bad" | "busy" | "warn", action?: Child}} [options] */
 export function toast(content, { tone, action } = {}) {
   const close = () => fill($("#toast"));
   const dismiss = tone !== "busy" && button(".plain", icon("cross"), close, { "aria-label": "Dismiss" });
   fill($("#toast"), content.length && h(`div.${tone ?? "done"}`, {}, h("p", {}, content), action, dismiss));
   clearTimeout(timer);
-  if (!tone) timer = setTimeout(close, TOAST_SECONDS * 1000);
+  if (!tone || tone === "warn") timer = setTimeout(close, TOAST_SECONDS * 1000);
 }
 
+/** Once its cause may have gone. */
+export const clearFailure = () => $("#toast .bad")?.remove();
+
 /**
- * Resolves to the form's fields, or to null if the person backs out.
+ * Only its own button says yes, so that no stray typing can decide. Resolves to the form's fields, or to null if the person backs out.
  * @param {string} title @param {Child[]} body @param {string} [yes] @param {string} [tone]
  * @returns {Promise<FormData | null>}
  */
@@ -45,11 +48,11 @@ export function dialog(title, body, yes, tone = "primary") {
     h("form", { method: "dialog" }, h("h2", { id: "question" }, title), body, h("div.buttons", {}, cancel, confirm)));
   const box = /** @type {HTMLDialogElement} */ (h("dialog", { "aria-labelledby": "question" }, form));
   box.addEventListener("keydown", (event) => {
-    if (confirm && event.key === "Enter" && (event.ctrlKey || event.metaKey)) confirm.click();
+    if (event.key === "Enter" && event.target instanceof HTMLInputElement) event.preventDefault(); // which would submit it
   });
   document.body.append(box);
   box.showModal();
-  ($("textarea", box) ?? cancel).focus(); // never the yes: two stray keys must not approve
+  ($("textarea", box) ?? cancel).focus();
   return new Promise((resolve) => box.addEventListener("close", () => {
     resolve(box.returnValue === "yes" ? new FormData(form) : null);
     box.remove();

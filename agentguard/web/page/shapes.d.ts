@@ -8,48 +8,74 @@ interface Waiting {
   name: string; digest: string; stamp: string; submitted: boolean; extent: string; summary: string;
   conflicts: number; time: string; clientRunning: boolean;
 }
+interface Running { plan: string; command: string; isClient: boolean; ports: { port: number; isOpen: boolean }[] }
 interface RefusedHost { host: string; plan: string; program: string; barred: string }
-interface Inbox { workspace: { name: string; id: string }; plans: Waiting[]; hosts: RefusedHost[]; stamp: string }
-interface Undoable { redo: boolean; plan: string; digest: string; paths: string }
+interface HostQuestion { id: string; host: string; command: string }
+/** An approval or a rejection. `verb` takes it back. */
+interface Act {
+  id: string; plan: string; digest: string; time: string; by: string; act: string; what: string;
+  verb: "undo" | "redo" | "restore" | null;
+}
+interface Inbox {
+  workspace: { name: string; id: string }; plans: Waiting[]; running: Running[]; hosts: RefusedHost[];
+  questions: HostQuestion[]; history: Act[]; stamp: string;
+}
 
 interface PlanFile {
   path: string; name: string; kind: string; paths: string[]; version: string; added: number; removed: number;
   flags: string[]; steps: number[]; entry?: Entry; from?: string; meaning?: string;
 }
-interface Step { step: number; time: string; tool: string; digest: string; about: string }
+interface Step { step: number; time: string; verb: string; about: string; inForce: boolean }
+interface Commit { oid: string; subject: string; body: string; author: string; time: string; isMerge: boolean }
+interface Conflict { path: string; name: string; isMerged: boolean; hasMine: boolean }
+interface Run {
+  call: string; command: string; cwd: string; ending: string; fails: boolean; failed: boolean; passed: boolean;
+  claimed: boolean; output: string | null;
+}
 interface Plan {
-  name: string; digest: string; submitted: boolean; empty: boolean; extent: string; summary: string;
-  files: PlanFile[]; steps: Step[]; cautions: string[]; conflicts: number; git: string[];
-  clashes: {path: string; name: string}[];
-  flags: { label: string; places: { name: string; path: string | null }[] }[];
+  name: string; digest: string; beginning: string; memory: Record<string, any>; submitted: boolean; empty: boolean;
+  summary: string; files: PlanFile[]; steps: Step[]; standsAt: number | null; cautions: string[]; conflicts: Conflict[];
+  git: string[]; commits: Commit[]; canBranch: boolean; evidence: Run[];
+  ignored: { folder: string; meaning: string }[];
+  flags: { label: string; places: { name: string; file: string | null }[] }[];
   actions: { command: string; cwd: string; reason: string }[];
   always: { rules: string[]; meaning: string };
-  evidence: { command: string; cwd: string; ending: string; fails: boolean; current: boolean }[];
 }
+/** A step or a commit. With neither, the whole plan. */
+interface Part { step?: number; commit?: string }
 
-interface Line {
-  kind: string; old: number; new: number; hunk: number; size: number;
-  text: [text: string, colour: string, changed: boolean][];
-}
+type Piece = [text: string, colour: string, changed: boolean];
+interface Line { kind: string; old: number; new: number; hunk: number; size: number; text: Piece[]; place: string }
 type Row = (Line | null)[];
-interface DiffPage { notes: string[]; byCell: boolean; total: number; perPage: number; lastLine: number; rows: Row[] }
+interface DiffPage {
+  notes: string[]; byCell: boolean; total: number; perPage: number; lastLine: number; found: number; rows: Row[];
+}
+interface Clashing { first: number; last: number; mine: string[]; plan: string[]; both: string }
 
 /** One file's diff as it is on screen. */
 interface Shown {
   file: PlanFile;
   question: { plan: string; digest: string; split: boolean } & Record<string, unknown>;
   commentable: ("old" | "new")[];
-  hasHunks: boolean;
+  /** Its hunks and lines are the plan's own. */
+  isOwn: boolean;
 }
 
-/** A comment that is not sent yet. Line 0 is the whole file. */
+/** A file by its name, and a line as the server names it. */
+type Spot = { file: string; line?: string };
+interface Match { file: string; line: string; mark: string; excerpt: [before: string, match: string, after: string] }
+interface Hit { group: string; label: string; mark?: string; excerpt: Match["excerpt"]; go: () => unknown }
+
+/** A comment that is not sent yet. Line 0 is the whole file, and no path is the whole commit. */
 interface Draft {
-  path: string; name: string; version: string; target: string; line: number; onOld: boolean; quote: string;
-  text: string;
+  id: string; path: string; name: string; version: string; target: string; line: number; onOld: boolean; quote: string;
+  text: string; commit?: { oid: string; label: string };
+}
+/** An edit that is not saved yet. */
+interface Edit {
+  id: string; path: string; name: string; version: string; first: number; last: number; original: string; text: string;
+  inConflict: boolean;
 }
 type Look = Record<string, { version: string; entry?: Entry }>;
-interface Memory {
-  viewed: Record<string, string>; drafts: Draft[]; message: string;
-  began: string; digest: string; looked: Look | null; before: Look | null;
-}
-interface Outcome { output: string; digest: string | null; failed: boolean; refusal?: { code: string; message: string; hint: string } }
+interface Looks { digest: string; looked: Look | null; before: Look | null }
+interface Outcome { output: string; digest: string | null; failed: boolean }

@@ -1,30 +1,38 @@
-// The timeline of the calls that changed the plan, and one step's own diff.
-import { ask } from "./api.js";
-import { cardList } from "./card.js";
-import { rewind } from "./decide.js";
-import { button, command, fill, h, when } from "./dom.js";
-import { explain } from "./notices.js";
-import { plan, within } from "./state.js";
+// The timeline of the calls that changed the plan, and what stands above one step's own diff.
+import { within } from "./address.js";
+import { inOrder } from "./bidi.js";
+import { button, command, h, when } from "./dom.js";
+import { dialog } from "./notices.js";
+import { attempt, carryOn, send } from "./sending.js";
+import { plan } from "./state.js";
 
-const standsAt = () => plan().steps.findLast((it) => it.digest === plan().digest);
+/** Its prompt, its command, or what it did to which files. @param {Step} step */
+export const stepTitle = ({ verb, about }) => (verb ? [`${verb} `, command(about)] : [h("q", { dir: "auto" }, about)]);
+
+/** @param {Step} step */
+const standing = ({ step, inForce }) => (step === plan().standsAt ? h("span.chip.news", {}, "Now") : !inForce && h("span.chip", {}, "Taken back"));
 
 /** @param {number} chosen */
 export const timeline = (chosen) => h("ol.timeline", {}, plan().steps.map((it) => h("li", {},
-  h("a", { "href": within({ step: String(it.step) }), "aria-current": it.step === chosen && "step" },
+  h("a", { "id": `step-${it.step}`, "href": within({ step: String(it.step) }), "aria-current": it.step === chosen && "step" },
     h("span.number", {}, String(it.step)),
-    h("span", {}, h("strong", {}, it.tool), it === standsAt() && h("span.chip.news", {}, "Now"), h("code", {}, it.about), when(it.time))))));
+    h("span", {}, h("span.subject", {}, it.verb && h("strong", {}, `${it.verb} `), it.verb ? inOrder(it.about) : it.about), when(it.time), standing(it))))));
 
 /** @param {Step} step */
-export function stepView(step) {
-  const files = h("div", { id: "files" });
-  const none = h("p.quiet", {}, "This step changed no file: only actions or git's data, or it records a decision of yours.");
-  ask("step", { plan: plan().name, digest: plan().digest, step: step.step }).then(
-    (/** @type {PlanFile[]} */ made) => fill(files, made.length ? cardList(made, step.step) : none),
-    (error) => fill(files, h("p.failure", {}, explain(error))));
-  return [
-    h("div.lead", {}, h("h1", {}, `Step ${step.step}: ${step.tool}`), h("span.quiet", {}, when(step.time)),
-      step !== standsAt() && button(".decides.end", "Rewind to this step", () => rewind(step))),
-    h("p.about", {}, command(step.about)),
-    files,
-  ];
+async function rewind({ step }) {
+  const shown = plan();
+  const body = [h("p", {}, "The plan becomes what it was after this step, and the agent is told. Later steps stay reachable.")];
+  if (!await dialog(`Rewind to step ${step}?`, body, "Rewind")) return;
+  await attempt("Rewinding", async () => {
+    const outcome = await send(shown, "rewind", { step });
+    history.pushState(null, "", within());
+    carryOn(outcome);
+  });
 }
+
+/** @param {Step} step */
+export const stepHeading = (step) => [
+  h("div.lead", {}, h("h1", {}, `Step ${step.step}`), when(step.time), standing(step),
+    step.step !== plan().standsAt && button(".decides.end", "Rewind to this step", () => rewind(step))),
+  h("p.about", {}, stepTitle(step), !step.verb && h("span.chip", { title: "The client reported this. Nothing has checked it." }, "The prompt, by the client's word")),
+];

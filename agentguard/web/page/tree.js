@@ -1,7 +1,8 @@
 // The plan's files by folder, each with its counts and marks.
+import { inOrder } from "./bidi.js";
 import { KINDS } from "./card.js";
 import { $$, counts, h, icon, number } from "./dom.js";
-import { isRevised, isViewed } from "./state.js";
+import { isRevised, isViewed } from "./looks.js";
 
 /** @typedef {{folders: Map<string, Folder>, files: PlanFile[]}} Folder */
 
@@ -48,7 +49,7 @@ export function tree(files, open) {
   function leaf(file) {
     const element = h("button.leaf", { type: "button", title: file.name, click: () => open(file) },
       h(`span.kind.${file.kind}`, { "role": "img", "aria-label": KINDS[file.kind] }, KINDS[file.kind][0]),
-      h("span.name", {}, names(file).at(-1)),
+      h("span.name", {}, inOrder(names(file).at(-1) ?? "")),
       isRevised(file) && revisedMark(), flagMark(file.flags), counts(file));
     element.classList.toggle("viewed", isViewed(file));
     fileOf.set(element, file);
@@ -58,10 +59,10 @@ export function tree(files, open) {
   function branch(name, folder) {
     const [only] = folder.folders;
     if (folder.folders.size === 1 && !folder.files.length) return branch(`${name}/${only[0]}`, only[1]);
-    if (files.length <= MOST_OPEN) return h("details", { open: true }, h("summary", {}, h("span.name", {}, name)), list(folder));
+    if (files.length <= MOST_OPEN) return h("details", { open: true }, h("summary", {}, h("span.name", {}, inOrder(name))), list(folder));
     const inside = flatten(folder);
     const marks = [inside.some(isRevised) && revisedMark(), flagMark([...new Set(inside.flatMap((file) => file.flags))])];
-    const element = h("details", {}, h("summary", {}, h("span.name", {}, name), marks, h("span.counts", {}, number(inside.length))));
+    const element = h("details", {}, h("summary", {}, h("span.name", {}, inOrder(name)), marks, h("span.counts", {}, number(inside.length))));
     element.addEventListener("toggle", () => element.append(list(folder)), { once: true });
     return element;
   }

@@ -167,12 +167,13 @@ def test_submitted_lasts_until_the_plan_changes(guard):
         lambda: write(guard, "c", "c"),
         lambda: approve(guard, only="a"),
         lambda: guard.decide(Decision(digest=guard.status().digest, send_back="More tests")),
-        lambda: guard.rewind(2),
+        lambda: guard.rewind(1),
     ):
         assert not guard.status().submitted
         assert guard.call("submit_plan", {"summary": "Done"}).plan.submitted
         change()
     assert not guard.status().submitted
+    assert guard.rewind(2).plan.submitted  # as it was then
 
 
 def test_wait_ends_when_any_plan_is_submitted(make_guard, ws):

@@ -183,6 +183,15 @@ def test_lines_are_counted(blobs):
     assert added_text(change, blobs, 2) == "+x"
 
 
+def test_only_a_selector_or_joiner_that_is_part_of_an_emoji_stays():
+    whole = "\u2764\ufe0f 1\ufe0f\u20e3 \U0001f3f3\ufe0f\u200d\U0001f308"
+    shown = diff_bytes("a", None, f"{whole}\n".encode())
+    assert f"+{whole}\n" in shown and "escaped" not in shown
+    shown = diff_bytes("a", None, "\u2764\ufe0f\ufe0f 1\ufe0f \u2764\u200da\n".encode())
+    assert "+\u2764\ufe0f\\ufe0f 1\\ufe0f \u2764\\u200da\n" in shown
+    assert "escaped below: \\u200d, \\ufe0f" in shown
+
+
 def test_an_escape_is_told_from_text_that_looks_like_one():
     assert "escaped below: \\r\n" in diff_bytes("a.py", None, b"# drop \rrun()\n")
     assert "escaped" not in diff_bytes("a.py", None, b"# drop \\rrun()\n")
