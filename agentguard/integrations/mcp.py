@@ -27,7 +27,8 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from agentguard.errors import GuardError
 from agentguard.guard import Guard
-from agentguard.integrations import clients, mcp_question, mcp_text
+from agentguard.integrations import clients, mcp_question, mcp_skills, mcp_text
+from agentguard.integrations.clients.launch import SKILLS
 from agentguard.integrations.mcp_pipes import pipes
 from agentguard.results import Answer, ApprovalRequest, Result
 from agentguard.tools.formats import for_mcp, model_text, sendable
@@ -88,7 +89,7 @@ class _CallInFlight:
 class GuardServer:
     """`command` is how a person reaches this workspace and plan: `agentguard -C ... --plan ...`.
 
-    The file `listed` is made once a client has asked for the tools.
+    The file `listed` is made once a client has asked for the tools. Beside it, `launch` may have put skills.
     """
 
     def __init__(self, guard: Guard, command: str, listed: Path | None = None) -> None:
@@ -96,12 +97,14 @@ class GuardServer:
         guard.take_pictures()
         self.threads = ThreadPoolExecutor(_MOST_CALLS)
         self.asking: dict[str, _CallInFlight] = {}
+        skills = listed.with_name(SKILLS) if listed and listed.with_name(SKILLS).exists() else None
         self.server = Server(
             "agentguard",
             version=_version(),
-            instructions=mcp_text.INSTRUCTIONS,
+            instructions=mcp_text.INSTRUCTIONS + (mcp_skills.INSTRUCTIONS if skills else ""),
             on_list_tools=self.list_tools,
             on_call_tool=self.call_tool,
+            **(mcp_skills.SkillFiles(skills).handlers() if skills else {}),
         )
         self.server.middleware.clear()  # the SDK's tracing; the audit log is the record
 

@@ -1,5 +1,6 @@
 """`launch`: the user's own client, with the guard's tools in place of its own."""
 
+import json
 import os
 import shlex
 import sys
@@ -9,11 +10,15 @@ from pathlib import Path
 
 import click
 
+from agentguard.base.display import visible_line
 from agentguard.base.storage import is_within
 from agentguard.cli.clients.offer_dev import offer_dev
 from agentguard.cli.clients.process import run_client
 from agentguard.cli.clients.project import AsItIs, Project, open_project, project_folders, project_top
 from agentguard.cli.clients.servers import Servers
+from agentguard.cli.clients.setup.along import given_settings, option_values
+from agentguard.cli.clients.setup.copies import LeftOut
+from agentguard.cli.clients.setup.skills import own_skill_files, project_skills
 from agentguard.cli.closing_review import offer_review
 from agentguard.cli.options import Options
 from agentguard.cli.terminal.output import at_terminal, say
@@ -23,13 +28,14 @@ from agentguard.guard import Guard
 from agentguard.integrations import clients
 from agentguard.integrations.clients.launch import (
     LISTED,
+    SKILLS,
     SOCKET,
     linked_home,
     place_for_settings,
     settings_for,
     with_listings,
 )
-from agentguard.integrations.clients.settings import ClientSettings
+from agentguard.integrations.clients.settings import ClientSettings, layered
 from agentguard.integrations.clients.versions import major, version_of
 
 
@@ -69,13 +75,16 @@ def launch(options: Options, name: str, only_print: bool, arguments: tuple[str, 
             version = version_of(program, preexec_fn=project.enter)  # there: mise chooses by the folder
             client = _tested(client, version)
             _introduce(client, version, project, guard.plan_name)
-        settings = settings_for(client, folder, options.workspace)
+        settings, arguments = _with_given(
+            client, settings_for(client, folder, options.workspace), arguments, options
+        )
         if only_print or not program:
             say(_described(client, settings, folder, options.workspace, arguments))
             return
         offer_dev(options)
         settings = with_listings(client, program, project.enter, settings)
         settings.write(folder)
+        _skills(client, guard, folders[: folders.index(top) + 1]).write(folder)
         environment = settings.environment | _places(folders) | guard.git_variables()
         servers = stack.enter_context(closing(Servers(folder / SOCKET, _server(options, guard, folder))))
         with linked_home(client, folder):
@@ -114,6 +123,29 @@ def _introduce(client: clients.KnownClient, version: str | None, project: Projec
         lines.append("It sees the project read-only, without hidden files.")
     lines.append(f"Still runs on the host: {client.launch.on_host}.")
     say("\n".join(lines), err=True)
+
+
+def _with_given(
+    client: clients.KnownClient, ours: ClientSettings, arguments: tuple[str, ...], options: Options
+) -> tuple[ClientSettings, tuple[str, ...]]:
+    """Settings on the person's command line would replace ours, so they are merged beneath them."""
+    option = client.setup.option
+    if not (option and option.file in ours.files):
+        return ours, arguments
+    values, others = option_values(option, arguments)
+    given = (given_settings(option, value, options.workspace)[1] for value in values)
+    return layered([*(ClientSettings(files={option.file: json.dumps(it)}) for it in given), ours]), tuple(
+        others
+    )
+
+
+def _skills(client: clients.KnownClient, guard: Guard, folders: list[str]) -> ClientSettings:
+    sight, left_out, where = guard.sight(), LeftOut(), client.launch.project_skills
+    files = project_skills(where, folders, sight, left_out) if where else {}
+    if own := own_skill_files(client, sight, left_out):
+        files[SKILLS] = json.dumps(own)
+    say("\n".join(map(visible_line, left_out.lines())), err=True)
+    return ClientSettings(files=files)
 
 
 def _places(folders: list[str]) -> dict[str, str]:

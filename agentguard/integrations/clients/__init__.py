@@ -38,6 +38,13 @@ class Features(OtherServers, frozen=True):
     names: list[str]
 
 
+class ProjectSkills(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """For a client that gets them only with the project's settings. Each is written `into` as a skill."""
+
+    patterns: list[str]
+    into: str
+
+
 class Launch(ClientSettings, frozen=True, kw_only=True):
     """The client on the host, with agentguard's tools in place of its own.
 
@@ -50,6 +57,8 @@ class Launch(ClientSettings, frozen=True, kw_only=True):
     on_host: str = ""  # what the person's own configuration can still run
     home_variable: str = ""  # for a client that reads settings only in its home: `$folder/home` stands in
     root_settings: str = ""  # a folder of the machine's settings, which it skips unless it sees root own them
+    skills: tuple[str, ...] = ()  # the person's folders of them, whose files its model can read as resources
+    project_skills: ProjectSkills | None = None
     catalog: Catalog | None = None
     other_servers: OtherServers | None = None
     features: Features | None = None

@@ -20,7 +20,7 @@ from agentguard.errors import Failed
 from agentguard.integrations.clients import KnownClient
 from agentguard.integrations.clients.settings import ClientSettings
 
-LISTED, SOCKET = "listed", "socket"  # in the folder of settings
+LISTED, SOCKET, SKILLS = "listed", "socket", "skills.json"  # in the folder of settings
 _LISTING_SECONDS = 60
 _LONGEST_PLACE = 60  # with the rest, it has to fit in the address of a socket
 

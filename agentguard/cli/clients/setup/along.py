@@ -124,7 +124,7 @@ class OwnSetup:
     def _copies(self, left_out: LeftOut) -> Copies:
         setup, on_host = self._setup, self.places.on_host
         mirrored = [*setup.instructions, *setup.copied, *setup.published]
-        closed = [*_private_files(), *(it.name for it in self._sources if os.path.isabs(it.name))]
+        closed = [*private_files(), *(it.name for it in self._sources if os.path.isabs(it.name))]
         copies = Copies(self.places, self._sight, closed, list(map(on_host, mirrored)), left_out)
         project = re.sub("[^a-zA-Z0-9]", "-", _repository_of(self._sight.workspace))
         for inside, usual in setup.elsewhere.items():
@@ -156,7 +156,7 @@ class OwnSetup:
         return are_on, notes
 
 
-def _private_files() -> Iterator[str]:
+def private_files() -> Iterator[str]:
     """Every client's logins and settings, at their usual places too."""
     for name in clients.NAMES:
         setup = clients.load(name).setup
