@@ -133,6 +133,23 @@ def test_the_policy_grants_what_a_server_lacks(home, prepared):
     assert json.loads(program.files["~/.claude.json"])["mcpServers"] == servers
 
 
+def test_a_hook_in_a_venv_takes_a_grant_and_keeps_its_python(home, prepared):
+    populate(home, {"venv/pyvenv.cfg": "", "venv/bin/tool": ""})
+    (home / "venv/bin/python").symlink_to("/usr/bin/env")
+    populate(home, {SETTINGS: json.dumps(hook(command="~/venv/bin/python -m check 2>/dev/null"))})
+    assert "~/venv under sandbox.read" in str(prepared().notes)
+    written = json.loads(prepared(toml='sandbox.read = ["~/venv"]').files[f"~/{SETTINGS}"])
+    assert written == hook(command=f"{home}/venv/bin/python -m check 2>/dev/null")
+
+
+@pytest.mark.parametrize("value", [7, None, "x", [None], {"a": [7]}])
+def test_a_setting_of_the_wrong_type_is_left_for_the_client_to_judge(home, prepared, value):
+    keys = ["env", "hooks", "statusLine", "apiKeyHelper", "disableAllHooks"]
+    settings = dict.fromkeys(keys[:3] if value == "x" else keys, value)
+    populate(home, {SETTINGS: json.dumps(settings | server(command=value, args=value, env=value, url=value))})
+    assert prepared().servers
+
+
 def test_links_work_but_lead_to_nothing_hidden(home, ws, state_dir, prepared):
     hidden = [".ssh/config", "project/.env", ".codex/auth.json", ".config/gh/hosts.yml", ".claude.json"]
     populate(home, dict.fromkeys(hidden, json.dumps({"x": "decoy"})) | {"dotfiles/notes.md": "kumquat"})

@@ -16,7 +16,7 @@ from tests.support import populate, repository, snapshot
 
 pytestmark = pytest.mark.slow
 REMAINING = {
-    "claude": {"DeferredToolPlaceholder", "Skill", "ReadMcpResourceTool"},
+    "claude": {"DeferredToolPlaceholder", "Skill"},
     "codex": {
         "message_user.request_user_input",
         "list_mcp_resources",

@@ -268,3 +268,21 @@ def test_only_transcripts_outlive_a_rejection(room, client):
     assert "quince" not in text and ("medlar" in text) == (
         client == "claude"
     )  # its memory stays with the plan
+
+
+@pytest.mark.parametrize("version", ["claude"])
+def test_an_installed_plugin_comes_along(room, client):
+    set_up(room, client)
+    market = {"name": "market", "owner": {"name": "x"}, "plugins": [{"name": "p", "source": "./p"}]}
+    files = {
+        ".claude-plugin/marketplace.json": json.dumps(market),
+        "p/.claude-plugin/plugin.json": json.dumps({"name": "p"}),
+        "p/hooks/hooks.json": json.dumps({"hooks": {"UserPromptSubmit": hook("echo a hook says rowan")}}),
+        "p/skills/pickle/SKILL.md": SKILL,
+    }
+    populate(folder := room.home / ".claude/plugins/marketplaces/market", files)
+    for words in (["marketplace", "add", folder], ["install", "p@market"]):
+        done = room.run(client, "plugin", *words)
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert DONE in room.run(*headless(client)).stdout
+    assert "pickle a quince" in room.model.turns[-1].text and "rowan" in room.model.turns[-1].text

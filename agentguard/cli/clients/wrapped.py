@@ -40,6 +40,7 @@ def program_for(name: str, arguments: Sequence[str], sight: Sight, *, model_tool
     own = OwnSetup(setup, sight, arguments)
     accesses = _accesses(wrap, setup, own, path or name, workspace)
     served = [variable for provider in wrap.providers for variable in served_variables(provider)]
+    served += [provider.key_command for provider in wrap.providers]
     along = own.brought(served, [secret for access in accesses for secret in access.credentials])
     values = {"folder": CLIENT_SETTINGS}
     defaults = setup.defaults.filled({"workspace": json.dumps(workspace, ensure_ascii=False)[1:-1]})

@@ -100,7 +100,8 @@ def _by_gateway(
     if key:
         return _with(provider, server._replace(key=key, key_header=provider.keys[provider.key_variable]), "")
     if command := _text(table, gateway.key_command):
-        words = map(str, value_at(table, gateway.key_arguments) or ())
+        listed = value_at(table, gateway.key_arguments)
+        words = map(str, listed if isinstance(listed, list) else ())
         return _by_command(provider, server, [command, *words], f"the key command of {name}", person)
     stored = table.get(gateway.takes_login) is True and _by_stored(provider, server, url, person)
     return stored or _with(provider, server, "")
@@ -116,12 +117,14 @@ def _by_command(
 
 
 def _by_stored(provider: Provider, server: ModelServer, url: str, person: Person) -> Access | None:
-    """By the key or the login that the client itself has stored."""
+    """By the login or the key that the client itself has stored."""
+    if provider.login and (access := _by_login(provider, provider.login, server, url, person)):
+        return access
     for file, at in provider.stored_keys.items():
         if key := _text(read_settings(person.places.on_host(file)), at):
             server = server._replace(key=key, key_header=provider.keys[provider.key_variable])
             return _with(provider, server, provider.key_variable)
-    return _by_login(provider, provider.login, server, url, person) if provider.login else None
+    return None
 
 
 def _by_login(

@@ -97,16 +97,17 @@ class OwnSetup:
         return settings
 
     def brought(self, served: Collection[str], credentials: Collection[str]) -> Along:
-        """`served` are the variables whose work the relay does, and `credentials` what it holds."""
+        """`served` are the variables and keys whose work the relay does, and `credentials` what it holds."""
         setup, left_out = self._setup, LeftOut()
         copies = self._copies(left_out)
         sifter = Sifter(setup, self.places, self._sight, copies, left_out, served)
         with_hooks, notes = self._about_hooks()
+        for_relay = [*(f"{setup.environment}.{name}" for name in served), *served]
         documents: dict[str, dict[str, Any]] = {}
         for source in filter(lambda source: source.settings, self._sources):
             sifted = sifter.sifted(source.rules, source.settings, with_hooks=with_hooks)
             documents[source.target] = merged(documents.get(source.target, {}), sifted)
-            if self._is_projects(source) and not set(served).isdisjoint(source.settings.get("env") or ()):
+            if self._is_projects(source) and any(value_at(source.settings, key) for key in for_relay):
                 left_out.add(f"the gateway and key in {source.name}", "a project's file may not choose them")
         for path in filter(os.path.exists, map(self.places.on_host, setup.unread)):
             left_out.add(

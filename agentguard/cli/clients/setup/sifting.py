@@ -218,8 +218,15 @@ class Sifter:
         """A hook's script is copied. A server is seldom one file, so it takes a grant."""
         if (copy := self._copies.relocated(path)) != path:
             return copy
+        folder, name = os.path.split(path)
+        if folder == "/dev" or (folder in os.get_exec_path() and self._sight.reads(folder)):
+            return path
+        if self._sight.reads(folder) and self._sight.reads(path):
+            return os.path.join(os.path.realpath(folder), name)
+        if os.path.exists(f"{os.path.dirname(folder)}/pyvenv.cfg"):  # its programs work only in their place
+            raise _CannotCome(f"it needs {self._places.shown(os.path.dirname(folder))} under sandbox.read")
         if self._sight.reads(path):
-            return path if os.path.dirname(path) in os.get_exec_path() else os.path.realpath(path)
+            return os.path.realpath(path)
         is_script = os.path.isfile(path) and (path.endswith(_SCRIPTS) or os.access(path, os.X_OK))
         if is_hook and not is_script:
             return None  # such as its log
