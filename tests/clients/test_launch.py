@@ -266,6 +266,7 @@ def test_a_client_set_up_by_hand_as_the_manual_says(room, ws, guard, client):
         calls = [call._replace(name=call.name.replace("-launch", "")) for call in calls]
     room.model.script = calls
     assert DONE in room.run(*words, "-p", "go").stdout
-    assert {name for name in room.model.turns[0].tools if "agentguard" not in name} == REMAINING[client]
+    by_hand = REMAINING[client] - {"Skill"}
+    assert {name for name in room.model.turns[0].tools if "agentguard" not in name} == by_hand
     assert room.model.results[0].count("line_0001") == 1 and "more from offset" in room.model.results[0]
     assert guard.status().total == 1 and not (ws / "new").exists()

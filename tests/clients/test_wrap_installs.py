@@ -8,12 +8,22 @@ from pathlib import Path
 
 import pytest
 
-from tests.clients.model import DONE, _Handler
+from tests.clients.model import DONE, Call, _Handler
 from tests.clients.room import TOOLS
 from tests.clients.test_wrap import client, headless, shell, use_policy  # noqa: F401
 from tests.support import git, logged, populate, repository
 
 pytestmark = pytest.mark.slow
+
+
+def patient_shell(version, command):
+    """Codex gives a command ten seconds unless told otherwise, and then goes on without it."""
+    if version != "codex":
+        return shell(version, command)
+    code = f"""let ran = await tools.exec_command({{cmd: {command!r}, yield_time_ms: 30000}});
+    while (ran.session_id) ran = await tools.write_stdin({{session_id: ran.session_id, chars: ""}});
+    text(ran)"""
+    return Call("exec", f'// @exec: {{"yield_time_ms": 150000}}\n{code}', "functions")
 
 
 def serve(room):
@@ -66,12 +76,7 @@ def test_npm_pip_and_git_reach_a_listed_host(room, ws, version, client, guard): 
     if version == "opencode2":  # which keeps every loopback address from the proxy
         commands.insert(0, "unset NO_PROXY no_proxy")
     script = "; ".join([f"PATH={room.folder}/bin:$PATH", *commands])
-    room.model.script = [shell(version, script)]
-    if version == "codex":  # which gives a command ten seconds, and then goes on without it
-        call = room.model.script[0]
-        room.model.script = [
-            call._replace(arguments=call.arguments.replace("{cmd", "{yield_time_ms: 30000, cmd"))
-        ]
+    room.model.script = [patient_shell(version, script)]
     done = room.run(*headless(client))
     assert DONE in done.stdout, done.stderr
     assert [it["reason"] for it in logged(guard, "program_started") if not it["allowed"]] == []

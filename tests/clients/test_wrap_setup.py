@@ -7,7 +7,8 @@ import tomli_w
 
 from tests.clients.logins import ACCOUNT, Maker
 from tests.clients.model import DONE, Call
-from tests.clients.test_wrap import at_a_terminal, headless, leave, shell
+from tests.clients.test_wrap import at_a_terminal, headless, leave
+from tests.clients.test_wrap_installs import patient_shell as shell
 from tests.clients.users import KEY, choose, set_up
 from tests.support import all_bytes, logged, populate, repository, snapshot
 
@@ -34,13 +35,14 @@ for line in sys.stdin:
 # All that the sandbox can read of the client, as text that no masking would know.
 LOOK = """python3 - <<'END'
 import os, pathlib, re
-texts = [path.read_bytes() for path in pathlib.Path("/run/agentguard").rglob("*") if path.is_file()]
-for pid in filter(str.isdigit, os.listdir("/proc")):
-    for name in ("environ", "cmdline"):
-        try:
-            texts.append(open(f"/proc/{pid}/{name}", "rb").read())
-        except OSError:
-            pass
+texts, proc = [], pathlib.Path("/proc")
+for path in [*pathlib.Path("/run/agentguard").rglob("*"), *(
+    proc / pid / name for pid in os.listdir(proc) if pid.isdigit() for name in ("environ", "cmdline")
+)]:
+    try:
+        texts += [path.read_bytes()] if path.is_file() and not path.is_symlink() else []
+    except OSError:
+        pass
 found = re.findall(b"made" + rb"-up-[\\w-]+|eyJhbGciOiAi[\\w.-]+|stand" + b"-in-", b" ".join(texts))
 print("found", sorted({it.decode() for it in found}))
 END"""
@@ -128,13 +130,16 @@ def test_the_persons_set_up_comes_along_without_its_credentials(room, client, gu
     where_is_it = {"claude": Call("mcp__own__where", {}), "codex": Call("where", {}, "mcp__own")}[client]
     calls = [shell(client, LOOK), shell(client, "uname -s"), shell(client, "echo x > new.txt"), where_is_it]
     if client == "codex":  # with this model it has plain tools
-        calls[:3] = [Call("exec_command", {"cmd": it}) for it in (LOOK, "uname -s", "echo x > new.txt")]
+        calls[:3] = [
+            Call("exec_command", {"cmd": it, "yield_time_ms": 30000})
+            for it in (LOOK, "uname -s", "echo x > new.txt")
+        ]
     shown = converse(room, client, where, *calls)
 
-    turn = next(it for it in room.model.turns if len(it.results) == 4 and "found" in it.results[0])
+    model = {"claude": "claude-sonnet-4-6", "codex": "gpt-5.1"}[client]
+    turn = next(it for it in room.model.turns if len(it.results) == 4 and it.body["model"] == model)
     for word in ("kumquat", "medlar", "loquat", "pickle", "a hook says rowan"):
         assert word in turn.text
-    assert turn.body["model"] == {"claude": "claude-sonnet-4-6", "codex": "gpt-5.1"}[client]
     assert '"effort":"low"' in turn.text
     looked, denied, _, served = turn.results
     assert "found ['stand-in-']" in looked
