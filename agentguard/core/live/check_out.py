@@ -267,8 +267,10 @@ class CheckOut:
         return failed
 
     def _caught_saving(self, view: RunView, path: str) -> Entry | None:
-        """A push that meets a save fails, and leaves the run a copy of as much as was written by then."""
+        """A push that meets a save fails, and may leave the run a copy of as much as was written by then."""
         with suppress(OSError):
+            if view.written.stat(path) is None:  # a basis with no copy would read as the run's deletion
+                return None
             copy, saved = view.entry(path, keep=True), self.target.workspace.entry(path, keep=True)
             read = self.target.blobs.read
             if saved is None and not self._merges:  # it was renamed since. A client's work must not be risked
