@@ -12,7 +12,7 @@ from agentguard.core.git.effects.judge import Circumstances, judge
 from agentguard.core.git.effects.new_repository import founded, is_setup
 from agentguard.core.git.formats.disk import Checkout, checkouts, common_folder
 from agentguard.core.git.freshness import refreshed_indexes, refreshing
-from agentguard.core.git.held_branch import with_branches_held
+from agentguard.core.git.held_branch import tables_beside, with_branches_held
 from agentguard.core.git.layout import head, lock_for, place, role, role_of
 from agentguard.core.git.meaning import describe
 from agentguard.core.git.new_commits import NewCommit, commit_changes, new_commits

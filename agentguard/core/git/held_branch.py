@@ -5,14 +5,14 @@ follow theirs, and take back what they changed. From the earlier tip, it is repl
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import takewhile
 
 from agentguard.core.files import Change, Entry, Staged, View, parents
 from agentguard.core.git.formats import reftable
 from agentguard.core.git.formats.index import BadData
-from agentguard.core.git.layout import Place, stands_for
+from agentguard.core.git.layout import Place, place, stands_for
 from agentguard.core.git.reach import checkouts_of
 from agentguard.core.git.repository import Refs, Repository, by_repository, content, plan_path, text_in
 
@@ -33,6 +33,17 @@ def with_branches_held(view: View) -> View:
         return view
     revision = f"{view.staged.revision}+{[(path, change.new) for path, change in sorted(held.items())]}"
     return View(workspace, Staged(view.staged | held, revision, view.staged.stand_ins))
+
+
+def tables_beside(view: View, paths: Iterable[str]) -> list[str]:
+    """The reftables of each stack that one of these belongs to. Git removes them as it merges them."""
+    places = filter(None, (place(path, False) for path in paths))
+    found = []
+    for folder in {it.folder for it in places if it.name.startswith("reftable/")}:
+        with suppress(BadData):
+            names = reftable.names_in(text_in(view, f"{folder}/{reftable.LIST}"))
+            found += [f"{folder}/reftable/{name}" for name in names]
+    return found
 
 
 def _files(view: View, repository: Repository) -> Iterator[tuple[str, bytes]]:

@@ -239,12 +239,14 @@ class CheckOut:
         return node.mtime_ns if node else 0
 
     def _waiting_for_git(self, view: RunView, paths: set[str], in_the_way: set[str]) -> set[str]:
-        """All of git's data, while the run's git is at work on some of it or has changed some."""
+        """All of git's data, while the run's git is at work on it or has changed it, or a part is missing."""
         places = list(filter(None, (git.place(path, False) for path in paths)))
         state = [it for it in places if it.role in GITS_STATE]
         locks = {lock for it in state for lock in (f"{it.path}.lock", f"{it.folder}/index.lock")}
         is_locked = any((node := view.written.stat(lock)) and node.type == "file" for lock in locks)
-        has_to_wait = is_locked or any(it.path in in_the_way for it in state)
+        has = self.target.change if self._run.holds_branches else self.target.stat
+        is_whole = all(map(has, git.tables_beside(self.target, (it.path for it in state))))
+        has_to_wait = is_locked or not is_whole or any(it.path in in_the_way for it in state)
         return {it.path for it in places if it.role != "protected"} if has_to_wait else set()
 
     def _take(self, view: RunView, steps: dict[str, _Step]) -> set[str]:

@@ -100,15 +100,16 @@ class Reader:
         context = Context(session, TOOL, session.masker(), reads_masked=False)
         behind = self._behind(own)
         effects, clashes = self._merged(own, behind)
-        if as_shown := self._git_as_shown(own):
+        overtaken = self._git_as_shown(own)
+        if as_shown := self._tables_as_shown(own) | overtaken:
             context.view = Draft(session.workspace, Staged(version.staged | as_shown))
         outset = Outset(self._handover.ctime_ns, {}, self._listed, self._configs())
         refused = refused | take_effects(context, effects, outset, self._run.builds(), is_long=True)
         self._mark_stale(context.view, behind)
         moves: git.Moves = {}
         if any(git.role_of(it) in ("ref", "index") for it in context.view.edits.values()):
-            noted = (self._check_out.of_git if as_shown else version).notes.moves
-            moves = git.moves_from(self._refs_as_shown(), context.view, noted)
+            noted = (self._check_out.of_git if overtaken else version).notes.moves
+            moves = git.moves_from(self._as_shown(), context.view, noted)
             context.view = self._backdated(context.view, as_shown) if as_shown else context.view
         elif as_shown:
             context.view.staged = version.staged
@@ -175,6 +176,14 @@ class Reader:
                 found[path] = Change(path, earlier[path].old if path in earlier else had, had)
         return found
 
+    def _tables_as_shown(self, own: Mapping[str, Effect]) -> dict[str, Change]:
+        """The person's git may remove one at any moment, also after the last look."""
+        if not (refs := [path for path in own if git.role(path, False) == "ref"]):
+            return {}
+        staged, tables = self._session.plan.version().staged, git.tables_beside(self._as_shown(), refs)
+        entries = ((path, self._basis.entries.get(path)) for path in tables if path not in staged)
+        return {path: Change(path, entry, entry) for path, entry in entries if entry}
+
     def _backdated(self, draft: Draft, as_shown: Mapping[str, Change]) -> Draft:
         """The plan as if it had taken the client's git data in time, which a refresh then replays."""
         on_plan = Draft(draft.workspace, self._session.plan.version().staged)
@@ -182,9 +191,9 @@ class Reader:
         on_plan.edits = {it.path: it for it in differing} | draft.edits
         return on_plan
 
-    def _refs_as_shown(self) -> View:
-        """The workspace's can move at any moment, also after the last look at it."""
-        known = (item for item in self._basis.entries.items() if git.role(item[0], is_dir(item[1])) == "ref")
+    def _as_shown(self) -> View:
+        """Its refs. The workspace's can move at any moment, also after the last look."""
+        known = (it for it in self._basis.entries.items() if git.role(it[0], is_dir(it[1])) in GITS_STATE)
         return View(self._session.workspace, Staged({path: Change(path, None, it) for path, it in known}))
 
     def _mark_stale(self, draft: Draft, behind: Mapping[str, Entry | None]) -> None:

@@ -379,3 +379,23 @@ def test_a_name_that_is_back_when_its_old_file_turns_up_elsewhere_does_not_stay(
     monkeypatch.setattr(CheckOut, "_part_from_moved", while_it_is_back)
     (ws / "out/new").rename(ws / "out/moved")
     eventually(lambda: rounds and inside("ls out") == "moved\n")
+
+
+def test_a_save_that_overtakes_its_push_does_not_read_as_a_deletion(guard, ws, monkeypatch):
+    inside, prepare, show, rest, lacking = Served(guard), swap.prepare, CheckOut.show, ["rest\n"], []
+
+    def meanwhile(*arguments, **options):
+        if rest:
+            (ws / "a").write_text(f"start\n{rest.pop()}")
+        return prepare(*arguments, **options)
+
+    def checked(check_out, view, **options):
+        in_the_way = show(check_out, view, **options)
+        lacking.append(bool(check_out.basis.entries.get("a") and not view.written.stat("a")))
+        return in_the_way
+
+    monkeypatch.setattr(swap, "prepare", meanwhile)
+    monkeypatch.setattr(CheckOut, "show", checked)
+    (ws / "a").write_text("start\n")
+    eventually(lambda: lacking and inside("cat a") == "start\nrest\n")
+    assert not any(lacking)
