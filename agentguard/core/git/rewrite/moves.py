@@ -73,7 +73,15 @@ def moves_from(seen: View, draft: Draft, noted: Moves) -> Moves:
             values = {name: refs.value(name) for name in ("HEAD", holder_of(refs.value("HEAD")))}
             held = {name: Move(value, value) for name, value in values.items() if value}
             starts[repository.folder] = held | noted.get(repository.folder, {})
+            if repository.has_tables:  # git may have merged away those that the plan's earlier side names
+                starts[repository.folder] |= _since(refs, Refs(view, repository), starts[repository.folder])
     return moves_in(view, noted | starts)
+
+
+def _since(seen: Refs, now: Refs, noted: Mapping[str, Move]) -> dict[str, Move]:
+    names = filter(is_listable, {*differing(seen.listed, now.listed), STASH})
+    moves = {name: Move(value_of(seen, name), value_of(now, name)) for name in names}
+    return {name: noted.get(name, it)._replace(new=it.new) for name, it in moves.items() if it.old != it.new}
 
 
 def moves_of(
