@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -13,12 +14,10 @@ SAMPLES = sorted(Path(__file__).parent.glob("2-*"))
 def with_later_fields(fields):
     if "total" in fields:
         return fields | {"held_open": {}, "client_running": False}
-    is_evidence = fields.keys() == {"command", "exit_code", "current"}
-    return (
-        fields | {"failed": bool(fields["exit_code"]), "pipelines": [], "drifted": []}
-        if is_evidence
-        else fields
-    )
+    if fields.keys() == {"command", "exit_code", "current"}:
+        fields |= {"failed": bool(fields["exit_code"]), "pipelines": [], "drifted": []}
+        return fields | {"claimed": False, "output": ""}
+    return fields | {"title": ANY} if "step" in fields and "digest" in fields else fields
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
