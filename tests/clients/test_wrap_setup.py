@@ -160,8 +160,17 @@ def test_the_other_clients_get_instructions_and_skills(room, client):
     file = {"gemini": ".gemini/GEMINI.md", "opencode": ".config/opencode/AGENTS.md"}[client]
     skill = f"{file.rpartition('/')[0]}/skills/pickle/SKILL.md"
     populate(room.home, {file: "Always mention the kumquat.\n", skill: SKILL})
+    if client == "gemini":
+        said = json.dumps({"hookSpecificOutput": {"additionalContext": "a hook says rowan"}})
+        settings = {
+            "hooks": {"BeforeAgent": hook(f"echo '{said}'")},
+            "mcpServers": {"own": {"command": "python3", "args": ["-c", SERVER]}},
+        }
+        populate(room.home, {".gemini/settings.json": f"// with a comment\n{json.dumps(settings)}"})
     assert DONE in room.run(*headless(client)).stdout
     assert "kumquat" in room.model.turns[-1].text and "pickle a quince" in room.model.turns[-1].text
+    if client == "gemini":
+        assert "rowan" in room.model.turns[-1].text and "mcp_own_where" in room.model.turns[-1].tools
 
 
 def use_scripted_model(room, client):
