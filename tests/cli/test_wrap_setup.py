@@ -178,9 +178,10 @@ def test_links_work_but_lead_to_nothing_hidden(home, ws, state_dir, prepared):
 
 
 def test_a_script_comes_without_its_token(home, prepared):
-    populate(home, {".claude/hooks/a.sh": f'API_TOKEN="{_OTHER}"\ntoken=$(get_token)\n'})
+    code = "token=$(get_token)\nsecret = hmac_sha256.digest\n"
+    populate(home, {".claude/hooks/a.sh": f'API_TOKEN="{_OTHER}"\nDB_PASSWORD=hunter0815two\n{code}'})
     program = prepared()
-    assert program.files["~/.claude/hooks/a.sh"] == b'API_TOKEN=""\ntoken=$(get_token)\n'
+    assert program.files["~/.claude/hooks/a.sh"].decode() == f'API_TOKEN=""\nDB_PASSWORD=\n{code}'
     assert "hooks/a.sh" in str(program.notes)
 
 
@@ -277,3 +278,13 @@ def test_a_link_in_an_earlier_home_leads_to_none_of_the_persons_files(project, h
     os.makedirs(old)
     os.symlink(home / ".claude", f"{old}/.claude")
     assert wrap("ls ~/.claude/projects").stdout == "" and snapshot(home) == before
+
+
+def test_a_key_on_the_command_line_reaches_neither_the_sandbox_nor_the_log(project, state_dir):
+    given = json.dumps({"env": {"ANTHROPIC_AUTH_TOKEN": _OTHER}})
+    look = "env; cat /proc/*/cmdline /run/agentguard/settings/*"
+    argv = [*AGENTGUARD, "wrap", "claude", "--", "--settings", given, look]
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
+    assert "ANTHROPIC_AUTH_TOKEN=stand-in" in done.stdout and _OTHER not in done.stdout
+    [log] = state_dir.glob("*/audit/audit.jsonl")
+    assert "--settings" in log.read_text() and _OTHER not in log.read_text()

@@ -112,7 +112,11 @@ class Terminal:
         self.tmux("send-keys", *keys)
 
     def enter(self, text):
+        shown, deadline = self.screen().count(text[-8:]), time.monotonic() + 10
         self.tmux("send-keys", "-l", text)
+        # A busy client has read nothing yet. Not every program shows what is typed.
+        while text and self.screen().count(text[-8:]) == shown and time.monotonic() < deadline:
+            time.sleep(0.1)
         time.sleep(0.5)  # or a client takes the Enter for part of a paste
         self.press("Enter")
 

@@ -14,6 +14,7 @@ from agentguard.core.wrap.given import Sight
 
 _MOST_BYTES, _MOST_FILES = 128 << 20, 20_000
 _SKIPPED = (".git", ".system", "__pycache__")  # the second is Codex's own, which it writes again
+_PACKAGES = {"node_modules", "site-packages"}
 _IMPORT = re.compile(r"(?<!\S)@([\w~./-]*\w)")
 _HIDDEN = "it is hidden, a login or a file of settings, or it leads to one"
 
@@ -54,7 +55,8 @@ class Copies:
         while waiting:
             path, inside, above = waiting.popleft()
             if os.path.isfile(path):
-                self._add(path, inside, imports=imports, is_published=is_published)
+                is_package = not _PACKAGES.isdisjoint(inside.split("/"))
+                self._add(path, inside, imports=imports, is_published=is_published or is_package)
             elif os.path.isdir(path) and (real := os.path.realpath(path)) not in above:
                 names = self._names_in(path, real)
                 waiting += [(f"{path}/{name}", f"{inside}/{name}", (*above, real)) for name in names]

@@ -9,7 +9,9 @@ from agentguard.core.log.tokens import replace_spans, token_spans
 
 REFERENCE = re.compile(r"(?:\w+ )?\$\{?(\w+)(?::-)?\}?")  # to a variable, perhaps after `Bearer`
 _PLAIN = re.compile(r"[0-9.]{0,7}|[a-z][a-z_-]{0,15}|TRUE|FALSE|True|False|DEBUG|INFO|WARN(ING)?|ERROR")
-_OPAQUE = re.compile(r"(?=.*[0-9])[\w+/.~:@-]{10,}=*")
+_OPAQUE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[\w+/.~:@-]{10,}=*")
+_NAME_IN_CODE = re.compile(r"[A-Za-z_][\w.]*")
+_ASSIGNED = re.compile(r"[A-Z0-9](?:=|: )\Z")  # to a variable of the environment
 _FLAG = re.compile(r"(?<!\S)--?([\w-]+)[ =]+[\"']?([^\s\"'$-][^\s\"']*)")
 _LOGIN = re.compile(r"""(?i)(?:\b(?:bearer|basic) +|(?<!\S)(?:-u|--user) +["']?[^\s:$]+:)[\w+/.~-]{6,}""")
 _LONG_ID = re.compile(r"(?=.*[0-9])[0-9a-fA-F-]{32,}")
@@ -35,8 +37,18 @@ def is_in_setting(text: str) -> bool:
 
 def blanked(text: str) -> str:
     """For prose and code, where most of what follows `token =` is no credential."""
-    spans = [(start, end) for start, end in credential_spans(text) if _OPAQUE.fullmatch(text[start:end])]
+    spans = [span for span in credential_spans(text) if _is_opaque_literal(text, *span)]
     return replace_spans(text, [*spans, *token_spans(text)], "")
+
+
+def _is_opaque_literal(text: str, start: int, end: int) -> bool:
+    value, is_quoted = text[start:end], text[start - 1 : start] in ("'", '"')
+    could_be_code = (
+        not is_quoted
+        and _NAME_IN_CODE.fullmatch(value)
+        and not _ASSIGNED.search(text, max(0, start - 80), start)
+    )
+    return _OPAQUE.fullmatch(value) is not None and (looks_random(value) or not could_be_code)
 
 
 def without_values(content: bytes, secrets: Iterable[str]) -> bytes:
