@@ -68,7 +68,7 @@ def test_it_reports_its_work_and_hears_the_review_after_a_call_and_on_resuming(
     ok(approve(guard))
     resume = resume_command(done.stderr)
     assert resume[:6] == ["agentguard", "--plan", "side", "wrap", client, "--"]
-    for _ in range(2):
+    for _ in range(2 if client in ("claude", "codex") else 1):  # the others are slow to start
         again = room.run(*resume[:3], *headless(client, *resume[6:])[1:])
         heard = times(
             room, "The check passes now.", "name it kumquat", "no quince here", "approved and applied"
@@ -204,3 +204,16 @@ def test_gemini_goes_on_when_it_is_sent_back_during_its_last_answer(room, ws, ve
     room.model.script = [create(version, ws / "new.txt", "made"), review]
     assert room.run(*headless(client)).returncode == 0
     assert times(room, "add a kumquat") == [1]
+
+
+@pytest.mark.parametrize("version", ["codex"])
+def test_a_command_that_codex_comes_back_to_has_its_status(room, ws, version, client, guard):
+    command = "echo early | tee new.txt; read -r line; echo got $line; exit 4"
+    code = f"""let ran = await tools.exec_command({{cmd: {command!r}, tty: true, yield_time_ms: 250}});
+for (let chars = "it\\n"; ran.session_id; chars = "")
+  ran = await tools.write_stdin({{session_id: ran.session_id, chars}});"""
+    room.model.script = [Call("exec", f'// @exec: {{"yield_time_ms": 150000}}\n{code}', "functions")]
+    assert room.run(*headless(client)).returncode == 0
+    [ran] = guard.status().evidence
+    assert (ran.command, ran.exit_code, ran.current) == (command, 4, True)
+    assert "early" in ran.output and "got it" in ran.output

@@ -29,6 +29,7 @@ class Dialect(Struct, frozen=True, forbid_unknown_fields=True):
 
     shell: str = ""  # the tool that runs commands
     output: tuple[str, ...] = ()  # the fields that hold what a command printed
+    whole_output: str = ""  # a field that counts in their place, if it is there
     status: tuple[StatusRule, ...] = ()  # the first that holds decides
     folder: str = ""  # the field with a command's own folder, from the report's `cwd`
     # With this, the transcript's line that has a call's id in that field joins its report, as `transcript`.

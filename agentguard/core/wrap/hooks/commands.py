@@ -71,7 +71,8 @@ class Commands:
         """Returns its exit status and its output, redacted."""
         start, code = self._open.pop(self._key(claim), None), self._exit_code(claim, self._tries)
         self._tries = _TRIES_AFTER_MISS if code is None else _TRIES_FOR_LINE
-        output = self._redacted("\n".join(filter(None, map(claim.text, self._dialect.output))))
+        parts = filter(None, map(claim.text, self._dialect.output))
+        output = self._redacted(claim.text(self._dialect.whole_output) or "\n".join(parts))
         only_read = start is None and self._only_reads(claim)
         if only_read and code in (0, _BROKEN_PIPE, None) and not self._is_listed(claim):
             return code, output
