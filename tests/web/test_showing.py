@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from tests.support import PYTHON, populate, script, write
+from tests.support import PYTHON, populate, repository, run, script, write
 from tests.web.actions import LINES, approve, confirm, edit, file, press, two_files
 
 AXE = Path(__file__).parents[2] / "node_modules/axe-core/axe.min.js"
@@ -147,32 +147,50 @@ def test_markup_stays_text_and_an_svg_never_runs(make_guard, ws, visit, expect):
     assert {path.name for path in ws.iterdir()} == {*names, "logo.svg"} - {"not-utf8-\udcff"}
 
 
-@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 1280), ("light", 380)])
-def test_every_screen_is_accessible_and_fits(guard, ws, visit, expect, scheme, width):
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 420)])
+def test_every_screen_is_accessible_and_fits(make_guard, ws, visit, expect, scheme, width):
     if not AXE.exists() and not os.environ.get("CI"):
         pytest.skip("needs axe-core, which scripts/lint installs")
+    repository(ws, {"a.py": LINES, "clash": "one\n"})
+    guard = make_guard(policy="dev")
     two_files(guard, ws)
     write(guard, "setup.py", f"def main():  # {'long ' * 60}\n    return len('text') + 1\n")
+    run(guard, "git commit -qam 'Spell numbers'; echo two > clash; python3 -c 'import absent'")
+    guard.reject(only="b.txt")
+    populate(ws, {"clash": "mine\n"})
+    guard.refresh()
     page = visit(viewport={"width": width, "height": 900})
     if scheme == "dark":
         press(page, "Light or dark")
     page.evaluate(AXE.read_text())
 
-    def check():
+    def check(shown):
+        expect(page.locator(shown).first).to_be_visible()
         found = page.evaluate("axe.run()")["violations"]
         assert [(it["id"], [node["html"] for node in it["nodes"]]) for it in found] == []
         assert page.evaluate("[document.body, main].every(it => it.scrollWidth <= it.clientWidth)")
 
-    expect(page.locator(".hunk")).to_have_count(4)
+    for shown in (".clash", ".output", "#rejected li"):
+        expect(page.locator(shown)).to_be_visible()
     press(page, "Comment on line 10")
     page.keyboard.type("why?")
-    check()
+    press(page, "Why old line 10?")
+    expect(page.locator(".why")).to_be_visible()
+    press(page, "Edit hunk 2")
+    check(".editor")
     press(page, "Approve")
-    check()
+    page.get_by_label("on a new branch").check()
+    check("dialog")
     confirm(page, "Cancel")
-    file(page, "a.py").get_by_role("link", name="Step 1").click()
-    expect(page.locator(".hunk")).to_have_count(1)
-    check()
-    page.keyboard.press("i")
-    expect(page.locator("a.plan")).to_be_visible()
-    check()
+    press(page, "Search")
+    page.keyboard.type("value_10 ")
+    check(".hit")
+    page.keyboard.press("Escape")
+    for key, shown in (
+        ("t", ".about .digest"),
+        ("t", "h1:text('Step')"),
+        ("h", "h1:text('History')"),
+        ("i", "a.plan"),
+    ):
+        page.keyboard.press(key)
+        check(shown)
