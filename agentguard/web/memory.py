@@ -1,12 +1,11 @@
 """What the person has typed and marked, kept with the plan: it outlasts the tab, the port and the server."""
 
-from contextlib import closing
+from functools import cache
 from typing import Any
 
 from msgspec import Struct
 
 from agentguard.base.storage import Ledger
-from agentguard.guard import Guard
 from agentguard.web.desk import Desk
 
 _PLANS_KEPT = 5  # of one name, since a rejected one can be restored
@@ -19,7 +18,8 @@ class Notes(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def remember(desk: Desk, notes: Notes) -> dict[str, Any]:
-    with closing(_ledger(desk.guard(notes.plan))) as ledger:
+    ledger = _ledger(desk.guard(notes.plan).plan_folder)
+    with ledger.lock:
         stored = ledger.load()
         kept = sorted({key.partition(" ")[0] for key in stored})[-_PLANS_KEPT:]
         outdated = [key for key in stored if key.partition(" ")[0] not in kept]
@@ -29,10 +29,12 @@ def remember(desk: Desk, notes: Notes) -> dict[str, Any]:
 
 
 def recall(desk: Desk, notes: Notes) -> dict[str, Any]:
-    with closing(_ledger(desk.guard(notes.plan))) as ledger:
+    ledger = _ledger(desk.guard(notes.plan).plan_folder)
+    with ledger.lock:
         parts = [(*key.split(" ", 1), value) for key, value in ledger.load().items()]
     return {key: value for beginning, key, value in parts if beginning == notes.beginning}
 
 
-def _ledger(guard: Guard) -> Ledger:
-    return Ledger(f"{guard.plan_folder}/page.jsonl")
+@cache  # it stays open, or each key that is typed would have it read anew
+def _ledger(plan_folder: str) -> Ledger:
+    return Ledger(f"{plan_folder}/page.jsonl")

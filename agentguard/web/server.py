@@ -29,6 +29,14 @@ def serve(workspace: str, policy: str | None, port: int, start: dict[str, str], 
         listener = stack.enter_context(_listen(port))
         port, token = listener.getsockname()[1], secrets.token_urlsafe(32)
         address = f"http://{HOST}:{port}/#{urlencode({'token': token, **start})}"
+        threading.Thread(target=_warm_up, args=(desk,), daemon=True).start()
+        desk.hosts.is_stopping = lambda: server.should_exit
+        app = AccessControl(application(desk, desk.hosts.is_stopping), token)
+        config = uvicorn.Config(
+            app, log_level="error", lifespan="off", ws="none", proxy_headers=False, server_header=False
+        )
+        config.load()
+        server: uvicorn.Server = uvicorn.Server(config)
         click.echo(address)
         click.echo(
             "Whoever has this address can approve. Ctrl-C stops the server.\n"
@@ -39,13 +47,6 @@ def serve(workspace: str, policy: str | None, port: int, start: dict[str, str], 
             # No command can read the state folder, whatever else it is allowed to see.
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="page-", dir=desk.state))
             threading.Thread(target=_open, args=(Path(folder, "review.html"), address), daemon=True).start()
-        threading.Thread(target=_warm_up, args=(desk,), daemon=True).start()
-        desk.hosts.is_stopping = lambda: server.should_exit
-        app = AccessControl(application(desk, desk.hosts.is_stopping), token)
-        config = uvicorn.Config(
-            app, log_level="error", lifespan="off", ws="none", proxy_headers=False, server_header=False
-        )
-        server: uvicorn.Server = uvicorn.Server(config)
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
             # An exception raised inside a request would end only that request.
             signal.signal(signal.SIGHUP, server.handle_exit)

@@ -2,10 +2,11 @@
 import { address, link } from "./address.js";
 import { ask, hasToken, Refusal, takeToken } from "./api.js";
 import { drawRejected } from "./brief.js";
-import { $, blank, h, prose } from "./dom.js";
+import { $, $$, blank, h, prose } from "./dom.js";
 import { drawHosts } from "./hosts.js";
 import { announce } from "./inbox.js";
 import { onKey } from "./keys.js";
+import { wake } from "./lazy.js";
 import { compare, load } from "./loading.js";
 import { adoptOtherTabs, save, takeLeftovers } from "./memory.js";
 import { banner, clearFailure, explain } from "./notices.js";
@@ -18,6 +19,7 @@ import { leaveDock } from "./typing.js";
 
 const RETRY_SECONDS = 2;
 const SETTLE = 100; // ms after scrolling or loading
+const HEAD_START = 1000; // ms, at most, that the first diff has the server to itself
 let settling = 0;
 
 /** @param {unknown} [error] */
@@ -43,7 +45,9 @@ async function start() {
   state.inbox.workspace = workspace;
   if (isFirstVisit && names.length === 1 && !address().view) history.replaceState(null, "", link({ plan: names[0], ...address() }));
   takeLeftovers();
-  if (address().plan) await load();
+  if (!address().plan) return;
+  await load();
+  await Promise.race([Promise.all($$("#files .file").slice(0, 1).map(wake)), new Promise((late) => setTimeout(late, HEAD_START))]);
 }
 
 async function watch() {

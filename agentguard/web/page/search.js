@@ -55,7 +55,9 @@ async function run() {
   try {
     const found = text ? await ask("search", { plan: plan().name, digest: plan().digest, all: Boolean(address().all), text }) : { matches: [], hasMore: false };
     if (!state.plan || asked !== question() || search().answered === asked) return;
-    Object.assign(search(), { answered: asked, hits: [...found.matches.map(inFile), ...(text ? inWords(text) : [])], hasMore: found.hasMore, at: -1 });
+    const hits = [...found.matches.map(inFile), ...(text ? inWords(text) : [])];
+    const chosen = JSON.stringify(search().hits[search().at]); // it stays chosen when the plan is unfolded or reloaded
+    Object.assign(search(), { answered: asked, hits, hasMore: found.hasMore, at: hits.findIndex((it) => JSON.stringify(it) === chosen) });
     drawHits();
   } catch (error) {
     if ($("#hits")) fill($("#hits"), h("p", {}, explain(error)));
