@@ -52,10 +52,9 @@ def test_a_hidden_file_that_a_moved_folder_leaves_behind_is_named(ws, guard, act
         lambda guard: write(guard, "c", ""),
         lambda guard: script(guard, "open('c', 'w')"),
         lambda guard: guard.call("discard_changes", {"path": "b"}),
-        lambda guard: guard.reject(only="b"),
     ],
 )
-def test_a_summary_goes_when_the_plan_that_it_describes_changes(guard, change):
+def test_a_summary_goes_when_the_agent_changes_the_plan_that_it_describes(guard, change):
     write(guard, "a", "")
     write(guard, "b", "")
     guard.call("submit_plan", {"summary": "Adds a and b"})
