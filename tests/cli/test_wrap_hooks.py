@@ -88,6 +88,29 @@ def test_a_notice_stays_until_it_has_gone_to_the_model(start, guard):
     assert start().hears("prompt") == "" and len(logged(guard, "client_told")) == 1
 
 
+@pytest.mark.parametrize("keeps", [False, True])
+def test_a_notice_comes_again_only_if_its_prompt_has_left_the_conversation(start, guard, keeps):
+    client = start()
+    guard.comment("a.txt", "kumquat")
+    page = client.hears("prompt")
+    assert "kumquat" in page
+    assert client.hook("prompt", prompt="after an interrupt") == ""
+    client.ask_model(page * keeps)
+    client.ask_model("a title for this")
+    assert ("kumquat" in client.hears("end")) != keeps
+    assert client.hook("end") == client.hook("prompt") == "" and len(logged(guard, "client_told")) == 1
+
+
+def test_a_plan_that_was_sent_back_is_submitted_only_by_a_turn_that_has_heard_so(start, guard):
+    client = start()
+    client.do("echo 1 > new")
+    guard.decide(Decision(digest=guard.status().digest, send_back="kumquat"))
+    client.ask_model(client.hook("end", last_assistant_message="Done."))
+    assert guard.wait(0) is None
+    client.hook("end", last_assistant_message="It is right as it is.")
+    assert guard.wait(0)
+
+
 def test_a_client_that_avoids_the_relay_is_told_once(start, guard):
     client = start()
     guard.comment("a.txt", "kumquat")
@@ -147,6 +170,22 @@ def test_a_claimed_pass_holds_only_for_the_files_that_it_ran_on(start, project, 
         "after", tool_name="Bash", tool_input={"command": "make unseen"}, tool_response={"stdout": ""}
     )
     assert evidence(guard)["make during"] == evidence(guard)["make unseen"] == (0, False)
+
+
+@pytest.mark.parametrize("tool", ["Edit", "Bash"])
+def test_an_edit_by_a_call_beside_a_command_is_not_the_commands_own(start, guard, tool):
+    def beside(line):
+        call = {"tool_name": tool, "tool_input": {"command": "make other"}, "tool_use_id": "other"}
+        client.hook("before", **call)
+        client.do(line)
+        client.hook("after", **call)
+
+    client = start()
+    client.do("echo 1 > new")
+    client.claims("make test", lambda: beside(":"))
+    assert evidence(guard)["make test"] == (0, True)
+    client.claims("make test", lambda: beside("echo 2 > new"))
+    assert evidence(guard)["make test"] == (0, False)
 
 
 def test_only_a_reported_zero_counts_as_a_pass(start, guard):

@@ -3,6 +3,7 @@
 # ruff: noqa: F811
 
 import shlex
+import threading
 
 import pytest
 
@@ -177,6 +178,34 @@ def test_at_a_terminal_sending_back_wakes_it_and_the_printed_command_resumes(
     (ws / "go").touch()
     ends("work")
     assert times(room, "add a sloe") == [1]
+
+
+@BOTH
+def test_a_comment_outlasts_a_prompt_that_is_interrupted_before_its_answer(room, ws, version, client, guard):
+    asked, released = threading.Event(), threading.Event()
+
+    def reply(request):
+        if "second try" in request.text:
+            return "It is heard." if "add a kumquat" in request.text else "Nothing so far."
+        if "add a kumquat" in request.text:
+            asked.set()
+            released.wait(180)
+        return "It is made." if request.results else create(version, ws / "new.txt", "first")
+
+    room.model.script = [reply] * 20
+    terminal = at_a_terminal(room, version, client)
+    terminal.enter("make a file")
+    eventually(lambda: "> It is made." in guard.diff())
+    ok(guard.comment("new.txt", "add a kumquat"))
+    terminal.enter("first try")
+    assert asked.wait(90)
+    terminal.wait_for("esc to interrupt")
+    terminal.press("Escape")
+    eventually(lambda: "esc to interrupt" not in terminal.screen())
+    terminal.enter("second try")
+    eventually(lambda: "> It is heard." in guard.diff())
+    released.set()
+    assert times(room, "add a kumquat") == [1]
 
 
 @pytest.mark.parametrize("version", ["opencode", "opencode2"])

@@ -56,12 +56,13 @@ class Turns:
         write_atomic(f"{self._folder}/prompt", prompt.encode())
 
     def conclude(self, last_words: str) -> None:
-        """After the `take` at a turn's end. With its last words, the plan counts as submitted."""
-        version = self._session.plan.version()
+        """After the `take` at a turn's end. Its last words submit the plan, unless it is yet to hear a no."""
+        version, inbox = self._session.plan.version(), self._session.plan.inbox
         is_covered = version.notes.summary is not None and version.notes.summary_format >= COVERED_SUMMARY
         with contextlib.suppress(GuardError, OSError):
             if last_words and not (version.empty or is_covered):
-                notes = Notes(summary=last_words, summary_format=LAST_WORDS, submitted=version.digest)
+                submitted = "" if any(map(inbox.wakes, inbox.due())) else version.digest
+                notes = Notes(summary=last_words, summary_format=LAST_WORDS, submitted=submitted)
                 self._session.plan.annotate(notes)
             self.set_prompt("")
 

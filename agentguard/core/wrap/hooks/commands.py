@@ -43,6 +43,7 @@ class _Start(NamedTuple):
     base: str
     ctime_ns: int
     listing: Listing
+    is_alone: bool = True  # no other call has overlapped it, so what has changed is its own doing
 
 
 class Commands:
@@ -66,6 +67,11 @@ class Commands:
         ctime_ns = self._session.plan.clock()  # first, so that no save falls between this and the files
         with self._locked() as is_locked:
             self._open[self._key(claim)] = self._start(claim, ctime_ns, self._files() if is_locked else None)
+        if len(self._open) > 1:
+            self.note_other_call()
+
+    def note_other_call(self) -> None:
+        self._open = {key: start._replace(is_alone=False) for key, start in self._open.items()}
 
     def end(self, claim: Claim) -> tuple[int | None, str]:
         """Returns its exit status and its output, redacted."""
@@ -91,8 +97,7 @@ class Commands:
             with self._locked() as is_locked:
                 now = self._files() if is_locked and ended else None
                 for start, (_, code) in zip(starts, ended, strict=True):
-                    is_same = now and start.version and now.files == start.version.files
-                    self._add(start, now if is_same else None, code, "")
+                    self._add(start._replace(is_alone=False), now, code, "")
         return ended
 
     def record(self) -> None:
@@ -140,7 +145,8 @@ class Commands:
 
     def _add(self, start: _Start, now: Version | None, code: int | None, output: str) -> None:
         plan, files, changed = self._session.plan, "", ""
-        if now and start.version and start.decision == self._last_decision():
+        is_undisturbed = start.decision == self._last_decision()
+        if now and start.version and is_undisturbed and (start.is_alone or now.files == start.version.files):
             files, changed = now.files, some(_differing(start.version, now), 2)
         ran = Ran(
             command=self._command(start.claim),

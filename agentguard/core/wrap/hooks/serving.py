@@ -119,6 +119,8 @@ class Hooks:
         is_main = not claim.is_subagents  # a sub-agent's context ends with it, so the review is not for that
         if is_main:
             self._conversation = claim.id("session_id") or self._conversation
+        if is_main and moment in ("before", "after"):
+            self.delivery.see_answer()
         if moment == "prompt" and claim.fields:
             self._prompted(claim)
         elif moment == "before" and self._is_command(claim):
@@ -136,11 +138,14 @@ class Hooks:
                 _SENT_BACK if page and any(map(Inbox.wakes, page.notices)) else self._last_prompt
             )
             return page
-        return self.delivery.next_page() if moment in ("prompt", "after") else None
+        if moment in ("prompt", "after"):
+            return self.delivery.next_page(is_with_prompt=moment == "prompt")
+        return None
 
     def _prompted(self, claim: Claim) -> None:
         prompt, own = claim.text("prompt"), self._dialect.own_prompts
         if not claim.is_subagents:
+            self.delivery.see_prompt()
             if NUDGE in prompt:
                 title = _SENT_BACK
             else:
@@ -168,6 +173,7 @@ class Hooks:
                 self._commands.has_much_unstaged = False
                 self._follower.end_turn()
         else:
+            self._commands.note_other_call()
             tool = self._redacted(claim.text("tool_name"))[:100]
             self._record("client_called", claim, tool=tool, input=self._for_log(claim.text("tool_input")))
 
@@ -183,6 +189,7 @@ class Hooks:
     def _end_turn(self, last_words: str) -> None:
         self._is_in_turn, last_words = False, self._for_log(last_words).strip()
         with suppress(GuardError, OSError):
+            self.delivery.see_answer()
             self.delivery.settle()
             self._end_commands()
             if last_words:
