@@ -263,8 +263,12 @@ def test_e_edits_a_hunk_in_the_persons_editor_and_accepts_it(project, staged, te
     assert "mine" in (project / "a.txt").read_text() and pending() == ["b.txt", "docs/c.md"]
 
 
-def test_an_editor_that_fails_decides_nothing(project, staged, terminal, monkeypatch):
-    monkeypatch.setenv("VISUAL", "false")
+@pytest.mark.parametrize("editor", ["false", "true"])
+def test_an_editor_that_fails_or_changes_nothing_decides_nothing(
+    project, staged, terminal, monkeypatch, editor
+):
+    monkeypatch.setenv("VISUAL", editor)
+    assert agentguard("--policy", "dev", "run", "--", "sh", "-c", "printf unended > a.txt").exit_code == 0
     shell = terminal([*AGENTGUARD, "review"])
     shell.answer(KEYS, "e")
     shell.wait_for("Nothing was edited")

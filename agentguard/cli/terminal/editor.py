@@ -17,7 +17,8 @@ def edit_lines(review: Review, path: str, lines: range, earlier: Correction | No
     suffix = found[0] if (found := re.search(r"\.[A-Za-z0-9]{1,10}\Z", path)) else ".txt"
     try:
         start = typed = earlier.text if earlier else editable(review.view, path, lines[0], lines[-1])
-        while (saved := click.edit(typed, extension=suffix, require_save=False)) not in (None, start):
+        unedited = (None, start, start.removesuffix("\n") + "\n")  # click ends the last line
+        while (saved := click.edit(typed, extension=suffix, require_save=False)) not in unedited:
             correction = Correction(path, lines[0], lines[-1], typed := saved or "")
             if _fits(review, correction):
                 return correction
