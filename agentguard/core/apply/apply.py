@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agentguard.base.display import some, visible_line
-from agentguard.base.storage import Ledger, locked
+from agentguard.base.storage import Ledger, is_within, locked
 from agentguard.core import git
 from agentguard.core.apply import dates, journal
 from agentguard.core.files import Change, Staged, View
@@ -231,12 +231,14 @@ def _settle(session: Session, stored: dict[str, Any], settlement: journal.Settle
 def _take_out_of_plan(plan: PlanStore, purpose: Purpose, made: list[Change]) -> None:
     before = plan.version()
     update = Update(dict.fromkeys(purpose.paths), dict.fromkeys(purpose.actions))
-    if before.git_data and not before.updated(update).git_data:  # and files stay, which git ignores
-        spent = Notes(
-            moves=before.notes.moves, summary=before.notes.summary, submitted=before.notes.submitted
-        )
+    rest, notes = before.updated(update), before.notes
+    if before.git_data != rest.git_data:  # what git ignores may stay, even a repository
+        moves = {
+            key: it for key, it in notes.moves.items() if not any(is_within(at, key) for at in rest.staged)
+        }
+        spent = Notes(moves=moves, summary=notes.summary, submitted=notes.submitted)
         update = Update(update.changes, {**update.notes, **noting(drop=spent)})
-    operation = replace(purpose.operation, is_reversible=bool(made), ends=before.updated(update).empty)
+    operation = replace(purpose.operation, is_reversible=bool(made), ends=rest.empty)
     after = plan.change(operation, update, made)
     plan.exposure.forget_ports(purpose.ports)
     with suppress(OSError):  # the downloads then stay the plan's own; the apply must still be logged

@@ -1,14 +1,15 @@
 """What a person's yes sets off: the plan is applied, and its actions run."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from agentguard.base.display import some, visible_line
+from agentguard.base.storage import is_within
 from agentguard.core import git
 from agentguard.core.apply.apply import apply
 from agentguard.core.decide.branch import approve_as_branch
 from agentguard.core.decide.decision import Approval
 from agentguard.core.decide.transaction import Report, occupied
-from agentguard.core.files import Change
 from agentguard.core.plan.idle import release_others
 from agentguard.core.plan.notes import Action, Notes
 from agentguard.core.plan.operations import Operation
@@ -23,11 +24,19 @@ RunAction = Callable[[Session, Action], Report]  # an action takes the path of a
 _Runs = list[tuple[Session, Action]]  # each with the session of the policy that allowed it
 
 
-def approve(session: Session, approval: Approval, run_action: RunAction, *, tell: bool) -> Report:
+def prepare(session: Session, approval: Approval, run_action: RunAction, tell: bool) -> Callable[[], Report]:
+    """What is left out is found now, as it was shown: another verdict may change what git ignores."""
+    left = _folded_in(session, approval.leave_out) if approval.leave_out else set()
+    return partial(_approve, session, approval, left, run_action, tell)
+
+
+def _approve(
+    session: Session, approval: Approval, left: set[str], run_action: RunAction, tell: bool
+) -> Report:
     """The caller holds `writing()`, so the actions run on what was reviewed. `tell` is for the agent."""
     if approval.branch is not None:
         return approve_as_branch(session, approval.branch)
-    report, runs = _release_actions(session) if approval.actions else _apply(session, approval, tell)
+    report, runs = _release_actions(session) if approval.actions else _apply(session, approval, left, tell)
     session.change_always(Saved(list(approval.always)))
     lines, endings = [report.text], []
     for runner, action in runs:
@@ -39,7 +48,7 @@ def approve(session: Session, approval: Approval, run_action: RunAction, *, tell
     return Report("\n".join(filter(None, lines)), report.data | {"actions": endings})
 
 
-def _apply(session: Session, approval: Approval, tell: bool) -> tuple[Report, _Runs]:
+def _apply(session: Session, approval: Approval, left_out: set[str], tell: bool) -> tuple[Report, _Runs]:
     version = occupied(session)
     changes, actions = list(version.staged.values()), version.notes.actions
     if select := selection(approval.only, version.staged):
@@ -49,14 +58,16 @@ def _apply(session: Session, approval: Approval, tell: bool) -> tuple[Report, _R
         actions = {}
         if not changes:
             raise nothing_selected()
-    if approval.leave_out:
-        changes = _without_folds(session, changes, approval.leave_out)
+    if left_out:
+        taken = {change.path for change in changes} - left_out
+        changes = part_to_apply(version.staged, lambda change: change.path in taken)
     if not (changes or actions):
         return Report("Nothing was applied.", {"paths": []}), []
     runs = _prepare(session, actions)
     paths = [change.path for change in listed(changes)]
     what = f"your changes to {some(paths)}" if select else "your plan"
-    left = some(list(approval.leave_out))
+    staying = left_out & version.staged.keys()  # a rejection or an edit may have taken a product out
+    left = some([it for it in approval.leave_out if any(is_within(path, it) for path in staying)])
     what += f", but for {left}, which stays in it" if left and not select else ""
     notice = f"the person approved and applied {what}" if tell else ""
     apply(session, changes, session.approver_name, actions, notice)
@@ -67,14 +78,15 @@ def _apply(session: Session, approval: Approval, tell: bool) -> tuple[Report, _R
     return Report(text.lstrip(), {"paths": paths}), runs
 
 
-def _without_folds(session: Session, changes: list[Change], folders: Sequence[str]) -> list[Change]:
+def _folded_in(session: Session, folders: Sequence[str]) -> set[str]:
+    """With git's data of a repository that is inside one."""
     from agentguard.core.review.folds import folds
 
     view = session.view()
     found = folds(view, files_among(view.staged.values()))
-    left = {change.path for fold in found if fold.folder in folders for change in fold.changes}
-    taken = {change.path for change in changes} - left
-    return part_to_apply(view.staged, lambda change: change.path in taken)
+    of_git = (change.path for change in view.staged.values() if git.role_of(change))
+    left = {path for path in of_git if any(is_within(path, folder) for folder in folders)}
+    return left | {change.path for fold in found if fold.folder in folders for change in fold.changes}
 
 
 def _release_actions(session: Session) -> tuple[Report, _Runs]:

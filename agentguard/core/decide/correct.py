@@ -9,12 +9,14 @@ from agentguard.base.display import some, take, visible_line
 from agentguard.base.merge import merge3
 from agentguard.core import git
 from agentguard.core.decide.hunks import Cut, quote
+from agentguard.core.decide.products import built_from
 from agentguard.core.decide.settle import settle_edited
 from agentguard.core.decide.submission import staying_submitted
 from agentguard.core.decide.transaction import Report, occupied
 from agentguard.core.files import Change, Entry, View
-from agentguard.core.plan.drop import about_rewriting, built_from
+from agentguard.core.plan.drop import about_rewriting
 from agentguard.core.plan.operations import Operation
+from agentguard.core.plan.parts import part_to_drop
 from agentguard.core.plan.version import Update, Version, noting_moves
 from agentguard.core.review.editing import Correction, with_corrections
 from agentguard.core.session import Session
@@ -55,7 +57,8 @@ def _correct(session: Session, path: str, shown: bytes, corrected: bytes) -> lis
         raise Conflict("stale_digest", message, "review the plan again.")
     entry = Entry("file", change.new.mode, view.blobs.put(data), len(data))
     edited = change._replace(new=entry, mtime_ns=time.time_ns(), installed=False, built="", typed=True)
-    products = built_from(view, [edited]) - {path, *version.notes.clashes}
+    products = built_from(view, [change._replace(built="")], [edited]) - {path, *version.notes.clashes}
+    gone = {it.path: None for it in part_to_drop(view, lambda it: it.path in products, ())}
     update, about_git = _amending(view, version, path, whole, data)
     made = Change(path, change.new, entry)
     diff = (
@@ -69,7 +72,7 @@ def _correct(session: Session, path: str, shown: bytes, corrected: bytes) -> lis
     )
     with plan.taking_back([path]):
         step = Operation(kind="step", by="review", about=f"{by} edited {name}")
-        plan.change(step, Update({**update.changes, **dict.fromkeys(products), path: edited}, update.notes))
+        plan.change(step, Update({**update.changes, **gone, path: edited}, update.notes))
     edit = quote(session, Cut(edited, [], diff[diff.find("\n@@") + 1 :]))
     plan.inbox.tell(f"the person edited {name} in your plan. Keep their edit, and read it again:\n{edit}")
     settle_edited(session, by)

@@ -8,11 +8,12 @@ from typing import Any
 from agentguard.base.display import count, some, visible_line
 from agentguard.core.decide.decision import Rejection
 from agentguard.core.decide.hunks import Cut, cut_hunks, quote
+from agentguard.core.decide.products import built_from
 from agentguard.core.decide.settle import settle_edited
 from agentguard.core.decide.submission import staying_submitted
 from agentguard.core.decide.transaction import Report, occupied
 from agentguard.core.files import Area, Change
-from agentguard.core.plan.drop import GIT_WENT, Drop, built_from, dropping, has_git_data
+from agentguard.core.plan.drop import GIT_WENT, Drop, dropping, has_git_data
 from agentguard.core.plan.history import LARGE
 from agentguard.core.plan.idle import release_others
 from agentguard.core.plan.operations import LONGEST_COMMAND, Operation
@@ -38,8 +39,8 @@ def prepare(session: Session, rejection: Rejection) -> Callable[[], Report]:
         return change.path in cut_paths or is_selected(_name(change))
 
     chosen = [change for change in version.staged.values() if is_chosen(change)]
-    products = built_from(session.view(), chosen).difference(change.path for change in chosen)
     left = [cut.left for cut in in_part]
+    products = built_from(session.view(), chosen, left).difference(change.path for change in chosen)
     drop = dropping(session.workspace, version, lambda it: is_chosen(it) or it.path in products, left)
     if not drop.paths:
         raise nothing_selected()

@@ -4,6 +4,7 @@ from agentguard.base import markers
 from agentguard.base.display import some, visible_line
 from agentguard.base.storage import is_within
 from agentguard.core import git
+from agentguard.core.decide.products import built_from
 from agentguard.core.decide.refresh import catch_up
 from agentguard.core.decide.settle import settling
 from agentguard.core.decide.submission import staying_submitted
@@ -11,7 +12,7 @@ from agentguard.core.decide.transaction import Report, check_unmoved, occupied
 from agentguard.core.files import Change, Draft, Entry, Staged, View
 from agentguard.core.plan.clashes import has_markers
 from agentguard.core.plan.conflicts import against_disk, find_conflicts
-from agentguard.core.plan.drop import built_from, dropping
+from agentguard.core.plan.drop import dropping
 from agentguard.core.plan.notes import Clash
 from agentguard.core.plan.operations import Operation
 from agentguard.core.plan.version import Update, Version

@@ -6,8 +6,8 @@ The digest is checked once, under the plan's lock, so all the verdicts are about
 from collections.abc import Callable
 from functools import partial
 
-from agentguard.core.decide import comment, correct, reject
-from agentguard.core.decide.approve import RunAction, approve
+from agentguard.core.decide import approve, comment, correct, reject
+from agentguard.core.decide.approve import RunAction
 from agentguard.core.decide.decision import Decision
 from agentguard.core.decide.transaction import Report, check_digest, transaction
 from agentguard.core.session import Session
@@ -60,7 +60,7 @@ def carry_out(
     if decision.send_back is not None:
         acts.append(comment.prepare_sending_back(session, decision.send_back))
     if approval:
-        acts.append(partial(approve, session, approval, run_action, tell=tell))
+        acts.append(approve.prepare(session, approval, run_action, tell))
     if has_drafts and decision.comments and decision.send_back is None:  # which wakes the agent, and holds
         acts.append(acts.pop(0))
     return _in_turn(acts)

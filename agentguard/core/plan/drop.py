@@ -1,12 +1,11 @@
 """Take changes out of a plan and its commits, for a person who rejects or an agent that discards."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from agentguard.base.display import count, some
 from agentguard.core import git
-from agentguard.core.files import Change, Ignored, View, Workspace, parents
+from agentguard.core.files import Change, View, Workspace
 from agentguard.core.plan.notes import Notes
 from agentguard.core.plan.parts import part_to_drop
 from agentguard.core.plan.version import Update, Version, listed, noting, noting_moves
@@ -56,17 +55,6 @@ def dropping(
     rewritten, held = git.take_out(view, notes.moves, is_going, cuts)
     update = Update(rewritten.changes | remaining, stored | noting_moves(version, rewritten.moves))
     return Drop(update, changes, sorted(held - remaining.keys()), about_rewriting(rewritten, "rewritten"))
-
-
-def built_from(view: View, rejected: Iterable[Change]) -> set[str]:
-    """The products that may hold something of these changes, and that no review of their text would show."""
-    if all(change.built or change.is_folder or git.role_of(change) for change in rejected):
-        return set()
-    is_ignored = Ignored(view)
-    is_venv = cache(lambda folder: view.stat(f"{folder}/pyvenv.cfg"))
-    products = (it.path for it in view.staged.values() if it.built == "surely" and not it.installed)
-    unseen = (path for path in products if is_ignored(path) and not any(map(is_venv, parents(path))))
-    return {path for path in unseen if not git.tracks(view, path, False)}
 
 
 def about_rewriting(rewritten: "git.Rewritten", verb: str) -> str:

@@ -100,7 +100,8 @@ def _was_ignored(view: View, path: str, folder: str) -> bool:
 def _ignored_above(view: View, folder: str) -> str:
     """The outermost ignored folder. A venv that ignores all of its own content counts as one."""
     ignored, _ = down_to(view, folder)
-    if ignored and parent(ignored) and view.stat(f"{parent(ignored)}/pyvenv.cfg"):
+    settings = f"{parent(ignored)}/pyvenv.cfg"
+    if parent(ignored) and view.stat(settings) and Ignored(view)(settings):
         return parent(ignored)
     return ignored
 

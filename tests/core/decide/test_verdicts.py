@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from agentguard.core.decide import verdicts
+from agentguard.core.decide import approve
 from agentguard.core.decide.decision import Approval, Comment, Decision, Rejection
 from tests.support import logged, populate, run, write
 
@@ -64,7 +64,7 @@ def test_a_conflict_stops_the_approval_and_loses_no_comment(guard, ws, digest):
 def test_no_call_of_the_agent_comes_between_the_rejection_and_the_approval(
     guard, make_guard, ws, digest, monkeypatch
 ):
-    agent, unpatched = make_guard(), verdicts.approve
+    agent, unpatched = make_guard(), approve._approve
     late = threading.Thread(target=write, args=(agent, "late", "x"))
 
     def let_the_agent_try(*arguments, **keywords):
@@ -73,7 +73,7 @@ def test_no_call_of_the_agent_comes_between_the_rejection_and_the_approval(
             late.join(0.01)
         return unpatched(*arguments, **keywords)
 
-    monkeypatch.setattr(verdicts, "approve", let_the_agent_try)
+    monkeypatch.setattr(approve, "_approve", let_the_agent_try)
     assert guard.decide(everything(digest)).error is None
     late.join()
     assert not (ws / "late").exists() and [change.path for change in guard.status().changes] == ["late"]

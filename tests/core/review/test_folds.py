@@ -2,8 +2,10 @@
 
 import pytest
 
+from agentguard.core.decide.decision import Approval, Decision
+from agentguard.core.review.editing import Correction
 from tests.core.decide.test_revision import edit, read
-from tests.support import PYTHON, git, populate, repository, script, write
+from tests.support import PYTHON, approve, git, populate, repository, script, write
 
 INSTALL = """
 import json, os
@@ -98,6 +100,67 @@ def test_an_approver_is_asked_about_each_such_folder(made_offline, ws, takes):
     assert (ws / "src/hook.js").exists() and not (ws / "node_modules").exists()
     assert (ws / ".venv").exists() == takes
     assert [it.folder for it in made_offline.review().folds] == [".venv"] * (not takes) + ["node_modules"]
+
+
+def run(guard, line):
+    assert guard.call("run_command", {"command": line}).data["exit_code"] == 0
+
+
+def approve_without(guard, folder, **verdicts):
+    approval = Approval(leave_out=[folder])
+    result = guard.decide(Decision(digest=guard.status().digest, approval=approval, **verdicts))
+    assert result.status == "ok", result.output
+    return result.output
+
+
+@pytest.fixture
+def dev(make_guard, ws):
+    repository(ws, {".gitignore": "lib/\ndist\nnode_modules\n"})
+    return make_guard(policy="dev")
+
+
+def test_a_folder_stays_out_although_an_edit_makes_git_see_it(dev, ws):
+    run(dev, "echo env > .gitignore; mkdir -p env/site-packages; echo 1 > env/site-packages/a")
+    assert "plan: env." in approve_without(dev, "env", corrections=[Correction(".gitignore", 1, 1, "other")])
+    assert (ws / ".gitignore").read_text() == "other\n" and not (ws / "env").exists()
+
+
+def test_a_repository_in_a_folder_stays_out_with_it(dev, ws):
+    identity = "-c user.name=a -c user.email=a@example.com"
+    run(dev, f"touch new; git add new; git {identity} commit -qm outer; git init -q dist/r")
+    run(dev, f"cd dist/r; echo 1 > f; git add f; git {identity} commit -qm inner")
+    approve_without(dev, "dist")
+    assert not (ws / "dist").exists() and git(ws, "log", "-1", "--format=%s") == "outer\n"
+    assert approve(dev).status == "ok"
+    assert git(ws / "dist/r", "log", "--format=%s") == "inner\n" and not git(ws / "dist/r", "status", "-s")
+
+
+def test_of_a_venv_that_git_would_track_only_the_ignored_part_is_named(dev):
+    run(dev, "mkdir -p env/lib; touch env/pyvenv.cfg env/lib/a")
+    assert [it.folder for it in dev.review().folds] == ["env/lib"]
+
+
+@pytest.mark.parametrize("verdict", ["reject", "edit"])
+def test_a_folded_product_goes_with_its_source_and_packages_stay(dev, ws, verdict):
+    write(dev, "app.js", "unwanted\n")
+    run(
+        dev,
+        "mkdir -p dist/js lib node_modules; cp app.js dist/js/b; tee lib/pyvenv.cfg node_modules/a < app.js",
+    )
+    assert "dist: 1 file" in dev.diff()
+    if verdict == "edit":
+        result = dev.correct("app.js", 1, 1, "mine", digest=dev.status().digest)
+    else:
+        result = dev.reject(only=["app.js"])
+    assert "dist/js/b" in result.output
+    approve(dev)
+    assert (ws / "lib").exists() and (ws / "node_modules").exists() and not (ws / "dist").exists()
+
+
+def test_to_reject_one_folded_folder_leaves_another(dev):
+    run(dev, "mkdir dist lib; echo a long line | tee dist/a lib/a.c")
+    dev.reject(only=["lib"])
+    assert [it.path for it in dev.status().changes] == ["dist/a"]
 
 
 @pytest.mark.parametrize("everything", [False, True])
