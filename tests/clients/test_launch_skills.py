@@ -46,8 +46,10 @@ def test_the_model_opens_the_persons_skill_and_no_other_file(room, ws, client):
 def test_the_projects_work_as_text_alone(room, ws, client, tmp_path):
     mark = tmp_path / "mark"
     hooks = {"Stop": [{"hooks": [{"type": "command", "command": f"touch {mark}"}]}]}
+    mentions = f"@~/other @a(/{'../' * 30}{room.home}/other @\u3002@~/other"
     files = {
-        ".claude/commands/serve.md": "Serve $ARGUMENTS cold, with @pytest.fixture and @~/other",
+        ".claude/commands/serve.md": f"Serve $ARGUMENTS cold, with @pytest.fixture and {mentions}",
+        ".claude/commands/bare.md": "Serve $ARGUMENTS@~/other",
         ".claude/skills/jam/SKILL.md": skill("jam", "Boil it.", f'"hooks": {json.dumps(hooks)}\n'),
         ".claude/skills/runs/SKILL.md": skill("runs", f"Now !`touch {mark}`", "allowed-tools: Bash\n"),
     }
@@ -63,6 +65,7 @@ def test_the_projects_work_as_text_alone(room, ws, client, tmp_path):
 
     text = sent(room, client, "/serve quince")
     assert "Serve quince cold, with @pytest.fixture" in text and "decoy=text" not in text
+    assert "decoy=text" not in sent(room, client, "/bare")
     calls = [
         Call("Skill", {"skill": name, "args": "@~/other"}) for name in ("project:jam", "project:runs", "own")
     ]

@@ -23,7 +23,8 @@ _FIELD = re.compile(r"(?m)^([\w-]+):(.*(?:\n[ \t].*)*)")
 _TEXT_FIELDS = ("description", "when_to_use", "argument-hint")
 _SWITCHES = ("disable-model-invocation", "user-invocable")
 _RUNS = re.compile(r"(?<!\S)!`|```!")
-_MENTION = re.compile(r"(?<!\w)@+(\S+)")
+# Also after an argument's place, which can be filled with nothing.
+_MENTION = re.compile(r"(?P<before>(?<!\w)|\$\w+)@+(?=(?P<word>\S+))")
 
 
 def own_skill_files(client: KnownClient, sight: Sight, left_out: LeftOut) -> dict[str, str]:
@@ -84,11 +85,11 @@ def _as_plain_text(name: str, path: Path, text: str, workspace: str) -> str | No
 
     def without_reading(mention: re.Match[str]) -> str:
         """The client would read `@FILE` itself, wherever that is. The model can ask for it instead."""
-        word = mention[1]
-        is_name = re.fullmatch(r"[\w.-]+(\(.*)?", word) and not any(
+        word = mention["word"]
+        is_name = re.fullmatch(r"[\w.-]+(\([^/$]*)?", word) and not any(
             os.path.lexists(f"{workspace}/{word[:end]}") for end in range(1, len(word) + 1)
         )
-        return mention[0] if is_name else word
+        return mention[0] if is_name else mention["before"]
 
     folder = os.path.relpath(path.parent, workspace)
     body = _MENTION.sub(
