@@ -301,3 +301,53 @@ def test_an_installed_plugin_comes_along(room, client):
         assert done.returncode == 0, done.stdout + done.stderr
     assert DONE in room.run(*headless(client)).stdout
     assert "pickle a quince" in room.model.turns[-1].text and "rowan" in room.model.turns[-1].text
+
+
+@pytest.mark.parametrize("version", ["codex"])
+def test_codex_has_its_profile_hooks_file_plugin_and_key_command(room, client, guard, state_dir):
+    gateway = {
+        "name": "g",
+        "base_url": f"{room.model.url}/v1",
+        "auth": {"command": "cat", "args": [f"{room.home}/key"]},
+        "query_params": {"team": HEADER},
+    }
+    market = {"name": "market", "plugins": [{"name": "p", "source": {"source": "local", "path": "./p"}}]}
+    hooks = {"hooks": {"UserPromptSubmit": hook("echo a hook says rowan")}}
+    files = {
+        "key": f"{KEY}\n",
+        ".codex/config.toml": tomli_w.dumps({"model_providers": {"own": gateway}}),
+        ".codex/work.config.toml": 'model_provider = "own"\r\ndeveloper_instructions = "The medlar."\r\n',
+        "dotfiles/hooks.json": json.dumps(hooks),
+        "market/.agents/plugins/marketplace.json": json.dumps(market),
+        "market/p/.codex-plugin/plugin.json": json.dumps({"name": "p"}),
+        "market/p/skills/pickle/SKILL.md": SKILL,
+    }
+    populate(room.home, files)
+    (room.home / ".codex/hooks.json").symlink_to("../dotfiles/hooks.json")
+    for words in (["marketplace", "add", room.home / "market"], ["add", "p@market"]):
+        done = room.run(client, "plugin", *words)
+        assert done.returncode == 0, done.stdout + done.stderr
+    room.model.script = [shell(client, f"touch new.txt; {LOOK}")]
+    done = room.run(*headless(client, "--profile", "work"))
+    assert DONE in done.stdout, done.stderr
+    last = room.model.turns[-1]
+    assert (last.path, last.headers["authorization"]) == (f"/v1/responses?team={HEADER}", f"Bearer {KEY}")
+    assert [word for word in ("medlar", "rowan", "p:pickle") if word not in last.text] == []
+    assert "found ['stand-in-']" in last.results[0] and b"made-up-" not in all_bytes(state_dir)
+    assert "changes" in logged(guard, "tool_completed")[0]  # our hooks ran too
+
+
+@pytest.mark.parametrize("version", ["gemini"])
+def test_gemini_has_its_imports_and_policies(room, client):
+    set_up(room, client)
+    rule = '[[rule]]\ntoolName = "glob"\ndecision = "deny"\npriority = 100\n'
+    files = {
+        "GEMINI.md": "@./more/fruit.md\n",
+        "more/fruit.md": "Mind the medlar.",
+        "policies/own.toml": rule,
+    }
+    populate(room.home / ".gemini", files)
+    assert DONE in room.run(*headless(client)).stdout
+    last = room.model.turns[-1]
+    assert "medlar" in last.text
+    assert {"glob", "google_web_search", "read_file"}.intersection(last.tools) == {"read_file"}
