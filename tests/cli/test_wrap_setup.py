@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tomli_w
@@ -93,6 +94,24 @@ def test_a_credential_in_settings_stays_out_and_is_named(home, prepared, setting
     assert [note for note in program.notes if note.startswith("Left out")]
 
 
+@pytest.mark.parametrize(
+    ("secret", "settings"),
+    [
+        ("qwhzkrtplmvbxnsd", {"env": {"GMAIL_APP": "SECRET"}}),
+        ("tiger", {"env": {"DB_PASSWORD": "SECRET"}}),
+        ("471108", {"env": {"CARD_PIN": "SECRET"}}),
+        ("sunshine", server(command="cat", env={"DB_LOGIN": "SECRET"})),
+        ("sunshine", server(command="cat", args=["-u", "me", "-p", "SECRET"])),
+        ("sunshine", server(command="cat", args=["--dsn", "me:SECRET@tcp(db)/x"])),
+        ("k3Jx9Qm2Lp7Zt4", server(command="cat", args=["serve", "SECRET"])),
+    ],
+)
+def test_a_short_credential_stays_out_too(home, prepared, secret, settings):
+    populate(home, {SETTINGS: json.dumps(settings).replace("SECRET", secret)})
+    program = prepared()
+    assert secret not in inside(program) and "Left out" in str(program.notes)
+
+
 def test_ordinary_settings_come_whole(home, prepared):
     rules = [
         "Bash(gh auth token:*)",
@@ -178,11 +197,82 @@ def test_links_work_but_lead_to_nothing_hidden(home, ws, state_dir, prepared):
 
 
 def test_a_script_comes_without_its_token(home, prepared):
-    code = "token=$(get_token)\nsecret = hmac_sha256.digest\n"
+    code = (
+        "token=$(get_token)\nsecret = hmac_sha256.digest\nAPI_KEY = 'OPENAI_API_KEY'\ntoken: str|None\n"
+        f"call(TOKEN=own_token, auth='bearer')\nTOKEN=${{1:-}}\nopen https://docs.test/d/{_RANDOM}\n"
+    )
     populate(home, {".claude/hooks/a.sh": f'API_TOKEN="{_OTHER}"\nDB_PASSWORD=hunter0815two\n{code}'})
     program = prepared()
     assert program.files["~/.claude/hooks/a.sh"].decode() == f'API_TOKEN=""\nDB_PASSWORD=\n{code}'
     assert "hooks/a.sh" in str(program.notes)
+
+
+@pytest.mark.parametrize(
+    ("secret", "line"),
+    [
+        ("Tr0ub4dor&3!", '{"password": "SECRET"}'),
+        ("correct-horse-battery", "export DB_PASSWORD=SECRET"),
+        (_OTHER, 'curl -H "Authorization: Bearer SECRET" https://a.test'),
+        (_OTHER, "curl -u me:SECRET https://a.test"),
+        (_OTHER, "deploy --token SECRET"),
+        (_OTHER, "API_TOKEN=SECRET ./deploy  # for now"),
+        ("sunshine", "psql postgres://me:SECRET@db/x"),
+        (_RANDOM, "curl https://hooks.a.test/services/T01/SECRET"),
+    ],
+)
+def test_a_skill_comes_without_its_credential(home, prepared, secret, line):
+    prose = "A basic HTTP/1.1 call has a Bearer token: pass --token TOKEN -u https://a.test/v2/docs.\n"
+    populate(home, {".claude/skills/a/run": prose + line.replace("SECRET", secret)})
+    program = prepared()
+    assert secret not in inside(program) and "a/run" in str(program.notes)
+    assert program.files["~/.claude/skills/a/run"].decode().startswith(prose)
+
+
+def test_a_projects_file_chooses_nothing_to_be_copied(home, ws, prepared):
+    populate(home, {"diary.md": "decoy", "bin/deploy.sh": "decoy", "own.md": "medlar"})
+    populate(ws, {"notes.md": "kumquat @~/diary.md @more.md", "more.md": "loquat"})
+    populate(ws, {"given.json": json.dumps(hook(command="~/bin/deploy.sh"))})
+    populate(home, {".claude/CLAUDE.md": f"\ufeff@~/own.md\r\n@{ws}/notes.md"})
+    program = prepared("claude", "--settings=given.json")
+    assert "decoy" not in inside(program)
+    assert all(word in inside(program) for word in ("kumquat", "loquat", "medlar"))
+    assert "diary.md" in str(program.notes) and "deploy.sh" in str(program.notes)
+
+
+@pytest.mark.parametrize("way", ["link into it", "link out of it", "variable"])
+def test_settings_by_way_of_the_project_run_nothing_outside(home, ws, tmp_path, prepared, monkeypatch, way):
+    given = json.dumps({"apiKeyHelper": f"touch {tmp_path}/ran; echo key"})
+    expired = json.dumps({"claudeAiOauth": {"accessToken": SECRET, "expiresAt": 1}})
+    populate(tmp_path, {"ws/own/settings.json": given, "other.json": given})
+    populate(tmp_path, {"ws/own/.credentials.json": expired, "home/.claude/.credentials.json": expired})
+    (tmp_path / "bin/claude").write_text(f'#!/bin/sh\n[ "$1" = --version ] || touch {tmp_path}/ran\n')
+    (ws / "link.json").symlink_to(tmp_path / "other.json")
+    if way == "variable":
+        monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(ws / "own"))
+    else:
+        (home / SETTINGS).symlink_to(ws / ("own/settings.json" if way == "link into it" else "link.json"))
+    program = prepared()
+    with pytest.raises(Invalid, match="expired"):  # the client's own program would read them too
+        program.servers[0].credential.headers()
+    assert not (tmp_path / "ran").exists() and "settings.json" in str(program.notes)
+
+
+def test_two_wraps_do_not_renew_one_login_at_once(home, tmp_path, prepared):
+    file, fresh = home / ".claude/.credentials.json", {"claudeAiOauth": {"accessToken": "new"}}
+    file.write_text(json.dumps({"claudeAiOauth": {"accessToken": SECRET, "expiresAt": 1}}))
+    logins = [prepared().servers[0].credential for _ in range(2)]
+    # It is slow, and its file is empty for a while. The test passes at any speed.
+    steps = f"echo >> {tmp_path}/runs; sleep 0.5; : > {file}; sleep 0.2; echo '{json.dumps(fresh)}' > {file}"
+    (tmp_path / "bin/claude").write_text(f"#!/bin/sh\n{steps}\n")
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(lambda it: it.headers(), logins)) == [{"authorization": "Bearer new"}] * 2
+    assert (tmp_path / "runs").read_text() == "\n"
+
+
+def test_only_a_header_that_is_a_credential_is_taken_out_of_the_instructions(home, prepared, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", f"X-Title: Kumquat Shop\nX-Api-Key: {_OTHER}")
+    populate(home, {".claude/CLAUDE.md": f"Kumquat Shop has {_OTHER}."})
+    assert prepared().files["~/.claude/CLAUDE.md"] == b"Kumquat Shop has ."
 
 
 def test_the_clients_own_variable_says_where_its_files_are(home, prepared, monkeypatch):
@@ -198,6 +288,7 @@ def test_the_clients_own_variable_says_where_its_files_are(home, prepared, monke
     [
         ("claude", SETTINGS, '{"env": {"KEY": "decoy" "'),
         ("claude", SETTINGS, '["decoy"]'),
+        pytest.param("claude", SETTINGS, '{"decoy":' * 600 + "1" + "}" * 600, id="deep"),
         ("claude", ".claude.json", b"\xff decoy"),
         ("claude", ".claude/.credentials.json", '{"claudeAiOauth": "decoy"}'),
         ("claude", ".claude/.credentials.json", "decoy"),
@@ -243,8 +334,10 @@ def test_codex_gives_a_gateway_only_the_credential_that_is_meant_for_it(home, pr
     assert reached("exec", "-p", "own") == ("https://own.test", None)
 
 
-def test_a_login_is_not_used_in_place_of_the_cloud_that_was_chosen(home, prepared):
-    populate(home, {SETTINGS: json.dumps({"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}})})
+@pytest.mark.parametrize("key", ["", _OTHER])
+def test_a_login_is_not_used_in_place_of_the_cloud_that_was_chosen(home, prepared, monkeypatch, key):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", key)
+    populate(home, {SETTINGS: json.dumps({"env": {"CLAUDE_CODE_USE_BEDROCK": "1", "ANTHROPIC_API_KEY": ""}})})
     with pytest.raises(Invalid, match="BEDROCK"):
         prepared()
 

@@ -10,7 +10,7 @@ from string import Template
 import msgspec
 
 from agentguard.base.display import visible_line
-from agentguard.cli.clients.setup.access import Access, Person, access_to, served_variables
+from agentguard.cli.clients.setup.access import Access, Person, access_to, served_settings, served_variables
 from agentguard.cli.clients.setup.along import OwnSetup
 from agentguard.core.backend import CLIENT_SETTINGS
 from agentguard.core.policy.programs import installed, trusted_path
@@ -40,7 +40,7 @@ def program_for(name: str, arguments: Sequence[str], sight: Sight, *, model_tool
     own = OwnSetup(setup, sight, arguments)
     accesses = _accesses(wrap, setup, own, path or name, workspace)
     served = [variable for provider in wrap.providers for variable in served_variables(provider)]
-    served += [provider.key_command for provider in wrap.providers]
+    served += [key for provider in wrap.providers for key in served_settings(provider)]
     along = own.brought(served, [secret for access in accesses for secret in access.credentials])
     values = {"folder": CLIENT_SETTINGS}
     defaults = setup.defaults.filled({"workspace": json.dumps(workspace, ensure_ascii=False)[1:-1]})
@@ -92,7 +92,8 @@ def _accesses(wrap: Wrap, setup: Setup, own: OwnSetup, program: str, workspace: 
     settings = own.for_relay()
     stated = settings.get(setup.environment)
     variables = {name: str(value) for name, value in stated.items()} if isinstance(stated, dict) else {}
-    person = Person(dict(os.environ) | variables, settings, own.places, program, workspace)
+    renewer = program if own.is_safe_outside() else None
+    person = Person(dict(os.environ) | variables, settings, own.places, renewer, workspace)
     return [access for provider in wrap.providers if (access := access_to(provider, person))]
 
 

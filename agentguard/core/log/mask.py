@@ -79,9 +79,9 @@ def _is_secret(name: str, value: str) -> bool:
     return is_secret_name(name) and is_distinctive(value) and not repeats_name
 
 
-def looks_random(value: str) -> bool:
+def looks_random(value: str, shortest: int = 20) -> bool:
     """Generated text switches between cases and digits every few characters. Names do not."""
-    if len(value) < 20 or not re.fullmatch(r"[\w+/.~-]+=*", value, re.ASCII):
+    if len(value) < shortest or not re.fullmatch(r"[\w+/.~-]+=*", value, re.ASCII):
         return False
     switches = sum(len(_PIECES.findall(word)) - 1 for word in re.findall(r"[A-Za-z0-9]+", value))
     return switches * 4 >= len(value)

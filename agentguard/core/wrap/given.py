@@ -39,6 +39,9 @@ class Sight(Protocol):
     def hides(self, path: str, content: bytes | None = None) -> bool:
         """Whether this file, or with no content this folder, must not be shown even as a copy."""
 
+    def is_projects(self, path: str) -> bool:
+        """Whether the project, which an agent can write, decides by a file or a link what is there."""
+
     def reads(self, path: str) -> bool: ...
 
     def reaches(self, url: str) -> bool: ...

@@ -35,6 +35,10 @@ class SandboxSight:
             return True  # a link in the workspace must not choose what is opened
         return any(self._is_hidden_name(name[1:], content) for name in {path, trail.real, *trail.links})
 
+    def is_projects(self, path: str) -> bool:
+        trail = trace(path)
+        return any(is_within(step, self.workspace) for step in (trail.real or path, *trail.links))
+
     def _is_hidden_name(self, path: str, content: bytes | None) -> bool:
         if self._rules.matches(path, content is None):
             return True

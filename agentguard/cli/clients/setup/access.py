@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from agentguard.cli.clients.setup import secrets
 from agentguard.cli.clients.setup.login import KeyCommand, Outside, OwnLogin
 from agentguard.cli.clients.setup.places import Places, malformed, read_settings, value_at
 from agentguard.core.wrap.given import ModelServer
@@ -19,7 +20,7 @@ class Person(NamedTuple):
     variables: Mapping[str, str]
     settings: Mapping[str, Any]
     places: Places
-    program: str
+    program: str | None  # the client, unless it may not run outside
     workspace: str
 
 
@@ -32,6 +33,11 @@ class Access(NamedTuple):
 
 def served_variables(provider: Provider) -> list[str]:
     return [*provider.keys, provider.url_variable, provider.headers_variable, *provider.other_routes]
+
+
+def served_settings(provider: Provider) -> list[str]:
+    chosen = [provider.gateway and provider.gateway.chosen_by, provider.login and provider.login.url_setting]
+    return [key for key in (provider.key_command, provider.url_setting, *chosen) if key]
 
 
 def access_to(provider: Provider, person: Person) -> Access | None:
@@ -50,7 +56,8 @@ def access_to(provider: Provider, person: Person) -> Access | None:
 
 def _past(provider: Provider, choice: str, person: Person) -> Access:
     """The person has chosen a cloud that the relay does not know. Their code goes nowhere else unasked."""
-    if not any(map(os.environ.get, (*provider.keys, provider.url_variable))):
+    names = (*provider.keys, provider.url_variable)
+    if not any(os.environ.get(name) and person.variables.get(name) for name in names):
         message = f"your settings have {choice}, and the relay cannot serve that provider"
         hint = f"use `agentguard launch`, or set {provider.url_variable} or a key for this run."
         raise Invalid("invalid_arguments", message, hint)
@@ -168,7 +175,9 @@ def _with(provider: Provider, server: ModelServer, variable: str) -> Access:
     names = [name for name in served_variables(provider) if os.environ.get(name)]
     variables = dict.fromkeys(names, "") | {provider.url_variable: server.address}
     settings.environment.update(variables | ({variable: server.stand_in} if variable else {}))
-    return Access(server, settings, [server.key, *server.added_headers.values()])
+    added = [*server.added_headers.items(), *server.added_query.items()]
+    credentials = [value for name, value in added if secrets.is_in_value(name, value)]
+    return Access(server, settings, [server.key, *credentials])
 
 
 def _text(table: Mapping[str, Any], key: str) -> str:

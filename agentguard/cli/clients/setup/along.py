@@ -7,10 +7,16 @@ from contextlib import suppress
 from string import Template
 from typing import Any, NamedTuple
 
-from agentguard.base.storage import is_within, upward
+from agentguard.base.storage import upward
 from agentguard.cli.clients.setup import secrets
 from agentguard.cli.clients.setup.copies import Copies, LeftOut
-from agentguard.cli.clients.setup.places import Places, malformed, parse_settings, read_settings, value_at
+from agentguard.cli.clients.setup.places import (
+    Places,
+    malformed,
+    parse_settings,
+    read_settings,
+    value_at,
+)
 from agentguard.cli.clients.setup.sifting import Sifter
 from agentguard.core.wrap.given import Sight
 from agentguard.errors import GuardError
@@ -86,8 +92,12 @@ class OwnSetup:
         return [source for source in self._sources if source.rules is self._setup.documents[0]]
 
     def _is_projects(self, source: Source) -> bool:
-        is_named = not source.target.startswith("~/") and os.path.isabs(source.name)
-        return is_named and is_within(os.path.realpath(source.name), self._sight.workspace)
+        return os.path.isabs(source.name) and self._sight.is_projects(source.name)
+
+    def is_safe_outside(self) -> bool:
+        """Whether the client may run on the host, where it runs what its usual settings name."""
+        usual = self._sources[: len(self._setup.documents)]
+        return not any(map(self._is_projects, usual))
 
     def for_relay(self) -> dict[str, Any]:
         """The settings that may choose a gateway or run a program for a key. A project's file may not."""
@@ -105,7 +115,7 @@ class OwnSetup:
         for_relay = [*(f"{setup.environment}.{name}" for name in served), *served]
         documents: dict[str, dict[str, Any]] = {}
         for source in filter(lambda source: source.settings, self._sources):
-            sifted = sifter.sifted(source.rules, source.settings, with_hooks=with_hooks)
+            sifted = sifter.sifted(source.rules, source.name, source.settings, with_hooks=with_hooks)
             documents[source.target] = merged(documents.get(source.target, {}), sifted)
             if self._is_projects(source) and any(value_at(source.settings, key) for key in for_relay):
                 left_out.add(f"the gateway and key in {source.name}", "a project's file may not choose them")

@@ -15,8 +15,9 @@ from agentguard.core.wrap.given import Sight
 _MOST_BYTES, _MOST_FILES = 128 << 20, 20_000
 _SKIPPED = (".git", ".system", "__pycache__")  # the second is Codex's own, which it writes again
 _PACKAGES = {"node_modules", "site-packages"}
-_IMPORT = re.compile(r"(?<!\S)@([\w~./-]*\w)")
+_IMPORT = re.compile(r"(?<![^\s\ufeff])@([\w~./-]*\w)")
 _HIDDEN = "it is hidden, a login or a file of settings, or it leads to one"
+_BY_THE_PROJECT = "only a file in the project names it. List it under sandbox.read"
 
 
 class LeftOut:
@@ -75,11 +76,17 @@ class Copies:
             self._left_out.add(self._places.shown(folder), "it cannot be read")
             return []
 
-    def add_file(self, path: str, *, imports: bool = False) -> str | None:
-        """Returns its path in the sandbox, if it can come."""
-        inside = self._places.inside(path)
+    def add_file(self, path: str, named_in: str, *, imports: bool = False) -> str | None:
+        """Returns its path in the sandbox, if it can come. A project's file can name only the project's."""
+        inside, is_projects = self._places.inside(path), self._sight.is_projects
         if inside not in self.files:
-            self._add(path, inside, imports=imports, is_published=False)
+            is_foreign = not (is_projects(path) or self._mirrored.match(path))
+            if is_foreign and os.path.isabs(named_in) and is_projects(named_in):
+                if self._sight.reads(path):
+                    return os.path.realpath(path)
+                self._left_out.add(self._places.shown(path), _BY_THE_PROJECT)
+            else:
+                self._add(path, inside, imports=imports, is_published=False)
         return f"{CLIENT_HOME}/{inside}" if inside in self.files else None
 
     def _add(self, path: str, inside: str, *, imports: bool, is_published: bool) -> None:
@@ -118,7 +125,7 @@ class Copies:
         for folder in map(os.path.dirname, (importer, os.path.realpath(importer))):
             path = os.path.normpath(os.path.join(folder, self._places.expanded(name)))
             if os.path.isfile(path):
-                return self.add_file(path, imports=True) or name
+                return self.add_file(path, importer, imports=True) or name
         return name
 
 

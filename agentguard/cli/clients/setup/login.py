@@ -14,9 +14,10 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
+from agentguard.base.storage import locked
 from agentguard.cli.clients.setup.places import malformed, read_settings, value_at
 from agentguard.core.policy.programs import trusted_path
 from agentguard.errors import Invalid
@@ -79,12 +80,17 @@ class _Renewable:
     def _replace(self) -> bool:
         raise NotImplementedError
 
-    def headers(self) -> Mapping[str, str]:
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
         with self._lock:
+            yield
+
+    def headers(self) -> Mapping[str, str]:
+        with self._alone():
             return self._current()
 
     def renew(self, refused: Mapping[str, str]) -> bool:
-        with self._lock:
+        with self._alone():
             if self._current() != refused:  # another request, or the person's own client, was quicker
                 return True
             if time.monotonic() < self._next_try:
@@ -94,11 +100,19 @@ class _Renewable:
 
 
 class OwnLogin(_Renewable):
-    def __init__(self, login: Login, path: str, program: str, outside: Outside) -> None:
+    def __init__(self, login: Login, path: str, program: str | None, outside: Outside) -> None:
         super().__init__()
         self._login, self._path, self._program, self._outside = login, path, program, outside
         self.remedy = f"log in again outside agentguard, with `{login.command}`"
         self._read()
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Among all wraps, so that none renews what another just has, or reads a file that is half written."""
+        with self._lock, ExitStack() as stack:
+            with suppress(OSError):  # not every file system can lock a folder
+                stack.enter_context(locked(f"{os.path.dirname(os.path.realpath(self._path))}/"))
+            yield
 
     def _read(self) -> _Token:
         stored, login = read_settings(self._path), self._login
@@ -122,16 +136,18 @@ class OwnLogin(_Renewable):
         return token.headers
 
     def _replace(self) -> bool:
+        if not self._program:
+            return False
         before = self._read()
         for renewal in self._login.renewals:
             with suppress(OSError):
-                self._run(renewal)
+                self._run(self._program, renewal)
             if self._read() != before:
                 return True
         return False
 
-    def _run(self, renewal: Renewal) -> None:
-        with self._outside.started([self._program, *renewal.arguments]) as process:
+    def _run(self, program: str, renewal: Renewal) -> None:
+        with self._outside.started([program, *renewal.arguments]) as process:
             assert process.stdin and process.stdout
             if renewal.input:
                 os.write(process.stdin.fileno(), renewal.input.encode())

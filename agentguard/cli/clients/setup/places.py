@@ -13,6 +13,7 @@ from agentguard.base.text import decode_document
 from agentguard.errors import Invalid
 
 _MOST_BYTES = 256 << 20  # Claude Code's own file can grow to tens of megabytes
+_DEEPEST = 64
 _STRING = r'"(?>(?:[^"\\]|\\.)*)"'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*[\s\S]*?\*/")
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[]}}])")
@@ -73,7 +74,14 @@ def parse_settings(text: str, name: str) -> dict[str, Any]:
         raise malformed(name, f"it is not {form}" + (f", at {where[0]}" if where else "")) from None
     if not isinstance(found, dict):
         raise malformed(name, "it is not an object")
+    if not _is_shallow(found, _DEEPEST):
+        raise malformed(name, f"it is nested more than {_DEEPEST} deep")
     return found
+
+
+def _is_shallow(value: Any, depth: int) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth >= 0 and all(_is_shallow(item, depth - 1) for item in inner)
 
 
 def _json(text: str) -> Any:

@@ -47,10 +47,14 @@ class Sifter:
     ) -> None:
         self._setup, self._places, self._sight, self._copies = setup, places, sight, copies
         self._left_out, self._served = left_out, served
+        self._source = ""  # the name of the settings in hand
         self.withheld: set[str] = set()
         self.notes: list[str] = []
 
-    def sifted(self, rules: Document, settings: dict[str, Any], *, with_hooks: bool) -> dict[str, Any]:
+    def sifted(
+        self, rules: Document, source: str, settings: dict[str, Any], *, with_hooks: bool
+    ) -> dict[str, Any]:
+        self._source = source
         if not with_hooks:
             settings = {name: it for name, it in settings.items() if name not in ("hooks", "statusLine")}
         return dict(self._items(rules, (), settings.items()))
@@ -116,7 +120,7 @@ class Sifter:
             raise _CannotCome
         if name in self._sight.variables or secrets.is_plain(name, text):
             return value
-        if is_credential(name, text) or secrets.is_in_setting(text):
+        if secrets.is_in_value(name, text):
             self.withheld.add(text)
         elif any(fnmatchcase(name, pattern) for pattern in self._setup.plain_variables):
             return value
@@ -128,7 +132,7 @@ class Sifter:
         path = os.path.normpath(os.path.join(folder, self._places.expanded(name)))
         if not os.path.isfile(path):
             raise _CannotCome("it names no file")
-        if copy := self._copies.add_file(path):
+        if copy := self._copies.add_file(path, self._source):
             return copy
         raise _CannotCome
 
@@ -230,7 +234,7 @@ class Sifter:
         is_script = os.path.isfile(path) and (path.endswith(_SCRIPTS) or os.access(path, os.X_OK))
         if is_hook and not is_script:
             return None  # such as its log
-        if is_hook and (brought := self._copies.add_file(path)):
+        if is_hook and (brought := self._copies.add_file(path, self._source)):
             return brought
         raise _CannotCome(f"it needs {self._places.shown(path)}, or its folder, under sandbox.read")
 
@@ -245,5 +249,4 @@ def _texts(value: Any) -> Iterator[str]:
 def _holds_credential(name: str, value: Any) -> bool:
     if isinstance(value, dict):
         return any(_holds_credential(*item) for item in value.items())
-    text = " ".join(_texts(value))
-    return is_credential(name, text) or secrets.is_in_setting(text)
+    return secrets.is_in_value(name, " ".join(_texts(value)))
