@@ -108,7 +108,7 @@ class OwnLogin(_Renewable):
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
-        """Among all wraps, so that none renews what another just has, or reads a file that is half written."""
+        """Among all wraps, so that none renews what another just has, or reads a half-written file."""
         with self._lock, ExitStack() as stack:
             with suppress(OSError):  # not every file system can lock a folder
                 stack.enter_context(locked(f"{os.path.dirname(os.path.realpath(self._path))}/"))
