@@ -47,8 +47,23 @@ def with_correction(base: bytes, version: bytes, whole: bytes, corrected: bytes)
     successors = _successors(lines, split(corrected), set(kept(in_base, lines).values()))
     places, counts = kept(own, lines), Counter(lines) + Counter(in_base)
     moved = {line: at for at, line in enumerate(lines) if counts[line] == 1 and line.strip()}
-    found = (places.get(at, moved.get(line, -1)) for at, line in enumerate(own))
-    return b"".join(successors.get(at, line) for at, line in zip(found, own, strict=True))
+    bare, own_bare = Counter(map(bytes.strip, lines + in_base)), Counter(map(bytes.strip, own))
+    unique = {line for line, count in bare.items() if count == own_bare[line] == 1}
+    respaced = {line.strip(): at for line, at in moved.items() if line.strip() in unique}
+    parts = []
+    for own_at, line in enumerate(own):
+        at = places.get(own_at, moved.get(line, respaced.get(line.strip(), -1)))
+        parts.append(_spaced_like(line, lines[at], successors[at]) if at in successors else line)
+    return b"".join(parts)
+
+
+def _spaced_like(line: bytes, later: bytes, successor: bytes) -> bytes:
+    """The successor of `later`, with the indentation and the end that this had when it was `line`."""
+    if line == later or not successor:
+        return successor
+    indent, later_indent = (it.removesuffix(it.lstrip()) for it in (line, later))
+    indented = (indent + it.removeprefix(later_indent) if it.strip() else it for it in split(successor))
+    return b"".join(indented).rstrip(b"\r\n") + line.removeprefix(line.rstrip(b"\r\n"))
 
 
 def _successors(lines: list[bytes], corrected: list[bytes], in_base: set[int]) -> dict[int, bytes]:

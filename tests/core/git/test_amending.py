@@ -35,6 +35,18 @@ def test_a_file_is_amended_under_its_earlier_name_and_other_commits_keep_their_i
     check_sound(ws, "")
 
 
+@pytest.mark.parametrize("end", ["\n", ""])
+def test_a_line_is_amended_where_it_had_another_indentation_or_no_end(agent, ws, end):
+    for message, text in {"one": f"top\nunwanted(){end}", "two": "top\nif x:\n  unwanted()\nend\n"}.items():
+        agent.write("n", text)
+        agent.script(f"git add n; git commit -qm {message}")
+    correct(agent.guard, "n", 3, 3, "  if y:\n    wanted()\n")
+    agent.approve()
+    assert git(ws, "show", "HEAD~:n") == f"top\nif y:\n  wanted(){end}"
+    assert "unwanted" not in every_object(ws)
+    check_sound(ws, "")
+
+
 def test_a_commit_whose_whole_change_is_edited_away_goes(agent, ws):
     before = (ws / "a.txt").read_text()
     agent.script("echo unwanted > a.txt; git commit -qam gone; echo b > src/b.txt; git commit -qam kept")
