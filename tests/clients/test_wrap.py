@@ -45,6 +45,20 @@ def shell(version, command):
     return Call(names[version], {"command": command, "description": "A command"})
 
 
+def patient_shell(version, command):
+    """Codex gives a command ten seconds unless told otherwise, and then goes on without it."""
+    if version != "codex":
+        return shell(version, command)
+    code = f"""let ran = await tools.exec_command({{cmd: {command!r}, yield_time_ms: 30000}});
+    let output = ran.output;
+    while (ran.session_id) {{
+        ran = await tools.write_stdin({{session_id: ran.session_id, chars: ""}});
+        output += ran.output;
+    }}
+    text({{...ran, output}})"""
+    return Call("exec", f'// @exec: {{"yield_time_ms": 150000}}\n{code}', "functions")
+
+
 def create(version, path, line):
     if version == "codex":
         patch = f"*** Begin Patch\n*** Add File: {path}\n+{line}\n*** End Patch"
@@ -64,8 +78,10 @@ def test_its_own_tools_work_on_the_plan_and_see_no_secret(room, ws, version, cli
     before = snapshot(ws)
     room.model.script = [
         create(version, ws / "new.txt", "made by the client"),
-        shell(version, "sed -i s/-/+/ calc.py && python3 calc.py && git commit -qam fix && echo committed"),
-        shell(
+        patient_shell(
+            version, "sed -i s/-/+/ calc.py && python3 calc.py && git commit -qam fix && echo committed"
+        ),
+        patient_shell(
             version, "ls -A; grep -ra -e TOKEN= -e made-up-key . ~ /run/agentguard/settings; env; echo looked"
         ),
     ]
@@ -98,7 +114,7 @@ def test_its_git_runs_the_persons_hooks(room, ws, version, client):
     populate(room.home, {"check": "#!/bin/sh\necho refused by $(basename $0); exit 1\n"})
     (room.home / "check").chmod(0o755)
     (ws / ".git/hooks/pre-commit").symlink_to(room.home / "check")
-    room.model.script = [shell(version, "git commit --allow-empty -m x")]
+    room.model.script = [patient_shell(version, "git commit --allow-empty -m x")]
     assert DONE in room.run(*headless(client)).stdout
     assert "refused by pre-commit" in room.model.results[0]
 
@@ -133,7 +149,9 @@ def test_at_a_terminal_from_a_prompt_to_the_review(room, ws, version, client, gu
         """By what the request holds, since some clients also ask for a title."""
         if "go for two" not in request.text:
             return "Turn one is over." if request.results else create(version, ws / "new.txt", "first")
-        return "Turn two is over." if request.results[1:] else shell(version, "echo second >> new.txt")
+        return (
+            "Turn two is over." if request.results[1:] else patient_shell(version, "echo second >> new.txt")
+        )
 
     room.model.script = [reply] * 20
     terminal = at_a_terminal(room, version, client)
@@ -200,7 +218,7 @@ def test_its_shell_gets_only_inference_out_and_with_the_persons_key(room, ws, ve
     def reply(request):
         if "leak" in request.body or request.results:
             return "It is over."
-        return shell(version, "python3 leak.py relayed.json")
+        return patient_shell(version, "python3 leak.py relayed.json")
 
     server, *target = _TARGETS[client]
     files = {

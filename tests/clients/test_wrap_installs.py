@@ -8,22 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.clients.model import DONE, Call, _Handler
+from tests.clients.model import DONE, _Handler
 from tests.clients.room import TOOLS
-from tests.clients.test_wrap import client, headless, shell, use_policy  # noqa: F401
+from tests.clients.test_wrap import client, headless, patient_shell, use_policy  # noqa: F401
 from tests.support import git, logged, populate, repository
 
 pytestmark = pytest.mark.slow
-
-
-def patient_shell(version, command):
-    """Codex gives a command ten seconds unless told otherwise, and then goes on without it."""
-    if version != "codex":
-        return shell(version, command)
-    code = f"""let ran = await tools.exec_command({{cmd: {command!r}, yield_time_ms: 30000}});
-    while (ran.session_id) ran = await tools.write_stdin({{session_id: ran.session_id, chars: ""}});
-    text(ran)"""
-    return Call("exec", f'// @exec: {{"yield_time_ms": 150000}}\n{code}', "functions")
 
 
 def serve(room):

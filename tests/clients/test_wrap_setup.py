@@ -8,7 +8,7 @@ import tomli_w
 from tests.clients.logins import ACCOUNT, Maker
 from tests.clients.model import DONE, Call
 from tests.clients.test_wrap import at_a_terminal, headless, leave
-from tests.clients.test_wrap_installs import patient_shell as shell
+from tests.clients.test_wrap import patient_shell as shell
 from tests.clients.users import KEY, choose, set_up
 from tests.support import all_bytes, logged, populate, repository, snapshot
 
