@@ -1,10 +1,10 @@
 // The person's own edit of some lines. It is kept at every key, until it is saved or cancelled.
 import { ask } from "./api.js";
 import { $, $$, button, h } from "./dom.js";
-import { allOf, newId, remember } from "./memory.js";
+import { allOf, isOpen, newId, remember } from "./memory.js";
 import { explain, toast } from "./notices.js";
 import { attempt, carryOn, mayDecide, send } from "./sending.js";
-import { plan } from "./state.js";
+import { plan, state } from "./state.js";
 
 /** @returns {Edit[]} */
 export const unsavedEdits = () => allOf("edit");
@@ -26,22 +26,38 @@ function cover(edit, card, isCovered) {
   for (const line of card ? $$(".line", card) : []) if (covers(edit, line.dataset.place ?? "")) line.classList.toggle("covered", isCovered);
 }
 
-/** @param {Edit} edit */
-async function save(edit) {
+/** Whether its numbers count the lines of the plan on screen. @param {Edit} edit @param {Plan} shown the plan that it was begun in */
+const fits = (edit, shown) => isOpen(shown) && plan().files.some((it) => it.path === edit.path && it.version === edit.version);
+
+/** A box in the dock outlasts the screen that it was drawn for. @param {Edit} edit @param {Plan} shown */
+async function save(edit, shown) {
+  if (state.busy) return;
+  if (!fits(edit, shown)) return toast(["This edit is of another plan or version, so it was not saved. Its text is kept there."], { tone: "bad" });
   if (!mayDecide()) return toast(["The plan has changed. Show the new version, and your text is still here."], { tone: "bad" });
-  const shown = plan();
+  const { id, path, first, last, text, original } = edit;
+  const deletes = !text && (original !== "" || edit.inConflict); // one empty line is an empty field too
   await attempt("Saving", async () => {
-    const outcome = await send(shown, "correct", { path: edit.path, lines: [edit.first, edit.last], text: edit.text && `${edit.text}\n` });
-    remember(`edit ${edit.id}`, null, shown);
-    $(`.writing[data-id="${edit.id}"]`)?.remove();
+    const outcome = await send(plan(), "correct", { path, lines: [first, last], text: deletes ? "" : `${text}\n` });
+    const now = isOpen(shown) ? state.memory[`edit ${id}`] : edit;
+    if (now && now.text !== text) remember(`edit ${id}`, Object.assign(now, { original: text }), shown); // typed meanwhile
+    else {
+      remember(`edit ${id}`, null, shown);
+      for (const box of $$(`.writing[data-id="${id}"]`)) box.remove();
+    }
     carryOn(outcome);
   });
+}
+
+/** Tab would lead to "Save", which the next space would press. @param {KeyboardEvent} event @param {Edit} edit */
+function indent(event, { text }) {
+  event.preventDefault();
+  document.execCommand("insertText", false, /^ /m.test(text) && !/^\t/m.test(text) ? "    " : "\t"); // which Ctrl+Z can take back
 }
 
 /** @param {Edit} edit */
 export function editBox(edit) {
   const shown = plan();
-  const isCurrent = shown.files.some((it) => it.path === edit.path && it.version === edit.version);
+  const isCurrent = fits(edit, shown);
   const subject = edit.first === edit.last ? `line ${edit.first}` : `lines ${edit.first} to ${edit.last}`;
   const leave = () => /** @type {HTMLElement} */ (box.closest(".file") ?? $("#main")).focus({ preventScroll: true });
   const cancel = () => {
@@ -58,14 +74,18 @@ export function editBox(edit) {
       edit.text = field.value;
       remember(`edit ${edit.id}`, edit, shown);
     },
-    keydown: (event) => event.key === "Escape" && (edit.text === edit.original ? cancel() : leave()),
+    keydown(event) {
+      if (event.key === "Escape") (edit.text === edit.original ? cancel : leave)();
+      else if (isCurrent && event.key === "Enter" && (event.ctrlKey || event.metaKey)) save(edit, shown);
+      else if (isCurrent && event.key === "Tab" && !event.shiftKey) indent(event, edit);
+    },
   }));
   field.value = edit.text;
   const box = h("div.writing.editor", { "data-id": edit.id },
     h("div", {}, h("strong", {}, `Your edit of ${isCurrent ? "" : `${edit.name}, `}${subject}`), !isCurrent && h("span.chip.warn", {}, "Earlier version"),
-      h("span.quiet", {}, isCurrent ? "Changes the plan, and the agent is told" : "The file has changed since. Edit it again, with this text at hand")),
+      h("span.quiet", {}, isCurrent ? "Ctrl+Enter saves, and the agent is told. Esc leaves" : "The file has changed since. Edit it again, with this text at hand")),
     field,
-    h("div.buttons", {}, isCurrent && button(".primary.decides", "Save", () => save(edit)), button("", isCurrent ? "Cancel" : "Delete", cancel)));
+    h("div.buttons", {}, isCurrent && button(".primary.decides", "Save", () => save(edit, shown)), button("", isCurrent ? "Cancel" : "Delete", cancel)));
   return box;
 }
 
