@@ -42,7 +42,10 @@ def plan(desk: Desk, wanted: PlanQuery) -> Row:
         ],
         "git": list(map(visible_line, review.git_lines)),
         "commits": list(map(_commit, commits(desk, review))),
-        "ignored": [{"folder": it.folder, "meaning": it.meaning()} for it in review.ignored_folders],
+        "ignored": [
+            {"folder": it.folder, "meaning": it.meaning(), "files": len(it.changes)}
+            for it in review.ignored_folders
+        ],
         "canBranch": bool(guard.work_trees()),
         "actions": [
             {

@@ -20,6 +20,8 @@ _REPLACEMENTS = [
     (r"`agentguard rewind`", "rewind"),
     (r"`agentguard approve --actions`", '"Run now, apply nothing"'),
     (r"apply the files alone: `approve --only '\*'`", "send the plan back"),
+    (r"`git check-ref-format --branch`", "git"),
+    (r"to start the app yourself: agentguard try .*", "have the agent start the app again."),
     (r"without --branch", "into your workspace"),
     (r"first run `agentguard --plan \S+ undo --redo`", "first redo that one, in the history"),
     (r"first run `agentguard --plan \S+ undo`", "first undo that one, in the history"),

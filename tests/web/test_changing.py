@@ -22,14 +22,15 @@ def test_an_edit_amends_its_commit_and_keeps_the_files_bytes(make_guard, ws, vis
     expect(page.get_by_label("Edit line 10")).to_have_value("value_10 = 'tne'")
     page.get_by_label("Edit line 10").fill("value_10 = 'ten'\nmore = '\xe9'")
     page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
-    expect(page.locator(".line.add .code")).to_have_text(["value_10 = 'ten'", "more = '\xe9'"])
+    page.keyboard.type("# a")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator(".line.add .code")).to_have_text(["value_10 = 'ten'", "more = '\xe9' # a"])
     expect(page.locator("#standing")).to_contain_text("Submitted")
     expect(page.locator(".editor, #banner div")).to_have_count(0)
     assert logged(guard, "plan_corrected")[0]["by"].startswith("web:") and "edited a.py" in told(guard)
     approve(page)
     expect(page.locator(".outcome")).to_be_visible()
-    assert (ws / "a.py").read_bytes() == saved_as(LINES.replace("= 10\n", "= 'ten'\nmore = '\xe9'\n"))
+    assert (ws / "a.py").read_bytes() == saved_as(LINES.replace("= 10\n", "= 'ten'\nmore = '\xe9'\t# a\n"))
     assert git(ws, "status", "--porcelain") == "" and git(ws, "log", "-1", "--format=%s").strip() == "Ten"
 
 
@@ -97,6 +98,7 @@ def test_a_plan_lands_as_a_branch(make_guard, ws, visit, expect):
         page.get_by_label("Name of the branch").fill(name)
         confirm(page, "Approve as a branch")
         expect(page.locator("#toast .bad, .outcome")).to_contain_text(name)
+        assert "--" not in page.locator("#toast").inner_text()
     assert git(ws, "show", "fix/two:a.txt2").strip() == "two" and not (ws / "a.txt2").exists()
     expect(page.locator("li.past")).to_contain_text("the branch fix/two")
     assert "agentguard " not in page.locator("#main").inner_text()
@@ -112,6 +114,7 @@ def test_taking_a_folder_that_git_ignores_is_a_question_of_its_own(make_guard, w
     expect(page.get_by_role("article")).to_have_count(3)
     expect(file(page, "left").get_by_role("link")).to_contain_text(["Show all 60 files"])
     press(page, "Approve")
+    expect(page.get_by_role("dialog")).to_contain_text("This approves 1 file, exactly")
     expect(page.get_by_label("Also take left")).not_to_be_checked()
     page.get_by_label("Also take taken").check()
     confirm(page, "Approve and apply")
@@ -134,3 +137,41 @@ def test_an_approved_action_asks_about_a_host_that_is_not_listed(make_guard, vis
         assert (len(refused.requests), len(allowed.requests)) == (0, 1)
     [event] = logged(guard, "host_approved")
     assert event["by"].startswith("web:") and guard.always_rules() == []
+
+
+def test_an_edit_is_saved_only_to_the_lines_that_it_was_opened_on(make_guard, ws, visit, expect):
+    write(make_guard(plan="other"), "a.py", "theirs\n")
+    write(make_guard(), "a.py", "first\n")
+    page = visit()
+    page.locator("a.plan", has_text="default").click()
+    press(page, "Edit hunk 1")
+    page.get_by_label("Edit line 1").fill("mine")
+    page.evaluate("location.hash = 'plan=other'")  # as the browser's Back does, the focus stays in the field
+    expect(page.locator(".line.add .code")).to_have_text("theirs")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("#toast")).to_contain_text("not saved")
+    page.go_back()
+    expect(file(page, "a.py").get_by_label("Edit line 1")).to_have_value("mine")
+    assert not logged(make_guard(), "plan_corrected")
+
+
+def test_an_edit_keeps_an_empty_line_and_what_is_typed_while_it_is_saved(guard, ws, visit, expect):
+    populate(ws, {"a.py": LINES})
+    edit(guard, "a.py", "= 10\n", "= 10\n\n")
+    page = visit()
+    press(page, "Edit hunk 1")
+    hunk = page.locator(".hunk").element_handle()
+    press(page, "Save")
+    page.wait_for_function("hunk => !hunk.isConnected", arg=hunk)
+    assert not logged(guard, "plan_corrected")
+    press(page, "Edit hunk 1")
+    page.get_by_label("Edit line 11").fill("early")
+
+    def meanwhile(route):
+        page.get_by_label("Edit line 11").fill("early, and late")
+        route.continue_()
+
+    page.route("**/api/decide", meanwhile, times=1)
+    press(page, "Save")
+    expect(page.locator(".line.add .code")).to_have_text("early")
+    expect(file(page, "a.py").get_by_role("textbox")).to_have_value("early, and late")

@@ -56,8 +56,9 @@ export async function approve() {
   const [shown, drafts] = [plan(), unsent()];
   const files = shown.files.filter((file) => file.kind !== "git");
   const viewed = files.filter(isViewed);
+  const optional = shown.ignored.reduce((sum, it) => sum + it.files, 0);
   const form = await dialog("Approve this plan?", [
-    h("p", {}, `This approves ${extentOf(shown)}, exactly as in `, digestOf(shown.digest), "."),
+    h("p", {}, `This approves ${extentOf(shown, optional)}, exactly as in `, digestOf(shown.digest), "."),
     ...cautions(shown),
     ...actionList(shown),
     destinations(shown, fileCount(viewed), fileCount(files)),

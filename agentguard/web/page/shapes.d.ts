@@ -36,7 +36,7 @@ interface Plan {
   name: string; digest: string; beginning: string; memory: Record<string, any>; submitted: boolean; empty: boolean;
   summary: string; files: PlanFile[]; steps: Step[]; standsAt: number | null; cautions: string[]; conflicts: Conflict[];
   git: string[]; commits: Commit[]; canBranch: boolean; evidence: Run[];
-  ignored: { folder: string; meaning: string }[];
+  ignored: { folder: string; meaning: string; files: number }[];
   flags: { label: string; places: { name: string; file: string | null }[] }[];
   actions: { command: string; cwd: string; reason: string }[];
   always: { rules: string[]; meaning: string };
