@@ -196,6 +196,13 @@ def test_links_work_but_lead_to_nothing_hidden(home, ws, state_dir, prepared):
     assert "decoy" not in inside(program) and SECRET not in inside(program)
 
 
+def test_a_hooks_prompt_comes_without_its_token(home, prepared):
+    asking = hook(type="prompt", prompt=f"Check the kumquat with API_TOKEN={_OTHER}")
+    populate(home, {".claude/settings.json": json.dumps(asking)})
+    given = inside(prepared())
+    assert "Check the kumquat" in given and _OTHER not in given
+
+
 def test_a_script_comes_without_its_token(home, prepared):
     code = (
         "token=$(get_token)\nsecret = hmac_sha256.digest\nAPI_KEY = 'OPENAI_API_KEY'\ntoken: str|None\n"

@@ -149,6 +149,8 @@ class Sifter:
             self._check_command(server, words[0])
         for name in {"command", "args", "cwd"} & fields.keys():
             fields[name] = map_leaves(fields[name], lambda word: self._with_files(word, is_hook=not server))
+        if "prompt" in fields:
+            fields["prompt"] = secrets.blanked(str(fields["prompt"]))
         return fields if isinstance(given, dict) else fields["command"]
 
     def _check_credentials(self, fields: dict[str, Any]) -> None:
