@@ -77,7 +77,7 @@ def _restore(session: Session, rejection: Operation) -> Report:
 def _among_other_verdicts(
     session: Session, now: Version, rejection: Operation, detail: Detail
 ) -> dict[str, Change | None]:
-    """The files of which other hunks were rejected or restored since, each with just this one's put back.
+    """The files that the person has changed in the plan since, each with just this one's hunks put back.
 
     None for one in which those cannot be told apart.
     """
@@ -85,8 +85,9 @@ def _among_other_verdicts(
 
     history, workspace = session.plan.history, session.workspace
     operations = history.operations(rejection.plan)
-    later = [it for it in operations[operations.index(rejection) + 1 :] if it.kind in ("reject", "restore")]
-    touched = {path for it in later for path in history.detail(it).earlier}
+    later = operations[operations.index(rejection) + 1 :]
+    own = [it for it in later if it.kind in ("reject", "restore", "refresh") or it.by == "review"]
+    touched = {path for it in own for path in history.detail(it).earlier}
     merged: dict[str, Change | None] = {}
     for made in detail.made:
         rejected, staged = detail.earlier.get(made.path), now.staged.get(made.path)

@@ -39,6 +39,25 @@ def test_restoring_an_earlier_hunk_leaves_a_later_one_rejected(submitted, ws, is
     assert approve(submitted).error is None and (ws / "a").read_text() == with_hunks(10, 30, 50)
 
 
+@pytest.mark.parametrize("act", ["edit", "merge"])
+def test_a_hunk_is_restored_beside_the_persons_own_later_change(submitted, ws, act):
+    rejection = reject_first_hunk(submitted)
+    if act == "edit":
+        submitted.correct("a", 41, 41, "new 40\n", digest=submitted.status().digest)
+    else:
+        populate(ws, {"a": with_hunks(40)})
+        submitted.refresh()
+    assert submitted.restore_operation(rejection, None).error is None
+    assert approve(submitted).error is None and (ws / "a").read_text() == with_hunks(10, 30, 40, 50)
+
+
+def test_a_hunk_is_not_restored_over_the_persons_edit_of_its_line(submitted):
+    rejection = reject_first_hunk(submitted)
+    digest = submitted.correct("a", 11, 11, "mine\n", digest=submitted.status().digest).plan.digest
+    assert submitted.restore_operation(rejection, None).error.code == "plan_overlaps"
+    assert submitted.status().digest == digest
+
+
 def test_a_plan_that_was_sent_back_is_not_submitted_by_a_rejection_or_a_restore(submitted):
     rejection = reject_first_hunk(submitted)
     submitted.decide(Decision(digest=submitted.status().digest, send_back="More"))
