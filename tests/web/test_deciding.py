@@ -7,6 +7,7 @@ import pytest
 from agentguard.core.run import refused
 from tests.support import PYTHON, git, logged, populate, repository, run, script, session_of, write
 from tests.web.actions import LINES, approve, confirm, edit, file, press, saved, told, two_files
+from tests.web.test_server import ask
 
 # What can differ between browsers is in the other files.
 pytestmark = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
@@ -381,3 +382,21 @@ def test_a_refused_host_is_allowed_or_dismissed(guard, visit, expect):
     expect(page.locator("#hosts > div")).to_have_count(0)
     [event] = logged(guard, "always_changed")
     assert event["by"].startswith("web:") and guard.always_rules() == ["host one.test:443"]
+
+
+def test_news_that_comes_while_earlier_news_is_fetched_is_not_lost(page, ws, server, expect):
+    page, doubt = page.context.new_page(), "document.dispatchEvent(new CustomEvent('doubt'))"
+    # With the watch held, only these doubts bring news.
+    page.route("**/api/inbox", lambda route: None if route.request.post_data_json else route.continue_())
+    page.goto(server.address)
+    expect(page.locator(".hunk")).to_have_count(3)
+
+    def meanwhile(route):
+        _, earlier = ask(server, "plan", route.request.post_data_json)
+        populate(ws, {"a.py": LINES.replace("= 50", "= 'mine'")})
+        page.evaluate(doubt)
+        route.fulfill(json=earlier)
+
+    page.route("**/api/plan", meanwhile, times=1)
+    page.evaluate(doubt)
+    expect(file(page, "a.py").locator(".flag")).to_contain_text("in conflict")

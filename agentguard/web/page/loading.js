@@ -20,6 +20,7 @@ const NEWS = {
 };
 let turn = 0; // a later load makes an earlier one's answer worthless
 let isLoading = false;
+let comparing = Promise.resolve();
 
 /** @param {News} news @param {string} [summary] the agent's, now */
 function setNews(news, summary) {
@@ -82,8 +83,11 @@ export async function load({ own, digest } = {}) {
   }
 }
 
+/** One at a time, or an earlier one's answer would make a later one give up its news. */
+export const compare = () => (comparing = comparing.then(compareNow, compareNow));
+
 /** Whether the plan on screen is still the server's. */
-export async function compare() {
+async function compareNow() {
   const [shown, mine] = [state.plan, turn];
   if (!shown || state.busy || isLoading) return;
   const rowIn = (/** @type {Inbox} */ inbox) => inbox.plans.find((it) => it.name === shown.name);
