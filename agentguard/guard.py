@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from msgspec.structs import replace
 
@@ -55,8 +55,6 @@ if TYPE_CHECKING:
     from agentguard.core.review.snapshot import Review
     from agentguard.core.wrap.given import Console, Program, Sight, Wrapped
     from agentguard.sandbox.local.read_only import ReadOnlyProject
-
-P = ParamSpec("P")
 
 
 class Guard:
@@ -145,7 +143,7 @@ class Guard:
 
     def steps(self) -> list[Step]:
         """The calls that changed the plan, oldest first."""
-        return [Step(it.step, it.time, it.by, it.after, it.title) for it in self.past_steps()]
+        return [Step(it.step, it.time, it.by, it.after, it.title) for it in self.past().steps]
 
     def rewind(self, step: int, *, digest: str | None = None) -> Result:
         """Make the plan what it was after that step. Later steps stay reachable."""
@@ -318,9 +316,6 @@ class Guard:
                 yield from map(bytes.decode, make_patch(files, view.blobs))
             elif not (review := self.review(paths)).empty:
                 yield from render(review, all)
-
-    def past_steps(self) -> list[Operation]:
-        return ready(self._session).plan.past().steps
 
     def line_steps(self, path: str, digest: str) -> list[int | None]:
         """For each line of the plan's file, the step that wrote it. The caller holds `reading`."""

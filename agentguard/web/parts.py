@@ -36,7 +36,7 @@ def chosen(desk: Desk, wanted: PlanQuery) -> Review:
 
 
 def _of_step(guard: Guard, review: Review, number: int) -> list[Change]:
-    for step in guard.past_steps():
+    for step in guard.past().steps:
         if step.step == number:
             made = made_by(guard, step)
             if not all(map(review.view.blobs.has_sides, made)):

@@ -227,7 +227,7 @@ def test_a_turn_has_its_prompt_and_last_words_with_no_secret(start, project, gua
     turn, prompt, call = (
         logged(guard, it)[0] for it in ("tool_completed", "client_prompted", "client_called")
     )
-    assert turn["call"] == prompt["call"] == call["call"] == guard.past_steps()[0].call
+    assert turn["call"] == prompt["call"] == call["call"] == guard.past().steps[0].call
     assert turn["prompt"] == prompt["prompt"] == titles[0]
     assert "[claimed] make [REDACTED] (exit 0)" in agentguard("audit", "show").stdout
     assert not [it for it in state_dir.rglob("*") if it.is_file() and secret.encode() in it.read_bytes()]

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support import need
+from tests.web.actions import two_files
 from tests.web.served import served
 
 
@@ -87,3 +88,11 @@ def visit(browser, server):
     assert faults == []
     assert [url for url in requests if not url.startswith(tuple(origins))] == []
     assert [url for url in requests if server.token in url.partition("#")[0]] == []
+
+
+@pytest.fixture
+def page(guard, ws, visit, expect):
+    two_files(guard, ws)
+    page = visit()
+    expect(page.locator(".hunk")).to_have_count(3)
+    return page

@@ -13,14 +13,6 @@ from tests.web.test_server import ask
 pytestmark = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 
 
-@pytest.fixture
-def page(guard, ws, visit, expect):
-    two_files(guard, ws)
-    page = visit()
-    expect(page.locator(".hunk")).to_have_count(3)
-    return page
-
-
 def test_approve_undo_and_redo(page, guard, ws, expect):
     digest = guard.status().digest
     expect(page.locator("#standing")).to_contain_text(digest[:12])

@@ -2,8 +2,6 @@
 
 import re
 
-import pytest
-
 from tests.support import approve as approve_at_terminal
 from tests.support import logged, populate, write
 from tests.web.actions import (
@@ -21,14 +19,6 @@ from tests.web.actions import (
     two_files,
 )
 from tests.web.served import served
-
-
-@pytest.fixture
-def page(guard, ws, visit, expect):
-    two_files(guard, ws)
-    page = visit()
-    expect(page.locator(".hunk")).to_have_count(3)
-    return page
 
 
 def test_typing_goes_on_through_a_redraw_and_no_stray_key_decides(page, guard, ws, expect):

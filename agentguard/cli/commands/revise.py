@@ -47,7 +47,7 @@ def steps(options: Options, as_json: bool) -> None:
         click.echo(json.dumps(msgspec.to_builtins(guard.steps())))
         return
     plan, lines = guard.status(), []
-    for it in guard.past_steps():
+    for it in guard.past().steps:
         here = "*" if plan and plan.digest == it.after else " "
         about = visible_line(it.title[:_LONGEST_ABOUT]) + "..." * (len(it.title) > _LONGEST_ABOUT)
         lines.append(f" {here}{it.step:>4}  {local_time(it.time)}  {it.after[:12]}  {it.by:<15} {about}")

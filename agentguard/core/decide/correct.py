@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from agentguard.base import markers
-from agentguard.base.display import some, take, visible_line
+from agentguard.base.display import some, visible_line
 from agentguard.base.merge import merge3
 from agentguard.core import git
-from agentguard.core.decide.hunks import Cut, quote
+from agentguard.core.decide.hunks import Cut, quote, start_of
 from agentguard.core.decide.products import built_from
 from agentguard.core.decide.settle import settle_edited
 from agentguard.core.decide.submission import staying_submitted
@@ -61,11 +61,7 @@ def _correct(session: Session, path: str, shown: bytes, corrected: bytes) -> lis
     gone = {it.path: None for it in part_to_drop(view, lambda it: it.path in products, ())}
     update, about_git = _amending(view, version, path, whole, data)
     made = Change(path, change.new, entry)
-    diff = (
-        ""
-        if session.workspace.is_hidden(path)
-        else _start_of(take(diff_parts(made, view.blobs), _LONGEST_DIFF))
-    )
+    diff = "" if session.workspace.is_hidden(path) else start_of(diff_parts(made, view.blobs), _LONGEST_DIFF)
     by = session.approver_name
     session.record(
         "plan_corrected", by=by, digest=version.digest, path=path, changes=[made.for_log()], diff=diff
@@ -84,11 +80,6 @@ def _correct(session: Session, path: str, shown: bytes, corrected: bytes) -> lis
     for line in lines:
         plan.inbox.tell(f"after the person's edit: {line}")
     return lines
-
-
-def _start_of(diff: str) -> str:
-    """In whole lines: a part of a secret would not be masked."""
-    return diff if len(diff) <= _LONGEST_DIFF else diff[: diff.rfind("\n") + 1] + "...\n"
 
 
 def _amending(view: View, version: Version, path: str, whole: bytes, data: bytes) -> tuple[Update, str]:

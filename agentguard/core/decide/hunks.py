@@ -1,6 +1,7 @@
 """The hunks that a person rejects, and what is left of their files."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from agentguard.base.display import take, visible_line
@@ -35,11 +36,15 @@ def cut_hunks(view: View, hunks: Hunks) -> list[Cut]:
         change = view.staged[path]
         new = without_hunks(change, view.blobs, chosen)
         left = change._replace(new=new, installed=False)
-        shown = take(hunk_parts(change, view.blobs, chosen), _MOST_READ)
-        if len(shown) > _MOST_READ:  # the last line may end in a part of a secret, which no mask knows
-            shown = shown[: shown.rfind("\n") + 1] + "...\n"
+        shown = start_of(hunk_parts(change, view.blobs, chosen), _MOST_READ)
         cuts.append(Cut(left, [f"{path}:{it}" for it in sorted(chosen)], shown))
     return cuts
+
+
+def start_of(diff: Iterator[str], most: int) -> str:
+    """In whole lines: the last could end in a part of a secret, which no mask knows."""
+    start = take(diff, most)
+    return start if len(start) <= most else start[: start.rfind("\n") + 1] + "...\n"
 
 
 def quote(session: Session, cut: Cut) -> str:
