@@ -1,1 +1,1 @@
-"""Containers and ssh: backends that run the command through a shell elsewhere."""
+"""Backends that run the command through a shell elsewhere: in a container, or on another machine."""

@@ -1,100 +1,57 @@
-"""One ssh connection for one command, shared by the several sessions that it takes."""
+"""A job's way to a far side: each line that it runs there is a session, carried by a local program."""
 
 import os
 import select
 import socket
 import subprocess
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
-from agentguard.core.policy.model import Ssh
 from agentguard.errors import Failed
 from agentguard.sandbox import shell
 from agentguard.sandbox.launcher.wire import NO_SIGPIPE
 from agentguard.sandbox.protocol import Job
 
 _SILENCE_SECONDS = 300
-# First on the command line, so that no configuration file can lend the far side a way back or skip a check.
-_OPTIONS = (
-    "BatchMode=yes",
-    "StrictHostKeyChecking=yes",
-    "NoHostAuthenticationForLocalhost=no",
-    "UpdateHostKeys=no",
-    "ForwardAgent=no",
-    "ForwardX11=no",
-    "GSSAPIDelegateCredentials=no",
-    "ClearAllForwardings=yes",
-    "Tunnel=no",
-    "PermitLocalCommand=no",
-    "RemoteCommand=none",
-    "ControlPersist=no",
-    "ConnectTimeout=20",
-    "ServerAliveInterval=10",
-    "LogLevel=ERROR",
-)
 
 
 class Cancelled(Exception):
     pass
 
 
-def ssh_argv(settings: Ssh, extra: Iterable[str], command: str) -> list[str]:
-    """`command` is read by the account's login shell, so it is one plainly quoted line."""
-    options = list(_OPTIONS)
-    if settings.port:
-        options.append(f"Port={settings.port}")
-    if settings.identity_file:
-        options += [f"IdentityFile={_file(settings.identity_file)}", "IdentitiesOnly=yes"]
-    if settings.known_hosts:
-        options.append(f"UserKnownHostsFile={_file(settings.known_hosts)}")
-    flags = [f"-o{option}" for option in options]
-    return ["ssh", "-T", *flags, *extra, "--", settings.host, f"exec sh -c {shell.quote(command)}"]
+class Route(NamedTuple):
+    """All that a transport says about the way to its far side."""
 
-
-def _file(path: str) -> str:
-    return '"' + os.path.expanduser(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
+    # Given a line for sh, the local program that runs it there and carries its three streams and its status.
+    argv: Callable[[str], list[str]]
+    label: str  # starts an error's message
+    hint: str
+    machine: str  # while this stays the same, what was sent is still there
+    folder: str  # there, for the plans' copies
 
 
 class Connection:
-    def __init__(self, job: Job) -> None:
-        self._job, self.cancel = job, job.cancel
-        # Relative to the job's folder, since a socket's path must be short.
-        self._socket = f"ssh-{os.urandom(6).hex()}"
+    def __init__(self, job: Job, route: Route) -> None:
+        self._job, self.route, self.cancel = job, route, job.cancel
 
-    def argv(self, command: str) -> list[str]:
-        # Should the master have gone, a session must fail and not connect afresh.
-        shared = [f"-S{self._socket}", "-Fnone", "-oProxyCommand=false"]
-        return ssh_argv(self._job.policy.sandbox.ssh, shared, command)
-
-    @contextmanager
-    def opened(self) -> Iterator[None]:
-        """The master lasts while its input is open, so it cannot outlive us."""
-        sandbox = self._job.policy.sandbox
-        argv = ssh_argv(sandbox.ssh, [f"-S{self._socket}", "-M", *sandbox.engine_args], "echo; cat")
-        master = self._start(argv, subprocess.PIPE)
-        try:
-            next(self._exchange(master, None, iter(()), "connect"), None)
-            yield
-        finally:
-            shell.end(master, 1)
-            with suppress(FileNotFoundError):
-                os.unlink(os.path.join(self._job.folder, self._socket))
+    def await_greeting(self, process: "subprocess.Popen[bytes]", doing: str) -> None:
+        """Returns once `process` prints something, and raises if it fails first."""
+        next(self._exchange(process, None, iter(()), doing), None)
 
     def run(self, doing: str, command: str, content: Iterable[bytes] = ()) -> Iterator[bytes]:
         """What `command` prints, given `content`. Raises at the end if it failed."""
+        argv, workspace = self.route.argv(command), self._job.view.workspace.path
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
-                process = self._start(self.argv(command), theirs.fileno())
+                process = shell.start(argv, workspace, stdin=theirs.fileno(), cwd=self._job.folder)
             try:
                 ours.setblocking(False)
                 yield from self._exchange(process, ours, iter(content), doing)
             finally:
                 shell.end(process, 0)
-
-    def _start(self, argv: list[str], stdin: int) -> "subprocess.Popen[bytes]":
-        return shell.start(argv, self._job.view.workspace.path, stdin=stdin, cwd=self._job.folder)
 
     def _exchange(
         self,
@@ -139,7 +96,7 @@ class Connection:
     def failure(self, doing: str, said: bytes) -> Failed:
         return Failed(
             "backend_error",
-            f"ssh {self._job.policy.sandbox.ssh.host}: could not {doing}; nothing was kept",
-            "check that ssh logs in there with no prompt, knows the host's key, and finds GNU find and tar.",
+            f"{self.route.label}: could not {doing}; nothing was kept",
+            self.route.hint,
             content=shell.last_words(said),
         )
