@@ -1,1 +1,1 @@
-"""The benchmark and the load checks, run by scripts/bench. The method is in docs/performance.md."""
+"""The benchmark and the load checks, run by scripts/bench. The method is in bench/README.md."""

@@ -42,8 +42,8 @@ def speed(names: Sequence[str], shared: Path, quick: bool, write: bool) -> tuple
     text = f"{report.speed(results)}\n\nVersions: {', '.join(install.versions())}."
     done = not any(result.times[OURS].failure for result in results)
     if write:
-        report.PAGE.with_suffix(".svg").write_text(chart(results))
-        text = f"![Each row's ratio and its target](performance.svg)\n\n{text}"
+        report.CHART.write_text(chart(results))
+        text = f"![Each row's ratio and its target]({report.CHART.name})\n\n{text}"
     return text, done
 
 
@@ -66,7 +66,7 @@ def under_load(names: Sequence[str], shared: Path, quick: bool) -> tuple[str, bo
     "--scale", type=click.IntRange(2), help="Run ours at this many times each size, against itself."
 )
 @click.option("--quick", is_flag=True, help="Take few samples: shows that it works, not how fast.")
-@click.option("--write", is_flag=True, help="Put the results in docs/performance.md.")
+@click.option("--write", is_flag=True, help="Put the results in bench/README.md.")
 @click.option(
     "--replay",
     "commands",

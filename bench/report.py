@@ -1,4 +1,4 @@
-"""Results as Markdown, for the terminal and for docs/performance.md alike."""
+"""Results as Markdown, for the terminal and for bench/README.md alike."""
 
 import os
 import platform
@@ -12,7 +12,8 @@ from bench.rows import Measured
 from bench.steady import MB, Finding
 from bench.timing import OURS, Times
 
-PAGE = Path(__file__).parents[1] / "docs/performance.md"
+PAGE = Path(__file__).with_name("README.md")
+CHART = PAGE.with_name("ratios.svg")
 
 
 def table(head: Sequence[str], lines: Sequence[Sequence[str]]) -> str:

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from tests.cli.sessions import agentguard
-from tests.docs.manual import FENCE, PAGES, ROOT, blocks, exchanges, page, spans, table
+from tests.docs.manual import BESIDE_THE_CODE, FENCE, PAGES, ROOT, blocks, exchanges, page, spans, table
 
 
 @cache
@@ -56,7 +56,7 @@ def command_lines(text):
             yield f"agentguard {line}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + BESIDE_THE_CODE, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_command_lines_are_real(page):
     lines = command_lines(page.read_text())
     assert {line: word for line in lines if (word := fault(line))} == {}

@@ -2,7 +2,11 @@ import re
 
 import pytest
 
-from tests.docs.manual import FENCE, PAGES, ROOT
+from tests.docs.manual import BESIDE_THE_CODE, FENCE, PAGES, ROOT
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
 def prose(page):
@@ -24,7 +28,7 @@ def resolves(page, link):
     return target.exists() and (not anchor or anchors(target).count(anchor) == 1)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *BESIDE_THE_CODE, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_every_link_leads_to_one_place(page):
     assert [link for link in links(page) if not resolves(page, link)] == []
 

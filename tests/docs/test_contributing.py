@@ -5,7 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "agentguard"
-PAGE = (ROOT / "docs/auditing.md").read_text()
+PAGE = (ROOT / "CONTRIBUTING.md").read_text()
 
 
 def test_each_file_and_folder_exists():
