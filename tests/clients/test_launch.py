@@ -251,7 +251,7 @@ def test_the_names_of_the_workspace_and_the_temporary_folder_can_be_odd(room, tm
 @pytest.mark.parametrize("client", ["claude", "gemini"])
 def test_a_client_set_up_by_hand_as_the_manual_says(room, ws, guard, client):
     repository(ws, {"big.py": BIG})
-    files, manual = set_up(room, client), page("connect.md")
+    files, manual = set_up(room, client), page("clients.md")
     servers = re.search(r'^{"mcpServers".*', manual, re.M)[0].replace("/path/to/project", str(ws))
     calls = [ours(client, "read_file", path="big.py"), ours(client, "write_file", path="new", content="x")]
     if client == "claude":

@@ -33,9 +33,9 @@ def test_every_link_leads_to_one_place(page):
     assert [link for link in links(page) if not resolves(page, link)] == []
 
 
-def test_the_readme_lists_every_page_with_the_walk_through_first():
+def test_the_readme_lists_every_page_with_the_daily_loop_first():
     listed = re.findall(r"(?m)^\| \[[^]]+\]\((docs/[^)]+)\)", (ROOT / "README.md").read_text())
-    assert listed[0] == "docs/first-task.md"
+    assert listed[0] == "docs/guide.md"
     assert sorted(ROOT / path for path in listed) == PAGES[1:]
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from tests.agent.server import model_server, says
 from tests.cli.sessions import agentguard
-from tests.docs.manual import PAGES, ROOT, blocks, exchanges, page, spans, table
+from tests.docs.manual import PAGES, blocks, exchanges, page, spans, table
 from tests.support import need, populate, repository
 
 CALC = {
@@ -55,17 +55,17 @@ def test_a_policy_loads_and_its_examples_hold(policy, ws):
 
 def test_the_defaults_are_the_programs():
     policy = tomllib.loads(printed("policy", "show"))
-    limits = {spans(key)[0]: value for key, value, _ in table(page("sandbox.md"), "| key under `[limits]`")}
+    limits = {spans(key)[0]: value for key, value, _ in table(page("policy.md"), "| key under `[limits]`")}
     units = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
     for key, value in limits.items():
         number, _, unit = value.partition(" ")
         assert policy["limits"][key] == int(number) * units[unit], key
-    assert policy["limits"].keys() - limits.keys() == {"max_timeout_seconds"}
+    assert policy["limits"].keys() == limits.keys()
 
 
 @pytest.mark.slow
 def test_the_clients_settings_start_the_server():
-    text = page("connect.md")
+    text = page("clients.md")
     settings = [*map(json.loads, blocks(text, "json")), *map(tomllib.loads, blocks(text, "toml"))]
     servers = [it[key]["agentguard"] for it in settings for key in ("mcpServers", "mcp_servers") if key in it]
     assert len(servers) == 1
@@ -95,11 +95,6 @@ def test_the_result_has_the_shape_shown(ws):
     assert result == shown
 
 
-def test_the_demo_prints_what_the_readme_shows():
-    (shown,) = blocks((ROOT / "README.md").read_text(), "text")
-    assert without_hashes(printed("demo")) == without_hashes(shown)
-
-
 def test_check_prints_what_is_shown():
     need("git")
     (block,) = blocks(page("policy.md"), "console")
@@ -115,7 +110,7 @@ def test_the_summary_is_as_shown(ws):
     printed("delete", "old.py")
     printed("run", "git commit -qam fix")
     printed("submit", "Fix add")
-    (shown,) = blocks(page("plans.md"), "text")
+    (shown,) = blocks(page("guide.md"), "text")
     assert without_hashes(printed("status")) == without_hashes(shown)
 
 

@@ -23,7 +23,7 @@ def test_a_filled_value_is_not_searched_for_more_placeholders(tmp_path):
 
 
 def test_the_manual_gives_each_clients_page(guard):
-    rows = table(page("connect.md"), "| client | bytes in a result")
+    rows = table(page("clients.md"), "| client | bytes in a result")
     for client in map(clients.load, clients.NAMES):
         guard.limit_pages(client.page_bytes)
         room = Room(SimpleNamespace(session=session_of(guard)))
@@ -32,7 +32,7 @@ def test_the_manual_gives_each_clients_page(guard):
 
 
 def test_the_manual_gives_each_tested_version_and_what_is_absent():
-    manual = page("connect.md")
+    manual = page("clients.md")
     for name in clients.NAMES:
         client = clients.load(name)
         [absent] = [row[1] for row in table(manual, "| client | absent") if row[0] == client.title]

@@ -16,7 +16,7 @@ _CONTAINERS = {
 def remedy() -> str:
     steps = [f"run `sysctl {name}={good}`" for name, bad, good in _SETTINGS if _setting(name) == bad]
     if flags := _container_flags():
-        steps.append(f"start this container with `{flags}` (docs/sandbox.md says what that gives up)")
+        steps.append(f"start this container with `{flags}` (docs/remote.md says what that gives up)")
     if needs_profile():
         steps.append(
             "AppArmor restricts user namespaces: install the profile that `agentguard doctor` prints,"

@@ -50,7 +50,7 @@ def address(tmp_path, token):
 
 def test_a_push_waits_and_only_it_gets_the_token(ws, tmp_path, monkeypatch, token, address):
     clear_proxies(monkeypatch)
-    recipe = page("sandbox.md").partition("### Pushing with a token")[2]
+    recipe = page("git.md").partition("## Pushing with a token")[2]
     toml, command = re.findall(r"(?s)```\w+\n(.*?)```", recipe)[:2]
     git(tmp_path, "init", "-q", "--bare", "remote.git")
     repository(ws, {"a.txt": "one\n"})
