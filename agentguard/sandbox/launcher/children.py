@@ -139,7 +139,9 @@ class Children:
         pids = [-1] if os.getpid() == 1 else list(_own_children())
         for pid in pids:
             with contextlib.suppress(OSError):
-                os.kill(pid, number)
+                # Each gets it once: many programs take a second SIGTERM as the order to leave at once.
+                if pid == -1 or os.getpgid(pid) != self.group:
+                    os.kill(pid, number)
 
 
 def _own_children() -> dict[int, str]:
