@@ -325,8 +325,9 @@ def test_nothing_is_lost_and_nothing_lands_unapproved(project, guard, running, s
     """The client appends without pause, also to a file at whose top the person adds lines."""
     populate(project, {"shared": "middle\n", "log0": "", "log1": "", "log2": ""})
     choose, client, saves = random.Random(seed), running(), itertools.count(1)
-    # Until the guard has seen its first write, a save would have no base to be merged on.
-    client.do(f": >> shared; env true; ({WRITER}) & writer=$!")
+    client.do(": >> shared")
+    guard.status()  # until the guard has seen that first write, a save would have no base to be merged on
+    client.do(f"({WRITER}) & writer=$!")
     mine, rejected = [], set()
 
     def words(text):

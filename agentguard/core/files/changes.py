@@ -59,7 +59,8 @@ class Changes:
 
     def take(self) -> Changed:
         look = self.drift.look(self._moment)
-        self._moment, self.is_scanning = look.moment, look.changed is None
+        # A mount anywhere on the machine also costs one full scan, after which the watches are back.
+        self._moment, self.is_scanning = look.moment, look.changed is None and self.drift.fileno() < 0
         drifted = self._folders.keys() if look.changed is None else look.changed & self._folders.keys()
         pending, self._unread = sorted({*drifted, *self._unread}, reverse=True), set()
         found, lost = set[str](), False

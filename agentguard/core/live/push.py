@@ -181,6 +181,6 @@ def _swap_unless_in_use(view: RunView, step: swap.Swap, is_hot: bool) -> bool:
                 pass
         elif not is_wanted():
             return True
-        if view.entry(path) == step.change.new:
-            swap.forward(view, step._replace(change=Change(path, step.change.new, step.change.old)))
-        return False
+        # If the run has written on top of the new file already, that stays, and so it has been shown.
+        back = step._replace(change=Change(path, step.change.new, step.change.old))
+        return not (view.entry(path) == step.change.new and swap.forward(view, back))

@@ -115,3 +115,13 @@ time.sleep(60)"""
         "run_command", {"command": [sys.executable, "-Sc", source], "timeout_seconds": 1.5}
     )
     assert result.data["stdout"] == "tidied\n"
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.slow
+def test_a_command_that_is_told_to_stop_is_told_once(box):
+    source = """import signal, time
+signal.signal(signal.SIGTERM, lambda *_: print("told", flush=True))
+time.sleep(60)"""
+    result = box.guard.call("run_command", {"command": [sys.executable, "-Sc", source], "timeout_seconds": 2})
+    assert result.data["stdout"] == "told\n"
