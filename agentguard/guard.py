@@ -16,7 +16,7 @@ from agentguard.core.backend import Backend, Outcome, Proxy, Terminal
 from agentguard.core.call import jobs
 from agentguard.core.call.atomic import atomic
 from agentguard.core.call.command import check
-from agentguard.core.call.context import Approver
+from agentguard.core.call.context import Approver, FromShell
 from agentguard.core.call.path import call, run_action
 from agentguard.core.decide.decision import Approval, Comment, Decision, Hunks, Rejection
 from agentguard.core.decide.export import export
@@ -220,6 +220,10 @@ class Guard:
         return transaction(self._session, act.__name__, partial(act, self._session, *arguments), on)
 
     # The rest serves agentguard's own front ends. It is not in the manual, and may change.
+
+    def run(self, arguments: dict[str, Any], shell: FromShell) -> Result:
+        """`run_command` for the person, on their own streams. The result has only the guard's words."""
+        return call(self._session, "run_command", arguments, self._approver, None, shell)
 
     def decide(self, decision: Decision, *, has_drafts: bool = False) -> Result:
         """A person's verdicts on one digest, as one transaction. With `has_drafts`, a failure sends none."""

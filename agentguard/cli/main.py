@@ -13,17 +13,18 @@ from typing import Any
 
 import click
 
-from agentguard.base.display import visible
+from agentguard.base.display import visible, visible_line
 from agentguard.cli import signals
 from agentguard.cli.options import Options
 from agentguard.errors import GuardError, exit_status, from_os_error, shortage_as_os_error
 
 _COMMANDS_OF = {
-    "calls": "list read search write edit move delete run job discard submit call",
+    "calls": "list read search write edit move delete job discard submit call",
     "decide": "status diff review approve reject restore refresh resolve export undo gc",
     "revise": "comment steps rewind wait jobs",
     "policy": "init check policy",
     "mcp": "mcp tools",
+    "run": "run",
     "plan": "plan",
     "try_out": "try",
     "launch": "launch",
@@ -36,14 +37,14 @@ _COMMANDS_OF = {
 }
 _MODULES = {name: module for module, names in _COMMANDS_OF.items() for name in names.split()}
 _SECTIONS = {
-    "For you, to start": "init launch wrap agent review approve undo doctor demo",
-    "For the reviewer": "status diff try comment reject restore steps rewind refresh resolve export"
-    " wait jobs",
-    "For the operator and the auditor": "policy check audit gc mcp serve tools",
-    "For an agent, or a dry run from the shell": f"{_COMMANDS_OF['calls']} plan",
+    "Every day": "init wrap launch run review approve undo",
+    "To look closer, and to steer": "status diff try jobs comment reject restore steps rewind refresh resolve"
+    " export wait",
+    "To set up, and to audit": "doctor demo policy check audit gc mcp serve tools agent",
+    "An agent's tools, from the shell": f"{_COMMANDS_OF['calls']} plan",
 }
-_PERSONS = ("decide", "revise", "try_out", "audit", "policy", "doctor")  # modules
-WRAPPED = {"diff", *(name for name, module in _MODULES.items() if module == "calls")}
+_PERSONS = ("decide", "revise", "try_out", "audit", "policy", "doctor", "run", "plan")  # modules
+WRAPPED = {"diff", "run", *(name for name, module in _MODULES.items() if module == "calls")}
 _HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
 
 
@@ -62,7 +63,10 @@ class _Reporting(click.Command):
     """Ends with a message and an exit status, not a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        # Python sets a stream that was closed at the start to None.
+        # Python sets a stream that was closed at the start to None. These take the free numbers in turn, so
+        # that no file of ours comes to be read or written in their place.
+        if sys.stdin is None:
+            os.open(os.devnull, os.O_RDONLY)
         sys.stdout = sys.stdout or io.TextIOWrapper(io.FileIO(os.devnull, "w"))
         sys.stderr = sys.stderr or io.TextIOWrapper(io.FileIO(os.devnull, "w"))
         for stream in (sys.stdout, sys.stderr):
@@ -144,7 +148,7 @@ class _Commands(_Reporting, click.Group):
     metavar="WORKSPACE",
     type=click.Path(readable=False),
     envvar="AGENTGUARD_WORKSPACE",
-    help="The project's folder. Default: AGENTGUARD_WORKSPACE, else the current one.",
+    help="The project's folder. Default: AGENTGUARD_WORKSPACE, else the project that you stand in.",
 )
 @click.option(
     "--policy",
@@ -164,16 +168,18 @@ def cli(ctx: click.Context, workspace: str | None, policy: str | None, plan: str
     \b
     Example:
       agentguard init --preset dev       # once, in your project
-      agentguard launch claude           # the review comes when it exits
+      agentguard wrap claude             # the review comes when it exits
       agentguard run -- ruff format .    # or a dry run of your own; then approve
     """
     ctx.obj = Options(workspace, policy, plan)
     name = ctx.invoked_subcommand or ""
-    if _MODULES.get(name) == "calls":
+    if _MODULES.get(name) in ("calls", "run"):
         _tune_for_one_call()
     if name != "init" and _MODULES.get(name) in _PERSONS:
         ctx.obj.is_persons = True
         ctx.obj.look_upwards()
+        if ctx.obj.below != ".":
+            click.echo(f"workspace: {visible_line(ctx.obj.workspace)}", err=True)
 
 
 def _tune_for_one_call() -> None:

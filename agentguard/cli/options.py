@@ -2,15 +2,15 @@
 
 import os
 import shlex
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentguard.base.display import visible_line
 from agentguard.base.state_home import state_home
 from agentguard.base.storage import real_workspace
 from agentguard.cli.caller import Caller
-from agentguard.core.state import nearest_workspace, state_folder
+from agentguard.core.state import state_folder
 
 if TYPE_CHECKING:
     from agentguard.guard import Guard
@@ -43,9 +43,22 @@ class Options:
 
     def look_upwards(self) -> None:
         """For a person who stands in a subfolder. An agent's tools never do: that would widen their reach."""
-        if not self._workspace and (found := nearest_workspace(self.workspace)) != self.workspace:
+        from agentguard.cli.subfolder import project_of
+
+        if not self._workspace and (found := project_of(self.workspace)) != self.workspace:
             self._workspace, self.below = found, os.path.relpath(self.workspace, found)
-            click.echo(f"workspace: {visible_line(found)}", err=True)
+
+    def path(self, typed: str) -> str:
+        """A path as the person typed it where they stand, from the workspace's top."""
+        from agentguard.cli.subfolder import path_from_top
+
+        return path_from_top(typed, self.below, self.workspace)
+
+    def patterns(self, typed: Iterable[str]) -> tuple[str, ...]:
+        """The same for patterns."""
+        from agentguard.cli.subfolder import pattern_from_top
+
+        return tuple(pattern_from_top(pattern, self.below, self.workspace) for pattern in typed)
 
     def state(self) -> str:
         return state_folder(self.workspace)

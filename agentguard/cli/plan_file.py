@@ -30,6 +30,7 @@ class PlannedCall(NamedTuple):
     line: int
     tool: str
     arguments: Any  # the guard validates these, as it does any call's
+    check: bool  # a command that exits with another status than 0 ends the file
 
 
 def parse_steps(data: bytes, name: str) -> list[PlannedCall]:
@@ -45,10 +46,12 @@ def parse_steps(data: bytes, name: str) -> list[PlannedCall]:
         where = f"{name}, step {number} (line {line})"
         if not isinstance(value, dict):
             raise Invalid("invalid_arguments", f"{where}: this is not an object", _SHAPE)
-        _check_keys(value, ["tool", "arguments"], where)
+        _check_keys(value, ["tool", "arguments", "check"], where)
         if not isinstance(value.get("tool"), str):
             raise Invalid("invalid_arguments", f'{where}: "tool" must name a tool', _SHAPE)
-        steps.append(PlannedCall(number, line, value["tool"], value.get("arguments", {})))
+        if not isinstance(check := value.get("check", True), bool):
+            raise Invalid("invalid_arguments", f'{where}: "check" must be true or false', "use no quotes.")
+        steps.append(PlannedCall(number, line, value["tool"], value.get("arguments", {}), check))
     if not steps:
         raise Invalid("invalid_arguments", f"{name} holds no steps", _SHAPE)
     return steps

@@ -1,5 +1,7 @@
 """What every backend is given, and what it returns."""
 
+import os
+import select
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -35,6 +37,11 @@ def no_network(backend: str) -> Denied:
     return Denied("command_denied", message, hint)
 
 
+def no_input(why: str) -> Denied:
+    hint = "put the input in a file of the project, as in 'PROGRAM < FILE'; or run this with `</dev/null`."
+    return Denied("command_denied", f"the command was given standard input, and {why}", hint)
+
+
 CLIENT_HOME, CLIENT_SETTINGS = "/run/agentguard/client", "/run/agentguard/settings"  # in the sandbox
 # The stops that cost a command its changes: they are too large, or it may yet run again from its start.
 DROPPING = ("disk_mb", "refused")
@@ -47,6 +54,25 @@ class Terminal(NamedTuple):
 
     size: bytes  # a `struct winsize`
     relay: Callable[[int], AbstractContextManager[object]]  # serves the master's side while it is entered
+
+
+class Streams(NamedTuple):
+    """The person's own three, which a command uses through pipes and terminals of its own."""
+
+    stdin: int | None
+    # Is given 0 for standard output, the data, and a test of whether to stop waiting for the reader.
+    # Raises `BrokenPipeError` once that has gone.
+    printed: Callable[[int, bytes, Callable[[], bool]], None]
+    screen: bytes | None = None  # the `struct winsize` of standard output, if that is a terminal
+    is_joined: bool = False  # both outputs lead to one place, so their order matters
+
+    def has_input(self) -> bool:
+        """Whether data comes within a second. Many a caller leaves a pipe open that it never writes to."""
+        if self.stdin is None or os.isatty(self.stdin):
+            return False
+        waiting = select.poll()
+        waiting.register(self.stdin, select.POLLIN)
+        return any(event & select.POLLIN for _, event in waiting.poll(1000))
 
 
 class Exec(NamedTuple):
@@ -84,8 +110,6 @@ class Client(NamedTuple):
     home: Home
     files: Mapping[str, bytes]  # by path in CLIENT_SETTINGS; or, after `~/`, in the home, if that lacks it
     judge: Callable[[Exec], str | None]  # of each program at any depth; returns why it may not start
-    printed: Callable[[int, bytes], None]  # 0 is standard output
-    stdin: int | None  # a pipe
     listed: Callable[[int, int], AbstractContextManager[object]]  # as `started` above, but only lent
 
 
@@ -143,6 +167,7 @@ class Job:
     secret_spans: Callable[[str], list[tuple[int, int]]] = lambda text: []  # where a text holds secrets
     judge: Callable[[Exec], Ruling] | None = None  # of a shell, for a backend that has `sees_execs`
     terminal: Terminal | None = None  # for a script of one stage, on a local backend
+    streams: Streams | None = None  # with these, only an excerpt of the output is kept, so it has no limit
     keeps_effects: bool = True  # else only their paths matter
     retimed: Mapping[str, Node] = field(default_factory=dict)  # files of the view, with the time to give each
     builds: list[Span] = field(default_factory=list)  # a backend that sees programs adds when BUILD_TOOLS ran
@@ -186,6 +211,11 @@ class Outcome:
     started: int = 0  # how many there were in all
     shown: Shown | None = None  # None: it is made from `stdout` and `stderr`
     pipelines: tuple[Statuses, ...] = ()  # those in which a stage failed
+
+    @property
+    def complaints(self) -> bytes:
+        """Standard error. If a failed command has none, `2>&1` may have put them in its output."""
+        return self.stderr or (self.stdout[-4096:] if self.exit_code else b"")
 
     @property
     def was_killed(self) -> bool:

@@ -48,14 +48,9 @@ def existing_state(workspace: str) -> str | None:
     return folder if owner is None or owner.identity == _identity(workspace) else None
 
 
-def nearest_workspace(folder: str) -> str:
-    """The nearest folder, from here upwards, in which agentguard has done anything; else this one."""
-    above = folder
-    while above != "/":
-        if _is_used(named_after(above)) or _left_behind(_identity(above)):
-            return above
-        above = os.path.dirname(above)
-    return folder
+def has_been_used(folder: str) -> bool:
+    """Whether agentguard has done anything in it, also under an earlier name."""
+    return _is_used(named_after(folder)) or bool(_left_behind(_identity(folder)))
 
 
 def set_aside(workspace: str) -> list[str]:

@@ -8,19 +8,20 @@ lifeline: when it closes, because we stop the command or because we died, the fa
 import dataclasses
 import os
 import re
+import signal
 import socket
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from operator import itemgetter
 
 from agentguard.base.display import visible
 from agentguard.base.storage import is_within
 from agentguard.core import git
-from agentguard.core.backend import no_network
+from agentguard.core.backend import no_input, no_network
 from agentguard.core.policy.programs import installed, trusted_path
 from agentguard.core.policy.script import Redirect, Stage
 from agentguard.core.run.pipelines import failed_in
@@ -94,7 +95,8 @@ def _stage(job: Job, stage: Stage) -> str:
     if not reports:
         text += " 3>&-"
     documents = [each.target for each in stage.redirects if each.mode == "text"]
-    return f"{{ printf %s {quote(documents[0])} | {text}; }}" if documents else text
+    text = f"{{ printf %s {quote(documents[0])} | {text}; }}" if documents else text
+    return f"{text} 4<&0" if reports else text
 
 
 def _redirect(redirect: Redirect) -> str:
@@ -103,13 +105,14 @@ def _redirect(redirect: Redirect) -> str:
     return f" {redirect.fd}{_OPERATORS[redirect.mode]}{quote(redirect.target)}"
 
 
-def supervised(job: Job, command: str, status: str, victim: str = "0") -> str:
+def supervised(job: Job, command: str, status: str, victim: str = "0", stdin: str = "") -> str:
     """A script that runs `command` and writes its exit status, then its stages', to the file `status`.
 
     The engine's or ssh's own status cannot tell their failures from the command's. `victim` is what to kill
     to stop it, by default the shell's process group. SIGTERM comes first, at which make removes what it has
-    half written. One compound, so nothing runs until all has been read.
+    half written. One compound, so nothing runs until all has been read. `stdin` is the FIFO for `input_of`.
     """
+    source = quote(stdin if stdin and input_of(job) is not None else "/dev/null")
     seconds = int(job.timeout_seconds) + _GRACE_SECONDS
     return f"""{{
 exec 3<&0 </dev/null
@@ -120,7 +123,7 @@ trap : {SIGNALS}
 trap 'stopping=1' TERM
 ( trap : {SIGNALS}; ulimit -f {job.policy.limits.disk_mb * 2048} 2>/dev/null
 {command}
-) 3>>{quote(status)}
+) 3>>{quote(status)} <{source}
 code=$?
 read -r stages <{quote(status)}
 printf '%s\\n%s' $code "$stages" >{quote(status)}
@@ -172,11 +175,43 @@ def refuse_network(job: Job, backend: str) -> None:
         raise no_network(backend)
 
 
-def converse(job: Job, argv: Sequence[str], script: str, watch: Watch | None = None) -> Outcome:
-    """Give `script` to the shell that `argv` starts. The exit code is that program's until `conclude`."""
+def input_of(job: Job) -> int | None:
+    """Not a keyboard: it would arrive as a pipe, which programs such as `rg` then read in place of files."""
+    stdin = job.streams.stdin if job.streams else None
+    return None if stdin is None or os.isatty(stdin) else stdin
+
+
+@contextmanager
+def _feeding(job: Job, feeder: Sequence[str]) -> Iterator[None]:
+    """The shell's own input is the lifeline, which must never wait for a command that does not read."""
+    stdin = input_of(job)
+    if stdin is None or not feeder:
+        if job.streams and job.streams.has_input():
+            raise no_input("this backend cannot pass that on")
+        yield
+        return
+    process = start(feeder, job.view.workspace.path, stdin=stdin, cwd=job.folder)
+    try:
+        yield
+        if process.poll() not in (None, 0, -signal.SIGPIPE, 128 + signal.SIGPIPE):
+            message = "standard input was cut off on its way to the command; nothing was kept"
+            raise Failed(
+                "backend_error", message, "run it again.", content=last_words(process.communicate()[1])
+            )
+    finally:
+        end(process, 0)
+
+
+def converse(
+    job: Job, argv: Sequence[str], script: str, watch: Watch | None = None, feeder: Sequence[str] = ()
+) -> Outcome:
+    """Give `script` to the shell that `argv` starts. The exit code is that program's until `conclude`.
+
+    `feeder` copies its own input to the FIFO that `supervised` was given.
+    """
     ours, theirs = socket.socketpair()
     began = time.monotonic()
-    with ours:
+    with ours, theirs, _feeding(job, feeder):
         with theirs:
             process = start(argv, job.view.workspace.path, stdin=theirs.fileno(), cwd=job.folder)
         assert process.stdout and process.stderr

@@ -69,7 +69,8 @@ def _reply(ran: Finished, context: Context) -> Reply:
         lines.append(f"{stage_statuses(outcome.pipelines).capitalize()}.")
     kept = "were dropped" if outcome.stopped in DROPPING else "so far are kept, and may be half done"
     if outcome.stopped == "timeout_seconds":
-        lines.append(f"Timed out after {timeout:g} s; its file changes {kept}. Pass timeout_seconds.")
+        option = "--timeout" if context.shell else "timeout_seconds"
+        lines.append(f"Timed out after {timeout:g} s; its file changes {kept}. Pass {option}.")
     elif outcome.stopped == "cancelled":
         lines.append(f"Cancelled; its file changes {kept}.")
     elif outcome.stopped == "refused":
@@ -77,14 +78,14 @@ def _reply(ran: Finished, context: Context) -> Reply:
     elif outcome.stopped:
         limit = machine.setting(context.policy, f"limits.{outcome.stopped}")
         lines.append(f"Stopped at the limit {limit} under [limits]; its file changes {kept}.")
-    lines += notes
+    lines += [] if context.shell else notes  # these are about the excerpt
     for why in dict.fromkeys(refused.values()):
         paths = sorted(path for path in refused if refused[path] == why)
         lines.append(f"Left out of the plan ({visible_line(why)}): {some(paths)}")
     hints = [*outcome.hints, *_about_readable(context, backend)]
-    if b"git" in outcome.stderr.lower() or b"fatal: " in outcome.stderr:
+    if b"git" in outcome.complaints.lower() or b"fatal: " in outcome.complaints:
         hints += git.withheld(context.view.workspace)
-    if b"promisor remote" in outcome.stderr:
+    if b"promisor remote" in outcome.complaints:
         hints += git.unfetched(context.view.workspace)
     lines += [f"hint: {visible_line(hint)}" for hint in hints]
     data = {

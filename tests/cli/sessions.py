@@ -25,7 +25,9 @@ def wrapper(name):
 
 
 def agentguard(*argv, stdin=None):
-    return CliRunner().invoke(cli, [str(word) for word in argv], input=stdin, catch_exceptions=False)
+    return CliRunner(capture="fd").invoke(
+        cli, [str(word) for word in argv], input=stdin, catch_exceptions=False
+    )
 
 
 def transcript(text):

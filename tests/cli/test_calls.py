@@ -200,7 +200,8 @@ def test_escape_sequences_reach_a_pipe_but_never_a_terminal(project, terminal):
 
 
 def test_long_work_shows_progress_and_ctrl_c_leaves_no_process_behind(project, terminal, slow_command):
-    shell = terminal([*AGENTGUARD, "run", f"cp a.txt copy.txt && {slow_command}"])
+    command = json.dumps({"command": f"cp a.txt copy.txt && {slow_command}"})
+    shell = terminal([*AGENTGUARD, "call", "run_command", command])
     own, started = psutil.Process(shell.process.pid), []
     while not started:
         shell.wait_for("working... ")

@@ -71,7 +71,7 @@ def test_a_tool_command_loads_no_other_commands_and_no_heavy_library(project):
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     loaded = set(done.stdout.split())
-    assert "agentguard.cli.commands.calls" in loaded
+    assert "agentguard.cli.commands.run" in loaded
     assert not loaded & {
         "agentguard.cli.commands.decide",
         "agentguard.cli.commands.audit",

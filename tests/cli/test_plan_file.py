@@ -13,14 +13,36 @@ EDIT = ("edit_file", {"path": "a.txt", "old": "one", "new": "uno"})
 @pytest.fixture
 def steps(project):
     def save(*calls):
-        lines = [json.dumps({"tool": tool, "arguments": arguments}) for tool, arguments in calls]
+        lines = [json.dumps(dict(zip(("tool", "arguments", "check"), call, strict=False))) for call in calls]
         (project.parent / "steps.jsonl").write_text("\n\n".join(lines))
 
     return save
 
 
-def test_steps_are_rehearsed_and_a_command_that_exits_nonzero_does_not_stop_them(steps):
+def test_a_command_that_exits_nonzero_ends_the_file_and_the_plan_is_put_back(steps):
     steps(EDIT, ("run_command", {"command": "grep -c one a.txt"}), ("delete_file", {"path": "b.txt"}))
+    transcript("""
+        $ agentguard plan ../steps.jsonl
+        step 1: edit_file a.txt: pending
+        step 2: run_command grep -c one a.txt: ok, exit status 1
+        ../steps.jsonl, step 2 (line 3): the command exited with 1
+          | 0
+        hint: ...check = false...
+        Nothing was written. The plan is as it was before.
+        [1]
+        $ agentguard diff --exit-code
+        ...is empty...
+    """)
+
+
+def test_check_is_true_or_false(steps):
+    steps(("run_command", {"command": "true"}, "no"))
+    done = agentguard("plan", "../steps.jsonl")
+    assert done.exit_code == 2 and "line 1" in done.stderr and "true or false" in done.stderr
+
+
+def test_steps_are_rehearsed_and_an_unchecked_command_does_not_stop_them(steps):
+    steps(EDIT, ("run_command", {"command": "grep -c one a.txt"}, False), ("delete_file", {"path": "b.txt"}))
     transcript("""
         $ agentguard plan ../steps.jsonl
         step 1: edit_file a.txt: pending

@@ -250,7 +250,7 @@ def test_colour_goes_on_from_one_batch_of_a_long_diff_to_the_next(monkeypatch):
 
 def test_a_dry_run_at_a_terminal_says_how_to_apply_it(project, terminal):
     session = terminal([*AGENTGUARD, "run", "--", "cp", "a.txt", "new.txt"])
-    session.wait_for("`agentguard approve` shows the plan")
+    session.wait_for("`agentguard approve` shows it")
     assert session.finish() == 0
 
 

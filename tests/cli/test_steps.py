@@ -45,8 +45,8 @@ FORMS = {
 def test_every_form_however_saved_gives_the_same_steps_and_their_lines(form, encoding, ends):
     text, lines = FORMS[form]
     assert parse_steps(text.replace("\n", ends).encode(encoding), "steps") == [
-        (1, lines[0], "write_file", WRITE["arguments"]),
-        (2, lines[1], "show_plan", {}),
+        (1, lines[0], "write_file", WRITE["arguments"], True),
+        (2, lines[1], "show_plan", {}, True),
     ]
 
 

@@ -135,5 +135,5 @@ def test_the_persons_commands_work_from_a_subfolder(project, guard, monkeypatch)
     monkeypatch.chdir(project / "docs")
     assert agentguard("wait", "--timeout", "0").exit_code == 0
     assert agentguard("try", "cat c.md").stdout.startswith("two")
-    assert agentguard("comment", "docs/c.md:1", "Why?").exit_code == 0
+    assert agentguard("comment", "c.md:1", "Why?").exit_code == 0
     assert "edit_file" in agentguard("steps").stdout and agentguard("rewind", "0").exit_code == 0

@@ -11,6 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from agentguard.cli.terminal.stdin import passed_input
+from agentguard.core.backend import Streams
+from agentguard.core.call.context import FromShell
 from agentguard.core.log.read import events
 from tests.sandbox.engines import RULES, kill_own, printed, running, sh, sleeper, started
 from tests.support import all_bytes, eventually, git, need, populate, repository, snapshot
@@ -386,3 +389,26 @@ def test_output_is_cleaned_before_it_is_cut(guard):
     frames = "i=0; while [ $i -lt 9000 ]; do printf '\\rframe %s' $i; i=$((i+1)); done"
     result = sh(guard, f"{frames}; printf '\\r\\033[KWARNING\\n'; {frames}")
     assert result.data["truncated"] and ">\nWARNING\nframe 8999\n<" in result.output
+
+
+def test_the_persons_input_and_all_the_output_pass_through(guard, tmp_path):
+    data, output = os.urandom(3 << 20), [bytearray(), bytearray()]
+    (tmp_path / "input").write_bytes(data)
+    with open(tmp_path / "input", "rb") as file, passed_input(file.fileno(), []) as stdin:
+        streams = Streams(stdin, lambda stream, part, _: output[stream].extend(part))
+        command = {"command": ["sh", "-c", "cat; printf %s $WORD >&2"]}
+        result = guard.run(command, FromShell(streams, {"WORD": "given"}))
+    assert result.data["exit_code"] == 0, result.output
+    assert output[0] == data and output[1].endswith(b"given")
+
+
+def test_input_that_is_never_read_and_output_that_is_no_longer_read_hold_nothing_up(guard):
+    def gone(stream, part, gives_up):
+        if stream == 0:
+            raise BrokenPipeError
+
+    with open("/dev/zero", "rb") as file, passed_input(file.fileno(), []) as stdin:
+        shell = FromShell(Streams(stdin, gone), {})
+        result = guard.run({"command": ["sh", "-c", ": > made; exec yes"]}, shell)
+    assert result.data["exit_code"] == 141 or result.data["stopped"] == "cancelled", result.output
+    assert [change.path for change in result.plan.changes] == ["made"]

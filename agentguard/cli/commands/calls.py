@@ -156,7 +156,7 @@ def delete(**arguments: Any) -> None:
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--cwd", type=_PATH, metavar="FOLDER", help="Where to run it, from the workspace's root.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Stop it after this long.")
-@click.option("--background", is_flag=True, help="As a job. Only ag-run can, while `serve` runs.")
+@click.option("--background", is_flag=True, help="As a job, while `serve` runs.")
 @click.argument("argv", nargs=-1, required=True)
 def run(cwd: str | None, timeout: float | None, background: bool, argv: tuple[str, ...]) -> None:
     """Run an allowed command in the sandbox, on the plan.

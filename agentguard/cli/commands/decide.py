@@ -9,7 +9,9 @@ import msgspec
 
 from agentguard.base.display import some, visible_line
 from agentguard.cli.commands.revise import job_lines
+from agentguard.cli.completion import planned_paths
 from agentguard.cli.options import Options
+from agentguard.cli.subfolder import FROM_TOP
 from agentguard.cli.terminal.hunk_review import walk
 from agentguard.cli.terminal.output import at_terminal, finish, progress, say, say_parts, show
 from agentguard.cli.terminal.prompts import agrees, confirm, confirm_actions, prepare_review
@@ -26,7 +28,11 @@ _all = click.option(
     help="Fold nothing: list every path, and show what commands wrote in ignored folders.",
 )
 _only = click.option(
-    "--only", metavar="GLOB", multiple=True, help="Just the paths that match (gitignore syntax). Repeatable."
+    "--only",
+    metavar="GLOB",
+    multiple=True,
+    shell_complete=planned_paths,
+    help="Just the paths that match (gitignore syntax). Repeatable.",
 )
 
 
@@ -66,25 +72,42 @@ def status(options: Options, as_json: bool, everything: bool) -> None:
 
 @click.command()
 @click.option("--patch", is_flag=True, help="Print a patch for `git apply` instead.")
+@click.option("--exit-code", is_flag=True, help="Exit with 1 if the plan changes anything, else with 0.")
 @_all
-@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@click.argument("paths", nargs=-1, metavar="[PATH]...", shell_complete=planned_paths)
 @click.pass_obj
-def diff(options: Options, patch: bool, everything: bool, paths: tuple[str, ...]) -> None:
+def diff(options: Options, patch: bool, exit_code: bool, everything: bool, paths: tuple[str, ...]) -> None:
     """Show the summary, then every change, or those at some paths.
 
     $ agentguard diff
     $ agentguard diff src/app.py
     $ agentguard diff --patch > plan.patch
+    $ agentguard run -- ruff format . && agentguard diff --exit-code
     """
-    guard = waiting(options)
+    options.plan_was_named |= exit_code  # a check is about the plan that `run` used, never an agent's other
+    guard, patterns = waiting(options), options.patterns(paths)
     with progress("preparing the diff"):
-        parts = guard.diff_parts(paths, patch, everything)
+        parts = guard.diff_parts(patterns, patch, everything)
         first = next(parts, "")
-    if paths and not first:
-        raise Invalid("not_found", "no change in the plan matches", "`agentguard status --all` lists them.")
-    if not (first or patch):
+        # A patch leaves out commits, actions and empty folders.
+        changes = bool(first) or (exit_code and patch and not guard.review(patterns).empty)
+    if paths and not changes and not (exit_code and all(_may_exist(options, path) for path in paths)):
+        hint = "`agentguard status --all` lists them."
+        if options.below != ".":
+            hint += f" Paths start in the current folder, or at the project's top after `{FROM_TOP}`."
+        raise Invalid("not_found", "no change in the plan matches", hint)
+    if not (first or patch or paths):
         first = summary(guard.review())
-    (say_parts if patch else show)(chain([first], parts))
+    if first:
+        (say_parts if patch else show)(chain([first], parts))
+    if exit_code and changes:
+        raise click.exceptions.Exit(1)
+
+
+def _may_exist(options: Options, typed: str) -> bool:
+    """A check of a misspelt path must not pass."""
+    is_pattern = any(sign in typed for sign in "*?[!")
+    return is_pattern or os.path.lexists(os.path.join(options.workspace, options.path(typed)))
 
 
 @click.command()
@@ -155,7 +178,7 @@ def approve(
         raise click.UsageError("--actions applies no file, so it takes no --only.")
     if branch is not None and (actions or only):
         raise click.UsageError("--branch takes the whole plan, and neither --only nor --actions.")
-    guard = waiting(options, ask=True, digest=digest)
+    guard, only = waiting(options, ask=True, digest=digest), options.patterns(only)
     if digest is not None:
         with progress("applying"):
             result = guard.approve(digest, only=only, actions=actions, branch=branch)
@@ -182,7 +205,14 @@ def approve(
 @click.command()
 @_only
 @click.option("-m", "--message", metavar="WHY", default="", help="Reaches the agent with its next result.")
-@click.option("--hunk", "hunks", metavar="PATH:N", multiple=True, help="As `diff` numbers it. Repeatable.")
+@click.option(
+    "--hunk",
+    "hunks",
+    metavar="PATH:N",
+    multiple=True,
+    shell_complete=planned_paths,
+    help="As `diff` numbers it. Repeatable.",
+)
 @click.option("--digest", metavar="DIGEST", help="Reject only if this is still the plan. --hunk needs it.")
 @click.pass_obj
 def reject(
@@ -197,7 +227,8 @@ def reject(
         raise click.UsageError("--hunk needs --digest, which `agentguard diff` prints above the hunks.")
     guard = waiting(options, ask=True, digest=digest)
     with progress("rejecting"):
-        result = guard.reject(message, only=only, hunks=hunks, digest=digest)
+        places = list(map(options.path, hunks))
+        result = guard.reject(message, only=options.patterns(only), hunks=places, digest=digest)
     if not result.error and (name := guard.plan_name) != options.plan:
         say(f"This is the plan {name}, so restoring it takes --plan {name}.")
     finish(result)
@@ -231,7 +262,7 @@ def refresh(options: Options) -> None:
 
 
 @click.command()
-@click.argument("path")
+@click.argument("path", shell_complete=planned_paths)
 @click.option(
     "--keep", type=click.Choice(["mine", "plan"]), required=True, help="Whose side, where they clash."
 )
@@ -244,7 +275,7 @@ def resolve(options: Options, path: str, keep: str, digest: str | None) -> None:
     """
     guard = waiting(options, ask=True, digest=digest)
     with progress("resolving"):
-        result = guard.resolve(path, keep, digest=digest)
+        result = guard.resolve(options.path(path), keep, digest=digest)
     finish(result)
 
 

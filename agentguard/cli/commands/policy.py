@@ -54,7 +54,7 @@ def init(options: Options, preset: str | None) -> None:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--cwd", default=".", metavar="FOLDER", help="Where it would run, from the workspace's root.")
+@click.option("--cwd", default=".", metavar="FOLDER", help="Where it would run. Default: here.")
 @click.argument("argv", nargs=-1, required=True)
 @click.pass_obj
 def check(options: Options, cwd: str, argv: tuple[str, ...]) -> None:
@@ -65,7 +65,7 @@ def check(options: Options, cwd: str, argv: tuple[str, ...]) -> None:
     $ agentguard check -- git push origin main
     $ agentguard check 'pytest -q 2>&1 | tail -5'
     """
-    finish(options.guard().check(argv[0] if len(argv) == 1 else list(argv), cwd))
+    finish(options.guard().check(argv[0] if len(argv) == 1 else list(argv), options.path(cwd)))
 
 
 @click.group("policy")

@@ -9,6 +9,7 @@ import click
 import msgspec
 
 from agentguard.base.display import count, visible_line
+from agentguard.cli.completion import planned_paths
 from agentguard.cli.options import Options
 from agentguard.cli.publishing import listen, publish_option
 from agentguard.cli.terminal.output import finish, progress, say, show
@@ -21,7 +22,7 @@ _LONGEST_ABOUT = 70
 
 
 @click.command()
-@click.argument("place", metavar="PATH[:LINE]")
+@click.argument("place", metavar="PATH[:LINE]", shell_complete=planned_paths)
 @click.argument("text")
 @click.pass_obj
 def comment(options: Options, place: str, text: str) -> None:
@@ -31,7 +32,7 @@ def comment(options: Options, place: str, text: str) -> None:
 
     $ agentguard comment src/app.py:42 'Use the existing helper.'
     """
-    finish(waiting(options, ask=True).comment(place, text))
+    finish(waiting(options, ask=True).comment(options.path(place), text))
 
 
 @click.command()

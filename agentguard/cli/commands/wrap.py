@@ -5,6 +5,7 @@ import shlex
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout, suppress
 from functools import partial
 
@@ -16,8 +17,9 @@ from agentguard.cli.clients.wrapped import program_for
 from agentguard.cli.closing_review import offer_review
 from agentguard.cli.options import Options
 from agentguard.cli.terminal.output import at_terminal, say
-from agentguard.cli.terminal.relay import TerminalLink, piped_input, send, size
-from agentguard.core.backend import Terminal
+from agentguard.cli.terminal.relay import TerminalLink, send, size
+from agentguard.cli.terminal.stdin import passed_input
+from agentguard.core.backend import Streams, Terminal
 from agentguard.core.policy import machine
 from agentguard.core.policy.load import WORKSPACE_POLICY
 from agentguard.core.policy.model import Policy
@@ -83,9 +85,9 @@ def _run(guard: Guard, program: Program, signals: list[int]) -> Wrapped:
         signals.append(number)
         cancel.set()
 
-    def show(stream: int, data: bytes) -> None:
+    def show(stream: int, data: bytes, gives_up: Callable[[], bool]) -> None:
         try:
-            send(1 + stream, data, cancel.is_set)
+            send(1 + stream, data, gives_up)
         except OSError:
             stop(signal.SIGPIPE)
 
@@ -95,8 +97,10 @@ def _run(guard: Guard, program: Program, signals: list[int]) -> Wrapped:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 stack.callback(signal.signal, number, signal.signal(number, stop))
         if at_terminal():
-            console = Console(Terminal(size(), relay.serving), relay.suspend, None, show, cancel, begins)
+            console = Console(
+                Terminal(size(), relay.serving), relay.suspend, Streams(None, show), cancel, begins
+            )
         else:
-            stdin = None if sys.stdin is None or sys.stdin.isatty() else stack.enter_context(piped_input())
-            console = Console(None, lambda: None, stdin, show, cancel, begins)
+            stdin = None if os.isatty(0) else stack.enter_context(passed_input(0, []))
+            console = Console(None, lambda: None, Streams(stdin, show), cancel, begins)
         return guard.wrap(program, console)

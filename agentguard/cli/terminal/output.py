@@ -23,7 +23,8 @@ _CLEAR_LINE = "\r\x1b[K"
 _WAITING = "waiting for a command that is running in this plan"
 _AT_ONCE = 1 << 18  # characters
 
-_screen = threading.Lock()
+screen = threading.Lock()  # held while the person is asked something
+_counting = threading.Event()  # the progress line is on the screen
 
 
 def at_terminal() -> bool:
@@ -146,7 +147,10 @@ def finish(result: Result, status: int | None = None) -> NoReturn:
 
 @contextmanager
 def progress(label: str) -> Iterator[None]:
-    """At a terminal, a line that counts the seconds once the work has taken more than one."""
+    """At a terminal, a line that counts the seconds once the work has taken more than one.
+
+    With no `label`, only while a guard waits, or does work of its own.
+    """
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield
         return
@@ -154,17 +158,19 @@ def progress(label: str) -> Iterator[None]:
     guards = context.obj.guards if context and context.obj else []
 
     def tick() -> None:
-        start, shown = time.monotonic(), False
+        start = time.monotonic()
         while not done.wait(1):
-            with _screen:
+            with screen:
                 if not done.is_set():
                     seconds = time.monotonic() - start
                     busy = next(filter(None, (guard.activity for guard in guards)), label)
                     doing = _WAITING if any(guard.is_waiting for guard in guards) else busy
-                    click.echo(f"{_CLEAR_LINE}{doing}... {seconds:.0f} s", err=True, nl=False)
-                    shown = True
-        if shown:
-            click.echo(_CLEAR_LINE, err=True, nl=False)
+                    if doing:
+                        click.echo(f"{_CLEAR_LINE}{doing}... {seconds:.0f} s", err=True, nl=False)
+                        _counting.set()
+                    else:
+                        clear_progress()
+        clear_progress()
 
     ticker = threading.Thread(target=tick, daemon=True)
     with suppress(RuntimeError):  # with no thread to spare, the work goes on unseen
@@ -177,10 +183,15 @@ def progress(label: str) -> Iterator[None]:
             ticker.join()
 
 
+def clear_progress() -> None:
+    if _counting.is_set():
+        _counting.clear()
+        click.echo(_CLEAR_LINE, err=True, nl=False)
+
+
 @contextmanager
 def without_progress() -> Iterator[None]:
     """For a question that comes in the middle of long work."""
-    with _screen:
-        if os.environ.get("TERM") != "dumb":
-            click.echo(_CLEAR_LINE, err=True, nl=False)
+    with screen:
+        clear_progress()
         yield

@@ -1,4 +1,4 @@
-"""Carry input and output between the person's terminal, or pipes, and a sandbox's own."""
+"""Carry input and output between the person's terminal and a sandbox's own."""
 
 import fcntl
 import os
@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from agentguard.base.storage import write_all
-
 _KEYBOARD, _SCREEN = 0, 1
 _CHUNK = 1 << 16
 # What a program may have left on, if it crashed or meant to hide the review: another screen, mouse and
@@ -20,14 +18,14 @@ _CHUNK = 1 << 16
 _PLAIN = b"\x18\x1b[?1047;1000;1002;1003;1004;1006;2004l\x1b[<u\x1b[!p\x1b[0m\x1b[?7;25h"
 
 
-def send(fd: int, data: bytes, is_cancelled: Callable[[], bool] = lambda: False) -> None:
-    """Waits for room, whether or not `fd` blocks. Once cancelled, what finds none is dropped."""
+def send(fd: int, data: bytes, gives_up: Callable[[], bool] = lambda: False) -> None:
+    """Waits for room, whether or not `fd` blocks. If it `gives_up` meanwhile, the rest is dropped."""
     rest = memoryview(data)
     while rest:
-        if select.select([], [fd], [], 0 if is_cancelled() else 0.1)[1]:
+        if select.select([], [fd], [], 0.1)[1]:
             with suppress(BlockingIOError):
                 rest = rest[os.write(fd, rest[: select.PIPE_BUF]) :]
-        elif is_cancelled():
+        elif gives_up():
             return
 
 
@@ -69,24 +67,6 @@ class TerminalLink:
 
     def _resize(self, *_: object) -> None:
         fcntl.ioctl(self._master, termios.TIOCSWINSZ, size())
-
-
-@contextmanager
-def piped_input() -> Iterator[int]:
-    """Standard input, through a pipe: the descriptor itself could be a file that is open for writing."""
-    source, sink = os.pipe()
-
-    def copy() -> None:
-        with suppress(OSError):
-            while select.select([_KEYBOARD], [], [])[0] and (data := os.read(_KEYBOARD, _CHUNK)):
-                write_all(sink, data)
-        os.close(sink)
-
-    threading.Thread(target=copy, daemon=True).start()
-    try:
-        yield source
-    finally:
-        os.close(source)
 
 
 def _put_back(modes: list[Any]) -> None:

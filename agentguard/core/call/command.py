@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from agentguard.base.display import visible_line
 from agentguard.core import git
-from agentguard.core.backend import Outcome
+from agentguard.core.backend import Outcome, no_input
 from agentguard.core.call import jobs
 from agentguard.core.call.context import Context, Question, Reply
 from agentguard.core.call.effects import starting, take_effects
@@ -19,6 +19,7 @@ from agentguard.core.call.preparing import (
     start_folder,
     ties_for,
     timeout_for,
+    with_variables,
 )
 from agentguard.core.plan.notes import Action, Notes, new_id
 from agentguard.core.policy import always
@@ -58,7 +59,7 @@ def propose(
     met = stopped_for.met if stopped_for else ()
     if not (permit.asks or met):
         judge = judge_for(context, script, False)
-        ran = _run(context, script, timeout, judge)
+        ran = _run(context, with_variables(context, script), timeout, judge)
         if not (judge and judge.unasked):
             return ran
         met = judge.unasked.named
@@ -71,7 +72,7 @@ def propose(
         if question not in context.answers:
             return question
         if context.answers[question]:
-            return _run(context, script, timeout, judge_for(context, script, True))
+            return _run(context, with_variables(context, script), timeout, judge_for(context, script, True))
     return _queue(context, permit, folder, timeout, was_stopped=bool(met))
 
 
@@ -99,7 +100,9 @@ def check(session: Session, command: object, cwd: object) -> Result:
 
 
 def _queue(context: Context, permit: Permit, cwd: str, timeout: float, *, was_stopped: bool) -> Reply:
-    session, script = context.session, permit.script
+    session, script = context.session, with_variables(context, permit.script, waits=True)
+    if context.shell and context.shell.streams.has_input():
+        raise no_input(f"it would have to wait for approval, without that: {permit.why}")
     waiting = session.plan.version().notes.actions
     same = [key for key, it in waiting.items() if (it.command, it.cwd) == (script.text, cwd)]
     if not same and len(waiting) >= MAX_ACTIONS:

@@ -2,12 +2,12 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from agentguard.base.display import map_leaves, visible_line
-from agentguard.core.backend import Outcome
+from agentguard.core.backend import Outcome, Streams
 from agentguard.core.files import Draft
 from agentguard.core.log.mask import Masker
 from agentguard.core.plan.notes import NO_NOTES, Action, Notes
@@ -40,6 +40,13 @@ class Question(NamedTuple):
     met: Words = ()  # the program at which a shell was stopped, to ask
 
 
+class FromShell(NamedTuple):
+    """What the person's own `run` adds to a call."""
+
+    streams: Streams
+    variables: Mapping[str, str | None]  # None stands for the value that this process has
+
+
 @dataclass
 class Context:
     session: Session
@@ -47,6 +54,7 @@ class Context:
     masker: Masker
     approver: Approver | None = None
     cancel: threading.Event | None = None
+    shell: FromShell | None = None
     approved: Action | None = None  # when the call is an action whose turn has come
     call: str = field(default_factory=lambda: os.urandom(6).hex())
     view: Draft = field(init=False)
@@ -64,6 +72,7 @@ class Context:
     facts: dict[str, Any] = field(default_factory=dict)  # for the log's closing entry
 
     def __post_init__(self) -> None:
+        self.reads_masked &= self.shell is None
         self.begin()
 
     def begin(self) -> None:
@@ -94,7 +103,7 @@ class Context:
     def frame(self, reply: Reply) -> str:
         """The delimiter is drawn after the content is known, so the content cannot hold it."""
         text = self.masker.mask(reply.text)
-        if not reply.content:
+        if not reply.content or (self.shell and "exit_code" in reply.data):  # the person has seen it all
             return text
         mark = os.urandom(8).hex()
         content = self.masker.mask(reply.content).removesuffix("\n")

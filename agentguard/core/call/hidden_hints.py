@@ -18,7 +18,7 @@ _STUBBED = (
 def hidden_hints(view: View, run: Run, outcome: Outcome) -> list[str]:
     if not outcome.exit_code:
         return []
-    hints = [_STUBBED] if git.withheld_in(view, outcome.stderr) else []
+    hints = [_STUBBED] if git.withheld_in(view, outcome.complaints) else []
     if git.stubs_among(view, {path: effect.entry for path, effect in outcome.effects.items()}):
         hints.append("git takes a stub that it has just written for an edit. Run the rest in a new call.")
     hints += [
@@ -37,7 +37,7 @@ def hidden_hints(view: View, run: Run, outcome: Outcome) -> list[str]:
 def _may_have_missed(path: str, script: Script, outcome: Outcome) -> bool:
     """The error names it; or it holds variables, in or above the command's folder or in one that is named."""
     name = os.path.basename(path)
-    if os.fsencode(name) in outcome.stderr:
+    if os.fsencode(name) in outcome.complaints:
         return True
     if script.read_only or outcome.stopped or not name.startswith(".env"):
         return False

@@ -14,7 +14,7 @@ from agentguard.base.display import some, visible_line
 from agentguard.base.storage import encode_line
 from agentguard.core.apply.apply import apply, ready, recover
 from agentguard.core.call import gate, record
-from agentguard.core.call.context import Approver, Context, Question, Reply
+from agentguard.core.call.context import Approver, Context, FromShell, Question, Reply
 from agentguard.core.call.sizes import excess
 from agentguard.core.call.stage import changes_in, judge_edits, stage
 from agentguard.core.decide.decision import Decision
@@ -27,25 +27,31 @@ from agentguard.core.plan.conflicts import held_open, unwritable, who_holds
 from agentguard.core.plan.notes import Action
 from agentguard.core.plan.operations import Operation
 from agentguard.core.plan.parts import extent, part_to_apply
-from agentguard.core.plan.version import Version
+from agentguard.core.plan.version import Version, files_among
 from agentguard.core.session import Session
 from agentguard.core.tool import CallableTool, ToolPermission, stages
 from agentguard.errors import Denied, Failed, GuardError, Status, shortage_as_os_error
 from agentguard.results import Result, as_guard_error, error_result, refusal_facts
 
 _DEEPEST = 100
+_MOST_LISTED = 10
 _MOST_KEPT, _LONGEST_KEPT = 20, 4096
 
 
 def call(
-    session: Session, tool: str, arguments: object, approver: Approver | None, cancel: threading.Event | None
+    session: Session,
+    tool: str,
+    arguments: object,
+    approver: Approver | None,
+    cancel: threading.Event | None,
+    shell: FromShell | None = None,
 ) -> Result:
-    """An agent's call."""
+    """An agent's call, or with `shell` the person's."""
     approver = None if session.rehearsing else approver
     if isinstance(tool, str) and len(tool) > _LONGEST_KEPT:  # no tool has such a name
         tool = f"{tool[:_LONGEST_KEPT]}..."
     try:
-        context = Context(ready(session), tool, session.masker(), approver, cancel)
+        context = Context(ready(session), tool, session.masker(), approver, cancel, shell)
     except GuardError as error:  # with no policy there is no call, but the attempt is logged
         facts: dict[str, Any] = {"call": os.urandom(6).hex(), "tool": tool}
         session.record("tool_requested", **facts, arguments=_for_log(arguments, excess(tool, arguments)))
@@ -55,8 +61,8 @@ def call(
         return record.result(context, _Call(context).run(arguments))
 
 
-def run_action(session: Session, action: Action) -> Report:
-    context = Context(session, "run_command", session.masker(), approved=action)
+def run_action(session: Session, action: Action, shell: FromShell | None = None) -> Report:
+    context = Context(session, "run_command", session.masker(), shell=shell, approved=action)
     was_empty = not context.view.staged
     ending = _Call(context).run({"command": action.command, "cwd": action.cwd or "."})
     report = f"The action `{visible_line(action.command)}`: {context.frame(ending.reply)}"
@@ -177,6 +183,8 @@ class _Call:
     def _gate(self, before: Version, after: Version) -> Status:
         notes, session = self.context.notes, self.session
         if not (self.changed or notes.actions or notes.summary):
+            if self.context.shell and not self.context.approved:
+                self._say("It would change nothing.")
             return "ok"
         if self.context.approved:
             return "pending"
@@ -196,7 +204,10 @@ class _Call:
             what, then = "the plan", "A person reviews it with `agentguard approve`."
         if self.changed:
             what = extent(self.changed)
-        self._say(f"Pending: this call proposed {what}, and it has not been applied. {then}")
+        if not self.context.shell:
+            self._say(f"Pending: this call proposed {what}, and it has not been applied. {then}")
+        elif self.changed:
+            self._say(_would_change(self.changed))
         return "pending"
 
     def _carry_out(self, decision: Decision) -> None:
@@ -205,7 +216,7 @@ class _Call:
         with session.writing():
             recover(session)
             actions = session.plan.version().notes.actions
-            done = carry_out(session, decision, run_action, tell=False)
+            done = carry_out(session, decision, self._run_action, tell=False)
             if done.refusal:
                 raise done.refusal
             self.changed = list(session.plan.version().staged.values())  # what the actions wrote
@@ -214,8 +225,20 @@ class _Call:
                 self.reply = Reply(data={name: value for name, value in ran.items() if name != "command"})
         self._say(f"The person approved. {done.text}")
 
+    def _run_action(self, session: Session, action: Action) -> Report:
+        is_own = action in self.context.notes.actions.values()
+        return run_action(session, action, self.context.shell if is_own else None)
+
     def _say(self, line: str) -> None:
         self.reply = replace(self.reply, text=f"{self.reply.text}\n{line}".lstrip())
+
+
+def _would_change(changes: list[Change]) -> str:
+    files = files_among(changes)
+    lines = [f"  {change.kind} {visible_line(change.path)}" for change in files[:_MOST_LISTED]]
+    if len(files) > _MOST_LISTED:
+        lines.append(f"  and {len(files) - _MOST_LISTED:,} more")
+    return "\n".join([f"It would make {extent(changes)}{':' if files else '.'}", *lines])
 
 
 def _for_log(arguments: object, too_much: GuardError | None) -> object:

@@ -1,19 +1,23 @@
 """What a command needs before it starts, in the foreground or as a job."""
 
+import os
+import shlex
 from functools import partial
 
-from agentguard.base.display import visible_line
+from msgspec.structs import replace
+
+from agentguard.base.display import some, visible_line
 from agentguard.core.call.context import Context
 from agentguard.core.call.permit import sees_execs
 from agentguard.core.files import View, is_dir
 from agentguard.core.policy import machine, shell
 from agentguard.core.policy.model import Policy
-from agentguard.core.policy.script import Script
+from agentguard.core.policy.script import Script, Stage
 from agentguard.core.run.hosts import HostQuestions
 from agentguard.core.run.judge import Judge
 from agentguard.core.run.lookups import lookups_in
 from agentguard.core.run.run import Ties
-from agentguard.errors import Failed, Invalid
+from agentguard.errors import Denied, Failed, Invalid
 
 
 def timeout_for(policy: Policy, asked: float | None, default: float, key: str) -> float:
@@ -30,6 +34,28 @@ def start_folder(view: View, cwd: str) -> str:
     if not is_dir(view.stat(folder)):
         raise Failed("not_found", f"cwd {visible_line(cwd)} is not a folder", "list_files shows the folders.")
     return folder
+
+
+def with_variables(context: Context, script: Script, *, waits: bool = False) -> Script:
+    """Those of the person's `--env`. A script that `waits` is stored, so it names those that it passes on."""
+    variables = context.shell.variables if context.shell else {}
+    if not variables:
+        return script
+    if barred := machine.barred_variables(context.policy, variables):
+        hint = machine.who_can_change(context.policy, "sandbox.env")
+        raise Denied(
+            "command_denied", f"this machine's policy does not let a command get {some(barred)}", hint
+        )
+    given = {name: value for name, value in variables.items() if value is not None}
+    passed = tuple(name for name in variables if name not in given)
+    values = given if waits else given | {name: os.environ[name] for name in passed}
+
+    def with_them(stage: Stage) -> Stage:
+        return replace(stage, env=(*values.items(), *stage.env), secrets=stage.secrets + passed * waits)
+
+    pipelines = (replace(line, stages=tuple(map(with_them, line.stages))) for line in script.pipelines)
+    words = [*(f"{name}={shlex.quote(value)}" for name, value in given.items()), *passed]
+    return replace(script, pipelines=tuple(pipelines), text=f"export {' '.join(words)}; {script.text}")
 
 
 def judge_for(context: Context, script: Script, agreed: bool) -> Judge | None:
@@ -56,4 +82,12 @@ def ties_for(context: Context, script: Script, judge: Judge | None) -> Ties:
         record = partial(session.record, "network_connection", call=context.call)
         ask = HostQuestions(session, context.call, script.text, context.hints, may_ask=bool(context.approved))
         proxy = session.equipment.proxy(context.policy.network.allow, record, ask)
-    return Ties(call=lambda: context.call, cancel=context.cancel, judge=judge, proxy=proxy, joins_jobs=True)
+    streams = context.shell.streams if context.shell else None
+    return Ties(
+        call=lambda: context.call,
+        streams=streams,
+        cancel=context.cancel,
+        judge=judge,
+        proxy=proxy,
+        joins_jobs=True,
+    )

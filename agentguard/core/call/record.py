@@ -79,7 +79,7 @@ def result(context: Context, ending: Ending) -> Result:
     version = session.plan.version()
     conflicts = session.conflicts.find(session.workspace, version)
     plan = version.for_result(session.plan.name, changed, conflicts)
-    notices = _notices(session, conflicts)
+    notices = [] if context.shell else _notices(session, conflicts)  # they wait for the agent
     problem = Error(error.code, *context.masked([error.message, error.hint])) if error else None
     fields = status, context.frame(reply), context.masked(reply.data), plan, notices, problem
     return PictureResult(*fields, reply.picture) if reply.picture else Result(*fields)

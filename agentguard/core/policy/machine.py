@@ -1,6 +1,7 @@
 """The machine's policy, for a team. It only narrows, and no project, flag or variable loosens it."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -116,6 +117,14 @@ def who_can_change(policy: Policy, key: str) -> str:
     if policy.machine and decides(policy, key):
         return f"Only {policy.machine.title} can change `{name}` under [{section}]."
     return f"An operator can change `{name}` under [{section}]."
+
+
+def barred_variables(policy: Policy, names: Iterable[str]) -> list[str]:
+    """Of variables that a person would give a command, those that the machine's own list leaves out."""
+    machine = policy.machine
+    if machine is None or "sandbox.env" not in machine.keys:
+        return []
+    return [name for name in names if name not in machine.policy.sandbox.env]
 
 
 def permitted_hosts(policy: Policy, hosts: tuple[str, ...]) -> tuple[str, ...]:

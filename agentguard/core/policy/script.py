@@ -9,7 +9,8 @@ Mode = Literal["read", "write", "append", "dup", "text", "statuses"]
 
 class Redirect(Struct, frozen=True):
     """Applied in order. `target` is /dev/null or relative to the workspace; for `dup`, "1" or "2"; for
-    `text`, a here-document's content. `statuses` gives descriptor 3 to a shell that reports its pipelines."""
+    `text`, a here-document's content. `statuses` gives descriptor 3 to a shell that reports its pipelines,
+    and the command's input as 4, since its start-up file comes on 0."""
 
     fd: int
     mode: Mode

@@ -41,13 +41,13 @@ def reporting(script: Script, policy: Policy) -> Script:
     if not (may_pipe and script.stages[-1].argv[:-1] == ("bash", "-c")):  # a client's bash only starts it
         return script
     (*before, last), stage = script.pipelines, script.stages[-1]
-    lines = _start_up(script.text, policy)
+    passed = os.environ.get("BASH_ENV", "") if "BASH_ENV" in policy.sandbox.env else ""
+    lines = _start_up(script.text, dict(stage.env).get("BASH_ENV", passed))
     if _only_starts_bash(script.text):  # which then finds the file as this one did
         lines = f"exec <<'_agentguard_end'\n{lines}_agentguard_end\n"
     start_up = Redirect(0, "text", lines)
-    stage = replace(
-        stage, env=(("BASH_ENV", "/dev/stdin"),), redirects=(start_up, Redirect(3, "statuses", ""))
-    )
+    variables = (*stage.env, ("BASH_ENV", "/dev/stdin"))
+    stage = replace(stage, env=variables, redirects=(Redirect(3, "statuses", ""), start_up))
     return replace(script, pipelines=(*before, Pipeline((stage,), last.after)))
 
 
@@ -59,9 +59,10 @@ def _only_starts_bash(text: str) -> bool:
     return False
 
 
-def _start_up(text: str, policy: Policy) -> str:
-    lines = ["exec 219>&3 3>&- </dev/null", "unset BASH_ENV"]
-    if "BASH_ENV" in policy.sandbox.env and (own := os.environ.get("BASH_ENV")):
+def _start_up(text: str, own: str) -> str:
+    """`own` is the person's start-up file."""
+    lines = ["exec 219>&3 3>&- <&4 4<&-", "unset BASH_ENV"]
+    if own:
         lines.append(f'export BASH_ENV={shlex.quote(own)}; [ ! -e "$BASH_ENV" ] || . "$BASH_ENV"')
     if "RETURN" not in text:  # functions and subshells would inherit the script's own trap too
         lines += ["set -T", f"trap {_NOTHING} RETURN"]

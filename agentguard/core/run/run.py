@@ -25,6 +25,7 @@ from agentguard.core.backend import (
     Ruling,
     Snapshot,
     Span,
+    Streams,
     Terminal,
 )
 from agentguard.core.files import Change, Staged, View
@@ -55,6 +56,7 @@ class Ties:
     judge: Callable[[Exec], Ruling] | None = None
     proxy: Proxy | None = None
     terminal: Terminal | None = None
+    streams: Streams | None = None
     published: Sequence["socket"] = ()
     background: Background | None = None
     client: Client | None = None
@@ -290,6 +292,7 @@ class Run:
             judge=ties.judge,
             proxy=ties.proxy,
             terminal=ties.terminal,
+            streams=ties.streams,
             published=ties.published,
             background=ties.background,
             client=ties.client,

@@ -159,8 +159,6 @@ def _ties(
         home=home_for(session, program),
         files=program.files,
         judge=Starts(turns, program.argv, program.own, signs, follower.before_start),
-        printed=console.printed,
-        stdin=console.stdin,
         listed=partial(listed, session, turns.context.call, program.command),
     )
     return Ties(
@@ -168,6 +166,7 @@ def _ties(
         cancel=console.cancel,
         proxy=proxy,
         terminal=console.terminal,
+        streams=console.streams,
         client=client,
         follow=hooks.following,
     )

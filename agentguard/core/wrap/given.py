@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from agentguard.core.backend import PROXY_PORT, Outcome, Terminal
+from agentguard.core.backend import PROXY_PORT, Outcome, Streams, Terminal
 from agentguard.core.policy.model import Policy
 from agentguard.core.wrap.dialect import Dialect
 
@@ -101,7 +101,6 @@ class Console(NamedTuple):
 
     terminal: Terminal | None
     suspend: Callable[[], None]  # returns when the person goes on
-    stdin: int | None
-    printed: Callable[[int, bytes], None]
+    streams: Streams
     cancel: threading.Event
     begins: Callable[[Sequence[str]], None]  # is given the hosts that it can reach, its models apart

@@ -64,10 +64,11 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
     if rules:
         # Mount first: Landlock rules attach to the merged tree, not to its layers.
         rules.grant(landlock.ALL, "/tmp", *job["write"])
+        rules.grant_terminals(streams)
         rules.enforce()
     via = () if rules else _INSIDE
     statuses = children.statuses.fileno()
-    report = children.see_through(lambda: stages.run(job["pipelines"], streams, statuses, children.wait, via))
+    report = children.see_through(lambda: stages.run(job, streams, statuses, children.wait, via))
     report["full"] = os.statvfs("/").f_bavail == 0
     return send(host, report)
 

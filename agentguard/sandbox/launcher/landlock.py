@@ -46,13 +46,21 @@ class Ruleset:
             except (FileNotFoundError, PermissionError):
                 continue
             try:
-                mode = os.fstat(fd).st_mode
-                possible = ALL if stat.S_ISDIR(mode) else _OF_A_FILE
-                rule = struct.pack("=Qi", rights & possible & self._handled, fd)
-                if not stat.S_ISLNK(mode):
-                    call("landlock_add_rule", self._fd, _PATH_BENEATH, rule, 0, about=path)
+                self._grant(rights, fd, path)
             finally:
                 os.close(fd)
+
+    def grant_terminals(self, streams: list[int]) -> None:
+        """A command opens its own again, as /dev/stdout."""
+        for fd in filter(os.isatty, streams):
+            self._grant(DEVICE, fd, "its terminal")
+
+    def _grant(self, rights: int, fd: int, name: str) -> None:
+        mode = os.fstat(fd).st_mode
+        possible = ALL if stat.S_ISDIR(mode) else _OF_A_FILE
+        rule = struct.pack("=Qi", rights & possible & self._handled, fd)
+        if not stat.S_ISLNK(mode):
+            call("landlock_add_rule", self._fd, _PATH_BENEATH, rule, 0, about=name)
 
     def enforce(self) -> None:
         call("landlock_restrict_self", self._fd, 0)

@@ -6,6 +6,8 @@ import os
 import signal
 from collections.abc import Callable
 
+from .wire import Message
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -38,9 +40,7 @@ def open_terminal(size: bytes) -> tuple[int, int]:
     return master, own
 
 
-def run(
-    pipelines: Pipelines, streams: list[int], statuses: int, wait: Callable[[int], int], via: Argv = ()
-) -> int:
+def run(job: Message, streams: list[int], statuses: int, wait: Callable[[int], int], via: Argv = ()) -> int:
     """`wait(pid)` gives a child's exit code. `via` is a command that starts each program.
 
     A pipeline in which a stage failed is recorded on the descriptor `statuses`.
@@ -48,6 +48,8 @@ def run(
     stdout, stderr, *given = streams
     # Opened here, inside: through a descriptor of the host's, root could change the device's mode.
     stdin = given[0] if given else os.open(os.devnull, os.O_RDONLY)
+    stdin = fcntl.fcntl(stdin, fcntl.F_DUPFD_CLOEXEC, 5)  # above all that a stage is given
+    pipelines: Pipelines = job["pipelines"]
     code = 0
     for after, stages in pipelines:
         if (after == "&&" and code != 0) or (after == "||" and code == 0):
@@ -57,7 +59,7 @@ def run(
         for number, stage in enumerate(stages, 1):
             is_last = number == len(stages)
             next_source, sink = (-1, stdout) if is_last else os.pipe()
-            started.append(_start(stage, [source, sink, stderr], statuses, via))
+            started.append(_start(stage, [source, sink, stderr], statuses, via, bool(job.get("terminal"))))
             for pipe_end in {source, sink} - {stdin, stdout}:
                 os.close(pipe_end)
             source = next_source
@@ -68,7 +70,7 @@ def run(
     return code
 
 
-def _start(stage: Stage, streams: list[int], statuses: int, via: Argv) -> tuple[int, int]:
+def _start(stage: Stage, streams: list[int], statuses: int, via: Argv, at_terminal: bool) -> tuple[int, int]:
     """The process ID; or 0, and the exit code of a stage that started none."""
     argv, program, folder, environment, redirections = stage
     opened = []
@@ -80,7 +82,7 @@ def _start(stage: Stage, streams: list[int], statuses: int, via: Argv) -> tuple[
                 streams[fd] = streams[int(target)]
                 continue
             if mode == "statuses":
-                streams.append(statuses)
+                streams += [statuses, streams[0]]
                 continue
             if mode == "text":
                 streams[fd] = _document(target, environment["TMPDIR"])
@@ -92,7 +94,7 @@ def _start(stage: Stage, streams: list[int], statuses: int, via: Argv) -> tuple[
         if not argv:
             return 0, 0
         subject, spawning = argv[0], True
-        return _spawn(argv, program, environment, streams, via), 0
+        return _spawn(argv, program, environment, streams, via, at_terminal), 0
     except OSError as error:
         os.write(streams[2], os.fsencode(f"{subject}: {error.strerror}\n"))
         if not spawning:
@@ -112,7 +114,9 @@ def _document(text: str, folder: str) -> int:
     return fd
 
 
-def _spawn(argv: Argv, program: str | None, env: dict[str, str], streams: list[int], via: Argv) -> int:
+def _spawn(
+    argv: Argv, program: str | None, env: dict[str, str], streams: list[int], via: Argv, at_terminal: bool
+) -> int:
     if program is None:
         raise FileNotFoundError(errno.ENOENT, "command not found")
     # Given its bare name, an interpreter would search PATH for itself and might find another.
@@ -121,7 +125,7 @@ def _spawn(argv: Argv, program: str | None, env: dict[str, str], streams: list[i
         argv = (*via, program, *argv[1:])
         program = argv[0]
     dups: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(streams)]
-    at_terminal = os.isatty(streams[1])
+    at_terminal = at_terminal and os.isatty(streams[1])
     if at_terminal:  # a session's leader that opens one takes it as its controlling terminal
         dups[0] = (os.POSIX_SPAWN_OPEN, 0, os.readlink(f"/proc/self/fd/{streams[1]}"), os.O_RDWR, 0)
     return os.posix_spawn(

@@ -34,7 +34,7 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
         for_host["terminal"], own = stages.open_terminal(job["terminal"])
         streams = [own, own]
     if rules:
-        rules.grant(landlock.DEVICE, *map(os.ttyname, filter(os.isatty, streams)))
+        rules.grant_terminals(streams)
         rules.grant(landlock.ALL, *job["write"])
         rules.grant(landlock.READ, *job["read"])
         rules.grant(landlock.LIST, *job["list"])
@@ -50,7 +50,7 @@ def serve(host: Socket, spec: Message, calls: bytes) -> None:
             # It is in the command's process group, which a script's `kill 0` signals.
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             _confine(theirs, rules, calls, spec["processes"])
-            code = stages.run(job["pipelines"], streams, children.statuses.fileno(), _wait)
+            code = stages.run(job, streams, children.statuses.fileno(), _wait)
             os._exit(code)
         finally:
             os._exit(126)

@@ -12,10 +12,11 @@ import time
 from collections.abc import Callable, Iterator
 
 from agentguard.base.display import some
-from agentguard.core.backend import GENTLE_STOPS
+from agentguard.core.backend import GENTLE_STOPS, Streams
 from agentguard.core.run.pipelines import failed_in
 from agentguard.errors import Failed
 from agentguard.sandbox.launcher.children import AT_ONCE, GENTLY
+from agentguard.sandbox.launcher.stages import open_terminal
 from agentguard.sandbox.launcher.wire import Message, Socket, receive, send
 from agentguard.sandbox.local.hints import about_owners, hints_for
 from agentguard.sandbox.local.limits import MB, Meter
@@ -25,7 +26,6 @@ from agentguard.sandbox.local.watch.watcher import Watcher
 from agentguard.sandbox.output.collect import collect, stopped_status
 from agentguard.sandbox.protocol import Job, Outcome
 
-# These stops begin with SIGTERM, at which a build tool removes what it has half written.
 _START_SECONDS = 30.0
 _END_SECONDS = 5.0
 _DOCTOR = "`agentguard doctor` shows what this machine enforces, and how to get what is missing."
@@ -165,7 +165,7 @@ class Launcher:
         with contextlib.ExitStack() as stack:
             stack.callback(channel.close)
             try:
-                pipes = stack.enter_context(_streams(channel, work, job.client and job.client.stdin))
+                pipes = stack.enter_context(_streams(channel, work, job.streams))
                 with _handed_over(channel) as fds, serve_view(fds), serving(job, fds, pid, self.socket_in):
                     watcher = _watcher(job, work, fds, as_known)
                     serve = {watcher.source: watcher.serve} if watcher else {}
@@ -297,13 +297,25 @@ def _has_event(fd: int, event: int) -> bool:
 
 
 @contextlib.contextmanager
-def _streams(channel: Socket, work: Message, stdin: int | None = None) -> Iterator[tuple[int, int]]:
+def _streams(channel: Socket, work: Message, streams: Streams | None = None) -> Iterator[tuple[int, int]]:
     """Send the command with its streams, and yield the ends from which its output is read."""
     with contextlib.ExitStack() as ours:
         with contextlib.ExitStack() as theirs:
-            (out, out_sink), (err, err_sink) = os.pipe(), os.pipe()
+            out, out_sink = _screen(streams.screen) if streams and streams.screen else os.pipe()
+            err, err_sink = os.pipe()
             for source, sink in ((out, out_sink), (err, err_sink)):
                 ours.callback(os.close, source)
                 theirs.callback(os.close, sink)
-            send(channel, work, out_sink, err_sink, *([] if stdin is None else [stdin]))
+            given = [out_sink, out_sink if streams and streams.is_joined else err_sink]
+            given += [streams.stdin] if streams and streams.stdin is not None else []
+            send(channel, work, *given)
         yield out, err
+
+
+def _screen(size: bytes) -> tuple[int, int]:
+    """A terminal that changes no byte. A program that writes to one holds back no line."""
+    import tty
+
+    master, own = open_terminal(size)
+    tty.setraw(own)
+    return master, own

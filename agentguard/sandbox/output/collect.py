@@ -1,6 +1,7 @@
 """Read a running command's output in bounded memory, and say when it must stop."""
 
 import copy
+import errno
 import os
 import select
 import sys
@@ -10,7 +11,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agentguard.core.backend import Job, Outcome, Shown
+from agentguard.core.backend import Job, Outcome, Shown, Streams
 from agentguard.sandbox.output.excerpt import Excerpt
 
 if TYPE_CHECKING:
@@ -101,11 +102,14 @@ class _Reader:
         pipes: tuple[int, int],
         done: int | None,
         serve: Mapping[int, Callable[[], str | None]],
+        check: Callable[[], str | None],
     ) -> None:
-        self._job, self._pipes, self._done, self._serve = job, pipes, done, serve
+        self._job, self._pipes, self._done, self._serve, self.check = job, pipes, done, serve, check
+        self.deadline = time.monotonic() + job.timeout_seconds
+        self.stopped: str | None = None
         self.streams = {fd: _Stream(job.policy.limits.shown_bytes, job.secret_spans) for fd in pipes}
         self.has_ended = False  # the command; its pipes may still hold something
-        self.objection: str | None = None  # from `serve`, in the last round
+        self.objection: str | None = None  # that came up in the last round
         self._open = {*pipes} if done is None else {*pipes, done}
         self._poll = select.poll()
         for fd in (*self._open, *serve):
@@ -121,20 +125,45 @@ class _Reader:
         self.objection = None
         for fd, event in events:
             if fd in self._serve and event & select.POLLIN:
-                self.objection = self._serve[fd]()
-            elif fd in self.streams and (data := os.read(fd, 1 << 16)):
+                self.objection = self._serve[fd]() or self.objection
+            elif fd in self.streams and (data := _read(fd)):
                 self._take(fd, data)
             else:
                 self._close(fd)
         return True
 
     def _take(self, fd: int, data: bytes) -> None:
-        if self._job.client:  # it goes straight to the person, so there is no bound to keep
-            self._job.client.printed(self._pipes.index(fd), data)
+        if streams := self._job.streams:
+            if not self._job.client:
+                self.streams[fd].raw.add(data)  # only the excerpt is cleaned, afterwards
+            self._pass_on(streams, fd, data)
             return
         self.streams[fd].add(data)
         if self._job.background:
             self._job.background.printed(self._pipes.index(fd), data)
+
+    def _pass_on(self, streams: Streams, fd: int, data: bytes) -> None:
+        began = time.monotonic()
+        try:
+            streams.printed(self._pipes.index(fd), data, self._gives_up)
+        except BrokenPipeError:
+            self._break_pipe(fd)
+        if not self.stopped:  # a slow reader, such as a pager, uses up none of the command's time
+            self.deadline += time.monotonic() - began
+
+    def _break_pipe(self, fd: int) -> None:
+        """The command gets SIGPIPE, as it would with nothing between."""
+        if self._done is None:  # the signal would hit the program that carries it, such as ssh
+            self.objection = "cancelled"
+            return
+        self._close(fd)
+        with open(os.devnull) as nothing:  # the descriptor's number is the caller's to close
+            os.dup2(nothing.fileno(), fd, inheritable=False)
+
+    def _gives_up(self) -> bool:
+        """The limits also hold while the person's side reads nothing."""
+        self.objection = self.objection or self.check()
+        return bool(self.stopped or self.objection or (self._job.cancel and self._job.cancel.is_set()))
 
     def _close(self, fd: int) -> None:
         self._open.discard(fd)
@@ -143,18 +172,26 @@ class _Reader:
             self.has_ended = True
 
 
-def _reason_to_stop(
-    job: Job, reader: _Reader, check: Callable[[], str | None], *, is_late: bool
-) -> str | None:
+def _read(fd: int) -> bytes:
+    try:
+        return os.read(fd, 1 << 16)
+    except OSError as error:
+        if error.errno != errno.EIO:  # a terminal's way to say that the other side has closed
+            raise
+        return b""
+
+
+def _reason_to_stop(job: Job, reader: _Reader, *, is_late: bool) -> str | None:
     if reader.objection:
         return reader.objection
-    if sum(stream.raw.total for stream in reader.streams.values()) > job.policy.limits.output_bytes:
+    printed = sum(stream.raw.total for stream in reader.streams.values())
+    if printed > job.policy.limits.output_bytes and not job.streams:
         return "output_bytes"
     if reader.has_ended:
         return None
     if job.cancel and job.cancel.is_set():
         return "cancelled"
-    return "timeout_seconds" if is_late else check()
+    return "timeout_seconds" if is_late else reader.check()
 
 
 def collect(
@@ -172,28 +209,26 @@ def collect(
     `check` or from `serve`, whose functions are called when their descriptors are readable. Five seconds
     after that, reading is given up. The descriptors stay the caller's, and so does the exit code, 0 here.
     """
-    reader = _Reader(job, pipes, done, serve)
-    deadline, stopped = time.monotonic() + job.timeout_seconds, None
+    reader = _Reader(job, pipes, done, serve, check)
+    tick = _CLIENTS_TICK_SECONDS if job.client else _TICK_SECONDS
     while True:
         try:
-            if not reader.read(
-                min(_CLIENTS_TICK_SECONDS if job.client else _TICK_SECONDS, deadline - time.monotonic())
-            ):
+            if not reader.read(min(tick, reader.deadline - time.monotonic())):
                 break
-            is_late = time.monotonic() >= deadline
-            if stopped and is_late:
+            is_late = time.monotonic() >= reader.deadline
+            if reader.stopped and is_late:
                 break
-            reason = None if stopped else _reason_to_stop(job, reader, check, is_late=is_late)
+            reason = None if reader.stopped else _reason_to_stop(job, reader, is_late=is_late)
         except KeyboardInterrupt as interrupt:
-            if stopped or not job.interrupted:
+            if reader.stopped or not job.interrupted:
                 raise
             job.interrupted(interrupt)
             reason = "cancelled"
         if reason:
-            stopped, deadline = reason, time.monotonic() + _PATIENCE_SECONDS
+            reader.stopped, reader.deadline = reason, time.monotonic() + _PATIENCE_SECONDS
             stop(reason)
     streams = reader.streams.values()
     out, err = (stream.raw for stream in streams)
     shown = _shown(*streams) if any(stream.screen for stream in streams) else None
     truncated = out.truncated or err.truncated
-    return Outcome(0, out.value(), err.value(), stopped=stopped, truncated=truncated, shown=shown)
+    return Outcome(0, out.value(), err.value(), stopped=reader.stopped, truncated=truncated, shown=shown)

@@ -15,6 +15,7 @@ from agentguard.sandbox.mirror.copy import Mirror
 from agentguard.sandbox.protocol import Job, Outcome, Policy
 
 _STATUS = "/run/agentguard/status"
+_INPUT = "/run/agentguard/input"
 _CACHE = "/run/agentguard/cache"
 _HOME = "/tmp/.home"
 _ENVIRONMENT = {"HOME": _HOME, "TMPDIR": "/tmp", "XDG_CACHE_HOME": _CACHE}
@@ -55,16 +56,22 @@ class ContainerBackend:
         status, cache = os.path.join(job.folder, "status"), f"{job.cache}.{self.name}"
         with suppress(FileExistsError):
             os.mkdir(cache, 0o700)
-        with suppress(FileNotFoundError):
-            os.unlink(status)
+        fifo = os.path.join(job.folder, "input")
+        for path in (status, fifo):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
         container, outcome = _new_name(), None
         with written_directly(job.cache), open(status, "xb+") as written:
             mounts = [_mount(status, _STATUS), _mount(cache, _CACHE)]
+            if shell.input_of(job) is not None:
+                os.mkfifo(fifo, 0o600)
+                mounts.append(_mount(fifo, _INPUT))
             outermost_first = sorted(mirror.copies.items())  # a bare repository can hold the workspace
             mounts += [_mount(copy, path, job.script.read_only) for path, copy in outermost_first]
             watch = partial(self._watch, [job.folder, cache])
             try:
-                outcome = shell.converse(job, self._argv(container, mounts), self._script(job), watch)
+                argv, feeder = self._argv(container, mounts), ["sh", "-c", "exec cat >input"]
+                outcome = shell.converse(job, argv, self._script(job), watch, feeder)
             finally:
                 # Nothing may still be running when the mirror is read, or next synced.
                 if outcome is None or outcome.exit_code:
@@ -117,7 +124,7 @@ class ContainerBackend:
         command = start + shell.with_git(job, variables, _HOME, places={})
         # Apptainer shares the shell's process group, and must live to unmount the image. Under the others
         # the shell is process 1, which cannot be killed from inside.
-        return shell.supervised(job, command, _STATUS, "$$" if self.name == "apptainer" else "0")
+        return shell.supervised(job, command, _STATUS, "$$" if self.name == "apptainer" else "0", _INPUT)
 
     def _watch(self, folders: list[str], pid: int) -> Callable[[], str | None]:
         meter = Meter(self._policy.limits, pid, folders)

@@ -80,7 +80,9 @@ class _Remote:
 
     def run(self) -> Outcome:
         before = self._push()
-        outcome = shell.converse(self._job, self._connection.route.argv(self._launch()), self._script())
+        there = self._connection.route.argv
+        feeder = there(f"cd {self._folder} && cat >input")
+        outcome = shell.converse(self._job, there(self._launch()), self._script(), feeder=feeder)
         self._connection.cancel = None  # from here on, it would only cost what the command has changed
         ended = outcome if outcome.stopped else self._conclude(outcome)
         return ended if self._job.script.read_only else with_effects(ended, lambda: self._pull(before))
@@ -116,7 +118,7 @@ class _Remote:
         workspace = self._job.view.workspace.path
         places = {root or workspace: place for root, place in self._mirror.places.items()}
         return shell.supervised(
-            self._job, start + shell.with_git(self._job, {}, '"$folder"', places), "status"
+            self._job, start + shell.with_git(self._job, {}, '"$folder"', places), "status", stdin="input"
         )
 
     def _names(self, paths: Iterable[str]) -> Iterator[bytes]:
@@ -173,6 +175,7 @@ class _Remote:
         folder = self._folder
         steps = [f"{{ chmod -R u+rwX {folder} 2>/dev/null; rm -rf {folder}; }}"] if wipe else []
         steps += [f"umask 077 && mkdir -p {folder} && cd {folder} && rm -f status && mkdir -p {self._places}"]
+        steps += ["rm -f input && mkfifo input"] if shell.input_of(self._job) is not None else []
         steps += [f"chmod g-s {self._places}", f"{self._find} {_UNLOCK}"]  # new folders would inherit that
         return self._parse(self._connection.run("list its files", " && ".join(steps)))
 

@@ -1,0 +1,135 @@
+"""Pass standard input to a command, through a pipe or a terminal of its own.
+
+The descriptor itself never enters the sandbox. Through /proc it could be opened for writing, and so change
+a file, or put words into the pipe from which the person's shell reads its script.
+"""
+
+import ctypes
+import fcntl
+import os
+import select
+import stat
+import struct
+import sys
+import termios
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+
+from agentguard.cli.terminal.output import screen
+from agentguard.cli.terminal.relay import send
+
+_CHUNK, _PAGE = 1 << 16, 4096
+_TICK_SECONDS = 0.05
+_LOCAL_MODES = 3  # among a terminal's attributes
+_END_OF_INPUT = b"\x04"
+
+
+@contextmanager
+def passed_input(source: int, faults: list[OSError]) -> Iterator[int | None]:
+    """What the command is to read; None for nothing. A failure to read is added to `faults`."""
+    if os.path.samestat(os.fstat(source), os.stat(os.devnull)):
+        yield None  # a pipe would make some programs, such as `rg`, read that in place of their files
+        return
+    with ExitStack() as stack:
+        ended, end = os.pipe()
+        stack.callback(os.close, ended)
+        if os.isatty(source):
+            ours, theirs = os.openpty()
+            _turn_echo_off(theirs)  # the person's own terminal has shown what they typed
+            stack.callback(os.close, ours)
+            carry: Callable[[], None] = partial(_carry_lines, source, ours, ended)
+        else:
+            theirs, ours = os.pipe()
+            carry = partial(_Copy(source, ours, ended).run, faults)
+        stack.callback(os.close, theirs)
+        os.set_blocking(ours, False)
+        carrier = threading.Thread(target=carry, daemon=True)
+        carrier.start()
+        stack.callback(carrier.join)
+        stack.callback(os.close, end)
+        yield theirs
+
+
+def _turn_echo_off(terminal: int) -> None:
+    modes = termios.tcgetattr(terminal)
+    modes[_LOCAL_MODES] &= ~termios.ECHO
+    termios.tcsetattr(terminal, termios.TCSANOW, modes)
+
+
+def _is_readable(fd: int) -> bool:
+    return bool(select.select([fd], [], [], 0)[0])
+
+
+def _carry_lines(keyboard: int, master: int, ended: int) -> None:
+    """The person's terminal keeps its modes, so it edits the line, and Ctrl-C and Ctrl-Z are ours."""
+    with suppress(OSError, termios.error):  # the terminal has gone
+        while ended not in select.select([keyboard, ended], [], [])[0]:
+            line = None
+            with screen:
+                if _is_ours(keyboard) and _is_readable(keyboard):
+                    line = os.read(keyboard, _CHUNK)
+            if line is None:
+                select.select([ended], [], [], _TICK_SECONDS)
+            else:
+                ending = b"" if line.endswith(b"\n") else _END_OF_INPUT
+                send(master, line + ending, partial(_is_readable, ended))
+
+
+def _is_ours(keyboard: int) -> bool:
+    """Not while we run in the background, nor while a pager further down the pipeline reads single keys."""
+    reads_lines = termios.tcgetattr(keyboard)[_LOCAL_MODES] & termios.ICANON
+    return bool(reads_lines) and os.tcgetpgrp(keyboard) == os.getpgrp()
+
+
+class _Copy:
+    """The first page is only lent. So a command that reads none leaves `while read` its lines."""
+
+    def __init__(self, source: int, sink: int, ended: int) -> None:
+        self._source, self._sink, self._ended = source, sink, ended
+
+    def run(self, faults: list[OSError]) -> None:
+        try:
+            self._lend()
+            while self._waits_for(self._source, []) and (data := os.read(self._source, _CHUNK)):
+                self._write(data)
+        except OSError as error:
+            faults.append(OSError(error.errno, error.strerror, "standard input"))
+        finally:
+            os.close(self._sink)
+
+    def _waits_for(self, readable: int | None, writable: list[int], seconds: float | None = None) -> bool:
+        """False once the command has ended."""
+        sources = [self._ended] if readable is None else [self._ended, readable]
+        return self._ended not in select.select(sources, writable, [], seconds)[0]
+
+    def _write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest and self._waits_for(None, [self._sink]):
+            with suppress(BlockingIOError):
+                rest = rest[os.write(self._sink, rest) :]
+
+    def _lend(self) -> None:
+        if not self._waits_for(self._source, []):
+            return
+        lent, pause = self._copy_unread(), 0.0005
+        while self._unread() and self._waits_for(None, [], pause):
+            pause = min(2 * pause, _TICK_SECONDS)
+        if taken := lent - self._unread():
+            os.read(self._source, taken)
+
+    def _copy_unread(self) -> int:
+        """Returns how many bytes went to the sink, and are still in the source too."""
+        mode = os.fstat(self._source).st_mode
+        if stat.S_ISREG(mode):
+            position = os.lseek(self._source, 0, os.SEEK_CUR)
+            return os.write(self._sink, os.pread(self._source, _PAGE, position))
+        if stat.S_ISFIFO(mode) and sys.platform == "linux":
+            tee: Callable[..., int] = ctypes.CDLL(None).tee
+            return max(0, tee(self._source, self._sink, ctypes.c_size_t(_PAGE), os.SPLICE_F_NONBLOCK))
+        return 0
+
+    def _unread(self) -> int:
+        count: int = struct.unpack("i", fcntl.ioctl(self._sink, termios.FIONREAD, bytes(4)))[0]
+        return count
