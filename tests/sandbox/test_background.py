@@ -76,7 +76,7 @@ def test_the_loopback_is_one_plans_and_outlasts_its_first_job(dev, ws, tmp_path)
     assert run(guard, FETCH.format(80)).data["stdout"] == "disk\n"
     assert run(other, "curl -s http://127.0.0.1:80/page").data["exit_code"] == 7
     from_a_shell = [sys.executable, "-m", "agentguard", "-C", ws, "--policy", "dev", "run", FETCH.format(80)]
-    assert "\ndisk\n" in subprocess.check_output(from_a_shell, text=True, timeout=60)
+    assert subprocess.check_output(from_a_shell, text=True, timeout=60) == "disk\n"
 
 
 def test_a_command_with_the_network_shares_no_loopback_with_a_job(dev):
