@@ -4,6 +4,7 @@ The scripted model's socket is the only thing in that network. The model itself 
 """
 
 import contextlib
+import itertools
 import os
 import shlex
 import socket
@@ -93,13 +94,16 @@ class Room:
 class Terminal:
     """`argv` in tmux. When it ends, the screen stays and shows `[exit STATUS]`."""
 
+    _numbers = itertools.count()
+
     def __init__(self, room, argv, columns, rows):
         self.room = room
+        self._socket = room.folder / f"tmux{next(self._numbers)}"  # its own, so that a room can have several
         line = f'{shlex.join(map(str, argv))}; echo "[exit $?]"; exec sleep 1000'
         self.tmux("new-session", "-d", "-x", columns, "-y", rows, "bash", "-c", f"trap : INT; {line}")
 
     def tmux(self, *words):
-        address = os.path.relpath(self.room.folder / "tmux", self.room.workspace)  # it must be short
+        address = os.path.relpath(self._socket, self.room.workspace)  # it must be short
         done = self.room.run("tmux", "-u", "-f", "/dev/null", "-S", address, *words)
         assert done.returncode == 0, done.stderr
         return done.stdout
