@@ -2,6 +2,8 @@
 
 It waits for no lock, and leaves alone whatever is in use or is not known here. It needs no policy and
 writes no event, so it works on a full disk.
+
+It reaches neither a copy on another host nor another workspace's state.
 """
 
 import glob

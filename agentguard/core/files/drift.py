@@ -7,6 +7,9 @@ Any number of readers share one `Drift`. Each keeps the moment of its last look,
 3. `watch_files`, if it relies on what files hold. A folder's watch misses a write by way of a hard link
    elsewhere, so such a file needs a watch of its own. No watch sees a write through a memory map, but the
    file has to be open for that. So it is vouched for only from a time when nobody held it until it is opened.
+
+A program that /proc does not show (see writers.py) may have had a file open when its watch was set. Its
+writes through a map are then noticed only when it lets the file go.
 """
 
 import errno

@@ -13,6 +13,8 @@ A product must not overtake a source that has changed since it was made. `Change
 
 mtimes.jsonl is a ledger with a key `file:PATH` for each `_Time`, and `marks`. A file that has a later time
 of its own keeps that.
+
+As outside, a build misses a file that a command replaces by an older one, as with `mv` or `cp -p`.
 """
 
 import time

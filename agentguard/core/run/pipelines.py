@@ -2,6 +2,9 @@
 
 Whatever runs a pipeline in which a stage failed writes a record, such as `;127 0;`, to a descriptor that the
 sandbox can only add to. A program can therefore make its command look worse, and never better.
+
+Only the last stage is known for a pipeline in a script, in `sh -c`, in a `bash -c` that is not the whole
+command, before `&`, or at the end of a `for` loop that is itself a stage.
 """
 
 import os

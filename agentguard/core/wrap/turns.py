@@ -1,6 +1,9 @@
 """Bring a client's changes into the plan: at a turn's end, for a decision, at its exit, and after a kill.
 
 Its folder holds all that it has changed, and goes only once that is staged. So taking twice does no harm.
+
+Nothing here is synced: after a power cut the last turn's files may be incomplete, and `rewind` goes back a
+turn.
 """
 
 import contextlib

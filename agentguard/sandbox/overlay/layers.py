@@ -5,6 +5,9 @@ overlay/scratch               see scratch.py
 overlay/manifest              what the plan's layers hold
 overlay/stamp                 new after each change, and absent during one: then all is built again.
                               It ends with a digest of what the layers were made equal to
+
+A read-only folder that holds staged, hidden or scratch paths is in these layers, and so is writable to
+commands.
 """
 
 import hashlib

@@ -2,6 +2,10 @@
 
 Each commit's whole tree is merged with the new tip, from the old one. So a merge keeps its resolution, and a
 clash in one commit leaves no trace in the next.
+
+After a switch, the commits go on top of the person's new branch. Those on a branch that the agent made follow
+the person's only while that branch is checked out in the plan. After the agent's merge or pull, they go on
+top of a merge of the two. A plan's reset, amend or deletion of a branch lapses once the person has moved it.
 """
 
 from agentguard.core.git.formats.index import BadData

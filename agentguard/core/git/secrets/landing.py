@@ -1,4 +1,10 @@
-"""Keep the disguise out of a plan, and a withheld blob out of any path that is not hidden."""
+"""Keep the disguise out of a plan, and a withheld blob out of any path that is not hidden.
+
+A switch across a change to a hidden file writes a stub there, which git takes for an edit until the command
+ends. So a second switch needs a call of its own. No commit can take a stub, and the index takes withheld
+content only under a name that stays hidden. That also refuses a switch to an old commit whose `test.pem` held
+another key, and a merge or revert that needs that version.
+"""
 
 import hashlib
 import os

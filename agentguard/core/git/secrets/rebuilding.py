@@ -1,4 +1,7 @@
-"""The files that make an object store, as commands see it, lack the blobs that are kept from them."""
+"""The files that make an object store, as commands see it, lack the blobs that are kept from them.
+
+A pack that cannot be read, such as one with an index of version 1, is absent. `git repack -ad` mends that.
+"""
 
 import hashlib
 import os

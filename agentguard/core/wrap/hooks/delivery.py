@@ -5,6 +5,8 @@ sees its page in a request to the model. A page that has not gone out by the end
 
 A client can also take a prompt out of its conversation, with the page that came with it, as Claude Code does
 when it is interrupted before the answer. So such a page counts only once the model has answered.
+
+If a client has saved a page and exits before it counts, the resumed conversation has that page twice.
 """
 
 import os
