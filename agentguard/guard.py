@@ -73,7 +73,7 @@ class Guard:
         tools: Iterable[Tool] = (),
     ) -> None:
         toolbox = partial(_tools, ToolRegistry([*BUILT_IN, *tools]).list())
-        equipment = Equipment(toolbox, _backend, _proxy, _salvage)
+        equipment = Equipment(toolbox, _backend, _untried_backend, _proxy, _salvage)
         self._session = Session(workspace, os.fspath(policy) if policy else None, plan, equipment)
         self._approver = approver
 
@@ -498,6 +498,12 @@ def _backend(policy: Policy, workspace: str, confined: bool) -> Backend:
     from agentguard.sandbox.backends import choose, unconfined
 
     return choose(policy, workspace) if confined else unconfined(policy)
+
+
+def _untried_backend(policy: Policy) -> Backend:
+    from agentguard.sandbox.backends import make
+
+    return make(policy.sandbox.backend, policy)
 
 
 def _proxy(*arguments: Any) -> Proxy:

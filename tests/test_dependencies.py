@@ -7,6 +7,8 @@ import tomllib
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
+from agentguard.core.policy.model import SERVICES
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -24,7 +26,9 @@ def imported_modules():
 
 
 def test_the_dependencies_are_exactly_what_is_imported():
-    requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    of_services = [line for name in SERVICES for line in project["optional-dependencies"][name]]
+    requirements = project["dependencies"] + of_services
     declared = {normal(re.match(r"[\w.-]+", requirement)[0]) for requirement in requirements}
     packages = {module.partition(".")[0] for module in imported_modules()}
     packages -= {"agentguard", *sys.stdlib_module_names}

@@ -25,8 +25,9 @@ class Proxy(Protocol):
         """While entered, serves a socket that listens in the sandbox whose first process is `pid`."""
 
 
-# These cannot hold a command to the proxy. Another package's backend says so itself, when it is given one.
-OFFLINE = ("landlock", "podman", "docker", "apptainer", "ssh")
+def is_offline(backend: "Backend") -> bool:
+    """Whether it says that it cannot hold a command to the proxy. It need not have been started."""
+    return getattr(backend, "is_offline", False)
 
 
 def no_network(backend: str) -> Denied:

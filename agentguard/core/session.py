@@ -43,6 +43,7 @@ class Equipment(NamedTuple):
 
     tools: Callable[[Policy, str], tuple[Toolbox, list[str]]]  # for a workspace; with the files of their code
     backend: Callable[[Policy, str, bool], Backend]  # for a workspace; confined or not
+    untried_backend: Callable[[Policy], Backend]  # the one that the policy names, to ask what it can do
     # To these hosts, logging by the first function, to others that the second says yes to, and by routes.
     proxy: Callable[..., Proxy]
     salvage: Callable[["Session"], None]  # stages what a wrapped client left when its guard died

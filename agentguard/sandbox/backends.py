@@ -13,6 +13,8 @@ BUILT_IN = {
     "docker": "remote.container:docker",
     "apptainer": "remote.container:apptainer",
     "ssh": "remote.ssh:SshBackend",
+    "modal": "remote.cloud.backend:modal",
+    "daytona": "remote.cloud.backend:daytona",
 }
 AUTOMATIC = ("namespaces", "landlock")  # strongest first
 _GROUP = "agentguard.backends"

@@ -1,5 +1,6 @@
 """Real engines and a real sshd, each with a store, keys and sockets of the test's own."""
 
+import importlib
 import json
 import os
 import pwd
@@ -8,12 +9,15 @@ import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 import pytest
 
+from agentguard.core.policy.model import SERVICES
+from tests.sandbox.remote.cloud.service import Service
 from tests.support import eventually, need
 
 IMAGE = "localhost/agentguard-test"
@@ -45,6 +49,7 @@ class Engine(NamedTuple):
     containers: list[str] | None = None  # the command that lists them
     server: subprocess.Popen | None = None
     folder: Path | None = None
+    service: Service | None = None
 
     def toml(self):
         return f'[sandbox]\nbackend = "{self.name}"\n{self.settings}\n'
@@ -195,8 +200,22 @@ def ssh(folder):
 
 
 @contextmanager
+def cloud(name, folder):
+    """The maker's own SDK, with a stand-in for the service."""
+    assert [interface for _, interface in socket.if_nameindex()] == ["lo"], (
+        "an SDK runs only in an empty network"
+    )
+    api = importlib.import_module(f"tests.sandbox.remote.cloud.{name}_api")
+    with Service(folder) as service, api.serving(service) as variables, pytest.MonkeyPatch.context() as patch:
+        for variable, value in variables.items():
+            patch.setenv(variable, value)
+        yield Engine(name, table(image=IMAGE), service=service)
+
+
+@contextmanager
 def started(name):
     starters = {"podman": podman, "docker": docker, "apptainer": apptainer, "ssh": ssh}
+    starters |= {service: partial(cloud, service) for service in SERVICES}
     if name not in starters:
         yield Engine(name)
         return

@@ -19,7 +19,8 @@ from tests.sandbox.engines import RULES, kill_own, printed, running, sh, sleeper
 from tests.support import all_bytes, eventually, git, need, populate, repository, snapshot
 
 REMOTE = [pytest.param(it, marks=pytest.mark.slow) for it in ("podman", "docker", "apptainer", "ssh")]
-BACKENDS = ["namespaces", "landlock", *REMOTE]
+# remote/cloud/test_cloud.py names a service, when it runs this file again in an empty network.
+BACKENDS = os.environ.get("STAND_IN_FOR", "").split() or ["namespaces", "landlock", *REMOTE]
 
 
 @pytest.fixture(scope="module", params=BACKENDS)
@@ -153,7 +154,7 @@ def test_a_here_document_arrives_exactly(guard):
 def test_a_reader_changes_nothing(guard, engine):
     result = guard.call("run_command", {"command": "touch made"})
     assert result.plan is None
-    if engine.name == "ssh":  # there it can write, and that is dropped
+    if engine.name == "ssh" or engine.service:  # there it can write, and that is dropped
         assert result.data["exit_code"] == 0
     else:
         assert re.search("touch: .*made.*(Read-only file system|Permission denied)", result.data["stderr"])

@@ -3,13 +3,13 @@
 import dataclasses
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from agentguard.base.display import some, visible_line
-from agentguard.core.backend import OFFLINE, no_network
+from agentguard.core.backend import is_offline, no_network
 from agentguard.core.files import Staged, View
 from agentguard.core.policy import always, machine, shell
 from agentguard.core.policy.commands import decide
@@ -36,10 +36,7 @@ def permit_for(session: Session, command: Command, cwd: str, view: View) -> Perm
     lookups = lookups_in(view)
     permit = _placed(session, command, cwd, lookups)
     if permit.script.network and not permit.script.unsandboxed:
-        named = session.policy.sandbox.backend  # trying a named one could reach another machine
-        backend = session.backend().name if named == "auto" else named
-        if backend in OFFLINE:
-            raise no_network(backend)
+        _refuse_if_offline(session)
     if permit.script.unsandboxed and session.policy.paths.readable:
         # With no sandbox, nothing would keep those folders unchanged, or their hidden files unseen.
         why = "paths.readable is closed to a command that has no sandbox: use read_file or search_files."
@@ -106,6 +103,16 @@ def _because(why: str) -> Iterator[None]:
     except GuardError as error:
         error.hint = f"{error.hint} {why}".strip()
         raise
+
+
+def _refuse_if_offline(session: Session) -> None:
+    with ExitStack() as stack:
+        if session.policy.sandbox.backend == "auto":
+            backend = session.backend()
+        else:  # trying a named one could reach another machine
+            backend = stack.enter_context(closing(session.equipment.untried_backend(session.policy)))
+        if is_offline(backend):
+            raise no_network(backend.name)
 
 
 def _missing_sandbox(session: Session) -> Failed | None:

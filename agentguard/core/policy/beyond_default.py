@@ -7,11 +7,12 @@ import msgspec
 from agentguard.base.display import visible_line
 from agentguard.core.policy import stricter
 from agentguard.core.policy.load import merge, preset, read_sources
-from agentguard.core.policy.model import Policy, Rule, Source
+from agentguard.core.policy.model import SERVICES, Policy, Rule, Source
 from agentguard.core.policy.rules import programs_in, rule_for
 from agentguard.core.policy.schema import is_preset
 from agentguard.core.policy.toml import one_line, table_name
 
+_SENT_AWAY = "the project is sent there"
 _MEANINGS = {
     "approvals.write": "changes land with no review",
     "approvals.shell": "a real shell",
@@ -28,7 +29,7 @@ _MEANINGS = {
     "sandbox.host_loopback": "under landlock, this machine's whole network",
     "sandbox.engine_args": "these can open the container",
     "sandbox.run_args": "these can open the container",
-    "sandbox.ssh": "the project is sent there",
+    "sandbox.ssh": _SENT_AWAY,
     "tools.modules": "PYTHON CODE that runs with all your rights",
     "tools.folders": "PYTHON CODE that runs with all your rights",
     "tools.approvals": "custom tools that run with no question",
@@ -73,7 +74,8 @@ def _line(key: str, value: object) -> str:
         if isinstance(plain, dict)
         else {key: plain}
     )
-    return _listed(values) + (f"  # {_MEANINGS[key]}" if key in _MEANINGS else "")
+    meaning = _SENT_AWAY if key == "sandbox.backend" and value in SERVICES else _MEANINGS.get(key)
+    return _listed(values) + (f"  # {meaning}" if meaning else "")
 
 
 def _listed(values: dict[str, object]) -> str:

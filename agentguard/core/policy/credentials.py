@@ -60,7 +60,7 @@ TABLE: dict[Kind, dict[str, str]] = {
         " token.pickle gha-creds-*.json .runtimeconfig.json .clasprc.json",
         "Azure, .NET": ".azure/** local.settings.json *.publishsettings *.pubxml.user",
         "other clouds": ".oci/** .databrickscfg .modal.toml .fly/config.yml .config/doctl/** clouds.yaml"
-        " .wrangler/config/** .cloudflared/** .snowsql/config kaggle.json",
+        " .wrangler/config/** .cloudflared/** .snowsql/config kaggle.json .config/daytona/**",
         "databases": ".pgpass pgpass.conf .pg_service.conf .my.cnf .mylogin.cnf cwallet.sso"
         " .dbeaver/credentials-config.json",
         "Rails, Phoenix": "*.secret.exs config/initializers/secret_token.rb",

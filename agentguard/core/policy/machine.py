@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from agentguard.core.policy import stricter
 from agentguard.core.policy.load import BASE, merge, read_sources, settings_in
-from agentguard.core.policy.model import Machine, Policy, Source
+from agentguard.core.policy.model import SERVICES, Machine, Policy, Source
 from agentguard.core.policy.schema import invalid
 from agentguard.core.policy.stricter import value_of
 from agentguard.errors import Invalid
@@ -46,6 +46,8 @@ def narrow(policy: Policy, sources: list[Source]) -> Policy:
     keys = {f"{section}.{key}" for section, table in stated.items() for key in table}
     if keys or own.commands:
         keys.update(_WAYS_ROUND)
+        if policy.sandbox.backend in SERVICES:  # as with sandbox.ssh, the files would leave the machine
+            keys.add("sandbox.backend")
     if "network.allow" in keys or ("approvals.network" in keys and own.approvals.network != "allow"):
         keys.update(_WAYS_ROUND_HOSTS)
     if own.paths.hidden:  # nothing is hidden in those folders

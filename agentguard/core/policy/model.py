@@ -74,6 +74,9 @@ class Ssh(Table, frozen=True):
     folder: str = ""  # on the remote host
 
 
+SERVICES = ("modal", "daytona")  # naming one of these backends is enough to send the project away
+
+
 class Sandbox(Table, frozen=True):
     backend: str = "auto"
     read: tuple[str, ...] = ()  # more host paths that commands may read

@@ -29,6 +29,7 @@ _REMEDY = "it needs Linux 6.2 with `landlock` in the kernel's `lsm=` list, and i
 
 class LandlockBackend(LocalBackend):
     name = "landlock"
+    is_offline = True
 
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)

@@ -29,6 +29,8 @@ _NO_PROXIES = {
 
 
 class ContainerBackend:
+    is_offline = True
+
     def __init__(self, name: str, policy: Policy) -> None:
         self.name = name
         self._policy = policy

@@ -37,6 +37,7 @@ _OPTIONS = (
 
 class SshBackend:
     name = "ssh"
+    is_offline = True
 
     def __init__(self, policy: Policy) -> None:
         self._settings, self._engine_args = policy.sandbox.ssh, policy.sandbox.engine_args
@@ -65,8 +66,10 @@ class SshBackend:
         socket = f"ssh-{os.urandom(6).hex()}"  # relative to the job's folder, since its path must be short
         # Should the master have gone, a session must fail and not connect afresh.
         shared = [f"-S{socket}", "-Fnone", "-oProxyCommand=false"]
+        session = partial(_ssh_argv, self._settings, shared)
         route = Route(
-            argv=partial(_ssh_argv, self._settings, shared),
+            argv=session,
+            transfer_argv=session,
             label=f"ssh {self._settings.host}",
             hint=_HINT,
             machine=repr(self._settings),

@@ -245,6 +245,18 @@ def test_the_ways_round_it_are_closed_unless_it_opens_them(ws, tmp_path, team, d
     assert refused.error.code == "invalid_policy" and names(team, refused)
 
 
+@pytest.mark.parametrize("service", ["modal", "daytona"])
+def test_a_project_is_sent_to_a_service_only_if_it_names_that_one(team, make_guard, service):
+    guard = make_guard(f'[sandbox]\nbackend = "{service}"')
+    assert guard.policy().sandbox.backend == service
+    team.write_text('[paths]\nhidden = ["*.csv"]')
+    refused = guard.check("cat a")
+    assert refused.error.code == "invalid_policy" and names(team, refused)
+    assert make_guard('[sandbox]\nbackend = "podman"').policy().sandbox.backend == "podman"
+    team.write_text(f'[sandbox]\nbackend = "{service}"')
+    assert guard.policy().sandbox.backend == service
+
+
 def test_a_rules_secret_is_no_way_round_its_variables(team, make_guard, monkeypatch):
     monkeypatch.setenv("OUR_LOGIN", WORD)
     guard = make_guard(f'{PYTHON}secrets = ["OUR_LOGIN"]')
