@@ -1,34 +1,45 @@
 """The chat-completions wire format, as Ollama, LM Studio and llama.cpp serve it."""
 
-import itertools
 import json
+import random
 import re
 import ssl
 import urllib.parse
 import urllib.request
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from time import monotonic, sleep, time
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx2
 
 from agentguard.agent.completion import Completion, OnWords, excerpt
 from agentguard.agent.model import Message, ToolCall
 from agentguard.base.display import visible_line
+from agentguard.base.release import release
 from agentguard.errors import Failed, Invalid
 from agentguard.tools.formats import FORMATS, sendable
 from agentguard.tools.tool import Tool
 
 _MAX_REPLY_BYTES = 64 << 20
-_PASSING = (408, 429, 500, 502, 503, 504)
+_PASSING = (408, 409, 429, *range(500, 600))
+_NUMBER = re.compile(r"[0-9]{1,9}(\.[0-9]+)?")
+_BROKE_OFF = "the reply broke off"
+
+
+class _Fault(NamedTuple):
+    """One that may pass."""
+
+    cause: str
+    asked_seconds: float = 0  # the pause that the server asks for
 
 
 class OpenAICompatibleAdapter:
     """`options` go into each request as they are: `temperature`, `max_tokens` and the like.
 
-    With `on_words`, the reply is streamed to it.
+    With `on_words`, the reply is streamed to it. `on_retry` is told why a request is made again: the words
+    that came before are then no part of the reply.
     """
 
     def __init__(
@@ -41,6 +52,7 @@ class OpenAICompatibleAdapter:
         retries: int = 2,
         options: Mapping[str, Any] | None = None,
         on_words: OnWords | None = None,
+        on_retry: Callable[[str], object] | None = None,
     ) -> None:
         self._proxy = _proxy_for(_address(base_url))
         if not (0 < timeout_seconds < 1e6 and retries >= 0):
@@ -51,7 +63,12 @@ class OpenAICompatibleAdapter:
         self.retries = retries
         self.options = dict(options or {})
         self.on_words = on_words
-        self._headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+        self.on_retry = on_retry
+        self._headers = {
+            "Content-Type": "application/json",
+            "Accept-Encoding": "identity",
+            "User-Agent": f"agentguard/{release()}",  # some providers refuse a library's own
+        }
         self._key = key = (api_key or "").strip()
         if key:
             if not (key.isascii() and key.isprintable()):
@@ -67,12 +84,15 @@ class OpenAICompatibleAdapter:
         data = json.dumps(request).encode()
         attempt = 0
         while not isinstance(answer := self._attempt(data, is_last=attempt == self.retries), Message):
-            sleep(max(answer, min(0.5 * 2**attempt, 8)))
+            if self.on_retry:
+                self.on_retry(answer.cause)
+            # Spread out, so that agents that failed together do not come back together.
+            backoff = min(0.5 * 2**attempt, 8) * random.uniform(0.75, 1)
+            sleep(max(answer.asked_seconds, backoff))
             attempt += 1
         return answer
 
-    def _attempt(self, data: bytes, *, is_last: bool) -> Message | float:
-        """After a fault that may pass, the seconds that the server asks us to wait."""
+    def _attempt(self, data: bytes, *, is_last: bool) -> Message | _Fault:
         deadline = monotonic() + self.timeout_seconds
         try:
             with httpx2.stream(
@@ -90,9 +110,9 @@ class OpenAICompatibleAdapter:
                 if response.status_code == 200:
                     kind = response.headers.get("Content-Type", "").lower()
                     return self._read(chunks, is_stream=kind.startswith("text/event-stream"))
-                wait = _seconds(response.headers.get("Retry-After", ""))
+                wait = _asked_seconds(response.headers)
                 if response.status_code in _PASSING and not is_last and wait <= self.timeout_seconds:
-                    return wait
+                    return _Fault(f"the server answered {response.status_code}", wait)
                 raise self._refusal(response.status_code, b"".join(chunks), wait)
         except httpx2.TimeoutException:  # not retried: the server is probably still at work
             message = f"{self.url} gave no whole reply in {self.timeout_seconds:g} s"
@@ -101,7 +121,7 @@ class OpenAICompatibleAdapter:
             ) from None
         except httpx2.TransportError as error:
             if not is_last:
-                return 0
+                return _Fault(visible_line(str(error)) or _BROKE_OFF)
             hint = "start the model server, and check the base URL."
             raise Failed("model_unreachable", f"{self.url}: {visible_line(str(error))}", hint) from None
 
@@ -115,7 +135,7 @@ class OpenAICompatibleAdapter:
                 return completion.message()
             completion.add(data)
         if not completion.finish_reason:  # half a call must not run
-            raise httpx2.ReadError("the reply broke off")
+            raise httpx2.ReadError(_BROKE_OFF)
         return completion.message()
 
     def _refusal(self, status: int, body: bytes, wait: float) -> Failed:
@@ -159,20 +179,39 @@ def _events(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
     httpx's own reader drops the `error` field, which llama.cpp sends.
     """
+    for line in _lines(chunks):
+        name, _, data = line.strip().partition(b":")
+        if name == b"error":  # a [DONE] may follow, and half a reply would pass for a whole one
+            raise Failed("bad_reply", f"the reply is an error: {excerpt(data)}", "see the server's log.")
+        if name == b"data" and data:
+            yield data.strip()
+
+
+def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The last needs no line feed, unless the stream was cut in the middle of its data."""
     rest = b""
-    for chunk in itertools.chain(chunks, [b"\n"]):
+    for chunk in chunks:
         *lines, rest = (rest + chunk).split(b"\n")
-        for line in lines:
-            name, _, data = line.strip().partition(b":")
-            if name == b"error":  # a [DONE] may follow, and half a reply would pass for a whole one
-                raise Failed("bad_reply", f"the reply is an error: {excerpt(data)}", "see the server's log.")
-            if name == b"data" and data:
-                yield data.strip()
+        yield from lines
+    name, _, data = rest.strip().partition(b":")
+    if name != b"data" or data.strip() == b"[DONE]" or _is_json(data):
+        yield rest
 
 
-def _seconds(retry_after: str) -> float:
-    """The header holds a number or a date."""
-    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", retry_after.strip()):
+def _is_json(data: bytes) -> bool:
+    try:
+        json.loads(data)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _asked_seconds(headers: httpx2.Headers) -> float:
+    """Retry-After holds a number or a date. OpenAI and Azure also give it in milliseconds."""
+    milliseconds, retry_after = headers.get("Retry-After-Ms", ""), headers.get("Retry-After", "")
+    if _NUMBER.fullmatch(milliseconds):
+        return float(milliseconds) / 1000
+    if _NUMBER.fullmatch(retry_after):
         return float(retry_after)
     try:
         return max(0, parsedate_to_datetime(retry_after).timestamp() - time())

@@ -8,7 +8,6 @@ that asked, through a token that works once, so an answer cannot be replayed or 
 
 import asyncio
 import contextlib
-import importlib.metadata
 import queue
 import secrets
 import threading
@@ -25,6 +24,7 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from agentguard.base.release import release
 from agentguard.errors import GuardError
 from agentguard.guard import Guard
 from agentguard.integrations import clients, mcp_question, mcp_skills, mcp_text
@@ -100,7 +100,7 @@ class GuardServer:
         skills = listed.with_name(SKILLS) if listed and listed.with_name(SKILLS).exists() else None
         self.server = Server(
             "agentguard",
-            version=_version(),
+            version=release(),
             instructions=mcp_text.INSTRUCTIONS + (mcp_skills.INSTRUCTIONS if skills else ""),
             on_list_tools=self.list_tools,
             on_call_tool=self.call_tool,
@@ -223,13 +223,6 @@ def _client_name(request: Request) -> str:
 def _page_bytes(request: Request) -> int | None:
     client = clients.by_mcp_name(_client_name(request))
     return client.page_bytes if client else None
-
-
-def _version() -> str:
-    try:
-        return importlib.metadata.version("agentguard")
-    except importlib.metadata.PackageNotFoundError:  # run from a checkout
-        return "unknown"
 
 
 def _can_elicit(request: Request) -> bool:

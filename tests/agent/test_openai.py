@@ -8,6 +8,7 @@ import time
 import pytest
 
 from agentguard import Agent, AgentRunner, Message, OpenAICompatibleAdapter
+from agentguard.base.release import release
 from agentguard.errors import Failed, Invalid
 from tests.agent.server import model_server, says, streams
 from tests.sandbox.servers import self_signed, web_server
@@ -86,10 +87,21 @@ def test_a_bad_answer_is_named_and_not_retried(answer, code, words):
 def test_passing_faults_are_retried_a_bounded_number_of_times(pauses):
     with model_server((503, {}), lambda handler: None, says("hi")) as (url, _):
         assert OpenAICompatibleAdapter(url, "tiny").complete(HELLO, []).content == "hi"
-    assert pauses == [0.5, 1.0]
+    assert len(pauses) == 2 and 0.375 <= pauses[0] <= 0.5 and 0.75 <= pauses[1] <= 1
     with model_server(*[(429, {})] * 5) as (url, requests):
         assert "429" in failure(url, retries=3).message
     assert len(requests) == 4
+
+
+@pytest.mark.parametrize("status", [408, 409, 429, 500, 501, 520, 529])
+def test_these_statuses_may_pass(status):
+    assert completed((status, {}), says("hi")).content == "hi"
+
+
+def test_the_client_names_itself():
+    named = []
+    completed(lambda handler: named.append(handler.headers.get_all("User-Agent")), says("hi"))
+    assert named == [[f"agentguard/{release()}"]]
 
 
 def test_a_server_that_is_not_listening_is_reported():
@@ -170,8 +182,8 @@ def whole(finish="stop", usage=None, **message):
     return 200, {"choices": [{"finish_reason": finish, "message": message}], "usage": usage}
 
 
-def completed(answer, **options):
-    with model_server(answer) as (url, _):
+def completed(*answers, **options):
+    with model_server(*answers) as (url, _):
         return OpenAICompatibleAdapter(url, "tiny", **options).complete(HELLO, [])
 
 
@@ -215,9 +227,11 @@ def test_a_refusal_is_no_success(answer):
 def test_retry_after_is_obeyed_unless_it_is_longer_than_the_timeout(pauses):
     soon = email.utils.formatdate(time.time() + 60, usegmt=True)
     answers = [(429, {}, {"Retry-After": wait}) for wait in ("7", soon, "whenever", "301")]
+    answers.insert(3, (429, {}, {"Retry-After": "10", "retry-after-ms": "9500"}))
     with model_server(*answers) as (url, requests):
         assert "a pause of 301 s" in failure(url, retries=9).hint
-    assert (pauses[0], pauses[2:], len(requests)) == (7, [2], 4) and 8 < pauses[1] <= 60
+    assert (pauses[0], pauses[3:], len(requests)) == (7, [9.5], 5)
+    assert 8 < pauses[1] <= 60 and 1.5 <= pauses[2] <= 2
 
 
 def test_words_are_handed_on_before_the_reply_has_ended():
@@ -262,6 +276,36 @@ def test_a_stream_that_breaks_off_or_fails_gives_no_call():
     with model_server(streams(half, end=b""), streams(half, {"error": {"message": "no memory"}})) as (url, _):
         assert "broke off" in failure(url, retries=0).message
         assert "no memory" in failure(url).message
+
+
+def cut_in_a_chunk(handler):
+    handler.wfile.write(
+        b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+    )
+    for delta in BEGUN:
+        event = f"data: {json.dumps({'choices': [{'delta': delta}]})}\n\n".encode()
+        handler.wfile.write(b"%x\r\n%b\r\n" % (len(event), event))
+    handler.wfile.write(b"ff\r\ndata")
+
+
+BEGUN = [{"content": "Adding."}, piece(0, "a", "run_command", '{"command": "echo line >> notes"}')]
+
+
+@pytest.mark.parametrize(
+    "broken", [streams(*BEGUN, end=b""), streams(*BEGUN, end=b'data: {"choices": [{"del'), cut_in_a_chunk]
+)
+def test_a_broken_stream_is_asked_for_again_and_nothing_counts_twice(guard, ws, broken):
+    heard = []
+    with model_server(broken, streams(*BEGUN, end=b"data: [DONE]"), says("done")) as (url, requests):
+        adapter = OpenAICompatibleAdapter(
+            url, "tiny", on_words=lambda _, text: heard.append(text), on_retry=lambda _: heard.clear()
+        )
+        agent = Agent(adapter)
+        assert AgentRunner(guard).run(agent, "add a line").success
+    assert requests[0] == requests[1] and heard == ["Adding.", "done"]
+    assert [message.content for message in agent.history if message.role == "assistant"] == heard
+    assert guard.approve(guard.status().digest).status == "ok"
+    assert (ws / "notes").read_text() == "line\n"
 
 
 def test_an_error_field_in_a_stream_is_no_answer():

@@ -87,6 +87,12 @@ def test_at_a_terminal_the_person_approves_and_the_receipt_shows_it(ws):
     assert (ws / "a.txt").read_text() == "hello\n"
 
 
+def test_words_of_a_reply_that_broke_off_are_marked_as_dropped(ws):
+    with model_server(streams({"content": "Hal"}, end=b""), streams({"content": "Whole"})) as (url, _):
+        lines = agent(ws, url, "do it").stderr.splitlines()
+    assert (lines[0], lines[1].endswith("dropped"), lines[2]) == ("| Hal", True, "| Whole")
+
+
 def test_words_are_shown_as_they_come_and_cannot_leave_their_margin(project, terminal):
     shown = threading.Event()
     pieces = [

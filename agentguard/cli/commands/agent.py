@@ -48,7 +48,9 @@ def agent(
     from agentguard.cli.terminal.chat import Chat, Words
 
     key, words = os.environ.get("AGENTGUARD_API_KEY"), Words()
-    adapter = OpenAICompatibleAdapter(base_url, model, api_key=key, timeout_seconds=timeout, on_words=words)
+    adapter = OpenAICompatibleAdapter(
+        base_url, model, api_key=key, timeout_seconds=timeout, on_words=words, on_retry=words.start_over
+    )
     worker = Agent(adapter, name=model, context_files=context, context_tokens=context_tokens)
     guard = options.guard()
     guard.tools()  # a broken policy is reported before anything is typed

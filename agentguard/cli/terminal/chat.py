@@ -44,6 +44,11 @@ class Words:
             click.echo(err=True)
         self._kind = self._blank = ""
 
+    def start_over(self, cause: str) -> None:
+        dropped = "; that part is dropped" if self._kind else ""
+        self.end()
+        click.echo(f"* asking the model again: {cause}{dropped}", err=True)
+
     def narrate(self, event: dict[str, Any]) -> None:
         self.end()
         if event["event"] == "tool_requested":
