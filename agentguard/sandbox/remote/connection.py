@@ -26,8 +26,6 @@ class Route(NamedTuple):
 
     # Given a line for sh, the local program that runs it there and carries its three streams and its status.
     argv: Callable[[str], list[str]]
-    # The same, for a line whose output may come late but must be whole, however long it is.
-    transfer_argv: Callable[[str], list[str]]
     label: str  # starts an error's message
     hint: str
     machine: str  # while this stays the same, what was sent is still there
@@ -44,7 +42,7 @@ class Connection:
 
     def run(self, doing: str, command: str, content: Iterable[bytes] = ()) -> Iterator[bytes]:
         """What `command` prints, given `content`. Raises at the end if it failed."""
-        argv, workspace = self.route.transfer_argv(command), self._job.view.workspace.path
+        argv, workspace = self.route.argv(command), self._job.view.workspace.path
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:

@@ -66,10 +66,8 @@ class SshBackend:
         socket = f"ssh-{os.urandom(6).hex()}"  # relative to the job's folder, since its path must be short
         # Should the master have gone, a session must fail and not connect afresh.
         shared = [f"-S{socket}", "-Fnone", "-oProxyCommand=false"]
-        session = partial(_ssh_argv, self._settings, shared)
         route = Route(
-            argv=session,
-            transfer_argv=session,
+            argv=partial(_ssh_argv, self._settings, shared),
             label=f"ssh {self._settings.host}",
             hint=_HINT,
             machine=repr(self._settings),

@@ -112,16 +112,15 @@ class _Rental:
                 "backend_error", f"the process for {name}'s SDK did not start: {cause}", "report this."
             )
         self.route = Route(
-            argv=partial(self._argv, session.COMMAND),
-            transfer_argv=partial(self._argv, session.TRANSFER),
+            argv=self._argv,
             label=name,
             hint="try again: the next command gets a new sandbox. `agentguard doctor` tries the service.",
             machine=os.urandom(8).hex(),
             folder=_FOLDER,
         )
 
-    def _argv(self, kind: int, line: str) -> list[str]:
-        return [*_PYTHON, session.__file__, self._folder, str(kind), _IN_OWN_GROUP.format(shell.quote(line))]
+    def _argv(self, line: str) -> list[str]:
+        return [*_PYTHON, session.__file__, self._folder, _IN_OWN_GROUP.format(shell.quote(line))]
 
     def probe(self, workspace: str) -> str | None:
         """Why the sandbox was not made, or cannot be used."""

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import os
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -18,13 +18,13 @@ _ADVICE = {
     (v2.AuthenticationError, v2.ForbiddenError): _LOG_IN,
     (v2.RateLimitError,): "Delete other sandboxes, or have Daytona raise the limit",
 }
-_DROPPED = b"\n[agentguard: this came too fast, and Daytona dropped part of it]\n"
-# Output comes through a log that drops its oldest part. So a transfer's goes into files, which it names.
-_PIECES, _PIECE_BYTES = "/var/tmp/agentguard-transfer", 8 << 20
-_IN_PIECES = f"""rm -rf {_PIECES} && mkdir {_PIECES} || exit
-{{ sh -c "$0"; echo $? >{_PIECES}/.status; }} | split -a 4 -b {_PIECE_BYTES} - {_PIECES}/ || exit
-ls {_PIECES} && exit "$(cat {_PIECES}/.status)"
-"""
+# Output comes through a log that drops its oldest part, read or not. So each stream goes into a FIFO, from
+# which a pump copies half a megabyte at most, says so on standard error, and waits for our word to go on.
+_INTO_FIFOS = 'mkfifo "$1" "$2" 2>/dev/null; exec sh -c "$0" >"$1" 2>"$2"'
+_PUMP = """mkfifo "$0" 2>/dev/null; exec 3<"$0" 4>&1; rm "$0"
+while reads=$(LC_ALL=C dd bs=8192 count=64 <&3 2>&1 >&4) || exit; [ $((${reads%% *})) = 64 ]; do
+    echo >&2; read -r word || exit
+done"""
 
 
 async def create(image: str, lifetime_seconds: int) -> "_Sandbox":
@@ -60,10 +60,15 @@ def advice(error: Exception) -> str:
 class _Sandbox:
     sandbox: v2.AsyncSandbox
 
-    async def start(self, line: str, *, is_transfer: bool) -> "_Process":
-        argv = ["sh", "-c", _IN_PIECES, line] if is_transfer else ["sh", "-c", line]
-        handle = await self.sandbox.process.start(argv=argv, stdin="open")
-        return _Transfer(handle, self.sandbox) if is_transfer else _Process(handle)
+    async def start(self, line: str) -> "_Process":
+        fifos = [f"/var/tmp/agentguard-{os.urandom(8).hex()}" for _ in (STDOUT, STDERR)]
+        handle, out, err = await asyncio.gather(
+            self._sh(_INTO_FIFOS, line, *fifos), *(self._sh(_PUMP, fifo) for fifo in fifos)
+        )
+        return _Process(handle, pumps={STDOUT: out, STDERR: err})
+
+    async def _sh(self, *arguments: str) -> v2.AsyncProcessHandle:
+        return await self.sandbox.process.start(argv=["sh", "-c", *arguments], stdin="open")
 
     async def remove(self) -> None:
         with suppress(v2.NotFoundError):
@@ -73,6 +78,7 @@ class _Sandbox:
 @dataclass(frozen=True)
 class _Process:
     handle: v2.AsyncProcessHandle
+    pumps: dict[int, v2.AsyncProcessHandle]  # by stream
 
     async def write(self, data: bytes) -> None:
         await self.handle.write_stdin(data)
@@ -81,44 +87,38 @@ class _Process:
         await self.handle.close_stdin()
 
     async def follow(self, emit: Emit) -> int:
-        await self._copy_log(emit)
-        ended = await self.handle.wait()
-        if ended.exit_code is None:
-            raise ChildProcessError(f"the process ended with no exit status: {ended.signal or ended.reason}")
-        return ended.exit_code
-
-    async def _copy_log(self, emit: Emit) -> None:
-        cursor = None
-        while True:
-            with suppress(v2.ConnectionError):
-                async for event in self.handle.stream_logs(cursor=cursor, encoding="base64"):
-                    if event.type == "log" and event.frame.channel in ("stdout", "stderr"):
-                        stream = STDOUT if event.frame.channel == "stdout" else STDERR
-                        await emit(stream, base64.b64decode(event.frame.data))
-                    elif event.type == "warning":
-                        await emit(STDERR, _DROPPED)
-                    cursor = event.cursor
-                return
-            # A quiet stream may be cut on the way. This raises if the sandbox itself is out of reach.
-            await asyncio.sleep(0.5)
-            await self.handle.get()
+        await asyncio.gather(*(_drain(pump, stream, emit) for stream, pump in self.pumps.items()))
+        return await _status(self.handle)
 
 
-@dataclass(frozen=True)
-class _Transfer(_Process):
-    sandbox: v2.AsyncSandbox
+async def _drain(pump: v2.AsyncProcessHandle, stream: int, emit: Emit) -> None:
+    async for frame in _frames(pump):
+        if frame.channel == "stdout":
+            await emit(stream, base64.b64decode(frame.data))
+        elif frame.channel == "stderr":
+            await pump.write_stdin(b"\n")
+    if await _status(pump):
+        raise ChildProcessError("the output could not be read to its end: the image needs mkfifo and dd")
 
-    async def follow(self, emit: Emit) -> int:
-        names = bytearray()
 
-        async def note_names(stream: int, data: bytes) -> None:
-            if stream == STDERR:
-                await emit(stream, data)
-            elif len(names) < _PIECE_BYTES:
-                names.extend(data)
+async def _frames(handle: v2.AsyncProcessHandle) -> AsyncIterator[v2.LogFrame]:
+    cursor = None
+    while True:
+        with suppress(v2.ConnectionError):
+            async for event in handle.stream_logs(cursor=cursor, encoding="base64"):
+                if event.type == "warning":
+                    raise BufferError("Daytona dropped part of the output")
+                if event.type == "log":
+                    yield event.frame
+                cursor = event.cursor
+            return
+        # A quiet stream may be cut on the way. This raises if the sandbox itself is out of reach.
+        await asyncio.sleep(0.5)
+        await handle.get()
 
-        status = await super().follow(note_names)
-        for name in names.decode().split():
-            piece = await self.sandbox.fs.read_bytes(f"{_PIECES}/{name}", max_response_bytes=_PIECE_BYTES)
-            await emit(STDOUT, piece)
-        return status
+
+async def _status(handle: v2.AsyncProcessHandle) -> int:
+    ended = await handle.wait()
+    if ended.exit_code is None:
+        raise ChildProcessError(f"a process ended with no exit status: {ended.signal or ended.reason}")
+    return ended.exit_code

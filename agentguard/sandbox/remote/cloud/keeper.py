@@ -53,10 +53,10 @@ class _Keeper:
         writer.close()
 
     async def _run(self, reader: StreamReader, emit: Emit) -> int:
-        kind, size = session.HEADER.unpack(await reader.readexactly(session.HEADER.size))
+        _, size = session.HEADER.unpack(await reader.readexactly(session.HEADER.size))
         line = os.fsdecode(await reader.readexactly(size))
         sandbox = await self._sandbox
-        process = await sandbox.start(line, is_transfer=kind == session.TRANSFER)
+        process = await sandbox.start(line)
         feeding = asyncio.create_task(_feed(reader, process))
         following = asyncio.create_task(process.follow(emit))
         try:

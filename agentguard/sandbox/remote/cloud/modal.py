@@ -49,7 +49,7 @@ def advice(error: Exception) -> str:
 class _Sandbox:
     sandbox: modal.Sandbox
 
-    async def start(self, line: str, *, is_transfer: bool) -> "_Process":
+    async def start(self, line: str) -> "_Process":
         return _Process(await self.sandbox.exec.aio("sh", "-c", line, text=False))
 
     async def remove(self) -> None:

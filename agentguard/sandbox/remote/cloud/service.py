@@ -17,8 +17,8 @@ class Process(Protocol):
 
 
 class Sandbox(Protocol):
-    async def start(self, line: str, *, is_transfer: bool) -> Process:
-        """Run `line` in sh. A transfer's output may come late, but must be whole however long it is."""
+    async def start(self, line: str) -> Process:
+        """Run `line` in sh."""
 
     async def remove(self) -> None: ...
 

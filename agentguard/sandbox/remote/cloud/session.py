@@ -1,10 +1,11 @@
 """A program that has the keeper run one line in its sandbox, and carries that line's three streams.
 
-One starts for every line, so it imports little. Its arguments are the keeper's folder, a kind and the line.
-It sends the last two as a message, then its input as it comes. The keeper answers in messages.
+One starts for every line, so it imports little. Its arguments are the keeper's folder and the line.
+It sends the line as a message, then its input as it comes. The keeper answers in messages.
 """
 
 import os
+import select
 import socket
 import struct
 import sys
@@ -13,8 +14,7 @@ from contextlib import suppress
 
 SOCKET = "socket"
 HEADER = struct.Struct("!BI")  # of a message: its kind, and its length
-COMMAND, TRANSFER = 0, 1  # the kinds of a request
-STATUS = 0  # the kind of the last answer. Those before it have a stream's number
+STATUS, LINE = 0, 3  # kinds. The answers before the status have their stream's number
 BROKEN = 255  # the status when the fault is not the line's own
 CREATION_SECONDS = 900  # the first session waits for the sandbox, whose image may have to be fetched
 
@@ -25,17 +25,17 @@ def message(kind: int, data: bytes) -> bytes:
 
 def _send_input(keeper: socket.socket) -> None:
     with suppress(OSError):
-        while data := os.read(0, 1 << 18):
+        while select.select([0], [], []) and (data := os.read(0, 1 << 18)):  # it may be non-blocking
             keeper.sendall(data)
     with suppress(OSError):
         keeper.shutdown(socket.SHUT_WR)
 
 
-def _run(folder: str, kind: str, line: str) -> int:
+def _run(folder: str, line: str) -> int:
     os.chdir(folder)  # a socket's path must be short
     keeper = socket.socket(socket.AF_UNIX)
     keeper.connect(SOCKET)
-    keeper.sendall(message(int(kind), os.fsencode(line)))
+    keeper.sendall(message(LINE, os.fsencode(line)))
     threading.Thread(target=_send_input, args=[keeper], daemon=True).start()
     answers, streams = keeper.makefile("rb"), {1: sys.stdout.buffer, 2: sys.stderr.buffer}
     while True:

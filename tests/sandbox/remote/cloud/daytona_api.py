@@ -19,7 +19,6 @@ _ROUTES = {
     r"GET /sandboxes/batch-wait": "show",
     r"DELETE /sandboxes/([^/]+)": "delete",
     r"POST /toolbox/([^/]+)/processes": "start",
-    r"GET /toolbox/([^/]+)/files/download": "download",
     rf"GET {_PROCESS}": "record",
     rf"POST {_PROCESS}/stdin": "write",
     rf"GET {_PROCESS}/logs": "follow",
@@ -56,10 +55,9 @@ class _Api(BaseHTTPRequestHandler):
         pass
 
     def reply(self, content, status=200):
-        is_file = isinstance(content, bytes)
-        data = content if is_file else json.dumps(content).encode()
+        data = json.dumps(content).encode()
         self.send_response(status)
-        self.send_header("Content-Type", "application/octet-stream" if is_file else "application/json")
+        self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
@@ -90,10 +88,6 @@ class _Api(BaseHTTPRequestHandler):
         assert self.body["stdin"] == "open"
         self.service.executions[name] = self.service.sandboxes[sandbox].start(self.body["argv"])
         self.record(name)
-
-    def download(self, sandbox):
-        folder = self.service.sandboxes[sandbox].folder
-        self.reply((folder / self.query["path"].removeprefix("/var/tmp/")).read_bytes())
 
     def record(self, name):
         state = "running" if self.service.executions[name].status is None else "terminal"
