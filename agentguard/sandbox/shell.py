@@ -38,6 +38,11 @@ _OPERATORS = {"read": "<", "write": ">", "append": ">>"}
 _JOINS = {";": "\n", "&&": " &&\n", "||": " ||\n"}
 STATUS_BYTES = 4096  # as much of the status file as `conclude` needs
 _NOTE = re.compile(rb"<(\d+)\.(\d+)=(\d+)>")  # a pipeline, a stage in it, and its status
+_NO_BASH = "no-bash"  # in the status file, in place of the stages' statuses
+_NO_BASH_HINT = (
+    "nothing ran: this policy gives commands to bash, and the image or host has none. An operator can install"
+    " bash there, or choose a policy with no shell, such as `default`."
+)
 _FOLDER = "\x01"  # in a text, stands for a folder whose path only the far side knows
 _GRACE_SECONDS = 30  # after the timeout, for a far side that never hears that we have gone
 _FILE_TOO_LARGE = 128 + 25  # SIGXFSZ
@@ -59,6 +64,8 @@ def render(job: Job, environment: Mapping[str, str]) -> str:
     """The command, for a shell whose current folder is the workspace's root."""
     passed = {name: os.environ[name] for name in job.policy.sandbox.env if name in os.environ}
     text = " && ".join(_exports({**QUIET, **environment, **passed}))
+    if job.script.shell and job.script.stages[-1].argv[0] == "bash":
+        text += f"\ncommand -v bash >/dev/null || {{ echo {_NO_BASH} >&3; exit 127; }}"
     for index, pipeline in enumerate(job.script.pipelines):
         text += _JOINS[pipeline.after] if index else "\n"
         stages = [_stage(job, stage) for stage in pipeline.stages]
@@ -242,6 +249,8 @@ def conclude(outcome: Outcome, status: bytes) -> Outcome | None:
     own, _, stages = status.partition(b"\n")
     if not own.isdigit() or (code := int(own[:8])) > 255:
         return None
+    if stages == _NO_BASH.encode():
+        return dataclasses.replace(outcome, exit_code=code, hints=(_NO_BASH_HINT,))
     # Only a hint, since a program may also choose this status.
     hint = f"status {code} is what a file over limits.disk_mb gives"
     hints = (hint,) * (code == _FILE_TOO_LARGE)

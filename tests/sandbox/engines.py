@@ -114,10 +114,14 @@ def busybox_folder(folder):
     return folder
 
 
+def busybox_archive(folder):
+    run("tar", "-C", busybox_folder(folder / "image"), "-cf", folder / "image.tar", ".")
+    return folder / "image.tar"
+
+
 @contextmanager
 def podman_store(folder):
     need("podman", "runc", *(["newuidmap"] if os.geteuid() else []))
-    run("tar", "-C", busybox_folder(folder / "image"), "-cf", folder / "image.tar", ".")
     arguments = [f"--{name}={folder}/{name}" for name in ("root", "runroot", "tmpdir")]
     arguments += [
         "--runtime=runc",
@@ -125,7 +129,7 @@ def podman_store(folder):
         "--events-backend=file",
         "--storage-driver=vfs",
     ]
-    run("podman", *arguments, "import", "-q", folder / "image.tar", IMAGE)
+    run("podman", *arguments, "import", "-q", busybox_archive(folder), IMAGE)
     try:
         yield arguments
     finally:
@@ -141,16 +145,33 @@ def podman(folder):
 
 
 @contextmanager
+def docker_client(folder):
+    """Yields the options that lead to our own engine. It has no network, and a /run of its own."""
+    need("docker", "dockerd", "unshare")
+    if os.geteuid():
+        pytest.skip("Docker's engine needs root")
+    settings = {
+        "hosts": [f"unix://{folder}/api"],
+        **{name: f"{folder}/{name}" for name in ("data-root", "exec-root", "pidfile", "deprecated-key-path")},
+        "storage-driver": "vfs",
+        "iptables": False,
+        "bridge": "none",
+    }
+    (folder / "daemon.json").write_text(json.dumps(settings))
+    apart = ["unshare", "--net", "--mount", "sh", "-c", 'mount -t tmpfs none /run && exec "$@"', "sh"]
+    log = folder / "log"
+    argv = [*apart, "dockerd", f"--config-file={folder}/daemon.json"]
+    with serving(argv, lambda: "API listen on" in log.read_text(), log):
+        client = [f"--host=unix://{folder}/api", f"--config={folder}/client"]
+        run("docker", *client, "import", busybox_archive(folder), IMAGE)
+        yield client
+
+
+@contextmanager
 def docker(folder):
-    """Docker's own client, with Podman answering on the engine's API."""
-    need("docker")
-    address = f"unix://{folder}/api"
-    with podman_store(folder) as store:
-        service = ["podman", *store, "system", "service", "--time=600", address]
-        with serving(service, (folder / "api").exists, folder / "log"):
-            client = [f"--host={address}", f"--config={folder}/client"]
-            settings = table(image=IMAGE, engine_args=client, run_args=ULIMITS)
-            yield Engine("docker", settings, ["podman", *store, "ps", "-aq"])
+    with docker_client(folder) as client:
+        settings = table(image=IMAGE, engine_args=client, run_args=ULIMITS)
+        yield Engine("docker", settings, ["docker", *client, "ps", "-aq"])
 
 
 @contextmanager

@@ -77,28 +77,32 @@ def test_no_profile_is_offered_where_namespaces_start(ws):
 
 
 @pytest.mark.slow
-def test_the_flags_for_a_container_are_needed_and_enough(tmp_path):
-    refused = {"names": ["mount", "unshare", "fsopen"], "action": "SCMP_ACT_ERRNO"}
-    populate(tmp_path, {"filter": json.dumps({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [refused]})})
-    like_docker = f"--security-opt=seccomp={tmp_path}/filter"
+@pytest.mark.parametrize(
+    ("engine", "store"), [("podman", engines.podman_store), ("docker", engines.docker_client)]
+)
+def test_the_manuals_flags_for_a_container_are_needed_and_enough(engine, store):
+    section = (ROOT / "docs/remote.md").read_text().partition("## In a container")[2]
+    rows = re.findall(rf"(?m)^\| {engine.title()}(.*?) \| `(.*?)` \|", section)
+    flags = [option for _, option in rows]
+    always_needed = [option for condition, option in rows if not condition]
     libraries = sysconfig.get_path("purelib")
     folders = {"/usr", "/lib", "/lib64", sys.base_prefix, libraries, str(ROOT)}
     mounts = [f"--volume={folder}:{folder}:ro" for folder in folders if os.path.exists(folder)]
     variables = ["--env=AGENTGUARD_STATE_DIR=/state/own", f"--env=PYTHONPATH={ROOT}:{libraries}"]
-    with tempfile.TemporaryDirectory() as short, engines.podman_store(Path(short)) as store:
+    with tempfile.TemporaryDirectory() as short, store(Path(short)) as arguments:
 
-        def doctor(*flags):
-            options = ["--rm", "--network=none", "--tmpfs=/state", "--workdir=/var/tmp", *engines.ULIMITS]
+        def doctor(flags):
+            options = ["--rm", "--network=none", "--volume=/state", "--workdir=/var/tmp", *engines.ULIMITS]
+            options += [f"--security-opt={option}" for option in flags]
             command = [os.path.realpath(sys.executable), "-m", "agentguard", "doctor", "--json"]
-            argv = ["podman", *store, "run", *options, *mounts, *variables, *flags, engines.IMAGE, *command]
+            argv = [engine, *arguments, "run", *options, *mounts, *variables, engines.IMAGE, *command]
             return json.loads(engines.run(*argv))
 
-        plain = doctor()
-        flags = shlex.split(re.search(r"container with `(.*?)`", plain["backends"][0]["reason"])[1])
-        reports = [
-            plain,
-            doctor(*flags),
-            doctor(*flags, like_docker),
-            doctor("--security-opt=seccomp=unconfined"),
-        ]
-    assert [report["backend"] for report in reports] == ["landlock", "namespaces", "landlock", "landlock"]
+        report = doctor(flags)
+        assert report["backend"] == "namespaces" and all(report["backends"][0]["enforces"].values())
+        assert always_needed
+        for missing in always_needed:
+            report = doctor(option for option in flags if option != missing)
+            assert report["backend"] != "namespaces"
+            advised = shlex.split(re.search(r"container with `(.*?)`", report["backends"][0]["reason"])[1])
+            assert advised[1::2] == flags

@@ -1,4 +1,5 @@
 import os
+import re
 import threading
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
@@ -24,9 +25,9 @@ from tests.support import populate, snapshot
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def engine():
-    with started("podman") as engine:
+@pytest.fixture(scope="module", params=["podman", "docker"])
+def engine(request):
+    with started(request.param) as engine:
         yield engine
 
 
@@ -77,7 +78,7 @@ def test_a_secret_is_in_no_argument_and_not_in_the_containers_record(make_guard,
 
 def test_a_link_that_a_local_command_left_in_its_cache_is_not_mounted(make_guard, engine, tmp_path):
     populate(tmp_path, {"decoy/file": "decoy"})
-    printed(make_guard(RULES), f"ln -s {tmp_path}/decoy $XDG_CACHE_HOME/podman")
+    printed(make_guard(RULES), f"ln -s {tmp_path}/decoy $XDG_CACHE_HOME/{engine.name}")
     guard = make_guard(RULES + engine.toml())
     assert printed(guard, "ls $XDG_CACHE_HOME; echo kept > $XDG_CACHE_HOME/own") == ""
     assert printed(guard, "cat $XDG_CACHE_HOME/own; touch unwanted") == "kept\n"
@@ -88,7 +89,15 @@ def test_a_link_that_a_local_command_left_in_its_cache_is_not_mounted(make_guard
 def test_a_missing_image_is_named_and_never_pulled(make_guard, engine):
     result = sh(make_guard(RULES + engine.toml().replace(IMAGE, "localhost/absent")), "true")
     assert result.error.code == "sandbox_unavailable"
-    assert "localhost/absent: image not known" in result.output
+    assert re.search("localhost/absent: image not known|No such image: localhost/absent", result.output)
+
+
+def test_an_image_with_no_bash_is_named_when_a_command_needs_one(make_guard, engine):
+    guard = make_guard(engine.toml(), preset="dev")
+    for command in ("for n in 1; do echo $n > made; done", "echo $HOME | cat > made"):
+        result = guard.call("run_command", {"command": command})
+        assert (result.data["exit_code"], result.plan) == (127, None)
+        assert "install bash" in result.output
 
 
 @pytest.mark.parametrize("name", ["podman", "docker", "apptainer", "ssh"])

@@ -22,7 +22,10 @@ _ADVICE = {
 # which a pump copies half a megabyte at most, says so on standard error, and waits for our word to go on.
 _INTO_FIFOS = 'mkfifo "$1" "$2" 2>/dev/null; exec sh -c "$0" >"$1" 2>"$2"'
 _PUMP = """mkfifo "$0" 2>/dev/null; exec 3<"$0" 4>&1; rm "$0"
-while reads=$(LC_ALL=C dd bs=8192 count=64 <&3 2>&1 >&4) || exit; [ $((${reads%% *})) = 64 ]; do
+while :; do
+    said=$(LC_ALL=C dd bs=8192 count=64 <&3 2>&1 >&4) || exit
+    said=${said% records in*}
+    [ $((${said##*[!0-9+]})) = 64 ] || exit 0  # whole reads + partial ones: fewer only at the end
     echo >&2; read -r word || exit
 done"""
 

@@ -46,6 +46,7 @@ class Execution:
             self._open.remove(stream)
             if not self._open:
                 code = self.process.wait()
+                self.process.stdin.close()
                 self.status = code if code >= 0 else 128 - code
                 self._changed.notify_all()
 
@@ -64,7 +65,7 @@ class Execution:
         try:
             while data:
                 data = data[self.process.stdin.write(data) :]
-        except BrokenPipeError:
+        except (BrokenPipeError, ValueError):  # the second, once it is closed
             raise Refusal("gone", "the process has ended") from None
         if is_last:
             self.process.stdin.close()
@@ -150,8 +151,8 @@ class Service:
 
     def cut(self):
         while self._connections:
-            with suppress(OSError), self._connections.pop() as connection:
-                connection.shutdown(socket.SHUT_RDWR)
+            with suppress(OSError):
+                self._connections.pop().shutdown(socket.SHUT_RDWR)
 
     def _accept(self, port):
         with suppress(OSError):
@@ -162,8 +163,15 @@ class Service:
                     continue
                 server = socket.create_connection(("127.0.0.1", port))
                 self._connections += [client, server]
-                in_thread(_copy, client, server)
-                in_thread(_copy, server, client)
+                in_thread(_join, client, server)
+
+
+def _join(client, server):
+    with client, server:
+        answering = threading.Thread(target=_copy, args=[server, client], daemon=True)
+        answering.start()
+        _copy(client, server)
+        answering.join()
 
 
 def _copy(source, target):
