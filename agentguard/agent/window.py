@@ -22,7 +22,11 @@ _TAKEN_BACK = re.compile(r"(?<=Taken back:\n)(?:\| .*(?:\n|\Z))+")  # the lines 
 
 
 def fit(system: Message, history: Sequence[Message], room: int) -> list[Message]:
-    """Old results are shortened first, then old turns go. The task and the person's latest words stay."""
+    """Old results are shortened first, then old turns go. The task and the person's latest words stay.
+
+    So does the first task, unless these would take half the room. A rejected hunk's lines give way before
+    the reason for rejecting it.
+    """
     turns = _turns(history)
     room -= tokens.of_message(system)
     if _fits(history, room):
