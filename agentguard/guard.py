@@ -44,7 +44,7 @@ from agentguard.core.run import publish, refused
 from agentguard.core.run.lookups import lookups_in
 from agentguard.core.session import Equipment, Session
 from agentguard.errors import GuardError
-from agentguard.results import Answer, JobInfo, Plan, RefusedHost, Result, Step, error_result
+from agentguard.results import Answer, ClientInfo, JobInfo, Plan, RefusedHost, Result, Step, error_result
 from agentguard.tools.builtin import BUILT_IN
 from agentguard.tools.registry import ToolRegistry
 from agentguard.tools.tool import Tool
@@ -76,6 +76,7 @@ class Guard:
         equipment = Equipment(toolbox, _backend, _untried_backend, _proxy, _salvage)
         self._session = Session(workspace, os.fspath(policy) if policy else None, plan, equipment)
         self._approver = approver
+        self._client = ClientInfo(via="python")
 
     def call(
         self,
@@ -84,10 +85,13 @@ class Guard:
         *,
         approver: Approver | None = None,
         cancel: threading.Event | None = None,
+        client: ClientInfo | None = None,
     ) -> Result:
         """Run one tool. A refusal is a result, never an exception. Setting `cancel` ends a command."""
         try:
-            return call(self._session, tool, arguments, approver or self._approver, cancel)
+            return call(
+                self._session, tool, arguments, approver or self._approver, cancel, client or self._client
+            )
         except (GuardError, OSError) as error:
             return error_result(error)
 
@@ -223,7 +227,7 @@ class Guard:
 
     def run(self, arguments: dict[str, Any], shell: FromShell) -> Result:
         """`run_command` for the person, on their own streams. The result has only the guard's words."""
-        return call(self._session, "run_command", arguments, self._approver, None, shell)
+        return call(self._session, "run_command", arguments, self._approver, None, self._client, shell)
 
     def decide(self, decision: Decision, *, has_drafts: bool = False) -> Result:
         """A person's verdicts on one digest, as one transaction. With `has_drafts`, a failure sends none."""
@@ -349,6 +353,10 @@ class Guard:
 
     def atomic(self) -> AbstractContextManager[None]:
         return atomic(ready(self._session))
+
+    def name_client(self, client: ClientInfo) -> None:
+        """Who the log says that calls come from, unless one names another."""
+        self._client = client
 
     def name_approver(self, name: str) -> None:
         """Who the log says that approvals come from."""

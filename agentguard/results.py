@@ -1,5 +1,6 @@
 """What a call returns, and what an approver is shown."""
 
+import os
 from typing import Any, Literal
 
 import msgspec
@@ -8,6 +9,19 @@ from agentguard.errors import GuardError, Status, from_os_error
 
 Kind = Literal["add", "modify", "delete", "mode"]
 Answer = bool | Literal["always"] | None  # an approver's; None: nobody answered
+
+
+class ClientInfo(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Who makes a call, as the log names them."""
+
+    via: Literal["python", "cli", "mcp", "launch", "wrap", "agent", "action"]
+    id: str = msgspec.field(default_factory=lambda: os.urandom(6).hex())  # of the connection or run
+    name: str = ""
+    version: str = ""
+    model: str = ""
+
+    def for_log(self) -> dict[str, str]:
+        return dict(msgspec.to_builtins(self))
 
 
 class PlanChange(msgspec.Struct, frozen=True):

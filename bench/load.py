@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bench import history, large, limits, live, page, steady
+from bench import history, large, limits, live, page, steady, why
 from bench.stage import Stage
 from bench.steady import Finding
 from bench.timing import NotDone
@@ -17,6 +17,7 @@ CHECKS = {
     "load-state": large.rebuilds,
     "load-staged": large.many_staged,
     "load-history": history.long_history,
+    "load-why": why.long_log,
     "load-page": page.large_review,
     "load-watcher": live.edit_to_watcher,
     "load-wrap": live.snapshots,

@@ -154,12 +154,14 @@ def revise(make_guard, ws):
     guard.try_out(["true"], None)
     wrap = [sys.executable, "-m", "agentguard", "-C", ws, "--plan=wrapped", "--policy=dev", "wrap"]
     ask = "import os, urllib.request as u; url = os.environ['OPENAI_BASE_URL']"
+    ask += """; u.urlopen(url + '/responses', b'{"model": "m"}')"""
     ask += "; u.urlopen(url + '/models'); u.urlopen(url + '/files')"  # one passes, and one is refused
     assert make_guard("", plan="wrapped").comment("clash.txt", "mind this").error is None
     said = {"prompt": "go", "last_assistant_message": "done"}
     ran = {"tool_input": {"command": "make"}, "agent_id": "a1"}
     reports = [("prompt", said), ("prompt", ran), ("after", said), ("after", ran), ("end", said)]
     hooks = "; ".join(f"echo '{json.dumps(report)}' | {COMMANDS[moment]}" for moment, report in reports)
+    hooks += "; echo left-out > agentguard.toml"
     subprocess.run([*wrap, "bash"], input=hooks.encode(), capture_output=True)
     with web_server() as model:
         variables = {"OPENAI_API_KEY": "made-up", "OPENAI_BASE_URL": f"http://127.0.0.1:{model.port}"}

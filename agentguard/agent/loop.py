@@ -18,7 +18,7 @@ from agentguard.agent.prompt import INSTRUCTIONS, Task, task_list, todo_tool
 from agentguard.core.log.redact import redact_value
 from agentguard.errors import Failed, GuardError
 from agentguard.guard import Guard
-from agentguard.results import Answer, ApprovalRequest, Error
+from agentguard.results import Answer, ApprovalRequest, ClientInfo, Error
 from agentguard.tools.formats import model_text
 from agentguard.tools.registry import ToolRegistry
 from agentguard.tools.tool import Tool
@@ -121,6 +121,10 @@ class _Run:
     def __init__(self, runner: AgentRunner, guard: Guard, agent: Agent) -> None:
         self.runner, self.guard, self.agent = runner, guard, agent
         self.id = os.urandom(6).hex()
+        model = getattr(agent.model, "model", "")  # an adapter need not have one
+        self.client = ClientInfo(
+            via="agent", id=self.id, name=agent.name, model=model if isinstance(model, str) else ""
+        )
         self.step = 0
         self.calls: list[ToolCall] = []
         self.trace: list[Event] = []
@@ -133,7 +137,11 @@ class _Run:
     def logged(self, task: str | None) -> str:
         with self.guard.listening(self.trace.append):
             self.record(
-                "run_started", agent=self.agent.name, task=task or "", max_steps=self.runner.max_steps
+                "run_started",
+                client=self.client.for_log(),
+                agent=self.agent.name,
+                task=task or "",
+                max_steps=self.runner.max_steps,
             )
             try:
                 output = self.converse(task)
@@ -214,7 +222,9 @@ class _Run:
 
     def context_file(self, path: str) -> str:
         """Through the guard, so that it is confined, masked and framed like any other read."""
-        result = self.guard.call("read_file", {"path": path}, approver=self.runner.approval_handler)
+        result = self.guard.call(
+            "read_file", {"path": path}, approver=self.runner.approval_handler, client=self.client
+        )
         if result.notices:  # each is told once, so it belongs in the history and not in this one request
             last = self.agent.history.pop()
             told = model_text(replace(result, output=""))
@@ -227,7 +237,9 @@ class _Run:
             while waiting:
                 call = waiting[0]
                 self.stop_if_stuck(call)
-                result = self.guard.call(call.name, call.arguments, approver=self.runner.approval_handler)
+                result = self.guard.call(
+                    call.name, call.arguments, approver=self.runner.approval_handler, client=self.client
+                )
                 self.calls.append(replace(waiting.pop(0), result=result))
                 self.remember(Message("tool", model_text(result), (self.calls[-1],)))
         finally:

@@ -55,9 +55,11 @@ def _call_rows(event: Event, command: str | None, arguments: Any) -> Iterator[Ro
         yield "ran", f"{command} ({ending})"
     elif event["tool"] == "run_command" and event["status"] == "pending":
         yield "queued", str(arguments["command"] if isinstance(arguments, dict) else arguments)
+    if left_out := event.get("left_out"):
+        yield "denied", f"writes to {_paths(left_out)}, which were left out"
     if error := event.get("error"):
         yield event["status"], f"{event['tool']}: {error['message']}"
-    elif event.get("changes") and event["status"] == "pending":
+    elif event.get("changes") and event.get("result", event["status"]) == "pending":
         yield "staged", _paths(event["changes"])
     elif event["tool"] == "discard_changes":
         yield "dropped", _paths(event.get("changes", []))

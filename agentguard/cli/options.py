@@ -11,6 +11,7 @@ from agentguard.base.state_home import state_home
 from agentguard.base.storage import real_workspace
 from agentguard.cli.caller import Caller
 from agentguard.core.state import state_folder
+from agentguard.results import ClientInfo
 
 if TYPE_CHECKING:
     from agentguard.guard import Guard
@@ -81,6 +82,7 @@ class Options:
         from agentguard.guard import Guard
 
         guard = Guard(self._workspace or ".", **{"policy": self.policy, "plan": self.plan, **keywords})
+        guard.name_client(ClientInfo(via="cli"))
         if self.prompts and at_terminal():
             from agentguard.cli.terminal.prompts import ask_about_host
 

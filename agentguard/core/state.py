@@ -7,6 +7,7 @@ import fcntl
 import glob
 import os
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -22,6 +23,26 @@ class _Owner(Struct):
     identity: str
 
 
+class Stored(NamedTuple):
+    """A workspace and its state folder."""
+
+    workspace: str
+    state: str
+
+    @property
+    def log(self) -> str:
+        return f"{self.state}/audit"
+
+    @property
+    def is_there(self) -> bool:
+        """Not if the folder is gone, or another has taken its path."""
+        if (
+            self.workspace == self.state
+        ):  # an earlier release noted no path, so nobody can say that it is gone
+            return True
+        return os.path.isdir(self.workspace) and existing_state(self.workspace) == self.state
+
+
 def state_folder(workspace: str) -> str:
     home, folder = state_home(), named_after(workspace)
     hint = "set AGENTGUARD_STATE_DIR to a writable folder outside the workspace."
@@ -31,7 +52,7 @@ def state_folder(workspace: str) -> str:
     owner = _Owner(workspace, _identity(workspace))
     try:
         os.makedirs(home, 0o700, exist_ok=True)
-        if owner.identity and _owner(folder) != owner:
+        if _owner(folder) != owner and (owner.identity or not _owner(folder)):
             with locked(f"{home}/"):
                 _claim(folder, owner)
         os.makedirs(folder, 0o700, exist_ok=True)
@@ -45,7 +66,13 @@ def existing_state(workspace: str) -> str | None:
     """Of another workspace, to be read. None if what lies under its name is an earlier folder's."""
     folder = named_after(workspace)
     owner = _owner(folder)
-    return folder if owner is None or owner.identity == _identity(workspace) else None
+    return folder if owner is None or owner.identity in ("", _identity(workspace)) else None
+
+
+def stored_workspaces() -> list[Stored]:
+    """Each that has a log, whether or not it is still there. One with no known path goes by its state's."""
+    folders = sorted(filter(_is_used, glob.glob(f"{glob.escape(state_home())}/*")))
+    return [Stored(owner.path if (owner := _owner(folder)) else folder, folder) for folder in folders]
 
 
 def has_been_used(folder: str) -> bool:
@@ -94,7 +121,7 @@ def _left_behind(identity: str) -> str | None:
 def _claim(folder: str, owner: _Owner) -> None:
     """State with no owner is from a release that noted none, and goes by the path."""
     earlier = _owner(folder)
-    if earlier and earlier.identity != owner.identity:
+    if earlier and earlier.identity not in ("", owner.identity):
         os.rename(folder, f"{folder}.{os.urandom(4).hex()}")
     if not os.path.exists(folder) and (ours := _left_behind(owner.identity)):
         for built in glob.glob(f"{glob.escape(ours)}plans/*/sandbox"):  # scratch names the old path

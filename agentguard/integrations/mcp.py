@@ -30,7 +30,7 @@ from agentguard.guard import Guard
 from agentguard.integrations import clients, mcp_question, mcp_skills, mcp_text
 from agentguard.integrations.clients.launch import SKILLS
 from agentguard.integrations.mcp_pipes import pipes
-from agentguard.results import Answer, ApprovalRequest, Result
+from agentguard.results import Answer, ApprovalRequest, ClientInfo, Result
 from agentguard.tools.formats import for_mcp, model_text, sendable
 
 ANSWER_SECONDS = 600.0
@@ -47,9 +47,14 @@ class _CallInFlight:
     """One `Guard.call` in flight."""
 
     def __init__(
-        self, guard: Guard, command: str, params: types.CallToolRequestParams, can_ask: bool
+        self,
+        guard: Guard,
+        command: str,
+        params: types.CallToolRequestParams,
+        can_ask: bool,
+        client: ClientInfo,
     ) -> None:
-        self.guard, self.command = guard, command
+        self.guard, self.command, self.client = guard, command, client
         self.name, self.arguments = params.name, params.arguments or {}
         self.can_ask = can_ask
         self.started = time.monotonic()
@@ -61,7 +66,11 @@ class _CallInFlight:
 
     def run(self) -> None:
         try:
-            self.tell(self.guard.call(self.name, self.arguments, approver=self.ask, cancel=self.cancel))
+            self.tell(
+                self.guard.call(
+                    self.name, self.arguments, approver=self.ask, cancel=self.cancel, client=self.client
+                )
+            )
         except Exception as error:
             self.tell(error)
 
@@ -94,6 +103,7 @@ class GuardServer:
 
     def __init__(self, guard: Guard, command: str, listed: Path | None = None) -> None:
         self.guard, self.command, self.listed = guard, command, listed
+        self.connection = secrets.token_hex(6)
         guard.take_pictures()
         self.threads = ThreadPoolExecutor(_MOST_CALLS)
         self.asking: dict[str, _CallInFlight] = {}
@@ -134,7 +144,7 @@ class GuardServer:
     ) -> types.CallToolResult | types.InputRequiredResult:
         if params.request_state is None and not params.input_responses:
             self.guard.limit_pages(_page_bytes(request))
-            call = _CallInFlight(self.guard, self.command, params, _can_elicit(request))
+            call = _CallInFlight(self.guard, self.command, params, _can_elicit(request), self.client(request))
             self.threads.submit(call.run)
         else:
             asked = self.asking.get(params.request_state or "")
@@ -147,6 +157,16 @@ class GuardServer:
         except BaseException:  # the client cancelled, or went away
             call.abandon()
             raise
+
+    def client(self, request: Request) -> ClientInfo:
+        """By its own account."""
+        params = request.session.client_params
+        return ClientInfo(
+            via="launch" if self.listed else "mcp",
+            id=self.connection,
+            name=_client_name(request),
+            version=params.client_info.version[:80] if params else "",
+        )
 
     async def follow(
         self, request: Request, call: _CallInFlight

@@ -12,12 +12,18 @@ from agentguard.reports.timeline import TimelineEntry, dict_of, files_of, list_o
 
 _SAID_IN_THE_ROW = {"v", "seq", "ts", "event", "prev", "hash", "evidence", "call", "tool", "status"}
 _LAST = ("error", "processes", "reads", "changes", "output", "diff")
-_CLAIMED = "[claimed]"  # only a wrapped client's word
+CLAIMED = "[claimed]"  # only a wrapped client's word
+_WAYS = {
+    "cli": "the command line",
+    "python": "a Python program",
+    "agent": "agentguard's agent loop",
+    "action": "an approved action",
+}
 _GUTTER = "    | "
 _NO_EVIDENCE = "its evidence is missing or altered: run `agentguard audit verify`"
 
 
-def _clip(text: str, width: int = 100) -> str:
+def clip(text: str, width: int = 100) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
@@ -26,10 +32,10 @@ def _plain(value: object) -> str:
 
 
 def _pairs(fields: Event) -> str:
-    return " ".join(f"{name}={_clip(_plain(value), 40)}" for name, value in fields.items())
+    return " ".join(f"{name}={clip(_plain(value), 40)}" for name, value in fields.items())
 
 
-def _request(arguments: Event) -> str:
+def request(arguments: Event) -> str:
     if "command" in arguments:
         argv = list_of(arguments, "command")
         return shlex.join(map(str, argv)) if argv else text_of(arguments, "command")
@@ -37,6 +43,13 @@ def _request(arguments: Event) -> str:
         return f"{arguments['source']} -> {text_of(arguments, 'destination')}"
     named = [text_of(arguments, key) for key in ("pattern", "path", "glob", "summary") if arguments.get(key)]
     return " in ".join(named) or _pairs(arguments)
+
+
+def client_name(client: Event) -> str:
+    """`claude-code 2.1.0, through mcp`."""
+    name = " ".join(filter(None, (text_of(client, "name"), text_of(client, "version"))))
+    way = _WAYS.get(via := text_of(client, "via"), via)
+    return f"{name}, through {way}" if name else way
 
 
 def changed_files(fields: Event) -> list[str]:
@@ -59,6 +72,8 @@ def _outcome(fields: Event) -> Iterator[str]:
         yield "stopped at a program" if stopped == "refused" else f"stopped by {stopped}"
     if changed := changed_files(fields):
         yield "git data" if changed == ["git data"] else count(len(changed), "change")
+    if left_out := [item["path"] for item in files_of(fields, "left_out")]:
+        yield f"left out: {some(left_out, 3)}"
 
 
 def _happening(fields: Event) -> Iterator[str]:
@@ -71,7 +86,7 @@ def _happening(fields: Event) -> Iterator[str]:
 
 def _connection(fields: Event) -> Iterator[str]:
     is_relayed = "route" in fields
-    yield _clip(text_of(fields, "route"))
+    yield clip(text_of(fields, "route"))
     if fields.get("host"):
         port = f":{fields['port']}" if "port" in fields else ""
         yield ("at " if is_relayed else "") + text_of(fields, "host") + port
@@ -86,10 +101,10 @@ def _connection(fields: Event) -> Iterator[str]:
 
 
 def _subject(fields: Event) -> Iterator[str]:
-    yield _clip(shlex.join(map(str, list_of(fields, "argv"))))
-    yield text_of(fields, "operation") or _clip(text_of(fields, "command"))
+    yield clip(shlex.join(map(str, list_of(fields, "argv"))))
+    yield text_of(fields, "operation") or clip(text_of(fields, "command"))
     if fields["event"] == "plan_commented":
-        yield f'{text_of(fields, "path")}:{fields.get("line", "")} "{_clip(text_of(fields, "text"))}"'
+        yield f'{text_of(fields, "path")}:{fields.get("line", "")} "{clip(text_of(fields, "text"))}"'
     if fields["event"] == "plan_corrected":
         yield text_of(fields, "path")
     if fields["event"] == "plan_rewound":
@@ -109,10 +124,10 @@ def _subject(fields: Event) -> Iterator[str]:
 def _of_client(fields: Event) -> Iterator[str]:
     if "claimed" not in fields:
         return
-    yield _clip(f"{text_of(fields, 'tool')} {text_of(fields, 'input')}") if "input" in fields else ""
+    yield clip(f"{text_of(fields, 'tool')} {text_of(fields, 'input')}") if "input" in fields else ""
     yield from (f"({ending})" for ending in _outcome(fields))
     said = [fields.get("prompt"), fields.get("text"), "; ".join(map(str, list_of(fields, "notices")))]
-    yield from (f'"{_clip(str(text))}"' for text in said if text)
+    yield from (f'"{clip(str(text))}"' for text in said if text)
 
 
 def _verdict(fields: Event) -> Iterator[str]:
@@ -124,7 +139,7 @@ def _verdict(fields: Event) -> Iterator[str]:
         yield f"({some(changed, 3)})"
     if error := text_of(dict_of(fields, "error"), "code"):
         yield f"({error})"
-    yield from (f'"{_clip(text_of(fields, name))}"' for name in ("summary", "message") if fields.get(name))
+    yield from (f'"{clip(text_of(fields, name))}"' for name in ("summary", "message") if fields.get(name))
 
 
 def gist(entry: TimelineEntry) -> str:
@@ -132,18 +147,20 @@ def gist(entry: TimelineEntry) -> str:
     fields = entry.fields
     if entry.is_call:
         outcome = ", ".join(_outcome(fields))
-        text = _clip(_request(dict_of(fields, "arguments"))) + (f"  ({outcome})" if outcome else "")
+        text = clip(request(dict_of(fields, "arguments"))) + (f"  ({outcome})" if outcome else "")
         if prompt := text_of(fields, "prompt"):
-            text += f'  {_CLAIMED} "{_clip(prompt)}"'
+            text += f'  {CLAIMED} "{clip(prompt)}"'
     else:
         text = " ".join(filter(None, _happening(fields)))
         if fields.get("reason") and "host" not in fields:
             text += f" ({fields['reason']})"
-        rest = {name: value for name, value in fields.items() if name not in (*_SAID_IN_THE_ROW, "plan")}
+        rest = {
+            name: value for name, value in fields.items() if name not in (*_SAID_IN_THE_ROW, "plan", "client")
+        }
         text = text or _pairs(rest)
         if fields.get("claimed"):
-            text = f"{_CLAIMED} {text}"
-    return visible_line(_clip(text.strip(), 200))
+            text = f"{CLAIMED} {text}"
+    return visible_line(clip(text.strip(), 200))
 
 
 def local_time(ts: str) -> str:
@@ -156,7 +173,7 @@ def local_time(ts: str) -> str:
 def row(entry: TimelineEntry) -> str:
     fields = entry.fields
     plan = text_of(fields, "plan")
-    start = f"{fields['seq']:<6} {local_time(fields['ts'])}  {entry.status:<8} {_clip(entry.name, 40):<17} "
+    start = f"{fields['seq']:<6} {local_time(fields['ts'])}  {entry.status:<8} {clip(entry.name, 40):<17} "
     return (visible_line(start + ("" if plan in ("", "default") else f"[{plan}] ")) + gist(entry)).rstrip()
 
 
@@ -193,12 +210,15 @@ def details(entry: TimelineEntry, without: tuple[str, ...] = ()) -> Iterator[str
         value = fields[name]
         if name in _SAID_IN_THE_ROW or name in without or value in (None, "", [], {}):
             continue
-        if name in ("arguments", "error") and isinstance(value, dict):
+        if name in ("arguments", "error", "client") and isinstance(value, dict):
             for key, item in value.items():
                 yield from _field(f"{name}.{key}", item)
-        elif name in ("rules", "repairs") and isinstance(value, list):
+        elif name in ("rules", "repairs", "checks") and isinstance(value, list):
             for item in value:
                 yield from _field(name[:-1], item)
+        elif name == "left_out":
+            for item in files_of(fields, name):
+                yield from _field("left out", f"{item['path']} ({text_of(item, 'reason')})")
         elif name == "processes" and isinstance(value, list):
             for argv in value:
                 words = argv if isinstance(argv, list) else [argv]

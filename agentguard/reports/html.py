@@ -14,7 +14,7 @@ from agentguard.core.log.chain import encode
 from agentguard.core.log.verify import Verdict
 from agentguard.reports.describe import changed_files, details, gist
 from agentguard.reports.rounds import Rounds
-from agentguard.reports.timeline import TimelineEntry, dict_of, text_of
+from agentguard.reports.timeline import TimelineEntry, dict_of, files_of, text_of
 
 _LONGEST_TEXT = 200_000
 
@@ -31,12 +31,13 @@ def _cut(text: str, seq: int) -> str:
 
 def _row(entry: TimelineEntry) -> dict[str, object]:
     fields = entry.fields
+    left_out = "; ".join(dict.fromkeys(text_of(item, "reason") for item in files_of(fields, "left_out")))
     words = {
         "ts": fields["ts"],
         "event": fields["event"],
         "name": entry.name[:60],
         "status": entry.status,
-        "why": text_of(dict_of(fields, "error"), "message")[:300],
+        "why": (text_of(dict_of(fields, "error"), "message") or left_out)[:300],
         "plan": text_of(fields, "plan"),
     }
     row = {

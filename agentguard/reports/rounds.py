@@ -54,9 +54,10 @@ class Rounds:
         fields = entry.fields
         seq, digest = fields["seq"], text_of(fields, "digest")
         plan = self._plans[text_of(fields, "plan")]
+        result = text_of(fields, "result") or entry.status
         match fields["event"]:
-            case "tool_completed" if files_of(fields, "changes") and entry.status != "denied":
-                if entry.status == "ok" and entry.name != "discard_changes" and plan.last:
+            case "tool_completed" if files_of(fields, "changes") and result != "denied":
+                if result == "ok" and entry.name != "discard_changes" and plan.last:
                     plan.last.steps.insert(-1, seq)  # applied at once: it completes after its own verdict
                 else:
                     self._stage(plan, fields)

@@ -37,7 +37,7 @@ def list_of(fields: Event, name: str) -> list[Any]:
 
 
 def files_of(fields: Event, name: str, top: str = ".") -> list[Event]:
-    """The items of `reads` or `changes` at or beneath `top`."""
+    """The items of `reads`, `changes` or `left_out` at or beneath `top`."""
     items = [item for item in list_of(fields, name) if type(item) is dict and type(item.get("path")) is str]
     return items if top == "." else [item for item in items if is_within(item["path"], top)]
 
@@ -72,8 +72,8 @@ class TimelineEntry:
 
     def paths(self) -> Iterator[str]:
         """What it read, changed or asked for."""
-        for item in files_of(self.fields, "reads") + files_of(self.fields, "changes"):
-            yield item["path"]
+        for name in ("reads", "changes", "left_out"):
+            yield from (item["path"] for item in files_of(self.fields, name))
         arguments = dict_of(self.fields, "arguments")
         named = [arguments.get(key) for key in ("path", "source", "destination")]
         yield from (posixpath.normpath(path) for path in named if isinstance(path, str))

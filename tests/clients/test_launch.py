@@ -173,6 +173,8 @@ def test_claude_code_shows_what_matters_of_the_question_and_the_log_names_it(roo
     terminal.wait_for(DONE)
     assert (ws / "Makefile").exists()
     assert "through the client claude-code" in room.run("agentguard", "audit", "show").stdout
+    why = room.run("agentguard", "audit", "why", "Makefile:1").stdout
+    assert re.search(r"agent +claude-code \d+\.\d+\.\d+, through launch", why), why
 
 
 def test_when_codex_declines_by_itself_the_model_is_not_told_that_a_person_did(room, ws):

@@ -1,6 +1,7 @@
 """Each real client under `wrap`, with its own tools."""
 
 import json
+import re
 import shlex
 import time
 
@@ -106,6 +107,9 @@ def test_its_own_tools_work_on_the_plan_and_see_no_secret(room, ws, version, cli
     assert {"new.txt", "calc.py"} <= {it["path"] for it in turn["changes"]} and "changes" not in leaving
     assert "Look closely" not in guard.diff() and approve(guard).status == "ok"
     assert git(ws, "log", "--format=%s").split() == ["fix", "start"]
+    why = room.run("agentguard", "audit", "why", "new.txt:1").stdout
+    assert re.search(rf"agent +{client} \d+\.\d+\.\d+, through wrap, model \w", why), why
+    assert re.search(r"its call +\[claimed\] .*new.txt", why), why
     assert git(ws, "status", "--porcelain") == "?? new.txt\n"
 
 

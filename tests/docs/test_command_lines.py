@@ -64,9 +64,9 @@ def test_the_command_lines_are_real(page):
 
 def test_a_wrong_command_line_would_be_found():
     text = (
-        "`agentguard aprove`, `undo --again`, `ag-read a --from 2`\n\n    agentguard -C x audit show --all\n"
+        "`agentguard aprove`, `undo --again`, `ag-read a --from 2`\n\n    agentguard -C x audit show --any\n"
     )
-    assert sorted(map(fault, command_lines(text))) == ["--again", "--all", "--from", "aprove"]
+    assert sorted(map(fault, command_lines(text))) == ["--again", "--any", "--from", "aprove"]
 
 
 @pytest.mark.parametrize(

@@ -125,6 +125,9 @@ async def test_edit_test_submit_and_only_a_yes_applies(connect, ws, monkeypatch,
     assert "+    return a + b" in person.shown[-1] and "add must add" in person.shown[-1]
     [approved] = [e for e in events(session_of(guard).log.folder) if e["event"] == "plan_approved"]
     assert approved["by"].startswith("mcp:") and approved["digest"][:12] in person.shown[-1]
+    first, *others = (event["client"] for event in logged(guard, "tool_completed"))
+    assert first == {"via": "mcp", "id": first["id"], "name": "a program", "version": "1"}
+    assert others == [first] * len(others)
 
 
 @revisions

@@ -1,3 +1,4 @@
+import threading
 from datetime import datetime
 
 import pytest
@@ -11,7 +12,7 @@ def export(audit, optional):
 
     def export(*options):
         lines = audit("export", *options).stdout_bytes.splitlines()
-        assert max(map(len, lines)) < 1024 * 1024
+        assert max(map(len, lines), default=0) < 1024 * 1024
         return [parse(line, service.ExportLogsServiceRequest()).resource_logs[0] for line in lines]
 
     return export
@@ -44,3 +45,54 @@ def test_odd_values_and_many_events_still_parse(log, export):
     requests = export()
     assert len(requests) > 1
     assert sum(len(logs.scope_logs[0].log_records) for logs in requests) == 1501
+
+
+def numbers(requests):
+    records = [record for logs in requests for record in logs.scope_logs[0].log_records]
+    return [
+        it.value.int_value for record in records for it in record.attributes if it.key == "agentguard.seq"
+    ]
+
+
+def test_resuming_gives_each_event_once_while_the_log_is_written_torn_and_rotated(
+    log, folder, export, audit, monkeypatch
+):
+    monkeypatch.setattr("agentguard.core.log.append.ROTATE_AT", 20_000)
+    turns, stop = threading.Semaphore(0), threading.Event()
+
+    def write():
+        while turns.acquire() and not stop.is_set():
+            for _ in range(40):
+                log.append("noted")
+            with open(folder / "audit.jsonl", "ab") as file:
+                file.write(b'{"v":1,"seq":%d,"ts":' % (log.append("noted")["seq"] + 1))
+
+    writer, got = threading.Thread(target=write), []
+    writer.start()
+    try:
+        for _ in range(40):
+            turns.release()
+            got += numbers(export("--after", got[-1] if got else 0))
+    finally:
+        stop.set()
+        turns.release()
+        writer.join()
+    for _ in range(300):
+        last = log.append("noted")["seq"]
+    got += numbers(export("--after", got[-1] if got else 0))
+    assert got == list(range(1, last + 1)) and len(list(folder.glob("audit-*"))) > 1
+    assert audit("export", "--after", last - 2).stderr == f"exported 2 events; resume with --after {last}\n"
+    assert numbers(export("--after", last)) == []
+
+
+def test_a_gap_or_another_logs_number_is_an_error(log, folder, export, audit):
+    for _ in range(5):
+        log.append("noted")
+    lines = (folder / "audit.jsonl").read_bytes().splitlines(keepends=True)
+    (folder / "audit.jsonl").write_bytes(b"".join([lines[1], lines[2], b"damaged\n", lines[4]]))
+    for after, given, status in ((0, [], 1), (1, [2, 3], 1), (4, [5], 0), (6, [], 2)):
+        assert (numbers(export("--after", after)), audit("export", "--after", after).exit_code) == (
+            given,
+            status,
+        )
+    assert audit("export", "--after", 4, "--since", "1h").exit_code == 2

@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from agentguard import Agent, AgentRunner, ScriptedAdapter, ToolCall
+from agentguard.agent.receipt import receipt
 from agentguard.cli.main import cli
 from agentguard.core.apply import swap
 from agentguard.core.log.mask import MASK
@@ -175,3 +176,24 @@ def test_a_secret_with_an_apostrophe_stays_out_of_a_commands_text(ws, make_guard
     result = ok(make_guard().call("run_command", {"command": ["echo", f"it's-{SECRET}"]}))
     assert result.data["stdout"] == f"{MASK}\n"
     assert [event["command"] for event in events(folder) if "command" in event] == ["echo '[REDACTED]'"] * 2
+
+
+def test_a_write_that_was_left_out_counts_as_refused(make_guard, audit):
+    guard = make_guard('[paths]\nprotected = ["secret_key.py"]', preset="dev")
+    commands = ["echo x > secret_key.py", "echo x > secret_key.py; echo y > kept", "echo z > other"]
+    statuses = [guard.call("run_command", {"command": command}).status for command in commands]
+    assert statuses == ["ok", "pending", "pending"]
+    first, second, third = logged(guard, "tool_completed")
+    assert [(it["status"], it["result"]) for it in (first, second)] == [
+        ("denied", "ok"),
+        ("denied", "pending"),
+    ]
+    assert first["left_out"] == [{"path": "secret_key.py", "reason": "protected"}] and "left_out" not in third
+    for option in (["--status", "denied"], ["--path", "secret_key.py"]):
+        assert ["left out: secret_key.py" in row for row in audit("show", *option).stdout.splitlines()] == [
+            True
+        ] * 2
+    assert re.search(r"denied +writes to secret_key.py.*\n +staged +kept", receipt(logged(guard)))
+    assert "secret_key.py (protected)" in audit("show", first["seq"]).stdout
+    ok(guard.approve(guard.status().digest))
+    assert f'"steps":[{second["seq"]},{third["seq"]},' in audit("report", "-o", "-").stdout

@@ -86,7 +86,7 @@ def test_bad_arguments_exit_2(story, audit, argv):
 
 def test_an_empty_log_and_a_broken_policy_stop_nothing(ws, audit, tmp_path):
     (ws / "agentguard.toml").write_text("[broken")
-    for argv in (["show"], ["why", "a"], ["drift"], ["verify"], ["head"], ["export"], ["report", "-o", "-"]):
+    for argv in (["show"], ["why", "."], ["drift"], ["verify"], ["head"], ["export"], ["report", "-o", "-"]):
         assert audit(*argv).exit_code == 0
 
 

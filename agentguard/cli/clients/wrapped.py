@@ -21,7 +21,7 @@ from agentguard.integrations import clients
 from agentguard.integrations.clients.hooks import Hooks, hooks_for
 from agentguard.integrations.clients.settings import layered
 from agentguard.integrations.clients.setup import Setup
-from agentguard.integrations.clients.versions import major_for_wrap
+from agentguard.integrations.clients.versions import installed_version, major_for_wrap
 from agentguard.integrations.clients.wrap import Wrap, for_any_program
 
 _PACKAGE = re.compile(r".*?/node_modules/(?:\.pnpm|(?:@[^/]+/)?[^/]+)")
@@ -53,11 +53,13 @@ def program_for(name: str, arguments: Sequence[str], sight: Sight, *, model_tool
     variables = {name: os.environ[name] for name in wrap.passed if name in os.environ}
     start = path if path and (is_client or "/" in name) else name
     total = layered(settings)
+    own_files = _own_files(path, is_client=is_client) if path else ""
     return Program(
         name=re.sub(r"[^\w+-]", "_", os.path.basename(name))[:100] or "_",
         command=shlex.join([name, *arguments]),
         argv=[start, *total.arguments, *own.arguments],
-        own=_own_files(path, is_client=is_client) if path else "",
+        own=own_files,
+        version=installed_version(own_files),
         variables=variables | total.environment,
         files={path: text.encode(errors="surrogateescape") for path, text in total.files.items()},
         servers=[access.server for access in accesses],

@@ -110,6 +110,8 @@ def apply(
 
     The caller holds `writing()`.
     """
+    from agentguard.core.apply import authorship
+
     version, workspace = session.plan.version(), session.workspace
     _check_protections(session, version, changes)
     if not branch:
@@ -125,6 +127,7 @@ def apply(
         part = len(changes) < len(version.staged) or len(actions) < len(version.notes.actions)
         paths = [change.path for change in changes]
         facts = {"branch": branch.name, "commit": branch.commit, "paths": paths} if branch else {}
+        facts |= authorship.note(session, version, changes, writes)
         session.record("plan_approved", sync=True, by=by, digest=version.digest, partial=part, **facts)
         # A job may hold its connection open, and so go on reaching the port during the next plan.
         keeps_ports = part or by == "policy" or session.plan.has_jobs()

@@ -16,7 +16,7 @@ from agentguard.core.policy.model import Policy
 from agentguard.core.run.run import Run
 from agentguard.core.session import Session
 from agentguard.errors import GuardError
-from agentguard.results import Answer, ApprovalRequest, Picture
+from agentguard.results import Answer, ApprovalRequest, ClientInfo, Picture
 
 Approver = Callable[[ApprovalRequest], Answer]
 
@@ -56,6 +56,7 @@ class Context:
     cancel: threading.Event | None = None
     shell: FromShell | None = None
     approved: Action | None = None  # when the call is an action whose turn has come
+    client: ClientInfo = field(default_factory=lambda: ClientInfo(via="action"))
     call: str = field(default_factory=lambda: os.urandom(6).hex())
     view: Draft = field(init=False)
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -68,6 +69,7 @@ class Context:
     evidence: tuple[Run, Outcome, list[str]] | None = None
     interrupts: list[KeyboardInterrupt] = field(default_factory=list)  # raised once the call is recorded
     hints: dict[str, None] = field(default_factory=dict)  # that came up while its command ran
+    left_out: dict[str, str] = field(default_factory=dict)  # writes that no plan takes, each with the reason
     notes: Notes = NO_NOTES  # for the plan, staged with the draft
     facts: dict[str, Any] = field(default_factory=dict)  # for the log's closing entry
 
@@ -83,10 +85,13 @@ class Context:
     def policy(self) -> Policy:
         return self.session.policy
 
+    def log(self, event: str, **facts: Any) -> None:
+        self.session.record(event, call=self.call, tool=self.tool, client=self.client.for_log(), **facts)
+
     def log_start(self, **facts: Any) -> None:
         if self.repairs:
             facts["repairs"] = self.repairs
-        self.session.record("tool_started", call=self.call, tool=self.tool, **facts)
+        self.log("tool_started", **facts)
 
     def saw(self, path: str, hash: str | None) -> None:
         staged = {"staged": True} if path in self.view.staged else {}

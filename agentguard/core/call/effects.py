@@ -118,6 +118,7 @@ def take_effects(
     context.hints.update(dict.fromkeys(f"the review tells the person: {it}" for it in by_hand.values()))
     _name_left_behind(context, wanted, refused)
     _name_lost_git_data(context, refused)
+    context.left_out = refused
     return refused
 
 

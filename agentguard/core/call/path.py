@@ -31,7 +31,7 @@ from agentguard.core.plan.version import Version, files_among
 from agentguard.core.session import Session
 from agentguard.core.tool import CallableTool, ToolPermission, stages
 from agentguard.errors import Denied, Failed, GuardError, Status, shortage_as_os_error
-from agentguard.results import Result, as_guard_error, error_result, refusal_facts
+from agentguard.results import ClientInfo, Result, as_guard_error, error_result, refusal_facts
 
 _DEEPEST = 100
 _MOST_LISTED = 10
@@ -44,6 +44,7 @@ def call(
     arguments: object,
     approver: Approver | None,
     cancel: threading.Event | None,
+    client: ClientInfo,
     shell: FromShell | None = None,
 ) -> Result:
     """An agent's call, or with `shell` the person's."""
@@ -51,9 +52,9 @@ def call(
     if isinstance(tool, str) and len(tool) > _LONGEST_KEPT:  # no tool has such a name
         tool = f"{tool[:_LONGEST_KEPT]}..."
     try:
-        context = Context(ready(session), tool, session.masker(), approver, cancel, shell)
+        context = Context(ready(session), tool, session.masker(), approver, cancel, shell, client=client)
     except GuardError as error:  # with no policy there is no call, but the attempt is logged
-        facts: dict[str, Any] = {"call": os.urandom(6).hex(), "tool": tool}
+        facts: dict[str, Any] = {"call": os.urandom(6).hex(), "tool": tool, "client": client.for_log()}
         session.record("tool_requested", **facts, arguments=_for_log(arguments, excess(tool, arguments)))
         session.record("tool_completed", **facts, **refusal_facts(error))
         return error_result(error)
@@ -83,7 +84,7 @@ class _Call:
         context, error = self.context, None
         too_much = excess(context.tool, arguments)
         logged = _for_log(arguments, too_much)
-        self.session.record("tool_requested", call=context.call, tool=context.tool, arguments=logged)
+        context.log("tool_requested", arguments=logged)
         try:
             if too_much:
                 raise too_much

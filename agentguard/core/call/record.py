@@ -16,6 +16,7 @@ from agentguard.core.session import Session
 from agentguard.errors import GuardError, Status
 from agentguard.results import Error, PictureResult, Result, refusal_facts
 
+_MOST_LEFT_OUT = 1000
 _MARKERS = "Both sides are now in the file, between git's markers. Resolve that by editing them away."
 _GIT = "If you have a rebase or cherry-pick under way, finish or abort it; your commits are then replayed."
 _CHOICE = (
@@ -34,10 +35,15 @@ def completion(context: Context, ending: Ending) -> None:
     facts, reply = {"status": ending.status, **context.facts}, ending.reply
     if ending.error:
         facts |= refusal_facts(ending.error)
+    if context.left_out:
+        left_out = sorted(context.left_out.items())[:_MOST_LEFT_OUT]
+        facts["left_out"] = [{"path": path, "reason": reason} for path, reason in left_out]
+        if ending.status in ("ok", "pending"):  # the agent goes on, but a write of its was refused
+            facts |= {"status": "denied", "result": ending.status}
     # What a read returned is known from the file's hash, so the log keeps no second copy of the project.
     plain = context.tool == "read_file" or not reply.content
     facts["output"] = reply.text if plain else f"{reply.text}\n{reply.content}"
-    context.session.record("tool_completed", call=context.call, tool=context.tool, **facts)
+    context.log("tool_completed", **facts)
 
 
 def step(context: Context, made: list[Change]) -> Operation:

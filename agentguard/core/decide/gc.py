@@ -33,7 +33,7 @@ _KINDS = {
     "plans": ("changes that wait", "plans/*/*.jsonl journal"),
     "steps": ("earlier versions, for rewind", "history history.jsonl"),
     "undo": ("for undo, redo and restore; `undo.keep` sets how many", ""),
-    "log": ("the audit log and its evidence", "audit"),
+    "log": ("the audit log, its evidence, and who wrote which line", "audit authorship"),
     "sandboxes": ("layers, mirrors and scratch", "plans/*/sandbox plans/*/jobs plans/*/try cache.runs"),
     "caches": (
         "of toolchains, and of hidden paths",

@@ -16,6 +16,7 @@ from agentguard.core.git.held_branch import tables_beside, with_branches_held
 from agentguard.core.git.layout import head, lock_for, place, role, role_of
 from agentguard.core.git.meaning import describe
 from agentguard.core.git.new_commits import NewCommit, commit_changes, new_commits
+from agentguard.core.git.on_disk import CommittedFile, StoredCommit, find_commit
 from agentguard.core.git.outside import open_workspace, outside_git, unfetched, withheld
 from agentguard.core.git.pruned import pruned
 from agentguard.core.git.reach import checkouts_of, is_tracked_above
@@ -65,7 +66,7 @@ from agentguard.core.git.setup.triggers import Triggers
 from agentguard.core.git.setup.unhonoured import SETTING_TOPIC, unhonoured
 from agentguard.core.git.stand_ins import making_way, prepare
 from agentguard.core.git.tracking import newly_tracked, tracks
-from agentguard.core.git.worktrees import in_git_folder, in_other_worktrees
+from agentguard.core.git.worktrees import in_git_folder, in_other_worktrees, place_in_repository
 
 # Few calls rewrite commits, and a shell call is mostly start-up. So these are imported on first use.
 _LATE = {

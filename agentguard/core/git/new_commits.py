@@ -1,8 +1,10 @@
 """The commits that a plan adds to its branches, each with its own changes."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from hashlib import sha256
 from typing import NamedTuple
 
 from agentguard.core.files import Change, Entry, View
@@ -24,6 +26,12 @@ class NewCommit(NamedTuple):
     time: int  # the author's, in seconds since 1970
     message: str
 
+    @property
+    def identity(self) -> str:
+        """What a rebase, a cherry-pick, a signature and an added trailer all leave as it is."""
+        subject = self.message.partition("\n")[0]
+        return sha256(os.fsencode(f"{self.author}\0{self.time}\0{subject}")).hexdigest()[:32]
+
 
 def new_commits(view: View) -> list[NewCommit]:
     """Parents first. What cannot be read is left out here, and named by `describe`."""
@@ -33,7 +41,7 @@ def new_commits(view: View) -> list[NewCommit]:
         with suppress(BadData, OSError):
             if repository:
                 refs = {it.name for it in own if it.role == "ref"}
-                found += (_described(repository, it) for it in _added(view, repository, refs))
+                found += (described(repository, it) for it in _added(view, repository, refs))
     return found
 
 
@@ -53,7 +61,7 @@ def _added(view: View, repository: Repository, changed: set[str]) -> Iterator[Co
             todo += [commit, *reversed(commit.parents)]
 
 
-def _described(repository: Repository, commit: Commit) -> NewCommit:
+def described(repository: Repository, commit: Commit) -> NewCommit:
     headers, _, message = commit.text.partition("\n\n")
     author = _AUTHOR.search(headers)
     return NewCommit(

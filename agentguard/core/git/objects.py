@@ -165,6 +165,15 @@ class Objects:
             return self._index(path.removesuffix(".idx")).ids()
         return [] if path.endswith(_OF_PACK) else ["".join(path.split("/")[-2:])]
 
+    def starting_with(self, digits: str) -> set[str]:
+        """The ids that do. There are at least two digits."""
+        found = {oid for index in self._indexes.values() for oid in index.starting_with(digits)}
+        for folder in (f"{store}/{digits[:2]}" for store in self._stores):
+            source = self._source(f"{folder}/")
+            names = source.names(folder) if is_dir(source.stat(folder)) else {}
+            found.update(digits[:2] + name for name in names)
+        return {oid for oid in found if oid.startswith(digits) and re.fullmatch(OID, oid)}
+
     def has_all_in(self, other: "Objects", stem: str) -> bool:
         """Whether the other's pack of this name, without its ending, would add no object."""
         return all(self._packed(oid) or self._loose(oid) for oid in other.ids_in(f"{stem}.idx"))

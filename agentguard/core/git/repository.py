@@ -117,6 +117,11 @@ def _repository_at(view: View, folder: str) -> Repository | None:
     return Repository(folder, common, inside, *formats)
 
 
+def own_repository(view: View) -> Repository | None:
+    folder = _own_folder(view.workspace)
+    return _repository_at(view, folder) if folder else None
+
+
 def by_repository(view: View, places: list[Place]) -> dict[Repository | None, list[Place]]:
     """Under None are those that are in no repository."""
     if not places:

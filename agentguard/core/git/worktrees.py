@@ -31,6 +31,12 @@ def in_other_worktrees(workspace: str) -> dict[str, str]:
     return {tree: os.path.join(tree, inner).rstrip("/") for tree in trees if tree != nearest.tree}
 
 
+def place_in_repository(workspace: str) -> str:
+    """The same for this folder in each of a repository's work trees, and for no other. Empty outside one."""
+    nearest = next(disk.checkouts(workspace), None)
+    return f"{disk.common_folder(nearest.folder)}\n{nearest.name_of(workspace)}" if nearest else ""
+
+
 def in_git_folder(workspace: Workspace) -> list[str]:
     """What a git folder outside holds besides the repository, if people work in it, as in a bare one.
 

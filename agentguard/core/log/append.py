@@ -27,7 +27,7 @@ _LONG_LINE, _LARGE_FIELD = 4096, 512
 _ENVELOPE = frozenset({"v", "seq", "ts", "event", "evidence", "prev", "hash"})
 # The guard's own words, hashes and real paths. `why` and `drift` need them exact.
 _VERBATIM = _ENVELOPE | {
-    *("call", "plan", "policy", "digest", "status", "backend", "run", "sha256"),
+    *("call", "plan", "policy", "digest", "status", "backend", "run", "sha256", "authorship"),
     *("reads", "changes", "paths", "merged", "conflicts"),
 }
 

@@ -55,7 +55,8 @@ def batches(file: BinaryIO, progress: Progress | None = None) -> Iterator[list[b
             return  # the end of a line that is being written must not pass for a line of its own
 
 
-def _parse(lines: list[bytes], file: BinaryIO) -> Iterator[Event]:
+def parse(lines: list[bytes], path: str) -> Iterator[Event]:
+    """Damaged lines are passed over."""
     for line in lines:
         try:
             event = chain.decode(line.removeprefix(chain.BOM))
@@ -64,7 +65,7 @@ def _parse(lines: list[bytes], file: BinaryIO) -> Iterator[Event]:
         if not line.endswith(b"\n") or not isinstance(event, dict) or "v" not in event:
             continue
         if event["v"] != chain.VERSION:
-            message = f"{file.name} cannot be read: {chain.unknown_version(event['v'])}"
+            message = f"{path} cannot be read: {chain.unknown_version(event['v'])}"
             raise Invalid("unknown_format", message, "upgrade agentguard.")
         if type(event.get("seq")) is int and type(event.get("ts")) is type(event.get("event")) is str:
             yield event
@@ -85,7 +86,7 @@ def stored_events(folder: str, progress: Progress | None = None) -> Iterator[Eve
     """Every event as its line holds it. Damaged lines are passed over."""
     for file in files(folder):
         for lines in batches(file, progress):
-            yield from _parse(lines, file)
+            yield from parse(lines, file.name)
 
 
 def events(folder: str | os.PathLike[str]) -> Iterator[Event]:
@@ -106,6 +107,6 @@ def follow(folder: str, idle: Callable[[], object]) -> Iterator[Event]:
             for lines in batches(file):
                 unfinished = b"" if lines[-1].endswith(b"\n") else lines[-1]
                 read_to[found.st_ino] = file.tell() - len(unfinished)
-                yield from _parse(lines, file)
+                yield from parse(lines, file.name)
         idle()
         time.sleep(0.2)

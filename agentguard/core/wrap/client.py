@@ -32,6 +32,7 @@ from agentguard.core.wrap.starts import Starts
 from agentguard.core.wrap.traffic import Traffic
 from agentguard.core.wrap.turns import Turns, begun
 from agentguard.errors import Conflict, Denied, GuardError, Invalid
+from agentguard.results import ClientInfo
 
 _SUSPENDED = "agentguard-suspended"
 # The kernel discards Ctrl-Z for a program with no parent in its session, so a shell with job control is that.
@@ -55,7 +56,8 @@ def wrap(session: Session, program: Program, console: Console) -> Wrapped:
                 message = f"{program.name} has no key, so it would reach no model"
                 raise Invalid("invalid_arguments", message, program.without_key)
             moved = set_earlier_home_aside(session, program)
-            turns = stack.enter_context(begun(session, run, backend, outset))
+            client = ClientInfo(via="wrap", name=program.name, version=program.version)
+            turns = stack.enter_context(begun(session, run, backend, outset, client))
             follower = ClientFollower(session, run, turns, changes)
         traffic, home = Traffic(turns), shared_home(session, program)
         hooks = Hooks(turns, follower, program, home, may_idle=bool(console.terminal))

@@ -87,6 +87,7 @@ class Program(NamedTuple):
     notes: Sequence[str] = ()  # on its set-up, for the person
     telemetry: Sequence[str] = ()  # the hosts to which it reports on itself
     dialect: Dialect = Dialect()  # of its hooks
+    version: str = ""  # if its installation tells
 
 
 class Wrapped(NamedTuple):

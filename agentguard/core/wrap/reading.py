@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from agentguard.base.display import some
 from agentguard.core import git
@@ -22,6 +22,7 @@ from agentguard.core.plan.version import Update, noting
 from agentguard.core.run.run import Run
 from agentguard.core.session import Session
 from agentguard.errors import Denied
+from agentguard.results import ClientInfo
 
 TOOL = "wrap"
 LEFT_OUT = "left:"  # starts the topic of such a remark
@@ -36,6 +37,7 @@ class Handover(Struct, frozen=True):
     policy: str | None
     ctime_ns: int
     staged: list[str]  # the paths that its layers had a file or folder for at the start
+    client: ClientInfo = field(default_factory=lambda: ClientInfo(via="wrap"))
 
 
 class Reading(NamedTuple):
@@ -46,6 +48,7 @@ class Reading(NamedTuple):
     basis: dict[str, Entry | None]  # once it is staged
     to_restore: set[str]  # in its view, from the plan
     has_left_work_out: bool  # a file, a commit, or what git had staged
+    left_out: dict[str, str]  # in the whole run so far, each path with the reason
 
 
 class Reader:
@@ -142,6 +145,7 @@ class Reader:
             update=update,
             basis={path: entry for path, entry in basis.items() if path not in refused} | collected,
             to_restore=set(collected),
+            left_out=refused,
             has_left_work_out=bool(left.too_large) or not roles.isdisjoint((None, "ref", "index")),
         )
 

@@ -29,7 +29,7 @@ from agentguard.core.run.run import Run
 from agentguard.core.session import Session
 from agentguard.core.wrap.reading import LEFT_OUT, TOOL, Handover, Reader, Reading
 from agentguard.errors import Failed, GuardError
-from agentguard.results import as_guard_error
+from agentguard.results import ClientInfo, as_guard_error
 
 
 class Turns:
@@ -39,7 +39,8 @@ class Turns:
         self, session: Session, run: Run, basis: Basis, handover: Handover, *, is_live: bool
     ) -> None:
         self._session, self._run, self._command, self._is_live = session, run, handover.command, is_live
-        self._folder = session.plan.wrap_folder
+        self._folder, self._client = session.plan.wrap_folder, handover.client
+        self._left_out: dict[str, str] = {}  # that earlier turns have logged
         self.check_out = CheckOut(run, basis, merges=True)
         listed = run.listing.holds if is_live else lambda path: False
         self.reader = Reader(session, run, self.check_out, handover, listed)
@@ -71,8 +72,15 @@ class Turns:
 
     def _begin(self) -> Context:
         session, command = self._session, self._command
-        context = Context(session, TOOL, session.masker(), arguments={"command": command}, reads_masked=False)
-        session.record("tool_requested", call=context.call, tool=TOOL, arguments=context.arguments)
+        context = Context(
+            session,
+            TOOL,
+            session.masker(),
+            arguments={"command": command},
+            reads_masked=False,
+            client=self._client,
+        )
+        context.log("tool_requested", arguments=context.arguments)
         context.log_start(sync=True, command=command)
         return context
 
@@ -115,6 +123,8 @@ class Turns:
                 self._tell_what_is_left_out(reading.notes.remarks)
                 self.remarks = reading.notes.remarks
                 context.view, context.notes = reading.draft, reading.notes
+                context.left_out = dict(reading.left_out.items() - self._left_out.items())
+                self._left_out = reading.left_out
                 changed = stage(context)
                 self.check_out.basis.update(reading.basis)
                 self.check_out.owed |= reading.to_restore
@@ -146,7 +156,9 @@ def _unstaged(folder: str, caught: GuardError | OSError) -> Failed:
 
 
 @contextlib.contextmanager
-def begun(session: Session, run: Run, backend: LiveBackend, outset: Outset) -> Iterator[Turns]:
+def begun(
+    session: Session, run: Run, backend: LiveBackend, outset: Outset, client: ClientInfo
+) -> Iterator[Turns]:
     """Makes the client's folder. Under its name it is never seen unlocked, or without its record."""
     plan, folder = session.plan, f"{session.plan.wrap_folder}.new"
     remove_tree(folder)
@@ -156,7 +168,7 @@ def begun(session: Session, run: Run, backend: LiveBackend, outset: Outset) -> I
         first = first_basis(session, run, folder)
         first.close()
         mounted = [path for path, entry in first.entries.items() if entry]
-        handover = Handover(run.script.text, session.policy_name, outset.ctime_ns, mounted)
+        handover = Handover(run.script.text, session.policy_name, outset.ctime_ns, mounted, client)
         save(f"{folder}/run.json", handover, sync=True)
         for text in outset.configs.values():
             write_atomic(f"{folder}/git-config", text)

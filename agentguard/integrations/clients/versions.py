@@ -1,8 +1,10 @@
 """Which version of a client is installed. Its settings mean what we think only in one that we have tested."""
 
+import json
 import re
 import subprocess
 import tempfile
+from contextlib import suppress
 from typing import Any
 
 from agentguard.integrations import clients
@@ -19,6 +21,14 @@ def version_of(program: str, **how: Any) -> str | None:
         return None
     found = set(re.findall(rb"(?<![\d.])\d+\.\d+\.\d+", done.stdout))
     return found.pop().decode() if len(found) == 1 and done.returncode == 0 else None
+
+
+def installed_version(own_files: str) -> str:
+    """Without running it: from its npm package, or from a path such as `versions/2.1.0`. Else empty."""
+    with suppress(OSError, ValueError, AttributeError), open(f"{own_files}/package.json", "rb") as file:
+        return str(json.load(file).get("version", ""))[:80]
+    found = re.findall(r"/v?(\d+\.\d+\.\d+)(?=/|\Z)", own_files)
+    return found[-1] if found and "/versions/node/" not in own_files else ""
 
 
 def major(version: str) -> str:

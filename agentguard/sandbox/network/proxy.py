@@ -172,6 +172,7 @@ class _ProxyServer:
                 self._log(model_relay.record, **asked.facts(), allowed=False, reason=refusal.reason)
                 raise
             facts = asked.facts() | {"allowed": True, "reason": None, "dropped": passed.dropped}
+            facts |= {"model": passed.model} if passed.model else {}
             if not self._log(model_relay.record, **facts):
                 return
 

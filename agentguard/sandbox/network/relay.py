@@ -61,6 +61,7 @@ class Passed(NamedTuple):
     body: bytearray
     dropped: list[str]  # the names of headers, and of parameters after a `?`
     credential: Mapping[str, str]  # among the headers
+    model: str  # that it asks for, if it names one
 
 
 class Relay:
@@ -84,8 +85,9 @@ class Relay:
         self._check_route(server, asked.route)
         body = await _read(asked.request, chunks)
         headers, dropped_headers = _headers(server, asked.request)
+        model = ""
         if asked.request.method == b"POST":
-            self._check_body(server, asked.path, body)
+            model = _model(self._checked_body(server, asked.path, body), asked.path)
             # Under another type or character set, the server would read other fields than were judged.
             headers += [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
         elif body:
@@ -103,6 +105,7 @@ class Relay:
             body=body,
             dropped=dropped[:_MOST_DROPPED],
             credential=credential,
+            model=model,
         )
 
     async def check_answer(self, asked: Asked, passed: Passed, status: int) -> None:
@@ -122,7 +125,7 @@ class Relay:
             reason = "this route is not one that the client needs, and others can carry data away"
             raise HttpRefusal(403, f"{reason}. Allowed are {', '.join(server.routes)}")
 
-    def _check_body(self, server: ModelServer, path: str, body: bytearray) -> None:
+    def _checked_body(self, server: ModelServer, path: str, body: bytearray) -> Mapping[str, object]:
         # Parsing takes the host's memory by the value, and no limit of the sandbox covers that.
         if sum(map(body.count, (b",", b"[", b"{"))) > MAX_BODY_MARKS:
             reason = f"the body has over {MAX_BODY_MARKS:,} commas and opening brackets"
@@ -136,6 +139,14 @@ class Relay:
             raise HttpRefusal(400, f"the field {field} could choose another key or server. Leave it out")
         if self._tools_off and (use := network_use(APIS[server.api], request, path)):
             raise HttpRefusal(400, f"{use} could have the provider use the network, and {self._tools_off}")
+        return request
+
+
+def _model(request: Mapping[str, object], path: str) -> str:
+    """Google's API has it in the path."""
+    in_path = re.search(f"/models/({_NAME}):", path)
+    model = in_path[1] if in_path else request.get("model")
+    return model[:_LONGEST_SHOWN] if isinstance(model, str) else ""
 
 
 def error_for(route: str, refusal: HttpRefusal) -> tuple[str, bytes]:

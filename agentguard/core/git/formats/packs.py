@@ -7,7 +7,7 @@ import zlib
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from agentguard.core.git.formats.index import ID_BYTES, BadData, read_offset
@@ -100,6 +100,11 @@ class PackIndex:
         raw = bytes.fromhex(oid)
         number = bisect_left(range(self._count), raw, key=self._id)
         return self._offset(number) if number < self._count and self._id(number) == raw else None
+
+    def starting_with(self, digits: str) -> Iterator[str]:
+        first = bisect_left(range(self.count()), digits, key=lambda number: self._id(number).hex())
+        ids = (self._id(number).hex() for number in range(first, self.count()))
+        return takewhile(lambda oid: oid.startswith(digits), ids)
 
     def _word(self, at: int) -> int:
         return int.from_bytes(self._index[at : at + 4])
