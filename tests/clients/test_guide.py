@@ -118,6 +118,7 @@ def test_the_daily_loop(room, ws):
     exit_and_approve(client)
 
     assert "plan_applied" in reader.run("audit show")
+    assert "wrapped fix" in reader.run("audit why")
     assert "chain intact" in reader.run("audit verify")
     assert reader.left == []
 
