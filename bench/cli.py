@@ -42,7 +42,7 @@ def speed(names: Sequence[str], shared: Path, quick: bool, write: bool) -> tuple
     text = f"{report.speed(results)}\n\nVersions: {', '.join(install.versions())}."
     done = not any(result.times[OURS].failure for result in results)
     if write:
-        report.CHART.write_text(chart(results))
+        report.CHART.write_text(chart([result for result in results if result.row.target]))
         text = f"![Each row's ratio and its target]({report.CHART.name})\n\n{text}"
     return text, done
 

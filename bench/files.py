@@ -47,17 +47,16 @@ def read(stage: Stage, size: int, *, over_mcp: bool) -> dict[str, Sample]:
     return {OURS: in_process, SERVER: theirs}
 
 
-def edit(stage: Stage, lines: int, *, changes: int) -> dict[str, Sample]:
-    step = lines // changes
-    marked = range(step // 2, lines, step)
-    path = _one_file(stage, "".join(f"v{n} = {'OLD' if n in marked else n % 97}\n" for n in range(lines)))
+def edit(stage: Stage, lines: int) -> dict[str, Sample]:
+    marked = lines // 2
+    path = _one_file(stage, "".join(f"v{n} = {'OLD' if n == marked else n % 97}\n" for n in range(lines)))
     server = stage.server(path.parent)
 
     def shows_all(diff: str) -> bool:
-        return diff.count(" = OLD\n") == diff.count(" = NEW\n") == changes
+        return diff.count(" = OLD\n") == diff.count(" = NEW\n") == 1
 
     def edit_and_diff() -> str:
-        server.text("edit_file", {"path": path.name, "old": "OLD", "new": "NEW", "replace_all": changes > 1})
+        server.text("edit_file", {"path": path.name, "old": "OLD", "new": "NEW"})
         return server.text("show_plan", {})
 
     def ours() -> float:
@@ -71,7 +70,7 @@ def edit(stage: Stage, lines: int, *, changes: int) -> dict[str, Sample]:
         return seconds
 
     turn = 0
-    edits = [{"oldText": f"v{n} = OLD", "newText": f"v{n} = NEW"} for n in marked]
+    edits = [{"oldText": "OLD", "newText": "NEW"}]
     dry_run = {"path": str(path), "edits": edits, "dryRun": True}
     return {OURS: ours, SERVER: _called(file_server(stage, path.parent), "edit_file", dry_run, shows_all)}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from bench.rows import Measured
+from bench.rows import GROWTH, Measured
 from bench.steady import MB, Finding
 from bench.timing import OURS, Times
 
@@ -53,7 +53,7 @@ def speed(results: Sequence[Measured]) -> str:
                     name,
                     *_spread(times),
                     "" if ratio is None else f"{ratio:.3f}" if ratio < 0.2 else f"{ratio:.2f}",
-                    f"{result.row.target:g}: {result.verdict}" if judged else "",
+                    f"{result.row.target:g}: {result.verdict}" if judged and result.row.target else "",
                 ]
             )
     head = ["row", "work", "run by", "median ms", "p99 ms", "samples", "ours / theirs", "target"]
@@ -68,7 +68,7 @@ def growth(pairs: Sequence[tuple[Measured, Measured]], scale: int) -> str:
             lines.append([small.work, "-", "-", "-", "-", "failed"])
             continue
         time, memory = after.median / before.median, large.peak / small.peak
-        target = scale * small.row.growth
+        target = scale * GROWTH
         lines.append(
             [
                 small.work,

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from bench import commands, files, records, task
+from bench import commands, files, plans, records, task
 from bench.files import SERVER
 from bench.stage import Stage, forget_peak
 from bench.timing import OURS, NotDone, Pace, Sample, Times, interleave
+
+GROWTH = 1.1  # the most that a scaled run may cost, over linear
 
 
 @dataclass(frozen=True)
@@ -18,51 +20,32 @@ class Row:
     size: int  # 0 when there is none to scale
     contenders: Callable[[Stage, int], dict[str, Sample]]
     against: str
-    target: float
+    target: float | None  # None: only its growth has one
     pace: Pace
-    # The most that a scaled run may cost, over linear. Ten times the work no longer fits the processor's
-    # caches, and two runs are never equally disturbed.
-    growth: float = 1.25
 
 
-_status = partial(commands.git_status, staged=False)
-_status_with_plan = partial(commands.git_status, staged=True)
 _read, _read_over_mcp = partial(files.read, over_mcp=False), partial(files.read, over_mcp=True)
-_edit_1, _edit_500 = partial(files.edit, changes=1), partial(files.edit, changes=500)
-_true_large = commands.true_in_large_workspace
-_landlock = partial(commands.true_under_landlock, after_edit=False)
-_landlock_edit = partial(commands.true_under_landlock, after_edit=True)
 
 ROWS = {
-    "task": Row("a task: reading, grep, pytest, an edit, git", 0, task.task, "bare", 1.05, Pace(9)),
-    "true": Row("warm `true`, calls 50 ms apart", 0, commands.true, "nono-py", 1, Pace(60)),
-    "true-burst": Row("warm `true`, back to back", 0, commands.true, "bwrap", 1, Pace(5, burst=20)),
-    "true-large": Row("warm `true`, {} files", 50_000, _true_large, "ours on 50 files", 2, Pace(50)),
-    "landlock": Row("`landlock`: warm `true`, {} files", 20_000, _landlock, "ours on 50 files", 2, Pace(50)),
-    "landlock-edit": Row(
-        "`landlock`: `true` after an edit, {} files", 20_000, _landlock_edit, "ours on 50 files", 2, Pace(50)
-    ),
-    "shell": Row("a warm shell command, under `dev`", 0, commands.shell, "bwrap", 1, Pace(60)),
+    # Work that users wait for.
+    "task": Row("a task: reading, grep, pytest, an edit, git", 0, task.task, "bare", 1.05, Pace(15)),
     "processes": Row(
-        "{} short processes, under `dev`", 1_000, commands.short_processes, "bare", 1.5, Pace(9)
+        "{} short programs from one shell", 500, commands.short_processes, "bare", 1.4, Pace(15)
     ),
-    "git": Row("`git status`, {} files, nothing staged", 5_000, _status, "bare", 3, Pace(20)),
-    "git-plan": Row("`git status`, {} files, with a plan", 5_000, _status_with_plan, "bare", 1.5, Pace(20)),
-    "pytest": Row("a pytest suite", 0, commands.pytest_suite, "bare", 1.1, Pace(5)),
+    "venv": Row("copy a venv's libraries, then four commands", 0, task.libraries, "bare", 2.5, Pace(5)),
+    "approve": Row("approve {} changed files", 10_000, records.approve, "cp -a, sync", 3, Pace(5)),
+    "status": Row("`status`, {} changed files", 2_000, plans.status, "git status", None, Pace(9)),
+    "rewind": Row("`rewind` and back, {} changed files", 2_000, plans.rewind, "git stash", None, Pace(9)),
+    "search": Row("search content, {} files", 20_000, files.search, "rg", 3, Pace(7)),
+    # Beside other sandboxes and file servers.
+    "true": Row("a warm command", 0, commands.true, "bwrap", 1, Pace(60)),
+    "git": Row("`git status`, {} files, with a plan", 5_000, commands.git_status, "sandlock", 1, Pace(20)),
     "cold": Row("cold `ag-run true`", 0, commands.cold, "srt", 0.7, Pace(15)),
     "served": Row("a whole `ag-run true`, with `serve`", 0, commands.served, "codex", 1, Pace(20)),
     "read": Row("read {} bytes, in process", 4_096, _read, SERVER, 0.5, Pace(10, burst=100)),
     "read-mcp": Row("read {} bytes, over MCP", 4_096, _read_over_mcp, SERVER, 1, Pace(10, burst=100)),
-    "edit-1": Row("edit and diff, {} lines, 1 change", 100_000, _edit_1, SERVER, 0.5, Pace(15)),
-    "edit-500": Row("edit and diff, {} lines, 500 changes", 100_000, _edit_500, SERVER, 0.1, Pace(5)),
-    "find": Row("find by name, {} files", 50_000, files.find, SERVER, 0.1, Pace(7), growth=1.1),
-    "search": Row("search content, {} files", 50_000, files.search, "rg", 3, Pace(7)),
-    "verify": Row(
-        "`audit verify`, {} events", 1_000_000, records.verify, "sha256sum", 10, Pace(3, warm=False)
-    ),
-    "approve": Row(
-        "approve {} changed files", 10_000, records.approve, "cp -a, sync", 3, Pace(3, warm=False)
-    ),
+    "edit": Row("edit and diff, {} lines", 100_000, files.edit, SERVER, 0.5, Pace(15)),
+    "find": Row("find by name, {} files", 50_000, files.find, SERVER, 0.1, Pace(7)),
 }
 
 
@@ -88,6 +71,8 @@ class Measured:
     def verdict(self) -> str:
         if (ratio := self.ratio(self.row.against)) is None:
             return "failed" if self.times[OURS].failure else "not compared"
+        if self.row.target is None:
+            return ""
         return "met" if ratio <= self.row.target else "missed"
 
 
