@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import gc
 import json
 import os
 import stat
@@ -17,6 +18,7 @@ from agentguard.errors import Failed, Invalid
 VERSION = 1
 T = TypeVar("T")
 _ZEROS = bytes(4096)
+_MUCH = 100_000  # bytes of JSON
 _ENCODER = json.JSONEncoder(separators=(",", ":"))  # msgspec's cannot carry a file name that is not UTF-8
 
 
@@ -173,13 +175,27 @@ def save(path: str, content: msgspec.Struct, version: int = VERSION, *, sync: bo
     write_atomic(path, encode_line({"v": version, **msgspec.to_builtins(content)}), sync=sync)
 
 
+@contextlib.contextmanager
+def _building(size: int) -> Iterator[None]:
+    """While that many bytes become objects. None is garbage, yet the collector would search them often."""
+    is_paused = size > _MUCH and gc.isenabled()
+    if is_paused:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if is_paused:
+            gc.enable()
+
+
 def load(path: str, kind: type[T], version: int = VERSION) -> T:
     with open(path, "rb") as file:
         data = file.read()
     try:
-        saved = json.loads(data)
-        _check_version(saved, path, version)
-        return msgspec.convert(saved, kind)
+        with _building(len(data)):
+            saved = json.loads(data)
+            _check_version(saved, path, version)
+            return msgspec.convert(saved, kind)
     except (ValueError, msgspec.ValidationError):
         raise _damaged(path) from None
 
@@ -227,7 +243,8 @@ class Ledger:
                 now = os.fstat(self._fd)
                 self._inode = now.st_ino
             if now.st_size > self._offset:
-                self._take(os.pread(self._fd, now.st_size - self._offset, self._offset))
+                with _building(unread := now.st_size - self._offset):
+                    self._take(os.pread(self._fd, unread, self._offset))
             return self._values
 
     def _take(self, data: bytes) -> None:

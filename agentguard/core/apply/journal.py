@@ -14,6 +14,8 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -33,6 +35,7 @@ from agentguard.results import as_guard_error
 _PHASES = ("done", "swapping", "preparing")
 _RANKS = {"object": 0, "ref": 2}  # a ref must never name an object that is not there yet
 _FEW = 16  # up to here each file is synced; past it, one sync of the file system is quicker
+_MANY, _CLEANERS = 200, 4
 
 
 class Journal(Struct, frozen=True):
@@ -106,7 +109,7 @@ def apply(
         _sync(workspace, steps)
         _enter(state, "swapping", "done")
         is_done = True
-        _conclude(workspace, state, journal, [swap.clean(workspace, step) for step in steps], True, settle)
+        _conclude(workspace, state, journal, _clean(workspace, steps), True, settle)
     except BaseException as error:
         is_fault = isinstance(error, Exception)
         is_done = is_done or os.access(f"{state}/journal/done", os.F_OK)
@@ -122,6 +125,17 @@ def apply(
                 raise _unfinished(as_guard_error(again), is_done=is_done) from None
         if not (is_done and is_fault):
             raise
+
+
+def _clean(workspace: Workspace, steps: list[Swap]) -> list[str | None]:
+    """To free a file's blocks can wait for the disk, so many are freed at once."""
+    if len(steps) <= _MANY:
+        return [swap.clean(workspace, step) for step in steps]
+    from concurrent.futures import ThreadPoolExecutor
+
+    parts = [steps[start : start + _MANY] for start in range(0, len(steps), _MANY)]
+    with ThreadPoolExecutor(_CLEANERS) as pool:
+        return list(chain.from_iterable(pool.map(partial(_clean, workspace), parts)))
 
 
 def _unfinished(error: GuardError, *, is_done: bool) -> Failed:

@@ -105,7 +105,7 @@ def _check_masks(context: Context, made: list[Change]) -> None:
     def masks(entry: Entry | None) -> int:
         if entry is None or entry.type != "file" or entry.size > _LARGEST_SEARCHED:
             return 0
-        data = context.view.blobs.read(entry.hash)
+        data = context.view.blobs.part(entry.hash, entry.size, 0)
         return data.count(MASK.encode()) + data.count(MASK.encode("utf-16-le")[:-1])
 
     files = [change for change in made if not git.role_of(change)]

@@ -15,9 +15,10 @@ import msgspec
 from msgspec.structs import replace
 
 from agentguard.base.storage import Ledger, load, save
+from agentguard.core.files import Change
 from agentguard.core.plan.operations import WRITES, Detail, Kind, Operation
 from agentguard.core.plan.past import Past
-from agentguard.core.plan.version import EMPTY, Update, Version
+from agentguard.core.plan.version import Update, Version
 from agentguard.errors import Failed
 
 LARGE = 1_000_000  # bytes. Once this much may have lost its use, it is worth a look
@@ -75,12 +76,12 @@ class History:
 
     def version_after(self, step: Operation, past: Past, now: Version) -> Version:
         """Found by taking back each later operation."""
-        changes, notes = dict[str, Any](now.staged), now.stored_notes
+        changes, notes = dict[str, Change | None](), now.stored_notes
         for operation in reversed(past.since(step)):
             detail = self.detail(operation)
             changes |= detail.earlier
             notes = detail.notes
-        version = EMPTY.updated(Update(changes, notes))
+        version = now.updated(Update(changes, {**dict.fromkeys(now.stored_notes), **notes}))
         if version.digest != step.after:  # as when a power cut kept the history's end, and not the plan's
             message = f"the history no longer leads back to step {step.step}; nothing was changed"
             raise Failed("not_found", message, "choose a later step, or 0.")

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from agentguard.base.storage import encode_line
@@ -13,6 +14,8 @@ from agentguard.core import git
 from agentguard.core.files import Change, Staged, is_dir, parent
 from agentguard.core.plan.notes import COVERED_SUMMARY, NO_NOTES, Notes
 from agentguard.results import Plan, PlanAction, PlanChange
+
+_FEW = 100  # hashes, which are put in place one by one. Each moves all that follow it
 
 
 class Update(NamedTuple):
@@ -93,9 +96,14 @@ class _Tally:
 
     def remove(self, changes: list[Change]) -> None:
         self.weight.subtract(weight(changes))
-        for change in changes:
-            hash, folder = _hash(change), parent(change.path)
-            del self.hashes[bisect.bisect_left(self.hashes, hash)]
+        hashes = list(map(_hash, changes))
+        if len(hashes) > _FEW:
+            self.hashes = list(filterfalse(set(hashes).__contains__, self.hashes))
+        else:
+            for hash in hashes:
+                del self.hashes[bisect.bisect_left(self.hashes, hash)]
+        for change, hash in zip(changes, hashes, strict=True):
+            folder = parent(change.path)
             if not git.role_of(change):
                 self.files -= int.from_bytes(hash)
             self.occupants[folder] -= 1
@@ -106,7 +114,7 @@ class _Tally:
     def add(self, changes: list[Change]) -> None:
         self.weight.update(weight(changes))
         hashes = list(map(_hash, changes))
-        if len(hashes) > len(self.hashes):
+        if len(hashes) > _FEW:
             self.hashes = sorted(self.hashes + hashes)
         else:
             for hash in hashes:

@@ -6,6 +6,7 @@ takes the folder's files out of a list, a line feed in a name ends a match, and 
 
 import re
 from collections.abc import Collection, Iterable
+from itertools import accumulate
 from unicodedata import normalize
 
 _CLASSES = {
@@ -104,6 +105,10 @@ def _number(hit: re.Match[str] | None) -> int:
     return int(str(hit.lastgroup)[1:]) if hit else 0
 
 
+def _from_top(folder: str) -> Iterable[str]:
+    return accumulate(folder.split("/"), "{}/{}".format) if folder else ()
+
+
 class PathRules:
     """The last pattern that matches decides."""
 
@@ -128,6 +133,7 @@ class PathRules:
             by_path.append(_path_regex(names) + ending)
             if include:
                 self._anchored.append(names)
+        self._last_folder = "", False  # with its verdict: paths mostly come a folder at a time
         self._by_name = re.compile("|".join(reversed(by_name)) or "(?!)", self._flags).match
         self._by_path = re.compile("|".join(reversed(by_path)), self._flags).match if by_path else None
 
@@ -146,11 +152,16 @@ class PathRules:
 
     def matches(self, path: str, is_dir: bool = False) -> bool:
         """As in git, `!` cannot reach into a folder that matches."""
-        while path:
-            if self._includes[self._last_match(path, is_dir)]:
-                return True
-            path, is_dir = path.rpartition("/")[0], True
-        return False
+        if not path:
+            return False
+        if self._includes[self._last_match(path, is_dir)]:
+            return True
+        folder = path.rpartition("/")[0]
+        last, verdict = self._last_folder
+        if folder != last:
+            verdict = any(self.matches_name(above, True) for above in _from_top(folder))
+            self._last_folder = folder, verdict
+        return verdict
 
     def takes_out(self, path: str) -> bool:
         """Whether the last word on this very file is a `!`."""

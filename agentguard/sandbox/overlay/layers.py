@@ -12,6 +12,7 @@ commands.
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -22,6 +23,7 @@ from agentguard.base.storage import Ledger, remove_tree
 from agentguard.core.files import CHUNK, Area, Change, Node, Staged, View, is_dir, parent, parents
 from agentguard.core.files.drift import Moment
 from agentguard.errors import GuardError
+from agentguard.sandbox.effects.mtimes import bytecode_stamp
 from agentguard.sandbox.effects.tree import open_mode, place, write_entry
 from agentguard.sandbox.local.launch import NoOverlay
 from agentguard.sandbox.overlay.marks import can_hold_layers, make_opaque, make_transparent, make_whiteout
@@ -213,12 +215,23 @@ class Layers:
         paths = only or held.keys() | wanted.keys()
         changed = sorted(path for path in paths if tuple(held.get(path, ())) != wanted.get(path, ()))
         self._write(job, changed, held=held, wanted=wanted)
-        for path in changed:
-            if path.endswith(".py") and Area.of(path) is Area.WORK:
-                scratch.forget_bytecode(path)
+        self._forget_bytecode(job, scratch, changed, wanted)
         self._manifest.update({path: wanted.get(path) for path in changed})
         self._known = wanted
         self._used = self._areas()
+
+    def _forget_bytecode(
+        self, job: Job, scratch: Scratch, changed: list[str], wanted: Mapping[str, LayerEntry]
+    ) -> None:
+        stamps: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+        for path in changed:
+            if path.endswith(".py") and Area.of(path) is Area.WORK:
+                folder, name = os.path.split(path)
+                is_in_layer = wanted.get(path, _GONE).type == "file"
+                stamp = bytecode_stamp(f"{self.base}/plan/{Area.WORK}/{path}") if is_in_layer else b""
+                stamps[folder][name.removesuffix(".py")] = stamp
+        for folder, of_modules in stamps.items():
+            scratch.forget_bytecode(folder, of_modules)
 
     def _write(
         self, job: Job, changed: list[str], *, held: Mapping[str, Any], wanted: Mapping[str, LayerEntry]

@@ -6,9 +6,13 @@ that were seen to be folders.
 
 import os
 import stat
+from collections.abc import Mapping
+from functools import partial
+from itertools import accumulate
 
 from agentguard.base.storage import remove_tree
 from agentguard.core.files import Area, is_dir, join, parents
+from agentguard.sandbox.effects.mtimes import may_be_believed
 from agentguard.sandbox.effects.tree import open_mode, open_up
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout, make_opaque, make_whiteout
 from agentguard.sandbox.protocol import Job
@@ -73,16 +77,19 @@ class Scratch:
             if (folder := os.path.dirname(path)) and self.covers(folder, True):
                 os.setxattr(self._at(folder), _MERGED, b"")
 
-    def forget_bytecode(self, source: str) -> None:
-        """Python believes a .pyc whose source has the same size and the same whole second."""
-        folder, name = os.path.split(source)
-        cache, prefix = join(folder, "__pycache__"), name.removesuffix("py")
-        names = set(os.listdir(self._at(cache))) if self.holds_folder(cache) else set()
-        if is_dir(self._job.view.workspace.stat(cache)):
-            names.update(self._job.view.workspace.names(cache))
-        for name in names:
-            if name.startswith(prefix) and self.covers(join(cache, name), False):
-                self.hide(join(cache, name))
+    def forget_bytecode(self, folder: str, stamps: Mapping[str, bytes]) -> None:
+        """Of modules in `folder` that have just got other content, each with its new `bytecode_stamp`."""
+        cache, workspace = join(folder, "__pycache__"), self._job.view.workspace
+        own = set(os.listdir(self._at(cache))) if self.holds_folder(cache) else set()
+        on_disk = set(workspace.names(cache)) if is_dir(workspace.stat(cache)) else set()
+        for name in own | on_disk:
+            path = join(cache, name)
+            opener = partial(os.open, self._at(path)) if name in own else partial(workspace.open, path)
+            modules = stamps.keys() & accumulate(name.split("."), "{}.{}".format)
+            if any(may_be_believed(opener, stamps[module]) for module in modules) and self.covers(
+                path, False
+            ):
+                self.hide(path)
 
     def take(self, source: str, path: str, *, replace: bool) -> None:
         """Move `source`, from a command's upper folder, to `path`. With `replace`, it merges with nothing."""
