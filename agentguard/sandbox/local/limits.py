@@ -3,6 +3,7 @@
 import os
 import stat
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 MB = 1 << 20
 _INTERVAL_SECONDS = 0.1  # most commands end before the first look, and never pay for importing psutil
+_SURVEY_SECONDS = 2.0
 _SPARE_PROCESSES = 16
 
 
@@ -35,6 +37,8 @@ class Meter:
         self.processes = 1
         self._limits = limits
         self._pid = pid
+        self._strangers: set[int] = set()  # the processes that the last survey found to be no descendants
+        self._survey_due = 0.0
         self._folders = folders
         self._began_ns = time.time_ns() - 10_000_000  # file times come from a coarser clock
         self._free = _free(folders[0])
@@ -48,7 +52,7 @@ class Meter:
 
         began = time.thread_time()
         try:
-            family = psutil.Process(self._pid).children(recursive=True)
+            family = self._family()
         except psutil.Error:
             return None
         exceeded = self._judge(family)
@@ -57,6 +61,27 @@ class Meter:
         pause = max(_INTERVAL_SECONDS, 10 * (time.thread_time() - began), age / self._ageing)
         self._due = time.monotonic() + min(1, pause)
         return exceeded
+
+    def _family(self) -> "list[psutil.Process]":
+        """To ask all the machine's processes for their parents is slow, and no program starts meanwhile."""
+        import psutil
+
+        pids = set(psutil.pids())
+        if time.monotonic() >= self._survey_due:  # or a stranger's ID could pass to a descendant unnoticed
+            family = psutil.Process(self._pid).children(recursive=True)
+            self._strangers = pids.difference(process.pid for process in family)
+            self._survey_due = time.monotonic() + _SURVEY_SECONDS
+            return family
+        self._strangers &= pids
+        children = defaultdict(list)
+        for pid in pids - self._strangers:
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                children[process.ppid()].append(process)
+        family = children.pop(self._pid, [])
+        for process in family:  # which grows
+            family += children.pop(process.pid, [])
+        return family
 
     def _judge(self, family: "list[psutil.Process]") -> str | None:
         self.processes = max(self.processes, len(family), _total(family, "num_threads"))
