@@ -239,6 +239,18 @@ def test_a_plan_that_landed_on_a_branch(ws, dev, why):
     assert why("HEAD")["writers"] == []  # a merge that adds nothing of its own
 
 
+def test_plans_on_two_branches_of_one_work_tree(ws, dev, why):
+    commands = {"one": "sed -i '2a\\    # one\\n' calc.py", "two": "sed -i '$a\\    # two' calc.py"}
+    for branch, command in commands.items():
+        git(ws, "switch", "-qc", branch, "main")
+        ok(run(dev, command))
+        ok(approve(dev))
+        git(ws, "commit", "-qam", branch)
+    git(ws, "merge", "-q", "--no-edit", "one")
+    assert [why(f"calc.py:{line}")["call"]["request"] for line in (3, 9)] == list(commands.values())
+    assert why("calc.py:2")["written_by"] == "no_plan"
+
+
 def test_other_worktrees_are_asked_also_once_they_are_removed(ws, dev, why, audit, tmp_path):
     for name, extra in (("kept", "chosen = 1"), ("dropped", "other = 2"), ("twin", "chosen = 1")):
         git(ws, "worktree", "add", "-q", tmp_path / name)
