@@ -17,7 +17,7 @@ from typing import NamedTuple
 from agentguard.core.apply.authorship import FileRecord, Step, marks
 from agentguard.core.review.writers import LARGEST, lines_in
 from agentguard.reports.why.approvals import Approval, Approvals
-from agentguard.reports.why.from_diffs import LoggedFile
+from agentguard.reports.why.from_diffs import NEAR, LoggedFile
 from agentguard.reports.why.matching import Matcher, split
 
 _LEAST_SHARED = 0.5  # of a file's lines after a rename, and of an approval's after a merge
@@ -147,10 +147,11 @@ class _Search:
 
     def by_text(self, approval: Approval, path: str, index: int) -> Finding | None:
         line = self.lines[index]
-        steps = self.logged(approval, path).adding(line)
-        if not steps:
+        logged = self.logged(approval, path)
+        if not (steps := logged.adding(line)):
             return None
-        is_plain = len(steps) == 1 and steps[0] and self.is_telling(index)
+        around = list(filter(_has_word, self.lines[max(0, index - NEAR) : index + NEAR + 1]))
+        is_plain = len(steps) == 1 and steps[0] and self.is_telling(index) and logged.fits(line, around)
         return Finding(approval, steps[0], doubt="" if is_plain else _NO_RECORD)
 
     def former_path(self, version: _Version, tried: Collection[str]) -> tuple[str, float]:

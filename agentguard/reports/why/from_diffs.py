@@ -19,6 +19,7 @@ from agentguard.reports.why.approvals import Approval
 from agentguard.reports.why.matching import split
 
 _HUNK = re.compile(r"@@ -([0-9]+)(?:,([0-9]+))? \+([0-9]+)(?:,([0-9]+))? @@")
+NEAR = 2  # lines
 _REDACTED = "[REDACTED"
 _LINE_END = visible("\r")
 
@@ -28,6 +29,7 @@ class Patch(NamedTuple):
 
     removed: dict[int, str]
     added: dict[int, str]
+    unchanged: dict[int, str]  # by index in the new side
 
 
 class Edit(NamedTuple):
@@ -100,7 +102,11 @@ class LoggedFile:
         for edit in self.edits:
             if edit.after != reached:  # a rewind took it back
                 continue
-            patch = self._patch(edit) if edit.before else Patch({}, dict.fromkeys(range(len(lines)), ""))
+            patch = (
+                self._patch(edit)
+                if edit.before
+                else Patch(removed={}, added=dict.fromkeys(range(len(lines)), ""), unchanged={})
+            )
             if patch is None:
                 before = content(self.before) if edit.before == self.before else None
                 return None if before is None else Rebuilt(before, [step or edit.step for step in steps])
@@ -115,7 +121,7 @@ class LoggedFile:
 
     def adding(self, line: bytes) -> list[Step | None]:
         """The steps that added a line with this text, newest first. None for one that may have."""
-        text = visible(line.decode(errors="surrogateescape"))
+        text = _as_logged(line)
         steps: list[Step | None] = [] if self.edits or self.before == self.after else [None]
         for edit in self.edits:
             if (patch := self._patch(edit)) is None:
@@ -128,12 +134,27 @@ class LoggedFile:
                 steps.append(None)
         return steps
 
+    def fits(self, line: bytes, around: list[bytes]) -> bool:
+        """Whether a diff adds it near one of these lines, or with no other line in sight."""
+        text, beside = _as_logged(line), set(map(_as_logged, around))
+        for patch in filter(None, map(self._patch, self.edits)):
+            shown = patch.added | patch.unchanged
+            for index in (index for index, added in patch.added.items() if added == text):
+                near = {shown[at] for at in range(index - NEAR, index + NEAR + 1) if at in shown} - {text}
+                if not near or near & beside:
+                    return True
+        return False
+
     def _patch(self, edit: Edit) -> Patch | None:
         seq = edit.event["seq"]
         if seq not in self._patches:
             diff = text_of(read.with_evidence(self._log, edit.event, without=("output",)), "diff")
             self._patches[seq] = _patch_in(diff, edit.path)
         return self._patches[seq]
+
+
+def _as_logged(line: bytes) -> str:
+    return visible(line.decode(errors="surrogateescape"))
 
 
 def _may_be(shown: str, text: str) -> bool:
@@ -168,7 +189,7 @@ def _patch_in(diff: str, path: str) -> Patch | None:
     name = visible_line(path)
     _, found, rest = f"\n{diff}".partition(f"\ndiff a/{name} b/{name}\n")
     lines = iter(f"\n{rest}".partition("\ndiff a/")[0].split("\n"))
-    patch = Patch({}, {})
+    patch = Patch(removed={}, added={}, unchanged={})
     for head in filter(None, map(_HUNK.match, lines)):
         old, old_count, new, new_count = (int(number or 1) for number in head.groups())
         old, new = old - bool(old_count), new - bool(new_count)
@@ -180,8 +201,8 @@ def _patch_in(diff: str, path: str) -> Patch | None:
                 return None
             if sign == "-":
                 patch.removed[old] = text
-            if sign == "+":
-                patch.added[new] = text
+            elif sign != "\\":
+                (patch.added if sign == "+" else patch.unchanged)[new] = text
             old += sign in "- "
             new += sign in "+ "
     return patch if found and (patch.added or patch.removed or "\n--- " not in f"\n{rest}") else None
