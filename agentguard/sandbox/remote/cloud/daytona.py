@@ -14,7 +14,7 @@ from agentguard.sandbox.remote.cloud.service import STDERR, STDOUT, Emit
 _BOOT_SECONDS = 240
 _TOKENS = ("DAYTONA_API_KEY", "DAYTONA_JWT_TOKEN")
 _LOG_IN = "Set DAYTONA_API_KEY to a key that may write and delete sandboxes"
-_ADVICE = {
+ADVICE = {
     (v2.AuthenticationError, v2.ForbiddenError): _LOG_IN,
     (v2.RateLimitError,): "Delete other sandboxes, or have Daytona raise the limit",
 }
@@ -53,10 +53,6 @@ async def create(image: str, lifetime_seconds: int) -> "_Sandbox":
 
 def tokens() -> Iterator[str]:
     return (os.environ.get(name, "").strip() for name in _TOKENS)
-
-
-def advice(error: Exception) -> str:
-    return next((text for kinds, text in _ADVICE.items() if isinstance(error, kinds)), "")
 
 
 @dataclass(frozen=True)

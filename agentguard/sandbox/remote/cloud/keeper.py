@@ -75,7 +75,8 @@ class _Keeper:
         secrets, advice = values_in_environment(os.environ), ""
         if self._service:
             secrets.update(self._service.tokens())
-            advice = self._service.advice(error)
+            fitting = (text for kinds, text in self._service.ADVICE.items() if isinstance(error, kinds))
+            advice = next(fitting, "")
         elif isinstance(error, ImportError):
             advice = f"Install agentguard with the extra that brings this SDK: agentguard[{self._name}]"
         words = Masker(secrets).mask(str(error))  # a service may quote a wrong token back

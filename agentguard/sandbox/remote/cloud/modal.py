@@ -15,7 +15,7 @@ from agentguard.sandbox.remote.cloud.service import STDERR, STDOUT, Emit
 
 _APP = "agentguard"  # under which the dashboard lists them
 _TOKENS = ("token_id", "token_secret", "access_token", "oauth_refresh_token", "oauth_jwt_key")
-_ADVICE = {
+ADVICE = {
     (AuthError, PermissionDeniedError): "Run `modal token new`, or set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET",
     (ResourceExhaustedError,): "Stop other sandboxes, or raise the limit in Modal's dashboard",
     (ImageBuildError,): "Set sandbox.image to an image in a public registry",
@@ -39,10 +39,6 @@ async def create(image: str, lifetime_seconds: int) -> "_Sandbox":
 
 def tokens() -> Iterator[str]:
     return (str(token) for name in _TOKENS if (token := config.get(name)))
-
-
-def advice(error: Exception) -> str:
-    return next((text for kinds, text in _ADVICE.items() if isinstance(error, kinds)), "")
 
 
 @dataclass(frozen=True)

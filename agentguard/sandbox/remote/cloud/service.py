@@ -1,6 +1,6 @@
 """What the keeper needs of a service. The module of that name, beside this one, is a `Service`."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Protocol
 
 STDOUT, STDERR = 1, 2
@@ -24,11 +24,10 @@ class Sandbox(Protocol):
 
 
 class Service(Protocol):
+    ADVICE: Mapping[tuple[type[Exception], ...], str]  # what to do about the SDK's errors
+
     async def create(self, image: str, lifetime_seconds: int) -> Sandbox:
         """With no network. The service itself removes it when its lifetime is over."""
 
     def tokens(self) -> Iterable[str]:
         """The secrets with which the SDK logs in."""
-
-    def advice(self, error: Exception) -> str:
-        """What to do about one of the SDK's errors. Empty if its own words must do."""
