@@ -3,16 +3,17 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from msgspec.structs import replace
 
+from agentguard import equipment
 from agentguard.core import git
 from agentguard.core.apply.apply import applying, ready, take_interruptions
-from agentguard.core.backend import Backend, Outcome, Proxy, Terminal
+from agentguard.core.backend import Outcome, Terminal
 from agentguard.core.call import jobs
 from agentguard.core.call.atomic import atomic
 from agentguard.core.call.command import check
@@ -42,10 +43,9 @@ from agentguard.core.policy.model import Policy
 from agentguard.core.review.editing import Correction
 from agentguard.core.run import publish, refused
 from agentguard.core.run.lookups import lookups_in
-from agentguard.core.session import Equipment, Session
+from agentguard.core.session import Session
 from agentguard.errors import GuardError
 from agentguard.results import Answer, ClientInfo, JobInfo, Plan, RefusedHost, Result, Step, error_result
-from agentguard.tools.builtin import BUILT_IN
 from agentguard.tools.registry import ToolRegistry
 from agentguard.tools.tool import Tool
 
@@ -72,9 +72,8 @@ class Guard:
         *,
         tools: Iterable[Tool] = (),
     ) -> None:
-        toolbox = partial(_tools, ToolRegistry([*BUILT_IN, *tools]).list())
-        equipment = Equipment(toolbox, _backend, _untried_backend, _proxy, _salvage)
-        self._session = Session(workspace, os.fspath(policy) if policy else None, plan, equipment)
+        policy_name = os.fspath(policy) if policy else None
+        self._session = Session(workspace, policy_name, plan, equipment.with_tools(tools))
         self._approver = approver
         self._client = ClientInfo(via="python")
 
@@ -396,18 +395,11 @@ class Guard:
     def plan_to_publish(self, ports: Sequence[int], named: str | None) -> str:
         return publish.plan_to_publish(self._session, ports, named)
 
-    @contextmanager
     def publishing(
         self, plan: str, listeners: Sequence["socket"], tell: Callable[[str], None]
-    ) -> Iterator[None]:
+    ) -> AbstractContextManager[None]:
         """Meanwhile each listener leads to the same port of that plan's jobs, or of its client."""
-        from agentguard.sandbox.local.launch import Launcher
-        from agentguard.sandbox.network.ports import publishing
-
-        ports = [listener.getsockname()[1] for listener in listeners]
-        target = publish.Publication(self._session, plan, ports, tell)
-        with closing(Launcher()) as launcher, publishing(listeners, target.open_loopback, launcher.socket_in):
-            yield
+        return equipment.publishing(self._session, plan, listeners, tell)
 
     def sight(self) -> "Sight":
         """What a wrapped client's sandbox will have of this host."""
@@ -473,54 +465,4 @@ class Guard:
 
     def read_only_project(self, top: str, project: str, left_out: Sequence[str]) -> "ReadOnlyProject":
         """For a client on the host. `top` holds `project`, whose hidden files are left out too."""
-        from agentguard.sandbox.local.read_only import ReadOnlyProject
-
-        def hidden() -> set[str]:
-            with suppress(GuardError):  # while the policy cannot be read, the last one holds
-                self._session.load()
-            return self._session.workspace.hidden_under(project)
-
-        def disguise() -> dict[str, str | None]:
-            return git.disguise_under(self._session.workspace, project)
-
-        path = ready(self._session).path
-        git_folders = [git.common_folder(checkout.folder) for checkout in git.checkouts(path)]
-        return ReadOnlyProject(
-            top, path, list(filter(os.path.isdir, git_folders)), hidden, left_out, disguise
-        )
-
-
-# What the core is handed. Each is imported on first use: a shell call is mostly start-up.
-
-
-def _tools(given: list[Tool], policy: Policy, workspace: str) -> tuple[ToolRegistry, list[str]]:
-    sources: list[str] = []
-    if policy.tools.modules or policy.tools.folders:
-        from agentguard.tools.discovery import discover
-
-        given, sources = discover(policy, workspace, given)
-    return ToolRegistry(given), sources
-
-
-def _backend(policy: Policy, workspace: str, confined: bool) -> Backend:
-    from agentguard.sandbox.backends import choose, unconfined
-
-    return choose(policy, workspace) if confined else unconfined(policy)
-
-
-def _untried_backend(policy: Policy) -> Backend:
-    from agentguard.sandbox.backends import make
-
-    return make(policy.sandbox.backend, policy)
-
-
-def _proxy(*arguments: Any) -> Proxy:
-    from agentguard.sandbox.network.proxy import make_proxy
-
-    return make_proxy(*arguments)
-
-
-def _salvage(session: Session) -> None:
-    from agentguard.core.wrap.turns import salvage
-
-    salvage(session)
+        return equipment.read_only_project(ready(self._session), top, project, left_out)
