@@ -28,7 +28,7 @@ def verify(stage: Stage, events: int) -> dict[str, Sample]:
     workspace, log = projects.tree(stage.folder / "workspace", 50), stage.folder / "audit.jsonl"
     head, whole = b"0" * 64, sha256()
     with log.open("wb") as file:
-        # Chained by the rule in docs/audit.md, since a million real calls would take minutes.
+        # Chained by the rule in docs/audit.md, since so many real calls would take minutes.
         for seq, fields in zip(range(1, events + 1), itertools.cycle(_real_events(stage, workspace))):
             body = b'{"v":1,"seq":%d,%b,"prev":"%b"' % (seq, fields, head)
             head = sha256(body).hexdigest().encode()

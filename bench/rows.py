@@ -37,6 +37,7 @@ ROWS = {
     "status": Row("`status`, {} changed files", 2_000, plans.status, "git status", None, Pace(9)),
     "rewind": Row("`rewind` and back, {} changed files", 2_000, plans.rewind, "git stash", None, Pace(9)),
     "search": Row("search content, {} files", 20_000, files.search, "rg", 3, Pace(7)),
+    "verify": Row("`audit verify`, {} events", 100_000, records.verify, "sha256sum", None, Pace(5)),
     # Beside other sandboxes and file servers.
     "true": Row("a warm command", 0, commands.true, "bwrap", 1, Pace(60)),
     "git": Row("`git status`, {} files, with a plan", 5_000, commands.git_status, "sandlock", 1, Pace(20)),

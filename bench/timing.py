@@ -22,7 +22,6 @@ class NotDone(Exception):
 class Pace:
     rounds: int
     burst: int = 1  # samples in a row from one contender
-    warm: bool = True  # the first round is not counted
 
 
 @dataclass
@@ -75,7 +74,7 @@ def process(argv: Sequence[str | Path], cwd: Path, prints: str = "") -> Sample:
 def interleave(contenders: dict[str, Sample], pace: Pace) -> dict[str, Times]:
     times = {name: Times() for name in contenders}
     names = list(contenders)
-    for turn in range(-pace.warm, pace.rounds):
+    for turn in range(-1, pace.rounds):  # the first is not counted
         first = turn % len(names)
         for name in names[first:] + names[:first]:
             if times[name].failure:
