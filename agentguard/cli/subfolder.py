@@ -10,6 +10,7 @@ from agentguard.core.policy.paths import escape
 from agentguard.core.state import has_been_used
 
 FROM_TOP = ":/"  # starts a path from the project's top, as it does for git
+_GIT_DATA = ".git"  # as a pattern, the plan's commits, wherever the person stands
 
 
 def project_of(folder: str) -> str:
@@ -47,11 +48,19 @@ def pattern_from_top(typed: str, below: str, workspace: str) -> str:
     sign = "!" if typed.startswith("!") else ""
     body = typed.removeprefix(sign)
     is_absolute = os.path.isabs(body) and not os.path.isabs(path_from_top(body, ".", workspace))
-    if not body or (below == "." and not (is_absolute or body == "." or body.startswith(FROM_TOP))):
+    if body.startswith(FROM_TOP):
+        body, below = body.removeprefix(FROM_TOP) or ".", "."
+    elif body in ("", _GIT_DATA) or (below == "." and not (is_absolute or body == ".")):
         return typed
     end = "/" if body.endswith("/") else ""
-    if "*" in body or "?" in body:
-        below = escape(below)
-        body = body if "/" in body.removesuffix("/") else f"**/{body}"
-    path = path_from_top(body if is_absolute else body.lstrip("/"), below, workspace)
+    if ("*" in body or "?" in body) and "/" not in body.removesuffix("/"):
+        body = f"**/{body}"
+    body = body if is_absolute else body.lstrip("/")
+    # Brackets may be a class or part of a name. The plan's paths settle that, unless the folder has some too.
+    if any(mark in body for mark in "*?\\"):
+        path = path_from_top(body, escape(below), workspace)
+    elif "[" in body and "[" not in below and not is_absolute:
+        path = path_from_top(body, below, workspace)
+    else:
+        path = escape(path_from_top(body, below, workspace))
     return f"{sign}*" if path == "." else f"{sign}/{path}{end}"

@@ -19,7 +19,7 @@ _REPLACEMENTS = [
     (r"`agentguard reject --only( PATH)?`", 'the file\'s "Reject"'),
     (r"`agentguard rewind`", "rewind"),
     (r"`agentguard approve --actions`", '"Run now, apply nothing"'),
-    (r"apply the files alone: `approve --only '\*'`", "send the plan back"),
+    (r"apply the files alone: `approve --only :/`", "send the plan back"),
     (r"`git check-ref-format --branch`", "git"),
     (r"to start the app yourself: agentguard try .*", "have the agent start the app again."),
     (r"without --branch", "into your workspace"),

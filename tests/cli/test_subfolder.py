@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sqlite3
 import subprocess
@@ -90,13 +91,39 @@ def test_commands_run_here_and_take_their_paths_from_here(ws, pkg):
     [
         ("*.ts", r"/app/\[id\]/**/*.ts"),
         ("!../*.ts", "!/app/*.ts"),
-        ("[slug].ts", "/app/[id]/[slug].ts"),
-        ("/out/", "/app/[id]/out/"),
+        ("[slug].ts", r"/app/\[id\]/\[slug\].ts"),
+        ("/out/", r"/app/\[id\]/out/"),
+        (":/*.ts", "/**/*.ts"),
+        (":/[ab].ts", "/[ab].ts"),
         ("../..", "*"),
     ],
 )
 def test_a_pattern_starts_where_the_person_stands(ws, typed, meant):
     assert pattern_from_top(typed, "app/[id]", str(ws)) == meant
+
+
+@pytest.mark.parametrize("name", ["[id]", "[[...slug]]"])
+def test_the_current_folders_name_is_no_pattern(pkg, guard, monkeypatch, name):
+    (pkg / name).mkdir()
+    monkeypatch.chdir(pkg / name)
+    write(guard, "pkg/d/page.ts", "")
+    assert agentguard("diff", "--exit-code", ".").exit_code == 0
+    write(guard, f"pkg/{name}/other.ts", "")
+    assert agentguard("reject", "--only", "page.ts").exit_code == 2
+    assert agentguard("reject", "--only", ".").exit_code == 0
+    assert pending() == ["pkg/d/page.ts"]
+
+
+def test_the_commands_in_hints_work_from_here(ws, pkg):
+    edit = "sed -i s/^/x/ a.txt ../a.txt && git -c user.name=a -c user.email=a@example.com commit -qam x"
+    assert agentguard("--policy", "dev", "run", edit).exit_code == 0
+    assert agentguard("reject", "--only", ".git").exit_code == 0
+    digest = json.loads(agentguard("status", "--json").stdout)["digest"]
+    with open(ws / "a.txt", "a") as held, subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=held):
+        refusal = agentguard("approve", "--digest", digest).stderr
+    (command,) = re.findall(r"leave that out with `agentguard (.*?)`", refusal)
+    assert agentguard(*shlex.split(command)).exit_code == 0
+    assert pending() == ["pkg/a.txt"]
 
 
 def test_a_plan_file_takes_its_paths_from_here(pkg):

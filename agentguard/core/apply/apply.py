@@ -151,7 +151,7 @@ def _check_unheld(session: Session, changes: list[Change]) -> None:
     """Before any conflict: a file that is being written to would be in the next one too."""
     if held := held_open(session.workspace, changes):
         # Git lets go of its own files in a moment, and to reject one would drop the plan's commits.
-        flags = [f"--only=./{path}" for path in sorted(held) if not git.role(path, False)][:_MOST_SPELT]
+        flags = [f"--only=:/{path}" for path in sorted(held) if not git.role(path, False)][:_MOST_SPELT]
         command = visible_line(shlex.join(["agentguard", "--plan", session.plan.name, "reject", *flags]))
         raise held_error(held, f" Or leave that out with `{command}`, and approve the rest." if flags else "")
 

@@ -116,6 +116,6 @@ def _runner(session: Session, action: Action) -> Session:
     if runner.policy_hash != action.policy:
         command = visible_line(action.command)
         message = f"the policy changed after `{command}` was proposed; nothing was applied"
-        hint = "have the agent send the command again, or apply the files alone: `approve --only '*'`."
+        hint = "have the agent send the command again, or apply the files alone: `approve --only :/`."
         raise Conflict("policy_changed", message, hint)
     return runner
