@@ -66,11 +66,14 @@ class Streams(NamedTuple):
     printed: Callable[[int, bytes, Callable[[], bool]], None]
     screen: bytes | None = None  # the `struct winsize` of standard output, if that is a terminal
     is_joined: bool = False  # both outputs lead to one place, so their order matters
+    is_fed: Callable[[], bool] = lambda: False  # input has come already, or a pipeline's stage may send some
 
     def has_input(self) -> bool:
-        """Whether data comes within a second. Many a caller leaves a pipe open that it never writes to."""
+        """Unless it `is_fed`, data has a second to come: many callers leave a pipe open and never write."""
         if self.stdin is None or os.isatty(self.stdin):
             return False
+        if self.is_fed():
+            return True
         waiting = select.poll()
         waiting.register(self.stdin, select.POLLIN)
         return any(event & select.POLLIN for _, event in waiting.poll(1000))

@@ -1,5 +1,6 @@
 """`agentguard run` in a real shell's pipelines, beside `env`."""
 
+import fcntl
 import json
 import os
 import shlex
@@ -177,6 +178,33 @@ def test_a_command_that_must_wait_is_refused_with_input_and_stores_no_value(
     assert value.encode() not in all_bytes(state_dir)
     digest = json.loads(agentguard("status", "--json").stdout)["digest"]
     assert "is " in agentguard("approve", "--digest", digest).stdout
+
+
+def test_it_is_refused_too_if_its_input_is_used_up_or_yet_to_come(policy, guard):
+    policy(ASKS)
+    used_up = bash(f"echo data | {RUN} 'cat > saved; hidden=awk; $hidden 1 saved'")
+    assert used_up.returncode == 2 and b"standard input" in used_up.stderr
+    late = bash(f"mkfifo ../go; cat ../go | {{ {RUN} -- awk 1; echo $?; : > ../go; }}")
+    assert late.stdout == b"2\n" and guard.status() is None
+
+
+def test_a_loop_over_one_runs_output_keeps_its_lines_from_the_runs_inside(project):
+    """The first `run` is held until the second has begun to wait for it, for which that enlarges the pipe."""
+    first = [*AGENTGUARD, "run", "seq 3; cat"]
+    loop = f"while read number; do {RUN} -- echo got $number; done"
+    source, sink = os.pipe()
+    size = fcntl.fcntl(source, fcntl.F_GETPIPE_SZ)
+    with (
+        subprocess.Popen(first, stdin=subprocess.PIPE, stdout=sink) as earlier,
+        subprocess.Popen(["bash", "-c", loop], stdin=source, stdout=subprocess.PIPE) as later,
+    ):
+        os.close(sink)
+        try:
+            eventually(lambda: fcntl.fcntl(source, fcntl.F_GETPIPE_SZ) > size)
+        finally:
+            earlier.stdin.close()
+            os.close(source)
+        assert later.stdout.read() == b"got 1\ngot 2\ngot 3\n"
 
 
 def test_an_action_that_is_approved_at_once_streams_too(policy, terminal, monkeypatch):

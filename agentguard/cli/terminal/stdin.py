@@ -27,7 +27,9 @@ _END_OF_INPUT = b"\x04"
 
 
 @contextmanager
-def passed_input(source: int, faults: list[OSError]) -> Iterator[int | None]:
+def passed_input(
+    source: int, faults: list[OSError], on_data: Callable[[], None] = lambda: None
+) -> Iterator[int | None]:
     """What the command is to read; None for nothing. A failure to read is added to `faults`."""
     if os.path.samestat(os.fstat(source), os.stat(os.devnull)):
         yield None  # a pipe would make some programs, such as `rg`, read that in place of their files
@@ -42,7 +44,7 @@ def passed_input(source: int, faults: list[OSError]) -> Iterator[int | None]:
             carry: Callable[[], None] = partial(_carry_lines, source, ours, ended)
         else:
             theirs, ours = os.pipe()
-            carry = partial(_Copy(source, ours, ended).run, faults)
+            carry = partial(_Copy(source, ours, ended, on_data).run, faults)
         stack.callback(os.close, theirs)
         os.set_blocking(ours, False)
         carrier = threading.Thread(target=carry, daemon=True)
@@ -86,13 +88,14 @@ def _is_ours(keyboard: int) -> bool:
 class _Copy:
     """The first page is only lent. So a command that reads none leaves `while read` its lines."""
 
-    def __init__(self, source: int, sink: int, ended: int) -> None:
-        self._source, self._sink, self._ended = source, sink, ended
+    def __init__(self, source: int, sink: int, ended: int, on_data: Callable[[], None]) -> None:
+        self._source, self._sink, self._ended, self._on_data = source, sink, ended, on_data
 
     def run(self, faults: list[OSError]) -> None:
         try:
             self._lend()
             while self._waits_for(self._source, []) and (data := os.read(self._source, _CHUNK)):
+                self._on_data()
                 self._write(data)
         except OSError as error:
             faults.append(OSError(error.errno, error.strerror, "standard input"))
@@ -114,6 +117,8 @@ class _Copy:
         if not self._waits_for(self._source, []):
             return
         lent, pause = self._copy_unread(), 0.0005
+        if lent:
+            self._on_data()
         while self._unread() and self._waits_for(None, [], pause):
             pause = min(2 * pause, _TICK_SECONDS)
         if taken := lent - self._unread():

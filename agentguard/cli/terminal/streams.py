@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -11,7 +12,7 @@ from agentguard.base.display import visible
 from agentguard.cli.terminal import relay
 from agentguard.cli.terminal.output import clear_progress
 from agentguard.cli.terminal.stdin import passed_input
-from agentguard.cli.terminal.upstream import after_other_runs
+from agentguard.cli.terminal.upstream import after_other_runs, earlier_stages
 from agentguard.core.backend import Streams
 
 _STEERING = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")  # colours and cursor moves, which TERM=dumb rules out
@@ -44,12 +45,17 @@ def own_streams(faults: list[OSError], most_megabytes: Callable[[], int]) -> Ite
     """A failure to read or write one is added to `faults`. The limit is that of `after_other_runs`."""
     outputs = Output(1, faults), Output(2, faults)
     is_joined = os.path.sameopenfile(1, 2)
+    data_came = threading.Event()
 
     def printed(stream: int, data: bytes, gives_up: Callable[[], bool]) -> None:
         clear_progress()
         outputs[0 if is_joined else stream].write(data, gives_up)
 
-    with after_other_runs(most_megabytes) as source, passed_input(source, faults) as stdin:
-        yield Streams(stdin, printed, screen=relay.size() if os.isatty(1) else None, is_joined=is_joined)
+    def is_fed() -> bool:
+        return data_came.is_set() or any(earlier_stages())
+
+    with after_other_runs(most_megabytes) as source, passed_input(source, faults, data_came.set) as stdin:
+        screen = relay.size() if os.isatty(1) else None
+        yield Streams(stdin, printed, screen=screen, is_joined=is_joined, is_fed=is_fed)
     if outputs[0 if is_joined else 1].is_mid_line:
         sys.stderr.write("\n")  # our own words follow

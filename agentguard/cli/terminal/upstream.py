@@ -1,6 +1,8 @@
 """`agentguard run A | agentguard run B`: a plan runs one command at a time, so each would wait forever."""
 
+import fcntl
 import os
+import select
 import stat
 import tempfile
 from collections.abc import Callable, Iterator
@@ -8,13 +10,14 @@ from contextlib import contextmanager, suppress
 
 from agentguard.errors import Invalid
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 20  # also the most that Linux lets anybody's pipe hold
+_TICK_MILLISECONDS = 20
 
 
 @contextmanager
 def after_other_runs(most_megabytes: Callable[[], int]) -> Iterator[int]:
-    """Standard input. If it comes from another `run`, all of it is read first, into a file."""
-    if not _comes_from_a_run():
+    """Standard input. Another `run` that feeds it ends first; if the pipe cannot hold it all, a file does."""
+    if not any(map(_is_a_run, earlier_stages())) or _ends_within_the_pipe():
         yield 0
         return
     most = most_megabytes()
@@ -28,10 +31,29 @@ def after_other_runs(most_megabytes: Callable[[], int]) -> Iterator[int]:
         yield held.fileno()
 
 
-def _comes_from_a_run() -> bool:
-    """Also by way of other stages. A shell puts all those of a pipeline in one process group."""
+def _ends_within_the_pipe() -> bool:
+    """Waits for the last writer to go. Nothing is taken, so that `while read` around us keeps its lines."""
+    with suppress(OSError):
+        fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, max(_CHUNK, fcntl.fcntl(0, fcntl.F_GETPIPE_SZ)))
+    hang_up = select.poll()
+    hang_up.register(0, select.POLLHUP)
+    while not hang_up.poll(_TICK_MILLISECONDS):
+        if not _has_room():
+            return False
+    return True
+
+
+def _has_room() -> bool:
+    """Only a writer's end can tell: a pipe counts pages, however little each holds."""
+    with suppress(OSError), open("/proc/self/fd/0", "wb", buffering=0) as sink:
+        return bool(select.select([], [sink], [], 0)[1])
+    return False
+
+
+def earlier_stages() -> Iterator[str]:
+    """The IDs of the processes before us in a pipeline. A shell puts them all in one process group."""
     if not (stat.S_ISFIFO(os.fstat(0).st_mode) and os.path.isdir("/proc/self")):
-        return False
+        return
     writers: dict[str, list[str]] = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):
@@ -43,9 +65,7 @@ def _comes_from_a_run() -> bool:
             source = os.readlink(f"/proc/{readers.pop()}/fd/0")
             stages = writers.pop(source, []) if source.startswith("pipe:") else []
             readers += stages
-            if any(map(_is_a_run, stages)):
-                return True
-    return False
+            yield from stages
 
 
 def _is_a_run(pid: str) -> bool:
