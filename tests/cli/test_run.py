@@ -155,6 +155,15 @@ def test_env_passes_a_variable_and_the_evidence_says_so(guard, monkeypatch):
         assert agentguard("run", "--env", wrong, "true").exit_code == 2
 
 
+def test_env_path_is_refused_where_another_program_than_its_own_would_run(project):
+    populate(project, {"bin/ls": "#!/bin/sh\necho own\n"})
+    (project / "bin/ls").chmod(0o755)
+    run = ["run", "--env", "PATH=bin:/usr/bin:/bin"]
+    assert agentguard(*run, "ls | cat").stdout == agentguard(*run, "bin/ls", ".").stdout == "own\n"
+    refused = agentguard(*run, "--", "ls", ".")
+    assert (refused.exit_code, refused.stdout) == (2, "") and "PATH" in refused.stderr
+
+
 def test_env_keeps_to_the_machines_list(tmp_path, monkeypatch):
     (tmp_path / "machine.toml").write_text('[sandbox]\nenv = ["LISTED"]')
     monkeypatch.setattr("agentguard.core.policy.machine.PATH", str(tmp_path / "machine.toml"))

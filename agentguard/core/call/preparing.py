@@ -47,6 +47,8 @@ def with_variables(context: Context, script: Script, *, waits: bool = False) -> 
             "command_denied", f"this machine's policy does not let a command get {some(barred)}", hint
         )
     given = {name: value for name, value in variables.items() if value is not None}
+    if "PATH" in given and not script.shell:
+        _refuse_bare_names(script)
     passed = tuple(name for name in variables if name not in given)
     values = given if waits else given | {name: os.environ[name] for name in passed}
 
@@ -56,6 +58,13 @@ def with_variables(context: Context, script: Script, *, waits: bool = False) -> 
     pipelines = (replace(line, stages=tuple(map(with_them, line.stages))) for line in script.pipelines)
     words = [*(f"{name}={shlex.quote(value)}" for name, value in given.items()), *passed]
     return replace(script, pipelines=tuple(pipelines), text=f"export {' '.join(words)}; {script.text}")
+
+
+def _refuse_bare_names(script: Script) -> None:
+    """With no shell, each program was found before it was judged, and another PATH would be passed over."""
+    if names := [stage.argv[0] for stage in script.stages if stage.argv and "/" not in stage.argv[0]]:
+        message = f"--env PATH would not choose which {some(names)} runs: that is looked up on your own PATH"
+        raise Invalid("invalid_arguments", message, "give its path, or put PATH=... before `agentguard`.")
 
 
 def judge_for(context: Context, script: Script, agreed: bool) -> Judge | None:
