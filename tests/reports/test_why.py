@@ -124,6 +124,51 @@ def test_what_is_kept_holds_no_text_and_nothing_is_taken_from_an_altered_record(
     assert why("a:2")["call"]["id"] == call  # by the log's own diff
 
 
+def test_an_approval_repeats_no_secret_that_only_the_call_knew(ws, make_guard, why, folder):
+    secret = f"Zq{os.urandom(9).hex()}"
+    populate(ws, {".env": f"DB_PASSWORD={secret}\n"})
+    with make_guard("", preset="dev") as guard:
+        ok(write(guard, "a", "text\n"))
+        ok(run(guard, f"python3 -c pass {secret}"))
+    populate(ws, {".env": "DB_PASSWORD=\n"})
+    ok(approve(make_guard("", preset="dev")))
+    assert secret.encode() not in all_bytes(folder)
+    (check,) = why("a:1")["approval"]["checks"]
+    assert check["command"] == "python3 -c pass [REDACTED]"
+
+
+def as_an_earlier_release_left_it(folder):
+    for name in ("authorship", "blobs"):
+        shutil.rmtree(folder.parent / name)
+
+
+def test_by_the_diffs_a_common_line_goes_to_the_step_that_wrote_it(ws, guard, why, folder):
+    populate(ws, {"a": "top\nold\n}\nolder\nend\n"})
+    guard.call("read_file", {"path": "a"})
+    ok(write(guard, "a", "top\nend\n"))
+    ok(write(guard, "a", "top\nnew\n}\nnewer\nend\n"))
+    ok(approve(guard))
+    as_an_earlier_release_left_it(folder)
+    assert why("a:3")["call"] == why("a:2")["call"]
+
+
+def test_by_the_diffs_the_persons_line_is_not_taken_for_its_like_nearby(ws, guard, why, folder):
+    ok(write(guard, "a", "one\ntwo\nreturn None\nthree\n"))
+    ok(approve(guard))
+    as_an_earlier_release_left_it(folder)
+    populate(ws, {"a": "one\ntwo\nthree\nmine\nreturn None\n"})
+    assert [why(f"a:{line}")["written_by"] for line in (2, 5)] == ["call", "unknown"]
+
+
+def test_by_the_diffs_a_file_that_the_person_renamed_and_rewrote_is_not_ruled_out(ws, guard, why, folder):
+    ok(write(guard, "a", "one\n}\ntwo\nthree\nfour\n"))
+    ok(approve(guard))
+    as_an_earlier_release_left_it(folder)
+    (ws / "a").unlink()
+    populate(ws, {"b": "one\n}\nmine\nmine too\nand this\n", "c": "unrelated\n}\n"})
+    assert [why(place)["written_by"] for place in ("b:2", "b:3", "c:2")] == ["unknown", "no_plan", "no_plan"]
+
+
 def test_where_nobody_can_tell_the_answer_is_not_known(ws, guard, why, folder, monkeypatch):
     ok(write(guard, "a", "one\n\ntwo\n"))
     ok(approve(guard))

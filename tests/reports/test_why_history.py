@@ -221,5 +221,5 @@ def test_why_names_the_true_writer_of_every_line(seed, ws, make_guard, audit, fo
 
     shutil.rmtree(folder.parent / "authorship")  # as if an earlier release had made the approvals
     missed = [(line, answer) for line, answer in ask_for_every_line(history, audit) if answer != line]
-    assert {answer.writer for line, answer in missed if line.text not in REPEATED} <= {"unknown"}
+    assert {answer.writer for _, answer in missed} <= {"unknown"}
     assert len(missed) < len(answers) / 2

@@ -9,7 +9,7 @@ so the records lie beside the log and not in it: they are in no copy, report or 
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha256
 from itertools import groupby
@@ -78,6 +78,14 @@ def marks(lines: list[bytes]) -> bytes:
     return pack(f"<{len(lines)}I", *map(crc32, lines))
 
 
+def runs(steps: Iterable[int | None], stayed: dict[int, int]) -> list[Run]:
+    """From each line's step, and the index that each untouched line had before."""
+    origins = (
+        Origin(step=step, shift=stayed[at] - at if at in stayed else None) for at, step in enumerate(steps)
+    )
+    return [(len(list(run)), origin) for origin, run in groupby(origins)]
+
+
 def load(state: str, name: object) -> Record:
     """Empty if it is missing or was altered. The name comes from a log, which may be anyone's."""
     with suppress(OSError, ValueError):
@@ -103,12 +111,16 @@ def note(session: Session, version: Version, changes: list[Change], writes: list
 
 
 def _checks(session: Session, version: Version) -> Iterator[dict[str, Any]]:
-    """The last run of each command."""
+    """The last run of each command.
+
+    Its text is left to its call's events: the process that approves may not know the secrets in it.
+    A claimed one has no call of its own, and was redacted when it was stored.
+    """
     last = {(it.ran.command, it.ran.cwd): (it.call, it.ran) for it in session.plan.past().commands if it.ran}
     for call, ran in last.values():
         yield {
             "call": call,
-            "command": ran.command,
+            **({"command": ran.command} if ran.claimed else {}),
             "exit_code": ran.exit_code,
             "passed": not ran.failed,
             "on_plan": ran.files == version.files,
@@ -154,11 +166,7 @@ def _file(blobs: Blobs, writers: Writers, change: Change, numbers: dict[Operatio
         origins = number(step)
     else:
         steps, stayed = writers.of_lines(change, old)
-        each = (
-            Origin(step=number(step) if step else None, shift=stayed[at] - at if at in stayed else None)
-            for at, step in enumerate(steps)
-        )
-        origins = [(len(list(run)), origin) for origin, run in groupby(each)]
+        origins = runs((number(step) if step else None for step in steps), stayed)
     return FileRecord(
         source=b"" if source == change.path else os.fsencode(source),
         before=_marks_of(blobs, old),

@@ -58,8 +58,15 @@ def of_approval(approval: Approval) -> Facts:
         "account": event.get("account"),
         "workspace": approval.origin.workspace,
         "undone": approval.is_undone,
-        "checks": [check for check in checks if isinstance(check, dict)],
+        "checks": [_with_command(approval, check) for check in checks if isinstance(check, dict)],
     }
+
+
+def _with_command(approval: Approval, check: Facts) -> Facts:
+    if "command" in check:
+        return check
+    commands = (text_of(event, "command") for event in _events_of(approval, text_of(check, "call")))
+    return check | {"command": next(filter(None, commands), "")}
 
 
 def _events_of(approval: Approval, call: str) -> list[Event]:

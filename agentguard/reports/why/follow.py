@@ -8,7 +8,7 @@ import math
 import os
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from hashlib import sha256
@@ -17,8 +17,8 @@ from typing import NamedTuple
 from agentguard.core.apply.authorship import FileRecord, Step, marks
 from agentguard.core.review.writers import LARGEST, lines_in
 from agentguard.reports.why.approvals import Approval, Approvals
-from agentguard.reports.why.from_diffs import NEAR, LoggedFile
-from agentguard.reports.why.matching import Matcher, split
+from agentguard.reports.why.from_diffs import LoggedFile
+from agentguard.reports.why.matching import Matcher, has_word, split
 
 _LEAST_SHARED = 0.5  # of a file's lines after a rename, and of an approval's after a merge
 _MOST_DIFFS = 1000  # files of an approval, past which its diffs are not searched for a renamed one
@@ -67,11 +67,12 @@ class _Version(NamedTuple):
 
 
 class _Approved(NamedTuple):
-    source: str
-    before: bytes
-    after: bytes
-    step_at: Callable[[int], Step | None]
-    record: FileRecord | None = None
+    file: FileRecord
+    steps: list[Step]  # which the file's origins refer to
+
+    def step_at(self, line: int) -> Step | None:
+        number = self.file.origin_of(line).step
+        return None if number is None else self.steps[number]
 
 
 def follow(approvals: Approvals, subject: Subject, indexes: Collection[int]) -> dict[int, Finding]:
@@ -96,7 +97,7 @@ class _Search:
         self.lines = lines_in(subject.data)
         self.marks = marks(self.lines)
         self.counts = Counter(self.lines)
-        self.bare = {marks([line]) for line in self.counts if not _has_word(line)}
+        self.bare = {marks([line]) for line in self.counts if not has_word(line)}
         self.logged, self._telling = cache(LoggedFile), lru_cache(maxsize=4)(self._without_bare)
         self.approved = cache(self._approved)
         self._contents: dict[object, bytes] = {sha256(subject.data).hexdigest(): self.marks, None: b""}
@@ -106,7 +107,7 @@ class _Search:
 
     def is_telling(self, index: int) -> bool:
         """Whether the line's text alone says which one it is."""
-        return self.counts[self.lines[index]] == 1 and _has_word(self.lines[index])
+        return self.counts[self.lines[index]] == 1 and has_word(self.lines[index])
 
     def is_in_time(self, approval: Approval) -> bool:
         # The disk's clock need not be the log's, so a file's time does not rule out the workspace's own.
@@ -118,23 +119,15 @@ class _Search:
     def _approved(self, approval: Approval, path: str) -> _Approved | None:
         """None where only the text of the log's diffs is left to go by."""
         if file := approval.record.files.get(os.fsencode(path)):
-
-            def step_at(line: int) -> Step | None:
-                return (
-                    None if (number := file.origin_of(line).step) is None else approval.record.steps[number]
-                )
-
             if not file.source and "before" in approval.changes[path]:
                 self._contents[approval.changes[path]["before"]] = file.before
-            return _Approved(os.fsdecode(file.source) or path, file.before, file.after, step_at, file)
+            return _Approved(file, approval.record.steps)
         if approval.changes[path].get("after", "") in (None, "dir"):
-            return _Approved(path, before=b"", after=b"", step_at=lambda line: None)
+            return _Approved(FileRecord(source=b"", before=b"", after=b"", origins=[]), steps=[])
         logged = self.logged(approval, path)
-        if rebuilt := logged.rebuilt(lambda hash: self._content(approval, hash)):
-            self._contents.setdefault(logged.before, rebuilt.before)
-            return _Approved(
-                logged.source, rebuilt.before, self._contents[logged.after], rebuilt.steps.__getitem__
-            )
+        if file := logged.rebuilt(lambda hash: self._content(approval, hash)):
+            self._contents.setdefault(logged.before, file.before)
+            return _Approved(file, [edit.step for edit in logged.edits])
         return None
 
     def _content(self, approval: Approval, hash: object) -> bytes | None:
@@ -146,24 +139,36 @@ class _Search:
         return self._contents.get(hash)
 
     def by_text(self, approval: Approval, path: str, index: int) -> Finding | None:
-        line = self.lines[index]
         logged = self.logged(approval, path)
-        if not (steps := logged.adding(line)):
+        if not (steps := logged.adding(self.lines[index])):
             return None
-        around = list(filter(_has_word, self.lines[max(0, index - NEAR) : index + NEAR + 1]))
-        is_plain = len(steps) == 1 and steps[0] and self.is_telling(index) and logged.fits(line, around)
+        is_plain = len(steps) == 1 and steps[0] and self.is_telling(index) and logged.fits(self.lines, index)
         return Finding(approval, steps[0], doubt="" if is_plain else _NO_RECORD)
 
-    def former_path(self, version: _Version, tried: Collection[str]) -> tuple[str, float]:
-        """If the person renamed the file: the most alike of those that no plan removed, and how alike."""
-        approvals, best, most = self.approvals, "", 0.0
-        first_seen = min(approvals.indexes_for(version.path), default=math.inf)
+    def former_path(self, version: _Version, tried: Collection[str]) -> str | None:
+        """If the person renamed the file: the most alike of those that no plan removed."""
+        alike = {
+            path: self._likeness(own, path, version) for path, own in self._vanished(version.path, tried)
+        }
+        best = max(alike, key=alike.__getitem__, default=None)
+        return best if best and alike[best] >= _LEAST_SHARED else None
+
+    def possible_paths(self, versions: list[_Version], tried: Collection[str]) -> Iterator[str]:
+        """The diffs show only a part of a file, so one line in common is enough not to rule it out."""
+        present = self._telling(b"".join(version.marks for version in versions))
+        for path, own in self._vanished(self.subject.path, tried):
+            if os.fsencode(path) not in own[-1].record.files and present & self._shown(own, path):
+                yield path
+
+    def _vanished(self, later: str, tried: Collection[str]) -> Iterator[tuple[str, list[Approval]]]:
+        """The paths whose last approval came before any of the `later` path, each with its approvals."""
+        approvals = self.approvals
+        here = (at for at in approvals.indexes_for(later) if not approvals.all[at].is_undone)
+        first_seen = next(here, math.inf)
         for path, indexes in approvals.vanished.items():
             own = [approvals.all[at] for at in indexes]
-            could_be = indexes[-1] < first_seen and path not in tried and own[-1].time <= self.subject.changed
-            if could_be and (alike := self._likeness(own, path, version)) > most:
-                best, most = path, alike
-        return best, most
+            if indexes[-1] < first_seen and path not in tried and own[-1].time <= self.subject.changed:
+                yield path, own
 
     def _likeness(self, approvals: list[Approval], path: str, later: _Version) -> float:
         """Between a file as the last of these left it, and a later one: the share of lines that both have."""
@@ -172,18 +177,17 @@ class _Search:
             if not 1 / _MOST_GROWTH <= len(file.after) / len(later.marks) <= _MOST_GROWTH:
                 return 0
             earlier = self._telling(file.after)
-            alike = 2 * len(earlier & present) / (len(earlier) + len(present) or 1)
-            return alike if alike >= _LEAST_SHARED else 0
+            return 2 * len(earlier & present) / (len(earlier) + len(present) or 1)
         if self._contents.get(last.changes[path].get("after")) == later.marks:
             return 1
-        if len(last.changes) > _MOST_DIFFS:
-            return 0
-        # The diffs show only a part of it, so one that has the very line cannot be ruled out.
-        earlier = self._telling(b"".join(self.logged(approval, path).shown() for approval in approvals))
+        earlier = self._shown(approvals, path)
         shared = len(earlier & present)
-        if shared > 1 and (alike := shared / min(len(earlier), len(present))) >= _LEAST_SHARED:
-            return alike
-        return _LEAST_SHARED / 2 if any(split(later.marks)[at] in earlier for at in later.wanted) else 0
+        return shared / min(len(earlier), len(present)) if shared > 1 else 0
+
+    def _shown(self, approvals: list[Approval], path: str) -> set[bytes]:
+        if len(approvals[-1].changes) > _MOST_DIFFS:
+            return set()
+        return self._telling(b"".join(self.logged(approval, path).shown() for approval in approvals))
 
     def _without_bare(self, marks: bytes) -> set[bytes]:
         return set(split(marks)) - self.bare
@@ -201,20 +205,23 @@ class _Walk:
     def findings(self, indexes: Collection[int]) -> dict[int, Finding]:
         search = self._search
         start = _Version(search.subject.path, search.marks, {index: index for index in indexes})
-        versions, tried = [start], {start.path}
+        versions, oldest, tried = [start], [start], {start.path}
         while versions:
             left, versions = self._walk(versions), []
-            for version in left:
+            oldest += left
+            for version in filter(lambda version: version.wanted, map(self._unclaimed, left)):
                 tried.add(version.path)
-                wanted = {at: line for at, line in version.wanted.items() if not self._claims[line]}
-                path, alike = (
-                    search.former_path(version._replace(wanted=wanted), tried) if wanted else ("", 0)
-                )
-                if path:
-                    versions.append(_Version(path, version.marks, wanted))
-                    self._unsure.update(wanted.values() if alike < _LEAST_SHARED else ())
+                if path := search.former_path(version, tried):
+                    versions.append(version._replace(path=path))
             tried.update(version.path for version in versions)
+        if (rest := self._unclaimed(start)).wanted:
+            self._unsure.update(rest.wanted)
+            self._walk([rest._replace(path=path) for path in search.possible_paths(oldest, tried)])
         return {index: self._verdict(self._claims[index]) for index in indexes}
+
+    def _unclaimed(self, version: _Version) -> _Version:
+        wanted = {at: line for at, line in version.wanted.items() if not self._claims[line]}
+        return version._replace(wanted=wanted)
 
     def _walk(self, versions: list[_Version]) -> list[_Version]:
         """Returns the oldest versions that the lines were found in."""
@@ -234,8 +241,10 @@ class _Walk:
         search = self._search
         if version.path not in approval.changes:
             return [version]
-        if (file := search.approved(approval, version.path)) is None:
+        if (approved := search.approved(approval, version.path)) is None:
             return [self._through_diffs(approval, version)]
+        file = approved.file
+        source = os.fsdecode(file.source) or version.path
         matches = self.matcher.across_edits(file.after, version.marks, version.wanted)
         if not matches:
             return [version]
@@ -247,7 +256,7 @@ class _Walk:
             line = version.wanted[at]
             if match.at not in carried:
                 doubt = "" if match.is_sure and line not in self._unsure else _LOOKALIKE
-                finding = self._finding(approval, version.path, file.step_at(match.at), line, doubt)
+                finding = self._finding(approval, version.path, approved.step_at(match.at), line, doubt)
                 self._claims[line].append(_Claim(finding, approval, share))
                 # No earlier claim could be as good; or nearly every approval would have one.
                 if is_here and (is_exact or not search.is_telling(line)):
@@ -258,18 +267,17 @@ class _Walk:
                     self._claims[line] = [it for it in self._claims[line] if search.wrote_here(it.approval)]
                 else:
                     self._unsure.add(line)
-            elif file.source != version.path and not approval.is_undone:  # renamed elsewhere, and merged
+            elif source != version.path and not approval.is_undone:  # renamed elsewhere, and merged
                 earlier[carried[match.at]] = rest.pop(at)
-        return [version._replace(wanted=rest), _Version(file.source, file.before, earlier)]
+        return [version._replace(wanted=rest), _Version(source, file.before, earlier)]
 
-    def _carried(self, file: _Approved, wanted: list[int]) -> dict[int, int]:
+    def _carried(self, file: FileRecord, wanted: list[int]) -> dict[int, int]:
         """The lines that the approval did not write: by index after it, that before it."""
-        record = file.record
-        if record is None or isinstance(record.origins, int):
+        if isinstance(file.origins, int):
             matches = self.matcher.across_approval(file.before, file.after, wanted)
             return {index: match.at for index, match in matches.items()}
         # Among equal lines, the steps tell more than a diff of their sum.
-        origins = {index: record.origin_of(index) for index in wanted}
+        origins = {index: file.origin_of(index) for index in wanted}
         stayed = {index: index + it.shift for index, it in origins.items() if it.shift is not None}
         matches = self.matcher.across_approval(file.before, file.after, origins.keys() - stayed.keys())
         same = {index: it.at for index, it in matches.items() if it.is_sure or origins[index].step is None}
@@ -289,7 +297,7 @@ class _Walk:
             step = logged.step
         return Finding(approval, step, doubt)
 
-    def _share(self, file: _Approved, version: _Version) -> float:
+    def _share(self, file: FileRecord, version: _Version) -> float:
         written = set(split(file.after)).difference(split(file.before), self._search.bare)
         return len(written.intersection(split(version.marks))) / len(written) if written else 0
 
@@ -317,7 +325,3 @@ class _Walk:
         if claim.share < _LEAST_SHARED:
             return claim._replace(finding=claim.finding._replace(doubt=_UNMERGED))
         return claim
-
-
-def _has_word(line: bytes) -> bool:
-    return any(map(str.isalnum, line.decode(errors="replace")))

@@ -3,6 +3,7 @@
 That is so for an earlier release's approvals, for most of an install, and for the first steps of a long plan.
 """
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -11,15 +12,14 @@ from itertools import chain, islice, tee
 from typing import NamedTuple
 
 from agentguard.base.display import visible, visible_line
-from agentguard.core.apply.authorship import Step, marks
+from agentguard.core.apply.authorship import FileRecord, Run, Step, marks, runs
 from agentguard.core.log import read, search
 from agentguard.core.log.chain import Event
 from agentguard.reports.timeline import files_of, list_of, text_of
 from agentguard.reports.why.approvals import Approval
-from agentguard.reports.why.matching import split
+from agentguard.reports.why.matching import has_word, split
 
 _HUNK = re.compile(r"@@ -([0-9]+)(?:,([0-9]+))? \+([0-9]+)(?:,([0-9]+))? @@")
-NEAR = 2  # lines
 _REDACTED = "[REDACTED"
 _LINE_END = visible("\r")
 
@@ -44,11 +44,6 @@ class _Logged(NamedTuple):
     event: Event
     changes: dict[str, Event]  # by path
     removed: dict[str, str]  # paths, by the hash of what they held
-
-
-class Rebuilt(NamedTuple):
-    before: bytes  # marks
-    steps: list[Step | None]  # for each line that the approval left
 
 
 class LoggedFile:
@@ -88,18 +83,25 @@ class LoggedFile:
         return before == self.before
 
     def shown(self) -> bytes:
-        """The marks of the lines that its diffs add."""
+        """The marks of the lines that its diffs show in it."""
         patches = filter(None, map(self._patch, (*self.moves, *self.edits)))
-        return marks([text.encode(errors="replace") for patch in patches for text in patch.added.values()])
+        return b"".join(_mark(text) for patch in patches for text in (patch.added | patch.unchanged).values())
 
-    def rebuilt(self, content: Callable[[object], bytes | None]) -> Rebuilt | None:
-        """By taking back each diff, if the approved file is to be had. `content` gives marks by hash."""
+    def rebuilt(self, content: Callable[[object], bytes | None]) -> FileRecord | None:
+        """By taking back each diff, if the approved file is to be had. `content` gives marks by hash.
+
+        A step's number is its index in `edits`.
+        """
         if (after := content(self.after)) is None:
             return None
+
+        def record(before: bytes, origins: int | list[Run]) -> FileRecord:
+            return FileRecord(source=os.fsencode(self.source), before=before, after=after, origins=origins)
+
         lines: list[tuple[bytes, int | None]] = [(mark, index) for index, mark in enumerate(split(after))]
-        steps: list[Step | None] = [None] * len(lines)
+        steps: list[int | None] = [None] * len(lines)
         reached = self.after
-        for edit in self.edits:
+        for number, edit in enumerate(self.edits):
             if edit.after != reached:  # a rewind took it back
                 continue
             patch = (
@@ -108,16 +110,20 @@ class LoggedFile:
                 else Patch(removed={}, added=dict.fromkeys(range(len(lines)), ""), unchanged={})
             )
             if patch is None:
-                before = content(self.before) if edit.before == self.before else None
-                return None if before is None else Rebuilt(before, [step or edit.step for step in steps])
+                is_alone = (edit.before, edit.after) == (self.before, self.after)
+                before = content(self.before) if is_alone else None
+                return None if before is None else record(before, number)
             for at, (_, index) in enumerate(lines):
                 if at in patch.added and index is not None:
-                    steps[index] = edit.step
+                    steps[index] = number
             lines = [line for at, line in enumerate(lines) if at not in patch.added]
             for at, text in patch.removed.items():
-                lines.insert(at, (marks([text.encode(errors="replace")]), None))
+                lines.insert(at, (_mark(text), None))
             reached = edit.before
-        return Rebuilt(b"".join(mark for mark, _ in lines), steps) if reached == self.before else None
+        if reached != self.before:
+            return None
+        stayed = {index: at for at, (_, index) in enumerate(lines) if index is not None}
+        return record(b"".join(mark for mark, _ in lines), runs(steps, stayed))
 
     def adding(self, line: bytes) -> list[Step | None]:
         """The steps that added a line with this text, newest first. None for one that may have."""
@@ -134,14 +140,13 @@ class LoggedFile:
                 steps.append(None)
         return steps
 
-    def fits(self, line: bytes, around: list[bytes]) -> bool:
-        """Whether a diff adds it near one of these lines, or with no other line in sight."""
-        text, beside = _as_logged(line), set(map(_as_logged, around))
+    def fits(self, lines: list[bytes], index: int) -> bool:
+        """Whether a diff adds that line right beside one of its neighbours, or with no other in sight."""
+        text = _as_logged(lines[index])
         for patch in filter(None, map(self._patch, self.edits)):
             shown = patch.added | patch.unchanged
-            for index in (index for index, added in patch.added.items() if added == text):
-                near = {shown[at] for at in range(index - NEAR, index + NEAR + 1) if at in shown} - {text}
-                if not near or near & beside:
+            for at in (at for at, added in patch.added.items() if added == text):
+                if len(shown) == 1 or any(_agree(shown, at, lines, index, way) for way in (-1, 1)):
                     return True
         return False
 
@@ -151,6 +156,18 @@ class LoggedFile:
             diff = text_of(read.with_evidence(self._log, edit.event, without=("output",)), "diff")
             self._patches[seq] = _patch_in(diff, edit.path)
         return self._patches[seq]
+
+
+def _agree(shown: dict[int, str], at: int, lines: list[bytes], index: int, way: int) -> bool:
+    """Whether the same lines come next in both, up or down, as far as one that has a word."""
+    while 0 <= (index := index + way) < len(lines) and shown.get(at := at + way) == _as_logged(lines[index]):
+        if has_word(lines[index]):
+            return True
+    return False
+
+
+def _mark(shown: str) -> bytes:
+    return marks([shown.encode(errors="replace")])
 
 
 def _as_logged(line: bytes) -> str:

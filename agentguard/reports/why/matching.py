@@ -29,6 +29,10 @@ def split(marks: bytes) -> list[bytes]:
     return _MARK.findall(marks)
 
 
+def has_word(line: bytes) -> bool:
+    return any(map(str.isalnum, line.decode(errors="replace")))
+
+
 class Matcher:
     """`bare` are the marks of lines with no letter or digit, which any two files may share.
 

@@ -47,7 +47,7 @@ def _block(rows: Iterator[_Row] | list[_Row]) -> Iterator[str]:
 def _writer(facts: Facts, workspace: str, verb: str) -> Iterator[_Row]:
     label = f"{verb} by"
     if facts["written_by"] == "no_plan":
-        yield label, "no plan that was approved"
+        yield label, "no plan that was approved, as it now reads"
     if facts["written_by"] == "unknown":
         yield label, f"not known: {facts['reason']}"
         facts, label = facts.get("candidate", facts), "perhaps by"
