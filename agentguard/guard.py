@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from msgspec.structs import replace
 
 from agentguard import equipment
+from agentguard.base.storage import is_awaited
 from agentguard.core import git
 from agentguard.core.apply.apply import applying, ready, take_interruptions
 from agentguard.core.backend import Outcome, Terminal
@@ -244,6 +245,11 @@ class Guard:
     def is_waiting(self) -> bool:
         """For another call on the plan to end."""
         return self._session.plan.is_waiting
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether another call waits for the plan."""
+        return is_awaited(self._session.plan.lock)
 
     @property
     def activity(self) -> str:

@@ -74,6 +74,14 @@ def locked(path: str, operation: int = fcntl.LOCK_EX) -> Iterator[None]:
         os.close(fd)
 
 
+def is_awaited(lock: str) -> bool:
+    """Whether any process is blocked on it. By inode alone: Btrfs numbers devices in two ways."""
+    with contextlib.suppress(OSError), open("/proc/locks") as rows:
+        inode = f":{os.stat(lock).st_ino} "
+        return any("->" in row and inode in row for row in rows)
+    return False
+
+
 def write_all(fd: int, data: bytes) -> None:
     rest = memoryview(data)
     try:

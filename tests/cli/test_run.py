@@ -1,16 +1,18 @@
 """`agentguard run` in a real shell's pipelines, beside `env`."""
 
-import fcntl
 import json
 import os
+import resource
 import shlex
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import psutil
 import pytest
 
+from agentguard.cli.terminal.stdin import passed_input
 from tests.cli.sessions import AGENTGUARD, agentguard, wrapper
 from tests.support import all_bytes, eventually, logged, populate, write
 
@@ -197,23 +199,28 @@ def test_it_is_refused_too_if_its_input_is_used_up_or_yet_to_come(policy, guard)
     assert late.stdout == b"2\n" and guard.status() is None
 
 
-def test_a_loop_over_one_runs_output_keeps_its_lines_from_the_runs_inside(project):
-    """The first `run` is held until the second has begun to wait for it, for which that enlarges the pipe."""
-    first = [*AGENTGUARD, "run", "seq 3; cat"]
-    loop = f"while read number; do {RUN} -- echo got $number; done"
-    source, sink = os.pipe()
-    size = fcntl.fcntl(source, fcntl.F_GETPIPE_SZ)
-    with (
-        subprocess.Popen(first, stdin=subprocess.PIPE, stdout=sink) as earlier,
-        subprocess.Popen(["bash", "-c", loop], stdin=source, stdout=subprocess.PIPE) as later,
-    ):
-        os.close(sink)
-        try:
-            eventually(lambda: fcntl.fcntl(source, fcntl.F_GETPIPE_SZ) > size)
-        finally:
-            earlier.stdin.close()
-            os.close(source)
-        assert later.stdout.read() == b"got 1\ngot 2\ngot 3\n"
+@pytest.mark.parametrize(
+    "later",
+    [
+        "{ read a; RUN echo $a; read b; RUN echo $b; wc -l; }",
+        "xargs -n 5000 sh -c 'test $1 != 1 || RUN echo first; echo $#' sh",
+    ],
+)
+def test_runs_inside_a_pipeline_get_their_turn_and_lose_no_line_of_an_earlier_run(later):
+    line = f"RUN seq 300000 | {later}"
+    bare = bash(line.replace("RUN", "env"))
+    assert bare.stdout and bash(line.replace("RUN", f"{RUN} --")).stdout == bare.stdout
+
+
+def test_input_passes_in_a_process_with_many_open_files(tmp_path):
+    (tmp_path / "input").write_text("all of it")
+    with ExitStack() as stack:
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(2048, limits[0]), limits[1]))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        *_, last = (stack.enter_context(open(tmp_path / "input")) for _ in range(1030))
+        with passed_input(last.fileno(), []) as stdin, open(stdin, closefd=False) as file:
+            assert file.read() == "all of it"
 
 
 def test_an_action_that_is_approved_at_once_streams_too(policy, terminal, monkeypatch):

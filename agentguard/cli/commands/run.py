@@ -76,7 +76,7 @@ def run(
         approver = terminal_approver
     guard, faults = options.guard(approver=approver), list[OSError]()
     guard.refuse_jobs()
-    with own_streams(faults, lambda: guard.policy().limits.disk_mb) as streams, progress(""):
+    with own_streams(guard, faults) as streams, progress(""):
         result = guard.run(arguments, FromShell(streams, variables))
     say(result.output, err=True)
     if result.plan and not result.error:

@@ -7,7 +7,7 @@ import signal
 import termios
 import threading
 import tty
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -18,15 +18,24 @@ _CHUNK = 1 << 16
 _PLAIN = b"\x18\x1b[?1047;1000;1002;1003;1004;1006;2004l\x1b[<u\x1b[!p\x1b[0m\x1b[?7;25h"
 
 
-def send(fd: int, data: bytes, gives_up: Callable[[], bool] = lambda: False) -> None:
-    """Waits for room, whether or not `fd` blocks. If it `gives_up` meanwhile, the rest is dropped."""
+def ready(readable: Sequence[int], writable: Sequence[int] = (), seconds: float | None = None) -> set[int]:
+    """Waits until any of them is. Unlike `select`, this takes descriptors of any number."""
+    waiting = select.poll()
+    for fd in {*readable, *writable}:
+        waiting.register(fd, select.POLLIN * (fd in readable) | select.POLLOUT * (fd in writable))
+    return {fd for fd, _ in waiting.poll(None if seconds is None else 1000 * seconds)}
+
+
+def send(fd: int, data: bytes, gives_up: Callable[[], bool] = lambda: False) -> bytes:
+    """Waits for room, whether or not `fd` blocks. If it `gives_up` meanwhile, it returns the rest."""
     rest = memoryview(data)
     while rest:
-        if select.select([], [fd], [], 0.1)[1]:
+        if ready([], [fd], 0.1):
             with suppress(BlockingIOError):
                 rest = rest[os.write(fd, rest[: select.PIPE_BUF]) :]
         elif gives_up():
-            return
+            break
+    return bytes(rest)
 
 
 def size() -> bytes:

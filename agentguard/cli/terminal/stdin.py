@@ -7,7 +7,6 @@ a file, or put words into the pipe from which the person's shell reads its scrip
 import ctypes
 import fcntl
 import os
-import select
 import stat
 import struct
 import sys
@@ -18,7 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from agentguard.cli.terminal.output import screen
-from agentguard.cli.terminal.relay import send
+from agentguard.cli.terminal.relay import ready, send
 
 _CHUNK, _PAGE = 1 << 16, 4096
 _TICK_SECONDS = 0.05
@@ -61,19 +60,19 @@ def _turn_echo_off(terminal: int) -> None:
 
 
 def _is_readable(fd: int) -> bool:
-    return bool(select.select([fd], [], [], 0)[0])
+    return bool(ready([fd], seconds=0))
 
 
 def _carry_lines(keyboard: int, master: int, ended: int) -> None:
     """The person's terminal keeps its modes, so it edits the line, and Ctrl-C and Ctrl-Z are ours."""
     with suppress(OSError, termios.error):  # the terminal has gone
-        while ended not in select.select([keyboard, ended], [], [])[0]:
+        while ended not in ready([keyboard, ended]):
             line = None
             with screen:
                 if _is_ours(keyboard) and _is_readable(keyboard):
                     line = os.read(keyboard, _CHUNK)
             if line is None:
-                select.select([ended], [], [], _TICK_SECONDS)
+                ready([ended], seconds=_TICK_SECONDS)
             else:
                 ending = b"" if line.endswith(b"\n") else _END_OF_INPUT
                 send(master, line + ending, partial(_is_readable, ended))
@@ -105,7 +104,7 @@ class _Copy:
     def _waits_for(self, readable: int | None, writable: list[int], seconds: float | None = None) -> bool:
         """False once the command has ended."""
         sources = [self._ended] if readable is None else [self._ended, readable]
-        return self._ended not in select.select(sources, writable, [], seconds)[0]
+        return self._ended not in ready(sources, writable, seconds)
 
     def _write(self, data: bytes) -> None:
         rest = memoryview(data)

@@ -12,6 +12,7 @@ from typing import Any
 
 from agentguard.base.display import some, visible_line
 from agentguard.base.storage import encode_line
+from agentguard.core import git
 from agentguard.core.apply.apply import apply, ready, recover
 from agentguard.core.call import gate, record
 from agentguard.core.call.context import Approver, Context, FromShell, Question, Reply
@@ -239,7 +240,9 @@ def _would_change(changes: list[Change]) -> str:
     lines = [f"  {change.kind} {visible_line(change.path)}" for change in files[:_MOST_LISTED]]
     if len(files) > _MOST_LISTED:
         lines.append(f"  and {len(files) - _MOST_LISTED:,} more")
-    return "\n".join([f"It would make {extent(changes)}{':' if files else '.'}", *lines])
+    if any(map(git.role_of, changes)):
+        lines.append("  change git's data")
+    return "\n".join(["It would:", *lines])
 
 
 def _for_log(arguments: object, too_much: GuardError | None) -> object:

@@ -53,6 +53,7 @@ class PlanStore:
         self.name = name
         self.folder = f"{state_folder}/plans/{name}"
         os.makedirs(self.folder, 0o700, exist_ok=True)
+        self.lock = f"{self.folder}/writing.lock"
         self.wrap_folder = f"{self.folder}/wrap"  # a client's changes; its guard holds the lock on it
         self._version = EMPTY
         self._ledger = Ledger(f"{self.folder}/plan.jsonl", self._observe, FORMAT)
@@ -103,9 +104,7 @@ class PlanStore:
         self.is_waiting |= wait
         before = None
         try:
-            with locked(
-                f"{self.folder}/writing.lock", fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB
-            ):
+            with locked(self.lock, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB):
                 self.is_waiting = False
                 self._writer.inside = True
                 try:

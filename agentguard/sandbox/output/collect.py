@@ -107,6 +107,7 @@ class _Reader:
         self._job, self._pipes, self._done, self._serve, self.check = job, pipes, done, serve, check
         self.deadline = time.monotonic() + job.timeout_seconds
         self.stopped: str | None = None
+        self._has_waited = False  # for the person's side, to pass on the last piece
         self.streams = {fd: _Stream(job.policy.limits.shown_bytes, job.secret_spans) for fd in pipes}
         self.has_ended = False  # the command; its pipes may still hold something
         self.objection: str | None = None  # that came up in the last round
@@ -143,12 +144,14 @@ class _Reader:
             self._job.background.printed(self._pipes.index(fd), data)
 
     def _pass_on(self, streams: Streams, fd: int, data: bytes) -> None:
-        began = time.monotonic()
+        began, self._has_waited = time.monotonic(), False
         try:
             streams.printed(self._pipes.index(fd), data, self._gives_up)
         except BrokenPipeError:
             self._break_pipe(fd)
-        if not self.stopped:  # a slow reader, such as a pager, uses up none of the command's time
+        if (
+            self._has_waited and not self.stopped
+        ):  # a slow reader, such as a pager, uses up none of the command's time
             self.deadline += time.monotonic() - began
 
     def _break_pipe(self, fd: int) -> None:
@@ -162,6 +165,7 @@ class _Reader:
 
     def _gives_up(self) -> bool:
         """The limits also hold while the person's side reads nothing."""
+        self._has_waited = True
         self.objection = self.objection or self.check()
         return bool(self.stopped or self.objection or (self._job.cancel and self._job.cancel.is_set()))
 
