@@ -43,11 +43,13 @@ class CloudBackend:
         self.name = name
         self._policy, self._settings_file = policy, settings_file
         self._rental: _Rental | None = None
+        longest = max(policy.limits.timeout_seconds, policy.limits.max_timeout_seconds)
+        self._longest_command = min(longest, _MOST_SECONDS - _SERVING_SECONDS)
 
     def unavailable(self, workspace: str) -> str | None:
         """The sandbox that proves it stays for the first command."""
         try:
-            failure = self._rent(workspace, self._policy.limits.max_timeout_seconds).probe(workspace)
+            failure = self._rent(workspace).probe(workspace)
         except GuardError as error:
             failure = f"{error.message}; {error.hint}".rstrip(".")
         if failure:
@@ -66,21 +68,21 @@ class CloudBackend:
     @contextmanager
     def _connect(self, job: Job) -> Iterator[Connection]:
         try:
-            if not (self._rental and self._rental.can_serve(job)):
-                self._rent(job.view.workspace.path, job.timeout_seconds)
+            seconds = min(job.timeout_seconds, self._longest_command)  # `try` asks for a week
+            if not (self._rental and self._rental.can_serve(job, seconds)):
+                self._rent(job.view.workspace.path)
             assert self._rental
             yield Connection(job, self._rental.route)
         except BaseException:
             self.close()  # something may still be running in it
             raise
 
-    def _rent(self, workspace: str, command_seconds: float) -> "_Rental":
+    def _rent(self, workspace: str) -> "_Rental":
         self.close()
         if not self._policy.sandbox.image:
             raise Failed("sandbox_unavailable", _NO_IMAGE, "name an image that has your project's tools.")
         self._refuse_settings_in(workspace)
-        longest = max(command_seconds, self._policy.limits.max_timeout_seconds)
-        lifetime = int(min(_SERVING_SECONDS + longest, _MOST_SECONDS))
+        lifetime = int(_SERVING_SECONDS + self._longest_command)
         self._rental = _Rental(self.name, self._policy.sandbox.image, lifetime, workspace)
         return self._rental
 
@@ -137,9 +139,9 @@ class _Rental:
             return f"the image needs sh, setsid, and GNU find and tar: {shell.last_words(stderr)}"
         return None
 
-    def can_serve(self, job: Job) -> bool:
+    def can_serve(self, job: Job, seconds: float) -> bool:
         """Not if it would expire under the job, or if the service has ended it early."""
-        if time.time() + job.timeout_seconds + _TRANSFER_SECONDS > self._expiry:
+        if time.time() + seconds + _TRANSFER_SECONDS > self._expiry:
             return False
         try:
             list(Connection(job, self.route).run("reach the sandbox", "true"))

@@ -116,6 +116,12 @@ def test_the_sandbox_of_a_killed_guard_is_removed(guard, service, ws, tmp_path):
     eventually(lambda: not service.alive())
 
 
+def test_try_rents_one_sandbox_for_no_longer_than_a_command_does(engine, service, ws, tmp_path):
+    populate(tmp_path, {"policy.toml": 'extends = ["default"]\n' + engine.toml()})
+    assert agentguard(ws, "--policy", tmp_path / "policy.toml", "try", "--", "echo", "hi").stdout == "hi\n"
+    assert [sandbox.lifetime for sandbox in service.sandboxes.values()] == [2 * 3600]
+
+
 def test_a_bad_token_or_a_quota_is_named_and_costs_nothing(guard, service, state_dir, monkeypatch):
     plan = guard.call("write_file", {"path": "staged", "content": "1"}).plan
     wrong = "made-up-" + marker().decode()
