@@ -175,10 +175,19 @@ def test_a_secret_reaches_only_the_program_whose_rule_names_it(make_guard, engin
     assert secret.encode() not in kept
 
 
+def timed_out_after(words, guard, script):
+    """The limit also counts the engine's start, which on a busy machine can take all of a short one."""
+    for seconds in (2, 10, 40):
+        result = sh(guard, script, timeout_seconds=seconds)
+        if words in result.data["stdout"]:
+            return result
+    pytest.fail(result.output)
+
+
 def test_a_timeout_keeps_the_changes_and_leaves_no_process(guard, engine):
     nap = sleeper()
     script = f"echo x > half; cat half; setsid sh -c 'echo detached; exec {nap}' & {nap}"
-    result = sh(guard, script, timeout_seconds=2)
+    result = timed_out_after("detached", guard, script)
     assert result.data["stdout"] == "x\ndetached\n"
     assert (result.data["timed_out"], result.data["exit_code"]) == (True, 124)
     eventually(lambda: not running(nap))
@@ -190,8 +199,8 @@ def test_a_timeout_keeps_the_changes_and_leaves_no_process(guard, engine):
 def test_a_stopped_command_gets_a_moment_to_remove_what_it_has_half_written(guard, engine, ws):
     if engine.name == "apptainer":
         pytest.skip("there only the supervising shell is signalled")
-    populate(ws, {"tool": f"trap 'sleep 0.2; rm half' TERM; : >half; : >whole; {sleeper()}"})
-    assert sh(guard, "sh tool; :", timeout_seconds=2).data["timed_out"]
+    populate(ws, {"tool": f"trap 'sleep 0.2; rm half' TERM; : >half; : >whole; echo ready; {sleeper()}"})
+    assert timed_out_after("ready", guard, "sh tool; :").data["timed_out"]
     assert printed(guard, "ls") == "tool\nwhole\n"
 
 

@@ -74,7 +74,8 @@ class _Api:
         yield {}
 
     def TaskExecStdinWrite(self, request):
-        self._service.executions[request.exec_id].write(request.data, request.eof)
+        # The SDK repeats a write whose answer was lost, and counts on the offset to make that harmless.
+        self._service.executions[request.exec_id].write(request.data, request.eof, request.offset)
         yield {}
 
     def TaskExecStdioRead(self, request):

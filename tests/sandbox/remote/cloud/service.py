@@ -33,6 +33,7 @@ class Execution:
     def __init__(self, process):
         self.process, self.frames, self.status = process, [], None
         self._changed, self._open = threading.Condition(), {1, 2}
+        self._writing, self._written = threading.Lock(), 0
         in_thread(self._read, 1, process.stdout)
         in_thread(self._read, 2, process.stderr)
 
@@ -61,14 +62,18 @@ class Execution:
             self._changed.wait_for(lambda: self.status is not None)
             return self.status
 
-    def write(self, data, is_last):
-        try:
-            while data:
-                data = data[self.process.stdin.write(data) :]
-        except (BrokenPipeError, ValueError):  # the second, once it is closed
-            raise Refusal("gone", "the process has ended") from None
-        if is_last:
-            self.process.stdin.close()
+    def write(self, data, is_last, offset=None):
+        with self._writing:
+            if offset is not None:
+                data = data[self._written - offset :]
+            self._written += len(data)
+            try:
+                while data:
+                    data = data[self.process.stdin.write(data) :]
+            except (BrokenPipeError, ValueError):  # the second, once it is closed
+                raise Refusal("gone", "the process has ended") from None
+            if is_last:
+                self.process.stdin.close()
 
 
 class Sandbox:
