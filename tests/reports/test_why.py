@@ -169,6 +169,18 @@ def test_by_the_diffs_a_file_that_the_person_renamed_and_rewrote_is_not_ruled_ou
     assert [why(place)["written_by"] for place in ("b:2", "b:3", "c:2")] == ["unknown", "no_plan", "no_plan"]
 
 
+def test_by_the_diffs_a_renamed_file_is_known_by_lines_that_it_has_since_lost(ws, guard, why, folder):
+    ok(write(guard, "a", "one\n}\ntwo\n"))
+    ok(approve(guard))
+    (ws / "a").rename(ws / "b")
+    guard.call("read_file", {"path": "b"})
+    ok(write(guard, "b", "one\n}\nsecond\n"))
+    ok(approve(guard))
+    as_an_earlier_release_left_it(folder)
+    populate(ws, {"b": "first\n}\nsecond\n"})
+    assert why("b:2")["written_by"] == "unknown"
+
+
 def test_where_nobody_can_tell_the_answer_is_not_known(ws, guard, why, folder, monkeypatch):
     ok(write(guard, "a", "one\n\ntwo\n"))
     ok(approve(guard))

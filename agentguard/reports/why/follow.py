@@ -153,12 +153,21 @@ class _Search:
         best = max(alike, key=alike.__getitem__, default=None)
         return best if best and alike[best] >= _LEAST_SHARED else None
 
-    def possible_paths(self, versions: list[_Version], tried: Collection[str]) -> Iterator[str]:
+    def possible_paths(self, versions: list[_Version], tried: Collection[str]) -> list[str]:
         """The diffs show only a part of a file, so one line in common is enough not to rule it out."""
-        present = self._telling(b"".join(version.marks for version in versions))
-        for path, own in self._vanished(self.subject.path, tried):
-            if os.fsencode(path) not in own[-1].record.files and present & self._shown(own, path):
-                yield path
+        vanished = self._vanished(self.subject.path, tried)
+        shown = {
+            path: self._shown(own, path)
+            for path, own in vanished
+            if os.fsencode(path) not in own[-1].record.files
+        }
+        if not shown:
+            return []
+        known = self._telling(b"".join(version.marks for version in versions))
+        for version in versions:  # its first diffs can have lines that are long gone
+            for at in self.approvals.indexes_for(version.path)[:1]:
+                known = known | self._shown([self.approvals.all[at]], version.path)
+        return [path for path, lines in shown.items() if lines & known]
 
     def _vanished(self, later: str, tried: Collection[str]) -> Iterator[tuple[str, list[Approval]]]:
         """The paths whose last approval came before any of the `later` path, each with its approvals."""
