@@ -28,14 +28,14 @@ _read, _read_over_mcp = partial(files.read, over_mcp=False), partial(files.read,
 
 ROWS = {
     # Work that users wait for.
-    "task": Row("a task: reading, grep, pytest, an edit, git", 0, task.task, "bare", 1.05, Pace(15)),
+    "task": Row("a task: reading, grep, pytest, an edit, git", 0, task.task, "bare", 1.05, Pace(11)),
     "processes": Row(
         "{} short programs from one shell", 500, commands.short_processes, "bare", 1.4, Pace(15)
     ),
     "venv": Row("copy a venv's libraries, then four commands", 0, task.libraries, "bare", 2.5, Pace(5)),
-    "approve": Row("approve {} changed files", 10_000, records.approve, "cp -a, sync", 3, Pace(5)),
+    "approve": Row("approve {} changed files", 10_000, records.approve, "cp -a, sync", 3, Pace(3)),
     "status": Row("`status`, {} changed files", 2_000, plans.status, "git status", None, Pace(9)),
-    "rewind": Row("`rewind` and back, {} changed files", 2_000, plans.rewind, "git stash", None, Pace(9)),
+    "rewind": Row("`rewind` and back, {} changed files", 2_000, plans.rewind, "git stash", None, Pace(5)),
     "search": Row("search content, {} files", 20_000, files.search, "rg", 3, Pace(7)),
     "verify": Row("`audit verify`, {} events", 100_000, records.verify, "sha256sum", None, Pace(5)),
     # Beside other sandboxes and file servers.

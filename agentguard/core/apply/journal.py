@@ -14,8 +14,6 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -25,7 +23,7 @@ from agentguard.base.storage import load, remove_tree, save, sync_path, write_al
 from agentguard.core import git
 from agentguard.core.apply import read_only, swap
 from agentguard.core.apply.swap import Swap
-from agentguard.core.files import Change, Workspace, is_dir, join, parent, parents, syscalls
+from agentguard.core.files import Change, Entry, Workspace, is_dir, join, parent, parents, syscalls
 from agentguard.core.files.writers import writers_of
 from agentguard.core.plan.conflicts import conflict_error, held_error
 from agentguard.core.plan.store import FORMAT
@@ -133,9 +131,15 @@ def _clean(workspace: Workspace, steps: list[Swap]) -> list[str | None]:
         return [swap.clean(workspace, step) for step in steps]
     from concurrent.futures import ThreadPoolExecutor
 
-    parts = [steps[start : start + _MANY] for start in range(0, len(steps), _MANY)]
+    kept, removals = [], []
     with ThreadPoolExecutor(_CLEANERS) as pool:
-        return list(chain.from_iterable(pool.map(partial(_clean, workspace), parts)))
+        for start in range(0, len(steps), _MANY):
+            going: dict[str, Entry] = {}
+            kept += [swap.clean(workspace, step, going) for step in steps[start : start + _MANY]]
+            removals.append(pool.submit(swap.remove_all, workspace, going))
+    for removal in removals:
+        removal.result()
+    return kept
 
 
 def _unfinished(error: GuardError, *, is_done: bool) -> Failed:

@@ -8,6 +8,7 @@ side is where can be read off the disk, so every step can be repeated after a cr
 import contextlib
 import os
 import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from agentguard.base.storage import write_content
@@ -165,21 +166,32 @@ def _remove(disk: Disk, path: str, held: Entry | Node) -> None:
         (os.rmdir if is_dir(held) else os.unlink)(name, dir_fd=folder)
 
 
+def remove_all(disk: Disk, held: Mapping[str, Entry]) -> None:
+    for path, entry in held.items():
+        _remove(disk, path, entry)
+
+
 def abandon(disk: Disk, step: Swap) -> None:
     """Remove what `prepare` wrote, whole or not."""
     if held := disk.stat(step.temp):
         _remove(disk, step.temp, held)
 
 
-def clean(disk: Disk, step: Swap) -> str | None:
-    """Remove the temporary names. Should one hold a person's save, keep that and return its new name."""
+def clean(disk: Disk, step: Swap, later: dict[str, Entry] | None = None) -> str | None:
+    """Remove the temporary names. Should one hold a person's save, keep that and return its new name.
+
+    With `later`, those that can go are added to that, for `remove_all`.
+    """
     kept = None
     for temp in (step.temp, step.aside):
         held = disk.entry(temp)
         if held is None:
             continue
         expected = held in (step.change.old, step.change.new)
-        if expected and not (is_dir(held) and disk.names(temp)):
+        can_go = expected and not (is_dir(held) and disk.names(temp))
+        if can_go and later is not None:
+            later[temp] = held
+        elif can_go:
             _remove(disk, temp, held)
         else:
             folder, _, name = temp.rpartition(".agentguard-")

@@ -100,12 +100,13 @@ class Run:
         self._own = self._own_files(has_scratch=version is None)
         # A reader cannot commit, but on a plan it shares its layers with commands that can.
         may_commit = is_client or (self._keeps_effects and bool(self.version.staged or not script.read_only))
-        self.holds_branches = may_commit and isinstance(self.backend, LiveBackend)  # the others have a copy
+        is_live = isinstance(self.backend, LiveBackend)
+        self.holds_branches = may_commit and is_live  # the others have a copy
         self.layers = self.prepared(self.version)
         self.is_one_version = True  # else what it built or tested may be of any that it was shown
         self.listing = session.workspace.listing()  # which is fresh, since that looked for hidden files
         # On an overlay, the workspace alone is as the person's own builds find it.
-        is_workspace = isinstance(self.backend, LiveBackend) and not self.version.staged
+        is_workspace = is_live and not self.version.staged
         self._looks = not (script.read_only or is_workspace)
         self._is_on_plan = version is None and self._plan.held
         self._timing = self._plan.mtimes.timing(self._view(), look=self._looks, keep=self._is_on_plan)

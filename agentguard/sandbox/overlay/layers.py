@@ -2,6 +2,7 @@
 
 overlay/plan/work, plan/git   staged files; whiteouts for deleted and hidden ones
 overlay/scratch               see scratch.py
+overlay/spares                see spares.py
 overlay/manifest              what the plan's layers hold
 overlay/stamp                 new after each change, and absent during one: then all is built again.
                               It ends with a digest of what the layers were made equal to
@@ -28,6 +29,7 @@ from agentguard.sandbox.effects.tree import open_mode, place, write_entry
 from agentguard.sandbox.local.launch import NoOverlay
 from agentguard.sandbox.overlay.marks import can_hold_layers, make_opaque, make_transparent, make_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
+from agentguard.sandbox.overlay.spares import Spares
 from agentguard.sandbox.protocol import Job
 
 
@@ -67,6 +69,7 @@ class Layers:
         self.folder = folder
         self.base = f"{folder}/overlay"
         self.scratch = f"{self.base}/scratch"
+        self.spares = Spares(f"{self.base}/spares")
         self._manifest = Ledger(f"{self.base}/manifest")
         self._stamp = b""
         self._ingredients: _Ingredients | None = None  # of the last sync
@@ -91,6 +94,9 @@ class Layers:
         if self._known is None:
             self._known = {path: LayerEntry(*entry) for path, entry in self._manifest.load().items()}
         return self._known
+
+    def holds(self, path: str) -> bool:
+        return path in self._held
 
     def folder_mode(self, path: str) -> int | None:
         entry = self._held.get(path, _GONE)
@@ -254,7 +260,8 @@ class Layers:
             if not stays_a_folder:
                 remove_tree(in_layer(path))
         for path in filter(wanted.__contains__, changed):
-            _make(job, path, in_layer(path), wanted[path])
+            _make(job, path, in_layer(path), wanted[path], self.spares)
+        self.spares.clear()
         for path in filter(wanted.__contains__, touched):
             if _is_read_only(wanted[path]):
                 os.chmod(in_layer(path), wanted[path].mode)
@@ -358,7 +365,7 @@ def _redate(where: str, old: LayerEntry | None, new: LayerEntry | None) -> bool:
     return True
 
 
-def _make(job: Job, path: str, where: str, entry: LayerEntry) -> None:
+def _make(job: Job, path: str, where: str, entry: LayerEntry, spares: Spares) -> None:
     if entry.type == "gone":
         make_whiteout(where)
     elif entry.type == "dir":
@@ -377,7 +384,7 @@ def _make(job: Job, path: str, where: str, entry: LayerEntry) -> None:
             return
     elif _is_stand_in_pack(where, entry):  # it can be gigabytes, and every plan needs it
         os.link(job.view.blobs.path(entry.hash), where)
-    else:
+    elif not (entry.type == "file" and spares.place(entry.hash, where, entry.mode)):
         write_entry(where, entry.type, entry.mode, job.view.blobs.stream(entry.hash))
     if entry.mtime_ns:
         os.utime(where, ns=(entry.mtime_ns, entry.mtime_ns), follow_symlinks=False)

@@ -1,7 +1,7 @@
 """Read a command's effects from an overlay's upper folders. No link in them is followed."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 
 from agentguard.core.files import Area, Node, Root, is_dir, join, node_of, path_fault
@@ -65,7 +65,20 @@ class Upper:
         if was_killed:
             self._scratch_written.clear()
         self.keep_scratch()
+        self._keep_spares(captured[0])
         return captured
+
+    def _keep_spares(self, effects: Mapping[str, Effect]) -> None:
+        """Not beside a job: the command could have sent it a descriptor, through which to write later."""
+        if self._job.loopback is not None:
+            return
+        hashes = {}
+        for path, node in self._changed.items():
+            entry = effects[path].entry if path in effects else None
+            if entry and node.type == "file" and node.links == 1 and not self._layers.holds(path):
+                hashes[self._at(path)] = entry.hash
+        if hashes:
+            self._layers.spares.keep(hashes)
 
     def _moved(self) -> dict[str, Node]:
         """What may have been moved into scratch."""

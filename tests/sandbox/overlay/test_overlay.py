@@ -72,3 +72,32 @@ def test_a_layer_left_half_made_is_built_again(make_box, monkeypatch):
         patch.setattr("agentguard.sandbox.effects.tree.write_content", lambda fd, chunks: os.write(-1, b""))
         assert box.guard.call("run_command", {"command": "cat one"}).error.code == "io_error"
     assert box.out("cat one two") == make_box().out("cat one two") == "22"
+
+
+@only_namespaces
+def test_the_next_command_finds_new_files_as_the_plan_holds_them(box):
+    """The layer takes a command's own files where it can, and those can carry more than a plan does."""
+    box.sh("echo same > plain; echo same > twin; echo one > linked; ln linked other")
+    marking = """import os
+open("marked", "w").write("m"); os.setxattr("marked", "user.note", b"1"); print(os.listxattr("marked"))
+open("tool", "w").write("t"); os.chmod("tool", 0o4755)"""
+    assert box.python(marking).data["stdout"] == "['user.note']\n"
+    assert box.python("import os; print(os.listxattr('marked'))").data["stdout"] == "[]\n"
+    assert box.sh("cat plain twin linked other; stat -c %h linked; stat -c %a tool").split() == [
+        *("same", "same", "one", "one"),
+        *("1", "755"),
+    ]
+
+
+@only_namespaces
+def test_bytecode_outlasts_a_new_source_only_where_python_would_compile_it_again(box, ws):
+    def shown():
+        return box.python("import sys; sys.path.insert(0, ''); import m; print(m.x)").data["stdout"]
+
+    stamp = "touch -d 2020-01-01 m.py"
+    box.sh(f"echo x=1 > m.py; {stamp}")
+    assert shown() == "1\n"
+    box.sh(f"echo x=22 > m.py; {stamp}")
+    assert box.sh("ls __pycache__").startswith("m.") and shown() == "22\n"
+    box.sh(f"echo x=33 > m.py; {stamp}")
+    assert shown() == "33\n"
