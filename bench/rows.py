@@ -40,7 +40,7 @@ ROWS = {
     "verify": Row("`audit verify`, {} events", 100_000, records.verify, "sha256sum", None, Pace(5)),
     # Beside other sandboxes and file servers.
     "true": Row("a warm command", 0, commands.true, "bwrap", 1, Pace(60)),
-    "git": Row("`git status`, {} files, with a plan", 5_000, commands.git_status, "sandlock", 1, Pace(20)),
+    "git": Row("`git status`, {} files, with a plan", 5_000, commands.git_status, "bare", 1.5, Pace(20)),
     "cold": Row("cold `ag-run true`", 0, commands.cold, "srt", 0.7, Pace(15)),
     "served": Row("a whole `ag-run true`, with `serve`", 0, commands.served, "codex", 1, Pace(20)),
     "read": Row("read {} bytes, in process", 4_096, _read, SERVER, 0.5, Pace(10, burst=100)),
