@@ -14,7 +14,7 @@ from bench import load, projects, report
 from bench.chart import chart
 from bench.peers import install
 from bench.replay import HEAD, replay
-from bench.rows import ROWS, measure
+from bench.rows import ROWS, SCALED, measure
 from bench.stage import Stage
 from bench.timing import OURS, T
 
@@ -88,7 +88,7 @@ def main(names: tuple[str, ...], scale: int | None, quick: bool, write: bool, co
         with tempfile.TemporaryDirectory(prefix="ag-bench-") as folder:
             return click.echo(report.table(HEAD, replay(commands, Path(folder).resolve())))
     checks = [name for name in load.CHECKS if name in names or "load" in names]
-    rows = [name for name, row in ROWS.items() if name in names or (not names and (row.size or not scale))]
+    rows = [name for name in ROWS if name in (names or (SCALED if scale else ROWS))]
     if scale and (unsized := checks + [name for name in rows if not ROWS[name].size]):
         raise click.UsageError(f"{unsized[0]} has no size to scale.")
     if write and (quick or set(names) - {"load"}):

@@ -48,6 +48,7 @@ ROWS = {
     "edit": Row("edit and diff, {} lines", 100_000, files.edit, SERVER, 0.5, Pace(15)),
     "find": Row("find by name, {} files", 50_000, files.find, SERVER, 0.1, Pace(7)),
 }
+SCALED = ("status", "rewind", "search")  # unless others are named
 
 
 @dataclass(frozen=True)
