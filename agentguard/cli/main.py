@@ -37,7 +37,7 @@ _COMMANDS_OF = {
 }
 _MODULES = {name: module for module, names in _COMMANDS_OF.items() for name in names.split()}
 _SECTIONS = {
-    "Every day": "init wrap launch run review approve undo",
+    "Every day": "init launch wrap run review approve undo",
     "To look closer, and to steer": "status diff try jobs comment reject restore steps rewind refresh resolve"
     " export wait",
     "To set up, and to audit": "doctor demo policy check audit gc mcp serve tools agent",
@@ -168,7 +168,7 @@ def cli(ctx: click.Context, workspace: str | None, policy: str | None, plan: str
     \b
     Example:
       agentguard init --preset dev       # once, in your project
-      agentguard wrap claude             # the review comes when it exits
+      agentguard launch claude           # the review comes when it exits
       agentguard run -- ruff format .    # or a dry run of your own; then approve
     """
     ctx.obj = Options(workspace, policy, plan)
