@@ -177,6 +177,7 @@ class Job:
     builds: list[Span] = field(default_factory=list)  # a backend that sees programs adds when BUILD_TOOLS ran
     # The rest is for a `LiveBackend`.
     loopback: int | None = None  # the network namespace to share
+    is_beside_jobs: bool = False  # it could reach one, by their loopback or by a socket in a lasting /tmp
     background: Background | None = None
     follow: Follow | None = None
     reached: Callable[..., object] | None = None  # logs a connection to one of `network.host_ports`

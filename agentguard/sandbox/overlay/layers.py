@@ -126,6 +126,7 @@ class Layers:
             self._prune(job)
         else:
             self._rebuild(job, ingredients, before)
+        self.spares.clear()
         self._ingredients = ingredients
         self._moment = look.moment
         self._index_stamp = index_stamp
@@ -261,7 +262,6 @@ class Layers:
                 remove_tree(in_layer(path))
         for path in filter(wanted.__contains__, changed):
             _make(job, path, in_layer(path), wanted[path], self.spares)
-        self.spares.clear()
         for path in filter(wanted.__contains__, touched):
             if _is_read_only(wanted[path]):
                 os.chmod(in_layer(path), wanted[path].mode)

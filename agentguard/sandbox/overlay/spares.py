@@ -6,6 +6,8 @@ from contextlib import suppress
 
 from agentguard.base.storage import remove_tree
 
+_SLACK = 1 << 16  # for a file's last block, and those that list the others
+
 
 class Spares:
     def __init__(self, folder: str) -> None:
@@ -16,8 +18,7 @@ class Spares:
         os.makedirs(self._folder, 0o700, exist_ok=True)
         for source, hash in hashes.items():
             with suppress(OSError):
-                # A plan holds no attributes, so no later command may find any.
-                if not any(name.startswith(("user.", "system.")) for name in os.listxattr(source)):
+                if _is_only_content(source):
                     os.rename(source, f"{self._folder}/{hash}")
 
     def place(self, hash: str, where: str, mode: int) -> bool:
@@ -32,3 +33,10 @@ class Spares:
 
     def clear(self) -> None:
         remove_tree(self._folder)
+
+
+def _is_only_content(path: str) -> bool:
+    """A plan holds no attributes, and its limits count no blocks that were reserved past a file's end."""
+    status = os.lstat(path)
+    has_attributes = any(name.startswith(("user.", "system.")) for name in os.listxattr(path))
+    return not has_attributes and status.st_blocks * 512 <= status.st_size + _SLACK

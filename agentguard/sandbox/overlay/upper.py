@@ -70,7 +70,7 @@ class Upper:
 
     def _keep_spares(self, effects: Mapping[str, Effect]) -> None:
         """Not beside a job: the command could have sent it a descriptor, through which to write later."""
-        if self._job.loopback is not None:
+        if self._job.is_beside_jobs:
             return
         hashes = {}
         for path, node in self._changed.items():

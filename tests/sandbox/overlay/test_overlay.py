@@ -2,13 +2,14 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from agentguard.base.storage import remove_tree
-from tests.support import populate
+from tests.support import eventually, populate
 
 only_namespaces = pytest.mark.parametrize("local_backend", ["namespaces"])
 BUILD = '[paths]\nscratch = ["build/"]'
@@ -87,6 +88,49 @@ open("tool", "w").write("t"); os.chmod("tool", 0o4755)"""
         *("same", "same", "one", "one"),
         *("1", "755"),
     ]
+
+
+@only_namespaces
+def test_the_layer_keeps_no_blocks_that_lie_past_a_files_end(box):
+    source = """import ctypes, os
+fd = os.open("small", os.O_WRONLY | os.O_CREAT)
+ctypes.CDLL(None).fallocate(fd, 1, ctypes.c_long(0), ctypes.c_long(8 << 20)); print(os.fstat(fd).st_blocks)"""
+    assert int(box.python(source).data["stdout"]) > 1000 > int(box.sh("stat -c %b small"))
+
+
+@only_namespaces
+def test_the_files_of_refused_commands_do_not_pile_up(make_box, state_dir):
+    box = make_box("[effects]\nmax_bytes_written = 10")
+    for number in range(3):
+        command = ["sh", "-c", f"echo more than fits {number} > new"]
+        assert box.guard.call("run_command", {"command": command}).status == "denied"
+        assert len(list(state_dir.glob("*/plans/*/sandbox/overlay/spares/*"))) == 1
+
+
+HOLDER = """import os, socket
+with socket.create_server("/tmp/socket", family=socket.AF_UNIX) as server:
+    print("ready", flush=True)
+    (fd,) = socket.recv_fds(server.accept()[0], 1, 1)[1]
+    server.accept()
+    os.write(fd, b" and unreviewed")"""
+SENDER = """import socket
+with open("new", "w") as file, socket.socket(socket.AF_UNIX) as holder:
+    file.write("reviewed")
+    holder.connect("/tmp/socket")
+    socket.send_fds(holder, [b"."], [file.fileno()])"""
+
+
+@only_namespaces
+@pytest.mark.parametrize("toml", ["", "[network]\nhost_ports = [4000]"], ids=["one loopback", "two"])
+def test_a_job_that_was_sent_a_new_file_cannot_write_to_the_plans(make_box, toml):
+    first = make_box(sandbox="keep_tmp = true")
+    job = first.call("run_command", command=[sys.executable, "-Sc", HOLDER], background=True).data["job"]
+    eventually(lambda: "ready" in first.call("check_job", job=job).data["stdout"])
+    box = make_box(toml, sandbox="keep_tmp = true")
+    box.python(SENDER)
+    box.python("import socket; socket.socket(socket.AF_UNIX).connect('/tmp/socket')")
+    assert first.call("check_job", job=job, wait_seconds=60).data["exit_code"] == 0
+    assert box.sh("cat new") == "reviewed"
 
 
 @only_namespaces
