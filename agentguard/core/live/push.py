@@ -20,7 +20,10 @@ from agentguard.core.files.writers import is_open, leased
 
 _PASSING = re.compile(r"\.agentguard-[0-9a-f]{8}(?:-[0-9]+)?x?")
 _RECENT_NS = 10**9
-_OPENING_SECONDS = 0.005  # for a writer that has found the old file, and has yet to open it
+# For a writer that has found the old file, and has yet to open it. No lease shows one, so what it writes
+# after a longer stall is lost, as with any save by rename. To write in place instead, under a lease, would
+# fail each reader that opens without blocking, and a kill would leave the file half written.
+_OPENING_SECONDS = 0.005
 
 
 def is_passing(path: str) -> bool:
