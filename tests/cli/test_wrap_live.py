@@ -144,6 +144,20 @@ def test_a_save_is_merged_with_its_edit_and_a_clash_shows_as_markers(project, gu
     assert (project / "f").read_text() == with_lines(theirs=1, mine=20)
 
 
+def test_a_save_that_reaches_it_after_the_review_can_be_built_on(project, guard, running):
+    """A file that it has open for writing is given the save only once it is closed."""
+    client = running()
+    client.do("sed -i '1s/.*/theirs/' f; exec 3>> f")
+    guard.status()  # which notes what it wrote over
+    bash("sed -i '10s/.*/mine/' f", project)
+    reviewed = guard.status().digest
+    client.do("exec 3>&-; sed -i s/mine/later/ f")
+    ok(guard.approve(reviewed))
+    assert (project / "f").read_text() == with_lines(theirs=1, mine=10)
+    assert client.do("cat f") == with_lines(theirs=1, later=10)
+    assert guard.status().conflicts == []
+
+
 @pytest.mark.parametrize("away", ["mv f ../f", "cp f ../f; : > f"])
 def test_a_save_in_two_steps_is_merged_as_one(project, guard, running, away):
     client = running()

@@ -4,7 +4,7 @@ A mounted overlay goes stale when a lower layer changes, so the layers stay as t
 through the mounts, but for the bulk that nobody watches, which shows through once they are renewed.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -170,6 +170,17 @@ class CheckOut:
             return entry, Clash("lines", width) if width else Clash("file")
         content = markers.unmarked(blobs.read(entry.hash), width, keeps_mine=False)
         return entry._replace(hash=blobs.put(content), size=len(content)), None
+
+    def note_taken(self, taken: Mapping[str, Entry | None], built_on: Mapping[str, Entry | None]) -> None:
+        """The plan has these, as they were read. What the run was shown since is no change of its own."""
+        entries = dict(taken)
+        for path in taken.keys() & built_on.keys():
+            then, now = built_on[path], self.basis.entries[path]
+            if then != now and not git.role(path, False):
+                both, width = merged_entry(self.target.blobs, then, taken[path], now, 0) or (None, None)
+                if width == 0:
+                    entries[path] = both
+        self.basis.update(entries)
 
     def _disguised(self) -> list[str]:
         standing_in = (it for it in map(self.target.change, self.owed - self.restaged.keys()) if it)

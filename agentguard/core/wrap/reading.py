@@ -46,6 +46,7 @@ class Reading(NamedTuple):
     notes: Notes
     update: Update  # what staging it does
     basis: dict[str, Entry | None]  # once it is staged
+    built_on: dict[str, Entry | None]  # the basis of its own changes, as they were read
     to_restore: set[str]  # in its view, from the plan
     has_left_work_out: bool  # a file, a commit, or what git had staged
     left_out: dict[str, str]  # in the whole run so far, each path with the reason
@@ -144,6 +145,7 @@ class Reader:
             notes=notes,
             update=update,
             basis={path: entry for path, entry in basis.items() if path not in refused} | collected,
+            built_on={path: self._basis.entries[path] for path in own.keys() & self._basis.entries.keys()},
             to_restore=set(collected),
             left_out=refused,
             has_left_work_out=bool(left.too_large) or not roles.isdisjoint((None, "ref", "index")),

@@ -55,4 +55,5 @@ def _entries(reading: Reading) -> list[Entry | None]:
     return [
         *(side for edit in reading.draft.edits.values() for side in (edit.old, edit.new)),
         *reading.basis.values(),
+        *reading.built_on.values(),
     ]

@@ -126,7 +126,7 @@ class Turns:
                 context.left_out = dict(reading.left_out.items() - self._left_out.items())
                 self._left_out = reading.left_out
                 changed = stage(context)
-                self.check_out.basis.update(reading.basis)
+                self.check_out.note_taken(reading.basis, reading.built_on)
                 self.check_out.owed |= reading.to_restore
                 if any(git.role_of(change) in ("ref", "index") for change in changed):
                     self.check_out.of_git = session.plan.version()
