@@ -14,6 +14,7 @@ from itertools import chain
 import click
 
 from agentguard.base.display import always_means, count, visible, visible_line
+from agentguard.cli.terminal.modes import modes
 from agentguard.cli.terminal.output import at_terminal, progress, show, without_progress
 from agentguard.core.decide.decision import Approval, Decision
 from agentguard.core.review.snapshot import Review
@@ -74,7 +75,7 @@ def _show_review(head: str, rest: Iterable[str]) -> None:
 def terminal_approver(request: ApprovalRequest) -> Answer:
     if not at_terminal():
         return None
-    with without_progress():
+    with without_progress(), modes.as_found():
         if request.diff:  # the whole review, which holds the agent's summary
             head, gap, rest = visible(request.diff).partition("\n\n")
             _show_review(head, [gap, rest])
@@ -85,7 +86,7 @@ def terminal_approver(request: ApprovalRequest) -> Answer:
 
 
 def ask_about_host(command: str, host: str, ended: threading.Event) -> Answer:
-    with without_progress(), suppress(KeyboardInterrupt, termios.error):
+    with without_progress(), modes.as_found(), suppress(KeyboardInterrupt, termios.error):
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it
         show(f"`{visible_line(command)}` reaches for {visible_line(host)}, which the policy does not list.")
         answer = ask("Allow it? o: once; a: always, in this workspace [o/a/N]", ended).lower()

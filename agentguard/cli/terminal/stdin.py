@@ -16,12 +16,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
+from agentguard.cli.terminal.modes import modes, reads_lines
 from agentguard.cli.terminal.output import screen
 from agentguard.cli.terminal.relay import ready, send
 
 _CHUNK, _PAGE = 1 << 16, 4096
 _TICK_SECONDS = 0.05
-_LOCAL_MODES = 3  # among a terminal's attributes
 _END_OF_INPUT = b"\x04"
 
 
@@ -38,13 +38,14 @@ def passed_input(
         stack.callback(os.close, ended)
         if os.isatty(source):
             ours, theirs = os.openpty()
-            _turn_echo_off(theirs)  # the person's own terminal has shown what they typed
             stack.callback(os.close, ours)
-            carry: Callable[[], None] = partial(_carry_lines, source, ours, ended)
+            carry: Callable[[], None] = partial(_carry_typing, source, ours, theirs, ended)
         else:
             theirs, ours = os.pipe()
             carry = partial(_Copy(source, ours, ended, on_data).run, faults)
         stack.callback(os.close, theirs)
+        if os.isatty(theirs):
+            stack.enter_context(modes.following(source, theirs))
         os.set_blocking(ours, False)
         carrier = threading.Thread(target=carry, daemon=True)
         carrier.start()
@@ -53,35 +54,25 @@ def passed_input(
         yield theirs
 
 
-def _turn_echo_off(terminal: int) -> None:
-    modes = termios.tcgetattr(terminal)
-    modes[_LOCAL_MODES] &= ~termios.ECHO
-    termios.tcsetattr(terminal, termios.TCSANOW, modes)
-
-
 def _is_readable(fd: int) -> bool:
     return bool(ready([fd], seconds=0))
 
 
-def _carry_lines(keyboard: int, master: int, ended: int) -> None:
-    """The person's terminal keeps its modes, so it edits the line, and Ctrl-C and Ctrl-Z are ours."""
+def _carry_typing(keyboard: int, master: int, terminal: int, ended: int) -> None:
+    """The person's terminal edits the line and shows it, unless the command's `terminal` says otherwise."""
     with suppress(OSError, termios.error):  # the terminal has gone
-        while ended not in ready([keyboard, ended]):
-            line = None
+        while ended not in ready([keyboard, ended], seconds=_TICK_SECONDS):
+            modes.update()
+            typed = None
             with screen:
-                if _is_ours(keyboard) and _is_readable(keyboard):
-                    line = os.read(keyboard, _CHUNK)
-            if line is None:
+                if modes.are_ours() and _is_readable(keyboard):
+                    typed = os.read(keyboard, _CHUNK)
+            if typed is not None:
+                is_cut_short = not typed.endswith(b"\n") and reads_lines(keyboard) and reads_lines(terminal)
+                send(master, typed + _END_OF_INPUT * is_cut_short, partial(_is_readable, ended))
+                termios.tcflush(master, termios.TCIFLUSH)  # its echo: the person has had their own
+            elif _is_readable(keyboard):
                 ready([ended], seconds=_TICK_SECONDS)
-            else:
-                ending = b"" if line.endswith(b"\n") else _END_OF_INPUT
-                send(master, line + ending, partial(_is_readable, ended))
-
-
-def _is_ours(keyboard: int) -> bool:
-    """Not while we run in the background, nor while a pager further down the pipeline reads single keys."""
-    reads_lines = termios.tcgetattr(keyboard)[_LOCAL_MODES] & termios.ICANON
-    return bool(reads_lines) and os.tcgetpgrp(keyboard) == os.getpgrp()
 
 
 class _Copy:

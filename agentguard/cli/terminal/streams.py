@@ -13,6 +13,7 @@ from typing import IO
 
 from agentguard.base.display import visible
 from agentguard.cli.terminal import relay
+from agentguard.cli.terminal.modes import modes
 from agentguard.cli.terminal.output import clear_progress
 from agentguard.cli.terminal.stdin import passed_input
 from agentguard.cli.terminal.upstream import earlier_stages, let_earlier_runs_start
@@ -21,6 +22,7 @@ from agentguard.guard import Guard
 
 _CHUNK = 1 << 16
 _STEERING = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")  # colours and cursor moves, which TERM=dumb rules out
+_TEXT = re.compile(r"[^\r\x08]+")  # all but the two moves within a line, by which a line editor works
 
 
 class Output:
@@ -38,8 +40,8 @@ class Output:
 
     def write(self, data: bytes, gives_up: Callable[[], bool]) -> None:
         if self._is_terminal:
-            pieces = _STEERING.sub("", self._decode(data)).split("\r")
-            data = "\r".join(map(visible, pieces)).encode()
+            text = _STEERING.sub("", self._decode(data))
+            data = _TEXT.sub(lambda piece: visible(piece[0]), text).encode()
         self.is_mid_line = not data.endswith(b"\n") if data else self.is_mid_line
         try:
             if self._held is None:
@@ -78,6 +80,7 @@ def own_streams(guard: Guard, faults: list[OSError]) -> Iterator[Streams]:
 
     def printed(stream: int, data: bytes, gives_up: Callable[[], bool]) -> None:
         clear_progress()
+        modes.update()
         outputs[0 if is_joined else stream].write(data, gives_up)
 
     def is_fed() -> bool:

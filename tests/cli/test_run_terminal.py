@@ -1,0 +1,115 @@
+"""`agentguard run` at an interactive shell's terminal, beside `env`."""
+
+import os
+import shlex
+import signal
+import termios
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.cli.sessions import AGENTGUARD
+from tests.support import eventually, populate
+
+RUN = shlex.join([*AGENTGUARD, "run"])
+PROMPT = "ready> "
+SCRIPTS = {
+    "getpass.sh": 'python3 -c \'import getpass; print("got", len(getpass.getpass("Password: ")))\'',
+    "read.sh": 'read -s -p "Password: " word; echo got ${#word}',
+    "keys.sh": 'read -s -n 7 -p "Password: " word; echo got ${#word}',
+}
+both = pytest.mark.parametrize("run", ["env", RUN], ids=["bare", "guarded"])
+
+
+@pytest.fixture(autouse=True)
+def policy(project, tmp_path, monkeypatch):
+    def use(toml="", preset="dev"):
+        (tmp_path / "policy.toml").write_text(f'extends = ["{preset}"]\n{toml}')
+
+    use()
+    populate(project, SCRIPTS)
+    monkeypatch.setenv("AGENTGUARD_POLICY", str(tmp_path / "policy.toml"))
+    return use
+
+
+@pytest.fixture
+def shell(terminal):
+    """Dash, since bash would mend the terminal's modes itself."""
+    shell = terminal(["dash", "-i"], PS1=PROMPT, ENV="")
+    shell.wait_for(PROMPT)
+    yield shell
+    for process in family(shell):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def family(shell):
+    return psutil.Process(shell.process.pid).children(recursive=True)
+
+
+def modes(shell):
+    return termios.tcgetattr(shell.master)
+
+
+def echoes(shell):
+    return bool(modes(shell)[3] & termios.ECHO)
+
+
+def status(shell):
+    shell.answer(PROMPT, "echo status=$?.")
+    shell.wait_for(PROMPT)
+    return int(shell.screen.rpartition("status=")[2].partition(".")[0])
+
+
+@both
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_a_password_is_not_shown(shell, run, script):
+    before = modes(shell)
+    shell.type(f"{run} bash {script}\n")
+    shell.answer("Password: ", "hunter2")
+    shell.wait_for("got 7")
+    shell.wait_for(PROMPT)
+    assert "hunter2" not in shell.screen and modes(shell) == before
+
+
+def test_typing_is_hidden_with_no_prompt_and_shown_again_afterwards(shell, project):
+    populate(project, {"ask.sh": 'read -s word; read -p "Name: " name; echo got ${#word} ${#name}'})
+    shell.type(f"{RUN} bash ask.sh\n")
+    eventually(lambda: not echoes(shell))
+    shell.type("hunter2\n")
+    shell.answer("Name: ", "Ada")
+    shell.wait_for("got 7 3")
+    assert "hunter2" not in shell.screen and shell.screen.count("Ada") == 1
+
+
+@both
+def test_a_program_that_edits_its_own_line_shows_each_key(shell, project, run):
+    populate(project, {"edit.sh": 'read -e -p "Name: " name; echo got $name'})
+    shell.type(f"{run} bash edit.sh\n")
+    shell.wait_for("Name: ")
+    shell.type("Adx")
+    shell.wait_for("Adx")
+    shell.type("\x7fa\n")
+    shell.wait_for("got Ada")
+    assert shell.screen.count("Adx") == 1 and "\\x08" not in shell.screen
+
+
+@pytest.mark.parametrize(("end", "code"), [("ctrl-c", 130), ("sigterm", 143), ("timeout", 124)])
+def test_the_modes_come_back_and_half_a_password_is_dropped(shell, end, code):
+    before = modes(shell)
+    shell.type(f"{RUN} --timeout {4 if end == 'timeout' else 100} bash read.sh\n")
+    shell.wait_for("Password: ")
+    assert not echoes(shell)
+    shell.type("hunt\x03" if end == "ctrl-c" else "hunt")
+    if end == "sigterm":
+        os.killpg(os.tcgetpgrp(shell.master), signal.SIGTERM)
+    assert status(shell) == code and modes(shell) == before and "hunt" not in shell.screen
+
+
+def test_a_question_is_answered_with_the_usual_modes(policy, shell):
+    policy('[approvals]\nwrite = "ask"')
+    before = modes(shell)
+    shell.type(f"{RUN} bash -c 'stty -echo -icanon; echo new | tee new'\n")
+    shell.wait_for("Apply the plan")
+    assert modes(shell) == before
