@@ -113,3 +113,36 @@ def test_a_question_is_answered_with_the_usual_modes(policy, shell):
     shell.type(f"{RUN} bash -c 'stty -echo -icanon; echo new | tee new'\n")
     shell.wait_for("Apply the plan")
     assert modes(shell) == before
+
+
+@both
+@pytest.mark.parametrize("argv", [["dash", "-i"], ["bash", "--norc", "-i"]], ids=["dash", "bash"])
+def test_pasted_commands_all_run(terminal, run, argv):
+    shell = terminal(argv, PS1=PROMPT, ENV="", HISTFILE="")
+    shell.wait_for(PROMPT)
+    shell.type("".join(f"{run} expr {number} + 7000\n" for number in (1, 2, 3)))
+    for number in (1, 2, 3):
+        shell.wait_for(f"700{number}\r\n")
+
+
+@both
+def test_a_command_takes_of_pasted_lines_only_those_that_it_reads(shell, run):
+    shell.type(f"{run} bash -c 'read a; read b; echo got $a$b'\none\ntwo\nexpr 1 + 7000\n")
+    shell.wait_for("got onetwo")
+    shell.wait_for("7001")
+
+
+@both
+def test_a_command_that_polls_gets_what_is_typed(shell, project, run):
+    polling = 'import select; print("asking"); select.select([0], [], []); print("got", input())'
+    populate(project, {"polling.py": polling})
+    shell.type(f"{run} python3 polling.py\n")
+    shell.answer("asking", "this")
+    shell.wait_for("got this")
+
+
+def test_a_pasted_line_answers_no_question(policy, shell, project):
+    policy('[approvals]\nwrite = "ask"')
+    shell.type(f"{RUN} touch new\ny\n")
+    shell.answer("Apply the plan", "n")
+    assert status(shell) == 2 and not (project / "new").exists()

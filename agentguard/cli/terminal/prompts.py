@@ -85,6 +85,12 @@ def terminal_approver(request: ApprovalRequest) -> Answer:
         return _agrees_or_always(f"May the agent {visible_line(request.summary)}?", request.always)
 
 
+def own_run_approver(request: ApprovalRequest) -> Answer:
+    """For the person's own command."""
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed ahead is no answer
+    return terminal_approver(request)
+
+
 def ask_about_host(command: str, host: str, ended: threading.Event) -> Answer:
     with without_progress(), modes.as_found(), suppress(KeyboardInterrupt, termios.error):
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it

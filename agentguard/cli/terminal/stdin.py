@@ -58,21 +58,50 @@ def _is_readable(fd: int) -> bool:
     return bool(ready([fd], seconds=0))
 
 
+def _unread(fd: int) -> int:
+    count: int = struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))[0]
+    return count
+
+
 def _carry_typing(keyboard: int, master: int, terminal: int, ended: int) -> None:
-    """The person's terminal edits the line and shows it, unless the command's `terminal` says otherwise."""
+    """The person's terminal edits the line and shows it, unless the command's `terminal` says otherwise.
+
+    Lines that were typed ahead may be for the shell, and a terminal takes none back. So they stay there until
+    the command is seen to read. One that only polls cannot be seen, so any further line releases them all.
+    """
     with suppress(OSError, termios.error):  # the terminal has gone
+        ahead = _unread(keyboard)
         while ended not in ready([keyboard, ended], seconds=_TICK_SECONDS):
             modes.update()
             typed = None
             with screen:
-                if modes.are_ours() and _is_readable(keyboard):
+                if _unread(keyboard) != ahead:
+                    ahead = 0
+                if modes.are_ours() and _is_readable(keyboard) and (not ahead or _is_being_read(terminal)):
                     typed = os.read(keyboard, _CHUNK)
+                    ahead = max(0, ahead - len(typed))
             if typed is not None:
                 is_cut_short = not typed.endswith(b"\n") and reads_lines(keyboard) and reads_lines(terminal)
                 send(master, typed + _END_OF_INPUT * is_cut_short, partial(_is_readable, ended))
                 termios.tcflush(master, termios.TCIFLUSH)  # its echo: the person has had their own
-            elif _is_readable(keyboard):
+            if (ahead or typed is None) and _is_readable(keyboard):
                 ready([ended], seconds=_TICK_SECONDS)
+
+
+def _is_being_read(terminal: int) -> bool:
+    """Linux lets in one reader at a time. While one waits, it refuses even a read of no bytes."""
+    if _is_readable(terminal):
+        return False
+    if not reads_lines(terminal):  # a line editor, which polls
+        return True
+    probe = os.open(os.ttyname(terminal), os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        os.read(probe, 0)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(probe)
+    return False
 
 
 class _Copy:
@@ -109,9 +138,9 @@ class _Copy:
         lent, pause = self._copy_unread(), 0.0005
         if lent:
             self._on_data()
-        while self._unread() and self._waits_for(None, [], pause):
+        while _unread(self._sink) and self._waits_for(None, [], pause):
             pause = min(2 * pause, _TICK_SECONDS)
-        if taken := lent - self._unread():
+        if taken := lent - _unread(self._sink):
             os.read(self._source, taken)
 
     def _copy_unread(self) -> int:
@@ -124,7 +153,3 @@ class _Copy:
             tee: Callable[..., int] = ctypes.CDLL(None).tee
             return max(0, tee(self._source, self._sink, ctypes.c_size_t(_PAGE), os.SPLICE_F_NONBLOCK))
         return 0
-
-    def _unread(self) -> int:
-        count: int = struct.unpack("i", fcntl.ioctl(self._sink, termios.FIONREAD, bytes(4)))[0]
-        return count
