@@ -1,10 +1,10 @@
-"""SIGHUP and SIGTERM. By default they end a process at once, which could be in the middle of an apply."""
+"""SIGHUP, SIGTERM and Ctrl-Z. By default they act at once, as in the middle of an apply, and on us alone."""
 
 import os
 import signal
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 
 class Ended(KeyboardInterrupt):
@@ -25,6 +25,29 @@ def treat_as_ctrl_c() -> None:
         raise Ended(number)
 
     _handle(unwind)
+
+
+@contextmanager
+def suspending_within(pause: Callable[[], AbstractContextManager[object]]) -> Iterator[None]:
+    """Ctrl-Z takes effect inside `pause`, which is left at `fg` or `bg`. An outer use adds its own."""
+    earlier = signal.getsignal(signal.SIGTSTP)
+    if earlier == signal.SIG_IGN or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def suspend(_number: int, _frame: object) -> None:
+        with pause():
+            try:
+                signal.signal(signal.SIGTSTP, earlier)
+                signal.raise_signal(signal.SIGTSTP)
+            finally:
+                signal.signal(signal.SIGTSTP, suspend)
+
+    signal.signal(signal.SIGTSTP, suspend)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTSTP, earlier)
 
 
 def end_at(safe_moment: Callable[[], AbstractContextManager[None]]) -> None:

@@ -5,7 +5,7 @@ import select
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, runtime_checkable
 
@@ -57,6 +57,9 @@ class Terminal(NamedTuple):
     relay: Callable[[int], AbstractContextManager[object]]  # serves the master's side while it is entered
 
 
+Pause = Callable[[], AbstractContextManager[object]]  # while entered, a command and its clock stand still
+
+
 class Streams(NamedTuple):
     """The person's own three, which a command uses through pipes and terminals of its own."""
 
@@ -67,6 +70,8 @@ class Streams(NamedTuple):
     screen: bytes | None = None  # the `struct winsize` of standard output, if that is a terminal
     is_joined: bool = False  # both outputs lead to one place, so their order matters
     is_fed: Callable[[], bool] = lambda: False  # input has come already, or a pipeline's stage may send some
+    # Entered while the command runs, by a backend that can pause it.
+    pausable: Callable[[Pause], AbstractContextManager[object]] = nullcontext
 
     def has_input(self) -> bool:
         """Unless it `is_fed`, data has a second to come: many callers leave a pipe open and never write."""

@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import termios
+import time
 from contextlib import suppress
 
 import psutil
@@ -115,6 +116,20 @@ def test_a_question_is_answered_with_the_usual_modes(policy, shell):
     assert modes(shell) == before
 
 
+def test_the_modes_come_back_at_ctrl_z_and_the_password_stays_hidden_after_fg(shell):
+    before = modes(shell)
+    shell.type(f"{RUN} bash read.sh\n")
+    shell.wait_for("Password: ")
+    shell.type("\x1a")
+    shell.wait_for(PROMPT)
+    assert modes(shell) == before
+    shell.type("fg\n")
+    eventually(lambda: not echoes(shell))
+    shell.type("hunter2\n")
+    assert status(shell) == 0 and modes(shell) == before
+    assert "got 7" in shell.screen and "hunter2" not in shell.screen
+
+
 @both
 @pytest.mark.parametrize("argv", [["dash", "-i"], ["bash", "--norc", "-i"]], ids=["dash", "bash"])
 def test_pasted_commands_all_run(terminal, run, argv):
@@ -146,3 +161,30 @@ def test_a_pasted_line_answers_no_question(policy, shell, project):
     shell.type(f"{RUN} touch new\ny\n")
     shell.answer("Apply the plan", "n")
     assert status(shell) == 2 and not (project / "new").exists()
+
+
+@pytest.mark.parametrize("backend", ["namespaces", "landlock"])
+def test_ctrl_z_stops_the_command_and_its_clock(policy, shell, backend):
+    policy(f'[sandbox]\nbackend = "{backend}"')
+    shell.type(f"{RUN} --timeout 5 bash -c 'head -1 | rev'\n")
+    (reader,) = eventually(lambda: [it for it in family(shell) if it.name() == "head"])
+    began = time.monotonic()
+    shell.type("\x1a")
+    shell.wait_for(PROMPT)
+    eventually(lambda: reader.status() == psutil.STATUS_STOPPED)
+    eventually(lambda: time.monotonic() > began + 5)
+    shell.type("fg\n")
+    eventually(lambda: reader.status() != psutil.STATUS_STOPPED)
+    shell.type("stressed\n")
+    assert status(shell) == 0 and "desserts" in shell.screen
+
+
+@pytest.mark.parametrize("backend", ["namespaces", "landlock"])
+def test_nothing_is_left_of_a_stopped_run_that_is_killed(policy, shell, backend):
+    policy(f'[sandbox]\nbackend = "{backend}"')
+    shell.type(f"{RUN} sleep 300\n")
+    (sleeper,) = eventually(lambda: [it for it in family(shell) if it.name() == "sleep"])
+    shell.type("\x1a")
+    eventually(lambda: sleeper.status() == psutil.STATUS_STOPPED)
+    shell.answer(PROMPT, "kill -9 %1")
+    eventually(lambda: not sleeper.is_running())

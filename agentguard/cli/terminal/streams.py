@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import IO
 
 from agentguard.base.display import visible
+from agentguard.cli.signals import suspending_within
 from agentguard.cli.terminal import relay
 from agentguard.cli.terminal.modes import modes
 from agentguard.cli.terminal.output import clear_progress
@@ -87,9 +88,11 @@ def own_streams(guard: Guard, faults: list[OSError]) -> Iterator[Streams]:
         return data_came.is_set() or any(earlier_stages())
 
     let_earlier_runs_start()
-    with passed_input(0, faults, data_came.set) as stdin:
+    with passed_input(0, faults, data_came.set) as stdin, suspending_within(modes.as_found):
         screen = relay.size() if os.isatty(1) else None
-        yield Streams(stdin, printed, screen=screen, is_joined=is_joined, is_fed=is_fed)
+        yield Streams(
+            stdin, printed, screen=screen, is_joined=is_joined, is_fed=is_fed, pausable=suspending_within
+        )
     for output in outputs:
         output.finish()
     if outputs[0 if is_joined else 1].is_mid_line:

@@ -14,6 +14,9 @@ from .stages import exit_code
 from .wire import Message, Socket
 
 GENTLY, AT_ONCE = b"t", b"k"  # what the host sends to stop a command
+PAUSE, RESUME = b"z", b"c"
+# Not SIGTSTP, which the kernel drops for a group that no shell controls.
+_JOB_CONTROL = {PAUSE: signal.SIGSTOP, RESUME: signal.SIGCONT}
 _GRACE_SECONDS = 1.0
 _DRAIN_SECONDS = 0.1  # for what is about to end anyway, such as the far end of `>(tee log)`
 
@@ -101,7 +104,11 @@ class Children:
     def _serve(self, poll: "select.poll", seconds: float | None) -> None:
         for fd, event in poll.poll(seconds and seconds * 1000):
             if fd == self._host.fileno():
-                if event == select.POLLIN and self._host.recv(1) == GENTLY:
+                order = self._host.recv(1) if event == select.POLLIN else AT_ONCE
+                if order in _JOB_CONTROL:
+                    self._signal(_JOB_CONTROL[order])
+                    continue
+                if order == GENTLY:
                     self._terminate()
                 raise _Stopped
             if fd == self._signals.fileno():

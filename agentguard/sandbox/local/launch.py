@@ -15,7 +15,7 @@ from agentguard.base.display import some
 from agentguard.core.backend import GENTLE_STOPS, Streams
 from agentguard.core.run.pipelines import failed_in
 from agentguard.errors import Failed
-from agentguard.sandbox.launcher.children import AT_ONCE, GENTLY
+from agentguard.sandbox.launcher.children import AT_ONCE, GENTLY, PAUSE, RESUME
 from agentguard.sandbox.launcher.stages import open_terminal
 from agentguard.sandbox.launcher.wire import Message, Socket, receive, send
 from agentguard.sandbox.local.hints import about_owners, hints_for
@@ -153,9 +153,15 @@ class Launcher:
         channel, pid = self._take(spec, *shared)
         meter = Meter(job.policy.limits, pid, folders, lasts=bool(job.client or job.background))
 
-        def stop(reason: str) -> None:
+        def tell(order: bytes) -> None:
             with contextlib.suppress(OSError):
-                channel.send(GENTLY if reason in GENTLE_STOPS else AT_ONCE)
+                channel.send(order)
+
+        def stop(reason: str) -> None:
+            tell(GENTLY if reason in GENTLE_STOPS else AT_ONCE)
+
+        def pause(is_paused: bool) -> None:
+            tell(PAUSE if is_paused else RESUME)
 
         def check() -> str | None:
             if watcher:
@@ -171,7 +177,9 @@ class Launcher:
                     serve = {watcher.source: watcher.serve} if watcher else {}
                     if watcher:
                         stack.callback(watcher.builds.close)
-                    output = collect(job, pipes, stop, done=channel.fileno(), check=check, serve=serve)
+                    output = collect(
+                        job, pipes, stop, done=channel.fileno(), check=check, serve=serve, pause=pause
+                    )
                 if output.stopped and _is_open(channel):  # it was told to stop and did not
                     raise EOFError
                 report = _answer(channel)[0]

@@ -7,7 +7,8 @@ import select
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -133,6 +134,16 @@ class _Reader:
                 self._close(fd)
         return True
 
+    @contextmanager
+    def paused(self, pause: Callable[[bool], None]) -> Iterator[None]:
+        left = self.deadline - time.monotonic()
+        try:
+            pause(True)
+            yield
+        finally:
+            self.deadline = time.monotonic() + left
+            pause(False)
+
     def _take(self, fd: int, data: bytes) -> None:
         if streams := self._job.streams:
             if not self._job.client:
@@ -144,7 +155,7 @@ class _Reader:
             self._job.background.printed(self._pipes.index(fd), data)
 
     def _pass_on(self, streams: Streams, fd: int, data: bytes) -> None:
-        began, self._has_waited = time.monotonic(), False
+        left, self._has_waited = self.deadline - time.monotonic(), False
         try:
             streams.printed(self._pipes.index(fd), data, self._gives_up)
         except BrokenPipeError:
@@ -152,7 +163,7 @@ class _Reader:
         if (
             self._has_waited and not self.stopped
         ):  # a slow reader, such as a pager, uses up none of the command's time
-            self.deadline += time.monotonic() - began
+            self.deadline = time.monotonic() + left
 
     def _break_pipe(self, fd: int) -> None:
         """The command gets SIGPIPE, as it would with nothing between."""
@@ -198,22 +209,7 @@ def _reason_to_stop(job: Job, reader: _Reader, *, is_late: bool) -> str | None:
     return "timeout_seconds" if is_late else reader.check()
 
 
-def collect(
-    job: Job,
-    pipes: tuple[int, int],
-    stop: Callable[[str], object],
-    *,
-    done: int | None = None,
-    check: Callable[[], str | None] = lambda: None,
-    serve: Mapping[int, Callable[[], str | None]] = {},
-) -> Outcome:
-    """Read standard output and error until `done` is readable or, with no `done`, until both are closed.
-
-    `stop(reason)` is called at most once: on the timeout, too much output, cancellation, or a reason from
-    `check` or from `serve`, whose functions are called when their descriptors are readable. Five seconds
-    after that, reading is given up. The descriptors stay the caller's, and so does the exit code, 0 here.
-    """
-    reader = _Reader(job, pipes, done, serve, check)
+def _read_to_end(job: Job, reader: _Reader, stop: Callable[[str], object]) -> None:
     tick = _CLIENTS_TICK_SECONDS if job.client else _TICK_SECONDS
     while True:
         try:
@@ -231,6 +227,28 @@ def collect(
         if reason:
             reader.stopped, reader.deadline = reason, time.monotonic() + _PATIENCE_SECONDS
             stop(reason)
+
+
+def collect(
+    job: Job,
+    pipes: tuple[int, int],
+    stop: Callable[[str], object],
+    *,
+    done: int | None = None,
+    check: Callable[[], str | None] = lambda: None,
+    serve: Mapping[int, Callable[[], str | None]] = {},
+    pause: Callable[[bool], None] | None = None,
+) -> Outcome:
+    """Read standard output and error until `done` is readable or, with no `done`, until both are closed.
+
+    `stop(reason)` is called at most once: on the timeout, too much output, cancellation, or a reason from
+    `check` or from `serve`, whose functions are called when their descriptors are readable. Five seconds
+    after that, reading is given up. The descriptors stay the caller's, and so does the exit code, 0 here.
+    `pause(True)` holds the command still for the person's Ctrl-Z, until `pause(False)`.
+    """
+    reader = _Reader(job, pipes, done, serve, check)
+    with job.streams.pausable(partial(reader.paused, pause)) if job.streams and pause else nullcontext():
+        _read_to_end(job, reader, stop)
     streams = reader.streams.values()
     out, err = (stream.raw for stream in streams)
     shown = _shown(*streams) if any(stream.screen for stream in streams) else None
