@@ -188,3 +188,13 @@ def test_nothing_is_left_of_a_stopped_run_that_is_killed(policy, shell, backend)
     eventually(lambda: sleeper.status() == psutil.STATUS_STOPPED)
     shell.answer(PROMPT, "kill -9 %1")
     eventually(lambda: not sleeper.is_running())
+
+
+@pytest.mark.parametrize(
+    "words", ["run awk 'BEGIN { print 7001 }'", """call run_command '{"command": "awk 1 /dev/null"}'"""]
+)
+def test_the_persons_own_command_is_not_put_down_to_an_agent(policy, shell, words):
+    policy('[commands.awk]\ndecision = "ask"\nany_args = true\n', "default")
+    shell.type(f"{shlex.join(AGENTGUARD)} {words}\n")
+    shell.answer("N] ", "y")
+    assert status(shell) == 0 and "\nRun awk " in shell.screen and "the agent" not in shell.screen

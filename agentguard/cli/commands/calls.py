@@ -31,9 +31,9 @@ def _call(tool: str, arguments: Any, ask: bool) -> Result:
         return options.caller.call(tool, arguments)
     approver = None
     if ask:
-        from agentguard.cli.terminal.prompts import terminal_approver
+        from agentguard.cli.terminal.prompts import own_approver
 
-        approver = terminal_approver
+        approver = own_approver
     with progress("working"):
         guard = options.guard(approver=approver)
         guard.refuse_jobs()

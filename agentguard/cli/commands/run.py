@@ -71,9 +71,9 @@ def run(
         arguments["background"] = True
     approver = None
     if at_terminal():
-        from agentguard.cli.terminal.prompts import own_run_approver
+        from agentguard.cli.terminal.prompts import own_approver
 
-        approver = own_run_approver
+        approver = own_approver
     guard, faults = options.guard(approver=approver), list[OSError]()
     guard.refuse_jobs()
     with own_streams(guard, faults) as streams, progress(""):

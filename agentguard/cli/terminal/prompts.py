@@ -72,7 +72,7 @@ def _show_review(head: str, rest: Iterable[str]) -> None:
         show(head, page=False)
 
 
-def terminal_approver(request: ApprovalRequest) -> Answer:
+def terminal_approver(request: ApprovalRequest, *, for_agent: bool = True) -> Answer:
     if not at_terminal():
         return None
     with without_progress(), modes.as_found():
@@ -82,13 +82,15 @@ def terminal_approver(request: ApprovalRequest) -> Answer:
             return _agrees_or_always(f"Apply the plan {request.digest[:12]}?", request.always)
         arguments = json.dumps(request.arguments, ensure_ascii=False, default=str)
         show(f"{visible_line(request.tool)} {visible_line(arguments)}")
-        return _agrees_or_always(f"May the agent {visible_line(request.summary)}?", request.always)
+        act = visible_line(request.summary)
+        question = f"May the agent {act}?" if for_agent else f"{act[:1].upper()}{act[1:]}?"
+        return _agrees_or_always(question, request.always)
 
 
-def own_run_approver(request: ApprovalRequest) -> Answer:
-    """For the person's own command."""
+def own_approver(request: ApprovalRequest) -> Answer:
+    """For the person's own command or call."""
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed ahead is no answer
-    return terminal_approver(request)
+    return terminal_approver(request, for_agent=False)
 
 
 def ask_about_host(command: str, host: str, ended: threading.Event) -> Answer:
