@@ -1,5 +1,7 @@
 """The `modal` and `daytona` backends: one rented sandbox serves a guard, for as long as it is sound."""
 
+import logging
+import math
 import os
 import site
 import subprocess
@@ -20,6 +22,10 @@ from agentguard.sandbox.remote.cloud import session
 from agentguard.sandbox.remote.connection import Connection, Route
 
 _NO_IMAGE = "sandbox.image is not set"
+_LEFT = (
+    "the %s sandbox %s, and may cost money for up to %d more minutes. "
+    "If the service's dashboard still lists it, stop it there."
+)
 _FOLDER = "/var/tmp/agentguard"
 _SERVING_SECONDS = 3600  # a sandbox's lifetime is this, and then room for the longest command
 _MOST_SECONDS = 24 * 3600  # Modal allows no longer one
@@ -101,6 +107,7 @@ class _Rental:
     """A keeper, and so one sandbox."""
 
     def __init__(self, name: str, image: str, lifetime: int, workspace: str) -> None:
+        self._name = name
         self._expiry = time.time() + lifetime  # by this clock, which goes on while the machine sleeps
         # It starts in /, so no SDK finds a .env of the workspace's.
         argv = [*_PYTHON, "-c", _KEEPER, name, image, str(lifetime), *_import_path(workspace)]
@@ -156,6 +163,10 @@ class _Rental:
                 pipe.close()
         with suppress(subprocess.TimeoutExpired):
             self._keeper.wait(_PARTING_SECONDS)
+        status, minutes = self._keeper.returncode, (self._expiry - time.time()) / 60
+        if self._folder and status != 0 and minutes > 0:
+            fate = "is not removed yet" if status is None else "could not be removed"
+            logging.getLogger("agentguard").warning(_LEFT, self._name, fate, math.ceil(minutes))
 
 
 def _import_path(workspace: str) -> list[str]:

@@ -1,7 +1,8 @@
 """The process that holds a service's SDK and one sandbox, and runs each session's line in it.
 
 It prints the folder of its socket, and serves until its input closes, as that also does when the guard is
-killed. Then it removes the sandbox. Whatever goes wrong, even in making that, is a session's error.
+killed. Then it removes the sandbox, and exits with 0 unless that failed. Whatever else goes wrong, even in
+making the sandbox, is a session's error.
 """
 
 import asyncio
@@ -35,11 +36,15 @@ class _Keeper:
         async with asyncio.timeout(session.CREATION_SECONDS):
             return await self._service.create(image, lifetime_seconds)
 
-    async def remove(self) -> None:
-        """One that is still being made is waited for, or it would be left behind."""
-        with suppress(Exception):  # there is nobody to tell, and its lifetime will end it
+    async def remove(self) -> bool:
+        """False if the sandbox is left. One that is still being made is waited for, or it would be."""
+        sandbox = None
+        try:
             sandbox = await self._sandbox
             await asyncio.wait_for(sandbox.remove(), _REMOVAL_SECONDS)
+        except Exception:
+            return sandbox is None
+        return True
 
     async def serve(self, reader: StreamReader, writer: StreamWriter) -> None:
         emit = partial(_answer, writer)
@@ -111,8 +116,8 @@ async def _keep(name: str, image: str, lifetime_seconds: int) -> None:
             await ended.wait()
         finally:
             loop.remove_reader(0)
-            await keeper.remove()
-    os._exit(0)  # the SDK's threads and open streams are not worth waiting for
+            is_gone = await keeper.remove()
+    os._exit(0 if is_gone else 1)  # the SDK's threads and open streams are not worth waiting for
 
 
 def _fall_silent() -> None:

@@ -80,7 +80,7 @@ class _Api(BaseHTTPRequestHandler):
         self.reply({"sandboxes": [{"id": name, "name": name, "status": status, **fixed}]})
 
     def delete(self, name):
-        self.service.sandboxes[name].end()
+        self.service.remove(name)
         self.reply({})
 
     def start(self, sandbox):

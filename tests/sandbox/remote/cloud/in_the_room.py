@@ -116,6 +116,17 @@ def test_the_sandbox_of_a_killed_guard_is_removed(guard, service, ws, tmp_path):
     eventually(lambda: not service.alive())
 
 
+def test_a_sandbox_that_is_not_removed_is_reported_once(engine, service, ws, tmp_path, monkeypatch):
+    populate(tmp_path, {"policy.toml": 'extends = ["default"]\n' + engine.toml()})
+    command = ["--policy", tmp_path / "policy.toml", "run", "--", "ls"]
+    assert "dashboard" not in agentguard(ws, *command).stderr and not service.alive()
+    service.may_remove = False
+    done = agentguard(ws, *command)
+    assert (done.returncode, len(service.alive()), done.stderr.count("dashboard")) == (0, 1, 1)
+    monkeypatch.delenv(TOKEN_VARIABLE)  # so none is made
+    assert "dashboard" not in agentguard(ws, *command).stderr
+
+
 def test_try_rents_one_sandbox_for_no_longer_than_a_command_does(engine, service, ws, tmp_path):
     populate(tmp_path, {"policy.toml": 'extends = ["default"]\n' + engine.toml()})
     assert agentguard(ws, "--policy", tmp_path / "policy.toml", "try", "--", "echo", "hi").stdout == "hi\n"
@@ -149,7 +160,7 @@ def test_a_bad_token_or_a_quota_is_named_and_costs_nothing(guard, service, state
     assert guard.status().digest == plan.digest
 
 
-def test_a_cut_is_bridged_and_an_outage_keeps_nothing(guard, service, monkeypatch):
+def test_a_cut_is_bridged_and_an_outage_keeps_nothing(guard, service, monkeypatch, caplog):
     monkeypatch.setattr(backend, "_PARTING_SECONDS", 0)
     waiting = "echo before; until [ -e /var/tmp/go ]; do sleep 0.05; done; echo after"
 
@@ -170,7 +181,7 @@ def test_a_cut_is_bridged_and_an_outage_keeps_nothing(guard, service, monkeypatc
         service.cut()
         result = call.result(110)
     assert (result.error.code, result.plan) == ("backend_error", None)
-    assert "connection dropped" in result.output
+    assert "connection dropped" in result.output and caplog.text.count("dashboard") == 1
     service.is_reachable = True
     assert printed(guard, "ls") == ""
     assert len(service.sandboxes) == 2

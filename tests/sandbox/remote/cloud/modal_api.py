@@ -64,7 +64,7 @@ class _Api:
         yield {"sandbox_id": sandbox.id, "task_id": sandbox.id, "command_router_access": access}
 
     def SandboxTerminateV2(self, request):
-        self._service.sandboxes[request.sandbox_id].end()
+        self._service.remove(request.sandbox_id)
         yield {}
 
     def TaskExecStart(self, request):

@@ -120,7 +120,7 @@ class Service:
         self.token = "made-up-" + os.urandom(12).hex()
         self.sandboxes, self.executions = {}, {}
         self.received = bytearray()  # every request, with its content decoded
-        self.has_room = self.is_reachable = True
+        self.has_room = self.is_reachable = self.may_remove = True
         self._folder, self._connections = folder, []
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -149,6 +149,11 @@ class Service:
         sandbox = Sandbox(self._folder / f"sb-{os.urandom(13).hex().upper()}", image, lifetime, is_blocked)
         self.sandboxes[sandbox.id] = sandbox
         return sandbox
+
+    def remove(self, name):
+        if not self.may_remove:
+            raise Refusal("token", "this token may not remove sandboxes")
+        self.sandboxes[name].end()
 
     def lead_to(self, port):
         """Pass on what comes to `url`."""
