@@ -49,6 +49,11 @@ def family(shell):
     return psutil.Process(shell.process.pid).children(recursive=True)
 
 
+def running(shell, name):
+    with suppress(psutil.NoSuchProcess):
+        return next((process for process in family(shell) if process.name() == name), None)
+
+
 def modes(shell):
     return termios.tcgetattr(shell.master)
 
@@ -167,7 +172,7 @@ def test_a_pasted_line_answers_no_question(policy, shell, project):
 def test_ctrl_z_stops_the_command_and_its_clock(policy, shell, backend):
     policy(f'[sandbox]\nbackend = "{backend}"')
     shell.type(f"{RUN} --timeout 5 bash -c 'head -1 | rev'\n")
-    (reader,) = eventually(lambda: [it for it in family(shell) if it.name() == "head"])
+    reader = eventually(lambda: running(shell, "head"))
     began = time.monotonic()
     shell.type("\x1a")
     shell.wait_for(PROMPT)
@@ -183,7 +188,7 @@ def test_ctrl_z_stops_the_command_and_its_clock(policy, shell, backend):
 def test_nothing_is_left_of_a_stopped_run_that_is_killed(policy, shell, backend):
     policy(f'[sandbox]\nbackend = "{backend}"')
     shell.type(f"{RUN} sleep 300\n")
-    (sleeper,) = eventually(lambda: [it for it in family(shell) if it.name() == "sleep"])
+    sleeper = eventually(lambda: running(shell, "sleep"))
     shell.type("\x1a")
     eventually(lambda: sleeper.status() == psutil.STATUS_STOPPED)
     shell.answer(PROMPT, "kill -9 %1")
