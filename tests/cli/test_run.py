@@ -212,6 +212,15 @@ def test_runs_inside_a_pipeline_get_their_turn_and_lose_no_line_of_an_earlier_ru
     assert bare.stdout and bash(line.replace("RUN", f"{RUN} --")).stdout == bare.stdout
 
 
+def test_a_run_waits_for_all_the_runs_that_feed_it():
+    assert bash(f"{{ {RUN} echo b; {RUN} echo a; }} | {RUN} --timeout 20 sort").stdout == b"a\nb\n"
+
+
+def test_a_run_tells_what_it_staged_though_nobody_reads_its_held_output():
+    done = bash(f"{RUN} 'touch made; seq 300000' | {{ read a; {RUN} true 2>/dev/null; }}")
+    assert b"made" in done.stderr
+
+
 def test_input_passes_in_a_process_with_many_open_files(tmp_path):
     (tmp_path / "input").write_text("all of it")
     with ExitStack() as stack:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
 
 from agentguard.base.display import visible
@@ -66,7 +66,7 @@ class Output:
     def finish(self) -> None:
         """Once the plan is free."""
         if self._held:
-            with self._held as held:
+            with self._held as held, suppress(BrokenPipeError):  # the reader wants no more
                 held.seek(0)
                 while data := held.read(_CHUNK):
                     relay.send(self._fd, data)

@@ -1,17 +1,38 @@
 """The stages before this process in a pipeline."""
 
+import fcntl
 import os
+import select
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
 from agentguard.cli.terminal.relay import ready
 
+_PIPE_BYTES = 1 << 20  # the most that Linux lets anybody's pipe hold
+_TICK_MILLISECONDS = 20
+
 
 def let_earlier_runs_start() -> None:
-    """A plan runs one command at a time. If ours went first, it would wait forever for their output."""
-    if any(map(_is_a_run, earlier_stages())):
-        ready([0])
+    """A plan runs one command at a time. If ours went first, it would wait forever for their output.
+
+    More may follow the one that prints, so this waits until the pipe is closed or full. It takes nothing.
+    """
+    if not any(map(_is_a_run, earlier_stages())):
+        return
+    with suppress(OSError):
+        fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, max(_PIPE_BYTES, fcntl.fcntl(0, fcntl.F_GETPIPE_SZ)))
+    hang_up = select.poll()
+    hang_up.register(0, select.POLLHUP)
+    while _has_room() and not hang_up.poll(_TICK_MILLISECONDS):
+        pass
+
+
+def _has_room() -> bool:
+    """Only a writer's end can tell: a pipe counts pages, however little each holds."""
+    with suppress(OSError), open("/proc/self/fd/0", "wb", buffering=0) as sink:
+        return bool(ready([], [sink.fileno()], 0))
+    return False
 
 
 def earlier_stages() -> Iterator[str]:
