@@ -35,7 +35,7 @@ def test_the_manual_gives_each_tested_version_and_what_is_absent():
     manual = page("clients.md")
     for name in clients.NAMES:
         client = clients.load(name)
-        [absent] = [row[1] for row in table(manual, "| client | absent") if row[0] == client.title]
+        [absent] = [row[1] for row in table(manual, "| client | project settings") if row[0] == client.title]
         assert absent == ", ".join(f"`{path}`" for path in client.project_settings)
         for major in ("", *clients.later_majors(name)):
             assert clients.load(name, major).launch.tested in manual
