@@ -17,6 +17,7 @@ from fnmatch import fnmatchcase
 from agentguard.base.display import size, some
 from agentguard.base.storage import locked, remove_tree
 from agentguard.core import git
+from agentguard.core.files import SPARE
 from agentguard.core.plan import garbage
 from agentguard.core.plan.caches import AT_ONCE
 from agentguard.core.plan.history import History
@@ -152,7 +153,9 @@ def _survey(state: str) -> tuple[Counter[str], Counter[str]]:
     with closing(History(state)) as history:
         used = sum(_used(history.detail_file(it)) for it in history.operations() if it.is_reversible)
     kept["undo"], kept["steps"] = used, max(0, kept["steps"] - used)
-    named = (*garbage.uses(state), git.disguising_content(state))
+    uses = garbage.uses(state)
+    of_plans = uses.plans | {hash + SPARE for hash in uses.plans}
+    named = (of_plans, uses.records, uses.steps, git.disguising_content(state))
     for kind, hashes in zip(("plans", "undo", "steps", "caches"), named, strict=True):
         used = sum(_used(f"{state}/blobs/{hash}") for hash in hashes)
         kept[kind] += used

@@ -1,6 +1,6 @@
 """Confined file access: the only code that opens a path in the user's project."""
 
-from agentguard.core.files.blobs import CHUNK, Blobs
+from agentguard.core.files.blobs import CHUNK, SPARE, Blobs
 from agentguard.core.files.disk import Disk
 from agentguard.core.files.draft import UMASK, Draft
 from agentguard.core.files.entries import (

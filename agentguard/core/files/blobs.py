@@ -6,11 +6,13 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator
 
+from agentguard.base.boot import BOOT
 from agentguard.base.storage import write_atomic, write_content
 from agentguard.core.files.entries import Change
 from agentguard.errors import Failed
 
 CHUNK = 1 << 20
+SPARE = f".{BOOT}.spare"  # nothing checks such a copy, so none may outlast a power cut
 
 
 def chunks(fd: int, size: int = CHUNK) -> Iterator[bytes]:
@@ -25,6 +27,10 @@ class Blobs:
 
     def path(self, hash: str) -> str:
         return f"{self.folder}/{hash}"
+
+    def spare(self, hash: str) -> str:
+        """Where a second copy may lie, for a sandbox to take. It is freed once no plan has that content."""
+        return f"{self.folder}/{hash}{SPARE}"
 
     def has(self, hash: str, size: int) -> bool:
         try:

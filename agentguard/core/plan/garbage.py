@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from agentguard.base.storage import load, locked
 from agentguard.core import git
-from agentguard.core.files import Change, Entry
+from agentguard.core.files import SPARE, Change, Entry
 from agentguard.core.plan.history import LARGE, History
 from agentguard.core.plan.operations import WRITES, Operation
 from agentguard.core.plan.store import FORMAT, PlanStore, stored_plans
@@ -61,16 +61,17 @@ def collect_if_alone(state: str) -> bool:
 def collect(state: str) -> int:
     """The caller is `alone_with_blobs`. Returns the bytes freed."""
     found, folder = uses(state), f"{state}/blobs"
-    names = set(os.listdir(folder)) - found.plans - found.records - git.disguising_content(state)
+    names = {name for name in os.listdir(folder) if name.removesuffix(SPARE) not in found.plans}
+    names -= found.records | git.disguising_content(state)
     statuses = {name: os.lstat(f"{folder}/{name}") for name in names}
     names = {name for name in names if statuses[name].st_nlink == 1}
     sizes = {name: status.st_blocks * 512 for name, status in statuses.items()}
     going, room = names - found.steps, MOST_FOR_STEPS
-    spare = names & found.steps
-    if sum(sizes[name] for name in spare) > room:
-        spare -= _in_last_steps(state)
+    for_steps = names & found.steps
+    if sum(sizes[name] for name in for_steps) > room:
+        for_steps -= _in_last_steps(state)
     # The edits of a long task are worth more than its builds: small files get room first, then the newest.
-    for name in sorted(spare, key=lambda it: (sizes[it] >= LARGE, -statuses[it].st_mtime_ns)):
+    for name in sorted(for_steps, key=lambda it: (sizes[it] >= LARGE, -statuses[it].st_mtime_ns)):
         if sizes[name] > room:
             going.add(name)
         else:

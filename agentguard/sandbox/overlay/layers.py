@@ -2,7 +2,6 @@
 
 overlay/plan/work, plan/git   staged files; whiteouts for deleted and hidden ones
 overlay/scratch               see scratch.py
-overlay/spares                see spares.py
 overlay/manifest              what the plan's layers hold
 overlay/stamp                 new after each change, and absent during one: then all is built again.
                               It ends with a digest of what the layers were made equal to
@@ -20,6 +19,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from agentguard.base.boot import BOOT
 from agentguard.base.storage import Ledger, remove_tree
 from agentguard.core.files import CHUNK, Area, Change, Node, Staged, View, is_dir, parent, parents
 from agentguard.core.files.drift import Moment
@@ -27,9 +27,9 @@ from agentguard.errors import GuardError
 from agentguard.sandbox.effects.mtimes import bytecode_stamp
 from agentguard.sandbox.effects.tree import open_mode, place, write_entry
 from agentguard.sandbox.local.launch import NoOverlay
+from agentguard.sandbox.overlay import spares
 from agentguard.sandbox.overlay.marks import can_hold_layers, make_opaque, make_transparent, make_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
-from agentguard.sandbox.overlay.spares import Spares
 from agentguard.sandbox.protocol import Job
 
 
@@ -58,6 +58,7 @@ class _Ingredients(NamedTuple):
         return (self.workspace, self.hidden, self.retimed) == (other.workspace, other.hidden, other.retimed)
 
 
+_BOOT = f"v1 {BOOT}\n".encode()
 _GONE = LayerEntry("gone")
 _COPY = "copy "  # of the workspace's file, which the view shows with another time
 _OPAQUE = "opaque"  # a command's own folder at a hidden path, through which nothing may show
@@ -69,7 +70,6 @@ class Layers:
         self.folder = folder
         self.base = f"{folder}/overlay"
         self.scratch = f"{self.base}/scratch"
-        self.spares = Spares(f"{self.base}/spares")
         self._manifest = Ledger(f"{self.base}/manifest")
         self._stamp = b""
         self._ingredients: _Ingredients | None = None  # of the last sync
@@ -126,7 +126,6 @@ class Layers:
             self._prune(job)
         else:
             self._rebuild(job, ingredients, before)
-        self.spares.clear()
         self._ingredients = ingredients
         self._moment = look.moment
         self._index_stamp = index_stamp
@@ -261,7 +260,7 @@ class Layers:
             if not stays_a_folder:
                 remove_tree(in_layer(path))
         for path in filter(wanted.__contains__, changed):
-            _make(job, path, in_layer(path), wanted[path], self.spares)
+            _make(job, path, in_layer(path), wanted[path])
         for path in filter(wanted.__contains__, touched):
             if _is_read_only(wanted[path]):
                 os.chmod(in_layer(path), wanted[path].mode)
@@ -295,15 +294,6 @@ def adopt(job: Job, of_job: Layers, paths: Iterable[str]) -> None:
     with layers.changing_scratch(job) as scratch:
         for path in paths:
             scratch.replace(path, Scratch(job, of_job.scratch))
-
-
-def _boot() -> bytes:
-    with suppress(OSError), open("/proc/sys/kernel/random/boot_id", "rb") as file:
-        return b"v1 " + file.read()
-    return b"v1 "
-
-
-_BOOT = _boot()
 
 
 def _wanted(job: Job, ingredients: _Ingredients) -> dict[str, LayerEntry]:
@@ -365,7 +355,7 @@ def _redate(where: str, old: LayerEntry | None, new: LayerEntry | None) -> bool:
     return True
 
 
-def _make(job: Job, path: str, where: str, entry: LayerEntry, spares: Spares) -> None:
+def _make(job: Job, path: str, where: str, entry: LayerEntry) -> None:
     if entry.type == "gone":
         make_whiteout(where)
     elif entry.type == "dir":
@@ -384,7 +374,7 @@ def _make(job: Job, path: str, where: str, entry: LayerEntry, spares: Spares) ->
             return
     elif _is_stand_in_pack(where, entry):  # it can be gigabytes, and every plan needs it
         os.link(job.view.blobs.path(entry.hash), where)
-    elif not (entry.type == "file" and spares.place(entry.hash, where, entry.mode)):
+    elif not (entry.type == "file" and spares.place(job.view.blobs, entry.hash, where, entry.mode)):
         write_entry(where, entry.type, entry.mode, job.view.blobs.stream(entry.hash))
     if entry.mtime_ns:
         os.utime(where, ns=(entry.mtime_ns, entry.mtime_ns), follow_symlinks=False)

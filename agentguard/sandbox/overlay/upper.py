@@ -17,6 +17,7 @@ from agentguard.sandbox.effects.tree import (
     statuses,
     statuses_in,
 )
+from agentguard.sandbox.overlay import spares
 from agentguard.sandbox.overlay.layers import Layers
 from agentguard.sandbox.overlay.marks import is_opaque, is_whiteout
 from agentguard.sandbox.overlay.scratch import Scratch
@@ -72,13 +73,10 @@ class Upper:
         """Not beside a job: the command could have sent it a descriptor, through which to write later."""
         if self._job.is_beside_jobs:
             return
-        hashes = {}
         for path, node in self._changed.items():
             entry = effects[path].entry if path in effects else None
             if entry and node.type == "file" and node.links == 1 and not self._layers.holds(path):
-                hashes[self._at(path)] = entry.hash
-        if hashes:
-            self._layers.spares.keep(hashes)
+                spares.keep(self._job.view.blobs, entry.hash, self._at(path))
 
     def _moved(self) -> dict[str, Node]:
         """What may have been moved into scratch."""

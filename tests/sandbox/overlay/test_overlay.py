@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
@@ -99,12 +100,29 @@ ctypes.CDLL(None).fallocate(fd, 1, ctypes.c_long(0), ctypes.c_long(8 << 20)); pr
 
 
 @only_namespaces
-def test_the_files_of_refused_commands_do_not_pile_up(make_box, state_dir):
+def test_a_commands_own_file_is_kept_only_while_a_plan_has_its_content(make_box, state_dir):
+    def kept():
+        assert box.guard.gc().error is None
+        return [path.read_text() for path in state_dir.glob("*/blobs/*.spare")]
+
     box = make_box("[effects]\nmax_bytes_written = 10")
-    for number in range(3):
-        command = ["sh", "-c", f"echo more than fits {number} > new"]
-        assert box.guard.call("run_command", {"command": command}).status == "denied"
-        assert len(list(state_dir.glob("*/plans/*/sandbox/overlay/spares/*"))) == 1
+    command = ["sh", "-c", "echo more than fits > new"]
+    assert box.guard.call("run_command", {"command": command}).status == "denied"
+    box.sh("echo fits > new")
+    assert kept() == ["fits\n"]
+    assert box.guard.reject().status == "ok" and kept() == []
+
+
+@only_namespaces
+@pytest.mark.parametrize("has_restarted", [False, True])
+def test_a_commands_own_file_is_not_trusted_after_a_power_cut(box, state_dir, has_restarted):
+    box.sh("echo whole > new")
+    [spare] = state_dir.glob("*/blobs/*.spare")
+    spare.write_text("")
+    if has_restarted:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        spare.rename(spare.with_name(spare.name.replace(boot, "earlier")))
+    assert box.sh("cat new") == ("whole\n" if has_restarted else "")
 
 
 HOLDER = """import os, socket
