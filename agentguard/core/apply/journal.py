@@ -13,7 +13,9 @@ import contextlib
 import errno
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -131,14 +133,10 @@ def _clean(workspace: Workspace, steps: list[Swap]) -> list[str | None]:
         return [swap.clean(workspace, step) for step in steps]
     from concurrent.futures import ThreadPoolExecutor
 
-    kept, removals = [], []
+    going: dict[str, dict[str, Entry]] = defaultdict(dict)
+    kept = [swap.clean(workspace, step, going[parent(step.temp)]) for step in steps]
     with ThreadPoolExecutor(_CLEANERS) as pool:
-        for start in range(0, len(steps), _MANY):
-            going: dict[str, Entry] = {}
-            kept += [swap.clean(workspace, step, going) for step in steps[start : start + _MANY]]
-            removals.append(pool.submit(swap.remove_all, workspace, going))
-    for removal in removals:
-        removal.result()
+        list(pool.map(partial(swap.remove_all, workspace), filter(None, going.values())))
     return kept
 
 

@@ -161,20 +161,17 @@ def backward(disk: Disk, step: Swap) -> None:
         _swap(disk, step, change.old, change.new)
 
 
-def _remove(disk: Disk, path: str, held: Entry | Node) -> None:
-    with disk.parent(path) as (folder, name):
-        (os.rmdir if is_dir(held) else os.unlink)(name, dir_fd=folder)
-
-
-def remove_all(disk: Disk, held: Mapping[str, Entry]) -> None:
-    for path, entry in held.items():
-        _remove(disk, path, entry)
+def remove_all(disk: Disk, held: Mapping[str, Entry | Node]) -> None:
+    """They are all in one folder."""
+    with disk.parent(next(iter(held))) as (folder, _):
+        for path, entry in held.items():
+            (os.rmdir if is_dir(entry) else os.unlink)(os.path.basename(path), dir_fd=folder)
 
 
 def abandon(disk: Disk, step: Swap) -> None:
     """Remove what `prepare` wrote, whole or not."""
     if held := disk.stat(step.temp):
-        _remove(disk, step.temp, held)
+        remove_all(disk, {step.temp: held})
 
 
 def clean(disk: Disk, step: Swap, later: dict[str, Entry] | None = None) -> str | None:
@@ -192,7 +189,7 @@ def clean(disk: Disk, step: Swap, later: dict[str, Entry] | None = None) -> str 
         if can_go and later is not None:
             later[temp] = held
         elif can_go:
-            _remove(disk, temp, held)
+            remove_all(disk, {temp: held})
         else:
             folder, _, name = temp.rpartition(".agentguard-")
             kept = f"{folder}{os.path.basename(step.change.path)[:50]}.saved-{name}"
