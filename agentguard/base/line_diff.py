@@ -3,13 +3,14 @@
 import io
 from collections.abc import Iterator
 from itertools import chain
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 CONTEXT = 3
 _LONG, _NEAR, _RUN = 10_000, 100, 12  # lines
 # Pairs of lines. The shortest diff needs a bit of memory for each; past that, a near-shortest one will do.
 _EXACT_WORK = 10**8
 _MOST_WORK = 4 * 10**9
+_FIRST_COMPARED, _MOST_COMPARED = 1 << 11, 1 << 16  # bytes at a time
 
 
 class Hunk(NamedTuple):
@@ -129,13 +130,18 @@ class Sliced(Protocol):
 def shared_length(
     old: Sliced, new: Sliced, most: int, *, starts: tuple[int, int] = (0, 0), at_end: bool = False
 ) -> int:
-    length, step = 0, 1 << min(16, most.bit_length())
-    while step:
-        spans = [slice(start + length, start + length + step) for start in starts]
+    """How many bytes are equal from `starts` on, or before the ends. Both sides have `most` there."""
+    length = 0
+    while length < most:
+        step = min(max(length, _FIRST_COMPARED), _MOST_COMPARED, most - length)
         if at_end:
-            spans = [slice(-length - step, -length or None)] * 2
-        if length + step <= most and old[spans[0]] == new[spans[1]]:
-            length += step
+            ours, theirs = (side[-length - step : -length or None] for side in (old, new))
         else:
-            step //= 2
+            ours = old[starts[0] + length : starts[0] + length + step]
+            theirs = new[starts[1] + length : starts[1] + length + step]
+        length += step
+        if ours != theirs:  # the highest bit that differs is in the first byte that does
+            order: Literal["little", "big"] = "little" if at_end else "big"
+            differences = int.from_bytes(ours, order) ^ int.from_bytes(theirs, order)
+            return length - (differences.bit_length() + 7) // 8
     return length
