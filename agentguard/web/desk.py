@@ -25,6 +25,7 @@ class Desk:
         self.hosts, self.apps = HostQuestions(), Apps()
         self._policy = policy
         self._lock = threading.Lock()
+        self._working = threading.RLock()  # whoever comes second waits for the first one's result
         self._guards: dict[str, Guard] = {}
         self._reviews: dict[tuple[str, str], Review] = {}
         self._derived: dict[tuple[str, str], dict[str, Any]] = {}
@@ -78,7 +79,9 @@ class Desk:
         """What follows from a review's digest alone is worked out once, and kept for as long as that."""
         known = self._derived.setdefault((review.name, review.digest), {})
         if name not in known:
-            known[name] = work()
+            with self._working:
+                if name not in known:
+                    known[name] = work()
         return cast(T, known[name])
 
     def forget_reviews(self) -> None:

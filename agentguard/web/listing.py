@@ -1,11 +1,11 @@
 """A review's files as the page lists them, with their flags. A `path` is a key; a `name` is escaped."""
 
-from typing import Any
-
-from msgspec.structs import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 from agentguard.core.files.entries import Change
 from agentguard.core.review.diff import line_counts
+from agentguard.core.review.risks import own_risks
 from agentguard.core.review.snapshot import Review
 from agentguard.core.review.summary import flags
 from agentguard.web.desk import Desk, stamp
@@ -21,22 +21,37 @@ def of_part(desk: Desk, wanted: PlanQuery) -> list[Row]:
     return [_file(review, *pair) for pair in paired(review)]
 
 
-def of_plan(review: Review, all: bool) -> tuple[list[Row], list[Row]]:
-    """The files, and each flag with the places that carry it."""
-    rows, flagged = [], flags(replace(review, changes=[]))
-    originals = {change.path: change for change in review.changes}
+class Examined(NamedTuple):
+    """What it takes a comparison of each file to know."""
+
+    rows: list[Row]
+    own_risks: dict[str, list[str]]
+
+
+def examined(desk: Desk, review: Review, all: bool) -> Examined:
+    paths = stamp([change.path for change in review.unfolded(all)])  # the digest does not say what is folded
+    return desk.derived(review, f"files {paths}", partial(_examine, review, all))
+
+
+def _examine(review: Review, all: bool) -> Examined:
+    found, originals = Examined([], {}), {change.path: change for change in review.changes}
     for change, source in paired(review, all):
         # Counted and flagged in one go, since only the last few comparisons are cached.
-        own = [originals[change.path], *filter(None, [source])]
-        for label, paths in flags(Review(review.name, review.digest, review.view, own)).items():
-            flagged.setdefault(label, []).extend(paths)
-        rows.append(_file(review, change, source))
+        found.own_risks[change.path] = own_risks(review.view, originals[change.path])
+        found.rows.append(_file(review, change, source))
+    return found
+
+
+def of_plan(desk: Desk, review: Review, all: bool) -> tuple[list[Row], list[Row]]:
+    """The files, and each flag with the places that carry it."""
+    known = examined(desk, review, all)
+    rows: list[Row] = [row | {"flags": []} for row in known.rows]
     for fold in () if all else review.folds:
         kind = "install" if fold.is_install else "ignored"
         rows.append(_folder(fold.folder, kind, fold.changes, fold.meaning(True)))
     if review.git_diff:
         rows.append(_row(GIT, "Git's data", "git", [], stamp(review.git_diff)))
-    return rows, _flags(rows, flagged)
+    return rows, _flags(rows, flags(review, all, known.own_risks))
 
 
 def _row(path: str, name: str, kind: str, paths: list[str], version: str) -> Row:

@@ -19,7 +19,7 @@ def plan(desk: Desk, wanted: PlanQuery) -> Row:
     review, guard = desk.review(wanted.plan, wanted.digest, anew=True), desk.guard(wanted.plan)
     past = guard.past()
     last = next(reversed(past.in_force), None)
-    files, flags = listing.of_plan(review, wanted.all)
+    files, flags = listing.of_plan(desk, review, wanted.all)
     steps_of = steps.by_path(guard, past)
     for file in files:
         file["steps"] = sorted({step for path in file["paths"] for step in steps_of.get(path, ())})

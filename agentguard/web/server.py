@@ -16,6 +16,8 @@ import click
 import uvicorn
 
 from agentguard.core.review.words import changed_words
+from agentguard.errors import GuardError
+from agentguard.web import listing
 from agentguard.web.access import AccessControl
 from agentguard.web.apps import HOST, listen
 from agentguard.web.desk import Desk
@@ -29,7 +31,9 @@ def serve(workspace: str, policy: str | None, port: int, start: dict[str, str], 
         listener = stack.enter_context(_listen(port))
         port, token = listener.getsockname()[1], secrets.token_urlsafe(32)
         address = f"http://{HOST}:{port}/#{urlencode({'token': token, **start})}"
-        threading.Thread(target=_warm_up, args=(desk,), daemon=True).start()
+        warming = threading.Thread(target=_warm_up, args=(desk, start), daemon=True)
+        warming.start()
+        stack.callback(warming.join)  # before the desk closes
         desk.hosts.is_stopping = lambda: server.should_exit
         app = AccessControl(application(desk, desk.hosts.is_stopping), token)
         config = uvicorn.Config(
@@ -63,8 +67,15 @@ def _listen(port: int) -> socket.socket:
     return listener
 
 
-def _warm_up(desk: Desk) -> None:
-    """While the browser starts: what the first diff would otherwise have to import."""
+def _warm_up(desk: Desk, start: dict[str, str]) -> None:
+    """While the browser starts: compare the first plan's files, and import what a diff needs."""
+    with (
+        contextlib.suppress(GuardError, OSError),
+        desk.main.reading(),
+    ):  # the page reports it
+        names = [start["plan"]] if "plan" in start else desk.main.plans()
+        if len(names) == 1:
+            listing.examined(desk, desk.review(names[0]), "all" in start)
     changed_words(["-a", "+b"])
     desk.lexer.colours("a.py", [])
 

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support import approve, eventually, logged, session_of, waits_for_a_lock, write
+from tests.support import approve, eventually, logged, populate, run, session_of, waits_for_a_lock, write
 from tests.web.actions import two_files
 from tests.web.served import Served, command, served
 
@@ -103,6 +103,22 @@ def test_a_page_on_another_port_can_neither_ask_nor_frame(guard, ws, server, bro
         with pytest.raises(Exception, match=r"TrustedHTML|Sink type mismatch"):
             page.evaluate("document.body.innerHTML = '<b>'")
         neighbour.shutdown()
+
+
+def test_one_version_is_flagged_and_folded_by_the_workspace_as_it_is_now(make_guard, ws, server):
+    def listed():
+        plan = ask(server, "plan", {"plan": "default", "digest": digest})[1]
+        return {row["path"]: [flag.partition(" (")[0] for flag in row["flags"]] for row in plan["files"]}
+
+    populate(ws, {"Makefile": "old\n", ".gitignore": "out/\n"})
+    guard = make_guard("", "dev")
+    digest = run(guard, "echo new > Makefile; mkdir out; echo made > out/a").plan.digest
+    assert listed() == {"Makefile": ["CI or build file"], "out/": []}
+    (ws / "twin").hardlink_to(ws / "Makefile")
+    (ws / ".gitignore").unlink()
+    assert listed() == {"Makefile": ["CI or build file", "hard link is split"], "out/a": []}
+    (ws / "twin").unlink()
+    assert listed()["Makefile"] == ["CI or build file"]
 
 
 def test_a_version_whose_content_was_freed_is_stale_and_not_damaged(guard, server):

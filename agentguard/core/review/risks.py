@@ -1,6 +1,6 @@
 """What in a plan deserves a second look. These are hints for the reviewer; they refuse nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 
 from agentguard.core.files import Change, Entry, View, parent
@@ -31,13 +31,20 @@ _BUILD_FILES = """
 _CLIENT_FILES = ".claude .codex .gemini .opencode opencode.json opencode.jsonc .cursor .agents"
 
 
-def risks(view: View, changes: list[Change], git_diff: str) -> dict[str, list[str]]:
-    """Each kind of risk, with the paths that carry it."""
-    found: dict[str, list[str]] = {label: [] for label in _RISKS}
+def own_risks(view: View, change: Change) -> list[str]:
+    """Those that follow from the change alone, whatever happens in the workspace."""
+    return [label for label, applies in _OWN_RISKS.items() if applies(view, change)]
+
+
+def risks(
+    view: View, changes: list[Change], git_diff: str, known: Mapping[str, list[str]]
+) -> dict[str, list[str]]:
+    """Each kind of risk, with the paths that carry it. `known` has the `own_risks` of some paths."""
+    found: dict[str, list[str]] = {label: [] for label in (*_OWN_RISKS, *_RISKS_IN_PLACE)}
     for change in changes:  # one at a time, since only the last few comparisons are cached
-        for label, applies in _RISKS.items():
-            if applies(view, change):
-                found[label].append(change.path)
+        own = known[change.path] if change.path in known else own_risks(view, change)
+        for label in (*own, *(it for it, applies in _RISKS_IN_PLACE.items() if applies(view, change))):
+            found[label].append(change.path)
     closed = unwritable(view.workspace, changes)
     for change in changes if closed else ():
         if (folder := parent(change.path)) in closed:
@@ -95,14 +102,16 @@ def _splits_hard_link(view: View, change: Change) -> bool:
     return node is not None and node.type == "file" and node.links > 1
 
 
-_RISKS: dict[str, Callable[[View, Change], bool]] = {
+_OWN_RISKS: dict[str, Callable[[View, Change], bool]] = {
     "deleted": _deleted,
     "newly executable": _newly_executable,
-    "link that leads outside": lambda view, change: _link_refusal(view, change) == "outside_workspace",
-    "link to a hidden path": lambda view, change: _link_refusal(view, change) == "hidden_path",
     "CI or build file": lambda view, change: _is_among(_BUILD_FILES, change),
     "settings of an agent's client": lambda view, change: _is_among(_CLIENT_FILES, change),
     "binary (the diff cannot show what it does)": lambda view, change: adds_binary(change, view.blobs),
     "looks like a secret": _adds_secret,
+}
+_RISKS_IN_PLACE: dict[str, Callable[[View, Change], bool]] = {
+    "link that leads outside": lambda view, change: _link_refusal(view, change) == "outside_workspace",
+    "link to a hidden path": lambda view, change: _link_refusal(view, change) == "hidden_path",
     "hard link is split (its other names keep the old content)": _splits_hard_link,
 }

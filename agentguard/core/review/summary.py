@@ -5,7 +5,7 @@ Whatever the agent controls is escaped and follows a prefix of ours, so none of 
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -107,7 +107,7 @@ def action_lines(actions: list[PlanAction]) -> list[str]:
     return lines
 
 
-def flags(review: Review, all: bool = False) -> dict[str, list[str]]:
+def flags(review: Review, all: bool = False, own_risks: Mapping[str, list[str]] = {}) -> dict[str, list[str]]:
     """What to look at closely: each label, with its paths."""
     clashes = set(review.clashes)
     found = {
@@ -126,7 +126,7 @@ def flags(review: Review, all: bool = False) -> dict[str, list[str]]:
         *(change.path for change in review.unfolded(all) if change.stopped),
         *(fold.folder for fold in review.folds if not all and any(it.stopped for it in fold.changes)),
     ]
-    found |= risks(review.view, review.unfolded(all), review.git_diff)
+    found |= risks(review.view, review.unfolded(all), review.git_diff, own_risks)
     return {label: paths for label, paths in found.items() if paths}
 
 
