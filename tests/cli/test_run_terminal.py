@@ -171,8 +171,8 @@ def test_a_pasted_line_answers_no_question(policy, shell, project):
 @pytest.mark.parametrize("backend", ["namespaces", "landlock"])
 def test_ctrl_z_stops_the_command_and_its_clock(policy, shell, backend):
     policy(f'[sandbox]\nbackend = "{backend}"')
-    shell.type(f"{RUN} --timeout 5 bash -c 'head -1 | rev'\n")
-    reader = eventually(lambda: running(shell, "head"))
+    shell.type(f"{RUN} --timeout 5 bash -c 'head -1 | setsid -w rev'\n")
+    reader = eventually(lambda: running(shell, "rev"))  # a grandchild, in a group of its own
     began = time.monotonic()
     shell.type("\x1a")
     shell.wait_for(PROMPT)

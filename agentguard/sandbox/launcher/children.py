@@ -17,6 +17,7 @@ GENTLY, AT_ONCE = b"t", b"k"  # what the host sends to stop a command
 PAUSE, RESUME = b"z", b"c"
 # Not SIGTSTP, which the kernel drops for a group that no shell controls.
 _JOB_CONTROL = {PAUSE: signal.SIGSTOP, RESUME: signal.SIGCONT}
+_MOST_GENERATIONS = 100
 _GRACE_SECONDS = 1.0
 _DRAIN_SECONDS = 0.1  # for what is about to end anyway, such as the far end of `>(tee log)`
 
@@ -106,7 +107,7 @@ class Children:
             if fd == self._host.fileno():
                 order = self._host.recv(1) if event == select.POLLIN else AT_ONCE
                 if order in _JOB_CONTROL:
-                    self._signal(_JOB_CONTROL[order])
+                    self._signal_all(_JOB_CONTROL[order])
                     continue
                 if order == GENTLY:
                     self._terminate()
@@ -150,16 +151,32 @@ class Children:
                 if pid == -1 or os.getpgid(pid) != self.group:
                     os.kill(pid, number)
 
+    def _signal_all(self, number: int) -> None:
+        """Also those in groups of their own. Parents go first, since a stopped one starts and reaps none."""
+        self._signal(number)
+        seen = {os.getpid()}
+        for _ in range(0 if os.getpid() == 1 else _MOST_GENERATIONS):
+            if not (pids := _children_of(seen).keys() - seen):
+                return
+            for pid in pids:
+                with contextlib.suppress(OSError):
+                    os.kill(pid, number)
+            seen |= pids
+
 
 def _own_children() -> dict[int, str]:
     """With names. No other process gets their IDs before they are reaped. Theirs become ours as they die."""
+    return _children_of({os.getpid()})
+
+
+def _children_of(parents: set[int]) -> dict[int, str]:
     found = {}
     names = os.listdir("/proc") if os.path.isdir("/proc") else []
     for name in filter(str.isdigit, names):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
             up_to_name, _, after_name = file.read().rpartition(b")")  # the name may hold anything
             parent = int(after_name.split()[1])
-            if parent == os.getpid():
+            if parent in parents:
                 found[int(name)] = os.fsdecode(up_to_name.partition(b"(")[2])
     return found
 
