@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import select
 import shlex
 import signal
 import subprocess
@@ -214,6 +215,23 @@ def test_runs_inside_a_pipeline_get_their_turn_and_lose_no_line_of_an_earlier_ru
 
 def test_a_run_waits_for_all_the_runs_that_feed_it():
     assert bash(f"{{ {RUN} echo b; {RUN} echo a; }} | {RUN} --timeout 20 sort").stdout == b"a\nb\n"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        f"{shlex.join(AGENTGUARD)} --plan other run --timeout 600 'echo hi; exec sleep 600'",
+        f"{RUN} echo hi; sleep 600",
+    ],
+    ids=["another plan's run", "no run any more"],
+)
+def test_a_run_does_not_wait_for_the_end_of_what_leaves_its_plan_free(source):
+    argv = ["bash", "-c", f"{{ {source}; }} | {RUN} head -1"]
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, process_group=0) as shell:
+        try:
+            assert select.select([shell.stdout], [], [], 120)[0] and shell.stdout.readline() == b"hi\n"
+        finally:
+            os.killpg(shell.pid, signal.SIGKILL)
 
 
 def test_a_run_tells_what_it_staged_though_nobody_reads_its_held_output():

@@ -87,7 +87,7 @@ def own_streams(guard: Guard, faults: list[OSError]) -> Iterator[Streams]:
     def is_fed() -> bool:
         return data_came.is_set() or any(earlier_stages())
 
-    let_earlier_runs_start()
+    let_earlier_runs_start(guard.plan_folder)
     with passed_input(0, faults, data_came.set) as stdin, suspending_within(modes.as_found):
         screen = relay.size() if os.isatty(1) else None
         yield Streams(

@@ -1,6 +1,7 @@
 """The stages before this process in a pipeline."""
 
 import fcntl
+import glob
 import os
 import select
 import stat
@@ -10,22 +11,36 @@ from contextlib import suppress
 from agentguard.cli.terminal.relay import ready
 
 _PIPE_BYTES = 1 << 20  # the most that Linux lets anybody's pipe hold
-_TICK_MILLISECONDS = 20
+_TICK_MILLISECONDS, _TICKS_BETWEEN_RUNS = 100, 20
 
 
-def let_earlier_runs_start() -> None:
+def let_earlier_runs_start(plan_folder: str) -> None:
     """A plan runs one command at a time. If ours went first, it would wait forever for their output.
 
-    More may follow the one that prints, so this waits until the pipe is closed or full. It takes nothing.
+    More may follow the one that prints, so this waits until none is left, or the pipe is full.
     """
-    if not any(map(_is_a_run, earlier_stages())):
+    if not _has_earlier_run(plan_folder):
         return
     with suppress(OSError):
         fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, max(_PIPE_BYTES, fcntl.fcntl(0, fcntl.F_GETPIPE_SZ)))
-    hang_up = select.poll()
+    ready([0])
+    hang_up, idle_ticks = select.poll(), 0
     hang_up.register(0, select.POLLHUP)
-    while _has_room() and not hang_up.poll(_TICK_MILLISECONDS):
-        pass
+    while idle_ticks < _TICKS_BETWEEN_RUNS and _has_room() and not hang_up.poll(_TICK_MILLISECONDS):
+        idle_ticks = 0 if _has_earlier_run(plan_folder) else idle_ticks + 1
+
+
+def _has_earlier_run(plan_folder: str) -> bool:
+    return any(_is_a_run(pid) and not _holds_another_plan(pid, plan_folder) for pid in earlier_stages())
+
+
+def _holds_another_plan(pid: str, plan_folder: str) -> bool:
+    for link in glob.glob(f"/proc/{pid}/fd/*"):
+        with suppress(OSError):
+            folder, name = os.path.split(os.readlink(link))
+            if name == "writing.lock" and folder != os.path.realpath(plan_folder):
+                return True
+    return False
 
 
 def _has_room() -> bool:
