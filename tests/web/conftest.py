@@ -19,6 +19,13 @@ def playwright():
     return module
 
 
+# A diff that arrives between a button's press and its release moves the button, and the click is lost.
+_AT_REST = """() => ![...document.querySelectorAll("p.loading, .asleep")].some((part) => {
+    const {top, bottom} = part.getBoundingClientRect();
+    return bottom > 0 && top < innerHeight + 1000;
+})"""
+
+
 def cut_off(port):
     """Firefox's settings: it resolves no name, and all but the loopback goes to a proxy at this port."""
     proxies = {f"network.proxy.{kind}": "127.0.0.1" for kind in ("http", "ssl")}
@@ -82,6 +89,7 @@ def visit(browser, server):
             page.on("request", lambda request: requests.append(request.url))
             origins.append(address.partition("#")[0])
             page.goto(address)
+            page.wait_for_function(_AT_REST)
             return page
 
         yield visit

@@ -32,6 +32,7 @@ def client(running):
 def test_decisions_in_a_row_cover_only_what_is_on_screen(client, ws, guard, visit, expect):
     page = visit()
     expect(page.locator(".risks")).to_contain_text("a client is running")
+    expect(page.locator("#running")).to_contain_text("A client is running")  # which moves all below it
     file(page, "c.txt").get_by_label("Viewed").check()
     client.do(f"sed -i 's/= 50$/= later/' a.py; echo later > d.txt; {WRITER}")
     expect(page.locator("#banner")).to_contain_text("has written more")
