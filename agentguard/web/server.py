@@ -69,10 +69,8 @@ def _listen(port: int) -> socket.socket:
 
 def _warm_up(desk: Desk, start: dict[str, str]) -> None:
     """While the browser starts: compare the first plan's files, and import what a diff needs."""
-    with (
-        contextlib.suppress(GuardError, OSError),
-        desk.main.reading(),
-    ):  # the page reports it
+    # The page meets any fault again, and reports it.
+    with contextlib.suppress(GuardError, OSError), desk.main.reading():
         names = [start["plan"]] if "plan" in start else desk.main.plans()
         if len(names) == 1:
             listing.examined(desk, desk.review(names[0]), "all" in start)

@@ -14,7 +14,7 @@ _FORGOTTEN_SECONDS = 24 * 3600
 
 def between_calls(plan: PlanStore) -> AbstractContextManager[None]:
     """Raises `BlockingIOError` while a call changes the plan, or a command runs in it."""
-    return locked(f"{plan.folder}/writing.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return locked(plan.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def is_idle(plan: PlanStore) -> bool:

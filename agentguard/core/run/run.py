@@ -29,8 +29,9 @@ from agentguard.core.backend import (
     Terminal,
 )
 from agentguard.core.files import Change, Staged, View
-from agentguard.core.plan import jobs, tsc
+from agentguard.core.plan import tsc
 from agentguard.core.plan.caches import Kind
+from agentguard.core.plan.jobs import open_loopback
 from agentguard.core.plan.operations import Operation, Ran, shortened
 from agentguard.core.plan.version import Version
 from agentguard.core.policy.model import Policy
@@ -152,7 +153,7 @@ class Run:
     def to_end(self, ties: Ties) -> Outcome:
         """Start it, and wait in this thread."""
         with self._loopback(ties) as loopback:
-            job, has_jobs = self._job(ties, self.layers), bool(jobs.running(self._plan.folder))
+            job, has_jobs = self._job(ties, self.layers), self._plan.has_jobs()
             outcome = self.backend.run(dataclasses.replace(job, loopback=loopback, is_beside_jobs=has_jobs))
         if self._is_on_plan and self._keeps_effects and (self._looks or outcome.effects):
             self._plan.mtimes.note_end(self._timing.marks)
@@ -304,7 +305,7 @@ class Run:
     def _loopback(self, ties: Ties) -> Iterator[int | None]:
         """The jobs' own. Not for a command with the network: any job could use its proxy."""
         joins = ties.joins_jobs and not self.script.privileged
-        fd = jobs.open_loopback(self._plan.folder, self.policy.network.host_ports) if joins else None
+        fd = open_loopback(self._plan.folder, self.policy.network.host_ports) if joins else None
         try:
             yield fd
         finally:

@@ -154,8 +154,10 @@ class Children:
     def _signal_all(self, number: int) -> None:
         """Also those in groups of their own. Parents go first, since a stopped one starts and reaps none."""
         self._signal(number)
+        if os.getpid() == 1:  # which has reached its whole namespace
+            return
         seen = {os.getpid()}
-        for _ in range(0 if os.getpid() == 1 else _MOST_GENERATIONS):
+        for _ in range(_MOST_GENERATIONS):
             if not (pids := _children_of(seen).keys() - seen):
                 return
             for pid in pids:
